@@ -1,0 +1,81 @@
+"""Measurements that need a fresh process. `run_probe` starts this file as that process."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+import contenders
+import machine
+import numpy as np
+from problems import PROBLEMS
+
+
+def run_probe(probe: Callable[..., Any], cache: str, **arguments: Any) -> Any:
+    """Return what a function of this module gives in a new process with that cache folder."""
+    finished = subprocess.run(
+        [sys.executable, __file__, probe.__name__, json.dumps(arguments)],
+        env={**os.environ, "PKPORT_CACHE_DIR": cache},
+        stdout=subprocess.PIPE,
+        text=True,
+        check=True,
+    )
+    return json.loads(finished.stdout.splitlines()[-1])
+
+
+def first_call(contender: str, kernel: str) -> dict[str, float]:
+    """Time the import, and then one call on data so small that it is all preparation."""
+    problem = PROBLEMS[kernel]
+    arguments = problem.arguments(problem.quick_size)
+    start = time.perf_counter()
+    module = contenders.load(contender)
+    imported = time.perf_counter()
+    getattr(module, kernel)(**arguments)
+    return {"import": imported - start, "call": time.perf_counter() - imported}
+
+
+def count_compiles(passes: list[dict[str, int]]) -> list[int]:
+    """Return how many kernels pkport compiles in each pass. A pass maps kernels to sizes."""
+    import pkport as pk
+
+    module = contenders.load("pkport")
+    counts = []
+    for sizes in passes:
+        with pk.profile() as profile:
+            for kernel, size in sizes.items():
+                getattr(module, kernel)(**PROBLEMS[kernel].arguments(size))
+        counts.append(profile.compiles)
+    return counts
+
+
+def peak_growth(contender: str, length: int) -> int:
+    """Return the bytes by which a triad on large arrays lifts the peak resident memory."""
+    triad = contenders.load(contender).triad
+    # A smaller launch comes first, to pay for compiling and for starting the threads.
+    triad(*(np.ones(length // 16) for _ in range(3)), 3.0)
+    a, b, c = (np.ones(length) for _ in range(3))
+    before = _memory("VmRSS")
+    triad(a, b, c, 3.0)
+    return _memory("VmHWM") - before
+
+
+def launch_growth(contender: str, launches: int) -> int:
+    """Return the bytes by which that many warm launches lift the resident memory."""
+    launch_repeatedly = contenders.load(contender).launch_repeatedly
+    a, b, c = (np.ones(1) for _ in range(3))
+    launch_repeatedly(10_000, a, b, c)
+    before = _memory("VmRSS")
+    launch_repeatedly(launches, a, b, c)
+    return _memory("VmRSS") - before
+
+
+def _memory(field: str) -> int:
+    # getrusage would not do: a child's ru_maxrss starts from its parent's.
+    return int(machine.proc_fields("/proc/self/status")[field].removesuffix("kB")) * 1024
+
+
+if __name__ == "__main__":
+    print(json.dumps(globals()[sys.argv[1]](**json.loads(sys.argv[2]))))
