@@ -1,0 +1,23 @@
+cmake_minimum_required(VERSION 3.18)
+project(pkport LANGUAGES CXX)
+
+find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(pybind11 CONFIG REQUIRED)
+find_package(OpenMP REQUIRED)
+
+# One translation unit: pybind11 is parsed once, and the launch path inlines across files.
+pybind11_add_module(_core NO_EXTRAS
+  bindings/dispatch.cpp
+  bindings/execute.cpp
+  bindings/guard.cpp
+  bindings/module.cpp
+  bindings/reads.cpp
+  bindings/supervisor.cpp
+  bindings/tiling.cpp
+  bindings/values.cpp
+  bindings/view.cpp)
+set_target_properties(_core PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+target_compile_features(_core PRIVATE cxx_std_17)
+target_compile_options(_core PRIVATE -Wall -Wextra)
+target_link_libraries(_core PRIVATE OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
+install(TARGETS _core DESTINATION pkport)

@@ -1,0 +1,287 @@
+#include "dispatch.hpp"
+
+#include <algorithm>
+#include <chrono>
+#include <memory>
+#include <string>
+#include <unordered_map>
+
+#include "execute.hpp"
+
+namespace pkport {
+
+Dispatcher dispatcher;
+
+namespace {
+
+constexpr const char* pattern_names[] = {"parallel_for", "parallel_reduce", "parallel_scan"};
+constexpr size_t most_variants = 256;
+
+PyObject* initial_value_name;
+PyObject* packed_name;
+
+struct Call {
+  Pattern pattern;
+  PyObject* label = Py_None;
+  int space;
+  Box box;
+  i64 items = 1;
+  Inputs inputs;
+};
+
+using Variants = std::vector<std::shared_ptr<Variant>>;  // most recently used first
+
+// Keyed by code object, so that every closure of one `def` shares its variants.
+auto& tables = *new std::unordered_map<PyObject*, Variants>;
+
+[[noreturn]] void refuse(const Call& call, PyObject* type, const std::string& problem) {
+  PyErr_Format(type, "%s: %s", pattern_names[static_cast<int>(call.pattern)], problem.c_str());
+  throw py::error_already_set();
+}
+
+void parse_policy(Call& call, PyObject* policy) {
+  Box& box = call.box;
+  int overflow = 1;
+  if (PyLong_CheckExact(policy)) box.end[0] = PyLong_AsLongLongAndOverflow(policy, &overflow);
+  if (!overflow) {
+    call.space = dispatcher.default_space;
+    box.rank = 1;
+    box.begin[0] = 0;
+  } else {
+    auto packed = py::reinterpret_steal<py::object>(PyObject_GetAttr(policy, packed_name));
+    if (!packed || !PyTuple_CheckExact(packed.ptr())) {
+      PyErr_Clear();
+      packed = py::handle(dispatcher.as_policy)(py::handle(policy)).attr(packed_name);
+    }
+    // (space, begin, end, begin, end, ...)
+    auto field = [&](int k) { return py::cast<i64>(PyTuple_GetItem(packed.ptr(), k)); };
+    call.space = static_cast<int>(field(0));
+    box.rank = std::min<int>(PyTuple_Size(packed.ptr()) / 2, max_rank);
+    for (int axis = 0; axis < box.rank; ++axis) {
+      box.begin[axis] = field(1 + 2 * axis);
+      box.end[axis] = field(2 + 2 * axis);
+    }
+  }
+  for (int axis = 0; axis < box.rank; ++axis) {
+    if (box.end[axis] <= box.begin[axis]) {
+      box.end[axis] = box.begin[axis];
+      call.items = 0;
+    }
+  }
+  for (int axis = 0; axis < box.rank; ++axis) {
+    i64 extent;
+    if (__builtin_sub_overflow(box.end[axis], box.begin[axis], &extent) ||
+        __builtin_mul_overflow(call.items, extent, &call.items)) {
+      refuse(call, PyExc_OverflowError, "the range has more than 2**63 - 1 items");
+    }
+  }
+}
+
+void parse(Call& call, PyObject* const* args, Py_ssize_t count, PyObject* names) {
+  bool accumulates = call.pattern != Pattern::For;
+  PyObject* const* values = args + count;
+  if (count && (PyUnicode_Check(*args) || *args == Py_None)) {
+    call.label = *args++;
+    --count;
+  }
+  if (count < 2 || count > 2 + accumulates) {
+    refuse(call, PyExc_TypeError,
+           std::string("expected ([label,] policy, workunit") +
+               (accumulates ? "[, initial_value]" : "") +
+               "), followed by the workunit's own arguments as keywords");
+  }
+  parse_policy(call, args[0]);
+  call.inputs.work = args[1];
+  if (count == 3) call.inputs.initial = args[2];
+  Py_ssize_t keywords = names ? PyTuple_GET_SIZE(names) : 0;
+  call.inputs.keywords.reserve(keywords);
+  for (Py_ssize_t k = 0; k < keywords; ++k) {
+    PyObject* name = PyTuple_GET_ITEM(names, k);
+    if (accumulates && PyUnicode_Compare(name, initial_value_name) == 0) {
+      if (call.inputs.initial) refuse(call, PyExc_TypeError, "got two initial values");
+      call.inputs.initial = values[k];
+    } else {
+      call.inputs.keywords.push_back({name, values[k]});
+    }
+  }
+}
+
+// The fields of pkport.parallel.request.Request.
+py::tuple to_request(const Call& call) {
+  py::tuple begin(call.box.rank), end(call.box.rank);
+  for (int axis = 0; axis < call.box.rank; ++axis) {
+    begin[axis] = call.box.begin[axis];
+    end[axis] = call.box.end[axis];
+  }
+  py::dict keywords;
+  for (const Keyword& keyword : call.inputs.keywords)
+    keywords[keyword.name] = py::handle(keyword.value);
+  return py::make_tuple(static_cast<int>(call.pattern), py::handle(call.label), call.space, begin,
+                        end, py::handle(call.inputs.work),
+                        py::handle(call.inputs.initial ? call.inputs.initial : Py_None), keywords);
+}
+
+PyObject* table_key(PyObject* work) {
+  if (PyMethod_Check(work)) work = PyMethod_GET_FUNCTION(work);
+  return PyFunction_Check(work) ? PyFunction_GET_CODE(work) : work;
+}
+
+bool fits(const Variant& variant, const Call& call, Packed& packed) {
+  if (variant.pattern != call.pattern || variant.space != call.space ||
+      variant.rank != call.box.rank || variant.keywords != call.inputs.keywords.size()) {
+    return false;
+  }
+  packed.words.clear();
+  for (int axis = 0; axis < call.box.rank; ++axis) {
+    packed.words.push_back(call.box.end[axis] - call.box.begin[axis]);
+  }
+  return replay(variant.reads, call.inputs, packed) &&
+         variant.overlap == packed.written_memory_overlaps();
+}
+
+void remember(const py::object& key, std::shared_ptr<Variant> variant) {
+  if (!tables.count(key.ptr())) {
+    py::cpp_function forget([address = key.ptr()](py::handle reference) {
+      auto doomed = tables.extract(address);
+      reference.dec_ref();
+    });
+    py::weakref(key, forget).release();
+  }
+  Variants& variants = tables[key.ptr()];
+  variants.insert(variants.begin(), std::move(variant));
+  if (variants.size() > most_variants) {
+    auto doomed = std::move(variants.back());
+    variants.pop_back();
+  }
+}
+
+std::shared_ptr<Variant> find_variant(const Call& call, Packed& packed) {
+  auto key = py::reinterpret_borrow<py::object>(table_key(call.inputs.work));
+  if (auto table = tables.find(key.ptr()); table != tables.end()) {
+    // A property can run Python, and so other threads, which may reorder the table meanwhile.
+    Variants& variants = table->second;
+    for (size_t k = 0; k < variants.size(); ++k) {
+      std::shared_ptr<Variant> variant = variants[k];
+      if (!fits(*variant, call, packed)) continue;
+      if (k && k < variants.size()) {
+        std::rotate(variants.begin(), variants.begin() + k, variants.begin() + k + 1);
+      }
+      return variant;
+    }
+  }
+  for (int attempt = 0; attempt < 3; ++attempt) {
+    auto variant =
+        py::handle(dispatcher.specialise)(to_request(call)).cast<std::shared_ptr<Variant>>();
+    remember(key, variant);
+    if (fits(*variant, call, packed)) return variant;
+  }
+  refuse(call, PyExc_RuntimeError,
+         "a global or an attribute that the workunit uses changes its type each time it is read");
+}
+
+py::object launch(const Call& call) {
+  if (call.space >= dispatcher.compiled_spaces) {
+    return py::handle(dispatcher.interpret)(to_request(call));
+  }
+  Packed packed;
+  packed.words.reserve(48);
+  std::shared_ptr<Variant> variant = find_variant(call, packed);
+
+  using Clock = std::chrono::steady_clock;
+  bool is_observed = dispatcher.observe;
+  Clock::time_point start = is_observed ? Clock::now() : Clock::time_point();
+  Accumulator total =
+      execute(*variant, packed.words.data(), call.box, call.items, dispatcher.threads);
+  if (is_observed && dispatcher.observe) {
+    std::chrono::duration<double> elapsed = Clock::now() - start;
+    double bytes = 0;
+    for (const Packed::Span& span : packed.spans) bytes += span.bytes;
+    py::handle(dispatcher.observe)(py::handle(call.label), py::handle(call.inputs.work),
+                                   elapsed.count(), bytes);
+  }
+  if (call.pattern == Pattern::For) return py::none();
+  return to_python(total, variant->stored, variant->result);
+}
+
+template <Pattern pattern, bool runs>
+PyObject* entry(PyObject*, PyObject* const* args, Py_ssize_t count, PyObject* names) {
+  try {
+    Call call;
+    call.pattern = pattern;
+    parse(call, args, count, names);
+    return (runs ? launch(call) : to_request(call)).release().ptr();
+  } catch (py::error_already_set& error) {
+    error.restore();
+  } catch (const py::builtin_exception& error) {
+    error.set_error();
+  } catch (const std::bad_alloc&) {
+    PyErr_NoMemory();
+  }
+  return nullptr;
+}
+
+template <Pattern pattern, bool runs = true>
+PyMethodDef method(const char* name, const char* doc = nullptr) {
+  return {name, reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(entry<pattern, runs>)),
+          METH_FASTCALL | METH_KEYWORDS, doc};
+}
+
+constexpr const char* for_doc = R"(parallel_for([label,] policy, workunit, **arguments)
+
+Run `workunit(i, **arguments)` for each index of `policy`, in any order.
+
+>>> @pk.workunit
+... def square(i, out):
+...     out[i] = i * i
+>>> out = pk.View([4], pk.int64)
+>>> pk.parallel_for(4, square, out=out)
+>>> print(out)
+[0 1 4 9]
+)";
+
+constexpr const char* reduce_doc =
+    R"(parallel_reduce([label,] policy, workunit[, initial_value], **arguments)
+
+Run `workunit(i, acc, **arguments)` for each index, and return the combined accumulator.
+
+>>> @pk.workunit
+... def add_squares(i, acc):
+...     acc += i * i
+>>> pk.parallel_reduce(4, add_squares)
+14
+)";
+
+constexpr const char* scan_doc =
+    R"(parallel_scan([label,] policy, workunit[, initial_value], **arguments)
+
+Run `workunit(i, acc, final, **arguments)` with `acc` holding the total of all earlier items, and
+return the total of all.
+
+>>> @pk.workunit
+... def offsets(i, acc, final, out):
+...     if final:
+...         out[i] = acc
+...     acc += i
+>>> out = pk.View([4], pk.int64)
+>>> pk.parallel_scan(4, offsets, out=out)
+6
+>>> print(out)
+[0 0 1 3]
+)";
+
+}  // namespace
+
+void add_dispatch_functions(py::module_& module) {
+  initial_value_name = PyUnicode_InternFromString("initial_value");
+  packed_name = PyUnicode_InternFromString("_pkport_range");
+  static PyMethodDef methods[] = {method<Pattern::For>("parallel_for", for_doc),
+                                  method<Pattern::Reduce>("parallel_reduce", reduce_doc),
+                                  method<Pattern::Scan>("parallel_scan", scan_doc),
+                                  method<Pattern::For, false>("parse_for"),
+                                  method<Pattern::Reduce, false>("parse_reduce"),
+                                  method<Pattern::Scan, false>("parse_scan"),
+                                  {}};
+  if (PyModule_AddFunctions(module.ptr(), methods)) throw py::error_already_set();
+}
+
+}  // namespace pkport

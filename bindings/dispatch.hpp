@@ -1,0 +1,25 @@
+// parallel_for, parallel_reduce and parallel_scan: from a Python call to a running variant. A warm
+// launch runs no Python bytecode; everything else goes to the hooks.
+#pragma once
+
+#include "variant.hpp"
+
+namespace pkport {
+
+// Process-wide state, guarded by the GIL. The hooks are set by pkport/parallel/dispatch.py and
+// live as long as the process.
+struct Dispatcher {
+  int default_space = 0;
+  int compiled_spaces = 0;  // spaces from this number up go to `interpret`
+  int threads = 1;
+  PyObject* as_policy = nullptr;   // (object) -> policy
+  PyObject* specialise = nullptr;  // (request) -> Variant
+  PyObject* interpret = nullptr;   // (request) -> result
+  PyObject* observe = nullptr;     // (label, work, seconds, bytes); null unless profiling
+};
+
+extern Dispatcher dispatcher;
+
+void add_dispatch_functions(py::module_& module);
+
+}  // namespace pkport

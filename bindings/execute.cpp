@@ -1,0 +1,195 @@
+#include "execute.hpp"
+
+#include <omp.h>
+#include <pthread.h>
+
+#include <algorithm>
+#include <memory>
+
+#include "supervisor.hpp"
+#include "tiling.hpp"
+
+namespace pkport {
+namespace {
+
+// Below this many nanoseconds, waking other threads costs more than it saves.
+constexpr double cheap_launch = 4000;
+constexpr i64 most_partial_results = 1024;
+
+class Launch {
+ public:
+  Launch(const Variant& variant, const Word* arguments, const Tiling& tiles, bool guard_held,
+         Supervisor& supervisor, int threads)
+      : variant_(variant),
+        arguments_(arguments),
+        tiles_(tiles),
+        guard_held_(guard_held),
+        supervisor_(supervisor),
+        threads_(static_cast<int>(std::min<i64>(threads, tiles.size()))) {}
+
+  void run(Accumulator& total) {
+    bool is_exact = variant_.stored < Float32;
+    if (variant_.ordered || tiles_.size() == 1 || (threads_ == 1 && is_exact)) {
+      in_order(total);
+    } else if (variant_.pattern == Pattern::For) {
+      share_out(tiles_.size(), [&](Worker& worker, i64 tile) { call(worker, tile, total); });
+    } else if (variant_.pattern == Pattern::Reduce) {
+      reduce(total);
+    } else {
+      scan(total);
+    }
+  }
+
+ private:
+  // Returns false if the kernel stopped early. Where the guard failed for the whole box, the
+  // tiles for which it holds still take the fast code: the inside of a periodic stencil, say.
+  bool call(Worker& worker, i64 number, Accumulator& accumulator,
+            BlockFunction Entries::* entry = &Entries::run) {
+    Box tile = tiles_[number];
+    bool is_fast = guard_held_ || guard_holds(variant_.guard, arguments_, tile);
+    BlockFunction function = (is_fast ? variant_.fast : variant_.checked).*entry;
+    return !function(arguments_, tile.begin, tile.end, &accumulator, &worker);
+  }
+
+  void in_order(Accumulator& total) {
+    Worker worker(supervisor_, true);
+    for (i64 tile = 0; call(worker, tile, total) && ++tile < tiles_.size();) {
+      if (worker.must_stop()) break;
+    }
+  }
+
+  template <class Body>
+  void on_each_thread(Body body) {
+    if (threads_ == 1) {
+      Worker worker(supervisor_, true);
+      return body(worker, 0);
+    }
+    alignas(64) std::atomic<int> finished{0};
+#pragma omp parallel num_threads(threads_)
+    {
+      int thread = omp_get_thread_num();
+      Worker worker(supervisor_, thread == 0);
+      body(worker, thread);
+      // Only the caller can run signal handlers, so it must not sit in OpenMP's barrier.
+      int others = omp_get_num_threads() - 1;
+      if (thread) {
+        finished.fetch_add(1, std::memory_order_release);
+      } else {
+        worker.wait_until([&] { return finished.load(std::memory_order_acquire) == others; });
+      }
+    }
+  }
+
+  // Each thread starts on its own contiguous share of the tasks, then helps with the others'.
+  template <class Task>
+  void share_out(i64 count, Task task) {
+    struct alignas(64) Share {
+      std::atomic<i64> next;
+      i64 end;
+    };
+    std::unique_ptr<Share[]> shares(new Share[threads_]);
+    for (int k = 0; k < threads_; ++k) {
+      shares[k].next.store(count / threads_ * k + std::min<i64>(k, count % threads_),
+                           std::memory_order_relaxed);
+      shares[k].end = shares[k].next + count / threads_ + (k < count % threads_);
+    }
+    on_each_thread([&](Worker& worker, int thread) {
+      for (int k = 0; k < threads_; ++k) {
+        Share& share = shares[(thread + k) % threads_];
+        while (share.next.load(std::memory_order_relaxed) < share.end && !worker.must_stop()) {
+          i64 number = share.next.fetch_add(1, std::memory_order_relaxed);
+          if (number < share.end) task(worker, number);
+        }
+      }
+    });
+  }
+
+  void reduce(Accumulator& total) {
+    i64 run_length = (tiles_.size() - 1) / most_partial_results + 1;
+    i64 count = (tiles_.size() - 1) / run_length + 1;
+    std::vector<Accumulator> partial(count);
+    share_out(count, [&](Worker& worker, i64 number) {
+      Accumulator sum = variant_.identity;
+      i64 tile = number * run_length, end = std::min(tile + run_length, tiles_.size());
+      while (call(worker, tile, sum) && ++tile < end && !worker.must_stop()) {
+      }
+      partial[number] = sum;
+    });
+    Worker default_float_mode(supervisor_, false);
+    for (i64 gap = 1; gap < count; gap *= 2) {
+      for (i64 k = 0; k + gap < count; k += 2 * gap) {
+        variant_.fast.join(&partial[k], &partial[k + gap]);
+      }
+    }
+    variant_.fast.join(&total, &partial[0]);
+  }
+
+  // Tiles are taken in order. Each is summed, waits for the total of those before it, hands that
+  // on, and then runs its items while their data is still in the cache.
+  void scan(Accumulator& total) {
+    alignas(64) std::atomic<i64> next{0};
+    alignas(64) std::atomic<i64> turn{0};
+    on_each_thread([&](Worker& worker, int) {
+      for (i64 tile; !worker.must_stop() && (tile = next++) < tiles_.size();) {
+        Accumulator sum = variant_.identity;
+        worker.quiet = true;
+        bool is_summed = tile + 1 < tiles_.size() && call(worker, tile, sum, &Entries::sum);
+        worker.quiet = false;
+        worker.wait_until([&] { return turn.load() == tile || supervisor_.stopped(); });
+        if (supervisor_.stopped()) return;
+        if (is_summed) {
+          Accumulator before = total;
+          variant_.fast.join(&total, &sum);
+          turn = tile + 1;
+          call(worker, tile, before);
+        } else {
+          // The last tile, or one with a fault, which its items now raise in their own order.
+          call(worker, tile, total);
+          turn = tile + 1;
+        }
+      }
+    });
+  }
+
+  const Variant& variant_;
+  const Word* arguments_;
+  const Tiling& tiles_;
+  bool guard_held_;
+  Supervisor& supervisor_;
+  int threads_;
+};
+
+}  // namespace
+
+Accumulator execute(Variant& variant, const Word* arguments, const Box& box, i64 items,
+                    int threads) {
+  Supervisor supervisor(variant.owner);
+  Accumulator total = variant.identity;
+  if (variant.fast.start) {
+    Worker worker(supervisor, true);
+    variant.fast.start(arguments, &total, &worker);
+    supervisor.raise_if_stopped();
+  }
+  if (items == 0) return total;
+
+  bool guard_held = guard_holds(variant.guard, arguments, box);
+  if (!guard_held && !variant.checked.run) {
+    variant.checked = variant.owner.attr("load_checked")().cast<Entries>();
+  }
+  bool is_cheap = items * variant.item_cost < cheap_launch;
+  if (is_cheap || variant.ordered) threads = 1;
+  Tiling tiles(variant, box, items, threads);
+  {
+    std::optional<WithoutGil> released;
+    if (!is_cheap) released.emplace();
+    Launch(variant, arguments, tiles, guard_held, supervisor, threads).run(total);
+  }
+  supervisor.raise_if_stopped();
+  return total;
+}
+
+void release_threads_before_forks() {
+  pthread_atfork([] { omp_pause_resource_all(omp_pause_hard); }, nullptr, nullptr);
+}
+
+}  // namespace pkport

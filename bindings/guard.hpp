@@ -1,0 +1,43 @@
+// The test that replaces per-access index checks: interval arithmetic over a box of items and the
+// launch's arguments. pkport/transforms/bounds.py writes these programs.
+#pragma once
+
+#include <vector>
+
+#include "abi.hpp"
+
+namespace pkport {
+
+enum class GuardOp {
+  Constant,  // a
+  Argument,  // word a
+  Axis,      // the box along axis a
+  Anything,
+  // From here on, a, b and c name earlier steps.
+  Add,
+  Subtract,
+  Multiply,
+  FloorDivide,
+  Remainder,
+  BitwiseAnd,
+  Minimum,
+  Maximum,
+  Either,
+  AtLeast,
+  AtMost,
+  Above,
+  Below,
+  Except,
+  Range,   // the values of range(a, b, c)
+  Within,  // the guard fails unless 0 <= a < b
+};
+
+struct GuardStep {
+  GuardOp op;
+  i64 a, b, c;
+};
+
+// True if every hoisted index is in bounds, and not negative, for every item of `box`.
+bool guard_holds(const std::vector<GuardStep>& steps, const Word* arguments, const Box& box);
+
+}  // namespace pkport

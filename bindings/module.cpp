@@ -1,0 +1,104 @@
+// pkport._core: what Python sees of the core. Its types are described in pkport/_core.pyi.
+#include <dlfcn.h>
+#include <pybind11/stl.h>
+
+#include <cstring>
+
+#include "dispatch.hpp"
+#include "execute.hpp"
+#include "view.hpp"
+
+namespace pkport {
+namespace {
+
+// A library stays loaded for the life of the process: a daemon thread may be running it.
+Entries load_library(const py::bytes& path) {
+  void* library = dlopen(std::string(path).c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (!library) {
+    PyErr_Format(PyExc_OSError, "%s", dlerror());
+    throw py::error_already_set();
+  }
+  return {reinterpret_cast<StartFunction>(dlsym(library, "pk_start")),
+          reinterpret_cast<BlockFunction>(dlsym(library, "pk_run")),
+          reinterpret_cast<BlockFunction>(dlsym(library, "pk_sum")),
+          reinterpret_cast<JoinFunction>(dlsym(library, "pk_join"))};
+}
+
+py::object describe(py::handle value) {
+  if (const Array* array = find_array(value.ptr())) {
+    Kind kind = element_kind(*array);
+    if (kind == Unsupported) return py::none();
+    return py::make_tuple(static_cast<int>(kind), unit_axis(*array, kind));
+  }
+  Word words[2];
+  Kind kind = read_scalar(value.ptr(), words);
+  if (kind == Unsupported) return py::none();
+  return py::make_tuple(static_cast<int>(kind), -1);
+}
+
+std::shared_ptr<Variant> make_variant(const py::kwargs& fields) {
+  auto variant = std::make_shared<Variant>();
+  auto integer = [](py::handle value) { return value.cast<int>(); };
+  variant->pattern = static_cast<Pattern>(integer(fields["pattern"]));
+  variant->space = integer(fields["space"]);
+  variant->keywords = integer(fields["keywords"]);
+  variant->overlap = fields["overlap"].cast<bool>();
+  for (py::handle read : fields["reads"]) {
+    variant->reads.push_back(
+        {integer(read.attr("parent")), static_cast<Step>(integer(read.attr("step"))),
+         read.attr("key"), static_cast<Expect>(integer(read.attr("expect"))), read.attr("expected"),
+         integer(read.attr("kind")), integer(read.attr("size")), integer(read.attr("unit_axis")),
+         read.attr("written").cast<bool>()});
+  }
+  for (auto [op, a, b, c] : fields["guard"].cast<std::vector<std::array<i64, 4>>>()) {
+    variant->guard.push_back({static_cast<GuardOp>(op), a, b, c});
+  }
+  variant->fast = fields["entries"].cast<Entries>();
+  variant->ordered = fields["ordered"].cast<bool>();
+  variant->order = fields["order"].cast<std::vector<int>>();
+  variant->rank = static_cast<int>(variant->order.size());
+  variant->tile = fields["tile"].cast<std::vector<i64>>();
+  variant->width = integer(fields["width"]);
+  variant->item_cost = fields["item_cost"].cast<double>();
+  fields["identity"].cast<std::string>().copy(reinterpret_cast<char*>(&variant->identity),
+                                              sizeof(Accumulator));
+  variant->stored = static_cast<Kind>(integer(fields["stored"]));
+  variant->result = static_cast<Kind>(integer(fields["result"]));
+  variant->owner = fields["owner"];
+  return variant;
+}
+
+void set_hooks(py::object adapt, py::object as_policy, py::object specialise, py::object interpret,
+               int compiled_spaces) {
+  adapt_hook = adapt.release().ptr();
+  dispatcher.as_policy = as_policy.release().ptr();
+  dispatcher.specialise = specialise.release().ptr();
+  dispatcher.interpret = interpret.release().ptr();
+  dispatcher.compiled_spaces = compiled_spaces;
+}
+
+void set_observer(py::object observe) {
+  Py_XSETREF(dispatcher.observe, observe.is_none() ? nullptr : observe.release().ptr());
+}
+
+}  // namespace
+}  // namespace pkport
+
+PYBIND11_MODULE(_core, module) {
+  using namespace pkport;
+  using namespace pybind11::literals;
+  init_values();
+  release_threads_before_forks();
+  add_dispatch_functions(module);
+  module.attr("ViewBase") = make_view_type();
+  py::class_<Entries>(module, "Entries").def(py::init(&load_library));
+  py::class_<Variant, std::shared_ptr<Variant>>(module, "Variant").def(py::init(&make_variant));
+  module.def("describe", &describe);
+  module.def("set_hooks", &set_hooks, "adapt"_a, "as_policy"_a, "specialise"_a, "interpret"_a,
+             "compiled_spaces"_a);
+  module.def("set_observer", &set_observer);
+  module.def("get_default_space", [] { return dispatcher.default_space; });
+  module.def("set_default_space", [](int space) { dispatcher.default_space = space; });
+  module.def("get_threads", [] { return dispatcher.threads; });
+  module.def("set_threads", [](int threads) { dispatcher.threads = threads; });
+}

@@ -1,0 +1,61 @@
+// Replays what the translator looked up (arguments, globals, closure cells, attributes), to tell
+// whether a compiled variant fits a call and to pack its arguments. pkport/translator/reads.py
+// writes these programs.
+#pragma once
+
+#include <vector>
+
+#include "values.hpp"
+
+namespace pkport {
+
+enum class Step { Keyword, Initial, Global, Cell, Attribute, Item };
+enum class Expect { Anything, Missing, Same, Equal, Type, Length, Code, Scalar, Array };
+
+// Read k fills slot k + 1. Slot 0 holds the workunit.
+struct Read {
+  int parent;
+  Step step;
+  py::object key;
+  Expect expect;
+  py::object expected;
+  int kind;
+  int size;  // a rank or a length
+  int unit_axis;
+  bool written;
+};
+
+struct Keyword {
+  PyObject* name;
+  PyObject* value;
+};
+
+// What a call offers to a read program. All borrowed.
+struct Inputs {
+  PyObject* work = nullptr;
+  PyObject* initial = nullptr;
+  std::vector<Keyword> keywords;
+};
+
+struct Packed {
+  struct Span {
+    const char* low;
+    const char* high;
+    i64 bytes;
+    bool written;
+  };
+
+  std::vector<Word> words;
+  std::vector<py::object> slots;  // keeps the arrays alive while the GIL is released
+  std::vector<Span> spans;
+
+  bool written_memory_overlaps() const;
+};
+
+// Turns tensors, buffers and subclasses into plain ndarrays and numbers, or raises.
+extern PyObject* adapt_hook;
+
+// Appends to `packed.words`. False if anything differs from what the translator saw.
+bool replay(const std::vector<Read>& reads, const Inputs& inputs, Packed& packed);
+
+}  // namespace pkport

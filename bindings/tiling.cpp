@@ -1,0 +1,72 @@
+#include "tiling.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+namespace pkport {
+namespace {
+
+// Bounds the time between two looks for Ctrl-C, and keeps a scan's two passes in the cache.
+constexpr i64 largest_tile = 16384;
+constexpr i64 logical_lanes = 16;
+
+i64 divide_up(i64 a, i64 b) { return a / b + (a % b != 0); }
+
+// Never depends on the threads or the schedule: the cut decides how a reduction rounds.
+i64 items_in_reduction_tile(i64 items, bool has_loops) {
+  if (has_loops) {
+    if (items < 8 * logical_lanes) return 1;
+    return std::min(divide_up(items, 512 * logical_lanes) * logical_lanes, largest_tile);
+  }
+  int bits = 64 - __builtin_clzll(items);
+  return std::clamp(i64{1} << (bits * 2 / 3 + 1), logical_lanes, largest_tile);
+}
+
+// Several tiles a thread leave something to steal; loops make items uneven, so they get more.
+i64 items_in_for_tile(i64 items, bool has_loops, int threads, int width) {
+  if (threads == 1) return largest_tile;
+  i64 size = std::min(divide_up(items, i64{threads} * (has_loops ? 64 : 4)), largest_tile);
+  return items / threads >= width ? divide_up(size, width) * width : size;
+}
+
+}  // namespace
+
+Tiling::Tiling(const Variant& variant, const Box& box, i64 items, int threads)
+    : box_(box), order_(variant.order.data()) {
+  bool has_loops = std::isinf(variant.item_cost);
+  i64 room = variant.ordered || variant.pattern == Pattern::For
+                 ? items_in_for_tile(items, has_loops, threads, variant.width)
+                 : items_in_reduction_tile(items, has_loops);
+  for (int axis = 0; axis < box.rank; ++axis) {
+    tile_[axis] = std::min(variant.tile[axis], box.end[axis] - box.begin[axis]);
+  }
+  // Fill from the innermost axis outwards, so that with no least extents the tiles are in order.
+  for (int level = box.rank - 1; level >= 0; --level) {
+    int axis = order_[level];
+    i64 extent = box.end[axis] - box.begin[axis], others = 1;
+    for (int other = 0; other < box.rank; ++other) others *= other == axis ? 1 : tile_[other];
+    i64 fitting = room / others / tile_[axis] * tile_[axis];
+    tile_[axis] = std::clamp(fitting, tile_[axis], extent);
+    if (tile_[axis] < extent) room = 0;
+    count_[axis] = divide_up(extent, tile_[axis]);
+    size_ *= count_[axis];
+  }
+}
+
+Box Tiling::operator[](i64 number) const {
+  Box tile;
+  tile.rank = box_.rank;
+  for (int level = box_.rank - 1; level >= 0; --level) {
+    int axis = order_[level];
+    i64 position = number;
+    if (level) {
+      position = number % count_[axis];
+      number /= count_[axis];
+    }
+    tile.begin[axis] = box_.begin[axis] + position * tile_[axis];
+    tile.end[axis] = tile.begin[axis] + std::min(tile_[axis], box_.end[axis] - tile.begin[axis]);
+  }
+  return tile;
+}
+
+}  // namespace pkport

@@ -1,0 +1,100 @@
+"""The thirteen data types, and how they combine."""
+
+from __future__ import annotations
+
+import builtins
+from typing import Any
+
+import numpy as np
+
+
+class DType:
+    """A data type. It equals NumPy's of the same name, and calling it converts a scalar.
+
+    >>> pk.float32 == np.float32, pk.uint8(7)
+    (True, np.uint8(7))
+    """
+
+    __slots__ = ("dtype", "itemsize", "kind", "name")
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.dtype: np.dtype[Any] = np.dtype(name)  # NumPy accepts any object with this attribute
+        self.kind: str = self.dtype.kind
+        self.itemsize = self.dtype.itemsize
+
+    def __call__(self, *parts: Any) -> Any:
+        return self.dtype.type(complex(*parts) if len(parts) == 2 else parts[0])
+
+    def __eq__(self, other: object) -> builtins.bool:
+        if isinstance(other, DType):
+            return self is other
+        if isinstance(other, np.dtype | type):
+            return builtins.bool(self.dtype == other)
+        return NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(self.dtype)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return as_dtype, (self.name,)
+
+    def __repr__(self) -> str:
+        return f"pkport.{self.name}"
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def is_integer(self) -> builtins.bool:
+        return self.kind in "iu"
+
+    @property
+    def limits(self) -> tuple[int, int]:
+        """The least and the greatest value of an integer type."""
+        bits = 8 * self.itemsize
+        return (0, 2**bits - 1) if self.kind == "u" else (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
+
+    @property
+    def part(self) -> DType:
+        """The type of a complex number's parts; any other type itself."""
+        return self if self.kind != "c" else float32 if self is complex64 else float64
+
+
+bool_ = DType("bool")
+int8 = DType("int8")
+int16 = DType("int16")
+int32 = DType("int32")
+int64 = DType("int64")
+uint8 = DType("uint8")
+uint16 = DType("uint16")
+uint32 = DType("uint32")
+uint64 = DType("uint64")
+float32 = DType("float32")
+float64 = DType("float64")
+complex64 = DType("complex64")
+complex128 = DType("complex128")
+
+# In the order of `Kind` in bindings/values.hpp.
+ALL = (
+    *(bool_, int8, int16, int32, int64, uint8, uint16, uint32, uint64),
+    *(float32, float64, complex64, complex128),
+)
+OF_PYTHON: dict[type, DType] = {bool: bool_, int: int64, float: float64, complex: complex128}
+PYTHON_TYPE = {dtype: python_type for python_type, dtype in OF_PYTHON.items()}
+_OF_NUMPY = {dtype.dtype: dtype for dtype in ALL}
+
+
+def as_dtype(value: Any) -> DType:
+    """The dtype that `value` names: one of pkport's, or whatever `numpy.dtype` accepts."""
+    if isinstance(value, DType):
+        return value
+    found = _OF_NUMPY.get(np.dtype(value))
+    if found is None:
+        raise TypeError(f"pkport has no dtype {np.dtype(value)}; it has {', '.join(map(str, ALL))}")
+    return found
+
+
+def promote(a: DType, b: DType) -> DType:
+    """The type that holds the values of both, by NumPy's rules."""
+    return a if a is b else _OF_NUMPY[np.promote_types(a.dtype, b.dtype)]
