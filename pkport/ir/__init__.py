@@ -1,0 +1,1 @@
+"""The typed loop IR that workunits and array functions are both written in."""

@@ -1,0 +1,178 @@
+"""Constructors for expressions. They spell out conversions, and pick cheaper equivalent forms."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from pkport import dtypes
+from pkport.dtypes import DType, bool_, int32, int64, uint8, uint64
+from pkport.ir.nodes import Call, Const, Expr
+from pkport.ir.primitives import COMPARISONS, PRIMITIVES, Primitive
+
+TRUE: Expr = Const(True, bool_)
+FALSE: Expr = Const(False, bool_)
+
+
+def const(value: Any, dtype: DType = int64) -> Const:
+    """`value` as a `dtype`. Integers wrap."""
+    if dtype.is_integer:
+        low, high = dtype.limits
+        return Const((int(value) - low) % (high - low + 1) + low, dtype)
+    with np.errstate(over="ignore"):
+        return Const(dtype(value).item(), dtype)
+
+
+def call(name: str, *args: Expr, dtype: DType | None = None) -> Call:
+    """The bare call. Its type is the first operand's, unless given."""
+    wide = any(arg.wide for arg in args)
+    depth = 1 + max(arg.depth if isinstance(arg, Call) else 0 for arg in args)
+    return Call(PRIMITIVES[name], args, dtype or args[0].dtype, wide, depth)
+
+
+def invert(condition: Expr) -> Expr:
+    match condition:
+        case Const(value):
+            return Const(not value, bool_)
+        case Call(op, (operand,)) if op.name == "invert":
+            return operand
+    return call("invert", condition)
+
+
+def both(a: Expr, b: Expr) -> Expr:
+    if isinstance(a, Const):
+        return b if a.value else a
+    return (a if b.value else b) if isinstance(b, Const) else call("and", a, b)
+
+
+def either(a: Expr, b: Expr) -> Expr:
+    if isinstance(a, Const):
+        return a if a.value else b
+    return (b if b.value else a) if isinstance(b, Const) else call("or", a, b)
+
+
+def select(condition: Expr, a: Expr, b: Expr) -> Expr:
+    if isinstance(condition, Const):
+        return a if condition.value else b
+    if b in (condition, FALSE):
+        return both(condition, a)
+    if a in (condition, TRUE):
+        return either(condition, b)
+    return call("select", condition, a, b, dtype=a.dtype)
+
+
+def compare(name: str, a: Expr, b: Expr) -> Expr:
+    """Compare two values of one type, or an int64 with a uint64, exactly."""
+    if isinstance(a, Const) and isinstance(b, Const):
+        return Const(bool(getattr(np, name)(a.dtype(a.value), b.dtype(b.value))), bool_)
+    if a.dtype is not b.dtype:
+        signed = a if a.dtype is int64 else b
+        if_negative = compare(name, const(-(a is signed)), const(-(b is signed)))
+        otherwise = compare(name, cast(a, uint64), cast(b, uint64))
+        return select(compare("less", signed, const(0)), if_negative, otherwise)
+    if a.dtype is bool_:
+        a, b = cast(a, uint8), cast(b, uint8)
+    return call(name, a, b, dtype=bool_)
+
+
+def real(value: Expr) -> Expr:
+    return call("real", value, dtype=value.dtype.part) if value.dtype.kind == "c" else value
+
+
+def imag(value: Expr) -> Expr:
+    if value.dtype.kind != "c":
+        return const(0, value.dtype)
+    return call("imag", value, dtype=value.dtype.part)
+
+
+def cast(value: Expr, dtype: DType) -> Expr:
+    """Convert as `astype` does. Floats that do not fit an integer give what NumPy gives on x86."""
+    source = value.dtype
+    if source is dtype:
+        return value
+    if dtype is bool_:
+        return compare("not_equal", value, const(0, source))
+    if source.kind == "c" and dtype.kind != "c":
+        return cast(real(value), dtype)
+    if source.kind == "f" and dtype.is_integer:
+        return _float_to_integer(value, dtype)
+    if isinstance(value, Const):
+        return const(source(value.value), dtype)
+    if source is bool_:
+        return select(value, const(1, dtype), const(0, dtype))
+    if dtype.kind == "c" and source.kind != "c":
+        return call("complex", cast(value, dtype.part), const(0, dtype.part), dtype=dtype)
+    return call("convert", value, dtype=dtype)
+
+
+def _float_to_integer(value: Expr, dtype: DType) -> Expr:
+    if dtype is uint64:
+        half = const(2.0**63, value.dtype)
+        upper = cast(cast(call("subtract", value, half), int64), uint64)
+        upper = call("bitwise_xor", upper, const(2**63, uint64))
+        return select(
+            compare("greater_equal", value, half), upper, cast(cast(value, int64), uint64)
+        )
+    through = int64 if dtype in (int64, dtypes.uint32) else int32
+    safe = call("keep_below", value, const(-through.limits[0], value.dtype))
+    return cast(call("convert", safe, dtype=through), dtype)
+
+
+def apply(op: Primitive, args: tuple[Expr, ...], dtype: DType) -> Expr:
+    """Call `op` on operands that already have the types of its signature."""
+    if op.name in COMPARISONS:
+        return compare(op.name, *args)
+    if len(args) == 2 and isinstance(args[1], Const):
+        return _with_constant(op.name, args[0], args[1]) or call(op.name, *args, dtype=dtype)
+    return call(op.name, *args, dtype=dtype)
+
+
+def _with_constant(name: str, x: Expr, constant: Const) -> Expr | None:
+    value, dtype = constant.value, x.dtype
+    if name == "power" and dtype.kind in "iuf":
+        return _small_power(x, value)
+    if not (dtype.is_integer and isinstance(value, int)):
+        return None
+    if name in ("left_shift", "right_shift") and 0 <= value < 8 * dtype.itemsize:
+        return call("shift_up" if name == "left_shift" else "shift_down", x, constant)
+    if name == "floor_divide" and value > 0 and value.bit_count() == 1:
+        return call("shift_down", x, const(value.bit_length() - 1, dtype))
+    if name == "remainder" and value > 0 and value.bit_count() == 1:
+        return call("bitwise_and", x, const(value - 1, dtype))
+    return None
+
+
+def _small_power(x: Expr, exponent: Any) -> Expr | None:
+    dtype = x.dtype
+    match exponent:
+        case 1:
+            return x
+        case 2:
+            return call("square", x)
+        case 3 if not isinstance(x, Call):
+            return call("multiply", call("square", x), x)
+        case 4:
+            return call("square", call("square", x))
+        case -1 if dtype.kind == "f":
+            return call("divide", const(1, dtype), x)
+        case 0.5 if not isinstance(x, Call):
+            # pow differs from sqrt at minus zero and minus infinity.
+            is_minus_infinity = compare("equal", x, const(-np.inf, dtype))
+            root = call("fabs", call("sqrt", x))
+            return select(is_minus_infinity, const(np.inf, dtype), root)
+    return None
+
+
+def identity(op: Primitive, dtype: DType) -> Const:
+    """The value that `op` leaves any other unchanged by."""
+    if op.name in ("add", "bitwise_or", "bitwise_xor"):
+        return const(0, dtype)
+    if op.name == "multiply":
+        return const(1, dtype)
+    if op.name == "bitwise_and":
+        return const(-1, dtype)
+    low, high = (
+        dtype.limits if dtype.is_integer else (0, 1) if dtype is bool_ else (-np.inf, np.inf)
+    )
+    return const(high if "min" in op.name else low, dtype)

@@ -1,0 +1,104 @@
+"""pkport's own functions that kernels can call, with their meaning in plain Python."""
+
+from __future__ import annotations
+
+import operator
+import re
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from pkport.ir.primitives import PRIMITIVES
+
+# A C conversion: its flags, width and precision; a length that Python has no use for; its letter.
+CONVERSION = re.compile(r"(%[-+ #0]*\d*(?:\.\d*)?)(?:hh|ll|[hlLzjt])?(.?)", re.DOTALL)
+
+
+def printf(template: str, /, *values: Any) -> None:
+    """Print as C's printf does, adding no newline.
+
+    >>> pk.printf("%d: %.2f\\n", 3, 0.5)
+    3: 0.50
+    """
+    sys.stdout.write(CONVERSION.sub(r"\1\2", template) % values)
+
+
+def fma(x: Any, y: Any, z: Any, /) -> Any:
+    """`x * y + z`, rounded once.
+
+    >>> float(pk.fma(0.1, 10.0, -1.0))
+    5.551115123125783e-17
+    """
+    reference = PRIMITIVES["fma"].reference
+    assert reference
+    return reference(x, y, z)
+
+
+_lock = threading.Lock()
+
+
+class AtomicFunction:
+    """`f(view, index, *operands)`: updates one element in a single step.
+
+    The index is a list with an entry for each axis, or a plain integer on a rank-1 View. Functions
+    with `fetch` or `exchange` in their name return the element's old value.
+
+    >>> counts = pk.View([2], pk.int64)
+    >>> int(pk.atomic_fetch_add(counts, [1], 5)), counts.data
+    (0, array([0, 5]))
+    """
+
+    def __init__(self, name: str, op: str, update: Callable[..., Any], arity: int = 1) -> None:
+        self.__name__ = name
+        self.op = PRIMITIVES[op]
+        self.update = update
+        self.arity = arity
+        self.fetches = "fetch" in name or "exchange" in name
+
+    def __repr__(self) -> str:
+        return f"<pkport.{self.__name__}>"
+
+    def __call__(self, view: Any, index: Any, /, *operands: Any) -> Any:
+        if len(operands) != self.arity:
+            raise TypeError(f"{self.__name__} takes a View, an index and {self.arity} value(s)")
+        array = np.asarray(view, copy=False)
+        key = tuple(index) if isinstance(index, list | tuple) else (index,)
+        with _lock, np.errstate(all="ignore"):
+            old = array[key]
+            converted = [np.asarray(value).astype(array.dtype)[()] for value in operands]
+            array[key] = self.update(old, *converted)
+        return old if self.fetches else None
+
+
+def _divide(old: Any, divisor: Any) -> Any:
+    return old / divisor if old.dtype.kind == "f" else int(old) // int(divisor)
+
+
+def _remainder(old: Any, divisor: Any) -> Any:
+    return old % divisor if old.dtype.kind == "f" else int(old) % int(divisor)
+
+
+atomic_add = AtomicFunction("atomic_add", "add", operator.add)
+atomic_increment = AtomicFunction("atomic_increment", "add", lambda old: old + 1, arity=0)
+atomic_fetch_add = AtomicFunction("atomic_fetch_add", "add", operator.add)
+atomic_fetch_sub = AtomicFunction("atomic_fetch_sub", "subtract", operator.sub)
+atomic_fetch_mul = AtomicFunction("atomic_fetch_mul", "multiply", operator.mul)
+atomic_fetch_div = AtomicFunction("atomic_fetch_div", "divide", _divide)
+atomic_fetch_mod = AtomicFunction("atomic_fetch_mod", "remainder", _remainder)
+atomic_fetch_max = AtomicFunction("atomic_fetch_max", "max", max)
+atomic_fetch_min = AtomicFunction("atomic_fetch_min", "min", min)
+atomic_fetch_and = AtomicFunction("atomic_fetch_and", "bitwise_and", operator.and_)
+atomic_fetch_or = AtomicFunction("atomic_fetch_or", "bitwise_or", operator.or_)
+atomic_fetch_xor = AtomicFunction("atomic_fetch_xor", "bitwise_xor", operator.xor)
+atomic_fetch_lshift = AtomicFunction("atomic_fetch_lshift", "left_shift", operator.lshift)
+atomic_fetch_rshift = AtomicFunction("atomic_fetch_rshift", "right_shift", operator.rshift)
+atomic_exchange = AtomicFunction("atomic_exchange", "exchange", lambda old, new: new)
+atomic_compare_exchange = AtomicFunction(
+    "atomic_compare_exchange",
+    "compare_exchange",
+    lambda old, expected, new: new if old == expected else old,
+    arity=2,
+)

@@ -1,0 +1,76 @@
+"""What a kernel says when it prints or faults.
+
+The text stays here, in Python: generated code only passes a message's number and its values.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from pkport.errors import Position
+
+
+@dataclass(frozen=True, slots=True)
+class Slot:
+    """Stands for the next run-time value."""
+
+    is_python: bool = True  # shown as a Python number, not a NumPy scalar
+    style: Literal["format", "str", "repr", "percent", "value"] = "str"
+    spec: str = ""
+
+    def render(self, scalar: Any) -> Any:
+        value = scalar.item() if self.is_python else scalar
+        match self.style:
+            case "format":
+                return format(value, self.spec)
+            case "str":
+                return format(str(value), self.spec)
+            case "repr":
+                return format(repr(value), self.spec)
+            case "percent":
+                return self.spec % value
+        return value
+
+
+Template = tuple[str | Slot, ...]
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Message:
+    """Text to print or, with `exception`, the arguments to raise it with."""
+
+    arguments: tuple[Template, ...]
+    exception: type[BaseException] | None = None
+    is_users: bool = False  # from a `raise` or `assert`, whose arguments must stay as they are
+
+    def deliver(self, scalars: Iterable[Any], position: Position | None) -> None:
+        remaining = iter(scalars)
+        arguments = [_render(template, remaining) for template in self.arguments]
+        if self.exception is None:
+            if sys.stdout is not None:
+                sys.stdout.write(arguments[0])
+            return
+        where = position.describe() if position else ""
+        if not self.is_users:
+            raise self.exception(f"{arguments[0]}\n{where}".rstrip())
+        error = self.exception(*arguments)
+        error.add_note(where)
+        raise error
+
+
+def fault(exception: type[BaseException], *template: str | Slot) -> Message:
+    return Message((template,), exception)
+
+
+def index_fault(name: str, axis: int) -> Message:
+    """Takes the index and the extent."""
+    middle = f" is out of bounds for axis {axis} of '{name}' with size "
+    return fault(IndexError, "index ", Slot(), middle, Slot())
+
+
+def _render(template: Template, scalars: Iterator[Any]) -> Any:
+    pieces = [part if isinstance(part, str) else part.render(next(scalars)) for part in template]
+    return pieces[0] if len(pieces) == 1 else "".join(pieces)

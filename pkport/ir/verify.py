@@ -1,0 +1,77 @@
+"""Checks that a kernel obeys the IR's rules, so that a slip in a front end never reaches C++."""
+
+from __future__ import annotations
+
+from pkport.dtypes import bool_, int64
+from pkport.ir import walk
+from pkport.ir.analysis import exits
+from pkport.ir.nodes import (
+    Assign,
+    Atomic,
+    Call,
+    Check,
+    For,
+    If,
+    Index,
+    Kernel,
+    Load,
+    Statement,
+    Store,
+)
+from pkport.ir.printer import format_body
+
+
+class InvalidKernelError(ValueError):
+    pass
+
+
+def verify(kernel: Kernel) -> None:
+    body = kernel.setup + kernel.body
+    inputs = {*kernel.indexes, *kernel.spans, *kernel.parameters}
+    known = inputs | walk.assigned(body)
+    if kernel.accumulator:
+        known.add(kernel.accumulator.var)
+    if exits(body):
+        raise InvalidKernelError(f"{kernel.name}: an exit is outside its block")
+    for statement in walk.statements(body):
+        problem = _type_problem(statement)
+        if walk.target(statement) in inputs:
+            problem = "assigns to a parameter"
+        elif not walk.reads(statement) <= known:
+            problem = "reads a variable that nothing sets"
+        elif isinstance(statement, Load | Store | Atomic) and statement.array not in inputs:
+            problem = "uses an array that is no parameter"
+        if problem:
+            raise InvalidKernelError(f"{kernel.name}: `{format_body((statement,))}` {problem}")
+
+
+def _type_problem(statement: Statement) -> str | None:
+    for expr in walk.subexpressions(*walk.operands(statement)):
+        if isinstance(expr, Call):
+            if expr.op.spelling(expr.args[0].dtype) is None:
+                return f"applies {expr.op.name} to {expr.args[0].dtype}"
+            alike = expr.args[expr.op.name == "select" :]
+            if expr.op.name != "ldexp" and any(arg.dtype is not alike[0].dtype for arg in alike):
+                return f"mixes types in {expr.op.name}"
+    pairs = []
+    match statement:
+        case Assign(target, value):
+            pairs = [(value, target.dtype)]
+        case Index(target):
+            pairs = [(target, int64)]
+        case Check(condition) | If(condition):
+            pairs = [(condition, bool_)]
+        case For(target, start, stop, step):
+            pairs = [(bound, int64) for bound in (target, start, stop, step)]
+        case Load(value, array) | Store(array, _, value):
+            pairs = [(value, array.dtype)]
+        case Atomic(array=array, operands=operands):
+            pairs = [(operand, array.dtype) for operand in operands]
+    if isinstance(statement, Load | Store | Atomic):
+        if len(statement.index) != statement.array.rank:
+            return "has the wrong number of indexes"
+        pairs += [(index, int64) for index in statement.index]
+    for expr, expected in pairs:
+        if expr.dtype is not expected:
+            return f"has {expr.dtype} where {expected} belongs"
+    return None

@@ -1,0 +1,1 @@
+"""From a workunit's Python source to the IR."""

@@ -1,0 +1,209 @@
+"""Python's operators on scalars: NumPy's type rules, and Python's exceptions."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from pkport.dtypes import PYTHON_TYPE, DType, bool_, float64, int64, uint64
+from pkport.ir import build
+from pkport.ir.build import cast, const
+from pkport.ir.messages import fault
+from pkport.ir.nodes import Call, Expr
+from pkport.ir.primitives import COMPARISONS, PRIMITIVES, OperandType
+from pkport.translator.conversions import common_type, dtype_of, fits, is_weak, operand, scalar
+from pkport.translator.emitter import Emitter
+from pkport.translator.values import Literal, Number, Scalar, Value
+
+OPERATORS: dict[str, Callable[..., Any]] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "divide": operator.truediv,
+    "floor_divide": operator.floordiv,
+    "remainder": operator.mod,
+    "power": operator.pow,
+    "left_shift": operator.lshift,
+    "right_shift": operator.rshift,
+    "bitwise_and": operator.and_,
+    "bitwise_or": operator.or_,
+    "bitwise_xor": operator.xor,
+    "negative": operator.neg,
+    "positive": operator.pos,
+    "invert": operator.invert,
+    "absolute": abs,
+    "equal": operator.eq,
+    "not_equal": operator.ne,
+    "less": operator.lt,
+    "less_equal": operator.le,
+    "greater": operator.gt,
+    "greater_equal": operator.ge,
+}
+_BITWISE = ("bitwise_and", "bitwise_or", "bitwise_xor")
+_WRAPPING = ("add", "subtract", "multiply", *_BITWISE)
+_DEEPEST_EXPRESSION = 24
+_LONGEST_LITERAL = 1024
+
+
+def python_operator(out: Emitter, name: str, *values: Value) -> Scalar:
+    """`a + b`, `-a`, `a < b`: Python numbers give a Python number."""
+    operands = [scalar(out, value) for value in values]
+    if (folded := _fold(name, operands)) is not None:
+        return folded
+    if not all(map(is_weak, operands)):
+        return apply(out, name, *operands)
+    if name not in _BITWISE:
+        operands = [_bool_as_int(value) for value in operands]
+    if name in _WRAPPING and all(dtype_of(value) is int64 for value in operands):
+        operands = [
+            Number(const(value.value), weak=True) if isinstance(value, Literal) else value
+            for value in operands
+        ]
+    if name in COMPARISONS and (exact := _compare_int_with_float(out, name, *operands)):
+        return Number(exact, weak=True)
+    if name == "divide" and any(dtype_of(value).kind == "c" for value in operands):
+        dtype = common_type(operands)[0]
+        quotient = build.call("python_divide", *(operand(out, value, dtype) for value in operands))
+        return Number(quotient, weak=True)
+    if name.endswith("_shift") and dtype_of(operands[1]) is int64:
+        count = out.share(operand(out, operands[1], int64))
+        operands[1] = Number(count, weak=True)
+        is_valid = build.compare("greater_equal", count, const(0))
+        out.check(is_valid, fault(ValueError, "negative shift count"))
+    return Number(apply(out, name, *operands).expr, weak=True)
+
+
+def apply(out: Emitter, name: str, *values: Value) -> Number:
+    """The primitive, as NumPy's function of that name would compute it."""
+    operands = [scalar(out, value) for value in values]
+    if name in COMPARISONS and all(dtype_of(value).is_integer for value in operands):
+        return Number(_compare_integers(out, name, *operands))
+    op = PRIMITIVES[name]
+    try:
+        inputs, result = op.signature(*_operand_types(operands))
+    except TypeError as error:
+        out.wrong_type(str(error), "Convert the operand first, as with int(x) or np.float32(x).")
+    args = tuple(operand(out, value, dtype) for value, dtype in zip(operands, inputs, strict=True))
+    if name == "power" or (name in ("floor_divide", "remainder", "fmod") and result.is_integer):
+        args = tuple(map(out.share, args))
+        check_operand(out, name, args[1])
+    expr = _contracted(name, args) if out.contract and result.kind == "f" else None
+    expr = expr or build.apply(op, args, result)
+    is_deep = isinstance(expr, Call) and expr.depth > _DEEPEST_EXPRESSION
+    return Number(out.share(expr) if is_deep else expr)
+
+
+def check_operand(out: Emitter, name: str, right: Expr) -> None:
+    """Raise where the integer operation `name` has no answer for this right operand."""
+    zero = const(0, right.dtype)
+    if name == "power" and right.dtype.kind == "i":
+        message = fault(ValueError, "integers to negative integer powers are not allowed")
+        out.check(build.compare("greater_equal", right, zero), message)
+    elif name in ("floor_divide", "remainder", "fmod") and right.dtype.is_integer:
+        message = fault(ZeroDivisionError, "integer division or modulo by zero")
+        out.check(build.compare("not_equal", right, zero), message)
+
+
+def extreme(out: Emitter, name: str, values: Sequence[Value]) -> Scalar:
+    """Python's `min` or `max`."""
+    operands = [scalar(out, value) for value in values]
+    dtype, weak = common_type(operands)
+    if dtype.kind == "c":
+        out.wrong_type("complex numbers have no order", "Compare abs(z), or z.real.")
+    if all(isinstance(value, Literal) for value in operands):
+        return (min if name == "min" else max)(operands, key=lambda value: value.value)  # type: ignore[union-attr]
+    result = operand(out, operands[0], dtype)
+    for value in operands[1:]:
+        result = build.call(name, out.share(result), operand(out, value, dtype))
+    return Number(result, weak)
+
+
+def _operand_types(operands: Sequence[Scalar]) -> list[OperandType]:
+    beside_signed = any(not is_weak(value) and dtype_of(value).kind == "i" for value in operands)
+    types: list[OperandType] = []
+    for value in operands:
+        dtype = dtype_of(value)
+        widens = beside_signed and dtype is int64 and isinstance(value, Number)
+        types.append(
+            PYTHON_TYPE[dtype] if is_weak(value) and dtype is not bool_ and not widens else dtype
+        )
+    return types
+
+
+def _bool_as_int(value: Scalar) -> Scalar:
+    if dtype_of(value) is not bool_:
+        return value
+    if isinstance(value, Literal):
+        return Literal(int(value.value))
+    return Number(cast(value.expr, int64), weak=True)
+
+
+def _fold(name: str, operands: Sequence[Scalar]) -> Literal | None:
+    """Literals combine exactly, so that `2**64 - 1` means what it says."""
+    constants = [_bool_as_int(value) if name == "invert" else value for value in operands]
+    values = [value.value for value in constants if isinstance(value, Literal)]
+    if len(values) < len(operands):
+        return None
+    if name in ("power", "left_shift") and all(isinstance(value, int) for value in values):
+        if not 0 <= values[1] <= _LONGEST_LITERAL or values[0].bit_length() > _LONGEST_LITERAL:
+            return None
+    try:
+        result = OPERATORS[name](*values)
+    except (ArithmeticError, TypeError, ValueError):
+        return None
+    turned_complex = isinstance(result, complex) and complex not in map(type, values)
+    return None if turned_complex else Literal(result)
+
+
+def _compare_integers(out: Emitter, name: str, a: Scalar, b: Scalar) -> Expr:
+    """Exact, whatever the widths and signs."""
+    types: list[DType] = []
+    for value, other in (a, b), (b, a):
+        if not isinstance(value, Literal):
+            types.append(value.dtype)
+        elif fits(value.value, dtype_of(other)):
+            types.append(dtype_of(other))
+        else:
+            # The literal lies beyond every value of the other's type, as it does beyond zero.
+            pair = [each.value if isinstance(each, Literal) else 0 for each in (a, b)]
+            return const(OPERATORS[name](*pair), bool_)
+    inputs, _ = PRIMITIVES[name].signature(*types)
+    exprs = [operand(out, value, dtype) for value, dtype in zip((a, b), inputs, strict=True)]
+    return build.compare(
+        name, *(map(out.share, exprs) if set(inputs) == {int64, uint64} else exprs)
+    )
+
+
+def _compare_int_with_float(out: Emitter, name: str, a: Scalar, b: Scalar) -> Expr | None:
+    """Python compares its own ints and floats exactly, where NumPy rounds the int."""
+    integer, real = (a, b) if dtype_of(a) is int64 else (b, a)
+    if dtype_of(real) is not float64 or dtype_of(integer) is not int64:
+        return None
+    if any(isinstance(value, Literal) and abs(value.value) < 2**53 for value in (a, b)):
+        return None
+    if isinstance(integer, Literal) and not fits(integer.value, int64):
+        return None
+    k, x = out.share(operand(out, integer, int64)), out.share(operand(out, real, float64))
+
+    def ordered(of_integer: Expr, of_real: Expr) -> Expr:
+        return build.compare(name, *((of_integer, of_real)[:: 1 if integer is a else -1]))
+
+    # Only a tie is in doubt, and then x is a whole number of at most 2**63.
+    is_past = build.compare("equal", x, const(2.0**63, float64))
+    tie = build.select(is_past, ordered(const(0), const(1)), ordered(k, cast(x, int64)))
+    rounded = cast(k, float64)
+    return build.select(build.compare("equal", rounded, x), tie, ordered(rounded, x))
+
+
+def _contracted(name: str, args: tuple[Expr, ...]) -> Expr | None:
+    """Fused here and not by the C++ compiler, so that every path of every space fuses alike."""
+    if name not in ("add", "subtract"):
+        return None
+    a, b = args
+    if isinstance(a, Call) and a.op.name == "multiply":
+        return build.call("fma", *a.args, b if name == "add" else build.call("negative", b))
+    if isinstance(b, Call) and b.op.name == "multiply":
+        x, y = b.args
+        return build.call("fma", x if name == "add" else build.call("negative", x), y, a)
+    return None

@@ -1,0 +1,55 @@
+"""Calls of the atomic functions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from pkport.dtypes import int64
+from pkport.ir import build
+from pkport.ir.intrinsics import AtomicFunction
+from pkport.ir.messages import Slot, fault
+from pkport.ir.nodes import Atomic, Expr, Var
+from pkport.ir.primitives import PRIMITIVES
+from pkport.translator import indexing
+from pkport.translator.arithmetic import check_operand
+from pkport.translator.conversions import annotated, narrowed, number, stored
+from pkport.translator.emitter import Emitter
+from pkport.translator.values import NONE, ArrayRef, Literal, Number, Value
+
+# Wrapping the operand first gives the same element as wrapping the result.
+_MODULAR = ("add", "subtract", "multiply", "bitwise_and", "bitwise_or", "bitwise_xor", "exchange")
+
+
+def call(out: Emitter, function: AtomicFunction, args: Sequence[Value]) -> Value:
+    name = function.__name__
+    if len(args) != 2 + function.arity:
+        values = ", value" * function.arity
+        out.wrong_type(f"{name}() got {len(args)} arguments", f"Write {name}(view, [i]{values}).")
+    target = indexing.element(out, args[0], args[1])
+    dtype, op = target.array.dtype, function.op
+    if op.name == "divide" and dtype.is_integer:
+        op = PRIMITIVES["floor_divide"]
+    # The parts of a complex sum can be added one after the other, if nobody looks in between.
+    if op.spelling(dtype) is None or (dtype.kind == "c" and (function.fetches or op.name != "add")):
+        out.wrong_type(f"{name} is not defined for {dtype}", "Use a View of another dtype.")
+    operands = tuple(_operand(out, value, target, op.name) for value in args[2:] or [Literal(1)])
+    check_operand(out, op.name, operands[0])
+    old = Var("old", dtype) if function.fetches else None
+    out.emit(Atomic(old, target.array, target.prefix, op, operands))
+    return Number(old) if old else NONE
+
+
+def _operand(out: Emitter, value: Value, target: ArrayRef, op: str) -> Expr:
+    found, dtype = number(out, value), target.array.dtype
+    if not dtype.is_integer:
+        return out.share(stored(out, found, dtype))
+    expr = out.share(found.expr)
+    if expr.dtype.kind == "f":
+        message = fault(
+            ValueError, f"'{target.array.name}' holds {dtype}, and ", Slot(), " is no integer"
+        )
+        out.check(build.compare("equal", build.call("trunc", expr), expr), message, expr)
+        expr = annotated(out, Number(expr), dtype if dtype.itemsize == 8 else int64)
+    if expr.dtype.is_integer and op not in _MODULAR:
+        expr = narrowed(out, expr, dtype, "integer ")
+    return out.share(stored(out, Number(expr), dtype))

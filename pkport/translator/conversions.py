@@ -1,0 +1,189 @@
+"""From one scalar type to another: for operands, stores, annotations and meeting branches."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+
+from pkport import dtypes
+from pkport.dtypes import OF_PYTHON, DType, bool_, float64, int64, uint64
+from pkport.ir import build
+from pkport.ir.build import FALSE, cast, compare, const
+from pkport.ir.messages import Slot, fault
+from pkport.ir.nodes import Const, Expr, If, Load, Var
+from pkport.translator.emitter import Emitter
+from pkport.translator.values import (
+    ArrayRef,
+    Group,
+    Literal,
+    Number,
+    Scalar,
+    Value,
+    describe,
+    is_number,
+)
+
+_KINDS = "biufc"
+
+
+def scalar(out: Emitter, value: Value) -> Scalar:
+    """`value` where a number is needed. A rank-0 View gives its element."""
+    if not is_number(value):
+        remedy = "Index it down to one element." if isinstance(value, ArrayRef) else "Use a number."
+        out.wrong_type(f"expected a number, not {describe(value)}", remedy)
+    if isinstance(value, ArrayRef):
+        element = Var(value.array.name, value.array.dtype)
+        out.emit(Load(element, value.array, value.prefix))
+        return Number(element)
+    assert isinstance(value, Scalar)
+    return value
+
+
+def is_weak(value: Scalar) -> bool:
+    return isinstance(value, Literal) or value.weak
+
+
+def dtype_of(value: Scalar) -> DType:
+    return OF_PYTHON[type(value.value)] if isinstance(value, Literal) else value.dtype
+
+
+def fits(value: int, dtype: DType) -> bool:
+    return dtype.limits[0] <= value <= dtype.limits[1]
+
+
+def number(out: Emitter, value: Value) -> Number:
+    """A run-time scalar. A literal that only a uint64 can hold becomes one."""
+    found = scalar(out, value)
+    if isinstance(found, Number):
+        return found
+    if dtype_of(found) is int64 and not fits(found.value, int64):
+        return Number(operand(out, found, uint64))
+    return Number(const(found.value, dtype_of(found)), weak=True)
+
+
+def operand(out: Emitter, value: Scalar, dtype: DType) -> Expr:
+    """Convert for an operation. As in NumPy, a Python int must fit."""
+    if isinstance(value, Literal):
+        if dtype_of(value) is int64 and value.value.bit_length() > 1023:
+            out.fail(fault(OverflowError, "this integer is too large for any dtype"))
+        if dtype_of(value) is int64 and dtype.is_integer and not fits(value.value, dtype):
+            out.fail(
+                fault(OverflowError, f"Python integer {value.value} out of bounds for {dtype}")
+            )
+        return stored(out, value, dtype)
+    if value.weak and value.dtype is int64 and dtype.is_integer:
+        return narrowed(out, value.expr, dtype, "Python integer ")
+    return stored(out, value, dtype)
+
+
+def narrowed(out: Emitter, value: Expr, dtype: DType, subject: str) -> Expr:
+    """Convert between integer types, raising OverflowError if the value changes."""
+    (low, high), (least, most) = dtype.limits, value.dtype.limits
+    if low > least or high < most:
+        value = out.share(value)
+        above = compare("greater_equal", value, const(max(low, least), value.dtype))
+        below = compare("less_equal", value, const(min(high, most), value.dtype))
+        inside = above if high >= most else below if low <= least else build.both(above, below)
+        out.check(
+            inside, fault(OverflowError, subject, Slot(), f" out of bounds for {dtype}"), value
+        )
+    return cast(value, dtype)
+
+
+def stored(out: Emitter, value: Value, dtype: DType) -> Expr:
+    """Convert as `astype` does."""
+    found = scalar(out, value)
+    source = dtype_of(found)
+    if source.kind == "c" and dtype.kind not in "bc":
+        out.wrong_type(
+            f"converting a complex number to {dtype} would lose its imaginary part",
+            "Write .real, or abs(...).",
+        )
+    if isinstance(found, Literal):
+        return (
+            const(found.value, dtype)
+            if source is int64
+            else cast(const(found.value, source), dtype)
+        )
+    expr = found.expr
+    if source.kind == "f" and dtype is uint64:
+        expr = out.share(expr)
+    elif found.weak and source is int64 and dtype.kind in "fc":
+        expr = cast(expr, float64)
+    return cast(expr, dtype)
+
+
+def to_int(out: Emitter, value: Value) -> Scalar:
+    """Python's `int`, in 64 bits."""
+    found = scalar(out, value)
+    if dtype_of(found).kind != "f":
+        if isinstance(found, Literal) and dtype_of(found) is not dtypes.complex128:
+            return Literal(int(found.value))
+        return Number(stored(out, found, int64), weak=True)
+    x = out.share(number(out, found).expr)
+    inside = build.both(
+        compare("greater_equal", x, const(-(2.0**63), x.dtype)),
+        compare("less", x, const(2.0**63, x.dtype)),
+    )
+    with out.into() as faults:
+        out.check(compare("equal", x, x), fault(ValueError, "cannot convert float NaN to integer"))
+        message = fault(OverflowError, "cannot convert float ", Slot(), " to a 64-bit integer")
+        out.check(FALSE, message, x)
+    out.emit(If(build.invert(inside), tuple(faults)))
+    if isinstance(x, Const) and inside == build.TRUE:
+        return Number(const(x.value), weak=True)
+    return Number(build.call("convert", x, dtype=int64), weak=True)
+
+
+def annotated(out: Emitter, value: Value, dtype: DType) -> Expr:
+    """Convert as an annotation or a call of the dtype does: floats truncate and integers wrap."""
+    found = scalar(out, value)
+    if dtype_of(found).kind == "f" and dtype is uint64:
+        x = out.share(number(out, found).expr)
+        is_large = compare("greater_equal", x, const(2.0**63, x.dtype))
+        lowered = build.call("subtract", x, const(2.0**63, x.dtype))
+        to_int(out, Number(build.select(is_large, lowered, x)))
+        return cast(x, uint64)
+    if dtype_of(found).kind == "f" and dtype.is_integer:
+        found = to_int(out, found)
+    return stored(out, found, dtype)
+
+
+def position(out: Emitter, value: Value, role: str) -> Expr:
+    """An int64, where Python needs an integer: a bound of a range, say."""
+    found = scalar(out, value)
+    if dtype_of(found).kind not in ("biu" if is_weak(found) else "iu"):
+        out.wrong_type(
+            f"{role} must be an integer, not {describe(found)}", "Convert it with int()."
+        )
+    if isinstance(found, Number) and found.dtype is uint64:
+        return narrowed(out, found.expr, int64, "integer ")
+    return operand(out, found, int64)
+
+
+def truth(out: Emitter, value: Value) -> Expr:
+    match value:
+        case Literal(constant):
+            return const(bool(constant), bool_)
+        case Group(items):
+            return const(bool(items), bool_)
+    return cast(number(out, value).expr, bool_)
+
+
+def common_type(values: Sequence[Scalar]) -> tuple[DType, bool]:
+    """The dtype that any of `values` converts to where they meet, and whether it is weak."""
+    strong = [dtype_of(value) for value in values if not is_weak(value)]
+    weak = [value for value in values if is_weak(value)]
+    if not strong:
+        return max(map(dtype_of, weak), key=lambda dtype: _KINDS.index(dtype.kind)), True
+    result = functools.reduce(dtypes.promote, strong)
+    for value in weak:
+        own = dtype_of(value)
+        if own is int64 and result.is_integer:
+            is_small = isinstance(value, Literal) and fits(value.value, result)
+            result = result if is_small or result is uint64 else int64
+        elif own.kind == "c" and result.kind == "f":
+            result = dtypes.promote(result, dtypes.complex64)
+        elif _KINDS.index(own.kind) > _KINDS.index(result.kind):
+            result = own
+    return result, False

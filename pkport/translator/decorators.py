@@ -1,0 +1,76 @@
+"""`@pk.workunit` and `@pk.function`. They only mark a function; a launch translates it."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import FunctionType
+from typing import Any, TypeVar, overload
+
+from pkport.translator import source
+
+F = TypeVar("F", bound=Callable[..., Any])
+MARK = "__pkport__"
+
+
+@dataclass(frozen=True)
+class Options:
+    is_workunit: bool
+    checked: bool = True
+    contract: bool = False
+
+
+# Equal options are one object, so that a launch compares them by identity.
+_options = functools.cache(Options)
+
+
+def options_of(function: object) -> Options | None:
+    return getattr(function, MARK, None) if isinstance(function, FunctionType) else None
+
+
+def _mark(function: F, options: Options) -> F:
+    if not isinstance(function, FunctionType):
+        decorator = "@pk.workunit" if options.is_workunit else "@pk.function"
+        raise TypeError(f"{decorator} goes directly above a def; it got {function!r}")
+    setattr(function, MARK, options)
+    source.remember(function)
+    return function
+
+
+@overload
+def workunit(function: F, /) -> F: ...
+@overload
+def workunit(*, checked: bool = True, contract: bool = False) -> Callable[[F], F]: ...
+def workunit(function: Any = None, /, *, checked: bool = True, contract: bool = False) -> Any:
+    """Mark a function as the body of a parallel loop.
+
+    `checked=False` drops the index checks. `contract=True` lets `a * b + c` round once.
+
+    >>> @pk.workunit
+    ... def halve(i, x):
+    ...     x[i] /= 2
+    >>> x = np.ones(3)
+    >>> pk.parallel_for(3, halve, x=x)
+    >>> x
+    array([0.5, 0.5, 0.5])
+    """
+    options = _options(True, bool(checked), bool(contract))
+    return (
+        functools.partial(_mark, options=options) if function is None else _mark(function, options)
+    )
+
+
+def function(function: F, /) -> F:
+    """Mark a function that workunits may call. It stays callable from Python.
+
+    >>> @pk.function
+    ... def cube(x):
+    ...     return x * x * x
+    >>> @pk.workunit
+    ... def add_cubes(i, acc):
+    ...     acc += cube(i)
+    >>> pk.parallel_reduce(4, add_cubes)
+    36
+    """
+    return _mark(function, _options(False))

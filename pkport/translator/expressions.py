@@ -1,0 +1,287 @@
+"""Python expressions."""
+
+from __future__ import annotations
+
+import ast
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from pkport.dtypes import bool_
+from pkport.ir import build
+from pkport.ir.build import FALSE, TRUE, const
+from pkport.ir.nodes import Const, Expr, If, Statement
+from pkport.translator import calls, indexing, scopes, text, unsupported
+from pkport.translator.arithmetic import python_operator
+from pkport.translator.conversions import number, operand, position, scalar, truth
+from pkport.translator.emitter import Unreachable
+from pkport.translator.frame import Frame
+from pkport.translator.values import (
+    NONE,
+    ArrayRef,
+    Conflict,
+    Group,
+    Host,
+    Literal,
+    Number,
+    Scalar,
+    Text,
+    Value,
+    describe,
+    is_number,
+)
+
+OPERATOR_NAMES: dict[type[ast.AST], str] = {
+    **{ast.Add: "add", ast.Sub: "subtract", ast.Mult: "multiply", ast.Div: "divide"},
+    **{ast.FloorDiv: "floor_divide", ast.Mod: "remainder", ast.Pow: "power"},
+    **{ast.LShift: "left_shift", ast.RShift: "right_shift"},
+    **{ast.BitAnd: "bitwise_and", ast.BitOr: "bitwise_or", ast.BitXor: "bitwise_xor"},
+    **{ast.USub: "negative", ast.UAdd: "positive", ast.Invert: "invert"},
+    **{ast.Eq: "equal", ast.NotEq: "not_equal", ast.Lt: "less", ast.LtE: "less_equal"},
+    **{ast.Gt: "greater", ast.GtE: "greater_equal"},
+}
+
+
+def translate(frame: Frame, node: ast.expr) -> Value:
+    with frame.at(node):
+        return _translate(frame, node)
+
+
+def _translate(frame: Frame, node: ast.expr) -> Value:
+    out = frame.out
+    match node:
+        case ast.Constant(value):
+            return Literal(value)
+        case ast.Name(name):
+            return frame.read(name) if frame.is_local(name) else calls.outer_name(frame, name)
+        case ast.Tuple(items) | ast.List(items):
+            return Group(tuple(_arguments(frame, items)))
+        case ast.BinOp():
+            return _operator_chain(frame, node)
+        case ast.UnaryOp(ast.Not(), inner):
+            return _as_bool(build.invert(condition(frame, inner)))
+        case ast.UnaryOp(op, inner):
+            return python_operator(out, OPERATOR_NAMES[type(op)], translate(frame, inner))
+        case ast.BoolOp(op, values):
+            return _short_circuit(frame, op, values, translate)
+        case ast.Compare(left, ops, comparators):
+            return _comparison_chain(frame, translate(frame, left), ops, comparators)
+        case ast.IfExp(test, body, orelse):
+            arms = (functools.partial(translate, frame, arm) for arm in (body, orelse))
+            return _choose(frame, condition(frame, test), *arms)
+        case ast.Call(function, args, keywords):
+            callee, given = translate(frame, function), _arguments(frame, args)
+            if any(keyword.arg is None for keyword in keywords):
+                out.refuse("a workunit cannot unpack with **", "Name each argument.")
+            named = {str(keyword.arg): translate(frame, keyword.value) for keyword in keywords}
+            return calls.call(frame, callee, given, named)
+        case ast.Attribute(base, name):
+            return indexing.attribute(frame, translate(frame, base), name)
+        case ast.Subscript(base, key):
+            owner = translate(frame, base)
+            if isinstance(owner, Group) and isinstance(key, ast.Slice):
+                return Group(owner.items[_constant_slice(frame, key)])
+            return indexing.subscript(frame, owner, translate(frame, key))
+        case ast.NamedExpr(ast.Name(name), inner):
+            frame.assign(name, translate(frame, inner))
+            return frame.read(name)
+        case ast.JoinedStr(pieces):
+            return text.concatenate(text.as_text(out, translate(frame, each)) for each in pieces)
+        case ast.FormattedValue(inner, conversion, spec):
+            style: text.Style = (
+                "format" if conversion < 0 else "str" if conversion == ord("s") else "repr"
+            )
+            found, wanted = translate(frame, inner), translate(frame, spec) if spec else Text(())
+            if not isinstance(wanted, Text) or wanted.values:
+                out.refuse("a format must be known before the launch", "Write it as a literal.")
+            return text.as_text(out, found, style, "".join(map(str, wanted.template)))
+    unsupported.refuse(out, node)
+
+
+def condition(frame: Frame, node: ast.expr) -> Expr:
+    """The truth of an expression. The operands of its `and` and `or` need no common type."""
+    with frame.at(node):
+        if isinstance(node, ast.BoolOp):
+            value = _short_circuit(
+                frame, node.op, node.values, lambda *args: Number(condition(*args))
+            )
+            return truth(frame.out, value)
+        return truth(frame.out, translate(frame, node))
+
+
+def binary(frame: Frame, op: ast.operator, left: Value, right: Value) -> Value:
+    match op, left, right:
+        case ast.MatMult(), _, _:
+            unsupported.refuse(frame.out, op)
+        case ast.Add(), Group(), Group():
+            return Group(left.items + right.items)
+        case ast.Add(), Text() | Literal(str()), Text() | Literal(str()):
+            return text.concatenate(text.as_text(frame.out, each) for each in (left, right))
+        case ast.Mod(), Literal(str()), _:
+            return text.percent(
+                frame.out, left, right.items if isinstance(right, Group) else [right]
+            )
+    return python_operator(frame.out, OPERATOR_NAMES[type(op)], left, right)
+
+
+def _operator_chain(frame: Frame, node: ast.expr) -> Value:
+    """A loop and no recursion: generated formulas have thousands of terms."""
+    links = []
+    while isinstance(node, ast.BinOp):
+        links.append(node)
+        node = node.left
+    value = translate(frame, node)
+    for link in reversed(links):
+        with frame.at(link):
+            value = binary(frame, link.op, value, translate(frame, link.right))
+    return value
+
+
+def _arguments(frame: Frame, nodes: Sequence[ast.expr]) -> list[Value]:
+    values: list[Value] = []
+    for node in nodes:
+        if not isinstance(node, ast.Starred):
+            values.append(translate(frame, node))
+        elif isinstance(group := translate(frame, node.value), Group):
+            values += group.items
+        else:
+            frame.out.wrong_type(f"* takes a tuple, not {describe(group)}", "Name each item.")
+    return values
+
+
+def _constant_slice(frame: Frame, node: ast.Slice) -> slice:
+    bounds = [
+        bound and position(frame.out, translate(frame, bound), "a slice's bound")
+        for bound in (node.lower, node.upper, node.step)
+    ]
+    if not all(isinstance(bound, Const | None) for bound in bounds) or bounds[2] == const(0):
+        frame.out.refuse("a tuple's slice needs constant bounds", "Write them as literals.")
+    return slice(*(bound.value if isinstance(bound, Const) else None for bound in bounds))
+
+
+def _as_bool(test: Expr) -> Scalar:
+    return Literal(test.value) if isinstance(test, Const) else Number(test, weak=True)
+
+
+def _short_circuit(
+    frame: Frame,
+    op: ast.boolop,
+    nodes: Sequence[ast.expr],
+    evaluate: Callable[[Frame, ast.expr], Value],
+) -> Value:
+    first = evaluate(frame, nodes[0])
+    if len(nodes) == 1:
+        return first
+    if isinstance(first, Number):
+        first = Number(frame.out.share(first.expr), first.weak)
+    arms = [lambda: _short_circuit(frame, op, nodes[1:], evaluate), lambda: first]
+    return _choose(
+        frame, truth(frame.out, first), *(arms if isinstance(op, ast.And) else arms[::-1])
+    )
+
+
+def _choose(frame: Frame, test: Expr, *arms: Callable[[], Value]) -> Value:
+    """The first arm's value if `test` holds, else the second's. Only that arm runs."""
+    out, before = frame.out, frame.scope
+    if isinstance(test, Const):
+        return arms[not test.value]()
+    test = out.share(test)
+    bodies: list[list[Statement]] = []
+    values: list[Value | None] = []
+    paths = []
+    for arm in arms:
+        frame.scope = dict(before)
+        with out.into() as body:
+            bodies.append(body)
+            try:
+                value = arm()
+                values.append(scalar(out, value) if is_number(value) else value)
+                paths.append(scopes.Path(frame.scope, body))
+            except Unreachable:
+                values.append(None)
+    first, second = values
+    result = scopes.holder("choice", [first, second]) if first and second else first or second
+    if isinstance(result, Conflict) and first and second:
+        out.wrong_type(
+            f"this is either {describe(first)} or {describe(second)}, which have no common type",
+            "Write an if statement, with the work in each branch.",
+        )
+    if first and second and result:
+        exprs = []
+        for body, value in zip(bodies, (first, second), strict=True):
+            with out.into(body):
+                if isinstance(result, Number):
+                    exprs.append(operand(out, scalar(out, value), result.dtype))
+                else:
+                    scopes.copy(out, result, value)
+        if isinstance(result, Number):
+            result = Number(build.select(test, *exprs), result.weak)
+    frame.scope = scopes.merge(out, paths) or before
+    if any(bodies):
+        out.emit(If(test, *map(tuple, bodies)))
+    if result is None:
+        raise Unreachable
+    return result
+
+
+def _comparison_chain(
+    frame: Frame, left: Value, ops: Sequence[ast.cmpop], nodes: Sequence[ast.expr]
+) -> Value:
+    right = translate(frame, nodes[0])
+    if len(ops) == 1:
+        return _compare(frame, ops[0], left, right)
+    if isinstance(right, Number):
+        right = Number(frame.out.share(right.expr), right.weak)
+    first = number(frame.out, _compare(frame, ops[0], left, right))
+    rest = functools.partial(_comparison_chain, frame, right, ops[1:], nodes[1:])
+    return _choose(frame, first.expr, rest, lambda: Number(FALSE, first.weak))
+
+
+def _compare(frame: Frame, op: ast.cmpop, left: Value, right: Value) -> Value:
+    out = frame.out
+    match op:
+        case ast.In() | ast.NotIn():
+            if not isinstance(right, Group):
+                out.wrong_type(f"`in` takes a tuple, not {describe(right)}", "Write a loop.")
+            tests = [_equal(frame, left, item) for item in right.items]
+            test = functools.reduce(lambda a, b: out.share(build.either(a, b)), tests, FALSE)
+        case ast.Is() | ast.IsNot():
+            if NONE in (left, right) and not any(
+                isinstance(each, Conflict) for each in (left, right)
+            ):
+                test = const(left == right, bool_)
+            elif isinstance(left, Host) and isinstance(right, Host):
+                test = const(frame.reads.pin(left) is frame.reads.pin(right), bool_)
+            else:
+                out.wrong_type(
+                    f"`is` cannot compare {describe(left)} with {describe(right)}", "Write ==."
+                )
+        case ast.Eq() | ast.NotEq() if not (is_number(left) and is_number(right)):
+            test = _equal(frame, left, right)
+        case _:
+            return python_operator(out, OPERATOR_NAMES[type(op)], left, right)
+    return _as_bool(
+        build.invert(test) if isinstance(op, ast.NotIn | ast.IsNot | ast.NotEq) else test
+    )
+
+
+def _equal(frame: Frame, left: Value, right: Value) -> Expr:
+    if isinstance(left, Group) and isinstance(right, Group):
+        if len(left.items) != len(right.items):
+            return FALSE
+        tests = [_equal(frame, *pair) for pair in zip(left.items, right.items, strict=True)]
+        return functools.reduce(build.both, tests, TRUE)
+    constants: list[Any] = [
+        frame.reads.pin(value) if isinstance(value, Host) else value.value
+        for value in (left, right)
+        if isinstance(value, Literal) or (isinstance(value, Host) and _is_immutable(value.value))
+    ]
+    if len(constants) == 2:
+        return const(constants[0] == constants[1], bool_)
+    if NONE in (left, right) and isinstance(right if left == NONE else left, Number | ArrayRef):
+        return FALSE
+    return truth(frame.out, python_operator(frame.out, "equal", left, right))
+
+
+def _is_immutable(value: object) -> bool:
+    return type(value).__hash__ is not None

@@ -1,0 +1,111 @@
+"""The annotations that workunits use, and what they mean to the translator."""
+
+from __future__ import annotations
+
+import ast
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pkport import _core, dtypes
+from pkport.dtypes import DType
+from pkport.errors import Position, TranslationError
+
+
+@dataclass(frozen=True)
+class ViewAnnotation:
+    """`pk.View2D`, or `pk.View2D[pk.float32]`. `int` and `float` allow any width."""
+
+    rank: int | None
+    element: Any = None
+
+    @functools.cache  # noqa: B019 (so that a launch finds equal annotations identical)
+    def __getitem__(self, element: Any) -> ViewAnnotation:
+        return ViewAnnotation(self.rank, element)
+
+    def __repr__(self) -> str:
+        element = getattr(self.element, "__name__", self.element)
+        return f"View{f'{self.rank}D' if self.rank else ''}{f'[{element}]' if element else ''}"
+
+    def admits(self, rank: int, dtype: DType) -> bool:
+        if self.rank not in (None, rank):
+            return False
+        kinds = {int: "iu", float: "f", complex: "c"}.get(self.element)
+        if kinds:
+            return dtype.kind in kinds
+        return scalar_type(self.element) in (None, dtype)
+
+
+@dataclass(frozen=True)
+class AccAnnotation:
+    """`pk.Acc`, or `pk.Acc[pk.int32]`: the accumulator of a reduction or a scan."""
+
+    element: Any = None
+
+    @functools.cache  # noqa: B019
+    def __getitem__(self, element: Any) -> AccAnnotation:
+        return AccAnnotation(element)
+
+
+Acc = AccAnnotation()
+View1D, View2D, View3D, View4D, View5D, View6D, View7D, View8D = map(ViewAnnotation, range(1, 9))
+
+# What a name means in an annotation where Python would not find it: PyKokkos never evaluates them.
+_SPELLINGS: dict[str, Any] = {
+    **{dtype.name: dtype for dtype in dtypes.ALL},
+    **{"int": int, "float": dtypes.float32, "double": dtypes.float64, "Acc": Acc},
+    **{f"View{rank}{d}": ViewAnnotation(rank) for rank in range(1, 9) for d in "Dd"},
+}
+
+
+def scalar_type(annotation: Any) -> DType | None:
+    """The dtype that an annotation converts to, if it names one."""
+    if isinstance(annotation, DType | np.dtype):
+        return dtypes.as_dtype(annotation)
+    if isinstance(annotation, AccAnnotation):
+        return scalar_type(annotation.element)
+    if not isinstance(annotation, type):
+        return None
+    if issubclass(annotation, np.generic):
+        return next((dtype for dtype in dtypes.ALL if dtype.dtype.type is annotation), None)
+    return dtypes.OF_PYTHON.get(annotation)
+
+
+def view_type(annotation: Any) -> ViewAnnotation | None:
+    if isinstance(annotation, ViewAnnotation):
+        return annotation
+    origin = getattr(annotation, "__origin__", annotation)
+    is_array = isinstance(origin, type) and issubclass(origin, np.ndarray | _core.ViewBase)
+    return ViewAnnotation(None) if is_array else None
+
+
+def evaluate(node: ast.expr, lookup: Callable[[ast.Name | ast.Attribute], Any]) -> Any:
+    """An annotation's value. `lookup` resolves a dotted name, or raises LookupError."""
+    match node:
+        case ast.Constant(str(text)):
+            try:
+                return evaluate(ast.parse(text.strip(), mode="eval").body, lookup)
+            except SyntaxError:
+                return None
+        case ast.Name(name) | ast.Attribute(attr=name):
+            try:
+                return lookup(node)
+            except LookupError:
+                if name in _SPELLINGS:
+                    return _SPELLINGS[name]
+                raise LookupError(ast.unparse(node)) from None
+        case ast.Subscript(base, element):
+            generic = evaluate(base, lookup)
+            if isinstance(generic, ViewAnnotation | AccAnnotation):
+                return generic[evaluate(element, lookup)]
+            return generic
+    return None
+
+
+def unknown(position: Position, error: LookupError) -> TranslationError:
+    """For an annotation that `evaluate` could not resolve."""
+    remedy = "Use int, float, bool, complex or a dtype, or leave the annotation out."
+    return TranslationError.at(position, f"the annotation '{error.args[0]}' names no type", remedy)

@@ -1,0 +1,231 @@
+"""Looks up what a workunit uses from outside, and records each lookup.
+
+The core replays the record on every launch (bindings/reads.hpp). Numbers and arrays become kernel
+parameters, so they may change freely; anything else must still be as it was.
+"""
+
+from __future__ import annotations
+
+import builtins
+import cmath
+import enum
+import math
+import operator
+import sys
+from dataclasses import dataclass
+from types import MethodType
+from typing import Any
+
+import numpy as np
+
+from pkport import _core, dtypes
+from pkport.dtypes import DType
+from pkport.ir.nodes import Array, Var
+from pkport.translator import foreign
+from pkport.translator.decorators import options_of
+from pkport.translator.values import ArrayRef, Group, Host, Literal, Number, Value
+
+LONGEST_TUPLE = 256
+ABSENT: Any = object()
+
+_PYTHON_KINDS = (*dtypes.OF_PYTHON.values(), dtypes.uint64)
+
+
+class Step(enum.IntEnum):
+    KEYWORD = 0
+    INITIAL = 1
+    GLOBAL = 2
+    CELL = 3
+    ATTRIBUTE = 4
+    ITEM = 5
+
+
+class Expect(enum.IntEnum):
+    ANYTHING = 0
+    MISSING = 1
+    SAME = 2
+    EQUAL = 3
+    TYPE = 4
+    LENGTH = 5
+    CODE = 6
+    SCALAR = 7
+    ARRAY = 8
+
+
+@dataclass(slots=True)
+class Read:
+    parent: int
+    step: Step
+    key: Any
+    expect: Expect = Expect.ANYTHING
+    expected: Any = None
+    kind: int = 0
+    size: int = 0
+    unit_axis: int = -1
+    written: bool = False
+
+
+class Reads:
+    def __init__(self) -> None:
+        self.program: list[Read] = []
+        self.parameters: list[Array | Var] = []
+        self._arrays: dict[Array, tuple[Read, np.ndarray[Any, Any]]] = {}
+        self._seen: dict[tuple[int, Step, Any], Value | None] = {}
+
+    def keyword(self, name: str, value: Any, wanted: DType | None = None) -> Value:
+        """`wanted` is the dtype that the parameter's annotation asks for."""
+        if isinstance(value, list):
+            raise TypeError(f"'{name}' is a list; pass pk.array({name}), or a tuple")
+        takes_large = wanted is not None and (wanted is dtypes.uint64 or wanted.kind in "fc")
+        if type(value) is int and not -(2**63) <= value < (2**64 if takes_large else 2**63):
+            raise OverflowError(f"'{name}' does not fit in a 64-bit integer")
+        found = self._follow(0, Step.KEYWORD, sys.intern(name), value, name, is_argument=True)
+        assert found
+        return found
+
+    def initial(self, value: Any) -> Value | None:
+        value = ABSENT if value is None else value
+        return self._follow(0, Step.INITIAL, None, value, "initial_value", is_argument=True)
+
+    def name(self, function: Host, name: str) -> Value | None:
+        """A closure variable, a global or a builtin, as `function` sees it."""
+        owner = function.value
+        if name not in owner.__code__.co_freevars:
+            value = owner.__globals__.get(name, owner.__builtins__.get(name, ABSENT))
+            return self._follow(function.slot, Step.GLOBAL, sys.intern(name), value, name)
+        number = owner.__code__.co_freevars.index(name)
+        try:
+            value = (owner.__closure__ or ())[number].cell_contents
+        except ValueError:
+            value = ABSENT
+        return self._follow(function.slot, Step.CELL, number, value, name)
+
+    def attribute(self, host: Host, name: str) -> Value | None:
+        slot = host.slot
+        if any(host.value is module for module in _fixed_modules()):
+            slot = self.pin(host) and None
+        value = getattr(host.value, name, ABSENT)
+        label = host.name if name.startswith("__") else f"{host.name}.{name}"
+        return self._follow(slot, Step.ATTRIBUTE, sys.intern(name), value, label)
+
+    def method_receiver(self, work: Host) -> Value | None:
+        """The `self` of a bound workunit."""
+        return self.attribute(work, "__self__") if isinstance(work.value, MethodType) else None
+
+    def item(self, host: Host, key: Any, name: str) -> Value | None:
+        try:
+            value = host.value[key]
+        except LookupError:
+            value = ABSENT
+        return self._follow(host.slot, Step.ITEM, key, value, name)
+
+    def opaque(self, host: Host, name: str, expect: Expect = Expect.ANYTHING) -> Host:
+        """An attribute that is not itself a kernel's value, such as a function's defaults."""
+        value = getattr(host.value, name)
+        if host.slot is None:
+            return Host(value, None, name)
+        if (host.slot, Step.ATTRIBUTE, name) not in self._seen:
+            expected = dict(value) if isinstance(value, dict) else value
+            read = Read(host.slot, Step.ATTRIBUTE, sys.intern(name), expect)
+            read.expected = None if expect is Expect.ANYTHING else expected
+            self._seen[host.slot, Step.ATTRIBUTE, name] = Host(value, self._record(read), name)
+        found = self._seen[host.slot, Step.ATTRIBUTE, name]
+        assert isinstance(found, Host)
+        return found
+
+    def pin(self, host: Host) -> Any:
+        """The object itself, which later launches must then find again."""
+        if host.slot:
+            read = self.program[host.slot - 1]
+            read.expect, read.expected = Expect.SAME, host.value
+        return host.value
+
+    def finish(self, written: set[Array]) -> bool:
+        """Note which arrays are written. Returns whether one of them may overlap another array."""
+        for array, (read, data) in self._arrays.items():
+            read.written = array in written
+            if read.written and not data.flags.writeable:
+                raise ValueError(f"'{array.name}' is read-only, and the workunit writes to it")
+        return any(
+            array is not other and np.may_share_memory(self._arrays[array][1], data)
+            for array in written
+            for other, (_, data) in self._arrays.items()
+        )
+
+    def _record(self, read: Read) -> int:
+        self.program.append(read)
+        return len(self.program)
+
+    def _follow(
+        self,
+        parent: int | None,
+        step: Step,
+        key: Any,
+        value: Any,
+        name: str,
+        is_argument: bool = False,
+    ) -> Value | None:
+        if parent is None:
+            return None if value is ABSENT else _fixed(value, name)
+        if (parent, step, key) not in self._seen:
+            try:
+                found = self._classify(Read(parent, step, key), value, name, is_argument)
+            except TypeError as error:
+                raise TypeError(f"a workunit cannot use '{name}': {error}") from None
+            self._seen[parent, step, key] = found
+        return self._seen[parent, step, key]
+
+    def _classify(self, read: Read, value: Any, name: str, is_argument: bool) -> Value | None:
+        slot = self._record(read)
+        if value is ABSENT:
+            read.expect = Expect.MISSING
+            return None
+        plain = foreign.adapt(value)
+        is_large = type(plain) is int and not -(2**63) <= plain < 2 ** (64 if is_argument else 63)
+        if value is None or isinstance(value, str) or is_large:
+            read.expect, read.expected = Expect.EQUAL, value
+            return Literal(plain, name)
+        if isinstance(plain, np.ndarray):
+            return self._array(read, plain, name)
+        if description := _core.describe(plain):
+            read.expect, read.kind = Expect.SCALAR, description[0]
+            dtype = (*dtypes.ALL, *_PYTHON_KINDS)[read.kind]
+            self.parameters.append(var := Var(name, dtype))
+            return Number(var, weak=read.kind >= len(dtypes.ALL) and dtype is not dtypes.uint64)
+        if isinstance(plain, np.generic):
+            dtypes.as_dtype(plain.dtype)
+        host = Host(value, slot, name)
+        read.expect, read.expected = Expect.TYPE, type(value)
+        if options_of(value):
+            read.expect, read.expected = Expect.CODE, value.__code__
+        elif isinstance(value, tuple | list):
+            read.expect, read.size = Expect.LENGTH, len(value)
+            return self._group(host)
+        return host
+
+    def _array(self, read: Read, data: np.ndarray[Any, Any], name: str) -> ArrayRef:
+        foreign.require_usable(data)
+        read.kind, read.unit_axis = _core.describe(data) or (0, 0)
+        read.expect, read.size = Expect.ARRAY, data.ndim
+        unit_axis = read.unit_axis if read.unit_axis >= 0 else None
+        array = Array(name, dtypes.ALL[read.kind], data.ndim, unit_axis)
+        self.parameters.append(array)
+        self._arrays[array] = read, data
+        return ArrayRef(array)
+
+    def _group(self, host: Host) -> Group:
+        if len(host.value) > LONGEST_TUPLE:
+            raise TypeError(f"it has over {LONGEST_TUPLE} items; make it an array")
+        items = [self.item(host, k, f"{host.name}[{k}]") for k in range(len(host.value))]
+        return Group(tuple(item for item in items if item), getattr(host.value, "_fields", ()))
+
+
+def _fixed_modules() -> tuple[Any, ...]:
+    """Modules whose attributes are constants, so that a launch need not read them again."""
+    return builtins, cmath, math, operator, np, sys.modules["pkport"]
+
+
+def _fixed(value: Any, name: str) -> Value:
+    if value is None or type(value) in (bool, int, float, complex, str):
+        return Literal(value)
+    return Host(value, None, name)

@@ -1,0 +1,42 @@
+"""The table of outside functions that a workunit may call."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
+
+from pkport.translator.frame import Frame
+from pkport.translator.values import Host, Value
+
+# Takes the frame, then the call's arguments as Values.
+Handler = Callable[..., Value]
+H = TypeVar("H", bound=Handler)
+
+_handlers: dict[int, tuple[Any, Handler]] = {}
+
+
+def translates(*functions: Any) -> Callable[[H], H]:
+    def register(handler: H) -> H:
+        _handlers.update({id(function): (function, handler) for function in functions})
+        return handler
+
+    return register
+
+
+def handler_of(function: Any) -> Handler | None:
+    return _handlers.get(id(function), (None, None))[1]
+
+
+def invoke(
+    frame: Frame, handler: Handler, name: str, args: Sequence[Value], keywords: Mapping[str, Value]
+) -> Value:
+    try:
+        inspect.signature(handler).bind(frame, *args, **keywords)
+    except TypeError as error:
+        frame.out.wrong_type(f"{name}(): {error}", "A workunit takes this function's scalar form.")
+    return handler(frame, *args, **keywords)
+
+
+def call_library(frame: Frame, function: Any, *args: Value, **keywords: Value) -> Value:
+    return frame.inline(frame, Host(function, None, function.__name__), args, keywords)

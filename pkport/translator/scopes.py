@@ -1,0 +1,163 @@
+"""Local names, and what becomes of them where paths of control meet.
+
+Every assignment makes a new IR variable, so a name may change its type. Where paths meet, the name
+gets one more variable, of the common type, and each path converts into it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from pkport.dtypes import bool_, int64
+from pkport.ir.build import FALSE, TRUE
+from pkport.ir.nodes import Assign, Exit, Label, Statement, Var
+from pkport.translator.conversions import common_type, operand
+from pkport.translator.emitter import Emitter
+from pkport.translator.values import (
+    ArrayRef,
+    Conflict,
+    Group,
+    Host,
+    Literal,
+    Number,
+    Scalar,
+    Value,
+    describe,
+    is_number,
+    leaves,
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Binding:
+    value: Value
+    is_set: Var | None = None  # None where the name is sure to be set
+    stays_wide: bool = False  # it started from a Python int, so it keeps 64 bits
+
+
+Scope = dict[str, Binding]
+
+
+@dataclass(frozen=True, slots=True)
+class Path:
+    """One way to reach a meeting point, with room for its conversions."""
+
+    scope: Scope
+    conversions: list[Statement]
+
+
+@dataclass(slots=True)
+class Junction:
+    """The end of a block, and the paths that lead there."""
+
+    label: Label
+    paths: list[Path] = field(default_factory=list)
+
+    def arrive(self, out: Emitter, scope: Scope) -> None:
+        self.paths.append(Path(scope, out.gap()))
+
+    def jump(self, out: Emitter, scope: Scope) -> None:
+        self.arrive(out, scope)
+        out.emit(Exit(self.label))
+
+
+def merge(out: Emitter, paths: Sequence[Path]) -> Scope | None:
+    """The scope after `paths` meet. None if there is no way to get there."""
+    if len(paths) < 2:
+        return dict(paths[0].scope) if paths else None
+    merged: Scope = {}
+    changed = []
+    for name in dict.fromkeys(name for path in paths for name in path.scope):
+        bindings = [path.scope.get(name) for path in paths]
+        if bindings[0] and all(binding is bindings[0] for binding in bindings):
+            merged[name] = bindings[0]
+        else:
+            merged[name] = join(name, bindings, share=True)
+            changed.append(name)
+    for path in paths:
+        connect(out, path, merged, changed)
+    return merged
+
+
+def join(name: str, bindings: Sequence[Binding | None], *, share: bool = False) -> Binding:
+    """New variables that can hold any of `bindings`. With `share`, old ones if all agree."""
+    present = [binding for binding in bindings if binding]
+    values = [binding.value for binding in present]
+    agree = share and all(value is values[0] for value in values)
+    is_sure = len(present) == len(bindings) and not any(binding.is_set for binding in present)
+    return Binding(
+        values[0] if agree else holder(name, values),
+        None if is_sure else Var(f"{name}_is_set", bool_),
+        any(binding.stays_wide for binding in present),
+    )
+
+
+def holder(name: str, values: Sequence[Value]) -> Value:
+    """A value made of new variables, into which any of `values` can be converted."""
+    first = values[0]
+    scalars = [value for value in values if isinstance(value, Scalar) and is_number(value)]
+    if len(scalars) == len(values):
+        dtype, weak = common_type(scalars)
+        return Number(Var(name, dtype), weak)
+    for value in values:
+        if isinstance(value, Conflict):
+            return value
+        if not _same_shape(first, value):
+            return Conflict(f"'{name}', which is either {describe(first)} or {describe(value)}")
+    if isinstance(first, Group):
+        columns = zip(*(value.items for value in values if isinstance(value, Group)), strict=True)
+        return Group(tuple(holder(name, column) for column in columns), first.fields)
+    if isinstance(first, ArrayRef):
+        return ArrayRef(first.array, tuple(Var(name, int64) for _ in first.prefix))
+    return first
+
+
+def _same_shape(a: Value, b: Value) -> bool:
+    match a, b:
+        case Group(), Group():
+            return len(a.items) == len(b.items) and a.fields == b.fields
+        case ArrayRef(), ArrayRef():
+            return a.array is b.array and a.rank == b.rank
+        case Host(), Host():
+            return a.value is b.value and a.slot == b.slot
+        case Literal(), Literal():
+            return a == b
+    return a is b or (isinstance(a, Number) and isinstance(b, Number))
+
+
+def same_type(a: Binding | None, b: Binding) -> bool:
+    def key(binding: Binding) -> object:
+        types = [(leaf.dtype, leaf.weak) for leaf in leaves(binding.value)]
+        return type(binding.value), types, binding.is_set is None, binding.stays_wide
+
+    return a is not None and key(a) == key(b)
+
+
+def connect(out: Emitter, path: Path, target: Scope, names: Iterable[str]) -> None:
+    """Have `path` put its values of `names` into the variables of `target`."""
+    with out.into(path.conversions):
+        for name in names:
+            if name not in target:
+                continue
+            binding, source = target[name], path.scope.get(name)
+            if source:
+                copy(out, binding.value, source.value)
+            is_set = FALSE if source is None else source.is_set or TRUE
+            if binding.is_set and binding.is_set is not is_set:
+                out.emit(Assign(binding.is_set, is_set))
+
+
+def copy(out: Emitter, target: Value, source: Value) -> None:
+    """Convert `source` into the variables of a `holder`."""
+    if target is source:
+        return
+    match target, source:
+        case Number(Var() as var), Number() | Literal():
+            out.emit(Assign(var, operand(out, source, var.dtype)))
+        case Group(), Group():
+            for pair in zip(target.items, source.items, strict=True):
+                copy(out, *pair)
+        case ArrayRef(), ArrayRef():
+            for pair in zip(leaves(target), leaves(source), strict=True):
+                copy(out, *pair)

@@ -1,0 +1,153 @@
+"""Finds a function's syntax tree, and makes sure that it is the code that Python loaded."""
+
+from __future__ import annotations
+
+import ast
+import dis
+import functools
+import linecache
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from types import CodeType, FunctionType
+from typing import Any
+
+from pkport.errors import Position, TranslationError
+
+_SNAPSHOT = "__pkport_source__"
+
+# The latest lines of each file in which a function was decorated, newest first.
+_snapshots: dict[str, list[list[str]]] = {}
+
+
+@dataclass(frozen=True)
+class FunctionSource:
+    node: ast.FunctionDef
+    file: str
+    lines: list[str]
+
+    def position(
+        self, node: ast.stmt | ast.expr | ast.arg, caller: Position | None = None
+    ) -> Position:
+        text = self.lines[node.lineno - 1].rstrip("\r\n")
+        stop = node.end_col_offset if node.end_lineno == node.lineno else None
+        stop = stop or len(text.encode())
+        return Position(self.file, node.lineno, self.node.name, text, node.col_offset, stop, caller)
+
+
+def remember(function: FunctionType) -> None:
+    """Keep the source as it is now, in case the file is edited before the first launch."""
+    file = function.__code__.co_filename
+    linecache.checkcache(file)
+    lines = linecache.getlines(file, function.__globals__)
+    setattr(function, _SNAPSHOT, lines)
+    older = [each for each in _snapshots.get(file, []) if each is not lines]
+    _snapshots[file] = [lines, *older[:7]]
+
+
+def find(function: FunctionType) -> FunctionSource:
+    code = function.__code__
+    name = f"'{function.__qualname__}' ({code.co_filename}, line {code.co_firstlineno})"
+    if code.co_name == "<lambda>":
+        raise TranslationError(f"{name} is a lambda. Write it with def.")
+    candidates = [getattr(function, _SNAPSHOT, []), *_snapshots.get(code.co_filename, [])]
+    for lines in candidates:
+        if node := _definition(code, "".join(lines)):
+            return FunctionSource(node, code.co_filename, lines)
+    if any(candidates):
+        raise TranslationError(
+            f"the source of {name} is no longer the code that Python loaded. "
+            "Reload its module, or restart Python."
+        )
+    raise TranslationError(
+        f"the source of {name} cannot be found, and pkport translates source. "
+        "Define it in a file, in IPython or in a notebook."
+    )
+
+
+@functools.lru_cache(maxsize=16)
+def _definitions(text: str) -> dict[tuple[str, int], ast.FunctionDef]:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            pending: list[ast.AST] = [ast.parse(text)]
+    except (SyntaxError, ValueError):
+        return {}
+    found = {}
+    while pending:
+        node = pending.pop()
+        if isinstance(node, ast.FunctionDef):
+            first = node.decorator_list[0] if node.decorator_list else node
+            found[node.name, first.lineno] = node
+        pending += (
+            child for child in ast.iter_child_nodes(node) if not isinstance(child, ast.expr)
+        )
+    return found
+
+
+def _definition(code: CodeType, text: str) -> ast.FunctionDef | None:
+    node = _definitions(text).get((code.co_name, code.co_firstlineno))
+    if node is None:
+        return None
+    try:
+        compiled = compile_like(node, code)
+    except SyntaxError:
+        return None
+    ignored: set[int | None] = set()
+    if any(name.startswith("@py") for name in code.co_names + code.co_varnames):
+        # pytest has rewritten the assert statements.
+        for each in ast.walk(node):
+            if isinstance(each, ast.Assert):
+                ignored.update(range(each.lineno, (each.end_lineno or each.lineno) + 1))
+    return node if _fingerprint(compiled, ignored) == _fingerprint(code, ignored) else None
+
+
+def compile_like(node: ast.FunctionDef, code: CodeType, extra: tuple[str, ...] = ()) -> CodeType:
+    """Compile a definition with the free variables and the enclosing class that `code` had."""
+    outer = ast.parse(f"def outer({', '.join(code.co_freevars + extra)}): pass")
+    scopes = code.co_qualname.split(".")
+    pairs = zip(scopes, scopes[1:], strict=False)  # noqa: RUF007
+    classes = [name for name, inner in pairs if "<locals>" not in (name, inner)]
+    holder = ast.parse(f"class {classes[-1] if classes else '_'}: pass").body[0]
+    assert isinstance(outer.body[0], ast.FunctionDef) and isinstance(holder, ast.ClassDef)
+    holder.body = [node]
+    # Without this, a method's body would see its own class as a free variable.
+    shadowed = [] if holder.name in code.co_freevars else [ast.Global([holder.name])]
+    outer.body[0].body = [*shadowed, holder]
+    with warnings.catch_warnings(action="ignore"):
+        module = compile(
+            ast.fix_missing_locations(outer), code.co_filename, "exec", _flags(code), True
+        )
+    for _ in "outer", "class", "function":
+        module = [each for each in module.co_consts if isinstance(each, CodeType)][-1]
+    assert isinstance(module, CodeType)
+    return module
+
+
+def _flags(code: CodeType) -> int:
+    import __future__
+
+    return code.co_flags & __future__.annotations.compiler_flag
+
+
+def _fingerprint(code: CodeType, ignored: set[int | None]) -> tuple[Any, ...]:
+    return code.co_varnames[: code.co_argcount + code.co_kwonlyargcount], *_steps(code, ignored)
+
+
+def _steps(code: CodeType, ignored: set[int | None]) -> Iterator[tuple[Any, ...]]:
+    """What the bytecode does and where, less the choices that depend on the surrounding module."""
+    for step in dis.get_instructions(code):
+        where = step.positions
+        name = step.opname.replace("LOAD_METHOD", "LOAD_ATTR").removesuffix("_CHECK")
+        if where is None or where.lineno is None or where.lineno in ignored:
+            continue
+        if name in ("PUSH_NULL", "EXTENDED_ARG", "NOP", "RESUME", "COPY_FREE_VARS"):
+            continue
+        if isinstance(step.argval, CodeType):
+            yield _fingerprint(step.argval, ignored)
+        elif step.opcode in dis.hasjrel:
+            # Rewritten asserts move jumps about.
+            yield from () if ignored else [(name, where.lineno)]
+        elif not (ignored and (name.startswith("RETURN") or step.argval is None)):
+            value = step.argval
+            value = sorted(map(repr, value)) if isinstance(value, frozenset) else repr(value)
+            yield name, value, where.lineno, where.col_offset

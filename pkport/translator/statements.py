@@ -1,0 +1,340 @@
+"""Python statements. Each function here raises Unreachable if control never gets past it."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+
+from pkport.dtypes import int64
+from pkport.ir import build
+from pkport.ir.build import const
+from pkport.ir.nodes import Block, Const, Expr, For, If, Label, Loop, Statement, Var
+from pkport.translator import expressions, hints, indexing, scopes, text, unsupported
+from pkport.translator.conversions import annotated, scalar
+from pkport.translator.emitter import Unreachable
+from pkport.translator.expressions import condition
+from pkport.translator.frame import Frame, is_narrow
+from pkport.translator.scopes import Binding, Junction, Path, Scope
+from pkport.translator.updates import Update
+from pkport.translator.values import (
+    NONE,
+    ArrayRef,
+    Group,
+    Host,
+    Number,
+    Range,
+    Value,
+    describe,
+)
+
+RESULT = "return"  # the name under which a helper's paths carry its result
+
+
+def translate_all(frame: Frame, nodes: Sequence[ast.stmt]) -> None:
+    for node in nodes:
+        with frame.at(node):
+            _translate(frame, node)
+
+
+def _translate(frame: Frame, node: ast.stmt) -> None:
+    out = frame.out
+    match node:
+        case _ if frame.accumulation and (update := frame.accumulation.updates.pure.get(node)):
+            _accumulate(frame, update)
+        case ast.Pass() | ast.Expr(ast.Constant()):
+            pass
+        case ast.Expr(value):
+            expressions.translate(frame, value)
+        case ast.Assign(targets, value):
+            _assignment(frame, targets, value, lambda: expressions.translate(frame, value))
+        case ast.AugAssign():
+            _augmented(frame, node)
+        case ast.AnnAssign(target, annotation, initial):
+            found = expressions.translate(frame, initial) if initial else None
+            if isinstance(target, ast.Name):
+                frame.declared.pop(target.id, None)
+                if dtype := hints.scalar_type(frame.annotation(annotation)):
+                    frame.declared[target.id] = dtype, False
+            if found:
+                assign(frame, target, found)
+        case ast.If(test, body, orelse):
+            _branch(frame, condition(frame, test), _runner(frame, body), _runner(frame, orelse))
+        case ast.While():
+            _while(frame, node)
+        case ast.For():
+            _for(frame, node)
+        case ast.Break() | ast.Continue():
+            frame.loops[-1][isinstance(node, ast.Continue)].jump(out, frame.scope)
+            raise Unreachable
+        case ast.Return(result):
+            leave(frame, expressions.translate(frame, result) if result else NONE)
+        case ast.Raise(ast.expr() as error, None):
+            _raise(frame, error)
+        case ast.Assert(test, message):
+            if __debug__:
+                _assert(frame, test, message)
+        case _:
+            unsupported.refuse(out, node)
+
+
+def leave(frame: Frame, value: Value) -> None:
+    out = frame.out
+    if frame.caller is None and value != NONE:
+        out.refuse(
+            "a workunit cannot return a value",
+            "Store it into a View, or add it to the accumulator of a parallel_reduce.",
+        )
+    if dtype := hints.scalar_type(frame.result):
+        value = Number(annotated(out, value, dtype), weak=frame.result is int)
+    frame.returns.jump(out, {RESULT: Binding(value)})
+    raise Unreachable
+
+
+def assign(frame: Frame, target: ast.expr, value: Value, *, keeps_type: bool = False) -> None:
+    with frame.at(target):
+        match target:
+            case ast.Name(name):
+                frame.assign(name, value, keeps_type=keeps_type)
+            case ast.Tuple(targets) | ast.List(targets):
+                for pair in zip(
+                    targets, indexing.unpack(frame.out, value, len(targets)), strict=True
+                ):
+                    assign(frame, *pair)
+            case ast.Subscript():
+                indexing.store(frame.out, _element(frame, target), value)
+            case _:
+                unsupported.refuse(frame.out, target)
+
+
+def _element(frame: Frame, node: ast.Subscript) -> ArrayRef:
+    base = expressions.translate(frame, node.value)
+    return indexing.element(frame.out, base, expressions.translate(frame, node.slice))
+
+
+def _assignment(
+    frame: Frame,
+    targets: Sequence[ast.expr],
+    source: ast.expr | None,
+    evaluate: Callable[[], Value],
+) -> None:
+    keeps_type = isinstance(source, ast.Call) and _names_dtype(frame, source.func)
+    value = evaluate() if keeps_type else _without_wrapping(frame, targets[0], evaluate)
+    for target in targets:
+        assign(frame, target, value, keeps_type=keeps_type)
+
+
+def _names_dtype(frame: Frame, node: ast.expr) -> bool:
+    found = frame.outer_value(node)
+    return isinstance(found, Host) and hints.scalar_type(found.value) is not None
+
+
+def _without_wrapping(frame: Frame, target: ast.expr, evaluate: Callable[[], Value]) -> Value:
+    """Evaluate so that `s += pixel` adds in 64 bits when `s` holds a Python int."""
+    name = getattr(target, "id", "")
+    binding = frame.scope.get(name)
+    old = binding.value if binding else None
+    if not (binding and isinstance(old, Number) and old.weak and old.dtype is int64):
+        return evaluate()
+    before = dict(frame.scope)
+    first_try: list[Statement] = []
+    try:
+        with frame.out.into(first_try):
+            value = evaluate()
+        if not (isinstance(value, Number) and is_narrow(value)):
+            return value
+        first_try.clear()
+    finally:
+        frame.out.extend(first_try)
+    frame.scope = before | {name: Binding(Number(old.expr), binding.is_set, stays_wide=True)}
+    return evaluate()
+
+
+def _augmented(frame: Frame, node: ast.AugAssign) -> None:
+    def combined(old: Value) -> Value:
+        if isinstance(old, ArrayRef):
+            frame.out.wrong_type(
+                f"cannot update {describe(old)} as a whole", "Index it: x[i], or x[()]."
+            )
+        return expressions.binary(frame, node.op, old, expressions.translate(frame, node.value))
+
+    match node.target:
+        case ast.Name(name):
+            _assignment(frame, [node.target], None, lambda: combined(frame.read(name)))
+        case ast.Subscript():
+            element = _element(frame, node.target)
+            indexing.store(frame.out, element, combined(scalar(frame.out, element)))
+        case _:
+            unsupported.refuse(frame.out, node.target)
+
+
+def _accumulate(frame: Frame, update: Update) -> None:
+    def combine() -> None:
+        assert frame.accumulation
+        for term in update.terms:
+            frame.accumulation.combine(
+                frame.out,
+                expressions.translate(frame, term.node),
+                is_subtracted=term.is_subtracted,
+                is_logical=update.is_logical,
+            )
+
+    test = condition(frame, update.guard) if update.guard else build.TRUE
+    _branch(frame, test, combine, lambda: None)
+
+
+def _raise(frame: Frame, node: ast.expr) -> None:
+    is_call = isinstance(node, ast.Call) and not node.keywords
+    name, args = (node.func, node.args) if isinstance(node, ast.Call) and is_call else (node, [])
+    found = (
+        expressions.translate(frame, name) if isinstance(name, ast.Name | ast.Attribute) else NONE
+    )
+    kind = frame.reads.pin(found) if isinstance(found, Host) else None
+    if not (isinstance(kind, type) and issubclass(kind, BaseException)):
+        frame.out.refuse(
+            "a workunit can raise only a new exception", 'Write raise ValueError("...").'
+        )
+    values = [expressions.translate(frame, arg) for arg in args]
+    message, exprs = text.exception(frame.out, kind, values)
+    frame.out.fail(message, *exprs)
+
+
+def _assert(frame: Frame, test: ast.expr, note: ast.expr | None) -> None:
+    def fail() -> None:
+        values = [expressions.translate(frame, note)] if note else []
+        message, exprs = text.exception(frame.out, AssertionError, values)
+        frame.out.fail(message, *exprs)
+
+    _branch(frame, build.invert(condition(frame, test)), fail, lambda: None)
+
+
+def _runner(frame: Frame, nodes: Sequence[ast.stmt]) -> Callable[[], None]:
+    return lambda: translate_all(frame, nodes)
+
+
+def _continue_from(frame: Frame, paths: Sequence[Path]) -> None:
+    scope = scopes.merge(frame.out, paths)
+    if scope is None:
+        raise Unreachable
+    frame.scope = scope
+
+
+def _branch(frame: Frame, test: Expr, *arms: Callable[[], None]) -> None:
+    out, before = frame.out, frame.scope
+    if isinstance(test, Const):
+        arms[not test.value]()
+        return
+    bodies, paths = [], []
+    for arm in arms:
+        frame.scope = dict(before)
+        with out.into() as body, contextlib.suppress(Unreachable):
+            bodies.append(body)
+            arm()
+            paths.append(Path(frame.scope, out.gap()))
+    out.emit(If(test, *map(tuple, bodies)))
+    _continue_from(frame, paths)
+
+
+@contextlib.contextmanager
+def block(frame: Frame, end: Junction) -> Iterator[None]:
+    """Statements that may jump to `end`. Afterwards, the scope is that of all paths to there."""
+    with frame.out.into() as body, contextlib.suppress(Unreachable):
+        yield
+        end.arrive(frame.out, frame.scope)
+    frame.out.emit(Block(end.label, tuple(body)))
+    _continue_from(frame, end.paths)
+
+
+def _one_pass(frame: Frame, node: ast.For | ast.While, after: Junction) -> None:
+    end = Junction(Label("next"))
+    frame.loops.append((after, end))
+    try:
+        with block(frame, end):
+            translate_all(frame, node.body)
+    finally:
+        frame.loops.pop()
+
+
+def _repeat(
+    frame: Frame,
+    node: ast.For | ast.While,
+    one_pass: Callable[[], None],
+    make_loop: Callable[[tuple[Statement, ...]], Statement],
+    ends: Sequence[Junction],
+) -> Scope:
+    """Translate a loop's body again and again until the types at its head stop changing."""
+    out, entry, declared = frame.out, frame.scope, frame.declared
+    stores = (each for each in ast.walk(node) if isinstance(each, ast.Name))
+    names = list(dict.fromkeys(each.id for each in stores if isinstance(each.ctx, ast.Store)))
+    head = entry | {name: scopes.join(name, [entry[name]]) for name in names if name in entry}
+    junctions = [*ends, frame.returns, *(end for pair in frame.loops for end in pair)]
+    counts = [len(junction.paths) for junction in junctions]
+    while True:
+        frame.scope, frame.declared, back = dict(head), dict(declared), None
+        with out.into() as body, contextlib.suppress(Unreachable):
+            one_pass()
+            back = Path(frame.scope, out.gap())
+        again = back.scope if back else {}
+        joined = {
+            name: scopes.join(name, [head.get(name), again[name]])
+            for name in names
+            if name in again
+        }
+        if all(scopes.same_type(head.get(name), joined[name]) for name in joined):
+            break
+        head |= joined
+        for junction, count in zip(junctions, counts, strict=True):
+            del junction.paths[count:]
+    for path in [Path(entry, out.gap())] + ([back] if back else []):
+        scopes.connect(out, path, head, names)
+    out.emit(make_loop(tuple(body)))
+    return dict(head)
+
+
+def _while(frame: Frame, node: ast.While) -> None:
+    after = Junction(Label("after_loop"))
+    finished = Junction(Label("finished")) if node.orelse else after
+
+    def stop() -> None:
+        finished.jump(frame.out, frame.scope)
+        raise Unreachable
+
+    def one_pass() -> None:
+        _branch(frame, build.invert(condition(frame, node.test)), stop, lambda: None)
+        _one_pass(frame, node, after)
+
+    with block(frame, after):
+        with block(frame, finished) if node.orelse else contextlib.nullcontext():
+            _repeat(frame, node, one_pass, Loop, [after, finished])
+            raise Unreachable
+        translate_all(frame, node.orelse)
+
+
+def _for(frame: Frame, node: ast.For) -> None:
+    out = frame.out
+    iterable = expressions.translate(frame, node.iter)
+    after = Junction(Label("after_loop"))
+
+    def one_pass(item: Value) -> None:
+        assign(frame, node.target, item, keeps_type=True)
+        _one_pass(frame, node, after)
+
+    with block(frame, after):
+        if isinstance(iterable, Group):
+            for item in iterable.items:
+                one_pass(item)
+        else:
+            counter = Var(
+                getattr(node.target, "id", "k") if isinstance(iterable, Range) else "k", int64
+            )
+            series = None if isinstance(iterable, Range) else indexing.series(out, iterable)
+            bounds = Range(const(0), series.length, const(1)) if series else iterable
+            assert isinstance(bounds, Range)
+            frame.scope = _repeat(
+                frame,
+                node,
+                lambda: one_pass(series.item(counter) if series else Number(counter, weak=True)),
+                lambda body: For(counter, bounds.start, bounds.stop, bounds.step, body),
+                [after],
+            )
+        translate_all(frame, node.orelse)
