@@ -1,0 +1,134 @@
+"""Prints expressions, and collects the vector types and helper functions that they need."""
+
+from __future__ import annotations
+
+import re
+
+from pkport.codegen.names import Names, literal, scalar_type, short_type
+from pkport.dtypes import DType, bool_, float32
+from pkport.ir.nodes import Array, Call, Const, Expr, Extent, Var
+from pkport.transforms.schedule import Target
+
+# A spelling that can stand as an operand with no parentheses: a call, a member or a subscript.
+_TIGHT = re.compile(r"[\w{}<>]+[({].*[)}]|\{0\}(\.\w+|\[.*\])")
+
+
+class ExpressionPrinter:
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.names = Names()
+        self.width = 1
+        self.types: dict[str, str] = {}
+        self.helpers: dict[str, str] = {}
+
+    def name(self, thing: Var | Array) -> str:
+        return self.names.of(thing, thing.name)
+
+    def extent(self, array: Array, axis: int) -> str:
+        return self.names.of((array, axis, "extent"), f"{array.name}_n{axis}")
+
+    def stride(self, array: Array, axis: int) -> str:
+        return self.names.of((array, axis, "stride"), f"{array.name}_s{axis}")
+
+    def type(self, dtype: DType, wide: bool) -> str:
+        if not wide:
+            return scalar_type(dtype)
+        if dtype is bool_:
+            size = self.target.vector_bytes // self.width
+            return self._vector(f"i{8 * size}", f"i{8 * size}", size, self.width)
+        return self._vector(short_type(dtype), scalar_type(dtype), dtype.itemsize, self.width)
+
+    def _vector(self, short: str, element: str, size: int, width: int) -> str:
+        name = f"{short}x{width}"
+        self.types[name] = f"typedef {element} {name} __attribute__((vector_size({size * width})));"
+        return name
+
+    def as_mask(self, comparison: str) -> str:
+        return f"__builtin_convertvector({comparison}, {self.type(bool_, True)})"
+
+    def operand(self, expr: Expr) -> str:
+        text, is_tight = self._print(expr)
+        return text if is_tight else f"({text})"
+
+    def __call__(self, expr: Expr) -> str:
+        return self._print(expr)[0]
+
+    def _print(self, expr: Expr) -> tuple[str, bool]:
+        match expr:
+            case Var():
+                return self.name(expr), True
+            case Const():
+                return literal(expr), True
+            case Extent(array, axis):
+                return self.extent(array, axis), True
+        spelling = self._spelling(expr)
+        is_tight = bool(_TIGHT.fullmatch(spelling))
+        is_call = is_tight and not spelling.startswith("{0}")
+        args = map(self if is_call else self.operand, expr.args)
+        text = self._fill(spelling, expr, list(args), expr.wide)
+        if expr.wide and expr.dtype is bool_ and expr.args[0].dtype is not bool_:
+            return self.as_mask(text), True
+        # C++ computes with narrower types in int.
+        if not expr.wide and not is_tight and expr.dtype.is_integer and expr.dtype.itemsize < 4:
+            return f"{scalar_type(expr.dtype)}({text})", True
+        return text, is_tight
+
+    def _fill(self, spelling: str, expr: Call, args: list[str], wide: bool) -> str:
+        suffix = "f" * (expr.args[0].dtype.part is float32)
+        return spelling.format(*args, T=self.type(expr.dtype, wide), f=suffix)
+
+    def _spelling(self, expr: Call) -> str:
+        op, first = expr.op, expr.args[0]
+        spelling = op.spelling(first.dtype)
+        assert spelling is not None, expr
+        if op.vector_routine and first.dtype.kind == "f" and (name := self._routine(expr)):
+            return f"{name}({_placeholders(expr)})"
+        if not expr.wide:
+            return spelling
+        if op.name == "select" and first.wide:
+            return "pk_select({0}, {1}, {2})"
+        if op.name == "convert":
+            return "__builtin_convertvector({0}, {T})"
+        if op.name == "invert":
+            return "~{0}"
+        if first.dtype.kind in op.vector_kinds:
+            return spelling
+        return f"{self._lane_by_lane(expr, spelling)}({_placeholders(expr)})"
+
+    def _routine(self, expr: Call) -> str | None:
+        """A function that takes scalars or vectors to the C library's vector routine."""
+        dtype, arity = expr.dtype, len(expr.args)
+        symbol = self.target.vector_routine(expr.op.vector_routine or "", arity, dtype.itemsize)
+        if symbol is None:
+            return None
+        name = f"pk_{expr.op.name}_{short_type(dtype)}"
+        lanes = self.target.vector_bytes // dtype.itemsize
+        full = self._vector(short_type(dtype), scalar_type(dtype), dtype.itemsize, lanes)
+        letters = "xy"[:arity]
+        padded = ", ".join(f"pk_padded<{full}>({x})" for x in letters)
+        self.helpers[name] = (
+            f'extern "C" __attribute__((const)) {full} {symbol}({", ".join([full] * arity)});\n'
+            f"template <class T> PK_INLINE T {name}({', '.join(f'T {x}' for x in letters)}) {{\n"
+            f"  return pk_unpadded<T>({symbol}({padded}));\n"
+            "}"
+        )
+        return name
+
+    def _lane_by_lane(self, expr: Call, spelling: str) -> str:
+        result = self.type(expr.dtype, True)
+        types = [self.type(arg.dtype, True) for arg in expr.args]
+        name = f"pk_each_{expr.op.name}_{'_'.join(types)}"
+        parameters = ", ".join(f"{kind} x{k}" for k, kind in enumerate(types))
+        lanes = [f"{scalar_type(arg.dtype)}(x{k}[lane])" for k, arg in enumerate(expr.args)]
+        value = self._fill(spelling, expr, lanes, False)
+        self.helpers[name] = (
+            f"PK_INLINE {result} {name}({parameters}) {{\n"
+            f"  {result} result{{}};\n"
+            f"  PK_EACH_LANE({result}) result[lane] = {'-' * (expr.dtype is bool_)}({value});\n"
+            "  return result;\n}"
+        )
+        return name
+
+
+def _placeholders(expr: Call) -> str:
+    return ", ".join(f"{{{k}}}" for k in range(len(expr.args)))

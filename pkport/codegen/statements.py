@@ -1,0 +1,215 @@
+"""Prints the statements of one item, or of one vector of items."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+
+from pkport.codegen.expressions import ExpressionPrinter
+from pkport.codegen.names import element_type, quoted, scalar_type
+from pkport.dtypes import DType, bool_, uint8
+from pkport.errors import Position
+from pkport.ir import build, layout, walk
+from pkport.ir.analysis import temporaries
+from pkport.ir.messages import Message
+from pkport.ir.nodes import (
+    Assign,
+    Atomic,
+    Block,
+    Body,
+    Call,
+    Check,
+    Exit,
+    Expr,
+    For,
+    If,
+    Index,
+    Label,
+    Load,
+    Loop,
+    Poll,
+    Print,
+    Statement,
+    Store,
+    Var,
+)
+
+_NATIVE_ATOMICS = {"add": "add", "subtract": "sub"} | {
+    f"bitwise_{op}": op for op in ("and", "or", "xor")
+}
+
+
+@dataclass(frozen=True)
+class Report:
+    """A place where the kernel prints or faults. Each value takes whole 64-bit words."""
+
+    message: Message
+    dtypes: tuple[DType, ...]
+    position: Position | None
+
+
+class StatementPrinter:
+    def __init__(self, expr: ExpressionPrinter, first_report: int, *, synchronises: bool) -> None:
+        self.expr = expr
+        self.synchronises = synchronises
+        self.reports: list[Report] = []
+        self._first_report = first_report
+        self._local: set[Var] = set()
+        self._labels: dict[Label, str] = {}
+        self._line: tuple[str, int] | None = None
+
+    def text(self, body: Body, *, outer: Collection[Var] = (), width: int = 1) -> str:
+        """`outer` are the variables that the surrounding code declares."""
+        self.expr.width, self._line = width, None
+        self._local = temporaries(body).difference(outer)
+        targets = dict.fromkeys(var for each in walk.statements(body) if (var := walk.target(each)))
+        lines = [
+            f"{self.expr.type(var.dtype, var.wide)} {self.expr(var)}{{}};"
+            for var in targets
+            if var not in self._local and var not in outer
+        ]
+        return "\n".join([*lines, *self._body(body)])
+
+    def _body(self, body: Body) -> Iterator[str]:
+        for statement in body:
+            where = statement.position
+            if where and (where.file, where.line) != self._line:
+                self._line = where.file, where.line
+                yield f"#line {where.line} {quoted(where.file)}"
+            yield from self._statement(statement)
+
+    def _braces(self, head: str, body: Body) -> Iterator[str]:
+        yield f"{head} {{".lstrip()
+        yield from (f"  {line}" for line in self._body(body))
+        yield "}"
+
+    def _set(self, var: Var, value: str, qualifier: str = "const ") -> str:
+        declaration = (
+            f"{qualifier}{self.expr.type(var.dtype, var.wide)} " if var in self._local else ""
+        )
+        return f"{declaration}{self.expr(var)} = {value};"
+
+    def _statement(self, statement: Statement) -> Iterator[str]:
+        expr = self.expr
+        match statement:
+            case Assign(target, value):
+                yield self._set(target, expr(value))
+            case Index():
+                yield from self._index(statement)
+            case Load(target):
+                yield self._set(target, self._load(statement))
+            case Store():
+                yield self._store(statement)
+            case Atomic():
+                yield from self._atomic(statement)
+            case Check(condition, message, values):
+                report = self._report(statement, message, values, "return {};")
+                yield f"if (PK_UNLIKELY({expr(build.invert(condition))})) {report}"
+            case Print(message, values):
+                yield self._report(statement, message, values, "if ({}) return 1;")
+            case Poll(work):
+                yield f"if (PK_UNLIKELY((pk_budget -= {expr(work)}) < 0)) {{"
+                yield "  if (pk_poll(pk_caller)) return 1;"
+                yield "  pk_budget = PK_STRIP;"
+                yield "}"
+            case If(condition, body, orelse):
+                *lines, closing = self._braces(f"if ({expr(condition)})", body)
+                yield from lines
+                yield from self._braces("} else", orelse) if orelse else [closing]
+            case For(target, start, stop, _, body):
+                first, k = self._set(target, expr(start), ""), expr(target)
+                yield from self._braces(f"for ({first} {k} < {expr.operand(stop)}; ++{k})", body)
+            case Loop(body):
+                yield from self._braces("for (;;)", body)
+            case Block(label, body):
+                name = self._labels[label] = expr.names.fresh(label.name)
+                yield from self._braces("", body)
+                yield f"{name}:;"
+            case Exit(label):
+                yield f"goto {self._labels[label]};"
+
+    def _report(
+        self, where: Statement, message: Message, values: tuple[Expr, ...], use: str
+    ) -> str:
+        number = self._first_report + len(self.reports)
+        self.reports.append(Report(message, tuple(value.dtype for value in values), where.position))
+        if not values:
+            return use.format(f"pk_report(pk_caller, {number}, nullptr, 0)")
+        fields = " ".join(
+            f"alignas(8) {scalar_type(each.dtype)} v{k};" for k, each in enumerate(values)
+        )
+        given = ", ".join(f"{scalar_type(each.dtype)}({self.expr(each)})" for each in values)
+        words = sum(layout.words(value.dtype.itemsize) for value in values)
+        call = use.format(f"pk_report(pk_caller, {number}, &pk_values, {words})")
+        return f"{{ const struct {{ {fields} }} pk_values{{{given}}}; {call} }}"
+
+    def _index(self, statement: Index) -> Iterator[str]:
+        value, message = statement.value, statement.message
+        index, extent = self.expr(statement.target), self.expr(statement.extent)
+        yield self._set(statement.target, self.expr(value), "")
+        is_signed = value.dtype.kind == "i"
+        if message:
+            report = self._report(statement, message, (value, statement.extent), "return {};")
+            wraps = f" && (u64)({index} += {extent}) >= (u64){extent}" if is_signed else ""
+            yield f"if (PK_UNLIKELY((u64){index} >= (u64){extent}){wraps}) {report}"
+        elif is_signed:
+            yield f"if (PK_UNLIKELY({index} < 0)) {index} += {extent};"
+
+    def _offset(self, access: Load | Store | Atomic) -> str:
+        array = access.array
+        terms = [
+            self.expr.operand(index)
+            + ("" if axis == array.unit_axis else f" * {self.expr.stride(array, axis)}")
+            for axis, index in enumerate(access.index)
+        ]
+        return " + ".join(terms) or "0"
+
+    def _element(self, access: Load | Store | Atomic) -> str:
+        return f"{self.expr.name(access.array)}[{self._offset(access)}]"
+
+    def _vector_access(self, access: Load | Store, in_a_row: str, apart: str, *extra: str) -> str:
+        is_apart = any(index.wide for index in access.index)
+        place = (
+            [self.expr.name(access.array), self._offset(access)]
+            if is_apart
+            else [f"&{self._element(access)}"]
+        )
+        name = (apart if is_apart else in_a_row) + ("_where" if access.mask else "")
+        vector = self.expr.type(uint8 if access.array.dtype is bool_ else access.array.dtype, True)
+        mask = [self.expr(access.mask)] if access.mask else []
+        return f"{name}<{vector}>({', '.join([*place, *extra, *mask])})"
+
+    def _load(self, load: Load) -> str:
+        is_bool = load.array.dtype is bool_
+        if not load.target.wide:
+            return self._element(load) + " != 0" * is_bool
+        text = self._vector_access(load, "pk_load", "pk_gather")
+        return self.expr.as_mask(f"{text} != 0") if is_bool else text
+
+    def _store(self, store: Store) -> str:
+        value = self.expr(store.value)
+        if not store.value.wide:
+            return f"{self._element(store)} = {value};"
+        if store.array.dtype is bool_:
+            bits = f"{self.expr.operand(store.value)} & 1"
+            value = f"__builtin_convertvector({bits}, {self.expr.type(uint8, True)})"
+        return self._vector_access(store, "pk_store", "pk_scatter", value) + ";"
+
+    def _atomic(self, atomic: Atomic) -> Iterator[str]:
+        dtype, place = atomic.array.dtype, self._element(atomic)
+        if dtype.kind == "c":
+            for member, part in ("re", build.real), ("im", build.imag):
+                yield self._update(atomic, f"{place}.{member}", (part(atomic.operands[0]),)) + ";"
+            return
+        text = self._update(atomic, place, atomic.operands)
+        yield self._set(atomic.target, text) if atomic.target else f"{text};"
+
+    def _update(self, atomic: Atomic, place: str, operands: tuple[Expr, ...]) -> str:
+        order = "__ATOMIC_ACQ_REL" if self.synchronises else "__ATOMIC_RELAXED"
+        dtype = operands[0].dtype
+        if dtype.is_integer and (native := _NATIVE_ATOMICS.get(atomic.op.name)):
+            return f"__atomic_fetch_{native}(&{place}, {self.expr(operands[0])}, {order})"
+        old = Var("held", dtype)
+        changed = self.expr(Call(atomic.op, (old, *operands), dtype))
+        head = f"[&]({scalar_type(dtype)} {self.expr(old)}) -> {element_type(dtype)}"
+        return f"pk_atomic<{order}>(&{place}, {head} {{ return {changed}; }})"

@@ -1,0 +1,131 @@
+
+//: pk_splat
+template <class V, class T> PK_INLINE V pk_splat(T x) {
+  if constexpr (__is_same(T, bool)) return V{} - PK_ELEMENT(V)(x);
+  else return x - V{};  // exact for every x, where 0 + x would lose the sign of -0.0
+}
+
+//: pk_count_from
+template <class V> PK_INLINE V pk_count_from(i64 first) {
+  V steps;
+  PK_EACH_LANE(V) steps[lane] = lane;
+  return first + steps;
+}
+
+//: pk_select
+// A mask is a vector of integers, each with every bit set or none.
+template <class M, class V> PK_INLINE V pk_select(M mask, V a, V b) {
+  return __builtin_convertvector(mask, decltype(a < b)) < 0 ? a : b;
+}
+
+//: pk_bits
+template <class M> PK_INLINE unsigned pk_bits(M mask) {
+  unsigned bits = 0;
+#if defined(__AVX512DQ__) && defined(__AVX512VL__)
+  u16 in_register;
+  if constexpr (sizeof(mask[0]) == 8) asm("vpmovq2m %1, %0" : "=k"(in_register) : "v"(mask));
+  if constexpr (sizeof(mask[0]) == 4) asm("vpmovd2m %1, %0" : "=k"(in_register) : "v"(mask));
+  bits = in_register;
+#elif defined(__AVX2__)
+  if constexpr (sizeof(mask[0]) == 8) asm("vmovmskpd %1, %0" : "=r"(bits) : "x"(mask));
+  if constexpr (sizeof(mask[0]) == 4) asm("vmovmskps %1, %0" : "=r"(bits) : "x"(mask));
+#else
+  PK_EACH_LANE(M) bits |= mask[lane] & 1 << lane;
+#endif
+  return bits;
+}
+
+//: pk_any
+template <class M> PK_INLINE bool pk_any(M mask) { return pk_bits(mask) != 0; }
+
+//: pk_first
+template <class M> PK_INLINE int pk_first(M mask) { return __builtin_ctz(pk_bits(mask)); }
+
+//: pk_load
+template <class V, class T> PK_INLINE V pk_load(const T* place) {
+  V x;
+  __builtin_memcpy(&x, place, sizeof x);
+  return x;
+}
+
+//: pk_store
+template <class V, class T> PK_INLINE void pk_store(T* place, V x) {
+  __builtin_memcpy(place, &x, sizeof x);
+}
+
+//: pk_load_where
+// Touches no memory for a lane that is off.
+template <class V, class T, class M> PK_INLINE V pk_load_where(const T* place, M mask) {
+  V x{};
+#if defined(__AVX512DQ__) && defined(__AVX512VL__)
+  if constexpr (sizeof(T) >= 4) {
+    u16 on = pk_bits(mask);
+    const auto& memory = *(const T(*)[sizeof(V) / sizeof(T)])place;
+    if constexpr (sizeof(T) == 8) asm("vmovupd %1, %0%{%2%}%{z%}" : "=v"(x) : "m"(memory), "Yk"(on));
+    if constexpr (sizeof(T) == 4) asm("vmovups %1, %0%{%2%}%{z%}" : "=v"(x) : "m"(memory), "Yk"(on));
+    return x;
+  }
+#endif
+  if (!pk_any(~mask)) return pk_load<V>(place);
+  PK_EACH_LANE(V) if (mask[lane]) x[lane] = place[lane];
+  return x;
+}
+
+//: pk_store_where
+template <class V, class T, class M> PK_INLINE void pk_store_where(T* place, V x, M mask) {
+#if defined(__AVX512DQ__) && defined(__AVX512VL__)
+  if constexpr (sizeof(T) >= 4) {
+    u16 on = pk_bits(mask);
+    auto& memory = *(T(*)[sizeof(V) / sizeof(T)])place;
+    if constexpr (sizeof(T) == 8) asm("vmovupd %1, %0%{%2%}" : "+m"(memory) : "v"(x), "Yk"(on));
+    if constexpr (sizeof(T) == 4) asm("vmovups %1, %0%{%2%}" : "+m"(memory) : "v"(x), "Yk"(on));
+    return;
+  }
+#endif
+  if (!pk_any(~mask)) return pk_store(place, x);
+  for (unsigned on = pk_bits(mask); on; on &= on - 1) place[__builtin_ctz(on)] = x[__builtin_ctz(on)];
+}
+
+//: pk_gather
+template <class V, class T, class I> PK_INLINE V pk_gather(const T* base, I offsets) {
+  V x{};
+  PK_EACH_LANE(V) x[lane] = base[offsets[lane]];
+  return x;
+}
+
+//: pk_gather_where
+template <class V, class T, class I, class M>
+PK_INLINE V pk_gather_where(const T* base, I offsets, M mask) {
+  if (!pk_any(mask)) return V{};
+  return pk_gather<V>(base, pk_select(mask, offsets, pk_splat<I>(offsets[pk_first(mask)])));
+}
+
+//: pk_scatter
+template <class V, class T, class I> PK_INLINE void pk_scatter(T* base, I offsets, V x) {
+  PK_EACH_LANE(V) base[offsets[lane]] = x[lane];
+}
+
+//: pk_scatter_where
+template <class V, class T, class I, class M>
+PK_INLINE void pk_scatter_where(T* base, I offsets, V x, M mask) {
+  for (unsigned on = pk_bits(mask); on; on &= on - 1) {
+    base[offsets[__builtin_ctz(on)]] = x[__builtin_ctz(on)];
+  }
+}
+
+//: pk_padded
+// Scalar and vector math routines round differently, so scalars and short vectors are padded and
+// go through the vector routine too: a result must not depend on where its item fell in a tile.
+template <class V, class T> PK_INLINE V pk_padded(T x) {
+  if constexpr (sizeof(T) == sizeof(V)) return x;
+  V wide = V{} + 1;
+  if constexpr (sizeof(T) == sizeof(wide[0])) wide[0] = x;
+  else PK_EACH_LANE(T) wide[lane] = x[lane];
+  return wide;
+}
+
+//: pk_unpadded
+template <class T, class V> PK_INLINE T pk_unpadded(V wide) {
+  if constexpr (sizeof(T) == sizeof(wide[0])) return wide[0];
+  else return pk_load<T>(&wide);
+}

@@ -1,0 +1,367 @@
+// What kernels call. A line "//: names" starts a section, which may use only earlier sections.
+// Templates over T serve scalars and vectors alike, unless they branch.
+
+//: pk_context
+// Both calls return nonzero when the kernel must stop.
+struct pk_context {
+  int (*poll)(pk_context*);
+  int (*report)(pk_context*, int message, const void* values, int words);
+};
+
+//: PK_UNLIKELY
+#define PK_UNLIKELY(condition) __builtin_expect(!!(condition), 0)
+
+//: PK_INLINE
+#define PK_INLINE static inline __attribute__((always_inline))
+
+//: pk_report
+__attribute__((cold, noinline)) static int pk_report(pk_context* context, int message,
+                                                     const void* values, int words) {
+  return context->report(context, message, values, words);
+}
+
+//: pk_poll
+__attribute__((cold, noinline)) static int pk_poll(pk_context* context) {
+  return context->poll(context);
+}
+
+//: PK_STRIP
+#define PK_STRIP 16384  // loop passes between two polls
+
+//: pk_strip_end
+PK_INLINE i64 pk_strip_end(i64 start, i64 stop) {
+  return PK_UNLIKELY((u64)(stop - start) > PK_STRIP) ? start + PK_STRIP : stop;
+}
+
+//: pk_range_length
+PK_INLINE i64 pk_range_length(i64 start, i64 stop, i64 step) {
+  if (step > 0 ? start >= stop : step == 0 || start <= stop) return 0;
+  u64 last = step > 0 ? (u64)(stop - start - 1) / step : (u64)(start - stop - 1) / -step;
+  return last < 0x7fffffffffffffffUL ? last + 1 : 0x7fffffffffffffffL;
+}
+
+//: PK_ELEMENT
+template <class T> T pk_by_value(T);
+template <class T> auto pk_lane_of(T x, int) -> decltype(pk_by_value(x[0]));
+template <class T> T pk_lane_of(T x, long);
+#define PK_ELEMENT(T) decltype(pk_lane_of(T{}, 0))
+
+//: pk_min
+template <class T> PK_INLINE T pk_min(T a, T b) { return b < a ? b : a; }
+
+//: pk_max
+template <class T> PK_INLINE T pk_max(T a, T b) { return b > a ? b : a; }
+
+//: pk_minimum
+template <class T> PK_INLINE T pk_minimum(T a, T b) { return a != a ? a : a < b ? a : b; }
+
+//: pk_maximum
+template <class T> PK_INLINE T pk_maximum(T a, T b) { return a != a ? a : a > b ? a : b; }
+
+//: pk_fmin
+template <class T> PK_INLINE T pk_fmin(T a, T b) { return a != a ? b : b < a ? b : a; }
+
+//: pk_fmax
+template <class T> PK_INLINE T pk_fmax(T a, T b) { return a != a ? b : b > a ? b : a; }
+
+//: pk_abs
+template <class T> PK_INLINE T pk_abs(T x) { return x < 0 ? T(-x) : x; }
+
+//: pk_square
+template <class T> PK_INLINE T pk_square(T x) { return x * x; }
+
+//: pk_sign
+template <class T> PK_INLINE T pk_sign(T x) {
+  return x > 0 ? T(T{} + 1) : x < 0 ? T(T{} - 1) : x == 0 ? T{} : x;
+}
+
+//: pk_keep_below
+template <class T> PK_INLINE T pk_keep_below(T x, T limit) {
+  return x < limit ? (x > -limit ? x : -limit) : -limit;
+}
+
+//: pk_left_shift
+template <class T> PK_INLINE T pk_left_shift(T a, T b) {
+  constexpr PK_ELEMENT(T) last = 8 * sizeof(last) - 1;
+  return (b & last) == b ? T(a << (b & last)) : T{};
+}
+
+//: pk_right_shift
+template <class T> PK_INLINE T pk_right_shift(T a, T b) {
+  constexpr PK_ELEMENT(T) last = 8 * sizeof(last) - 1;
+  return (b & last) == b ? T(a >> (b & last)) : T(a >> last >> 1);
+}
+
+//: pk_bit_count
+template <class T> PK_INLINE u8 pk_bit_count(T x) {
+  return __builtin_popcountl(x < 0 ? -(u64)x : (u64)x);
+}
+
+//: pk_int_fmod
+// The processor would trap on the smallest integer divided by -1.
+template <class T> PK_INLINE T pk_int_fmod(T a, T b) {
+  return b == 0 || (T(-1) < 0 && b == T(-1)) ? 0 : a % b;
+}
+
+//: pk_int_floor_divide
+template <class T> PK_INLINE T pk_int_floor_divide(T a, T b) {
+  if (PK_UNLIKELY(b == 0 || (T(-1) < 0 && b == T(-1)))) return a * b;
+  return a / b - (a % b != 0 && (a < 0) != (b < 0));
+}
+
+//: pk_int_remainder
+template <class T> PK_INLINE T pk_int_remainder(T a, T b) {
+  T rest = pk_int_fmod(a, b);
+  return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+//: pk_int_power
+template <class T> PK_INLINE T pk_int_power(T base, T exponent) {
+  T result = 1;
+  for (; exponent > 0; exponent >>= 1, base *= base) {
+    if (exponent & 1) result *= base;
+  }
+  return result;
+}
+
+//: pk_gcd
+template <class T> static T pk_gcd(T a, T b) {
+  u64 x = a < 0 ? -(u64)a : a, y = b < 0 ? -(u64)b : b;
+  while (y) {
+    u64 rest = x % y;
+    x = y;
+    y = rest;
+  }
+  return x;
+}
+
+//: PK_FOR_FLOATS
+#define PK_FOR_FLOATS(define, ...) define(double, , __VA_ARGS__) define(float, f, __VA_ARGS__)
+
+//: PK_BUILTIN
+#define PK_BUILTIN_1(T, f, name) PK_INLINE T pk_##name(T x) { return __builtin_##name##f(x); }
+#define PK_BUILTIN_2(T, f, name) \
+  PK_INLINE T pk_##name(T x, T y) { return __builtin_##name##f(x, y); }
+#define PK_BUILTIN_3(T, f, name) \
+  PK_INLINE T pk_##name(T x, T y, T z) { return __builtin_##name##f(x, y, z); }
+#define PK_BUILTIN(arity, name) PK_FOR_FLOATS(PK_BUILTIN_##arity, name)
+
+//: PK_EACH_LANE
+#define PK_EACH_LANE(T) for (unsigned lane = 0; lane < sizeof(T) / sizeof(T{}[0]); ++lane)
+
+//: pk_copysign
+PK_BUILTIN(2, copysign)
+template <class V> PK_INLINE V pk_copysign(V x, V y) {
+  using Bits = decltype(x < y);
+  Bits sign = (Bits)-V{};
+  return (V)(((Bits)x & ~sign) | ((Bits)y & sign));
+}
+
+//: pk_fabs
+PK_BUILTIN(1, fabs)
+template <class V> PK_INLINE V pk_fabs(V x) {
+  using Bits = decltype(x < x);
+  return (V)((Bits)x & ~(Bits)-V{});
+}
+
+//: PK_INSTRUCTION
+// A function of vectors that is one instruction on x86, and a loop over the lanes elsewhere.
+#ifdef __AVX2__
+#define PK_INSTRUCTION(name, mnemonic, operands)                                       \
+  template <class V> PK_INLINE V pk_##name(V x) {                                      \
+    if constexpr (sizeof(x[0]) == 8) asm(mnemonic "pd " operands : "=v"(x) : "v"(x));  \
+    if constexpr (sizeof(x[0]) == 4) asm(mnemonic "ps " operands : "=v"(x) : "v"(x));  \
+    return x;                                                                          \
+  }
+#else
+#define PK_INSTRUCTION(name, mnemonic, operands)    \
+  template <class V> PK_INLINE V pk_##name(V x) {   \
+    PK_EACH_LANE(V) x[lane] = pk_##name(+x[lane]);  \
+    return x;                                       \
+  }
+#endif
+
+//: pk_sqrt
+PK_BUILTIN(1, sqrt)
+PK_INSTRUCTION(sqrt, "vsqrt", "%1, %0")
+
+//: PK_ROUNDING
+#ifdef __AVX512VL__
+#define PK_ROUNDING(name, mode) PK_BUILTIN(1, name) PK_INSTRUCTION(name, "vrndscale", mode ", %1, %0")
+#else
+#define PK_ROUNDING(name, mode) PK_BUILTIN(1, name) PK_INSTRUCTION(name, "vround", mode ", %1, %0")
+#endif
+
+//: pk_rint
+PK_ROUNDING(rint, "$8")
+
+//: pk_floor
+PK_ROUNDING(floor, "$9")
+
+//: pk_ceil
+PK_ROUNDING(ceil, "$10")
+
+//: pk_trunc
+PK_ROUNDING(trunc, "$11")
+
+//: pk_fma
+PK_BUILTIN(3, fma)
+template <class V> PK_INLINE V pk_fma(V x, V y, V z) {
+#if defined(__AVX2__) && defined(__FMA__)
+  if constexpr (sizeof(x[0]) == 8) asm("vfmadd231pd %2, %1, %0" : "+v"(z) : "v"(x), "v"(y));
+  if constexpr (sizeof(x[0]) == 4) asm("vfmadd231ps %2, %1, %0" : "+v"(z) : "v"(x), "v"(y));
+#else
+  PK_EACH_LANE(V) z[lane] = pk_fma(+x[lane], +y[lane], +z[lane]);
+#endif
+  return z;
+}
+
+//: pk_isnan
+template <class T> PK_INLINE auto pk_isnan(T x) { return x != x; }
+
+//: pk_isinf
+template <class T> PK_INLINE auto pk_isinf(T x) { return pk_fabs(x) == __builtin_inff(); }
+
+//: pk_isfinite
+template <class T> PK_INLINE auto pk_isfinite(T x) { return pk_fabs(x) < __builtin_inff(); }
+
+//: pk_fmod
+PK_BUILTIN(2, fmod)
+
+//: pk_remainder
+template <class T> static T pk_remainder(T a, T b) {
+  T rest = pk_fmod(a, b);
+  if (rest == 0) return pk_copysign(T(0), b);
+  return (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+//: pk_floor_divide
+// Dividing what fmod leaves over gives a quotient that is whole but for rounding.
+template <class T> static T pk_floor_divide(T a, T b) {
+  if (b == 0) return a / b;
+  T rest = pk_fmod(a, b), quotient = (a - rest) / b;
+  if (rest != 0 && (rest < 0) != (b < 0)) quotient -= 1;
+  if (quotient == 0) return pk_copysign(T(0), a / b);
+  T whole = pk_floor(quotient);
+  return quotient - whole > T(0.5) ? whole + 1 : whole;
+}
+
+//: pk_ldexp
+template <class T> PK_INLINE T pk_ldexp(T x, i64 exponent) {
+  return __builtin_ldexp(x, pk_max(-4096L, pk_min(exponent, 4096L)));
+}
+
+//: pk_binary_exponent
+PK_INLINE i64 pk_binary_exponent(double x) {
+  int exponent = 0;
+  if (pk_isfinite(x)) __builtin_frexp(x, &exponent);
+  return exponent;
+}
+
+//: pk_complex c64 c128
+template <class T> struct pk_complex {
+  T re, im;
+  using Z = pk_complex;
+  friend Z operator-(Z a) { return {-a.re, -a.im}; }
+  friend Z operator+(Z a, Z b) { return {a.re + b.re, a.im + b.im}; }
+  friend Z operator-(Z a, Z b) { return {a.re - b.re, a.im - b.im}; }
+  friend Z operator*(Z a, Z b) { return {a.re * b.re - a.im * b.im, a.re * b.im + a.im * b.re}; }
+  friend bool operator==(Z a, Z b) { return a.re == b.re && a.im == b.im; }
+  friend bool operator!=(Z a, Z b) { return !(a == b); }
+  // Smith's method, which scales by the larger part so that nothing overflows needlessly.
+  friend Z operator/(Z a, Z b) {
+    if (b.re == 0 && b.im == 0) return {a.re / T(0), a.im / T(0)};
+    if (pk_fabs(b.re) >= pk_fabs(b.im)) {
+      T ratio = b.im / b.re, scale = 1 / (b.re + b.im * ratio);
+      return {(a.re + a.im * ratio) * scale, (a.im - a.re * ratio) * scale};
+    }
+    T ratio = b.re / b.im, scale = 1 / (b.im + b.re * ratio);
+    return {(a.re * ratio + a.im) * scale, (a.im * ratio - a.re) * scale};
+  }
+};
+typedef pk_complex<float> c64;
+typedef pk_complex<double> c128;
+
+//: pk_python_divide
+static c128 pk_python_divide(c128 a, c128 b) {
+  if (b.re == 0 && b.im == 0) return a / b;
+  if (pk_fabs(b.re) >= pk_fabs(b.im)) {
+    double ratio = b.im / b.re, scale = b.re + b.im * ratio;
+    return {(a.re + a.im * ratio) / scale, (a.im - a.re * ratio) / scale};
+  }
+  double ratio = b.re / b.im, scale = b.re * ratio + b.im;
+  return {(a.re * ratio + a.im) / scale, (a.im * ratio - a.re) / scale};
+}
+
+//: pk_convert
+template <class Z, class T> PK_INLINE Z pk_convert(pk_complex<T> z) {
+  return {decltype(Z::re)(z.re), decltype(Z::re)(z.im)};
+}
+
+//: pk_conjugate
+template <class Z> PK_INLINE Z pk_conjugate(Z z) { return {z.re, -z.im}; }
+
+//: pk_norm
+PK_INLINE double pk_norm(c128 z) { return __builtin_hypot(z.re, z.im); }
+PK_INLINE float pk_norm(c64 z) { return __builtin_hypotf(z.re, z.im); }
+
+//: pk_direction
+template <class T> static pk_complex<T> pk_direction(pk_complex<T> z) {
+  T size = pk_norm(z);
+  if (size == 0) return {0, 0};
+  if (pk_isinf(z.re) != pk_isinf(z.im)) {
+    return {pk_isinf(z.re) ? pk_sign(z.re) : 0, pk_isinf(z.im) ? pk_sign(z.im) : 0};
+  }
+  return {z.re / size, z.im / size};
+}
+
+//: pk_complex_isnan
+template <class Z> PK_INLINE bool pk_complex_isnan(Z z) { return pk_isnan(z.re) || pk_isnan(z.im); }
+
+//: pk_complex_isinf
+template <class Z> PK_INLINE bool pk_complex_isinf(Z z) { return pk_isinf(z.re) || pk_isinf(z.im); }
+
+//: pk_complex_isfinite
+template <class Z> PK_INLINE bool pk_complex_isfinite(Z z) {
+  return pk_isfinite(z.re) && pk_isfinite(z.im);
+}
+
+//: pk_to_c pk_from_c
+#define PK_C_COMPLEX(T, f, unused)                          \
+  PK_INLINE _Complex T pk_to_c(pk_complex<T> z) {           \
+    _Complex T result;                                      \
+    __real__ result = z.re;                                 \
+    __imag__ result = z.im;                                 \
+    return result;                                          \
+  }                                                         \
+  PK_INLINE pk_complex<T> pk_from_c(_Complex T z) { return {__real__ z, __imag__ z}; }
+PK_FOR_FLOATS(PK_C_COMPLEX, )
+
+//: pk_complex_power
+// As NumPy: small whole powers are products, so that 1j ** 2 is exactly -1.
+template <class T> static pk_complex<T> pk_complex_power(pk_complex<T> a, pk_complex<T> b) {
+  using Z = pk_complex<T>;
+  if (b == Z{}) return {1, 0};
+  if (a == Z{}) return b.re > 0 ? Z{} : Z{__builtin_nanf(""), __builtin_nanf("")};
+  if (b.im == 0 && pk_fabs(b.re) < 100 && b.re == (int)b.re) {
+    if (b.re == 1 || b.re == 2 || b.re == 3) return b.re == 1 ? a : b.re == 2 ? a * a : a * (a * a);
+    Z result{1, 0};
+    for (int count = pk_fabs(b.re); count; count >>= 1, a = a * a) {
+      if (count & 1) result = result * a;
+    }
+    return b.re < 0 ? Z{1, 0} / result : result;
+  }
+  if constexpr (sizeof(T) == 4) return pk_from_c(__builtin_cpowf(pk_to_c(a), pk_to_c(b)));
+  else return pk_from_c(__builtin_cpow(pk_to_c(a), pk_to_c(b)));
+}
+
+//: pk_atomic
+// Replaces *place with update(*place), and returns what it held.
+template <int order, class T, class Update> PK_INLINE T pk_atomic(T* place, Update update) {
+  T old, changed;
+  __atomic_load(place, &old, __ATOMIC_RELAXED);
+  do {
+    changed = update(old);
+  } while (!__atomic_compare_exchange(place, &old, &changed, true, order, __ATOMIC_RELAXED));
+  return old;
+}

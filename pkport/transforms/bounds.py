@@ -1,0 +1,237 @@
+"""Moves index checks out of the kernel, into one test of the whole range before the launch."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+
+from pkport.dtypes import int64
+from pkport.ir import build, layout, walk
+from pkport.ir.analysis import temporaries
+from pkport.ir.nodes import (
+    Assign,
+    Block,
+    Body,
+    Call,
+    Check,
+    Const,
+    Exit,
+    Expr,
+    Extent,
+    For,
+    If,
+    Index,
+    Kernel,
+    Label,
+    Loop,
+    Statement,
+    Var,
+)
+from pkport.transforms.guard import Guard, Interval, Op
+
+# What is known at one point of the body. None where that point cannot be reached.
+Facts = dict[Expr, Interval]
+
+_ARITHMETIC = {
+    "add": Op.ADD,
+    "subtract": Op.SUBTRACT,
+    "multiply": Op.MULTIPLY,
+    "floor_divide": Op.FLOOR_DIVIDE,
+    "remainder": Op.REMAINDER,
+    "bitwise_and": Op.BITWISE_AND,
+    **dict.fromkeys(("min", "minimum"), Op.MINIMUM),
+    **dict.fromkeys(("max", "maximum"), Op.MAXIMUM),
+}
+# For `a op b`: what it says of a, what it says of b, and the comparison that is its opposite.
+_COMPARISONS = {
+    "less": ([Op.BELOW], [Op.ABOVE], "greater_equal"),
+    "less_equal": ([Op.AT_MOST], [Op.AT_LEAST], "greater"),
+    "greater": ([Op.ABOVE], [Op.BELOW], "less_equal"),
+    "greater_equal": ([Op.AT_LEAST], [Op.AT_MOST], "less"),
+    "equal": ([Op.AT_LEAST, Op.AT_MOST], [Op.AT_LEAST, Op.AT_MOST], "not_equal"),
+    "not_equal": ([Op.EXCEPT], [Op.EXCEPT], "equal"),
+}
+_MOST_INFERENCES = 64  # from one condition
+
+
+def hoist_index_checks(kernel: Kernel, body: Body, guard: Guard) -> Body:
+    """Drop the check of each index that the launch's arguments bound, and add it to `guard`."""
+    hoister = _Hoister(kernel, body, guard)
+    hoister.visit(body, {})
+    return walk.rewrite(body, lambda each: [hoister.replaced.get(each, each)])
+
+
+class _Hoister:
+    def __init__(self, kernel: Kernel, body: Body, guard: Guard) -> None:
+        self.guard = guard
+        self.offsets = layout.word_offsets(kernel)
+        self.axes = {index: axis for axis, index in enumerate(kernel.indexes)}
+        self.changing = walk.assigned(body) - temporaries(body)
+        self.replaced: dict[Statement, Statement] = {}
+        self.arrivals: defaultdict[Label, list[Facts | None]] = defaultdict(list)
+        # A definition holds until one of the variables in it is assigned again.
+        self.versions: Counter[Var] = Counter()
+        self.definitions: dict[Var, tuple[Expr, dict[Var, int]]] = {}
+        self.inferences = 0
+
+    def visit(self, body: Body, known: Facts) -> Facts | None:
+        facts: Facts | None = known
+        for statement in body:
+            if facts is None:
+                break
+            facts = self._statement(statement, facts)
+        return facts
+
+    def _statement(self, statement: Statement, facts: Facts) -> Facts | None:
+        if target := walk.target(statement):
+            found = self._assigned_value(statement, facts)
+            self.versions[target] += 1
+            facts.pop(target, None)
+            if found != self.guard.anything and not isinstance(statement, For):
+                facts[target] = found
+        match statement:
+            case Assign(target, value) if target not in self.changing:
+                self.definitions[target] = (
+                    value,
+                    {var: self.versions[var] for var in walk.variables(value)},
+                )
+            case Check(condition):
+                return None if condition == build.FALSE else self._assuming(condition, True, facts)
+            case If(condition, body, orelse):
+                starts = [self._assuming(condition, holds, facts) for holds in (True, False)]
+                return self._meet([self.visit(body, starts[0]), self.visit(orelse, starts[1])])
+            case For(body=body) | Loop(body):
+                for var in walk.assigned(body):
+                    facts.pop(var, None)
+                    self.versions[var] += 1
+                self.visit(body, facts | {target: found} if target else dict(facts))
+                return facts if target else None
+            case Block(label, body):
+                return self._meet([self.visit(body, facts), *self.arrivals[label]])
+            case Exit(label):
+                self.arrivals[label].append(facts)
+                return None
+        return facts
+
+    def _assigned_value(self, statement: Statement, facts: Facts) -> Interval:
+        guard = self.guard
+        match statement:
+            case Assign(_, value):
+                return self._interval(value, facts)
+            case For(_, start, stop, step):
+                return guard.combine(
+                    Op.RANGE, *(self._interval(each, facts) for each in (start, stop, step))
+                )
+            case Index(target, value, extent):
+                if isinstance(value, Const) and value.dtype is int64 and int(value.value.real) < 0:
+                    value = build.call("add", extent, value)
+                if (found := self._interval(value, facts)).is_bounded:
+                    guard.combine(Op.WITHIN, found, self._interval(extent, facts))
+                    self.replaced[statement] = Assign(target, value, position=statement.position)
+                    return found
+        return guard.anything
+
+    def _constant(self, value: int) -> Interval:
+        return self.guard.leaf(Op.CONSTANT, value)
+
+    def _interval(self, expr: Expr, facts: Facts) -> Interval:
+        guard = self.guard
+        if expr.dtype is not int64:
+            return guard.anything
+        if expr in facts:
+            return facts[expr]
+        match expr:
+            case Const(int(value)):
+                return self._constant(value)
+            case Extent(array, axis):
+                return guard.leaf(Op.ARGUMENT, layout.extent_word(self.offsets[array], axis))
+            case Var() if expr in self.axes:
+                return guard.leaf(Op.AXIS, self.axes[expr])
+            case Var() if expr in self.offsets:
+                return guard.leaf(Op.ARGUMENT, self.offsets[expr])
+            case Call(op, args):
+                return self._call(op.name, args, facts)
+        return guard.anything
+
+    def _call(self, name: str, args: tuple[Expr, ...], facts: Facts) -> Interval:
+        guard, zero = self.guard, self._constant(0)
+        if name == "select":
+            arms = zip(args[1:], (True, False), strict=True)
+            found = [
+                self._interval(arm, self._assuming(args[0], holds, facts)) for arm, holds in arms
+            ]
+            return guard.combine(Op.EITHER, *found)
+        found = [self._interval(arg, facts) for arg in args]
+        match name, args:
+            case _ if name in _ARITHMETIC:
+                return guard.combine(_ARITHMETIC[name], *found)
+            case "convert", (Var() as var,) if var in self.offsets and var.dtype.is_integer:
+                return guard.leaf(Op.ARGUMENT, self.offsets[var])
+            case "negative", _:
+                return guard.combine(Op.SUBTRACT, zero, found[0])
+            case "shift_up" | "shift_down", (_, Const(int(bits))) if bits < 63:
+                op = Op.MULTIPLY if name == "shift_up" else Op.FLOOR_DIVIDE
+                return guard.combine(op, found[0], self._constant(1 << bits))
+            case "range_length", (_, _, Const(1)) if all(each.is_bounded for each in found):
+                return guard.combine(Op.SUBTRACT, guard.combine(Op.MAXIMUM, *found[:2]), found[0])
+        return guard.anything
+
+    def _assuming(self, condition: Expr, holds: bool, facts: Facts) -> Facts:
+        self.inferences = 0
+        facts = dict(facts)
+        self._assume(condition, holds, facts)
+        return facts
+
+    def _assume(self, condition: Expr, holds: bool, facts: Facts) -> None:
+        self.inferences += 1
+        if self.inferences > _MOST_INFERENCES:
+            return
+        match condition:
+            case Var() if definition := self._definition(condition):
+                self._assume(definition, holds, facts)
+            case Call(op, (inner,)) if op.name == "invert":
+                self._assume(inner, not holds, facts)
+            case Call(op, parts) if op.name.removeprefix("bitwise_") == ("and" if holds else "or"):
+                for part in parts:
+                    self._assume(part, holds, facts)
+            case Call(op, (a, b)) if op.name in _COMPARISONS and a.dtype is int64:
+                of_a, of_b, _ = _COMPARISONS[op.name if holds else _COMPARISONS[op.name][2]]
+                bounds = self._interval(b, facts), self._interval(a, facts)
+                self._narrow(a, of_a, bounds[0], facts)
+                self._narrow(b, of_b, bounds[1], facts)
+
+    def _narrow(self, expr: Expr, ops: list[Op], bound: Interval, facts: Facts) -> None:
+        self.inferences += 1
+        if isinstance(expr, Const) or self.inferences > _MOST_INFERENCES:
+            return
+        found = self._interval(expr, facts)
+        for op in ops:
+            found = self.guard.combine(op, found, bound)
+        if isinstance(expr, Var) or self.changing.isdisjoint(walk.variables(expr)):
+            facts[expr] = found
+        within = [Op.AT_LEAST, Op.AT_MOST]
+        match expr:
+            case Var() if definition := self._definition(expr):
+                self._narrow(definition, within, found, facts)
+            case Call(op_, (inner, Const(int(offset)))) if op_.name in ("add", "subtract"):
+                undo = Op.SUBTRACT if op_.name == "add" else Op.ADD
+                self._narrow(
+                    inner, within, self.guard.combine(undo, found, self._constant(offset)), facts
+                )
+
+    def _definition(self, var: Var) -> Expr | None:
+        value, versions = self.definitions.get(var, (None, {}))
+        return (
+            value if all(self.versions[each] == seen for each, seen in versions.items()) else None
+        )
+
+    def _meet(self, arrivals: list[Facts | None]) -> Facts | None:
+        reached = [facts for facts in arrivals if facts is not None]
+        if not reached:
+            return None
+        merged = reached[0]
+        for other in reached[1:]:
+            shared = (expr for expr in merged if expr in other)
+            merged = {
+                expr: self.guard.combine(Op.EITHER, merged[expr], other[expr]) for expr in shared
+            }
+        return merged

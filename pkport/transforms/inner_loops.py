@@ -1,0 +1,142 @@
+"""Prepares the loops inside an item: index checks move ahead of them, and Ctrl-C gets a look in."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Iterable
+
+from pkport.dtypes import int64, uint64
+from pkport.ir import build, walk
+from pkport.ir.analysis import cost, has_loops, temporaries
+from pkport.ir.build import call, compare, const
+from pkport.ir.nodes import (
+    Assign,
+    Block,
+    Body,
+    Call,
+    Exit,
+    Expr,
+    For,
+    If,
+    Index,
+    Label,
+    Loop,
+    Poll,
+    Statement,
+    Var,
+)
+
+_ONE = const(1)
+_LONGEST_UNPOLLED = 20_000  # additions
+
+
+def check_before_loops(body: Body) -> Body:
+    """Give innermost loops a twin without the checks that a test of both ends makes needless.
+
+    This is for bounds that only the item knows, as in `range(starts[i], starts[i + 1])`.
+    """
+    local = temporaries(body)
+
+    def version(loop: Statement) -> Iterable[Statement]:
+        if not isinstance(loop, For) or loop.step != _ONE or has_loops(loop.body):
+            return [loop]
+        changing = walk.assigned(loop.body)
+        values: dict[Var, Expr] = {}
+        tests: list[Expr] = []
+        replaced: dict[Statement, Statement] = {}
+        for statement in walk.statements(loop.body):
+            if not isinstance(statement, Assign | Index) or statement.value.dtype is not int64:
+                continue
+            value = walk.substitute(statement.value, values)
+            if not _rises_by_one(value, loop.target, changing) or statement.target not in local:
+                continue
+            if isinstance(statement, Index):
+                ends = (loop.start, call("subtract", loop.stop, _ONE))
+                first, last = (
+                    build.cast(walk.substitute(value, {loop.target: end}), uint64) for end in ends
+                )
+                tests += (
+                    compare("less_equal", first, last),
+                    compare("less", last, build.cast(statement.extent, uint64)),
+                )
+                replaced[statement] = Assign(
+                    statement.target, statement.value, position=statement.position
+                )
+            if not isinstance(value, Call) or value.depth < 8:
+                values[statement.target] = value
+        if not tests:
+            return [loop]
+        unchecked = dataclasses.replace(
+            loop, body=walk.rewrite(loop.body, lambda each: [replaced.get(each, each)])
+        )
+        is_safe = functools.reduce(build.both, dict.fromkeys(tests))
+        return [If(is_safe, _renamed((unchecked,), local), (loop,), position=loop.position)]
+
+    return walk.rewrite(body, version)
+
+
+def _rises_by_one(value: Expr, counter: Var, changing: set[Var]) -> bool:
+    """Whether `value` is the counter plus something that the loop leaves alone."""
+    if isinstance(value, Call) and value.op.name in ("add", "subtract"):
+        orders = (value.args, value.args[::-1])[: 1 + (value.op.name == "add")]
+        return any(
+            walk.variables(fixed).isdisjoint({counter, *changing})
+            and _rises_by_one(moving, counter, changing)
+            for moving, fixed in orders
+        )
+    return value is counter
+
+
+def _renamed(body: Body, local: set[Var]) -> Body:
+    fresh: dict[Var, Expr] = {var: dataclasses.replace(var) for var in walk.assigned(body) & local}
+
+    def rename(statement: Statement) -> Iterable[Statement]:
+        if (target := walk.target(statement)) in fresh:
+            statement = dataclasses.replace(statement, target=fresh[target])  # type: ignore[call-arg]
+        return [walk.map_operands(statement, lambda expr: walk.substitute(expr, fresh))]
+
+    return walk.rewrite(body, rename)
+
+
+def add_polls(body: Body) -> Body:
+    """Make every long loop interruptible, and every `For` count up by one."""
+
+    def change(loop: Statement) -> Iterable[Statement]:
+        if isinstance(loop, Loop):
+            return [dataclasses.replace(loop, body=(Poll(_ONE), *loop.body))]
+        if not isinstance(loop, For):
+            return [loop]
+        is_short = cost((loop,)) < _LONGEST_UNPOLLED
+        before, loop = _with_unit_step(loop)
+        if is_short:
+            return [*before, loop]
+        if cost(loop.body) > _LONGEST_UNPOLLED:
+            return [*before, dataclasses.replace(loop, body=(Poll(_ONE), *loop.body))]
+        return [*before, *_in_strips(loop)]
+
+    return walk.rewrite(body, change)
+
+
+def _with_unit_step(loop: For) -> tuple[Body, For]:
+    if loop.step == _ONE:
+        return (), loop
+    count, length = Var("count", int64), Var("length", int64)
+    value = Assign(loop.target, call("add", loop.start, call("multiply", count, loop.step)))
+    measure = Assign(length, call("range_length", loop.start, loop.stop, loop.step))
+    return (measure,), For(
+        count, const(0), length, _ONE, (value, *loop.body), position=loop.position
+    )
+
+
+def _in_strips(loop: For) -> Body:
+    """Polling between strips leaves the loop itself as the compiler likes it."""
+    start, stop, done = Var("strip_start", int64), Var("strip_stop", int64), Label("last_strip")
+    strip = (
+        If(compare("greater_equal", start, loop.stop), (Exit(done),)),
+        Assign(stop, call("strip_end", start, loop.stop)),
+        dataclasses.replace(loop, start=start, stop=stop),
+        Poll(call("subtract", stop, start)),
+        Assign(start, stop),
+    )
+    return Assign(start, loop.start), Block(done, (Loop(strip),))

@@ -1,0 +1,310 @@
+"""Runs neighbouring items together, one in each SIMD lane.
+
+A value that is the same for all of them stays a scalar, and so does one that counts up with the
+index: the scalar is the first lane's. Where items take different branches, each branch runs under a
+mask. Code under a mask runs only while some lane is on, unless it is harmless with none.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pkport.dtypes import bool_, int64, uint64
+from pkport.ir import build, walk
+from pkport.ir.analysis import cost, divergence, exits, temporaries
+from pkport.ir.build import call, compare, const
+from pkport.ir.nodes import (
+    Assign,
+    Atomic,
+    Block,
+    Body,
+    Call,
+    Check,
+    Const,
+    Exit,
+    Expr,
+    For,
+    If,
+    Index,
+    Label,
+    Load,
+    Loop,
+    Print,
+    Statement,
+    Store,
+    Var,
+)
+
+Mask = Var | None  # None when every lane is on
+_WORTH_A_BRANCH = 12  # additions
+_MOST_STATEMENTS = 2000
+
+
+class NoLanesError(Exception):
+    """Says why a body cannot run in lanes."""
+
+
+@dataclass(frozen=True)
+class WideBody:
+    body: Body
+    accumulator: Var | None
+
+
+def run_in_lanes(body: Body, index: Var, accumulator: Var | None) -> WideBody:
+    """The body for `index`, `index + 1` and so on at once. It suits any number of lanes."""
+    every = list(walk.statements(body))
+    if len(every) > _MOST_STATEMENTS:
+        raise NoLanesError("the body is very long")
+    for kind, reason in (Atomic, "it uses an atomic"), (Print, "it prints"):
+        if any(isinstance(statement, kind) for statement in every):
+            raise NoLanesError(reason)
+    widener = _Widener(body, index, accumulator)
+    return WideBody(widener.run(body, None), widener.twin(accumulator) if accumulator else None)
+
+
+def _splat(value: Expr) -> Expr:
+    return dataclasses.replace(call("splat", value), wide=True)
+
+
+def _any(mask: Expr) -> Expr:
+    return dataclasses.replace(call("any_lane", mask), wide=False)
+
+
+def _within(mask: Mask, condition: Expr) -> Expr:
+    return call("bitwise_and", mask, condition) if mask else condition
+
+
+class _Widener:
+    def __init__(self, body: Body, index: Var, accumulator: Var | None) -> None:
+        seeds = [index, accumulator] if accumulator else [index]
+        self.found = divergence(body, seeds)
+        self.local = temporaries(body).difference(seeds)
+        self.readers = _count_readers(body) + Counter(seeds)
+        self.counting = {index}
+        self.twins: dict[Var, Var] = {}
+        self.departed: dict[Label, Var] = {}  # the lanes that have left each block
+        self.unblended: set[Statement] = set()
+        self.output: list[Statement] = []
+
+    def twin(self, var: Var) -> Var:
+        return self.twins.setdefault(var, Var(var.name, var.dtype, wide=True))
+
+    def run(self, body: Body, mask: Mask, loop_end: Label | None = None) -> Body:
+        """With `loop_end`, `mask` is a loop's own: it loses the lanes that leave the loop."""
+        outer, self.output = self.output, []
+        for number, statement in enumerate(body):
+            start = len(self.output)
+            self._statement(statement, mask, body[:number])
+            self.output[start:] = [
+                each if each.position else dataclasses.replace(each, position=statement.position)
+                for each in self.output[start:]
+            ]
+            targets = exits((statement,))
+            left = [gone for label, gone in self.departed.items() if label in targets]
+            rest = body[number + 1 :]
+            if not left or not (rest or loop_end):
+                continue
+            remaining = mask or _splat(build.TRUE)
+            for gone in left:
+                remaining = call("bitwise_and", remaining, call("invert", gone))
+            if loop_end and mask:
+                self._narrow_loop(mask, remaining, loop_end)
+            else:
+                self._under(remaining, rest)
+                break
+        result, self.output = tuple(self.output), outer
+        return result
+
+    def _narrow_loop(self, active: Var, remaining: Expr, end: Label) -> None:
+        self.output += Assign(active, remaining), If(call("invert", _any(active)), (Exit(end),))
+
+    def _variable(self, name: str, value: Expr) -> Var:
+        var = Var(name, value.dtype, value.wide)
+        self.output.append(Assign(var, value))
+        return var
+
+    def _counts(self, expr: Expr) -> bool:
+        """Whether each lane's value is one more than the last lane's."""
+        match expr:
+            case Call(op, (a, b)) if op.name == "add" and not self.found.varies(a):
+                return self._counts(b)
+            case Call(op, (a, b)) if op.name in ("add", "subtract"):
+                return self._counts(a) and not self.found.varies(b)
+        return expr in self.counting
+
+    def _wide(self, expr: Expr, mask: Mask) -> Expr:
+        if expr.dtype.kind == "c":
+            raise NoLanesError("it computes with complex numbers")
+        if not self.found.varies(expr):
+            return _splat(expr)
+        if self._counts(expr):
+            return dataclasses.replace(call("count_from", expr), wide=True)
+        if isinstance(expr, Var):
+            return self.twin(expr)
+        assert isinstance(expr, Call)
+        name, args = expr.op.name, [self._wide(arg, mask) for arg in expr.args]
+        if name == "select" and not self.found.varies(expr.args[0]):
+            args[0] = expr.args[0]
+        elif mask and expr.op.vector_routine and expr.dtype.kind == "f":
+            # What a switched-off lane holds could send the routine down its slow path.
+            args = [
+                call("select", mask, arg, _splat(const(1, arg.dtype)), dtype=arg.dtype)
+                for arg in args
+            ]
+        return call(f"bitwise_{name}" if name in ("and", "or") else name, *args, dtype=expr.dtype)
+
+    def _set(self, target: Var, value: Expr, mask: Mask) -> None:
+        twin = self.twin(target)
+        if mask and target not in self.local:
+            value = call("select", mask, value, twin, dtype=value.dtype)
+        self.output.append(Assign(twin, value))
+
+    def _statement(self, statement: Statement, mask: Mask, earlier: Body) -> None:
+        varies = self.found.varies(*walk.operands(statement))
+        match statement:
+            case Assign(target) | Index(target) | Load(target) if target not in self.found.varying:
+                self.output.append(statement)
+            case Assign(target, value) if target in self.local and self._counts(value):
+                self.counting.add(target)
+                self.output.append(statement)
+            case Assign(target, value):
+                self._set(
+                    target, self._wide(value, mask), None if statement in self.unblended else mask
+                )
+            case Index(target) | Load(target) if not varies:
+                scalar = dataclasses.replace(target)
+                self.output.append(dataclasses.replace(statement, target=scalar))
+                self._set(target, self._wide(scalar, mask), mask)
+            case Index():
+                self._index(statement, mask)
+            case Load(target):
+                loaded = (
+                    self.twin(target)
+                    if target in self.local
+                    else Var(target.name, target.dtype, True)
+                )
+                self.output.append(
+                    Load(loaded, statement.array, self._address(statement, mask), mask)
+                )
+                if target not in self.local:
+                    self._set(target, loaded, mask)
+            case Store(array, _, value) if varies:
+                self.output.append(
+                    Store(array, self._address(statement, mask), self._wide(value, mask), mask)
+                )
+            case Check() if varies:
+                self._check(statement, mask)
+            case If(condition, body, orelse) if varies:
+                chosen = self._variable("chosen", self._wide(condition, mask))
+                self._under(_within(mask, chosen), body)
+                self._under(_within(mask, call("invert", chosen)), orelse)
+            case For() | Loop() if varies or exits((statement,)) & self.found.labels:
+                self._loop(statement, mask, earlier)
+            case Exit(label) if label in self.departed:
+                gone = self.departed[label]
+                self.output.append(
+                    Assign(gone, call("bitwise_or", gone, mask or _splat(build.TRUE)))
+                )
+            case _:
+                if isinstance(statement, Block) and statement.label in self.found.labels:
+                    self.departed[statement.label] = self._variable("departed", _splat(build.FALSE))
+                self.output.append(walk.map_bodies(statement, lambda inner: self.run(inner, mask)))
+
+    def _under(self, condition: Expr, body: Body) -> None:
+        if body:
+            mask = self._variable("mask", condition)
+            masked = self.run(body, mask)
+            is_free = cost(body) < _WORTH_A_BRANCH and all(map(_is_harmless, masked))
+            self.output += masked if is_free else [If(_any(mask), masked)]
+
+    def _address(self, access: Load | Store, mask: Mask) -> tuple[Expr, ...]:
+        if access.array.dtype.kind == "c":
+            raise NoLanesError("it computes with complex numbers")
+        index = access.index
+        moving = [axis for axis, each in enumerate(index) if self.found.varies(each)]
+        if moving == [access.array.unit_axis] and self._counts(index[moving[0]]):
+            return index
+        if not index:
+            raise NoLanesError("every item writes the same element")
+        return tuple(
+            self._wide(each, mask) if axis in (moving or [0]) else each
+            for axis, each in enumerate(index)
+        )
+
+    def _index(self, statement: Index, mask: Mask) -> None:
+        given = self._variable("given", self._wide(statement.value, mask))
+        extent, index = _splat(statement.extent), build.cast(given, int64)
+        if given.dtype.kind == "i":
+            is_negative = compare("less", index, _splat(const(0)))
+            index = self._variable(
+                "index", build.select(is_negative, call("add", index, extent), index)
+            )
+        if statement.message:
+            outside = compare(
+                "greater_equal", build.cast(index, uint64), build.cast(extent, uint64)
+            )
+            self._fault(
+                _within(mask, outside),
+                Check(build.FALSE, statement.message, position=statement.position),
+                [given, extent],
+            )
+        self._set(statement.target, index, mask)
+
+    def _check(self, check: Check, mask: Mask) -> None:
+        failed = _within(mask, call("invert", self._wide(check.condition, mask)))
+        self._fault(failed, check, [self._wide(value, mask) for value in check.values])
+
+    def _fault(self, condition: Expr, check: Check, values: Sequence[Expr]) -> None:
+        failed = self._variable("failed", condition)
+        firsts = tuple(
+            dataclasses.replace(call("first_lane", value, failed), wide=False) for value in values
+        )
+        self.output.append(
+            dataclasses.replace(check, condition=call("invert", _any(failed)), values=firsts)
+        )
+
+    def _loop(self, loop: For | Loop, mask: Mask, earlier: Body) -> None:
+        # A lane that has left never looks again at a variable that lives only for this loop.
+        readers = _count_readers((loop,))
+        own = {
+            var
+            for each in earlier
+            if (var := walk.target(each)) and readers[var] == self.readers[var]
+        }
+        self.unblended.update(each for each in loop.body if walk.target(each) in own)
+
+        active, end = self._variable("active", mask or _splat(build.TRUE)), Label("all_left")
+        if isinstance(loop, Loop) or not self.found.varies(*walk.operands(loop)):
+            changed: Statement = dataclasses.replace(loop, body=self.run(loop.body, active, end))
+        elif isinstance(loop.step, Const) and loop.step.value in (1, -1):
+            counter, stop = (
+                self.twin(loop.target),
+                self._variable("stop", self._wide(loop.stop, mask)),
+            )
+            self.output.append(Assign(counter, self._wide(loop.start, mask)))
+            outer, self.output = self.output, []
+            goes_on = compare("less" if loop.step.value == 1 else "greater", counter, stop)
+            self._narrow_loop(active, _within(active, goes_on), end)
+            self.output += self.run(loop.body, active, end)
+            changed = Loop((*self.output, Assign(counter, call("add", counter, _splat(loop.step)))))
+            self.output = outer
+        else:
+            raise NoLanesError("an inner loop's bounds differ between items, and its step is not 1")
+        self.output.append(Block(end, (changed,)))
+
+
+def _count_readers(body: Body) -> Counter[Var]:
+    return Counter(var for statement in walk.statements(body) for var in walk.reads(statement))
+
+
+def _is_harmless(statement: Statement) -> bool:
+    """Whether it may run with no lane switched on."""
+    match statement:
+        case Load(mask=mask) | Store(mask=mask):
+            return mask is not None
+        case Check(condition) | If(condition):
+            return any(var.wide and var.dtype is bool_ for var in walk.variables(condition))
+    return isinstance(statement, Assign)

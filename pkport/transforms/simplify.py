@@ -1,0 +1,115 @@
+"""Removes the copies, jumps and unused values that translation leaves behind."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+
+from pkport.ir import build, walk
+from pkport.ir.analysis import exits, temporaries
+from pkport.ir.nodes import (
+    Assign,
+    Atomic,
+    Block,
+    Body,
+    Call,
+    Check,
+    Const,
+    Exit,
+    Expr,
+    For,
+    If,
+    Label,
+    Load,
+    Statement,
+    Var,
+)
+
+_DEEPEST_ELSE = 16
+
+
+def simplify(body: Body, keep: Collection[Var] = ()) -> Body:
+    """`keep` names the variables that are read after `body`."""
+    body = _drop_unused(_drop_jumps(body, frozenset(), 0), keep)
+    return _drop_unused(_propagate_copies(body, keep), keep)
+
+
+def _drop_jumps(body: Body, at_end: frozenset[Label], depth: int) -> Body:
+    """`at_end` holds the labels that falling off the end of `body` leads to anyway."""
+    result: list[Statement] = []
+    for number, statement in enumerate(body):
+        rest = body[number + 1 :]
+        if isinstance(statement, If) and rest and depth < _DEEPEST_ELSE:
+            # `if c: return`, then more, is an if and an else.
+            if _ends_with_exit(statement.body, at_end):
+                statement, rest = dataclasses.replace(statement, orelse=statement.orelse + rest), ()
+            elif _ends_with_exit(statement.orelse, at_end):
+                statement, rest = dataclasses.replace(statement, body=statement.body + rest), ()
+        labels = at_end if not rest and isinstance(statement, If | Block | Exit) else frozenset()
+        match statement:
+            case Exit(label) if label in labels:
+                pass
+            case Block(label, inner):
+                inner = _drop_jumps(inner, labels | {label}, depth)
+                result += (
+                    [dataclasses.replace(statement, body=inner)] if label in exits(inner) else inner
+                )
+            case _:
+                inside = functools.partial(_drop_jumps, at_end=labels, depth=depth + 1)
+                result.append(walk.map_bodies(statement, inside))
+        if not rest:
+            break
+    return tuple(result)
+
+
+def _ends_with_exit(body: Body, labels: frozenset[Label]) -> bool:
+    return bool(body) and isinstance(body[-1], Exit) and body[-1].label in labels
+
+
+def _propagate_copies(body: Body, keep: Collection[Var]) -> Body:
+    local = temporaries(body).difference(keep)
+    changing = walk.assigned(body) - local
+    values: dict[Var, Expr] = {}
+    for statement in walk.statements(body):
+        if isinstance(statement, Assign) and statement.target in local:
+            value = walk.substitute(statement.value, values)
+            if not isinstance(value, Call) and value not in changing:
+                values[statement.target] = value
+    return walk.rewrite(
+        body, lambda each: [walk.map_operands(each, lambda expr: walk.substitute(expr, values))]
+    )
+
+
+def _drop_unused(body: Body, keep: Collection[Var]) -> Body:
+    sources: defaultdict[Var, set[Var]] = defaultdict(set)
+    pending = list(keep)
+    for statement in walk.statements(body):
+        if isinstance(statement, Assign | Load):
+            sources[statement.target] |= walk.reads(statement)
+        else:
+            pending += walk.reads(statement)
+    used: set[Var] = set()
+    while pending:
+        if (var := pending.pop()) not in used:
+            used.add(var)
+            pending += sources[var]
+
+    def tidy(statement: Statement) -> Iterable[Statement]:
+        match statement:
+            case Assign(target) | Load(target) if target not in used:
+                return ()
+            case Atomic(Var() as target) if target not in used:
+                return [dataclasses.replace(statement, target=None)]
+            case If(Const(value), inner, orelse):
+                return inner if value else orelse
+            case If(_, (), ()) | For(body=()) | Check(Const(True)):
+                return ()
+            case If(condition, (), orelse):
+                return tidy(If(build.invert(condition), orelse, position=statement.position))
+            case If(condition, (Check(Const(False)) as check,), ()):
+                return [dataclasses.replace(check, condition=build.invert(condition))]
+        return [statement]
+
+    return walk.rewrite(body, tidy)
