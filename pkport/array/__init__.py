@@ -1,0 +1,1 @@
+"""Array functions, as kernels in the same IR that workunits become."""

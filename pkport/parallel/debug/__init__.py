@@ -1,0 +1,1 @@
+"""The Debug space: workunits run as Python, with the meaning that they have when compiled."""

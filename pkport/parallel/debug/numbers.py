@@ -1,0 +1,178 @@
+"""A kernel's arithmetic on Python and NumPy scalars, where it differs from Python's own."""
+
+from __future__ import annotations
+
+import cmath
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from pkport import _core, dtypes
+from pkport.dtypes import DType
+from pkport.ir.build import const
+from pkport.ir.primitives import COMPARISONS, PRIMITIVES
+from pkport.translator.arithmetic import OPERATORS
+from pkport.translator.math_functions import OF_CMATH, OF_MATH
+
+_PYTHON = bool, int, float, complex
+
+
+def plain(value: Any) -> Any:
+    """A rank-0 array gives its element."""
+    if isinstance(value, np.ndarray | _core.ViewBase) and np.ndim(value) == 0:  # type: ignore[arg-type, unused-ignore]
+        return np.asarray(value)[()]
+    return value
+
+
+def _is_integer(value: Any) -> bool:
+    return isinstance(value, int | np.integer | np.bool_)
+
+
+def operate(name: str, operands: tuple[Any, ...], roles: str = "  ") -> Any:
+    """`roles` marks each operand: "l" for a literal, "w" if it is read to update a 64-bit local."""
+    values = [plain(value) for value in operands]
+    python = OPERATORS[name]
+    if (
+        not all(isinstance(value, (*_PYTHON, np.generic)) for value in values)
+        or name in COMPARISONS
+    ):
+        return python(*values)
+    if all(map(_is_integer, values)):
+        if name in ("floor_divide", "remainder") and not values[1]:
+            raise ZeroDivisionError("integer division or modulo by zero")
+        if name == "power" and values[1] < 0:
+            raise ValueError("integers to negative integer powers are not allowed")
+    if all(type(value) in _PYTHON for value in values):
+        return _on_python_numbers(name, values, is_literal=set(roles) == {"l"})
+    for k, other in enumerate(values[::-1]):
+        narrow = {
+            "l": (),
+            " ": np.signedinteger,
+            "w": np.signedinteger | np.uint8 | np.uint16 | np.uint32,
+        }
+        if type(values[k]) is int and isinstance(other, narrow[roles[k]]):
+            values[k] = np.int64(values[k])
+    return python(*values)
+
+
+def _on_python_numbers(name: str, values: list[Any], *, is_literal: bool) -> Any:
+    python = OPERATORS[name]
+    if all(isinstance(value, int) for value in values) and name != "divide":
+        if name == "power" and not (is_literal and values[1] <= 1024):
+            return const(pow(values[0], values[1], 2**64)).value
+        if name == "left_shift":
+            values[1] = min(values[1], 1024)
+        result = python(*values)
+        return result if is_literal or isinstance(result, bool) else const(result).value
+    if any(isinstance(value, complex) for value in values):
+        try:
+            return python(*values)
+        except ArithmeticError:
+            return complex(python(*map(np.complex128, values)))
+    return python(*map(np.float64, values)).item()
+
+
+def to_int(value: Any) -> int:
+    value = plain(value)
+    whole = int(value)
+    if isinstance(value, float | np.floating) and not -(2**63) <= whole < 2**63:
+        raise OverflowError(f"cannot convert float {value} to a 64-bit integer")
+    return int(const(whole).value.real) if isinstance(value, np.uint64) else whole
+
+
+def stored(value: Any, dtype: DType) -> Any:
+    """Convert as `astype` does."""
+    value = plain(value)
+    if not isinstance(value, (*_PYTHON, np.number, np.bool_)):
+        raise TypeError(f"expected a number, not {value!r:.60}")
+    if isinstance(value, complex | np.complexfloating) and dtype.kind not in "bc":
+        raise TypeError(f"converting a complex number to {dtype} would lose its imaginary part")
+    if isinstance(value, int):
+        return dtype(const(value, dtype).value)
+    return np.asarray(value).astype(dtype.dtype)[()]
+
+
+def annotated(value: Any, dtype: DType) -> Any:
+    value = plain(value)
+    if dtype.is_integer and isinstance(value, float | np.floating):
+        value = int(value) if dtype is dtypes.uint64 and 0 <= value < 2**64 else to_int(value)
+    return stored(value, dtype)
+
+
+def widened(value: Any) -> Any:
+    return np.int64(value) if isinstance(value, np.integer) and value.itemsize < 8 else value
+
+
+def _reals(values: tuple[Any, ...]) -> list[Any]:
+    strong = {type(value) for value in map(plain, values) if type(value) not in _PYTHON}
+    return [
+        stored(value, dtypes.float32 if strong == {np.float32} else dtypes.float64)
+        for value in values
+    ]
+
+
+def _as_python(value: Any) -> Any:
+    return value if isinstance(value, np.float32) else value.item()
+
+
+def _ieee(reference: Any, *values: Any) -> Any:
+    return _as_python(reference(*_reals(values)))
+
+
+def _ieee_complex(reference: Any, z: Any) -> Any:
+    return reference(np.complex128(plain(z))).item()
+
+
+def _whole(rounding: Any, x: Any) -> int:
+    return to_int(rounding(x) if isinstance(plain(x), float | np.floating) else x)
+
+
+def _log(*values: Any) -> Any:
+    return _as_python(functools.reduce(np.divide, map(np.log, _reals(values))))
+
+
+def _cast(dtype: DType, *parts: Any) -> Any:
+    return annotated(complex(*parts) if len(parts) == 2 else (*parts, 0)[0], dtype)
+
+
+def _ufunc(name: str, *values: Any) -> Any:
+    if all(type(value) in _PYTHON for value in values):
+        values = tuple(np.asarray(value)[()] for value in values)
+    return operate(name, values)
+
+
+def _substitutes() -> dict[Any, Callable[..., Any]]:
+    partial = functools.partial
+    found: dict[Any, Callable[..., Any]] = {
+        int: lambda x=0: to_int(x),
+        abs: lambda x: operate("absolute", (x,)),
+        pow: lambda x, y, mod=None: (
+            operate("power", (x, y)) if mod is None else pow(*map(int, (x, y, mod)))
+        ),
+        divmod: lambda x, y: (operate("floor_divide", (x, y)), operate("remainder", (x, y))),
+        round: lambda x, ndigits=None: _whole(np.rint, x) if ndigits is None else round(x, ndigits),
+        math.log: _log,
+        math.hypot: lambda *values: _as_python(functools.reduce(np.hypot, _reals((0.0, *values)))),
+        math.ldexp: lambda x, k: _as_python(
+            np.ldexp(_reals((x,))[0], max(-4096, min(int(k), 4096)))
+        ),
+        math.factorial: lambda n: const(math.factorial(min(n, 128))).value,
+    }
+    for name in "floor", "ceil", "trunc":
+        found[getattr(math, name)] = partial(_whole, getattr(np, name))
+    for name in "degrees", "radians":
+        found[getattr(math, name)] = partial(_ieee, getattr(np, name))
+    for module, table, function in (math, OF_MATH, _ieee), (cmath, OF_CMATH, _ieee_complex):
+        for name, primitive in table.items():
+            found[getattr(module, name)] = partial(function, PRIMITIVES[primitive].reference)
+    for name in OPERATORS:
+        found[getattr(np, name)] = partial(_ufunc, name)
+    for dtype in dtypes.ALL:
+        found[dtype] = found[dtype.dtype.type] = partial(_cast, dtype)
+    return found
+
+
+SUBSTITUTES = {id(original): substitute for original, substitute in _substitutes().items()}

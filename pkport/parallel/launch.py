@@ -1,0 +1,70 @@
+"""`pk.prepare`: a dispatch call that is bound and not yet run."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from pkport import _core
+from pkport.parallel.policies import MDRangePolicy
+from pkport.parallel.request import Request
+from pkport.runtime import compiler, spaces
+from pkport.runtime.host import Executable
+from pkport.runtime.spaces import ExecutionSpace
+from pkport.translator.workunit import parameters_of
+
+_PARSERS: dict[Any, Callable[..., tuple[Any, ...]]] = {
+    _core.parallel_for: _core.parse_for,
+    _core.parallel_reduce: _core.parse_reduce,
+    _core.parallel_scan: _core.parse_scan,
+}
+
+
+class Launch(functools.partial[Any]):
+    """Call it to run it, as often as wanted. Each run sees the arrays and globals of that time."""
+
+    def _executable(self, space: ExecutionSpace | None) -> Executable:
+        request = Request.from_core(_PARSERS[self.func](*self.args, **self.keywords))
+        request = dataclasses.replace(request, space=spaces.resolve(space or request.space))
+        if request.space is ExecutionSpace.Debug:
+            raise ValueError(
+                "the Debug space compiles nothing; name another, as in source(pk.OpenMP)"
+            )
+        return request.executable()
+
+    def loop_tree(self, space: ExecutionSpace | None = None) -> str:
+        """The scheduled loops, with the index checks that remain in them."""
+        return self._executable(space).plan.loop_tree()
+
+    def source(self, space: ExecutionSpace | None = None) -> str:
+        """The generated code, for the policy's own space by default."""
+        return self._executable(space).source.text
+
+    def binary(self, space: ExecutionSpace | None = None) -> bytes:
+        """The compiled code: a shared library."""
+        return compiler.binary(self.source(space))
+
+
+def prepare(dispatch: Callable[..., Any], /, *positional: Any, **arguments: Any) -> Launch:
+    """Bind a call of `parallel_for`, `parallel_reduce` or `parallel_scan` without running it.
+
+    >>> @pk.workunit
+    ... def count(i, x):
+    ...     x[i] += 1
+    >>> x = np.zeros(2)
+    >>> launch = pk.prepare(pk.parallel_for, 2, count, x=x)
+    >>> launch(), launch(), x
+    (None, None, array([2., 2.]))
+    """
+    if not any(dispatch is known for known in _PARSERS):
+        raise TypeError(
+            f"prepare takes parallel_for, parallel_reduce or parallel_scan, not {dispatch!r}"
+        )
+    request = Request.from_core(_PARSERS[dispatch](*positional, **arguments))
+    parameters_of(request.site())
+    # The policy fixes the space now, even where the call gave only a count.
+    policy = MDRangePolicy(request.begin, request.end, space=request.space)
+    initial = () if request.initial is None else (request.initial,)
+    return Launch(dispatch, request.label, policy, request.work, *initial, **request.keywords)

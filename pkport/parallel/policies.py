@@ -1,0 +1,151 @@
+"""Policies: which items a launch runs, and on which space."""
+
+from __future__ import annotations
+
+import enum
+import operator
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, SupportsIndex
+
+from pkport.runtime import spaces
+from pkport.runtime.spaces import ExecutionSpace
+from pkport.translator.foreign import MOST_AXES
+
+
+class Iterate(enum.Enum):
+    Default = "Default"
+    Left = "Left"
+    Right = "Right"
+
+
+@dataclass(frozen=True)
+class Rank:
+    """For `MDRangePolicy(rank=...)`."""
+
+    n: int
+    iter_outer: Iterate = Iterate.Default
+    iter_inner: Iterate = Iterate.Default
+
+
+def _bound(value: Any) -> int:
+    try:
+        bound = operator.index(value)
+    except TypeError:
+        raise TypeError(f"a policy's bounds are integers, not {value!r}") from None
+    if not -(2**63) <= bound < 2**63:
+        raise OverflowError("a policy's bounds must fit in 64 bits")
+    return bound
+
+
+def _bounds(name: str, values: Any) -> tuple[int, ...]:
+    if not isinstance(values, Iterable) or isinstance(values, str):
+        raise TypeError(f"MDRangePolicy's {name} is a list of integers, not {values!r}")
+    return tuple(map(_bound, values))
+
+
+class Policy:
+    # What the core reads: the space's number, then the begin and the end of each axis.
+    __slots__ = ("_pkport_range",)
+    _pkport_range: tuple[int, ...]
+
+    @property
+    def space(self) -> ExecutionSpace:
+        return spaces.AVAILABLE[self._pkport_range[0]]
+
+
+def _number(space: ExecutionSpace | str) -> int:
+    return spaces.AVAILABLE.index(spaces.resolve(space))
+
+
+class RangePolicy(Policy):
+    """`RangePolicy([space,] begin, end)`: the indexes from `begin` up to, and without, `end`.
+
+    >>> policy = pk.RangePolicy(pk.Serial, 2, 5)
+    >>> policy.begin, policy.end, policy.space.name
+    (2, 5, 'Serial')
+    """
+
+    __slots__ = ()
+
+    def __init__(self, *arguments: Any, **named: Any) -> None:
+        space = named.pop("space", ExecutionSpace.Default)
+        if arguments and isinstance(arguments[0], ExecutionSpace | str):
+            space, *arguments = arguments  # type: ignore[assignment]
+        bounds = [
+            *arguments,
+            *(named.pop(key) for key in ("begin", "end")[len(arguments) :] if key in named),
+        ]
+        if len(bounds) != 2 or named:
+            raise TypeError("expected RangePolicy([space,] begin, end)")
+        self._pkport_range = _number(space), _bound(bounds[0]), _bound(bounds[1])
+
+    @property
+    def begin(self) -> int:
+        return self._pkport_range[1]
+
+    @property
+    def end(self) -> int:
+        return self._pkport_range[2]
+
+    def __repr__(self) -> str:
+        return f"RangePolicy({self.space.name}, {self.begin}, {self.end})"
+
+
+class MDRangePolicy(Policy):
+    """The box from `begin` up to `end`. The workunit takes one index for each axis.
+
+    The tiling and the orders are hints: pkport derives its own from the workunit's accesses.
+
+    >>> pk.MDRangePolicy([0, 1], [4, 3]).end
+    (4, 3)
+    """
+
+    __slots__ = ()
+
+    def __init__(
+        self,
+        begin: Iterable[SupportsIndex],
+        end: Iterable[SupportsIndex],
+        tiling: Iterable[SupportsIndex] | None = None,
+        space: ExecutionSpace | str = ExecutionSpace.Default,
+        iter_outer: Iterate = Iterate.Default,
+        iter_inner: Iterate = Iterate.Default,
+        rank: Rank | None = None,
+    ) -> None:
+        begins, ends = _bounds("begin", begin), _bounds("end", end)
+        lengths = {"begin": len(begins), "end": len(ends)}
+        if tiling is not None:
+            lengths["tiling"] = len(_bounds("tiling", tiling))
+        if rank is not None:
+            lengths["rank"] = rank.n
+        if len(set(lengths.values())) > 1:
+            raise ValueError(f"MDRangePolicy's arguments differ in their number of axes: {lengths}")
+        if not 1 <= len(begins) <= MOST_AXES:
+            raise ValueError(f"an MDRangePolicy has 1 to {MOST_AXES} axes, not {len(begins)}")
+        Iterate(iter_outer), Iterate(iter_inner)
+        self._pkport_range = (
+            _number(space),
+            *(bound for pair in zip(begins, ends, strict=True) for bound in pair),
+        )
+
+    @property
+    def begin(self) -> tuple[int, ...]:
+        return self._pkport_range[1::2]
+
+    @property
+    def end(self) -> tuple[int, ...]:
+        return self._pkport_range[2::2]
+
+    def __repr__(self) -> str:
+        return f"MDRangePolicy({list(self.begin)}, {list(self.end)}, space={self.space.name})"
+
+
+def as_policy(count: Any) -> RangePolicy:
+    try:
+        operator.index(count)
+    except TypeError:
+        raise TypeError(
+            f"a launch's policy is an integer, a RangePolicy or an MDRangePolicy, not {count!r:.60}"
+        ) from None
+    return RangePolicy(0, count)

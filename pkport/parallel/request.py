@@ -1,0 +1,60 @@
+"""One call of a dispatch function, as the core hands it over."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from pkport.ir.analysis import written_arrays
+from pkport.ir.nodes import Array, Kernel, Pattern, Var
+from pkport.runtime.host import Executable
+from pkport.runtime.spaces import AVAILABLE, ExecutionSpace
+from pkport.translator.reads import Reads
+from pkport.translator.workunit import Site, Translation, translate
+
+
+class Program:
+    """Work that is written directly in the IR, and launched as a workunit is.
+
+    `build` gets the policy's rank and a parameter for each keyword, in their order.
+    """
+
+    def __init__(self, name: str, build: Callable[[int, tuple[Array | Var, ...]], Kernel]) -> None:
+        self.__name__ = name
+        self._build = build
+
+    def translate(self, rank: int, keywords: Mapping[str, Any]) -> Translation:
+        reads = Reads()
+        for name, value in keywords.items():
+            reads.keyword(name, value)
+        kernel = self._build(rank, tuple(reads.parameters))
+        overlap = reads.finish(written_arrays(kernel.body))
+        return Translation(dataclasses.replace(kernel, overlap=overlap), reads.program)
+
+
+@dataclass(frozen=True)
+class Request:
+    pattern: Pattern
+    label: str | None
+    space: ExecutionSpace
+    begin: tuple[int, ...]
+    end: tuple[int, ...]
+    work: Any
+    initial: Any
+    keywords: dict[str, Any]
+
+    @classmethod
+    def from_core(cls, fields: tuple[Any, ...]) -> Request:
+        pattern, label, space, *others = fields
+        return cls(Pattern(pattern), label, AVAILABLE[space], *others)
+
+    def site(self) -> Site:
+        in_order = self.space is ExecutionSpace.Serial
+        return Site(self.work, self.pattern, len(self.begin), self.keywords, self.initial, in_order)
+
+    def executable(self) -> Executable:
+        if isinstance(self.work, Program):
+            return Executable(self.work.translate(len(self.begin), self.keywords), self.space)
+        return Executable(translate(self.site()), self.space)

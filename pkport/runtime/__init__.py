@@ -1,0 +1,1 @@
+"""Execution spaces, the compiler, its cache, and profiling."""

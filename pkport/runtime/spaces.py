@@ -1,0 +1,97 @@
+"""Where kernels run and where Views live."""
+
+from __future__ import annotations
+
+import enum
+import operator
+from typing import SupportsIndex
+
+from pkport import _core
+from pkport.config import MOST_THREADS, settings
+
+
+class ExecutionSpace(enum.Enum):
+    """OpenMP runs items on threads, Serial in order, and Debug in order as plain Python.
+
+    >>> pk.ExecutionSpace("Serial") is pk.Serial
+    True
+    """
+
+    OpenMP = "OpenMP"
+    Threads = "Threads"
+    Serial = "Serial"
+    Debug = "Debug"
+    Cuda = "Cuda"
+    HIP = "HIP"
+    Default = "Default"
+
+
+class MemorySpace(enum.Enum):
+    HostSpace = "HostSpace"
+    MemorySpaceDefault = "MemorySpaceDefault"
+
+
+# The core knows a space by its place here. It runs the first COMPILED of them itself.
+AVAILABLE = ExecutionSpace.OpenMP, ExecutionSpace.Serial, ExecutionSpace.Debug
+COMPILED = 2
+_NAMES = ", ".join(space.value for space in AVAILABLE)
+
+
+def resolve(space: ExecutionSpace | str) -> ExecutionSpace:
+    """The available space that `space` stands for."""
+    try:
+        space = ExecutionSpace(space)
+    except ValueError:
+        raise ValueError(f"{space!r} is not an execution space; choose from {_NAMES}") from None
+    if space is ExecutionSpace.Default:
+        return get_default_space()
+    if space is ExecutionSpace.Threads:
+        return ExecutionSpace.OpenMP
+    if space not in AVAILABLE:
+        raise RuntimeError(f"pkport has no {space.value} space; choose from {_NAMES}")
+    return space
+
+
+def get_default_space() -> ExecutionSpace:
+    """The space of a launch whose policy names none.
+
+    >>> isinstance(pk.get_default_space(), pk.ExecutionSpace)
+    True
+    """
+    return AVAILABLE[_core.get_default_space()]
+
+
+def set_default_space(space: ExecutionSpace | str) -> None:
+    """Choose the space of later launches and policies, for the whole process.
+
+    >>> pk.set_default_space(pk.Serial)
+    """
+    _core.set_default_space(AVAILABLE.index(resolve(space)))
+
+
+def get_num_threads() -> int:
+    """How many threads an OpenMP launch may use.
+
+    >>> pk.get_num_threads() >= 1
+    True
+    """
+    return _core.get_threads()
+
+
+def set_num_threads(count: SupportsIndex) -> None:
+    """Set the threads of later launches. Other libraries' threads are not affected.
+
+    >>> pk.set_num_threads(3)
+    >>> pk.get_num_threads()
+    3
+    """
+    if not 1 <= operator.index(count) <= MOST_THREADS:
+        raise ValueError(f"the number of threads must be from 1 to {MOST_THREADS}, not {count}")
+    _core.set_threads(operator.index(count))
+
+
+set_num_threads(settings.threads)
+try:
+    set_default_space(settings.space)
+except ValueError as error:
+    raise ValueError(f"PKPORT_SPACE: {error}") from None

@@ -1,0 +1,1 @@
+"""Views: the arrays that kernels work on."""

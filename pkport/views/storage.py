@@ -1,0 +1,68 @@
+"""The memory behind a View, and the arguments that describe it."""
+
+from __future__ import annotations
+
+import enum
+import math
+import operator
+from collections.abc import Iterable
+from typing import Any, SupportsIndex
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pkport.dtypes import DType
+from pkport.translator.foreign import MOST_AXES
+
+Shape = SupportsIndex | Iterable[SupportsIndex]
+_CACHE_LINE = 64
+
+
+class Layout(enum.Enum):
+    """LayoutRight is C's order, and the default. LayoutLeft is Fortran's."""
+
+    LayoutRight = "LayoutRight"
+    LayoutLeft = "LayoutLeft"
+    LayoutDefault = "LayoutDefault"
+
+
+class Trait(enum.Enum):
+    TraitDefault = "TraitDefault"
+    Unmanaged = "Unmanaged"  # the memory is borrowed
+
+
+def as_shape(shape: Shape) -> tuple[int, ...]:
+    is_scalar = getattr(shape, "ndim", None) == 0 or not isinstance(shape, Iterable)
+    try:
+        extents = tuple(map(operator.index, [shape] if is_scalar else shape))  # type: ignore[arg-type]
+    except TypeError:
+        raise TypeError(f"a shape is a list or a tuple of integers, not {shape!r}") from None
+    if any(extent < 0 for extent in extents):
+        raise ValueError(f"a shape has no negative extents, unlike {extents}")
+    if len(extents) > MOST_AXES:
+        raise ValueError(f"a View has at most {MOST_AXES} axes, not {len(extents)}")
+    return extents
+
+
+def allocate(shape: tuple[int, ...], dtype: DType, layout: Layout, *, zeroed: bool) -> NDArray[Any]:
+    """Starts on a cache line. Large blocks are untouched until a kernel's threads write them."""
+    size = math.prod(shape) * dtype.itemsize
+    try:
+        raw = (np.zeros if zeroed else np.empty)(size + _CACHE_LINE, np.uint8)
+    except (MemoryError, ValueError):
+        raise MemoryError(
+            f"no memory for {size:,} bytes: a {dtype} View of shape {shape}"
+        ) from None
+    offset = -raw.ctypes.data % _CACHE_LINE
+    return np.ndarray(
+        shape, dtype.dtype, raw, offset, order="F" if layout is Layout.LayoutLeft else "C"
+    )
+
+
+def layout_of(array: NDArray[Any]) -> Layout:
+    is_left = (
+        array.ndim > 1
+        and not array.flags.c_contiguous
+        and abs(array.strides[0]) < abs(array.strides[-1])
+    )
+    return Layout.LayoutLeft if is_left else Layout.LayoutRight

@@ -1,0 +1,47 @@
+import os
+import shutil
+import tempfile
+
+import pytest
+
+# Settings are read at import, so the tests' own cache must be chosen first.
+if "PKPORT_CACHE_DIR" not in os.environ:
+    os.environ["PKPORT_CACHE_DIR"] = OWN_CACHE = tempfile.mkdtemp(prefix="pkport-tests-")
+else:
+    OWN_CACHE = None
+
+import pkport as pk
+
+pytest.register_assert_rewrite("support")
+
+CHOSEN = [pk.get_default_space()] if os.environ.get("PKPORT_SPACE") else None
+SPACES = CHOSEN or [pk.OpenMP, pk.Serial, pk.Debug]
+
+
+def pytest_unconfigure():
+    if OWN_CACHE:
+        shutil.rmtree(OWN_CACHE, ignore_errors=True)
+
+
+@pytest.fixture(autouse=True)
+def restore_settings():
+    space, threads = pk.get_default_space(), pk.get_num_threads()
+    yield
+    pk.set_default_space(space)
+    pk.set_num_threads(threads)
+
+
+def space_fixture(*excluded):
+    """A fixture that makes each chosen space, but for `excluded`, the default in turn."""
+
+    @pytest.fixture(params=[s for s in SPACES if s not in excluded], ids=lambda s: s.name)
+    def fixture(request):
+        pk.set_default_space(request.param)
+        return request.param
+
+    return fixture
+
+
+space = space_fixture()
+compiled_space = space_fixture(pk.Debug)
+parallel_space = space_fixture(pk.Debug, pk.Serial)
