@@ -7,6 +7,12 @@ find_package(OpenMP REQUIRED)
 
 # One translation unit: pybind11 is parsed once, and the launch path inlines across files.
 pybind11_add_module(_core NO_EXTRAS
+  bindings/cuda/device.cpp
+  bindings/cuda/dlpack.cpp
+  bindings/cuda/driver.cpp
+  bindings/cuda/launch.cpp
+  bindings/cuda/module.cpp
+  bindings/cuda/waiting.cpp
   bindings/dispatch.cpp
   bindings/execute.cpp
   bindings/guard.cpp

@@ -1,11 +1,11 @@
 #include "dispatch.hpp"
 
 #include <algorithm>
-#include <chrono>
 #include <memory>
 #include <string>
 #include <unordered_map>
 
+#include "cuda/launch.hpp"
 #include "execute.hpp"
 
 namespace pkport {
@@ -19,11 +19,14 @@ constexpr size_t most_variants = 256;
 
 PyObject* initial_value_name;
 PyObject* packed_name;
+PyObject* queue_name;
 
 struct Call {
   Pattern pattern;
   PyObject* label = Py_None;
   int space;
+  int device = -1;  // the current one
+  cuda::Handle stream = cuda::legacy_stream;
   Box box;
   i64 items = 1;
   Inputs inputs;
@@ -56,6 +59,14 @@ void parse_policy(Call& call, PyObject* policy) {
     // (space, begin, end, begin, end, ...)
     auto field = [&](int k) { return py::cast<i64>(PyTuple_GetItem(packed.ptr(), k)); };
     call.space = static_cast<int>(field(0));
+    if (call.space == Cuda) {
+      // (device, stream, what keeps the stream alive)
+      py::object queue = py::getattr(policy, queue_name, py::none());
+      if (!queue.is_none()) {
+        call.device = py::cast<int>(PyTuple_GetItem(queue.ptr(), 0));
+        call.stream = PyLong_AsVoidPtr(PyTuple_GetItem(queue.ptr(), 1));
+      }
+    }
     box.rank = std::min<int>(PyTuple_Size(packed.ptr()) / 2, max_rank);
     for (int axis = 0; axis < box.rank; ++axis) {
       box.begin[axis] = field(1 + 2 * axis);
@@ -180,24 +191,26 @@ std::shared_ptr<Variant> find_variant(const Call& call, Packed& packed) {
 }
 
 py::object launch(const Call& call) {
-  if (call.space >= dispatcher.compiled_spaces) {
-    return py::handle(dispatcher.interpret)(to_request(call));
-  }
+  if (call.space == Debug) return py::handle(dispatcher.interpret)(to_request(call));
+  cuda::Device* gpu = nullptr;
+  if (call.space == Cuda)
+    gpu = &cuda::Device::get(call.device < 0 ? cuda::current_device : call.device);
   Packed packed;
   packed.words.reserve(48);
   std::shared_ptr<Variant> variant = find_variant(call, packed);
+  if (!gpu && !packed.is_all_on(on_host)) variant->owner.attr("refuse")(packed.arrays());
 
-  using Clock = std::chrono::steady_clock;
-  bool is_observed = dispatcher.observe;
-  Clock::time_point start = is_observed ? Clock::now() : Clock::time_point();
+  double seconds = 0;
+  double* timer = dispatcher.observe ? &seconds : nullptr;
   Accumulator total =
-      execute(*variant, packed.words.data(), call.box, call.items, dispatcher.threads);
-  if (is_observed && dispatcher.observe) {
-    std::chrono::duration<double> elapsed = Clock::now() - start;
+      gpu ? cuda::launch(*variant, packed, call.box, call.items, {*gpu, call.stream}, call.label,
+                         timer)
+          : execute(*variant, packed.words.data(), call.box, call.items, dispatcher.threads, timer);
+  if (timer && dispatcher.observe) {
     double bytes = 0;
     for (const Packed::Span& span : packed.spans) bytes += span.bytes;
-    py::handle(dispatcher.observe)(py::handle(call.label), py::handle(call.inputs.work),
-                                   elapsed.count(), bytes);
+    py::handle(dispatcher.observe)(py::handle(call.label), py::handle(call.inputs.work), seconds,
+                                   bytes);
   }
   if (call.pattern == Pattern::For) return py::none();
   return to_python(total, variant->stored, variant->result);
@@ -216,6 +229,8 @@ PyObject* entry(PyObject*, PyObject* const* args, Py_ssize_t count, PyObject* na
     error.set_error();
   } catch (const std::bad_alloc&) {
     PyErr_NoMemory();
+  } catch (const std::exception& error) {
+    PyErr_SetString(PyExc_SystemError, error.what());
   }
   return nullptr;
 }
@@ -273,6 +288,7 @@ return the total of all.
 
 void add_dispatch_functions(py::module_& module) {
   initial_value_name = PyUnicode_InternFromString("initial_value");
+  queue_name = PyUnicode_InternFromString("_pkport_queue");
   packed_name = PyUnicode_InternFromString("_pkport_range");
   static PyMethodDef methods[] = {method<Pattern::For>("parallel_for", for_doc),
                                   method<Pattern::Reduce>("parallel_reduce", reduce_doc),

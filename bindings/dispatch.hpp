@@ -6,11 +6,13 @@
 
 namespace pkport {
 
+// In the order of pkport.runtime.spaces.AVAILABLE.
+enum Space : int { OpenMP, Serial, Cuda, Debug };
+
 // Process-wide state, guarded by the GIL. The hooks are set by pkport/parallel/dispatch.py and
 // live as long as the process.
 struct Dispatcher {
   int default_space = 0;
-  int compiled_spaces = 0;  // spaces from this number up go to `interpret`
   int threads = 1;
   PyObject* as_policy = nullptr;   // (object) -> policy
   PyObject* specialise = nullptr;  // (request) -> Variant

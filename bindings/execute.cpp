@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <memory>
 
+#include "stopwatch.hpp"
 #include "supervisor.hpp"
 #include "tiling.hpp"
 
@@ -161,8 +162,8 @@ class Launch {
 
 }  // namespace
 
-Accumulator execute(Variant& variant, const Word* arguments, const Box& box, i64 items,
-                    int threads) {
+Accumulator execute(Variant& variant, const Word* arguments, const Box& box, i64 items, int threads,
+                    double* seconds) {
   Supervisor supervisor(variant.owner);
   Accumulator total = variant.identity;
   if (variant.fast.start) {
@@ -176,6 +177,7 @@ Accumulator execute(Variant& variant, const Word* arguments, const Box& box, i64
   if (!guard_held && !variant.checked.run) {
     variant.checked = variant.owner.attr("load_checked")().cast<Entries>();
   }
+  Stopwatch stopwatch(seconds);
   bool is_cheap = items * variant.item_cost < cheap_launch;
   if (is_cheap || variant.ordered) threads = 1;
   Tiling tiles(variant, box, items, threads);

@@ -4,6 +4,7 @@
 
 #include <cstring>
 
+#include "cuda/launch.hpp"
 #include "dispatch.hpp"
 #include "execute.hpp"
 #include "view.hpp"
@@ -25,10 +26,9 @@ Entries load_library(const py::bytes& path) {
 }
 
 py::object describe(py::handle value) {
-  if (const Array* array = find_array(value.ptr())) {
-    Kind kind = element_kind(*array);
-    if (kind == Unsupported) return py::none();
-    return py::make_tuple(static_cast<int>(kind), unit_axis(*array, kind));
+  if (std::optional<Array> array = find_array(value.ptr())) {
+    if (array->kind == Unsupported) return py::none();
+    return py::make_tuple(static_cast<int>(array->kind), unit_axis(*array));
   }
   Word words[2];
   Kind kind = read_scalar(value.ptr(), words);
@@ -53,7 +53,7 @@ std::shared_ptr<Variant> make_variant(const py::kwargs& fields) {
   for (auto [op, a, b, c] : fields["guard"].cast<std::vector<std::array<i64, 4>>>()) {
     variant->guard.push_back({static_cast<GuardOp>(op), a, b, c});
   }
-  variant->fast = fields["entries"].cast<Entries>();
+  if (fields.contains("entries")) variant->fast = fields["entries"].cast<Entries>();
   variant->ordered = fields["ordered"].cast<bool>();
   variant->order = fields["order"].cast<std::vector<int>>();
   variant->rank = static_cast<int>(variant->order.size());
@@ -68,13 +68,12 @@ std::shared_ptr<Variant> make_variant(const py::kwargs& fields) {
   return variant;
 }
 
-void set_hooks(py::object adapt, py::object as_policy, py::object specialise, py::object interpret,
-               int compiled_spaces) {
+void set_hooks(py::object adapt, py::object as_policy, py::object specialise,
+               py::object interpret) {
   adapt_hook = adapt.release().ptr();
   dispatcher.as_policy = as_policy.release().ptr();
   dispatcher.specialise = specialise.release().ptr();
   dispatcher.interpret = interpret.release().ptr();
-  dispatcher.compiled_spaces = compiled_spaces;
 }
 
 void set_observer(py::object observe) {
@@ -90,12 +89,12 @@ PYBIND11_MODULE(_core, module) {
   init_values();
   release_threads_before_forks();
   add_dispatch_functions(module);
+  cuda::add_to_module(module);
   module.attr("ViewBase") = make_view_type();
   py::class_<Entries>(module, "Entries").def(py::init(&load_library));
   py::class_<Variant, std::shared_ptr<Variant>>(module, "Variant").def(py::init(&make_variant));
   module.def("describe", &describe);
-  module.def("set_hooks", &set_hooks, "adapt"_a, "as_policy"_a, "specialise"_a, "interpret"_a,
-             "compiled_spaces"_a);
+  module.def("set_hooks", &set_hooks, "adapt"_a, "as_policy"_a, "specialise"_a, "interpret"_a);
   module.def("set_observer", &set_observer);
   module.def("get_default_space", [] { return dispatcher.default_space; });
   module.def("set_default_space", [](int space) { dispatcher.default_space = space; });

@@ -1,5 +1,7 @@
 #include "reads.hpp"
 
+#include <algorithm>
+
 namespace pkport {
 
 PyObject* adapt_hook = nullptr;
@@ -68,32 +70,20 @@ bool pack_scalar(const Read& read, const py::object& value, Packed& packed) {
 }
 
 bool pack_array(const Read& read, py::object& value, Packed& packed) {
-  const Array* array = find_array(value.ptr());
+  std::optional<Array> array = find_array(value.ptr());
   if (!array) {
     if (PyFloat_CheckExact(value.ptr()) || PyLong_CheckExact(value.ptr())) return false;
     value = adapt(value);
     if (!value || !(array = find_array(value.ptr()))) return false;
   }
-  Kind kind = element_kind(*array);
-  if (kind != read.kind || array->nd != read.size) return false;
-  if (read.written && !(array->flags & py::detail::npy_api::NPY_ARRAY_WRITEABLE_)) return false;
-  bool strides_fit = read.unit_axis >= 0 ? has_unit_stride(*array, kind, read.unit_axis)
-                                         : unit_axis(*array, kind) < 0;
-  if (!strides_fit) return false;
-
-  int shift = size_shift(kind);
-  Packed::Span span{array->data, array->data + (1 << shift), i64{1} << shift, read.written};
-  packed.words.push_back(reinterpret_cast<Word>(array->data));
-  for (int axis = 0; axis < array->nd; ++axis) {
-    i64 extent = array->dimensions[axis], stride = array->strides[axis];
-    packed.words.push_back(extent);
-    packed.words.push_back(stride >> shift);
-    (stride < 0 ? span.low : span.high) += (extent - 1) * stride;
-    span.bytes *= extent;
+  if (array->kind != read.kind || array->rank != read.size) return false;
+  if (read.written && !array->writeable) return false;
+  if (read.unit_axis >= 0 ? !has_unit_stride(*array, read.unit_axis) : unit_axis(*array) >= 0) {
+    return false;
   }
-  if (span.bytes) packed.spans.push_back(span);
-  // Hold the ndarray itself: another thread may resize the View around it.
-  value = borrow(reinterpret_cast<PyObject*>(const_cast<Array*>(array)));
+  packed.add(*array, read.written);
+  // Hold the array itself: another thread may resize the View around it.
+  value = borrow(array->object);
   return true;
 }
 
@@ -128,6 +118,36 @@ bool meets(const Read& read, py::object& value, Packed& packed) {
 }
 
 }  // namespace
+
+void Packed::add(const Array& array, bool written) {
+  int shift = size_shift(array.kind);
+  Span span{array.data,      array.data + (1 << shift),
+            i64{1} << shift, shift,
+            written,         array.device,
+            words.size(),    array.object,
+            array.foreign};
+  words.push_back(reinterpret_cast<Word>(array.data));
+  for (int axis = 0; axis < array.rank; ++axis) {
+    i64 extent = array.shape[axis], stride = array.strides[axis];
+    words.push_back(extent);
+    words.push_back(stride >> shift);
+    (stride < 0 ? span.low : span.high) += (extent - 1) * stride;
+    span.bytes *= extent;
+  }
+  if (!span.bytes) span.low = span.high = nullptr;
+  spans.push_back(span);
+}
+
+bool Packed::is_all_on(int device) const {
+  return std::all_of(spans.begin(), spans.end(),
+                     [&](const Span& span) { return span.device == device; });
+}
+
+py::list Packed::arrays() const {
+  py::list found;
+  for (const Span& span : spans) found.append(span.object);
+  return found;
+}
 
 bool Packed::written_memory_overlaps() const {
   for (const Span& a : spans) {

@@ -42,14 +42,22 @@ struct Packed {
     const char* low;
     const char* high;
     i64 bytes;
+    int size_shift;
     bool written;
+    int device;
+    size_t word;  // where its words start
+    PyObject* object;
+    const cuda::DeviceArray* foreign;
   };
 
   std::vector<Word> words;
   std::vector<py::object> slots;  // keeps the arrays alive while the GIL is released
   std::vector<Span> spans;
 
+  void add(const Array& array, bool written);
   bool written_memory_overlaps() const;
+  bool is_all_on(int device) const;
+  py::list arrays() const;
 };
 
 // Turns tensors, buffers and subclasses into plain ndarrays and numbers, or raises.

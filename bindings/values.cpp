@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "cuda/array.hpp"
 #include "view.hpp"
 
 namespace pkport {
@@ -13,6 +14,7 @@ namespace {
 PyTypeObject* ndarray_type;
 std::vector<std::pair<PyTypeObject*, Kind>> scalar_types;
 std::vector<Kind> kind_of_type_number;
+PyObject* numpy_dtypes[Complex128 + 1];
 
 template <class T>
 T element(const Accumulator& value, int index = 0) {
@@ -31,7 +33,51 @@ Kind read_int(PyObject* object, Word& word) {
   return Unsupported;
 }
 
+bool has_whole_strides(const Array& array) {
+  for (int axis = 0; axis < array.rank; ++axis) {
+    if (array.shape[axis] > 1 && array.strides[axis] & ((1 << size_shift(array.kind)) - 1)) {
+      return false;
+    }
+  }
+  return true;
+}
+
+Array of_ndarray(PyObject* object) {
+  using Flags = py::detail::npy_api;
+  const auto& fields = *py::detail::array_proxy(object);
+  const auto& descriptor = *py::detail::array_descriptor_proxy(fields.descr);
+  bool writeable = fields.flags & Flags::NPY_ARRAY_WRITEABLE_;
+  Array array{object,         fields.data, Unsupported, fields.nd, fields.dimensions,
+              fields.strides, writeable,   on_host,     nullptr};
+  size_t number = descriptor.type_num;
+  if (number < kind_of_type_number.size() && descriptor.byteorder != '>' &&
+      fields.flags & Flags::NPY_ARRAY_ALIGNED_ && fields.nd <= max_rank) {
+    array.kind = kind_of_type_number[number];
+    // Complex elements are aligned like their parts, so a stride may be no whole number of them.
+    if (array.kind >= Complex64 && !has_whole_strides(array)) array.kind = Unsupported;
+  }
+  return array;
+}
+
+Array of_device_array(PyObject* object) {
+  const auto& fields = py::handle(object).cast<const cuda::DeviceArray&>();
+  Array array{object,
+              reinterpret_cast<char*>(fields.address),
+              fields.kind,
+              fields.rank,
+              fields.shape,
+              fields.strides,
+              fields.writeable,
+              fields.device,
+              fields.is_foreign ? &fields : nullptr};
+  int alignment = 1 << (size_shift(array.kind) - (array.kind >= Complex64));
+  if (fields.address % alignment || !has_whole_strides(array)) array.kind = Unsupported;
+  return array;
+}
+
 }  // namespace
+
+PyTypeObject* device_array_type = nullptr;
 
 void init_values() {
   py::module_ numpy = py::module_::import("numpy");
@@ -44,6 +90,7 @@ void init_values() {
       {"ulonglong", UInt64}, {"complex64", Complex64}, {"complex128", Complex128}};
   for (auto [name, kind] : names) {
     scalar_types.emplace_back(reinterpret_cast<PyTypeObject*>(numpy.attr(name).ptr()), kind);
+    if (!numpy_dtypes[kind]) numpy_dtypes[kind] = py::dtype(name).release().ptr();
     size_t number = py::dtype(name).num();
     kind_of_type_number.resize(std::max(kind_of_type_number.size(), number + 1), Unsupported);
     kind_of_type_number[number] = kind;
@@ -85,41 +132,26 @@ Kind read_scalar(PyObject* object, Word words[2]) {
   return Unsupported;
 }
 
-const Array* find_array(PyObject* object) {
-  if (Py_TYPE(object) != ndarray_type) {
-    if (!PyObject_TypeCheck(object, view_type)) return nullptr;
+py::object numpy_dtype(Kind kind) { return py::reinterpret_borrow<py::object>(numpy_dtypes[kind]); }
+
+std::optional<Array> find_array(PyObject* object) {
+  if (Py_TYPE(object) != ndarray_type && PyObject_TypeCheck(object, view_type)) {
     object = reinterpret_cast<ViewBase*>(object)->array;
-    if (!object || Py_TYPE(object) != ndarray_type) return nullptr;
+    if (!object) return {};
   }
-  return py::detail::array_proxy(object);
+  if (Py_TYPE(object) == ndarray_type) return of_ndarray(object);
+  if (Py_TYPE(object) == device_array_type) return of_device_array(object);
+  return {};
 }
 
-Kind element_kind(const Array& array) {
-  const auto* descriptor = py::detail::array_descriptor_proxy(array.descr);
-  size_t number = descriptor->type_num;
-  if (number >= kind_of_type_number.size() || descriptor->byteorder == '>') return Unsupported;
-  if (!(array.flags & py::detail::npy_api::NPY_ARRAY_ALIGNED_)) return Unsupported;
-  if (array.nd > max_rank) return Unsupported;
-  Kind kind = kind_of_type_number[number];
-  // Complex elements are aligned like their parts, so a stride may be no whole number of them.
-  if (kind == Complex64 || kind == Complex128) {
-    for (int axis = 0; axis < array.nd; ++axis) {
-      if (array.dimensions[axis] > 1 && array.strides[axis] % (1 << size_shift(kind))) {
-        return Unsupported;
-      }
-    }
-  }
-  return kind;
+bool has_unit_stride(const Array& array, int axis) {
+  return array.strides[axis] == 1 << size_shift(array.kind) || array.shape[axis] == 1 ||
+         std::count(array.shape, array.shape + array.rank, 0);
 }
 
-bool has_unit_stride(const Array& array, Kind kind, int axis) {
-  return array.strides[axis] == 1 << size_shift(kind) || array.dimensions[axis] == 1 ||
-         std::count(array.dimensions, array.dimensions + array.nd, 0);
-}
-
-int unit_axis(const Array& array, Kind kind) {
-  if (array.nd == 0 || has_unit_stride(array, kind, array.nd - 1)) return array.nd - 1;
-  return has_unit_stride(array, kind, 0) ? 0 : -1;
+int unit_axis(const Array& array) {
+  if (array.rank == 0 || has_unit_stride(array, array.rank - 1)) return array.rank - 1;
+  return has_unit_stride(array, 0) ? 0 : -1;
 }
 
 py::object to_python(const Accumulator& value, Kind stored, Kind result) {

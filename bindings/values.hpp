@@ -3,6 +3,8 @@
 
 #include <pybind11/numpy.h>
 
+#include <optional>
+
 #include "abi.hpp"
 
 namespace pkport {
@@ -32,7 +34,26 @@ enum Kind : int {
   PythonUnsigned,  // an int from 2**63 to 2**64 - 1
 };
 
-using Array = py::detail::PyArray_Proxy;
+namespace cuda {
+struct DeviceArray;
+}
+
+constexpr int on_host = -1;
+
+// An ndarray or a DeviceArray. All borrowed.
+struct Array {
+  PyObject* object;
+  char* data;
+  Kind kind;  // Unsupported unless the elements are aligned, and in this machine's byte order
+  int rank;
+  const Py_ssize_t* shape;
+  const Py_ssize_t* strides;
+  bool writeable;
+  int device;
+  const cuda::DeviceArray* foreign;  // set for another library's GPU memory
+};
+
+extern PyTypeObject* device_array_type;
 
 void init_values();
 
@@ -42,17 +63,16 @@ int size_shift(Kind kind);
 // The kind of a Python or NumPy scalar, whose bytes go to `words`.
 Kind read_scalar(PyObject* object, Word words[2]);
 
-// The ndarray of an exact ndarray or of a View, else null. Borrowed.
-const Array* find_array(PyObject* object);
+py::object numpy_dtype(Kind kind);
 
-// The kind of the elements, if they are aligned and in this machine's byte order.
-Kind element_kind(const Array& array);
+// For an exact ndarray, a DeviceArray or a View.
+std::optional<Array> find_array(PyObject* object);
 
 // Whether neighbours along `axis` are neighbours in memory, or there are no neighbours.
-bool has_unit_stride(const Array& array, Kind kind, int axis);
+bool has_unit_stride(const Array& array, int axis);
 
 // The last axis if it has unit stride, else the first if it has, else -1.
-int unit_axis(const Array& array, Kind kind);
+int unit_axis(const Array& array);
 
 py::object to_python(const Accumulator& value, Kind stored, Kind result);
 

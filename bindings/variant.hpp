@@ -25,6 +25,14 @@ struct Variant {
   Entries fast;
   Entries checked;
 
+  // Or its code on GPUs, each with its own copy, loaded when first needed.
+  struct OnDevice {
+    void* function = nullptr;
+    bool prints;
+    py::object reporter;
+  };
+  std::vector<OnDevice> on_devices;
+
   // How its items are spread.
   bool ordered;            // one after another, with one accumulator
   std::vector<int> order;  // the axes, outermost first
@@ -36,7 +44,7 @@ struct Variant {
   Kind stored;
   Kind result;
 
-  // A pkport.runtime.host.Executable: it words faults and prints, and compiles `checked`.
+  // A pkport.runtime.executable.Executable, for all that is too rare to be done here.
   py::object owner;
 };
 

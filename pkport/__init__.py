@@ -5,6 +5,7 @@
 __path__ = __import__("pkgutil").extend_path(__path__, __name__)
 
 from pkport import dtypes as _dtypes
+from pkport.array.copies import create_mirror_view, deep_copy, to_device
 from pkport.array.creation import array, asarray, full, ones, ones_like, zeros
 from pkport.array.elementwise import equal
 from pkport.dtypes import (
@@ -21,7 +22,14 @@ from pkport.dtypes import (
     uint32,
     uint64,
 )
-from pkport.errors import CompilerError, DataRaceError, KernelTypeError, TranslationError
+from pkport.errors import (
+    CompilerError,
+    CudaError,
+    DataRaceError,
+    DeviceError,
+    KernelTypeError,
+    TranslationError,
+)
 from pkport.ir.intrinsics import (
     atomic_add,
     atomic_compare_exchange,
@@ -42,13 +50,16 @@ from pkport.ir.intrinsics import (
     fma,
     printf,
 )
-from pkport.parallel.dispatch import fence, parallel_for, parallel_reduce, parallel_scan
+from pkport.parallel.dispatch import parallel_for, parallel_reduce, parallel_scan
 from pkport.parallel.launch import Launch, prepare
 from pkport.parallel.policies import Iterate, MDRangePolicy, RangePolicy, Rank
+from pkport.runtime.devices import Device, device_count, fence, get_device, set_device
+from pkport.runtime.instances import ExecutionSpaceInstance
 from pkport.runtime.profiling import Profile, profile
 from pkport.runtime.spaces import (
     ExecutionSpace,
     MemorySpace,
+    get_default_memory_space,
     get_default_space,
     get_num_threads,
     set_default_space,
@@ -74,6 +85,7 @@ __version__ = "0.1.0"
 bool = _dtypes.bool_
 double = float64
 float = float32
+set_device_id = set_device
 DataTypeClass = _dtypes.DType
 
 OpenMP = ExecutionSpace.OpenMP
@@ -84,6 +96,7 @@ Cuda = ExecutionSpace.Cuda
 HIP = ExecutionSpace.HIP
 Default = ExecutionSpace.Default
 HostSpace = MemorySpace.HostSpace
+CudaSpace = MemorySpace.CudaSpace
 MemorySpaceDefault = MemorySpace.MemorySpaceDefault
 LayoutRight = Layout.LayoutRight
 LayoutLeft = Layout.LayoutLeft

@@ -47,4 +47,19 @@ class DataRaceError(TranslationError):
 
 
 class CompilerError(RuntimeError):
-    """The C++ compiler is missing, or it failed."""
+    """The C++ compiler or NVRTC is missing, or it failed."""
+
+
+class CudaError(RuntimeError):
+    """There is no usable GPU, or its driver reported an error."""
+
+
+class DeviceError(ValueError, RuntimeError):
+    """There is no such GPU, or a View is not where a launch can reach it."""
+
+    @classmethod
+    def on_host(cls, name: str, gpu: int | None, space: str) -> DeviceError:
+        return cls(
+            f"'{name}' is on GPU {gpu}, which the {space} space cannot reach. "
+            f"Launch on pk.Cuda, or pass {name}.to_device('cpu')."
+        )

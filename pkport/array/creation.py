@@ -7,19 +7,36 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pkport import _core, dtypes
-from pkport.array.mapping import COPY, map_into
+from pkport import _core, dtypes, strided
+from pkport.array.mapping import COPY, copy_into, map_into
 from pkport.dtypes import DType
+from pkport.runtime import devices
 from pkport.runtime.spaces import MemorySpace
+from pkport.strided import Data
 from pkport.translator import foreign
 from pkport.views import storage
 from pkport.views.storage import Layout, Shape
 from pkport.views.view import View, empty, share
 
 
-def _require_host(device: Any) -> None:
-    if device not in (None, "cpu", *MemorySpace):
-        raise ValueError(f"pkport has no device {device!r}; leave it out, or pass 'cpu'")
+def _adapted(obj: Any) -> Any:
+    try:
+        found = foreign.adapt(obj)
+        if strided.gpu_of(found) is not None:
+            foreign.require_usable(found)
+    except TypeError as error:
+        raise TypeError(f"pkport cannot take this {type(obj).__name__}: {error}") from None
+    return found
+
+
+def _is_usable(data: Any) -> bool:
+    return isinstance(data, strided.DATA_TYPES) and bool(_core.describe(data))
+
+
+def as_data(obj: Any) -> Data:
+    """The memory of an array, where it is; anything else as a new host array."""
+    data = _adapted(obj)
+    return share(data)._array if _is_usable(data) else _through_numpy(data, None)
 
 
 def asarray(
@@ -31,24 +48,22 @@ def asarray(
     View([[1, 2],
           [3, 4]], uint8)
     """
-    _require_host(device)
-    wanted = None if dtype is None else dtypes.as_dtype(dtype)
-    try:
-        data = foreign.adapt(obj)
-    except TypeError as error:
-        raise TypeError(f"asarray cannot take this {type(obj).__name__}: {error}") from None
-    if not (isinstance(data, np.ndarray) and _core.describe(data)):
+    wanted, data = None if dtype is None else dtypes.as_dtype(dtype), _adapted(obj)
+    # An array stays where it is, and anything else goes to the default space's memory.
+    stays = device is None and isinstance(data, strided.DATA_TYPES)
+    gpu = strided.gpu_of(data) if stays else devices.resolve(device)
+    if not _is_usable(data):
         if copy is False:
             raise ValueError(f"asarray must copy this {type(obj).__name__}, but copy is False")
-        return share(_through_numpy(data, wanted))
-    converts = wanted is not None and wanted.dtype != data.dtype
-    if not (converts or copy):
-        return obj if isinstance(obj, View) else share(data)
+        obj = data = _through_numpy(data, wanted)
+        copy = None
+    view = obj if isinstance(obj, View) else share(data)
+    if wanted in (None, view.dtype) and gpu == view.device.index and not copy:
+        return view
     if copy is False:
-        raise ValueError(
-            f"asarray must copy to convert {data.dtype} to {wanted}, but copy is False"
-        )
-    return _converted(data, wanted or dtypes.as_dtype(data.dtype), storage.layout_of(data))
+        change = f"{view.dtype} on {view.device} to {wanted or view.dtype} on {devices.Device(gpu)}"
+        raise ValueError(f"asarray must copy to convert {change}, but copy is False")
+    return _converted(view._array, wanted or view.dtype, view.layout, gpu)
 
 
 def _through_numpy(data: Any, dtype: DType | None) -> NDArray[Any]:
@@ -57,11 +72,11 @@ def _through_numpy(data: Any, dtype: DType | None) -> NDArray[Any]:
     return found.astype(dtypes.as_dtype(found.dtype.newbyteorder("=")).dtype, copy=False)
 
 
-def _converted(data: NDArray[Any], dtype: DType, layout: Layout) -> View:
+def _converted(data: Data, dtype: DType, layout: Layout, gpu: int | None) -> View:
     if data.dtype.kind == "c" and dtype.kind not in "bc":
         raise TypeError(f"converting {data.dtype} to {dtype} would lose the imaginary parts")
-    result = empty(data.shape, dtype, layout)
-    map_into(result.data, COPY, data, label="asarray")
+    result = empty(data.shape, dtype, layout, gpu)
+    copy_into(result._array, data, "asarray")
     return result
 
 
@@ -77,18 +92,20 @@ def array(obj: Any, space: MemorySpace | None = None, layout: Layout | None = No
     if layout is None or Layout(layout) in (Layout.LayoutDefault, view.layout):
         return view
     if view.ndim < 2:
-        view = share(view.data)
+        view = share(view._array)
         view._layout = layout
         return view
-    if isinstance(foreign.adapt(obj), np.ndarray):
+    if isinstance(foreign.adapt(obj), strided.DATA_TYPES):
         raise ValueError(
             f"this array has {view.layout.name}, so a {layout.name} View cannot share it"
         )
-    return _converted(view.data, view.dtype, layout)
+    return _converted(view._array, view.dtype, layout, view.device.index)
 
 
 def fill(view: Any, value: Any, label: str = "fill") -> None:
     scalar = foreign.adapt(value)
+    if strided.gpu_of(scalar) is not None and not scalar.ndim:
+        scalar = share(scalar).data
     if not (
         isinstance(scalar, int | float | complex | np.number | np.bool_ | np.ndarray)
         and np.ndim(scalar) == 0
@@ -96,7 +113,7 @@ def fill(view: Any, value: Any, label: str = "fill") -> None:
         raise TypeError(f"{label} needs one number to fill with, not {value!r:.60}")
     if np.iscomplexobj(scalar) and view.dtype.kind not in "bc":
         raise TypeError(f"{label}: a {view.dtype} View cannot hold {value!r}")
-    map_into(view.data, COPY, np.asarray(scalar, view.dtype), label=label)
+    map_into(view._array, COPY, np.asarray(scalar, view.dtype), label=label)
 
 
 def _filled(
@@ -107,10 +124,8 @@ def _filled(
     device: Any,
     layout: Layout = Layout.LayoutRight,
 ) -> View:
-    _require_host(device)
-    view = empty(
-        storage.as_shape(shape), dtypes.float64 if dtype is None else dtypes.as_dtype(dtype), layout
-    )
+    dtype = dtypes.float64 if dtype is None else dtypes.as_dtype(dtype)
+    view = empty(storage.as_shape(shape), dtype, layout, devices.resolve(device))
     fill(view, value, label)
     return view
 
@@ -146,12 +161,17 @@ def ones(shape: Shape, *, dtype: Any = None, device: Any = None) -> View:
 
 
 def ones_like(x: Any, /, *, dtype: Any = None, device: Any = None) -> View:
-    """A View of ones with the shape and layout of `x`, and by default its dtype.
+    """A View of ones with the shape and layout of `x`, and by default its dtype and device.
 
     >>> pk.ones_like(pk.View([2], pk.int8))
     View([1, 1], int8)
     """
     like = asarray(x)
     return _filled(
-        "ones_like", like.shape, 1, like.dtype if dtype is None else dtype, device, like.layout
+        "ones_like",
+        like.shape,
+        1,
+        like.dtype if dtype is None else dtype,
+        like.device if device is None else device,
+        like.layout,
     )

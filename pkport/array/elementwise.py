@@ -8,10 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from pkport import dtypes
-from pkport.array.creation import asarray
+from pkport import dtypes, strided
+from pkport.array.creation import as_data
 from pkport.array.mapping import map_into
+from pkport.errors import DeviceError
 from pkport.ir.primitives import COMPARISONS, PRIMITIVES, OperandType
+from pkport.runtime.devices import Device
 from pkport.translator import foreign
 from pkport.translator.arithmetic import OPERATORS
 from pkport.views import storage
@@ -22,8 +24,8 @@ _WEAK = int, float, complex
 
 
 def _operand(value: Any) -> Any:
-    """An ndarray, or a weak Python number."""
-    return value if type(value) in _WEAK else asarray(value).data
+    """An array, or a weak Python number."""
+    return value if type(value) in _WEAK else as_data(value)
 
 
 def _compared(value: Any, other: Any) -> Any:
@@ -32,7 +34,9 @@ def _compared(value: Any, other: Any) -> Any:
         return value
     if not -(2**63) <= value < 2**64:
         return np.asarray(math.inf if value > 0 else -math.inf)
-    fitting = isinstance(other, np.ndarray) and np.can_cast(np.min_scalar_type(value), other.dtype)
+    fitting = isinstance(other, strided.DATA_TYPES) and np.can_cast(
+        np.min_scalar_type(value), other.dtype
+    )
     return np.asarray(value, other.dtype if fitting else None)
 
 
@@ -55,14 +59,23 @@ def apply(name: str, operands: Sequence[Any], out: View | None = None) -> View:
         raise ValueError(
             f"{name}: shapes {' and '.join(map(str, shapes))} do not broadcast"
         ) from None
+    gpus = {strided.gpu_of(array) for array in arrays} - {None}
+    if len(gpus) > 1 or (gpus and out is not None and out.device.index is None):
+        places = " and ".join(str(Device(strided.gpu_of(array))) for array in arrays)
+        raise DeviceError(f"{name}: the operands are on {places}; move one with .to_device(...)")
     if out is None:
         layouts = {storage.layout_of(array) for array in arrays if array.ndim > 1}
-        out = empty(shape, dtype, layouts.pop() if len(layouts) == 1 else Layout.LayoutRight)
+        out = empty(
+            shape,
+            dtype,
+            layouts.pop() if len(layouts) == 1 else Layout.LayoutRight,
+            next(iter(gpus), None),
+        )
     elif out.shape != shape:
         raise ValueError(f"{name}: a result of shape {shape} does not fit in place of {out.shape}")
     elif not np.can_cast(dtype.dtype, out.dtype.dtype, "same_kind"):
         raise TypeError(f"{name}: a {dtype} result cannot be stored in place of {out.dtype}")
-    map_into(out.data, name, *arrays)
+    map_into(out._array, name, *arrays)
     return out
 
 
@@ -70,7 +83,8 @@ def view_operator(name: str, operands: Sequence[Any], *, in_place: bool) -> Any:
     """An operator of View. Rank-0 Views compute as NumPy's scalars do, with no launch."""
     values = [foreign.adapt(operand) for operand in operands]
     if not all(
-        isinstance(each, (*_WEAK, np.number, np.bool_, np.ndarray, list, tuple)) for each in values
+        isinstance(each, (*_WEAK, np.number, np.bool_, *strided.DATA_TYPES, list, tuple))
+        for each in values
     ):
         return NotImplemented
     in_place = in_place and not operands[0]._is_element
@@ -78,7 +92,9 @@ def view_operator(name: str, operands: Sequence[Any], *, in_place: bool) -> Any:
         isinstance(each, list | tuple) or getattr(each, "ndim", 0) for each in values
     ):
         return apply(name, values, operands[0] if in_place else None)
-    scalars = (each[()] if isinstance(each, np.ndarray) else each for each in values)
+    scalars = (
+        share(each).data[()] if isinstance(each, strided.DATA_TYPES) else each for each in values
+    )
     result = share(np.asarray(OPERATORS[name](*scalars)))
     result._is_element = True
     return result

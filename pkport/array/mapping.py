@@ -7,9 +7,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
-from numpy.typing import NDArray
 
+from pkport import strided
 from pkport.dtypes import int64
 from pkport.ir import build
 from pkport.ir.messages import fault
@@ -18,7 +17,10 @@ from pkport.ir.primitives import PRIMITIVES
 from pkport.parallel.dispatch import parallel_for
 from pkport.parallel.policies import MDRangePolicy
 from pkport.parallel.request import Program
+from pkport.runtime.instances import ExecutionSpaceInstance
 from pkport.runtime.spaces import ExecutionSpace, get_default_space
+from pkport.runtime.transfers import copy_block, dense_like
+from pkport.strided import Data
 
 COPY = "copy"
 
@@ -57,12 +59,12 @@ def _program(name: str) -> Program:
     return Program(name, functools.partial(_kernel, name))
 
 
-def _fewest_axes(arrays: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
+def _fewest_axes(arrays: Sequence[Data]) -> list[Data]:
     """The same elements, in the first array's memory order, with axes merged where all allow it."""
     first = arrays[0]
     shape: list[int] = []
     strides: list[list[int]] = []
-    for axis in sorted(range(first.ndim), key=lambda axis: -abs(first.strides[axis])):
+    for axis in strided.memory_order(first):
         extent, steps = first.shape[axis], [array.strides[axis] for array in arrays]
         if extent == 1:
             continue
@@ -72,36 +74,72 @@ def _fewest_axes(arrays: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
         shape.append(extent)
         strides.append(steps)
     if not shape:
-        return [array.reshape(1) for array in arrays]
+        return [strided.restrided(array, (1,), (array.dtype.itemsize,)) for array in arrays]
     return [
-        as_strided(array, shape, own)
+        strided.restrided(array, shape, own)
         for array, own in zip(arrays, zip(*strides, strict=True), strict=True)
     ]
 
 
-def map_into(out: NDArray[Any], name: str, *operands: Any, label: str | None = None) -> None:
-    """`out[...] = name(*operands)`, where `name` is a primitive or COPY."""
-    if not out.flags.writeable:
+def _space_of(data: Data) -> ExecutionSpace | ExecutionSpaceInstance:
+    """Array functions run where their result is, and never on Debug: no user's code is in them."""
+    if (gpu := strided.gpu_of(data)) is not None:
+        return ExecutionSpaceInstance(ExecutionSpace.Cuda, device=gpu)
+    space = get_default_space()
+    return space if space is ExecutionSpace.Serial else ExecutionSpace.OpenMP
+
+
+def _require_writeable(out: Data) -> None:
+    if not strided.is_writeable(out):
         raise ValueError("the View is read-only")
+
+
+def map_into(out: Data, name: str, *operands: Data, label: str | None = None) -> None:
+    """`out[...] = name(*operands)`, where `name` is a primitive or COPY."""
+    _require_writeable(out)
     if out.size == 0:
         return
-    arguments = {"out": out}
+    arguments: dict[str, Any] = {"out": out}
     for number, operand in enumerate(operands, 1):
-        if operand.size == 1:
-            operand = operand.reshape(())[()]
-        else:
-            spread = np.broadcast_to(operand, out.shape)
-            is_same = spread.strides == out.strides and spread.ctypes.data == out.ctypes.data
-            # One item must not write what another has yet to read.
-            if not is_same and np.may_share_memory(operand, out):
-                spread = np.broadcast_to(operand.copy(), out.shape)
-            operand = spread
-        arguments[f"x{number}"] = operand
-    names = [key for key, value in arguments.items() if isinstance(value, np.ndarray)]
+        if isinstance(operand, np.ndarray) and operand.size == 1:
+            arguments[f"x{number}"] = operand.reshape(())[()]
+            continue
+        spread = strided.broadcast(operand, out.shape)
+        is_same = spread.strides == out.strides and strided.address(spread) == strided.address(out)
+        # One item must not write what another has yet to read.
+        if not is_same and strided.may_overlap(operand, out):
+            spread = strided.broadcast(_dense_copy(operand), out.shape)
+        arguments[f"x{number}"] = spread
+    names = [key for key, value in arguments.items() if isinstance(value, strided.DATA_TYPES)]
     arguments.update(zip(names, _fewest_axes([arguments[key] for key in names]), strict=True))
-    shape, space = arguments["out"].shape, get_default_space()
-    # There is no user's code here to debug.
-    space = ExecutionSpace.OpenMP if space is ExecutionSpace.Debug else space
-    parallel_for(
-        label, MDRangePolicy([0] * len(shape), shape, space=space), _program(name), **arguments
-    )
+    shape = arguments["out"].shape
+    policy = MDRangePolicy([0] * len(shape), shape, space=_space_of(out))
+    parallel_for(label, policy, _program(name), **arguments)
+
+
+def _dense_copy(data: Data) -> Data:
+    if isinstance(data, np.ndarray):
+        return data.copy("K")
+    copied: Data = dense_like(data, data.device)
+    map_into(copied, COPY, data)
+    return copied
+
+
+def copy_into(target: Data, source: Data, label: str | None = None) -> None:
+    """`target[...] = source`, converting and broadcasting, wherever each of them is."""
+    _require_writeable(target)
+    while source.ndim > target.ndim and source.shape[0] == 1:
+        source = strided.restrided(source, source.shape[1:], source.strides[1:])
+    strided.broadcast(source, target.shape)
+    place, origin = strided.gpu_of(target), strided.gpu_of(source)
+    is_fill = origin is None and source.size == 1 < target.size
+    if place != origin and not is_fill and target.size:
+        # Only dense blocks cross over. The kernels on either side do the rest.
+        source = source if strided.is_dense(source) else _dense_copy(source)
+        is_alike = (source.shape, source.dtype) == (target.shape, target.dtype)
+        if is_alike and strided.same_steps(target, source.strides):
+            copy_block(target, source)
+            return
+        copy_block(arrived := dense_like(source, place), source)
+        source = arrived
+    map_into(target, COPY, source, label=label)

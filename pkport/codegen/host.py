@@ -2,40 +2,22 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
-
-import jinja2
 
 from pkport.codegen import prelude
 from pkport.codegen.expressions import ExpressionPrinter
 from pkport.codegen.names import element_type, scalar_type
-from pkport.codegen.statements import Report, StatementPrinter
-from pkport.ir import build, layout
+from pkport.codegen.source import Source, accumulator_fields, render, setup_text
+from pkport.codegen.statements import StatementPrinter
+from pkport.ir import layout
 from pkport.ir.analysis import cost, synchronises, written_arrays
-from pkport.ir.nodes import Array, Assign, Kernel, Pattern, Var
+from pkport.ir.nodes import Array, Kernel, Pattern, Var
 from pkport.transforms.lower import Pass, Plan
 from pkport.transforms.schedule import LOGICAL_LANES, Target
 
+_PRELUDE = prelude.Prelude(lambda: prelude.read("prelude.h") + prelude.read("lanes.h"))
 _SHORT_BODY = 24  # additions; worth unrolling so that every partial sum stays in a register
-
-
-@dataclass(frozen=True)
-class Source:
-    text: str
-    reports: list[Report]
-
-
-@functools.cache
-def _template() -> jinja2.Template:
-    return jinja2.Environment(
-        loader=jinja2.PackageLoader("pkport.codegen"),
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    ).get_template("host.cpp.jinja")
 
 
 def generate(plan: Plan, target: Target, *, first_report: int = 0) -> Source:
@@ -60,35 +42,20 @@ def generate(plan: Plan, target: Target, *, first_report: int = 0) -> Source:
     ]
     if plan.sum:
         functions.append(_pass("pk_sum", plan.sum, plan, printer, False))
-    accumulator, setup, outer, join = kernel.accumulator, kernel.setup, [], None
-    if accumulator:
-        var, other = accumulator.var, Var("other", accumulator.var.dtype)
-        outer = [var]
-        setup += (Assign(var, accumulator.initial),) if accumulator.initial else ()
-        join = {
-            "type": scalar_type(var.dtype),
-            "name": expr(var),
-            "other": expr(other),
-            "joined": expr(build.call(accumulator.op.name, var, other)),
-            "identity": expr(accumulator.identity),
-        }
-    code = _template().render(
+    code = render(
+        "host.cpp.jinja",
         arrays=arrays,
         restrict="" if kernel.overlap or printer.synchronises else "__restrict ",
         inputs="\n".join(inputs),
         axes=[(indexes[axis], axis) for axis in plan.schedule.order],
         functions=functions,
-        setup=printer.text(setup, outer=outer),
-        acc=join,
+        setup=setup_text(kernel, printer),
+        acc=accumulator_fields(kernel, expr),
         lanes=LOGICAL_LANES,
     )
     helpers = "\n\n".join(expr.helpers.values())
-    integers = "".join(
-        f"typedef signed {name} i{bits}; typedef unsigned {name} u{bits};\n"
-        for name, bits in (("char", 8), ("short", 16), ("int", 32), ("long", 64))
-    )
-    types = integers + "\n".join(expr.types.values())
-    parts = types.strip(), prelude.needed_by(helpers + code), helpers, code
+    types = "\n".join([prelude.INTEGERS, *expr.types.values()])
+    parts = types, _PRELUDE.needed_by(helpers + code), helpers, code
     return Source("\n\n".join(filter(None, parts)) + "\n", printer.reports)
 
 

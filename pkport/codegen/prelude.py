@@ -4,31 +4,44 @@ from __future__ import annotations
 
 import functools
 import re
+from collections.abc import Callable
 from importlib import resources
 
+INTEGERS = "\n".join(
+    f"typedef signed {name} i{bits}; typedef unsigned {name} u{bits};"
+    for name, bits in (("char", 8), ("short", 16), ("int", 32), ("long", 64))
+)
 _NAME = re.compile(r"\b(?:pk_\w+|PK_\w+|c64|c128)\b")
 
 
-@functools.cache
-def _sections() -> dict[str, tuple[int, str]]:
-    """A line `//: names` starts the section that defines those names."""
-    folder = resources.files("pkport.codegen") / "templates"
-    text = "".join((folder / name).read_text() for name in ("prelude.h", "lanes.h"))
-    _, *pieces = re.split(r"^//: (.*)\n", text, flags=re.MULTILINE)
-    return {
-        name: (number, body.strip())
-        for number, (names, body) in enumerate(zip(pieces[::2], pieces[1::2], strict=True))
-        for name in names.split()
-    }
+def read(name: str) -> str:
+    text = (resources.files("pkport.codegen") / "templates" / name).read_text()
+    return text[text.index("//: ") :]
 
 
-def needed_by(code: str) -> str:
-    sections = _sections()
-    found: set[tuple[int, str]] = set()
-    pending = [code]
-    while pending:
-        for name in set(_NAME.findall(pending.pop())):
-            if name in sections and sections[name] not in found:
-                found.add(sections[name])
-                pending.append(sections[name][1])
-    return "\n\n".join(body for _, body in sorted(found))
+class Prelude:
+    """A line `//: names` starts the section that defines those names, in place of any earlier."""
+
+    def __init__(self, text: Callable[[], str]) -> None:
+        self._text = text
+
+    @functools.cached_property
+    def _sections(self) -> dict[str, str]:
+        _, *pieces = re.split(r"^//: (.*)\n", self._text(), flags=re.MULTILINE)
+        pairs = zip(pieces[::2], pieces[1::2], strict=True)
+        return {name: body.strip() for names, body in pairs for name in names.split()}
+
+    def needed_by(self, code: str) -> str:
+        """Each section comes after those that it uses."""
+        started: set[str] = set()
+        ordered: list[str] = []
+
+        def visit(text: str) -> None:
+            for name in dict.fromkeys(_NAME.findall(text)):
+                if (section := self._sections.get(name)) and section not in started:
+                    started.add(section)
+                    visit(section)
+                    ordered.append(section)
+
+        visit(code)
+        return "\n\n".join(ordered)

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
+import numpy as np
+
 from pkport.codegen.expressions import ExpressionPrinter
 from pkport.codegen.names import element_type, quoted, scalar_type
 from pkport.dtypes import DType, bool_, uint8
@@ -46,6 +48,13 @@ class Report:
     message: Message
     dtypes: tuple[DType, ...]
     position: Position | None
+
+    def deliver(self, words: bytes) -> None:
+        offset, values = 0, []
+        for dtype in self.dtypes:
+            values.append(np.frombuffer(words, dtype.dtype, 1, offset)[0])
+            offset += 8 * layout.words(dtype.itemsize)
+        self.message.deliver(values, self.position)
 
 
 class StatementPrinter:
@@ -103,10 +112,10 @@ class StatementPrinter:
             case Atomic():
                 yield from self._atomic(statement)
             case Check(condition, message, values):
-                report = self._report(statement, message, values, "return {};")
+                report = self._report(statement, message, values)
                 yield f"if (PK_UNLIKELY({expr(build.invert(condition))})) {report}"
             case Print(message, values):
-                yield self._report(statement, message, values, "if ({}) return 1;")
+                yield self._report(statement, message, values)
             case Poll(work):
                 yield f"if (PK_UNLIKELY((pk_budget -= {expr(work)}) < 0)) {{"
                 yield "  if (pk_poll(pk_caller)) return 1;"
@@ -128,11 +137,13 @@ class StatementPrinter:
             case Exit(label):
                 yield f"goto {self._labels[label]};"
 
-    def _report(
-        self, where: Statement, message: Message, values: tuple[Expr, ...], use: str
-    ) -> str:
-        number = self._first_report + len(self.reports)
+    def _number(self, where: Statement, message: Message, values: tuple[Expr, ...]) -> int:
         self.reports.append(Report(message, tuple(value.dtype for value in values), where.position))
+        return self._first_report + len(self.reports) - 1
+
+    def _report(self, where: Statement, message: Message, values: tuple[Expr, ...]) -> str:
+        number = self._number(where, message, values)
+        use = "return {};" if message.exception else "if ({}) return 1;"
         if not values:
             return use.format(f"pk_report(pk_caller, {number}, nullptr, 0)")
         fields = " ".join(
@@ -149,7 +160,7 @@ class StatementPrinter:
         yield self._set(statement.target, self.expr(value), "")
         is_signed = value.dtype.kind == "i"
         if message:
-            report = self._report(statement, message, (value, statement.extent), "return {};")
+            report = self._report(statement, message, (value, statement.extent))
             wraps = f" && (u64)({index} += {extent}) >= (u64){extent}" if is_signed else ""
             yield f"if (PK_UNLIKELY((u64){index} >= (u64){extent}){wraps}) {report}"
         elif is_signed:

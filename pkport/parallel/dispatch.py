@@ -8,17 +8,9 @@ from pkport import _core
 from pkport._core import parallel_for, parallel_reduce, parallel_scan
 from pkport.parallel import policies
 from pkport.parallel.request import Request
-from pkport.runtime import spaces
 from pkport.translator import foreign
 
-__all__ = ["fence", "parallel_for", "parallel_reduce", "parallel_scan"]
-
-
-def fence() -> None:
-    """Wait for all launches. Those on the CPU have finished by the time they return.
-
-    >>> pk.fence()
-    """
+__all__ = ["parallel_for", "parallel_reduce", "parallel_scan"]
 
 
 def _specialise(fields: tuple[Any, ...]) -> _core.Variant:
@@ -37,5 +29,4 @@ _core.set_hooks(
     as_policy=policies.as_policy,
     specialise=_specialise,
     interpret=_interpret,
-    compiled_spaces=spaces.COMPILED,
 )

@@ -8,10 +8,10 @@ from collections.abc import Callable
 from typing import Any
 
 from pkport import _core
-from pkport.parallel.policies import MDRangePolicy
+from pkport.parallel.policies import Policy, RangePolicy
 from pkport.parallel.request import Request
-from pkport.runtime import compiler, spaces
-from pkport.runtime.host import Executable
+from pkport.runtime import spaces
+from pkport.runtime.executable import Executable
 from pkport.runtime.spaces import ExecutionSpace
 from pkport.translator.workunit import parameters_of
 
@@ -40,11 +40,11 @@ class Launch(functools.partial[Any]):
 
     def source(self, space: ExecutionSpace | None = None) -> str:
         """The generated code, for the policy's own space by default."""
-        return self._executable(space).source.text
+        return self._executable(space).source().text
 
-    def binary(self, space: ExecutionSpace | None = None) -> bytes:
-        """The compiled code: a shared library."""
-        return compiler.binary(self.source(space))
+    def binary(self, space: ExecutionSpace | None = None, *, arch: str | None = None) -> bytes:
+        """A shared library or, for Cuda, a cubin. Given an `arch` ("sm_90"), it needs no GPU."""
+        return self._executable(space).binary(arch)
 
 
 def prepare(dispatch: Callable[..., Any], /, *positional: Any, **arguments: Any) -> Launch:
@@ -64,7 +64,8 @@ def prepare(dispatch: Callable[..., Any], /, *positional: Any, **arguments: Any)
         )
     request = Request.from_core(_PARSERS[dispatch](*positional, **arguments))
     parameters_of(request.site())
-    # The policy fixes the space now, even where the call gave only a count.
-    policy = MDRangePolicy(request.begin, request.end, space=request.space)
+    # A count fixes the space now, as a policy does.
+    policies = [each for each in positional if isinstance(each, Policy)]
+    policy = policies[0] if policies else RangePolicy(request.space, 0, request.end[0])
     initial = () if request.initial is None else (request.initial,)
     return Launch(dispatch, request.label, policy, request.work, *initial, **request.keywords)

@@ -9,8 +9,11 @@ from dataclasses import dataclass
 from typing import Any, SupportsIndex
 
 from pkport.runtime import spaces
+from pkport.runtime.instances import ExecutionSpaceInstance
 from pkport.runtime.spaces import ExecutionSpace
 from pkport.translator.foreign import MOST_AXES
+
+Space = ExecutionSpace | ExecutionSpaceInstance | str
 
 
 class Iterate(enum.Enum):
@@ -45,17 +48,19 @@ def _bounds(name: str, values: Any) -> tuple[int, ...]:
 
 
 class Policy:
-    # What the core reads: the space's number, then the begin and the end of each axis.
-    __slots__ = ("_pkport_range",)
-    _pkport_range: tuple[int, ...]
+    # What the core reads: the space's number, then the begin and the end of each axis; and for an
+    # instance of Cuda, its GPU, its stream and itself.
+    __slots__ = ("_pkport_queue", "_pkport_range")
+
+    def __init__(self, space: Space, bounds: Iterable[int]) -> None:
+        self._pkport_queue = None
+        if isinstance(space, ExecutionSpaceInstance):
+            self._pkport_queue, space = (space.device, space.handle, space), space.space
+        self._pkport_range = spaces.AVAILABLE.index(spaces.resolve(space)), *bounds
 
     @property
     def space(self) -> ExecutionSpace:
         return spaces.AVAILABLE[self._pkport_range[0]]
-
-
-def _number(space: ExecutionSpace | str) -> int:
-    return spaces.AVAILABLE.index(spaces.resolve(space))
 
 
 class RangePolicy(Policy):
@@ -70,7 +75,7 @@ class RangePolicy(Policy):
 
     def __init__(self, *arguments: Any, **named: Any) -> None:
         space = named.pop("space", ExecutionSpace.Default)
-        if arguments and isinstance(arguments[0], ExecutionSpace | str):
+        if arguments and isinstance(arguments[0], Space):
             space, *arguments = arguments  # type: ignore[assignment]
         bounds = [
             *arguments,
@@ -78,7 +83,7 @@ class RangePolicy(Policy):
         ]
         if len(bounds) != 2 or named:
             raise TypeError("expected RangePolicy([space,] begin, end)")
-        self._pkport_range = _number(space), _bound(bounds[0]), _bound(bounds[1])
+        super().__init__(space, map(_bound, bounds))
 
     @property
     def begin(self) -> int:
@@ -108,7 +113,7 @@ class MDRangePolicy(Policy):
         begin: Iterable[SupportsIndex],
         end: Iterable[SupportsIndex],
         tiling: Iterable[SupportsIndex] | None = None,
-        space: ExecutionSpace | str = ExecutionSpace.Default,
+        space: Space = ExecutionSpace.Default,
         iter_outer: Iterate = Iterate.Default,
         iter_inner: Iterate = Iterate.Default,
         rank: Rank | None = None,
@@ -124,9 +129,8 @@ class MDRangePolicy(Policy):
         if not 1 <= len(begins) <= MOST_AXES:
             raise ValueError(f"an MDRangePolicy has 1 to {MOST_AXES} axes, not {len(begins)}")
         Iterate(iter_outer), Iterate(iter_inner)
-        self._pkport_range = (
-            _number(space),
-            *(bound for pair in zip(begins, ends, strict=True) for bound in pair),
+        super().__init__(
+            space, (bound for pair in zip(begins, ends, strict=True) for bound in pair)
         )
 
     @property

@@ -9,7 +9,8 @@ from typing import Any
 
 from pkport.ir.analysis import written_arrays
 from pkport.ir.nodes import Array, Kernel, Pattern, Var
-from pkport.runtime.host import Executable
+from pkport.runtime.executable import Executable
+from pkport.runtime.host import HostExecutable
 from pkport.runtime.spaces import AVAILABLE, ExecutionSpace
 from pkport.translator.reads import Reads
 from pkport.translator.workunit import Site, Translation, translate
@@ -55,6 +56,14 @@ class Request:
         return Site(self.work, self.pattern, len(self.begin), self.keywords, self.initial, in_order)
 
     def executable(self) -> Executable:
-        if isinstance(self.work, Program):
-            return Executable(self.work.translate(len(self.begin), self.keywords), self.space)
-        return Executable(translate(self.site()), self.space)
+        is_program = isinstance(self.work, Program)
+        found = (
+            self.work.translate(len(self.begin), self.keywords)
+            if is_program
+            else translate(self.site())
+        )
+        if self.space is ExecutionSpace.Cuda:
+            from pkport.runtime.cuda import CudaExecutable  # only a GPU's users pay for this import
+
+            return CudaExecutable(found, self.space)
+        return HostExecutable(found, self.space)

@@ -11,15 +11,42 @@ import os
 import re
 import shutil
 import tempfile
+import threading
+from collections.abc import Callable
 from pathlib import Path
 
 from pkport.config import settings
+from pkport.runtime import profiling
 
 _SUFFIX = ".kernel"
 _ENTRY = re.compile(r"[0-9a-f]{64}\.kernel.*")
 _DIGEST_BYTES = 32
 # Each shard keeps to its share of the cap, so that a write never lists the whole cache.
 _SHARDS = 16
+_LINE_DIRECTIVE = re.compile(r"^ *#line .*\n", re.MULTILINE)
+
+_locks: dict[str, threading.RLock] = {}
+os.register_at_fork(after_in_child=_locks.clear)
+
+
+def key(source: str, *toolchain: object) -> str:
+    # Moving a workunit within its file, or to another notebook cell, changes no machine code.
+    return hashlib.sha256(repr((_LINE_DIRECTIVE.sub("", source), toolchain)).encode()).hexdigest()
+
+
+def lock(key: str) -> threading.RLock:
+    return _locks.setdefault(key, threading.RLock())
+
+
+def compiled(key: str, compile_it: Callable[[], bytes]) -> bytes:
+    """The entry. If it has to be made, one thread does that."""
+    with lock(key):
+        content = read(key)
+        if content is None:
+            content = compile_it()
+            profiling.count_compile()
+            write(key, content)
+        return content
 
 
 def _is_private(path: Path) -> bool:

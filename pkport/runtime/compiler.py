@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 import functools
-import hashlib
 import os
-import re
 import shlex
 import shutil
 import signal
 import subprocess
-import threading
 from pathlib import Path
 
 from pkport import _core
 from pkport.config import settings
 from pkport.errors import CompilerError
-from pkport.runtime import cache, profiling
+from pkport.runtime import cache
 from pkport.runtime.cpu import this_cpu
 
 _FLAGS = (
@@ -28,11 +25,8 @@ _FLAGS = (
     # Start files and the C++ library would double the time that linking takes.
     *("-nostdlib", "-fno-exceptions", "-fno-stack-protector", "-fno-asynchronous-unwind-tables"),
 )
-_LINE_DIRECTIVE = re.compile(r"^ *#line .*\n", re.MULTILINE)
 
 _loaded: dict[str, _core.Entries] = {}
-_locks: dict[str, threading.RLock] = {}
-os.register_at_fork(after_in_child=_locks.clear)
 
 
 @functools.cache
@@ -54,12 +48,7 @@ def _compiler() -> tuple[tuple[str, ...], str]:
 
 
 def _key(source: str) -> str:
-    # Moving a workunit within its file, or to another notebook cell, changes no machine code.
-    code = _LINE_DIRECTIVE.sub("", source)
-    cpu = this_cpu()
-    return hashlib.sha256(
-        repr((code, _compiler()[1], _FLAGS, cpu.flags, cpu.identity)).encode()
-    ).hexdigest()
+    return cache.key(source, _compiler()[1], _FLAGS, this_cpu().flags, this_cpu().identity)
 
 
 def _compile(source: str) -> bytes:
@@ -100,19 +89,12 @@ def _compile(source: str) -> bytes:
 
 
 def binary(source: str) -> bytes:
-    key = _key(source)
-    with _locks.setdefault(key, threading.RLock()):
-        content = cache.read(key)
-        if content is None:
-            content = _compile(source)
-            profiling.count_compile()
-            cache.write(key, content)
-        return content
+    return cache.compiled(_key(source), lambda: _compile(source))
 
 
 def load(source: str) -> _core.Entries:
     key = _key(source)
-    with _locks.setdefault(key, threading.RLock()):
+    with cache.lock(key):
         if key not in _loaded:
             content = binary(source)
             # A private copy: truncating a mapped cache entry would crash this process.

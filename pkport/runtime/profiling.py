@@ -20,12 +20,16 @@ class Totals:
 
 @dataclass(eq=False)
 class Profile:
+    launches: int = 0
     compiles: int = 0
+    copies: int = 0  # between the host and a GPU, or between GPUs
     by_label: defaultdict[str, Totals] = field(default_factory=lambda: defaultdict(Totals))
 
-    @property
-    def launches(self) -> int:
-        return sum(totals.calls for totals in self.by_label.values())
+    def _add(self, label: str, seconds: float, size: float) -> None:
+        totals = self.by_label[label]
+        totals.calls += 1
+        totals.seconds += seconds
+        totals.bytes += size
 
     def __str__(self) -> str:
         width = max(map(len, ["label", *self.by_label]))
@@ -35,7 +39,8 @@ class Profile:
             lines.append(
                 f"{label:<{width}}  {each.calls:>8}  {each.seconds * 1e3:>10.3f}  {rate:>8.1f}"
             )
-        return "\n".join([*lines, f"launches: {self.launches}, compiles: {self.compiles}"])
+        counts = f"launches: {self.launches}, compiles: {self.compiles}, copies: {self.copies}"
+        return "\n".join([*lines, counts])
 
 
 _active: list[Profile] = []
@@ -43,7 +48,7 @@ _active: list[Profile] = []
 
 @contextmanager
 def profile() -> Iterator[Profile]:
-    """Record every launch and compile of the process, until the block ends.
+    """Record every launch, compile and copy of the process. Launches on a GPU wait meanwhile.
 
     >>> with pk.profile() as profile:
     ...     x = pk.ones((100,))
@@ -63,10 +68,14 @@ def profile() -> Iterator[Profile]:
 
 def count_launch(label: str | None, work: Any, seconds: float, size: float) -> None:
     for each in _active:
-        totals = each.by_label[work.__name__ if label is None else label]
-        totals.calls += 1
-        totals.seconds += seconds
-        totals.bytes += size
+        each.launches += 1
+        each._add(work.__name__ if label is None else label, seconds, size)
+
+
+def count_copy(label: str, seconds: float, size: float) -> None:
+    for each in _active:
+        each.copies += 1
+        each._add(label, seconds, size)
 
 
 def count_compile() -> None:

@@ -11,7 +11,7 @@ from pkport.config import MOST_THREADS, settings
 
 
 class ExecutionSpace(enum.Enum):
-    """OpenMP runs items on threads, Serial in order, and Debug in order as plain Python.
+    """Items run on threads (OpenMP), on a GPU (Cuda), in order (Serial) or as Python (Debug).
 
     >>> pk.ExecutionSpace("Serial") is pk.Serial
     True
@@ -28,12 +28,12 @@ class ExecutionSpace(enum.Enum):
 
 class MemorySpace(enum.Enum):
     HostSpace = "HostSpace"
+    CudaSpace = "CudaSpace"
     MemorySpaceDefault = "MemorySpaceDefault"
 
 
-# The core knows a space by its place here. It runs the first COMPILED of them itself.
-AVAILABLE = ExecutionSpace.OpenMP, ExecutionSpace.Serial, ExecutionSpace.Debug
-COMPILED = 2
+# The core knows a space by its place here.
+AVAILABLE = ExecutionSpace.OpenMP, ExecutionSpace.Serial, ExecutionSpace.Cuda, ExecutionSpace.Debug
 _NAMES = ", ".join(space.value for space in AVAILABLE)
 
 
@@ -67,6 +67,15 @@ def set_default_space(space: ExecutionSpace | str) -> None:
     >>> pk.set_default_space(pk.Serial)
     """
     _core.set_default_space(AVAILABLE.index(resolve(space)))
+
+
+def get_default_memory_space(space: ExecutionSpace = ExecutionSpace.Default) -> MemorySpace:
+    """Where new Views go while `space` is the default.
+
+    >>> pk.get_default_memory_space(pk.Cuda).name
+    'CudaSpace'
+    """
+    return MemorySpace.CudaSpace if resolve(space) is ExecutionSpace.Cuda else MemorySpace.HostSpace
 
 
 def get_num_threads() -> int:

@@ -33,6 +33,9 @@ class Pass:
     width: int = 1
     why_scalar: str = ""
 
+    def grouping(self) -> str:
+        return f"{self.width} lanes" if self.wide else f"no lanes: {self.why_scalar}"
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -56,28 +59,37 @@ class Plan:
                 if self.schedule.tile[axis] > 1:
                     notes.append(f"tiles of {self.schedule.tile[axis]}")
                 if axis == self.schedule.order[-1] and not self.in_order:
-                    notes.append(
-                        f"{each.width} lanes" if each.wide else f"no lanes: {each.why_scalar}"
-                    )
+                    notes.append(each.grouping())
                 head = f"{'  ' * level}for {printer.name(self.kernel.indexes[axis])}:"
                 lines.append(f"{head}  # {', '.join(notes)}" if notes else head)
             lines += printer.lines(each.item, "  " * len(self.schedule.order))
         return "\n".join(lines)
 
 
-def lower(kernel: Kernel, target: Target, *, in_order: bool, guarded: bool = True) -> Plan:
-    """Without `guarded`, every index is checked where it is used: the code for a failed guard."""
+def analysed(kernel: Kernel, *, in_order: bool) -> tuple[Kernel, Body | None, bool]:
+    """For any space: the tidied kernel, a scan's first pass, and whether it must run in order."""
     verify(kernel)
-    total = kernel.accumulator.var if kernel.accumulator else None
-    keep = [total] if total else []
+    keep = [kernel.accumulator.var] if kernel.accumulator else []
     kernel = dataclasses.replace(kernel, body=simplify(kernel.body, keep))
     first = None
     if kernel.pattern is Pattern.SCAN and not in_order:
         first = summing_pass(kernel)
         in_order = first is None
-    if not in_order:
-        kernel = refuse_races(kernel)
-    schedule = default_schedule(kernel, in_order=in_order)
+    return kernel if in_order else refuse_races(kernel), first, in_order
+
+
+def item_nanoseconds(body: Body) -> float:
+    work = 1 + cost(body)
+    return work * _NANOSECONDS_AN_ADDITION if work < _HEAVY_ITEM else math.inf
+
+
+def lower(kernel: Kernel, target: Target, *, in_order: bool, guarded: bool = True) -> Plan:
+    """Without `guarded`, every index is checked where it is used: the code for a failed guard."""
+    kernel, first, in_order = analysed(kernel, in_order=in_order)
+    total = kernel.accumulator.var if kernel.accumulator else None
+    keep = [total] if total else []
+    # A reduction's rounding would follow its order, which must not depend on the layout.
+    schedule = default_schedule(kernel, in_order=in_order or kernel.pattern is not Pattern.FOR)
     guard = Guard()
 
     def prepare(body: Body, obstacle: str) -> Pass:
@@ -100,7 +112,6 @@ def lower(kernel: Kernel, target: Target, *, in_order: bool, guarded: bool = Tru
         kernel.body, "it carries a running total" if kernel.pattern is Pattern.SCAN else ""
     )
     summing = None if first is None else prepare(first, "")
-    work = 1 + cost(kernel.body)
     return Plan(
         kernel=kernel,
         schedule=dataclasses.replace(schedule, width=run.width),
@@ -108,5 +119,5 @@ def lower(kernel: Kernel, target: Target, *, in_order: bool, guarded: bool = Tru
         run=run,
         sum=summing,
         guard=guard.steps(),
-        item_nanoseconds=work * _NANOSECONDS_AN_ADDITION if work < _HEAVY_ITEM else math.inf,
+        item_nanoseconds=item_nanoseconds(kernel.body),
     )

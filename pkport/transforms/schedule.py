@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from pkport.ir import walk
 from pkport.ir.analysis import divergence, trip_count
-from pkport.ir.nodes import Body, Call, For, Kernel, Load, Loop, Pattern, Statement, Store
+from pkport.ir.nodes import Body, Call, For, Kernel, Load, Loop, Statement, Store
 
 LOGICAL_LANES = 16  # a reduction's partial sums in one tile, whatever the vector width
 _CROSSED_TILE = 32
@@ -33,8 +33,7 @@ class Schedule:
 def default_schedule(kernel: Kernel, *, in_order: bool) -> Schedule:
     """Put innermost the axis that walks through memory. If two do, tile them both."""
     axes = tuple(range(len(kernel.indexes)))
-    # A reduction's rounding would follow its order, which must not depend on the layout.
-    if in_order or len(axes) == 1 or kernel.pattern is not Pattern.FOR:
+    if in_order or len(axes) == 1:
         return Schedule(axes, (1,) * len(axes))
     votes: Counter[int] = Counter()
     for axis, index in enumerate(kernel.indexes):

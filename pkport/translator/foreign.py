@@ -7,30 +7,33 @@ from typing import Any
 
 import numpy as np
 
-from pkport import _core, dtypes
+from pkport import _core, dtypes, strided
 
 MOST_AXES = 8
+_DLPACK_CUDA = 2, 13  # plain and managed memory
 
 
 def adapt(value: Any) -> Any:
-    """A plain ndarray over the same memory, or a plain number. Anything else is unchanged."""
+    """An ndarray or a DeviceArray over the same memory, or a plain number, or else `value`."""
     if isinstance(value, _core.ViewBase):
         return value._array
     if isinstance(value, np.ndarray):
         if (masked := sys.modules.get("numpy.ma")) and isinstance(value, masked.MaskedArray):
             raise TypeError("it is a masked array, whose mask would be ignored; pass .filled(...)")
         return np.asarray(value)
-    if isinstance(value, np.generic | str | type):
+    if isinstance(value, np.generic | str | type | _core.DeviceArray):
         return value
     for plain in dtypes.OF_PYTHON:
         if isinstance(value, plain):
             return plain(value)
     try:
-        # PyTorch's DLPack export drops a pending negation, where numpy() refuses.
         if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
-            return value.numpy()
+            return _from_torch(torch, value)
+        if interface := getattr(value, "__cuda_array_interface__", None):
+            return _from_cuda_interface(interface, value)
         if hasattr(type(value), "__dlpack__"):
-            return np.from_dlpack(value)
+            on_gpu = value.__dlpack_device__()[0] in _DLPACK_CUDA
+            return _from_gpu_dlpack(value, 1) if on_gpu else np.from_dlpack(value)
     except (BufferError, RuntimeError) as error:
         raise TypeError(f"its memory cannot be shared: {error}") from error
     try:
@@ -39,13 +42,54 @@ def adapt(value: Any) -> Any:
         return value
 
 
-def require_usable(array: np.ndarray[Any, Any]) -> None:
+def _from_torch(torch: Any, tensor: Any) -> Any:
+    # PyTorch's DLPack export would drop a pending negation.
+    if tensor.is_neg():
+        raise TypeError("it is a negated view; pass .resolve_neg()")
+    if not tensor.is_cuda:
+        return tensor.numpy()
+    stream = torch.cuda.current_stream(tensor.device).cuda_stream
+    array = _from_gpu_dlpack(tensor, stream or 1)
+    array.stream = stream
+    return array
+
+
+def _from_gpu_dlpack(value: Any, stream: int) -> _core.DeviceArray:
+    """The producer makes `stream` wait for its own work."""
+    try:
+        capsule = value.__dlpack__(stream=stream, max_version=(1, 0))
+    except TypeError:  # the standard's way to tell a producer from before DLPack 1.0
+        capsule = value.__dlpack__(stream=stream)
+    return _core.DeviceArray.from_dlpack(capsule)
+
+
+def _from_cuda_interface(interface: dict[str, Any], owner: Any) -> _core.DeviceArray:
+    if interface.get("mask") is not None:
+        raise TypeError("it is a masked array, whose mask would be ignored")
+    if interface.get("stream") == 0:
+        raise TypeError("its __cuda_array_interface__ names stream 0, which is not allowed")
+    dtype, shape = dtypes.as_dtype(interface["typestr"]), interface["shape"]
+    _require_few_axes(len(shape))
+    address, is_read_only = interface["data"]
+    strides = interface.get("strides") or strided.dense_strides(
+        shape, dtype.itemsize, range(len(shape))
+    )
+    gpu = _core.gpu_of(address) if address else _core.get_gpu()
+    kind, stream = dtypes.ALL.index(dtype), interface.get("stream") or 0
+    return _core.DeviceArray(address, kind, shape, strides, gpu, not is_read_only, owner, stream)
+
+
+def _require_few_axes(count: int) -> None:
+    if count > MOST_AXES:
+        raise TypeError(f"it has {count} axes, and the limit is {MOST_AXES}")
+
+
+def require_usable(array: strided.Data) -> None:
     """Raise TypeError unless a kernel can address `array` in place."""
     if _core.describe(array):
         return
     if not array.dtype.isnative:
         raise TypeError("it is byte-swapped; convert it with .astype(x.dtype.newbyteorder('='))")
     dtypes.as_dtype(array.dtype)
-    if array.ndim > MOST_AXES:
-        raise TypeError(f"it has {array.ndim} axes, and the limit is {MOST_AXES}")
+    _require_few_axes(array.ndim)
     raise TypeError("its elements are unaligned; pass a .copy()")

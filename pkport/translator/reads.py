@@ -18,7 +18,7 @@ from typing import Any
 
 import numpy as np
 
-from pkport import _core, dtypes
+from pkport import _core, dtypes, strided
 from pkport.dtypes import DType
 from pkport.ir.nodes import Array, Var
 from pkport.translator import foreign
@@ -69,7 +69,7 @@ class Reads:
     def __init__(self) -> None:
         self.program: list[Read] = []
         self.parameters: list[Array | Var] = []
-        self._arrays: dict[Array, tuple[Read, np.ndarray[Any, Any]]] = {}
+        self._arrays: dict[Array, tuple[Read, strided.Data]] = {}
         self._seen: dict[tuple[int, Step, Any], Value | None] = {}
 
     def keyword(self, name: str, value: Any, wanted: DType | None = None) -> Value:
@@ -144,10 +144,10 @@ class Reads:
         """Note which arrays are written. Returns whether one of them may overlap another array."""
         for array, (read, data) in self._arrays.items():
             read.written = array in written
-            if read.written and not data.flags.writeable:
+            if read.written and not strided.is_writeable(data):
                 raise ValueError(f"'{array.name}' is read-only, and the workunit writes to it")
         return any(
-            array is not other and np.may_share_memory(self._arrays[array][1], data)
+            array is not other and strided.may_overlap(self._arrays[array][1], data)
             for array in written
             for other, (_, data) in self._arrays.items()
         )
@@ -185,7 +185,7 @@ class Reads:
         if value is None or isinstance(value, str) or is_large:
             read.expect, read.expected = Expect.EQUAL, value
             return Literal(plain, name)
-        if isinstance(plain, np.ndarray):
+        if isinstance(plain, strided.DATA_TYPES):
             return self._array(read, plain, name)
         if description := _core.describe(plain):
             read.expect, read.kind = Expect.SCALAR, description[0]
@@ -203,7 +203,7 @@ class Reads:
             return self._group(host)
         return host
 
-    def _array(self, read: Read, data: np.ndarray[Any, Any], name: str) -> ArrayRef:
+    def _array(self, read: Read, data: strided.Data, name: str) -> ArrayRef:
         foreign.require_usable(data)
         read.kind, read.unit_axis = _core.describe(data) or (0, 0)
         read.expect, read.size = Expect.ARRAY, data.ndim

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from pkport.strided import Data
+
 
 def _apply(name: str, *operands: Any, in_place: bool = False) -> Any:
     from pkport.array.elementwise import view_operator
@@ -61,3 +63,23 @@ class Operators:
         from pkport.array.creation import fill
 
         fill(self, value)
+
+    def to_device(self, device: Any, /, *, stream: None = None) -> Any:
+        """This View on `device`: 'cpu', 'cuda' or a GPU's number. A copy, unless it is there."""
+        from pkport.array.copies import to_device
+
+        if stream is not None:
+            raise ValueError("to_device takes no stream: the copy is complete when it returns")
+        return to_device(self, device)
+
+    def from_numpy(self, array: Any, /) -> None:
+        """Copy in an array of the same shape."""
+        from pkport.array.copies import deep_copy
+
+        deep_copy(self, array)
+
+    @staticmethod
+    def _copy(target: Data, source: Data) -> None:
+        from pkport.array.mapping import copy_into
+
+        copy_into(target, source)

@@ -6,12 +6,13 @@ import enum
 import math
 import operator
 from collections.abc import Iterable
-from typing import Any, SupportsIndex
+from typing import SupportsIndex
 
 import numpy as np
-from numpy.typing import NDArray
 
 from pkport.dtypes import DType
+from pkport.runtime import devices
+from pkport.strided import Data
 from pkport.translator.foreign import MOST_AXES
 
 Shape = SupportsIndex | Iterable[SupportsIndex]
@@ -19,7 +20,7 @@ _CACHE_LINE = 64
 
 
 class Layout(enum.Enum):
-    """LayoutRight is C's order, and the default. LayoutLeft is Fortran's."""
+    """LayoutRight is C's order, the host's default. LayoutLeft is Fortran's, a GPU's default."""
 
     LayoutRight = "LayoutRight"
     LayoutLeft = "LayoutLeft"
@@ -44,8 +45,13 @@ def as_shape(shape: Shape) -> tuple[int, ...]:
     return extents
 
 
-def allocate(shape: tuple[int, ...], dtype: DType, layout: Layout, *, zeroed: bool) -> NDArray[Any]:
+def allocate(
+    shape: tuple[int, ...], dtype: DType, layout: Layout, gpu: int | None, *, zeroed: bool
+) -> Data:
     """Starts on a cache line. Large blocks are untouched until a kernel's threads write them."""
+    if gpu is not None:
+        order = range(len(shape))[:: -1 if layout is Layout.LayoutLeft else 1]
+        return devices.allocate(gpu, shape, dtype, order, zeroed=zeroed)
     size = math.prod(shape) * dtype.itemsize
     try:
         raw = (np.zeros if zeroed else np.empty)(size + _CACHE_LINE, np.uint8)
@@ -59,10 +65,8 @@ def allocate(shape: tuple[int, ...], dtype: DType, layout: Layout, *, zeroed: bo
     )
 
 
-def layout_of(array: NDArray[Any]) -> Layout:
-    is_left = (
-        array.ndim > 1
-        and not array.flags.c_contiguous
-        and abs(array.strides[0]) < abs(array.strides[-1])
-    )
-    return Layout.LayoutLeft if is_left else Layout.LayoutRight
+def layout_of(data: Data) -> Layout:
+    strides = [
+        abs(stride) for stride, extent in zip(data.strides, data.shape, strict=True) if extent > 1
+    ]
+    return Layout.LayoutLeft if strides and 0 < strides[0] < strides[-1] else Layout.LayoutRight

@@ -10,11 +10,14 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from pkport import _core, dtypes
+from pkport import _core, dtypes, strided
+from pkport._core import DeviceArray
 from pkport.dtypes import DType
+from pkport.runtime import devices, transfers
 from pkport.runtime.spaces import MemorySpace
+from pkport.strided import Data
 from pkport.translator import foreign
-from pkport.views import storage
+from pkport.views import interchange, storage
 from pkport.views.operators import Operators
 from pkport.views.storage import Layout, Trait
 
@@ -27,7 +30,7 @@ def _element_type(dtype: Any) -> DType:
 
 
 class View(_core.ViewBase, Operators):
-    """An array of rank 0 to 8, filled with zeros. Slices and `.data` share its memory.
+    """An array of rank 0 to 8, filled with zeros, on the host or a GPU. Slices share its memory.
 
     >>> v = pk.View([2, 3], pk.int32)
     >>> v[1][:2] = 7
@@ -36,7 +39,6 @@ class View(_core.ViewBase, Operators):
      [7 7 0]]
     """
 
-    space = MemorySpace.HostSpace
     trait = Trait.Unmanaged
     _layout: Layout | None = None
     _is_element = False  # a copy of one element, which acts as a number does
@@ -49,13 +51,12 @@ class View(_core.ViewBase, Operators):
         layout: Layout = Layout.LayoutDefault,
         trait: Trait = Trait.TraitDefault,
     ) -> None:
-        MemorySpace(space)
-        self.trait = Trait(trait)
-        self._layout = (
-            Layout.LayoutLeft if Layout(layout) is Layout.LayoutLeft else Layout.LayoutRight
-        )
+        gpu, layout = devices.resolve(MemorySpace(space)), Layout(layout)
+        if layout is Layout.LayoutDefault:
+            layout = Layout.LayoutRight if gpu is None else Layout.LayoutLeft
+        self.trait, self._layout = Trait(trait), layout
         self._array = storage.allocate(
-            storage.as_shape(shape), _element_type(dtype), self._layout, zeroed=True
+            storage.as_shape(shape), _element_type(dtype), layout, gpu, zeroed=True
         )
 
     @property
@@ -79,14 +80,39 @@ class View(_core.ViewBase, Operators):
         return self._layout or storage.layout_of(self._array)
 
     @property
+    def device(self) -> devices.Device:
+        return devices.Device(strided.gpu_of(self._array))
+
+    @property
+    def space(self) -> MemorySpace:
+        return (
+            MemorySpace.CudaSpace if isinstance(self._array, DeviceArray) else MemorySpace.HostSpace
+        )
+
+    @property
     def data(self) -> NDArray[Any]:
-        """A NumPy array over the same memory. Assigning to it copies the values in."""
-        return self._array
+        """A NumPy array over the same memory; of a View on a GPU, a read-only copy.
+
+        Assigning to it copies the values in.
+        """
+        if not isinstance(self._array, DeviceArray):
+            return self._array
+        copied = self.to_numpy()
+        copied.flags.writeable = False
+        return copied
 
     @data.setter
     def data(self, values: Any) -> None:
         if values is not self._array:
-            self._array[...] = values
+            self[...] = values
+
+    def to_numpy(self) -> NDArray[Any]:
+        """A new NumPy array with the same elements."""
+        if not isinstance(self._array, DeviceArray):
+            return self._array.copy("K")
+        copied: NDArray[Any] = transfers.dense_like(self._array, None)
+        self._copy(copied, self._array)
+        return copied
 
     def rank(self) -> int:
         return self._array.ndim
@@ -101,18 +127,22 @@ class View(_core.ViewBase, Operators):
         self.extent(axis)
         shape = list(self.shape)
         shape[axis] = size
-        resized = storage.allocate(storage.as_shape(shape), self.dtype, self.layout, zeroed=True)
+        resized = empty(
+            storage.as_shape(shape), self.dtype, self.layout, self.device.index, zeroed=True
+        )
         overlap = tuple(slice(min(pair)) for pair in zip(self.shape, resized.shape, strict=True))
-        resized[overlap] = self._array[overlap]
-        self._array = resized
+        resized[overlap] = self[overlap]
+        self._array = resized._array
 
     def set_precision(self, dtype: Any) -> None:
-        """Convert the elements to `dtype`. Old slices keep the old memory."""
-        converted = storage.allocate(self.shape, _element_type(dtype), self.layout, zeroed=False)
-        converted[...] = self._array
-        self._array = converted
+        """Convert the elements to `dtype`. Earlier slices keep the old memory."""
+        converted = empty(self.shape, _element_type(dtype), self.layout, self.device.index)
+        converted[...] = self
+        self._array = converted._array
 
     def __getitem__(self, key: Any) -> View:
+        if isinstance(self._array, DeviceArray):
+            return self._from_gpu(self._array, key)
         found = self._array[key]
         view = _new(View)
         if type(found) is np.ndarray:
@@ -124,30 +154,58 @@ class View(_core.ViewBase, Operators):
             view._is_element = True
         return view
 
+    def _from_gpu(self, data: DeviceArray, key: Any) -> View:
+        if not strided.is_basic(key):
+            gathered: View = share(self.data)[key].to_device(data.device)
+            return gathered
+        part, is_element = strided.sliced(data, key)
+        return share(share(part).data)[()] if is_element else share(part)
+
     def __setitem__(self, key: Any, value: Any) -> None:
-        if isinstance(value, View):
-            value = value._array if value._array.ndim else value._array[()]
-        self._array[key] = value
+        if isinstance(self._array, DeviceArray):
+            self._to_gpu(self._array, key, value)
+        elif isinstance(value, View):
+            self._array[key] = value.data if value.ndim else value.data[()]
+        else:
+            self._array[key] = value
+
+    def _to_gpu(self, data: DeviceArray, key: Any, value: Any) -> None:
+        if not strided.is_basic(key):
+            changed = self.to_numpy()
+            share(changed)[key] = value
+            self._copy(data, changed)
+            return
+        source = foreign.adapt(value)
+        if not isinstance(source, DeviceArray):
+            # NumPy's rules of assignment, on as few elements as they need.
+            if getattr(source, "dtype", None) != data.dtype:
+                share(source := np.empty(np.shape(value), data.dtype))[...] = value
+            source = np.asarray(source)
+        self._copy(strided.sliced(data, key)[0], source)
 
     def __len__(self) -> int:
-        return len(self._array)
+        if not self.ndim:
+            raise TypeError("a rank-0 View has no len()")
+        return self.shape[0]
 
     def __iter__(self) -> Iterator[View]:
         if not self.ndim:
             raise TypeError("a rank-0 View cannot be iterated over")
-        return map(self.__getitem__, range(len(self)))
+        # One copy from a GPU serves all the elements.
+        source = self if self.ndim > 1 else share(self.data)
+        return map(source.__getitem__, range(len(self)))
 
     def __contains__(self, value: Any) -> bool:
-        return value in self._array
+        return value in self.data
 
     def item(self) -> Any:
         """The only element, as a Python number."""
-        if self._array.size != 1:
+        if self.size != 1:
             raise TypeError(f"a View of shape {self.shape} is not one number")
-        return self._array.item()
+        return self.data.item()
 
     def __bool__(self) -> bool:
-        return bool(self._array)
+        return bool(self.data)
 
     def __int__(self) -> int:
         return int(self.item())
@@ -159,10 +217,10 @@ class View(_core.ViewBase, Operators):
         return complex(self.item())
 
     def __index__(self) -> int:
-        return operator.index(self._array)
+        return operator.index(self.data)
 
     def __round__(self, digits: int | None = None) -> Any:
-        element: Any = self._array.reshape(())[()]
+        element: Any = self.data.reshape(())[()]
         return round(element, digits)
 
     def __trunc__(self) -> int:
@@ -175,55 +233,97 @@ class View(_core.ViewBase, Operators):
         return int(math.ceil(self.item()))  # noqa: RUF046
 
     def __hash__(self) -> int:
-        return object.__hash__(self) if self._array.ndim else hash(self._array.item())
+        return object.__hash__(self) if self.ndim else hash(self.data.item())
 
     def __format__(self, spec: str) -> str:
-        return format(self._array if self.ndim else self._array[()], spec)
+        return format(self.data if self.ndim else self.data[()], spec)
 
     def __str__(self) -> str:
-        return str(self._array)
+        return str(self.data)
 
     def __repr__(self) -> str:
-        return f"View({np.array2string(self._array, separator=', ', prefix='View(')}, {self.dtype})"
+        elements = np.array2string(self.data, separator=", ", prefix="View(")
+        where = f", {self.device}" if isinstance(self._array, DeviceArray) else ""
+        return f"View({elements}, {self.dtype}{where})"
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
-        return np.array(self._array, dtype, copy=copy)
+        if copy is False and isinstance(self._array, DeviceArray):
+            raise ValueError(f"NumPy cannot share the memory of a View on {self.device}")
+        return np.array(self.data, dtype, copy=copy)
 
-    def __dlpack__(self, /, **options: Any) -> Any:
-        if any(
-            stride < 0 and extent > 1
-            for stride, extent in zip(self._array.strides, self.shape, strict=True)
-        ):
-            # PyTorch ends the process when it is handed a negative stride.
-            if not options.get("copy"):
-                raise BufferError("a reversed View cannot be shared by DLPack; export a copy")
-        return self._array.__dlpack__(**options)
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        return interchange.cuda_array_interface(self._array)
+
+    def __dlpack__(
+        self,
+        /,
+        *,
+        stream: Any = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        gpu = self.device.index if dl_device is None else interchange.requested_gpu(dl_device)
+        # PyTorch ends the process when it is handed a negative stride.
+        if interchange.is_reversed(self._array) and not copy:
+            raise BufferError("a reversed View cannot be shared by DLPack; export a copy")
+        if gpu != self.device.index and copy is False:
+            raise BufferError(f"a View on {self.device} can go to another device only as a copy")
+        is_copy = bool(copy) or gpu != self.device.index
+        data = self._duplicate(gpu) if is_copy else self._array
+        return interchange.dlpack(data, stream, max_version, is_copy=is_copy)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return self._array.__dlpack_device__()
+        return interchange.dlpack_device(self._array)
+
+    def _duplicate(self, gpu: int | None) -> Data:
+        if gpu is None:
+            return self.to_numpy()
+        copied: Data = transfers.dense_like(self._array, gpu)
+        self._copy(copied, self._array)
+        return copied
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restore, (type(self), self._array), self.__dict__
+        gpu = self.device.index
+        return (
+            _unpickle,
+            (type(self), self._array if gpu is None else self.to_numpy(), gpu),
+            self.__dict__,
+        )
 
     def __copy__(self) -> Self:
-        copied: Self = _restore(type(self), self._array.copy("K"))
+        copied: Self = _wrap(type(self), self._duplicate(self.device.index))
         copied.__dict__.update(self.__dict__)
         return copied
 
 
-def _restore(kind: type[View], array: NDArray[Any]) -> Any:
+def _wrap(kind: type[View], data: Data) -> Any:
     view = _new(kind)
-    view._array = array
+    view._array = data
     return view
 
 
-def share(array: NDArray[Any]) -> View:
-    """A View of the memory of an ndarray that kernels can use."""
-    view: View = _restore(View, array.view())
+def _unpickle(kind: type[View], array: NDArray[Any], gpu: int | None) -> Any:
+    return _wrap(kind, array if gpu is None else share(array)._duplicate(gpu))
+
+
+def share(data: Data) -> View:
+    """A View of memory that kernels can use."""
+    if not isinstance(data, DeviceArray):
+        data = data.view()
+    elif data.stream:
+        # The View may outlive the producer's stream, so it is ordered after it now, once.
+        devices.gpu(data.device).follow(data.stream)
+        data = strided.restrided(data, data.shape, data.strides)
+        data.stream = 0
+    view: View = _wrap(View, data)
     return view
 
 
-def empty(shape: tuple[int, ...], dtype: DType, layout: Layout = Layout.LayoutRight) -> View:
-    view: View = _restore(View, storage.allocate(shape, dtype, layout, zeroed=False))
+def empty(
+    shape: tuple[int, ...], dtype: DType, layout: Layout, gpu: int | None, *, zeroed: bool = False
+) -> View:
+    view: View = _wrap(View, storage.allocate(shape, dtype, layout, gpu, zeroed=zeroed))
     view.trait, view._layout = Trait.TraitDefault, layout
     return view

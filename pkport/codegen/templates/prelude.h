@@ -1,4 +1,4 @@
-// What kernels call. A line "//: names" starts a section, which may use only earlier sections.
+// What kernels call. A line "//: names" starts a section.
 // Templates over T serve scalars and vectors alike, unless they branch.
 
 //: pk_context
@@ -28,15 +28,19 @@ __attribute__((cold, noinline)) static int pk_poll(pk_context* context) {
 //: PK_STRIP
 #define PK_STRIP 16384  // loop passes between two polls
 
+//: PK_WRAPPING
+// Marks an operand whose operation may overflow. Here -fwrapv sees to that.
+#define PK_WRAPPING(T, x) (x)
+
 //: pk_strip_end
 PK_INLINE i64 pk_strip_end(i64 start, i64 stop) {
-  return PK_UNLIKELY((u64)(stop - start) > PK_STRIP) ? start + PK_STRIP : stop;
+  return PK_UNLIKELY((u64)stop - start > PK_STRIP) ? start + PK_STRIP : stop;
 }
 
 //: pk_range_length
 PK_INLINE i64 pk_range_length(i64 start, i64 stop, i64 step) {
   if (step > 0 ? start >= stop : step == 0 || start <= stop) return 0;
-  u64 last = step > 0 ? (u64)(stop - start - 1) / step : (u64)(start - stop - 1) / -step;
+  u64 last = step > 0 ? ((u64)stop - start - 1) / step : ((u64)start - stop - 1) / -(u64)step;
   return last < 0x7fffffffffffffffUL ? last + 1 : 0x7fffffffffffffffL;
 }
 
@@ -65,10 +69,10 @@ template <class T> PK_INLINE T pk_fmin(T a, T b) { return a != a ? b : b < a ? b
 template <class T> PK_INLINE T pk_fmax(T a, T b) { return a != a ? b : b > a ? b : a; }
 
 //: pk_abs
-template <class T> PK_INLINE T pk_abs(T x) { return x < 0 ? T(-x) : x; }
+template <class T> PK_INLINE T pk_abs(T x) { return x < 0 ? T(-PK_WRAPPING(T, x)) : x; }
 
 //: pk_square
-template <class T> PK_INLINE T pk_square(T x) { return x * x; }
+template <class T> PK_INLINE T pk_square(T x) { return PK_WRAPPING(T, x) * x; }
 
 //: pk_sign
 template <class T> PK_INLINE T pk_sign(T x) {
@@ -83,7 +87,7 @@ template <class T> PK_INLINE T pk_keep_below(T x, T limit) {
 //: pk_left_shift
 template <class T> PK_INLINE T pk_left_shift(T a, T b) {
   constexpr PK_ELEMENT(T) last = 8 * sizeof(last) - 1;
-  return (b & last) == b ? T(a << (b & last)) : T{};
+  return (b & last) == b ? T(PK_WRAPPING(T, a) << (b & last)) : T{};
 }
 
 //: pk_right_shift
@@ -105,7 +109,7 @@ template <class T> PK_INLINE T pk_int_fmod(T a, T b) {
 
 //: pk_int_floor_divide
 template <class T> PK_INLINE T pk_int_floor_divide(T a, T b) {
-  if (PK_UNLIKELY(b == 0 || (T(-1) < 0 && b == T(-1)))) return a * b;
+  if (PK_UNLIKELY(b == 0 || (T(-1) < 0 && b == T(-1)))) return PK_WRAPPING(T, a) * b;
   return a / b - (a % b != 0 && (a < 0) != (b < 0));
 }
 
@@ -118,8 +122,8 @@ template <class T> PK_INLINE T pk_int_remainder(T a, T b) {
 //: pk_int_power
 template <class T> PK_INLINE T pk_int_power(T base, T exponent) {
   T result = 1;
-  for (; exponent > 0; exponent >>= 1, base *= base) {
-    if (exponent & 1) result *= base;
+  for (; exponent > 0; exponent >>= 1, base = pk_square(base)) {
+    if (exponent & 1) result = PK_WRAPPING(T, result) * base;
   }
   return result;
 }

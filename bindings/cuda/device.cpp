@@ -1,0 +1,222 @@
+#include "device.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+namespace pkport::cuda {
+
+thread_local int current_device = 0;
+
+namespace {
+
+auto& devices = *new std::vector<Device*>;
+
+constexpr int major_version = 75, minor_version = 76, release_threshold = 4;
+constexpr unsigned portable_and_mapped = 3, without_timing = 2;
+
+}  // namespace
+
+Device& Device::get(int number) {
+  int count = driver().device_count;
+  if (number < 0 || number >= count) {
+    py::set_error(
+        py::module_::import("pkport.errors").attr("DeviceError"),
+        py::str("there is no GPU {}: choose a number below pk.device_count(), which is {}")
+            .format(number, count));
+    throw py::error_already_set();
+  }
+  devices.resize(count);
+  if (!devices[number]) devices[number] = new Device(number);
+  return *devices[number];
+}
+
+const std::vector<Device*>& Device::started() { return devices; }
+
+Device::Device(int number) : number(number) {
+  const Driver& cu = driver();
+  const char* action = "start the device";
+  int handle, major, minor;
+  char text[256];
+  check(cu.cuDeviceGet(&handle, number), action);
+  check(cu.cuDeviceGetName(text, sizeof text, handle), action);
+  check(cu.cuDeviceGetAttribute(&major, major_version, handle), action);
+  check(cu.cuDeviceGetAttribute(&minor, minor_version, handle), action);
+  check(cu.cuDevicePrimaryCtxRetain(&context, handle), action);
+  name = text;
+  architecture = 10 * major + minor;
+
+  Current current(context);
+  PoolProperties properties;
+  properties.location = number;
+  check(cu.cuMemPoolCreate(&pool_, &properties), "make a memory pool");
+  // The pool keeps freed memory for reuse, but leaves most of the card to other libraries.
+  size_t free, total;
+  check(cu.cuMemGetInfo(&free, &total), action);
+  std::uint64_t kept = total / 4;
+  check(cu.cuMemPoolSetAttribute(pool_, release_threshold, &kept), action);
+
+  Address fields[4] = {};  // faulted, words printed, the mailbox, the prints
+  mailbox_ = static_cast<Mailbox*>(map_host_memory(sizeof(Mailbox), fields[2]));
+  check(cu.cuMemAlloc(&status, sizeof fields), action);
+  check(cu.cuMemcpyHtoDAsync(status, fields, sizeof fields, legacy_stream), action);
+  check(cu.cuStreamSynchronize(legacy_stream), action);
+}
+
+void* Device::map_host_memory(size_t bytes, Address& on_device) {
+  void* memory;
+  check(driver().cuMemHostAlloc(&memory, bytes, portable_and_mapped), "pin host memory");
+  check(driver().cuMemHostGetDevicePointer(&on_device, memory, 0), "map host memory");
+  return std::memset(memory, 0, bytes);
+}
+
+Address Device::allocate(size_t bytes) {
+  const Driver& cu = driver();
+  Current current(context);
+  // A narrow atomic works on the whole word around its element.
+  size_t padded = std::max<size_t>((bytes + 15) / 16 * 16, 16), free, total;
+  Address address;
+  Result result = cu.cuMemAllocFromPoolAsync(&address, padded, pool_, legacy_stream);
+  if (result == OutOfMemory) {
+    py::module_::import("gc").attr("collect")();
+    wait();
+    check(cu.cuStreamSynchronize(legacy_stream), "wait for the device");
+    check(cu.cuMemPoolTrimTo(pool_, 0), "trim the memory pool");
+    result = cu.cuMemAllocFromPoolAsync(&address, padded, pool_, legacy_stream);
+  }
+  if (result == OutOfMemory && cu.cuMemGetInfo(&free, &total) == Success) {
+    py::set_error(PyExc_MemoryError,
+                  py::str("GPU {} is out of memory: {:,} bytes are wanted, and {:,} of {:,} are "
+                          "free. Delete Views that you no longer need, or use more devices.")
+                      .format(number, bytes, free, total));
+    throw py::error_already_set();
+  }
+  check(result, "allocate memory");
+  return address;
+}
+
+void Device::release(Address address, bool was_exported) noexcept {
+  py::error_scope pending_exception;
+  try {
+    Current current(context);
+    // Another library may have used it on a stream that pkport knows nothing of.
+    if (was_exported) driver().cuCtxSynchronize();
+    join_streams();
+    driver().cuMemFreeAsync(address, legacy_stream);
+  } catch (const py::error_already_set&) {
+    // The context is gone, in a forked child or at exit, and its memory with it.
+  }
+}
+
+void Device::zero(Address address, size_t bytes) {
+  Current current(context);
+  if (bytes) check(driver().cuMemsetD8Async(address, 0, bytes, legacy_stream), "zero memory");
+}
+
+void Device::finish_copy(Result started) {
+  check(started, "copy memory");
+  check(driver().cuStreamSynchronize(legacy_stream), "copy memory");
+}
+
+void Device::upload(Address to, const void* from, size_t bytes) {
+  wait();
+  Current current(context);
+  if (bytes) finish_copy(driver().cuMemcpyHtoDAsync(to, from, bytes, legacy_stream));
+}
+
+void Device::download(void* to, Address from, size_t bytes) {
+  wait();
+  Current current(context);
+  if (bytes) finish_copy(driver().cuMemcpyDtoHAsync(to, from, bytes, legacy_stream));
+}
+
+void Device::copy_from(Address to, Device& other, Address from, size_t bytes) {
+  // Waiting for the source also keeps what a faulted kernel left from spreading unnoticed.
+  other.wait();
+  wait();
+  Current current(context);
+  if (!bytes) return;
+  finish_copy(driver().cuMemcpyPeerAsync(to, context, from, other.context, bytes, legacy_stream));
+}
+
+Handle Device::load(const std::string& cubin, const std::string& kernel) {
+  Current current(context);
+  Handle module, function;
+  check(driver().cuModuleLoadData(&module, cubin.data()),
+        "load a kernel (is the driver older than NVRTC?)");
+  check(driver().cuModuleGetFunction(&function, module, kernel.c_str()), "find a kernel");
+  return function;
+}
+
+Handle Device::record(Handle stream) {
+  Handle event;
+  if (spare_events_.empty()) {
+    check(driver().cuEventCreate(&event, without_timing), "make an event");
+  } else {
+    event = spare_events_.back();
+    spare_events_.pop_back();
+  }
+  check(driver().cuEventRecord(event, stream), "record an event on a stream");
+  return event;
+}
+
+void Device::order(Handle first, Handle second) {
+  if (first == second) return;
+  spare_events_.push_back(record(first));
+  check(driver().cuStreamWaitEvent(second, spare_events_.back(), 0), "order two streams");
+}
+
+void Device::join_streams() {
+  for (; !unjoined_.empty(); unjoined_.pop_back()) {
+    Handle event = unjoined_.back().second;
+    check(driver().cuStreamWaitEvent(legacy_stream, event, 0), "order two streams");
+    spare_events_.push_back(event);
+  }
+}
+
+void Device::before_work(Handle stream) {
+  // Each thread has a per-thread stream of its own, so those events cannot replace each other.
+  if (stream == legacy_stream || unjoined_.size() > 256) join_streams();
+  order(legacy_stream, stream);
+}
+
+void Device::hold(const py::object& object, i64 bytes) {
+  constexpr size_t batch = 64;
+  constexpr i64 batch_bytes = i64{1} << 26;
+  newly_held_.push_back(object);
+  newly_held_bytes_ += bytes;
+  if (newly_held_.size() < batch && newly_held_bytes_ < batch_bytes) return;
+  join_streams();
+  held_.push_back({record(legacy_stream), std::exchange(newly_held_, {})});
+  newly_held_bytes_ = 0;
+  while (!held_.empty() && driver().cuEventQuery(held_.front().event) == Success) {
+    Held done = std::move(held_.front());  // dropping these can run Python, and so come back here
+    held_.pop_front();
+    spare_events_.push_back(done.event);
+  }
+}
+
+std::unique_ptr<Workspace> Device::take_workspace(size_t bytes) {
+  std::unique_ptr<Workspace> workspace;
+  if (workspaces_.empty()) {
+    workspace = std::make_unique<Workspace>();
+    workspace->result = static_cast<Accumulator*>(
+        map_host_memory(sizeof(Accumulator), workspace->result_on_device));
+  } else {
+    workspace = std::move(workspaces_.back());
+    workspaces_.pop_back();
+  }
+  if (workspace->bytes < bytes) {
+    Address larger = allocate(bytes);
+    zero(larger, bytes);
+    if (workspace->memory) release(workspace->memory, false);
+    workspace->memory = larger;
+    workspace->bytes = bytes;
+  }
+  return workspace;
+}
+
+void Device::give_back(std::unique_ptr<Workspace> workspace) {
+  workspaces_.push_back(std::move(workspace));
+}
+
+}  // namespace pkport::cuda

@@ -1,0 +1,122 @@
+// One GPU: its context, memory pool and streams, and the faults and prints of its kernels.
+//
+// The legacy stream is pkport's own. Work on any other stream comes after what the legacy stream
+// holds, and before what it is given later, so only two such streams can run unordered.
+// Everything here is guarded by the GIL.
+#pragma once
+
+#include <pybind11/pybind11.h>
+
+#include <deque>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "../abi.hpp"
+#include "driver.hpp"
+
+namespace pkport::cuda {
+
+namespace py = pybind11;
+
+// Host memory that kernels can reach. Their side is `pk_mailbox` in codegen/templates/cuda.h.
+struct Mailbox {
+  volatile Word attention;  // something below has been written, or is about to be
+  volatile Word cancel;     // set by the host, after Ctrl-C
+  volatile Word lost_prints;
+  Word fault[509];  // a record: the site plus one, the message, the number of values, the values
+};
+
+// A reduction's or a scan's device memory, and the place for its result.
+struct Workspace {
+  Address memory = 0;
+  size_t bytes = 0;
+  Accumulator* result;
+  Address result_on_device;
+};
+
+class Device {
+ public:
+  static Device& get(int number);
+  static const std::vector<Device*>& started();  // null where unused
+
+  Device(const Device&) = delete;
+
+  const int number;
+  std::string name;
+  int architecture;  // 90 for sm_90
+  Handle context;
+  Address status;  // `pk_status`
+
+  // Stream-ordered, on the legacy stream. Throws MemoryError.
+  Address allocate(size_t bytes);
+  void release(Address address, bool was_exported) noexcept;
+  void zero(Address address, size_t bytes);
+
+  // These wait for earlier work, and are complete when they return.
+  void upload(Address to, const void* from, size_t bytes);
+  void download(void* to, Address from, size_t bytes);
+  void copy_from(Address to, Device& other, Address from, size_t bytes);
+
+  Handle load(const std::string& cubin, const std::string& kernel);
+
+  // Waits for a stream, hearing Ctrl-C, then prints what kernels printed and raises their fault.
+  void wait(Handle stream = legacy_stream);
+
+  // The rest need the context to be current.
+  void order(Handle first, Handle second);  // what `second` gets next runs after `first` so far
+  void before_work(Handle stream);
+  void after_work(Handle stream);
+  Word site(py::handle reporter, py::handle label);  // the number by which records name a launch
+  void enable_prints();
+  void hold(const py::object& object, i64 bytes);  // until the work so far is done
+  std::unique_ptr<Workspace> take_workspace(size_t bytes);
+  void give_back(std::unique_ptr<Workspace> workspace);
+
+ private:
+  struct Site {
+    py::object reporter;
+    py::object label;
+  };
+  struct Held {
+    Handle event;
+    std::vector<py::object> objects;
+  };
+
+  explicit Device(int number);
+  Handle record(Handle stream);
+  void join_streams();
+  void finish_copy(Result started);
+  void poll(Handle stream);
+  void abandon_work();
+  void deliver_records(bool raise_fault);
+  void* map_host_memory(size_t bytes, Address& on_device);
+
+  Handle pool_;
+  Mailbox* mailbox_;
+  Word* prints_ = nullptr;
+  i64 launches_ = 0;
+  i64 faults_ = 0;
+  std::vector<Handle> spare_events_;
+  std::vector<std::pair<Handle, Handle>> unjoined_;  // (stream, event)
+  std::vector<Site> sites_;
+  std::deque<Held> held_;
+  std::vector<py::object> newly_held_;
+  i64 newly_held_bytes_ = 0;
+  std::vector<std::unique_ptr<Workspace>> workspaces_;
+};
+
+// The calling thread's choice.
+extern thread_local int current_device;
+
+struct Allocation {
+  Allocation(Device& device, size_t bytes) : device(device), address(device.allocate(bytes)) {}
+  ~Allocation() { device.release(address, was_exported); }
+  Allocation(const Allocation&) = delete;
+
+  Device& device;
+  const Address address;
+  bool was_exported = false;
+};
+
+}  // namespace pkport::cuda

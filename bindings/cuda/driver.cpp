@@ -1,0 +1,76 @@
+#include "driver.hpp"
+
+#include <dlfcn.h>
+#include <pybind11/pybind11.h>
+
+#include <string>
+
+namespace pkport::cuda {
+namespace {
+
+namespace py = pybind11;
+
+Driver loaded;
+bool is_loaded = false;
+
+[[noreturn]] void raise_cuda_error(const std::string& text) {
+  py::set_error(py::module_::import("pkport.errors").attr("CudaError"), text.c_str());
+  throw py::error_already_set();
+}
+
+std::string explain(Result result) {
+  const char *name = nullptr, *meaning = nullptr;
+  loaded.cuGetErrorName(result, &name);
+  loaded.cuGetErrorString(result, &meaning);
+  return std::string(meaning ? meaning : "unknown error") + " (" +
+         (name ? name : std::to_string(result)) + ")";
+}
+
+void load_driver() {
+  const std::string remedy = " Install an NVIDIA driver for CUDA 13, or use the OpenMP space.";
+  void* library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+  if (!library) {
+    raise_cuda_error(std::string("there is no NVIDIA driver (") + dlerror() + ")." + remedy);
+  }
+#define PKPORT_RESOLVE(name, suffix, ...)                                               \
+  loaded.name = reinterpret_cast<decltype(loaded.name)>(dlsym(library, #name #suffix)); \
+  if (!loaded.name) raise_cuda_error("the NVIDIA driver is too old: it lacks " #name "." + remedy);
+  PKPORT_DRIVER_FUNCTIONS(PKPORT_RESOLVE)
+#undef PKPORT_RESOLVE
+  Result result = loaded.cuInit(0);
+  if (result == Success) result = loaded.cuDeviceGetCount(&loaded.device_count);
+  if (result != Success) {
+    raise_cuda_error("the NVIDIA driver offers no GPU: " + explain(result) +
+                     ". Check nvidia-smi and CUDA_VISIBLE_DEVICES, or use the OpenMP space.");
+  }
+  is_loaded = true;
+}
+
+}  // namespace
+
+const Driver& driver() {
+  if (!is_loaded) load_driver();
+  return loaded;
+}
+
+void check(Result result, const char* action) {
+  if (result == Success) return;
+  raise_cuda_error(std::string("CUDA could not ") + action + ": " + explain(result) +
+                   (result == NotInitialised ? ". A process cannot use CUDA if it was forked after "
+                                               "its parent did; start it with 'spawn'."
+                                             : ""));
+}
+
+Current::Current(Handle context) {
+  Handle before;
+  check(driver().cuCtxGetCurrent(&before), "find the current context");
+  pushed_ = before != context;
+  if (pushed_) check(loaded.cuCtxPushCurrent(context), "enter the device's context");
+}
+
+Current::~Current() {
+  Handle popped;
+  if (pushed_) loaded.cuCtxPopCurrent(&popped);
+}
+
+}  // namespace pkport::cuda

@@ -1,0 +1,90 @@
+// The few parts of the CUDA driver that pkport uses. It is opened on first use, so one build serves
+// machines with and without a GPU, and a process may fork until then.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace pkport::cuda {
+
+using Address = std::uint64_t;
+using Handle = void*;  // a context, a stream, an event, a pool, a module or a function
+
+inline const Handle legacy_stream = reinterpret_cast<Handle>(1);
+inline const Handle per_thread_stream = reinterpret_cast<Handle>(2);
+
+enum Result : int { Success = 0, OutOfMemory = 2, NotInitialised = 3, NotReady = 600 };
+
+struct PoolProperties {
+  int allocation_type = 1;  // pinned
+  int handle_types = 0;
+  int location_type = 1;  // a device
+  int location = 0;
+  char reserved[72] = {};
+};
+
+// Each row is a name, the suffix of the symbol for today's ABI, and the parameters.
+#define PKPORT_DRIVER_FUNCTIONS(X)                                                        \
+  X(cuInit, , unsigned)                                                                   \
+  X(cuGetErrorName, , Result, const char**)                                               \
+  X(cuGetErrorString, , Result, const char**)                                             \
+  X(cuDeviceGetCount, , int*)                                                             \
+  X(cuDeviceGet, , int*, int)                                                             \
+  X(cuDeviceGetName, , char*, int, int)                                                   \
+  X(cuDeviceGetAttribute, , int*, int, int)                                               \
+  X(cuDevicePrimaryCtxRetain, , Handle*, int)                                             \
+  X(cuCtxGetCurrent, , Handle*)                                                           \
+  X(cuCtxPushCurrent, _v2, Handle)                                                        \
+  X(cuCtxPopCurrent, _v2, Handle*)                                                        \
+  X(cuCtxSynchronize, , void)                                                             \
+  X(cuMemGetInfo, _v2, size_t*, size_t*)                                                  \
+  X(cuMemAlloc, _v2, Address*, size_t)                                                    \
+  X(cuMemPoolCreate, , Handle*, const PoolProperties*)                                    \
+  X(cuMemPoolSetAttribute, , Handle, int, void*)                                          \
+  X(cuMemPoolTrimTo, , Handle, size_t)                                                    \
+  X(cuMemAllocFromPoolAsync, , Address*, size_t, Handle, Handle)                          \
+  X(cuMemFreeAsync, , Address, Handle)                                                    \
+  X(cuMemHostAlloc, , void**, size_t, unsigned)                                           \
+  X(cuMemHostGetDevicePointer, _v2, Address*, void*, unsigned)                            \
+  X(cuMemcpyHtoDAsync, _v2, Address, const void*, size_t, Handle)                         \
+  X(cuMemcpyDtoHAsync, _v2, void*, Address, size_t, Handle)                               \
+  X(cuMemcpyPeerAsync, , Address, Handle, Address, Handle, size_t, Handle)                \
+  X(cuMemsetD8Async, , Address, unsigned char, size_t, Handle)                            \
+  X(cuPointerGetAttribute, , void*, int, Address)                                         \
+  X(cuModuleLoadData, , Handle*, const void*)                                             \
+  X(cuModuleGetFunction, , Handle*, Handle, const char*)                                  \
+  X(cuLaunchKernel, , Handle, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, \
+    unsigned, Handle, void**, void**)                                                     \
+  X(cuStreamCreate, , Handle*, unsigned)                                                  \
+  X(cuStreamDestroy, _v2, Handle)                                                         \
+  X(cuStreamGetCtx, , Handle, Handle*)                                                    \
+  X(cuStreamQuery, , Handle)                                                              \
+  X(cuStreamSynchronize, , Handle)                                                        \
+  X(cuStreamWaitEvent, , Handle, Handle, unsigned)                                        \
+  X(cuEventCreate, , Handle*, unsigned)                                                   \
+  X(cuEventRecord, , Handle, Handle)                                                      \
+  X(cuEventQuery, , Handle)
+
+struct Driver {
+#define PKPORT_DECLARE(name, suffix, ...) Result (*name)(__VA_ARGS__);
+  PKPORT_DRIVER_FUNCTIONS(PKPORT_DECLARE)
+#undef PKPORT_DECLARE
+  int device_count;
+};
+
+// These need the GIL, and throw pkport.CudaError.
+const Driver& driver();
+void check(Result result, const char* action);
+
+// Makes a context current, and afterwards puts the caller's back.
+class Current {
+ public:
+  explicit Current(Handle context);
+  ~Current();
+  Current(const Current&) = delete;
+
+ private:
+  bool pushed_;
+};
+
+}  // namespace pkport::cuda

@@ -1,0 +1,20 @@
+// Queues a variant on a GPU. Reductions and scans then wait for their result.
+#pragma once
+
+#include "../variant.hpp"
+#include "device.hpp"
+
+namespace pkport::cuda {
+
+struct Queue {
+  Device& device;
+  Handle stream;
+};
+
+// Unless `seconds` is null, it waits before and after, and writes the time between.
+Accumulator launch(Variant& variant, Packed& packed, const Box& box, i64 items, Queue queue,
+                   py::handle label, double* seconds);
+
+void add_to_module(py::module_& module);
+
+}  // namespace pkport::cuda

@@ -1,0 +1,72 @@
+"""Copies between Views and arrays, wherever each of them is."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from pkport import dtypes, strided
+from pkport.array.creation import as_data, fill
+from pkport.array.mapping import copy_into
+from pkport.runtime import devices
+from pkport.runtime.spaces import MemorySpace
+from pkport.translator import foreign
+from pkport.views.view import View, empty, share
+
+
+def deep_copy(target: Any, source: Any, /) -> None:
+    """Copy an array of the same shape, or one number, into `target`.
+
+    >>> v = pk.View([2])
+    >>> pk.deep_copy(v, np.array([1.0, 2.0]))
+    >>> print(v)
+    [1. 2.]
+    """
+    to = foreign.adapt(target)
+    if not isinstance(to, strided.DATA_TYPES):
+        raise TypeError(f"deep_copy writes into a View or an array, not a {type(target).__name__}")
+    if isinstance(source, int | float | complex | np.generic):
+        fill(share(to), source, "deep_copy")
+        return
+    origin = as_data(source)
+    if origin.ndim and origin.shape != to.shape:
+        raise ValueError(f"deep_copy: the shapes differ: {to.shape} and {origin.shape}")
+    if not np.can_cast(origin.dtype, to.dtype, "same_kind"):
+        raise TypeError(
+            f"deep_copy: {origin.dtype} does not fit in {to.dtype}; "
+            "convert it with pk.asarray(x, dtype=...)"
+        )
+    copy_into(to, origin)
+
+
+def create_mirror_view(view: View, /, space: Any = MemorySpace.HostSpace) -> View:
+    """A View of zeros like `view`, in `space`; or `view` itself, if it is there already.
+
+    >>> v = pk.View([3])
+    >>> pk.create_mirror_view(v).space
+    <MemorySpace.HostSpace: 'HostSpace'>
+    """
+    if not isinstance(view, View):
+        raise TypeError(f"create_mirror_view takes a View, not a {type(view).__name__}")
+    gpu = devices.resolve(space)
+    if gpu == view.device.index:
+        return view
+    return empty(view.shape, view.dtype, view.layout, gpu, zeroed=True)
+
+
+def to_device(x: Any, device: Any, /) -> View:
+    """`x` as a View on `device`: 'cpu', 'cuda', a GPU's number or a memory space.
+
+    It is a copy, unless `x` is there already.
+
+    >>> pk.to_device(np.arange(2), "cpu")
+    View([0, 1], int64)
+    """
+    data, gpu = as_data(x), devices.resolve(device)
+    view = x if isinstance(x, View) else share(data)
+    if gpu == strided.gpu_of(data):
+        return view
+    moved = empty(data.shape, dtypes.as_dtype(data.dtype), view.layout, gpu)
+    copy_into(moved._array, data)
+    return moved

@@ -1,0 +1,124 @@
+"""A plan as CUDA C++: one kernel, whose parameters are the words of bindings/cuda/launch.cpp."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from pkport.codegen import prelude
+from pkport.codegen.cuda_dialect import CudaExpressions, CudaStatements, in_cuda_words
+from pkport.codegen.names import Names, element_type, scalar_type
+from pkport.codegen.source import Source, accumulator_fields, render, setup_text
+from pkport.errors import TranslationError
+from pkport.ir import layout
+from pkport.ir.analysis import synchronises, written_arrays
+from pkport.ir.nodes import Kernel, Pattern, Var
+from pkport.transforms.gpu import ThreadPass
+from pkport.transforms.lower import Pass, Plan
+
+_MOST_WORDS = 4096 // 8  # what every driver accepts
+_OWN_WORDS = 12
+_PRELUDE = prelude.Prelude(
+    lambda: (
+        in_cuda_words(prelude.read("prelude.h"), "Z")
+        + prelude.read("cuda.h")
+        + prelude.read("cuda_complex.h")
+    )
+)
+
+
+def kernel_name(kernel: Kernel) -> str:
+    """The symbol, which is what a GPU profiler shows."""
+    return f"pk_kernel_{Names().fresh(kernel.name)}"
+
+
+def generate(plan: Plan, *, is_narrow: bool = True) -> Source:
+    """`is_narrow` says that every offset into an array, and the count of items, fits in 31 bits."""
+    kernel = plan.kernel
+    expr = CudaExpressions()
+    printer = CudaStatements(expr, is_narrow=is_narrow, synchronises=synchronises(kernel.body))
+    indexes = [expr(index) for index in kernel.indexes]
+    parameters = list(_parameters(kernel, expr, may_alias=kernel.overlap or printer.synchronises))
+    if len(parameters) > _MOST_WORDS - _OWN_WORDS:
+        raise TranslationError(
+            f"'{kernel.name}' uses more numbers and Views than fit in a GPU kernel's 4 KB of "
+            "arguments. Put the numbers into one View."
+        )
+    setup, passes = setup_text(kernel, printer), {"item": _pass(plan.run, kernel, printer)}
+    if plan.sum:
+        # A fault while a scan sums is raised when the item itself runs, in the item's own order.
+        printer.is_quiet = True
+        passes["sum"] = _pass(plan.sum, kernel, printer)
+    code = render(
+        "cuda.cu.jinja",
+        name=kernel_name(kernel),
+        parameters=parameters,
+        scalars=[
+            _unpacked(each, expr)
+            for each in kernel.parameters
+            if isinstance(each, Var) and not _is_word(each)
+        ],
+        axes=[(indexes[axis], expr(kernel.spans[axis]), axis) for axis in plan.schedule.order],
+        indexes=indexes,
+        acc=accumulator_fields(kernel, expr),
+        setup=setup,
+        passes=passes,
+        width=plan.schedule.width,
+        skeleton="in_order"
+        if plan.in_order
+        else "scan"
+        if kernel.pattern is Pattern.SCAN
+        else "grid",
+        count="u32" if is_narrow else "u64",
+    )
+    text = "\n\n".join((prelude.INTEGERS, _PRELUDE.needed_by(code), code))
+    return Source(f"{text}\n", printer.reports)
+
+
+def _is_word(var: Var) -> bool:
+    return var.dtype.itemsize == 8 and var.dtype.kind != "c"
+
+
+def _parameters(kernel: Kernel, expr: CudaExpressions, *, may_alias: bool) -> Iterator[str]:
+    """One for each word, so that the core's words are the launch's argument buffer as they are."""
+    written = written_arrays(kernel.body)
+    for each in (*kernel.spans, *kernel.parameters):
+        if isinstance(each, Var) and _is_word(each):
+            yield f"const {scalar_type(each.dtype)} {expr(each)}"
+        elif isinstance(each, Var):
+            yield from (
+                f"const i64 pk_{expr(each)}_word{k}"
+                for k in range(layout.words(each.dtype.itemsize))
+            )
+        else:
+            pointer = f"{'' if each in written else 'const '}{element_type(each.dtype)}*"
+            yield f"{pointer} {'' if may_alias else '__restrict__ '}{expr.name(each)}"
+            for axis in range(each.rank):
+                yield f"const i64 {expr.extent(each, axis)}"
+                yield f"const i64 {expr.stride(each, axis)}"
+
+
+def _unpacked(var: Var, expr: CudaExpressions) -> str:
+    kind = scalar_type(var.dtype)
+    words = ", ".join(f"pk_{expr(var)}_word{k}" for k in range(layout.words(var.dtype.itemsize)))
+    return f"const {kind} {expr(var)} = pk_from_words<{kind}>({words});"
+
+
+def _pass(run: Pass, kernel: Kernel, printer: CudaStatements) -> dict[str, Any]:
+    assert isinstance(run, ThreadPass)
+    expr = printer.expr
+    outer = [pack.element for pack in run.packs] + (
+        [kernel.accumulator.var] if kernel.accumulator else []
+    )
+    packs = [
+        {
+            "array": expr.name(pack.array),
+            "element": expr(pack.element),
+            "stored": element_type(pack.array.dtype),
+            "type": scalar_type(pack.array.dtype),
+            "is_read": pack.is_read,
+            "is_written": pack.is_written,
+        }
+        for pack in run.packs
+    ]
+    return {"body": printer.text(run.scalar, outer=outer), "packs": packs}

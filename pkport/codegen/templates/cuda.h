@@ -1,0 +1,341 @@
+// The prelude's CUDA sections. One that has the name of a section of prelude.h replaces it.
+
+//: PK_INLINE
+#define PK_INLINE static __device__ __forceinline__
+
+//: pk_inf pk_inff pk_nan pk_nanf
+PK_INLINE double pk_inf() { return __longlong_as_double(0x7ff0000000000000); }
+PK_INLINE float pk_inff() { return __int_as_float(0x7f800000); }
+PK_INLINE double pk_nan() { return __longlong_as_double(0x7ff8000000000000); }
+PK_INLINE float pk_nanf() { return __int_as_float(0x7fc00000); }
+
+//: PK_WRAPPING
+// Signed overflow is undefined here, so integers are computed as unsigned ones.
+template <class T> struct pk_wrapping { typedef T type; };
+template <> struct pk_wrapping<i64> { typedef u64 type; };
+template <> struct pk_wrapping<i32> { typedef u32 type; };
+template <> struct pk_wrapping<i16> { typedef u32 type; };
+template <> struct pk_wrapping<u16> { typedef u32 type; };
+template <> struct pk_wrapping<i8> { typedef u32 type; };
+#define PK_WRAPPING(T, x) ((typename pk_wrapping<T>::type)(x))
+
+//: pk_add
+template <class T> PK_INLINE T pk_add(T a, T b) { return PK_WRAPPING(T, a) + b; }
+
+//: pk_subtract
+template <class T> PK_INLINE T pk_subtract(T a, T b) { return PK_WRAPPING(T, a) - b; }
+
+//: pk_multiply
+template <class T> PK_INLINE T pk_multiply(T a, T b) { return PK_WRAPPING(T, a) * b; }
+
+//: pk_negative
+template <class T> PK_INLINE T pk_negative(T x) { return -PK_WRAPPING(T, x); }
+
+//: pk_shift_up
+template <class T> PK_INLINE T pk_shift_up(T a, T b) { return PK_WRAPPING(T, a) << b; }
+
+//: pk_from_words
+template <class T> PK_INLINE T pk_from_words(i64 first, i64 second = 0) {
+  const i64 words[] = {first, second};
+  T value;
+  memcpy(&value, words, sizeof value);
+  return value;
+}
+
+//: pk_status
+// In host memory. The host's side is `Mailbox` in bindings/cuda/device.hpp.
+struct pk_mailbox {
+  volatile i64 attention, cancel, lost_prints;
+  i64 fault[509];
+};
+
+// In device memory, one for each device.
+struct pk_status {
+  u32 faulted;
+  unsigned long long words_printed;
+  pk_mailbox* mailbox;
+  i64* prints;
+};
+
+//: pk_record
+PK_INLINE i64* pk_record(i64* record, i64 site, int message, int words) {
+  record[0] = site + 1;
+  record[1] = message;
+  record[2] = words;
+  return record + 3;
+}
+
+//: pk_fault
+// Where the first fault puts its values; null for any later one. A trap would poison the context.
+PK_INLINE i64* pk_fault(pk_status* state, i64 site, int message, int words) {
+  if (*(volatile u32*)&state->faulted) return nullptr;
+  // The host must be able to see this before any kernel skips its work.
+  state->mailbox->attention = 1;
+  __threadfence_system();
+  if (atomicExch(&state->faulted, 1)) return nullptr;
+  return pk_record(state->mailbox->fault, site, message, words);
+}
+
+//: pk_print
+#define PK_PRINT_WORDS (1 << 20)
+PK_INLINE i64* pk_print(pk_status* state, i64 site, int message, int words) {
+  const u64 start = atomicAdd(&state->words_printed, 3 + words);
+  if (start == 0) state->mailbox->attention = 1;
+  if (start + 3 + words <= PK_PRINT_WORDS) return pk_record(state->prints + start, site, message, words);
+  if (start <= PK_PRINT_WORDS) state->mailbox->lost_prints = 1;
+  return nullptr;
+}
+
+//: pk_must_stop
+PK_INLINE bool pk_must_stop(pk_status* state, i64 site) {
+  // Reading host memory is slow, so one thread of those that are here does it for all.
+  const u32 lane = (threadIdx.y * blockDim.x + threadIdx.x) % 32;
+  if (__ffs(__activemask()) == lane + 1 && state->mailbox->cancel) pk_fault(state, site, -1, 0);
+  return *(volatile u32*)&state->faulted;
+}
+
+//: pk_pack
+// A thread's neighbouring elements: one wide access where they are aligned and all there.
+template <class T, int width> struct alignas(sizeof(T) * width) pk_pack {
+  T at[width];
+
+  __device__ __forceinline__ void load(const T* from, int count) {
+    if (count == width && (u64)from % sizeof(pk_pack) == 0) {
+      *this = *(const pk_pack*)from;
+    } else {
+#pragma unroll
+      for (int k = 0; k < width; ++k) if (k < count) at[k] = from[k];
+    }
+  }
+
+  __device__ __forceinline__ void store(T* to, int count) const {
+    if (count == width && (u64)to % sizeof(pk_pack) == 0) {
+      *(pk_pack*)to = *this;
+    } else {
+#pragma unroll
+      for (int k = 0; k < width; ++k) if (k < count) to[k] = at[k];
+    }
+  }
+};
+
+//: pk_shuffled
+// Applies a warp shuffle to each 32 bits of a value.
+template <class T, class Shuffle> PK_INLINE T pk_shuffled(T value, Shuffle shuffle) {
+  u32 parts[(sizeof(T) + 3) / 4] = {};
+  memcpy(parts, &value, sizeof value);
+#pragma unroll
+  for (u32& part : parts) part = shuffle(part);
+  memcpy(&value, parts, sizeof value);
+  return value;
+}
+
+//: pk_slot
+// A value that another block wrote, which this multiprocessor's cache must not answer for.
+struct pk_slot {
+  volatile i64 words[2];
+
+  template <class T> __device__ __forceinline__ T get() const {
+    return pk_from_words<T>(words[0], sizeof(T) > 8 ? words[1] : 0);
+  }
+
+  template <class T> __device__ __forceinline__ void set(T value) {
+    i64 bits[2] = {};
+    memcpy(bits, &value, sizeof value);
+    words[0] = bits[0];
+    if (sizeof(T) > 8) words[1] = bits[1];
+    __threadfence();
+  }
+};
+
+//: pk_reduce_block
+// The total of a block's values, in its first thread.
+template <class T, class Join> PK_INLINE T pk_reduce_block(T value, int thread, int threads, Join join) {
+  __shared__ T of_warp[8];
+#pragma unroll
+  for (int gap = 16; gap; gap /= 2) {
+    value = join(value, pk_shuffled(value, [=](u32 x) { return __shfl_xor_sync(~0u, x, gap); }));
+  }
+  if (thread % 32 == 0) of_warp[thread / 32] = value;
+  __syncthreads();
+#pragma unroll 1
+  for (int warp = 1; thread == 0 && warp < threads / 32; ++warp) value = join(value, of_warp[warp]);
+  return value;
+}
+
+//: pk_reduce_grid
+// Whichever block finishes last adds up all the blocks' totals, always in the same order.
+template <class T, class Join>
+PK_INLINE void pk_reduce_grid(T value, T identity, T initial, char* workspace, T* result, Join join) {
+  const int thread = threadIdx.y * blockDim.x + threadIdx.x, threads = blockDim.x * blockDim.y;
+  const u32 blocks = gridDim.x * gridDim.y;
+  pk_slot* totals = (pk_slot*)(workspace + 16);
+#pragma unroll 1
+  for (bool is_whole = blocks == 1;; is_whole = true) {
+    value = pk_reduce_block(value, thread, threads, join);
+    if (is_whole) break;
+    bool is_last = false;
+    if (thread == 0) {
+      totals[blockIdx.y * gridDim.x + blockIdx.x].set(value);
+      is_last = atomicInc((u32*)workspace, blocks - 1) == blocks - 1;  // and back to zero
+    }
+    if (!__syncthreads_or(is_last)) return;
+    __threadfence();
+    value = identity;
+    for (u32 block = thread; block < blocks; block += threads) value = join(value, totals[block].get<T>());
+  }
+  if (thread == 0) *result = join(initial, value);
+}
+
+//: PK_ROUNDS
+#define PK_ROUNDS 8
+
+//: pk_next_tile
+// Tiles go to blocks as they start, so a block only ever waits for ones that are running.
+PK_INLINE u32 pk_next_tile(char* workspace) {
+  __shared__ u32 tile;
+  if (threadIdx.x == 0) tile = atomicAdd((u32*)(workspace + 8), 1);
+  __syncthreads();
+  return tile;
+}
+
+//: pk_look_back
+struct pk_tile_state {
+  volatile i64 known;  // 0: nothing yet, 1: `own`, 2: `through` as well
+  i64 unused;
+  pk_slot own, through;  // the tile's total, and the total of all up to and with it
+};
+
+// The total before this tile, in the block's first thread: the nearest finished total, and then each
+// later tile's own, from left to right. Wherever that starts, the additions are the same ones.
+template <class T, class Join>
+PK_INLINE T pk_look_back(T own, T initial, u32 tile, pk_tile_state* states, Join join) {
+  __shared__ T seen[256];
+  __shared__ u32 nearest;
+  const u32 back = threadIdx.x + 1;
+  if (threadIdx.x == 0) {
+    nearest = tile ? ~0u : 0;
+    states[tile].own.set(own);
+    states[tile].known = 1;
+  }
+  __syncthreads();
+  for (bool is_finished = false; tile && !__syncthreads_or(is_finished);) {
+    if (back > tile) continue;
+    const pk_tile_state& state = states[tile - back];
+    i64 known;
+    while (!(known = state.known)) {}
+    __threadfence();
+    is_finished = known == 2;
+    seen[threadIdx.x] = (is_finished ? state.through : state.own).get<T>();
+    if (is_finished) atomicMin(&nearest, back);
+  }
+  T before = initial;
+  if (threadIdx.x == 0) {
+    if (tile) before = seen[nearest - 1];
+    for (int k = int(nearest) - 2; k >= 0; --k) before = join(before, seen[k]);
+    states[tile].through.set(join(before, own));
+    states[tile].known = 2;
+  }
+  return before;
+}
+
+//: pk_scan_grid
+// Turns each entry of `sums` into the total before it within its warp, and returns the total
+// before the warp.
+template <class T, class Join>
+PK_INLINE T pk_scan_grid(T (*sums)[256], T identity, T initial, u32 tile, char* workspace, Join join) {
+  __shared__ T of_warp[8];
+  const int lane = threadIdx.x % 32, warp = threadIdx.x / 32, warps = blockDim.x / 32;
+  T carried = identity;
+#pragma unroll 1
+  for (int round = 0; round < PK_ROUNDS; ++round) {
+    T through = sums[round][threadIdx.x];
+#pragma unroll
+    for (int gap = 1; gap < 32; gap *= 2) {
+      const T lower = pk_shuffled(through, [=](u32 x) { return __shfl_up_sync(~0u, x, gap); });
+      if (lane >= gap) through = join(lower, through);
+    }
+    const T before = pk_shuffled(through, [](u32 x) { return __shfl_up_sync(~0u, x, 1); });
+    sums[round][threadIdx.x] = lane ? join(carried, before) : carried;
+    carried = join(carried, pk_shuffled(through, [](u32 x) { return __shfl_sync(~0u, x, 31); }));
+  }
+  if (lane == 0) of_warp[warp] = carried;
+  __syncthreads();
+  T own = identity;
+#pragma unroll 1
+  for (int k = 0; threadIdx.x == 0 && k < warps; ++k) own = join(own, of_warp[k]);
+  T before = pk_look_back(own, initial, tile, (pk_tile_state*)(workspace + 16), join);
+#pragma unroll 1
+  for (int k = 0; threadIdx.x == 0 && k < warps; ++k) {
+    const T next = join(before, of_warp[k]);
+    of_warp[k] = before;
+    before = next;
+  }
+  __syncthreads();
+  return of_warp[warp];
+}
+
+//: pk_atomic_word
+// The types that CUDA's atomics take.
+template <class T> struct pk_atomic_word { typedef u32 bits; typedef T ordered; };
+template <> struct pk_atomic_word<i64> { typedef unsigned long long bits; typedef long long ordered; };
+template <> struct pk_atomic_word<u64> { typedef unsigned long long bits, ordered; };
+template <> struct pk_atomic_word<double> { typedef unsigned long long bits; };
+
+//: pk_atomic
+// Replaces *place with update(*place), and returns what it held. A narrow element is swapped as
+// part of the word around it.
+template <class T, class Update> PK_INLINE T pk_atomic(T* place, Update update) {
+  typedef typename pk_atomic_word<T>::bits Bits;
+  const u32 byte = sizeof(T) < 4 ? (u64)place % 4 : 0;
+  Bits* word = (Bits*)((char*)place - byte);
+  const Bits others = ~(~Bits(0) >> 8 * (sizeof(Bits) - sizeof(T)) << 8 * byte);
+  for (Bits expected = *(volatile Bits*)word;;) {
+    const T old = pk_from_words<T>(expected >> 8 * byte), changed = update(old);
+    Bits bits = 0;
+    memcpy(&bits, &changed, sizeof changed);
+    const Bits found = atomicCAS(word, expected, (expected & others) | bits << 8 * byte);
+    if (found == expected) return old;
+    expected = found;
+  }
+}
+
+//: PK_ATOMIC
+#define PK_ATOMIC(name, native, kind)                               \
+  template <class T, class... Operands>                             \
+  PK_INLINE T pk_atomic_##name(T* place, Operands... operands) {    \
+    typedef typename pk_atomic_word<T>::kind Word;                  \
+    return native((Word*)place, Word(operands)...);                 \
+  }
+
+//: pk_atomic_add
+PK_ATOMIC(add, atomicAdd, bits)
+PK_INLINE double pk_atomic_add(double* place, double x) { return atomicAdd(place, x); }
+PK_INLINE float pk_atomic_add(float* place, float x) {
+  // The hardware's float addition flushes subnormals, which beside a larger x changes nothing.
+  if (!(::fabsf(x) < 0x1p-100f)) return atomicAdd(place, x);
+  return pk_atomic(place, [=](float old) { return old + x; });
+}
+
+//: pk_atomic_subtract
+template <class T> PK_INLINE T pk_atomic_subtract(T* place, T x) { return pk_atomic_add(place, pk_negative(x)); }
+
+//: pk_atomic_min
+PK_ATOMIC(min, atomicMin, ordered)
+
+//: pk_atomic_max
+PK_ATOMIC(max, atomicMax, ordered)
+
+//: pk_atomic_bitwise_and
+PK_ATOMIC(bitwise_and, atomicAnd, bits)
+
+//: pk_atomic_bitwise_or
+PK_ATOMIC(bitwise_or, atomicOr, bits)
+
+//: pk_atomic_bitwise_xor
+PK_ATOMIC(bitwise_xor, atomicXor, bits)
+
+//: pk_atomic_exchange
+PK_ATOMIC(exchange, atomicExch, bits)
+
+//: pk_atomic_compare_exchange
+PK_ATOMIC(compare_exchange, atomicCAS, bits)

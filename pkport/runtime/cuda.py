@@ -1,0 +1,92 @@
+"""The Cuda space."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+
+from pkport import strided
+from pkport._core import Gpu
+from pkport.codegen.cuda import generate, kernel_name
+from pkport.codegen.source import Source
+from pkport.codegen.statements import Report
+from pkport.errors import DeviceError
+from pkport.ir.analysis import written_arrays
+from pkport.runtime import cache, devices, nvrtc
+from pkport.runtime.executable import Executable
+from pkport.runtime.spaces import ExecutionSpace
+from pkport.runtime.staging import Staging
+from pkport.transforms.gpu import lower_for_gpu, overwritten_axes
+from pkport.translator.workunit import Translation
+
+_CANCELLED = -1
+
+# Each GPU has its own copy of a kernel: the handles, by device and cache key.
+_functions: dict[tuple[int, str], int] = {}
+
+
+@dataclass(frozen=True, eq=False)
+class LoadedKernel:
+    name: str
+    function: int
+    reports: list[Report]
+
+    @property
+    def prints(self) -> bool:
+        return any(report.message.exception is None for report in self.reports)
+
+    def report(self, gpu: int, label: str | None, number: int, words: bytes) -> None:
+        launch = f"the launch of '{self.name}'" + (f", labelled '{label}'," if label else "")
+        skipped = "Launches queued behind it did nothing."
+        if number == _CANCELLED:
+            raise RuntimeError(f"Ctrl-C stopped {launch} on GPU {gpu}. {skipped}")
+        try:
+            self.reports[number].deliver(words)
+        except BaseException as error:
+            error.add_note(f"This comes from {launch} on GPU {gpu}. {skipped}")
+            raise
+
+
+class CudaExecutable(Executable):
+    """The core calls `load` and `stage`."""
+
+    def __init__(self, translation: Translation, space: ExecutionSpace) -> None:
+        super().__init__(translation, space)
+        self.plan = lower_for_gpu(translation.kernel)
+        self._written = written_arrays(self.plan.kernel.body)
+        self._overwritten = overwritten_axes(self.plan.kernel)
+
+    def source(self) -> Source:
+        return generate(self.plan)
+
+    def binary(self, architecture: str | None) -> bytes:
+        architecture = architecture or f"sm_{Gpu.get(devices.get_device()).architecture}"
+        return nvrtc.binary(self.source().text, architecture)
+
+    def load(self, gpu: int, is_guarded: bool, is_narrow: bool) -> LoadedKernel:
+        plan = self.plan if is_guarded else lower_for_gpu(self.translation.kernel, guarded=False)
+        source, device = generate(plan, is_narrow=is_narrow), Gpu.get(gpu)
+        architecture = f"sm_{device.architecture}"
+        key = nvrtc.key(source.text, architecture)
+        with cache.lock(key):
+            if (gpu, key) not in _functions:
+                cubin = nvrtc.binary(source.text, architecture)
+                _functions[gpu, key] = device.load(cubin, kernel_name(plan.kernel))
+        devices.fence_at_exit(os.getpid())
+        return LoadedKernel(plan.kernel.name, _functions[gpu, key], source.reports)
+
+    def stage(self, gpu: int, arrays: list[strided.Data], box: list[tuple[int, int]]) -> Staging:
+        written, overwritten = set(), set()
+        for k, (array, data) in enumerate(zip(self.arrays, arrays, strict=True)):
+            if (other := strided.gpu_of(data)) not in (None, gpu):
+                raise DeviceError(
+                    f"'{array.name}' is on GPU {other}, and this launch is on GPU {gpu}. Call "
+                    f"pk.set_device({other}) first, or pass {array.name}.to_device({gpu})."
+                )
+            if array in self._written:
+                written.add(k)
+            if array in self._overwritten and all(begin < end for begin, end in box):
+                covered = [box[axis] for axis in self._overwritten[array]]
+                if covered == [(0, extent) for extent in data.shape]:
+                    overwritten.add(k)
+        return Staging(gpu, arrays, written, overwritten)

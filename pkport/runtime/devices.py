@@ -1,0 +1,143 @@
+"""GPUs: choosing one, memory on it, and waiting for it."""
+
+from __future__ import annotations
+
+import atexit
+import functools
+import math
+import operator
+import os
+import sys
+import traceback
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, SupportsIndex
+
+from pkport import _core, dtypes, strided
+from pkport._core import DeviceArray, Gpu
+from pkport.dtypes import DType
+from pkport.errors import CudaError, DeviceError
+from pkport.runtime.spaces import ExecutionSpace, MemorySpace, get_default_memory_space
+
+
+@dataclass(frozen=True)
+class Device:
+    """Where a View's memory is: the host, or the GPU numbered `index`.
+
+    >>> str(pk.View([1], space=pk.HostSpace).device)
+    'cpu'
+    """
+
+    index: int | None = None
+
+    def __str__(self) -> str:
+        return "cpu" if self.index is None else f"cuda:{self.index}"
+
+
+def device_count() -> int:
+    """The number of GPUs; 0 where there is no NVIDIA driver.
+
+    >>> pk.device_count() >= 0
+    True
+    """
+    try:
+        return _core.gpu_count()
+    except CudaError:
+        return 0
+
+
+def get_device() -> int:
+    """This thread's current GPU. Every thread starts with 0.
+
+    >>> pk.get_device()
+    0
+    """
+    return _core.get_gpu()
+
+
+def set_device(number: SupportsIndex) -> None:
+    """Choose the GPU for this thread's later Views and launches, and CuPy's if it is imported.
+
+    >>> for device in reversed(range(pk.device_count())):
+    ...     pk.set_device(device)
+    """
+    _core.set_gpu(gpu(number).number)
+    if cupy := sys.modules.get("cupy"):
+        cupy.cuda.Device(get_device()).use()
+
+
+def gpu(number: SupportsIndex) -> Gpu:
+    if isinstance(number, bool) or not hasattr(number, "__index__"):
+        raise TypeError(f"a GPU is named by its number, not by {number!r}")
+    if abs(operator.index(number)) >= 2**31:
+        raise DeviceError(f"there is no GPU {number}: choose a number below pk.device_count()")
+    return Gpu.get(operator.index(number))
+
+
+def resolve(device: Any) -> int | None:
+    """The GPU's number, or None for the host. None itself means the default space's memory."""
+    match device:
+        case None | MemorySpace.MemorySpaceDefault:
+            return resolve(get_default_memory_space())
+        case ExecutionSpace():
+            return resolve(get_default_memory_space(device))
+        case Device(None) | MemorySpace.HostSpace | "cpu":
+            return None
+        case MemorySpace.CudaSpace | "cuda":
+            return gpu(get_device()).number
+        case Device(int(index)):
+            return gpu(index).number
+        case str() if device.startswith("cuda:") and device[5:].isdecimal():
+            return gpu(int(device[5:])).number
+        case _ if hasattr(device, "__index__"):
+            return gpu(device).number
+    raise ValueError(
+        f"{device!r} is no device; use 'cpu', 'cuda', 'cuda:N', a number or a memory space"
+    )
+
+
+def allocate(
+    number: int, shape: Sequence[int], dtype: DType, order: Sequence[int], *, zeroed: bool = False
+) -> DeviceArray:
+    """`order` lists the axes from the longest stride to the shortest."""
+    size, device = math.prod(shape) * dtype.itemsize, Gpu.get(number)
+    if max((size, *shape)) >= 2**62:
+        raise MemoryError(f"no GPU has memory for a {dtype} View of shape {tuple(shape)}")
+    block = _core.Allocation(device, size)
+    if zeroed:
+        device.zero(block.address, size)
+    strides = strided.dense_strides(shape, dtype.itemsize, order)
+    return DeviceArray(block.address, dtypes.ALL.index(dtype), shape, strides, number, True, block)
+
+
+def fence() -> None:
+    """Wait for every launch on every GPU, and raise the first fault among them.
+
+    >>> pk.fence()
+    """
+    first: Exception | None = None
+    for device in filter(None, Gpu.started()):
+        try:
+            device.wait()
+        except Exception as error:
+            if first:
+                first.add_note(
+                    f"GPU {device.number} failed too, with {type(error).__name__}: {error}"
+                )
+            first = first or error
+    if first:
+        raise first
+
+
+@functools.cache
+def fence_at_exit(process: int) -> None:
+    """A fault that nobody waited for must still end the program badly."""
+
+    @atexit.register
+    def finish() -> None:
+        try:
+            if os.getpid() == process:
+                fence()
+        except BaseException:
+            traceback.print_exc()
+            _core.fail_at_exit()

@@ -1,0 +1,60 @@
+"""Turns CUDA C++ into a cubin. That takes NVRTC alone: no driver, no toolkit and no GPU."""
+
+from __future__ import annotations
+
+import functools
+import re
+from typing import Any
+
+from pkport.errors import CompilerError
+from pkport.runtime import cache
+
+_FLAGS = "--std=c++17", "--fmad=false", "--generate-line-info", "-default-device", "--minimal", "-w"
+
+
+@functools.cache
+def _library() -> tuple[Any, tuple[int, int]]:
+    try:
+        from cuda.bindings import nvrtc
+
+        _, major, minor = nvrtc.nvrtcVersion()
+    except (ImportError, OSError, RuntimeError) as error:
+        raise CompilerError(
+            f"the Cuda space needs NVRTC, which could not be loaded ({error}). "
+            'Install pkport with its cuda extra: pip install ".[cuda]"'
+        ) from error
+    return nvrtc, (major, minor)
+
+
+def compile_with_log(source: str, architecture: str, *options: str) -> tuple[bytes, str]:
+    nvrtc, version = _library()
+    known = [f"sm_{number}" for number in nvrtc.nvrtcGetSupportedArchs()[1]]
+    if re.sub("[af]$", "", architecture) not in known:
+        raise CompilerError(
+            f"NVRTC {version[0]}.{version[1]} cannot compile for {architecture!r}; "
+            f"it knows {', '.join(known)}"
+        )
+    flags = [flag.encode() for flag in (f"--gpu-architecture={architecture}", *_FLAGS, *options)]
+    _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], [])
+    try:
+        (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), flags)
+        log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
+        nvrtc.nvrtcGetProgramLog(program, log)
+        text = log.rstrip(b"\0").decode(errors="replace")
+        if status:
+            raise CompilerError(f"NVRTC failed ({status.name}):\n{text[:4000]}")
+        cubin = bytearray(nvrtc.nvrtcGetCUBINSize(program)[1])
+        nvrtc.nvrtcGetCUBIN(program, cubin)
+        return bytes(cubin), text
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)
+
+
+def key(source: str, architecture: str) -> str:
+    return cache.key(source, _library()[1], _FLAGS, architecture)
+
+
+def binary(source: str, architecture: str) -> bytes:
+    return cache.compiled(
+        key(source, architecture), lambda: compile_with_log(source, architecture)[0]
+    )

@@ -1,0 +1,45 @@
+"""Copies of whole blocks of memory between the host and GPUs. `pk.profile` shows each."""
+
+from __future__ import annotations
+
+import time
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pkport import dtypes, strided
+from pkport._core import Gpu
+from pkport.runtime import devices, profiling
+from pkport.strided import Data
+
+
+def copy_block(target: Data, source: Data) -> None:
+    """Both are dense, with the same dtype and strides, and in different places."""
+    to, origin = strided.gpu_of(target), strided.gpu_of(source)
+    size = source.size * source.dtype.itemsize
+    ends = strided.address(target), strided.address(source)
+    # Waiting first keeps the kernels' time out of the copy's.
+    for number in {to, origin} - {None}:
+        Gpu.get(number or 0).wait()
+    start = time.perf_counter()
+    if to is None:
+        Gpu.get(origin or 0).download(*ends, size)
+    elif origin is None:
+        Gpu.get(to).upload(*ends, size)
+    else:
+        Gpu.get(to).copy_from(ends[0], Gpu.get(origin), ends[1], size)
+    label = "to host" if to is None else "to device" if origin is None else "between devices"
+    profiling.count_copy(f"copy {label}", time.perf_counter() - start, size)
+
+
+def dense_like(model: Data, number: int | None) -> Any:
+    """New memory on a GPU or the host, with the shape, dtype and order of axes of `model`."""
+    order = strided.memory_order(model)
+    if number is not None:
+        return devices.allocate(number, model.shape, dtypes.as_dtype(model.dtype), order)
+    strides = strided.dense_strides(model.shape, model.dtype.itemsize, order)
+    found: NDArray[Any] = np.ndarray(
+        model.shape, model.dtype, np.empty(model.size, model.dtype), 0, strides
+    )
+    return found
