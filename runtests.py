@@ -1,11 +1,48 @@
-"""Run pkport's tests against the installed package. Other options go to pytest."""
+"""Run pkport's tests against the installed package. Other options go to pytest.
+
+With `--space Cuda`, tests run on the real GPUs. Those that need more GPUs than there are run on
+two simulated ones.
+"""
 
 import argparse
 import os
+import runpy
+import subprocess
 import sys
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
+# Without -P, pkport/ in the working folder would hide an ordinary install.
+PYTHON = [sys.executable, "-P"]
+NOTHING_SELECTED = 5
+
+
+def pytest(arguments: list[str], **environment: str) -> int:
+    command = [*PYTHON, "-m", "pytest", "-c", str(ROOT / "pyproject.toml"), *arguments]
+    return subprocess.call(command, env=os.environ | environment)
+
+
+def pytest_on_simulated_gpus(arguments: list[str]) -> int:
+    folder = runpy.run_path(str(ROOT / "tests" / "standin" / "build.py"))["build"]()
+    path = os.pathsep.join(filter(None, [str(folder), os.environ.get("LD_LIBRARY_PATH")]))
+    print("Running on two simulated GPUs.", flush=True)
+    return pytest(arguments, LD_LIBRARY_PATH=path)
+
+
+def pytest_on_gpus(arguments: list[str]) -> int:
+    count = int(
+        subprocess.check_output([*PYTHON, "-c", "import pkport; print(pkport.device_count())"])
+    )
+    if count == 0:
+        return pytest_on_simulated_gpus(arguments)
+    elsewhere = "simulated or two_gpus" if count == 1 else "simulated"
+    print(f"Running on {count} real GPU(s).", flush=True)
+    statuses = [
+        pytest([*arguments, "-m", f"not ({elsewhere})"]),
+        pytest_on_simulated_gpus([*arguments, "-m", elsewhere]),
+    ]
+    ran = [status for status in statuses if status != NOTHING_SELECTED]
+    return max(ran, key=abs, default=NOTHING_SELECTED)
 
 
 def main() -> int:
@@ -17,24 +54,16 @@ def main() -> int:
     parser.add_argument("--space", metavar="NAME", help="run on this execution space alone")
     options, arguments = parser.parse_known_args()
 
-    # pkport/ beside this script would hide an ordinary install.
-    sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != ROOT]
     if options.space:
         os.environ["PKPORT_SPACE"] = options.space
     if options.d is not None:
         arguments.append(f"--durations={options.d}")
-
-    import pytest
-
+    arguments = [*map(os.path.abspath, options.t), *arguments]
     # pytest finds tests/ by itself only from the root.
-    tests = [os.path.abspath(path) for path in options.t]
-    if (
-        not tests
-        and Path.cwd() != ROOT
-        and not any(os.path.exists(a.split("::")[0]) for a in arguments)
-    ):
-        tests = [str(ROOT / "tests")]
-    return pytest.main(["-c", str(ROOT / "pyproject.toml"), *tests, *arguments])
+    if Path.cwd() != ROOT and not any(os.path.exists(each.split("::")[0]) for each in arguments):
+        arguments.insert(0, str(ROOT / "tests"))
+    on_gpus = os.environ.get("PKPORT_SPACE") == "Cuda"
+    return pytest_on_gpus(arguments) if on_gpus else pytest(arguments)
 
 
 if __name__ == "__main__":

@@ -18,6 +18,14 @@ CHOSEN = [pk.get_default_space()] if os.environ.get("PKPORT_SPACE") else None
 SPACES = CHOSEN or [pk.OpenMP, pk.Serial, pk.Debug]
 
 
+def pytest_collection_modifyitems(config, items):
+    if CHOSEN != [pk.Cuda]:
+        marks = {"gpu", "two_gpus", "simulated"}
+        left_out = {item for item in items if marks & {mark.name for mark in item.iter_markers()}}
+        config.hook.pytest_deselected(items=list(left_out))
+        items[:] = [item for item in items if item not in left_out]
+
+
 def pytest_unconfigure():
     if OWN_CACHE:
         shutil.rmtree(OWN_CACHE, ignore_errors=True)
@@ -27,6 +35,7 @@ def pytest_unconfigure():
 def restore_settings():
     space, threads = pk.get_default_space(), pk.get_num_threads()
     yield
+    pk.fence()  # a fault belongs to the test that caused it
     pk.set_default_space(space)
     pk.set_num_threads(threads)
 

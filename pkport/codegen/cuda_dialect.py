@@ -102,9 +102,16 @@ class CudaStatements(StatementPrinter):
         return f"{{ {text} return 1; }}" if message.exception else text
 
     def _offset(self, access: Load | Store | Atomic) -> str:
-        offset = super()._offset(access)
-        # Only the low half is then wanted, so the compiler drops the high half of each step.
-        return f"i32({offset})" if self.is_narrow and access.index else offset
+        array = access.array
+        if not self.is_narrow or all(axis == array.unit_axis for axis in range(array.rank)):
+            return super()._offset(access)
+        # A 64-bit product takes several instructions.
+        terms = [
+            f"u32({self.expr(index)})"
+            + ("" if axis == array.unit_axis else f" * pk_low({self.expr.stride(array, axis)})")
+            for axis, index in enumerate(access.index)
+        ]
+        return f"i32({' + '.join(terms)})"
 
     def _update(self, atomic: Atomic, place: str, operands: tuple[Expr, ...]) -> str:
         dtype, name = operands[0].dtype, atomic.op.name

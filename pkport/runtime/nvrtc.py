@@ -9,7 +9,12 @@ from typing import Any
 from pkport.errors import CompilerError
 from pkport.runtime import cache
 
-_FLAGS = "--std=c++17", "--fmad=false", "--generate-line-info", "-default-device", "--minimal", "-w"
+_FLAGS = (
+    *("--std=c++17", "-default-device", "--minimal", "-w"),
+    "--fmad=false",  # a multiply and an add round separately, as in Python
+    "--generate-line-info",  # profilers then show the workunit's own lines
+    "--no-cache",  # NVRTC's cache would start the driver, and pkport has its own
+)
 
 
 @functools.cache

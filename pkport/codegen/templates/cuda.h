@@ -34,6 +34,14 @@ template <class T> PK_INLINE T pk_negative(T x) { return -PK_WRAPPING(T, x); }
 //: pk_shift_up
 template <class T> PK_INLINE T pk_shift_up(T a, T b) { return PK_WRAPPING(T, a) << b; }
 
+//: pk_low
+// Opaque, or the optimiser would widen the arithmetic around it to 64 bits again.
+PK_INLINE u32 pk_low(i64 x) {
+  u32 low;
+  asm("cvt.u32.u64 %0, %1;" : "=r"(low) : "l"(x));
+  return low;
+}
+
 //: pk_from_words
 template <class T> PK_INLINE T pk_from_words(i64 first, i64 second = 0) {
   const i64 words[] = {first, second};
