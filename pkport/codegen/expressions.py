@@ -11,6 +11,7 @@ from pkport.transforms.schedule import Target
 
 # A spelling that can stand as an operand with no parentheses: a call, a member or a subscript.
 _TIGHT = re.compile(r"[\w{}<>]+[({].*[)}]|\{0\}(\.\w+|\[.*\])")
+_BITWISE = re.compile(r"\{0\} [&|^] \{1\}")
 
 
 class ExpressionPrinter:
@@ -68,8 +69,7 @@ class ExpressionPrinter:
         text = self._fill(spelling, expr, list(args), expr.wide)
         if expr.wide and expr.dtype is bool_ and expr.args[0].dtype is not bool_:
             return self.as_mask(text), True
-        # C++ computes with narrower types in int.
-        if not expr.wide and not is_tight and expr.dtype.is_integer and expr.dtype.itemsize < 4:
+        if not expr.wide and not is_tight and _is_computed_in_int(expr, spelling):
             return f"{scalar_type(expr.dtype)}({text})", True
         return text, is_tight
 
@@ -128,6 +128,13 @@ class ExpressionPrinter:
             "  return result;\n}"
         )
         return name
+
+
+def _is_computed_in_int(expr: Call, spelling: str) -> bool:
+    """Whether C++ gives an int where the IR has a narrower type, which templates would notice."""
+    if expr.dtype is bool_:
+        return bool(_BITWISE.fullmatch(spelling))
+    return expr.dtype.is_integer and expr.dtype.itemsize < 4
 
 
 def _placeholders(expr: Call) -> str:

@@ -1,0 +1,129 @@
+"""Items that share a vector behave as if each ran alone."""
+
+import re
+
+import numpy as np
+import pytest
+from support import assert_same
+
+import pkport as pk
+from pkport.transforms import lower
+
+COUNT = 67
+
+
+@pytest.fixture(autouse=True)
+def force_lanes(monkeypatch):
+    monkeypatch.setattr(lower, "lanes_pay", lambda *_: True)
+
+
+def run_in_lanes(kernel, **arguments):
+    policy = pk.RangePolicy(pk.OpenMP, 0, COUNT)
+    launch = pk.prepare(pk.parallel_for, policy, kernel, **arguments)
+    assert re.search(r"\d lanes", launch.loop_tree())
+    launch()
+
+
+def test_items_leave_a_loop_at_different_passes():
+    def collatz(i, steps):
+        value = i + 1
+        for count in range(30):
+            if value == 1:
+                break
+            if value % 2 == 0:
+                value //= 2
+                continue
+            value = 3 * value + 1
+        else:
+            count = -1
+        steps[i] = count
+
+    steps, expected = np.zeros(COUNT, int), np.zeros(COUNT, int)
+    run_in_lanes(pk.workunit(collatz), steps=steps)
+    for i in range(COUNT):
+        collatz(i, expected)
+    assert_same(steps, expected)
+
+
+def test_a_lane_that_is_off_never_faults():
+    @pk.workunit
+    def careful(i, y, x, picks, ratios):
+        k = picks[i]
+        if i % 3 == 0:
+            assert k < 5
+            y[i] = x[k] + 12 // k + int(ratios[i]) + 2**k
+
+    is_on = np.arange(COUNT) % 3 == 0
+    picks = np.where(is_on, 2, np.resize([0, -(2**62), 2**62, -1], COUNT))
+    y = np.zeros(COUNT, int)
+    run_in_lanes(careful, y=y, x=np.arange(5), picks=picks, ratios=np.where(is_on, 1.5, np.nan))
+    assert_same(y, np.where(is_on, 2 + 6 + 1 + 4, 0))
+
+
+def test_a_branch_that_no_lane_takes_neither_faults_nor_stores():
+    @pk.workunit
+    def never(i, y, x, far):
+        if x[i] < 0:
+            y[0] = 1 // (far - far)
+            y[i] = x[far + int(x[0])]
+
+    y = np.zeros(COUNT)
+    run_in_lanes(never, y=y, x=np.ones(COUNT), far=2**50)
+    assert not y.any()
+
+
+def test_a_fault_reports_the_value_of_the_lane_that_faulted():
+    @pk.workunit
+    def gather(i, y, x, picks):
+        if i != 16:
+            y[i] = x[picks[i]]
+
+    picks = np.zeros(COUNT, np.int32)
+    picks[16:18] = 500, -77
+    with pytest.raises(IndexError, match="index -77 is out of bounds"):
+        run_in_lanes(gather, y=np.zeros(COUNT), x=np.zeros(5), picks=picks)
+
+
+def test_a_variable_that_only_some_lanes_set_is_unbound_in_the_others():
+    @pk.workunit
+    def partly(i, y, skipped):
+        if i != skipped:
+            value = i
+        y[i] = value
+
+    y = np.zeros(COUNT, int)
+    run_in_lanes(partly, y=y, skipped=-1)
+    assert_same(y, np.arange(COUNT))
+    with pytest.raises(UnboundLocalError):
+        run_in_lanes(partly, y=y, skipped=5)
+
+
+def test_bit_operations_on_bools_that_all_items_share_make_whole_masks():
+    @pk.workunit
+    def choose(i, y, x, p, q):
+        y[i, 0] = 1 if ((p > 0) ^ (q > 0)) & (x[i] > 0) else 2
+        y[i, 1] = 1 if ((p > 0) | (q > 0)) & (x[i] > 0) else 2
+        y[i, 2] = 1 if ((p > 0) & (q < 1)) & (x[i] > 0) else 2
+
+    y = np.zeros((COUNT, 3))
+    run_in_lanes(choose, y=y, x=np.ones(COUNT), p=1, q=0)
+    assert_same(y, np.ones((COUNT, 3)))
+
+
+def test_the_loop_tree_says_why_a_kernel_has_no_lanes():
+    @pk.workunit
+    def count(i, total):
+        pk.atomic_add(total, [0], 1)
+
+    launch = pk.prepare(pk.parallel_for, COUNT, count, total=np.zeros(1))
+    assert "no lanes: it uses an atomic" in launch.loop_tree(pk.OpenMP)
+
+
+def test_the_serial_space_lets_an_item_read_what_the_last_one_wrote():
+    @pk.workunit
+    def chain(i, y):
+        y[i + 1] = y[i] + 1
+
+    y = np.zeros(COUNT + 1)
+    pk.parallel_for(pk.RangePolicy(pk.Serial, 0, COUNT), chain, y=y)
+    assert_same(y, np.arange(COUNT + 1.0))
