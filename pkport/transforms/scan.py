@@ -14,6 +14,7 @@ from pkport.ir.nodes import (
     Check,
     Exit,
     For,
+    Index,
     Kernel,
     Label,
     Load,
@@ -22,6 +23,8 @@ from pkport.ir.nodes import (
     Store,
     Var,
 )
+
+Parents = dict[Statement, Body]  # in program order, each with the statements around it
 
 
 def summing_pass(kernel: Kernel) -> Body | None:
@@ -32,7 +35,26 @@ def summing_pass(kernel: Kernel) -> Body | None:
     assert kernel.accumulator
     total = kernel.accumulator.var
     parents = dict(_with_parents(kernel.body, ()))
-    needed = {statement for statement in parents if walk.target(statement) is total}
+    updates = {statement for statement in parents if walk.target(statement) is total}
+    needed = _slice(updates, parents, kernel)
+    if needed is None:
+        return None
+    # What follows a check may rely on it, to stay in bounds or to raise nothing else.
+    for check in _earlier_checks(needed, parents):
+        if check not in needed:
+            needed |= _slice({check}, parents, kernel) or set()
+
+    def keep(body: Body) -> Body:
+        return tuple(walk.map_bodies(each, keep) for each in body if each in needed)
+
+    return keep(kernel.body)
+
+
+def _slice(wanted: set[Statement], parents: Parents, kernel: Kernel) -> set[Statement] | None:
+    """`wanted` and all that it depends on, unless the first pass cannot run some of that."""
+    assert kernel.accumulator
+    total = kernel.accumulator.var
+    needed = set(wanted)
     variables: set[Var] = set()
     size = None
     while size != (size := len(needed)):
@@ -58,16 +80,29 @@ def summing_pass(kernel: Kernel) -> Body | None:
     loads = [statement for statement in needed if isinstance(statement, Load)]
     for write in parents:
         if isinstance(write, Store | Atomic):
-            loops = {parent for parent in parents[write] if isinstance(parent, For | Loop)}
+            loops = _loops(parents[write])
             for load in loads:
                 may_follow = order[load] > order[write] or not loops.isdisjoint(parents[load])
                 if may_follow and (kernel.overlap or load.array is write.array):
                     return None
+    return needed
 
-    def keep(body: Body) -> Body:
-        return tuple(walk.map_bodies(each, keep) for each in body if each in needed)
 
-    return keep(kernel.body)
+def _earlier_checks(needed: set[Statement], parents: Parents) -> list[Statement]:
+    """Those that may run before a statement of `needed`."""
+    found: list[Statement] = []
+    is_early = False
+    for statement in reversed(parents):
+        is_early = is_early or statement in needed
+        if isinstance(statement, Check | Index) and (
+            is_early or _loops(parents[statement]) & needed
+        ):
+            found.append(statement)
+    return found
+
+
+def _loops(statements: Body) -> set[Statement]:
+    return {each for each in statements if isinstance(each, For | Loop)}
 
 
 def _with_parents(body: Body, parents: Body) -> Iterator[tuple[Statement, Body]]:
