@@ -46,6 +46,11 @@ class DType:
         return self.name
 
     @property
+    def type(self) -> Any:
+        """NumPy's scalar type, so that `x.dtype.type(0)` works on Views as on arrays."""
+        return self.dtype.type
+
+    @property
     def is_integer(self) -> builtins.bool:
         return self.kind in "iu"
 

@@ -37,6 +37,8 @@ def fma(x: Any, y: Any, z: Any, /) -> Any:
     return reference(x, y, z)
 
 
+# Wrapping the operand first gives the same element as wrapping the result.
+MODULAR = ("add", "subtract", "multiply", "bitwise_and", "bitwise_or", "bitwise_xor", "exchange")
 _lock = threading.Lock()
 
 
@@ -68,17 +70,33 @@ class AtomicFunction:
         key = tuple(index) if isinstance(index, list | tuple) else (index,)
         with _lock, np.errstate(all="ignore"):
             old = array[key]
-            converted = [np.asarray(value).astype(array.dtype)[()] for value in operands]
+            converted = [self._operand(value, array.dtype) for value in operands]
             array[key] = self.update(old, *converted)
         return old if self.fetches else None
 
+    def _operand(self, value: Any, dtype: np.dtype[Any]) -> Any:
+        if dtype.kind not in "iu":
+            return np.asarray(value).astype(dtype)[()]
+        number = np.asarray(value).item()
+        if isinstance(number, float) and np.trunc(number) != number:
+            raise ValueError(f"the View holds {dtype}, and {number} is no integer")
+        if self.op.name in MODULAR:
+            return np.uint64(int(number) % 2**64).astype(dtype)
+        return dtype.type(int(number))
+
+
+def _nonzero(divisor: Any) -> Any:
+    if not divisor:
+        raise ZeroDivisionError("integer division or modulo by zero")
+    return divisor
+
 
 def _divide(old: Any, divisor: Any) -> Any:
-    return old / divisor if old.dtype.kind == "f" else int(old) // int(divisor)
+    return old / divisor if old.dtype.kind == "f" else old // _nonzero(divisor)
 
 
 def _remainder(old: Any, divisor: Any) -> Any:
-    return old % divisor if old.dtype.kind == "f" else int(old) % int(divisor)
+    return old % divisor if old.dtype.kind == "f" else old % _nonzero(divisor)
 
 
 atomic_add = AtomicFunction("atomic_add", "add", operator.add)

@@ -35,11 +35,22 @@ class Var:
     wide: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, eq=False, slots=True)
 class Const:
+    """Equal constants can stand for each other, so 0.0 is not -0.0, and NaN is NaN."""
+
     value: bool | int | float | complex
     dtype: DType
     wide = False
+
+    def _key(self) -> tuple[object, str]:
+        return repr(complex(self.value)) if self.dtype.kind in "fc" else self.value, self.dtype.name
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Const) and self._key() == other._key()
+
+    def __hash__(self) -> int:
+        return hash(self._key())
 
 
 @dataclass(frozen=True, slots=True)

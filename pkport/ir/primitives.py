@@ -48,6 +48,7 @@ class Primitive:
         given = [kind.dtype if isinstance(kind, DType) else kind for kind in operands]
         # An operation with more operands than its ufunc takes them all in one common type.
         while len(given) > self.types.nin:
+            given.sort(key=lambda kind: isinstance(kind, np.dtype))  # two weak ones would harden
             given[-2:] = [np.add.resolve_dtypes((*given[-2:], None))[-1]]
         try:
             *inputs, result = self.types.resolve_dtypes((*given, None))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from pkport.dtypes import int64
 from pkport.ir import build
-from pkport.ir.intrinsics import AtomicFunction
+from pkport.ir.intrinsics import MODULAR, AtomicFunction
 from pkport.ir.messages import Slot, fault
 from pkport.ir.nodes import Atomic, Expr, Var
 from pkport.ir.primitives import PRIMITIVES
@@ -15,9 +15,6 @@ from pkport.translator.arithmetic import check_operand
 from pkport.translator.conversions import annotated, narrowed, number, stored
 from pkport.translator.emitter import Emitter
 from pkport.translator.values import NONE, ArrayRef, Literal, Number, Value
-
-# Wrapping the operand first gives the same element as wrapping the result.
-_MODULAR = ("add", "subtract", "multiply", "bitwise_and", "bitwise_or", "bitwise_xor", "exchange")
 
 
 def call(out: Emitter, function: AtomicFunction, args: Sequence[Value]) -> Value:
@@ -50,6 +47,6 @@ def _operand(out: Emitter, value: Value, target: ArrayRef, op: str) -> Expr:
         )
         out.check(build.compare("equal", build.call("trunc", expr), expr), message, expr)
         expr = annotated(out, Number(expr), dtype if dtype.itemsize == 8 else int64)
-    if expr.dtype.is_integer and op not in _MODULAR:
+    if expr.dtype.is_integer and op not in MODULAR:
         expr = narrowed(out, expr, dtype, "integer ")
     return out.share(stored(out, Number(expr), dtype))

@@ -64,8 +64,7 @@ def number(out: Emitter, value: Value) -> Number:
 def operand(out: Emitter, value: Scalar, dtype: DType) -> Expr:
     """Convert for an operation. As in NumPy, a Python int must fit."""
     if isinstance(value, Literal):
-        if dtype_of(value) is int64 and value.value.bit_length() > 1023:
-            out.fail(fault(OverflowError, "this integer is too large for any dtype"))
+        _require_finite(out, value)
         if dtype_of(value) is int64 and dtype.is_integer and not fits(value.value, dtype):
             out.fail(
                 fault(OverflowError, f"Python integer {value.value} out of bounds for {dtype}")
@@ -74,6 +73,11 @@ def operand(out: Emitter, value: Scalar, dtype: DType) -> Expr:
     if value.weak and value.dtype is int64 and dtype.is_integer:
         return narrowed(out, value.expr, dtype, "Python integer ")
     return stored(out, value, dtype)
+
+
+def _require_finite(out: Emitter, literal: Literal) -> None:
+    if dtype_of(literal) is int64 and literal.value.bit_length() > 1023:
+        out.fail(fault(OverflowError, "this integer is too large for any dtype"))
 
 
 def narrowed(out: Emitter, value: Expr, dtype: DType, subject: str) -> Expr:
@@ -100,6 +104,7 @@ def stored(out: Emitter, value: Value, dtype: DType) -> Expr:
             "Write .real, or abs(...).",
         )
     if isinstance(found, Literal):
+        _require_finite(out, found)
         return (
             const(found.value, dtype)
             if source is int64
@@ -136,7 +141,7 @@ def to_int(out: Emitter, value: Value) -> Scalar:
 
 
 def annotated(out: Emitter, value: Value, dtype: DType) -> Expr:
-    """Convert as an annotation or a call of the dtype does: floats truncate and integers wrap."""
+    """Convert as an annotation does: floats truncate and integers wrap."""
     found = scalar(out, value)
     if dtype_of(found).kind == "f" and dtype is uint64:
         x = out.share(number(out, found).expr)

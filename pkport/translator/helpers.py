@@ -10,6 +10,7 @@ from typing import Any
 from pkport.translator import hints, source, statements
 from pkport.translator.frame import Frame
 from pkport.translator.reads import Expect
+from pkport.translator.scopes import RESULT
 from pkport.translator.values import NONE, ArrayRef, Group, Host, Value, describe
 
 
@@ -52,7 +53,7 @@ def run_body(frame: Frame) -> Value:
         # Falling off the end gives None, which is an error only if the caller uses it.
         frame.result = None
         statements.leave(frame, NONE)
-    return frame.scope[statements.RESULT].value
+    return frame.scope[RESULT].value
 
 
 def declared_types(frame: Frame) -> dict[str, Any]:

@@ -15,10 +15,9 @@ from pkport.translator.decorators import function
 def isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
     if rel_tol < 0 or abs_tol < 0:
         raise ValueError("tolerances must be non-negative")
-    x, y = float(a), float(b)
-    gap = abs(x - y)
-    return x == y or (
-        math.isfinite(gap) and bool(gap <= max(rel_tol * max(abs(x), abs(y)), abs_tol))
+    gap = abs(a - b)
+    return a == b or (
+        math.isfinite(gap) and bool(gap <= max(rel_tol * max(abs(a), abs(b)), abs_tol))
     )
 
 
@@ -37,7 +36,8 @@ def isqrt(n: int) -> Any:
 
 
 @function
-def perm(n: int, k: int) -> Any:
+def perm(n: int, k: Any = None) -> Any:
+    k = n if k is None else k
     if n < 0 or k < 0:
         raise ValueError("the arguments must not be negative")
     if k > n:
@@ -45,6 +45,8 @@ def perm(n: int, k: int) -> Any:
     product = 1
     for factor in range(n, n - k, -1):
         product *= factor
+        if not product:
+            break
     return product
 
 
@@ -70,7 +72,7 @@ def comb(n: int, k: int) -> Any:
 @function
 def lcm(a: Any, b: Any) -> Any:
     shared = np.gcd(a, b)
-    return abs(a // shared * b) if shared else shared
+    return abs(a) // shared * abs(b) if shared else shared
 
 
 @function
@@ -148,12 +150,6 @@ def _modular_product(a: Any, b: Any, modulus: Any) -> Any:
 
 
 @function
-def clip(a: Any, a_min: Any, a_max: Any) -> Any:
-    above = a if a_min is None else np.maximum(a, a_min)
-    return above if a_max is None else np.minimum(above, a_max)
-
-
-@function
 def sinc(x: Any) -> Any:
     angle = np.pi * (x if x != 0 else 1e-20)
     return np.sin(angle) / angle
@@ -191,7 +187,8 @@ def polar(z: Any) -> Any:
 
 @function
 def rect(radius: Any, angle: Any) -> Any:
-    return complex(radius * math.cos(angle), radius * math.sin(angle))
+    height = radius if angle else math.copysign(1, radius)  # so that inf * 0 is avoided
+    return complex(radius * math.cos(angle), height * math.sin(angle))
 
 
 @function

@@ -15,10 +15,9 @@ from pkport.dtypes import DType, complex128, float32, float64, int64
 from pkport.ir import build, intrinsics
 from pkport.ir.primitives import PRIMITIVES
 from pkport.translator import indexing, library, python_functions
-from pkport.translator.arithmetic import apply
+from pkport.translator.arithmetic import apply, python_operator
 from pkport.translator.conversions import (
     annotated,
-    common_type,
     dtype_of,
     is_weak,
     number,
@@ -31,7 +30,7 @@ from pkport.translator.conversions import (
 )
 from pkport.translator.frame import Frame
 from pkport.translator.registry import Handler, call_library, translates
-from pkport.translator.values import Group, Literal, Number, Value, map_leaves
+from pkport.translator.values import NONE, Group, Literal, Number, Value, map_leaves
 
 _TRIGONOMETRIC = "sin", "cos", "tan", "sinh", "cosh", "tanh"
 _INVERSES = {f"a{name}": f"arc{name}" for name in _TRIGONOMETRIC}
@@ -44,7 +43,7 @@ OF_MATH = {
     **_INVERSES,
     **{"atan2": "arctan2", "pow": "power", "remainder": "ieee_remainder"},
 }
-OF_CMATH = {**{name: name for name in (*_SHARED, "log")}, **_INVERSES}
+OF_CMATH = {**{name: name for name in _SHARED}, **_INVERSES}
 
 
 def _with_arity(arity: int, handler: Handler) -> Handler:
@@ -115,6 +114,25 @@ def _log(frame: Frame, x: Value, base: Value | None = None, /) -> Value:
     return _as_python(apply(frame.out, "divide", *logs))
 
 
+@translates(cmath.log)
+def _complex_log(frame: Frame, z: Value, base: Value | None = None, /) -> Value:
+    if base is None:
+        return _cmath("log", frame, z)
+    return python_operator(frame.out, "divide", *(_cmath("log", frame, each) for each in (z, base)))
+
+
+translates(cmath.log10)(lambda frame, z, /: _complex_log(frame, z, Literal(10)))
+
+
+def _isclose(dtype: DType, frame: Frame, a: Value, b: Value, **tolerances: Value) -> Value:
+    pair = (Number(stored(frame.out, each, dtype), weak=True) for each in (a, b))
+    return call_library(frame, library.isclose, *pair, **tolerances)
+
+
+translates(math.isclose)(functools.partial(_isclose, float64))
+translates(cmath.isclose)(functools.partial(_isclose, complex128))
+
+
 @translates(math.hypot)
 def _hypot(frame: Frame, first: Value, /, *others: Value) -> Value:
     if not others:
@@ -150,16 +168,17 @@ def _modf(frame: Frame, x: Value, /) -> Value:
     return _as_python(call_library(frame, library.modf, *_reals(frame, x)))
 
 
-def _scaled(factor: float, is_math: bool, frame: Frame, x: Value, /) -> Value:
+def _scaled(new: float, old: float, is_math: bool, frame: Frame, x: Value, /) -> Value:
     value = _reals(frame, x)[0] if is_math else apply(frame.out, "copysign", x, x)
-    product = apply(frame.out, "multiply", value, Literal(factor))
+    factor = build.const(value.dtype(new) / value.dtype(old), value.dtype)
+    product = apply(frame.out, "multiply", value, Number(factor))
     return _as_python(product) if is_math else product
 
 
-translates(math.degrees)(functools.partial(_scaled, 180 / math.pi, True))
-translates(math.radians)(functools.partial(_scaled, math.pi / 180, True))
-translates(np.degrees, np.rad2deg)(functools.partial(_scaled, 180 / math.pi, False))
-translates(np.radians, np.deg2rad)(functools.partial(_scaled, math.pi / 180, False))
+translates(math.degrees)(functools.partial(_scaled, 180, math.pi, True))
+translates(math.radians)(functools.partial(_scaled, math.pi, 180, True))
+translates(np.degrees, np.rad2deg)(functools.partial(_scaled, 180, math.pi, False))
+translates(np.radians, np.deg2rad)(functools.partial(_scaled, math.pi, 180, False))
 
 
 def _integers(frame: Frame, *values: Value) -> list[Number]:
@@ -198,9 +217,8 @@ def _like_ufunc(ufunc: np.ufunc, function: Any, frame: Frame, *values: Value) ->
 for _name in "isqrt", "factorial", "perm", "comb":
     translates(getattr(math, _name))(functools.partial(_on_integers, getattr(library, _name)))
 _PLAIN: list[tuple[Any, Callable[..., Any]]] = [
-    *((math.isclose, library.isclose), (np.isclose, library.numpy_isclose)),
     *((cmath.phase, library.phase), (cmath.polar, library.polar), (cmath.rect, library.rect)),
-    *((np.clip, library.clip), (np.sinc, library.sinc), (np.angle, library.angle)),
+    *((np.isclose, library.numpy_isclose), (np.sinc, library.sinc), (np.angle, library.angle)),
 ]
 for _outer, _inner in _PLAIN:
     translates(_outer)(functools.partial(_as_it_is, _inner))
@@ -249,10 +267,32 @@ def _round(frame: Frame, a: Value, decimals: Value = Literal(0)) -> Value:
     return python_functions.round_(frame, value, decimals)
 
 
+@translates(np.clip)
+def _clip(
+    frame: Frame,
+    a: Value,
+    a_min: Value = NONE,
+    a_max: Value = NONE,
+    *,
+    min: Value = NONE,
+    max: Value = NONE,
+) -> Value:
+    result = Number(number(frame.out, a).expr)
+    bounds = ("maximum", a_min), ("maximum", min), ("minimum", a_max), ("minimum", max)
+    for name, bound in bounds:
+        if result.dtype.is_integer and isinstance(bound, Literal) and type(bound.value) is int:
+            low, high = result.dtype.limits
+            if bound.value < low if name == "maximum" else bound.value > high:
+                continue
+        if bound != NONE:
+            result = apply(frame.out, name, result, bound)
+    return result
+
+
 @translates(np.where)
 def _where(frame: Frame, condition: Value, x: Value, y: Value, /) -> Value:
     values = [scalar(frame.out, value) for value in (x, y)]
-    dtype, _ = common_type(values)
+    dtype = apply(frame.out, "add", *values).dtype
     choices = (operand(frame.out, value, dtype) for value in values)
     return Number(build.select(truth(frame.out, condition), *choices))
 
@@ -265,11 +305,11 @@ translates(intrinsics.fma)(lambda frame, x, y, z, /: apply(frame.out, "fma", x, 
 def convert(
     dtype: DType, frame: Frame, x: Value = Literal(0), imag: Value | None = None, /
 ) -> Value:
-    """A call of a dtype."""
+    """A call of a dtype. As in NumPy, a Python int must fit."""
     if imag is not None:
         x = python_functions.make_complex(frame, x, imag)
     value = scalar(frame.out, x)
-    if isinstance(value, Literal) and dtype.is_integer and dtype_of(value) is int64:
+    if is_weak(value) and dtype.is_integer and dtype_of(value) is int64:
         return Number(operand(frame.out, value, dtype))
     return Number(annotated(frame.out, value, dtype))
 

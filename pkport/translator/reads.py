@@ -20,6 +20,7 @@ import numpy as np
 
 from pkport import _core, dtypes
 from pkport.dtypes import DType
+from pkport.ir.build import const
 from pkport.ir.nodes import Array, Var
 from pkport.translator import foreign
 from pkport.translator.decorators import options_of
@@ -217,7 +218,8 @@ class Reads:
         if len(host.value) > LONGEST_TUPLE:
             raise TypeError(f"it has over {LONGEST_TUPLE} items; make it an array")
         items = [self.item(host, k, f"{host.name}[{k}]") for k in range(len(host.value))]
-        return Group(tuple(item for item in items if item), getattr(host.value, "_fields", ()))
+        fields = getattr(host.value, "__match_args__", ())
+        return Group(tuple(item for item in items if item), fields)
 
 
 def _fixed_modules() -> tuple[Any, ...]:
@@ -228,4 +230,6 @@ def _fixed_modules() -> tuple[Any, ...]:
 def _fixed(value: Any, name: str) -> Value:
     if value is None or type(value) in (bool, int, float, complex, str):
         return Literal(value)
+    if isinstance(value, np.bool_):
+        return Number(const(value, dtypes.bool_))
     return Host(value, None, name)

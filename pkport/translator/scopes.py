@@ -37,6 +37,7 @@ class Binding:
 
 
 Scope = dict[str, Binding]
+RESULT = "return"  # the name under which a helper's paths carry its result
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,7 +105,8 @@ def holder(name: str, values: Sequence[Value]) -> Value:
         if isinstance(value, Conflict):
             return value
         if not _same_shape(first, value):
-            return Conflict(f"'{name}', which is either {describe(first)} or {describe(value)}")
+            subject = "a function's result" if name == RESULT else f"'{name}'"
+            return Conflict(f"{subject}, which is either {describe(first)} or {describe(value)}")
     if isinstance(first, Group):
         columns = zip(*(value.items for value in values if isinstance(value, Group)), strict=True)
         return Group(tuple(holder(name, column) for column in columns), first.fields)

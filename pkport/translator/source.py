@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import dis
 import functools
 import linecache
+import sys
+import threading
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,6 +18,8 @@ from typing import Any
 from pkport.errors import Position, TranslationError
 
 _SNAPSHOT = "__pkport_source__"
+_DEEPEST_WALK = 20_000
+_recursion_lock = threading.RLock()
 
 # The latest lines of each file in which a function was decorated, newest first.
 _snapshots: dict[str, list[list[str]]] = {}
@@ -33,6 +38,18 @@ class FunctionSource:
         stop = node.end_col_offset if node.end_lineno == node.lineno else None
         stop = stop or len(text.encode())
         return Position(self.file, node.lineno, self.node.name, text, node.col_offset, stop, caller)
+
+
+@contextlib.contextmanager
+def deep_trees() -> Iterator[None]:
+    """Python compiles text into a deeper tree than it lets `ast` and `compile` walk."""
+    with _recursion_lock:
+        limit = sys.getrecursionlimit()
+        sys.setrecursionlimit(limit + _DEEPEST_WALK)
+        try:
+            yield
+        finally:
+            sys.setrecursionlimit(limit)
 
 
 def remember(function: FunctionType) -> None:
@@ -68,7 +85,7 @@ def find(function: FunctionType) -> FunctionSource:
 @functools.lru_cache(maxsize=16)
 def _definitions(text: str) -> dict[tuple[str, int], ast.FunctionDef]:
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with deep_trees(), warnings.catch_warnings(action="ignore"):
             pending: list[ast.AST] = [ast.parse(text)]
     except (SyntaxError, ValueError):
         return {}
@@ -113,11 +130,12 @@ def compile_like(node: ast.FunctionDef, code: CodeType, extra: tuple[str, ...] =
     # Without this, a method's body would see its own class as a free variable.
     shadowed = [] if holder.name in code.co_freevars else [ast.Global([holder.name])]
     outer.body[0].body = [*shadowed, holder]
-    with warnings.catch_warnings(action="ignore"):
+    with deep_trees(), warnings.catch_warnings(action="ignore"):
         module = compile(
             ast.fix_missing_locations(outer), code.co_filename, "exec", _flags(code), True
         )
-    for _ in "outer", "class", "function":
+    generic = ["type parameters"] * bool(getattr(node, "type_params", ()))
+    for _ in "outer", "class", *generic, "function":
         module = [each for each in module.co_consts if isinstance(each, CodeType)][-1]
     assert isinstance(module, CodeType)
     return module

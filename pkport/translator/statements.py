@@ -15,7 +15,7 @@ from pkport.translator.conversions import annotated, scalar
 from pkport.translator.emitter import Unreachable
 from pkport.translator.expressions import condition
 from pkport.translator.frame import Frame, is_narrow
-from pkport.translator.scopes import Binding, Junction, Path, Scope
+from pkport.translator.scopes import RESULT, Binding, Junction, Path, Scope
 from pkport.translator.updates import Update
 from pkport.translator.values import (
     NONE,
@@ -27,8 +27,6 @@ from pkport.translator.values import (
     Value,
     describe,
 )
-
-RESULT = "return"  # the name under which a helper's paths carry its result
 
 
 def translate_all(frame: Frame, nodes: Sequence[ast.stmt]) -> None:
@@ -69,8 +67,8 @@ def _translate(frame: Frame, node: ast.stmt) -> None:
             raise Unreachable
         case ast.Return(result):
             leave(frame, expressions.translate(frame, result) if result else NONE)
-        case ast.Raise(ast.expr() as error, None):
-            _raise(frame, error)
+        case ast.Raise(error, cause):
+            _raise(frame, None if cause else error)
         case ast.Assert(test, message):
             if __debug__:
                 _assert(frame, test, message)
@@ -97,6 +95,9 @@ def assign(frame: Frame, target: ast.expr, value: Value, *, keeps_type: bool = F
             case ast.Name(name):
                 frame.assign(name, value, keeps_type=keeps_type)
             case ast.Tuple(targets) | ast.List(targets):
+                for starred in (each for each in targets if isinstance(each, ast.Starred)):
+                    with frame.at(starred):
+                        unsupported.refuse(frame.out, starred)
                 for pair in zip(
                     targets, indexing.unpack(frame.out, value, len(targets)), strict=True
                 ):
@@ -183,7 +184,7 @@ def _accumulate(frame: Frame, update: Update) -> None:
     _branch(frame, test, combine, lambda: None)
 
 
-def _raise(frame: Frame, node: ast.expr) -> None:
+def _raise(frame: Frame, node: ast.expr | None) -> None:
     is_call = isinstance(node, ast.Call) and not node.keywords
     name, args = (node.func, node.args) if isinstance(node, ast.Call) and is_call else (node, [])
     found = (

@@ -90,6 +90,10 @@ def find(source: FunctionSource, name: str, resolve: Resolver, *, any_form: bool
     return found
 
 
+def _joined(op: ast.boolop, operands: list[ast.expr], whole: ast.expr) -> ast.expr:
+    return ast.copy_location(ast.BoolOp(op, operands), whole) if operands[1:] else operands[0]
+
+
 @dataclass(frozen=True)
 class _Matcher:
     name: str
@@ -110,7 +114,7 @@ class _Matcher:
         test, guard = node.test, None
         if isinstance(test, ast.BoolOp) and isinstance(test.op, ast.And):
             *others, test = test.values
-            guard = ast.copy_location(ast.BoolOp(ast.And(), others), node.test)
+            guard = _joined(ast.And(), others, node.test)
         for statement in node.body:
             match statement:
                 case ast.Assign([target], value) if self._is_it(target):
@@ -139,8 +143,7 @@ class _Matcher:
                 name = "bitwise_and" if isinstance(op, ast.And) else "bitwise_or"
                 others = [value for value in values if not self._is_it(value)]
                 if len(others) == len(values) - 1:
-                    term = Term(ast.copy_location(ast.BoolOp(op, others), node))
-                    return Update(name, [term], is_logical=True)
+                    return Update(name, [Term(_joined(op, others, node))], is_logical=True)
             case ast.Call(function, args, []) if chosen := self._function(function):
                 return self._without_it(chosen, [Term(arg) for arg in args])
             case ast.IfExp(test, value, own) if self._is_it(own):
