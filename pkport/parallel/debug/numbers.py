@@ -15,9 +15,16 @@ from pkport.dtypes import DType
 from pkport.ir.build import const
 from pkport.ir.primitives import COMPARISONS, PRIMITIVES
 from pkport.translator.arithmetic import OPERATORS
+from pkport.translator.conversions import common_type
 from pkport.translator.math_functions import OF_CMATH, OF_MATH
+from pkport.translator.values import Literal, Number, Scalar
 
 _PYTHON = bool, int, float, complex
+# By a Python int's role, the integers that it widens. In role "-" it has done so already.
+_WIDENED: dict[str, Any] = {
+    **{"l": (), "-": (), " ": np.signedinteger},
+    "w": np.signedinteger | np.uint8 | np.uint16 | np.uint32,
+}
 
 
 def plain(value: Any) -> Any:
@@ -31,7 +38,7 @@ def _is_integer(value: Any) -> bool:
     return isinstance(value, int | np.integer | np.bool_)
 
 
-def operate(name: str, operands: tuple[Any, ...], roles: str = "  ") -> Any:
+def operate(name: str, operands: tuple[Any, ...], roles: str = "--") -> Any:
     """`roles` marks each operand: "l" for a literal, "w" if it is read to update a 64-bit local."""
     values = [plain(value) for value in operands]
     python = OPERATORS[name]
@@ -47,15 +54,46 @@ def operate(name: str, operands: tuple[Any, ...], roles: str = "  ") -> Any:
             raise ValueError("integers to negative integer powers are not allowed")
     if all(type(value) in _PYTHON for value in values):
         return _on_python_numbers(name, values, is_literal=set(roles) == {"l"})
-    for k, other in enumerate(values[::-1]):
-        narrow = {
-            "l": (),
-            " ": np.signedinteger,
-            "w": np.signedinteger | np.uint8 | np.uint16 | np.uint32,
-        }
-        if type(values[k]) is int and isinstance(other, narrow[roles[k]]):
-            values[k] = np.int64(values[k])
-    return python(*values)
+    return python(*_widened(values, roles))
+
+
+def _widened(values: list[Any], roles: str) -> list[Any]:
+    """A Python int that is no literal makes a narrower integer beside it 64 bits wide."""
+    return [
+        np.int64(value) if type(value) is int and isinstance(other, _WIDENED[role]) else value
+        for value, other, role in zip(values, values[::-1], roles, strict=False)
+    ]
+
+
+def call_operator(function: Callable[..., Any], roles: str, /, *args: Any, **keywords: Any) -> Any:
+    """Call a ufunc, `pow` or `divmod`, whose two arguments combine as an operator's do."""
+    values = _widened(list(map(plain, args)), roles) if len(args) == len(roles) == 2 else args
+    return function(*values, **keywords)
+
+
+def extreme(function: Callable[..., Any], roles: str, /, *args: Any, **keywords: Any) -> Any:
+    """`min` or `max`, whose result has the common type of what it chooses from."""
+    result = plain(function(*args, **keywords))
+    values = list(map(plain, args[0] if len(args) == 1 and isinstance(args[0], tuple) else args))
+    if set(roles) == {"l"} or not all(isinstance(each, (*_PYTHON, np.number)) for each in values):
+        return result
+    dtype, weak = common_type(list(map(_as_operand, values, roles.ljust(len(values)))))
+    return stored(result, dtype).item() if weak else stored(result, dtype)
+
+
+def _as_operand(value: Any, role: str) -> Scalar:
+    if role == "l":
+        return Literal(value)
+    weak = dtypes.OF_PYTHON.get(type(value))
+    return Number(const(0, weak or dtypes.as_dtype(type(value))), weak=bool(weak))
+
+
+def _combine(name: str, empty: int, values: Any, /, start: Any = None) -> Any:
+    """`sum` or `math.prod`."""
+    total, role = empty if start is None else start, "l"
+    for value in values:
+        total, role = operate(name, (total, value), f"{role} "), " "
+    return total
 
 
 def _on_python_numbers(name: str, values: list[Any], *, is_literal: bool) -> Any:
@@ -102,8 +140,11 @@ def annotated(value: Any, dtype: DType) -> Any:
     return stored(value, dtype)
 
 
-def widened(value: Any) -> Any:
-    return np.int64(value) if isinstance(value, np.integer) and value.itemsize < 8 else value
+def assigned(wide: set[str], name: str, value: Any, keeps_type: bool) -> Any:
+    """What a local takes. `wide` holds the locals that started from a Python int."""
+    stays_wide = name in wide and not keeps_type and isinstance(value, np.integer)
+    (wide.add if stays_wide or type(value) is int else wide.discard)(name)
+    return np.int64(value) if stays_wide and value.itemsize < 8 else value
 
 
 def _reals(values: tuple[Any, ...]) -> list[Any]:
@@ -134,8 +175,32 @@ def _log(*values: Any) -> Any:
     return _as_python(functools.reduce(np.divide, map(np.log, _reals(values))))
 
 
+def _complex_log(*values: Any) -> Any:
+    first, *base = (_ieee_complex(np.log, value) for value in values)
+    return operate("divide", (first, *base)) if base else first
+
+
 def _cast(dtype: DType, *parts: Any) -> Any:
-    return annotated(complex(*parts) if len(parts) == 2 else (*parts, 0)[0], dtype)
+    value = complex(*parts) if len(parts) == 2 else (*parts, 0)[0]
+    return dtype(value) if type(value) is int else annotated(value, dtype)
+
+
+def _comb(n: Any, k: Any) -> int:
+    if min(k, int(n) - int(k)) > 64 or (count := math.comb(n, k)) >= 2**63:
+        raise OverflowError("the result does not fit in a 64-bit integer")
+    return count
+
+
+def _perm(n: Any, k: Any = None) -> Any:
+    # A product of this many neighbours has wrapped to zero.
+    k = n if k is None else k
+    return const(math.perm(n, min(k, 128) if k <= n else k)).value
+
+
+def _dividing(ufunc: np.ufunc, x: Any, y: Any) -> Any:
+    if _is_integer(plain(x)) and _is_integer(plain(y)) and not y:
+        raise ZeroDivisionError("integer division or modulo by zero")
+    return ufunc(x, y)
 
 
 def _ufunc(name: str, *values: Any) -> Any:
@@ -154,12 +219,21 @@ def _substitutes() -> dict[Any, Callable[..., Any]]:
         ),
         divmod: lambda x, y: (operate("floor_divide", (x, y)), operate("remainder", (x, y))),
         round: lambda x, ndigits=None: _whole(np.rint, x) if ndigits is None else round(x, ndigits),
+        sum: partial(_combine, "add", 0),
+        math.prod: partial(_combine, "multiply", 1),
         math.log: _log,
         math.hypot: lambda *values: _as_python(functools.reduce(np.hypot, _reals((0.0, *values)))),
         math.ldexp: lambda x, k: _as_python(
             np.ldexp(_reals((x,))[0], max(-4096, min(int(k), 4096)))
         ),
-        math.factorial: lambda n: const(math.factorial(min(n, 128))).value,
+        math.factorial: _perm,
+        math.perm: _perm,
+        math.comb: _comb,
+        math.lcm: lambda *values: const(math.lcm(*values)).value,
+        cmath.log: _complex_log,
+        cmath.log10: lambda z: _complex_log(z, 10),
+        np.fmod: partial(_dividing, np.fmod),
+        np.divmod: partial(_dividing, np.divmod),
     }
     for name in "floor", "ceil", "trunc":
         found[getattr(math, name)] = partial(_whole, getattr(np, name))

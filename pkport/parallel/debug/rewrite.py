@@ -18,6 +18,7 @@ from pkport.translator.source import FunctionSource
 from pkport.translator.updates import Resolver, Updates
 
 HOOKS = "_pk_"
+_WIDE = "_pk_wide_"  # the local that `numbers.assigned` keeps its record in
 
 
 class Rewriter(ast.NodeTransformer):
@@ -43,26 +44,22 @@ class Rewriter(ast.NodeTransformer):
             if (dtype := hints.scalar_type(each))
         }
         self.total, self.updates, self.may_read = accumulator or ("", Updates(), True)
-        self.from_int: dict[str, bool] = {}  # whether each local starts from a literal int
         self.updating = ""  # the local whose new value is being computed
 
     def function(self) -> ast.FunctionDef:
         node = self.source.node
-        body = self._statements(node.body)
+        start: list[ast.stmt] = [ast.Assign([ast.Name(_WIDE, ast.Store())], self._hook("new_set"))]
         for parameter in node.args.posonlyargs + node.args.args + node.args.kwonlyargs:
-            if parameter.arg in self.declared and parameter.arg != self.total:
-                converted = self._hook(
-                    "parameter",
-                    ast.Name(parameter.arg, ast.Load()),
-                    self.constant(self.declared[parameter.arg]),
-                )
-                body.insert(
-                    0,
-                    ast.copy_location(
-                        ast.Assign([ast.Name(parameter.arg, ast.Store())], converted), node
-                    ),
-                )
-        node.body = body
+            name = parameter.arg
+            if name == self.total:
+                continue
+            value = ast.Name(name, ast.Load())
+            if name in self.declared:
+                converted = self._hook("parameter", value, self.constant(self.declared[name]))
+            else:
+                converted = self._converted(name, value)
+            start.append(ast.Assign([ast.Name(name, ast.Store())], converted))
+        node.body = [ast.copy_location(each, node) for each in start] + self._statements(node.body)
         return ast.fix_missing_locations(node)
 
     def _statements(self, nodes: list[ast.stmt]) -> list[ast.stmt]:
@@ -116,10 +113,11 @@ class Rewriter(ast.NodeTransformer):
         )
 
     def _role(self, operand: ast.expr) -> str:
-        parts = [each for each in ast.walk(operand) if isinstance(each, ast.expr)]
+        parts = (each for each in ast.walk(operand) if isinstance(each, ast.expr))
         if all(isinstance(each, ast.Constant | ast.BinOp | ast.UnaryOp) for each in parts):
             return "l"
-        return "w" if any(getattr(each, "id", None) == self.updating for each in parts) else " "
+        names = (each.id for each in ast.walk(operand) if isinstance(each, ast.Name))
+        return "w" if self.updating and self.updating in names else " "
 
     def visit_BinOp(self, node: ast.BinOp) -> Any:
         is_known = type(node.op) in OPERATOR_NAMES
@@ -143,8 +141,9 @@ class Rewriter(ast.NodeTransformer):
             0,
             self.source.position(node),
         )
+        roles = ast.Constant("".join(map(self._role, node.args)))
         self.generic_visit(node)
-        node.func = self._hook("callee", node.func, self.constant(place))
+        node.func = self._hook("callee", node.func, self.constant(place), roles)
         return node
 
     def visit_Attribute(self, node: ast.Attribute) -> ast.expr:
@@ -187,20 +186,16 @@ class Rewriter(ast.NodeTransformer):
             raise hints.unknown(self.source.position(node), error) from None
 
     def visit_Assign(self, node: ast.Assign) -> list[ast.stmt]:
-        name = getattr(node.targets[0], "id", "")
-        is_literal = self._role(node.value) == "l"
-        starts_from_int = is_literal and all(
-            type(each.value) is int
-            for each in ast.walk(node.value)
-            if isinstance(each, ast.Constant)
-        )
         is_cast = isinstance(node.value, ast.Call) and self._is_dtype(node.value.func)
-        self.from_int[name] = starts_from_int or (self.from_int.get(name, False) and not is_cast)
-        self.updating = "" if is_cast else name
+        self.updating = "" if is_cast else getattr(node.targets[0], "id", "")
         node.value = self.visit(node.value)
         self.updating = ""
         node.targets = [self.visit(target) for target in node.targets]
-        return [node, *(step for target in node.targets for step in self._conversions(target))]
+        return [node, *(step for each in node.targets for step in self._conversions(each, is_cast))]
+
+    def visit_NamedExpr(self, node: ast.NamedExpr) -> ast.expr:
+        node.value = self._converted(node.target.id, self.visit(node.value))
+        return node
 
     def _is_dtype(self, node: ast.expr) -> bool:
         try:
@@ -208,26 +203,30 @@ class Rewriter(ast.NodeTransformer):
         except LookupError:
             return False
 
-    def _conversions(self, target: ast.expr) -> list[ast.stmt]:
+    def _converted(self, name: str, value: ast.expr, keeps_type: bool = False) -> ast.expr:
+        """`value` as the local `name` takes it."""
+        if name == self.total:
+            return self._hook("overwrite", value)
+        if name in self.declared:
+            return self._hook("convert", value, self.constant(self.declared[name]))
+        wide = ast.Name(_WIDE, ast.Load())
+        return self._hook("assigned", wide, ast.Constant(name), value, ast.Constant(keeps_type))
+
+    def _conversions(self, target: ast.expr, keeps_type: bool) -> list[ast.stmt]:
         """What must follow an assignment to `target`."""
-        if isinstance(target, ast.Tuple | ast.List):
-            return [step for each in target.elts for step in self._conversions(each)]
-        name = getattr(target, "id", "")
-        value = ast.Name(name, ast.Load())
-        if name and name == self.total:
-            converted = self._hook("overwrite", value)
-        elif name in self.declared:
-            converted = self._hook("convert", value, self.constant(self.declared[name]))
-        elif name and self.from_int.get(name):
-            converted = self._hook("widened", value)
-        else:
-            return []
-        return [ast.Assign([ast.Name(name, ast.Store())], converted)]
+        match target:
+            case ast.Tuple(items) | ast.List(items):
+                return [step for each in items for step in self._conversions(each, False)]
+            case ast.Name(name):
+                value = self._converted(name, ast.Name(name, ast.Load()), keeps_type)
+                return [ast.Assign([ast.Name(name, ast.Store())], value)]
+        return []
 
     def visit_For(self, node: ast.For) -> ast.stmt:
-        self.from_int.pop(getattr(node.target, "id", ""), None)
-        conversions = self._conversions(node.target)
+        conversions = self._conversions(node.target, keeps_type=True)
+        place = Place(ast.unparse(node.iter), 0, self.source.position(node.iter))
         self.generic_visit(node)
+        node.iter = self._hook("elements", node.iter, self.constant(place))
         node.body[:0] = conversions
         return node
 

@@ -27,6 +27,7 @@ from pkport.parallel.request import Request
 from pkport.runtime import profiling
 from pkport.translator import foreign, hints, source, updates
 from pkport.translator.accumulation import kept_type
+from pkport.translator.conversions import fits
 from pkport.translator.decorators import options_of
 from pkport.translator.math_functions import BARE_NAMES
 from pkport.translator.workunit import parameters_of, translate
@@ -75,7 +76,8 @@ class Hooks:
     """What rewritten code calls."""
 
     operate = staticmethod(numbers.operate)
-    widened = staticmethod(numbers.widened)
+    assigned = staticmethod(numbers.assigned)
+    new_set = set
     bare = staticmethod(BARE_NAMES.__getitem__)
     combine: Callable[..., Any]
     overwrite: Callable[..., Any]
@@ -108,7 +110,7 @@ class Hooks:
         owner, key, old = started
         owner[key] = numbers.operate(name, (old, value), roles)
 
-    def callee(self, function: Any, place: Place) -> Any:
+    def callee(self, function: Any, place: Place, roles: str = "") -> Any:
         if isinstance(function, MethodType) and options_of(function.__func__):
             return MethodType(self.callee(function.__func__, place), function.__self__)
         if options_of(function):
@@ -117,7 +119,18 @@ class Hooks:
             return self._helpers[function]
         if isinstance(function, AtomicFunction):
             return functools.partial(self._atomic, function, place)
-        return numbers.SUBSTITUTES.get(id(function), function)
+        if function is zip or function is enumerate or function is reversed:
+            return functools.partial(self._iterate, function, place)
+        if function is min or function is max:
+            return functools.partial(numbers.extreme, function, roles)
+        known = dtypes.as_dtype(function) if isinstance(function, np.dtype) else function
+        substitute = numbers.SUBSTITUTES.get(id(known), function)
+        if isinstance(function, np.ufunc) or function is pow or function is divmod:
+            return functools.partial(numbers.call_operator, substitute, roles)
+        return substitute
+
+    def _iterate(self, function: Any, place: Place, /, *args: Any, **keywords: Any) -> Any:
+        return function(*(self.elements(each, place) for each in args), **keywords)
 
     def _atomic(
         self, function: AtomicFunction, place: Place, view: Any, index: Any, *values: Any
@@ -138,7 +151,6 @@ class Hooks:
         accumulator: Callable[[source.FunctionSource], Any] = lambda _: None,
     ) -> FunctionType:
         found = source.find(function)
-        found = dataclasses.replace(found, node=copy.deepcopy(found.node))
         code, resolve = function.__code__, functools.partial(_resolve, function)
 
         def is_bare(name: str) -> bool:
@@ -150,9 +162,11 @@ class Hooks:
                 return True
             return bool(options and options.is_workunit)
 
-        node = Rewriter(
-            found, resolve, is_bare, self._constant, _declared(function), accumulator(found)
-        ).function()
+        with source.deep_trees():
+            found = dataclasses.replace(found, node=copy.deepcopy(found.node))
+            node = Rewriter(
+                found, resolve, is_bare, self._constant, _declared(function), accumulator(found)
+            ).function()
         new_code = source.compile_like(node, code, (HOOKS,))
         cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True)) | {
             HOOKS: CellType(self)
@@ -206,9 +220,23 @@ def _accumulator_type(request: Request, declared: Any) -> DType | None:
     return accumulator.result if accumulator else None
 
 
+def _require_fit(function: FunctionType, name: str, annotation: Any, value: Any) -> None:
+    """Translating leaves this check of an argument to the compiled kernel."""
+    dtype, value = hints.scalar_type(annotation), numbers.plain(value)
+    if dtype and dtype.is_integer and isinstance(value, int | np.integer):
+        if not fits(int(value), dtype):
+            subject = f"argument '{name}' of workunit '{function.__name__}'"
+            raise OverflowError(f"{subject}: {value} out of bounds for {dtype}")
+
+
 def run(request: Request) -> Any:
     names, hooks = parameters_of(request.site()), Hooks()
-    dtype = _accumulator_type(request, _declared(names.function).get((*names.special, "")[0]))
+    declared = _declared(names.function)
+    of_total = declared.get((*names.special, "")[0])
+    dtype = _accumulator_type(request, of_total)
+    _require_fit(names.function, "initial_value", of_total, request.initial)
+    for name, value in request.keywords.items():
+        _require_fit(names.function, name, declared.get(name), value)
     totals: list[Total] = []
 
     def accumulator(found: source.FunctionSource) -> Any:
