@@ -90,9 +90,9 @@ int Worker::report_to_python(Context* context, int message, const Word* values, 
   if (worker.quiet) return 1;
   Supervisor& supervisor = worker.supervisor_;
   supervisor.in_python([&] {
-    PyObject* result = PyObject_CallMethod(supervisor.owner_.ptr(), "report", "iy#", message,
-                                           count ? reinterpret_cast<const char*>(values) : "",
-                                           static_cast<Py_ssize_t>(count * sizeof(Word)));
+    PyObject* words =
+        PyBytes_FromStringAndSize(reinterpret_cast<const char*>(values), count * sizeof(Word));
+    PyObject* result = PyObject_CallMethod(supervisor.owner_.ptr(), "report", "iN", message, words);
     Py_XDECREF(result);
     return result != nullptr;
   });
