@@ -1,5 +1,6 @@
 // pkport._core: what Python sees of the core. Its types are described in pkport/_core.pyi.
 #include <dlfcn.h>
+#include <omp.h>
 #include <pybind11/stl.h>
 
 #include <cstring>
@@ -98,6 +99,8 @@ PYBIND11_MODULE(_core, module) {
   module.def("set_observer", &set_observer);
   module.def("get_default_space", [] { return dispatcher.default_space; });
   module.def("set_default_space", [](int space) { dispatcher.default_space = space; });
+  // Under OMP_PROC_BIND the main thread is already pinned, so its own affinity says too little.
+  module.def("usable_cores", [] { return omp_get_num_procs(); });
   module.def("get_threads", [] { return dispatcher.threads; });
   module.def("set_threads", [](int threads) { dispatcher.threads = threads; });
 }

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import platformdirs
 
+from pkport import _core
+
 MOST_THREADS = 1024
 
 
@@ -35,7 +37,7 @@ def _threads() -> int:
     # The later entries of a list such as "4,2" are for nested regions, which pkport has none of.
     if text := _text("OMP_NUM_THREADS").partition(",")[0].strip():
         return _count("OMP_NUM_THREADS", text, MOST_THREADS)
-    return min(len(os.sched_getaffinity(0)), MOST_THREADS)
+    return min(_core.usable_cores(), MOST_THREADS)
 
 
 def _read() -> Settings:

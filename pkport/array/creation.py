@@ -14,6 +14,7 @@ from pkport.runtime import devices
 from pkport.runtime.spaces import MemorySpace
 from pkport.strided import Data
 from pkport.translator import foreign
+from pkport.translator.conversions import fits
 from pkport.views import storage
 from pkport.views.storage import Layout, Shape
 from pkport.views.view import View, empty, share
@@ -113,6 +114,8 @@ def fill(view: Any, value: Any, label: str = "fill") -> None:
         raise TypeError(f"{label} needs one number to fill with, not {value!r:.60}")
     if np.iscomplexobj(scalar) and view.dtype.kind not in "bc":
         raise TypeError(f"{label}: a {view.dtype} View cannot hold {value!r}")
+    if isinstance(scalar, int) and view.dtype.is_integer and not fits(scalar, view.dtype):
+        raise OverflowError(f"{label}: Python integer {scalar} out of bounds for {view.dtype}")
     map_into(view._array, COPY, np.asarray(scalar, view.dtype), label=label)
 
 

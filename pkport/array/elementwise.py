@@ -87,6 +87,9 @@ def view_operator(name: str, operands: Sequence[Any], *, in_place: bool) -> Any:
         for each in values
     ):
         return NotImplemented
+    if name == "multiply" and {isinstance(each, list | tuple) for each in values} == {True, False}:
+        if not any(getattr(each, "ndim", 0) for each in values):
+            return NotImplemented  # `[0] * v[i]` repeats the list, as it does for any number
     in_place = in_place and not operands[0]._is_element
     if in_place or any(
         isinstance(each, list | tuple) or getattr(each, "ndim", 0) for each in values

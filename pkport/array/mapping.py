@@ -101,7 +101,11 @@ def map_into(out: Data, name: str, *operands: Data, label: str | None = None) ->
         return
     arguments: dict[str, Any] = {"out": out}
     for number, operand in enumerate(operands, 1):
-        if isinstance(operand, np.ndarray) and operand.size == 1:
+        if (
+            isinstance(operand, np.ndarray)
+            and operand.size == 1
+            and (out.size > 1 or not operand.ndim)
+        ):
             arguments[f"x{number}"] = operand.reshape(())[()]
             continue
         spread = strided.broadcast(operand, out.shape)

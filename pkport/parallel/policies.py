@@ -123,6 +123,8 @@ class MDRangePolicy(Policy):
         if tiling is not None:
             lengths["tiling"] = len(_bounds("tiling", tiling))
         if rank is not None:
+            if not isinstance(rank, Rank):
+                raise TypeError(f"MDRangePolicy's rank is a pk.Rank, not {rank!r}")
             lengths["rank"] = rank.n
         if len(set(lengths.values())) > 1:
             raise ValueError(f"MDRangePolicy's arguments differ in their number of axes: {lengths}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -45,12 +46,17 @@ class Operators:
     __truediv__, __rtruediv__, __itruediv__ = _three_forms("divide")
     __floordiv__, __rfloordiv__, __ifloordiv__ = _three_forms("floor_divide")
     __mod__, __rmod__, __imod__ = _three_forms("remainder")
-    __pow__, __rpow__, __ipow__ = _three_forms("power")
+    __rpow__, __ipow__ = _three_forms("power")[1:]
     __and__, __rand__, __iand__ = _three_forms("bitwise_and")
     __or__, __ror__, __ior__ = _three_forms("bitwise_or")
     __xor__, __rxor__, __ixor__ = _three_forms("bitwise_xor")
     __lshift__, __rlshift__, __ilshift__ = _three_forms("left_shift")
     __rshift__, __rrshift__, __irshift__ = _three_forms("right_shift")
+
+    def __pow__(self: Any, other: Any, modulus: Any = None) -> Any:
+        if modulus is None:
+            return _apply("power", self, other)
+        return pow(*map(operator.index, (self, other, modulus)))
 
     def __divmod__(self, other: Any) -> tuple[Any, Any]:
         return _apply("floor_divide", self, other), _apply("remainder", self, other)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-import operator
 from collections.abc import Iterator
 from typing import Any, Self
 
@@ -18,6 +16,7 @@ from pkport.runtime.spaces import MemorySpace
 from pkport.strided import Data
 from pkport.translator import foreign
 from pkport.views import interchange, storage
+from pkport.views.numbers import AsNumber
 from pkport.views.operators import Operators
 from pkport.views.storage import Layout, Trait
 
@@ -29,7 +28,7 @@ def _element_type(dtype: Any) -> DType:
     return dtypes.int32 if dtype is int else dtypes.as_dtype(dtype)
 
 
-class View(_core.ViewBase, Operators):
+class View(_core.ViewBase, Operators, AsNumber):
     """An array of rank 0 to 8, filled with zeros, on the host or a GPU. Slices share its memory.
 
     >>> v = pk.View([2, 3], pk.int32)
@@ -198,45 +197,7 @@ class View(_core.ViewBase, Operators):
     def __contains__(self, value: Any) -> bool:
         return value in self.data
 
-    def item(self) -> Any:
-        """The only element, as a Python number."""
-        if self.size != 1:
-            raise TypeError(f"a View of shape {self.shape} is not one number")
-        return self.data.item()
-
-    def __bool__(self) -> bool:
-        return bool(self.data)
-
-    def __int__(self) -> int:
-        return int(self.item())
-
-    def __float__(self) -> float:
-        return float(self.item())
-
-    def __complex__(self) -> complex:
-        return complex(self.item())
-
-    def __index__(self) -> int:
-        return operator.index(self.data)
-
-    def __round__(self, digits: int | None = None) -> Any:
-        element: Any = self.data.reshape(())[()]
-        return round(element, digits)
-
-    def __trunc__(self) -> int:
-        return int(self.item())
-
-    def __floor__(self) -> int:
-        return int(math.floor(self.item()))  # noqa: RUF046
-
-    def __ceil__(self) -> int:
-        return int(math.ceil(self.item()))  # noqa: RUF046
-
-    def __hash__(self) -> int:
-        return object.__hash__(self) if self.ndim else hash(self.data.item())
-
-    def __format__(self, spec: str) -> str:
-        return format(self.data if self.ndim else self.data[()], spec)
+    __hash__ = AsNumber.__hash__
 
     def __str__(self) -> str:
         return str(self.data)

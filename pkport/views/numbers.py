@@ -1,0 +1,60 @@
+"""What lets a View of one element stand wherever a number does."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import TYPE_CHECKING, Any
+
+from numpy.typing import NDArray
+
+
+class AsNumber:
+    __slots__ = ()
+
+    if TYPE_CHECKING:
+
+        @property
+        def data(self) -> NDArray[Any]: ...
+        @property
+        def shape(self) -> tuple[int, ...]: ...
+
+    def item(self) -> Any:
+        """The only element, as a Python number."""
+        if math.prod(self.shape) != 1:
+            raise TypeError(f"a View of shape {self.shape} is not one number")
+        return self.data.item()
+
+    def __bool__(self) -> bool:
+        return bool(self.data)
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __complex__(self) -> complex:
+        return complex(self.item())
+
+    def __index__(self) -> int:
+        return operator.index(self.data)
+
+    def __round__(self, digits: int | None = None) -> Any:
+        element: Any = self.data.reshape(())[()]
+        return round(element, digits)
+
+    def __trunc__(self) -> int:
+        return int(self.item())
+
+    def __floor__(self) -> int:
+        return int(math.floor(self.item()))  # noqa: RUF046
+
+    def __ceil__(self) -> int:
+        return int(math.ceil(self.item()))  # noqa: RUF046
+
+    def __hash__(self) -> int:
+        return object.__hash__(self) if self.shape else hash(self.data.item())
+
+    def __format__(self, spec: str) -> str:
+        return format(self.data if self.shape else self.data[()], spec)
