@@ -1,0 +1,120 @@
+// Entry points for modules and launches.
+#include <cstring>
+
+#include "driver.h"
+#include "grid.h"
+
+namespace standin {
+namespace {
+
+constexpr Word kParameterLimit = 32764;
+enum Extra : std::uintptr_t { kEnd, kBufferPointer, kBufferSize };
+
+std::vector<char> gather_parameters(const Kernel& kernel, void** pointers, void** extra) {
+  require(!pointers || !extra, INVALID_VALUE, "parameters were given in both forms");
+  std::vector<char> bytes(kernel.parameter_size);
+  if (pointers) {
+    for (const Extent& parameter : kernel.entry.parameters) {
+      require(*pointers, INVALID_VALUE, "a parameter is missing");
+      std::memcpy(bytes.data() + parameter.offset, *pointers++, parameter.size);
+    }
+    return bytes;
+  }
+  const char* buffer = nullptr;
+  size_t size = 0;
+  for (; extra && extra[0]; extra += 2) {
+    const auto key = reinterpret_cast<std::uintptr_t>(extra[0]);
+    require(key <= kBufferSize && extra[1], INVALID_VALUE, "a bad entry in `extra`");
+    if (key == kBufferPointer) buffer = static_cast<const char*>(extra[1]);
+    if (key == kBufferSize) size = *static_cast<const size_t*>(extra[1]);
+  }
+  if (!buffer) size = 0;
+  if (size != bytes.size()) {
+    throw Failure{INVALID_VALUE, "kernel " + kernel.name + " takes " +
+                                     std::to_string(bytes.size()) +
+                                     " bytes of parameters, and got " + std::to_string(size)};
+  }
+  return {buffer, buffer + size};
+}
+
+std::pair<std::shared_ptr<Module>, const Kernel*> resolve_function(Handle handle) {
+  const auto [module, kernel] = resolve(driver().functions, handle);
+  return {resolve(driver().modules, module), kernel};
+}
+
+}  // namespace
+
+STANDIN_API Status cuModuleLoadData(Handle* handle, const void* image) {
+  return serve(__func__, [&] {
+    Context& context = current_context();
+    require(image, INVALID_VALUE, "the image is null");
+    output(handle) = add_handle(driver().modules,
+                                load_module(context, ptx_of_cubin(image, context.architecture)));
+  });
+}
+
+STANDIN_API Status cuModuleGetFunction(Handle* function, Handle handle, const char* name) {
+  return serve(__func__, [&] {
+    const Module& module = *resolve(driver().modules, handle);
+    require(module.context == &current_context(), INVALID_HANDLE,
+            "the module was loaded in another context");
+    require(name, INVALID_VALUE, "the name is null");
+    const auto found = module.kernels.find(name);
+    require(found != module.kernels.end(), NOT_FOUND);
+    output(function) = add_handle(driver().functions, std::pair(handle, &found->second));
+  });
+}
+
+STANDIN_API Status cuModuleUnload(Handle handle) {
+  return serve(__func__, [&] {
+    require(resolve(driver().modules, handle)->context == &current_context(), INVALID_HANDLE,
+            "the module was loaded in another context");
+    driver().modules.erase(handle);
+  });
+}
+
+STANDIN_API Status cuLaunchKernel(Handle function, unsigned grid_x, unsigned grid_y,
+                                  unsigned grid_z, unsigned block_x, unsigned block_y,
+                                  unsigned block_z, unsigned dynamic_shared, Handle stream_handle,
+                                  void** parameters, void** extra) {
+  return serve(__func__, [&] {
+    const Context& context = current_context();
+    const auto [module, kernel] = resolve_function(function);
+    const StreamPtr stream = resolve_stream(stream_handle);
+    require(kernel->context == &context, INVALID_HANDLE,
+            "the module was loaded in another context");
+    require(stream->context == &context, INVALID_HANDLE, "the stream belongs to another context");
+    const Dimensions grid_size{grid_x, grid_y, grid_z}, block_size{block_x, block_y, block_z};
+    require(volume(grid_size) && grid_x <= 0x7fffffff && grid_y <= 65535 && grid_z <= 65535,
+            INVALID_VALUE, "the grid is empty or too large");
+    require(volume(block_size) && block_x <= 1024 && block_y <= 1024 && block_z <= 64 &&
+                volume(block_size) <= kernel->max_threads,
+            INVALID_VALUE, "the block is empty or too large");
+    require(kernel->shared_size + dynamic_shared <= kSharedLimit, INVALID_VALUE,
+            "the block needs more than 48 KB of shared memory");
+    require(kernel->parameter_size <= kParameterLimit, LAUNCH_OUT_OF_RESOURCES,
+            "the parameters are too large");
+    auto grid = std::make_shared<Grid>(*kernel, grid_size, block_size, dynamic_shared,
+                                       gather_parameters(*kernel, parameters, extra));
+    // The launch keeps its module alive, since a real unload waits for it.
+    enqueue(stream, [module = module, grid](const TaskPtr& task, Clock::time_point deadline) {
+      return grid->run(task, deadline);
+    });
+  });
+}
+
+STANDIN_API Status cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, Handle function,
+                                                               int block_size,
+                                                               size_t dynamic_shared) {
+  return serve(__func__, [&] {
+    const Kernel& kernel = *resolve_function(function).second;
+    require(kernel.context == &current_context(), INVALID_HANDLE,
+            "the module was loaded in another context");
+    require(block_size > 0, INVALID_VALUE, "the block is empty");
+    const bool fits = Word(block_size) <= kernel.max_threads &&
+                      kernel.shared_size + dynamic_shared <= kSharedLimit;
+    output(blocks) = fits ? kBlocksPerMultiprocessor : 0;
+  });
+}
+
+}  // namespace standin

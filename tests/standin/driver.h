@@ -1,0 +1,71 @@
+// What the entry points share: the driver's state, its one lock, and handles.
+#pragma once
+
+#include <map>
+#include <mutex>
+
+#include "program.h"
+
+#define STANDIN_API extern "C" __attribute__((visibility("default")))
+
+namespace standin {
+
+struct Event {
+  Context* context;
+  bool timed;
+  TaskPtr record;
+};
+
+// Handles are never reused, so a stale one is always noticed.
+using Handle = std::uintptr_t;
+
+struct Driver {
+  std::mutex lock;
+  bool initialized = false;
+  std::deque<Context> contexts;
+  Handle last_handle = 0x1000;
+  std::map<Handle, StreamPtr> streams;
+  std::map<Handle, Event> events;
+  std::map<Handle, Pool> pools;
+  std::map<Handle, std::shared_ptr<Module>> modules;
+  std::map<Handle, std::pair<Handle, const Kernel*>> functions;
+  std::map<std::string, Word, std::less<>> counts;
+};
+
+Driver& driver();
+
+// Runs the body of an entry point under the lock, and turns a Failure into its result.
+Status serve(const char* name, const std::function<void()>& body, bool needs_init = true);
+
+template <class T>
+Handle add_handle(std::map<Handle, T>& table, T object) {
+  table.emplace(driver().last_handle += 16, std::move(object));
+  return driver().last_handle;
+}
+
+template <class T>
+T& resolve(std::map<Handle, T>& table, Handle handle) {
+  const auto found = table.find(handle);
+  require(found != table.end(), INVALID_HANDLE, "the handle is unknown or was destroyed");
+  return found->second;
+}
+
+template <class T>
+T& output(T* pointer) {
+  require(pointer, INVALID_VALUE, "the pointer for the result is null");
+  return *pointer;
+}
+
+// These throw the context's sticky error, if it has one.
+Context& healthy(Context& context);
+Context& current_context();
+StreamPtr resolve_stream(Handle handle);
+
+Context& device_context(int ordinal);
+Context& resolve_context(Context* handle);
+
+// These let other threads into the driver while they wait.
+void wait_for(TaskPtr task);
+void synchronize(Context& context);
+
+}  // namespace standin
