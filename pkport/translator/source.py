@@ -64,7 +64,7 @@ def remember(function: FunctionType) -> None:
 
 def find(function: FunctionType) -> FunctionSource:
     code = function.__code__
-    name = f"'{function.__qualname__}' ({code.co_filename}, line {code.co_firstlineno})"
+    name = _title(code)
     if code.co_name == "<lambda>":
         raise TranslationError(f"{name} is a lambda. Write it with def.")
     candidates = [getattr(function, _SNAPSHOT, []), *_snapshots.get(code.co_filename, [])]
@@ -80,6 +80,10 @@ def find(function: FunctionType) -> FunctionSource:
         f"the source of {name} cannot be found, and pkport translates source. "
         "Define it in a file, in IPython or in a notebook."
     )
+
+
+def _title(code: CodeType) -> str:
+    return f"'{code.co_qualname}' ({code.co_filename}, line {code.co_firstlineno})"
 
 
 @functools.lru_cache(maxsize=16)
@@ -131,9 +135,13 @@ def compile_like(node: ast.FunctionDef, code: CodeType, extra: tuple[str, ...] =
     shadowed = [] if holder.name in code.co_freevars else [ast.Global([holder.name])]
     outer.body[0].body = [*shadowed, holder]
     with deep_trees(), warnings.catch_warnings(action="ignore"):
-        module = compile(
-            ast.fix_missing_locations(outer), code.co_filename, "exec", _flags(code), True
-        )
+        try:
+            tree = ast.fix_missing_locations(outer)
+            module = compile(tree, code.co_filename, "exec", _flags(code), True)
+        except RecursionError:
+            raise TranslationError(
+                f"{_title(code)} is nested too deeply to translate. Split its longest expression."
+            ) from None
     generic = ["type parameters"] * bool(getattr(node, "type_params", ()))
     for _ in "outer", "class", *generic, "function":
         module = [each for each in module.co_consts if isinstance(each, CodeType)][-1]
@@ -160,7 +168,12 @@ def _steps(code: CodeType, ignored: set[int | None]) -> Iterator[tuple[Any, ...]
             continue
         if name in ("PUSH_NULL", "EXTENDED_ARG", "NOP", "RESUME", "COPY_FREE_VARS"):
             continue
-        if isinstance(step.argval, CodeType):
+        if "_FAST" in name:
+            # Python 3.13 pairs these up, if the locals' numbers are small enough.
+            names = step.argval if isinstance(step.argval, tuple) else (step.argval,)
+            for verb, local in zip(name.split("_FAST_"), names, strict=False):
+                yield verb.removesuffix("_FAST"), local, where.lineno
+        elif isinstance(step.argval, CodeType):
             yield _fingerprint(step.argval, ignored)
         elif step.opcode in dis.hasjrel:
             # Rewritten asserts move jumps about.

@@ -101,6 +101,8 @@ def _on_python_numbers(name: str, values: list[Any], *, is_literal: bool) -> Any
     if all(isinstance(value, int) for value in values) and name != "divide":
         if name == "power" and not (is_literal and values[1] <= 1024):
             return const(pow(values[0], values[1], 2**64)).value
+        if name == "invert":
+            values[0] = int(values[0])  # Python warns of ~True
         if name == "left_shift":
             values[1] = min(values[1], 1024)
         result = python(*values)

@@ -21,6 +21,16 @@ HOOKS = "_pk_"
 _WIDE = "_pk_wide_"  # the local that `numbers.assigned` keeps its record in
 
 
+def _literals(tree: ast.AST) -> set[ast.AST]:
+    """The expressions that are made of nothing but constants and operators."""
+    found: set[ast.AST] = set()
+    for node in reversed(list(ast.walk(tree))):
+        parts = (each for each in ast.iter_child_nodes(node) if isinstance(each, ast.expr))
+        if isinstance(node, ast.Constant | ast.BinOp | ast.UnaryOp) and found.issuperset(parts):
+            found.add(node)
+    return found
+
+
 class Rewriter(ast.NodeTransformer):
     """Changes the tree in place. `constant` gives an expression that evaluates to any object."""
 
@@ -44,6 +54,7 @@ class Rewriter(ast.NodeTransformer):
             if (dtype := hints.scalar_type(each))
         }
         self.total, self.updates, self.may_read = accumulator or ("", Updates(), True)
+        self.literals = _literals(source.node)
         self.updating = ""  # the local whose new value is being computed
 
     def function(self) -> ast.FunctionDef:
@@ -107,14 +118,11 @@ class Rewriter(ast.NodeTransformer):
 
     def _operation(self, op: ast.AST, *operands: ast.expr) -> ast.expr:
         roles = "".join(map(self._role, operands))
-        values = ast.Tuple([self.visit(operand) for operand in operands], ast.Load())
-        return self._hook(
-            "operate", ast.Constant(OPERATOR_NAMES[type(op)]), values, ast.Constant(roles)
-        )
+        name = ast.Constant(OPERATOR_NAMES[type(op)])
+        return self._hook("operate", name, ast.Constant(roles), *[self.visit(x) for x in operands])
 
     def _role(self, operand: ast.expr) -> str:
-        parts = (each for each in ast.walk(operand) if isinstance(each, ast.expr))
-        if all(isinstance(each, ast.Constant | ast.BinOp | ast.UnaryOp) for each in parts):
+        if operand in self.literals:
             return "l"
         names = (each.id for each in ast.walk(operand) if isinstance(each, ast.Name))
         return "w" if self.updating and self.updating in names else " "

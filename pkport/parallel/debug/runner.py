@@ -75,7 +75,6 @@ class Total:
 class Hooks:
     """What rewritten code calls."""
 
-    operate = staticmethod(numbers.operate)
     assigned = staticmethod(numbers.assigned)
     new_set = set
     bare = staticmethod(BARE_NAMES.__getitem__)
@@ -86,6 +85,9 @@ class Hooks:
         self.watcher = Watcher()
         self.constants: list[Any] = []
         self._helpers: dict[FunctionType, FunctionType] = {}
+
+    def operate(self, name: str, roles: str, *operands: Any) -> Any:
+        return numbers.operate(name, operands, roles)
 
     def convert(self, value: Any, declared: tuple[DType, bool]) -> Any:
         converted = numbers.annotated(value, declared[0])
