@@ -1,0 +1,113 @@
+"""What a user is told about code that cannot be translated."""
+
+import numpy as np
+import pytest
+from translator.oracle import workunit
+
+import pkport as pk
+
+PREAMBLE = """
+    def plain(x):
+        return x
+
+    @pk.function
+    def helper(x):
+        if x > 0:
+            return x
+
+    @pk.workunit
+    def other(i):
+        pass
+"""
+
+
+def refusal(folder, body, error=pk.TranslationError):
+    kernel = workunit(folder, "i, x, m", body, PREAMBLE)
+    with pytest.raises(error) as caught:
+        pk.parallel_for(1, kernel, x=np.zeros(1), m=np.zeros((1, 1)))
+    problem, *_, where, line, caret, remedy = str(caught.value).splitlines()
+    assert where.startswith(f'  File "{kernel.__code__.co_filename}", line ')
+    assert remedy.endswith(".")
+    return problem, line[caret.index("^") : len(caret)]
+
+
+def test_an_error_has_the_file_line_caret_and_remedy_on_every_launch(compiled_space):
+    @pk.workunit
+    def relax(i):
+        α = {0: 1.0}
+
+    for _ in range(2):
+        with pytest.raises(pk.TranslationError) as caught:
+            pk.parallel_for(1, relax)
+        assert str(caught.value).splitlines() == [
+            "a workunit cannot build a dict",
+            f'  File "{__file__}", line {relax.__code__.co_firstlineno + 2}, in relax',
+            "    α = {0: 1.0}",
+            "        ^^^^^^^^",
+            "Pass a View, or use a tuple.",
+        ]
+
+
+@pytest.mark.parametrize(
+    ("body", "problem", "marked"),
+    [
+        ("y = {1}", "build a set", "{1}"),
+        ("y = sum(k for k in x)", "comprehension", "(k for k in x)"),
+        ("y = x @ x", "with @", "x @ x"),
+        ("import os", "cannot import", "import os"),
+        ("try:\n    pass\nfinally:\n    pass", "catch exceptions", "try:"),
+        ("with x:\n    pass", "use with", "with x:"),
+        ("match i:\n    case 0: pass", "use match", "match i:"),
+        ("del x", "use del", "del x"),
+        ("global y", "outside it", "global y"),
+        ("x.size = 1", "attribute", "x.size"),
+        ("a, *b = 1, 2, 3", "unpack with *", "*b"),
+        ("yield i", "cannot yield", "yield i"),
+        ("return 1", "cannot return a value", "return 1"),
+        ("raise", "only a new exception", "raise"),
+        ("x[i] = missing", "name 'missing' is not defined", "missing"),
+        ("x[i] = plain(1)", "cannot call 'plain'", "plain(1)"),
+        ("x[i] = np.sort(x)", "cannot call 'np.sort'", "np.sort(x)"),
+        ("other(i)", "is a workunit", "other(i)"),
+        ("breakpoint()", "cannot call 'breakpoint'", "breakpoint()"),
+        ("y: real_number = 1", "names no type", "y: real_number = 1"),
+        ("pk.printf('%d %d', i)", "takes 2 value(s), not 1", "pk.printf('%d %d', i)"),
+        ("print('%d' % 'a')", "bad format", "'%d' % 'a'"),
+    ],
+)
+def test_unsupported_code_is_pointed_at(compiled_space, tmp_path, body, problem, marked):
+    found = refusal(tmp_path, body)
+    assert problem in found[0]
+    assert found[1] == marked
+
+
+@pytest.mark.parametrize(
+    ("body", "problem"),
+    [
+        ("x[i] = x", "expected a number, not 'x' (a rank-1 View of float64)"),
+        ("x[i] = 'a'", "expected a number, not a str"),
+        ("x[i] = 1j", "lose its imaginary part"),
+        ("x[0.5] = 1", "an index must be an integer, not a float"),
+        ("x[i, i] = 1", "too many indexes"),
+        ("m[i] = 1", "too few indexes"),
+        ("x += 1", "as a whole"),
+        ("x[i] = i[0]", "cannot be indexed"),
+        ("x[i] = x(0)", "cannot be called"),
+        ("x[i] = x.mean()", "no attribute 'mean'"),
+        ("x[i] = x[i] & 1", "not defined for float64"),
+        ("x[i] = 1j < x[i]", "not defined for complex"),
+        ("x[i] = max(1j, i)", "no order"),
+        ("x[i] = (x[i] > 0) - (x[i] < 0)", "not defined for bool"),
+        ("x[i] = np.sqrt(np.int8(i))", "float16"),
+        ("x[i] = math.sqrt(1, 2)", "too many positional"),
+        ("x[i] = math.floor(1j)", "imaginary"),
+        ("x[i] = len(i)", "has no len()"),
+        ("x[i] = helper()", "missing a required argument"),
+        ("x[i] = helper(x[i])", "a function's result, which is either a float64 or None"),
+        ("for k in range(x[i]): pass", "must be an integer, not a float64"),
+        ("for k in i: pass", "cannot loop over an int"),
+        ("y = x if i else 1", "no common type"),
+    ],
+)
+def test_a_wrong_type_is_a_type_error_too(space, tmp_path, body, problem):
+    assert problem in refusal(tmp_path, body, TypeError)[0]
