@@ -41,6 +41,7 @@ from pkport.ir.nodes import (
 Mask = Var | None  # None when every lane is on
 _WORTH_A_BRANCH = 12  # additions
 _MOST_STATEMENTS = 2000
+_DEEPEST_NESTING = 50  # what follows an early exit lies one level deeper than the exit
 
 
 class NoLanesError(Exception):
@@ -88,12 +89,16 @@ class _Widener:
         self.departed: dict[Label, Var] = {}  # the lanes that have left each block
         self.unblended: set[Statement] = set()
         self.output: list[Statement] = []
+        self.depth = 0
 
     def twin(self, var: Var) -> Var:
         return self.twins.setdefault(var, Var(var.name, var.dtype, wide=True))
 
     def run(self, body: Body, mask: Mask, loop_end: Label | None = None) -> Body:
         """With `loop_end`, `mask` is a loop's own: it loses the lanes that leave the loop."""
+        self.depth += 1
+        if self.depth > _DEEPEST_NESTING:
+            raise NoLanesError("its branches nest very deeply")
         outer, self.output = self.output, []
         for number, statement in enumerate(body):
             start = len(self.output)
@@ -116,6 +121,7 @@ class _Widener:
                 self._under(remaining, rest)
                 break
         result, self.output = tuple(self.output), outer
+        self.depth -= 1
         return result
 
     def _narrow_loop(self, active: Var, remaining: Expr, end: Label) -> None:

@@ -48,28 +48,27 @@ def _updates(kernel: Kernel) -> Iterator[Store]:
     local = temporaries(kernel.body)
     setters: defaultdict[Var, list[Statement]] = defaultdict(list)
     loaded = set()
+    numbers: dict[object, int] = {}
+
+    def number(expr: Expr) -> int:
+        """The same for expressions that differ only in the temporaries that they go through."""
+        key = (expr.op, expr.dtype, *map(number, expr.args)) if isinstance(expr, Call) else expr
+        return numbers.setdefault(key, len(numbers))
+
     for statement in walk.statements(kernel.body):
         if target := walk.target(statement):
             setters[target].append(statement)
+        if isinstance(statement, Assign | Index) and statement.target in local:
+            numbers[statement.target] = number(statement.value)
         if isinstance(statement, Load):
             loaded.add(statement.array)
-
-    @functools.cache
-    def same(a: Expr, b: Expr) -> bool:
-        for one, other in (a, b), (b, a):
-            if one is not other and isinstance(one, Var) and one in local:
-                if isinstance(setter := setters[one][0], Assign | Index):
-                    return same(setter.value, other)
-        if isinstance(a, Call) and isinstance(b, Call):
-            return a.op is b.op and all(map(same, a.args, b.args))
-        return a == b
 
     def reads_itself(store: Store) -> bool:
         pending, seen = list(walk.variables(store.value)), set()
         while pending:
             for setter in setters[pending.pop()]:
                 if isinstance(setter, Load) and setter.array is store.array:
-                    if all(map(same, setter.index, store.index)):
+                    if [*map(number, setter.index)] == [*map(number, store.index)]:
                         return True
                 elif isinstance(setter, Assign) and setter not in seen:
                     seen.add(setter)

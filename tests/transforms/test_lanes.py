@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from support import assert_same
+from support import assert_same, load_module
 
 import pkport as pk
 from pkport.transforms import lower
@@ -127,3 +127,22 @@ def test_the_serial_space_lets_an_item_read_what_the_last_one_wrote():
     y = np.zeros(COUNT + 1)
     pk.parallel_for(pk.RangePolicy(pk.Serial, 0, COUNT), chain, y=y)
     assert_same(y, np.arange(COUNT + 1.0))
+
+
+def test_hundreds_of_early_returns_give_up_lanes_and_still_run(tmp_path):
+    cases = "".join(f"    if i == {k}:\n        y[i] = {k}\n        return\n" for k in range(250))
+    module, y = load_module(tmp_path, f"@pk.workunit\ndef table(i, y):\n{cases}"), np.zeros(COUNT)
+    pk.parallel_for(pk.RangePolicy(pk.OpenMP, 0, COUNT), module.table, y=y)
+    assert_same(y, np.arange(float(COUNT)))
+
+
+def test_a_sum_rounds_alike_in_lanes_and_in_checked_code():
+    @pk.workunit
+    def total(i, acc, x, shift):
+        if x[i - shift] > -1:
+            acc += x[i - shift]
+
+    x = np.random.default_rng(0).normal(size=5003)
+    policy = pk.RangePolicy(pk.OpenMP, 0, len(x))
+    in_lanes, checked = (pk.parallel_reduce(policy, total, x=x, shift=k) for k in (0, len(x)))
+    assert in_lanes == checked == pytest.approx(x[x > -1].sum())
