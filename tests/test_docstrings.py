@@ -20,6 +20,7 @@ DOCSTRINGS = docstrings_with_examples()
 
 @pytest.mark.parametrize("name", sorted(DOCSTRINGS))
 def test_docstring_example_prints_what_it_shows(name):
+    pk.set_default_space(pk.OpenMP)
     test, report = DOCSTRINGS[name], []
     test.globs = {"__name__": "__main__", "np": np, "pk": pk}
     results = doctest.DocTestRunner(verbose=False).run(test, out=report.append)

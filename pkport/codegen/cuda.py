@@ -20,7 +20,7 @@ _MOST_WORDS = 4096 // 8  # what every driver accepts
 _OWN_WORDS = 12
 _PRELUDE = prelude.Prelude(
     lambda: (
-        in_cuda_words(prelude.read("prelude.h"), "Z")
+        in_cuda_words(prelude.read("prelude.h"))
         + prelude.read("cuda.h")
         + prelude.read("cuda_complex.h")
     )
@@ -71,7 +71,8 @@ def generate(plan: Plan, *, is_narrow: bool = True) -> Source:
         else "grid",
         count="u32" if is_narrow else "u64",
     )
-    text = "\n\n".join((prelude.INTEGERS, _PRELUDE.needed_by(code), code))
+    freed = "".join(f"#undef {name}\n" for name in expr.names.possible_macros())
+    text = "\n\n".join((prelude.INTEGERS, _PRELUDE.needed_by(code), freed + code))
     return Source(f"{text}\n", printer.reports)
 
 

@@ -30,18 +30,18 @@ _NATIVE_ATOMICS = (
 )
 _BUILTINS = {
     r"__builtin_(inf|nan)(f?)\((\"\")?\)": r"pk_\1\2()",
-    r"__builtin_c(a?(?:sin|cos|tan)h?|exp|log|sqrt|pow)(\{f\}|f)?\(": r"pk_c\1(",
+    r"__builtin_c(a?(?:sin|cos|tan)h?|exp|log|sqrt)(\{f\}|f)?\(": r"pk_c\1(",
     r"__builtin_popcountl": "__popcll",
     r"__builtin_##": "::",
     r"__builtin_(?!expect|memcpy)": "::",
 }
 
 
-def in_cuda_words(text: str, result_type: str = "{T}") -> str:
+def in_cuda_words(text: str) -> str:
     """NVRTC has the C math functions themselves, and not g++'s builtins for them."""
     for pattern, replacement in _BUILTINS.items():
         text = re.sub(pattern, replacement, text)
-    return text.replace("pk_from_c(", f"pk_from_c<{result_type}>(")
+    return text.replace("pk_from_c(", "pk_from_c<{T}>(")
 
 
 class CudaExpressions(ExpressionPrinter):

@@ -18,7 +18,9 @@ _KEYWORDS = """
     thread_local throw true try typedef typeid typename typeof union unsigned using virtual void
     volatile wchar_t while xor xor_eq
 """
-_RESERVED = re.compile(rf"{'|'.join(_KEYWORDS.split())}|[iufc]\d+(x\d+)?|(?i:pk)_.*")
+_RESERVED = re.compile(
+    rf"{'|'.join(_KEYWORDS.split())}|[iufc]\d+(x\d+)?|(?i:pk)_.*|(thread|block)Idx|(block|grid)Dim"
+)
 
 
 class Names:
@@ -33,6 +35,10 @@ class Names:
         if thing not in self._given:
             self._given[thing] = self.fresh(wanted)
         return self._given[thing]
+
+    def possible_macros(self) -> list[str]:
+        """A compiler's own macros all have a capital letter, or an underscore in front."""
+        return sorted(name for name in self._taken if not name.islower())
 
     def fresh(self, wanted: str) -> str:
         letters = (c if c.isascii() or not c.isalnum() else f"u{ord(c):04x}" for c in wanted)
@@ -83,7 +89,7 @@ def literal(constant: Const) -> str:
 
 
 def quoted(text: str) -> str:
-    """A C string literal."""
+    """A file name as a C string. NVRTC passes it on to its assembler with the escapes undone."""
     plain = re.compile(r"[\w ./<>+-]", re.ASCII)
-    raw = text.encode(errors="backslashreplace")
+    raw = re.sub(r'["\\\0-\x1f]', "_", text).encode(errors="replace")
     return '"' + "".join(chr(b) if plain.match(chr(b)) else f"\\{b:03o}" for b in raw) + '"'

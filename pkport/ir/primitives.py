@@ -187,6 +187,7 @@ _row("real", {"c": "{0}.re"})
 _row("imag", {"c": "{0}.im"})
 _row("complex", {"f": "{T}{{{0}, {1}}}"})
 _row("python_divide", {"c": _helper("python_divide", 2)}, cost=16)  # rounds unlike NumPy's
+_row("exact_quotient", {"i": _helper("exact_quotient", 2)})  # too rarely run to cost anything
 _row("binary_exponent", {"f": _helper("binary_exponent", 1)}, cost=16)
 _row("range_length", {"i": _helper("range_length", 3)}, cost=16)
 _row("exchange", {_REAL: "{1}"})

@@ -223,7 +223,11 @@ class _Widener:
         if body:
             mask = self._variable("mask", condition)
             masked = self.run(body, mask)
-            is_free = cost(body) < _WORTH_A_BRANCH and all(map(_is_harmless, masked))
+            is_free = (
+                cost(body) < _WORTH_A_BRANCH
+                and not any(map(_is_lane_by_lane, masked))
+                and all(map(_is_harmless, masked))
+            )
             self.output += masked if is_free else [If(_any(mask), masked)]
 
     def _address(self, access: Load | Store, mask: Mask) -> tuple[Expr, ...]:
@@ -314,3 +318,10 @@ def _is_harmless(statement: Statement) -> bool:
         case Check(condition) | If(condition):
             return any(var.wide and var.dtype is bool_ for var in walk.variables(condition))
     return isinstance(statement, Assign)
+
+
+def _is_lane_by_lane(statement: Statement) -> bool:
+    calls = (
+        expr for expr in walk.subexpressions(*walk.operands(statement)) if isinstance(expr, Call)
+    )
+    return any(expr.wide and expr.args[0].dtype.kind not in expr.op.vector_kinds for expr in calls)

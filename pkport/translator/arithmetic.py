@@ -10,7 +10,7 @@ from pkport.dtypes import PYTHON_TYPE, DType, bool_, float64, int64, uint64
 from pkport.ir import build
 from pkport.ir.build import cast, const
 from pkport.ir.messages import fault
-from pkport.ir.nodes import Call, Expr
+from pkport.ir.nodes import Assign, Call, Expr, If
 from pkport.ir.primitives import COMPARISONS, PRIMITIVES, OperandType
 from pkport.translator.conversions import common_type, dtype_of, fits, is_weak, operand, scalar
 from pkport.translator.emitter import Emitter
@@ -66,6 +66,10 @@ def python_operator(out: Emitter, name: str, *values: Value) -> Scalar:
         dtype = common_type(operands)[0]
         quotient = build.call("python_divide", *(operand(out, value, dtype) for value in operands))
         return Number(quotient, weak=True)
+    if name == "divide" and all(map(_is_int64, operands)):
+        return Number(
+            _quotient(out, *(out.share(operand(out, each, int64)) for each in operands)), weak=True
+        )
     if name.endswith("_shift") and dtype_of(operands[1]) is int64:
         count = out.share(operand(out, operands[1], int64))
         operands[1] = Number(count, weak=True)
@@ -194,6 +198,21 @@ def _compare_int_with_float(out: Emitter, name: str, a: Scalar, b: Scalar) -> Ex
     tie = build.select(is_past, ordered(const(0), const(1)), ordered(k, cast(x, int64)))
     rounded = cast(k, float64)
     return build.select(build.compare("equal", rounded, x), tie, ordered(rounded, x))
+
+
+def _is_int64(value: Scalar) -> bool:
+    return dtype_of(value) is int64 and (isinstance(value, Number) or fits(value.value, int64))
+
+
+def _quotient(out: Emitter, a: Expr, b: Expr) -> Expr:
+    """Python divides its ints exactly and rounds once, where NumPy first rounds each to a float."""
+    quotient = out.variable("quotient", build.call("divide", cast(a, float64), cast(b, float64)))
+    is_large = build.FALSE
+    for value in a, b:
+        for name, limit in ("greater", 2**53), ("less", -(2**53)):
+            is_large = build.either(is_large, build.compare(name, value, const(limit)))
+    out.emit(If(is_large, (Assign(quotient, build.call("exact_quotient", a, b, dtype=float64)),)))
+    return quotient
 
 
 def _contracted(name: str, args: tuple[Expr, ...]) -> Expr | None:

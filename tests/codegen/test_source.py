@@ -43,7 +43,9 @@ def test_the_source_includes_no_headers_and_defines_only_what_it_uses(compiled_s
 
 
 def test_any_python_name_can_be_an_argument_or_a_local(compiled_space, tmp_path):
-    arguments = "new double linux NULL errno i64 f64x8 pk_words pk_total x_n0 _ α u03b1".split()
+    arguments = (
+        "new double linux NULL threadIdx errno i64 f64x8 pk_words pk_total x_n0 _ α u03b1".split()
+    )
     locals_ = "int_ this goto __x__ _Pragma my_new PK_STRIP pk_lane lane mask done v0 变量".split()
     body = "".join(f"    {name} = x[i] + {k}\n" for k, name in enumerate(locals_))
     module = load_module(

@@ -23,7 +23,7 @@ def test_launches_are_counted_by_label_or_else_by_workunit(space):
     assert (profile.launches, profile.compiles) == (3, 0)
     heading, *rows, _ = map(str.split, str(profile).splitlines())
     assert heading == ["label", "calls", "time", "(ms)", "GB/s"]
-    assert {row[0]: int(row[1]) for row in rows} == {"clear": 1, "wipe": 2}
+    assert {row[0]: int(row[1]) for row in rows if row[0] != "copy"} == {"clear": 1, "wipe": 2}
     assert profile.by_label["wipe"].seconds > 0
     assert profile.by_label["wipe"].bytes == 2 * x.nbytes
 
@@ -50,4 +50,4 @@ def test_profiles_nest_and_end_at_an_exception(space):
 def test_an_empty_profile_prints():
     with pk.profile() as profile:
         pass
-    assert str(profile).endswith("launches: 0, compiles: 0")
+    assert str(profile).endswith("launches: 0, compiles: 0, copies: 0")

@@ -86,6 +86,12 @@ def test_python_ints_compare_exactly_with_python_floats(space, tmp_path):
     check(tmp_path, [*COMPARISONS, "b < a"], columns, python="ab")
 
 
+def test_python_ints_divide_exactly_and_round_once(space, tmp_path):
+    large = np.random.default_rng(0).integers(-(2**63), 2**63, 12) >> np.arange(12)
+    values = [*large.tolist(), -(2**63), 2**63 - 1, 2**53 + 1, 3, -1]
+    check(tmp_path, ["a / b", "a / 3"], grid(a=[0, *values], b=values), python="ab")
+
+
 def test_python_numbers_follow_python(space, tmp_path):
     expressions = ["a // b", "a % b", "a / b", "a ** 3", "a << 40", "a >> 70", "a // x", "x % b"]
     expressions += ["divmod(a, b)[1]", "x ** b", "a * 1j / (b + 2j)", "a < x <= b", "a or b"]

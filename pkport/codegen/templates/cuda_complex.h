@@ -50,7 +50,9 @@ static __device__ c128 pk_csqrt(c128 z) {
 }
 
 //: pk_cpow
-PK_INLINE c128 pk_cpow(c128 a, c128 b) { return pk_cexp(b * pk_clog(a)); }
+template <class Z> PK_INLINE Z pk_cpow(Z a, Z b) {
+  return pk_from_c<Z>(pk_cexp(pk_to_c(b * pk_from_c<Z>(pk_clog(pk_to_c(a))))));
+}
 
 //: pk_hyperbolic
 // {cosh(x) * a, sinh(x) * b}

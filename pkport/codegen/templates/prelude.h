@@ -128,6 +128,21 @@ template <class T> PK_INLINE T pk_int_power(T base, T exponent) {
   return result;
 }
 
+//: pk_exact_quotient
+// Rounds once, as Python does, by long division to 55 bits and a last bit for any remainder.
+static double pk_exact_quotient(i64 a, i64 b) {
+  if (a == 0 || b == 0) return double(a) / double(b);
+  const u64 dividend = a < 0 ? -(u64)a : a, divisor = b < 0 ? -(u64)b : b;
+  u64 quotient = dividend / divisor, rest = dividend % divisor;
+  double scale = (a < 0) == (b < 0) ? 1 : -1;
+  for (; quotient < 1UL << 54; scale /= 2) {
+    rest *= 2;
+    quotient = 2 * quotient + (rest >= divisor);
+    if (rest >= divisor) rest -= divisor;
+  }
+  return double(quotient | (rest != 0)) * scale;
+}
+
 //: pk_gcd
 template <class T> static T pk_gcd(T a, T b) {
   u64 x = a < 0 ? -(u64)a : a, y = b < 0 ? -(u64)b : b;
@@ -341,6 +356,10 @@ template <class Z> PK_INLINE bool pk_complex_isfinite(Z z) {
   PK_INLINE pk_complex<T> pk_from_c(_Complex T z) { return {__real__ z, __imag__ z}; }
 PK_FOR_FLOATS(PK_C_COMPLEX, )
 
+//: pk_cpow
+PK_INLINE c64 pk_cpow(c64 a, c64 b) { return pk_from_c(__builtin_cpowf(pk_to_c(a), pk_to_c(b))); }
+PK_INLINE c128 pk_cpow(c128 a, c128 b) { return pk_from_c(__builtin_cpow(pk_to_c(a), pk_to_c(b))); }
+
 //: pk_complex_power
 // As NumPy: small whole powers are products, so that 1j ** 2 is exactly -1.
 template <class T> static pk_complex<T> pk_complex_power(pk_complex<T> a, pk_complex<T> b) {
@@ -355,8 +374,7 @@ template <class T> static pk_complex<T> pk_complex_power(pk_complex<T> a, pk_com
     }
     return b.re < 0 ? Z{1, 0} / result : result;
   }
-  if constexpr (sizeof(T) == 4) return pk_from_c(__builtin_cpowf(pk_to_c(a), pk_to_c(b)));
-  else return pk_from_c(__builtin_cpow(pk_to_c(a), pk_to_c(b)));
+  return pk_cpow(a, b);
 }
 
 //: pk_atomic

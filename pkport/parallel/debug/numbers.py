@@ -98,7 +98,7 @@ def _combine(name: str, empty: int, values: Any, /, start: Any = None) -> Any:
 
 def _on_python_numbers(name: str, values: list[Any], *, is_literal: bool) -> Any:
     python = OPERATORS[name]
-    if all(isinstance(value, int) for value in values) and name != "divide":
+    if all(isinstance(value, int) for value in values) and (name != "divide" or values[1]):
         if name == "power" and not (is_literal and values[1] <= 1024):
             return const(pow(values[0], values[1], 2**64)).value
         if name == "invert":
@@ -106,7 +106,7 @@ def _on_python_numbers(name: str, values: list[Any], *, is_literal: bool) -> Any
         if name == "left_shift":
             values[1] = min(values[1], 1024)
         result = python(*values)
-        return result if is_literal or isinstance(result, bool) else const(result).value
+        return result if is_literal or isinstance(result, bool | float) else const(result).value
     if any(isinstance(value, complex) for value in values):
         try:
             return python(*values)

@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from pkport import dtypes
+from pkport import dtypes, strided
 from pkport.dtypes import DType
-from pkport.errors import KernelTypeError, TranslationError
+from pkport.errors import DeviceError, KernelTypeError, TranslationError
 from pkport.ir import build
 from pkport.ir.intrinsics import AtomicFunction
 from pkport.ir.nodes import Pattern
@@ -101,6 +101,8 @@ class Hooks:
 
     def elements(self, value: Any, place: Place) -> Any:
         array = foreign.adapt(value)
+        if (gpu := strided.gpu_of(array)) is not None:
+            raise DeviceError.on_host(place.name, gpu, "Debug")
         return Elements(array, place, self.watcher) if isinstance(array, np.ndarray) else value
 
     def start_update(self, owner: Any, key: Any) -> tuple[Any, Any, Any]:
@@ -254,6 +256,9 @@ def run(request: Request) -> Any:
     receiver = [request.work.__self__] if names.receiver else []
     final = [True] * (request.pattern is Pattern.SCAN)
     keywords = {name: foreign.adapt(value) for name, value in request.keywords.items()}
+    for name, value in keywords.items():
+        if (gpu := strided.gpu_of(value)) is not None:
+            raise DeviceError.on_host(name, gpu, "Debug")
     is_empty = any(map(int.__eq__, request.begin, request.end))
     start = time.perf_counter()
     with np.errstate(all="ignore"):
