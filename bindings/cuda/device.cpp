@@ -30,7 +30,7 @@ Device& Device::get(int number) {
   return *devices[number];
 }
 
-const std::vector<Device*>& Device::started() { return devices; }
+std::vector<Device*> Device::started() { return is_inherited() ? std::vector<Device*>{} : devices; }
 
 Device::Device(int number) : number(number) {
   const Driver& cu = driver();
@@ -50,9 +50,9 @@ Device::Device(int number) : number(number) {
   properties.location = number;
   check(cu.cuMemPoolCreate(&pool_, &properties), "make a memory pool");
   // The pool keeps freed memory for reuse, but leaves most of the card to other libraries.
-  size_t free, total;
-  check(cu.cuMemGetInfo(&free, &total), action);
-  std::uint64_t kept = total / 4;
+  size_t free;
+  check(cu.cuMemGetInfo(&free, &capacity_), action);
+  std::uint64_t kept = capacity_ / 4;
   check(cu.cuMemPoolSetAttribute(pool_, release_threshold, &kept), action);
 
   Address fields[4] = {};  // faulted, words printed, the mailbox, the prints
@@ -74,9 +74,12 @@ Address Device::allocate(size_t bytes) {
   Current current(context);
   // A narrow atomic works on the whole word around its element.
   size_t padded = std::max<size_t>((bytes + 15) / 16 * 16, 16), free, total;
-  Address address;
-  Result result = cu.cuMemAllocFromPoolAsync(&address, padded, pool_, legacy_stream);
-  if (result == OutOfMemory) {
+  Address address = 0;
+  // A hopeless request could make the pool take the whole card before it fails.
+  bool may_fit = padded <= capacity_;
+  Result result = OutOfMemory;
+  if (may_fit) result = cu.cuMemAllocFromPoolAsync(&address, padded, pool_, legacy_stream);
+  if (result == OutOfMemory && may_fit) {
     py::module_::import("gc").attr("collect")();
     wait();
     check(cu.cuStreamSynchronize(legacy_stream), "wait for the device");
@@ -102,6 +105,7 @@ void Device::release(Address address, bool was_exported) noexcept {
     if (was_exported) driver().cuCtxSynchronize();
     join_streams();
     driver().cuMemFreeAsync(address, legacy_stream);
+    has_released_ = true;
   } catch (const py::error_already_set&) {
     // The context is gone, in a forked child or at exit, and its memory with it.
   }

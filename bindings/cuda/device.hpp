@@ -38,7 +38,7 @@ struct Workspace {
 class Device {
  public:
   static Device& get(int number);
-  static const std::vector<Device*>& started();  // null where unused
+  static std::vector<Device*> started();  // by this process; null where unused
 
   Device(const Device&) = delete;
 
@@ -88,11 +88,14 @@ class Device {
   void join_streams();
   void finish_copy(Result started);
   void poll(Handle stream);
+  void forget_finished_work();
   void abandon_work();
   void deliver_records(bool raise_fault);
   void* map_host_memory(size_t bytes, Address& on_device);
 
   Handle pool_;
+  size_t capacity_;
+  bool has_released_ = false;  // since the pool last had a chance to shrink
   Mailbox* mailbox_;
   Word* prints_ = nullptr;
   i64 launches_ = 0;

@@ -1,6 +1,7 @@
 #include "driver.hpp"
 
 #include <dlfcn.h>
+#include <pthread.h>
 #include <pybind11/pybind11.h>
 
 #include <string>
@@ -11,7 +12,7 @@ namespace {
 namespace py = pybind11;
 
 Driver loaded;
-bool is_loaded = false;
+bool is_loaded = false, was_forked = false;
 
 [[noreturn]] void raise_cuda_error(const std::string& text) {
   py::set_error(py::module_::import("pkport.errors").attr("CudaError"), text.c_str());
@@ -39,10 +40,12 @@ void load_driver() {
 #undef PKPORT_RESOLVE
   Result result = loaded.cuInit(0);
   if (result == Success) result = loaded.cuDeviceGetCount(&loaded.device_count);
+  if (result == NotInitialised) check(result, "start");  // another library used it before a fork
   if (result != Success) {
     raise_cuda_error("the NVIDIA driver offers no GPU: " + explain(result) +
                      ". Check nvidia-smi and CUDA_VISIBLE_DEVICES, or use the OpenMP space.");
   }
+  pthread_atfork(nullptr, nullptr, [] { was_forked = true; });
   is_loaded = true;
 }
 
@@ -61,7 +64,10 @@ void check(Result result, const char* action) {
                                              : ""));
 }
 
+bool is_inherited() { return was_forked; }
+
 Current::Current(Handle context) {
+  if (was_forked) check(NotInitialised, "enter the device's context");
   Handle before;
   check(driver().cuCtxGetCurrent(&before), "find the current context");
   pushed_ = before != context;

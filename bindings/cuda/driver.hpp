@@ -76,6 +76,9 @@ struct Driver {
 const Driver& driver();
 void check(Result result, const char* action);
 
+// Whether this process was forked after the driver started. Its state is then the parent's.
+bool is_inherited();
+
 // Makes a context current, and afterwards puts the caller's back.
 class Current {
  public:

@@ -19,7 +19,9 @@ class Stream {
     Current current(device.context);
     check(driver().cuStreamCreate(&handle, non_blocking), "make a stream");
   }
-  ~Stream() { driver().cuStreamDestroy(handle); }
+  ~Stream() {
+    if (!is_inherited()) driver().cuStreamDestroy(handle);
+  }
   Stream(const Stream&) = delete;
 
   Handle handle;

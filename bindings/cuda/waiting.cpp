@@ -23,11 +23,11 @@ i64& faults_before_my_work(int device) {
 }
 
 // The driver's own waits are deaf to Ctrl-C.
-Result query_for(Handle stream, SteadyClock::duration patience, bool is_eager) {
+Result query_for(Handle event, SteadyClock::duration patience, bool is_eager) {
   const Driver& cu = driver();
   WithoutGil released;
   for (auto end = SteadyClock::now() + patience;; is_eager ? sched_yield() : usleep(100)) {
-    Result result = cu.cuStreamQuery(stream);
+    Result result = cu.cuEventQuery(event);
     if (result != NotReady || SteadyClock::now() > end) return result;
   }
 }
@@ -38,13 +38,14 @@ void Device::after_work(Handle stream) {
   ++launches_;
   if (i64& seen = faults_before_my_work(number); seen < 0) seen = faults_;
   if (stream == legacy_stream) return;
-  Handle event = record(stream);
   for (auto& [other, older] : unjoined_) {
     if (other == stream && stream != per_thread_stream) {
-      return spare_events_.push_back(std::exchange(older, event));
+      // The handle may have passed to a new stream, while the old one's work is still running.
+      check(driver().cuStreamWaitEvent(stream, older, 0), "order two streams");
+      return check(driver().cuEventRecord(older, stream), "record an event on a stream");
     }
   }
-  unjoined_.emplace_back(stream, event);
+  unjoined_.emplace_back(stream, record(stream));
 }
 
 Word Device::site(py::handle reporter, py::handle label) {
@@ -68,14 +69,19 @@ void Device::enable_prints() {
 void Device::poll(Handle stream) {
   if (stream == legacy_stream) join_streams();
   Result result = driver().cuStreamQuery(stream);
+  if (result != NotReady) return check(result, "finish its work");
+  // Only the work so far counts: other threads may never leave the stream idle.
+  Handle event = record(stream);
   for (bool is_first = true; result == NotReady; is_first = false) {
     if (!is_first && PyErr_CheckSignals()) {
       py::error_already_set interruption;
+      spare_events_.push_back(event);
       abandon_work();
       throw interruption;
     }
-    result = query_for(stream, 50ms, is_first);
+    result = query_for(event, 50ms, is_first);
   }
+  spare_events_.push_back(event);
   check(result, "finish its work");
 }
 
@@ -84,7 +90,22 @@ void Device::poll(Handle stream) {
 void Device::abandon_work() {
   mailbox_->cancel = mailbox_->attention = 1;
   join_streams();
-  if (query_for(legacy_stream, 500ms, false) == Success) deliver_records(false);
+  Handle event = record(legacy_stream);
+  Result result = query_for(event, 500ms, false);
+  spare_events_.push_back(event);
+  if (result == Success) deliver_records(false);
+}
+
+void Device::forget_finished_work() {
+  // A pool gives memory back only when a stream is synchronised, and a query does not count.
+  if (std::exchange(has_released_, false)) {
+    check(driver().cuStreamSynchronize(legacy_stream), "finish its work");
+  }
+  for (const Held& held : held_) spare_events_.push_back(held.event);
+  newly_held_bytes_ = 0;
+  // Dropping these can run Python, which must find all three empty.
+  std::make_tuple(std::exchange(sites_, {}), std::exchange(held_, {}),
+                  std::exchange(newly_held_, {}));
 }
 
 void Device::wait(Handle stream) {
@@ -95,10 +116,7 @@ void Device::wait(Handle stream) {
     poll(legacy_stream);
     deliver_records(true);
   } else if (stream == legacy_stream && launches == launches_) {
-    for (const Held& held : held_) spare_events_.push_back(held.event);
-    newly_held_bytes_ = 0;
-    std::make_tuple(std::exchange(sites_, {}), std::exchange(held_, {}),
-                    std::exchange(newly_held_, {}));
+    forget_finished_work();
   }
   i64& seen = faults_before_my_work(number);
   bool was_skipped = seen >= 0 && seen != faults_;
@@ -134,6 +152,7 @@ void Device::deliver_records(bool raise_fault) {
   check(driver().cuMemsetD8Async(status, 0, 16, legacy_stream), "clear a fault");
 
   std::vector<Site> sites = std::exchange(sites_, {});
+  forget_finished_work();
   for (const Word* record = records.data(); record < records.data() + records.size();
        record += 3 + record[2]) {
     const Site& site = sites.at(record[0] - 1);
