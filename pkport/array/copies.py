@@ -27,7 +27,7 @@ def deep_copy(target: Any, source: Any, /) -> None:
     if not isinstance(to, strided.DATA_TYPES):
         raise TypeError(f"deep_copy writes into a View or an array, not a {type(target).__name__}")
     if isinstance(source, int | float | complex | np.generic):
-        fill(share(to), source, "deep_copy")
+        fill(to, source, "deep_copy")
         return
     origin = as_data(source)
     if origin.ndim and origin.shape != to.shape:

@@ -37,7 +37,7 @@ def _is_usable(data: Any) -> bool:
 def as_data(obj: Any) -> Data:
     """The memory of an array, where it is; anything else as a new host array."""
     data = _adapted(obj)
-    return share(data)._array if _is_usable(data) else _through_numpy(data, None)
+    return data if _is_usable(data) else _through_numpy(data, None)
 
 
 def asarray(
@@ -64,7 +64,7 @@ def asarray(
     if copy is False:
         change = f"{view.dtype} on {view.device} to {wanted or view.dtype} on {devices.Device(gpu)}"
         raise ValueError(f"asarray must copy to convert {change}, but copy is False")
-    return _converted(view._array, wanted or view.dtype, view.layout, gpu)
+    return _converted(data, wanted or view.dtype, view.layout, gpu)
 
 
 def _through_numpy(data: Any, dtype: DType | None) -> NDArray[Any]:
@@ -103,8 +103,9 @@ def array(obj: Any, space: MemorySpace | None = None, layout: Layout | None = No
     return _converted(view._array, view.dtype, layout, view.device.index)
 
 
-def fill(view: Any, value: Any, label: str = "fill") -> None:
-    scalar = foreign.adapt(value)
+def fill(target: Any, value: Any, label: str = "fill") -> None:
+    data, scalar = foreign.adapt(target), foreign.adapt(value)
+    dtype = dtypes.as_dtype(data.dtype)
     if strided.gpu_of(scalar) is not None and not scalar.ndim:
         scalar = share(scalar).data
     if not (
@@ -112,11 +113,11 @@ def fill(view: Any, value: Any, label: str = "fill") -> None:
         and np.ndim(scalar) == 0
     ):
         raise TypeError(f"{label} needs one number to fill with, not {value!r:.60}")
-    if np.iscomplexobj(scalar) and view.dtype.kind not in "bc":
-        raise TypeError(f"{label}: a {view.dtype} View cannot hold {value!r}")
-    if isinstance(scalar, int) and view.dtype.is_integer and not fits(scalar, view.dtype):
-        raise OverflowError(f"{label}: Python integer {scalar} out of bounds for {view.dtype}")
-    map_into(view._array, COPY, np.asarray(scalar, view.dtype), label=label)
+    if np.iscomplexobj(scalar) and dtype.kind not in "bc":
+        raise TypeError(f"{label}: a {dtype} View cannot hold {value!r}")
+    if isinstance(scalar, int) and dtype.is_integer and not fits(scalar, dtype):
+        raise OverflowError(f"{label}: Python integer {scalar} out of bounds for {dtype}")
+    map_into(data, COPY, np.asarray(scalar, dtype), label=label)
 
 
 def _filled(

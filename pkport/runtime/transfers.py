@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pkport import dtypes, strided
-from pkport._core import Gpu
+from pkport._core import DeviceArray, Gpu
 from pkport.runtime import devices, profiling
 from pkport.strided import Data
 
@@ -20,8 +20,12 @@ def copy_block(target: Data, source: Data) -> None:
     size = source.size * source.dtype.itemsize
     ends = strided.address(target), strided.address(source)
     # Waiting first keeps the kernels' time out of the copy's.
-    for number in {to, origin} - {None}:
-        Gpu.get(number or 0).wait()
+    for data in target, source:
+        if isinstance(data, DeviceArray):
+            gpu = Gpu.get(data.device)
+            if data.stream:
+                gpu.follow(data.stream)
+            gpu.wait()
     start = time.perf_counter()
     if to is None:
         Gpu.get(origin or 0).download(*ends, size)

@@ -11,6 +11,7 @@ from pkport import _core, dtypes, strided
 
 MOST_AXES = 8
 _DLPACK_CUDA = 2, 13  # plain and managed memory
+_LEGACY_STREAM = 1
 
 
 def adapt(value: Any) -> Any:
@@ -33,7 +34,7 @@ def adapt(value: Any) -> Any:
             return _from_cuda_interface(interface, value)
         if hasattr(type(value), "__dlpack__"):
             on_gpu = value.__dlpack_device__()[0] in _DLPACK_CUDA
-            return _from_gpu_dlpack(value, 1) if on_gpu else np.from_dlpack(value)
+            return _from_gpu_dlpack(value, _LEGACY_STREAM) if on_gpu else np.from_dlpack(value)
     except (BufferError, RuntimeError) as error:
         raise TypeError(f"its memory cannot be shared: {error}") from error
     try:
@@ -48,19 +49,20 @@ def _from_torch(torch: Any, tensor: Any) -> Any:
         raise TypeError("it is a negated view; pass .resolve_neg()")
     if not tensor.is_cuda:
         return tensor.numpy()
-    stream = torch.cuda.current_stream(tensor.device).cuda_stream
-    array = _from_gpu_dlpack(tensor, stream or 1)
-    array.stream = stream
-    return array
+    # PyTorch exports only from its current device.
+    with torch.cuda.device(tensor.device):
+        return _from_gpu_dlpack(tensor, torch.cuda.current_stream().cuda_stream or _LEGACY_STREAM)
 
 
 def _from_gpu_dlpack(value: Any, stream: int) -> _core.DeviceArray:
-    """The producer makes `stream` wait for its own work."""
+    """The producer makes `stream` wait for its own work, and launches are ordered with it."""
     try:
         capsule = value.__dlpack__(stream=stream, max_version=(1, 0))
     except TypeError:  # the standard's way to tell a producer from before DLPack 1.0
         capsule = value.__dlpack__(stream=stream)
-    return _core.DeviceArray.from_dlpack(capsule)
+    array = _core.DeviceArray.from_dlpack(capsule)
+    array.stream = stream
+    return array
 
 
 def _from_cuda_interface(interface: dict[str, Any], owner: Any) -> _core.DeviceArray:
