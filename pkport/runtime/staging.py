@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pkport import dtypes, strided
-from pkport._core import DeviceArray
+from pkport._core import DeviceArray, Gpu
 from pkport.runtime import devices
 from pkport.runtime.transfers import copy_block, dense_like
 from pkport.strided import Data
@@ -33,12 +33,13 @@ class Staging:
         hosted = {k: data for k, data in enumerate(arrays) if isinstance(data, np.ndarray)}
         for group in _sharing_groups(hosted):
             (k, data), *others = group.items()
-            if others or (k in written and _may_overlap_itself(data)):
+            if others or _may_overlap_itself(data):
                 self._share_one_buffer(group, written)
             else:
                 self.on_device[k] = self._alone(data, k in written, k in overwritten)
 
     def copy_back(self) -> None:
+        Gpu.get(self.gpu).wait()
         for step in self._returns:
             step()
 
