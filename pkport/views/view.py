@@ -174,13 +174,15 @@ class View(_core.ViewBase, Operators, AsNumber):
             share(changed)[key] = value
             self._copy(data, changed)
             return
-        source = foreign.adapt(value)
+        (part, is_element), source = strided.sliced(data, key), foreign.adapt(value)
         if not isinstance(source, DeviceArray):
             # NumPy's rules of assignment, on as few elements as they need.
-            if getattr(source, "dtype", None) != data.dtype:
+            if is_element:
+                share(source := np.empty((), data.dtype))[()] = value
+            elif getattr(source, "dtype", None) != data.dtype:
                 share(source := np.empty(np.shape(value), data.dtype))[...] = value
             source = np.asarray(source)
-        self._copy(strided.sliced(data, key)[0], source)
+        self._copy(part, source)
 
     def __len__(self) -> int:
         if not self.ndim:
