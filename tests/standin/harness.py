@@ -34,6 +34,7 @@ class DriverError(Exception):
 def compile_cubin(source: str, arch: int = 90, lineinfo: bool = True) -> bytes:
     _, program = nvrtc.nvrtcCreateProgram((PRELUDE + source).encode(), b"test.cu", 0, [], [])
     options = [b"-arch=sm_%d" % arch, b"--fmad=false", b"--device-int128"]
+    options += [b"--no-cache"]  # the cache calls into libcuda, and crashes on the stand-in
     options += [b"-lineinfo"] * lineinfo
     if nvrtc.nvrtcCompileProgram(program, len(options), options)[0]:
         log = bytes(nvrtc.nvrtcGetProgramLogSize(program)[1])

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from standin import harness
 
+pytestmark = pytest.mark.simulated
 gpu = harness.gpu
 
 INTEGERS = {

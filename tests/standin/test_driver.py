@@ -13,6 +13,7 @@ from standin import harness
 from standin.build import build
 from standin.harness import NOT_READY, DriverError, Gpu
 
+pytestmark = pytest.mark.simulated
 gpu = harness.gpu
 
 ADD = "KERNEL(k) { ARG(int, 0)[I] += args.w[1]; }"

@@ -5,6 +5,7 @@ import pytest
 from standin import harness
 from standin.harness import Gpu
 
+pytestmark = pytest.mark.simulated
 gpu = harness.gpu
 
 SCAN = """KERNEL(k) {

@@ -12,6 +12,7 @@ import pytest
 from standin import harness
 from standin.harness import DriverError, Gpu, compile_cubin
 
+pytestmark = pytest.mark.simulated
 gpu = harness.gpu
 
 STORE = "KERNEL(k) { ARG(int, 0)[I] = 1; }"
