@@ -28,18 +28,22 @@ def check_agreement(
             getattr(module, "TOLERANCES", {}).get(problem.name, problem.tolerance)
             for module in (contender, contenders[reference])
         )
-        for output, got in _answer(problem, arguments, contender).items():
-            want = expected[output]
-            scale = np.abs(want[want != UNWRITTEN]).max(initial=0)
-            # Negated, so that a NaN counts as wrong.
-            wrong = ~(np.abs(got - want) <= tolerance * scale)
-            if wrong.mean() > problem.outliers:
-                first = tuple(np.argwhere(wrong)[0].tolist())
-                raise DisagreementError(
-                    f"{problem.name}: {name} and {reference} disagree in {wrong.sum()} of "
-                    f"{wrong.size} elements of '{output}', first at {first}: "
-                    f"{got[first]} against {want[first]}"
-                )
+        answer = _answer(problem, arguments, contender)
+        compare(problem, answer, expected, f"{name} and {reference}", tolerance)
+
+
+def compare(problem: Problem, answer: Answer, expected: Answer, who: str, tolerance: float) -> None:
+    for output, got in answer.items():
+        want = expected[output]
+        scale = np.abs(want[want != UNWRITTEN]).max(initial=0)
+        # Negated, so that a NaN counts as wrong.
+        wrong = ~(np.abs(got - want) <= tolerance * scale)
+        if wrong.mean() > problem.outliers:
+            first = tuple(np.argwhere(wrong)[0].tolist())
+            raise DisagreementError(
+                f"{problem.name}: {who} disagree in {wrong.sum()} of {wrong.size} elements of "
+                f"'{output}', first at {first}: {got[first]} against {want[first]}"
+            )
 
 
 def _answer(problem: Problem, arguments: Arguments, contender: ModuleType) -> Answer:

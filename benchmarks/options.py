@@ -1,17 +1,17 @@
 """The command line."""
 
 import argparse
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from contenders import CONTENDERS
 from problems import PROBLEMS
 
 
 @dataclass(frozen=True)
 class Options:
+    space: str
     kernels: list[str]
     contenders: list[str]
     sections: list[str]
@@ -24,12 +24,31 @@ class Options:
         return [name for name in names if name in self.contenders]
 
 
-def parse_options(sections: Collection[str]) -> Options:
-    parser = argparse.ArgumentParser(
-        description="Compare pkport with C++ OpenMP, Numba and Taichi.",
-        epilog="OMP_NUM_THREADS sets every contender's threads, and CXX the C++ compiler.",
+def parse_options(
+    contenders: Mapping[str, Collection[str]], sections: Mapping[str, Collection[str]]
+) -> Options:
+    """Both arguments list, for each space, the names that may be chosen."""
+    first = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    first.add_argument(
+        "--space",
+        choices=list(sections),
+        default="OpenMP",
+        help="it decides the contenders and the sections (default: OpenMP)",
     )
-    lists = {"--kernels": PROBLEMS, "--contenders": CONTENDERS, "--sections": sections}
+    space = first.parse_known_args()[0].space
+    parser = argparse.ArgumentParser(
+        description="Compare pkport with C++ OpenMP, Numba and Taichi or, on a GPU, with CUDA C++, "
+        "CuPy and PyTorch.",
+        epilog="OMP_NUM_THREADS sets every contender's threads, CXX the C++ compiler, and "
+        "CUDA_VISIBLE_DEVICES the GPU.",
+        parents=[first],
+        allow_abbrev=False,
+    )
+    lists = {
+        "--kernels": PROBLEMS,
+        "--contenders": contenders[space],
+        "--sections": sections[space],
+    }
     for flag, known in lists.items():
         parser.add_argument(
             flag,

@@ -37,6 +37,31 @@ def first_call(contender: str, kernel: str) -> dict[str, float]:
     return {"import": imported - start, "call": time.perf_counter() - imported}
 
 
+def compile_cubins(kernels: list[str]) -> dict[str, Any]:
+    """Time the imports, the loading of NVRTC, and then each kernel from Python to a cubin."""
+    data = {kernel: PROBLEMS[kernel].arguments(PROBLEMS[kernel].quick_size) for kernel in kernels}
+    start = time.perf_counter()
+    from gpu.launches import ARCHITECTURE, prepared
+
+    import pkport as pk
+    import pkport.runtime.cuda
+
+    imported = time.perf_counter()
+    from cuda.bindings import nvrtc
+
+    nvrtc.nvrtcVersion()
+    loaded = time.perf_counter()
+    seconds = {}
+    with pk.profile() as profile:
+        for kernel in kernels:
+            begun = time.perf_counter()
+            prepared(kernel, data[kernel]).binary(pk.Cuda, arch=ARCHITECTURE)
+            seconds[kernel] = time.perf_counter() - begun
+    if profile.compiles != len(kernels):
+        raise RuntimeError(f"{len(kernels)} kernels took {profile.compiles} compiles")
+    return {"import": imported - start, "nvrtc": loaded - imported, "compile": seconds}
+
+
 def count_compiles(passes: list[dict[str, int]]) -> list[int]:
     """Return how many kernels pkport compiles in each pass. A pass maps kernels to sizes."""
     import pkport as pk

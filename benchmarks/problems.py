@@ -17,6 +17,8 @@ class Problem:
     name: str
     build: Callable[[Generator, int], Arguments]
     full_size: int
+    gpu_size: int
+    """Where memory is the limit, the data are at least five times a 50 MB L2 cache."""
     quick_size: int
     outputs: tuple[str, ...]
     """The arrays that hold the answer. With none, the answer is the returned value."""
@@ -25,8 +27,10 @@ class Problem:
     outliers: float = 0.0
     """The fraction of elements that may miss the tolerance."""
 
-    def size(self, quick: bool) -> int:
-        return self.quick_size if quick else self.full_size
+    def size(self, quick: bool, *, on_gpu: bool = False) -> int:
+        if quick:
+            return self.quick_size
+        return self.gpu_size if on_gpu else self.full_size
 
     def arguments(self, size: int) -> Arguments:
         return self.build(np.random.default_rng(0), size)
@@ -99,17 +103,19 @@ def _transpose(rng: Generator, n: int) -> Arguments:
 PROBLEMS = {
     problem.name: problem
     for problem in (
-        Problem("triad", _triad, 20_000_000, 10_001, ("a",)),
+        Problem("triad", _triad, 20_000_000, 100_000_000, 10_001, ("a",)),
         # Contenders add in different orders.
-        Problem("dot", _dot, 20_000_000, 10_001, (), tolerance=1e-10),
-        Problem("stencil", _stencil, 4_000, 101, ("out",)),
-        Problem("spmv", _spmv, 1_000_000, 2_001, ("y",)),
-        Problem("black_scholes", _black_scholes, 1_000_000, 2_001, ("call", "put")),
-        Problem("nbody", _nbody, 5_000, 201, ("ax", "ay", "az")),
-        Problem("histogram", _histogram, 4_000_000, 10_001, ("counts",), tolerance=0.0),
-        Problem("prefix_sum", _prefix_sum, 20_000_000, 10_001, ("out",), tolerance=0.0),
+        Problem("dot", _dot, 20_000_000, 100_000_000, 10_001, (), tolerance=1e-10),
+        Problem("stencil", _stencil, 4_000, 8_000, 101, ("out",)),
+        Problem("spmv", _spmv, 1_000_000, 3_000_000, 2_001, ("y",)),
+        Problem("black_scholes", _black_scholes, 1_000_000, 20_000_000, 2_001, ("call", "put")),
+        Problem("nbody", _nbody, 5_000, 65_000, 201, ("ax", "ay", "az")),
+        Problem("histogram", _histogram, 4_000_000, 40_000_000, 10_001, ("counts",), tolerance=0.0),
+        Problem("prefix_sum", _prefix_sum, 20_000_000, 60_000_000, 10_001, ("out",), tolerance=0.0),
         # Orbits at the edge of the set are chaotic, so a fused multiply-add changes a few counts.
-        Problem("mandelbrot", _mandelbrot, 640, 160, ("counts",), tolerance=0.0, outliers=2e-4),
-        Problem("transpose", _transpose, 3_000, 101, ("out",), tolerance=0.0),
+        Problem(
+            "mandelbrot", _mandelbrot, 640, 5_120, 160, ("counts",), tolerance=0.0, outliers=2e-4
+        ),
+        Problem("transpose", _transpose, 3_000, 8_000, 101, ("out",), tolerance=0.0),
     )
 }

@@ -1,4 +1,4 @@
-"""Compare pkport with C++ OpenMP, Numba and Taichi: `python benchmarks/run.py --help`.
+"""Compare pkport with its peers, on the CPU or a GPU: `python benchmarks/run.py --help`.
 
 Answers that disagree end the run with an error. A missed target is only reported, since times
 depend on the machine.
@@ -9,13 +9,26 @@ import sys
 from typing import Any
 
 import contenders
+import gpu.contenders
+import gpu.setup
 import machine
 import report
 from agreement import DisagreementError
+from gpu.sections import bandwidth, cubin, host_time, kernels, registers
 from options import Options, parse_options
 from sections import cache, cold, launch, memory, speed
 
-SECTIONS = {"speed": speed, "launch": launch, "cold": cold, "cache": cache, "memory": memory}
+CONTENDERS = {"OpenMP": contenders.CONTENDERS, "Cuda": gpu.contenders.CONTENDERS}
+SECTIONS = {
+    "OpenMP": {"speed": speed, "launch": launch, "cold": cold, "cache": cache, "memory": memory},
+    "Cuda": {
+        "speed": kernels,
+        "bandwidth": bandwidth,
+        "launch": host_time,
+        "cold": cubin,
+        "registers": registers,
+    },
+}
 
 
 def describe_setup(options: Options) -> dict[str, str]:
@@ -28,17 +41,26 @@ def describe_setup(options: Options) -> dict[str, str]:
     return setup
 
 
+def save(results: dict[str, Any], options: Options) -> None:
+    if options.json:
+        options.json.write_text(json.dumps(results, indent=2) + "\n")
+
+
 def main() -> None:
-    options = parse_options(SECTIONS)
-    setup = describe_setup(options)
+    options = parse_options(CONTENDERS, SECTIONS)
+    if options.space == "Cuda":
+        options, setup = gpu.setup.prepare(options)
+    else:
+        setup = describe_setup(options)
     for name, description in setup.items():
         report.note(f"{name:<10}{description}")
     if options.quick:
         report.note("With --quick the sizes are tiny, so the numbers below mean little.")
 
     results: dict[str, Any] = {"setup": setup, "quick": options.quick, "rounds": options.rounds}
+    failures = []
     for name in options.sections:
-        section = SECTIONS[name]
+        section = SECTIONS[options.space][name]
         report.heading(section.TITLE)
         names = options.among(*section.CONTENDERS)
         if not names:
@@ -48,8 +70,12 @@ def main() -> None:
             results[name] = section.run(names, options)
         except DisagreementError as error:
             sys.exit(f"WRONG ANSWER in {error}")
-    if options.json:
-        options.json.write_text(json.dumps(results, indent=2) + "\n")
+        failures += results[name].get("failures", [])
+        # Written after every section, so that a run that is cut short keeps what it has.
+        save(results, options)
+    save(results, options)
+    if failures:
+        sys.exit("\n".join(f"FAILED: {failure}" for failure in failures))
 
 
 if __name__ == "__main__":

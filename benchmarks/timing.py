@@ -7,6 +7,8 @@ from dataclasses import dataclass
 
 from float_mode import require_subnormals
 
+Call = Callable[[], object]
+
 
 @dataclass(frozen=True)
 class Pace:
@@ -24,9 +26,12 @@ QUICK_PACE = Pace(pause=0.001, warm=0.001, measure=0.002)
 
 
 def alternate(
-    calls: dict[str, Callable[[], object]], rounds: int, quick: bool
+    calls: dict[str, Call], rounds: int, quick: bool, settle: Call = lambda: None
 ) -> dict[str, list[float]]:
-    """Return the median seconds of each call in each round. Each round starts one name later."""
+    """Return the median seconds of each call in each round. Each round starts one name later.
+
+    `settle` follows every call, and is not timed.
+    """
     pace = QUICK_PACE if quick else FULL_PACE
     names = list(calls)
     seconds: dict[str, list[float]] = {name: [] for name in names}
@@ -34,8 +39,9 @@ def alternate(
         for offset in range(len(names)):
             name = names[(start + offset) % len(names)]
             time.sleep(pace.pause)
-            _repeat(calls[name], pace.warm, at_least=1)
-            seconds[name].append(statistics.median(_repeat(calls[name], pace.measure, at_least=3)))
+            _repeat(calls[name], settle, pace.warm, at_least=1)
+            timed = _repeat(calls[name], settle, pace.measure, at_least=3)
+            seconds[name].append(statistics.median(timed))
             require_subnormals(name)
     return seconds
 
@@ -46,11 +52,17 @@ def spread(seconds: list[float]) -> float:
     return statistics.median(abs(value - middle) for value in seconds) / middle
 
 
-def _repeat(call: Callable[[], object], duration: float, at_least: int) -> list[float]:
+def summary(seconds: list[float], scale: float, digits: int) -> str:
+    """Return the median, multiplied by `scale`, and its spread."""
+    return f"{statistics.median(seconds) * scale:.{digits}f} ±{spread(seconds):3.0%}"
+
+
+def _repeat(call: Call, settle: Call, duration: float, at_least: int) -> list[float]:
     seconds: list[float] = []
     deadline = time.perf_counter() + duration
     while len(seconds) < at_least or time.perf_counter() < deadline:
         start = time.perf_counter()
         call()
         seconds.append(time.perf_counter() - start)
+        settle()
     return seconds

@@ -8,6 +8,7 @@ import pkport as pk
 
 
 def start(threads: int) -> None:
+    pk.set_default_space(pk.OpenMP)
     pk.set_num_threads(threads)
 
 

@@ -1,0 +1,1 @@
+"""The benchmark's GPU mode: `python benchmarks/run.py --space Cuda`."""

@@ -1,0 +1,1 @@
+"""The parts of a run on a GPU, in the form that `sections` describes."""
