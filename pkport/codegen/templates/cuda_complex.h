@@ -57,7 +57,10 @@ template <class Z> PK_INLINE Z pk_cpow(Z a, Z b) {
 //: pk_hyperbolic
 // {cosh(x) * a, sinh(x) * b}
 static __device__ c128 pk_hyperbolic(double x, double a, double b) {
-  if (::fabs(x) > 700) return {pk_grown(::fabs(x), a / 2), pk_grown(::fabs(x), ::copysign(0.5, x) * b)};
+  if (::fabs(x) > 700) {
+    const double root = ::exp(::fabs(x) / 2);
+    return {pk_times(root / 2, pk_times(root, a)), pk_times(::copysign(root / 2, x), pk_times(root, b))};
+  }
   return {pk_times(::cosh(x), a), x == 0 ? pk_times(b, x) : pk_times(::sinh(x), b)};
 }
 
