@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Callable
-from importlib import resources
+from pathlib import Path
 
 INTEGERS = "\n".join(
     f"typedef signed {name} i{bits}; typedef unsigned {name} u{bits};"
@@ -15,7 +15,7 @@ _NAME = re.compile(r"\b(?:pk_\w+|PK_\w+|c64|c128)\b")
 
 
 def read(name: str) -> str:
-    text = (resources.files("pkport.codegen") / "templates" / name).read_text()
+    text = (Path(__file__).with_name("templates") / name).read_text(encoding="utf-8")
     return text[text.index("//: ") :]
 
 

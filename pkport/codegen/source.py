@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import os
 from dataclasses import dataclass
+from importlib.util import cache_from_source
 from typing import Any
 
 import jinja2
+from jinja2.bccache import Bucket
 
 from pkport.codegen.expressions import ExpressionPrinter
 from pkport.codegen.names import scalar_type
@@ -21,6 +25,15 @@ class Source:
     reports: list[Report]
 
 
+class _CompiledTemplates(jinja2.FileSystemBytecodeCache):
+    """Kept as Python keeps its bytecode. Compiling the templates takes as long as a kernel."""
+
+    def dump_bytecode(self, bucket: Bucket) -> None:
+        with contextlib.suppress(OSError):
+            os.makedirs(self.directory, exist_ok=True)
+            super().dump_bytecode(bucket)
+
+
 @functools.cache
 def _environment() -> jinja2.Environment:
     return jinja2.Environment(
@@ -29,6 +42,7 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
         auto_reload=False,
+        bytecode_cache=_CompiledTemplates(os.path.dirname(cache_from_source(__file__))),
     )
 
 

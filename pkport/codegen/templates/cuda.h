@@ -159,7 +159,7 @@ struct pk_slot {
 // The total of a block's values, in its first thread.
 template <class T, class Join> PK_INLINE T pk_reduce_block(T value, int thread, int threads, Join join) {
   __shared__ T of_warp[8];
-#pragma unroll
+#pragma unroll 1
   for (int gap = 16; gap; gap /= 2) {
     value = join(value, pk_shuffled(value, [=](u32 x) { return __shfl_xor_sync(~0u, x, gap); }));
   }
@@ -189,6 +189,7 @@ PK_INLINE void pk_reduce_grid(T value, T identity, T initial, char* workspace, T
     if (!__syncthreads_or(is_last)) return;
     __threadfence();
     value = identity;
+#pragma unroll 1
     for (u32 block = thread; block < blocks; block += threads) value = join(value, totals[block].get<T>());
   }
   if (thread == 0) *result = join(initial, value);
@@ -239,6 +240,7 @@ PK_INLINE T pk_look_back(T own, T initial, u32 tile, pk_tile_state* states, Join
   T before = initial;
   if (threadIdx.x == 0) {
     if (tile) before = seen[nearest - 1];
+#pragma unroll 1
     for (int k = int(nearest) - 2; k >= 0; --k) before = join(before, seen[k]);
     states[tile].through.set(join(before, own));
     states[tile].known = 2;
@@ -257,7 +259,7 @@ PK_INLINE T pk_scan_grid(T (*sums)[256], T identity, T initial, u32 tile, char* 
 #pragma unroll 1
   for (int round = 0; round < PK_ROUNDS; ++round) {
     T through = sums[round][threadIdx.x];
-#pragma unroll
+#pragma unroll 1
     for (int gap = 1; gap < 32; gap *= 2) {
       const T lower = pk_shuffled(through, [=](u32 x) { return __shfl_up_sync(~0u, x, gap); });
       if (lane >= gap) through = join(lower, through);
