@@ -94,6 +94,9 @@ PYBIND11_MODULE(_core, module) {
   module.attr("ViewBase") = make_view_type();
   py::class_<Entries>(module, "Entries").def(py::init(&load_library));
   py::class_<Variant, std::shared_ptr<Variant>>(module, "Variant").def(py::init(&make_variant));
+  module.def("set_view_class", [](py::type kind) {
+    slice_type = reinterpret_cast<PyTypeObject*>(kind.release().ptr());
+  });
   module.def("describe", &describe);
   module.def("set_hooks", &set_hooks, "adapt"_a, "as_policy"_a, "specialise"_a, "interpret"_a);
   module.def("set_observer", &set_observer);

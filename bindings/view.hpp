@@ -10,9 +10,11 @@ namespace py = pybind11;
 
 struct ViewBase {
   PyObject_HEAD PyObject* array;
+  char is_element;  // a copy of one element, which acts as a number does
 };
 
 extern PyTypeObject* view_type;
+extern PyTypeObject* slice_type;  // pkport.View itself: the class of whatever indexing gives
 
 py::object make_view_type();
 

@@ -21,9 +21,9 @@ class AsNumber:
 
     def item(self) -> Any:
         """The only element, as a Python number."""
-        if math.prod(self.shape) != 1:
+        if (data := self.data).size != 1:
             raise TypeError(f"a View of shape {self.shape} is not one number")
-        return self.data.item()
+        return data.item()
 
     def __bool__(self) -> bool:
         return bool(self.data)

@@ -6,10 +6,28 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
+from pkport import dtypes
+from pkport._core import ViewBase
 from pkport.strided import Data
+from pkport.translator.arithmetic import OPERATORS
+
+_NUMBERS = {*dtypes.OF_PYTHON, *(dtype.dtype.type for dtype in dtypes.ALL)}
 
 
 def _apply(name: str, *operands: Any, in_place: bool = False) -> Any:
+    scalars = []
+    for each in operands:
+        if type(each) in _NUMBERS:
+            scalars.append(each)
+        elif getattr(each, "_is_element", False):
+            scalars.append((element := each)._array[()])
+    if len(scalars) == len(operands):
+        result = ViewBase.__new__(type(element))
+        result._array, result._is_element = np.asarray(OPERATORS[name](*scalars)), True
+        return result
+
     from pkport.array.elementwise import view_operator
 
     return view_operator(name, operands, in_place=in_place)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -40,7 +40,6 @@ class View(_core.ViewBase, Operators, AsNumber):
 
     trait = Trait.Unmanaged
     _layout: Layout | None = None
-    _is_element = False  # a copy of one element, which acts as a number does
 
     def __init__(
         self,
@@ -94,7 +93,7 @@ class View(_core.ViewBase, Operators, AsNumber):
 
         Assigning to it copies the values in.
         """
-        if not isinstance(self._array, DeviceArray):
+        if isinstance(self._array, np.ndarray):
             return self._array
         copied = self.to_numpy()
         copied.flags.writeable = False
@@ -139,21 +138,13 @@ class View(_core.ViewBase, Operators, AsNumber):
         converted[...] = self
         self._array = converted._array
 
-    def __getitem__(self, key: Any) -> View:
-        if isinstance(self._array, DeviceArray):
-            return self._from_gpu(self._array, key)
-        found = self._array[key]
-        view = _new(View)
-        if type(found) is np.ndarray:
-            if found.ndim > foreign.MOST_AXES:
-                storage.as_shape(found.shape)
-            view._array = found
-        else:
-            view._array = np.asarray(found)
-            view._is_element = True
-        return view
+    if TYPE_CHECKING:
 
-    def _from_gpu(self, data: DeviceArray, key: Any) -> View:
+        def __getitem__(self, key: Any, /) -> View: ...
+
+    def _from_gpu(self, key: Any) -> View:
+        data = self._array
+        assert isinstance(data, DeviceArray)
         if not strided.is_basic(key):
             gathered: View = share(self.data)[key].to_device(data.device)
             return gathered
@@ -161,12 +152,14 @@ class View(_core.ViewBase, Operators, AsNumber):
         return share(share(part).data)[()] if is_element else share(part)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        if isinstance(self._array, DeviceArray):
-            self._to_gpu(self._array, key, value)
+        data = self._array
+        if not isinstance(data, np.ndarray):
+            self._to_gpu(data, key, value)
         elif isinstance(value, View):
-            self._array[key] = value.data if value.ndim else value.data[()]
+            source = value.data
+            data[key] = source if source.ndim else source[()]
         else:
-            self._array[key] = value
+            data[key] = value
 
     def _to_gpu(self, data: DeviceArray, key: Any, value: Any) -> None:
         if not strided.is_basic(key):
@@ -249,16 +242,21 @@ class View(_core.ViewBase, Operators, AsNumber):
 
     def __reduce__(self) -> tuple[Any, ...]:
         gpu = self.device.index
+        array = self._array if gpu is None else self.to_numpy()
         return (
             _unpickle,
-            (type(self), self._array if gpu is None else self.to_numpy(), gpu),
-            self.__dict__,
+            (type(self), array, gpu),
+            (self.__dict__, {"_is_element": self._is_element}),
         )
 
     def __copy__(self) -> Self:
         copied: Self = _wrap(type(self), self._duplicate(self.device.index))
         copied.__dict__.update(self.__dict__)
+        copied._is_element = self._is_element
         return copied
+
+
+_core.set_view_class(View)
 
 
 def _wrap(kind: type[View], data: Data) -> Any:
