@@ -30,6 +30,7 @@ from pkport.ir.nodes import (
     Load,
     Loop,
     Poll,
+    Prefetch,
     Print,
     Statement,
     Store,
@@ -109,6 +110,8 @@ class StatementPrinter:
                 yield self._set(target, self._load(statement))
             case Store():
                 yield self._store(statement)
+            case Prefetch(array, offset):
+                yield f"__builtin_prefetch({expr.name(array)} + {expr.operand(offset)});"
             case Atomic():
                 yield from self._atomic(statement)
             case Check(condition, message, values):

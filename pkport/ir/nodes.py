@@ -121,6 +121,14 @@ class Store(Statement):
 
 
 @dataclass(frozen=True, eq=False, slots=True)
+class Prefetch(Statement):
+    """A hint that an element of a contiguous rank-1 array is wanted soon. It may not exist."""
+
+    array: Array
+    offset: Expr
+
+
+@dataclass(frozen=True, eq=False, slots=True)
 class Atomic(Statement):
     """Replace an element with `op(element, *operands)` in one step. `target` gets the old one."""
 
@@ -169,6 +177,7 @@ class For(Statement):
     stop: Expr
     step: Expr
     body: Body
+    is_brief: bool = field(default=False, kw_only=True)  # known to end well within a second
 
 
 @dataclass(frozen=True, eq=False, slots=True)

@@ -24,6 +24,7 @@ from pkport.ir.nodes import (
     Load,
     Loop,
     Poll,
+    Prefetch,
     Print,
     Statement,
     Store,
@@ -101,6 +102,8 @@ class Printer:
                 return f"check {self.expr(condition)} else {message.exception.__name__}"
             case Print(values=values):
                 return f"print({self._list(values)})"
+            case Prefetch(array, offset):
+                return f"prefetch {self.name(array)}[{self.expr(offset)}]"
             case Poll():
                 return "poll"
             case If(condition):

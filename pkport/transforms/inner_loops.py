@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from pkport.dtypes import int64, uint64
 from pkport.ir import build, walk
@@ -15,23 +15,29 @@ from pkport.ir.nodes import (
     Block,
     Body,
     Call,
+    Const,
     Exit,
     Expr,
     For,
     If,
     Index,
     Label,
+    Load,
     Loop,
     Poll,
+    Prefetch,
     Statement,
     Var,
 )
 
 _ONE = const(1)
 _LONGEST_UNPOLLED = 20_000  # additions
+_LONGEST_BRIEF = 2**26
+_AHEAD, _CACHE_LINE = 4096, 64  # bytes
+_TYPICAL_ROW = 32  # elements
 
 
-def check_before_loops(body: Body) -> Body:
+def check_before_loops(body: Body, *, prefetch: bool = False) -> Body:
     """Give innermost loops a twin without the checks that a test of both ends makes needless.
 
     This is for bounds that only the item knows, as in `range(starts[i], starts[i + 1])`.
@@ -70,10 +76,28 @@ def check_before_loops(body: Body) -> Body:
         unchecked = dataclasses.replace(
             loop, body=walk.rewrite(loop.body, lambda each: [replaced.get(each, each)])
         )
+        # The same test spares the twin the strips, which cost a short row as much as its work.
+        passes = call("subtract", loop.stop, loop.start)
+        most = const(_LONGEST_BRIEF // (1 + min(cost(loop.body), _LONGEST_BRIEF)), uint64)
+        tests.append(compare("less", build.cast(passes, uint64), most))
+        hints = _prefetches(loop, values) if prefetch else ()
+        brief = *hints, dataclasses.replace(unchecked, is_brief=True), Poll(passes)
         is_safe = functools.reduce(build.both, dict.fromkeys(tests))
-        return [If(is_safe, _renamed((unchecked,), local), (loop,), position=loop.position)]
+        return [If(is_safe, _renamed(brief, local), (loop,), position=loop.position)]
 
     return walk.rewrite(body, version)
+
+
+def _prefetches(loop: For, values: dict[Var, Expr]) -> Iterator[Statement]:
+    """Rows of a sparse matrix lie end to end, and a mispredicted row end stalls all loading."""
+    if isinstance(loop.start, Const):
+        return
+    for load in loop.body:
+        if isinstance(load, Load) and load.array.rank == 1 and load.array.unit_axis == 0:
+            if walk.substitute(load.index[0], values) is loop.target:
+                size = load.array.dtype.itemsize
+                for ahead in range(_AHEAD, _AHEAD + _TYPICAL_ROW * size, _CACHE_LINE):
+                    yield Prefetch(load.array, call("add", loop.start, const(ahead // size)))
 
 
 def _rises_by_one(value: Expr, counter: Var, changing: set[Var]) -> bool:
@@ -107,7 +131,7 @@ def add_polls(body: Body) -> Body:
             return [dataclasses.replace(loop, body=(Poll(_ONE), *loop.body))]
         if not isinstance(loop, For):
             return [loop]
-        is_short = cost((loop,)) < _LONGEST_UNPOLLED
+        is_short = loop.is_brief or cost((loop,)) < _LONGEST_UNPOLLED
         before, loop = _with_unit_step(loop)
         if is_short:
             return [*before, loop]

@@ -95,7 +95,7 @@ def lower(kernel: Kernel, target: Target, *, in_order: bool, guarded: bool = Tru
     def prepare(body: Body, obstacle: str) -> Pass:
         if guarded:
             body = simplify(hoist_index_checks(kernel, body, guard), keep)
-        scalar = Pass(body, add_polls(check_before_loops(body)), why_scalar=obstacle)
+        scalar = Pass(body, add_polls(check_before_loops(body, prefetch=True)), why_scalar=obstacle)
         if obstacle or in_order or not guarded:
             return scalar
         try:
