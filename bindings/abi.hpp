@@ -11,15 +11,16 @@ using Word = std::int64_t;
 
 constexpr int max_rank = 8;
 
-// Both calls return nonzero when the kernel must stop.
+// The first two return nonzero when the kernel must stop.
 struct Context {
   int (*poll)(Context*);
   int (*report)(Context*, int message, const Word* values, int count);
+  void* (*memory)(Context*, int slot, i64 bytes);  // the thread's own; null if there is none
 };
 
-// Room for an accumulator of any dtype.
+// Room for a launch's accumulators. Each number takes whole words, and a kernel touches no others.
 struct Accumulator {
-  Word words[2];
+  Word words[32];
 };
 
 // The half-open box of indexes [begin, end).
@@ -29,16 +30,24 @@ struct Box {
   i64 end[max_rank];
 };
 
+// What a TeamPolicy adds to its range of teams.
+struct TeamShape {
+  i64 size;  // 0 for AUTO
+  i64 vector_length;
+  i64 scratch[2][2];  // bytes by level: for the team, and for each thread
+};
+
 using StartFunction = int (*)(const Word* arguments, Accumulator*, Context*);
 using BlockFunction = int (*)(const Word* arguments, const i64* begin, const i64* end, Accumulator*,
                               Context*);
-using JoinFunction = void (*)(Accumulator* into, const Accumulator* from);
+using JoinFunction = int (*)(const Word* arguments, Word* into, const Word* from, Context*);
 
 struct Entries {
   StartFunction start = nullptr;  // checks the arguments and sets the initial value; optional
   BlockFunction run = nullptr;    // the items of one box
   BlockFunction sum = nullptr;    // a scan's total over one box, with no side effects
   JoinFunction join = nullptr;
+  StartFunction finish = nullptr;  // stores the result into Views; optional
 };
 
 }  // namespace pkport

@@ -11,6 +11,7 @@
 namespace pkport {
 
 Dispatcher dispatcher;
+thread_local int own_space = -1;
 
 namespace {
 
@@ -20,6 +21,7 @@ constexpr size_t most_variants = 256;
 PyObject* initial_value_name;
 PyObject* packed_name;
 PyObject* queue_name;
+PyObject* team_name;
 
 struct Call {
   Pattern pattern;
@@ -29,6 +31,9 @@ struct Call {
   cuda::Handle stream = cuda::legacy_stream;
   Box box;
   i64 items = 1;
+  TeamKind team_kind = TeamKind::None;
+  TeamShape team;
+  PyObject* policy;
   Inputs inputs;
 };
 
@@ -47,7 +52,7 @@ void parse_policy(Call& call, PyObject* policy) {
   int overflow = 1;
   if (PyLong_CheckExact(policy)) box.end[0] = PyLong_AsLongLongAndOverflow(policy, &overflow);
   if (!overflow) {
-    call.space = dispatcher.default_space;
+    call.space = default_space();
     box.rank = 1;
     box.begin[0] = 0;
   } else {
@@ -55,10 +60,17 @@ void parse_policy(Call& call, PyObject* policy) {
     if (!packed || !PyTuple_CheckExact(packed.ptr())) {
       PyErr_Clear();
       packed = py::handle(dispatcher.as_policy)(py::handle(policy)).attr(packed_name);
+    } else if (py::object team = py::handle(policy).attr(team_name); !team.is_none()) {
+      auto field = [&](int k) { return py::cast<i64>(PyTuple_GetItem(team.ptr(), k)); };
+      call.team = {field(0), field(1), {{field(2), field(3)}, {field(4), field(5)}}};
+      call.team_kind = TeamKind::Many;
     }
     // (space, begin, end, begin, end, ...)
     auto field = [&](int k) { return py::cast<i64>(PyTuple_GetItem(packed.ptr(), k)); };
     call.space = static_cast<int>(field(0));
+    if (call.space != Cuda && call.team_kind == TeamKind::Many && call.team.size <= 1) {
+      call.team_kind = TeamKind::Solo;
+    }
     if (call.space == Cuda) {
       // (device, stream, what keeps the stream alive)
       py::object queue = py::getattr(policy, queue_name, py::none());
@@ -95,21 +107,20 @@ void parse(Call& call, PyObject* const* args, Py_ssize_t count, PyObject* names)
     call.label = *args++;
     --count;
   }
-  if (count < 2 || count > 2 + accumulates) {
+  if (count < 2) {
     refuse(call, PyExc_TypeError,
-           std::string("expected ([label,] policy, workunit") +
-               (accumulates ? "[, initial_value]" : "") +
-               "), followed by the workunit's own arguments as keywords");
+           "expected ([label,] policy, workunit), followed by the workunit's own arguments as "
+           "keywords");
   }
-  parse_policy(call, args[0]);
+  parse_policy(call, call.policy = args[0]);
   call.inputs.work = args[1];
-  if (count == 3) call.inputs.initial = args[2];
+  call.inputs.extras = args + 2;
+  call.inputs.extra_count = count - 2;
   Py_ssize_t keywords = names ? PyTuple_GET_SIZE(names) : 0;
   call.inputs.keywords.reserve(keywords);
   for (Py_ssize_t k = 0; k < keywords; ++k) {
     PyObject* name = PyTuple_GET_ITEM(names, k);
     if (accumulates && PyUnicode_Compare(name, initial_value_name) == 0) {
-      if (call.inputs.initial) refuse(call, PyExc_TypeError, "got two initial values");
       call.inputs.initial = values[k];
     } else {
       call.inputs.keywords.push_back({name, values[k]});
@@ -124,12 +135,15 @@ py::tuple to_request(const Call& call) {
     begin[axis] = call.box.begin[axis];
     end[axis] = call.box.end[axis];
   }
+  py::tuple extras(call.inputs.extra_count);
+  for (size_t k = 0; k < extras.size(); ++k) extras[k] = py::handle(call.inputs.extras[k]);
   py::dict keywords;
   for (const Keyword& keyword : call.inputs.keywords)
     keywords[keyword.name] = py::handle(keyword.value);
   return py::make_tuple(static_cast<int>(call.pattern), py::handle(call.label), call.space, begin,
                         end, py::handle(call.inputs.work),
-                        py::handle(call.inputs.initial ? call.inputs.initial : Py_None), keywords);
+                        py::handle(call.inputs.initial ? call.inputs.initial : Py_None), keywords,
+                        extras, py::handle(call.policy), static_cast<int>(call.team_kind));
 }
 
 PyObject* table_key(PyObject* work) {
@@ -139,12 +153,18 @@ PyObject* table_key(PyObject* work) {
 
 bool fits(const Variant& variant, const Call& call, Packed& packed) {
   if (variant.pattern != call.pattern || variant.space != call.space ||
-      variant.rank != call.box.rank || variant.keywords != call.inputs.keywords.size()) {
+      variant.rank != call.box.rank || variant.keywords != call.inputs.keywords.size() ||
+      variant.extras != call.inputs.extra_count || variant.team != call.team_kind) {
     return false;
   }
   packed.words.clear();
   for (int axis = 0; axis < call.box.rank; ++axis) {
     packed.words.push_back(call.box.end[axis] - call.box.begin[axis]);
+  }
+  if (call.team_kind != TeamKind::None) {
+    packed.words.push_back(std::max<i64>(call.team.size, 1));
+    for (const auto& level : call.team.scratch)
+      packed.words.insert(packed.words.end(), level, level + 2);
   }
   return replay(variant.reads, call.inputs, packed) &&
          variant.overlap == packed.written_memory_overlaps();
@@ -191,7 +211,9 @@ std::shared_ptr<Variant> find_variant(const Call& call, Packed& packed) {
 }
 
 py::object launch(const Call& call) {
-  if (call.space == Debug) return py::handle(dispatcher.interpret)(to_request(call));
+  if (call.space == Debug || PyList_CheckExact(call.inputs.work) ||
+      PyTuple_CheckExact(call.inputs.work))
+    return py::handle(dispatcher.interpret)(to_request(call));
   cuda::Device* gpu = nullptr;
   if (call.space == Cuda)
     gpu = &cuda::Device::get(call.device < 0 ? cuda::current_device : call.device);
@@ -200,11 +222,13 @@ py::object launch(const Call& call) {
   std::shared_ptr<Variant> variant = find_variant(call, packed);
   if (!gpu && !packed.is_all_on(on_host)) variant->owner.attr("refuse")(packed.arrays());
 
+  advance_counters(variant->reads, packed);
+
   double seconds = 0;
   double* timer = dispatcher.observe ? &seconds : nullptr;
   Accumulator total =
-      gpu ? cuda::launch(*variant, packed, call.box, call.items, {*gpu, call.stream}, call.label,
-                         timer)
+      gpu ? cuda::launch(*variant, packed, call.box, call.items, call.team, {*gpu, call.stream},
+                         call.label, timer)
           : execute(*variant, packed.words.data(), call.box, call.items, dispatcher.threads, timer);
   if (timer && dispatcher.observe) {
     double bytes = 0;
@@ -212,8 +236,14 @@ py::object launch(const Call& call) {
     py::handle(dispatcher.observe)(py::handle(call.label), py::handle(call.inputs.work), seconds,
                                    bytes);
   }
-  if (call.pattern == Pattern::For) return py::none();
-  return to_python(total, variant->stored, variant->result);
+  if (!variant->returns) return py::none();
+  auto number = [&](const Variant::Part& part) {
+    return to_python(total.words + part.word, part.stored, part.result);
+  };
+  if (variant->shape_result.is_none()) return number(variant->parts[0]);
+  py::list numbers;
+  for (const Variant::Part& part : variant->parts) numbers.append(number(part));
+  return variant->shape_result(numbers);
 }
 
 template <Pattern pattern, bool runs>
@@ -257,7 +287,8 @@ Run `workunit(i, **arguments)` for each index of `policy`, in any order.
 constexpr const char* reduce_doc =
     R"(parallel_reduce([label,] policy, workunit[, initial_value], **arguments)
 
-Run `workunit(i, acc, **arguments)` for each index, and return the combined accumulator.
+Run `workunit(i, acc, **arguments)` for each index, and return the combined accumulator. After the
+workunit may come, for each accumulator, an initial value, a reducer, or a View for the result.
 
 >>> @pk.workunit
 ... def add_squares(i, acc):
@@ -289,6 +320,7 @@ return the total of all.
 void add_dispatch_functions(py::module_& module) {
   initial_value_name = PyUnicode_InternFromString("initial_value");
   queue_name = PyUnicode_InternFromString("_pkport_queue");
+  team_name = PyUnicode_InternFromString("_pkport_team");
   packed_name = PyUnicode_InternFromString("_pkport_range");
   static PyMethodDef methods[] = {method<Pattern::For>("parallel_for", for_doc),
                                   method<Pattern::Reduce>("parallel_reduce", reduce_doc),

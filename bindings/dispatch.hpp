@@ -16,11 +16,16 @@ struct Dispatcher {
   int threads = 1;
   PyObject* as_policy = nullptr;   // (object) -> policy
   PyObject* specialise = nullptr;  // (request) -> Variant
-  PyObject* interpret = nullptr;   // (request) -> result
+  PyObject* interpret = nullptr;   // (request) -> result, for Debug and for lists of workunits
   PyObject* observe = nullptr;     // (label, work, seconds, bytes); null unless profiling
 };
 
 extern Dispatcher dispatcher;
+
+// Unless it is -1, the calling thread's default in place of the process's.
+extern thread_local int own_space;
+
+inline int default_space() { return own_space < 0 ? dispatcher.default_space : own_space; }
 
 void add_dispatch_functions(py::module_& module);
 

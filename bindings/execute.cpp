@@ -29,8 +29,7 @@ class Launch {
         threads_(static_cast<int>(std::min<i64>(threads, tiles.size()))) {}
 
   void run(Accumulator& total) {
-    bool is_exact = variant_.stored < Float32;
-    if (variant_.ordered || tiles_.size() == 1 || (threads_ == 1 && is_exact)) {
+    if (variant_.ordered || tiles_.size() == 1 || (threads_ == 1 && variant_.is_exact)) {
       in_order(total);
     } else if (variant_.pattern == Pattern::For) {
       share_out(tiles_.size(), [&](Worker& worker, i64 tile) { call(worker, tile, total); });
@@ -108,21 +107,22 @@ class Launch {
   void reduce(Accumulator& total) {
     i64 run_length = (tiles_.size() - 1) / most_partial_results + 1;
     i64 count = (tiles_.size() - 1) / run_length + 1;
-    std::vector<Accumulator> partial(count);
+    int words = variant_.accumulator_words;
+    std::vector<Word> partial(count * words);
     share_out(count, [&](Worker& worker, i64 number) {
       Accumulator sum = variant_.identity;
       i64 tile = number * run_length, end = std::min(tile + run_length, tiles_.size());
       while (call(worker, tile, sum) && ++tile < end && !worker.must_stop()) {
       }
-      partial[number] = sum;
+      std::copy_n(sum.words, words, &partial[number * words]);
     });
-    Worker default_float_mode(supervisor_, false);
-    for (i64 gap = 1; gap < count; gap *= 2) {
+    Worker worker(supervisor_, true);
+    for (i64 gap = 1; gap < count && !supervisor_.stopped(); gap *= 2) {
       for (i64 k = 0; k + gap < count; k += 2 * gap) {
-        variant_.fast.join(&partial[k], &partial[k + gap]);
+        variant_.fast.join(arguments_, &partial[k * words], &partial[(k + gap) * words], &worker);
       }
     }
-    variant_.fast.join(&total, &partial[0]);
+    variant_.fast.join(arguments_, total.words, partial.data(), &worker);
   }
 
   // Tiles are taken in order. Each is summed, waits for the total of those before it, hands that
@@ -140,7 +140,7 @@ class Launch {
         if (supervisor_.stopped()) return;
         if (is_summed) {
           Accumulator before = total;
-          variant_.fast.join(&total, &sum);
+          variant_.fast.join(arguments_, total.words, sum.words, &worker);
           turn = tile + 1;
           call(worker, tile, before);
         } else {
@@ -166,12 +166,17 @@ Accumulator execute(Variant& variant, const Word* arguments, const Box& box, i64
                     double* seconds) {
   Supervisor supervisor(variant.owner);
   Accumulator total = variant.identity;
-  if (variant.fast.start) {
+  auto once = [&](StartFunction function) {
+    if (!function) return;
     Worker worker(supervisor, true);
-    variant.fast.start(arguments, &total, &worker);
+    function(arguments, &total, &worker);
     supervisor.raise_if_stopped();
+  };
+  once(variant.fast.start);
+  if (items == 0) {
+    once(variant.fast.finish);
+    return total;
   }
-  if (items == 0) return total;
 
   bool guard_held = guard_holds(variant.guard, arguments, box);
   if (!guard_held && !variant.checked.run) {
@@ -187,6 +192,7 @@ Accumulator execute(Variant& variant, const Word* arguments, const Box& box, i64
     Launch(variant, arguments, tiles, guard_held, supervisor, threads).run(total);
   }
   supervisor.raise_if_stopped();
+  once(variant.fast.finish);
   return total;
 }
 

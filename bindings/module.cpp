@@ -23,7 +23,8 @@ Entries load_library(const py::bytes& path) {
   return {reinterpret_cast<StartFunction>(dlsym(library, "pk_start")),
           reinterpret_cast<BlockFunction>(dlsym(library, "pk_run")),
           reinterpret_cast<BlockFunction>(dlsym(library, "pk_sum")),
-          reinterpret_cast<JoinFunction>(dlsym(library, "pk_join"))};
+          reinterpret_cast<JoinFunction>(dlsym(library, "pk_join")),
+          reinterpret_cast<StartFunction>(dlsym(library, "pk_finish"))};
 }
 
 py::object describe(py::handle value) {
@@ -49,7 +50,7 @@ std::shared_ptr<Variant> make_variant(const py::kwargs& fields) {
         {integer(read.attr("parent")), static_cast<Step>(integer(read.attr("step"))),
          read.attr("key"), static_cast<Expect>(integer(read.attr("expect"))), read.attr("expected"),
          integer(read.attr("kind")), integer(read.attr("size")), integer(read.attr("unit_axis")),
-         read.attr("written").cast<bool>()});
+         read.attr("written").cast<bool>(), read.attr("is_atomic").cast<bool>()});
   }
   for (auto [op, a, b, c] : fields["guard"].cast<std::vector<std::array<i64, 4>>>()) {
     variant->guard.push_back({static_cast<GuardOp>(op), a, b, c});
@@ -61,10 +62,23 @@ std::shared_ptr<Variant> make_variant(const py::kwargs& fields) {
   variant->tile = fields["tile"].cast<std::vector<i64>>();
   variant->width = integer(fields["width"]);
   variant->item_cost = fields["item_cost"].cast<double>();
-  fields["identity"].cast<std::string>().copy(reinterpret_cast<char*>(&variant->identity),
-                                              sizeof(Accumulator));
-  variant->stored = static_cast<Kind>(integer(fields["stored"]));
-  variant->result = static_cast<Kind>(integer(fields["result"]));
+  variant->extras = integer(fields["extras"]);
+  variant->team = static_cast<TeamKind>(integer(fields["team"]));
+  if (fields.contains("scan_rounds")) {
+    variant->scan_rounds = integer(fields["scan_rounds"]);
+    variant->has_lanes = fields["has_lanes"].cast<bool>();
+    variant->gains_from_threads = fields["gains_from_threads"].cast<bool>();
+  }
+  auto* identity = reinterpret_cast<char*>(&variant->identity);
+  variant->accumulator_words =
+      fields["identity"].cast<std::string>().copy(identity, sizeof(Accumulator)) / sizeof(Word);
+  for (auto [word, stored, result] : fields["parts"].cast<std::vector<std::array<int, 3>>>()) {
+    variant->parts.push_back({word, static_cast<Kind>(stored), static_cast<Kind>(result)});
+  }
+  variant->is_exact = fields["is_exact"].cast<bool>();
+  variant->keeps_order = fields["keeps_order"].cast<bool>();
+  variant->returns = fields["returns"].cast<bool>();
+  variant->shape_result = fields["shape_result"];
   variant->owner = fields["owner"];
   return variant;
 }
@@ -100,7 +114,8 @@ PYBIND11_MODULE(_core, module) {
   module.def("describe", &describe);
   module.def("set_hooks", &set_hooks, "adapt"_a, "as_policy"_a, "specialise"_a, "interpret"_a);
   module.def("set_observer", &set_observer);
-  module.def("get_default_space", [] { return dispatcher.default_space; });
+  module.def("get_default_space", [] { return default_space(); });
+  module.def("set_own_space", [](int space) { return std::exchange(own_space, space); });
   module.def("set_default_space", [](int space) { dispatcher.default_space = space; });
   // Under OMP_PROC_BIND the main thread is already pinned, so its own affinity says too little.
   module.def("usable_cores", [] { return omp_get_num_procs(); });

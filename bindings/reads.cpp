@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "view.hpp"
+
 namespace pkport {
 
 PyObject* adapt_hook = nullptr;
@@ -47,6 +49,10 @@ py::object take_step(const Read& read, PyObject* parent, const Inputs& inputs) {
       return borrow(PyCell_GET(PyTuple_GET_ITEM(function->func_closure, PyLong_AsLong(key))));
     case Step::Attribute:
       return unless_failed(PyObject_GetAttr(parent, key));
+    case Step::Extra:
+      return borrow(inputs.extras[PyLong_AsLong(key)]);
+    case Step::Again:
+      return borrow(parent);
     case Step::Item:
       return unless_failed(PyObject_GetItem(parent, key));
   }
@@ -69,6 +75,10 @@ bool pack_scalar(const Read& read, const py::object& value, Packed& packed) {
   return true;
 }
 
+bool is_element(PyObject* object) {
+  return PyObject_TypeCheck(object, view_type) && reinterpret_cast<ViewBase*>(object)->is_element;
+}
+
 bool pack_array(const Read& read, py::object& value, Packed& packed) {
   std::optional<Array> array = find_array(value.ptr());
   if (!array) {
@@ -77,6 +87,9 @@ bool pack_array(const Read& read, py::object& value, Packed& packed) {
     if (!value || !(array = find_array(value.ptr()))) return false;
   }
   if (array->kind != read.kind || array->rank != read.size) return false;
+  // One element of a View is an initial value, where a View itself is the place for a result.
+  if (read.step == Step::Extra && read.written == is_element(value.ptr())) return false;
+  if (array->is_atomic != read.is_atomic) return false;
   if (read.written && !array->writeable) return false;
   if (read.unit_axis >= 0 ? !has_unit_stride(*array, read.unit_axis) : unit_axis(*array) >= 0) {
     return false;
@@ -109,6 +122,12 @@ bool meets(const Read& read, py::object& value, Packed& packed) {
              Py_SIZE(object) == read.size;
     case Expect::Code:
       return PyFunction_Check(object) && PyFunction_GET_CODE(object) == expected;
+    case Expect::Twin: {
+      PyObject* twin = packed.slots[read.size].ptr();
+      return object == twin ||
+             unless_failed(PyObject_CallFunctionObjArgs(expected, object, twin, nullptr)).ptr() ==
+                 Py_True;
+    }
     case Expect::Scalar:
       return pack_scalar(read, value, packed);
     case Expect::Array:
@@ -157,6 +176,14 @@ bool Packed::written_memory_overlaps() const {
     }
   }
   return false;
+}
+
+void advance_counters(const std::vector<Read>& reads, const Packed& packed) {
+  for (size_t k = 0; k < reads.size(); ++k) {
+    if (reads[k].written && reads[k].expect == Expect::Scalar) {
+      py::setattr(packed.slots[reads[k].parent], reads[k].key, packed.slots[k + 1] + py::int_(1));
+    }
+  }
 }
 
 bool replay(const std::vector<Read>& reads, const Inputs& inputs, Packed& packed) {

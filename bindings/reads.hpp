@@ -9,8 +9,8 @@
 
 namespace pkport {
 
-enum class Step { Keyword, Initial, Global, Cell, Attribute, Item };
-enum class Expect { Anything, Missing, Same, Equal, Type, Length, Code, Scalar, Array };
+enum class Step { Keyword, Initial, Global, Cell, Attribute, Item, Extra, Again };
+enum class Expect { Anything, Missing, Same, Equal, Type, Length, Code, Scalar, Array, Twin };
 
 // Read k fills slot k + 1. Slot 0 holds the workunit.
 struct Read {
@@ -20,9 +20,10 @@ struct Read {
   Expect expect;
   py::object expected;
   int kind;
-  int size;  // a rank or a length
+  int size;  // a rank, a length, or the slot of a twin
   int unit_axis;
-  bool written;
+  bool written;  // of a number: each launch adds one to it
+  bool is_atomic;
 };
 
 struct Keyword {
@@ -34,6 +35,8 @@ struct Keyword {
 struct Inputs {
   PyObject* work = nullptr;
   PyObject* initial = nullptr;
+  PyObject* const* extras = nullptr;  // the positional arguments after the workunit
+  size_t extra_count = 0;
   std::vector<Keyword> keywords;
 };
 
@@ -65,5 +68,8 @@ extern PyObject* adapt_hook;
 
 // Appends to `packed.words`. False if anything differs from what the translator saw.
 bool replay(const std::vector<Read>& reads, const Inputs& inputs, Packed& packed);
+
+// Moves on the random pools that a launch is about to draw from.
+void advance_counters(const std::vector<Read>& reads, const Packed& packed);
 
 }  // namespace pkport

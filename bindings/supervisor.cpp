@@ -62,7 +62,7 @@ void Supervisor::raise_if_stopped() {
 
 Worker::Worker(Supervisor& supervisor, bool is_caller)
     : Context{[](Context* self) -> int { return static_cast<Worker*>(self)->must_stop(); },
-              report_to_python},
+              report_to_python, own_memory},
       supervisor_(supervisor),
       is_caller_(is_caller),
       float_mode_(get_float_mode()) {
@@ -83,6 +83,22 @@ bool Worker::must_stop() {
     }
   }
   return supervisor_.stopped();
+}
+
+void* Worker::own_memory(Context* context, int slot, i64 bytes) {
+  auto& worker = *static_cast<Worker*>(context);
+  if (!worker.memory_[slot] || worker.memory_bytes_[slot] < bytes) {
+    worker.memory_[slot].reset(new (std::nothrow) char[bytes]);
+    worker.memory_bytes_[slot] = bytes;
+  }
+  if (!worker.memory_[slot]) {
+    worker.supervisor_.in_python([&] {
+      return PyErr_Format(PyExc_MemoryError,
+                          "there is no memory for a team's %lld bytes of scratch",
+                          static_cast<long long>(bytes)) != nullptr;
+    });
+  }
+  return worker.memory_[slot].get();
 }
 
 int Worker::report_to_python(Context* context, int message, const Word* values, int count) {

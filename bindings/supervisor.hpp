@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <memory>
 #include <optional>
 
 #include "abi.hpp"
@@ -61,6 +62,10 @@ class Worker : public Context {
  private:
   static int report_to_python(Context*, int message, const Word* values, int count);
 
+  static void* own_memory(Context*, int slot, i64 bytes);
+
+  std::unique_ptr<char[]> memory_[3];  // scratch levels 0 and 1, and a team's waiting threads
+  i64 memory_bytes_[3] = {};
   Supervisor& supervisor_;
   bool is_caller_;
   i64 next_signal_check_ = 0;

@@ -17,9 +17,9 @@ std::vector<Kind> kind_of_type_number;
 PyObject* numpy_dtypes[Complex128 + 1];
 
 template <class T>
-T element(const Accumulator& value, int index = 0) {
+T element(const Word* value, int index = 0) {
   T result;
-  std::memcpy(&result, reinterpret_cast<const char*>(&value) + index * sizeof(T), sizeof(T));
+  std::memcpy(&result, reinterpret_cast<const char*>(value) + index * sizeof(T), sizeof(T));
   return result;
 }
 
@@ -135,13 +135,16 @@ Kind read_scalar(PyObject* object, Word words[2]) {
 py::object numpy_dtype(Kind kind) { return py::reinterpret_borrow<py::object>(numpy_dtypes[kind]); }
 
 std::optional<Array> find_array(PyObject* object) {
+  bool is_atomic = false;
   if (Py_TYPE(object) != ndarray_type && PyObject_TypeCheck(object, view_type)) {
+    is_atomic = reinterpret_cast<ViewBase*>(object)->is_atomic;
     object = reinterpret_cast<ViewBase*>(object)->array;
     if (!object) return {};
   }
-  if (Py_TYPE(object) == ndarray_type) return of_ndarray(object);
-  if (Py_TYPE(object) == device_array_type) return of_device_array(object);
-  return {};
+  if (Py_TYPE(object) != ndarray_type && Py_TYPE(object) != device_array_type) return {};
+  Array array = Py_TYPE(object) == ndarray_type ? of_ndarray(object) : of_device_array(object);
+  array.is_atomic = is_atomic;
+  return array;
 }
 
 bool has_unit_stride(const Array& array, int axis) {
@@ -154,7 +157,7 @@ int unit_axis(const Array& array) {
   return has_unit_stride(array, 0) ? 0 : -1;
 }
 
-py::object to_python(const Accumulator& value, Kind stored, Kind result) {
+py::object to_python(const Word* value, Kind stored, Kind result) {
   auto part = [&](int index) -> double {
     if (stored == Float32 || stored == Complex64) return element<float>(value, index);
     double wide = element<double>(value, index);

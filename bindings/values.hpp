@@ -51,6 +51,7 @@ struct Array {
   bool writeable;
   int device;
   const cuda::DeviceArray* foreign;  // set for another library's GPU memory
+  bool is_atomic = false;            // a View with the Atomic trait
 };
 
 extern PyTypeObject* device_array_type;
@@ -74,6 +75,6 @@ bool has_unit_stride(const Array& array, int axis);
 // The last axis if it has unit stride, else the first if it has, else -1.
 int unit_axis(const Array& array);
 
-py::object to_python(const Accumulator& value, Kind stored, Kind result);
+py::object to_python(const Word* value, Kind stored, Kind result);
 
 }  // namespace pkport

@@ -11,12 +11,17 @@ namespace pkport {
 
 enum class Pattern { For, Reduce, Scan };
 
+// A CPU has code of its own for teams of one thread.
+enum class TeamKind { None, Solo, Many };
+
 struct Variant {
   // Which calls it serves.
   Pattern pattern;
   int space;
   int rank;
   size_t keywords;
+  size_t extras;
+  TeamKind team;
   bool overlap;
   std::vector<Read> reads;
 
@@ -40,9 +45,23 @@ struct Variant {
   int width;               // items in a vector
   double item_cost;        // rough nanoseconds; infinite with a loop of unknown length
 
+  // On a GPU.
+  int scan_rounds = 1;
+  bool has_lanes = false;
+  bool gains_from_threads = false;
+
+  struct Part {
+    int word;
+    Kind stored;
+    Kind result;
+  };
   Accumulator identity;
-  Kind stored;
-  Kind result;
+  int accumulator_words;
+  std::vector<Part> parts;
+  bool is_exact;            // however the items are grouped
+  bool keeps_order;         // its join may not be commutative
+  bool returns;             // and does not only store into Views
+  py::object shape_result;  // None for one number
 
   // A pkport.runtime.executable.Executable, for all that is too rare to be done here.
   py::object owner;

@@ -50,6 +50,7 @@ PyObject* index_view(PyObject* self, PyObject* key) {
   if (!view) return nullptr;
   view->array = found.release().ptr();
   view->is_element = is_element;
+  view->is_atomic = reinterpret_cast<ViewBase*>(self)->is_atomic && !is_element;
   return reinterpret_cast<PyObject*>(view);
 }
 
@@ -59,6 +60,7 @@ py::object make_view_type() {
   static PyMemberDef members[] = {
       {"_array", T_OBJECT_EX, offsetof(ViewBase, array), 0, nullptr},
       {"_is_element", T_BOOL, offsetof(ViewBase, is_element), 0, nullptr},
+      {"_is_atomic", T_BOOL, offsetof(ViewBase, is_atomic), 0, nullptr},
       {}};
   static PyType_Slot slots[] = {{Py_tp_dealloc, reinterpret_cast<void*>(destroy_view)},
                                 {Py_bf_getbuffer, reinterpret_cast<void*>(get_view_buffer)},

@@ -11,6 +11,7 @@ namespace py = pybind11;
 struct ViewBase {
   PyObject_HEAD PyObject* array;
   char is_element;  // a copy of one element, which acts as a number does
+  char is_atomic;
 };
 
 extern PyTypeObject* view_type;

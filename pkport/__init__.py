@@ -13,10 +13,12 @@ from pkport.dtypes import (
     complex128,
     float32,
     float64,
+    get_default_precision,
     int8,
     int16,
     int32,
     int64,
+    set_default_precision,
     uint8,
     uint16,
     uint32,
@@ -30,6 +32,16 @@ from pkport.errors import (
     KernelTypeError,
     TranslationError,
 )
+from pkport.ir.hierarchy import (
+    PerTeam,
+    PerThread,
+    TeamMember,
+    TeamThreadMDRange,
+    TeamThreadRange,
+    ThreadVectorRange,
+    single,
+)
+from pkport.ir.hierarchy import ScratchView as _ScratchView
 from pkport.ir.intrinsics import (
     atomic_add,
     atomic_compare_exchange,
@@ -47,12 +59,31 @@ from pkport.ir.intrinsics import (
     atomic_fetch_sub,
     atomic_fetch_xor,
     atomic_increment,
+    cyl_bessel_j0,
+    cyl_bessel_j1,
     fma,
     printf,
 )
+from pkport.ir.random import Random_XorShift64_Pool, Random_XorShift1024_Pool, RandomPool, rand
+from pkport.ir.reducers import (
+    BAnd,
+    BOr,
+    BXor,
+    LAnd,
+    LOr,
+    Max,
+    MaxLoc,
+    Min,
+    MinLoc,
+    MinMax,
+    Prod,
+    Reducer,
+    Sum,
+)
 from pkport.parallel.dispatch import parallel_for, parallel_reduce, parallel_scan
+from pkport.parallel.functors import functor
 from pkport.parallel.launch import Launch, prepare
-from pkport.parallel.policies import Iterate, MDRangePolicy, RangePolicy, Rank
+from pkport.parallel.policies import AUTO, Iterate, MDRangePolicy, RangePolicy, Rank, TeamPolicy
 from pkport.runtime.devices import Device, device_count, fence, get_device, set_device
 from pkport.runtime.instances import ExecutionSpaceInstance
 from pkport.runtime.profiling import Profile, profile
@@ -65,9 +96,11 @@ from pkport.runtime.spaces import (
     set_default_space,
     set_num_threads,
 )
-from pkport.translator.decorators import function, workunit
+from pkport.translator.classes import classtype
+from pkport.translator.decorators import ViewTypeInfo, function, workunit
 from pkport.translator.hints import (
     Acc,
+    Const,
     View1D,
     View2D,
     View3D,
@@ -103,3 +136,15 @@ LayoutLeft = Layout.LayoutLeft
 LayoutDefault = Layout.LayoutDefault
 TraitDefault = Trait.TraitDefault
 Unmanaged = Trait.Unmanaged
+Atomic = Trait.Atomic
+RandomAccess = Trait.RandomAccess
+Restrict = Trait.Restrict
+
+ScratchView1D = _ScratchView(1)
+ScratchView2D = _ScratchView(2)
+ScratchView3D = _ScratchView(3)
+ScratchView4D = _ScratchView(4)
+ScratchView5D = _ScratchView(5)
+ScratchView6D = _ScratchView(6)
+ScratchView7D = _ScratchView(7)
+ScratchView8D = _ScratchView(8)

@@ -94,6 +94,8 @@ def as_dtype(value: Any) -> DType:
     """The dtype that `value` names: one of pkport's, or whatever `numpy.dtype` accepts."""
     if isinstance(value, DType):
         return value
+    if is_real(value):
+        return _Precision.default
     found = _OF_NUMPY.get(np.dtype(value))
     if found is None:
         raise TypeError(f"pkport has no dtype {np.dtype(value)}; it has {', '.join(map(str, ALL))}")
@@ -103,3 +105,34 @@ def as_dtype(value: Any) -> DType:
 def promote(a: DType, b: DType) -> DType:
     """The type that holds the values of both, by NumPy's rules."""
     return a if a is b else _OF_NUMPY[np.promote_types(a.dtype, b.dtype)]
+
+
+class _Precision:
+    default = float64
+
+
+def get_default_precision() -> DType:
+    """The dtype that `pk.real` stands for, and that a View has by default.
+
+    >>> pk.get_default_precision()
+    pkport.float64
+    """
+    return _Precision.default
+
+
+def set_default_precision(dtype: Any) -> None:
+    """Choose the dtype of later Views that name none, or `pk.real`.
+
+    >>> pk.set_default_precision(pk.double)
+    """
+    _Precision.default = of_elements(dtype)
+
+
+def is_real(value: Any) -> builtins.bool:
+    """Whether it is `pk.real`, which is a function, and as a dtype the default precision."""
+    return getattr(value, "names_default_precision", False) is True
+
+
+def of_elements(value: Any) -> DType:
+    """The dtype of a View that is declared with `value`. As in PyKokkos, `int` has 32 bits."""
+    return int32 if value is int else _Precision.default if value is None else as_dtype(value)

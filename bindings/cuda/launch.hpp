@@ -12,8 +12,8 @@ struct Queue {
 };
 
 // Unless `seconds` is null, it waits before and after, and writes the time between.
-Accumulator launch(Variant& variant, Packed& packed, const Box& box, i64 items, Queue queue,
-                   py::handle label, double* seconds);
+Accumulator launch(Variant& variant, Packed& packed, const Box& box, i64 items,
+                   const TeamShape& team, Queue queue, py::handle label, double* seconds);
 
 void add_to_module(py::module_& module);
 

@@ -8,16 +8,18 @@ from typing import Any
 from pkport.codegen import prelude
 from pkport.codegen.cuda_dialect import CudaExpressions, CudaStatements, in_cuda_words
 from pkport.codegen.names import Names, element_type, scalar_type
-from pkport.codegen.source import Source, accumulator_fields, render, setup_text
+from pkport.codegen.source import Source, accumulator_fields, render, scratch_pools
 from pkport.errors import TranslationError
 from pkport.ir import layout
 from pkport.ir.analysis import synchronises, written_arrays
 from pkport.ir.nodes import Kernel, Pattern, Var
 from pkport.transforms.gpu import ThreadPass
 from pkport.transforms.lower import Pass, Plan
+from pkport.transforms.nesting import meetings
 
 _MOST_WORDS = 4096 // 8  # what every driver accepts
-_OWN_WORDS = 12
+_OWN_WORDS = 13
+_MOST_SCAN_WORDS = 8
 _PRELUDE = prelude.Prelude(
     lambda: (
         in_cuda_words(prelude.read("prelude.h"))
@@ -44,7 +46,13 @@ def generate(plan: Plan, *, is_narrow: bool = True) -> Source:
             f"'{kernel.name}' uses more numbers and Views than fit in a GPU kernel's 4 KB of "
             "arguments. Put the numbers into one View."
         )
-    setup, passes = setup_text(kernel, printer), {"item": _pass(plan.run, kernel, printer)}
+    if (acc := accumulator_fields(kernel, printer)) and kernel.accumulator:
+        acc["joiner"] = "\n".join(printer.joiner(kernel.accumulator, "pk_accumulator", "pk_joined"))
+    setup, finish = (
+        printer.text(each, outer=kernel.totals) for each in (kernel.setup, kernel.finish)
+    )
+    team = _team(plan, printer)
+    passes = {"item": _pass(plan.run, kernel, printer)}
     if plan.sum:
         # A fault while a scan sums is raised when the item itself runs, in the item's own order.
         printer.is_quiet = True
@@ -60,20 +68,48 @@ def generate(plan: Plan, *, is_narrow: bool = True) -> Source:
         ],
         axes=[(indexes[axis], expr(kernel.spans[axis]), axis) for axis in plan.schedule.order],
         indexes=indexes,
-        acc=accumulator_fields(kernel, expr),
+        acc=acc,
+        finish=finish,
+        team=team,
+        scratch=scratch_pools(kernel, expr),
+        rounds=scan_rounds(kernel),
         setup=setup,
         passes=passes,
         width=plan.schedule.width,
-        skeleton="in_order"
-        if plan.in_order
-        else "scan"
-        if kernel.pattern is Pattern.SCAN
-        else "grid",
+        skeleton=_skeleton(plan),
         count="u32" if is_narrow else "u64",
     )
     freed = "".join(f"#undef {name}\n" for name in expr.names.possible_macros())
     text = "\n\n".join((prelude.INTEGERS, _PRELUDE.needed_by(code), freed + code))
     return Source(f"{text}\n", printer.reports)
+
+
+def _skeleton(plan: Plan) -> str:
+    kernel = plan.kernel
+    if kernel.pattern is Pattern.SCAN:
+        return "in_order" if plan.in_order else "scan"
+    keeps_order = kernel.accumulator and kernel.accumulator.keeps_order
+    return "team" if kernel.team else "runs" if keeps_order else "grid"
+
+
+def scan_rounds(kernel: Kernel) -> int:
+    """How many groups of items each thread of a scan takes: as many as shared memory allows."""
+    words = sum(layout.words(var.dtype.itemsize) for var in kernel.totals)
+    if kernel.pattern is Pattern.SCAN and words > _MOST_SCAN_WORDS:
+        raise TranslationError(
+            f"a scan on a GPU has at most {_MOST_SCAN_WORDS} numbers in its accumulators"
+        )
+    return 8 if words <= 2 else 1
+
+
+def _team(plan: Plan, printer: CudaStatements) -> dict[str, Any] | None:
+    assert isinstance(plan.run, ThreadPass)
+    if not (plan.kernel.team and (team := plan.run.team)):
+        return None
+    barriers = meetings(plan.run.scalar)
+    printer.start_team(barriers, has_lanes=team.has_lanes, may_diverge=team.may_diverge)
+    names = {"rank": plan.kernel.team.rank, "lane": team.lane, "lanes": team.lanes}
+    return {"has_barriers": bool(barriers)} | {key: printer.expr(var) for key, var in names.items()}
 
 
 def _is_word(var: Var) -> bool:
@@ -82,7 +118,7 @@ def _is_word(var: Var) -> bool:
 
 def _parameters(kernel: Kernel, expr: CudaExpressions, *, may_alias: bool) -> Iterator[str]:
     """One for each word, so that the core's words are the launch's argument buffer as they are."""
-    written = written_arrays(kernel.body)
+    written = written_arrays(kernel.body + kernel.finish)
     for each in (*kernel.spans, *kernel.parameters):
         if isinstance(each, Var) and _is_word(each):
             yield f"const {scalar_type(each.dtype)} {expr(each)}"
@@ -108,9 +144,7 @@ def _unpacked(var: Var, expr: CudaExpressions) -> str:
 def _pass(run: Pass, kernel: Kernel, printer: CudaStatements) -> dict[str, Any]:
     assert isinstance(run, ThreadPass)
     expr = printer.expr
-    outer = [pack.element for pack in run.packs] + (
-        [kernel.accumulator.var] if kernel.accumulator else []
-    )
+    outer = [*(pack.element for pack in run.packs), *kernel.totals]
     packs = [
         {
             "array": expr.name(pack.array),

@@ -3,16 +3,32 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from pkport.codegen.expressions import ExpressionPrinter
 from pkport.codegen.names import element_type, literal, scalar_type
-from pkport.codegen.statements import StatementPrinter
+from pkport.codegen.source import braced, struct_of
+from pkport.codegen.statements import MISSED_BARRIER, StatementPrinter
 from pkport.dtypes import float32
 from pkport.errors import TranslationError
 from pkport.ir import layout
 from pkport.ir.messages import Message
-from pkport.ir.nodes import Atomic, Call, Const, Expr, Load, Poll, Statement, Store, Var
+from pkport.ir.nodes import (
+    Accumulator,
+    Atomic,
+    Barrier,
+    Call,
+    Combine,
+    Const,
+    Expr,
+    Lanes,
+    Level,
+    Load,
+    Poll,
+    Statement,
+    Store,
+    Var,
+)
 from pkport.transforms.schedule import Target
 
 _MOST_FAULT_WORDS = 500
@@ -72,13 +88,67 @@ class CudaStatements(StatementPrinter):
         super().__init__(expr, 0, synchronises=synchronises)
         self.is_narrow = is_narrow
         self.is_quiet = False
+        self.start_team((), has_lanes=False, may_diverge=False)
+
+    def start_team(
+        self, barriers: Sequence[Statement], *, has_lanes: bool, may_diverge: bool
+    ) -> None:
+        self._barriers = {each: number for number, each in enumerate(barriers)}
+        self._barrier_bits = (len(barriers) - 1).bit_length() if may_diverge else 0
+        self._lanes_agree = has_lanes  # outside a vector range, they must all take the same path
+
+    def joiner(self, total: Accumulator, struct: str, name: str) -> Iterator[str]:
+        """A fault in a combiner is recorded, and its thread goes on to the next barrier."""
+        agree, self._lanes_agree = self._lanes_agree, False
+        yield f"const auto {name} = [&]({struct} pk_a, {struct} pk_b) {{"
+        for k, (var, other) in enumerate(zip(total.variables, total.others, strict=True)):
+            yield f"  {scalar_type(var.dtype)} {self.expr(var)} = pk_a.v{k}, {self.expr(other)} = pk_b.v{k};"
+        yield "  [&]() -> int {"
+        yield from (f"    {line}" for line in self.join_text(total).splitlines())
+        yield from ("    return 0;", "  }();")
+        yield from (f"  return {struct}{braced(total.variables, self.expr)};", "};")
+        self._lanes_agree = agree
+
+    def _meeting(self, meeting: Barrier | Combine) -> Iterator[str]:
+        if meeting.level is Level.THREAD:
+            report = self._report(meeting, MISSED_BARRIER, ()).replace(
+                "return 1", "return PK_LEFT_BARRIER"
+            )
+            yield f"if (!pk_all_come({self._barriers[meeting]}, {self._barrier_bits})) {report}"
+        elif isinstance(meeting, Barrier):
+            yield "__syncwarp(pk_own_lanes());"
+        if isinstance(meeting, Combine):
+            total, combine = meeting.total, f"pk_combine_{meeting.level.name.lower()}"
+            own, identity = (
+                f"pk_part{braced(each, self.expr)}" for each in (total.variables, total.identity)
+            )
+            lines = (
+                struct_of(total, "pk_part"),
+                *self.joiner(total, "pk_part", "pk_join_parts"),
+                f"const pk_part pk_whole = {combine}({own}, {identity}, pk_join_parts);",
+                *(f"{self.expr(var)} = pk_whole.v{k};" for k, var in enumerate(total.variables)),
+            )
+            yield from ("{", *(f"  {line}" for line in lines), "}")
+
+    def _lanes(self, lanes: Lanes) -> Iterator[str]:
+        """A lane that faults takes its thread's other lanes with it, once they have finished."""
+        self._lanes_agree = False
+        yield from ("if (pk_any_own_lane([&]() -> int {", "  int pk_budget = PK_STRIP;")
+        yield from (f"  {line}" for line in self._body(lanes.body))
+        yield from ("  return 0;", "}())) return 1;")
+        self._lanes_agree = True
 
     def _statement(self, statement: Statement) -> Iterator[str]:
         if isinstance(statement, Poll):
             yield f"if (PK_UNLIKELY((pk_budget -= {self.expr(statement.work)}) < 0)) {{"
-            yield "  if (pk_must_stop(pk_state, pk_site)) return 1;"
+            stops = "pk_must_stop(pk_state, pk_site)"
+            yield f"  if ({f'pk_any_own_lane({stops})' if self._lanes_agree else stops}) return 1;"
             yield "  pk_budget = PK_STRIP;"
             yield "}"
+        elif isinstance(statement, Barrier | Combine):
+            yield from self._meeting(statement)
+        elif isinstance(statement, Lanes):
+            yield from self._lanes(statement)
         elif isinstance(statement, Atomic) and self.synchronises:
             yield from ("__threadfence();", *super()._statement(statement), "__threadfence();")
         else:

@@ -7,13 +7,15 @@ from typing import Any
 
 from pkport.codegen import prelude
 from pkport.codegen.expressions import ExpressionPrinter
+from pkport.codegen.members import MemberPrinter
 from pkport.codegen.names import element_type, scalar_type
-from pkport.codegen.source import Source, accumulator_fields, render, setup_text
-from pkport.codegen.statements import StatementPrinter
+from pkport.codegen.source import Source, accumulator_fields, render, scratch_pools
+from pkport.dtypes import bool_, uint8
 from pkport.ir import layout
 from pkport.ir.analysis import cost, synchronises, written_arrays
 from pkport.ir.nodes import Array, Kernel, Pattern, Var
 from pkport.transforms.lower import Pass, Plan
+from pkport.transforms.nesting import meetings
 from pkport.transforms.schedule import LOGICAL_LANES, Target
 
 _PRELUDE = prelude.Prelude(lambda: prelude.read("prelude.h") + prelude.read("lanes.h"))
@@ -23,10 +25,10 @@ _SHORT_BODY = 24  # additions; worth unrolling so that every partial sum stays i
 def generate(plan: Plan, target: Target, *, first_report: int = 0) -> Source:
     kernel = plan.kernel
     expr = ExpressionPrinter(target)
-    printer = StatementPrinter(expr, first_report, synchronises=synchronises(kernel.body))
+    printer = MemberPrinter(expr, first_report, synchronises=synchronises(kernel.body))
     indexes = [expr(index) for index in kernel.indexes]
     offsets = layout.word_offsets(kernel)
-    written = written_arrays(kernel.body)
+    written = written_arrays(kernel.body + kernel.finish)
     arrays = [
         {
             "name": expr.name(array),
@@ -42,6 +44,8 @@ def generate(plan: Plan, target: Target, *, first_report: int = 0) -> Source:
     ]
     if plan.sum:
         functions.append(_pass("pk_sum", plan.sum, plan, printer, False))
+    if (acc := accumulator_fields(kernel, printer)) and (total := kernel.accumulator):
+        acc |= {"join": printer.join_text(total), "needs_inputs": total.keeps_order}
     code = render(
         "host.cpp.jinja",
         arrays=arrays,
@@ -49,8 +53,10 @@ def generate(plan: Plan, target: Target, *, first_report: int = 0) -> Source:
         inputs="\n".join(inputs),
         axes=[(indexes[axis], axis) for axis in plan.schedule.order],
         functions=functions,
-        setup=setup_text(kernel, printer),
-        acc=accumulator_fields(kernel, expr),
+        setup=printer.text(kernel.setup, outer=kernel.totals),
+        finish=printer.text(kernel.finish, outer=kernel.totals),
+        acc=acc,
+        scratch=scratch_pools(kernel, expr),
         lanes=LOGICAL_LANES,
     )
     helpers = "\n\n".join(expr.helpers.values())
@@ -75,24 +81,38 @@ def _inputs(kernel: Kernel, expr: ExpressionPrinter) -> Iterator[str]:
 
 
 def _pass(
-    name: str, run: Pass, plan: Plan, printer: StatementPrinter, is_running: bool
+    name: str, run: Pass, plan: Plan, printer: MemberPrinter, is_running: bool
 ) -> dict[str, Any]:
     """With `is_running`, items see the total so far, and not a partial sum."""
-    accumulator = plan.kernel.accumulator
-    outer = [accumulator.var] if accumulator else []
-    is_exact = accumulator is not None and accumulator.var.dtype.kind in "biu"
+    kernel, expr = plan.kernel, printer.expr
+    total, has_barriers = kernel.accumulator, kernel.team and meetings(run.scalar)
+    is_running = is_running or bool(total and total.keeps_order)
     found: dict[str, Any] = {
         "name": name,
-        "scalar": printer.text(run.scalar, outer=outer),
+        "scalar": printer.members_text(run.scalar, kernel.team, kernel.totals)
+        if kernel.team and has_barriers
+        else printer.text(run.scalar, outer=kernel.totals),
         "wide": None,
         "width": run.width,
         # An exact sum is the same in any order, so it needs the lanes only as a place for vectors.
-        "interleaves": accumulator and not is_running and (run.wide or not is_exact),
+        "interleaves": total and not is_running and (run.wide or not total.is_exact),
     }
     if run.wide:
-        twin = run.wide.accumulator
-        found["wide"] = printer.text(run.wide.body, outer=[twin] if twin else [], width=run.width)
+        found["wide"] = printer.text(run.wide.body, outer=run.wide.totals, width=run.width)
         found["unroll"] = LOGICAL_LANES // run.width if cost(run.item) < _SHORT_BODY else 1
-        if twin:
-            found |= {"twin": printer.expr(twin), "twin_type": printer.expr.type(twin.dtype, True)}
+        found["twins"] = [
+            _twin(twin, f"pk_sums{k} + pk_lane", expr) for k, twin in enumerate(run.wide.totals)
+        ]
     return found
+
+
+def _twin(var: Var, place: str, expr: ExpressionPrinter) -> dict[str, str]:
+    """Moves a vector of partial sums. Bools are bytes in memory, and masks in a vector."""
+    stored = expr.type(uint8 if var.dtype is bool_ else var.dtype, True)
+    loaded, value = f"pk_load<{stored}>({place})", expr(var)
+    if var.dtype is bool_:
+        loaded, value = (
+            expr.as_mask(f"{loaded} != 0"),
+            f"__builtin_convertvector({value} & 1, {stored})",
+        )
+    return {"load": f"auto {expr(var)} = {loaded};", "store": f"pk_store({place}, {value});"}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass
 from importlib.util import cache_from_source
 from typing import Any
@@ -13,10 +14,10 @@ import jinja2
 from jinja2.bccache import Bucket
 
 from pkport.codegen.expressions import ExpressionPrinter
-from pkport.codegen.names import scalar_type
+from pkport.codegen.names import element_type, scalar_type
 from pkport.codegen.statements import Report, StatementPrinter
-from pkport.ir import build
-from pkport.ir.nodes import Assign, Kernel, Var
+from pkport.ir.analysis import arrays
+from pkport.ir.nodes import Accumulator, Expr, Kernel, Storage
 
 
 @dataclass(frozen=True)
@@ -50,22 +51,46 @@ def render(template: str, /, **fields: Any) -> str:
     return _environment().get_template(template).render(fields)
 
 
-def accumulator_fields(kernel: Kernel, expr: ExpressionPrinter) -> dict[str, str] | None:
-    if not (accumulator := kernel.accumulator):
+def struct_of(total: Accumulator, name: str) -> str:
+    """Each variable takes whole words, as the core expects."""
+    fields = (f"alignas(8) {scalar_type(var.dtype)} v{k};" for k, var in enumerate(total.variables))
+    return f"struct {name} {{ {' '.join(fields)} }};"
+
+
+def braced(values: Iterable[Expr], expr: ExpressionPrinter) -> str:
+    return f"{{{', '.join(map(expr, values))}}}"
+
+
+def accumulator_fields(kernel: Kernel, printer: StatementPrinter) -> dict[str, Any] | None:
+    if not (total := kernel.accumulator):
         return None
-    var, other = accumulator.var, Var("other", accumulator.var.dtype)
+    expr = printer.expr
+    parts = [
+        {
+            "type": scalar_type(var.dtype),
+            "stored": element_type(var.dtype),
+            "name": expr(var),
+            "other": expr(other),
+            "identity": expr(identity),
+        }
+        for var, other, identity in zip(total.variables, total.others, total.identity, strict=True)
+    ]
     return {
-        "type": scalar_type(var.dtype),
-        "name": expr(var),
-        "other": expr(other),
-        "joined": expr(build.call(accumulator.op.name, var, other)),
-        "identity": expr(accumulator.identity),
+        "parts": parts,
+        "struct": struct_of(total, "pk_accumulator"),
+        "packed": braced(total.variables, expr),
+        "identity": braced(total.identity, expr),
     }
 
 
-def setup_text(kernel: Kernel, printer: StatementPrinter) -> str:
-    """The checks of the arguments, and the accumulator's initial value."""
-    if not (accumulator := kernel.accumulator):
-        return printer.text(kernel.setup)
-    start = (Assign(accumulator.var, accumulator.initial),) if accumulator.initial else ()
-    return printer.text(kernel.setup + start, outer=[accumulator.var])
+def scratch_pools(kernel: Kernel, expr: ExpressionPrinter) -> dict[int, dict[str, Any]]:
+    """For each level in use, a team's bytes and the typed pointers to them."""
+    pools: dict[int, dict[str, Any]] = {}
+    for array in arrays(kernel.body, Storage.SCRATCH):
+        assert kernel.team
+        own = kernel.team.reserved[2 * array.level : 2 * array.level + 2]
+        of_team, of_thread = (f"({expr(each)} + 15 & -16)" for each in own)
+        size = f"{of_team} + {expr(kernel.team.size)} * {of_thread}"
+        pool = pools.setdefault(array.level, {"bytes": size, "arrays": []})
+        pool["arrays"].append((expr.name(array), element_type(array.dtype)))
+    return pools

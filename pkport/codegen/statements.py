@@ -12,9 +12,10 @@ from pkport.codegen.names import element_type, quoted, scalar_type
 from pkport.dtypes import DType, bool_, uint8
 from pkport.errors import Position
 from pkport.ir import build, layout, walk
-from pkport.ir.analysis import temporaries
-from pkport.ir.messages import Message
+from pkport.ir.analysis import arrays, temporaries
+from pkport.ir.messages import Message, fault
 from pkport.ir.nodes import (
+    Accumulator,
     Assign,
     Atomic,
     Block,
@@ -27,16 +28,23 @@ from pkport.ir.nodes import (
     If,
     Index,
     Label,
+    Lanes,
     Load,
     Loop,
     Poll,
     Prefetch,
     Print,
     Statement,
+    Storage,
     Store,
     Var,
 )
+from pkport.transforms.inner_loops import add_polls
+from pkport.transforms.simplify import simplify
 
+MISSED_BARRIER = fault(
+    RuntimeError, "only some of the team's threads reached this barrier, or this nested reduction"
+)
 _NATIVE_ATOMICS = {"add": "add", "subtract": "sub"} | {
     f"bitwise_{op}": op for op in ("and", "or", "xor")
 }
@@ -71,14 +79,40 @@ class StatementPrinter:
     def text(self, body: Body, *, outer: Collection[Var] = (), width: int = 1) -> str:
         """`outer` are the variables that the surrounding code declares."""
         self.expr.width, self._line = width, None
-        self._local = temporaries(body).difference(outer)
-        targets = dict.fromkeys(var for each in walk.statements(body) if (var := walk.target(each)))
-        lines = [
-            f"{self.expr.type(var.dtype, var.wide)} {self.expr(var)}{{}};"
-            for var in targets
-            if var not in self._local and var not in outer
-        ]
-        return "\n".join([*lines, *self._body(body)])
+        return "\n".join([*self.declarations(body, outer, temporaries(body)), *self._body(body)])
+
+    def declarations(self, body: Body, outer: Collection[Var], local: set[Var]) -> list[str]:
+        """For all but the `local` variables, which are declared where they are set."""
+        self._local = local.difference(outer)
+        in_lanes = {
+            var
+            for each in walk.statements(body)
+            if isinstance(each, Lanes)
+            for var in walk.assigned(each.body)
+            if var.wide
+        }
+        lists = (
+            f"{element_type(each.dtype)} {self.expr.name(each)}[{each.size}];"
+            for each in arrays(body, Storage.LIST)
+        )
+        return [*lists, *self._declared(body, {*outer, *in_lanes})]
+
+    def _declared(self, body: Body, skipped: Collection[Var]) -> Iterator[str]:
+        for var in dict.fromkeys(
+            var for each in walk.statements(body) if (var := walk.target(each))
+        ):
+            if var not in self._local and var not in skipped:
+                yield f"{self.expr.type(var.dtype, var.wide)} {self.expr(var)}{{}};"
+
+    def join_text(self, total: Accumulator) -> str:
+        """It may stand in the middle of another body."""
+        local, width = self._local, self.expr.width
+        text = self.text(
+            add_polls(simplify(total.join, total.variables)),
+            outer=(*total.variables, *total.others),
+        )
+        self._local, self.expr.width = local, width
+        return text
 
     def _body(self, body: Body) -> Iterator[str]:
         for statement in body:
@@ -137,6 +171,14 @@ class StatementPrinter:
                 name = self._labels[label] = expr.names.fresh(label.name)
                 yield from self._braces("", body)
                 yield f"{name}:;"
+            case Lanes(body, width):
+                expr.width = width
+                scalars = {var for var in walk.assigned(body) if not var.wide}
+                yield "{"
+                yield from (
+                    f"  {line}" for line in (*self._declared(body, scalars), *self._body(body))
+                )
+                yield "}"
             case Exit(label):
                 yield f"goto {self._labels[label]};"
 
@@ -179,7 +221,13 @@ class StatementPrinter:
         return " + ".join(terms) or "0"
 
     def _element(self, access: Load | Store | Atomic) -> str:
-        return f"{self.expr.name(access.array)}[{self._offset(access)}]"
+        array = access.array
+        name = self.expr.name(array)
+        if array.is_atomic and not isinstance(access, Atomic):
+            if array.dtype.kind == "c":
+                raise TypeError(f"'{array.name}' has the Atomic trait, and complex numbers cannot")
+            name = f"((volatile {element_type(array.dtype)}*){name})"
+        return f"{name}[{self._offset(access)}]"
 
     def _vector_access(self, access: Load | Store, in_a_row: str, apart: str, *extra: str) -> str:
         is_apart = any(index.wide for index in access.index)

@@ -4,26 +4,30 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
 from pkport.ir import walk
 from pkport.ir.nodes import (
     Array,
     Atomic,
+    Barrier,
     Block,
     Body,
     Call,
+    Combine,
     Const,
     Exit,
     Expr,
     For,
     If,
     Label,
+    Lanes,
     Load,
     Loop,
     Print,
     Statement,
+    Storage,
     Store,
     Var,
 )
@@ -31,6 +35,11 @@ from pkport.ir.nodes import (
 
 def written_arrays(body: Body) -> set[Array]:
     return {each.array for each in walk.statements(body) if isinstance(each, Store | Atomic)}
+
+
+def arrays(body: Body, storage: Storage) -> list[Array]:
+    accesses = (each for each in walk.statements(body) if isinstance(each, Load | Store | Atomic))
+    return list(dict.fromkeys(each.array for each in accesses if each.array.storage is storage))
 
 
 def synchronises(body: Body) -> bool:
@@ -85,7 +94,8 @@ class Divergence:
         return not self.varying.isdisjoint(walk.variables(*exprs))
 
 
-def divergence(body: Body, seeds: Iterable[Var]) -> Divergence:
+def divergence(body: Body, seeds: Iterable[Var], private: Collection[Array] = ()) -> Divergence:
+    """What is loaded from the `private` arrays differs too."""
     found = Divergence(set(seeds))
     local = temporaries(body)
     open_blocks: list[Label] = []
@@ -96,6 +106,7 @@ def divergence(body: Body, seeds: Iterable[Var]) -> Divergence:
             if split:
                 found.statements.add(statement)
             varies = found.varies(*walk.operands(statement)) or isinstance(statement, Atomic)
+            varies |= isinstance(statement, Load) and statement.array in private
             target = walk.target(statement)
             if target and (varies or (split and target not in local)):
                 found.varying.add(target)
@@ -143,6 +154,8 @@ def cost(body: Body) -> float:
                 return math.inf
             case For() if trip_count(statement):
                 total += trip_count(statement) * (1 + cost(statement.body))
-            case If() | Block():
+            case Barrier() | Combine():
+                total += 20
+            case If() | Block() | Lanes():
                 total += sum(map(cost, walk.bodies(statement)))
     return total

@@ -12,6 +12,7 @@ from pkport.ir.nodes import Call, Const, Expr
 from pkport.ir.primitives import COMPARISONS, PRIMITIVES, Primitive
 
 TRUE: Expr = Const(True, bool_)
+ONE: Expr = Const(1, int64)
 FALSE: Expr = Const(False, bool_)
 
 

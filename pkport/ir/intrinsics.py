@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from pkport.ir.libm import scalar_function
 from pkport.ir.primitives import PRIMITIVES
 
 # A C conversion: its flags, width and precision; a length that Python has no use for; its letter.
@@ -39,6 +40,26 @@ def fma(x: Any, y: Any, z: Any, /) -> Any:
 
 # Wrapping the operand first gives the same element as wrapping the result.
 MODULAR = ("add", "subtract", "multiply", "bitwise_and", "bitwise_or", "bitwise_xor", "exchange")
+
+
+def cyl_bessel_j0(x: Any, /) -> Any:
+    """The Bessel function of the first kind and order 0, of a real number.
+
+    >>> float(pk.cyl_bessel_j0(0.0))
+    1.0
+    """
+    return scalar_function("j0")(x)
+
+
+def cyl_bessel_j1(x: Any, /) -> Any:
+    """The Bessel function of the first kind and order 1, of a real number.
+
+    >>> float(pk.cyl_bessel_j1(0.0))
+    0.0
+    """
+    return scalar_function("j1")(x)
+
+
 _lock = threading.Lock()
 
 

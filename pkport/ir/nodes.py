@@ -16,14 +16,24 @@ from pkport.ir.messages import Message
 from pkport.ir.primitives import Primitive
 
 
+class Storage(enum.Enum):
+    PARAMETER = enum.auto()
+    LIST = enum.auto()  # `size` elements, private to an item or a team's thread
+    SCRATCH = enum.auto()  # all of a team's scratch memory at one `level`
+
+
 @dataclass(frozen=True, eq=False, slots=True)
 class Array:
-    """An array parameter. Along `unit_axis`, if any, the stride is known to be one element."""
+    """Along `unit_axis`, if any, the stride is known to be one element."""
 
     name: str
     dtype: DType
     rank: int
     unit_axis: int | None = None
+    storage: Storage = Storage.PARAMETER
+    size: int = 0
+    level: int = 0
+    is_atomic: bool = False  # each load and store must really happen
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -78,6 +88,13 @@ class Label:
     name: str
 
 
+class Level(enum.Enum):
+    """What a nested launch is spread over: a team's threads, or one thread's vector lanes."""
+
+    THREAD = enum.auto()
+    VECTOR = enum.auto()
+
+
 @dataclass(frozen=True, eq=False, slots=True)
 class Statement:
     position: Position | None = field(default=None, kw_only=True)
@@ -98,7 +115,7 @@ class Index(Statement):
 
     target: Var
     value: Expr
-    extent: Extent
+    extent: Expr
     message: Message | None
 
 
@@ -170,13 +187,19 @@ class If(Statement):
 
 @dataclass(frozen=True, eq=False, slots=True)
 class For(Statement):
-    """Python's `for target in range(start, stop, step)`. The body changes none of the four."""
+    """Python's `for target in range(start, stop, step)`. The body changes none of the four.
+
+    With a `level`, its passes are independent and shared out, and each sharer updates its own
+    copy of what it `reduces`.
+    """
 
     target: Var
     start: Expr
     stop: Expr
     step: Expr
     body: Body
+    level: Level | None = None
+    reduces: Accumulator | None = None
     is_brief: bool = field(default=False, kw_only=True)  # known to end well within a second
 
 
@@ -200,6 +223,29 @@ class Exit(Statement):
     label: Label
 
 
+@dataclass(frozen=True, eq=False, slots=True)
+class Barrier(Statement):
+    """Wait for the others of a level. Fault if they do not all come."""
+
+    level: Level
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Combine(Statement):
+    """A barrier, after which everyone's variables hold the join of everyone's, in their order."""
+
+    level: Level
+    total: Accumulator
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Lanes(Statement):
+    """A body that lanes run side by side: `width` SIMD lanes, or on a GPU a thread's own."""
+
+    body: Body
+    width: int = 1
+
+
 Body = tuple[Statement, ...]
 
 
@@ -209,15 +255,41 @@ class Pattern(enum.IntEnum):
     SCAN = 2
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, eq=False, slots=True)
 class Accumulator:
-    """A reduction's variable. An update is `Assign(var, op(var, term))`."""
+    """A reduction's variables. Unless it `is_free`, an update is `Assign(var, op(var, term))`."""
 
-    var: Var
-    op: Primitive
-    identity: Const
-    result: DType  # narrower than `var` where a float32 sum is kept in float64
-    initial: Expr | None = None
+    variables: tuple[Var, ...]
+    identity: tuple[Const, ...]
+    others: tuple[Var, ...]
+    join: Body  # combines `others` into `variables`
+    results: tuple[DType, ...]  # narrower than the variable where a float32 sum is kept in float64
+    is_free: bool = False  # the user promises that updates agree with `join`
+    keeps_order: bool = False  # `join` may not be commutative
+    is_single: bool = True  # and not several accumulators of one launch
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether its value is the same however the items are grouped."""
+        return not self.is_free and all(var.dtype.kind in "biu" for var in self.variables)
+
+
+@dataclass(frozen=True, slots=True)
+class Team:
+    """Under a TeamPolicy, an item is a team, and each of its threads runs the body."""
+
+    rank: Var
+    size: Var  # a parameter, as are the bytes of scratch
+    reserved: tuple[Var, ...]  # for the team and for each thread, at level 0 and then at level 1
+    is_solo: bool  # the size is known to be 1
+
+    @property
+    def own_rank(self) -> Expr:
+        return Const(0, int64) if self.is_solo else self.rank
+
+    @property
+    def own_size(self) -> Expr:
+        return Const(1, int64) if self.is_solo else self.size
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -230,6 +302,12 @@ class Kernel:
     spans: tuple[Var, ...]  # the number of items along each axis
     parameters: tuple[Array | Var, ...]
     body: Body
-    setup: Body = ()  # checks of the parameters, made once before any item runs
+    setup: Body = ()  # checks of the parameters, and the accumulator's initial value
     accumulator: Accumulator | None = None
     overlap: bool = False  # whether a written array may share memory with another
+    finish: Body = ()  # stores the accumulator's final value
+    team: Team | None = None
+
+    @property
+    def totals(self) -> tuple[Var, ...]:
+        return self.accumulator.variables if self.accumulator else ()

@@ -172,6 +172,8 @@ for _name in "exp2", "expm1", "log2", "log10", "log1p", "hypot", "erf", "erfc":
     _math(_name, _name)
 _math("arctan2", "atan2")
 _math("cbrt", "cbrt", vector=False)  # the vector routine misses the roots of some perfect cubes
+_math("bessel_j0", "j0", vector=False)
+_math("bessel_j1", "j1", vector=False)
 _math("gamma", "tgamma", vector=False)
 _math("lgamma", "lgamma", vector=False)
 

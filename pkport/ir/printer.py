@@ -9,10 +9,12 @@ from pkport.ir.nodes import (
     Array,
     Assign,
     Atomic,
+    Barrier,
     Block,
     Body,
     Call,
     Check,
+    Combine,
     Const,
     Exit,
     Expr,
@@ -21,6 +23,7 @@ from pkport.ir.nodes import (
     If,
     Index,
     Label,
+    Lanes,
     Load,
     Loop,
     Poll,
@@ -69,7 +72,7 @@ class Printer:
     def lines(self, body: Body, indent: str = "") -> Iterator[str]:
         for statement in body:
             yield indent + self._head(statement)
-            if isinstance(statement, If | For | Loop | Block):
+            if isinstance(statement, If | For | Loop | Block | Lanes):
                 yield from self.lines(statement.body, indent + "  ")
             if isinstance(statement, If) and statement.orelse:
                 yield indent + "else:"
@@ -110,7 +113,16 @@ class Printer:
                 return f"if {self.expr(condition)}:"
             case For(target, start, stop, step):
                 bounds = (start, stop) if step == Const(1, step.dtype) else (start, stop, step)
-                return f"for {self.name(target)} in range({self._list(bounds)}):"
+                note = (
+                    f"  # over the {statement.level.name.lower()} level" if statement.level else ""
+                )
+                return f"for {self.name(target)} in range({self._list(bounds)}):{note}"
+            case Barrier():
+                return "barrier"
+            case Combine(_, total):
+                return f"combine {self._list(total.variables)}"
+            case Lanes(_, width):
+                return f"in {width} lanes:"
             case Loop():
                 return "loop:"
             case Block(label):

@@ -16,6 +16,7 @@ from pkport.ir.nodes import (
     Kernel,
     Load,
     Statement,
+    Storage,
     Store,
 )
 from pkport.ir.printer import format_body
@@ -26,11 +27,10 @@ class InvalidKernelError(ValueError):
 
 
 def verify(kernel: Kernel) -> None:
-    body = kernel.setup + kernel.body
+    body = kernel.setup + kernel.body + kernel.finish
     inputs = {*kernel.indexes, *kernel.spans, *kernel.parameters}
     known = inputs | walk.assigned(body)
-    if kernel.accumulator:
-        known.add(kernel.accumulator.var)
+    known.update(kernel.totals, [kernel.team.rank] if kernel.team else [])
     if exits(body):
         raise InvalidKernelError(f"{kernel.name}: an exit is outside its block")
     for statement in walk.statements(body):
@@ -39,7 +39,11 @@ def verify(kernel: Kernel) -> None:
             problem = "assigns to a parameter"
         elif not walk.reads(statement) <= known:
             problem = "reads a variable that nothing sets"
-        elif isinstance(statement, Load | Store | Atomic) and statement.array not in inputs:
+        elif (
+            isinstance(statement, Load | Store | Atomic)
+            and statement.array.storage is Storage.PARAMETER
+            and statement.array not in inputs
+        ):
             problem = "uses an array that is no parameter"
         if problem:
             raise InvalidKernelError(f"{kernel.name}: `{format_body((statement,))}` {problem}")

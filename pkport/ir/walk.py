@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
-from pkport.ir.nodes import Body, Call, Expr, Statement, Var
+from pkport.ir.nodes import Body, Call, Combine, Expr, Statement, Var
 
 S = TypeVar("S", bound=Statement)
 
@@ -32,7 +32,7 @@ def operands(statement: Statement) -> list[Expr]:
     found = [value for name in single if (value := getattr(statement, name)) is not None]
     for name in several:
         found += getattr(statement, name)
-    return found
+    return [*statement.total.variables] if isinstance(statement, Combine) else found
 
 
 def bodies(statement: Statement) -> list[Body]:

@@ -8,12 +8,12 @@ from collections.abc import Callable
 from typing import Any
 
 from pkport import _core
-from pkport.parallel.policies import Policy, RangePolicy
+from pkport.parallel.policies import AUTO, Policy, RangePolicy
 from pkport.parallel.request import Request
 from pkport.runtime import spaces
 from pkport.runtime.executable import Executable
 from pkport.runtime.spaces import ExecutionSpace
-from pkport.translator.workunit import parameters_of
+from pkport.translator.site import parameters_of
 
 _PARSERS: dict[Any, Callable[..., tuple[Any, ...]]] = {
     _core.parallel_for: _core.parse_for,
@@ -28,6 +28,12 @@ class Launch(functools.partial[Any]):
     def _executable(self, space: ExecutionSpace | None) -> Executable:
         request = Request.from_core(_PARSERS[self.func](*self.args, **self.keywords))
         request = dataclasses.replace(request, space=spaces.resolve(space or request.space))
+        if request.team:
+            is_solo = request.space is not ExecutionSpace.Cuda and request.policy.team_size in (
+                1,
+                AUTO,
+            )
+            request = dataclasses.replace(request, team=1 if is_solo else 2)
         if request.space is ExecutionSpace.Debug:
             raise ValueError(
                 "the Debug space compiles nothing; name another, as in source(pk.OpenMP)"
@@ -63,9 +69,10 @@ def prepare(dispatch: Callable[..., Any], /, *positional: Any, **arguments: Any)
             f"prepare takes parallel_for, parallel_reduce or parallel_scan, not {dispatch!r}"
         )
     request = Request.from_core(_PARSERS[dispatch](*positional, **arguments))
-    parameters_of(request.site())
+    if not isinstance(request.work, list | tuple):
+        parameters_of(request.site())
     # A count fixes the space now, as a policy does.
-    policies = [each for each in positional if isinstance(each, Policy)]
-    policy = policies[0] if policies else RangePolicy(request.space, 0, request.end[0])
-    initial = () if request.initial is None else (request.initial,)
-    return Launch(dispatch, request.label, policy, request.work, *initial, **request.keywords)
+    policy = request.policy
+    if not isinstance(policy, Policy):
+        policy = RangePolicy(request.space, 0, request.end[0])
+    return Launch(dispatch, request.label, policy, request.work, *request.extras, **arguments)

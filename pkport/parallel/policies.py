@@ -6,14 +6,20 @@ import enum
 import operator
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, SupportsIndex
+from typing import Any, Self, SupportsIndex
 
+from pkport.ir.hierarchy import PerTeam, PerThread
 from pkport.runtime import spaces
 from pkport.runtime.instances import ExecutionSpaceInstance
 from pkport.runtime.spaces import ExecutionSpace
 from pkport.translator.foreign import MOST_AXES
 
 Space = ExecutionSpace | ExecutionSpaceInstance | str
+
+
+AUTO = "auto"
+LARGEST_TEAM = 1024
+MOST_SCRATCH = 2**40
 
 
 class Iterate(enum.Enum):
@@ -49,11 +55,12 @@ def _bounds(name: str, values: Any) -> tuple[int, ...]:
 
 class Policy:
     # What the core reads: the space's number, then the begin and the end of each axis; and for an
-    # instance of Cuda, its GPU, its stream and itself.
-    __slots__ = ("_pkport_queue", "_pkport_range")
+    # instance of Cuda, its GPU, its stream and itself; and for teams, `TeamShape` of bindings/abi.hpp.
+    __slots__ = ("_pkport_queue", "_pkport_range", "_pkport_team")
 
     def __init__(self, space: Space, bounds: Iterable[int]) -> None:
         self._pkport_queue = None
+        self._pkport_team: tuple[int, ...] | None = None
         if isinstance(space, ExecutionSpaceInstance):
             self._pkport_queue, space = (space.device, space.handle, space), space.space
         self._pkport_range = spaces.AVAILABLE.index(spaces.resolve(space)), *bounds
@@ -147,11 +154,77 @@ class MDRangePolicy(Policy):
         return f"MDRangePolicy({list(self.begin)}, {list(self.end)}, space={self.space.name})"
 
 
+class TeamPolicy(Policy):
+    """`TeamPolicy([space,] league_size, team_size[, vector_length])`: teams of threads.
+
+    `pk.AUTO` is one thread on a CPU. The vector length is a hint.
+
+    >>> @pk.workunit
+    ... def count_threads(team, acc):
+    ...     acc += 1
+    >>> pk.parallel_reduce(pk.TeamPolicy(3, 4), count_threads)
+    12
+    """
+
+    __slots__ = ()
+
+    def __init__(self, *arguments: Any, **named: Any) -> None:
+        space = named.pop("space", ExecutionSpace.Default)
+        if arguments and isinstance(arguments[0], Space):
+            space, *arguments = arguments  # type: ignore[assignment]
+        self._set_up(space, *arguments, **named)
+
+    def _set_up(
+        self, space: Space, league_size: Any, team_size: Any, vector_length: Any = AUTO
+    ) -> None:
+        size, length = (
+            0 if isinstance(each, str) and each == AUTO else _bound(each) or -1
+            for each in (team_size, vector_length)
+        )
+        if not 0 <= size <= LARGEST_TEAM:
+            raise ValueError(
+                f"a team has 1 to {LARGEST_TEAM} threads on any space, not {team_size}"
+            )
+        if length < 0 or _bound(league_size) < 0:
+            raise ValueError(
+                "a league's size cannot be negative, and a vector length is at least 1"
+            )
+        super().__init__(space, (0, _bound(league_size)))
+        self._pkport_team = size, length, 0, 0, 0, 0
+
+    @property
+    def league_size(self) -> int:
+        return self._pkport_range[2]
+
+    @property
+    def team_size(self) -> int | str:
+        return (self._pkport_team or (0,))[0] or AUTO
+
+    def set_scratch_size(self, level: int, *amounts: PerTeam | PerThread) -> Self:
+        """Reserve scratch. On a GPU, level 0 is shared memory, and level 1 is global memory."""
+        if level not in (0, 1):
+            raise ValueError(f"a scratch level is 0 or 1, not {level!r}")
+        if not amounts or not all(isinstance(each, PerTeam | PerThread) for each in amounts):
+            raise TypeError(
+                "set_scratch_size takes a level, then pk.PerTeam(bytes) or pk.PerThread(bytes)"
+            )
+        shape = list(self._pkport_team or ())
+        for amount in amounts:
+            if not 0 <= (size := _bound(amount.value)) <= MOST_SCRATCH:
+                raise ValueError(f"scratch is from 0 to {MOST_SCRATCH:,} bytes, not {size:,}")
+            shape[2 + 2 * int(level) + isinstance(amount, PerThread)] = size
+        self._pkport_team = tuple(shape)
+        return self
+
+    def __repr__(self) -> str:
+        return f"TeamPolicy({self.space.name}, {self.league_size}, {self.team_size!r})"
+
+
 def as_policy(count: Any) -> RangePolicy:
     try:
         operator.index(count)
     except TypeError:
         raise TypeError(
-            f"a launch's policy is an integer, a RangePolicy or an MDRangePolicy, not {count!r:.60}"
+            f"a launch's policy is an integer, a RangePolicy, an MDRangePolicy or a TeamPolicy, not {count!r:.60}"
         ) from None
     return RangePolicy(0, count)

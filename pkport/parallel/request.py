@@ -13,7 +13,8 @@ from pkport.runtime.executable import Executable
 from pkport.runtime.host import HostExecutable
 from pkport.runtime.spaces import AVAILABLE, ExecutionSpace
 from pkport.translator.reads import Reads
-from pkport.translator.workunit import Site, Translation, translate
+from pkport.translator.site import Site
+from pkport.translator.workunit import Translation, translate
 
 
 class Program:
@@ -32,7 +33,9 @@ class Program:
             reads.keyword(name, value)
         kernel = self._build(rank, tuple(reads.parameters))
         overlap = reads.finish(written_arrays(kernel.body))
-        return Translation(dataclasses.replace(kernel, overlap=overlap), reads.program)
+        return Translation(
+            dataclasses.replace(kernel, overlap=overlap), reads.program, returns=False
+        )
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,9 @@ class Request:
     work: Any
     initial: Any
     keywords: dict[str, Any]
+    extras: tuple[Any, ...]
+    policy: Any
+    team: int  # 0 for no team, 1 for teams of one thread on a CPU, and 2 for any other
 
     @classmethod
     def from_core(cls, fields: tuple[Any, ...]) -> Request:
@@ -53,7 +59,17 @@ class Request:
 
     def site(self) -> Site:
         in_order = self.space is ExecutionSpace.Serial
-        return Site(self.work, self.pattern, len(self.begin), self.keywords, self.initial, in_order)
+        team_size = (None, 1, 0)[self.team]
+        return Site(
+            self.work,
+            self.pattern,
+            len(self.begin),
+            self.keywords,
+            self.extras,
+            self.initial,
+            in_order,
+            team_size,
+        )
 
     def executable(self) -> Executable:
         is_program = isinstance(self.work, Program)

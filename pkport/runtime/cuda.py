@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import os
 from dataclasses import dataclass
+from typing import Any
 
-from pkport import strided
+from pkport import _core, strided
 from pkport._core import Gpu
-from pkport.codegen.cuda import generate, kernel_name
+from pkport.codegen.cuda import generate, kernel_name, scan_rounds
 from pkport.codegen.source import Source
 from pkport.codegen.statements import Report
 from pkport.errors import DeviceError
@@ -16,7 +17,7 @@ from pkport.runtime import cache, devices, nvrtc
 from pkport.runtime.executable import Executable
 from pkport.runtime.spaces import ExecutionSpace
 from pkport.runtime.staging import Staging
-from pkport.transforms.gpu import lower_for_gpu, overwritten_axes
+from pkport.transforms.gpu import ThreadPass, lower_for_gpu, overwritten_axes
 from pkport.translator.workunit import Translation
 
 _CANCELLED = -1
@@ -53,7 +54,7 @@ class CudaExecutable(Executable):
     def __init__(self, translation: Translation, space: ExecutionSpace) -> None:
         super().__init__(translation, space)
         self.plan = lower_for_gpu(translation.kernel)
-        self._written = written_arrays(self.plan.kernel.body)
+        self._written = written_arrays(self.plan.kernel.body + self.plan.kernel.finish)
         self._overwritten = overwritten_axes(self.plan.kernel)
 
     def source(self) -> Source:
@@ -62,6 +63,16 @@ class CudaExecutable(Executable):
     def binary(self, architecture: str | None) -> bytes:
         architecture = architecture or f"sm_{Gpu.get(devices.get_device()).architecture}"
         return nvrtc.binary(self.source().text, architecture)
+
+    def variant(self, keywords: int, extras: int, **code: Any) -> _core.Variant:
+        team = self.plan.run.team if isinstance(self.plan.run, ThreadPass) else None
+        return super().variant(
+            keywords,
+            extras,
+            scan_rounds=scan_rounds(self.plan.kernel),
+            has_lanes=bool(team and team.has_lanes),
+            gains_from_threads=bool(team and team.gains_from_threads),
+        )
 
     def load(self, gpu: int, is_guarded: bool, is_narrow: bool) -> LoadedKernel:
         plan = self.plan if is_guarded else lower_for_gpu(self.translation.kernel, guarded=False)

@@ -27,9 +27,13 @@ class Executable(abc.ABC):
     @abc.abstractmethod
     def binary(self, architecture: str | None) -> bytes: ...
 
-    def variant(self, keywords: int, **code: Any) -> _core.Variant:
-        plan, accumulator = self.plan, self.plan.kernel.accumulator
-        stored = accumulator.var.dtype if accumulator else dtypes.bool_
+    def variant(self, keywords: int, extras: int, **code: Any) -> _core.Variant:
+        plan, total, team = self.plan, self.plan.kernel.accumulator, self.plan.kernel.team
+        identity, parts = b"", []
+        for value, result in zip(total.identity, total.results, strict=True) if total else ():
+            dtype = value.dtype
+            parts.append((len(identity) // 8, dtypes.ALL.index(dtype), dtypes.ALL.index(result)))
+            identity += dtype(value.value).tobytes().ljust(8, b"\0")
         return _core.Variant(
             pattern=plan.kernel.pattern,
             space=AVAILABLE.index(self.space),
@@ -42,9 +46,14 @@ class Executable(abc.ABC):
             tile=plan.schedule.tile,
             width=plan.schedule.width,
             item_cost=plan.item_nanoseconds,
-            identity=stored(accumulator.identity.value if accumulator else 0).tobytes(),
-            stored=dtypes.ALL.index(stored),
-            result=dtypes.ALL.index(accumulator.result if accumulator else stored),
+            extras=extras,
+            team=0 if team is None else 1 if team.is_solo else 2,
+            identity=identity,
+            parts=parts,
+            is_exact=total is None or total.is_exact,
+            keeps_order=bool(total and total.keeps_order),
+            returns=self.translation.returns,
+            shape_result=self.translation.shape_result,
             owner=self,
             **code,
         )

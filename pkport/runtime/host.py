@@ -38,10 +38,10 @@ class HostExecutable(Executable):
             raise ValueError(f"arch is for the Cuda space; {self.space.name} compiles for this CPU")
         return compiler.binary(self.source().text)
 
-    def variant(self, keywords: int, **code: Any) -> _core.Variant:
+    def variant(self, keywords: int, extras: int, **code: Any) -> _core.Variant:
         source = self.source()
         self._reports, self._first_checked_report = source.reports, len(source.reports)
-        return super().variant(keywords, entries=compiler.load(source.text))
+        return super().variant(keywords, extras, entries=compiler.load(source.text))
 
     def load_checked(self) -> _core.Entries:
         first = self._first_checked_report

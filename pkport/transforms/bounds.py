@@ -13,6 +13,7 @@ from pkport.ir.nodes import (
     Body,
     Call,
     Check,
+    Combine,
     Const,
     Exit,
     Expr,
@@ -24,6 +25,7 @@ from pkport.ir.nodes import (
     Label,
     Loop,
     Statement,
+    Team,
     Var,
 )
 from pkport.transforms.guard import Guard, Interval, Op
@@ -56,7 +58,7 @@ _MOST_INFERENCES = 64  # from one condition
 def hoist_index_checks(kernel: Kernel, body: Body, guard: Guard) -> Body:
     """Drop the check of each index that the launch's arguments bound, and add it to `guard`."""
     hoister = _Hoister(kernel, body, guard)
-    hoister.visit(body, {})
+    hoister.visit(body, hoister.of_team(kernel.team) if kernel.team else {})
     return walk.rewrite(body, lambda each: [hoister.replaced.get(each, each)])
 
 
@@ -72,6 +74,17 @@ class _Hoister:
         self.versions: Counter[Var] = Counter()
         self.definitions: dict[Var, tuple[Expr, dict[Var, int]]] = {}
         self.inferences = 0
+
+    def of_team(self, team: Team) -> Facts:
+        size = self._interval(team.size, {})
+        return {team.rank: self.guard.combine(Op.RANGE, self._constant(0), size, self._constant(1))}
+
+    def _is_fixed(self, expr: Expr) -> bool:
+        """Whether it has one value for the whole launch."""
+        return all(
+            var in self.offsets or bool((value := self._definition(var)) and self._is_fixed(value))
+            for var in walk.variables(expr)
+        )
 
     def visit(self, body: Body, known: Facts) -> Facts | None:
         facts: Facts | None = known
@@ -105,6 +118,10 @@ class _Hoister:
                     self.versions[var] += 1
                 self.visit(body, facts | {target: found} if target else dict(facts))
                 return facts if target else None
+            case Combine(_, total):
+                for var in total.variables:
+                    facts.pop(var, None)
+                    self.versions[var] += 1
             case Block(label, body):
                 return self._meet([self.visit(body, facts), *self.arrivals[label]])
             case Exit(label):
@@ -124,8 +141,9 @@ class _Hoister:
             case Index(target, value, extent):
                 if isinstance(value, Const) and value.dtype is int64 and int(value.value.real) < 0:
                     value = build.call("add", extent, value)
-                if (found := self._interval(value, facts)).is_bounded:
-                    guard.combine(Op.WITHIN, found, self._interval(extent, facts))
+                found, limit = self._interval(value, facts), self._interval(extent, facts)
+                if found.is_bounded and limit.is_bounded and self._is_fixed(extent):
+                    guard.combine(Op.WITHIN, found, limit)
                     self.replaced[statement] = Assign(target, value, position=statement.position)
                     return found
         return guard.anything

@@ -19,10 +19,12 @@ from pkport.ir.nodes import (
     Load,
     Pattern,
     Statement,
+    Storage,
     Store,
     Var,
 )
 from pkport.transforms.bounds import hoist_index_checks
+from pkport.transforms.gpu_teams import GpuTeam, lower_team
 from pkport.transforms.guard import Guard, Op
 from pkport.transforms.inner_loops import add_polls, check_before_loops
 from pkport.transforms.lower import Pass, Plan, analysed, item_nanoseconds
@@ -47,6 +49,7 @@ class Pack:
 @dataclass(frozen=True)
 class ThreadPass(Pass):
     packs: tuple[Pack, ...] = ()
+    team: GpuTeam | None = None
 
     def grouping(self) -> str:
         return f"{self.width} a thread"
@@ -55,15 +58,15 @@ class ThreadPass(Pass):
 def lower_for_gpu(kernel: Kernel, *, guarded: bool = True) -> Plan:
     """The schedule's width is the number of neighbouring items that one thread runs."""
     kernel, first, in_order = analysed(kernel, in_order=False)
-    keep = [kernel.accumulator.var] if kernel.accumulator else []
+    keep, keeps_order = kernel.totals, bool(kernel.accumulator and kernel.accumulator.keeps_order)
     # Neighbouring threads should read neighbouring elements, in a reduction too.
-    schedule = default_schedule(kernel, in_order=kernel.pattern is Pattern.SCAN)
+    schedule = default_schedule(kernel, in_order=kernel.pattern is Pattern.SCAN or keeps_order)
     guard = Guard()
     hoisted = [
         simplify(hoist_index_checks(kernel, body, guard), keep)
         for body in (kernel.body, first or ())
     ]
-    packable = [] if in_order else _packable(kernel, hoisted[0])
+    packable = [] if in_order or keeps_order or kernel.team else _packable(kernel, hoisted[0])
     # The checked code keeps the width, so that it adds up in the same order.
     width = min(
         _WIDEST_ACCESS // max((a.dtype.itemsize for a in packable), default=16), _MOST_PACKED
@@ -78,7 +81,10 @@ def lower_for_gpu(kernel: Kernel, *, guarded: bool = True) -> Plan:
     def prepare(body: Body) -> ThreadPass:
         arrays = [array for array in _packable(kernel, body) if array in packable]
         packed, packs = _with_packs(body, arrays if guarded and width > 1 else [])
-        return ThreadPass(body, add_polls(check_before_loops(packed)), width=width, packs=packs)
+        packed, team = lower_team(kernel, packed) if kernel.team else (packed, None)
+        return ThreadPass(
+            body, add_polls(check_before_loops(packed, keep)), width=width, packs=packs, team=team
+        )
 
     run, summing = map(prepare, hoisted if guarded else (kernel.body, first or ()))
     return Plan(
@@ -108,6 +114,8 @@ def _packable(kernel: Kernel, body: Body) -> list[Array]:
         array
         for array, accesses in _accesses(body).items()
         if array.unit_axis == 0
+        and array.storage is Storage.PARAMETER
+        and not array.is_atomic
         and all(each.index == kernel.indexes and not isinstance(each, Atomic) for each in accesses)
         and any(each in body for each in accesses)
     ]

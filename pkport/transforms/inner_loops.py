@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from pkport.dtypes import int64, uint64
 from pkport.ir import build, walk
@@ -37,12 +37,12 @@ _AHEAD, _CACHE_LINE = 4096, 64  # bytes
 _TYPICAL_ROW = 32  # elements
 
 
-def check_before_loops(body: Body, *, prefetch: bool = False) -> Body:
+def check_before_loops(body: Body, keep: Collection[Var], *, prefetch: bool = False) -> Body:
     """Give innermost loops a twin without the checks that a test of both ends makes needless.
 
     This is for bounds that only the item knows, as in `range(starts[i], starts[i + 1])`.
     """
-    local = temporaries(body)
+    local = temporaries(body).difference(keep)
 
     def version(loop: Statement) -> Iterable[Statement]:
         if not isinstance(loop, For) or loop.step != _ONE or has_loops(loop.body):
@@ -56,6 +56,10 @@ def check_before_loops(body: Body, *, prefetch: bool = False) -> Body:
                 continue
             value = walk.substitute(statement.value, values)
             if not _rises_by_one(value, loop.target, changing) or statement.target not in local:
+                continue
+            if isinstance(statement, Index) and not changing.isdisjoint(
+                walk.variables(statement.extent)
+            ):
                 continue
             if isinstance(statement, Index):
                 ends = (loop.start, call("subtract", loop.stop, _ONE))
@@ -90,7 +94,7 @@ def check_before_loops(body: Body, *, prefetch: bool = False) -> Body:
 
 def _prefetches(loop: For, values: dict[Var, Expr]) -> Iterator[Statement]:
     """Rows of a sparse matrix lie end to end, and a mispredicted row end stalls all loading."""
-    if isinstance(loop.start, Const):
+    if isinstance(loop.start, Const) or loop.level:
         return
     for load in loop.body:
         if isinstance(load, Load) and load.array.rank == 1 and load.array.unit_axis == 0:

@@ -34,6 +34,7 @@ from pkport.ir.nodes import (
     Loop,
     Print,
     Statement,
+    Storage,
     Store,
     Var,
 )
@@ -51,10 +52,10 @@ class NoLanesError(Exception):
 @dataclass(frozen=True)
 class WideBody:
     body: Body
-    accumulator: Var | None
+    totals: tuple[Var, ...]  # the accumulator's variables, as vectors
 
 
-def run_in_lanes(body: Body, index: Var, accumulator: Var | None) -> WideBody:
+def run_in_lanes(body: Body, index: Var, totals: Sequence[Var]) -> WideBody:
     """The body for `index`, `index + 1` and so on at once. It suits any number of lanes."""
     every = list(walk.statements(body))
     if len(every) > _MOST_STATEMENTS:
@@ -62,8 +63,15 @@ def run_in_lanes(body: Body, index: Var, accumulator: Var | None) -> WideBody:
     for kind, reason in (Atomic, "it uses an atomic"), (Print, "it prints"):
         if any(isinstance(statement, kind) for statement in every):
             raise NoLanesError(reason)
-    widener = _Widener(body, index, accumulator)
-    return WideBody(widener.run(body, None), widener.twin(accumulator) if accumulator else None)
+    for each in every:
+        if isinstance(each, Store) and each.array.storage is Storage.LIST:
+            raise NoLanesError("it indexes a list by a variable")
+        if isinstance(each, Load | Store) and each.array.is_atomic:
+            raise NoLanesError("it uses an atomic")
+    if any(var.dtype.kind == "c" for var in totals):
+        raise NoLanesError("it computes with complex numbers")
+    widener = _Widener(body, index, totals)
+    return WideBody(widener.run(body, None), tuple(map(widener.twin, totals)))
 
 
 def _splat(value: Expr) -> Expr:
@@ -79,8 +87,8 @@ def _within(mask: Mask, condition: Expr) -> Expr:
 
 
 class _Widener:
-    def __init__(self, body: Body, index: Var, accumulator: Var | None) -> None:
-        seeds = [index, accumulator] if accumulator else [index]
+    def __init__(self, body: Body, index: Var, totals: Sequence[Var]) -> None:
+        seeds = [index, *totals]
         self.found = divergence(body, seeds)
         self.local = temporaries(body).difference(seeds)
         self.readers = _count_readers(body) + Counter(seeds)

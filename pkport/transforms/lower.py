@@ -11,6 +11,7 @@ from pkport.ir.nodes import Body, Kernel, Pattern
 from pkport.ir.printer import Printer
 from pkport.ir.verify import verify
 from pkport.transforms.bounds import hoist_index_checks
+from pkport.transforms.cpu_teams import lower_team
 from pkport.transforms.guard import Guard, Step
 from pkport.transforms.inner_loops import add_polls, check_before_loops
 from pkport.transforms.lanes import NoLanesError, WideBody, run_in_lanes
@@ -69,8 +70,7 @@ class Plan:
 def analysed(kernel: Kernel, *, in_order: bool) -> tuple[Kernel, Body | None, bool]:
     """For any space: the tidied kernel, a scan's first pass, and whether it must run in order."""
     verify(kernel)
-    keep = [kernel.accumulator.var] if kernel.accumulator else []
-    kernel = dataclasses.replace(kernel, body=simplify(kernel.body, keep))
+    kernel = dataclasses.replace(kernel, body=simplify(kernel.body, kernel.totals))
     first = None
     if kernel.pattern is Pattern.SCAN and not in_order:
         first = summing_pass(kernel)
@@ -86,8 +86,7 @@ def item_nanoseconds(body: Body) -> float:
 def lower(kernel: Kernel, target: Target, *, in_order: bool, guarded: bool = True) -> Plan:
     """Without `guarded`, every index is checked where it is used: the code for a failed guard."""
     kernel, first, in_order = analysed(kernel, in_order=in_order)
-    total = kernel.accumulator.var if kernel.accumulator else None
-    keep = [total] if total else []
+    keep = kernel.totals
     # A reduction's rounding would follow its order, which must not depend on the layout.
     schedule = default_schedule(kernel, in_order=in_order or kernel.pattern is not Pattern.FOR)
     guard = Guard()
@@ -95,11 +94,18 @@ def lower(kernel: Kernel, target: Target, *, in_order: bool, guarded: bool = Tru
     def prepare(body: Body, obstacle: str) -> Pass:
         if guarded:
             body = simplify(hoist_index_checks(kernel, body, guard), keep)
-        scalar = Pass(body, add_polls(check_before_loops(body, prefetch=True)), why_scalar=obstacle)
+        if kernel.team:
+            body = lower_team(kernel, body, target, in_order=in_order, with_lanes=guarded)
+            obstacle = "each item is a team"
+        elif kernel.accumulator and kernel.accumulator.keeps_order:
+            obstacle = "its combiner needs the items in order"
+        scalar = Pass(
+            body, add_polls(check_before_loops(body, keep, prefetch=True)), why_scalar=obstacle
+        )
         if obstacle or in_order or not guarded:
             return scalar
         try:
-            wide = run_in_lanes(body, kernel.indexes[schedule.order[-1]], total)
+            wide = run_in_lanes(body, kernel.indexes[schedule.order[-1]], keep)
         except NoLanesError as error:
             return dataclasses.replace(scalar, why_scalar=str(error))
         width = lane_count(wide.body, target)
@@ -119,5 +125,5 @@ def lower(kernel: Kernel, target: Target, *, in_order: bool, guarded: bool = Tru
         run=run,
         sum=summing,
         guard=guard.steps(),
-        item_nanoseconds=item_nanoseconds(kernel.body),
+        item_nanoseconds=math.inf if kernel.team else item_nanoseconds(kernel.body),
     )

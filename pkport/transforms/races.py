@@ -9,9 +9,23 @@ from collections.abc import Iterator
 
 from pkport.errors import DataRaceError
 from pkport.ir import build, walk
-from pkport.ir.analysis import divergence, synchronises, temporaries
+from pkport.ir.analysis import arrays, divergence, synchronises, temporaries
 from pkport.ir.messages import fault
-from pkport.ir.nodes import Assign, Call, Check, Expr, Index, Kernel, Load, Statement, Store, Var
+from pkport.ir.nodes import (
+    Assign,
+    Call,
+    Check,
+    Expr,
+    For,
+    Index,
+    Kernel,
+    Level,
+    Load,
+    Statement,
+    Storage,
+    Store,
+    Var,
+)
 
 
 def refuse_races(kernel: Kernel) -> Kernel:
@@ -23,17 +37,32 @@ def refuse_races(kernel: Kernel) -> Kernel:
     is_empty = functools.reduce(
         build.either, (build.compare("equal", span, build.const(0)) for span in kernel.spans)
     )
-    for index, span in zip(kernel.indexes, kernel.spans, strict=True) if updates else ():
-        found = divergence(
-            kernel.body, [index, *([kernel.accumulator.var] if kernel.accumulator else [])]
-        )
+    private = [*arrays(kernel.body, Storage.LIST), *arrays(kernel.body, Storage.SCRATCH)]
+    axes = [
+        (index, span, [index]) for index, span in zip(kernel.indexes, kernel.spans, strict=True)
+    ]
+    unproven: set[Statement] = set()
+    if (team := kernel.team) and not team.is_solo:
+        shared = [
+            each
+            for each in walk.statements(kernel.body)
+            if isinstance(each, For) and each.level is Level.THREAD
+        ]
+        axes.append((team.rank, team.size, [team.rank, *(each.target for each in shared)]))
+        unproven = set(walk.statements(shared))  # the range may have one index
+    for index, span, seeds in axes if updates else ():
+        found = divergence(kernel.body, [*seeds, *kernel.totals], private)
         for store in updates:
-            if store not in found.statements and not found.varies(*store.index):
+            is_unproven = store in found.statements or (
+                store in unproven and index not in kernel.indexes
+            )
+            if not is_unproven and not found.varies(*store.index) and store.array not in private:
+                remedy = "pk.single" if index not in kernel.indexes else "the Serial space"
                 message = fault(
                     DataRaceError,
                     f"every value of '{index.name}' updates the same element of "
                     f"'{store.array.name}', so updates would be lost. Use parallel_reduce, "
-                    "an atomic such as pk.atomic_add, or the Serial space.",
+                    f"an atomic such as pk.atomic_add, or {remedy}.",
                 )
                 is_alone = build.either(build.compare("equal", span, build.const(1)), is_empty)
                 checks[store].append(Check(is_alone, message, position=store.position))

@@ -20,6 +20,7 @@ from pkport.ir.nodes import (
     Load,
     Loop,
     Statement,
+    Storage,
     Store,
     Var,
 )
@@ -32,10 +33,8 @@ def summing_pass(kernel: Kernel) -> Body | None:
 
     Such a scan can only run in order.
     """
-    assert kernel.accumulator
-    total = kernel.accumulator.var
     parents = dict(_with_parents(kernel.body, ()))
-    updates = {statement for statement in parents if walk.target(statement) is total}
+    updates = {statement for statement in parents if walk.target(statement) in kernel.totals}
     needed = _slice(updates, parents, kernel)
     if needed is None:
         return None
@@ -53,12 +52,19 @@ def summing_pass(kernel: Kernel) -> Body | None:
 def _slice(wanted: set[Statement], parents: Parents, kernel: Kernel) -> set[Statement] | None:
     """`wanted` and all that it depends on, unless the first pass cannot run some of that."""
     assert kernel.accumulator
-    total = kernel.accumulator.var
+    # Where the user promises that the updates are associative, they may read the total as they like.
+    totals = () if kernel.accumulator.is_free and kernel.accumulator.is_single else kernel.totals
     needed = set(wanted)
     variables: set[Var] = set()
     size = None
     while size != (size := len(needed)):
         blocks: set[Label] = {each.label for each in needed if isinstance(each, Block)}
+        lists = {
+            each.array
+            for each in needed
+            if isinstance(each, Load) and each.array.storage is Storage.LIST
+        }
+        needed.update(each for each in parents if isinstance(each, Store) and each.array in lists)
         for statement in reversed(parents):
             # A check may be all that ends a `while`.
             may_end_loop = isinstance(statement, Check) and any(
@@ -72,14 +78,16 @@ def _slice(wanted: set[Statement], parents: Parents, kernel: Kernel) -> set[Stat
                 or may_end_loop
             ):
                 needed.update((statement, *parents[statement]))
-                variables |= _reads_besides_update(statement, total)
-    if total in variables or any(isinstance(statement, Atomic) for statement in needed):
+                variables |= _reads_besides_update(statement, totals)
+    if not variables.isdisjoint(totals) or any(
+        isinstance(statement, Atomic) for statement in needed
+    ):
         return None
 
     order = {statement: number for number, statement in enumerate(parents)}
     loads = [statement for statement in needed if isinstance(statement, Load)]
     for write in parents:
-        if isinstance(write, Store | Atomic):
+        if isinstance(write, Store | Atomic) and write.array.storage is not Storage.LIST:
             loops = _loops(parents[write])
             for load in loads:
                 may_follow = order[load] > order[write] or not loops.isdisjoint(parents[load])
@@ -112,8 +120,8 @@ def _with_parents(body: Body, parents: Body) -> Iterator[tuple[Statement, Body]]
             yield from _with_parents(inner, (*parents, statement))
 
 
-def _reads_besides_update(statement: Statement, total: Var) -> set[Var]:
-    if not (isinstance(statement, Assign) and statement.target is total):
+def _reads_besides_update(statement: Statement, totals: tuple[Var, ...]) -> set[Var]:
+    if not (isinstance(statement, Assign) and (total := statement.target) in totals):
         return walk.reads(statement)
     if isinstance(statement.value, Call) and total in statement.value.args:
         return walk.variables(*(arg for arg in statement.value.args if arg is not total))

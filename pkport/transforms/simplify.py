@@ -24,6 +24,8 @@ from pkport.ir.nodes import (
     Label,
     Load,
     Statement,
+    Storage,
+    Store,
     Var,
 )
 
@@ -32,8 +34,27 @@ _DEEPEST_ELSE = 16
 
 def simplify(body: Body, keep: Collection[Var] = ()) -> Body:
     """`keep` names the variables that are read after `body`."""
-    body = _drop_unused(_drop_jumps(body, frozenset(), 0), keep)
+    body = _drop_unused(_drop_jumps(_lists_as_variables(body), frozenset(), 0), keep)
     return _drop_unused(_propagate_copies(body, keep), keep)
+
+
+def _lists_as_variables(body: Body) -> Body:
+    """A list that is only ever indexed by constants needs no memory."""
+    accesses = [each for each in walk.statements(body) if isinstance(each, Load | Store)]
+    dynamic = {each.array for each in accesses if not all(isinstance(k, Const) for k in each.index)}
+    variables = {
+        (each.array, each.index): Var(each.array.name, each.array.dtype)
+        for each in accesses
+        if each.array.storage is Storage.LIST and each.array not in dynamic
+    }
+
+    def change(each: Statement) -> Iterable[Statement]:
+        if isinstance(each, Load | Store) and (var := variables.get((each.array, each.index))):
+            pair = (each.target, var) if isinstance(each, Load) else (var, each.value)
+            return [Assign(*pair, position=each.position)]
+        return [each]
+
+    return walk.rewrite(body, change) if variables else body
 
 
 def _drop_jumps(body: Body, at_end: frozenset[Label], depth: int) -> Body:

@@ -10,7 +10,7 @@ from pkport.dtypes import PYTHON_TYPE, DType, bool_, float64, int64, uint64
 from pkport.ir import build
 from pkport.ir.build import cast, const
 from pkport.ir.messages import fault
-from pkport.ir.nodes import Assign, Call, Expr, If
+from pkport.ir.nodes import Assign, Call, Const, Expr, If
 from pkport.ir.primitives import COMPARISONS, PRIMITIVES, OperandType
 from pkport.translator.conversions import common_type, dtype_of, fits, is_weak, operand, scalar
 from pkport.translator.emitter import Emitter
@@ -53,6 +53,15 @@ def python_operator(out: Emitter, name: str, *values: Value) -> Scalar:
         return folded
     if not all(map(is_weak, operands)):
         return apply(out, name, *operands)
+    # A `pk.Const` is no literal, but what is made of constants is still known.
+    known = [
+        Literal(each.expr.value)
+        if isinstance(each, Number) and isinstance(each.expr, Const)
+        else each
+        for each in operands
+    ]
+    if (folded := _fold(name, known)) is not None:
+        return Number(const(folded.value, dtype_of(folded)), weak=True)
     if name not in _BITWISE:
         operands = [_bool_as_int(value) for value in operands]
     if name in _WRAPPING and all(dtype_of(value) is int64 for value in operands):

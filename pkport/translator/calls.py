@@ -5,12 +5,37 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from types import FunctionType, MethodType
 
+from pkport.ir.hierarchy import ScratchView
 from pkport.ir.intrinsics import AtomicFunction
-from pkport.translator import atomics, hints, math_functions, python_functions, registry
+from pkport.translator import (
+    atomics,
+    classes,
+    hints,
+    indexing,
+    math_functions,
+    naming,
+    python_functions,
+    registry,
+    structs,
+    teams,
+)
+from pkport.translator.arithmetic import OPERATORS
 from pkport.translator.conversions import stored
 from pkport.translator.decorators import options_of
 from pkport.translator.frame import Frame
-from pkport.translator.values import Host, Method, Number, Value, describe
+from pkport.translator.values import (
+    ArrayRef,
+    Bound,
+    Closure,
+    Host,
+    Member,
+    Method,
+    Number,
+    Struct,
+    Value,
+    describe,
+    is_number,
+)
 
 
 def _astype(frame: Frame, value: Value, dtype: Value, /) -> Value:
@@ -35,8 +60,12 @@ def call(
 ) -> Value:
     out = frame.out
     if isinstance(callee, Method):
-        handler = _METHODS[callee.name]
+        handler = (teams.METHODS if isinstance(callee.receiver, Member) else _METHODS)[callee.name]
         return registry.invoke(frame, handler, callee.name, (callee.receiver, *args), keywords)
+    if isinstance(callee, Closure):
+        return frame.inline(frame, callee, args, keywords)
+    if isinstance(callee, Bound):
+        return call(frame, callee.function, (callee.receiver, *args), keywords)
     if not isinstance(callee, Host):
         out.wrong_type(f"{describe(callee)} cannot be called", "Index Views with [...].")
     if isinstance(callee.value, MethodType):
@@ -50,6 +79,10 @@ def call(
             )
         return frame.inline(frame, callee, args, keywords)
     known = frame.reads.pin(callee)
+    if classes.is_classtype(known):
+        return structs.construct(frame, callee, args, keywords)
+    if isinstance(known, ScratchView) and not keywords:
+        return teams.scratch_view(frame, known, args)
     if isinstance(known, AtomicFunction) and not keywords:
         return atomics.call(out, known, args)
     if found := registry.handler_of(known):
@@ -69,12 +102,47 @@ def unbind(frame: Frame, method: Host) -> tuple[Value, Value]:
     return function, receiver
 
 
-def outer_name(frame: Frame, name: str) -> Value:
-    """A name that is no local: what Python finds or, failing that, a math function."""
+def outer_name(frame: Frame, name: str, *, is_called: bool = False) -> Value:
+    """A name that is no local: what Python finds, else a functor's member, else a math function."""
+    if name in frame.outer_names:
+        return frame.outer_names[name]
     found = frame.reads.name(frame.function, frame.mangled(name))
+    receiver = _receiver(frame)
+    if receiver and not is_called and name in classes.members_of(type(receiver.value)).annotations:
+        if member := indexing.member_of(frame, receiver, name):
+            is_rival = found is not None and (is_number(found) or isinstance(found, ArrayRef))
+            if is_rival and not frame.reads.agree(frame.function, receiver, name):
+                frame.out.refuse(
+                    f"'{name}' is both the member self.{name} and a global or closure variable, and their values differ",
+                    f"Write self.{name}, or rename the other.",
+                )
+            return member
     options = options_of(found.value) if isinstance(found, Host) else None
     if name in math_functions.BARE_NAMES and (found is None or (options and options.is_workunit)):
         return Host(math_functions.BARE_NAMES[name], None, name)
     if found is None:
         frame.out.refuse(f"name '{name}' is not defined", "Define it, or pass it as an argument.")
     return found
+
+
+def _receiver(frame: Frame) -> Host | None:
+    """The functor, if this is one of its own methods."""
+    while frame.enclosing:
+        frame = frame.enclosing
+    first = naming.parameters(frame.source.node)[:1]
+    found = frame.scope.get(frame.key(first[0].arg)) if first else None
+    is_method = naming.enclosing_class(frame.function.value.__code__) is not None
+    return found.value if is_method and found and isinstance(found.value, Host) else None
+
+
+def by_method(frame: Frame, name: str, *operands: Value) -> Value | None:
+    """An operator that a classtype defines."""
+    special = OPERATORS[name].__name__.strip("_")
+    for prefix, (own, *others) in ("", operands), ("r", operands[::-1]):
+        if isinstance(own, Struct) or (
+            isinstance(own, Host) and classes.is_classtype(type(own.value))
+        ):
+            cls = own.cls if isinstance(own, Struct) else own
+            if cls and hasattr(cls.value, method := f"__{prefix}{special}__"):
+                return call(frame, indexing.attribute(frame, own, method), others, {})
+    return None

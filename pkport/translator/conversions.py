@@ -32,9 +32,9 @@ def scalar(out: Emitter, value: Value) -> Scalar:
         remedy = "Index it down to one element." if isinstance(value, ArrayRef) else "Use a number."
         out.wrong_type(f"expected a number, not {describe(value)}", remedy)
     if isinstance(value, ArrayRef):
-        element = Var(value.array.name, value.array.dtype)
-        out.emit(Load(element, value.array, value.prefix))
-        return Number(element)
+        element = Var(value.name, value.array.dtype)
+        out.emit(Load(element, value.array, value.origin))
+        return Number(element, value.weak)
     assert isinstance(value, Scalar)
     return value
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from types import FunctionType
 from typing import Any, TypeVar, overload
@@ -19,6 +19,7 @@ class Options:
     is_workunit: bool
     checked: bool = True
     contract: bool = False
+    atomic: frozenset[str] = frozenset()  # parameters that are declared to have the Atomic trait
 
 
 # Equal options are one object, so that a launch compares them by identity.
@@ -26,7 +27,32 @@ _options = functools.cache(Options)
 
 
 def options_of(function: object) -> Options | None:
-    return getattr(function, MARK, None) if isinstance(function, FunctionType) else None
+    """A lambda needs no mark."""
+    if not isinstance(function, FunctionType):
+        return None
+    return getattr(
+        function, MARK, _options(False) if function.__code__.co_name == "<lambda>" else None
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ViewTypeInfo:
+    """Restates a View's properties in a decorator. Only `trait=pk.Atomic` changes anything."""
+
+    space: Any = None
+    layout: Any = None
+    trait: Any = None
+
+
+def atomic_names(info: Mapping[str, Any]) -> frozenset[str]:
+    for name, each in info.items():
+        if not isinstance(each, ViewTypeInfo):
+            raise TypeError(
+                f"'{name}' is no option of this decorator, and {each!r} is no ViewTypeInfo"
+            )
+    return frozenset(
+        name for name, each in info.items() if getattr(each.trait, "name", "") == "Atomic"
+    )
 
 
 def _mark(function: F, options: Options) -> F:
@@ -41,8 +67,12 @@ def _mark(function: F, options: Options) -> F:
 @overload
 def workunit(function: F, /) -> F: ...
 @overload
-def workunit(*, checked: bool = True, contract: bool = False) -> Callable[[F], F]: ...
-def workunit(function: Any = None, /, *, checked: bool = True, contract: bool = False) -> Any:
+def workunit(
+    *, checked: bool = True, contract: bool = False, **info: ViewTypeInfo
+) -> Callable[[F], F]: ...
+def workunit(
+    function: Any = None, /, *, checked: bool = True, contract: bool = False, **info: ViewTypeInfo
+) -> Any:
     """Mark a function as the body of a parallel loop.
 
     `checked=False` drops the index checks. `contract=True` lets `a * b + c` round once.
@@ -55,7 +85,7 @@ def workunit(function: Any = None, /, *, checked: bool = True, contract: bool = 
     >>> x
     array([0.5, 0.5, 0.5])
     """
-    options = _options(True, bool(checked), bool(contract))
+    options = _options(True, bool(checked), bool(contract), atomic_names(info))
     return (
         functools.partial(_mark, options=options) if function is None else _mark(function, options)
     )

@@ -11,7 +11,7 @@ from pkport.dtypes import bool_
 from pkport.ir import build
 from pkport.ir.build import FALSE, TRUE, const
 from pkport.ir.nodes import Const, Expr, If, Statement
-from pkport.translator import calls, indexing, scopes, text, unsupported
+from pkport.translator import calls, indexing, lists, naming, scopes, text, unsupported
 from pkport.translator.arithmetic import python_operator
 from pkport.translator.conversions import number, operand, position, scalar, truth
 from pkport.translator.emitter import Unreachable
@@ -25,6 +25,7 @@ from pkport.translator.values import (
     Literal,
     Number,
     Scalar,
+    Slice,
     Text,
     Value,
     describe,
@@ -53,15 +54,21 @@ def _translate(frame: Frame, node: ast.expr) -> Value:
         case ast.Constant(value):
             return Literal(value)
         case ast.Name(name):
-            return frame.read(name) if frame.is_local(name) else calls.outer_name(frame, name)
+            return frame.read(name) if frame.owner(name) else calls.outer_name(frame, name)
         case ast.Tuple(items) | ast.List(items):
-            return Group(tuple(_arguments(frame, items)))
+            return Group(tuple(_arguments(frame, items)), is_list=isinstance(node, ast.List))
+        case ast.Slice(lower, upper, step):
+            return Slice(
+                *(translate(frame, each) if each else NONE for each in (lower, upper, step))
+            )
+        case ast.Lambda():
+            return frame.closure(naming.as_definition(node))
         case ast.BinOp():
             return _operator_chain(frame, node)
         case ast.UnaryOp(ast.Not(), inner):
             return _as_bool(build.invert(condition(frame, inner)))
         case ast.UnaryOp(op, inner):
-            return python_operator(out, OPERATOR_NAMES[type(op)], translate(frame, inner))
+            return _operator(frame, op, translate(frame, inner))
         case ast.BoolOp(op, values):
             return _short_circuit(frame, op, values, translate)
         case ast.Compare(left, ops, comparators):
@@ -70,7 +77,7 @@ def _translate(frame: Frame, node: ast.expr) -> Value:
             arms = (functools.partial(translate, frame, arm) for arm in (body, orelse))
             return _choose(frame, condition(frame, test), *arms)
         case ast.Call(function, args, keywords):
-            callee, given = translate(frame, function), _arguments(frame, args)
+            callee, given = _callee(frame, function), _arguments(frame, args)
             if any(keyword.arg is None for keyword in keywords):
                 out.refuse("a workunit cannot unpack with **", "Name each argument.")
             named = {str(keyword.arg): translate(frame, keyword.value) for keyword in keywords}
@@ -114,14 +121,41 @@ def binary(frame: Frame, op: ast.operator, left: Value, right: Value) -> Value:
         case ast.MatMult(), _, _:
             unsupported.refuse(frame.out, op)
         case ast.Add(), Group(), Group():
-            return Group(left.items + right.items)
+            return Group(left.items + right.items, is_list=left.is_list)
+        case (ast.Mult(), Group() as group, count) | (ast.Mult(), count, Group() as group):
+            times = position(frame.out, count, "a count")
+            if (
+                not isinstance(times, Const)
+                or times.value.real * len(group.items) > lists.LONGEST_LIST
+            ):
+                frame.out.refuse(
+                    f"a list's length must be a constant, up to {lists.LONGEST_LIST}",
+                    "Write it as a literal, or pass a pk.Const[int].",
+                )
+            if any(isinstance(item, Group) and item.is_list for item in group.items):
+                frame.out.refuse(
+                    "the rows of this list would all be one list", "Write each row out."
+                )
+            return Group(group.items * int(times.value.real), is_list=group.is_list)
         case ast.Add(), Text() | Literal(str()), Text() | Literal(str()):
             return text.concatenate(text.as_text(frame.out, each) for each in (left, right))
         case ast.Mod(), Literal(str()), _:
             return text.percent(
                 frame.out, left, right.items if isinstance(right, Group) else [right]
             )
-    return python_operator(frame.out, OPERATOR_NAMES[type(op)], left, right)
+    return _operator(frame, op, left, right)
+
+
+def _operator(frame: Frame, op: ast.AST, *operands: Value) -> Value:
+    name = OPERATOR_NAMES[type(op)]
+    return calls.by_method(frame, name, *operands) or python_operator(frame.out, name, *operands)
+
+
+def _callee(frame: Frame, node: ast.expr) -> Value:
+    if not isinstance(node, ast.Name) or frame.owner(node.id):
+        return translate(frame, node)
+    with frame.at(node):
+        return calls.outer_name(frame, node.id, is_called=True)
 
 
 def _operator_chain(frame: Frame, node: ast.expr) -> Value:
@@ -213,6 +247,7 @@ def _choose(frame: Frame, test: Expr, *arms: Callable[[], Value]) -> Value:
                 if isinstance(result, Number):
                     exprs.append(operand(out, scalar(out, value), result.dtype))
                 else:
+                    scopes.mark_aliases(result, value, before, 0)
                     scopes.copy(out, result, value)
         if isinstance(result, Number):
             result = Number(build.select(test, *exprs), result.weak)
@@ -259,7 +294,7 @@ def _compare(frame: Frame, op: ast.cmpop, left: Value, right: Value) -> Value:
         case ast.Eq() | ast.NotEq() if not (is_number(left) and is_number(right)):
             test = _equal(frame, left, right)
         case _:
-            return python_operator(out, OPERATOR_NAMES[type(op)], left, right)
+            return _operator(frame, op, left, right)
     return _as_bool(
         build.invert(test) if isinstance(op, ast.NotIn | ast.IsNot | ast.NotEq) else test
     )

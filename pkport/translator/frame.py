@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Mapping, Sequence
+import dataclasses
+import functools
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,15 +14,18 @@ from typing import Any
 from pkport.dtypes import DType, int64
 from pkport.errors import Position
 from pkport.ir.messages import fault
-from pkport.ir.nodes import Label
-from pkport.translator import hints
+from pkport.ir.nodes import Array, Const, Extent, Label, Level, Statement, Storage, Team, Var
+from pkport.translator import hints, lists, naming
 from pkport.translator.accumulation import Accumulation
 from pkport.translator.conversions import annotated, number
 from pkport.translator.emitter import Emitter
 from pkport.translator.reads import Reads
 from pkport.translator.scopes import Binding, Junction, Scope
 from pkport.translator.source import FunctionSource
+from pkport.translator.updates import Update
 from pkport.translator.values import (
+    ArrayRef,
+    Closure,
     Group,
     Host,
     Literal,
@@ -33,24 +39,60 @@ from pkport.translator.values import (
     map_leaves,
 )
 
-Inliner = Callable[["Frame", Host, Sequence[Value], Mapping[str, Value]], Value]
+Inliner = Callable[["Frame", Host | Closure, Sequence[Value], Mapping[str, Value]], Value]
 
 
 @dataclass
-class Frame:
+class Unit:
+    """What all the frames of one kernel share."""
+
     out: Emitter
     reads: Reads
     inline: Inliner
-    function: Host
+    indexes: tuple[Var, ...]
+    spans: tuple[Var, ...]
+    team: Team | None = None
+    receiver: Host | None = None  # the `self` of a functor's workunit
+    arguments: list[Value] = field(default_factory=list)
+    # The locals of every open frame, so that an inner function can assign to an outer one's.
+    scope: Scope = field(default_factory=dict)
+    shared_keys: dict[str, None] = field(default_factory=dict)  # those that one may assign
+    levels: list[Level] = field(default_factory=list)  # of the open nested launches
+    preamble: list[Statement] = field(default_factory=list)  # runs first in each item
+    setup: list[Statement] = field(default_factory=list)
+    scratch: dict[object, Array | Var] = field(default_factory=dict)
+    stream: Var | None = None  # the item's state for random numbers
+    team_stream: Var | None = None
+    numbers: Iterator[int] = field(default_factory=itertools.count)
+
+
+@dataclass(eq=False)
+class Frame:
+    unit: Unit
+    function: Host  # for an inner function, the outermost one around it
     source: FunctionSource
     caller: Frame | None = None
     call_site: Position | None = None
-    accumulation: Accumulation | None = None
-    scope: Scope = field(default_factory=dict)
+    enclosing: Frame | None = None  # for an inner function, the frame that defined it
+    accumulations: dict[str, Accumulation] = field(default_factory=dict)
+    outer_names: dict[str, Value] = field(default_factory=dict)  # ahead of Python's own
     declared: dict[str, tuple[DType, bool]] = field(default_factory=dict)  # dtype, and if weak
     loops: list[tuple[Junction, Junction]] = field(default_factory=list)  # break, continue
     returns: Junction = field(default_factory=lambda: Junction(Label("done")))
     result: Any = None  # the return annotation
+    expected: Any = None  # the annotation of the name that is being assigned
+
+    def __post_init__(self) -> None:
+        self.out, self.reads, self.inline = self.unit.out, self.unit.reads, self.unit.inline
+        self.prefix = f"{next(self.unit.numbers)}:"
+
+    @property
+    def scope(self) -> Scope:
+        return self.unit.scope
+
+    @scope.setter
+    def scope(self, scope: Scope) -> None:
+        self.unit.scope = scope
 
     def at(self, node: ast.stmt | ast.expr | ast.arg) -> AbstractContextManager[None]:
         # pkport's own helpers are reported at the user's call.
@@ -58,55 +100,89 @@ class Frame:
             return self.out.at(self.out.position)
         return self.out.at(self.source.position(node, self.call_site))
 
-    def is_local(self, name: str) -> bool:
-        code = self.function.value.__code__
-        return self.mangled(name) in code.co_varnames + code.co_cellvars
+    @functools.cached_property
+    def _locals(self) -> set[str]:
+        names = naming.locals_of(self.source.node)
+        # As in PyKokkos, an inner function can update an outer name without `nonlocal`.
+        outer = self.enclosing
+        return names - {
+            name for name in naming.only_updated(self.source.node) if outer and outer.owner(name)
+        }
+
+    def owner(self, name: str) -> Frame | None:
+        """The frame that `name` is a local of, as seen from here."""
+        return self if name in self._locals else self.enclosing and self.enclosing.owner(name)
+
+    def key(self, name: str) -> str:
+        return (self.owner(name) or self).prefix + name
+
+    def accumulation(self, name: str) -> Accumulation | None:
+        return (self.owner(name) or self).accumulations.get(name)
+
+    def pure_update(self, node: ast.stmt) -> tuple[Accumulation, Update] | None:
+        for each in self.accumulations.values():
+            if each.updates and node in each.updates.pure:
+                return each, each.updates.pure[node]
+        return self.enclosing.pure_update(node) if self.enclosing else None
+
+    def closure(self, node: ast.FunctionDef) -> Closure:
+        if node.args.defaults or any(node.args.kw_defaults) or node.args.kwarg:
+            self.out.refuse(
+                "an inner function takes no defaults and no **", "Use the outer names themselves."
+            )
+        # A loop that calls it must know which of this function's names it may change.
+        self.unit.shared_keys |= dict.fromkeys(map(self.key, naming.assigned(ast.walk(node))))
+        return Closure(node, self)
 
     def mangled(self, name: str) -> str:
         """The name as Python stores it: inside a class, `__x` stands for `_Class__x`."""
-        if not name.startswith("__") or name.endswith("__"):
-            return name
-        code = self.function.value.__code__
-        known: tuple[str, ...] = code.co_names + code.co_varnames + code.co_freevars
-        return next((each for each in known if each.endswith(name)), name)
+        cls = naming.enclosing_class(self.function.value.__code__)
+        is_private = name.startswith("__") and not name.endswith("__")
+        return f"_{cls.lstrip('_')}{name}" if cls and is_private else name
 
     def read(self, name: str) -> Value:
         """The value of a local."""
-        if self.accumulation and name == self.accumulation.name:
-            return self.accumulation.read(self.out)
-        binding = self.scope.get(name)
+        if accumulation := self.accumulation(name):
+            return accumulation.read(self.out)
+        binding = self.scope.get(self.key(name))
         if binding and not binding.is_set:
             return binding.value
         message = fault(UnboundLocalError, f"local variable '{name}' is read before it is assigned")
         if not (binding and binding.is_set):
             self.out.fail(message)
         self.out.check(binding.is_set, message)
-        self.scope[name] = Binding(binding.value, None, binding.stays_wide)
+        self.scope[self.key(name)] = Binding(binding.value, None, binding.stays_wide)
         return binding.value
 
     def assign(self, name: str, value: Value, *, keeps_type: bool = False) -> None:
         """`keeps_type` says that the user has just chosen the value's type."""
-        out = self.out
-        if self.accumulation and name == self.accumulation.name:
-            self.accumulation.overwrite(out, value)
+        out, key = self.out, self.key(name)
+        if accumulation := self.accumulation(name):
+            accumulation.overwrite(out, value)
             return
         if isinstance(value, Range | Series | Text):
             out.refuse(
                 f"a workunit cannot keep {describe(value)} in a variable",
                 "Write it where it is used.",
             )
-        stays_wide = not keeps_type and name in self.scope and self.scope[name].stays_wide
-        if name in self.declared:
-            dtype, weak = self.declared[name]
-            value = Number(annotated(out, value, dtype), weak)
+        stays_wide = not keeps_type and key in self.scope and self.scope[key].stays_wide
+        if declared := (self.owner(name) or self).declared.get(name):
+            value = Number(annotated(out, value, declared[0]), declared[1])
         elif stays_wide and isinstance(value, Number) and is_narrow(value):
             value = Number(annotated(out, value, int64))
-        value = map_leaves(
-            self.at_run_time(value), lambda leaf: Number(out.variable(name, leaf.expr), leaf.weak)
-        )
-        if isinstance(value, Number):
-            stays_wide = value.dtype.is_integer and (value.weak or stays_wide)
-        self.scope[name] = Binding(value, None, stays_wide)
+        elif isinstance(value, Group) and value.is_list:
+            value = lists.made(out, name, value, self.expected)
+        elif isinstance(value, ArrayRef) and value.array.storage is Storage.SCRATCH:
+            value = dataclasses.replace(value, label=value.label or name)
+
+        def kept(leaf: Number) -> Number:
+            is_fixed = isinstance(value, ArrayRef) and isinstance(leaf.expr, Const | Extent)
+            return leaf if is_fixed else Number(out.variable(name, leaf.expr), leaf.weak)
+
+        held = map_leaves(self.at_run_time(value), kept)
+        if isinstance(held, Number):
+            stays_wide = held.dtype.is_integer and (held.weak or stays_wide)
+        self.scope[key] = Binding(held, None, stays_wide)
 
     def at_run_time(self, value: Value) -> Value:
         if isinstance(value, Group):
@@ -122,9 +198,9 @@ class Frame:
 
     def outer_value(self, node: ast.expr) -> Value | None:
         match node:
-            case ast.Name(name) if name in self.scope:
-                return self.scope[name].value
-            case ast.Name(name) if not self.is_local(name):
+            case ast.Name(name) if self.owner(name):
+                return binding.value if (binding := self.scope.get(self.key(name))) else None
+            case ast.Name(name):
                 return self.reads.name(self.function, name)
             case ast.Attribute(base, name) if isinstance(owner := self.outer_value(base), Host):
                 return self.reads.attribute(owner, name)

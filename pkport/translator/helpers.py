@@ -1,48 +1,87 @@
-"""Calls of `@pk.function` helpers, each expanded in place for the types at that call."""
+"""Calls of helpers and inner functions, each expanded in place for the types at that call."""
 
 from __future__ import annotations
 
 import ast
+import dataclasses
 import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from pkport.translator import hints, source, statements
+from pkport.ir.nodes import Const
+from pkport.translator import hints, naming, source, statements
+from pkport.translator.conversions import number
 from pkport.translator.frame import Frame
 from pkport.translator.reads import Expect
-from pkport.translator.scopes import RESULT
-from pkport.translator.values import NONE, ArrayRef, Group, Host, Value, describe
+from pkport.translator.scopes import RESULT, Binding
+from pkport.translator.values import (
+    NONE,
+    ArrayRef,
+    Closure,
+    Group,
+    Host,
+    Number,
+    Value,
+    describe,
+    is_number,
+)
+
+
+def open_frame(caller: Frame, function: Host | Closure) -> Frame:
+    out = caller.out
+    if isinstance(function, Closure):
+        found = dataclasses.replace(function.frame.source, node=function.node)
+        frame = Frame(
+            caller.unit, function.frame.function, found, caller, out.position, function.frame
+        )
+    else:
+        frame = Frame(caller.unit, function, source.find(function.value), caller, out.position)
+    outer: Frame | None = caller
+    while outer:
+        if outer.source.node is frame.source.node and outer.function.value is frame.function.value:
+            out.refuse(
+                f"'{frame.source.node.name}' calls itself, and a workunit has no stack",
+                "Write a loop.",
+            )
+        outer = outer.caller
+    return frame
+
+
+def _signature(function: Host | Closure) -> inspect.Signature:
+    if isinstance(function, Host):
+        return inspect.signature(function.value, follow_wrapped=False)
+    args, kinds = function.node.args, inspect.Parameter
+    groups = (
+        (args.posonlyargs, kinds.POSITIONAL_ONLY),
+        (args.args, kinds.POSITIONAL_OR_KEYWORD),
+        ([args.vararg] if args.vararg else [], kinds.VAR_POSITIONAL),
+        (args.kwonlyargs, kinds.KEYWORD_ONLY),
+    )
+    return inspect.Signature(
+        [inspect.Parameter(each.arg, kind) for group, kind in groups for each in group]
+    )
 
 
 def inline(
-    caller: Frame, function: Host, args: Sequence[Value], keywords: Mapping[str, Value]
+    caller: Frame, function: Host | Closure, args: Sequence[Value], keywords: Mapping[str, Value]
 ) -> Value:
-    out = caller.out
-    outer: Frame | None = caller
-    while outer:
-        if outer.function.value is function.value:
-            out.refuse(
-                f"'{function.name}' calls itself, and a workunit has no stack", "Write a loop."
-            )
-        outer = outer.caller
-    found = source.find(function.value)
-    frame = Frame(out, caller.reads, inline, function, found, caller, out.position)
-    signature = inspect.signature(function.value, follow_wrapped=False)
+    out, frame, signature = caller.out, open_frame(caller, function), _signature(function)
+    title = function.name if isinstance(function, Host) else function.node.name
     try:
         given = signature.bind(*args, **keywords).arguments
     except TypeError as error:
-        out.wrong_type(f"{function.name}(): {error}", "Match its parameters.")
+        out.wrong_type(f"{title}(): {error}", "Match its parameters.")
     declared = declared_types(frame)
     frame.result = declared.get("return")
     for name, parameter in signature.parameters.items():
         if parameter.kind is parameter.VAR_KEYWORD:
-            out.refuse(f"'{function.name}' takes **{name}", "Name each parameter.")
+            out.refuse(f"'{title}' takes **{name}", "Name each parameter.")
         elif parameter.kind is parameter.VAR_POSITIONAL:
             value: Value = Group(given.get(name, ()))
         else:
             value = given[name] if name in given else default(frame, name)
         if problem := mismatch(declared.get(name), value):
-            out.wrong_type(f"{function.name}(): '{name}' {problem}", "Change one or the other.")
+            out.wrong_type(f"{title}(): '{name}' {problem}", "Change one or the other.")
         bind(frame, name, declared.get(name), value)
     return run_body(frame)
 
@@ -53,18 +92,26 @@ def run_body(frame: Frame) -> Value:
         # Falling off the end gives None, which is an error only if the caller uses it.
         frame.result = None
         statements.leave(frame, NONE)
-    return frame.scope[RESULT].value
+    return frame.scope.pop(RESULT).value
 
 
 def declared_types(frame: Frame) -> dict[str, Any]:
     """The annotations of the parameters and the result."""
+    if frame.enclosing:
+        node = frame.source.node
+        nodes = {each.arg: each.annotation for each in naming.parameters(node)} | {
+            "return": node.returns
+        }
+        return {name: frame.enclosing.annotation(each) for name, each in nodes.items() if each}
     if not frame.function.value.__annotations__:
         return {}
     # Closures of one `def` may differ in these.
     written = frame.reads.opaque(frame.function, "__annotations__", Expect.EQUAL).value
+    own_class = naming.enclosing_class(frame.function.value.__code__)
     return {
         name: frame.annotation(ast.Constant(each)) if isinstance(each, str) else each
         for name, each in written.items()
+        if not (isinstance(each, str) and each.strip("'\"") == own_class)
     }
 
 
@@ -89,6 +136,13 @@ def mismatch(annotation: Any, value: Value) -> str | None:
 
 
 def bind(frame: Frame, name: str, annotation: Any, value: Value) -> None:
+    if isinstance(annotation, hints.ConstAnnotation) and is_number(value):
+        found = number(frame.out, value)
+        if isinstance(found.expr, Const):
+            frame.scope[frame.key(name)] = Binding(Number(found.expr, found.weak))
+            return
     if value != NONE and (dtype := hints.scalar_type(annotation)):
         frame.declared[name] = dtype, annotation is int
+    frame.expected = annotation
     frame.assign(name, value)
+    frame.expected = None

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import ast
+import builtins
 import functools
-from collections.abc import Callable
+import types
+import typing
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +16,7 @@ import numpy as np
 from pkport import _core, dtypes
 from pkport.dtypes import DType
 from pkport.errors import Position, TranslationError
+from pkport.ir.hierarchy import ScratchView, TeamMember
 
 
 @dataclass(frozen=True)
@@ -36,7 +40,7 @@ class ViewAnnotation:
         kinds = {int: "iu", float: "f", complex: "c"}.get(self.element)
         if kinds:
             return dtype.kind in kinds
-        return scalar_type(self.element) in (None, dtype)
+        return dtypes.is_real(self.element) or scalar_type(self.element) in (None, dtype)
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,20 @@ class AccAnnotation:
         return AccAnnotation(element)
 
 
+@dataclass(frozen=True)
+class ConstAnnotation:
+    """`pk.Const[int]`: each value of this parameter has a kernel of its own."""
+
+    element: Any = None
+
+    @functools.cache  # noqa: B019
+    def __getitem__(self, element: Any) -> ConstAnnotation:
+        if element not in (int, float, bool):
+            raise TypeError(f"pk.Const takes int, float or bool, not {element!r}")
+        return ConstAnnotation(element)
+
+
+Const = ConstAnnotation()
 Acc = AccAnnotation()
 View1D, View2D, View3D, View4D, View5D, View6D, View7D, View8D = map(ViewAnnotation, range(1, 9))
 
@@ -57,13 +75,15 @@ View1D, View2D, View3D, View4D, View5D, View6D, View7D, View8D = map(ViewAnnotat
 _SPELLINGS: dict[str, Any] = {
     **{dtype.name: dtype for dtype in dtypes.ALL},
     **{"int": int, "float": dtypes.float32, "double": dtypes.float64, "Acc": Acc},
+    **{"List": list, "TeamMember": TeamMember},
+    **{f"ScratchView{rank}D": ScratchView(rank) for rank in range(1, 9)},
     **{f"View{rank}{d}": ViewAnnotation(rank) for rank in range(1, 9) for d in "Dd"},
 }
 
 
 def scalar_type(annotation: Any) -> DType | None:
     """The dtype that an annotation converts to, if it names one."""
-    if isinstance(annotation, DType | np.dtype):
+    if isinstance(annotation, DType | np.dtype) or dtypes.is_real(annotation):
         return dtypes.as_dtype(annotation)
     if isinstance(annotation, AccAnnotation):
         return scalar_type(annotation.element)
@@ -72,6 +92,14 @@ def scalar_type(annotation: Any) -> DType | None:
     if issubclass(annotation, np.generic):
         return next((dtype for dtype in dtypes.ALL if dtype.dtype.type is annotation), None)
     return dtypes.OF_PYTHON.get(annotation)
+
+
+def list_element_type(annotation: Any) -> DType | None:
+    """For `List[T]`, or lists of those."""
+    if typing.get_origin(annotation) is not list:
+        return None
+    element = (*typing.get_args(annotation), None)[0]
+    return scalar_type(element) or list_element_type(element)
 
 
 def view_type(annotation: Any) -> ViewAnnotation | None:
@@ -99,8 +127,10 @@ def evaluate(node: ast.expr, lookup: Callable[[ast.Name | ast.Attribute], Any]) 
                 raise LookupError(ast.unparse(node)) from None
         case ast.Subscript(base, element):
             generic = evaluate(base, lookup)
-            if isinstance(generic, ViewAnnotation | AccAnnotation):
+            if isinstance(generic, ViewAnnotation | AccAnnotation | ConstAnnotation | ScratchView):
                 return generic[evaluate(element, lookup)]
+            if (typing.get_origin(generic) or generic) is list:
+                return types.GenericAlias(list, evaluate(element, lookup))
             return generic
     return None
 
@@ -109,3 +139,40 @@ def unknown(position: Position, error: LookupError) -> TranslationError:
     """For an annotation that `evaluate` could not resolve."""
     remedy = "Use int, float, bool, complex or a dtype, or leave the annotation out."
     return TranslationError.at(position, f"the annotation '{error.args[0]}' names no type", remedy)
+
+
+def settled(annotation: Any, lookup: Callable[[ast.expr], Any]) -> Any:
+    """The value of an annotation that Python never evaluated; None if it names nothing."""
+    node = ast.Constant(annotation) if isinstance(annotation, str) else annotation
+    try:
+        return evaluate(node, lookup) if isinstance(node, ast.expr) else annotation
+    except LookupError:
+        return None
+
+
+def resolve_in(scope: Mapping[str, Any], node: ast.expr) -> Any:
+    """The object that a dotted name refers to. Raises LookupError."""
+    match node:
+        case ast.Attribute(base, name) if hasattr(owner := resolve_in(scope, base), name):
+            return getattr(owner, name)
+        case ast.Name(name):
+            return scope[name] if name in scope else vars(builtins)[name]
+    raise LookupError
+
+
+def resolve_for(function: Any, node: ast.expr) -> Any:
+    """The same, as `function` would find it from outside its own locals."""
+    code, root = function.__code__, node
+    while isinstance(root, ast.Attribute):
+        root = root.value
+    name = getattr(root, "id", "")
+    if name in code.co_varnames + code.co_cellvars:
+        raise LookupError
+    if name not in code.co_freevars:
+        return resolve_in(function.__globals__, node)
+    try:
+        return resolve_in(
+            {name: function.__closure__[code.co_freevars.index(name)].cell_contents}, node
+        )
+    except ValueError:
+        raise LookupError from None

@@ -2,53 +2,108 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 from pkport.dtypes import int64
 from pkport.ir import build
 from pkport.ir.build import const
+from pkport.ir.hierarchy import ScratchView
 from pkport.ir.messages import Slot, fault, index_fault
-from pkport.ir.nodes import Const, Expr, Extent, If, Index, Store, Var
-from pkport.translator import scopes
-from pkport.translator.conversions import number, position, scalar, stored
+from pkport.ir.nodes import Const, Expr, If, Index, Store, Var
+from pkport.translator import classes, hints, scopes, structs, teams
+from pkport.translator.conversions import (
+    annotated,
+    common_type,
+    dtype_of,
+    number,
+    position,
+    scalar,
+    stored,
+)
 from pkport.translator.emitter import Emitter
 from pkport.translator.frame import Frame
 from pkport.translator.values import (
+    NONE,
     ArrayRef,
+    Axis,
     Conflict,
     Group,
     Host,
     Literal,
+    Member,
     Method,
     Number,
     Range,
     Series,
+    Slice,
+    Struct,
     Value,
     describe,
     is_number,
+    product,
 )
 
 
 def locate(out: Emitter, base: ArrayRef, key: Value) -> ArrayRef:
     """The part of `base` that `key` selects, with every index checked."""
-    keys = key.items if isinstance(key, Group) else (key,)
-    if keys == (Literal(...),):
-        return base
+    keys = list(key.items if isinstance(key, Group) else (key,))
+    if Literal(...) in keys:
+        gap = keys.index(Literal(...))
+        keys[gap : gap + 1] = [Slice(NONE, NONE, NONE)] * (base.rank - len(keys) + 1)
     if len(keys) > base.rank:
         out.wrong_type(f"too many indexes for {describe(base)}", "Give it one for each axis.")
-    prefix = list(base.prefix)
-    for each in keys:
-        value = number(out, each)
-        if not value.dtype.is_integer:
-            out.wrong_type(
-                f"an index must be an integer, not {describe(value)}", "Convert it with int()."
-            )
-        index = value.expr if value.dtype.kind == "u" else build.cast(value.expr, int64)
-        message = index_fault(base.array.name, len(prefix)) if out.checked else None
-        target = Var(index.name if isinstance(index, Var) else "index", int64)
-        out.emit(Index(target, out.share(index), Extent(base.array, len(prefix)), message))
-        prefix.append(target)
-    return ArrayRef(base.array, tuple(prefix))
+    found, kept = base, list[Axis]()
+    for k, (each, axis) in enumerate(zip(keys, base.axes, strict=False)):
+        if isinstance(each, Slice):
+            start, part = _sliced(out, axis, each)
+            kept.append(part)
+        else:
+            start = _checked(out, base, axis, each)
+        found = found.moved(axis, start, (*kept, *base.axes[k + 1 :]))
+    return found
+
+
+def _checked(out: Emitter, base: ArrayRef, axis: Axis, key: Value) -> Expr:
+    value = number(out, key)
+    if not value.dtype.is_integer:
+        out.wrong_type(
+            f"an index must be an integer, not {describe(value)}", "Convert it with int()."
+        )
+    index = value.expr if value.dtype.kind == "u" else build.cast(value.expr, int64)
+    match index, axis.length:
+        case Const(int(k)), Const(int(length)) if -length <= k < length:
+            return const(k % length)
+    message = index_fault(base.name, axis.number) if out.checked else None
+    target = Var(index.name if isinstance(index, Var) else "index", int64)
+    out.emit(Index(target, out.share(index), out.share(axis.length), message))
+    return target
+
+
+def _sliced(out: Emitter, axis: Axis, key: Slice) -> tuple[Expr, Axis]:
+    """Where a slice starts, and what is left of the axis. As in Python, its ends are clamped."""
+    if key == Slice(NONE, NONE, NONE):
+        return const(0), axis
+    step = const(1) if key.step == NONE else position(out, key.step, "a slice's step")
+    if not isinstance(step, Const) or not step.value:
+        out.refuse("a slice's step must be a constant other than 0", "Write it as a literal.")
+    is_forward = step.value.real > 0
+    low, high = (
+        (const(0), axis.length)
+        if is_forward
+        else (const(-1), build.call("subtract", axis.length, const(1)))
+    )
+
+    def end(given: Value, otherwise: Expr) -> Expr:
+        if given == NONE:
+            return out.share(otherwise)
+        k = out.share(position(out, given, "a slice's bound"))
+        k = build.select(build.compare("less", k, const(0)), build.call("add", k, axis.length), k)
+        return out.variable("bound", build.call("min", build.call("max", k, low), high))
+
+    start, stop = map(end, (key.start, key.stop), (low, high) if is_forward else (high, low))
+    length = out.variable("length", build.call("range_length", start, stop, step))
+    return start, Axis(axis.target, product(axis.step, step), length, axis.number)
 
 
 def element(out: Emitter, base: Value, key: Value) -> ArrayRef:
@@ -62,7 +117,17 @@ def element(out: Emitter, base: Value, key: Value) -> ArrayRef:
 
 
 def store(out: Emitter, target: ArrayRef, value: Value) -> None:
-    out.emit(Store(target.array, target.prefix, stored(out, value, target.array.dtype)))
+    dtype, found = target.array.dtype, scalar(out, value)
+    if (
+        target.is_inferred
+        and common_type([Number(const(0, dtype), target.weak), found])[0] is not dtype
+    ):
+        if not (dtype.itemsize == 8 and dtype.kind == dtype_of(found).kind):
+            out.wrong_type(
+                f"{describe(target)} cannot hold {describe(found)}",
+                "Start it from values of that type, or annotate it, as in xs: List[float] = [0, 0].",
+            )
+    out.emit(Store(target.array, target.origin, stored(out, found, dtype)))
 
 
 def subscript(frame: Frame, base: Value, key: Value) -> Value:
@@ -73,6 +138,8 @@ def subscript(frame: Frame, base: Value, key: Value) -> Value:
             return found if found.rank else scalar(out, found)
         case Group(items), _:
             return pick(out, items, position(out, key, "a tuple's index"), "tuple index")
+        case Host(ScratchView()), Host():
+            return Host(frame.reads.pin(base)[frame.reads.pin(key)], None, base.name)
         case Host(dict(), _, name), Literal(constant):
             if found_item := frame.reads.item(base, constant, f"{name}[{constant!r}]"):
                 return found_item
@@ -106,14 +173,23 @@ def pick(out: Emitter, items: Sequence[Value], index: Expr, subject: str) -> Val
         )
     for number_, item in enumerate(items):
         with out.into() as body:
+            scopes.mark_aliases(result, item, {}, -1)
             scopes.copy(out, result, item)
         out.emit(If(build.compare("equal", index, const(number_)), tuple(body)))
     return result
 
 
 def shape(base: ArrayRef) -> Group:
-    axes = range(len(base.prefix), base.array.rank)
-    return Group(tuple(Number(Extent(base.array, axis), weak=True) for axis in axes))
+    return Group(tuple(Number(axis.length, weak=True) for axis in base.axes))
+
+
+def member_of(frame: Frame, owner: Host, name: str) -> Value | None:
+    """An attribute. If it is a functor's member, its annotation converts it."""
+    found = frame.reads.attribute(owner, name)
+    annotation = classes.members_of(type(owner.value)).annotations.get(name)
+    if found and is_number(found) and (dtype := hints.scalar_type(annotation)):
+        return Number(annotated(frame.out, found, dtype), weak=annotation is int)
+    return found
 
 
 def attribute(frame: Frame, base: Value, name: str) -> Value:
@@ -124,10 +200,8 @@ def attribute(frame: Frame, base: Value, name: str) -> Value:
         case ArrayRef(), "ndim":
             return Literal(base.rank)
         case ArrayRef(), "size":
-            size: Expr = const(1)
-            for axis in range(len(base.prefix), base.array.rank):
-                size = build.call("multiply", size, Extent(base.array, axis))
-            return Number(size, weak=True)
+            lengths = (axis.length for axis in base.axes)
+            return Number(functools.reduce(product, lengths, build.ONE), weak=True)
         case ArrayRef(), "extent" | "rank":
             return Method(base, name)
         case ArrayRef(array), "dtype":
@@ -137,8 +211,13 @@ def attribute(frame: Frame, base: Value, name: str) -> Value:
         case Group(items, fields), _ if name in fields:
             return items[fields.index(name)]
         case Host(), _:
-            if found := frame.reads.attribute(base, frame.mangled(name)):
+            if found := member_of(frame, base, frame.mangled(name)):
                 return found
+        case Struct(), _:
+            if found := structs.member(frame, base, frame.mangled(name)):
+                return found
+        case Member(), _ if name in teams.METHODS:
+            return Method(base, name)
         case _, "real" | "imag" if is_number(base):
             value = number(out, base)
             return Number((build.real if name == "real" else build.imag)(value.expr), value.weak)
@@ -157,13 +236,13 @@ def series(out: Emitter, value: Value) -> Series:
             return value
         case Group(items):
             return Series(const(len(items)), lambda k: pick(out, items, k, "tuple index"))
-        case ArrayRef(array, prefix) if value.rank:
+        case ArrayRef(axes=(first, *others)):
 
             def row(k: Expr) -> Value:
-                found = ArrayRef(array, (*prefix, out.share(k)))
+                found = value.moved(first, out.share(k), others)
                 return found if found.rank else scalar(out, found)
 
-            return Series(Extent(array, len(prefix)), row)
+            return Series(first.length, row)
         case Range(start, stop, step):
             length = out.share(build.call("range_length", start, stop, step))
             return Series(

@@ -297,6 +297,8 @@ def _where(frame: Frame, condition: Value, x: Value, y: Value, /) -> Value:
     return Number(build.select(truth(frame.out, condition), *choices))
 
 
+translates(intrinsics.cyl_bessel_j0)(_with_arity(1, functools.partial(_math, "bessel_j0")))
+translates(intrinsics.cyl_bessel_j1)(_with_arity(1, functools.partial(_math, "bessel_j1")))
 translates(np.real)(lambda frame, z, /: indexing.attribute(frame, z, "real"))
 translates(np.imag)(lambda frame, z, /: indexing.attribute(frame, z, "imag"))
 translates(intrinsics.fma)(lambda frame, x, y, z, /: apply(frame.out, "fma", x, y, z))
@@ -331,4 +333,5 @@ BARE_NAMES: dict[str, Any] = {
     **{name: getattr(np, name) for name in ("reciprocal", "positive", "negative")},
     **{"tgamma": math.gamma, "rsqrt": library.rsqrt, "nan": nan, "double": float64},
     **{"printf": intrinsics.printf, "fma": intrinsics.fma},
+    **{name: getattr(intrinsics, name) for name in ("cyl_bessel_j0", "cyl_bessel_j1")},
 }

@@ -12,6 +12,7 @@ import enum
 import math
 import operator
 import sys
+from collections.abc import Collection
 from dataclasses import dataclass
 from types import MethodType
 from typing import Any
@@ -39,6 +40,8 @@ class Step(enum.IntEnum):
     CELL = 3
     ATTRIBUTE = 4
     ITEM = 5
+    EXTRA = 6
+    AGAIN = 7
 
 
 class Expect(enum.IntEnum):
@@ -51,6 +54,7 @@ class Expect(enum.IntEnum):
     CODE = 6
     SCALAR = 7
     ARRAY = 8
+    TWIN = 9
 
 
 @dataclass(slots=True)
@@ -63,11 +67,14 @@ class Read:
     kind: int = 0
     size: int = 0
     unit_axis: int = -1
-    written: bool = False
+    written: bool = False  # of a number: each launch adds one to it
+    is_atomic: bool = False
 
 
 class Reads:
-    def __init__(self) -> None:
+    def __init__(self, atomic: Collection[str] = ()) -> None:
+        self.atomic = set(atomic)  # the names of the arrays that are declared atomic
+        self._found: dict[tuple[int, Step, Any], tuple[int, Any]] = {}  # the slot and its object
         self.program: list[Read] = []
         self.parameters: list[Array | Var] = []
         self._arrays: dict[Array, tuple[Read, strided.Data]] = {}
@@ -87,6 +94,33 @@ class Reads:
     def initial(self, value: Any) -> Value | None:
         value = ABSENT if value is None else value
         return self._follow(0, Step.INITIAL, None, value, "initial_value", is_argument=True)
+
+    def extra(self, number: int, value: Any, name: str) -> Value:
+        """What follows the workunit among a launch's positional arguments."""
+        found = self._follow(0, Step.EXTRA, number, value, name, is_argument=True)
+        assert found
+        return found
+
+    def constant(self, parent: int, step: Step, key: Any, value: Any) -> Any:
+        key = sys.intern(key) if isinstance(key, str) else key
+        self._record(Read(parent, step, key, Expect.EQUAL, value))
+        return value
+
+    def counter(self, host: Host, name: str) -> Number:
+        """An int attribute, to which each launch adds one."""
+        found = self.attribute(host, name)
+        assert isinstance(found, Number) and host.slot is not None
+        self.program[self._found[host.slot, Step.ATTRIBUTE, name][0] - 1].written = True
+        return found
+
+    def agree(self, function: Host, receiver: Host, name: str) -> bool:
+        """Whether a global and a member, both read already, are the same. They must stay so."""
+        names = function.value.__code__.co_freevars
+        place = (Step.CELL, names.index(name)) if name in names else (Step.GLOBAL, name)
+        slot, outer = self._found[function.slot or 0, place[0], place[1]]
+        other, member = self._found[receiver.slot or 0, Step.ATTRIBUTE, name]
+        self._record(Read(slot, Step.AGAIN, None, Expect.TWIN, same_value, size=other))
+        return same_value(outer, member)
 
     def name(self, function: Host, name: str) -> Value | None:
         """A closure variable, a global or a builtin, as `function` sees it."""
@@ -178,6 +212,7 @@ class Reads:
 
     def _classify(self, read: Read, value: Any, name: str, is_argument: bool) -> Value | None:
         slot = self._record(read)
+        self._found[read.parent, read.step, read.key] = slot, value
         if value is ABSENT:
             read.expect = Expect.MISSING
             return None
@@ -187,6 +222,7 @@ class Reads:
             read.expect, read.expected = Expect.EQUAL, value
             return Literal(plain, name)
         if isinstance(plain, strided.DATA_TYPES):
+            read.is_atomic = isinstance(value, _core.ViewBase) and value._is_atomic
             return self._array(read, plain, name)
         if description := _core.describe(plain):
             read.expect, read.kind = Expect.SCALAR, description[0]
@@ -209,10 +245,11 @@ class Reads:
         read.kind, read.unit_axis = _core.describe(data) or (0, 0)
         read.expect, read.size = Expect.ARRAY, data.ndim
         unit_axis = read.unit_axis if read.unit_axis >= 0 else None
-        array = Array(name, dtypes.ALL[read.kind], data.ndim, unit_axis)
+        is_atomic = read.is_atomic or name in self.atomic
+        array = Array(name, dtypes.ALL[read.kind], data.ndim, unit_axis, is_atomic=is_atomic)
         self.parameters.append(array)
         self._arrays[array] = read, data
-        return ArrayRef(array)
+        return ArrayRef.whole(array)
 
     def _group(self, host: Host) -> Group:
         if len(host.value) > LONGEST_TUPLE:
@@ -220,6 +257,19 @@ class Reads:
         items = [self.item(host, k, f"{host.name}[{k}]") for k in range(len(host.value))]
         fields = getattr(host.value, "__match_args__", ())
         return Group(tuple(item for item in items if item), fields)
+
+
+def same_value(a: Any, b: Any) -> bool:
+    """The same number, or the same elements of the same memory."""
+    a, b = foreign.adapt(a), foreign.adapt(b)
+    if not any(getattr(each, "ndim", 0) for each in (a, b)):
+        return bool(a == b or (a != a and b != b))
+    if not (isinstance(a, strided.DATA_TYPES) and isinstance(b, strided.DATA_TYPES)):
+        return False
+    first, second = (
+        (strided.address(each), each.shape, each.strides, each.dtype) for each in (a, b)
+    )
+    return first == second
 
 
 def _fixed_modules() -> tuple[Any, ...]:

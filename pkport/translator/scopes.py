@@ -6,26 +6,30 @@ gets one more variable, of the common type, and each path converts into it.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from pkport.dtypes import bool_, int64
 from pkport.ir.build import FALSE, TRUE
-from pkport.ir.nodes import Assign, Exit, Label, Statement, Var
+from pkport.ir.nodes import Assign, Const, Exit, Extent, Label, Statement, Var
 from pkport.translator.conversions import common_type, operand
 from pkport.translator.emitter import Emitter
 from pkport.translator.values import (
     ArrayRef,
+    Bound,
     Conflict,
     Group,
     Host,
     Literal,
     Number,
     Scalar,
+    Spread,
+    Struct,
     Value,
     describe,
     is_number,
     leaves,
+    map_leaves,
 )
 
 
@@ -89,14 +93,14 @@ def join(name: str, bindings: Sequence[Binding | None], *, share: bool = False) 
     is_sure = len(present) == len(bindings) and not any(binding.is_set for binding in present)
     return Binding(
         values[0] if agree else holder(name, values),
-        None if is_sure else Var(f"{name}_is_set", bool_),
+        None if is_sure else Var(f"{name.rpartition(':')[2]}_is_set", bool_),
         any(binding.stays_wide for binding in present),
     )
 
 
 def holder(name: str, values: Sequence[Value]) -> Value:
     """A value made of new variables, into which any of `values` can be converted."""
-    first = values[0]
+    first, name = values[0], name.rpartition(":")[2]
     scalars = [value for value in values if isinstance(value, Scalar) and is_number(value)]
     if len(scalars) == len(values):
         dtype, weak = common_type(scalars)
@@ -104,33 +108,97 @@ def holder(name: str, values: Sequence[Value]) -> Value:
     for value in values:
         if isinstance(value, Conflict):
             return value
-        if not _same_shape(first, value):
+        if not same_layout(first, value):
             subject = "a function's result" if name == RESULT else f"'{name}'"
             return Conflict(f"{subject}, which is either {describe(first)} or {describe(value)}")
     if isinstance(first, Group):
         columns = zip(*(value.items for value in values if isinstance(value, Group)), strict=True)
         return Group(tuple(holder(name, column) for column in columns), first.fields)
-    if isinstance(first, ArrayRef):
-        return ArrayRef(first.array, tuple(Var(name, int64) for _ in first.prefix))
-    return first
+    if isinstance(first, Struct):
+        structs = [value for value in values if isinstance(value, Struct)]
+        fields = {key: holder(key, [each.fields[key] for each in structs]) for key in first.fields}
+        return Struct(first.cls, fields, is_copied=any(each.is_copied for each in structs))
+    if not isinstance(first, ArrayRef | Spread):
+        return first
+    # What is the same constant on every path stays one.
+    choices = zip(*map(leaves, values), strict=True)
+    return map_leaves(
+        first,
+        lambda leaf: (
+            leaf if len(set(next(choices))) == 1 and _is_fixed(leaf) else Number(Var(name, int64))
+        ),
+    )
 
 
-def _same_shape(a: Value, b: Value) -> bool:
+def _is_fixed(leaf: Number) -> bool:
+    return isinstance(leaf.expr, Const | Extent)
+
+
+def same_layout(a: Value, b: Value) -> bool:
     match a, b:
         case Group(), Group():
             return len(a.items) == len(b.items) and a.fields == b.fields
         case ArrayRef(), ArrayRef():
-            return a.array is b.array and a.rank == b.rank
+            targets = [[axis.target for axis in each.axes] for each in (a, b)]
+            return a.array is b.array and targets[0] == targets[1]
+        case Struct(), Struct():
+            return (a.cls and a.cls.value) is (b.cls and b.cls.value) and list(a.fields) == list(
+                b.fields
+            )
+        case Spread(), Spread():
+            return a.level is b.level and len(a.bounds) == len(b.bounds)
         case Host(), Host():
             return a.value is b.value and a.slot == b.slot
-        case Literal(), Literal():
-            return a == b
-    return a is b or (isinstance(a, Number) and isinstance(b, Number))
+        case Number(), Number():
+            return True
+    return a == b
+
+
+def _structs(value: Value) -> Iterator[Struct]:
+    match value:
+        case Struct(_, fields):
+            yield value
+            yield from _structs(Group(tuple(fields.values())))
+        case Group(items):
+            for item in items:
+                yield from _structs(item)
+        case Bound(_, receiver):
+            yield from _structs(receiver)
+
+
+def names_for(struct: Struct, scope: Scope) -> int:
+    return sum(each is struct for binding in scope.values() for each in _structs(binding.value))
+
+
+def mark_aliases(target: Value, source: Value, scope: Scope, own_names: int = 1) -> bool:
+    """Copying a struct that has another name parts what Python keeps as one. Returns if that is news."""
+    is_news = False
+    for to, origin in zip(_structs(target), _structs(source), strict=False):
+        if to is not origin and (origin.convert or names_for(origin, scope) > own_names):
+            is_news |= not to.is_copied
+            to.mark_copied()
+            origin.mark_copied()
+    return is_news
+
+
+def snapshot(out: Emitter, value: Value) -> Value:
+    """What the structs in `value` hold now."""
+    match value:
+        case Struct(cls, fields):
+
+            def now(leaf: Number) -> Number:
+                return Number(out.variable("field", leaf.expr), leaf.weak)
+
+            kept = {key: map_leaves(each, now) for key, each in fields.items()}
+            return Struct(cls, {key: snapshot(out, each) for key, each in kept.items()})
+        case Group(items, fields_):
+            return Group(tuple(snapshot(out, item) for item in items), fields_)
+    return value
 
 
 def same_type(a: Binding | None, b: Binding) -> bool:
     def key(binding: Binding) -> object:
-        types = [(leaf.dtype, leaf.weak) for leaf in leaves(binding.value)]
+        types = [(leaf.dtype, leaf.weak, _is_fixed(leaf)) for leaf in leaves(binding.value)]
         return type(binding.value), types, binding.is_set is None, binding.stays_wide
 
     return a is not None and key(a) == key(b)
@@ -139,12 +207,18 @@ def same_type(a: Binding | None, b: Binding) -> bool:
 def connect(out: Emitter, path: Path, target: Scope, names: Iterable[str]) -> None:
     """Have `path` put its values of `names` into the variables of `target`."""
     with out.into(path.conversions):
+        names = [name for name in names if name in target]
+        # One name's struct may be copied from where another's is copied to.
+        held = {
+            name: snapshot(out, path.scope[name].value)
+            for name in names
+            if name in path.scope and path.scope[name].value is not target[name].value
+        }
         for name in names:
-            if name not in target:
-                continue
             binding, source = target[name], path.scope.get(name)
-            if source:
-                copy(out, binding.value, source.value)
+            if source and name in held:
+                mark_aliases(binding.value, source.value, path.scope)
+                copy(out, binding.value, held[name])
             is_set = FALSE if source is None else source.is_set or TRUE
             if binding.is_set and binding.is_set is not is_set:
                 out.emit(Assign(binding.is_set, is_set))
@@ -160,6 +234,9 @@ def copy(out: Emitter, target: Value, source: Value) -> None:
         case Group(), Group():
             for pair in zip(target.items, source.items, strict=True):
                 copy(out, *pair)
-        case ArrayRef(), ArrayRef():
+        case Struct(), Struct():
+            for key, each in target.fields.items():
+                copy(out, each, source.fields[key])
+        case (ArrayRef(), ArrayRef()) | (Spread(), Spread()):
             for pair in zip(leaves(target), leaves(source), strict=True):
                 copy(out, *pair)

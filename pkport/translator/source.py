@@ -16,8 +16,10 @@ from types import CodeType, FunctionType
 from typing import Any
 
 from pkport.errors import Position, TranslationError
+from pkport.translator import naming
 
 _SNAPSHOT = "__pkport_source__"
+_ATTACHED = "__pkport_tree__"
 _DEEPEST_WALK = 20_000
 _recursion_lock = threading.RLock()
 
@@ -62,12 +64,23 @@ def remember(function: FunctionType) -> None:
     _snapshots[file] = [lines, *older[:7]]
 
 
+def attach(function: FunctionType, found: FunctionSource) -> None:
+    """For a function that was compiled from a tree, and not from its file."""
+    setattr(function, _ATTACHED, found)
+
+
 def find(function: FunctionType) -> FunctionSource:
     code = function.__code__
     name = _title(code)
-    if code.co_name == "<lambda>":
-        raise TranslationError(f"{name} is a lambda. Write it with def.")
+    if attached := getattr(function, _ATTACHED, None):
+        assert isinstance(attached, FunctionSource)
+        return attached
     candidates = [getattr(function, _SNAPSHOT, []), *_snapshots.get(code.co_filename, [])]
+    # No decorator has seen a lambda.
+    if not hasattr(function, _SNAPSHOT):
+        candidates.append(linecache.getlines(code.co_filename, function.__globals__))
+        linecache.checkcache(code.co_filename)
+        candidates.append(linecache.getlines(code.co_filename, function.__globals__))
     for lines in candidates:
         if node := _definition(code, "".join(lines)):
             return FunctionSource(node, code.co_filename, lines)
@@ -87,48 +100,50 @@ def _title(code: CodeType) -> str:
 
 
 @functools.lru_cache(maxsize=16)
-def _definitions(text: str) -> dict[tuple[str, int], ast.FunctionDef]:
+def _definitions(text: str, of_lambdas: bool) -> dict[tuple[str, int], list[ast.FunctionDef]]:
     try:
         with deep_trees(), warnings.catch_warnings(action="ignore"):
             pending: list[ast.AST] = [ast.parse(text)]
     except (SyntaxError, ValueError):
         return {}
-    found = {}
+    found: dict[tuple[str, int], list[ast.FunctionDef]] = {}
     while pending:
         node = pending.pop()
         if isinstance(node, ast.FunctionDef):
             first = node.decorator_list[0] if node.decorator_list else node
-            found[node.name, first.lineno] = node
-        pending += (
-            child for child in ast.iter_child_nodes(node) if not isinstance(child, ast.expr)
-        )
+            found[node.name, first.lineno] = [node]
+        elif isinstance(node, ast.Lambda):
+            found.setdefault(("<lambda>", node.lineno), []).append(naming.as_definition(node))
+        children = ast.iter_child_nodes(node)
+        pending += (child for child in children if of_lambdas or not isinstance(child, ast.expr))
     return found
 
 
 def _definition(code: CodeType, text: str) -> ast.FunctionDef | None:
-    node = _definitions(text).get((code.co_name, code.co_firstlineno))
-    if node is None:
-        return None
+    nodes = _definitions(text, code.co_name == "<lambda>").get(
+        (code.co_name, code.co_firstlineno), []
+    )
+    return next((node for node in nodes if _compiles_to(node, code)), None)
+
+
+def _compiles_to(node: ast.FunctionDef, code: CodeType) -> bool:
     try:
         compiled = compile_like(node, code)
     except SyntaxError:
-        return None
+        return False
     ignored: set[int | None] = set()
     if any(name.startswith("@py") for name in code.co_names + code.co_varnames):
         # pytest has rewritten the assert statements.
         for each in ast.walk(node):
             if isinstance(each, ast.Assert):
                 ignored.update(range(each.lineno, (each.end_lineno or each.lineno) + 1))
-    return node if _fingerprint(compiled, ignored) == _fingerprint(code, ignored) else None
+    return _fingerprint(compiled, ignored) == _fingerprint(code, ignored)
 
 
 def compile_like(node: ast.FunctionDef, code: CodeType, extra: tuple[str, ...] = ()) -> CodeType:
     """Compile a definition with the free variables and the enclosing class that `code` had."""
     outer = ast.parse(f"def outer({', '.join(code.co_freevars + extra)}): pass")
-    scopes = code.co_qualname.split(".")
-    pairs = zip(scopes, scopes[1:], strict=False)  # noqa: RUF007
-    classes = [name for name, inner in pairs if "<locals>" not in (name, inner)]
-    holder = ast.parse(f"class {classes[-1] if classes else '_'}: pass").body[0]
+    holder = ast.parse(f"class {naming.enclosing_class(code) or '_'}: pass").body[0]
     assert isinstance(outer.body[0], ast.FunctionDef) and isinstance(holder, ast.ClassDef)
     holder.body = [node]
     # Without this, a method's body would see its own class as a free variable.
@@ -168,7 +183,11 @@ def _steps(code: CodeType, ignored: set[int | None]) -> Iterator[tuple[Any, ...]
             continue
         if name in ("PUSH_NULL", "EXTENDED_ARG", "NOP", "RESUME", "COPY_FREE_VARS"):
             continue
-        if "_FAST" in name:
+        if name.startswith("RETURN") and code.co_name == "<lambda>":
+            yield from [(repr(step.argval),)] * (
+                name == "RETURN_CONST"
+            )  # it has no place of its own
+        elif "_FAST" in name:
             # Python 3.13 pairs these up, if the locals' numbers are small enough.
             names = step.argval if isinstance(step.argval, tuple) else (step.argval,)
             for verb, local in zip(name.split("_FAST_"), names, strict=False):

@@ -10,7 +10,18 @@ from pkport.dtypes import int64
 from pkport.ir import build
 from pkport.ir.build import const
 from pkport.ir.nodes import Block, Const, Expr, For, If, Label, Loop, Statement, Var
-from pkport.translator import expressions, hints, indexing, scopes, text, unsupported
+from pkport.translator import (
+    atomics,
+    expressions,
+    hints,
+    indexing,
+    naming,
+    scopes,
+    structs,
+    text,
+    unsupported,
+)
+from pkport.translator.accumulation import Accumulation
 from pkport.translator.conversions import annotated, scalar
 from pkport.translator.emitter import Unreachable
 from pkport.translator.expressions import condition
@@ -20,10 +31,12 @@ from pkport.translator.updates import Update
 from pkport.translator.values import (
     NONE,
     ArrayRef,
+    Closure,
     Group,
     Host,
     Number,
     Range,
+    Struct,
     Value,
     describe,
 )
@@ -38,26 +51,22 @@ def translate_all(frame: Frame, nodes: Sequence[ast.stmt]) -> None:
 def _translate(frame: Frame, node: ast.stmt) -> None:
     out = frame.out
     match node:
-        case _ if frame.accumulation and (update := frame.accumulation.updates.pure.get(node)):
-            _accumulate(frame, update)
-        case ast.Pass() | ast.Expr(ast.Constant()):
+        case _ if found_update := frame.pure_update(node):
+            _accumulate(frame, *found_update)
+        case ast.Pass() | ast.Expr(ast.Constant()) | ast.Nonlocal():
             pass
+        case ast.FunctionDef(name, decorator_list=[]):
+            frame.assign(name, frame.closure(node))
         case ast.Expr(value):
             expressions.translate(frame, value)
         case ast.Assign(targets, value):
             _assignment(frame, targets, value, lambda: expressions.translate(frame, value))
         case ast.AugAssign():
             _augmented(frame, node)
-        case ast.AnnAssign(target, annotation, initial):
-            found = expressions.translate(frame, initial) if initial else None
-            if isinstance(target, ast.Name):
-                frame.declared.pop(target.id, None)
-                if dtype := hints.scalar_type(frame.annotation(annotation)):
-                    frame.declared[target.id] = dtype, False
-            if found:
-                assign(frame, target, found)
+        case ast.AnnAssign():
+            _declaration(frame, node)
         case ast.If(test, body, orelse):
-            _branch(frame, condition(frame, test), _runner(frame, body), _runner(frame, orelse))
+            branch(frame, condition(frame, test), _runner(frame, body), _runner(frame, orelse))
         case ast.While():
             _while(frame, node)
         case ast.For():
@@ -76,6 +85,22 @@ def _translate(frame: Frame, node: ast.stmt) -> None:
             unsupported.refuse(out, node)
 
 
+def _declaration(frame: Frame, node: ast.AnnAssign) -> None:
+    name = getattr(node.target, "id", None)
+    frame.expected = frame.annotation(node.annotation) if name else None
+    try:
+        found = expressions.translate(frame, node.value) if node.value else None
+        if name:
+            declared = (frame.owner(name) or frame).declared
+            declared.pop(name, None)
+            if dtype := hints.scalar_type(frame.expected):
+                declared[name] = dtype, False
+        if found:
+            assign(frame, node.target, found)
+    finally:
+        frame.expected = None
+
+
 def leave(frame: Frame, value: Value) -> None:
     out = frame.out
     if frame.caller is None and value != NONE:
@@ -85,7 +110,10 @@ def leave(frame: Frame, value: Value) -> None:
         )
     if dtype := hints.scalar_type(frame.result):
         value = Number(annotated(out, value, dtype), weak=frame.result is int)
-    frame.returns.jump(out, {RESULT: Binding(value)})
+    if isinstance(value, Closure) and value.frame is frame:
+        out.refuse("a function in a workunit cannot return its inner function", "Call it here.")
+    outer = {key: each for key, each in frame.scope.items() if not key.startswith(frame.prefix)}
+    frame.returns.jump(out, outer | {RESULT: Binding(value)})
     raise Unreachable
 
 
@@ -104,6 +132,10 @@ def assign(frame: Frame, target: ast.expr, value: Value, *, keeps_type: bool = F
                     assign(frame, *pair)
             case ast.Subscript():
                 indexing.store(frame.out, _element(frame, target), value)
+            case ast.Attribute(owner, name):
+                structs.set_field(
+                    frame, expressions.translate(frame, owner), frame.mangled(name), value
+                )
             case _:
                 unsupported.refuse(frame.out, target)
 
@@ -132,7 +164,7 @@ def _names_dtype(frame: Frame, node: ast.expr) -> bool:
 
 def _without_wrapping(frame: Frame, target: ast.expr, evaluate: Callable[[], Value]) -> Value:
     """Evaluate so that `s += pixel` adds in 64 bits when `s` holds a Python int."""
-    name = getattr(target, "id", "")
+    name = frame.key(getattr(target, "id", ""))
     binding = frame.scope.get(name)
     old = binding.value if binding else None
     if not (binding and isinstance(old, Number) and old.weak and old.dtype is int64):
@@ -157,6 +189,14 @@ def _augmented(frame: Frame, node: ast.AugAssign) -> None:
             frame.out.wrong_type(
                 f"cannot update {describe(old)} as a whole", "Index it: x[i], or x[()]."
             )
+        if (
+            isinstance(old, Struct)
+            and old.cls
+            and any(name.startswith("__i") and name != "__init__" for name in vars(old.cls.value))
+        ):
+            frame.out.refuse(
+                "a workunit cannot call a classtype's in-place operator", "Call a method."
+            )
         return expressions.binary(frame, node.op, old, expressions.translate(frame, node.value))
 
     match node.target:
@@ -164,16 +204,23 @@ def _augmented(frame: Frame, node: ast.AugAssign) -> None:
             _assignment(frame, [node.target], None, lambda: combined(frame.read(name)))
         case ast.Subscript():
             element = _element(frame, node.target)
-            indexing.store(frame.out, element, combined(scalar(frame.out, element)))
+            if element.array.is_atomic and type(node.op) in expressions.OPERATOR_NAMES:
+                op = expressions.OPERATOR_NAMES[type(node.op)]
+                atomics.augment(frame.out, op, element, expressions.translate(frame, node.value))
+            else:
+                indexing.store(frame.out, element, combined(scalar(frame.out, element)))
+        case ast.Attribute(base, name):
+            owner = expressions.translate(frame, base)
+            value = combined(indexing.attribute(frame, owner, name))
+            structs.set_field(frame, owner, frame.mangled(name), value)
         case _:
             unsupported.refuse(frame.out, node.target)
 
 
-def _accumulate(frame: Frame, update: Update) -> None:
+def _accumulate(frame: Frame, accumulation: Accumulation, update: Update) -> None:
     def combine() -> None:
-        assert frame.accumulation
         for term in update.terms:
-            frame.accumulation.combine(
+            accumulation.combine(
                 frame.out,
                 expressions.translate(frame, term.node),
                 is_subtracted=term.is_subtracted,
@@ -181,7 +228,7 @@ def _accumulate(frame: Frame, update: Update) -> None:
             )
 
     test = condition(frame, update.guard) if update.guard else build.TRUE
-    _branch(frame, test, combine, lambda: None)
+    branch(frame, test, combine, lambda: None)
 
 
 def _raise(frame: Frame, node: ast.expr | None) -> None:
@@ -206,7 +253,7 @@ def _assert(frame: Frame, test: ast.expr, note: ast.expr | None) -> None:
         message, exprs = text.exception(frame.out, AssertionError, values)
         frame.out.fail(message, *exprs)
 
-    _branch(frame, build.invert(condition(frame, test)), fail, lambda: None)
+    branch(frame, build.invert(condition(frame, test)), fail, lambda: None)
 
 
 def _runner(frame: Frame, nodes: Sequence[ast.stmt]) -> Callable[[], None]:
@@ -220,7 +267,7 @@ def _continue_from(frame: Frame, paths: Sequence[Path]) -> None:
     frame.scope = scope
 
 
-def _branch(frame: Frame, test: Expr, *arms: Callable[[], None]) -> None:
+def branch(frame: Frame, test: Expr, *arms: Callable[[], None]) -> None:
     out, before = frame.out, frame.scope
     if isinstance(test, Const):
         arms[not test.value]()
@@ -256,18 +303,21 @@ def _one_pass(frame: Frame, node: ast.For | ast.While, after: Junction) -> None:
         frame.loops.pop()
 
 
-def _repeat(
+def repeat(
     frame: Frame,
-    node: ast.For | ast.While,
+    nodes: Sequence[ast.AST],
     one_pass: Callable[[], None],
     make_loop: Callable[[tuple[Statement, ...]], Statement],
     ends: Sequence[Junction],
 ) -> Scope:
     """Translate a loop's body again and again until the types at its head stop changing."""
     out, entry, declared = frame.out, frame.scope, frame.declared
-    stores = (each for each in ast.walk(node) if isinstance(each, ast.Name))
-    names = list(dict.fromkeys(each.id for each in stores if isinstance(each.ctx, ast.Store)))
+    assigned = naming.assigned(each for node in nodes for each in ast.walk(node))
+    names = list(dict.fromkeys(map(frame.key, assigned)) | frame.unit.shared_keys)
     head = entry | {name: scopes.join(name, [entry[name]]) for name in names if name in entry}
+    for name in names:
+        if name in entry:
+            scopes.mark_aliases(head[name].value, entry[name].value, entry)
     junctions = [*ends, frame.returns, *(end for pair in frame.loops for end in pair)]
     counts = [len(junction.paths) for junction in junctions]
     while True:
@@ -281,9 +331,17 @@ def _repeat(
             for name in names
             if name in again
         }
-        if all(scopes.same_type(head.get(name), joined[name]) for name in joined):
+        changed = {
+            name: each
+            for name, each in joined.items()
+            if not scopes.same_type(head.get(name), each)
+        }
+        head |= changed
+        parted = [
+            scopes.mark_aliases(head[name].value, again[name].value, again) for name in joined
+        ]
+        if not (changed or any(parted)):
             break
-        head |= joined
         for junction, count in zip(junctions, counts, strict=True):
             del junction.paths[count:]
     for path in [Path(entry, out.gap())] + ([back] if back else []):
@@ -301,12 +359,12 @@ def _while(frame: Frame, node: ast.While) -> None:
         raise Unreachable
 
     def one_pass() -> None:
-        _branch(frame, build.invert(condition(frame, node.test)), stop, lambda: None)
+        branch(frame, build.invert(condition(frame, node.test)), stop, lambda: None)
         _one_pass(frame, node, after)
 
     with block(frame, after):
         with block(frame, finished) if node.orelse else contextlib.nullcontext():
-            _repeat(frame, node, one_pass, Loop, [after, finished])
+            repeat(frame, [node], one_pass, Loop, [after, finished])
             raise Unreachable
         translate_all(frame, node.orelse)
 
@@ -331,9 +389,9 @@ def _for(frame: Frame, node: ast.For) -> None:
             series = None if isinstance(iterable, Range) else indexing.series(out, iterable)
             bounds = Range(const(0), series.length, const(1)) if series else iterable
             assert isinstance(bounds, Range)
-            frame.scope = _repeat(
+            frame.scope = repeat(
                 frame,
-                node,
+                [node],
                 lambda: one_pass(series.item(counter) if series else Number(counter, weak=True)),
                 lambda body: For(counter, bounds.start, bounds.stop, bounds.step, body),
                 [after],

@@ -13,21 +13,18 @@ _ADVICE: dict[type[ast.AST] | tuple[type[ast.AST], ...], tuple[str, str]] = {
     (ast.Dict, ast.DictComp): ("build a dict", "Pass a View, or use a tuple."),
     (ast.Set, ast.SetComp): ("build a set", "Use a tuple."),
     (ast.ListComp, ast.GeneratorExp): ("run a comprehension", _LOOP),
-    ast.Slice: ("slice a View", "Slice it before the launch, or loop over its indexes."),
     ast.Starred: ("unpack with * here", "Name each item."),
     ast.MatMult: ("multiply matrices with @", _LOOP),
-    (ast.Lambda, ast.FunctionDef): ("define a function", "Move it out, under @pk.function."),
     ast.ClassDef: ("define a class", _OUTSIDE),
     (ast.Import, ast.ImportFrom): ("import", "Import at the top of the file."),
     (ast.Try, ast.TryStar): ("catch exceptions", "Test with if, or catch around the launch."),
     ast.With: ("use with", _OUTSIDE),
     ast.Match: ("use match", "Write if and elif."),
     ast.Delete: ("use del", "Leave the name alone."),
-    (ast.Global, ast.Nonlocal): (
+    ast.Global: (
         "assign to a variable outside it",
         "Store into a View, or use parallel_reduce.",
     ),
-    ast.Attribute: ("assign to an attribute", "Store into a View, or use parallel_reduce."),
     (ast.Yield, ast.YieldFrom): ("yield", "Store the values into a View."),
 }
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from pkport.errors import TranslationError
+from pkport.translator import naming
 from pkport.translator.source import FunctionSource
 
 Resolver = Callable[[ast.expr], Any]  # a dotted name's object; raises LookupError
@@ -68,6 +69,12 @@ def find(source: FunctionSource, name: str, resolve: Resolver, *, any_form: bool
             ops.append((guarded[0].op, node))
             for child in ast.iter_child_nodes(node):
                 if child is not guarded[1]:
+                    visit(child)
+        elif isinstance(node, ast.FunctionDef | ast.Lambda) and node is not source.node:
+            if isinstance(node, ast.FunctionDef) and name not in naming.locals_of(
+                node
+            ) - naming.only_updated(node):
+                for child in node.body:
                     visit(child)
         elif isinstance(node, ast.Name):
             if node.id == name and isinstance(node.ctx, ast.Store):

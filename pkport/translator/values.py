@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+import ast
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pkport.dtypes import PYTHON_TYPE, DType
+from pkport.ir.build import call, const
 from pkport.ir.messages import Template
-from pkport.ir.nodes import Array, Expr
+from pkport.ir.nodes import Array, Const, Expr, Extent, Level, Storage, Var
+
+if TYPE_CHECKING:
+    from pkport.translator.frame import Frame
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,18 +43,133 @@ class Group:
 
     items: tuple[Value, ...]
     fields: tuple[str, ...] = ()
+    is_list: bool = False  # it gets memory once it has a name
+
+
+@dataclass(frozen=True, slots=True)
+class Axis:
+    """An axis of a View. Each index along it moves `step` along the array's axis `target`."""
+
+    target: int
+    step: Expr
+    length: Expr
+    number: int  # what messages call it
 
 
 @dataclass(frozen=True, slots=True)
 class ArrayRef:
-    """An array, or the part of it that the first few indexes select."""
+    """An array, or a part of one. `origin` is the array's index of its first element."""
 
     array: Array
-    prefix: tuple[Expr, ...] = ()
+    origin: tuple[Expr, ...]
+    axes: tuple[Axis, ...]
+    label: str = ""
+    weak: bool = False  # a list of Python numbers
+    is_inferred: bool = False  # a list with no annotation, so a store must not convert
+
+    @classmethod
+    def whole(cls, array: Array) -> ArrayRef:
+        axes = (Axis(k, const(1), Extent(array, k), k) for k in range(array.rank))
+        return cls(array, (const(0),) * array.rank, tuple(axes))
+
+    @classmethod
+    def dense(cls, array: Array, label: str, offset: Expr, extents: Sequence[Expr]) -> ArrayRef:
+        """In C's order, within a rank-1 array."""
+        axes: list[Axis] = []
+        step: Expr = const(1)
+        for k, extent in reversed(list(enumerate(extents))):
+            axes.insert(0, Axis(0, step, extent, k))
+            step = product(step, extent)
+        return cls(array, (offset,), tuple(axes), label)
 
     @property
     def rank(self) -> int:
-        return self.array.rank - len(self.prefix)
+        return len(self.axes)
+
+    @property
+    def name(self) -> str:
+        return self.label or self.array.name
+
+    def moved(self, axis: Axis, index: Expr, axes: Sequence[Axis]) -> ArrayRef:
+        """With its origin at `index` along `axis`, and with other axes."""
+        origin, distance = list(self.origin), product(index, axis.step)
+        start = origin[axis.target]
+        if isinstance(start, Const) and isinstance(distance, Const):
+            origin[axis.target] = const(start.value + distance.value)
+        else:
+            origin[axis.target] = distance if start == const(0) else call("add", start, distance)
+        return dataclasses.replace(self, origin=tuple(origin), axes=tuple(axes))
+
+
+def product(a: Expr, b: Expr) -> Expr:
+    if isinstance(a, Const) and isinstance(b, Const):
+        return const(a.value * b.value)
+    return a if b == const(1) else b if a == const(1) else call("multiply", a, b)
+
+
+@dataclass(eq=False, slots=True)
+class Struct:
+    """An instance of a classtype. Its numbers are variables that assignments change in place."""
+
+    cls: Host | None
+    fields: dict[str, Value]
+    convert: Callable[[Var, Value], Expr] | None = None  # for an accumulator's own fields
+    is_copied: bool = False  # Python's one object is two here, so neither may change
+
+    def mark_copied(self) -> None:
+        self.is_copied = True
+        for each in self.fields.values():
+            if isinstance(each, Struct):
+                each.mark_copied()
+
+
+@dataclass(frozen=True, slots=True)
+class Bound:
+    """A method of a Struct."""
+
+    function: Host
+    receiver: Struct
+
+
+@dataclass(frozen=True, slots=True)
+class Closure:
+    """An inner function or a lambda."""
+
+    node: ast.FunctionDef
+    frame: Frame
+
+
+@dataclass(frozen=True, slots=True)
+class Slice:
+    start: Value
+    stop: Value
+    step: Value
+
+
+@dataclass(frozen=True, slots=True)
+class Member:
+    """The TeamMember."""
+
+
+@dataclass(frozen=True, slots=True)
+class Scratch:
+    level: int
+    is_private: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Spread:
+    """A nested range, with a start and a stop for each axis."""
+
+    level: Level
+    bounds: tuple[Number, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Once:
+    """`PerTeam(team)` or `PerThread(team)`."""
+
+    is_per_team: bool
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -96,7 +217,26 @@ class Conflict:
     description: str
 
 
-Value = Literal | Number | Group | ArrayRef | Host | Method | Text | Range | Series | Conflict
+Value = (
+    Literal
+    | Number
+    | Group
+    | ArrayRef
+    | Host
+    | Method
+    | Text
+    | Range
+    | Series
+    | Conflict
+    | Struct
+    | Bound
+    | Closure
+    | Slice
+    | Member
+    | Scratch
+    | Spread
+    | Once
+)
 Scalar = Literal | Number
 
 NONE = Literal(None)
@@ -116,18 +256,35 @@ def leaves(value: Value) -> Iterator[Number]:
         case Group(items):
             for item in items:
                 yield from leaves(item)
-        case ArrayRef(_, prefix):
-            yield from map(Number, prefix)
+        case ArrayRef(_, origin, axes):
+            yield from map(
+                Number, (*origin, *(x for axis in axes for x in (axis.step, axis.length)))
+            )
+        case Struct(_, fields):
+            yield from leaves(Group(tuple(fields.values())))
+        case Spread(_, bounds):
+            yield from bounds
 
 
 def map_leaves(value: Value, change: Callable[[Number], Number]) -> Value:
+    """A Struct stays the one that it is."""
+
+    def new(expr: Expr) -> Expr:
+        return change(Number(expr)).expr
+
     match value:
         case Number():
             return change(value)
         case Group(items, fields):
             return Group(tuple(map_leaves(item, change) for item in items), fields)
-        case ArrayRef(array, prefix) if prefix:
-            return ArrayRef(array, tuple(change(Number(index)).expr for index in prefix))
+        case ArrayRef(_, origin, axes):
+            origin = tuple(map(new, origin))
+            axes = tuple(
+                Axis(each.target, new(each.step), new(each.length), each.number) for each in axes
+            )
+            return dataclasses.replace(value, origin=origin, axes=axes)
+        case Spread(level, bounds):
+            return Spread(level, tuple(map(change, bounds)))
     return value
 
 
@@ -141,9 +298,21 @@ def describe(value: Value) -> str:
             return _with_article(PYTHON_TYPE[expr.dtype].__name__ if weak else expr.dtype.name)
         case Group(items):
             return f"a tuple of {len(items)}"
-        case ArrayRef(array, prefix):
-            part = "part of " if prefix else ""
+        case ArrayRef(array) if array.storage is not Storage.PARAMETER:
+            kind = "list" if array.storage is Storage.LIST else "scratch View"
+            return f"'{value.name}' (a rank-{value.rank} {kind} of {array.dtype})"
+        case ArrayRef(array):
+            part = "part of " if value.rank < array.rank else ""
             return f"{part}'{array.name}' (a rank-{array.rank} View of {array.dtype})"
+        case Struct(cls):
+            return _with_article(cls.value.__name__) if cls else "the accumulator"
+        case Closure() | Bound():
+            return "a function"
+        case Member():
+            return "a TeamMember"
+        case Slice() | Scratch() | Spread() | Once():
+            names = {Slice: "a slice", Scratch: "scratch memory", Spread: "a nested range"}
+            return names.get(type(value), "a PerTeam or a PerThread")
         case Conflict(description):
             return description
         case Method(_, name):

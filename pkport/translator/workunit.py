@@ -3,189 +3,264 @@
 from __future__ import annotations
 
 import contextlib
-import inspect
-from collections.abc import Mapping
+import functools
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from types import FunctionType, MethodType
 from typing import Any
 
-from pkport.dtypes import DType, int64
+from pkport.dtypes import int64
 from pkport.errors import TranslationError
 from pkport.ir.analysis import written_arrays
-from pkport.ir.nodes import Kernel, Pattern, Statement, Var
-from pkport.translator import helpers, hints, source, updates
-from pkport.translator.accumulation import Accumulation
+from pkport.ir.hierarchy import TeamMember
+from pkport.ir.nodes import Accumulator, Kernel, Pattern, Statement, Storage, Team, Var
+from pkport.translator import classes, helpers, hints, nested, randoms, reductions  # noqa: F401
+from pkport.translator.accumulation import Accumulation, Guess, Part
 from pkport.translator.conversions import narrowed, scalar
-from pkport.translator.decorators import MARK, Options, options_of
+from pkport.translator.decorators import MARK
 from pkport.translator.emitter import Emitter, Unreachable, close_gaps
-from pkport.translator.frame import Frame
-from pkport.translator.reads import Expect, Read, Reads
-from pkport.translator.values import NONE, Host, Literal, Number, Value, describe, is_number
+from pkport.translator.frame import Frame, Unit
+from pkport.translator.reads import Expect, Read, Reads, Step
+from pkport.translator.site import DESTINATION, Parameters, Site, is_destination, parameters_of
+from pkport.translator.values import (
+    NONE,
+    Group,
+    Host,
+    Literal,
+    Member,
+    Number,
+    Value,
+    describe,
+    is_number,
+)
 
-_ROLES = {
-    Pattern.FOR: (),
-    Pattern.REDUCE: ("the accumulator",),
-    Pattern.SCAN: ("the accumulator", "the final-pass flag"),
-}
+MOST_ACCUMULATOR_WORDS = 32
 _KINDS = "buifc"
-
-
-@dataclass(frozen=True)
-class Site:
-    """What a launch asks of a workunit."""
-
-    work: Any
-    pattern: Pattern
-    rank: int
-    keywords: Mapping[str, Any]
-    initial: Any = None
-    in_order: bool = False
 
 
 @dataclass(frozen=True)
 class Translation:
     kernel: Kernel
     reads: list[Read]
-
-
-@dataclass(frozen=True)
-class Parameters:
-    """A workunit's parameter names, by their role."""
-
-    function: FunctionType
-    options: Options
-    receiver: list[str]  # `self`, for a method
-    indexes: list[str]
-    special: list[str]  # the accumulator, then a scan's flag
-    users: list[str]
-
-
-def parameters_of(site: Site) -> Parameters:
-    """Raises TypeError unless the launch's keywords are those that the workunit takes."""
-    is_method = isinstance(site.work, MethodType)
-    function = site.work.__func__ if is_method else site.work
-    options = options_of(function)
-    if not (options and options.is_workunit):
-        name = getattr(function, "__qualname__", None) or type(function).__name__
-        raise TypeError(f"'{name}' is not a workunit; decorate a function with @pk.workunit")
-    title = f"workunit '{function.__name__}'"
-    found = inspect.signature(function, follow_wrapped=False).parameters
-    if any(each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD) for each in found.values()):
-        raise TypeError(f"{title} cannot take *args or **kwargs; name each parameter")
-    names = list(found)
-    after_indexes = is_method + site.rank
-    leading = after_indexes + len(_ROLES[site.pattern])
-    if len(names) < leading or not set(names[:leading]).isdisjoint(site.keywords):
-        roles = ", then ".join(
-            ("an index" if site.rank == 1 else f"{site.rank} indexes", *_ROLES[site.pattern])
-        )
-        raise TypeError(
-            f"for this launch, the first parameters of {title} must be {roles}, "
-            f"with no keyword for them; it takes ({', '.join(names)})"
-        )
-    for name in site.keywords:
-        if name not in names:
-            raise TypeError(f"{title} has no parameter '{name}'; it takes ({', '.join(names)})")
-    for name in names[leading:]:
-        if name not in site.keywords and found[name].default is inspect.Parameter.empty:
-            raise TypeError(f"{title} is missing its argument '{name}'; pass it as {name}=...")
-    groups = names[:is_method], names[is_method:after_indexes], names[after_indexes:leading]
-    return Parameters(function, options, *groups, names[leading:])
+    # Turns the accumulators' numbers into the launch's result; None where that is the one number.
+    shape_result: Callable[[Sequence[Any]], Any] | None = None
+    returns: bool = True  # False where Views take every result
 
 
 def translate(site: Site) -> Translation:
     parameters = parameters_of(site)
-    found = source.find(parameters.function)
-    # An accumulator starts as a Python int, and takes on the type of what is added to it.
-    tried: list[tuple[DType, bool]] = [(int64, True)]
     try:
-        while True:
-            translation, wanted = _attempt(site, parameters, found, tried[-1])
-            if wanted is None or wanted == tried[-1] or wanted in tried[1:]:
-                return translation
-            tried.append(wanted)
+        try:
+            return reductions.until_types_settle(
+                functools.partial(_attempt, site, parameters, False)
+            )
+        except randoms.NoStreamsError:
+            return reductions.until_types_settle(
+                functools.partial(_attempt, site, parameters, True)
+            )
     except RecursionError:
         raise TranslationError.at(
-            found.position(found.node),
+            parameters.source.position(parameters.source.node),
             "this workunit is nested too deeply to translate",
             "Split its longest expression, or its longest chain of elif.",
         ) from None
 
 
-def _attempt(
-    site: Site, parameters: Parameters, found: source.FunctionSource, guess: tuple[DType, bool]
-) -> tuple[Translation, tuple[DType, bool] | None]:
-    options = parameters.options
+def _open(site: Site, parameters: Parameters) -> Frame:
+    options, found = parameters.options, parameters.source
     out = Emitter(found.position(found.node), checked=options.checked, contract=options.contract)
-    reads = Reads()
+    reads = Reads(set(options.atomic))
+    names = parameters.indexes if site.team_size is None else ["league_rank"]
+    indexes = tuple(Var(name, int64) for name in names)
+    unit = Unit(
+        out, reads, helpers.inline, indexes, tuple(Var(f"{name}_span", int64) for name in names)
+    )
+    if site.team_size is not None:
+        reserved = tuple(
+            Var(f"{whose}_bytes{level}", int64) for level in (0, 1) for whose in ("team", "thread")
+        )
+        unit.team = Team(
+            Var("team_rank", int64), Var("team_size", int64), reserved, site.team_size == 1
+        )
+        reads.parameters += unit.team.size, *reserved
     function: Value | None = Host(site.work, 0, "self")
     assert isinstance(function, Host)
-    receiver = reads.method_receiver(function)
+    if isinstance(receiver := reads.method_receiver(function), Host):
+        unit.receiver = receiver
+        reads.atomic |= {f"self.{name}" for name in classes.members_of(type(receiver.value)).atomic}
     if receiver:
         function = reads.attribute(function, "__func__")
         assert isinstance(function, Host)
-    reads.opaque(function, MARK, Expect.EQUAL)
-    frame = Frame(out, reads, helpers.inline, function, found)
-    declared = helpers.declared_types(frame)
-    indexes = tuple(Var(name, int64) for name in parameters.indexes)
-    setup: list[Statement] = []
-    initial = None
-
-    with out.into() as body, contextlib.suppress(Unreachable):
-        if receiver:
+    if hasattr(parameters.function, MARK):
+        reads.opaque(function, MARK, Expect.EQUAL)
+    frame = Frame(unit, function, found)
+    if receiver:
+        with out.into(unit.preamble):
             frame.assign(parameters.receiver[0], receiver)
-        if parameters.special:
-            frame.accumulation = _accumulation(site, frame, parameters.special[0], declared, guess)
-            if start := reads.initial(site.initial):
-                if not is_number(start):
-                    raise TypeError(f"the initial value must be a number, not {describe(start)}")
-                with out.into(setup):
-                    _check_argument(
-                        frame, "initial_value", declared.get(parameters.special[0]), start
+    return frame
+
+
+def _attempt(
+    site: Site, parameters: Parameters, draws: bool, guesses: Iterator[Guess]
+) -> tuple[Translation, Sequence[Accumulation]]:
+    frame = _open(site, parameters)
+    unit, out = frame.unit, frame.out
+    declared = helpers.declared_types(frame)
+    wishes = _wishes(site, frame, len(parameters.accumulators))
+    may_read = site.in_order or site.pattern is Pattern.SCAN
+    accumulations = [
+        reductions.begin(
+            frame,
+            name,
+            declared.get(name),
+            wish,
+            guesses,
+            may_read=may_read,
+            any_form=site.in_order and bool(wish.initial),
+        )
+        for name, wish in zip(parameters.accumulators, wishes, strict=True)
+    ]
+    total: Accumulator | None = (
+        reductions.described(frame, accumulations) if accumulations else None
+    )
+    finish: list[Statement] = []
+    for accumulation, wish in zip(accumulations, wishes, strict=True):
+        with out.into(unit.setup), contextlib.suppress(Unreachable):
+            if wish.initial and isinstance(accumulation.shape, Part):
+                if not is_number(wish.initial):
+                    raise TypeError(
+                        f"the initial value must be a number, not {describe(wish.initial)}"
                     )
-                    initial = frame.accumulation.converted(out, start)
-        for name in parameters.users:
-            annotation = declared.get(name)
-            if name in site.keywords:
-                value = reads.keyword(name, site.keywords[name], hints.scalar_type(annotation))
-            else:
-                value = helpers.default(frame, name)
-            with out.into(setup):
-                _check_argument(frame, name, annotation, value)
-            helpers.bind(frame, name, annotation, value)
-        for index in indexes:
-            helpers.bind(frame, index.name, declared.get(index.name), Number(index, weak=True))
-        for name in parameters.special[1:]:
-            # The transforms derive a scan's other pass from this one.
-            helpers.bind(frame, name, None, Literal(True))
+                _check_argument(
+                    frame, "initial_value", declared.get(accumulation.name), wish.initial
+                )
+            if wish.initial:
+                accumulation.set(out, wish.initial)
+        if wish.destination:
+            with out.into(finish):
+                reductions.store_result(frame, accumulation, wish.destination)
+    if (
+        total
+        and sum(-(-var.dtype.itemsize // 8) for var in total.variables) > MOST_ACCUMULATOR_WORDS
+    ):
+        out.refuse(
+            f"a launch's accumulators hold at most {MOST_ACCUMULATOR_WORDS} numbers",
+            "Use atomics on a View.",
+        )
+
+    if draws:
+        randoms.start_streams(frame)
+    with out.into() as body, contextlib.suppress(Unreachable):
+        _bind_parameters(site, parameters, frame, declared)
         helpers.run_body(frame)
 
-    statements = close_gaps(body)
+    statements, ending = close_gaps(unit.preamble + body), close_gaps(finish)
+    written = {
+        array for array in written_arrays(statements + ending) if array.storage is Storage.PARAMETER
+    }
     kernel = Kernel(
         name=parameters.function.__name__,
         pattern=site.pattern,
-        indexes=indexes,
-        spans=tuple(Var(f"{index.name}_span", int64) for index in indexes),
-        parameters=tuple(reads.parameters),
+        indexes=unit.indexes,
+        spans=unit.spans,
+        parameters=tuple(frame.reads.parameters),
         body=statements,
-        setup=close_gaps(setup),
-        accumulator=frame.accumulation.describe(initial) if frame.accumulation else None,
-        overlap=reads.finish(written_arrays(statements)),
+        setup=close_gaps(unit.setup),
+        accumulator=total,
+        overlap=frame.reads.finish(written),
+        finish=ending,
+        team=unit.team,
     )
-    accumulation = frame.accumulation
-    wanted = accumulation.wanted_type() if accumulation and not accumulation.is_declared else None
-    return Translation(kernel, reads.program), wanted
+    shapes = [each.shape for each in accumulations]
+    is_plain = not shapes or (len(shapes) == 1 and isinstance(shapes[0], Part))
+    shape_result = None if is_plain else functools.partial(reductions.python_result, shapes)
+    returns = not all(wish.destination for wish in wishes)
+    return Translation(kernel, frame.reads.program, shape_result, returns), accumulations
 
 
-def _accumulation(
-    site: Site, frame: Frame, name: str, declared: Mapping[str, Any], guess: tuple[DType, bool]
-) -> Accumulation:
-    any_form = site.in_order and site.initial is not None
-    found = updates.find(frame.source, name, frame.outer_object, any_form=any_form)
-    dtype = hints.scalar_type(declared.get(name))
-    may_read = site.in_order or site.pattern is Pattern.SCAN
-    kind, weak = (dtype, False) if dtype else guess
-    return Accumulation(name, found, kind, weak, bool(dtype), may_read)
+def _wishes(site: Site, frame: Frame, count: int) -> list[reductions.Wish]:
+    if not count:
+        return []
+    wishes = []
+    for k, extra in enumerate(site.extras):
+        is_view = is_destination(extra)
+        value = frame.reads.extra(
+            k,
+            extra,
+            "result" if is_view else "reducer" if reductions.is_reducer(extra) else "initial_value",
+        )
+        if isinstance(value, Host) and reductions.is_reducer(extra):
+            wishes.append(reductions.wish_of(frame, value))
+        else:
+            wishes.append(
+                reductions.Wish(destination=value)
+                if is_view
+                else reductions.Wish(initial=None if value == NONE else value)
+            )
+    wishes = wishes or [reductions.Wish()] * count
+    if initial := frame.reads.initial(site.initial):
+        initials = initial.items if count > 1 and isinstance(initial, Group) else [initial]
+        if len(initials) != count:
+            raise TypeError(
+                f"initial_value needs a tuple with a value for each of the {count} accumulators"
+            )
+        wishes = [
+            reductions.Wish(wish.reducer, each, wish.destination)
+            for wish, each in zip(wishes, initials, strict=True)
+        ]
+    return wishes
+
+
+def _bind_parameters(
+    site: Site, parameters: Parameters, frame: Frame, declared: dict[str, Any]
+) -> None:
+    unit, reads = frame.unit, frame.reads
+    for name in parameters.users:
+        annotation = declared.get(name)
+        if isinstance(annotation, hints.ConstAnnotation):
+            value: Value = _constant(site, frame, name, annotation)
+        elif name in site.keywords:
+            value = reads.keyword(name, site.keywords[name], hints.scalar_type(annotation))
+        else:
+            value = helpers.default(frame, name)
+        with frame.out.into(unit.setup):
+            _check_argument(frame, name, annotation, value)
+        helpers.bind(frame, name, annotation, value)
+        unit.arguments.append(value)
+    if site.extras and not parameters.accumulators:
+        frame.outer_names[DESTINATION] = reads.extra(0, site.extras[0], "view")
+    for name, index in zip(parameters.indexes, unit.indexes, strict=True):
+        given = Member() if unit.team else Number(index, weak=True)
+        if declared.get(name) is TeamMember and not unit.team:
+            raise TypeError(f"'{name}' is annotated TeamMember, so the launch needs a TeamPolicy")
+        if unit.team and hints.scalar_type(declared.get(name)):
+            raise TypeError(f"under a TeamPolicy, '{name}' is a TeamMember, and not an index")
+        helpers.bind(frame, name, declared.get(name), given)
+    for name in parameters.final:
+        # The transforms derive a scan's other pass from this one.
+        helpers.bind(frame, name, None, Literal(True))
+
+
+def _constant(site: Site, frame: Frame, name: str, annotation: hints.ConstAnnotation) -> Value:
+    """Each value of a `pk.Const` parameter has a kernel of its own."""
+    if name in site.keywords:
+        value = frame.reads.constant(0, Step.KEYWORD, name, site.keywords[name])
+    else:
+        function, code = frame.function.value, frame.function.value.__code__
+        is_named = name in (function.__kwdefaults__ or {})
+        defaults = frame.reads.opaque(
+            frame.function, "__kwdefaults__" if is_named else "__defaults__"
+        )
+        key = name if is_named else code.co_varnames.index(name) - code.co_argcount
+        value = frame.reads.constant(defaults.slot or 0, Step.ITEM, key, defaults.value[key])
+    plain = value.item() if hasattr(value, "item") else value
+    kind = annotation.element or type(plain)
+    if type(plain) not in {int: (bool, int), float: (bool, int, float), bool: (bool,)}.get(
+        kind, ()
+    ):
+        raise TypeError(
+            f"argument '{name}' is annotated Const[{kind.__name__}], but got {value!r:.60}"
+        )
+    return Literal(kind(plain), name)
 
 
 def _check_argument(frame: Frame, name: str, annotation: Any, value: Value) -> None:

@@ -29,6 +29,9 @@ class Layout(enum.Enum):
 
 class Trait(enum.Enum):
     TraitDefault = "TraitDefault"
+    Atomic = "Atomic"  # in a kernel, each load, store and augmented assignment is atomic
+    RandomAccess = "RandomAccess"  # a hint, as is Restrict
+    Restrict = "Restrict"
     Unmanaged = "Unmanaged"  # the memory is borrowed
 
 

@@ -23,11 +23,6 @@ from pkport.views.storage import Layout, Trait
 _new = _core.ViewBase.__new__
 
 
-def _element_type(dtype: Any) -> DType:
-    # As in PyKokkos, a View of bare `int` has 32 bits.
-    return dtypes.int32 if dtype is int else dtypes.as_dtype(dtype)
-
-
 class View(_core.ViewBase, Operators, AsNumber):
     """An array of rank 0 to 8, filled with zeros, on the host or a GPU. Slices share its memory.
 
@@ -38,13 +33,13 @@ class View(_core.ViewBase, Operators, AsNumber):
      [7 7 0]]
     """
 
-    trait = Trait.Unmanaged
+    _trait = Trait.Unmanaged
     _layout: Layout | None = None
 
     def __init__(
         self,
         shape: storage.Shape,
-        dtype: Any = dtypes.float64,
+        dtype: Any = None,
         space: MemorySpace = MemorySpace.MemorySpaceDefault,
         layout: Layout = Layout.LayoutDefault,
         trait: Trait = Trait.TraitDefault,
@@ -54,7 +49,7 @@ class View(_core.ViewBase, Operators, AsNumber):
             layout = Layout.LayoutRight if gpu is None else Layout.LayoutLeft
         self.trait, self._layout = Trait(trait), layout
         self._array = storage.allocate(
-            storage.as_shape(shape), _element_type(dtype), layout, gpu, zeroed=True
+            storage.as_shape(shape), dtypes.of_elements(dtype), layout, gpu, zeroed=True
         )
 
     @property
@@ -76,6 +71,14 @@ class View(_core.ViewBase, Operators, AsNumber):
     @property
     def layout(self) -> Layout:
         return self._layout or storage.layout_of(self._array)
+
+    @property
+    def trait(self) -> Trait:
+        return Trait.Atomic if self._is_atomic else self._trait
+
+    @trait.setter
+    def trait(self, trait: Trait) -> None:
+        self._trait, self._is_atomic = trait, trait is Trait.Atomic
 
     @property
     def device(self) -> devices.Device:
@@ -134,7 +137,7 @@ class View(_core.ViewBase, Operators, AsNumber):
 
     def set_precision(self, dtype: Any) -> None:
         """Convert the elements to `dtype`. Earlier slices keep the old memory."""
-        converted = empty(self.shape, _element_type(dtype), self.layout, self.device.index)
+        converted = empty(self.shape, dtypes.of_elements(dtype), self.layout, self.device.index)
         converted[...] = self
         self._array = converted._array
 
@@ -149,7 +152,11 @@ class View(_core.ViewBase, Operators, AsNumber):
             gathered: View = share(self.data)[key].to_device(data.device)
             return gathered
         part, is_element = strided.sliced(data, key)
-        return share(share(part).data)[()] if is_element else share(part)
+        if is_element:
+            return share(share(part).data)[()]
+        view = share(part)
+        view._is_atomic = self._is_atomic
+        return view
 
     def __setitem__(self, key: Any, value: Any) -> None:
         data = self._array
@@ -246,13 +253,13 @@ class View(_core.ViewBase, Operators, AsNumber):
         return (
             _unpickle,
             (type(self), array, gpu),
-            (self.__dict__, {"_is_element": self._is_element}),
+            (self.__dict__, {"_is_element": self._is_element, "_is_atomic": self._is_atomic}),
         )
 
     def __copy__(self) -> Self:
         copied: Self = _wrap(type(self), self._duplicate(self.device.index))
         copied.__dict__.update(self.__dict__)
-        copied._is_element = self._is_element
+        copied._is_element, copied._is_atomic = self._is_element, self._is_atomic
         return copied
 
 

@@ -97,7 +97,7 @@ PK_INLINE i64* pk_print(pk_status* state, i64 site, int message, int words) {
 //: pk_must_stop
 PK_INLINE bool pk_must_stop(pk_status* state, i64 site) {
   // Reading host memory is slow, so one thread of those that are here does it for all.
-  const u32 lane = (threadIdx.y * blockDim.x + threadIdx.x) % 32;
+  const u32 lane = pk_thread() % 32;
   if (__ffs(__activemask()) == lane + 1 && state->mailbox->cancel) pk_fault(state, site, -1, 0);
   return *(volatile u32*)&state->faulted;
 }
@@ -139,47 +139,67 @@ template <class T, class Shuffle> PK_INLINE T pk_shuffled(T value, Shuffle shuff
 
 //: pk_slot
 // A value that another block wrote, which this multiprocessor's cache must not answer for.
-struct pk_slot {
-  volatile i64 words[2];
+template <class T> struct pk_slot {
+  volatile i64 words[sizeof(T) / 8];
 
-  template <class T> __device__ __forceinline__ T get() const {
-    return pk_from_words<T>(words[0], sizeof(T) > 8 ? words[1] : 0);
+  __device__ __forceinline__ T get() const {
+    i64 bits[sizeof(T) / 8];
+#pragma unroll
+    for (int k = 0; k < sizeof(T) / 8; ++k) bits[k] = words[k];
+    T value;
+    memcpy(&value, bits, sizeof value);
+    return value;
   }
 
-  template <class T> __device__ __forceinline__ void set(T value) {
-    i64 bits[2] = {};
+  __device__ __forceinline__ void set(T value) {
+    i64 bits[sizeof(T) / 8];
     memcpy(bits, &value, sizeof value);
-    words[0] = bits[0];
-    if (sizeof(T) > 8) words[1] = bits[1];
+#pragma unroll
+    for (int k = 0; k < sizeof(T) / 8; ++k) words[k] = bits[k];
     __threadfence();
   }
 };
 
-//: pk_reduce_block
-// The total of a block's values, in its first thread.
-template <class T, class Join> PK_INLINE T pk_reduce_block(T value, int thread, int threads, Join join) {
-  __shared__ T of_warp[8];
+//: pk_thread
+PK_INLINE int pk_thread() { return threadIdx.y * blockDim.x + threadIdx.x; }
+
+//: pk_reduce_lanes
+// The join of `count` neighbouring lanes' values, in their order, in the first. `own` counts from it.
+template <class T, class Join>
+PK_INLINE T pk_reduce_lanes(T value, u32 mask, int own, int count, Join join) {
+  const int lane = pk_thread() % 32;
 #pragma unroll 1
-  for (int gap = 16; gap; gap /= 2) {
-    value = join(value, pk_shuffled(value, [=](u32 x) { return __shfl_xor_sync(~0u, x, gap); }));
+  for (int gap = 1; gap < count; gap *= 2) {
+    const bool has_partner = own + gap < count;
+    const T later = pk_shuffled(value, [=](u32 x) { return __shfl_sync(mask, x, lane + gap * has_partner); });
+    if (has_partner) value = join(value, later);
   }
+  return value;
+}
+
+//: pk_reduce_block
+// The join of a block's values, in their order, in its first thread.
+template <class T, class Join> PK_INLINE T pk_reduce_block(T value, Join join) {
+  __shared__ T of_warp[32];
+  const int thread = pk_thread(), threads = blockDim.x * blockDim.y;
+  const int count = pk_min(32, threads - thread / 32 * 32);
+  value = pk_reduce_lanes(value, ~0u >> (32 - count), thread % 32, count, join);
   if (thread % 32 == 0) of_warp[thread / 32] = value;
   __syncthreads();
 #pragma unroll 1
-  for (int warp = 1; thread == 0 && warp < threads / 32; ++warp) value = join(value, of_warp[warp]);
+  for (int warp = 1; thread == 0 && warp * 32 < threads; ++warp) value = join(value, of_warp[warp]);
   return value;
 }
 
 //: pk_reduce_grid
-// Whichever block finishes last adds up all the blocks' totals, always in the same order.
-template <class T, class Join>
-PK_INLINE void pk_reduce_grid(T value, T identity, T initial, char* workspace, T* result, Join join) {
-  const int thread = threadIdx.y * blockDim.x + threadIdx.x, threads = blockDim.x * blockDim.y;
-  const u32 blocks = gridDim.x * gridDim.y;
-  pk_slot* totals = (pk_slot*)(workspace + 16);
+// Whichever block finishes last joins all the blocks' totals, always in their order.
+template <class T, class Join, class Finish>
+PK_INLINE void pk_reduce_grid(T value, T identity, char* workspace, Join join, Finish finish) {
+  const u32 thread = pk_thread(), threads = blockDim.x * blockDim.y, blocks = gridDim.x * gridDim.y;
+  pk_slot<T>* totals = (pk_slot<T>*)(workspace + 16);
 #pragma unroll 1
   for (bool is_whole = blocks == 1;; is_whole = true) {
-    value = pk_reduce_block(value, thread, threads, join);
+    value = pk_reduce_block(value, join);
     if (is_whole) break;
     bool is_last = false;
     if (thread == 0) {
@@ -189,14 +209,60 @@ PK_INLINE void pk_reduce_grid(T value, T identity, T initial, char* workspace, T
     if (!__syncthreads_or(is_last)) return;
     __threadfence();
     value = identity;
+    const u32 share = (blocks + threads - 1) / threads, end = pk_min(blocks, (thread + 1) * share);
 #pragma unroll 1
-    for (u32 block = thread; block < blocks; block += threads) value = join(value, totals[block].get<T>());
+    for (u32 block = thread * share; block < end; ++block) value = join(value, totals[block].get());
   }
-  if (thread == 0) *result = join(initial, value);
+  if (thread == 0) finish(value);
 }
 
-//: PK_ROUNDS
-#define PK_ROUNDS 8
+//: pk_team_vote PK_LEFT_BARRIER
+// A barrier that threads may come to from different places. Returns whether any came with `flag`.
+PK_INLINE bool pk_team_vote(bool flag) {
+  u32 any;
+  asm volatile(
+      "{ .reg .pred p, q; setp.ne.u32 p, %1, 0; barrier.red.or.pred q, 0, p; selp.u32 %0, 1, 0, q; }"
+      : "=r"(any) : "r"(u32(flag)) : "memory");
+  return any;
+}
+#define PK_LEFT_BARRIER 2
+
+//: pk_all_come
+// Whether all of the team's threads are at barrier `number`, which has `bits` that could differ.
+PK_INLINE bool pk_all_come(int number, int bits) {
+  if (pk_team_vote(false)) return false;
+  for (int bit = 0; bit < bits; ++bit) {
+    const bool some = pk_team_vote(number >> bit & 1);
+    if (pk_team_vote(~number >> bit & 1) && some) return false;
+  }
+  return true;
+}
+
+//: pk_own_lanes
+PK_INLINE u32 pk_own_lanes() { return ~0u >> (32 - blockDim.x) << (pk_thread() % 32 - threadIdx.x); }
+
+//: pk_any_own_lane
+PK_INLINE bool pk_any_own_lane(bool flag) {
+  __syncwarp(pk_own_lanes());
+  return __any_sync(pk_own_lanes(), flag);
+}
+
+//: pk_combine_vector
+template <class T, class Join> PK_INLINE T pk_combine_vector(T value, T, Join join) {
+  const u32 mask = pk_own_lanes();
+  value = pk_reduce_lanes(value, mask, threadIdx.x, blockDim.x, join);
+  return pk_shuffled(value, [=](u32 x) { return __shfl_sync(mask, x, __ffs(mask) - 1); });
+}
+
+//: pk_combine_thread
+// A thread's lanes all hold the same value, so only the first one's counts.
+template <class T, class Join> PK_INLINE T pk_combine_thread(T value, T identity, Join join) {
+  __shared__ T total;
+  value = pk_reduce_block(threadIdx.x ? identity : value, join);
+  if (pk_thread() == 0) total = value;
+  __syncthreads();
+  return total;
+}
 
 //: pk_next_tile
 // Tiles go to blocks as they start, so a block only ever waits for ones that are running.
@@ -208,16 +274,15 @@ PK_INLINE u32 pk_next_tile(char* workspace) {
 }
 
 //: pk_look_back
-struct pk_tile_state {
+template <class T> struct pk_tile_state {
   volatile i64 known;  // 0: nothing yet, 1: `own`, 2: `through` as well
-  i64 unused;
-  pk_slot own, through;  // the tile's total, and the total of all up to and with it
+  pk_slot<T> own, through;  // the tile's total, and the total of all up to and with it
 };
 
 // The total before this tile, in the block's first thread: the nearest finished total, and then each
 // later tile's own, from left to right. Wherever that starts, the additions are the same ones.
 template <class T, class Join>
-PK_INLINE T pk_look_back(T own, T initial, u32 tile, pk_tile_state* states, Join join) {
+PK_INLINE T pk_look_back(T own, T initial, u32 tile, pk_tile_state<T>* states, Join join) {
   __shared__ T seen[256];
   __shared__ u32 nearest;
   const u32 back = threadIdx.x + 1;
@@ -229,12 +294,12 @@ PK_INLINE T pk_look_back(T own, T initial, u32 tile, pk_tile_state* states, Join
   __syncthreads();
   for (bool is_finished = false; tile && !__syncthreads_or(is_finished);) {
     if (back > tile) continue;
-    const pk_tile_state& state = states[tile - back];
+    const pk_tile_state<T>& state = states[tile - back];
     i64 known;
     while (!(known = state.known)) {}
     __threadfence();
     is_finished = known == 2;
-    seen[threadIdx.x] = (is_finished ? state.through : state.own).get<T>();
+    seen[threadIdx.x] = (is_finished ? state.through : state.own).get();
     if (is_finished) atomicMin(&nearest, back);
   }
   T before = initial;
@@ -251,13 +316,13 @@ PK_INLINE T pk_look_back(T own, T initial, u32 tile, pk_tile_state* states, Join
 //: pk_scan_grid
 // Turns each entry of `sums` into the total before it within its warp, and returns the total
 // before the warp.
-template <class T, class Join>
-PK_INLINE T pk_scan_grid(T (*sums)[256], T identity, T initial, u32 tile, char* workspace, Join join) {
+template <class T, int rounds, class Join>
+PK_INLINE T pk_scan_grid(T (&sums)[rounds][256], T identity, T initial, u32 tile, char* workspace, Join join) {
   __shared__ T of_warp[8];
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32, warps = blockDim.x / 32;
   T carried = identity;
 #pragma unroll 1
-  for (int round = 0; round < PK_ROUNDS; ++round) {
+  for (int round = 0; round < rounds; ++round) {
     T through = sums[round][threadIdx.x];
 #pragma unroll 1
     for (int gap = 1; gap < 32; gap *= 2) {
@@ -273,7 +338,7 @@ PK_INLINE T pk_scan_grid(T (*sums)[256], T identity, T initial, u32 tile, char* 
   T own = identity;
 #pragma unroll 1
   for (int k = 0; threadIdx.x == 0 && k < warps; ++k) own = join(own, of_warp[k]);
-  T before = pk_look_back(own, initial, tile, (pk_tile_state*)(workspace + 16), join);
+  T before = pk_look_back(own, initial, tile, (pk_tile_state<T>*)(workspace + 16), join);
 #pragma unroll 1
   for (int k = 0; threadIdx.x == 0 && k < warps; ++k) {
     const T next = join(before, of_warp[k]);

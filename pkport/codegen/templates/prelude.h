@@ -2,10 +2,11 @@
 // Templates over T serve scalars and vectors alike, unless they branch.
 
 //: pk_context
-// Both calls return nonzero when the kernel must stop.
+// The first two return nonzero when the kernel must stop.
 struct pk_context {
   int (*poll)(pk_context*);
   int (*report)(pk_context*, int message, const void* values, int words);
+  void* (*memory)(pk_context*, int slot, i64 bytes);  // the thread's own; null if there is none
 };
 
 //: PK_UNLIKELY

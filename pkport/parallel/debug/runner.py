@@ -30,7 +30,8 @@ from pkport.translator.accumulation import kept_type
 from pkport.translator.conversions import fits
 from pkport.translator.decorators import options_of
 from pkport.translator.math_functions import BARE_NAMES
-from pkport.translator.workunit import parameters_of, translate
+from pkport.translator.site import parameters_of
+from pkport.translator.workunit import translate
 from pkport.views.view import share
 
 
@@ -221,7 +222,7 @@ def _accumulator_type(request: Request, declared: Any) -> DType | None:
         raise
     except TranslationError:
         return hints.scalar_type(declared)
-    return accumulator.result if accumulator else None
+    return accumulator.results[0] if accumulator else None
 
 
 def _require_fit(function: FunctionType, name: str, annotation: Any, value: Any) -> None:
@@ -236,21 +237,21 @@ def _require_fit(function: FunctionType, name: str, annotation: Any, value: Any)
 def run(request: Request) -> Any:
     names, hooks = parameters_of(request.site()), Hooks()
     declared = _declared(names.function)
-    of_total = declared.get((*names.special, "")[0])
+    of_total = declared.get((*names.accumulators, "")[0])
     dtype = _accumulator_type(request, of_total)
-    _require_fit(names.function, "initial_value", of_total, request.initial)
+    _require_fit(names.function, "initial_value", of_total, (*request.extras, request.initial)[0])
     for name, value in request.keywords.items():
         _require_fit(names.function, name, declared.get(name), value)
     totals: list[Total] = []
 
     def accumulator(found: source.FunctionSource) -> Any:
-        if not names.special:
+        if not names.accumulators:
             return None
         resolve = functools.partial(_resolve, names.function)
-        forms = updates.find(found, names.special[0], resolve, any_form=False)
-        totals.append(total := Total(forms.op, dtype, request.initial))
+        forms = updates.find(found, names.accumulators[0], resolve, any_form=False)
+        totals.append(total := Total(forms.op, dtype, (*request.extras, request.initial)[0]))
         hooks.combine, hooks.overwrite = total.combine, total.overwrite
-        return names.special[0], forms, request.pattern is Pattern.SCAN
+        return names.accumulators[0], forms, request.pattern is Pattern.SCAN
 
     function = hooks.rewritten(names.function, accumulator)
     receiver = [request.work.__self__] if names.receiver else []

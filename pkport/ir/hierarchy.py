@@ -1,0 +1,95 @@
+"""The names of hierarchical parallelism. In a kernel, the translator gives them their meaning."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NoReturn, Protocol
+
+from pkport import dtypes
+from pkport.dtypes import DType
+
+SCRATCH_ALIGNMENT = 16
+
+
+class TeamMember(Protocol):
+    """The first parameter of a workunit under a TeamPolicy: one thread of one team."""
+
+    def league_rank(self) -> int: ...
+    def league_size(self) -> int: ...
+    def team_rank(self) -> int: ...
+    def team_size(self) -> int: ...
+    def team_barrier(self) -> None: ...
+    def team_scratch(self, level: int) -> Any: ...
+    def thread_scratch(self, level: int) -> Any: ...
+
+
+class NestedRange:
+    def __init__(self, team: TeamMember, *bounds: int) -> None:
+        self.team = team
+        self.bounds = bounds
+
+
+class TeamThreadRange(NestedRange):
+    """`TeamThreadRange(team, [begin,] end)`: indexes spread over the team's threads."""
+
+
+class ThreadVectorRange(NestedRange):
+    """`ThreadVectorRange(team, [begin,] end)`: indexes spread over one thread's vector lanes."""
+
+
+class TeamThreadMDRange(NestedRange):
+    """`TeamThreadMDRange(team, n0, n1, ...)`: a box spread over the team's threads."""
+
+
+@dataclass(frozen=True)
+class PerTeam:
+    """For `set_scratch_size`, bytes that a team shares. For `single`, the team."""
+
+    value: Any
+
+
+@dataclass(frozen=True)
+class PerThread:
+    """For `set_scratch_size`, bytes that each thread has. For `single`, the team."""
+
+    value: Any
+
+
+def _only_in_kernels(name: str) -> NoReturn:
+    raise TypeError(f"{name} works only inside a workunit that is being launched")
+
+
+def single(who: PerTeam | PerThread, function: Callable[[], Any], /) -> None:
+    """Run `function` once for the team, or once for the thread. It implies no barrier."""
+    _only_in_kernels("pk.single")
+
+
+@dataclass(frozen=True)
+class ScratchView:
+    """`pk.ScratchView2D[T](team.team_scratch(0), rows, columns)`: uninitialised, in C's order.
+
+    >>> pk.ScratchView1D[pk.float32].shmem_size(6)
+    32
+    """
+
+    rank: int
+    element: Any = None
+
+    def __getitem__(self, element: Any) -> ScratchView:
+        return ScratchView(self.rank, element)
+
+    def __call__(self, memory: Any, /, *extents: int) -> Any:
+        _only_in_kernels("a ScratchView")
+
+    @property
+    def dtype(self) -> DType:
+        return dtypes.of_elements(self.element)
+
+    def shmem_size(self, *extents: int) -> int:
+        """The bytes to reserve for it."""
+        if len(extents) != self.rank or any(extent < 0 for extent in extents):
+            raise ValueError(f"shmem_size takes {self.rank} extent(s), none negative: {extents}")
+        size = math.prod(map(int, extents)) * self.dtype.itemsize
+        return -(-size // SCRATCH_ALIGNMENT) * SCRATCH_ALIGNMENT

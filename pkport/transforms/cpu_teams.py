@@ -1,0 +1,209 @@
+"""Teams on a CPU: one core runs all of a team's threads, and nested loops become SIMD."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from pkport.dtypes import int64
+from pkport.ir import walk
+from pkport.ir.analysis import temporaries
+from pkport.ir.build import ONE, call, const
+from pkport.ir.nodes import (
+    Accumulator,
+    Array,
+    Assign,
+    Body,
+    Expr,
+    For,
+    Kernel,
+    Lanes,
+    Level,
+    Load,
+    Loop,
+    Statement,
+    Storage,
+    Store,
+    Team,
+    Var,
+)
+from pkport.transforms import nesting
+from pkport.transforms.lanes import NoLanesError, run_in_lanes
+from pkport.transforms.schedule import Target, lane_count, lanes_pay
+
+_PARTIAL_SUMS = 8  # of a nested reduction, whatever the vector width
+
+
+def lower_team(
+    kernel: Kernel, body: Body, target: Target, *, in_order: bool, with_lanes: bool
+) -> Body:
+    team = kernel.team
+    assert team
+
+    def change(loop: For, totals: list[Accumulator] | None) -> Iterable[Statement]:
+        before: Body = ()
+        if loop.level is Level.THREAD and not team.is_solo:
+            before, loop = _own_share(loop, team)
+        is_innermost = not any(getattr(each, "level", None) for each in walk.statements(loop.body))
+        if totals is None or in_order or not is_innermost:
+            return *before, loop
+        return *before, *_interleaved(
+            loop, totals, _in_lanes(loop, totals, target) if with_lanes else None
+        )
+
+    body = nesting.rewrite_launches(kernel, body, change)
+    if team.is_solo or nesting.meetings(body):
+        return body
+    return (For(team.rank, const(0), team.size, ONE, body),)
+
+
+def _own_share(loop: For, team: Team) -> tuple[Body, For]:
+    share, start, stop = (Var(name, int64) for name in ("share", "own_start", "own_stop"))
+    count = call("range_length", loop.start, loop.stop, ONE)
+    skipped = call("min", call("multiply", team.rank, share), count)
+    before = (
+        Assign(share, call("range_length", const(0), count, team.size)),
+        Assign(start, call("add", loop.start, skipped)),
+        Assign(stop, call("add", start, call("min", share, call("subtract", count, skipped)))),
+    )
+    return before, dataclasses.replace(loop, start=start, stop=stop)
+
+
+def _in_lanes(
+    loop: For, totals: Sequence[Accumulator], target: Target
+) -> tuple[Lanes, tuple[Var, ...]] | None:
+    try:
+        wide = run_in_lanes(
+            loop.body, loop.target, [var for total in totals for var in total.variables]
+        )
+    except NoLanesError:
+        return None
+    inside = list(walk.statements(wide.body))
+    loaded = {each.array for each in inside if isinstance(each, Load)}
+    if any(
+        isinstance(each, Store) and each.array in loaded and any(k.wide for k in each.index)
+        for each in inside
+    ):
+        return None
+    width = lane_count(wide.body, target)
+    if totals and width > _PARTIAL_SUMS:
+        width = _PARTIAL_SUMS
+    return (
+        (Lanes(wide.body, width), wide.totals)
+        if lanes_pay(loop.body, wide.body, width, target)
+        else None
+    )
+
+
+def _interleaved(
+    loop: For, totals: Sequence[Accumulator], in_lanes: tuple[Lanes, tuple[Var, ...]] | None
+) -> Body:
+    """Pass k updates partial sum k % 8, in lanes or not, so both ways give the same bits."""
+    if in_lanes is None and all(total.is_exact for total in totals):
+        return (loop,)
+    variables = [var for total in totals for var in total.variables]
+    sums = [
+        Array(f"{var.name}_sums", var.dtype, 1, 0, Storage.LIST, _PARTIAL_SUMS) for var in variables
+    ]
+
+    def around(body: Body, holders: Sequence[Var], place: Expr) -> Body:
+        pairs = list(zip(holders, sums, strict=True))
+        return (
+            *(Load(var, array, (place,)) for var, array in pairs),
+            *body,
+            *(Store(array, (place,), var) for var, array in pairs),
+        )
+
+    steps: list[Statement] = []
+    rest = loop.start
+    if in_lanes:
+        lanes, twins = in_lanes
+        chunk = const(_PARTIAL_SUMS if totals else lanes.width)
+        first, part, rest = Var("first", int64), Var("part", int64), Var("rest", int64)
+        whole = call(
+            "bitwise_and", call("range_length", loop.start, loop.stop, ONE), const(-chunk.value)
+        )
+        lanes = dataclasses.replace(lanes, body=around(lanes.body, twins, part))
+        parts = For(
+            part,
+            const(0),
+            chunk,
+            const(lanes.width),
+            (Assign(loop.target, call("add", first, part)), lanes),
+        )
+        steps += (
+            Assign(rest, call("add", loop.start, whole)),
+            For(first, loop.start, rest, chunk, (parts,)),
+        )
+    place = call("bitwise_and", call("subtract", loop.target, loop.start), const(_PARTIAL_SUMS - 1))
+    steps.append(
+        dataclasses.replace(
+            loop, start=rest, body=around(loop.body, variables, place), is_brief=bool(in_lanes)
+        )
+    )
+    if not totals:
+        return tuple(steps)
+
+    k, j = Var("k", int64), Var("k", int64)
+    identities = (each for total in totals for each in total.identity)
+    clear = tuple(Store(array, (k,), each) for array, each in zip(sums, identities, strict=True))
+    others = (var for total in totals for var in total.others)
+    fold = (
+        *(Load(var, array, (j,)) for var, array in zip(others, sums, strict=True)),
+        *(each for total in totals for each in total.join),
+    )
+    reset = (
+        Assign(*pair)
+        for total in totals
+        for pair in zip(total.variables, total.identity, strict=True)
+    )
+    count = const(_PARTIAL_SUMS)
+    return nesting.isolated(
+        totals,
+        (For(k, const(0), count, ONE, clear), *steps, *reset, For(j, const(0), count, ONE, fold)),
+    )
+
+
+def kept_across(body: Body) -> dict[Statement, list[Var | Array]]:
+    """For each barrier, the variables and lists that a thread may still need after it."""
+    local = temporaries(body)
+    first: dict[object, int] = {}
+    last: defaultdict[object, int] = defaultdict(int)
+    owned: dict[Var | Array, None] = {}
+    clock = 0
+
+    def visit(statements: Body) -> set[object]:
+        nonlocal clock
+        seen: set[object] = set()
+        for statement in statements:
+            start = clock = clock + 1
+            array = getattr(statement, "array", None)
+            own = [
+                each
+                for each in (
+                    walk.target(statement),
+                    array and array.storage is Storage.LIST and array,
+                )
+                if each
+            ]
+            owned.update(dict.fromkeys(own))
+            here: set[object] = {statement, *walk.reads(statement), *own}
+            for each in here:
+                first.setdefault(each, start)
+                last[each] = start
+            for inner in walk.bodies(statement):
+                here |= visit(inner)
+            clock += 1
+            # The next pass of a loop may read whatever is not made anew within each pass.
+            for each in here if isinstance(statement, For | Loop) else ():
+                if not isinstance(each, Statement) and (each not in local or first[each] <= start):
+                    first[each], last[each] = min(first[each], start), clock
+            seen |= here
+        return seen
+
+    visit(body)
+    return {
+        meeting: [each for each in owned if first[each] < first[meeting] <= last[each]]
+        for meeting in nesting.meetings(body)
+    }

@@ -1,0 +1,123 @@
+"""Instances of classtypes, and accumulators with fields: variables that change in place."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Mapping, Sequence
+from types import FunctionType
+
+from pkport.ir.nodes import Assign, Var
+from pkport.translator import classes, hints, scopes
+from pkport.translator.conversions import annotated, common_type, number, operand, scalar
+from pkport.translator.frame import Frame
+from pkport.translator.values import (
+    Bound,
+    Host,
+    Number,
+    Struct,
+    Value,
+    describe,
+    is_number,
+    map_leaves,
+)
+
+
+def construct(
+    frame: Frame, cls: Host, args: Sequence[Value], keywords: Mapping[str, Value]
+) -> Struct:
+    struct = Struct(cls, {})
+    init = frame.reads.attribute(cls, "__init__")
+    if not (isinstance(init, Host) and isinstance(init.value, FunctionType)):
+        frame.out.refuse(f"classtype '{cls.name}' has no __init__", "Annotate its fields in one.")
+    if hasattr(cls.value, "__dataclass_fields__") and init.value.__code__.co_filename == "<string>":
+        try:
+            given = inspect.signature(cls.value).bind(*args, **keywords).arguments
+        except TypeError as error:
+            frame.out.wrong_type(f"{cls.name}(): {error}", "Give each field a value.")
+        if hasattr(cls.value, "__post_init__"):
+            frame.out.refuse(
+                "a workunit cannot run a dataclass's __post_init__", "Write an __init__."
+            )
+        for name in cls.value.__dataclass_fields__:
+            value = given.get(name) or frame.reads.attribute(cls, name)
+            if value is None:
+                frame.out.refuse(
+                    f"a workunit cannot make the default of '{name}'", "Pass its value."
+                )
+            set_field(frame, struct, name, value)
+    else:
+        frame.inline(frame, init, (struct, *args), keywords)
+    return struct
+
+
+def member(frame: Frame, struct: Struct, name: str) -> Value | None:
+    """A field's value as it is now, a bound method, or a property's value."""
+    if name in struct.fields:
+        found = struct.fields[name]
+        return map_leaves(
+            found, lambda leaf: Number(frame.out.variable(name, leaf.expr), leaf.weak)
+        )
+    found_in_class = struct.cls and frame.reads.attribute(struct.cls, name)
+    if not (struct.cls and isinstance(found_in_class, Host)):
+        return found_in_class or None
+    if isinstance(found_in_class.value, property):
+        getter = frame.reads.attribute(found_in_class, "fget")
+        assert isinstance(getter, Host)
+        return frame.inline(frame, getter, (struct,), {})
+    is_method = isinstance(inspect.getattr_static(struct.cls.value, name), FunctionType)
+    return Bound(found_in_class, struct) if is_method else found_in_class
+
+
+def set_field(frame: Frame, owner: Value, name: str, value: Value) -> None:
+    out = frame.out
+    if not isinstance(owner, Struct):
+        out.refuse(
+            f"a workunit cannot assign to an attribute of {describe(owner)}",
+            "Store into a View, or use parallel_reduce.",
+        )
+    if owner.is_copied:
+        out.refuse(
+            f"{describe(owner)} has more than one name here, depending on the path taken, so a "
+            "workunit cannot change it",
+            "Construct a new one with the fields that you want.",
+        )
+    old = owner.fields.get(name)
+    if owner.convert:
+        if not (isinstance(old, Number) and isinstance(old.expr, Var)):
+            out.wrong_type(
+                f"the accumulator has no number '{name}'", f"It has {', '.join(owner.fields)}."
+            )
+        out.emit(Assign(old.expr, owner.convert(old.expr, value)))
+        return
+    annotation = classes.members_of(owner.cls.value).annotations.get(name) if owner.cls else None
+    if dtype := hints.scalar_type(annotation):
+        value = Number(annotated(out, value, dtype))
+    if old is None:
+        value = number(out, value) if is_number(value) else frame.at_run_time(value)
+        owner.fields[name] = map_leaves(
+            value, lambda leaf: Number(out.variable(name, leaf.expr), leaf.weak)
+        )
+    elif isinstance(old, Number) and isinstance(old.expr, Var):
+        new = scalar(out, value)
+        if common_type([old, new])[0] is not old.dtype:
+            out.wrong_type(
+                f"the field '{name}' holds {describe(old)}, and this is {describe(new)}",
+                f"Annotate it in __init__, as in self.{name}: float = 0.",
+            )
+        out.emit(Assign(old.expr, operand(out, new, old.dtype)))
+    elif old is not value:
+        if not (isinstance(old, Struct) and scopes.same_layout(old, value)):
+            out.wrong_type(
+                f"the field '{name}' holds {describe(old)}, and this is {describe(value)}",
+                "Keep its type.",
+            )
+        assert isinstance(value, Struct)
+        # Python would make the field another name for `value`, and leave the old struct alone.
+        if scopes.names_for(value, frame.scope):
+            old.mark_copied(), value.mark_copied()  # type: ignore[func-returns-value]
+        if scopes.names_for(old, frame.scope) > scopes.names_for(owner, frame.scope):
+            out.refuse(
+                f"the struct in the field '{name}' has another name too",
+                "Assign to its fields one by one.",
+            )
+        scopes.copy(out, old, scopes.snapshot(out, value))
