@@ -28,7 +28,10 @@ class Launch {
         supervisor_(supervisor),
         threads_(static_cast<int>(std::min<i64>(threads, tiles.size()))) {}
 
-  void run(Accumulator& total) {
+  void run(const Box& box, Accumulator& total) {
+    if (!guard_held_ && variant_.pattern == Pattern::For && !variant_.ordered) {
+      inside_ = guarded_inside(variant_.guard, arguments_, box);
+    }
     if (variant_.ordered || tiles_.size() == 1 || (threads_ == 1 && variant_.is_exact)) {
       in_order(total);
     } else if (variant_.pattern == Pattern::For) {
@@ -42,13 +45,37 @@ class Launch {
 
  private:
   // Returns false if the kernel stopped early. Where the guard failed for the whole box, the
-  // tiles for which it holds still take the fast code: the inside of a periodic stencil, say.
+  // tiles for which it holds still take the fast code.
   bool call(Worker& worker, i64 number, Accumulator& accumulator,
             BlockFunction Entries::* entry = &Entries::run) {
     Box tile = tiles_[number];
-    bool is_fast = guard_held_ || guard_holds(variant_.guard, arguments_, tile);
+    if (inside_ && !run_edges(worker, tile, accumulator)) return !supervisor_.stopped();
+    bool is_fast = guard_held_ || inside_ || guard_holds(variant_.guard, arguments_, tile);
     BlockFunction function = (is_fast ? variant_.fast : variant_.checked).*entry;
     return !function(arguments_, tile.begin, tile.end, &accumulator, &worker);
+  }
+
+  // Runs what lies outside `inside_` with checks, and cuts `tile` down to the rest, if there is
+  // any.
+  bool run_edges(Worker& worker, Box& tile, Accumulator& unused) {
+    for (int axis = 0; axis < tile.rank; ++axis) {
+      i64 low = std::clamp(inside_->begin[axis], tile.begin[axis], tile.end[axis]);
+      i64 high = std::clamp(inside_->end[axis], low, tile.end[axis]);
+      for (auto [begin, end] :
+           {std::pair(tile.begin[axis], low), std::pair(high, tile.end[axis])}) {
+        Box edge = tile;
+        edge.begin[axis] = begin;
+        edge.end[axis] = end;
+        if (begin < end &&
+            variant_.checked.run(arguments_, edge.begin, edge.end, &unused, &worker)) {
+          return false;
+        }
+      }
+      if (low == high) return false;
+      tile.begin[axis] = low;
+      tile.end[axis] = high;
+    }
+    return true;
   }
 
   void in_order(Accumulator& total) {
@@ -156,6 +183,7 @@ class Launch {
   const Word* arguments_;
   const Tiling& tiles_;
   bool guard_held_;
+  std::optional<Box> inside_;
   Supervisor& supervisor_;
   int threads_;
 };
@@ -189,7 +217,7 @@ Accumulator execute(Variant& variant, const Word* arguments, const Box& box, i64
   {
     std::optional<WithoutGil> released;
     if (!is_cheap) released.emplace();
-    Launch(variant, arguments, tiles, guard_held, supervisor, threads).run(total);
+    Launch(variant, arguments, tiles, guard_held, supervisor, threads).run(box, total);
   }
   supervisor.raise_if_stopped();
   once(variant.fast.finish);

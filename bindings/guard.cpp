@@ -125,4 +125,26 @@ bool guard_holds(const std::vector<GuardStep>& steps, const Word* arguments, con
   return true;
 }
 
+std::optional<Box> guarded_inside(const std::vector<GuardStep>& steps, const Word* arguments,
+                                  const Box& box) {
+  for (i64 margin = 1; margin <= 16; margin *= 2) {
+    Box inside = box;
+    for (int axis = 0; axis < box.rank; ++axis) {
+      if (box.end[axis] - box.begin[axis] <= 2 * margin) continue;
+      inside.begin[axis] += margin;
+      inside.end[axis] -= margin;
+    }
+    if (!guard_holds(steps, arguments, inside)) continue;
+    for (int axis = 0; axis < box.rank; ++axis) {
+      for (auto side : {&Box::begin, &Box::end}) {
+        Box wider = inside;
+        (wider.*side)[axis] = (box.*side)[axis];
+        if (guard_holds(steps, arguments, wider)) inside = wider;
+      }
+    }
+    return inside;
+  }
+  return {};
+}
+
 }  // namespace pkport

@@ -2,6 +2,7 @@
 // launch's arguments. pkport/transforms/bounds.py writes these programs.
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "abi.hpp"
@@ -39,5 +40,10 @@ struct GuardStep {
 
 // True if every hoisted index is in bounds, and not negative, for every item of `box`.
 bool guard_holds(const std::vector<GuardStep>& steps, const Word* arguments, const Box& box);
+
+// The box less a few layers at its edges, if the guard holds there, as it does where a stencil
+// wraps.
+std::optional<Box> guarded_inside(const std::vector<GuardStep>& steps, const Word* arguments,
+                                  const Box& box);
 
 }  // namespace pkport

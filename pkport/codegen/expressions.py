@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from pkport.codegen.names import Names, literal, scalar_type, short_type
-from pkport.dtypes import DType, bool_, float32
+from pkport.dtypes import DType, as_dtype, bool_, float32, int8, int32, uint8
 from pkport.ir.nodes import Array, Call, Const, Expr, Extent, Var
 from pkport.transforms.schedule import Target
 
@@ -44,8 +44,47 @@ class ExpressionPrinter:
         self.types[name] = f"typedef {element} {name} __attribute__((vector_size({size * width})));"
         return name
 
-    def as_mask(self, comparison: str) -> str:
-        return f"__builtin_convertvector({comparison}, {self.type(bool_, True)})"
+    def converted(self, vector: str, source: DType, dtype: DType) -> str:
+        """g++ converts lane by lane unless the width at most doubles or halves."""
+        while source is not dtype:
+            if (
+                self.width <= 8
+                and 1 in (source.itemsize, dtype.itemsize)
+                and source.itemsize != dtype.itemsize
+            ):
+                # So few bytes are no vector to g++ at all.
+                if source.itemsize == 1 or source is int32:
+                    source = int32 if source.itemsize == 1 else dtype
+                    vector = f"pk_convert_bytes<{self.type(source, True)}>({vector})"
+                else:
+                    vector, source = self.converted(vector, source, int32), int32
+                continue
+            is_near = max(source.itemsize, dtype.itemsize) <= 2 * min(
+                source.itemsize, dtype.itemsize
+            )
+            if is_near and (
+                source.is_integer == dtype.is_integer or min(source.itemsize, dtype.itemsize) >= 4
+            ):
+                source = dtype
+            else:
+                size = (
+                    source.itemsize * 2
+                    if source.itemsize < dtype.itemsize
+                    else source.itemsize // 2
+                )
+                source = as_dtype(f"i{size if source.is_integer else 4}")
+            vector = f"__builtin_convertvector({vector}, {self.type(source, True)})"
+        return vector
+
+    def as_bytes(self, mask: str) -> str:
+        return self.converted(f"({mask} & 1)", self.mask_type(), uint8)
+
+    def mask_type(self) -> DType:
+        return as_dtype(f"i{self.target.vector_bytes // self.width}")
+
+    def as_mask(self, comparison: str, compared: DType = int8) -> str:
+        own = as_dtype(f"i{compared.itemsize}")
+        return self.converted(f"({self.type(own, True)})({comparison})", own, self.mask_type())
 
     def operand(self, expr: Expr) -> str:
         text, is_tight = self._print(expr)
@@ -67,8 +106,14 @@ class ExpressionPrinter:
         is_call = is_tight and not spelling.startswith("{0}")
         args = map(self if is_call else self.operand, expr.args)
         text = self._fill(spelling, expr, list(args), expr.wide)
-        if expr.wide and expr.dtype is bool_ and expr.args[0].dtype is not bool_:
-            return self.as_mask(text), True
+        is_lane_by_lane = spelling.startswith("pk_each_")
+        if (
+            expr.wide
+            and expr.dtype is bool_
+            and expr.args[0].dtype is not bool_
+            and not is_lane_by_lane
+        ):
+            return self.as_mask(text, expr.args[0].dtype), False
         if not expr.wide and not is_tight and _is_computed_in_int(expr, spelling):
             return f"{scalar_type(expr.dtype)}({text})", True
         return text, is_tight
@@ -86,9 +131,10 @@ class ExpressionPrinter:
         if not expr.wide:
             return spelling
         if op.name == "select" and first.wide:
-            return "pk_select({0}, {1}, {2})"
+            lane = self.mask_type() if expr.dtype is bool_ else as_dtype(f"i{expr.dtype.itemsize}")
+            return f"pk_select({self.converted('{0}', self.mask_type(), lane)}, {{1}}, {{2}})"
         if op.name == "convert":
-            return "__builtin_convertvector({0}, {T})"
+            return self.converted("{0}", first.dtype, expr.dtype)
         if op.name == "invert":
             return "~{0}"
         if first.dtype.kind in op.vector_kinds:

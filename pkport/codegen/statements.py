@@ -246,15 +246,14 @@ class StatementPrinter:
         if not load.target.wide:
             return self._element(load) + " != 0" * is_bool
         text = self._vector_access(load, "pk_load", "pk_gather")
-        return self.expr.as_mask(f"{text} != 0") if is_bool else text
+        return f"({self.expr.converted(text, uint8, self.expr.mask_type())} != 0)" if is_bool else text
 
     def _store(self, store: Store) -> str:
         value = self.expr(store.value)
         if not store.value.wide:
             return f"{self._element(store)} = {value};"
         if store.array.dtype is bool_:
-            bits = f"{self.expr.operand(store.value)} & 1"
-            value = f"__builtin_convertvector({bits}, {self.expr.type(uint8, True)})"
+            value = self.expr.as_bytes(self.expr.operand(store.value))
         return self._vector_access(store, "pk_store", "pk_scatter", value) + ";"
 
     def _atomic(self, atomic: Atomic) -> Iterator[str]:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import enum
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self, SupportsIndex
 
+from pkport import _core
 from pkport.ir.hierarchy import PerTeam, PerThread
 from pkport.runtime import spaces
 from pkport.runtime.instances import ExecutionSpaceInstance
@@ -20,6 +21,9 @@ Space = ExecutionSpace | ExecutionSpaceInstance | str
 AUTO = "auto"
 LARGEST_TEAM = 1024
 MOST_SCRATCH = 2**40
+_LEAST, _MOST = -(2**63), 2**63 - 1
+_DEFAULT = ExecutionSpace.Default
+_NUMBERS = {id(space): number for number, space in enumerate(spaces.AVAILABLE)}
 
 
 class Iterate(enum.Enum):
@@ -42,28 +46,43 @@ def _bound(value: Any) -> int:
         bound = operator.index(value)
     except TypeError:
         raise TypeError(f"a policy's bounds are integers, not {value!r}") from None
-    if not -(2**63) <= bound < 2**63:
+    if not _LEAST <= bound <= _MOST:
         raise OverflowError("a policy's bounds must fit in 64 bits")
     return bound
 
 
-def _bounds(name: str, values: Any) -> tuple[int, ...]:
+def _listed(name: str, values: Any) -> Sequence[Any]:
+    if type(values) in (list, tuple):
+        return values  # type: ignore[no-any-return]
     if not isinstance(values, Iterable) or isinstance(values, str):
         raise TypeError(f"MDRangePolicy's {name} is a list of integers, not {values!r}")
-    return tuple(map(_bound, values))
+    return list(values)
 
 
 class Policy:
     # What the core reads: the space's number, then the begin and the end of each axis; and for an
-    # instance of Cuda, its GPU, its stream and itself; and for teams, `TeamShape` of bindings/abi.hpp.
+    # instance of Cuda, its GPU, its stream and itself; and for teams,
+    # `TeamShape` of bindings/abi.hpp.
     __slots__ = ("_pkport_queue", "_pkport_range", "_pkport_team")
 
-    def __init__(self, space: Space, bounds: Iterable[int]) -> None:
+    def __init__(self, space: Space, bounds: Sequence[Any]) -> None:
+        """Programs make a policy for each launch, so the usual case takes few steps."""
         self._pkport_queue = None
         self._pkport_team: tuple[int, ...] | None = None
+        for bound in bounds:
+            if type(bound) is not int or not _LEAST <= bound <= _MOST:
+                bounds = [*map(_bound, bounds)]
+                break
+        if space is _DEFAULT:
+            self._pkport_range = _core.get_default_space(), *bounds
+            return
         if isinstance(space, ExecutionSpaceInstance):
             self._pkport_queue, space = (space.device, space.handle, space), space.space
-        self._pkport_range = spaces.AVAILABLE.index(spaces.resolve(space)), *bounds
+        number = _NUMBERS.get(id(space))
+        self._pkport_range = (
+            spaces.AVAILABLE.index(spaces.resolve(space)) if number is None else number,
+            *bounds,
+        )
 
     @property
     def space(self) -> ExecutionSpace:
@@ -81,7 +100,10 @@ class RangePolicy(Policy):
     __slots__ = ()
 
     def __init__(self, *arguments: Any, **named: Any) -> None:
-        space = named.pop("space", ExecutionSpace.Default)
+        if len(arguments) == 2 and not named and type(arguments[0]) is int:
+            Policy.__init__(self, _DEFAULT, arguments)
+            return
+        space = named.pop("space", _DEFAULT)
         if arguments and isinstance(arguments[0], Space):
             space, *arguments = arguments  # type: ignore[assignment]
         bounds = [
@@ -90,7 +112,7 @@ class RangePolicy(Policy):
         ]
         if len(bounds) != 2 or named:
             raise TypeError("expected RangePolicy([space,] begin, end)")
-        super().__init__(space, map(_bound, bounds))
+        Policy.__init__(self, space, bounds)
 
     @property
     def begin(self) -> int:
@@ -125,22 +147,26 @@ class MDRangePolicy(Policy):
         iter_inner: Iterate = Iterate.Default,
         rank: Rank | None = None,
     ) -> None:
-        begins, ends = _bounds("begin", begin), _bounds("end", end)
-        lengths = {"begin": len(begins), "end": len(ends)}
-        if tiling is not None:
-            lengths["tiling"] = len(_bounds("tiling", tiling))
-        if rank is not None:
-            if not isinstance(rank, Rank):
-                raise TypeError(f"MDRangePolicy's rank is a pk.Rank, not {rank!r}")
-            lengths["rank"] = rank.n
-        if len(set(lengths.values())) > 1:
-            raise ValueError(f"MDRangePolicy's arguments differ in their number of axes: {lengths}")
+        begins, ends = _listed("begin", begin), _listed("end", end)
+        if len(begins) != len(ends) or tiling is not None or rank is not None:
+            lengths = {"begin": len(begins), "end": len(ends)}
+            if tiling is not None:
+                lengths["tiling"] = len([*map(_bound, _listed("tiling", tiling))])
+            if rank is not None:
+                if not isinstance(rank, Rank):
+                    raise TypeError(f"MDRangePolicy's rank is a pk.Rank, not {rank!r}")
+                lengths["rank"] = rank.n
+            if len(set(lengths.values())) > 1:
+                raise ValueError(
+                    f"MDRangePolicy's arguments differ in their number of axes: {lengths}"
+                )
         if not 1 <= len(begins) <= MOST_AXES:
             raise ValueError(f"an MDRangePolicy has 1 to {MOST_AXES} axes, not {len(begins)}")
-        Iterate(iter_outer), Iterate(iter_inner)
-        super().__init__(
-            space, (bound for pair in zip(begins, ends, strict=True) for bound in pair)
-        )
+        if type(iter_outer) is not Iterate or type(iter_inner) is not Iterate:
+            Iterate(iter_outer), Iterate(iter_inner)
+        bounds = [*begins, *ends]
+        bounds[::2], bounds[1::2] = begins, ends
+        Policy.__init__(self, space, bounds)
 
     @property
     def begin(self) -> tuple[int, ...]:
@@ -225,6 +251,7 @@ def as_policy(count: Any) -> RangePolicy:
         operator.index(count)
     except TypeError:
         raise TypeError(
-            f"a launch's policy is an integer, a RangePolicy, an MDRangePolicy or a TeamPolicy, not {count!r:.60}"
+            f"a launch's policy is an integer, a RangePolicy, an MDRangePolicy or a "
+            f"TeamPolicy, not {count!r:.60}"
         ) from None
     return RangePolicy(0, count)

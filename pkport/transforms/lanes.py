@@ -41,7 +41,8 @@ from pkport.ir.nodes import (
 
 Mask = Var | None  # None when every lane is on
 _WORTH_A_BRANCH = 12  # additions
-_MOST_STATEMENTS = 2000
+_MOST_STATEMENTS = 1000
+_MOST_SCATTERED = 48  # past either of these, lanes take seconds to compile
 _DEEPEST_NESTING = 50  # what follows an early exit lies one level deeper than the exit
 
 
@@ -98,6 +99,7 @@ class _Widener:
         self.unblended: set[Statement] = set()
         self.output: list[Statement] = []
         self.depth = 0
+        self.scattered = 0
 
     def twin(self, var: Var) -> Var:
         return self.twins.setdefault(var, Var(var.name, var.dtype, wide=True))
@@ -245,11 +247,13 @@ class _Widener:
         moving = [axis for axis, each in enumerate(index) if self.found.varies(each)]
         if moving == [access.array.unit_axis] and self._counts(index[moving[0]]):
             return index
-        if not index:
+        if not moving:
             raise NoLanesError("every item writes the same element")
+        self.scattered += 1
+        if self.scattered > _MOST_SCATTERED:
+            raise NoLanesError("it has very many scattered accesses")
         return tuple(
-            self._wide(each, mask) if axis in (moving or [0]) else each
-            for axis, each in enumerate(index)
+            self._wide(each, mask) if axis in moving else each for axis, each in enumerate(index)
         )
 
     def _index(self, statement: Index, mask: Mask) -> None:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from pkport.ir import walk
-from pkport.ir.analysis import divergence, trip_count
-from pkport.ir.nodes import Body, Call, For, Kernel, Load, Loop, Statement, Store
+from pkport.ir.analysis import cost, divergence, trip_count
+from pkport.ir.nodes import Body, Call, Check, For, Index, Kernel, Load, Loop, Statement, Store
 
 LOGICAL_LANES = 16  # a reduction's partial sums in one tile, whatever the vector width
 _CROSSED_TILE = 32
@@ -58,7 +59,24 @@ def lane_count(wide: Body, target: Target) -> int:
     return target.vector_bytes // max(sizes)
 
 
+def _is_narrow_integer_work(body: Body) -> bool:
+    """Sums of pixels, say. A compiler proves that 16 bits hold them, and takes 32 at a time."""
+    inside = list(walk.statements(body))
+    sizes = [each.array.dtype.itemsize for each in inside if isinstance(each, Load | Store)]
+    exprs = [expr for each in inside for expr in walk.subexpressions(*walk.operands(each))]
+    is_plain = cost(body) < math.inf and not any(isinstance(each, Check | Index) for each in inside)
+    is_widened = any(isinstance(each, Call) and each.op.name == "convert" for each in exprs)
+    return (
+        max(sizes, default=4) <= 2
+        and is_plain
+        and is_widened
+        and all(each.dtype.kind != "f" for each in exprs)
+    )
+
+
 def lanes_pay(scalar: Body, wide: Body, width: int, target: Target) -> bool:
+    if _is_narrow_integer_work(scalar):
+        return False
     return _cost(wide, width, target) < 0.75 * width * _cost(scalar, width, target)
 
 
@@ -75,7 +93,7 @@ def _cost(body: Body, width: int, target: Target) -> float:
 def _own_cost(statement: Statement, width: int, target: Target) -> float:
     total = 0.0
     if isinstance(statement, Load | Store):
-        total += 3 * width if any(index.wide for index in statement.index) else 1
+        total += 2 * width if any(index.wide for index in statement.index) else 1
     for expr in walk.subexpressions(*walk.operands(statement)):
         if not isinstance(expr, Call) or expr.op.name == "splat":
             continue

@@ -96,7 +96,8 @@ def apply(out: Emitter, name: str, *values: Value) -> Number:
     try:
         inputs, result = op.signature(*_operand_types(operands))
     except TypeError as error:
-        out.wrong_type(str(error), "Convert the operand first, as with int(x) or np.float32(x).")
+        remedy = "Convert the operand first, as with int(x) or np.float32(x)."
+        out.wrong_type(str(error), "For a power, write **." if name == "bitwise_xor" else remedy)
     args = tuple(operand(out, value, dtype) for value, dtype in zip(operands, inputs, strict=True))
     if name == "power" or (name in ("floor_divide", "remainder", "fmod") and result.is_integer):
         args = tuple(map(out.share, args))
@@ -111,7 +112,8 @@ def check_operand(out: Emitter, name: str, right: Expr) -> None:
     """Raise where the integer operation `name` has no answer for this right operand."""
     zero = const(0, right.dtype)
     if name == "power" and right.dtype.kind == "i":
-        message = fault(ValueError, "integers to negative integer powers are not allowed")
+        text = "integers to negative integer powers are not allowed; write 10.0**-3, not 10**-3"
+        message = fault(ValueError, text)
         out.check(build.compare("greater_equal", right, zero), message)
     elif name in ("floor_divide", "remainder", "fmod") and right.dtype.is_integer:
         message = fault(ZeroDivisionError, "integer division or modulo by zero")

@@ -94,4 +94,7 @@ def require_usable(array: strided.Data) -> None:
         raise TypeError("it is byte-swapped; convert it with .astype(x.dtype.newbyteorder('='))")
     dtypes.as_dtype(array.dtype)
     _require_few_axes(array.ndim)
-    raise TypeError("its elements are unaligned; pass a .copy()")
+    raise TypeError(
+        "its elements are unaligned, or its strides are no whole number of them; "
+        "pass a .copy(), and copy results back"
+    )

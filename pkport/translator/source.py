@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import bisect
 import contextlib
 import dis
 import functools
@@ -20,6 +21,7 @@ from pkport.translator import naming
 
 _SNAPSHOT = "__pkport_source__"
 _ATTACHED = "__pkport_tree__"
+_INCIDENTAL = "PUSH_NULL", "EXTENDED_ARG", "NOP", "RESUME", "COPY_FREE_VARS"
 _DEEPEST_WALK = 20_000
 _recursion_lock = threading.RLock()
 
@@ -77,21 +79,24 @@ def find(function: FunctionType) -> FunctionSource:
         return attached
     candidates = [getattr(function, _SNAPSHOT, []), *_snapshots.get(code.co_filename, [])]
     # No decorator has seen a lambda.
-    if not hasattr(function, _SNAPSHOT):
-        candidates.append(linecache.getlines(code.co_filename, function.__globals__))
-        linecache.checkcache(code.co_filename)
-        candidates.append(linecache.getlines(code.co_filename, function.__globals__))
+    candidates.append(linecache.getlines(code.co_filename, function.__globals__))
     for lines in candidates:
         if node := _definition(code, "".join(lines)):
             return FunctionSource(node, code.co_filename, lines)
-    if any(candidates):
+    # A reloader, such as IPython's, gives a function new code that it compiles out of context.
+    for file in dict.fromkeys((code.co_filename, function.__globals__.get("__file__") or "")):
+        linecache.checkcache(file)
+        candidates.append(lines := linecache.getlines(file, function.__globals__))
+        if node := _moved_definition(code, "".join(lines)):
+            return FunctionSource(node, file, lines)
+    if any(candidates[:-1]):
         raise TranslationError(
             f"the source of {name} is no longer the code that Python loaded. "
             "Reload its module, or restart Python."
         )
     raise TranslationError(
         f"the source of {name} cannot be found, and pkport translates source. "
-        "Define it in a file, in IPython or in a notebook."
+        "Define it in a file, in IPython or in a notebook, and not under a magic such as %%time."
     )
 
 
@@ -126,7 +131,19 @@ def _definition(code: CodeType, text: str) -> ast.FunctionDef | None:
     return next((node for node in nodes if _compiles_to(node, code)), None)
 
 
-def _compiles_to(node: ast.FunctionDef, code: CodeType) -> bool:
+def _moved_definition(code: CodeType, text: str) -> ast.FunctionDef | None:
+    """The one definition of this name that does the same, wherever it stands."""
+    definitions = _definitions(text, code.co_name == "<lambda>").items()
+    nodes = [node for (name, _), group in definitions if name == code.co_name for node in group]
+    # Local annotations leave no trace in bytecode, so they might have been edited unnoticed.
+    is_reloaded = code.co_firstlineno == 1 or not any(
+        isinstance(each, ast.AnnAssign) for node in nodes for each in ast.walk(node)
+    )
+    found = [node for node in nodes if is_reloaded and _compiles_to(node, code, anywhere=True)]
+    return found[0] if len(found) == 1 else None
+
+
+def _compiles_to(node: ast.FunctionDef, code: CodeType, *, anywhere: bool = False) -> bool:
     try:
         compiled = compile_like(node, code)
     except SyntaxError:
@@ -137,7 +154,26 @@ def _compiles_to(node: ast.FunctionDef, code: CodeType) -> bool:
         for each in ast.walk(node):
             if isinstance(each, ast.Assert):
                 ignored.update(range(each.lineno, (each.end_lineno or each.lineno) + 1))
+    if anywhere:
+        return _actions(compiled) == _actions(code)
     return _fingerprint(compiled, ignored) == _fingerprint(code, ignored)
+
+
+def _actions(code: CodeType) -> list[Any]:
+    """The instructions and their jumps, without their places in the source."""
+    steps = [step for step in dis.get_instructions(code) if step.opname not in _INCIDENTAL]
+    offsets = [step.offset for step in steps]
+    return [
+        _actions(step.argval)
+        if isinstance(step.argval, CodeType)
+        else (
+            step.opname.replace("LOAD_METHOD", "LOAD_ATTR"),
+            bisect.bisect_left(offsets, step.argval)
+            if step.opcode in dis.hasjrel
+            else repr(step.argval),
+        )
+        for step in steps
+    ] + [code.co_varnames]
 
 
 def compile_like(node: ast.FunctionDef, code: CodeType, extra: tuple[str, ...] = ()) -> CodeType:
@@ -181,7 +217,7 @@ def _steps(code: CodeType, ignored: set[int | None]) -> Iterator[tuple[Any, ...]
         name = step.opname.replace("LOAD_METHOD", "LOAD_ATTR").removesuffix("_CHECK")
         if where is None or where.lineno is None or where.lineno in ignored:
             continue
-        if name in ("PUSH_NULL", "EXTENDED_ARG", "NOP", "RESUME", "COPY_FREE_VARS"):
+        if name in _INCIDENTAL:
             continue
         if name.startswith("RETURN") and code.co_name == "<lambda>":
             yield from [(repr(step.argval),)] * (

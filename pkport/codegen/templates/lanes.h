@@ -12,10 +12,37 @@ template <class V> PK_INLINE V pk_count_from(i64 first) {
   return first + steps;
 }
 
+//: pk_convert_bytes
+// Between eight bytes, or fewer, and as many 32-bit integers.
+template <class V, class X> PK_INLINE V pk_convert_bytes(X x) {
+#ifdef __AVX2__
+  typedef u64 Bytes __attribute__((vector_size(16)));
+  V result;
+  if constexpr (sizeof(x[0]) == 1) {
+    u64 bits = 0;
+    __builtin_memcpy(&bits, &x, sizeof x);
+    const Bytes bytes{bits, 0};
+    if constexpr (PK_ELEMENT(X)(-1) < 0) asm("vpmovsxbd %1, %0" : "=v"(result) : "v"(bytes));
+    else asm("vpmovzxbd %1, %0" : "=v"(result) : "v"(bytes));
+    return result;
+  }
+#ifdef __AVX512VL__
+  if constexpr (sizeof(x[0]) == 4) {
+    Bytes bytes;
+    asm("vpmovdb %1, %0" : "=v"(bytes) : "v"(x));
+    const u64 bits = bytes[0];
+    __builtin_memcpy(&result, &bits, sizeof result);
+    return result;
+  }
+#endif
+#endif
+  return __builtin_convertvector(x, V);
+}
+
 //: pk_select
 // A mask is a vector of integers, each with every bit set or none.
 template <class M, class V> PK_INLINE V pk_select(M mask, V a, V b) {
-  return __builtin_convertvector(mask, decltype(a < b)) < 0 ? a : b;
+  return mask < 0 ? a : b;
 }
 
 //: pk_bits
@@ -86,9 +113,26 @@ template <class V, class T, class M> PK_INLINE void pk_store_where(T* place, V x
   for (unsigned on = pk_bits(mask); on; on &= on - 1) place[__builtin_ctz(on)] = x[__builtin_ctz(on)];
 }
 
+//: pk_gather_bits
+#if defined(__AVX512DQ__) && defined(__AVX512VL__)
+template <class V, class T, class I> PK_INLINE V pk_gather_bits(const T* base, I offsets, u16 on) {
+  V x{};
+  const auto& memory = *(const T(*)[1L << 40])base;
+  if constexpr (sizeof(T) == 8) {
+    asm("vgatherqpd (%2,%3,8), %0%{%1%}" : "+&v"(x), "+Yk"(on) : "r"(base), "v"(offsets), "m"(memory));
+  } else {
+    asm("vgatherqps (%2,%3,4), %0%{%1%}" : "+&v"(x), "+Yk"(on) : "r"(base), "v"(offsets), "m"(memory));
+  }
+  return x;
+}
+#endif
+
 //: pk_gather
 template <class V, class T, class I> PK_INLINE V pk_gather(const T* base, I offsets) {
   V x{};
+#if defined(__AVX512DQ__) && defined(__AVX512VL__)
+  if constexpr (sizeof(T) >= 4) return pk_gather_bits<V>(base, offsets, 0xff);
+#endif
   PK_EACH_LANE(V) x[lane] = base[offsets[lane]];
   return x;
 }
@@ -96,6 +140,9 @@ template <class V, class T, class I> PK_INLINE V pk_gather(const T* base, I offs
 //: pk_gather_where
 template <class V, class T, class I, class M>
 PK_INLINE V pk_gather_where(const T* base, I offsets, M mask) {
+#if defined(__AVX512DQ__) && defined(__AVX512VL__)
+  if constexpr (sizeof(T) >= 4) return pk_gather_bits<V>(base, offsets, pk_bits(mask));
+#endif
   if (!pk_any(mask)) return V{};
   return pk_gather<V>(base, pk_select(mask, offsets, pk_splat<I>(offsets[pk_first(mask)])));
 }
