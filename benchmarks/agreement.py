@@ -33,15 +33,21 @@ def check_agreement(
 
 
 def compare(problem: Problem, answer: Answer, expected: Answer, who: str, tolerance: float) -> None:
+    compare_answers(problem.name, answer, expected, who, tolerance, problem.outliers)
+
+
+def compare_answers(
+    name: str, answer: Answer, expected: Answer, who: str, tolerance: float, outliers: float = 0.0
+) -> None:
     for output, got in answer.items():
         want = expected[output]
         scale = np.abs(want[want != UNWRITTEN]).max(initial=0)
         # Negated, so that a NaN counts as wrong.
         wrong = ~(np.abs(got - want) <= tolerance * scale)
-        if wrong.mean() > problem.outliers:
+        if wrong.mean() > outliers:
             first = tuple(np.argwhere(wrong)[0].tolist())
             raise DisagreementError(
-                f"{problem.name}: {who} disagree in {wrong.sum()} of {wrong.size} elements of "
+                f"{name}: {who} disagree in {wrong.sum()} of {wrong.size} elements of "
                 f"'{output}', first at {first}: {got[first]} against {want[first]}"
             )
 

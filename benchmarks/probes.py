@@ -1,5 +1,6 @@
 """Measurements that need a fresh process. `run_probe` starts this file as that process."""
 
+import ctypes
 import json
 import os
 import subprocess
@@ -9,6 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 import contenders
+import dynamics
 import machine
 import numpy as np
 from problems import PROBLEMS
@@ -94,6 +96,20 @@ def launch_growth(contender: str, launches: int) -> int:
     launch_repeatedly(10_000, a, b, c)
     before = _memory("VmRSS")
     launch_repeatedly(launches, a, b, c)
+    return _memory("VmRSS") - before
+
+
+def dynamics_growth(atoms: int) -> int:
+    """Return the bytes by which simulating that many atoms lifts the resident memory."""
+    contenders.load("pkport")
+    # A tiny run comes first, to pay for compiling and for starting the threads.
+    dynamics.after(256, steps=20)
+    start = dynamics.State(*dynamics.example().hot_crystal(atoms))
+    # Freed memory goes back to the system, or the simulation would reuse it unseen.
+    ctypes.CDLL(None).malloc_trim(0)
+    before = _memory("VmRSS")
+    run = dynamics.Dynamics(start)
+    run.advance(20)
     return _memory("VmRSS") - before
 
 

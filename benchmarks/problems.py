@@ -1,4 +1,4 @@
-"""The ten problems: their data, their sizes, and how closely answers must agree."""
+"""The problems: their data, their sizes, and how closely answers must agree."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -99,6 +99,10 @@ def _transpose(rng: Generator, n: int) -> Arguments:
     return {"out": np.empty((n, n)), "a": rng.random((n, n))}
 
 
+def _bilinear_form(rng: Generator, n: int) -> Arguments:
+    return {"y": rng.random(n), "a": rng.random((n, n)), "x": rng.random(n)}
+
+
 # No side is a power of two, since cache-set conflicts would then punish the plain loops.
 PROBLEMS = {
     problem.name: problem
@@ -119,3 +123,6 @@ PROBLEMS = {
         Problem("transpose", _transpose, 3_000, 8_000, 101, ("out",), tolerance=0.0),
     )
 }
+
+# It measures teams, which only pkport has, so it stands apart from those that everyone runs.
+BILINEAR_FORM = Problem("bilinear_form", _bilinear_form, 4_000, 8_000, 101, (), tolerance=1e-10)

@@ -16,11 +16,18 @@ import report
 from agreement import DisagreementError
 from gpu.sections import bandwidth, cubin, host_time, kernels, registers
 from options import Options, parse_options
-from sections import cache, cold, launch, memory, speed
+from sections import applications, cache, cold, launch, memory, speed
 
 CONTENDERS = {"OpenMP": contenders.CONTENDERS, "Cuda": gpu.contenders.CONTENDERS}
 SECTIONS = {
-    "OpenMP": {"speed": speed, "launch": launch, "cold": cold, "cache": cache, "memory": memory},
+    "OpenMP": {
+        "speed": speed,
+        "applications": applications,
+        "launch": launch,
+        "cold": cold,
+        "cache": cache,
+        "memory": memory,
+    },
     "Cuda": {
         "speed": kernels,
         "bandwidth": bandwidth,

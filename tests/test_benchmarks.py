@@ -37,6 +37,12 @@ def test_pkport_and_cpp_agree_on_the_cpu(run_benchmark):
     assert len(results["speed"]["speedups"]["pkport:cpp"]) == KERNELS
 
 
+def test_the_applications_agree_with_cpp(run_benchmark):
+    printed, results = run_benchmark("--contenders pkport,cpp --sections applications")
+    assert "All answers agree." in printed
+    assert len(results["applications"]["targets"]) == 4
+
+
 @pytest.mark.gpu
 def test_pkport_and_cuda_agree_on_a_gpu(run_benchmark):
     printed, results = run_benchmark(

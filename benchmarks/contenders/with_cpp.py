@@ -1,10 +1,11 @@
-"""Plain C++ OpenMP: compiles openmp.cpp and calls it through ctypes."""
+"""Plain C++ OpenMP: compiles the sources beside this file and calls them through ctypes."""
 
 import ctypes
 import functools
 import os
 import shlex
 import subprocess
+import weakref
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -13,7 +14,7 @@ import numpy as np
 
 COMPILER = shlex.split(os.environ.get("CXX") or "g++")
 FLAGS = ["-O3", "-march=native", "-mprefer-vector-width=512", "-fno-math-errno", "-fopenmp"]
-SOURCE = Path(__file__).with_name("openmp.cpp")
+SOURCES = [Path(__file__).with_name(name) for name in ("openmp.cpp", "applications.cpp")]
 
 
 def start(threads: int) -> None:
@@ -29,7 +30,7 @@ def describe() -> str:
 def _library() -> ctypes.CDLL:
     with TemporaryDirectory() as folder:
         binary = os.path.join(folder, "openmp.so")
-        subprocess.run([*COMPILER, *FLAGS, "-shared", "-fPIC", SOURCE, "-o", binary], check=True)
+        subprocess.run([*COMPILER, *FLAGS, "-shared", "-fPIC", *SOURCES, "-o", binary], check=True)
         return ctypes.CDLL(binary)
 
 
@@ -83,3 +84,28 @@ def mandelbrot(counts, left, bottom, step, limit):
 
 def transpose(out, a):
     _call("transpose", *out.shape, out, a)
+
+
+def bilinear_form(y, a, x):
+    return _call("bilinear_form", *a.shape, y, a, x, returns=ctypes.c_double)
+
+
+class Dynamics:
+    """The counterpart of `dynamics.Dynamics`. Its steps run without returning to Python."""
+
+    def __init__(self, positions: np.ndarray, velocities: np.ndarray, box: float) -> None:
+        self._start = np.ascontiguousarray(positions), np.ascontiguousarray(velocities)
+        self._handle = _call("md_create", len(positions), box, returns=ctypes.c_void_p)
+        weakref.finalize(self, _call, "md_destroy", self._handle)
+        self.restart()
+
+    def restart(self) -> None:
+        _call("md_start_from", self._handle, *self._start)
+
+    def advance(self, steps: int) -> None:
+        _call("md_advance", self._handle, steps)
+
+    def answer(self) -> dict[str, np.ndarray]:
+        positions, velocities = map(np.empty_like, self._start)
+        rebuilds = _call("md_read", self._handle, positions, velocities, returns=ctypes.c_int64)
+        return {"positions": positions, "velocities": velocities, "rebuilds": np.array([rebuilds])}

@@ -164,3 +164,23 @@ def transpose_item(i, j, out, a):
 
 def transpose(out, a):
     pk.parallel_for(pk.MDRangePolicy([0, 0], list(out.shape)), transpose_item, out=out, a=a)
+
+
+@pk.workunit
+def bilinear_row(team, acc, y, a, x):
+    i = team.league_rank()
+
+    def add_product(j, total):
+        total += a[i, j] * x[j]
+
+    row = pk.parallel_reduce(pk.TeamThreadRange(team, len(x)), add_product)
+
+    def add_row():
+        nonlocal acc
+        acc += y[i] * row
+
+    pk.single(pk.PerTeam(team), add_row)
+
+
+def bilinear_form(y, a, x):
+    return pk.parallel_reduce(pk.TeamPolicy(len(y), pk.AUTO), bilinear_row, y=y, a=a, x=x)
