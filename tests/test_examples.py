@@ -10,11 +10,11 @@ from support import ROOT
 PNG_SIGNATURE = b"\x89PNG"
 
 
-def run_example(name, folder, *options):
+def run_example(name, folder, *options, space="OpenMP"):
     done = subprocess.run(
         [sys.executable, ROOT / "examples" / name, *options],
         cwd=folder,
-        env=os.environ | {"PKPORT_SPACE": "OpenMP"},
+        env=os.environ | {"PKPORT_SPACE": space},
         capture_output=True,
         text=True,
         timeout=120,
@@ -39,3 +39,27 @@ def test_heat_saves_its_picture(tmp_path, options, picture):
 
 def test_conjugate_gradients_converges(tmp_path):
     assert float(run_example("conjugate_gradients.py", tmp_path).split()[-1]) < 1e-6
+
+
+def test_molecular_dynamics_conserves_energy_across_list_rebuilds(tmp_path, parallel_space):
+    options = "--atoms", "256", "--steps", "12"
+    printed = run_example("molecular_dynamics.py", tmp_path, *options, space=parallel_space.name)
+    assert "12 steps, 1 list rebuilds" in printed
+    assert abs(float(printed.split()[-1])) < 5e-3
+
+
+def test_molecular_dynamics_conserves_energy_with_many_cells_and_vacancies(tmp_path):
+    printed = run_example("molecular_dynamics.py", tmp_path, "--atoms", "1300", "--steps", "100")
+    assert abs(float(printed.split()[-1])) < 2e-3
+
+
+def test_tiled_matmul_handles_tiles_that_overhang(tmp_path, parallel_space):
+    options = "--shape", "19", "13", "10", "--tile", "8"
+    printed = run_example("tiled_matmul.py", tmp_path, *options, space=parallel_space.name)
+    assert float(printed.split()[-1]) < 1e-12
+
+
+def test_breadth_first_search_leaves_other_components_unreached(tmp_path, parallel_space):
+    options = "--vertices", "500", "--degree", "3"
+    printed = run_example("breadth_first_search.py", tmp_path, *options, space=parallel_space.name)
+    assert 250 < int(printed.split()[-1]) < 500
