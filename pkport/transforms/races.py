@@ -104,13 +104,16 @@ def _shared_updates(kernel: Kernel, doubtful: set[Store]) -> Iterator[tuple[Stor
 
 def _as_atomics(body: Body, stores: set[Store]) -> dict[Statement, Statement]:
     """`if hit: count[0] += 1` is no race if one item hits, and would lose updates if more did."""
-    loads = (
-        {each.target: each for each in walk.statements(body) if isinstance(each, Load)}
+    # A load beside its store, since a loop around the store alone would add again and again.
+    lists = (
+        [body, *(inner for each in walk.statements(body) for inner in walk.bodies(each))]
         if stores
-        else {}
+        else []
     )
+    beside = {store: each for each in lists for store in stores.intersection(each)}
     found: dict[Statement, Statement] = {}
     for store in stores:
+        loads = {each.target: each for each in beside[store] if isinstance(each, Load)}
         match store.value:
             case Call(op, (Var() as old, term)) if op.name in _ATOMIC_UPDATES and old in loads:
                 same = loads[old].array is store.array and _same_places(body, loads[old], store)

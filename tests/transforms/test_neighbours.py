@@ -82,3 +82,17 @@ def test_vectors_convert_between_all_widths(tmp_path, monkeypatch, source):
     launch()
     for out in outputs.values():
         assert_same(out, x.astype(out.dtype))
+
+
+@pk.workunit
+def overwrite_thrice(i, count):
+    if i == 5:
+        old = count[0]
+        for _ in range(3):
+            count[0] = old + 1
+
+
+def test_a_store_that_repeats_after_one_load_is_no_repeated_update(space):
+    count = np.zeros(1, int)
+    pk.parallel_for(40, overwrite_thrice, count=count)
+    assert count[0] == 1
