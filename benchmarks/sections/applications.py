@@ -103,7 +103,9 @@ def _time_step(atoms: int, names: list[str], options: Options) -> Rounds:
 
     restart()
     calls = {name: partial(advance, name) for name in names}
-    rounds = timing.alternate(calls, options.rounds, options.quick, settle=restart)
+    # A call on the large system lasts seconds, which already averages out most of the noise.
+    turns = options.rounds if atoms <= ATOMS[0] else min(options.rounds, 2)
+    rounds = timing.alternate(calls, turns, options.quick, settle=restart)
     return {name: [each / steps for each in rounds[name]] for name in names}
 
 
