@@ -84,6 +84,7 @@ from pkport.parallel.dispatch import parallel_for, parallel_reduce, parallel_sca
 from pkport.parallel.functors import functor
 from pkport.parallel.launch import Launch, prepare
 from pkport.parallel.policies import AUTO, Iterate, MDRangePolicy, RangePolicy, Rank, TeamPolicy
+from pkport.parallel.workloads import callback, execute, main, workload
 from pkport.runtime.devices import Device, device_count, fence, get_device, set_device
 from pkport.runtime.instances import ExecutionSpaceInstance
 from pkport.runtime.profiling import Profile, profile
@@ -96,6 +97,7 @@ from pkport.runtime.spaces import (
     set_default_space,
     set_num_threads,
 )
+from pkport.runtime.timer import Timer
 from pkport.translator.classes import classtype
 from pkport.translator.decorators import ViewTypeInfo, function, workunit
 from pkport.translator.hints import (
