@@ -59,7 +59,8 @@ class Gpu:
 class Allocation:
     address: int
     was_exported: bool
-    def __init__(self, gpu: Gpu, size: int) -> None: ...
+    is_managed: bool
+    def __init__(self, gpu: Gpu, size: int, is_managed: bool = False) -> None: ...
 
 class Stream:
     ptr: int

@@ -12,7 +12,10 @@ namespace {
 auto& devices = *new std::vector<Device*>;
 
 constexpr int major_version = 75, minor_version = 76, release_threshold = 4;
-constexpr unsigned portable_and_mapped = 3, without_timing = 2;
+constexpr unsigned portable_and_mapped = 3, without_timing = 2, attach_global = 1;
+
+// A narrow atomic works on the whole word around its element.
+size_t pad(size_t bytes) { return std::max<size_t>((bytes + 15) / 16 * 16, 16); }
 
 }  // namespace
 
@@ -69,32 +72,72 @@ void* Device::map_host_memory(size_t bytes, Address& on_device) {
   return std::memset(memory, 0, bytes);
 }
 
+void Device::reclaim() {
+  py::module_::import("gc").attr("collect")();
+  wait();
+  check(driver().cuStreamSynchronize(legacy_stream), "wait for the device");
+  check(driver().cuMemPoolTrimTo(pool_, 0), "trim the memory pool");
+}
+
+void Device::refuse(size_t bytes, size_t free) {
+  py::set_error(PyExc_MemoryError,
+                py::str("GPU {} is out of memory: {:,} bytes are wanted, and {:,} of {:,} are "
+                        "free. Delete Views that you no longer need, or use more devices.")
+                    .format(number, bytes, free, capacity_));
+  throw py::error_already_set();
+}
+
 Address Device::allocate(size_t bytes) {
   const Driver& cu = driver();
   Current current(context);
-  // A narrow atomic works on the whole word around its element.
-  size_t padded = std::max<size_t>((bytes + 15) / 16 * 16, 16), free, total;
+  size_t padded = pad(bytes), free, total;
   Address address = 0;
   // A hopeless request could make the pool take the whole card before it fails.
   bool may_fit = padded <= capacity_;
   Result result = OutOfMemory;
   if (may_fit) result = cu.cuMemAllocFromPoolAsync(&address, padded, pool_, legacy_stream);
   if (result == OutOfMemory && may_fit) {
-    py::module_::import("gc").attr("collect")();
-    wait();
-    check(cu.cuStreamSynchronize(legacy_stream), "wait for the device");
-    check(cu.cuMemPoolTrimTo(pool_, 0), "trim the memory pool");
+    reclaim();
     result = cu.cuMemAllocFromPoolAsync(&address, padded, pool_, legacy_stream);
   }
-  if (result == OutOfMemory && cu.cuMemGetInfo(&free, &total) == Success) {
-    py::set_error(PyExc_MemoryError,
-                  py::str("GPU {} is out of memory: {:,} bytes are wanted, and {:,} of {:,} are "
-                          "free. Delete Views that you no longer need, or use more devices.")
-                      .format(number, bytes, free, total));
-    throw py::error_already_set();
-  }
+  if (result == OutOfMemory && cu.cuMemGetInfo(&free, &total) == Success) refuse(bytes, free);
   check(result, "allocate memory");
   return address;
+}
+
+Address Device::allocate_managed(size_t bytes) {
+  const Driver& cu = driver();
+  Current current(context);
+  // The driver would oversubscribe the card, and it counts only the pages that are there now.
+  auto room = [&] {
+    size_t free, total;
+    check(cu.cuMemGetInfo(&free, &total), "measure free memory");
+    return std::min(free, capacity_ - managed_bytes_);
+  };
+  size_t padded = pad(bytes);
+  if (padded > room()) reclaim();
+  if (size_t free = room(); padded > free) refuse(bytes, free);
+  Address address = 0;
+  check(cu.cuMemAllocManaged(&address, padded, attach_global), "allocate managed memory");
+  // Touching the pages puts them on the card, where the next request will find them counted.
+  Result result = cu.cuMemsetD8Async(address, 0, padded, legacy_stream);
+  if (result == Success) result = cu.cuStreamSynchronize(legacy_stream);
+  if (result != Success) cu.cuMemFree(address);
+  check(result, "zero memory");
+  managed_bytes_ += padded;
+  return address;
+}
+
+void Device::release_managed(Address address, size_t bytes) noexcept {
+  py::error_scope pending_exception;
+  try {
+    Current current(context);
+    driver().cuCtxSynchronize();
+    driver().cuMemFree(address);
+    managed_bytes_ -= pad(bytes);
+  } catch (const py::error_already_set&) {
+    // As in `release`.
+  }
 }
 
 void Device::release(Address address, bool was_exported) noexcept {

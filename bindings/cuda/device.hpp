@@ -51,6 +51,9 @@ class Device {
   // Stream-ordered, on the legacy stream. Throws MemoryError.
   Address allocate(size_t bytes);
   void release(Address address, bool was_exported) noexcept;
+  // Zeroed memory that the host can address too. It must fit on the card. Throws MemoryError.
+  Address allocate_managed(size_t bytes);
+  void release_managed(Address address, size_t bytes) noexcept;
   void zero(Address address, size_t bytes);
 
   // These wait for earlier work, and are complete when they return.
@@ -86,6 +89,8 @@ class Device {
   explicit Device(int number);
   Handle record(Handle stream);
   void join_streams();
+  void reclaim();
+  [[noreturn]] void refuse(size_t bytes, size_t free);
   void finish_copy(Result started);
   void poll(Handle stream);
   void forget_finished_work();
@@ -95,6 +100,7 @@ class Device {
 
   Handle pool_;
   size_t capacity_;
+  size_t managed_bytes_ = 0;
   bool has_released_ = false;  // since the pool last had a chance to shrink
   Mailbox* mailbox_;
   Word* prints_ = nullptr;
@@ -113,12 +119,20 @@ class Device {
 extern thread_local int current_device;
 
 struct Allocation {
-  Allocation(Device& device, size_t bytes) : device(device), address(device.allocate(bytes)) {}
-  ~Allocation() { device.release(address, was_exported); }
+  Allocation(Device& device, size_t bytes, bool is_managed = false)
+      : device(device),
+        address(is_managed ? device.allocate_managed(bytes) : device.allocate(bytes)),
+        bytes(bytes),
+        is_managed(is_managed) {}
+  ~Allocation() {
+    is_managed ? device.release_managed(address, bytes) : device.release(address, was_exported);
+  }
   Allocation(const Allocation&) = delete;
 
   Device& device;
   const Address address;
+  const size_t bytes;
+  const bool is_managed;
   bool was_exported = false;
 };
 

@@ -39,6 +39,8 @@ struct PoolProperties {
   X(cuCtxSynchronize, , void)                                                             \
   X(cuMemGetInfo, _v2, size_t*, size_t*)                                                  \
   X(cuMemAlloc, _v2, Address*, size_t)                                                    \
+  X(cuMemAllocManaged, , Address*, size_t, unsigned)                                      \
+  X(cuMemFree, _v2, Address)                                                              \
   X(cuMemPoolCreate, , Handle*, const PoolProperties*)                                    \
   X(cuMemPoolSetAttribute, , Handle, int, void*)                                          \
   X(cuMemPoolTrimTo, , Handle, size_t)                                                    \

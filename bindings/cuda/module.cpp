@@ -99,7 +99,8 @@ void add_device(py::module_& module) {
            })
       .def("owns_stream", &owns_stream);
   py::class_<Allocation>(module, "Allocation")
-      .def(py::init<Device&, size_t>())
+      .def(py::init<Device&, size_t, bool>(), "gpu"_a, "size"_a, "is_managed"_a = false)
+      .def_readonly("is_managed", &Allocation::is_managed)
       .def_readonly("address", &Allocation::address)
       .def_readwrite("was_exported", &Allocation::was_exported);
   py::class_<Stream>(module, "Stream")

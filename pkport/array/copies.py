@@ -50,9 +50,9 @@ def create_mirror_view(view: View, /, space: Any = MemorySpace.HostSpace) -> Vie
     if not isinstance(view, View):
         raise TypeError(f"create_mirror_view takes a View, not a {type(view).__name__}")
     gpu = devices.resolve(space)
-    if gpu == view.device.index:
+    if devices.holds(space, gpu, view._array):
         return view
-    return empty(view.shape, view.dtype, view.layout, gpu, zeroed=True)
+    return empty(view.shape, view.dtype, view.layout, gpu, zeroed=True, device=space)
 
 
 def to_device(x: Any, device: Any, /) -> View:
@@ -65,8 +65,8 @@ def to_device(x: Any, device: Any, /) -> View:
     """
     data, gpu = as_data(x), devices.resolve(device)
     view = x if isinstance(x, View) else share(data)
-    if gpu == strided.gpu_of(data):
+    if devices.holds(device, gpu, data):
         return view
-    moved = empty(data.shape, dtypes.as_dtype(data.dtype), view.layout, gpu)
+    moved = empty(data.shape, dtypes.as_dtype(data.dtype), view.layout, gpu, device=device)
     copy_into(moved._array, data)
     return moved

@@ -59,12 +59,12 @@ def asarray(
         obj = data = _through_numpy(data, wanted)
         copy = None
     view = obj if isinstance(obj, View) else share(data)
-    if wanted in (None, view.dtype) and gpu == view.device.index and not copy:
+    if wanted in (None, view.dtype) and devices.holds(device, gpu, view._array) and not copy:
         return view
     if copy is False:
         change = f"{view.dtype} on {view.device} to {wanted or view.dtype} on {devices.Device(gpu)}"
         raise ValueError(f"asarray must copy to convert {change}, but copy is False")
-    return _converted(data, wanted or view.dtype, view.layout, gpu)
+    return _converted(data, wanted or view.dtype, view.layout, gpu, device)
 
 
 def _through_numpy(data: Any, dtype: DType | None) -> NDArray[Any]:
@@ -73,10 +73,10 @@ def _through_numpy(data: Any, dtype: DType | None) -> NDArray[Any]:
     return found.astype(dtypes.as_dtype(found.dtype.newbyteorder("=")).dtype, copy=False)
 
 
-def _converted(data: Data, dtype: DType, layout: Layout, gpu: int | None) -> View:
+def _converted(data: Data, dtype: DType, layout: Layout, gpu: int | None, device: Any) -> View:
     if data.dtype.kind == "c" and dtype.kind not in "bc":
         raise TypeError(f"converting {data.dtype} to {dtype} would lose the imaginary parts")
-    result = empty(data.shape, dtype, layout, gpu)
+    result = empty(data.shape, dtype, layout, gpu, device=device)
     copy_into(result._array, data, "asarray")
     return result
 
@@ -100,12 +100,15 @@ def array(obj: Any, space: MemorySpace | None = None, layout: Layout | None = No
         raise ValueError(
             f"this array has {view.layout.name}, so a {layout.name} View cannot share it"
         )
-    return _converted(view._array, view.dtype, layout, view.device.index)
+    return _converted(view._array, view.dtype, layout, view.device.index, view.space)
 
 
 def fill(target: Any, value: Any, label: str = "fill") -> None:
-    data, scalar = foreign.adapt(target), foreign.adapt(value)
-    dtype = dtypes.as_dtype(data.dtype)
+    data = foreign.adapt(target)
+    if type(value) in (int, float) and data.dtype.kind == "f":
+        map_into(data, COPY, np.asarray(value, data.dtype), label=label)
+        return
+    scalar, dtype = foreign.adapt(value), dtypes.as_dtype(data.dtype)
     if strided.gpu_of(scalar) is not None and not scalar.ndim:
         scalar = share(scalar).data
     if not (
@@ -129,7 +132,7 @@ def _filled(
     layout: Layout = Layout.LayoutRight,
 ) -> View:
     dtype = dtypes.float64 if dtype is None else dtypes.as_dtype(dtype)
-    view = empty(storage.as_shape(shape), dtype, layout, devices.resolve(device))
+    view = empty(storage.as_shape(shape), dtype, layout, devices.resolve(device), device=device)
     fill(view, value, label)
     return view
 

@@ -17,7 +17,12 @@ from pkport import _core, dtypes, strided
 from pkport._core import DeviceArray, Gpu
 from pkport.dtypes import DType
 from pkport.errors import CudaError, DeviceError
-from pkport.runtime.spaces import ExecutionSpace, MemorySpace, get_default_memory_space
+from pkport.runtime.spaces import (
+    ExecutionSpace,
+    MemorySpace,
+    get_default_memory_space,
+    is_uvm_enabled,
+)
 
 
 @dataclass(frozen=True)
@@ -83,8 +88,12 @@ def resolve(device: Any) -> int | None:
             return resolve(get_default_memory_space(device))
         case Device(None) | MemorySpace.HostSpace | "cpu":
             return None
-        case MemorySpace.CudaSpace | "cuda":
+        case MemorySpace.CudaSpace | MemorySpace.CudaUVMSpace | "cuda":
             return gpu(get_device()).number
+        case MemorySpace():
+            raise RuntimeError(
+                f"pkport has no {device.name}; choose from HostSpace, CudaSpace, CudaUVMSpace"
+            )
         case Device(int(index)):
             return gpu(index).number
         case str() if device.startswith("cuda:") and device[5:].isdecimal():
@@ -96,15 +105,39 @@ def resolve(device: Any) -> int | None:
     )
 
 
+def wants_managed(device: Any) -> bool:
+    """Whether a new View on a GPU is in managed memory, if `device` is how that GPU was named."""
+    return device is MemorySpace.CudaUVMSpace or (
+        is_uvm_enabled() and device is not MemorySpace.CudaSpace
+    )
+
+
+def is_managed(data: strided.Data) -> bool:
+    owner = data.owner if isinstance(data, DeviceArray) else None
+    return isinstance(owner, _core.Allocation) and owner.is_managed
+
+
+def holds(device: Any, number: int | None, data: strided.Data) -> bool:
+    """Whether `data` is on `device`, which resolves to `number`."""
+    is_wrong_kind = device is MemorySpace.CudaUVMSpace and not is_managed(data)
+    return number == strided.gpu_of(data) and not is_wrong_kind
+
+
 def allocate(
-    number: int, shape: Sequence[int], dtype: DType, order: Sequence[int], *, zeroed: bool = False
+    number: int,
+    shape: Sequence[int],
+    dtype: DType,
+    order: Sequence[int],
+    *,
+    zeroed: bool = False,
+    managed: bool = False,
 ) -> DeviceArray:
     """`order` lists the axes from the longest stride to the shortest."""
     size, device = math.prod(shape) * dtype.itemsize, Gpu.get(number)
     if max((size, *shape)) >= 2**62:
         raise MemoryError(f"no GPU has memory for a {dtype} View of shape {tuple(shape)}")
-    block = _core.Allocation(device, size)
-    if zeroed:
+    block = _core.Allocation(device, size, managed)
+    if zeroed and not managed:  # which starts as zeros
         device.zero(block.address, size)
     strides = strided.dense_strides(shape, dtype.itemsize, order)
     return DeviceArray(block.address, dtypes.ALL.index(dtype), shape, strides, number, True, block)

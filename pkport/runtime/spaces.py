@@ -23,12 +23,23 @@ class ExecutionSpace(enum.Enum):
     Debug = "Debug"
     Cuda = "Cuda"
     HIP = "HIP"
+    OpenMPTarget = "OpenMPTarget"
     Default = "Default"
 
 
 class MemorySpace(enum.Enum):
+    """CudaUVMSpace is managed memory, which Python can write to. pkport has no HIP or OpenMPTarget.
+
+    >>> pk.View([1], space=pk.HostSpace).space is pk.MemorySpace.HostSpace
+    True
+    """
+
     HostSpace = "HostSpace"
     CudaSpace = "CudaSpace"
+    CudaUVMSpace = "CudaUVMSpace"
+    HIPSpace = "HIPSpace"
+    HIPManagedSpace = "HIPManagedSpace"
+    OpenMPTargetSpace = "OpenMPTargetSpace"
     MemorySpaceDefault = "MemorySpaceDefault"
 
 
@@ -75,7 +86,41 @@ def get_default_memory_space(space: ExecutionSpace = ExecutionSpace.Default) -> 
     >>> pk.get_default_memory_space(pk.Cuda).name
     'CudaSpace'
     """
-    return MemorySpace.CudaSpace if resolve(space) is ExecutionSpace.Cuda else MemorySpace.HostSpace
+    if resolve(space) is not ExecutionSpace.Cuda:
+        return MemorySpace.HostSpace
+    return MemorySpace.CudaUVMSpace if _Uvm.is_enabled else MemorySpace.CudaSpace
+
+
+class _Uvm:
+    is_enabled = False
+
+
+def enable_uvm() -> None:
+    """Put later Views on a GPU in managed memory, unless they name CudaSpace.
+
+    >>> pk.enable_uvm()
+    >>> pk.get_default_memory_space(pk.Cuda).name
+    'CudaUVMSpace'
+    >>> pk.disable_uvm()
+    """
+    _Uvm.is_enabled = True
+
+
+def disable_uvm() -> None:
+    """Put later Views on a GPU in its own memory, as at the start.
+
+    >>> pk.disable_uvm()
+    """
+    _Uvm.is_enabled = False
+
+
+def is_uvm_enabled() -> bool:
+    """Whether `enable_uvm` is in force.
+
+    >>> pk.is_uvm_enabled()
+    False
+    """
+    return _Uvm.is_enabled
 
 
 def get_num_threads() -> int:

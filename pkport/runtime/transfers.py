@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -35,6 +36,14 @@ def copy_block(target: Data, source: Data) -> None:
         Gpu.get(to).copy_from(ends[0], Gpu.get(origin), ends[1], size)
     label = "to host" if to is None else "to device" if origin is None else "between devices"
     profiling.count_copy(f"copy {label}", time.perf_counter() - start, size)
+
+
+def on_host(managed: DeviceArray) -> NDArray[Any]:
+    """Managed memory as a NumPy array, once the kernels that may be using it are done."""
+    Gpu.get(managed.device).wait()
+    fields = {"shape": managed.shape, "strides": managed.strides, "typestr": managed.dtype.str}
+    interface = {"version": 3, "data": (managed.address, not managed.writeable), **fields}
+    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=managed))
 
 
 def dense_like(model: Data, number: int | None) -> Any:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import ctypes
 import enum
 import math
 import operator
 from collections.abc import Iterable
-from typing import SupportsIndex
+from typing import Any, SupportsIndex
 
 import numpy as np
 
@@ -36,12 +37,14 @@ class Trait(enum.Enum):
 
 
 def as_shape(shape: Shape) -> tuple[int, ...]:
-    is_scalar = getattr(shape, "ndim", None) == 0 or not isinstance(shape, Iterable)
+    is_scalar = type(shape) not in (tuple, list) and (
+        getattr(shape, "ndim", None) == 0 or not isinstance(shape, Iterable)
+    )
     try:
         extents = tuple(map(operator.index, [shape] if is_scalar else shape))  # type: ignore[arg-type]
     except TypeError:
         raise TypeError(f"a shape is a list or a tuple of integers, not {shape!r}") from None
-    if any(extent < 0 for extent in extents):
+    if extents and min(extents) < 0:
         raise ValueError(f"a shape has no negative extents, unlike {extents}")
     if len(extents) > MOST_AXES:
         raise ValueError(f"a View has at most {MOST_AXES} axes, not {len(extents)}")
@@ -49,12 +52,22 @@ def as_shape(shape: Shape) -> tuple[int, ...]:
 
 
 def allocate(
-    shape: tuple[int, ...], dtype: DType, layout: Layout, gpu: int | None, *, zeroed: bool
+    shape: tuple[int, ...],
+    dtype: DType,
+    layout: Layout,
+    gpu: int | None,
+    *,
+    zeroed: bool,
+    device: Any = None,
 ) -> Data:
-    """Starts on a cache line. Large blocks are untouched until a kernel's threads write them."""
+    """Starts on a cache line. Large blocks are untouched until a kernel's threads write them.
+
+    `device` is what the user gave to name `gpu`.
+    """
     if gpu is not None:
         order = range(len(shape))[:: -1 if layout is Layout.LayoutLeft else 1]
-        return devices.allocate(gpu, shape, dtype, order, zeroed=zeroed)
+        managed = devices.wants_managed(device)
+        return devices.allocate(gpu, shape, dtype, order, zeroed=zeroed, managed=managed)
     size = math.prod(shape) * dtype.itemsize
     try:
         raw = (np.zeros if zeroed else np.empty)(size + _CACHE_LINE, np.uint8)
@@ -62,7 +75,9 @@ def allocate(
         raise MemoryError(
             f"no memory for {size:,} bytes: a {dtype} View of shape {shape}"
         ) from None
-    offset = -raw.ctypes.data % _CACHE_LINE
+    offset = (
+        -ctypes.addressof(ctypes.c_char.from_buffer(raw.data)) % _CACHE_LINE
+    )  # faster than .ctypes
     return np.ndarray(
         shape, dtype.dtype, raw, offset, order="F" if layout is Layout.LayoutLeft else "C"
     )

@@ -44,12 +44,18 @@ class View(_core.ViewBase, Operators, AsNumber):
         layout: Layout = Layout.LayoutDefault,
         trait: Trait = Trait.TraitDefault,
     ) -> None:
-        gpu, layout = devices.resolve(MemorySpace(space)), Layout(layout)
+        space, layout = MemorySpace(space), Layout(layout)
+        gpu = devices.resolve(space)
         if layout is Layout.LayoutDefault:
             layout = Layout.LayoutRight if gpu is None else Layout.LayoutLeft
         self.trait, self._layout = Trait(trait), layout
         self._array = storage.allocate(
-            storage.as_shape(shape), dtypes.of_elements(dtype), layout, gpu, zeroed=True
+            storage.as_shape(shape),
+            dtypes.of_elements(dtype),
+            layout,
+            gpu,
+            zeroed=True,
+            device=space,
         )
 
     @property
@@ -86,18 +92,22 @@ class View(_core.ViewBase, Operators, AsNumber):
 
     @property
     def space(self) -> MemorySpace:
+        if not isinstance(self._array, DeviceArray):
+            return MemorySpace.HostSpace
         return (
-            MemorySpace.CudaSpace if isinstance(self._array, DeviceArray) else MemorySpace.HostSpace
+            MemorySpace.CudaUVMSpace if devices.is_managed(self._array) else MemorySpace.CudaSpace
         )
 
     @property
     def data(self) -> NDArray[Any]:
-        """A NumPy array over the same memory; of a View on a GPU, a read-only copy.
+        """A NumPy array over the same memory; of a View in CudaSpace, a read-only copy.
 
-        Assigning to it copies the values in.
+        Assigning to it copies the values in. In CudaUVMSpace, it first waits for the GPU.
         """
         if isinstance(self._array, np.ndarray):
             return self._array
+        if devices.is_managed(self._array):
+            return transfers.on_host(self._array)
         copied = self.to_numpy()
         copied.flags.writeable = False
         return copied
@@ -129,7 +139,12 @@ class View(_core.ViewBase, Operators, AsNumber):
         shape = list(self.shape)
         shape[axis] = size
         resized = empty(
-            storage.as_shape(shape), self.dtype, self.layout, self.device.index, zeroed=True
+            storage.as_shape(shape),
+            self.dtype,
+            self.layout,
+            self.device.index,
+            zeroed=True,
+            device=self.space,
         )
         overlap = tuple(slice(min(pair)) for pair in zip(self.shape, resized.shape, strict=True))
         resized[overlap] = self[overlap]
@@ -137,7 +152,9 @@ class View(_core.ViewBase, Operators, AsNumber):
 
     def set_precision(self, dtype: Any) -> None:
         """Convert the elements to `dtype`. Earlier slices keep the old memory."""
-        converted = empty(self.shape, dtypes.of_elements(dtype), self.layout, self.device.index)
+        converted = empty(
+            self.shape, dtypes.of_elements(dtype), self.layout, self.device.index, device=self.space
+        )
         converted[...] = self
         self._array = converted._array
 
@@ -169,6 +186,9 @@ class View(_core.ViewBase, Operators, AsNumber):
             data[key] = value
 
     def _to_gpu(self, data: DeviceArray, key: Any, value: Any) -> None:
+        if devices.is_managed(data) and strided.gpu_of(foreign.adapt(value)) is None:
+            share(transfers.on_host(data))[key] = value
+            return
         if not strided.is_basic(key):
             changed = self.to_numpy()
             share(changed)[key] = value
@@ -210,7 +230,7 @@ class View(_core.ViewBase, Operators, AsNumber):
         return f"View({elements}, {self.dtype}{where})"
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
-        if copy is False and isinstance(self._array, DeviceArray):
+        if copy is False and self.space is MemorySpace.CudaSpace:
             raise ValueError(f"NumPy cannot share the memory of a View on {self.device}")
         return np.array(self.data, dtype, copy=copy)
 
@@ -240,10 +260,14 @@ class View(_core.ViewBase, Operators, AsNumber):
     def __dlpack_device__(self) -> tuple[int, int]:
         return interchange.dlpack_device(self._array)
 
-    def _duplicate(self, gpu: int | None) -> Data:
+    def _duplicate(self, gpu: int | None, space: MemorySpace | None = None) -> Data:
         if gpu is None:
             return self.to_numpy()
-        copied: Data = transfers.dense_like(self._array, gpu)
+        copied: Data = (
+            empty(self.shape, self.dtype, self.layout, gpu, device=MemorySpace.CudaUVMSpace)._array
+            if (space or self.space) is MemorySpace.CudaUVMSpace
+            else transfers.dense_like(self._array, gpu)
+        )
         self._copy(copied, self._array)
         return copied
 
@@ -252,7 +276,7 @@ class View(_core.ViewBase, Operators, AsNumber):
         array = self._array if gpu is None else self.to_numpy()
         return (
             _unpickle,
-            (type(self), array, gpu),
+            (type(self), array, gpu, self.space),
             (self.__dict__, {"_is_element": self._is_element, "_is_atomic": self._is_atomic}),
         )
 
@@ -272,8 +296,8 @@ def _wrap(kind: type[View], data: Data) -> Any:
     return view
 
 
-def _unpickle(kind: type[View], array: NDArray[Any], gpu: int | None) -> Any:
-    return _wrap(kind, array if gpu is None else share(array)._duplicate(gpu))
+def _unpickle(kind: type[View], array: NDArray[Any], gpu: int | None, space: MemorySpace) -> Any:
+    return _wrap(kind, array if gpu is None else share(array)._duplicate(gpu, space))
 
 
 def share(data: Data) -> View:
@@ -290,8 +314,16 @@ def share(data: Data) -> View:
 
 
 def empty(
-    shape: tuple[int, ...], dtype: DType, layout: Layout, gpu: int | None, *, zeroed: bool = False
+    shape: tuple[int, ...],
+    dtype: DType,
+    layout: Layout,
+    gpu: int | None,
+    *,
+    zeroed: bool = False,
+    device: Any = None,
 ) -> View:
-    view: View = _wrap(View, storage.allocate(shape, dtype, layout, gpu, zeroed=zeroed))
-    view.trait, view._layout = Trait.TraitDefault, layout
+    view: View = _wrap(
+        View, storage.allocate(shape, dtype, layout, gpu, zeroed=zeroed, device=device)
+    )
+    view._trait, view._layout = Trait.TraitDefault, layout
     return view

@@ -257,7 +257,8 @@ STANDIN_API long long standin_count(const char* name) {
   const std::lock_guard guard(driver().lock);
   const std::string_view key = name;
   if (key == "live_allocations")
-    return count_allocations(Kind::Device) + count_allocations(Kind::Pooled);
+    return count_allocations(Kind::Device) + count_allocations(Kind::Pooled) +
+           count_allocations(Kind::Managed);
   if (key == "live_host_allocations") return count_allocations(Kind::Pinned);
   if (key == "live_modules") return driver().modules.size();
   if (key == "live_streams") return driver().streams.size();

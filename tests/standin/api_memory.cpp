@@ -30,7 +30,8 @@ Allocation& to_be_freed(Word address, bool pinned) {
   Allocation* allocation = find_allocation(address);
   require(allocation && allocation->address == address && !allocation->freed &&
               (pinned ? allocation->kind == Kind::Pinned
-                      : allocation->kind == Kind::Device || allocation->pool),
+                      : allocation->kind == Kind::Device || allocation->kind == Kind::Managed ||
+                            allocation->pool),
           INVALID_VALUE, "the pointer is not a live allocation of this kind");
   return *allocation;
 }
@@ -53,6 +54,7 @@ void check_range(Word address, Word size, const Context& context) {
 
 bool is_pinned(const void* host, Word size, const Context& context) {
   const Allocation* allocation = find_allocation(address_of(host));
+  if (allocation && allocation->kind == Kind::Managed) return true;
   require(host && (!allocation || allocation->kind == Kind::Pinned), INVALID_VALUE,
           "the host pointer is null or in device memory");
   if (allocation) check_range(address_of(host), size, context);
@@ -93,6 +95,14 @@ STANDIN_API Status cuMemAlloc_v2(Word* address, size_t size) {
   return serve(__func__, [&] {
     require(size, INVALID_VALUE, "the size is 0");
     output(address) = allocate(current_context(), Kind::Device, size).address;
+  });
+}
+
+STANDIN_API Status cuMemAllocManaged(Word* address, size_t size, unsigned flags) {
+  return serve(__func__, [&] {
+    require(size && flags == 1, INVALID_VALUE,
+            "the size is 0, or the memory is not for every stream");
+    output(address) = allocate(current_context(), Kind::Managed, size).address;
   });
 }
 
@@ -271,7 +281,7 @@ STANDIN_API Status cuPointerGetAttribute(void* value, int attribute, Word addres
       case kDevicePointer:
         return give(address);
       case kIsManaged:
-        return give(0u);
+        return give(unsigned{allocation->kind == Kind::Managed});
       case kOrdinal:
         return give(allocation->context->ordinal);
       case kRangeStart:

@@ -90,14 +90,14 @@ char* Allocation::bytes() {
 
 Allocation& allocate(Context& context, Kind kind, Word size, Pool* pool) {
   require(size < kFirstAddress, OUT_OF_MEMORY);
-  if (kind == Kind::Device) charge(context, footprint(size));
+  if (kind == Kind::Device || kind == Kind::Managed) charge(context, footprint(size));
   if (kind == Kind::Pooled) pool->take(footprint(size));
   Allocation allocation;
   allocation.kind = kind;
   allocation.context = &context;
   allocation.size = size;
   allocation.pool = pool;
-  if (kind == Kind::Pinned) {
+  if (kind == Kind::Pinned || kind == Kind::Managed) {
     allocation.address = reinterpret_cast<Word>(allocation.bytes());
   } else {
     allocation.address = next_address;
@@ -108,7 +108,9 @@ Allocation& allocate(Context& context, Kind kind, Word size, Pool* pool) {
 }
 
 void release(Allocation& allocation) {
-  if (allocation.kind == Kind::Device) allocation.context->taken -= footprint(allocation.size);
+  if (allocation.kind == Kind::Device || allocation.kind == Kind::Managed) {
+    allocation.context->taken -= footprint(allocation.size);
+  }
   if (allocation.pool && !allocation.freed) allocation.pool->used -= footprint(allocation.size);
   allocations.erase(Word{allocation.address});
 }

@@ -19,7 +19,7 @@ struct Pool {
   void trim(Word keep);
 };
 
-enum class Kind { Device, Pooled, Pinned, Variable, Constant };
+enum class Kind { Device, Pooled, Pinned, Managed, Variable, Constant };
 
 struct Allocation {
   Kind kind = Kind::Device;
