@@ -25,6 +25,8 @@ _WEAK = int, float, complex
 
 def _operand(value: Any) -> Any:
     """An array, or a weak Python number."""
+    if isinstance(value, View):
+        return value._array
     return value if type(value) in _WEAK else as_data(value)
 
 
@@ -54,7 +56,7 @@ def apply(name: str, operands: Sequence[Any], out: View | None = None) -> View:
     ]
     shapes = [array.shape for array in arrays]
     try:
-        shape = np.broadcast_shapes(*shapes)
+        shape = max(shapes) if len({*shapes, ()}) <= 2 else np.broadcast_shapes(*shapes)
     except ValueError:
         raise ValueError(
             f"{name}: shapes {' and '.join(map(str, shapes))} do not broadcast"
@@ -81,6 +83,8 @@ def apply(name: str, operands: Sequence[Any], out: View | None = None) -> View:
 
 def view_operator(name: str, operands: Sequence[Any], *, in_place: bool) -> Any:
     """An operator of View. Rank-0 Views compute as NumPy's scalars do, with no launch."""
+    if all(type(each) in _WEAK or (isinstance(each, View) and each.ndim) for each in operands):
+        return apply(name, operands, operands[0] if in_place else None)
     values = [foreign.adapt(operand) for operand in operands]
     if not all(
         isinstance(each, (*_WEAK, np.number, np.bool_, *strided.DATA_TYPES, list, tuple))

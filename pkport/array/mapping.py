@@ -15,7 +15,7 @@ from pkport.ir.messages import fault
 from pkport.ir.nodes import Array, Check, Expr, Kernel, Load, Pattern, Statement, Store, Var
 from pkport.ir.primitives import PRIMITIVES
 from pkport.parallel.dispatch import parallel_for
-from pkport.parallel.policies import MDRangePolicy
+from pkport.parallel.policies import MDRangePolicy, RangePolicy
 from pkport.parallel.request import Program
 from pkport.runtime.instances import ExecutionSpaceInstance
 from pkport.runtime.spaces import ExecutionSpace, get_default_space
@@ -81,7 +81,7 @@ def _fewest_axes(arrays: Sequence[Data]) -> list[Data]:
     ]
 
 
-def _space_of(data: Data) -> ExecutionSpace | ExecutionSpaceInstance:
+def space_of(data: Data) -> ExecutionSpace | ExecutionSpaceInstance:
     """Array functions run where their result is, and never on Debug: no user's code is in them."""
     if (gpu := strided.gpu_of(data)) is not None:
         return ExecutionSpaceInstance(ExecutionSpace.Cuda, device=gpu)
@@ -94,10 +94,36 @@ def _require_writeable(out: Data) -> None:
         raise ValueError("the View is read-only")
 
 
+def _as_lines(out: Data, operands: Sequence[Data]) -> dict[str, Any] | None:
+    """The arguments in the commonest case: host arrays in C's order, of one shape, or numbers."""
+    if not (isinstance(out, np.ndarray) and out.flags.c_contiguous):
+        return None
+    arguments: dict[str, Any] = {"out": out.ravel()}
+    for name, operand in zip(("x1", "x2", "x3"), operands, strict=False):
+        if not isinstance(operand, np.ndarray):
+            return None
+        if not operand.ndim:
+            arguments[name] = operand[()]
+        elif operand is out or (
+            operand.shape == out.shape
+            and operand.flags.c_contiguous
+            and not np.may_share_memory(operand, out)
+        ):
+            arguments[name] = operand.ravel()
+        else:
+            return None
+    return arguments
+
+
 def map_into(out: Data, name: str, *operands: Data, label: str | None = None) -> None:
     """`out[...] = name(*operands)`, where `name` is a primitive or COPY."""
     _require_writeable(out)
     if out.size == 0:
+        return
+    if lines := _as_lines(out, operands):
+        space = space_of(out)
+        items = out.size if space is get_default_space() else RangePolicy(space, 0, out.size)
+        parallel_for(label, items, _program(name), **lines)
         return
     arguments: dict[str, Any] = {"out": out}
     for number, operand in enumerate(operands, 1):
@@ -117,7 +143,7 @@ def map_into(out: Data, name: str, *operands: Data, label: str | None = None) ->
     names = [key for key, value in arguments.items() if isinstance(value, strided.DATA_TYPES)]
     arguments.update(zip(names, _fewest_axes([arguments[key] for key in names]), strict=True))
     shape = arguments["out"].shape
-    policy = MDRangePolicy([0] * len(shape), shape, space=_space_of(out))
+    policy = MDRangePolicy([0] * len(shape), shape, space=space_of(out))
     parallel_for(label, policy, _program(name), **arguments)
 
 

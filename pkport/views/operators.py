@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -28,9 +29,14 @@ def _apply(name: str, *operands: Any, in_place: bool = False) -> Any:
         result._array, result._is_element = np.asarray(OPERATORS[name](*scalars)), True
         return result
 
+    return _view_operator()(name, operands, in_place=in_place)
+
+
+@functools.cache
+def _view_operator() -> Callable[..., Any]:
     from pkport.array.elementwise import view_operator
 
-    return view_operator(name, operands, in_place=in_place)
+    return view_operator
 
 
 def _unary(name: str) -> Callable[[Any], Any]:
