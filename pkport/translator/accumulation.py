@@ -14,7 +14,7 @@ from pkport.ir.primitives import PRIMITIVES
 from pkport.translator.conversions import annotated, common_type, dtype_of, number, scalar, truth
 from pkport.translator.emitter import Emitter
 from pkport.translator.updates import Updates
-from pkport.translator.values import Group, Host, Number, Scalar, Struct, Value, describe
+from pkport.translator.values import Group, Host, Literal, Number, Scalar, Struct, Value, describe
 
 _ARITHMETIC = ("add", "multiply")
 Guess = tuple[DType, bool]  # a dtype, and whether it is weak
@@ -67,6 +67,8 @@ class Part:
             dtype = dtypes.promote(dtype, dtypes.float64)
         elif self.op in _ARITHMETIC and dtype is not uint64:
             dtype = int64
+        elif isinstance(self.start, Literal) and dtype.is_integer and dtype.itemsize < 8:
+            dtype = int64  # as for a local that starts from a Python int
         return dtype, weak
 
 
@@ -196,5 +198,6 @@ class Accumulation:
         if not self.may_read:
             out.refuse(
                 f"a parallel reduction cannot read '{self.name}', which holds only a part of it",
-                "Use parallel_scan for a running total, a reducer such as pk.MinLoc, or the Serial space.",
+                "Use parallel_scan for a running total, a reducer such as pk.MinLoc, "
+                "or the Serial space.",
             )

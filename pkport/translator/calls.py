@@ -27,6 +27,7 @@ from pkport.translator.values import (
     ArrayRef,
     Bound,
     Closure,
+    Group,
     Host,
     Member,
     Method,
@@ -86,6 +87,8 @@ def call(
     if isinstance(known, AtomicFunction) and not keywords:
         return atomics.call(out, known, args)
     if found := registry.handler_of(known):
+        if any(known is each for each in (sum, min, max, any, all)):
+            args = [indexing.as_tuple(out, arg) for arg in args]
         return registry.invoke(frame, found, callee.name, args, keywords)
     if isinstance(known, FunctionType) and known.__module__ == frame.function.value.__module__:
         remedy = "Decorate it with @pk.function."
@@ -110,10 +113,10 @@ def outer_name(frame: Frame, name: str, *, is_called: bool = False) -> Value:
     receiver = _receiver(frame)
     if receiver and not is_called and name in classes.members_of(type(receiver.value)).annotations:
         if member := indexing.member_of(frame, receiver, name):
-            is_rival = found is not None and (is_number(found) or isinstance(found, ArrayRef))
-            if is_rival and not frame.reads.agree(frame.function, receiver, name):
+            if _is_rival(found, member) and not frame.reads.agree(frame.function, receiver, name):
                 frame.out.refuse(
-                    f"'{name}' is both the member self.{name} and a global or closure variable, and their values differ",
+                    f"'{name}' is both the member self.{name} and a global or closure variable, "
+                    "and their values differ",
                     f"Write self.{name}, or rename the other.",
                 )
             return member
@@ -125,6 +128,13 @@ def outer_name(frame: Frame, name: str, *, is_called: bool = False) -> Value:
     return found
 
 
+def _is_rival(outer: Value | None, member: Value) -> bool:
+    """Whether what Python finds could be meant just as well. A builtin such as `type` could not."""
+    if isinstance(outer, Host):
+        return isinstance(member, Host) and type(outer.value) is type(member.value)
+    return outer is not None and (is_number(outer) or isinstance(outer, ArrayRef | Group))
+
+
 def _receiver(frame: Frame) -> Host | None:
     """The functor, if this is one of its own methods."""
     while frame.enclosing:
@@ -133,6 +143,15 @@ def _receiver(frame: Frame) -> Host | None:
     found = frame.scope.get(frame.key(first[0].arg)) if first else None
     is_method = naming.enclosing_class(frame.function.value.__code__) is not None
     return found.value if is_method and found and isinstance(found.value, Host) else None
+
+
+def in_place(frame: Frame, name: str, target: Value, term: Value) -> Value | None:
+    """An augmented assignment's operator, where a classtype defines one."""
+    method = f"__i{OPERATORS[name].__name__.strip('_')}__"
+    cls = target.cls if isinstance(target, Struct) else target
+    if isinstance(cls, Host) and hasattr(cls.value, method):
+        return call(frame, indexing.attribute(frame, target, method), (term,), {})
+    return None
 
 
 def by_method(frame: Frame, name: str, *operands: Value) -> Value | None:

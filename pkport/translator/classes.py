@@ -11,7 +11,7 @@ from types import FunctionType
 from typing import Any, TypeVar
 
 from pkport.errors import TranslationError
-from pkport.translator import hints, source
+from pkport.translator import hints, naming, source
 from pkport.translator.decorators import function, options_of
 
 C = TypeVar("C", bound=type)
@@ -33,7 +33,7 @@ _members: weakref.WeakKeyDictionary[type, Members] = weakref.WeakKeyDictionary()
 def mark_functor(cls: C, atomic: frozenset[str]) -> C:
     if not isinstance(cls, type):
         raise TypeError(f"this decorator goes directly above a class; it got {cls!r}")
-    setattr(cls, FUNCTOR, atomic)
+    setattr(cls, FUNCTOR, atomic.union(*(getattr(base, FUNCTOR, ()) for base in cls.__bases__)))
     for base in cls.__mro__:
         if isinstance(init := vars(base).get("__init__"), FunctionType):
             source.remember(init)
@@ -57,9 +57,12 @@ def classtype(cls: C, /) -> C:
     setattr(cls, CLASSTYPE, True)
     for base in cls.__mro__:
         for member in vars(base).values():
-            plain = getattr(member, "fget", None) or getattr(member, "__func__", member)
-            if isinstance(plain, FunctionType) and not options_of(plain):
-                function(plain)
+            for plain in (
+                member,
+                *(getattr(member, at, None) for at in ("fget", "fset", "__func__")),
+            ):
+                if isinstance(plain, FunctionType) and not options_of(plain):
+                    function(plain)
     return cls
 
 
@@ -94,5 +97,5 @@ def _declared_in(cls: type, init: FunctionType) -> dict[str, Any]:
     for each in sorted(declarations, key=lambda each: each.lineno):
         match each.target:
             case ast.Attribute(ast.Name(owner), name) if owner == receiver:
-                found[name] = hints.settled(each.annotation, resolve)
+                found[naming.mangled(init.__code__, name)] = hints.settled(each.annotation, resolve)
     return found

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NoReturn
 
+from pkport.dtypes import DType
 from pkport.errors import KernelTypeError, Position, TranslationError
 from pkport.ir import walk
 from pkport.ir.build import FALSE, TRUE
@@ -32,6 +33,8 @@ class Emitter:
         self.contract = contract
         self._statements: list[Statement] = []
         self._count = 0
+        # What earlier attempts stored into the list made at each place: a dtype, and if weak.
+        self.list_types: dict[Position, tuple[DType, bool]] = {}
 
     def emit(self, *statements: Statement) -> None:
         self._count += len(statements)

@@ -86,8 +86,12 @@ def _translate(frame: Frame, node: ast.expr) -> Value:
             return indexing.attribute(frame, translate(frame, base), name)
         case ast.Subscript(base, key):
             owner = translate(frame, base)
-            if isinstance(owner, Group) and isinstance(key, ast.Slice):
-                return Group(owner.items[_constant_slice(frame, key)])
+            # Unlike a View's slice, a list's is a copy.
+            if isinstance(key, ast.Slice) and isinstance(
+                whole := indexing.as_tuple(out, owner), Group
+            ):
+                is_list = whole is not owner or whole.is_list
+                return Group(whole.items[_constant_slice(frame, key)], is_list=is_list)
             return indexing.subscript(frame, owner, translate(frame, key))
         case ast.NamedExpr(ast.Name(name), inner):
             frame.assign(name, translate(frame, inner))
@@ -176,7 +180,7 @@ def _arguments(frame: Frame, nodes: Sequence[ast.expr]) -> list[Value]:
     for node in nodes:
         if not isinstance(node, ast.Starred):
             values.append(translate(frame, node))
-        elif isinstance(group := translate(frame, node.value), Group):
+        elif isinstance(group := indexing.as_tuple(frame.out, translate(frame, node.value)), Group):
             values += group.items
         else:
             frame.out.wrong_type(f"* takes a tuple, not {describe(group)}", "Name each item.")
@@ -189,7 +193,9 @@ def _constant_slice(frame: Frame, node: ast.Slice) -> slice:
         for bound in (node.lower, node.upper, node.step)
     ]
     if not all(isinstance(bound, Const | None) for bound in bounds) or bounds[2] == const(0):
-        frame.out.refuse("a tuple's slice needs constant bounds", "Write them as literals.")
+        frame.out.refuse(
+            "a slice of a tuple or a list needs constant bounds", "Write them as literals."
+        )
     return slice(*(bound.value if isinstance(bound, Const) else None for bound in bounds))
 
 
@@ -276,7 +282,7 @@ def _compare(frame: Frame, op: ast.cmpop, left: Value, right: Value) -> Value:
     out = frame.out
     match op:
         case ast.In() | ast.NotIn():
-            if not isinstance(right, Group):
+            if not isinstance(right := indexing.as_tuple(out, right), Group):
                 out.wrong_type(f"`in` takes a tuple, not {describe(right)}", "Write a loop.")
             tests = [_equal(frame, left, item) for item in right.items]
             test = functools.reduce(lambda a, b: out.share(build.either(a, b)), tests, FALSE)

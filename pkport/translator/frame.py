@@ -20,7 +20,7 @@ from pkport.translator.accumulation import Accumulation
 from pkport.translator.conversions import annotated, number
 from pkport.translator.emitter import Emitter
 from pkport.translator.reads import Reads
-from pkport.translator.scopes import Binding, Junction, Scope
+from pkport.translator.scopes import Binding, Junction, Scope, names_for, structs_in
 from pkport.translator.source import FunctionSource
 from pkport.translator.updates import Update
 from pkport.translator.values import (
@@ -36,6 +36,7 @@ from pkport.translator.values import (
     Value,
     describe,
     is_number,
+    leaves,
     map_leaves,
 )
 
@@ -135,10 +136,7 @@ class Frame:
         return Closure(node, self)
 
     def mangled(self, name: str) -> str:
-        """The name as Python stores it: inside a class, `__x` stands for `_Class__x`."""
-        cls = naming.enclosing_class(self.function.value.__code__)
-        is_private = name.startswith("__") and not name.endswith("__")
-        return f"_{cls.lstrip('_')}{name}" if cls and is_private else name
+        return naming.mangled(self.function.value.__code__, name)
 
     def read(self, name: str) -> Value:
         """The value of a local."""
@@ -158,6 +156,7 @@ class Frame:
         """`keeps_type` says that the user has just chosen the value's type."""
         out, key = self.out, self.key(name)
         if accumulation := self.accumulation(name):
+            self._part_from(accumulation, value)
             accumulation.overwrite(out, value)
             return
         if isinstance(value, Range | Series | Text):
@@ -183,6 +182,20 @@ class Frame:
         if isinstance(held, Number):
             stays_wide = held.dtype.is_integer and (held.weak or stays_wide)
         self.scope[key] = Binding(held, None, stays_wide)
+
+    def _part_from(self, accumulation: Accumulation, value: Value) -> None:
+        """Python would rebind the name. Here the accumulator's own variables take the values."""
+        own = {part.var for part in accumulation.parts}
+        for binding in self.scope.values():
+            for struct in structs_in(binding.value):
+                if struct.convert and any(leaf.expr in own for leaf in leaves(struct)):
+                    self.out.refuse(
+                        f"the accumulator '{accumulation.name}' has another name too",
+                        "Keep its fields in variables instead.",
+                    )
+        for struct in structs_in(value):
+            if names_for(struct, self.scope):
+                struct.mark_copied()
 
     def at_run_time(self, value: Value) -> Value:
         if isinstance(value, Group):

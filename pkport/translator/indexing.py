@@ -10,12 +10,10 @@ from pkport.ir import build
 from pkport.ir.build import const
 from pkport.ir.hierarchy import ScratchView
 from pkport.ir.messages import Slot, fault, index_fault
-from pkport.ir.nodes import Const, Expr, If, Index, Store, Var
-from pkport.translator import classes, hints, scopes, structs, teams
+from pkport.ir.nodes import Const, Expr, If, Index, Storage, Store, Var
+from pkport.translator import classes, hints, lists, scopes, structs, teams
 from pkport.translator.conversions import (
     annotated,
-    common_type,
-    dtype_of,
     number,
     position,
     scalar,
@@ -53,6 +51,8 @@ def locate(out: Emitter, base: ArrayRef, key: Value) -> ArrayRef:
         keys[gap : gap + 1] = [Slice(NONE, NONE, NONE)] * (base.rank - len(keys) + 1)
     if len(keys) > base.rank:
         out.wrong_type(f"too many indexes for {describe(base)}", "Give it one for each axis.")
+    if base.array.storage is Storage.LIST and any(isinstance(each, Slice) for each in keys):
+        out.wrong_type(f"{describe(base)} cannot be sliced like this", "Index it item by item.")
     found, kept = base, list[Axis]()
     for k, (each, axis) in enumerate(zip(keys, base.axes, strict=False)):
         if isinstance(each, Slice):
@@ -118,15 +118,7 @@ def element(out: Emitter, base: Value, key: Value) -> ArrayRef:
 
 def store(out: Emitter, target: ArrayRef, value: Value) -> None:
     dtype, found = target.array.dtype, scalar(out, value)
-    if (
-        target.is_inferred
-        and common_type([Number(const(0, dtype), target.weak), found])[0] is not dtype
-    ):
-        if not (dtype.itemsize == 8 and dtype.kind == dtype_of(found).kind):
-            out.wrong_type(
-                f"{describe(target)} cannot hold {describe(found)}",
-                "Start it from values of that type, or annotate it, as in xs: List[float] = [0, 0].",
-            )
+    lists.make_room(out, target, found)
     out.emit(Store(target.array, target.origin, stored(out, found, dtype)))
 
 
@@ -252,6 +244,15 @@ def series(out: Emitter, value: Value) -> Series:
     out.wrong_type(
         f"cannot loop over {describe(value)}", "Loop over range(...), a View or a tuple."
     )
+
+
+def as_tuple(out: Emitter, value: Value) -> Value:
+    """The items that a list holds now. Any other value stays as it is."""
+    if isinstance(value, ArrayRef) and value.array.storage is Storage.LIST:
+        found = series(out, value)
+        assert isinstance(found.length, Const)
+        return Group(tuple(found.item(const(k)) for k in range(int(found.length.value.real))))
+    return value
 
 
 def unpack(out: Emitter, value: Value, count: int) -> Sequence[Value]:

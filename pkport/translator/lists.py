@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
+from pkport.dtypes import DType, int64
 from pkport.ir.build import const
-from pkport.ir.nodes import Array, Storage, Store
+from pkport.ir.nodes import Array, Storage, Store, Var
 from pkport.translator import hints
 from pkport.translator.conversions import annotated, common_type, operand, scalar
 from pkport.translator.emitter import Emitter
-from pkport.translator.values import ArrayRef, Group, Value, is_number
+from pkport.translator.values import ArrayRef, Group, Number, Scalar, Value, describe, is_number
 
 LONGEST_LIST = 1024
+
+
+class WiderListError(Exception):
+    """A list needs another dtype, so the kernel must be translated again."""
 
 
 def made(out: Emitter, name: str, value: Group, annotation: Any) -> Value:
@@ -29,9 +35,32 @@ def made(out: Emitter, name: str, value: Group, annotation: Any) -> Value:
         out.refuse(f"a list in a workunit holds at most {LONGEST_LIST} numbers", "Use a View.")
     numbers = [scalar(out, item) for item in items]
     declared = hints.list_element_type(annotation)
-    dtype, weak = (declared, False) if declared else common_type(numbers)
+    learnt = out.list_types.get(out.position)
+    stored = [Number(Var(name, learnt[0]), learnt[1])] if learnt else []
+    dtype, weak = (declared, False) if declared else _holding([*numbers, *stored])
     array = Array(name, dtype, 1, 0, Storage.LIST, len(items))
     for k, item in enumerate(numbers):
         out.emit(Store(array, (const(k),), (annotated if declared else operand)(out, item, dtype)))
     found = ArrayRef.dense(array, name, const(0), [const(extent) for extent in shape])
-    return ArrayRef(array, found.origin, found.axes, name, weak, is_inferred=not declared)
+    return ArrayRef(array, found.origin, found.axes, name, weak, None if declared else out.position)
+
+
+def _holding(numbers: Sequence[Scalar]) -> tuple[DType, bool]:
+    """As for a local, a Python int among them asks for at least 64 bits."""
+    dtype, weak = common_type(numbers)
+    has_python_int = (int64, True) in (common_type([each]) for each in numbers)
+    return int64 if has_python_int and dtype.is_integer and dtype.itemsize < 8 else dtype, weak
+
+
+def make_room(out: Emitter, target: ArrayRef, value: Scalar) -> None:
+    """A list with no annotation takes the promotion of all that is stored into it."""
+    if place := target.inferred_at:
+        held = Number(Var(target.name, target.array.dtype), target.weak)
+        if (wanted := _holding([held, value])) != (held.dtype, held.weak):
+            if out.list_types.get(place) == wanted:
+                out.wrong_type(
+                    f"{describe(target)} cannot hold {describe(value)}",
+                    "Annotate it, as in xs: List[float] = [0, 0].",
+                )
+            out.list_types[place] = wanted
+            raise WiderListError

@@ -44,27 +44,39 @@ def locals_of(node: ast.FunctionDef) -> set[str]:
 
 
 def only_updated(node: ast.FunctionDef) -> set[str]:
-    """Names that it assigns, but first reads: Python would always find them unassigned."""
-    first_read: dict[str, tuple[int, int]] = {}
-    first_set: dict[str, tuple[int, int]] = {each.arg: (0, 0) for each in parameters(node)}
-    # A statement sets its targets once it has evaluated the rest.
-    ends = {
-        target: each
-        for each in own_nodes(node)
-        if isinstance(each, ast.Assign | ast.AugAssign | ast.AnnAssign)
-        for target in (each.targets if isinstance(each, ast.Assign) else [each.target])
-    }
-    for each in own_nodes(node):
-        if isinstance(each, ast.Name):
-            statement = ends.get(each)
-            if isinstance(each.ctx, ast.Load) or isinstance(statement, ast.AugAssign):
-                place = each.lineno, each.col_offset
-                first_read[each.id] = min(first_read.get(each.id, place), place)
-            if isinstance(each.ctx, ast.Store):
-                last = statement or each
-                place = last.end_lineno or 0, last.end_col_offset or 0
-                first_set[each.id] = min(first_set.get(each.id, place), place)
-    return {name for name, place in first_set.items() if first_read.get(name, place) < place}
+    """Names that it assigns only after reading them: Python would always find them unassigned."""
+    updated: set[str] = set()
+    fresh = {each.arg for each in parameters(node)}
+
+    def visit(statements: Iterable[ast.stmt], earlier: set[str]) -> None:
+        for statement in statements:
+            if isinstance(statement, ast.FunctionDef):
+                fresh.add(statement.name)
+                continue
+            head = [each for each in ast.iter_child_nodes(statement) if isinstance(each, ast.expr)]
+            read = earlier | _read(head, ast.Lambda)
+            for name in assigned(each for part in head for each in ast.walk(part)):
+                is_read = name in read or isinstance(statement, ast.AugAssign)
+                is_read &= not isinstance(statement, ast.For)
+                (updated if is_read else fresh).add(name)
+                if is_read:
+                    earlier = earlier | {name}
+            for body in "body", "orelse":
+                visit(getattr(statement, body, ()), read)
+            earlier = earlier | _read(head, ast.Lambda, ast.BoolOp, ast.IfExp)
+
+    visit(node.body, set())
+    return updated - fresh
+
+
+def _read(nodes: Iterable[ast.AST], *skipped: type) -> set[str]:
+    found, pending = set(), list(nodes)
+    while pending:
+        if isinstance(each := pending.pop(), ast.Name) and isinstance(each.ctx, ast.Load):
+            found.add(each.id)
+        elif not isinstance(each, skipped):
+            pending += ast.iter_child_nodes(each)
+    return found
 
 
 def enclosing_class(code: CodeType) -> str | None:
@@ -73,6 +85,13 @@ def enclosing_class(code: CodeType) -> str | None:
         name for name, inner in pairs if "<locals>" not in (name, inner) and name.isidentifier()
     ]
     return classes[-1] if classes else None
+
+
+def mangled(code: CodeType, name: str) -> str:
+    """The name as Python stores it: inside a class, `__x` stands for `_Class__x`."""
+    cls = enclosing_class(code)
+    is_private = name.startswith("__") and not name.endswith("__")
+    return f"_{cls.lstrip('_')}{name}" if cls and is_private else name
 
 
 def as_definition(node: ast.Lambda, statement: ast.stmt | None = None) -> ast.FunctionDef:

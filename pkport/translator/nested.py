@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Iterator, Sequence
+from types import MethodType
 
 from pkport import _core
 from pkport.dtypes import int64
@@ -22,13 +23,15 @@ from pkport.ir.nodes import (
     Statement,
     Var,
 )
-from pkport.translator import helpers, naming, randoms, reductions, statements, teams
+from pkport.translator import calls, helpers, naming, randoms, reductions, statements, teams
 from pkport.translator.accumulation import Accumulation, Guess, as_value
 from pkport.translator.conversions import position
+from pkport.translator.decorators import options_of
 from pkport.translator.frame import Frame
 from pkport.translator.registry import translates
 from pkport.translator.values import (
     NONE,
+    Bound,
     Closure,
     Group,
     Host,
@@ -88,7 +91,7 @@ def _is_first(frame: Frame) -> Expr:
 
 @translates(hierarchy.single)
 def _single(frame: Frame, who: Value, function: Value, /) -> Value:
-    if not (isinstance(who, Once) and isinstance(function, Host | Closure)):
+    if not (isinstance(who, Once) and isinstance(function, Host | Closure | Bound)):
         frame.out.wrong_type(
             "single takes pk.PerTeam(team) or pk.PerThread(team), and a function",
             "Write pk.single(pk.PerTeam(team), f).",
@@ -100,7 +103,7 @@ def _single(frame: Frame, who: Value, function: Value, /) -> Value:
         )
 
     def run() -> None:
-        frame.inline(frame, function, (), {})
+        calls.call(frame, function, (), {})
 
     statements.branch(frame, _is_first(frame) if who.is_per_team else build.TRUE, run, lambda: None)
     return NONE
@@ -124,7 +127,7 @@ def _launch(
     if (
         len(args) < 2
         or not isinstance(spread := args[0], Spread)
-        or not isinstance(function := args[1], Host | Closure)
+        or not isinstance(function := args[1], Host | Closure | Bound)
     ):
         out.refuse(
             "inside a workunit, a launch takes a nested range and a function",
@@ -170,22 +173,39 @@ for _pattern, _dispatch in zip(
     translates(_dispatch)(functools.partial(_launch, _pattern))
 
 
+def _unbound(frame: Frame, function: Value) -> tuple[Host | Closure, Value | None]:
+    """A nested launch's function and, if it is a method, its `self`."""
+    receiver: Value | None = None
+    if isinstance(function, Bound):
+        receiver, function = function.receiver, function.function
+    elif isinstance(function, Host) and isinstance(function.value, MethodType):
+        function, receiver = calls.unbind(frame, function)
+    if isinstance(function, Closure) or (isinstance(function, Host) and options_of(function.value)):
+        return function, receiver
+    frame.out.refuse(
+        f"a nested launch cannot run {describe(function)}",
+        "Pass an inner function, a lambda or a @pk.function.",
+    )
+
+
 class _Launch:
     def __init__(
         self,
         frame: Frame,
         pattern: Pattern,
         spread: Spread,
-        function: Host | Closure,
+        function: Value,
         wishes: Sequence[reductions.Wish],
         guesses: Iterator[Guess],
     ) -> None:
-        self.frame, self.pattern, self.level, self.function = frame, pattern, spread.level, function
+        self.frame, self.pattern, self.level = frame, pattern, spread.level
+        self.function, self.receiver = _unbound(frame, function)
         self.team = teams.team_of(frame)
         bounds = [bound.expr for bound in spread.bounds]
         self.axes = list(zip(bounds[::2], bounds[1::2], strict=True))
-        inner = helpers.open_frame(frame, function)
+        inner = helpers.open_frame(frame, self.function)
         self.names = [each.arg for each in naming.parameters(inner.source.node)]
+        self.receiver_name = self.names.pop(0) if self.receiver and self.names else ""
         totals = self.names[len(self.axes) : len(self.names) - (pattern is Pattern.SCAN)]
         if (
             len(self.names) < len(self.axes)
@@ -301,6 +321,8 @@ class _Launch:
         inner.source = self.source
         inner.accumulations = {each.name: each for each in self.accumulations}
         self.seed_stream(indexes)
+        if self.receiver:
+            inner.assign(self.receiver_name, self.receiver)
         for name, index in zip(self.names, indexes, strict=False):
             helpers.bind(inner, name, self.declared.get(name), Number(index, weak=True))
         if self.pattern is Pattern.SCAN:

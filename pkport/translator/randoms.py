@@ -121,7 +121,8 @@ def _draw_from_the_pool(frame: Frame, dtype: Value | None = None, /) -> Value:
     pools = [each for each in candidates if isinstance(each, Host) and is_pool(each)]
     if len(pools) != 1:
         frame.out.refuse(
-            f"pk.rand needs one pool among the workunit's arguments or members, and there are {len(pools)}",
+            f"pk.rand needs one pool among the workunit's arguments or members, "
+            f"and there are {len(pools)}",
             "Pass a pk.RandomPool, and with several, write pool.rand(dtype).",
         )
     return _draw(frame, pools[0], dtype)

@@ -86,7 +86,8 @@ class Reads:
             raise TypeError(f"'{name}' is a list; pass pk.array({name}), or a tuple")
         takes_large = wanted is not None and (wanted is dtypes.uint64 or wanted.kind in "fc")
         if type(value) is int and not -(2**63) <= value < (2**64 if takes_large else 2**63):
-            raise OverflowError(f"'{name}' does not fit in a 64-bit integer")
+            remedy = f"; pass np.uint64({name}) for an unsigned one" if 0 < value < 2**64 else ""
+            raise OverflowError(f"'{name}' does not fit in a 64-bit integer{remedy}")
         found = self._follow(0, Step.KEYWORD, sys.intern(name), value, name, is_argument=True)
         assert found
         return found
@@ -103,7 +104,12 @@ class Reads:
 
     def constant(self, parent: int, step: Step, key: Any, value: Any) -> Any:
         key = sys.intern(key) if isinstance(key, str) else key
-        self._record(Read(parent, step, key, Expect.EQUAL, value))
+        if isinstance(value, float | np.floating) and not abs(float(value)) > 0:
+            # `==` takes -0.0 for 0.0, and no NaN for any.
+            slot, text = self._record(Read(parent, step, key)), repr(value)
+            self._record(Read(slot, Step.AGAIN, None, Expect.TWIN, lambda a, _: repr(a) == text))
+        else:
+            self._record(Read(parent, step, key, Expect.EQUAL, value))
         return value
 
     def counter(self, host: Host, name: str) -> Number:
@@ -261,6 +267,8 @@ class Reads:
 
 def same_value(a: Any, b: Any) -> bool:
     """The same number, or the same elements of the same memory."""
+    if isinstance(a, tuple | list) and isinstance(b, tuple | list):
+        return len(a) == len(b) and all(map(same_value, a, b))
     a, b = foreign.adapt(a), foreign.adapt(b)
     if not any(getattr(each, "ndim", 0) for each in (a, b)):
         return bool(a == b or (a != a and b != b))

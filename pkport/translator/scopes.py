@@ -154,27 +154,32 @@ def same_layout(a: Value, b: Value) -> bool:
     return a == b
 
 
-def _structs(value: Value) -> Iterator[Struct]:
+def structs_in(value: Value) -> Iterator[Struct]:
     match value:
         case Struct(_, fields):
             yield value
-            yield from _structs(Group(tuple(fields.values())))
+            yield from structs_in(Group(tuple(fields.values())))
         case Group(items):
             for item in items:
-                yield from _structs(item)
+                yield from structs_in(item)
         case Bound(_, receiver):
-            yield from _structs(receiver)
+            yield from structs_in(receiver)
 
 
 def names_for(struct: Struct, scope: Scope) -> int:
-    return sum(each is struct for binding in scope.values() for each in _structs(binding.value))
+    return sum(each is struct for binding in scope.values() for each in structs_in(binding.value))
+
+
+def count_copied(scope: Scope) -> int:
+    return sum(each.is_copied for binding in scope.values() for each in structs_in(binding.value))
 
 
 def mark_aliases(target: Value, source: Value, scope: Scope, own_names: int = 1) -> bool:
-    """Copying a struct that has another name parts what Python keeps as one. Returns if that is news."""
+    """A copy of a struct with another name parts what Python keeps as one. True if that is news."""
     is_news = False
-    for to, origin in zip(_structs(target), _structs(source), strict=False):
-        if to is not origin and (origin.convert or names_for(origin, scope) > own_names):
+    for to, origin in zip(structs_in(target), structs_in(source), strict=False):
+        is_shared = origin.convert or origin.is_copied or names_for(origin, scope) > own_names
+        if to is not origin and is_shared:
             is_news |= not to.is_copied
             to.mark_copied()
             origin.mark_copied()
@@ -199,7 +204,8 @@ def snapshot(out: Emitter, value: Value) -> Value:
 def same_type(a: Binding | None, b: Binding) -> bool:
     def key(binding: Binding) -> object:
         types = [(leaf.dtype, leaf.weak, _is_fixed(leaf)) for leaf in leaves(binding.value)]
-        return type(binding.value), types, binding.is_set is None, binding.stays_wide
+        copied = [each.is_copied for each in structs_in(binding.value)]
+        return type(binding.value), types, copied, binding.is_set is None, binding.stays_wide
 
     return a is not None and key(a) == key(b)
 
@@ -231,6 +237,10 @@ def copy(out: Emitter, target: Value, source: Value) -> None:
     match target, source:
         case Number(Var() as var), Number() | Literal():
             out.emit(Assign(var, operand(out, source, var.dtype)))
+        case Number() | Group() | Struct(), Conflict(description):
+            out.wrong_type(
+                f"a workunit cannot use {description}", "Make a new one from its fields."
+            )
         case Group(), Group():
             for pair in zip(target.items, source.items, strict=True):
                 copy(out, *pair)

@@ -119,7 +119,11 @@ def parameters_of(site: Site) -> Parameters:
             raise TypeError(f"{title} has no parameter '{name}'; it takes ({', '.join(names)})")
     for name in names[leading:]:
         if name not in site.keywords and found[name].default is inspect.Parameter.empty:
-            raise TypeError(f"{title} is missing its argument '{name}'; pass it as {name}=...")
+            remedy = f"pass it as {name}=..."
+            is_marked = isinstance(found[name].annotation, hints.AccAnnotation)
+            if not count and name == names[first] and (is_marked or is_lambda or name in changed):
+                remedy += ", or launch with parallel_reduce if it is an accumulator"
+            raise TypeError(f"{title} is missing its argument '{name}'; {remedy}")
     indexes, accumulators = names[is_method:first], names[first : first + count]
     if is_lambda:
         target = (

@@ -12,9 +12,11 @@ from pkport.ir.build import const
 from pkport.ir.nodes import Block, Const, Expr, For, If, Label, Loop, Statement, Var
 from pkport.translator import (
     atomics,
+    calls,
     expressions,
     hints,
     indexing,
+    lists,
     naming,
     scopes,
     structs,
@@ -36,7 +38,6 @@ from pkport.translator.values import (
     Host,
     Number,
     Range,
-    Struct,
     Value,
     describe,
 )
@@ -153,6 +154,13 @@ def _assignment(
 ) -> None:
     keeps_type = isinstance(source, ast.Call) and _names_dtype(frame, source.func)
     value = evaluate() if keeps_type else _without_wrapping(frame, targets[0], evaluate)
+    if len(targets) > 1 and isinstance(value, Group):
+        # All the targets name one list.
+        made = lists.made(frame.out, "items", value, None) if value.is_list else value
+        value = frame.at_run_time(made)
+    if len(targets) > 1 and not all(isinstance(target, ast.Name) for target in targets):
+        for struct in scopes.structs_in(value):
+            struct.mark_copied()
     for target in targets:
         assign(frame, target, value, keeps_type=keeps_type)
 
@@ -189,15 +197,12 @@ def _augmented(frame: Frame, node: ast.AugAssign) -> None:
             frame.out.wrong_type(
                 f"cannot update {describe(old)} as a whole", "Index it: x[i], or x[()]."
             )
-        if (
-            isinstance(old, Struct)
-            and old.cls
-            and any(name.startswith("__i") and name != "__init__" for name in vars(old.cls.value))
-        ):
-            frame.out.refuse(
-                "a workunit cannot call a classtype's in-place operator", "Call a method."
-            )
-        return expressions.binary(frame, node.op, old, expressions.translate(frame, node.value))
+        term, name = (
+            expressions.translate(frame, node.value),
+            expressions.OPERATOR_NAMES.get(type(node.op)),
+        )
+        in_place = calls.in_place(frame, name, old, term) if name else None
+        return in_place or expressions.binary(frame, node.op, old, term)
 
     match node.target:
         case ast.Name(name):
@@ -322,6 +327,7 @@ def repeat(
     counts = [len(junction.paths) for junction in junctions]
     while True:
         frame.scope, frame.declared, back = dict(head), dict(declared), None
+        copied = scopes.count_copied(head)
         with out.into() as body, contextlib.suppress(Unreachable):
             one_pass()
             back = Path(frame.scope, out.gap())
@@ -340,7 +346,8 @@ def repeat(
         parted = [
             scopes.mark_aliases(head[name].value, again[name].value, again) for name in joined
         ]
-        if not (changed or any(parted)):
+        # A struct that is parted late in one pass must not be changed early in the next.
+        if not (changed or any(parted) or scopes.count_copied(head) > copied):
             break
         for junction, count in zip(junctions, counts, strict=True):
             del junction.paths[count:]

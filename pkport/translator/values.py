@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from pkport.dtypes import PYTHON_TYPE, DType
+from pkport.errors import Position
 from pkport.ir.build import call, const
 from pkport.ir.messages import Template
 from pkport.ir.nodes import Array, Const, Expr, Extent, Level, Storage, Var
@@ -65,7 +66,7 @@ class ArrayRef:
     axes: tuple[Axis, ...]
     label: str = ""
     weak: bool = False  # a list of Python numbers
-    is_inferred: bool = False  # a list with no annotation, so a store must not convert
+    inferred_at: Position | None = None  # where a list with no annotation was made
 
     @classmethod
     def whole(cls, array: Array) -> ArrayRef:
@@ -115,6 +116,7 @@ class Struct:
     fields: dict[str, Value]
     convert: Callable[[Var, Value], Expr] | None = None  # for an accumulator's own fields
     is_copied: bool = False  # Python's one object is two here, so neither may change
+    is_new: bool = False  # its __init__ is running, so it may still get more fields
 
     def mark_copied(self) -> None:
         self.is_copied = True
@@ -299,8 +301,8 @@ def describe(value: Value) -> str:
         case Group(items):
             return f"a tuple of {len(items)}"
         case ArrayRef(array) if array.storage is not Storage.PARAMETER:
-            kind = "list" if array.storage is Storage.LIST else "scratch View"
-            return f"'{value.name}' (a rank-{value.rank} {kind} of {array.dtype})"
+            kind = "list" if array.storage is Storage.LIST else f"rank-{value.rank} scratch View"
+            return f"'{value.name}' (a {kind} of {array.dtype})"
         case ArrayRef(array):
             part = "part of " if value.rank < array.rank else ""
             return f"{part}'{array.name}' (a rank-{array.rank} View of {array.dtype})"

@@ -5,15 +5,15 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from pkport.dtypes import int64
-from pkport.errors import TranslationError
+from pkport.errors import Position, TranslationError
 from pkport.ir.analysis import written_arrays
 from pkport.ir.hierarchy import TeamMember
 from pkport.ir.nodes import Accumulator, Kernel, Pattern, Statement, Storage, Team, Var
-from pkport.translator import classes, helpers, hints, nested, randoms, reductions  # noqa: F401
+from pkport.translator import classes, helpers, hints, lists, nested, randoms, reductions  # noqa: F401
 from pkport.translator.accumulation import Accumulation, Guess, Part
 from pkport.translator.conversions import narrowed, scalar
 from pkport.translator.decorators import MARK
@@ -46,17 +46,27 @@ class Translation:
     returns: bool = True  # False where Views take every result
 
 
+@dataclass
+class _Learnt:
+    """What an attempt at translating finds out too late, and the next knows from the start."""
+
+    draws: bool = False
+    list_types: dict[Position, Guess] = field(default_factory=dict)
+
+
 def translate(site: Site) -> Translation:
     parameters = parameters_of(site)
+    learnt = _Learnt()
     try:
-        try:
-            return reductions.until_types_settle(
-                functools.partial(_attempt, site, parameters, False)
-            )
-        except randoms.NoStreamsError:
-            return reductions.until_types_settle(
-                functools.partial(_attempt, site, parameters, True)
-            )
+        while True:
+            try:
+                return reductions.until_types_settle(
+                    functools.partial(_attempt, site, parameters, learnt)
+                )
+            except randoms.NoStreamsError:
+                learnt.draws = True
+            except lists.WiderListError:
+                pass
     except RecursionError:
         raise TranslationError.at(
             parameters.source.position(parameters.source.node),
@@ -86,7 +96,8 @@ def _open(site: Site, parameters: Parameters) -> Frame:
     assert isinstance(function, Host)
     if isinstance(receiver := reads.method_receiver(function), Host):
         unit.receiver = receiver
-        reads.atomic |= {f"self.{name}" for name in classes.members_of(type(receiver.value)).atomic}
+        members = options.atomic | classes.members_of(type(receiver.value)).atomic
+        reads.atomic |= {f"self.{name}" for name in members}
     if receiver:
         function = reads.attribute(function, "__func__")
         assert isinstance(function, Host)
@@ -100,10 +111,11 @@ def _open(site: Site, parameters: Parameters) -> Frame:
 
 
 def _attempt(
-    site: Site, parameters: Parameters, draws: bool, guesses: Iterator[Guess]
+    site: Site, parameters: Parameters, learnt: _Learnt, guesses: Iterator[Guess]
 ) -> tuple[Translation, Sequence[Accumulation]]:
     frame = _open(site, parameters)
     unit, out = frame.unit, frame.out
+    out.list_types = learnt.list_types
     declared = helpers.declared_types(frame)
     wishes = _wishes(site, frame, len(parameters.accumulators))
     may_read = site.in_order or site.pattern is Pattern.SCAN
@@ -147,7 +159,7 @@ def _attempt(
             "Use atomics on a View.",
         )
 
-    if draws:
+    if learnt.draws:
         randoms.start_streams(frame)
     with out.into() as body, contextlib.suppress(Unreachable):
         _bind_parameters(site, parameters, frame, declared)

@@ -95,7 +95,7 @@ def test_a_bad_argument_without_an_annotation_is_named(y, arguments, error, name
         ((pk.RangePolicy(-(2**63), 1), scale), OverflowError, "items"),
         ((pk.MDRangePolicy([0, 0], [2**32, 2**32]), scale), OverflowError, "items"),
         ((pk.MDRangePolicy([0, 0], [1, 1]), scale), TypeError, "2 indexes"),
-        ((3, lambda i, y, factor: None), TypeError, "@pk.workunit"),
+        ((3, scale.__call__), TypeError, "@pk.workunit"),
         ((3, None), TypeError, "@pk.workunit"),
         ((3, 7), TypeError, "@pk.workunit"),
     ],
