@@ -25,6 +25,7 @@ from pkport.ir.nodes import (
     Level,
     Load,
     Poll,
+    Prefetch,
     Statement,
     Store,
     Var,
@@ -102,7 +103,8 @@ class CudaStatements(StatementPrinter):
         agree, self._lanes_agree = self._lanes_agree, False
         yield f"const auto {name} = [&]({struct} pk_a, {struct} pk_b) {{"
         for k, (var, other) in enumerate(zip(total.variables, total.others, strict=True)):
-            yield f"  {scalar_type(var.dtype)} {self.expr(var)} = pk_a.v{k}, {self.expr(other)} = pk_b.v{k};"
+            both = f"{self.expr(var)} = pk_a.v{k}, {self.expr(other)} = pk_b.v{k}"
+            yield f"  {scalar_type(var.dtype)} {both};"
         yield "  [&]() -> int {"
         yield from (f"    {line}" for line in self.join_text(total).splitlines())
         yield from ("    return 0;", "  }();")
@@ -171,7 +173,7 @@ class CudaStatements(StatementPrinter):
         text = f"if (i64* pk_values = {claim}) {{{stores} }}" if stores else f"{claim};"
         return f"{{ {text} return 1; }}" if message.exception else text
 
-    def _offset(self, access: Load | Store | Atomic) -> str:
+    def _offset(self, access: Load | Store | Atomic | Prefetch) -> str:
         array = access.array
         if not self.is_narrow or all(axis == array.unit_axis for axis in range(array.rank)):
             return super()._offset(access)

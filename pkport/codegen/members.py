@@ -14,7 +14,7 @@ from pkport.transforms.cpu_teams import kept_across
 
 
 class MemberPrinter(StatementPrinter):
-    """A thread stops at a barrier by saving what it still needs, and goes on by a jump back to it."""
+    """A thread stops at a barrier by saving what it still needs, and goes on by a jump back."""
 
     def members_text(self, body: Body, team: Team, outer: Collection[Var]) -> str:
         self._kept = {

@@ -1,6 +1,6 @@
 """Teams on a GPU: a team is a block, and each of its threads is a few lanes of a warp.
 
-Outside a vector range, a thread's lanes all compute the same values, and the first does the writing.
+Outside a vector range, a thread's lanes all compute the same values, and the first one writes.
 """
 
 from __future__ import annotations
@@ -63,9 +63,18 @@ def lower_team(kernel: Kernel, body: Body) -> tuple[Body, GpuTeam]:
     uses_threads = bool(shared) or any(
         team.rank in walk.reads(each) for each in walk.statements(body)
     )
-    gains = uses_threads and not may_diverge and not _repeats_effects(kernel, body, found)
+    keeps_order = bool(shared and kernel.accumulator and kernel.accumulator.keeps_order)
+    gains = uses_threads and not (
+        may_diverge
+        or keeps_order
+        or _repeats_effects(kernel, body, found)
+        or _shares_locals(kernel, body)
+    )
 
     def change(loop: For, totals: list[Accumulator] | None) -> Iterable[Statement]:
+        if loop.level is Level.THREAD and keeps_order:
+            before, own = nesting.own_share(loop, team)
+            return *before, own
         if loop.level is Level.THREAD:
             return _strided(loop, team.rank, team.size)
         if totals is None:
@@ -95,6 +104,21 @@ def _repeats_effects(kernel: Kernel, body: Body, found: Divergence) -> bool:
         return any(repeats(each) for inner in walk.bodies(statement) for each in inner)
 
     return any(map(repeats, body))
+
+
+def _shares_locals(kernel: Kernel, body: Body) -> bool:
+    """Whether a thread range or the first thread sets a local for others, who have their own."""
+    assert kernel.team
+    is_first, mentions = compare("equal", kernel.team.rank, const(0)), nesting.mentions_in(body)
+    totals = {*kernel.totals}.union(
+        *(each.total.variables for each in nesting.meetings(body) if isinstance(each, Combine))
+    )
+    return any(
+        nesting.outlive(nesting.set_by(each) - totals, each, mentions)
+        for each in walk.statements(body)
+        if (isinstance(each, For) and each.level is Level.THREAD)
+        or (isinstance(each, If) and each.condition == is_first)
+    )
 
 
 def _strided(loop: For, own: Expr, count: Expr) -> Body:

@@ -52,7 +52,7 @@ def summing_pass(kernel: Kernel) -> Body | None:
 def _slice(wanted: set[Statement], parents: Parents, kernel: Kernel) -> set[Statement] | None:
     """`wanted` and all that it depends on, unless the first pass cannot run some of that."""
     assert kernel.accumulator
-    # Where the user promises that the updates are associative, they may read the total as they like.
+    # Where the user promises that the updates are associative, they may read the total freely.
     totals = () if kernel.accumulator.is_free and kernel.accumulator.is_single else kernel.totals
     needed = set(wanted)
     variables: set[Var] = set()
