@@ -12,6 +12,7 @@ import numpy as np
 
 from pkport import _core, dtypes
 from pkport.dtypes import DType
+from pkport.ir import intrinsics
 from pkport.ir.build import const
 from pkport.ir.primitives import COMPARISONS, PRIMITIVES
 from pkport.translator.arithmetic import OPERATORS
@@ -32,6 +33,10 @@ def plain(value: Any) -> Any:
     if isinstance(value, np.ndarray | _core.ViewBase) and np.ndim(value) == 0:  # type: ignore[arg-type, unused-ignore]
         return np.asarray(value)[()]
     return value
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(plain(value), (*_PYTHON, np.number, np.bool_))
 
 
 def _is_integer(value: Any) -> bool:
@@ -77,8 +82,13 @@ def extreme(function: Callable[..., Any], roles: str, /, *args: Any, **keywords:
     values = list(map(plain, args[0] if len(args) == 1 and isinstance(args[0], tuple) else args))
     if set(roles) == {"l"} or not all(isinstance(each, (*_PYTHON, np.number)) for each in values):
         return result
-    dtype, weak = common_type(list(map(_as_operand, values, roles.ljust(len(values)))))
+    dtype, weak = type_for(values, roles)
     return stored(result, dtype).item() if weak else stored(result, dtype)
+
+
+def type_for(values: list[Any], roles: str = "") -> tuple[DType, bool]:
+    """The dtype that holds any of `values`, and whether it is weak."""
+    return common_type(list(map(_as_operand, values, roles.ljust(len(values)))))
 
 
 def _as_operand(value: Any, role: str) -> Scalar:
@@ -126,7 +136,7 @@ def to_int(value: Any) -> int:
 def stored(value: Any, dtype: DType) -> Any:
     """Convert as `astype` does."""
     value = plain(value)
-    if not isinstance(value, (*_PYTHON, np.number, np.bool_)):
+    if not is_number(value):
         raise TypeError(f"expected a number, not {value!r:.60}")
     if isinstance(value, complex | np.complexfloating) and dtype.kind not in "bc":
         raise TypeError(f"converting a complex number to {dtype} would lose its imaginary part")
@@ -140,6 +150,12 @@ def annotated(value: Any, dtype: DType) -> Any:
     if dtype.is_integer and isinstance(value, float | np.floating):
         value = int(value) if dtype is dtypes.uint64 and 0 <= value < 2**64 else to_int(value)
     return stored(value, dtype)
+
+
+def declared(value: Any, kind: tuple[DType, bool]) -> Any:
+    """`kind` is a dtype, and whether it is weak."""
+    converted = annotated(value, kind[0])
+    return converted.item() if kind[1] else converted
 
 
 def assigned(wide: set[str], name: str, value: Any, keeps_type: bool) -> Any:
@@ -241,6 +257,8 @@ def _substitutes() -> dict[Any, Callable[..., Any]]:
         found[getattr(math, name)] = partial(_whole, getattr(np, name))
     for name in "degrees", "radians":
         found[getattr(math, name)] = partial(_ieee, getattr(np, name))
+    for bessel in intrinsics.cyl_bessel_j0, intrinsics.cyl_bessel_j1:
+        found[bessel] = partial(_ieee, bessel)
     for module, table, function in (math, OF_MATH, _ieee), (cmath, OF_CMATH, _ieee_complex):
         for name, primitive in table.items():
             found[getattr(module, name)] = partial(function, PRIMITIVES[primitive].reference)

@@ -2,227 +2,32 @@
 
 from __future__ import annotations
 
-import ast
-import copy
-import dataclasses
-import functools
+import inspect
 import time
-from collections.abc import Callable, Iterator
-from types import CellType, FunctionType, MethodType
+from collections.abc import Callable, Mapping, Sequence
+from types import FunctionType
 from typing import Any
 
 import numpy as np
 
 from pkport import dtypes, strided
-from pkport.dtypes import DType
-from pkport.errors import DeviceError, KernelTypeError, TranslationError
-from pkport.ir import build
-from pkport.ir.intrinsics import AtomicFunction
+from pkport.errors import DeviceError
 from pkport.ir.nodes import Pattern
-from pkport.ir.primitives import PRIMITIVES
-from pkport.parallel.debug import numbers
-from pkport.parallel.debug.memory import Elements, Item, Place, Watcher, locate
-from pkport.parallel.debug.rewrite import HOOKS, Rewriter
+from pkport.ir.random import RandomPool
+from pkport.parallel.debug import numbers, totals
+from pkport.parallel.debug.forecast import Forecast
+from pkport.parallel.debug.hooks import Hooks
+from pkport.parallel.debug.memory import Watcher, adapted
+from pkport.parallel.debug.nested import box
+from pkport.parallel.debug.races import Actor, Strand
+from pkport.parallel.debug.scopes import Role
+from pkport.parallel.debug.teams import Team
 from pkport.parallel.request import Request
 from pkport.runtime import profiling
-from pkport.translator import foreign, hints, source, updates
-from pkport.translator.accumulation import kept_type
+from pkport.translator import hints
 from pkport.translator.conversions import fits
-from pkport.translator.decorators import options_of
-from pkport.translator.math_functions import BARE_NAMES
-from pkport.translator.site import parameters_of
-from pkport.translator.workunit import translate
-from pkport.views.view import share
-
-
-class Total:
-    """The accumulator. With no `dtype`, its type follows the terms as they come."""
-
-    def __init__(self, op: str, dtype: DType | None, initial: Any) -> None:
-        self.op, self.dtype = PRIMITIVES[op], dtype
-        self.kept = dtype and kept_type(op, dtype)
-        self.value = None if initial is None else self._converted(initial)
-
-    def _converted(self, value: Any) -> Any:
-        if self.kept:
-            return numbers.annotated(value, self.kept)
-        own = dtypes.as_dtype(np.asarray(value).dtype)
-        is_exact = own is dtypes.uint64 or (own.kind == "b" and "bitwise" in self.op.name)
-        wide = dtypes.promote(own, dtypes.float64) if own.kind in "fc" else dtypes.int64
-        return numbers.stored(value, own if is_exact else wide)
-
-    def _so_far(self, dtype: DType) -> Any:
-        return dtype(build.identity(self.op, dtype).value) if self.value is None else self.value
-
-    def read(self) -> Any:
-        value = self._so_far(self.kept or dtypes.int64)
-        return self.dtype(value) if self.dtype else value
-
-    def combine(self, value: Any, is_subtracted: bool, is_logical: bool) -> Any:
-        if is_logical and not isinstance(value, bool | np.bool_):
-            raise TypeError(f"`and` and `or` can reduce bools, not {value!r}")
-        term, reference = self._converted(value), self.op.reference
-        assert reference
-        self.value = (np.subtract if is_subtracted else reference)(
-            self._so_far(dtypes.as_dtype(term.dtype)), term
-        )
-        return self.read()
-
-    def overwrite(self, value: Any) -> Any:
-        self.value = self._converted(value)
-        return self.read()
-
-
-class Hooks:
-    """What rewritten code calls."""
-
-    assigned = staticmethod(numbers.assigned)
-    new_set = set
-    bare = staticmethod(BARE_NAMES.__getitem__)
-    combine: Callable[..., Any]
-    overwrite: Callable[..., Any]
-
-    def __init__(self) -> None:
-        self.watcher = Watcher()
-        self.constants: list[Any] = []
-        self._helpers: dict[FunctionType, FunctionType] = {}
-
-    def operate(self, name: str, roles: str, *operands: Any) -> Any:
-        return numbers.operate(name, operands, roles)
-
-    def convert(self, value: Any, declared: tuple[DType, bool]) -> Any:
-        converted = numbers.annotated(value, declared[0])
-        return converted.item() if declared[1] else converted
-
-    def parameter(self, value: Any, declared: tuple[DType, bool]) -> Any:
-        return None if value is None else self.convert(value, declared)
-
-    def view(self, value: Any) -> Any:
-        return share(array) if isinstance(array := foreign.adapt(value), np.ndarray) else value
-
-    def elements(self, value: Any, place: Place) -> Any:
-        array = foreign.adapt(value)
-        if (gpu := strided.gpu_of(array)) is not None:
-            raise DeviceError.on_host(place.name, gpu, "Debug")
-        return Elements(array, place, self.watcher) if isinstance(array, np.ndarray) else value
-
-    def start_update(self, owner: Any, key: Any) -> tuple[Any, Any, Any]:
-        return owner, key, owner[key]
-
-    def finish_update(
-        self, started: tuple[Any, Any, Any], name: str, value: Any, roles: str
-    ) -> None:
-        owner, key, old = started
-        owner[key] = numbers.operate(name, (old, value), roles)
-
-    def callee(self, function: Any, place: Place, roles: str = "") -> Any:
-        if isinstance(function, MethodType) and options_of(function.__func__):
-            return MethodType(self.callee(function.__func__, place), function.__self__)
-        if options_of(function):
-            if function not in self._helpers:
-                self._helpers[function] = self.rewritten(function)
-            return self._helpers[function]
-        if isinstance(function, AtomicFunction):
-            return functools.partial(self._atomic, function, place)
-        if function is zip or function is enumerate or function is reversed:
-            return functools.partial(self._iterate, function, place)
-        if function is min or function is max:
-            return functools.partial(numbers.extreme, function, roles)
-        known = dtypes.as_dtype(function) if isinstance(function, np.dtype) else function
-        substitute = numbers.SUBSTITUTES.get(id(known), function)
-        if isinstance(function, np.ufunc) or function is pow or function is divmod:
-            return functools.partial(numbers.call_operator, substitute, roles)
-        return substitute
-
-    def _iterate(self, function: Any, place: Place, /, *args: Any, **keywords: Any) -> Any:
-        return function(*(self.elements(each, place) for each in args), **keywords)
-
-    def _atomic(
-        self, function: AtomicFunction, place: Place, view: Any, index: Any, *values: Any
-    ) -> Any:
-        array = foreign.adapt(view)
-        found = locate(array, tuple(index) if isinstance(index, list) else index, place)
-        self.watcher.holds_lock |= "exchange" in function.__name__
-        return function(array, found, *values)
-
-    def _constant(self, value: Any) -> ast.expr:
-        self.constants.append(value)
-        table = ast.Attribute(ast.Name(HOOKS, ast.Load()), "constants", ast.Load())
-        return ast.Subscript(table, ast.Constant(len(self.constants) - 1), ast.Load())
-
-    def rewritten(
-        self,
-        function: FunctionType,
-        accumulator: Callable[[source.FunctionSource], Any] = lambda _: None,
-    ) -> FunctionType:
-        found = source.find(function)
-        code, resolve = function.__code__, functools.partial(_resolve, function)
-
-        def is_bare(name: str) -> bool:
-            if name not in BARE_NAMES or name in code.co_varnames + code.co_cellvars:
-                return False
-            try:
-                options = options_of(resolve(ast.Name(name)))
-            except LookupError:
-                return True
-            return bool(options and options.is_workunit)
-
-        with source.deep_trees():
-            found = dataclasses.replace(found, node=copy.deepcopy(found.node))
-            node = Rewriter(
-                found, resolve, is_bare, self._constant, _declared(function), accumulator(found)
-            ).function()
-        new_code = source.compile_like(node, code, (HOOKS,))
-        cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True)) | {
-            HOOKS: CellType(self)
-        }
-        closure = tuple(cells[name] for name in new_code.co_freevars)
-        result = FunctionType(new_code, function.__globals__, None, function.__defaults__, closure)
-        result.__kwdefaults__ = function.__kwdefaults__
-        return result
-
-
-def _resolve(function: Any, node: ast.expr) -> Any:
-    code = function.__code__
-    try:
-        match node:
-            case ast.Attribute(base, name):
-                return getattr(_resolve(function, base), name)
-            case ast.Name(name) if name in code.co_freevars:
-                return (function.__closure__ or ())[code.co_freevars.index(name)].cell_contents
-            case ast.Name(name) if name not in code.co_varnames + code.co_cellvars:
-                return (
-                    function.__globals__ if name in function.__globals__ else function.__builtins__
-                )[name]
-    except (AttributeError, ValueError):
-        pass
-    raise LookupError
-
-
-def _declared(function: FunctionType) -> dict[str, Any]:
-    resolve = functools.partial(_resolve, function)
-    return {
-        name: hints.evaluate(ast.Constant(each), resolve) if isinstance(each, str) else each
-        for name, each in function.__annotations__.items()
-    }
-
-
-def _items(begin: Item, end: Item) -> Iterator[Item]:
-    """`itertools.product` would first list every index of each axis."""
-    if not begin:
-        return iter([()])
-    return ((k, *rest) for k in range(begin[0], end[0]) for rest in _items(begin[1:], end[1:]))
-
-
-def _accumulator_type(request: Request, declared: Any) -> DType | None:
-    """Translating also checks the arguments. What cannot be compiled may still be debugged."""
-    try:
-        accumulator = translate(request.site()).kernel.accumulator
-    except KernelTypeError:
-        raise
-    except TranslationError:
-        return hints.scalar_type(declared)
-    return accumulator.results[0] if accumulator else None
+from pkport.translator.reductions import is_reducer
+from pkport.translator.site import DESTINATION, Parameters, is_destination, parameters_of
 
 
 def _require_fit(function: FunctionType, name: str, annotation: Any, value: Any) -> None:
@@ -234,39 +39,115 @@ def _require_fit(function: FunctionType, name: str, annotation: Any, value: Any)
             raise OverflowError(f"{subject}: {value} out of bounds for {dtype}")
 
 
+def _on_host(name: str, value: Any, *, is_atomic: bool = False) -> Any:
+    found = adapted(value, is_atomic=is_atomic)
+    if (gpu := strided.gpu_of(found)) is not None:
+        raise DeviceError.on_host(name, gpu, "Debug")
+    return found
+
+
+def _arguments(request: Request, names: Parameters, declared: Mapping[str, Any]) -> dict[str, Any]:
+    defaults = inspect.signature(names.function, follow_wrapped=False).parameters
+    found = {}
+    for name in names.users:
+        value, annotation = request.keywords.get(name, defaults[name].default), declared.get(name)
+        _require_fit(names.function, name, annotation, value)
+        value = _on_host(name, value, is_atomic=name in names.options.atomic)
+        if isinstance(annotation, hints.ConstAnnotation):
+            value = _as_python(value)
+            value = annotation.element(value) if annotation.element else value
+        if name in request.keywords or defaults[name].kind is not inspect.Parameter.POSITIONAL_ONLY:
+            found[name] = value
+    return found
+
+
+def _wishes(request: Request, count: int) -> list[totals.Wish]:
+    if not count:
+        return []
+    is_spread = count > 1 and isinstance(request.initial, tuple | list)
+    initials = (
+        request.initial
+        if is_spread
+        else [request.initial] * (count if request.initial is None else 1)
+    )
+    if len(initials) != count:
+        raise TypeError(
+            f"initial_value needs a tuple with a value for each of the {count} accumulators"
+        )
+    wishes = []
+    for extra, initial in zip(request.extras or [None] * count, initials, strict=True):
+        if is_reducer(extra):
+            result = _on_host("result", getattr(extra, "result", None))
+            wishes.append(totals.Wish(extra, initial, result))
+        elif is_destination(extra):
+            wishes.append(totals.Wish(None, initial, _on_host("result", extra)))
+        else:
+            wishes.append(totals.Wish(None, initial if extra is None else extra))
+    return wishes
+
+
+def _require_room(destination: Any, count: int) -> None:
+    if not (isinstance(destination, np.ndarray) and destination.ndim <= 1):
+        raise TypeError("a reduction's result goes into a View of rank 0 or 1")
+    if not destination.flags.writeable:
+        raise ValueError("'result' is read-only, and the launch writes to it")
+    if destination.size != count:
+        raise ValueError(f"the result has {count} number(s), and its View has {destination.size}")
+
+
+def _as_python(number: Any) -> Any:
+    return number.item() if isinstance(number, np.generic | np.ndarray) else number
+
+
+def _result(sums: Sequence[totals.Total], wishes: Sequence[totals.Wish]) -> Any:
+    for total, wish in zip(sums, wishes, strict=True):
+        if (view := wish.destination) is not None:
+            view.flat = [
+                numbers.stored(each, dtypes.as_dtype(view.dtype)) for each in total.parts()
+            ]
+    if all(wish.destination is not None for wish in wishes):
+        return None
+    results = tuple(total.result(_as_python) for total in sums)
+    return results if len(results) > 1 else results[0]
+
+
+def _run_items(request: Request, watcher: Watcher, body: Callable[..., None]) -> None:
+    for item in box(request.begin, request.end):
+        if request.team:
+            Team(item[0], request.end[0], request.policy._pkport_team, watcher, body).run()
+        else:
+            watcher.strand = Strand(Actor(item))
+            body(*item)
+
+
 def run(request: Request) -> Any:
-    names, hooks = parameters_of(request.site()), Hooks()
-    declared = _declared(names.function)
-    of_total = declared.get((*names.accumulators, "")[0])
-    dtype = _accumulator_type(request, of_total)
-    _require_fit(names.function, "initial_value", of_total, (*request.extras, request.initial)[0])
-    for name, value in request.keywords.items():
-        _require_fit(names.function, name, declared.get(name), value)
-    totals: list[Total] = []
+    names, forecast = parameters_of(request.site()), Forecast(request.site())
+    receiver = request.work.__self__ if names.receiver else None
+    stores = request.extras and not names.accumulators
+    extra = {DESTINATION: _on_host("view", request.extras[0])} if stores else {}
+    hooks = Hooks(forecast, names.options.atomic)
+    definition = hooks.functions.define(names.function, receiver, names.source, extra)
+    keywords = _arguments(request, names, definition.declared)
 
-    def accumulator(found: source.FunctionSource) -> Any:
-        if not names.accumulators:
-            return None
-        resolve = functools.partial(_resolve, names.function)
-        forms = updates.find(found, names.accumulators[0], resolve, any_form=False)
-        totals.append(total := Total(forms.op, dtype, (*request.extras, request.initial)[0]))
-        hooks.combine, hooks.overwrite = total.combine, total.overwrite
-        return names.accumulators[0], forms, request.pattern is Pattern.SCAN
+    wishes, known, sums = _wishes(request, len(names.accumulators)), iter(forecast.types), []
+    for name, wish in zip(names.accumulators, wishes, strict=True):
+        _require_fit(names.function, "initial_value", definition.declared.get(name), wish.initial)
+        sums.append(totals.begin(definition, name, wish, known, is_sure=True))
+        if wish.destination is not None:
+            _require_room(wish.destination, len(sums[-1].parts()))
 
-    function = hooks.rewritten(names.function, accumulator)
-    receiver = [request.work.__self__] if names.receiver else []
-    final = [True] * (request.pattern is Pattern.SCAN)
-    keywords = {name: foreign.adapt(value) for name, value in request.keywords.items()}
-    for name, value in keywords.items():
-        if (gpu := strided.gpu_of(value)) is not None:
-            raise DeviceError.on_host(name, gpu, "Debug")
-    is_empty = any(map(int.__eq__, request.begin, request.end))
-    start = time.perf_counter()
+    is_scan = request.pattern is Pattern.SCAN
+    role = Role(tuple(zip(names.accumulators, (w.is_free for w in wishes), strict=True)), is_scan)
+    function = hooks.functions.made(request.work, definition, role)
+    at_hand = *keywords.values(), *getattr(receiver, "__dict__", {}).values()
+    hooks.draws.at_hand = [each for each in at_hand if isinstance(each, RandomPool)]
+    for pool in forecast.pools:
+        hooks.draws.use(pool)
+
+    start, others = time.perf_counter(), (*sums, *[True] * is_scan)
     with np.errstate(all="ignore"):
-        for item in () if is_empty else _items(request.begin, request.end):
-            hooks.watcher.item, hooks.watcher.holds_lock = item, False
-            function(*receiver, *item, *(total.read() for total in totals), *final, **keywords)
-        result = totals[0].read().item() if totals else None
+        _run_items(request, hooks.watcher, lambda *item: function(*item, *others, **keywords))
+        result = _result(sums, wishes)
     size = sum(value.nbytes for value in keywords.values() if isinstance(value, np.ndarray))
     profiling.count_launch(request.label, request.work, time.perf_counter() - start, size)
     return result
