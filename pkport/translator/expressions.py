@@ -77,10 +77,14 @@ def _translate(frame: Frame, node: ast.expr) -> Value:
             arms = (functools.partial(translate, frame, arm) for arm in (body, orelse))
             return _choose(frame, condition(frame, test), *arms)
         case ast.Call(function, args, keywords):
-            callee, given = _callee(frame, function), _arguments(frame, args)
+            callee = _callee(frame, function)
+            with frame.holding(callee):
+                given = _arguments(frame, args)
             if any(keyword.arg is None for keyword in keywords):
                 out.refuse("a workunit cannot unpack with **", "Name each argument.")
-            named = {str(keyword.arg): translate(frame, keyword.value) for keyword in keywords}
+            with frame.holding(callee, *given):
+                found_values = _arguments(frame, [keyword.value for keyword in keywords])
+            named = dict(zip((str(each.arg) for each in keywords), found_values, strict=True))
             return calls.call(frame, callee, given, named)
         case ast.Attribute(base, name):
             return indexing.attribute(frame, translate(frame, base), name)
@@ -171,7 +175,9 @@ def _operator_chain(frame: Frame, node: ast.expr) -> Value:
     value = translate(frame, node)
     for link in reversed(links):
         with frame.at(link):
-            value = binary(frame, link.op, value, translate(frame, link.right))
+            with frame.holding(value):
+                right = translate(frame, link.right)
+            value = binary(frame, link.op, value, right)
     return value
 
 
@@ -179,7 +185,8 @@ def _arguments(frame: Frame, nodes: Sequence[ast.expr]) -> list[Value]:
     values: list[Value] = []
     for node in nodes:
         if not isinstance(node, ast.Starred):
-            values.append(translate(frame, node))
+            with frame.holding(*values):
+                values.append(translate(frame, node))
         elif isinstance(group := indexing.as_tuple(frame.out, translate(frame, node.value)), Group):
             values += group.items
         else:
@@ -248,12 +255,13 @@ def _choose(frame: Frame, test: Expr, *arms: Callable[[], Value]) -> Value:
         )
     if first and second and result:
         exprs = []
-        for body, value in zip(bodies, (first, second), strict=True):
+        for body, path, value in zip(bodies, paths, (first, second), strict=True):
             with out.into(body):
                 if isinstance(result, Number):
                     exprs.append(operand(out, scalar(out, value), result.dtype))
                 else:
-                    scopes.mark_aliases(result, value, before, 0)
+                    chosen = {scopes.RESULT: scopes.Binding(value)}
+                    scopes.mark_aliases(result, value, path.scope | chosen)
                     scopes.copy(out, result, value)
         if isinstance(result, Number):
             result = Number(build.select(test, *exprs), result.weak)

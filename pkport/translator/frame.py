@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import dataclasses
 import functools
 import itertools
@@ -182,6 +183,17 @@ class Frame:
         if isinstance(held, Number):
             stays_wide = held.dtype.is_integer and (held.weak or stays_wide)
         self.scope[key] = Binding(held, None, stays_wide)
+
+    @contextlib.contextmanager
+    def holding(self, *values: Value) -> Iterator[None]:
+        """Count the structs in values that are still to be used as having one more name."""
+        key = f"{self.prefix}{next(self.unit.numbers)}"
+        if structs := tuple(structs_in(Group(values))):
+            self.scope[key] = Binding(Group(structs))
+        try:
+            yield
+        finally:
+            self.scope.pop(key, None)
 
     def _part_from(self, accumulation: Accumulation, value: Value) -> None:
         """Python would rebind the name. Here the accumulator's own variables take the values."""

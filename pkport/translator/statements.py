@@ -385,7 +385,7 @@ def _for(frame: Frame, node: ast.For) -> None:
         assign(frame, node.target, item, keeps_type=True)
         _one_pass(frame, node, after)
 
-    with block(frame, after):
+    with frame.holding(iterable), block(frame, after):
         if isinstance(iterable, Group):
             for item in iterable.items:
                 one_pass(item)

@@ -313,6 +313,11 @@ def test_a_vector_range_updates_in_place(space, length):
     np.testing.assert_array_equal(x, 2 * np.arange(length) + 1)
 
 
+def test_a_vector_range_becomes_simd_on_a_cpu():
+    policy, x = pk.TeamPolicy(pk.OpenMP, 1, pk.AUTO), np.zeros(67, np.float32)
+    assert " lanes:" in pk.prepare(pk.parallel_for, policy, shifted, x=x).loop_tree()
+
+
 @pytest.mark.parametrize(
     ("outer", "inner", "message"),
     [

@@ -153,6 +153,11 @@ MAY_BE_REFUSED = {
     "field set on one path": "return Sometimes(i).k",
     "field set after a return": "return Early(i).k",
     "field added later": "a = Sometimes(0)\nfor k in range(i):\n a.k = k\nreturn a.k",
+    "named in a conditional": "t = V(0); c = (t := V(1)) if i else V(2); c.bump(); return t.x",
+    "rebound while passed": "a = V(0)\ndef f():\n nonlocal a\n if i > 9:\n  a = V(1)\n a.bump()\n"
+    "return first(a, f())",
+    "rebound under a loop": "a = V(0)\nfor v in V(0), a:\n if i > 9:\n  a = V(1)\n v.bump()\n"
+    "return a.x",
     "repeated row": "m = [[0] * 2] * 2; m[0][0] = i; return m[1][0]",
     "list from the last pass": "s = 0\nfor k in range(i):\n xs = [k]\n if k:\n  s += old[0]\n"
     " old = xs\nreturn s",
