@@ -45,8 +45,8 @@ PLANTS = {
         from pkport import _core
 
         class Allocation(_core.Allocation):
-            def __init__(self, device, size):
-                super(Allocation, self).__init__(_core.Gpu.get(0), size)
+            def __init__(self, device, *others):
+                super(Allocation, self).__init__(_core.Gpu.get(0), *others)
 
         _core.Allocation = Allocation
         """,
