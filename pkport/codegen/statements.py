@@ -144,8 +144,9 @@ class StatementPrinter:
                 yield self._set(target, self._load(statement))
             case Store():
                 yield self._store(statement)
-            case Prefetch(array, offset):
-                yield f"__builtin_prefetch({expr.name(array)} + {expr.operand(offset)});"
+            case Prefetch(array, _, ahead):
+                place = f"{expr.name(array)} + ({self._offset(statement)})"
+                yield f"__builtin_prefetch((const char*)({place}) + {ahead});"
             case Atomic():
                 yield from self._atomic(statement)
             case Check(condition, message, values):
@@ -211,7 +212,7 @@ class StatementPrinter:
         elif is_signed:
             yield f"if (PK_UNLIKELY({index} < 0)) {index} += {extent};"
 
-    def _offset(self, access: Load | Store | Atomic) -> str:
+    def _offset(self, access: Load | Store | Atomic | Prefetch) -> str:
         array = access.array
         terms = [
             self.expr.operand(index)
@@ -246,7 +247,9 @@ class StatementPrinter:
         if not load.target.wide:
             return self._element(load) + " != 0" * is_bool
         text = self._vector_access(load, "pk_load", "pk_gather")
-        return f"({self.expr.converted(text, uint8, self.expr.mask_type())} != 0)" if is_bool else text
+        return (
+            f"({self.expr.converted(text, uint8, self.expr.mask_type())} != 0)" if is_bool else text
+        )
 
     def _store(self, store: Store) -> str:
         value = self.expr(store.value)

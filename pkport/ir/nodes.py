@@ -139,10 +139,11 @@ class Store(Statement):
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Prefetch(Statement):
-    """A hint that an element of a contiguous rank-1 array is wanted soon. It may not exist."""
+    """A hint that the memory `ahead` bytes past an element is wanted soon. It may not exist."""
 
     array: Array
-    offset: Expr
+    index: tuple[Expr, ...]
+    ahead: int
 
 
 @dataclass(frozen=True, eq=False, slots=True)

@@ -105,8 +105,8 @@ class Printer:
                 return f"check {self.expr(condition)} else {message.exception.__name__}"
             case Print(values=values):
                 return f"print({self._list(values)})"
-            case Prefetch(array, offset):
-                return f"prefetch {self.name(array)}[{self.expr(offset)}]"
+            case Prefetch(array, index):
+                return f"prefetch past {self.name(array)}[{self._list(index)}]"
             case Poll():
                 return "poll"
             case If(condition):

@@ -22,13 +22,14 @@ from pkport.ir.nodes import (
     Level,
     Load,
     Loop,
+    Prefetch,
     Statement,
     Storage,
     Store,
-    Team,
     Var,
 )
 from pkport.transforms import nesting
+from pkport.transforms.inner_loops import PAGE
 from pkport.transforms.lanes import NoLanesError, run_in_lanes
 from pkport.transforms.schedule import Target, lane_count, lanes_pay
 
@@ -44,7 +45,7 @@ def lower_team(
     def change(loop: For, totals: list[Accumulator] | None) -> Iterable[Statement]:
         before: Body = ()
         if loop.level is Level.THREAD and not team.is_solo:
-            before, loop = _own_share(loop, team)
+            before, loop = nesting.own_share(loop, team)
         is_innermost = not any(getattr(each, "level", None) for each in walk.statements(loop.body))
         if totals is None or in_order or not is_innermost:
             return *before, loop
@@ -56,18 +57,6 @@ def lower_team(
     if team.is_solo or nesting.meetings(body):
         return body
     return (For(team.rank, const(0), team.size, ONE, body),)
-
-
-def _own_share(loop: For, team: Team) -> tuple[Body, For]:
-    share, start, stop = (Var(name, int64) for name in ("share", "own_start", "own_stop"))
-    count = call("range_length", loop.start, loop.stop, ONE)
-    skipped = call("min", call("multiply", team.rank, share), count)
-    before = (
-        Assign(share, call("range_length", const(0), count, team.size)),
-        Assign(start, call("add", loop.start, skipped)),
-        Assign(stop, call("add", start, call("min", share, call("subtract", count, skipped)))),
-    )
-    return before, dataclasses.replace(loop, start=start, stop=stop)
 
 
 def _in_lanes(
@@ -124,18 +113,16 @@ def _interleaved(
         whole = call(
             "bitwise_and", call("range_length", loop.start, loop.stop, ONE), const(-chunk.value)
         )
-        lanes = dataclasses.replace(lanes, body=around(lanes.body, twins, part))
-        parts = For(
-            part,
-            const(0),
-            chunk,
-            const(lanes.width),
-            (Assign(loop.target, call("add", first, part)), lanes),
-        )
-        steps += (
-            Assign(rest, call("add", loop.start, whole)),
-            For(first, loop.start, rest, chunk, (parts,)),
-        )
+        steps.append(Assign(rest, call("add", loop.start, whole)))
+        if chunk.value == lanes.width:  # the partial sums stay in registers
+            body = (Assign(loop.target, first), *_prefetches(lanes.body), *lanes.body)
+            passes = For(first, loop.start, rest, chunk, body)
+            steps.append(Lanes(around((passes,), twins, const(0)), lanes.width))
+        else:
+            lanes = dataclasses.replace(lanes, body=around(lanes.body, twins, part))
+            body = (Assign(loop.target, call("add", first, part)), lanes)
+            parts = For(part, const(0), chunk, const(lanes.width), body)
+            steps.append(For(first, loop.start, rest, chunk, (parts,)))
     place = call("bitwise_and", call("subtract", loop.target, loop.start), const(_PARTIAL_SUMS - 1))
     steps.append(
         dataclasses.replace(
@@ -162,6 +149,18 @@ def _interleaved(
     return nesting.isolated(
         totals,
         (For(k, const(0), count, ONE, clear), *steps, *reset, For(j, const(0), count, ONE, fold)),
+    )
+
+
+def _prefetches(wide: Body) -> Body:
+    """A processor's own prefetcher stops at each page, and a matrix's row has many."""
+    return tuple(
+        Prefetch(each.array, each.index, PAGE)
+        for each in wide
+        if isinstance(each, Load)
+        and each.target.wide
+        and each.array.rank > 1
+        and not any(k.wide for k in each.index)
     )
 
 
@@ -203,7 +202,9 @@ def kept_across(body: Body) -> dict[Statement, list[Var | Array]]:
         return seen
 
     visit(body)
+    # A vector lives only within its lanes.
+    scalars = [each for each in owned if not (isinstance(each, Var) and each.wide)]
     return {
-        meeting: [each for each in owned if first[each] < first[meeting] <= last[each]]
+        meeting: [each for each in scalars if first[each] < first[meeting] <= last[each]]
         for meeting in nesting.meetings(body)
     }

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Iterator
 
 from pkport.dtypes import int64, uint64
 from pkport.ir import build, walk
-from pkport.ir.analysis import cost, has_loops, synchronises, temporaries, written_arrays
+from pkport.ir.analysis import cost, has_loops, temporaries
 from pkport.ir.build import call, compare, const
 from pkport.ir.nodes import (
     Assign,
@@ -27,49 +27,14 @@ from pkport.ir.nodes import (
     Poll,
     Prefetch,
     Statement,
-    Store,
     Var,
 )
 
 _ONE = const(1)
 _LONGEST_UNPOLLED = 20_000  # additions
 _LONGEST_BRIEF = 2**26
-_AHEAD, _CACHE_LINE = 4096, 64  # bytes
+PAGE, _CACHE_LINE = 4096, 64  # bytes
 _TYPICAL_ROW = 32  # elements
-
-
-def hoist_invariants(body: Body, keep: Collection[Var], *, overlap: bool) -> Body:
-    """Move out of innermost loops the checks that every pass repeats, and what they need.
-
-    A compiler may not, since they can fault; and with them inside, it does not vectorise.
-    """
-    local = temporaries(body).difference(keep)
-    may_change_unseen = overlap or synchronises(body)
-
-    def hoist(loop: Statement) -> Iterable[Statement]:
-        if not isinstance(loop, For) or loop.step != _ONE or has_loops(loop.body):
-            return [loop]
-        changing, written = walk.assigned((loop,)), written_arrays(loop.body)
-        moved: list[Statement] = []
-        for each in loop.body:
-            is_steady = changing.isdisjoint(walk.reads(each)) and walk.target(each) in local
-            if isinstance(each, Load):
-                is_steady &= not (
-                    each.array in written or each.array.is_atomic or (written and may_change_unseen)
-                )
-            if is_steady and isinstance(each, Assign | Index | Load):
-                moved.append(each)
-                changing.remove(each.target)
-            elif not isinstance(each, Assign | Load | Store):
-                break  # it may fault first, or leave
-        if not any(isinstance(each, Index) for each in moved):
-            return [loop]
-        rest = dataclasses.replace(
-            loop, body=tuple(each for each in loop.body if each not in moved)
-        )
-        return [If(compare("less", loop.start, loop.stop), (*moved, rest), position=loop.position)]
-
-    return walk.rewrite(body, hoist)
 
 
 def check_before_loops(body: Body, keep: Collection[Var], *, prefetch: bool = False) -> Body:
@@ -135,8 +100,8 @@ def _prefetches(loop: For, values: dict[Var, Expr]) -> Iterator[Statement]:
         if isinstance(load, Load) and load.array.rank == 1 and load.array.unit_axis == 0:
             if walk.substitute(load.index[0], values) is loop.target:
                 size = load.array.dtype.itemsize
-                for ahead in range(_AHEAD, _AHEAD + _TYPICAL_ROW * size, _CACHE_LINE):
-                    yield Prefetch(load.array, call("add", loop.start, const(ahead // size)))
+                for ahead in range(PAGE, PAGE + _TYPICAL_ROW * size, _CACHE_LINE):
+                    yield Prefetch(load.array, (loop.start,), ahead)
 
 
 def _rises_by_one(value: Expr, counter: Var, changing: set[Var]) -> bool:

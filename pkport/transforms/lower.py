@@ -13,9 +13,10 @@ from pkport.ir.verify import verify
 from pkport.transforms.bounds import hoist_index_checks
 from pkport.transforms.cpu_teams import lower_team
 from pkport.transforms.guard import Guard, Step
-from pkport.transforms.inner_loops import add_polls, check_before_loops, hoist_invariants
+from pkport.transforms.inner_loops import add_polls, check_before_loops
 from pkport.transforms.lanes import NoLanesError, WideBody, run_in_lanes
 from pkport.transforms.races import refuse_races
+from pkport.transforms.redundancy import remove_repeats
 from pkport.transforms.scan import summing_pass
 from pkport.transforms.schedule import Schedule, Target, default_schedule, lane_count, lanes_pay
 from pkport.transforms.simplify import simplify
@@ -94,7 +95,7 @@ def lower(kernel: Kernel, target: Target, *, in_order: bool, guarded: bool = Tru
     def prepare(body: Body, obstacle: str) -> Pass:
         if guarded:
             body = simplify(hoist_index_checks(kernel, body, guard), keep)
-        body = hoist_invariants(body, keep, overlap=kernel.overlap)
+        body = remove_repeats(kernel, body)
         if kernel.team:
             body = lower_team(kernel, body, target, in_order=in_order, with_lanes=guarded)
             obstacle = "each item is a team"
