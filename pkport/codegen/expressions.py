@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from pkport.codegen.names import Names, literal, scalar_type, short_type
-from pkport.dtypes import DType, as_dtype, bool_, float32, int8, int32, uint8
+from pkport.dtypes import DType, as_dtype, bool_, float32, int8, int32, int64, uint8
 from pkport.ir.nodes import Array, Call, Const, Expr, Extent, Var
 from pkport.transforms.schedule import Target
 
@@ -59,6 +59,8 @@ class ExpressionPrinter:
                 else:
                     vector, source = self.converted(vector, source, int32), int32
                 continue
+            if source is int32 and dtype is int64:
+                return f"pk_widen<{self.type(dtype, True)}>({vector})"
             is_near = max(source.itemsize, dtype.itemsize) <= 2 * min(
                 source.itemsize, dtype.itemsize
             )

@@ -94,8 +94,13 @@ class Divergence:
         return not self.varying.isdisjoint(walk.variables(*exprs))
 
 
-def divergence(body: Body, seeds: Iterable[Var], private: Collection[Array] = ()) -> Divergence:
-    """What is loaded from the `private` arrays differs too."""
+def divergence(
+    body: Body, seeds: Iterable[Var], private: Collection[Array] = (), *, in_step: bool = False
+) -> Divergence:
+    """What is loaded from the `private` arrays differs too.
+
+    Items that run `in_step` share the counter of a loop that they all begin alike.
+    """
     found = Divergence(set(seeds))
     local = temporaries(body)
     open_blocks: list[Label] = []
@@ -108,7 +113,10 @@ def divergence(body: Body, seeds: Iterable[Var], private: Collection[Array] = ()
             varies = found.varies(*walk.operands(statement)) or isinstance(statement, Atomic)
             varies |= isinstance(statement, Load) and statement.array in private
             target = walk.target(statement)
-            if target and (varies or (split and target not in local)):
+            differs = varies
+            if in_step and isinstance(statement, For) and target in local:
+                differs = found.varies(statement.start, statement.step)
+            if target and (differs or (split and target not in local)):
                 found.varying.add(target)
             if isinstance(statement, Exit) and split > open_blocks.index(statement.label) + 1:
                 found.labels.add(statement.label)

@@ -200,4 +200,5 @@ _row("strip_end", {"i": _helper("strip_end", 2)})
 _row("splat", {_REAL: "pk_splat<{T}>({0})"}, _REAL)
 _row("count_from", {"i": "pk_count_from<{T}>({0})"}, _REAL)  # x, x + 1, x + 2...
 _row("any_lane", {"b": "pk_any({0})"}, _REAL)
+_row("rarely_any_lane", {"b": "PK_UNLIKELY(pk_any({0}))"}, _REAL)
 _row("first_lane", {_REAL: "{0}[pk_first({1})]"}, _REAL)  # the first for which the mask is set

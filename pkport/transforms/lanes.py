@@ -32,15 +32,18 @@ from pkport.ir.nodes import (
     Label,
     Load,
     Loop,
+    Prefetch,
     Print,
     Statement,
     Storage,
     Store,
     Var,
 )
+from pkport.transforms.branchless import without_branches
 
 Mask = Var | None  # None when every lane is on
 _WORTH_A_BRANCH = 12  # additions
+_ROWS_AHEAD = const(8)
 _MOST_STATEMENTS = 1000
 _MOST_SCATTERED = 48  # past either of these, lanes take seconds to compile
 _DEEPEST_NESTING = 50  # what follows an early exit lies one level deeper than the exit
@@ -71,16 +74,28 @@ def run_in_lanes(body: Body, index: Var, totals: Sequence[Var]) -> WideBody:
             raise NoLanesError("it uses an atomic")
     if any(var.dtype.kind == "c" for var in totals):
         raise NoLanesError("it computes with complex numbers")
+    found = divergence(body, [index, *totals], in_step=True)
+    body = without_branches(
+        body, totals, lambda each: found.varies(each.condition) and _is_small(each)
+    )
     widener = _Widener(body, index, totals)
     return WideBody(widener.run(body, None), tuple(map(widener.twin, totals)))
+
+
+def _is_small(branch: If) -> bool:
+    operands = (expr for each in walk.statements((branch,)) for expr in walk.operands(each))
+    calls = (expr for expr in walk.subexpressions(*operands) if isinstance(expr, Call))
+    return all(cost(side) < _WORTH_A_BRANCH for side in walk.bodies(branch)) and all(
+        expr.args[0].dtype.kind in expr.op.vector_kinds for expr in calls
+    )
 
 
 def _splat(value: Expr) -> Expr:
     return dataclasses.replace(call("splat", value), wide=True)
 
 
-def _any(mask: Expr) -> Expr:
-    return dataclasses.replace(call("any_lane", mask), wide=False)
+def _any(mask: Expr, op: str = "any_lane") -> Expr:
+    return dataclasses.replace(call(op, mask), wide=False)
 
 
 def _within(mask: Mask, condition: Expr) -> Expr:
@@ -90,7 +105,7 @@ def _within(mask: Mask, condition: Expr) -> Expr:
 class _Widener:
     def __init__(self, body: Body, index: Var, totals: Sequence[Var]) -> None:
         seeds = [index, *totals]
-        self.found = divergence(body, seeds)
+        self.found = divergence(body, seeds, in_step=True)
         self.local = temporaries(body).difference(seeds)
         self.readers = _count_readers(body) + Counter(seeds)
         self.counting = {index}
@@ -197,6 +212,7 @@ class _Widener:
             case Index():
                 self._index(statement, mask)
             case Load(target):
+                self._prefetch_rows(statement)
                 loaded = (
                     self.twin(target)
                     if target in self.local
@@ -256,23 +272,32 @@ class _Widener:
             self._wide(each, mask) if axis in moving else each for axis, each in enumerate(index)
         )
 
+    def _prefetch_rows(self, load: Load) -> None:
+        """While each lane walks along its own row, sweep through the rows that come next."""
+        if load.array.rank == 2 and load.array.unit_axis == 1:
+            row, column = load.index
+            if self._counts(row) and not (isinstance(column, Const) or self.found.varies(column)):
+                ahead = call("add", row, _ROWS_AHEAD), call("multiply", column, _ROWS_AHEAD)
+                self.output.append(Prefetch(load.array, ahead, 0))
+
     def _index(self, statement: Index, mask: Mask) -> None:
         given = self._variable("given", self._wide(statement.value, mask))
-        extent, index = _splat(statement.extent), build.cast(given, int64)
+        extent = _splat(statement.extent)
+        index = self._variable("index", build.cast(given, int64))
+        outside = _within(
+            mask, compare("greater_equal", build.cast(index, uint64), build.cast(extent, uint64))
+        )
+        outer, self.output = self.output, []
         if given.dtype.kind == "i":
             is_negative = compare("less", index, _splat(const(0)))
-            index = self._variable(
-                "index", build.select(is_negative, call("add", index, extent), index)
+            self.output.append(
+                Assign(index, build.select(is_negative, call("add", index, extent), index))
             )
         if statement.message:
-            outside = compare(
-                "greater_equal", build.cast(index, uint64), build.cast(extent, uint64)
-            )
-            self._fault(
-                _within(mask, outside),
-                Check(build.FALSE, statement.message, position=statement.position),
-                [given, extent],
-            )
+            check = Check(build.FALSE, statement.message, position=statement.position)
+            self._fault(outside, check, [given, extent])
+            self.output = [If(_any(outside, "rarely_any_lane"), tuple(self.output))]
+        self.output = outer + self.output
         self._set(statement.target, index, mask)
 
     def _check(self, check: Check, mask: Mask) -> None:
@@ -302,16 +327,19 @@ class _Widener:
         if isinstance(loop, Loop) or not self.found.varies(*walk.operands(loop)):
             changed: Statement = dataclasses.replace(loop, body=self.run(loop.body, active, end))
         elif isinstance(loop.step, Const) and loop.step.value in (1, -1):
-            counter, stop = (
-                self.twin(loop.target),
-                self._variable("stop", self._wide(loop.stop, mask)),
-            )
-            self.output.append(Assign(counter, self._wide(loop.start, mask)))
+            stop = self._variable("stop", self._wide(loop.stop, mask))
+            step: Expr = loop.step
+            counter, start = loop.target, loop.start
+            if self.found.varies(counter):
+                counter, start, step = self.twin(counter), self._wide(start, mask), _splat(step)
+            self.output.append(Assign(counter, start))
             outer, self.output = self.output, []
-            goes_on = compare("less" if loop.step.value == 1 else "greater", counter, stop)
+            goes_on = compare(
+                "less" if loop.step.value == 1 else "greater", self._wide(loop.target, mask), stop
+            )
             self._narrow_loop(active, _within(active, goes_on), end)
             self.output += self.run(loop.body, active, end)
-            changed = Loop((*self.output, Assign(counter, call("add", counter, _splat(loop.step)))))
+            changed = Loop((*self.output, Assign(counter, call("add", counter, step))))
             self.output = outer
         else:
             raise NoLanesError("an inner loop's bounds differ between items, and its step is not 1")
@@ -329,7 +357,7 @@ def _is_harmless(statement: Statement) -> bool:
             return mask is not None
         case Check(condition) | If(condition):
             return any(var.wide and var.dtype is bool_ for var in walk.variables(condition))
-    return isinstance(statement, Assign)
+    return isinstance(statement, Assign | Prefetch)
 
 
 def _is_lane_by_lane(statement: Statement) -> bool:

@@ -39,6 +39,19 @@ template <class V, class X> PK_INLINE V pk_convert_bytes(X x) {
   return __builtin_convertvector(x, V);
 }
 
+//: pk_widen
+// From 32-bit integers to 64-bit ones, which g++ would do in two halves.
+template <class V, class X> PK_INLINE V pk_widen(X x) {
+#ifdef __AVX2__
+  if constexpr (sizeof(X) >= 16) {
+    V result;
+    asm("vpmovsxdq %1, %0" : "=v"(result) : "v"(x));
+    return result;
+  }
+#endif
+  return __builtin_convertvector(x, V);
+}
+
 //: pk_select
 // A mask is a vector of integers, each with every bit set or none.
 template <class M, class V> PK_INLINE V pk_select(M mask, V a, V b) {
@@ -155,6 +168,18 @@ template <class V, class T, class I> PK_INLINE void pk_scatter(T* base, I offset
 //: pk_scatter_where
 template <class V, class T, class I, class M>
 PK_INLINE void pk_scatter_where(T* base, I offsets, V x, M mask) {
+#if defined(__AVX512DQ__) && defined(__AVX512VL__)
+  if constexpr (sizeof(T) >= 4) {  // the loop below is mispredicted whenever the mask changes
+    u16 on = pk_bits(mask);
+    auto& memory = *(T(*)[1L << 40])base;
+    if constexpr (sizeof(T) == 8) {
+      asm("vscatterqpd %4, (%2,%3,8)%{%1%}" : "+m"(memory), "+Yk"(on) : "r"(base), "v"(offsets), "v"(x));
+    } else {
+      asm("vscatterqps %4, (%2,%3,4)%{%1%}" : "+m"(memory), "+Yk"(on) : "r"(base), "v"(offsets), "v"(x));
+    }
+    return;
+  }
+#endif
   for (unsigned on = pk_bits(mask); on; on &= on - 1) {
     base[offsets[__builtin_ctz(on)]] = x[__builtin_ctz(on)];
   }
