@@ -10,6 +10,7 @@ import ast
 import copy
 import dataclasses
 import functools
+import math
 import typing
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -22,7 +23,7 @@ from pkport.parallel.dispatch import parallel_for, parallel_reduce, parallel_sca
 from pkport.parallel.policies import MDRangePolicy, RangePolicy, TeamPolicy
 from pkport.translator import hints, naming
 from pkport.translator.decorators import options_of
-from pkport.translator.math_functions import BARE_NAMES
+from pkport.translator.math_functions import BARE_NAMES, MATH_EXTRAS
 from pkport.translator.source import FunctionSource
 
 HOOKS = "_pk_host_"
@@ -189,15 +190,20 @@ class HostRewriter(ast.NodeTransformer):
         return ast.copy_location(self._constant(BARE_NAMES[node.id]), node) if is_bare else node
 
     def visit_Attribute(self, node: ast.Attribute) -> ast.expr:
+        if node.attr in MATH_EXTRAS and not self._in_kernel and self._known(node.value) is math:
+            return self._constant(MATH_EXTRAS[node.attr])
         annotation = self._declared(node) if isinstance(node.ctx, ast.Load) else None
         self.generic_visit(node)
         return self._converted(node, annotation)
 
-    def visit_Call(self, node: ast.Call) -> ast.expr:
+    def _known(self, node: ast.expr) -> Any:
         try:
-            known = self.resolve(node.func)
+            return self.resolve(node)
         except LookupError:
-            known = None
+            return None
+
+    def visit_Call(self, node: ast.Call) -> ast.expr:
+        known = self._known(node.func)
         # A member is never what a bare name calls.
         called = self._math(node.func) if isinstance(node.func, ast.Name) else self.visit(node.func)
         node.func = ast.Constant(None)
@@ -248,9 +254,22 @@ class HostRewriter(ast.NodeTransformer):
         if others or isinstance(first, ast.Tuple | ast.List):
             after = [step for each in node.targets for step in self._conversions(each, node)]
             return [self.generic_visit(node), *after]
+        member = self._result_member(first, node.value)
         node.value = self._converted(self.visit(node.value), self._declared(first))
+        if member:
+            receiver = ast.Name(self.receiver, ast.Load())
+            node.value = _hook("result", node.value, receiver, ast.Constant(member))
         node.targets = [self.visit(first)]
         return node
+
+    def _result_member(self, target: ast.expr, value: ast.expr) -> str | None:
+        """`x`, in `self.x = pk.parallel_reduce(...)` and its like."""
+        match target, value:
+            case ast.Attribute(ast.Name(self.receiver), name), ast.Call(called):
+                is_launch = any(self._known(called) is each for each in _LAUNCHES)
+                if is_launch or getattr(called, "attr", "") == "seconds":
+                    return name
+        return None
 
     def visit_AnnAssign(self, node: ast.AnnAssign) -> Any:
         value = node.value and self.visit(node.value)

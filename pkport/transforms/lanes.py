@@ -282,7 +282,7 @@ class _Widener:
 
     def _index(self, statement: Index, mask: Mask) -> None:
         given = self._variable("given", self._wide(statement.value, mask))
-        extent = _splat(statement.extent)
+        extent = self._wide(statement.extent, mask)
         index = self._variable("index", build.cast(given, int64))
         outside = _within(
             mask, compare("greater_equal", build.cast(index, uint64), build.cast(extent, uint64))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,6 +17,7 @@ from pkport.translator.arithmetic import python_operator
 from pkport.translator.conversions import number, operand, position, scalar, truth
 from pkport.translator.emitter import Unreachable
 from pkport.translator.frame import Frame
+from pkport.translator.math_functions import MATH_EXTRAS
 from pkport.translator.values import (
     NONE,
     ArrayRef,
@@ -87,7 +89,11 @@ def _translate(frame: Frame, node: ast.expr) -> Value:
             named = dict(zip((str(each.arg) for each in keywords), found_values, strict=True))
             return calls.call(frame, callee, given, named)
         case ast.Attribute(base, name):
-            return indexing.attribute(frame, translate(frame, base), name)
+            owner = translate(frame, base)
+            if isinstance(owner, Host) and owner.value is math and name in MATH_EXTRAS:
+                frame.reads.pin(owner)
+                return Host(MATH_EXTRAS[name], None, name)
+            return indexing.attribute(frame, owner, name)
         case ast.Subscript(base, key):
             owner = translate(frame, base)
             # Unlike a View's slice, a list's is a copy.

@@ -335,3 +335,10 @@ BARE_NAMES: dict[str, Any] = {
     **{"printf": intrinsics.printf, "fma": intrinsics.fma},
     **{name: getattr(intrinsics, name) for name in ("cyl_bessel_j0", "cyl_bessel_j1")},
 }
+
+# C's names, which a kernel may look up in `math` although Python's lacks them.
+MATH_EXTRAS: dict[str, Any] = {
+    name: function
+    for name, function in (BARE_NAMES | {"abs": abs, "round": round}).items()
+    if not hasattr(math, name)
+}

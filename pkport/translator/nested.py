@@ -25,7 +25,7 @@ from pkport.ir.nodes import (
 )
 from pkport.translator import calls, helpers, naming, randoms, reductions, statements, teams
 from pkport.translator.accumulation import Accumulation, Guess, as_value
-from pkport.translator.conversions import position
+from pkport.translator.conversions import annotated, dtype_of, position, scalar
 from pkport.translator.decorators import options_of
 from pkport.translator.frame import Frame
 from pkport.translator.registry import translates
@@ -46,6 +46,13 @@ from pkport.translator.values import (
 )
 
 
+def _count(frame: Frame, value: Value) -> Expr:
+    """A float truncates, as it does in PyKokkos."""
+    if dtype_of(found := scalar(frame.out, value)).kind == "f":
+        return frame.out.share(annotated(frame.out, found, int64))
+    return frame.out.share(position(frame.out, value, "a range's bound"))
+
+
 def _require_team(frame: Frame, team: Value, name: str) -> None:
     if not isinstance(team, Member):
         frame.out.wrong_type(
@@ -59,7 +66,7 @@ def _line(
 ) -> Value:
     _require_team(frame, team, "a nested range")
     bounds = (Literal(0), first) if end is None else (first, end)
-    start, stop = (frame.out.share(position(frame.out, each, "a range's bound")) for each in bounds)
+    start, stop = (_count(frame, each) for each in bounds)
     return Spread(level, (Number(start), Number(stop)))
 
 
@@ -70,7 +77,7 @@ translates(hierarchy.ThreadVectorRange)(functools.partial(_line, Level.VECTOR))
 @translates(hierarchy.TeamThreadMDRange)
 def _box(frame: Frame, team: Value, first: Value, /, *others: Value) -> Value:
     _require_team(frame, team, "a nested range")
-    extents = (frame.out.share(position(frame.out, each, "an extent")) for each in (first, *others))
+    extents = (_count(frame, each) for each in (first, *others))
     return Spread(
         Level.THREAD, tuple(Number(bound) for extent in extents for bound in (const(0), extent))
     )

@@ -43,7 +43,8 @@ class Sums:
         offset: int = 1.9
         pk.parallel_for("fill", size, lambda i: weight * i + offset + sqrt(0.0), values)
         self.count = pk.parallel_reduce(pk.RangePolicy(0, self.size), self.add)
-        self.total = pk.parallel_reduce(self.n, lambda i, a: a + i)
+        result = pk.parallel_reduce(self.n, lambda i, a: a + i)
+        self.total = result
         total /= 4
         pk.fence()
         self.elapsed = timer.seconds()
@@ -204,3 +205,44 @@ def test_execute_refuses_what_is_no_workload():
         pk.execute(pk.Serial, np.zeros(1))
     with pytest.raises(RuntimeError, match="no HIP space"):
         pk.execute(pk.HIP, Sums(1))
+
+
+def test_an_update_of_a_result_is_seen_by_main_alone(space):
+    @pk.workload
+    class Mean:
+        def __init__(self):
+            self.x: float = 0
+            self.seen: float = 0
+
+        @pk.main
+        def run(self):
+            self.x = pk.parallel_reduce(4, lambda i, acc: acc + 2)
+            self.x /= 4
+            self.seen = self.x
+
+    with pytest.warns(UserWarning, match="self.x is not copied out"):
+        pk.execute(space, mean := Mean())
+    assert (mean.x, mean.seen) == (8, 2)
+
+
+def test_math_has_the_names_of_c_and_a_nested_range_truncates_its_count(space):
+    @pk.workload
+    class Names:
+        def __init__(self):
+            self.count: float = 3.7
+            self.out: pk.View1D[float] = pk.View([4])
+
+        @pk.main
+        def run(self):
+            self.count = math.fmax(self.count, 1)
+            pk.parallel_for(pk.TeamPolicy(1, 1), self.fill)
+
+        @pk.workunit
+        def fill(self, team):
+            def one(k):
+                self.out[k] = math.rsqrt(4.0) + math.abs(-k) + math.tgamma(1.0)
+
+            pk.parallel_for(pk.TeamThreadRange(team, self.count), one)
+
+    pk.execute(space, names := Names())
+    assert names.out.data.tolist() == [1.5, 2.5, 3.5, 0]

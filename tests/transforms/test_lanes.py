@@ -146,3 +146,42 @@ def test_a_sum_rounds_alike_in_lanes_and_in_checked_code():
     policy = pk.RangePolicy(pk.OpenMP, 0, len(x))
     in_lanes, checked = (pk.parallel_reduce(policy, total, x=x, shift=k) for k in (0, len(x)))
     assert in_lanes == checked == pytest.approx(x[x > -1].sum())
+
+
+def test_each_item_indexes_a_subview_of_its_own_length():
+    def last_of_prefix(i, x, out):
+        out[i] = x[: i + 1][-1] + x[i:][0]
+
+    x, out = np.arange(COUNT) * 1.0, np.zeros(COUNT)
+    run_in_lanes(pk.workunit(last_of_prefix), x=x, out=out)
+    assert_same(out, 2 * x)
+
+
+def test_items_walk_rows_of_different_lengths_and_scatter_some_elements():
+    def compact(i, lengths, rows, x, kept):
+        count = 0
+        for k in range(lengths[i]):
+            value = x[rows[i, k]]
+            if value > 0.5:
+                value -= 1
+            elif value < -0.5:
+                value += 1
+            if value > 0:
+                kept[i, count] = value
+                count += 1
+
+    rng = np.random.default_rng(0)
+    given = {
+        "lengths": rng.integers(0, 10, COUNT, np.int32),
+        "rows": rng.integers(-20, 20, (COUNT, 9), np.int32),
+        "x": rng.uniform(-1, 1, 20),
+    }
+    kept, expected = np.zeros((COUNT, 9), np.float32), np.zeros((COUNT, 9), np.float32)
+    run_in_lanes(pk.workunit(compact), **given, kept=kept)
+    for i in range(COUNT):
+        compact(i, **given, kept=expected)
+    assert_same(kept, expected)
+
+    given["rows"][np.argmax(given["lengths"]), 0] = -21
+    with pytest.raises(IndexError, match="-21"):
+        run_in_lanes(pk.workunit(compact), **given, kept=kept)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from types import MethodType
+import math
+from types import MethodType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -29,9 +30,12 @@ from pkport.parallel.debug.memory import (
 from pkport.parallel.debug.randoms import Draws
 from pkport.parallel.debug.rewrite import returned_value
 from pkport.translator import classes, foreign
+from pkport.translator.math_functions import MATH_EXTRAS
 from pkport.views.view import share
 
 _DISPATCHES = _core.parallel_for, _core.parallel_reduce, _core.parallel_scan
+
+_MATH = SimpleNamespace(**vars(math), **MATH_EXTRAS)
 
 
 class Hooks:
@@ -82,6 +86,8 @@ class Hooks:
         return share(array) if isinstance(array := foreign.adapt(value), np.ndarray) else value
 
     def attributes(self, value: Any, place: Place) -> Any:
+        if value is math:
+            return _MATH
         if not hasattr(type(value), classes.FUNCTOR):
             return value
         return objects.Attributes(value, place, self.functions.helper, self.functions.atomic)

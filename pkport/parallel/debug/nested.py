@@ -52,7 +52,7 @@ def single(functions: Functions, place: Place, who: Any, function: Any, /) -> No
 
 
 def _bounds(spread: hierarchy.NestedRange) -> tuple[Item, Item]:
-    bounds = tuple(map(operator.index, spread.bounds))
+    bounds = tuple(map(int, spread.bounds))
     if isinstance(spread, hierarchy.TeamThreadMDRange):
         return (0,) * len(bounds), bounds
     begin, end = (0, *bounds)[-2:]
