@@ -67,7 +67,9 @@ class _Follower:
     def take_turn(self) -> _Stop | None:
         self._is_running = True
         self._go.release()
-        self._done.acquire()
+        # An untimed wait sleeps through a Ctrl-C that arrives just as it begins.
+        while not self._done.acquire(timeout=0.1):
+            pass
         self._is_running = False
         if self._error:
             raise self._error

@@ -90,7 +90,9 @@ def test_a_fault_in_one_thread_ends_those_that_wait():
     assert threading.active_count() == before
 
 
-def test_ctrl_c_ends_a_later_threads_endless_loop():
+def test_ctrl_c_ends_a_later_threads_endless_loop(request):
+    outer = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, outer))
     interrupt, main = signal.pthread_kill, threading.main_thread().ident
     spinners = {}
 
