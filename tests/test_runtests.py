@@ -25,7 +25,8 @@ def test_broken():
 def runtests(tmp_path):
     """Runs runtests.py in a folder outside the checkout, which holds SAMPLE."""
     (tmp_path / "test_sample.py").write_text(SAMPLE)
-    environment = {name: value for name, value in os.environ.items() if name != "PKPORT_SPACE"}
+    dropped = "PKPORT_SPACE", "PYTEST_ADDOPTS"
+    environment = {name: value for name, value in os.environ.items() if name not in dropped}
 
     def run(*options):
         return subprocess.run(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
+import signal
 from typing import Any
 
 from pkport.errors import CompilerError
@@ -43,6 +44,8 @@ def compile_with_log(source: str, architecture: str, *options: str) -> tuple[byt
     _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], [])
     try:
         (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), flags)
+        # NVRTC leaves SIGINT set to restart system calls, so Ctrl-C could no longer end a wait.
+        signal.siginterrupt(signal.SIGINT, True)
         log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
         nvrtc.nvrtcGetProgramLog(program, log)
         text = log.rstrip(b"\0").decode(errors="replace")
