@@ -44,8 +44,6 @@ def compile_with_log(source: str, architecture: str, *options: str) -> tuple[byt
     _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], [])
     try:
         (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), flags)
-        # NVRTC leaves SIGINT set to restart system calls, so Ctrl-C could no longer end a wait.
-        signal.siginterrupt(signal.SIGINT, True)
         log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
         nvrtc.nvrtcGetProgramLog(program, log)
         text = log.rstrip(b"\0").decode(errors="replace")
@@ -55,6 +53,8 @@ def compile_with_log(source: str, architecture: str, *options: str) -> tuple[byt
         nvrtc.nvrtcGetCUBIN(program, cubin)
         return bytes(cubin), text
     finally:
+        # NVRTC leaves SIGINT set to restart system calls, so Ctrl-C could no longer end a wait.
+        signal.siginterrupt(signal.SIGINT, True)
         nvrtc.nvrtcDestroyProgram(program)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from gpu import kit
 from gpu.kit import double, running, total
-from support import load_module
+from support import finish, load_module, start_script
 
 import pkport as pk
 
@@ -134,3 +134,23 @@ def test_offsets_are_computed_in_32_bits():
     text = ptx(pk.parallel_for, pk.MDRangePolicy([0, 0], [8, 8]), transpose, y=y, x=x)
     assert re.search(r"(mul|mad)\.lo\.[su]32", text)
     assert not re.search(r"(mul|mad)\.lo\.[su]64|(div|rem)\.[su]64", text)
+
+
+@needs_nvrtc
+def test_ctrl_c_still_ends_a_wait_after_a_compile(tmp_path):
+    script = """
+        import os, signal, threading
+        from pkport.runtime import nvrtc
+
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        nvrtc.compile_with_log("__global__ void nothing() {}", "sm_90")
+        reader, writer = os.pipe()
+        main = threading.get_ident()
+        signal.alarm(60)
+        try:
+            threading.Timer(0.2, signal.pthread_kill, (main, signal.SIGINT)).start()
+            os.read(reader, 1)
+        except KeyboardInterrupt:
+            print("interrupted")
+        """
+    assert finish(start_script(tmp_path, script)) == "interrupted\n"
