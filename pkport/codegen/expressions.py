@@ -169,6 +169,8 @@ class ExpressionPrinter:
         parameters = ", ".join(f"{kind} x{k}" for k, kind in enumerate(types))
         lanes = [f"{scalar_type(arg.dtype)}(x{k}[lane])" for k, arg in enumerate(expr.args)]
         value = self._fill(spelling, expr, lanes, False)
+        if expr.dtype.kind in "biu":
+            value = f"pk_opaque({scalar_type(expr.dtype)}({value}))"
         self.helpers[name] = (
             f"PK_INLINE {result} {name}({parameters}) {{\n"
             f"  {result} result{{}};\n"

@@ -185,3 +185,14 @@ def test_items_walk_rows_of_different_lengths_and_scatter_some_elements():
     given["rows"][np.argmax(given["lengths"]), 0] = -21
     with pytest.raises(IndexError, match="-21"):
         run_in_lanes(pk.workunit(compact), **given, kept=kept)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint32, np.uint64, np.int32])
+def test_a_quotient_that_the_compiler_knows_to_be_one_is_one(dtype):
+    def ones(i, x, out):
+        value = x[i]
+        out[i] = value // value if value != 0 else value
+
+    x, out = np.arange(COUNT, dtype=dtype), np.zeros(COUNT, dtype)
+    run_in_lanes(pk.workunit(ones), x=x, out=out)
+    assert_same(out, np.minimum(x, 1))

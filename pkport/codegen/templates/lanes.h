@@ -52,6 +52,13 @@ template <class V, class X> PK_INLINE V pk_widen(X x) {
   return __builtin_convertvector(x, V);
 }
 
+//: pk_opaque
+// Where g++ 12 finds that every lane is a truth value, as in x // x, it may make true all ones.
+template <class T> PK_INLINE T pk_opaque(T x) {
+  asm("" : "+r"(x));
+  return x;
+}
+
 //: pk_select
 // A mask is a vector of integers, each with every bit set or none.
 template <class M, class V> PK_INLINE V pk_select(M mask, V a, V b) {
