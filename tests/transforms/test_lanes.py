@@ -190,9 +190,9 @@ def test_items_walk_rows_of_different_lengths_and_scatter_some_elements():
 @pytest.mark.parametrize("dtype", [np.uint8, np.uint32, np.uint64, np.int32])
 def test_a_quotient_that_the_compiler_knows_to_be_one_is_one(dtype):
     def ones(i, x, out):
-        value = x[i]
+        value = dtype(x[i])
         out[i] = value // value if value != 0 else value
 
-    x, out = np.arange(COUNT, dtype=dtype), np.zeros(COUNT, dtype)
+    x, out = np.arange(COUNT), np.zeros(2 * COUNT, dtype)[::2]
     run_in_lanes(pk.workunit(ones), x=x, out=out)
-    assert_same(out, np.minimum(x, 1))
+    assert_same(out, np.minimum(x, 1).astype(dtype))
