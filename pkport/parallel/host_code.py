@@ -99,9 +99,7 @@ class Hooks:
             if is_rival and not same_value(rival, getattr(receiver, name)):
                 raise TranslationError.at(
                     position,
-                    f"'{name}' is both the member self.{name} and a global or closure variable, "
-                    "and their values differ",
-                    f"Write self.{name}, or rename the other.",
+                    *classes.rivalry(name),
                 )
         return value
 

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Iterator
 from pkport.dtypes import int64, uint64
 from pkport.ir import build, walk
 from pkport.ir.analysis import cost, has_loops, temporaries
-from pkport.ir.build import call, compare, const
+from pkport.ir.build import ONE, call, compare, const
 from pkport.ir.nodes import (
     Assign,
     Block,
@@ -30,7 +30,6 @@ from pkport.ir.nodes import (
     Var,
 )
 
-_ONE = const(1)
 _LONGEST_UNPOLLED = 20_000  # additions
 _LONGEST_BRIEF = 2**26
 PAGE, _CACHE_LINE = 4096, 64  # bytes
@@ -45,7 +44,7 @@ def check_before_loops(body: Body, keep: Collection[Var], *, prefetch: bool = Fa
     local = temporaries(body).difference(keep)
 
     def version(loop: Statement) -> Iterable[Statement]:
-        if not isinstance(loop, For) or loop.step != _ONE or has_loops(loop.body):
+        if not isinstance(loop, For) or loop.step != ONE or has_loops(loop.body):
             return [loop]
         changing = walk.assigned(loop.body)
         values: dict[Var, Expr] = {}
@@ -62,7 +61,7 @@ def check_before_loops(body: Body, keep: Collection[Var], *, prefetch: bool = Fa
             ):
                 continue
             if isinstance(statement, Index):
-                ends = (loop.start, call("subtract", loop.stop, _ONE))
+                ends = (loop.start, call("subtract", loop.stop, ONE))
                 first, last = (
                     build.cast(walk.substitute(value, {loop.target: end}), uint64) for end in ends
                 )
@@ -132,7 +131,7 @@ def add_polls(body: Body) -> Body:
 
     def change(loop: Statement) -> Iterable[Statement]:
         if isinstance(loop, Loop):
-            return [dataclasses.replace(loop, body=(Poll(_ONE), *loop.body))]
+            return [dataclasses.replace(loop, body=(Poll(ONE), *loop.body))]
         if not isinstance(loop, For):
             return [loop]
         is_short = loop.is_brief or cost((loop,)) < _LONGEST_UNPOLLED
@@ -140,20 +139,20 @@ def add_polls(body: Body) -> Body:
         if is_short:
             return [*before, loop]
         if cost(loop.body) > _LONGEST_UNPOLLED:
-            return [*before, dataclasses.replace(loop, body=(Poll(_ONE), *loop.body))]
+            return [*before, dataclasses.replace(loop, body=(Poll(ONE), *loop.body))]
         return [*before, *_in_strips(loop)]
 
     return walk.rewrite(body, change)
 
 
 def _with_unit_step(loop: For) -> tuple[Body, For]:
-    if loop.step == _ONE:
+    if loop.step == ONE:
         return (), loop
     count, length = Var("count", int64), Var("length", int64)
     value = Assign(loop.target, call("add", loop.start, call("multiply", count, loop.step)))
     measure = Assign(length, call("range_length", loop.start, loop.stop, loop.step))
     return (measure,), For(
-        count, const(0), length, _ONE, (value, *loop.body), position=loop.position
+        count, const(0), length, ONE, (value, *loop.body), position=loop.position
     )
 
 

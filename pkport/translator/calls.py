@@ -115,9 +115,7 @@ def outer_name(frame: Frame, name: str, *, is_called: bool = False) -> Value:
         if member := indexing.member_of(frame, receiver, name):
             if _is_rival(found, member) and not frame.reads.agree(frame.function, receiver, name):
                 frame.out.refuse(
-                    f"'{name}' is both the member self.{name} and a global or closure variable, "
-                    "and their values differ",
-                    f"Write self.{name}, or rename the other.",
+                    *classes.rivalry(name),
                 )
             return member
     options = options_of(found.value) if isinstance(found, Host) else None

@@ -99,3 +99,12 @@ def _declared_in(cls: type, init: FunctionType) -> dict[str, Any]:
             case ast.Attribute(ast.Name(owner), name) if owner == receiver:
                 found[naming.mangled(init.__code__, name)] = hints.settled(each.annotation, resolve)
     return found
+
+
+def rivalry(name: str) -> tuple[str, str]:
+    """The problem and the remedy, for a bare name that could mean two different values."""
+    return (
+        f"'{name}' is both the member self.{name} and a global or closure variable, "
+        "and their values differ",
+        f"Write self.{name}, or rename the other.",
+    )

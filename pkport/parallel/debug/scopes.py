@@ -48,9 +48,7 @@ class Outside:
             if _is_rival(found, member) and not same_value(found, member):
                 raise TranslationError.at(
                     position,
-                    f"'{name}' is both the member self.{name} and a global or closure variable, "
-                    "and their values differ",
-                    f"Write self.{name}, or rename the other.",
+                    *classes.rivalry(name),
                 )
             return objects.member(self.functor, name, self.atomic)
         if found is _NOTHING or ((options := options_of(found)) and options.is_workunit):
