@@ -7,18 +7,31 @@ find_package(OpenMP REQUIRED)
 
 # One translation unit: pybind11 is parsed once, and the launch path inlines across files.
 pybind11_add_module(_core NO_EXTRAS
+  bindings/bins.cpp
+  bindings/blas.cpp
+  bindings/cuda/cupy.cpp
   bindings/cuda/device.cpp
   bindings/cuda/dlpack.cpp
   bindings/cuda/driver.cpp
+  bindings/cuda/geometry.cpp
+  bindings/cuda/graph.cpp
   bindings/cuda/launch.cpp
   bindings/cuda/module.cpp
+  bindings/cuda/parameters.cpp
+  bindings/cuda/replay.cpp
   bindings/cuda/waiting.cpp
   bindings/dispatch.cpp
   bindings/execute.cpp
+  bindings/frozen.cpp
+  bindings/fused.cpp
   bindings/guard.cpp
+  bindings/job.cpp
   bindings/module.cpp
   bindings/reads.cpp
+  bindings/replay.cpp
+  bindings/small.cpp
   bindings/supervisor.cpp
+  bindings/tensors.cpp
   bindings/tiling.cpp
   bindings/values.cpp
   bindings/view.cpp)

@@ -9,13 +9,17 @@ namespace pkport {
 using i64 = std::int64_t;
 using Word = std::int64_t;
 
-constexpr int max_rank = 8;
+constexpr int max_rank = 32;
 
 // The first two return nonzero when the kernel must stop.
 struct Context {
   int (*poll)(Context*);
   int (*report)(Context*, int message, const Word* values, int count);
   void* (*memory)(Context*, int slot, i64 bytes);  // the thread's own; null if there is none
+  bool is_large = false;                           // the launch's data does not fit in the cache
+  unsigned own_bins = 0;           // a bit for each array of which the thread has a private copy
+  i64 row_begin = 0, row_end = 0;  // the whole launch, along the innermost axis
+  i64 next_turn = 0;  // in a scan, the items from one of the thread's tiles to its next
 };
 
 // Room for a launch's accumulators. Each number takes whole words, and a kernel touches no others.

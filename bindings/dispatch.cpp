@@ -4,9 +4,13 @@
 #include <memory>
 #include <string>
 #include <unordered_map>
+#include <utility>
 
 #include "cuda/launch.hpp"
 #include "execute.hpp"
+#include "frozen.hpp"
+#include "fused.hpp"
+#include "small.hpp"
 
 namespace pkport {
 
@@ -21,6 +25,7 @@ constexpr size_t most_variants = 256;
 PyObject* initial_value_name;
 PyObject* packed_name;
 PyObject* queue_name;
+PyObject* schedule_name;
 PyObject* team_name;
 
 struct Call {
@@ -34,6 +39,7 @@ struct Call {
   TeamKind team_kind = TeamKind::None;
   TeamShape team;
   PyObject* policy;
+  PyObject* schedule = Py_None;
   Inputs inputs;
 };
 
@@ -120,12 +126,18 @@ void parse(Call& call, PyObject* const* args, Py_ssize_t count, PyObject* names)
   call.inputs.keywords.reserve(keywords);
   for (Py_ssize_t k = 0; k < keywords; ++k) {
     PyObject* name = PyTuple_GET_ITEM(names, k);
-    if (accumulates && PyUnicode_Compare(name, initial_value_name) == 0) {
+    if (name == schedule_name) {
+      call.schedule = values[k];
+    } else if (accumulates && PyUnicode_Compare(name, initial_value_name) == 0) {
       call.inputs.initial = values[k];
     } else {
       call.inputs.keywords.push_back({name, values[k]});
     }
   }
+}
+
+int device_of(const Call& call) {
+  return call.space != Cuda ? 0 : call.device < 0 ? cuda::current_device() : call.device;
 }
 
 // The fields of pkport.parallel.request.Request.
@@ -143,7 +155,9 @@ py::tuple to_request(const Call& call) {
   return py::make_tuple(static_cast<int>(call.pattern), py::handle(call.label), call.space, begin,
                         end, py::handle(call.inputs.work),
                         py::handle(call.inputs.initial ? call.inputs.initial : Py_None), keywords,
-                        extras, py::handle(call.policy), static_cast<int>(call.team_kind));
+                        extras, py::handle(call.policy), static_cast<int>(call.team_kind),
+                        py::handle(call.schedule),
+                        call.space == Cuda ? device_of(call) : std::max(cuda::chosen_device, 0));
 }
 
 PyObject* table_key(PyObject* work) {
@@ -154,7 +168,8 @@ PyObject* table_key(PyObject* work) {
 bool fits(const Variant& variant, const Call& call, Packed& packed) {
   if (variant.pattern != call.pattern || variant.space != call.space ||
       variant.rank != call.box.rank || variant.keywords != call.inputs.keywords.size() ||
-      variant.extras != call.inputs.extra_count || variant.team != call.team_kind) {
+      variant.extras != call.inputs.extra_count || variant.team != call.team_kind ||
+      variant.schedule.ptr() != call.schedule) {
     return false;
   }
   packed.words.clear();
@@ -203,6 +218,7 @@ std::shared_ptr<Variant> find_variant(const Call& call, Packed& packed) {
   for (int attempt = 0; attempt < 3; ++attempt) {
     auto variant =
         py::handle(dispatcher.specialise)(to_request(call)).cast<std::shared_ptr<Variant>>();
+    variant->schedule = py::reinterpret_borrow<py::object>(call.schedule);
     remember(key, variant);
     if (fits(*variant, call, packed)) return variant;
   }
@@ -210,32 +226,53 @@ std::shared_ptr<Variant> find_variant(const Call& call, Packed& packed) {
          "a global or an attribute that the workunit uses changes its type each time it is read");
 }
 
-py::object launch(const Call& call) {
-  if (call.space == Debug || PyList_CheckExact(call.inputs.work) ||
-      PyTuple_CheckExact(call.inputs.work))
-    return py::handle(dispatcher.interpret)(to_request(call));
-  cuda::Device* gpu = nullptr;
-  if (call.space == Cuda)
-    gpu = &cuda::Device::get(call.device < 0 ? cuda::current_device : call.device);
-  Packed packed;
+// The same code under the schedule that tuning stored for launches of this size, if there is one.
+std::shared_ptr<Variant> stored_variant(Variant& variant, int size, int device) {
+  if (variant.stored_version != dispatcher.stored_version) {
+    variant.stored_version = dispatcher.stored_version;
+    auto doomed = std::exchange(variant.stored, {});
+  }
+  for (const Variant::Stored& each : variant.stored) {
+    if (each.size_class == size && each.device == device) return each.variant;
+  }
+  i64 version = dispatcher.stored_version;
+  auto found = variant.owner.attr("stored_variant")(size, device).cast<std::shared_ptr<Variant>>();
+  // Another thread may have stored a schedule meanwhile.
+  if (version == variant.stored_version) variant.stored.push_back({size, device, found});
+  return found;
+}
+
+std::shared_ptr<Variant> choose_variant(const Call& call, Packed& packed) {
   packed.words.reserve(48);
   std::shared_ptr<Variant> variant = find_variant(call, packed);
-  if (!gpu && !packed.is_all_on(on_host)) variant->owner.attr("refuse")(packed.arrays());
+  if (call.schedule == Py_None) {
+    auto tuned = stored_variant(*variant, size_class(call.items), device_of(call));
+    if (tuned) variant = tuned;
+  }
+  for (const Packed::Span& span : packed.spans) {
+    if (span.device < on_host) refuse_traced();
+  }
+  if (call.space != Cuda && !packed.is_all_on(on_host)) {
+    variant->owner.attr("refuse")(packed.arrays());
+  }
+  return variant;
+}
 
+struct Measurement : Timing {
+  double bytes = 0;  // stays 0 if the launch raises
+};
+
+py::object run_compiled(const Call& call, Measurement* measured) {
+  cuda::Device* gpu = call.space == Cuda ? &cuda::Device::get(device_of(call)) : nullptr;
+  Packed packed;
+  std::shared_ptr<Variant> variant = choose_variant(call, packed);
   advance_counters(variant->reads, packed);
 
-  double seconds = 0;
-  double* timer = dispatcher.observe ? &seconds : nullptr;
-  Accumulator total =
-      gpu ? cuda::launch(*variant, packed, call.box, call.items, call.team, {*gpu, call.stream},
-                         call.label, timer)
-          : execute(*variant, packed.words.data(), call.box, call.items, dispatcher.threads, timer);
-  if (timer && dispatcher.observe) {
-    double bytes = 0;
-    for (const Packed::Span& span : packed.spans) bytes += span.bytes;
-    py::handle(dispatcher.observe)(py::handle(call.label), py::handle(call.inputs.work), seconds,
-                                   bytes);
-  }
+  Accumulator total = gpu ? cuda::launch(*variant, packed, call.box, call.items, call.team,
+                                         {*gpu, call.stream}, call.label, measured)
+                          : execute(*variant, packed.words.data(), call.box, call.items,
+                                    step_is_brief ? 1 : dispatcher.threads, measured);
+  if (measured) measured->bytes = packed.bytes();
   if (!variant->returns) return py::none();
   auto number = [&](const Variant::Part& part) {
     return to_python(total.words + part.word, part.stored, part.result);
@@ -244,6 +281,31 @@ py::object launch(const Call& call) {
   py::list numbers;
   for (const Variant::Part& part : variant->parts) numbers.append(number(part));
   return variant->shape_result(numbers);
+}
+
+// Out of line, so that it adds nothing to the path of a launch that nobody observes.
+[[gnu::noinline]] py::object run_observed(const Call& call) {
+  Measurement measured;
+  bool is_timing = dispatcher.is_timing;
+  auto observe = py::reinterpret_borrow<py::object>(dispatcher.observe);
+  py::object observation = observe(py::handle(call.label), py::handle(call.inputs.work));
+  auto end = [&] { observation.attr("end")(measured.start, measured.seconds, measured.bytes); };
+  py::object result;
+  try {
+    result = run_compiled(call, is_timing ? &measured : nullptr);
+  } catch (const std::exception&) {
+    end();
+    throw;
+  }
+  end();
+  return result;
+}
+
+py::object launch(const Call& call) {
+  bool is_list = PyList_CheckExact(call.inputs.work) || PyTuple_CheckExact(call.inputs.work);
+  if (recorder && !is_list) return py::handle(recorder).attr("launch")(to_request(call));
+  if (call.space == Debug || is_list) return py::handle(dispatcher.interpret)(to_request(call));
+  return dispatcher.observe ? run_observed(call) : run_compiled(call, nullptr);
 }
 
 template <Pattern pattern, bool runs>
@@ -317,9 +379,30 @@ return the total of all.
 
 }  // namespace
 
+py::tuple freeze(int pattern, const py::tuple& values, const py::tuple& names) {
+  Call call;
+  call.pattern = static_cast<Pattern>(pattern);
+  parse(call, PySequence_Fast_ITEMS(values.ptr()), values.size() - names.size(), names.ptr());
+  auto frozen = std::make_shared<Frozen>();
+  Packed& packed = frozen->packed;
+  frozen->device = call.space == Cuda ? cuda::Device::get(device_of(call)).number : on_host;
+  frozen->variant = choose_variant(call, packed);
+  frozen->box = call.box;
+  frozen->items = call.items;
+  if (call.team_kind != TeamKind::None) frozen->team = call.team;
+  py::list attributes = frozen->int_attributes();
+  std::vector<py::object> arrays;
+  for (const Packed::Span& span : packed.spans) {
+    arrays.push_back(py::reinterpret_borrow<py::object>(span.object));
+  }
+  packed.slots = std::move(arrays);
+  return py::make_tuple(frozen, attributes);
+}
+
 void add_dispatch_functions(py::module_& module) {
   initial_value_name = PyUnicode_InternFromString("initial_value");
   queue_name = PyUnicode_InternFromString("_pkport_queue");
+  schedule_name = PyUnicode_InternFromString("_pkport_schedule");
   team_name = PyUnicode_InternFromString("_pkport_team");
   packed_name = PyUnicode_InternFromString("_pkport_range");
   static PyMethodDef methods[] = {method<Pattern::For>("parallel_for", for_doc),

@@ -1,15 +1,16 @@
 // Runs a variant over a box, on the calling thread or in an OpenMP region.
 #pragma once
 
+#include "stopwatch.hpp"
 #include "variant.hpp"
 
 namespace pkport {
 
 // Returns the accumulator, or throws what the kernel or a signal handler raised. Needs the GIL,
-// and releases it unless the launch is cheap. `seconds`, unless null, gets the time without
+// and releases it unless the launch is cheap. `timing`, unless null, gets the time without
 // compiles.
 Accumulator execute(Variant& variant, const Word* arguments, const Box& box, i64 items, int threads,
-                    double* seconds);
+                    Timing* timing);
 
 // libgomp's threads do not survive a fork, and the child would wait for them forever.
 void release_threads_before_forks();

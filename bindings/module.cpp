@@ -5,9 +5,14 @@
 
 #include <cstring>
 
+#include "blas.hpp"
 #include "cuda/launch.hpp"
 #include "dispatch.hpp"
 #include "execute.hpp"
+#include "fused.hpp"
+#include "replay.hpp"
+#include "small.hpp"
+#include "tensors.hpp"
 #include "view.hpp"
 
 namespace pkport {
@@ -55,17 +60,32 @@ std::shared_ptr<Variant> make_variant(const py::kwargs& fields) {
   for (auto [op, a, b, c] : fields["guard"].cast<std::vector<std::array<i64, 4>>>()) {
     variant->guard.push_back({static_cast<GuardOp>(op), a, b, c});
   }
-  if (fields.contains("entries")) variant->fast = fields["entries"].cast<Entries>();
   variant->ordered = fields["ordered"].cast<bool>();
   variant->order = fields["order"].cast<std::vector<int>>();
   variant->rank = static_cast<int>(variant->order.size());
   variant->tile = fields["tile"].cast<std::vector<i64>>();
+  variant->group = fields["group"].cast<std::vector<i64>>();
+  for (py::handle axis : fields["threaded"]) variant->threaded |= 1u << integer(axis);
   variant->width = integer(fields["width"]);
   variant->item_cost = fields["item_cost"].cast<double>();
   variant->extras = integer(fields["extras"]);
   variant->team = static_cast<TeamKind>(integer(fields["team"]));
-  if (fields.contains("scan_rounds")) {
-    variant->scan_rounds = integer(fields["scan_rounds"]);
+  if (fields.contains("bins")) {
+    using Fields = std::tuple<int, int, int, int, int, std::string>;
+    for (auto [word, rank, unit, kind, op, identity] : fields["bins"].cast<std::vector<Fields>>()) {
+      variant->bins.push_back({word, rank, unit, Kind{kind}, Merge{op}, {}});
+      identity.copy(variant->bins.back().identity, sizeof Variant::Bins::identity);
+    }
+    variant->always_bins = fields["always_bins"].cast<bool>();
+    variant->words = integer(fields["words"]);
+    variant->large_items = fields["large_items"].cast<double>();
+    variant->shares_rows = fields["shares_rows"].cast<bool>();
+  }
+  if (fields.contains("shape")) {
+    auto of_shape = [&](const char* name) { return integer(fields["shape"].attr(name)); };
+    variant->shape = {of_shape("threads"), of_shape("row_threads"), of_shape("blocks"),
+                      of_shape("alignment"), integer(fields["rounds"])};
+    variant->binned = fields["binned"].cast<std::vector<int>>();
     variant->has_lanes = fields["has_lanes"].cast<bool>();
     variant->gains_from_threads = fields["gains_from_threads"].cast<bool>();
   }
@@ -91,7 +111,8 @@ void set_hooks(py::object adapt, py::object as_policy, py::object specialise,
   dispatcher.interpret = interpret.release().ptr();
 }
 
-void set_observer(py::object observe) {
+void set_observer(py::object observe, bool is_timing) {
+  dispatcher.is_timing = is_timing;
   Py_XSETREF(dispatcher.observe, observe.is_none() ? nullptr : observe.release().ptr());
 }
 
@@ -104,6 +125,11 @@ PYBIND11_MODULE(_core, module) {
   init_values();
   release_threads_before_forks();
   add_dispatch_functions(module);
+  add_small_functions(module);
+  add_replay(module);
+  add_blas(module);
+  add_fused(module);
+  add_tensors(module);
   cuda::add_to_module(module);
   module.attr("ViewBase") = make_view_type();
   py::class_<Entries>(module, "Entries").def(py::init(&load_library));
@@ -114,6 +140,8 @@ PYBIND11_MODULE(_core, module) {
   module.def("describe", &describe);
   module.def("set_hooks", &set_hooks, "adapt"_a, "as_policy"_a, "specialise"_a, "interpret"_a);
   module.def("set_observer", &set_observer);
+  module.def("size_class", &size_class);
+  module.def("forget_stored_schedules", [] { ++dispatcher.stored_version; });
   module.def("get_default_space", [] { return default_space(); });
   module.def("set_own_space", [](int space) { return std::exchange(own_space, space); });
   module.def("set_default_space", [](int space) { dispatcher.default_space = space; });

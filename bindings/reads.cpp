@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cuda/cupy.hpp"
 #include "view.hpp"
 
 namespace pkport {
@@ -81,6 +82,10 @@ bool is_element(PyObject* object) {
 
 bool pack_array(const Read& read, py::object& value, Packed& packed) {
   std::optional<Array> array = find_array(value.ptr());
+  if (!array && cuda::is_cupy(value.ptr()) &&
+      cuda::read_cupy(value, packed.of_cupy.emplace_front())) {
+    array = of_device_array(value.ptr(), packed.of_cupy.front());
+  }
   if (!array) {
     if (PyFloat_CheckExact(value.ptr()) || PyLong_CheckExact(value.ptr())) return false;
     value = adapt(value);
@@ -164,8 +169,16 @@ bool Packed::is_all_on(int device) const {
 
 py::list Packed::arrays() const {
   py::list found;
-  for (const Span& span : spans) found.append(span.object);
+  for (const Span& span : spans) {
+    found.append(cuda::is_cupy(span.object) ? py::cast(*span.foreign) : borrow(span.object));
+  }
   return found;
+}
+
+double Packed::bytes() const {
+  double sum = 0;
+  for (const Span& span : spans) sum += span.bytes;
+  return sum;
 }
 
 bool Packed::written_memory_overlaps() const {

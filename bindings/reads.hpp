@@ -3,8 +3,10 @@
 // writes these programs.
 #pragma once
 
+#include <forward_list>
 #include <vector>
 
+#include "cuda/array.hpp"
 #include "values.hpp"
 
 namespace pkport {
@@ -56,11 +58,13 @@ struct Packed {
   std::vector<Word> words;
   std::vector<py::object> slots;  // keeps the arrays alive while the GIL is released
   std::vector<Span> spans;
+  std::forward_list<cuda::DeviceArray> of_cupy;  // these have no Python object of pkport's
 
   void add(const Array& array, bool written);
   bool written_memory_overlaps() const;
   bool is_all_on(int device) const;
   py::list arrays() const;
+  double bytes() const;
 };
 
 // Turns tensors, buffers and subclasses into plain ndarrays and numbers, or raises.

@@ -4,21 +4,30 @@
 
 namespace pkport {
 
-// Writes the seconds that it lived, unless it is given null: then it never reads the clock.
+// In seconds, on the clock of Python's `time.perf_counter`. `start` is 0 until it is measured.
+struct Timing {
+  double start = 0;
+  double seconds = 0;
+};
+
+// Writes when it lived, unless it is given null: then it never reads the clock.
 class Stopwatch {
  public:
-  explicit Stopwatch(double* seconds)
-      : seconds_(seconds), start_(seconds ? Clock::now() : Clock::time_point()) {}
+  explicit Stopwatch(Timing* timing) : timing_(timing) {
+    if (timing_) timing_->start = now();
+  }
   ~Stopwatch() {
-    if (seconds_) *seconds_ = std::chrono::duration<double>(Clock::now() - start_).count();
+    if (timing_) timing_->seconds = now() - timing_->start;
   }
   Stopwatch(const Stopwatch&) = delete;
 
  private:
-  using Clock = std::chrono::steady_clock;
+  static double now() {
+    auto elapsed = std::chrono::steady_clock::now().time_since_epoch();
+    return std::chrono::duration<double>(elapsed).count();
+  }
 
-  double* seconds_;
-  Clock::time_point start_;
+  Timing* timing_;
 };
 
 }  // namespace pkport

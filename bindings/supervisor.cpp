@@ -60,9 +60,10 @@ void Supervisor::raise_if_stopped() {
   if (error_) throw *error_;
 }
 
-Worker::Worker(Supervisor& supervisor, bool is_caller)
+Worker::Worker(Supervisor& supervisor, bool is_caller, Memory* kept)
     : Context{[](Context* self) -> int { return static_cast<Worker*>(self)->must_stop(); },
               report_to_python, own_memory},
+      memory_(kept ? *kept : own_memory_),
       supervisor_(supervisor),
       is_caller_(is_caller),
       float_mode_(get_float_mode()) {
@@ -87,18 +88,20 @@ bool Worker::must_stop() {
 
 void* Worker::own_memory(Context* context, int slot, i64 bytes) {
   auto& worker = *static_cast<Worker*>(context);
-  if (!worker.memory_[slot] || worker.memory_bytes_[slot] < bytes) {
-    worker.memory_[slot].reset(new (std::nothrow) char[bytes]);
-    worker.memory_bytes_[slot] = bytes;
+  auto& lines = worker.memory_.lines[slot];
+  if (!lines || worker.memory_.bytes[slot] < bytes) {
+    lines.reset(new (std::nothrow) Memory::Line[bytes / sizeof(Memory::Line) + 1]);
+    worker.memory_.bytes[slot] = bytes;
   }
-  if (!worker.memory_[slot]) {
+  if (!lines) {
     worker.supervisor_.in_python([&] {
       return PyErr_Format(PyExc_MemoryError,
-                          "there is no memory for a team's %lld bytes of scratch",
+                          slot < 3 ? "there is no memory for a team's %lld bytes of scratch"
+                                   : "there is no memory for %lld bytes of a packed array",
                           static_cast<long long>(bytes)) != nullptr;
     });
   }
-  return worker.memory_[slot].get();
+  return lines.get();
 }
 
 int Worker::report_to_python(Context* context, int message, const Word* values, int count) {

@@ -21,7 +21,9 @@ class Supervisor {
   explicit Supervisor(py::handle owner) : owner_(owner) {}
 
   bool stopped() const { return stopped_.load(std::memory_order_relaxed); }
+  void stop() { stopped_ = true; }  // with no exception
   void raise_if_stopped();
+  void report_to(py::handle owner) { owner_ = owner; }
 
  private:
   friend class Worker;
@@ -39,10 +41,21 @@ class Supervisor {
 // whatever another library has set.
 class Worker : public Context {
  public:
-  Worker(Supervisor& supervisor, bool is_caller);
+  struct Memory {
+    struct alignas(64) Line {
+      char bytes[64];
+    };
+    static constexpr int slots = 7;  // scratch levels 0 and 1, a team's waiting threads, 4 packs
+    std::unique_ptr<Line[]> lines[slots];
+    i64 bytes[slots] = {};
+  };
+
+  // With `kept`, what the kernels ask for outlives the worker.
+  Worker(Supervisor& supervisor, bool is_caller, Memory* kept = nullptr);
   ~Worker();
   Worker(const Worker&) = delete;
 
+  bool is_stopped() const { return supervisor_.stopped(); }
   // On the calling thread, this also runs Python's signal handlers now and then.
   bool must_stop();
 
@@ -64,8 +77,8 @@ class Worker : public Context {
 
   static void* own_memory(Context*, int slot, i64 bytes);
 
-  std::unique_ptr<char[]> memory_[3];  // scratch levels 0 and 1, and a team's waiting threads
-  i64 memory_bytes_[3] = {};
+  Memory own_memory_;
+  Memory& memory_;
   Supervisor& supervisor_;
   bool is_caller_;
   i64 next_signal_check_ = 0;

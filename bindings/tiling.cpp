@@ -8,6 +8,7 @@ namespace {
 
 // Bounds the time between two looks for Ctrl-C, and keeps a scan's two passes in the cache.
 constexpr i64 largest_tile = 16384;
+constexpr i64 largest_square_tile = 131072;
 constexpr i64 logical_lanes = 16;
 
 i64 divide_up(i64 a, i64 b) { return a / b + (a % b != 0); }
@@ -31,26 +32,41 @@ i64 items_in_for_tile(i64 items, bool has_loops, int threads, int width) {
 
 }  // namespace
 
-Tiling::Tiling(const Variant& variant, const Box& box, i64 items, int threads)
-    : box_(box), order_(variant.order.data()) {
+Tiling::Tiling(const Variant& variant, const Box& box, i64 items, int threads) : box_(box) {
   bool has_loops = std::isinf(variant.item_cost);
-  i64 room = variant.ordered || variant.pattern == Pattern::For
-                 ? items_in_for_tile(items, has_loops, threads, variant.width)
-                 : items_in_reduction_tile(items, has_loops);
+  bool is_free = variant.ordered || variant.pattern == Pattern::For;
+  i64 room = is_free ? items_in_for_tile(items, has_loops, threads, variant.width)
+                     : items_in_reduction_tile(items, has_loops);
+  if (variant.shares_rows) {
+    room = std::min(divide_up(items, threads == 1 ? 1 : 4 * threads), largest_square_tile);
+  }
+  auto extent = [&](int axis) { return box.end[axis] - box.begin[axis]; };
+  auto is_shared = [&](int axis) { return !variant.threaded || variant.threaded >> axis & 1; };
   for (int axis = 0; axis < box.rank; ++axis) {
-    tile_[axis] = std::min(variant.tile[axis], box.end[axis] - box.begin[axis]);
+    i64 least = is_free && items / threads >= 2 * variant.group[axis] ? variant.group[axis] : 1;
+    tile_[axis] = std::min(variant.tile[axis] ? variant.tile[axis] : least, extent(axis));
   }
-  // Fill from the innermost axis outwards, so that with no least extents the tiles are in order.
+  // Fill from the innermost axis outwards, so that with no given extents the tiles are in order.
+  bool are_all_shared = std::all_of(variant.order.begin(), variant.order.end(), is_shared);
   for (int level = box.rank - 1; level >= 0; --level) {
-    int axis = order_[level];
-    i64 extent = box.end[axis] - box.begin[axis], others = 1;
-    for (int other = 0; other < box.rank; ++other) others *= other == axis ? 1 : tile_[other];
-    i64 fitting = room / others / tile_[axis] * tile_[axis];
-    tile_[axis] = std::clamp(fitting, tile_[axis], extent);
-    if (tile_[axis] < extent) room = 0;
-    count_[axis] = divide_up(extent, tile_[axis]);
+    int axis = variant.order[level];
+    if (!variant.tile[axis]) {
+      i64 others = 1;
+      for (int other = 0; other < box.rank; ++other) others *= other == axis ? 1 : tile_[other];
+      i64 fitting = room / others;
+      bool is_side = variant.shares_rows && level == box.rank - 1;
+      if (is_side) fitting = std::sqrt(room / 2) + tile_[axis] - 1;
+      if (!are_all_shared && is_shared(axis)) fitting = std::min(fitting, extent(axis) / threads);
+      if (fitting < extent(axis)) fitting -= fitting % tile_[axis];
+      tile_[axis] = std::clamp(fitting, tile_[axis], extent(axis));
+      if (tile_[axis] < extent(axis) && !is_side) room = 0;
+    }
+    count_[axis] = divide_up(extent(axis), tile_[axis]);
     size_ *= count_[axis];
+    if (!is_shared(axis)) run_length_ *= count_[axis];
   }
+  int* next = std::copy_if(variant.order.begin(), variant.order.end(), order_, is_shared);
+  std::remove_copy_if(variant.order.begin(), variant.order.end(), next, is_shared);
 }
 
 Box Tiling::operator[](i64 number) const {

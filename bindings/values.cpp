@@ -59,22 +59,6 @@ Array of_ndarray(PyObject* object) {
   return array;
 }
 
-Array of_device_array(PyObject* object) {
-  const auto& fields = py::handle(object).cast<const cuda::DeviceArray&>();
-  Array array{object,
-              reinterpret_cast<char*>(fields.address),
-              fields.kind,
-              fields.rank,
-              fields.shape,
-              fields.strides,
-              fields.writeable,
-              fields.device,
-              fields.is_foreign ? &fields : nullptr};
-  int alignment = 1 << (size_shift(array.kind) - (array.kind >= Complex64));
-  if (fields.address % alignment || !has_whole_strides(array)) array.kind = Unsupported;
-  return array;
-}
-
 }  // namespace
 
 PyTypeObject* device_array_type = nullptr;
@@ -134,6 +118,21 @@ Kind read_scalar(PyObject* object, Word words[2]) {
 
 py::object numpy_dtype(Kind kind) { return py::reinterpret_borrow<py::object>(numpy_dtypes[kind]); }
 
+Array of_device_array(PyObject* object, const cuda::DeviceArray& fields) {
+  Array array{object,
+              reinterpret_cast<char*>(fields.address),
+              fields.kind,
+              fields.rank,
+              fields.shape,
+              fields.strides,
+              fields.writeable,
+              fields.device,
+              fields.is_foreign ? &fields : nullptr};
+  int alignment = 1 << (size_shift(array.kind) - (array.kind >= Complex64));
+  if (fields.address % alignment || !has_whole_strides(array)) array.kind = Unsupported;
+  return array;
+}
+
 std::optional<Array> find_array(PyObject* object) {
   bool is_atomic = false;
   if (Py_TYPE(object) != ndarray_type && PyObject_TypeCheck(object, view_type)) {
@@ -142,7 +141,9 @@ std::optional<Array> find_array(PyObject* object) {
     if (!object) return {};
   }
   if (Py_TYPE(object) != ndarray_type && Py_TYPE(object) != device_array_type) return {};
-  Array array = Py_TYPE(object) == ndarray_type ? of_ndarray(object) : of_device_array(object);
+  Array array = Py_TYPE(object) == ndarray_type
+                    ? of_ndarray(object)
+                    : of_device_array(object, py::handle(object).cast<const cuda::DeviceArray&>());
   array.is_atomic = is_atomic;
   return array;
 }

@@ -38,7 +38,7 @@ namespace cuda {
 struct DeviceArray;
 }
 
-constexpr int on_host = -1;
+constexpr int on_host = -1;  // and a traced array is on a device below this: see pkport/strided.py
 
 // An ndarray or a DeviceArray. All borrowed.
 struct Array {
@@ -65,6 +65,8 @@ int size_shift(Kind kind);
 Kind read_scalar(PyObject* object, Word words[2]);
 
 py::object numpy_dtype(Kind kind);
+
+Array of_device_array(PyObject* object, const cuda::DeviceArray& fields);
 
 // For an exact ndarray, a DeviceArray or a View.
 std::optional<Array> find_array(PyObject* object);

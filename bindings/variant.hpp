@@ -1,6 +1,7 @@
 // One compiled specialisation of a workunit, with all that the core needs to launch it.
 #pragma once
 
+#include <memory>
 #include <vector>
 
 #include "abi.hpp"
@@ -14,6 +15,8 @@ enum class Pattern { For, Reduce, Scan };
 // A CPU has code of its own for teams of one thread.
 enum class TeamKind { None, Solo, Many };
 
+enum class Merge { Add, Multiply, Min, Max, And, Or, Xor };
+
 struct Variant {
   // Which calls it serves.
   Pattern pattern;
@@ -24,8 +27,18 @@ struct Variant {
   TeamKind team;
   bool overlap;
   std::vector<Read> reads;
+  py::object schedule;  // the interned JSON that the call named, or None
 
-  // Its code. `checked` is compiled when the guard first fails.
+  // What tuning has stored for it, as of one `Dispatcher::stored_version`.
+  struct Stored {
+    int size_class;
+    int device;
+    std::shared_ptr<Variant> variant;  // null for nothing
+  };
+  std::vector<Stored> stored;
+  i64 stored_version = 0;
+
+  // Its code, each compiled when first needed: `checked` is for when the guard fails.
   std::vector<GuardStep> guard;
   Entries fast;
   Entries checked;
@@ -41,12 +54,34 @@ struct Variant {
   // How its items are spread.
   bool ordered;            // one after another, with one accumulator
   std::vector<int> order;  // the axes, outermost first
-  std::vector<i64> tile;   // least extent along each axis
+  unsigned threaded = 0;   // a bit for each axis whose tiles are shared among threads
+  std::vector<i64> tile;   // extent along each axis; 0 to follow the range
+  std::vector<i64> group;  // items along each axis that run together
   int width;               // items in a vector
   double item_cost;        // rough nanoseconds; infinite with a loop of unknown length
 
+  double large_items;  // a launch of this many does not fit in the cache
+  bool shares_rows;  // a tile's rows gain from each other's loads, so it should be large and square
+
+  // Arrays of which each thread may take a private copy.
+  struct Bins {
+    int word;
+    int rank;
+    int unit_axis;
+    Kind kind;
+    Merge op;
+    char identity[16];
+  };
+  std::vector<Bins> bins;
+  bool always_bins;
+  int words;  // of all the arguments
+
   // On a GPU.
-  int scan_rounds = 1;
+  struct Shape {
+    i64 threads, row_threads, blocks, alignment;  // as in pkport/transforms/gpu_shape.py
+    i64 rounds;
+  } shape{};
+  std::vector<int> binned;  // the arrays that may have private bins
   bool has_lanes = false;
   bool gains_from_threads = false;
 

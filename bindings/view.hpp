@@ -12,11 +12,15 @@ struct ViewBase {
   PyObject_HEAD PyObject* array;
   char is_element;  // a copy of one element, which acts as a number does
   char is_atomic;
+  char is_owner;  // its memory was made for it
 };
 
 extern PyTypeObject* view_type;
 extern PyTypeObject* slice_type;  // pkport.View itself: the class of whatever indexing gives
 
 py::object make_view_type();
+
+// A View of a new array or of a NumPy scalar. One of rank 0 is an element.
+PyObject* view_of_result(PyObject* module, PyObject* result);
 
 }  // namespace pkport

@@ -1,202 +1,162 @@
 """Write a parallel kernel once, in plain Python, and run it at native speed."""
 
+# ruff: noqa: E402, I001, RUF022 (a line for each name would triple this file)
+
+import os as _os
+
 # In a checkout, this folder hides an installed pkport. The compiled core is then found there.
 __path__ = __import__("pkgutil").extend_path(__path__, __name__)
 
+# Under OMP_PROC_BIND, loading the core pins this thread, and so any program that it starts.
+_CORES_AT_IMPORT = _os.sched_getaffinity(0)
+
+# GNU's OpenMP reads this as it loads. By default its threads spin for whole time slices, which on a
+# busy machine makes short launches ten times slower.
+if not {"GOMP_SPINCOUNT", "OMP_WAIT_POLICY"} & _os.environ.keys():
+    _os.putenv("GOMP_SPINCOUNT", "20000")
+    __import__("pkport._core")
+    _os.unsetenv("GOMP_SPINCOUNT")
+
+import typing as _typing
 from math import e, inf, nan, pi
 
-from pkport import dtypes as _dtypes
+from pkport import fft as fft
+from pkport import linalg as linalg
+from pkport.array import inspection as _inspection
 from pkport.array.binning import BinOp1D, BinOp3D, BinSort
+from pkport.array.conversion import array, asarray, from_dlpack
 from pkport.array.copies import create_mirror_view, deep_copy, to_device
-from pkport.array.creation import array, asarray, full, ones, ones_like, zeros
-from pkport.array.elementwise import equal
+from pkport.array.creation import (
+    arange, empty, empty_like, eye, full, full_like, linspace, meshgrid, ones, ones_like, tril,
+    triu, zeros, zeros_like,
+)  # fmt: skip
+from pkport.array.data_types import astype, can_cast, finfo, iinfo, isdtype, result_type
 from pkport.array.functions import abs as abs
 from pkport.array.functions import (
-    acos,
-    acosh,
-    asin,
-    asinh,
-    atan,
-    atan2,
-    atanh,
-    cbrt,
-    ceil,
-    conj,
-    copysign,
-    cos,
-    cosh,
-    erf,
-    erfc,
-    exp,
-    exp2,
-    expm1,
-    fabs,
-    floor,
-    fmax,
-    fmin,
-    fmod,
-    hypot,
-    isfinite,
-    isinf,
-    isnan,
-    lgamma,
-    log,
-    log1p,
-    log2,
-    log10,
-    negative,
-    positive,
-    real,
-    reciprocal,
-    remainder,
-    rint,
-    rsqrt,
-    sign,
-    sin,
-    sinh,
-    sqrt,
-    square,
-    tan,
-    tanh,
-    tgamma,
-    trunc,
-)
+    acos, acosh, add, asin, asinh, atan, atan2, atanh, bitwise_and, bitwise_invert,
+    bitwise_left_shift, bitwise_or, bitwise_right_shift, bitwise_xor, cbrt, ceil, clip, conj,
+    copysign, cos, cosh, divide, equal, erf, erfc, exp, exp2, expm1, fabs, floor, floor_divide,
+    fmax, fmin, fmod, greater, greater_equal, hypot, imag, isfinite, isinf, isnan, less, less_equal,
+    lgamma, log, log1p, log2, log10, logaddexp, logaddexp2, logical_and, logical_not, logical_or,
+    logical_xor, maximum, minimum, multiply, negative, nextafter, not_equal, positive,
+    reciprocal, remainder, rint, rsqrt, sign, signbit, sin, sinh, sqrt, square, subtract, tan, tanh,
+    tgamma, trunc,
+)  # fmt: skip
 from pkport.array.functions import pow as pow
 from pkport.array.functions import round as round
-from pkport.array.sorting import sort, sort_by_key
-from pkport.dtypes import (
-    complex64,
-    complex128,
-    float32,
-    float64,
-    get_default_precision,
-    int8,
-    int16,
-    int32,
-    int64,
-    set_default_precision,
-    uint8,
-    uint16,
-    uint32,
-    uint64,
-)
+from pkport.array.indexing import take, take_along_axis
+from pkport.array.joining import concat, repeat, roll, stack, tile
+from pkport.array.manipulation import (
+    broadcast_arrays, broadcast_shapes, broadcast_to, expand_dims, flip, matrix_transpose, moveaxis,
+    permute_dims, reshape, squeeze, unstack,
+)  # fmt: skip
+from pkport.array.products import matmul, tensordot, vecdot
+from pkport.array.searching import argmax, argmin, count_nonzero, nonzero, searchsorted, where
+from pkport.array.sets import isin, unique_all, unique_counts, unique_inverse, unique_values
+from pkport.array.sorting import argsort, sort, sort_by_key
+from pkport.array.statistics import all as all
+from pkport.array.statistics import any as any
+from pkport.array.statistics import cumulative_prod, cumulative_sum, mean, prod, std, var
+from pkport.array.statistics import max as max
+from pkport.array.statistics import min as min
+from pkport.array.statistics import sum as sum
+from pkport.array.utilities import diff
+from pkport.dtypes import get_default_precision, set_default_precision
 from pkport.errors import (
-    CompilerError,
-    CudaError,
-    DataRaceError,
-    DeviceError,
-    KernelTypeError,
-    TranslationError,
-)
+    CompilerError, CudaError, DataRaceError, DeviceError, ExpressionError, KernelTypeError,
+    OperatorError, ScheduleError, TracingError, TranslationError,
+)  # fmt: skip
+from pkport.graph.fusing import fuse
+from pkport.graph.graphs import Graph
 from pkport.ir.hierarchy import (
-    PerTeam,
-    PerThread,
-    TeamMember,
-    TeamThreadMDRange,
-    TeamThreadRange,
-    ThreadVectorRange,
-    single,
-)
-from pkport.ir.hierarchy import ScratchView as _ScratchView
+    PerTeam, PerThread, TeamMember, TeamThreadMDRange, TeamThreadRange, ThreadVectorRange, single,
+)  # fmt: skip
 from pkport.ir.intrinsics import (
-    atomic_add,
-    atomic_compare_exchange,
-    atomic_exchange,
-    atomic_fetch_add,
-    atomic_fetch_and,
-    atomic_fetch_div,
-    atomic_fetch_lshift,
-    atomic_fetch_max,
-    atomic_fetch_min,
-    atomic_fetch_mod,
-    atomic_fetch_mul,
-    atomic_fetch_or,
-    atomic_fetch_rshift,
-    atomic_fetch_sub,
-    atomic_fetch_xor,
-    atomic_increment,
-    cyl_bessel_j0,
-    cyl_bessel_j1,
-    fma,
-    printf,
-)
+    atomic_add, atomic_compare_exchange, atomic_exchange, atomic_fetch_add, atomic_fetch_and,
+    atomic_fetch_div, atomic_fetch_lshift, atomic_fetch_max, atomic_fetch_min, atomic_fetch_mod,
+    atomic_fetch_mul, atomic_fetch_or, atomic_fetch_rshift, atomic_fetch_sub, atomic_fetch_xor,
+    atomic_increment, cyl_bessel_j0, cyl_bessel_j1, fma, printf,
+)  # fmt: skip
 from pkport.ir.random import Random_XorShift64_Pool, Random_XorShift1024_Pool, RandomPool, rand
 from pkport.ir.reducers import (
-    BAnd,
-    BOr,
-    BXor,
-    LAnd,
-    LOr,
-    Max,
-    MaxLoc,
-    Min,
-    MinLoc,
-    MinMax,
-    Prod,
-    Reducer,
-    Sum,
-)
-from pkport.parallel.dispatch import parallel_for, parallel_reduce, parallel_scan
+    BAnd, BOr, BXor, LAnd, LOr, Max, MaxLoc, Min, MinLoc, MinMax, Prod, Reducer, Sum,
+)  # fmt: skip
+from pkport.ir.schedule import Schedule
+from pkport.operators.interface import export, ops
 from pkport.parallel.functors import functor
 from pkport.parallel.launch import Launch, prepare
 from pkport.parallel.policies import AUTO, Iterate, MDRangePolicy, RangePolicy, Rank, TeamPolicy
 from pkport.parallel.workloads import callback, execute, main, workload
+from pkport.pykokkos_functions import (
+    broadcast_view, col, copyto, dot, find_max, hstack, in1d, index, logspace, np_matmul, power,
+    ravel, transpose, true_divide, unique,
+)  # fmt: skip
 from pkport.pykokkos_names import (
-    HIP,
-    DataType,
-    DataTypeClass,
-    HIPManagedSpace,
-    HIPSpace,
-    OpenMPTarget,
-    OpenMPTargetSpace,
-    Subview,
-    Threads,
-    ViewType,
-    double,
-    finalize,
-    flush,
-    get_default_layout,
-    initialize,
-    is_host_execution_space,
+    HIP, DataType, HIPManagedSpace, HIPSpace, OpenMPTarget, OpenMPTargetSpace, Subview, Threads,
+    ViewType, finalize, flush, get_default_layout, initialize, is_host_execution_space,
     set_device_id,
-)
-from pkport.pykokkos_names import float as float
+)  # fmt: skip
+from pkport.runtime import profiled_script as _profiled_script
 from pkport.runtime.devices import Device, device_count, fence, get_device, set_device
 from pkport.runtime.instances import ExecutionSpaceInstance
-from pkport.runtime.profiling import Profile, profile
+from pkport.runtime.profiles import Profile
+from pkport.runtime.profiling import profile, region
 from pkport.runtime.spaces import (
-    ExecutionSpace,
-    MemorySpace,
-    disable_uvm,
-    enable_uvm,
-    get_default_memory_space,
-    get_default_space,
-    get_num_threads,
-    is_uvm_enabled,
-    set_default_space,
-    set_num_threads,
-)
+    ExecutionSpace, MemorySpace, disable_uvm, enable_uvm, get_default_memory_space,
+    get_default_space, get_num_threads, is_uvm_enabled, set_default_space, set_num_threads,
+)  # fmt: skip
 from pkport.runtime.timer import Timer
+from pkport.tensors import dispatch as _dispatch
+from pkport.tensors.custom import differentiable
+from pkport.tensors.tape import no_grad
+from pkport.tensors.tensor import Tensor
 from pkport.translator.classes import classtype
 from pkport.translator.decorators import ViewTypeInfo, function, workunit
-from pkport.translator.hints import (
-    Acc,
-    Const,
-    View1D,
-    View2D,
-    View3D,
-    View4D,
-    View5D,
-    View6D,
-    View7D,
-    View8D,
-)
 from pkport.views.storage import Layout, Trait
 from pkport.views.view import View
 
-__version__ = "0.1.0"
+if _typing.TYPE_CHECKING:
+    from pkport._typed import (
+        Acc, Const, DataTypeClass, ScratchView1D, ScratchView2D, ScratchView3D, ScratchView4D,
+        ScratchView5D, ScratchView6D, ScratchView7D, ScratchView8D, View1D, View2D, View3D, View4D,
+        View5D, View6D, View7D, View8D, complex64, complex128, double, float32, float64, int8,
+        int16, int32, int64, parallel_for, parallel_reduce, parallel_scan, real, uint8, uint16,
+        uint32, uint64,
+    )  # fmt: skip
+    from pkport._typed import bool as bool
+    from pkport._typed import float as float
+else:
+    from pkport.array.functions import real
+    from pkport.dtypes import (
+        complex64, complex128, float32, float64, int8, int16, int32, int64, uint8, uint16, uint32,
+        uint64,
+    )  # fmt: skip
+    from pkport.dtypes import bool_ as bool  # noqa: F401
+    from pkport.ir.hierarchy import ScratchView as _ScratchView
+    from pkport.parallel.dispatch import parallel_for, parallel_reduce, parallel_scan
+    from pkport.pykokkos_names import DataTypeClass, double
+    from pkport.pykokkos_names import float as float
+    from pkport.translator.hints import (
+        Acc, Const, View1D, View2D, View3D, View4D, View5D, View6D, View7D, View8D,
+    )  # fmt: skip
 
-bool = _dtypes.bool_
+    ScratchView1D = _ScratchView(1)
+    ScratchView2D = _ScratchView(2)
+    ScratchView3D = _ScratchView(3)
+    ScratchView4D = _ScratchView(4)
+    ScratchView5D = _ScratchView(5)
+    ScratchView6D = _ScratchView(6)
+    ScratchView7D = _ScratchView(7)
+    ScratchView8D = _ScratchView(8)
+
+_dispatch.accept_tensors(globals(), vars(linalg))
+_profiled_script.start_if_asked()
+
+__version__ = "0.1.0"
+__array_api_version__ = _inspection.VERSIONS[-1]
+__array_namespace_info__ = _inspection.NamespaceInfo
+
+newaxis = None
 
 OpenMP = ExecutionSpace.OpenMP
 Serial = ExecutionSpace.Serial
@@ -216,240 +176,53 @@ Atomic = Trait.Atomic
 RandomAccess = Trait.RandomAccess
 Restrict = Trait.Restrict
 
-ScratchView1D = _ScratchView(1)
-ScratchView2D = _ScratchView(2)
-ScratchView3D = _ScratchView(3)
-ScratchView4D = _ScratchView(4)
-ScratchView5D = _ScratchView(5)
-ScratchView6D = _ScratchView(6)
-ScratchView7D = _ScratchView(7)
-ScratchView8D = _ScratchView(8)
-
-# abs, bool, float, pow and round are public too, but a star import must not hide Python's own.
+# A star import must not hide Python's own abs, sum and so on, so those are public without this.
 __all__ = [
-    "AUTO",
-    "HIP",
-    "Acc",
-    "Atomic",
-    "BAnd",
-    "BOr",
-    "BXor",
-    "BinOp1D",
-    "BinOp3D",
-    "BinSort",
-    "CompilerError",
-    "Const",
-    "Cuda",
-    "CudaError",
-    "CudaSpace",
-    "CudaUVMSpace",
-    "DataRaceError",
-    "DataType",
-    "DataTypeClass",
-    "Debug",
-    "Default",
-    "Device",
-    "DeviceError",
-    "ExecutionSpace",
-    "ExecutionSpaceInstance",
-    "HIPManagedSpace",
-    "HIPSpace",
-    "HostSpace",
-    "Iterate",
-    "KernelTypeError",
-    "LAnd",
-    "LOr",
-    "Launch",
-    "Layout",
-    "LayoutDefault",
-    "LayoutLeft",
-    "LayoutRight",
-    "MDRangePolicy",
-    "Max",
-    "MaxLoc",
-    "MemorySpace",
-    "MemorySpaceDefault",
-    "Min",
-    "MinLoc",
-    "MinMax",
-    "OpenMP",
-    "OpenMPTarget",
-    "OpenMPTargetSpace",
-    "PerTeam",
-    "PerThread",
-    "Prod",
-    "Profile",
-    "RandomAccess",
-    "RandomPool",
-    "Random_XorShift64_Pool",
-    "Random_XorShift1024_Pool",
-    "RangePolicy",
-    "Rank",
-    "Reducer",
-    "Restrict",
-    "ScratchView1D",
-    "ScratchView2D",
-    "ScratchView3D",
-    "ScratchView4D",
-    "ScratchView5D",
-    "ScratchView6D",
-    "ScratchView7D",
-    "ScratchView8D",
-    "Serial",
-    "Subview",
-    "Sum",
-    "TeamMember",
-    "TeamPolicy",
-    "TeamThreadMDRange",
-    "TeamThreadRange",
-    "ThreadVectorRange",
-    "Threads",
-    "Timer",
-    "Trait",
-    "TraitDefault",
-    "TranslationError",
-    "Unmanaged",
-    "View",
-    "View1D",
-    "View2D",
-    "View3D",
-    "View4D",
-    "View5D",
-    "View6D",
-    "View7D",
-    "View8D",
-    "ViewType",
-    "ViewTypeInfo",
-    "acos",
-    "acosh",
-    "array",
-    "asarray",
-    "asin",
-    "asinh",
-    "atan",
-    "atan2",
-    "atanh",
-    "atomic_add",
-    "atomic_compare_exchange",
-    "atomic_exchange",
-    "atomic_fetch_add",
-    "atomic_fetch_and",
-    "atomic_fetch_div",
-    "atomic_fetch_lshift",
-    "atomic_fetch_max",
-    "atomic_fetch_min",
-    "atomic_fetch_mod",
-    "atomic_fetch_mul",
-    "atomic_fetch_or",
-    "atomic_fetch_rshift",
-    "atomic_fetch_sub",
-    "atomic_fetch_xor",
-    "atomic_increment",
-    "callback",
-    "cbrt",
-    "ceil",
-    "classtype",
-    "complex64",
-    "complex128",
-    "conj",
-    "copysign",
-    "cos",
-    "cosh",
-    "create_mirror_view",
-    "cyl_bessel_j0",
-    "cyl_bessel_j1",
-    "deep_copy",
-    "device_count",
-    "disable_uvm",
-    "double",
-    "e",
-    "enable_uvm",
-    "equal",
-    "erf",
-    "erfc",
-    "execute",
-    "exp",
-    "exp2",
-    "expm1",
-    "fabs",
-    "fence",
-    "finalize",
-    "float32",
-    "float64",
-    "floor",
-    "flush",
-    "fma",
-    "fmax",
-    "fmin",
-    "fmod",
-    "full",
-    "function",
-    "functor",
-    "get_default_layout",
-    "get_default_memory_space",
-    "get_default_precision",
-    "get_default_space",
-    "get_device",
-    "get_num_threads",
-    "hypot",
-    "inf",
-    "initialize",
-    "int8",
-    "int16",
-    "int32",
-    "int64",
-    "is_host_execution_space",
-    "is_uvm_enabled",
-    "isfinite",
-    "isinf",
-    "isnan",
-    "lgamma",
-    "log",
-    "log1p",
-    "log2",
-    "log10",
-    "main",
-    "nan",
-    "negative",
-    "ones",
-    "ones_like",
-    "parallel_for",
-    "parallel_reduce",
-    "parallel_scan",
-    "pi",
-    "positive",
-    "prepare",
-    "printf",
-    "profile",
-    "rand",
-    "real",
-    "reciprocal",
-    "remainder",
-    "rint",
-    "rsqrt",
-    "set_default_precision",
-    "set_default_space",
-    "set_device",
-    "set_device_id",
-    "set_num_threads",
-    "sign",
-    "sin",
-    "single",
-    "sinh",
-    "sort",
-    "sort_by_key",
-    "sqrt",
-    "square",
-    "tan",
-    "tanh",
-    "tgamma",
-    "to_device",
-    "trunc",
-    "uint8",
-    "uint16",
-    "uint32",
-    "uint64",
-    "workload",
-    "workunit",
-    "zeros",
-]
+    "AUTO", "Acc", "Atomic", "BAnd", "BOr", "BXor", "BinOp1D", "BinOp3D", "BinSort",
+    "CompilerError", "Const", "Cuda", "CudaError", "CudaSpace", "CudaUVMSpace", "DataRaceError",
+    "DataType", "DataTypeClass", "Debug", "Default", "Device", "DeviceError", "ExecutionSpace",
+    "ExecutionSpaceInstance", "ExpressionError", "Graph", "HIP", "HIPManagedSpace", "HIPSpace",
+    "HostSpace", "Iterate", "KernelTypeError", "LAnd", "LOr", "Launch", "Layout", "LayoutDefault",
+    "LayoutLeft", "LayoutRight", "MDRangePolicy", "Max", "MaxLoc", "MemorySpace",
+    "MemorySpaceDefault", "Min", "MinLoc", "MinMax", "OpenMP", "OpenMPTarget", "OpenMPTargetSpace",
+    "OperatorError", "PerTeam", "PerThread", "Prod", "Profile", "RandomAccess", "RandomPool",
+    "Random_XorShift1024_Pool", "Random_XorShift64_Pool", "RangePolicy", "Rank", "Reducer",
+    "Restrict", "Schedule", "ScheduleError", "ScratchView1D", "ScratchView2D", "ScratchView3D",
+    "ScratchView4D", "ScratchView5D", "ScratchView6D", "ScratchView7D", "ScratchView8D", "Serial",
+    "Subview", "Sum", "TeamMember", "TeamPolicy", "TeamThreadMDRange", "TeamThreadRange", "Tensor",
+    "ThreadVectorRange", "Threads", "Timer", "TracingError", "Trait", "TraitDefault",
+    "TranslationError", "Unmanaged", "View", "View1D", "View2D", "View3D", "View4D", "View5D",
+    "View6D", "View7D", "View8D", "ViewType", "ViewTypeInfo", "acos", "acosh", "add", "arange",
+    "argmax", "argmin", "argsort", "array", "asarray", "asin", "asinh", "astype", "atan", "atan2",
+    "atanh", "atomic_add", "atomic_compare_exchange", "atomic_exchange", "atomic_fetch_add",
+    "atomic_fetch_and", "atomic_fetch_div", "atomic_fetch_lshift", "atomic_fetch_max",
+    "atomic_fetch_min", "atomic_fetch_mod", "atomic_fetch_mul", "atomic_fetch_or",
+    "atomic_fetch_rshift", "atomic_fetch_sub", "atomic_fetch_xor", "atomic_increment",
+    "bitwise_and", "bitwise_invert", "bitwise_left_shift", "bitwise_or", "bitwise_right_shift",
+    "bitwise_xor", "broadcast_arrays", "broadcast_shapes", "broadcast_to", "broadcast_view",
+    "callback", "can_cast", "cbrt", "ceil", "classtype", "clip", "col", "complex128", "complex64",
+    "concat", "conj", "copysign", "copyto", "cos", "cosh", "count_nonzero", "create_mirror_view",
+    "cumulative_prod", "cumulative_sum", "cyl_bessel_j0", "cyl_bessel_j1", "deep_copy",
+    "device_count", "diff", "differentiable", "disable_uvm", "divide", "dot", "double", "e",
+    "empty", "empty_like", "enable_uvm", "equal", "erf", "erfc", "execute", "exp", "exp2",
+    "expand_dims", "expm1", "export", "eye", "fabs", "fence", "finalize", "find_max", "finfo",
+    "flip", "float32", "float64", "floor", "floor_divide", "flush", "fma", "fmax", "fmin", "fmod",
+    "from_dlpack", "full", "full_like", "function", "functor", "fuse", "get_default_layout",
+    "get_default_memory_space", "get_default_precision", "get_default_space", "get_device",
+    "get_num_threads", "greater", "greater_equal", "hstack", "hypot", "iinfo", "imag", "in1d",
+    "index", "inf", "initialize", "int16", "int32", "int64", "int8", "is_host_execution_space",
+    "is_uvm_enabled", "isdtype", "isfinite", "isin", "isinf", "isnan", "less", "less_equal",
+    "lgamma", "linspace", "log", "log10", "log1p", "log2", "logaddexp", "logaddexp2", "logical_and",
+    "logical_not", "logical_or", "logical_xor", "logspace", "main", "matmul", "matrix_transpose",
+    "maximum", "mean", "meshgrid", "minimum", "moveaxis", "multiply", "nan", "negative", "newaxis",
+    "nextafter", "no_grad", "nonzero", "not_equal", "np_matmul", "ones", "ones_like", "ops",
+    "parallel_for", "parallel_reduce", "parallel_scan", "permute_dims", "pi", "positive", "power",
+    "prepare", "printf", "prod", "profile", "rand", "ravel", "real", "reciprocal", "region",
+    "remainder", "repeat", "reshape", "result_type", "rint", "roll", "rsqrt", "searchsorted",
+    "set_default_precision", "set_default_space", "set_device", "set_device_id", "set_num_threads",
+    "sign", "signbit", "sin", "single", "sinh", "sort", "sort_by_key", "sqrt", "square", "squeeze",
+    "stack", "std", "subtract", "take", "take_along_axis", "tan", "tanh", "tensordot", "tgamma",
+    "tile", "to_device", "transpose", "tril", "triu", "true_divide", "trunc", "uint16", "uint32",
+    "uint64", "uint8", "unique", "unique_all", "unique_counts", "unique_inverse", "unique_values",
+    "unstack", "var", "vecdot", "where", "workload", "workunit", "zeros", "zeros_like",
+]  # fmt: skip

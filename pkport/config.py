@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import os
+import shlex
+import sys
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NoReturn
 
 import platformdirs
 
@@ -17,19 +20,35 @@ MOST_THREADS = 1024
 class Settings:
     space: str
     threads: int
-    compiler: str | None
+    compiler: tuple[str, ...]  # its command; empty if the user names none
     cpu: str
     cache_dir: Path
     cache_bytes: int
+    pool_bytes: int
+    always_compile: bool
+    data_dir: Path
+    cuda_aware_mpi: bool | None
+
+
+def refuse(problem: str) -> NoReturn:
+    """Report a bad setting.
+
+    Python imports the package before any of the `pkport` command's own code could catch this.
+    """
+    # What stands before the program's arguments: a script, or the module of `python -m`.
+    program = "".join(sys.orig_argv[-len(sys.argv) :][:1])
+    if Path(program).name in ("pkport", "-mpkport"):
+        sys.exit(f"pkport: error: {problem}")
+    raise ValueError(problem) from None
 
 
 def _text(name: str) -> str:
     return os.environ.get(name, "").strip()
 
 
-def _count(name: str, text: str, most: int) -> int:
-    if not (text.isdecimal() and 1 <= int(text) <= most):
-        raise ValueError(f"{name} must be a whole number from 1 to {most}, not {text!r}")
+def _count(name: str, text: str, most: int, least: int = 1) -> int:
+    if not (text.isdecimal() and least <= int(text) <= most):
+        refuse(f"{name} must be a whole number from {least} to {most}, not {text!r}")
     return int(text)
 
 
@@ -40,15 +59,38 @@ def _threads() -> int:
     return min(_core.usable_cores(), MOST_THREADS)
 
 
+def _compiler() -> tuple[str, ...]:
+    name = "PKPORT_CXX" if _text("PKPORT_CXX") else "CXX"
+    text = _text(name)
+    try:
+        return (text,) if os.path.isfile(text) else tuple(shlex.split(text))
+    except ValueError as error:
+        refuse(f"{name} must be a path or a command, not {text!r}: {error}")
+
+
+def _folder(name: str, default: str) -> Path:
+    text = _text(name) or default
+    try:
+        return Path(text).expanduser().absolute()
+    except RuntimeError:
+        refuse(f"{name} is {text!r}, and there is no such home folder")
+
+
 def _read() -> Settings:
-    cache_dir = _text("PKPORT_CACHE_DIR") or platformdirs.user_cache_dir("pkport")
+    aware = _text("PKPORT_CUDA_AWARE_MPI")
     return Settings(
         space=_text("PKPORT_SPACE") or "OpenMP",
         threads=_threads(),
-        compiler=_text("PKPORT_CXX") or _text("CXX") or None,
+        compiler=_compiler(),
         cpu=_text("PKPORT_CPU") or "native",
-        cache_dir=Path(cache_dir).expanduser().absolute(),
+        cache_dir=_folder("PKPORT_CACHE_DIR", platformdirs.user_cache_dir("pkport")),
         cache_bytes=_count("PKPORT_CACHE_MB", _text("PKPORT_CACHE_MB") or "256", 2**30) * 2**20,
+        pool_bytes=_count("PKPORT_POOL_MB", _text("PKPORT_POOL_MB") or "512", 2**30, 0) * 2**20,
+        always_compile=bool(
+            _count("PKPORT_ALWAYS_COMPILE", _text("PKPORT_ALWAYS_COMPILE") or "0", 1, 0)
+        ),
+        data_dir=_folder("PKPORT_DATA_DIR", platformdirs.user_data_dir("pkport")),
+        cuda_aware_mpi=bool(_count("PKPORT_CUDA_AWARE_MPI", aware, 1, 0)) if aware else None,
     )
 
 

@@ -29,6 +29,8 @@ class DType:
     def __eq__(self, other: object) -> builtins.bool:
         if isinstance(other, DType):
             return self is other
+        if isinstance(other, str):
+            return self.name == other
         if isinstance(other, np.dtype | type):
             return builtins.bool(self.dtype == other)
         return NotImplemented
@@ -87,7 +89,7 @@ ALL = (
 )
 OF_PYTHON: dict[type, DType] = {bool: bool_, int: int64, float: float64, complex: complex128}
 PYTHON_TYPE = {dtype: python_type for python_type, dtype in OF_PYTHON.items()}
-_OF_NUMPY = {dtype.dtype: dtype for dtype in ALL}
+OF_NUMPY = {dtype.dtype: dtype for dtype in ALL}
 
 
 def as_dtype(value: Any) -> DType:
@@ -96,7 +98,7 @@ def as_dtype(value: Any) -> DType:
         return value
     if is_real(value):
         return _Precision.default
-    found = _OF_NUMPY.get(np.dtype(value))
+    found = OF_NUMPY.get(np.dtype(value))
     if found is None:
         raise TypeError(f"pkport has no dtype {np.dtype(value)}; it has {', '.join(map(str, ALL))}")
     return found
@@ -104,7 +106,7 @@ def as_dtype(value: Any) -> DType:
 
 def promote(a: DType, b: DType) -> DType:
     """The type that holds the values of both, by NumPy's rules."""
-    return a if a is b else _OF_NUMPY[np.promote_types(a.dtype, b.dtype)]
+    return a if a is b else OF_NUMPY[np.promote_types(a.dtype, b.dtype)]
 
 
 class _Precision:

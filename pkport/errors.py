@@ -46,6 +46,25 @@ class DataRaceError(TranslationError):
     """Two items touch the same element, at least one writes it, and no atomic is used."""
 
 
+class ExpressionError(TranslationError):
+    """An operator's text is wrong at this `line` and `column`, which count from 1."""
+
+    line: int
+    column: int
+
+
+class OperatorError(ValueError):
+    """A stored operator is damaged, or another one has its name."""
+
+
+class ScheduleError(ValueError):
+    """A schedule is malformed, or cannot be applied to a launch."""
+
+
+class TracingError(RuntimeError):
+    """Code under `@pk.fuse` or in a `pk.Graph` does what cannot be recorded."""
+
+
 class CompilerError(RuntimeError):
     """The C++ compiler or NVRTC is missing, or it failed."""
 

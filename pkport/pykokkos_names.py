@@ -9,7 +9,7 @@ from pkport.array.functions import real
 from pkport.runtime import devices, spaces
 from pkport.runtime.instances import ExecutionSpaceInstance
 from pkport.runtime.spaces import ExecutionSpace, MemorySpace
-from pkport.views.storage import Layout, Trait
+from pkport.views.storage import Layout
 from pkport.views.view import View
 
 double = dtypes.float64
@@ -45,7 +45,7 @@ class DataType:
 
 class _Borrowers(type):
     def __instancecheck__(cls, instance: object) -> bool:
-        return isinstance(instance, View) and instance._trait is Trait.Unmanaged
+        return isinstance(instance, View) and not instance._is_owner
 
 
 class Subview(View, metaclass=_Borrowers):

@@ -2,27 +2,43 @@
 
 from __future__ import annotations
 
+import functools
+import math
 import operator
-from collections.abc import Sequence
-from types import SimpleNamespace
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from pkport import _core, dtypes
 from pkport._core import DeviceArray
 
 Data = NDArray[Any] | DeviceArray
 DATA_TYPES = np.ndarray, DeviceArray
+MOST_AXES = 32
+_TRACED_ON_HOST = -2
+_NOTHING = np.empty((), [])
 
 
 def address(data: Data) -> int:
-    return data.address if isinstance(data, DeviceArray) else data.ctypes.data
+    return data.address if isinstance(data, DeviceArray) else _core.address(data)
 
 
 def gpu_of(data: Any) -> int | None:
     """None for anything on the host."""
-    return data.device if isinstance(data, DeviceArray) else None
+    if not isinstance(data, DeviceArray) or (device := data.device) == _TRACED_ON_HOST:
+        return None
+    return device if device >= 0 else _TRACED_ON_HOST - 1 - device
+
+
+def traced_device(gpu: int | None) -> int:
+    """The `device` of a DeviceArray that only stands for an array there."""
+    return _TRACED_ON_HOST if gpu is None else _TRACED_ON_HOST - 1 - gpu
+
+
+def is_traced(data: Any) -> bool:
+    return isinstance(data, DeviceArray) and data.device <= _TRACED_ON_HOST
 
 
 def is_writeable(data: Data) -> bool:
@@ -43,9 +59,21 @@ def may_overlap(a: Data, b: Data) -> bool:
     return a_low < b_high and b_low < a_high
 
 
-def memory_order(data: Data) -> list[int]:
+def is_same(a: Data, b: Data) -> bool:
+    """Whether they are the same elements of the same memory."""
+    is_alike = (a.shape, a.dtype, address(a)) == (b.shape, b.dtype, address(b))
+    return is_alike and same_steps(a, b.strides)
+
+
+def memory_order(data: Data) -> tuple[int, ...]:
     """The axes, from the longest stride to the shortest."""
-    return sorted(range(data.ndim), key=lambda axis: -abs(data.strides[axis]))
+    return _by_stride(data.strides)
+
+
+@functools.lru_cache(1024)
+def _by_stride(strides: tuple[int, ...]) -> tuple[int, ...]:
+    # An axis that is broadcast goes outermost, where repeating costs least.
+    return tuple(sorted(range(len(strides)), key=lambda axis: -abs(strides[axis] or math.inf)))
 
 
 def dense_strides(shape: Sequence[int], itemsize: int, order: Sequence[int]) -> tuple[int, ...]:
@@ -68,60 +96,58 @@ def is_dense(data: Data) -> bool:
 
 def restrided(data: Any, shape: Sequence[int], strides: Sequence[int], offset: int = 0) -> Any:
     """Other elements of the same memory. The caller keeps them inside it."""
-    start, writeable = address(data) + offset, is_writeable(data)
-    if isinstance(data, DeviceArray):
-        return DeviceArray(
-            start, data.kind, shape, strides, data.device, writeable, data.owner, data.stream
-        )
-    fields = {"shape": tuple(shape), "strides": tuple(strides), "data": (start, not writeable)}
-    interface = {"version": 3, "typestr": data.dtype.str, **fields}
-    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=data))
+    if not isinstance(data, DeviceArray):
+        return _core.restrided(data, shape, strides, offset)
+    where = data.device, data.writeable, data.owner, data.stream
+    return DeviceArray(data.address + offset, data.kind, shape, strides, *where)
+
+
+def viewed(data: Any, change: Callable[..., Any], *args: Any) -> Any:
+    """`change(data, *args)`, for a NumPy function that gives an array over the same memory."""
+    if not isinstance(data, DeviceArray):
+        return change(data, *args)
+    # NumPy works it out, and words the errors, on elements of no bytes.
+    model = _core.restrided(_NOTHING, data.shape, data.strides, 0)
+    found = change(model, *args)
+    if found.ndim > MOST_AXES:
+        raise ValueError(f"a View has at most {MOST_AXES} axes, not {found.ndim}")
+    offset = address(found) - address(model) if found.size else 0
+    # What NumPy takes for the stride of a single element is an element's size.
+    steps = zip(found.shape, found.strides, strict=True)
+    strides = [stride if extent > 1 else data.dtype.itemsize for extent, stride in steps]
+    where = data.device, data.writeable and found.flags.writeable, data.owner, data.stream
+    return DeviceArray(data.address + offset, data.kind, found.shape, strides, *where)
+
+
+def part(data: Any, which: int) -> Any:
+    """The real (0) or the imaginary (1) parts of complex elements."""
+    if not isinstance(data, DeviceArray):
+        return data.imag if which else data.real
+    dtype = dtypes.OF_NUMPY[data.dtype].part
+    start, kind = data.address + which * dtype.itemsize, dtypes.ALL.index(dtype)
+    where = data.device, data.writeable, data.owner, data.stream
+    return DeviceArray(start, kind, data.shape, data.strides, *where)
+
+
+def indexed(data: Any, key: tuple[Any, ...]) -> Any:
+    """`data[key]` for a key of integers and slices, and always over the same memory."""
+    return viewed(data, operator.getitem, key if any(x is ... for x in key) else (*key, ...))
+
+
+def along(data: Any, axis: int, chosen: int | slice) -> Any:
+    return indexed(data, (*[slice(None)] * axis, chosen))
+
+
+def require_broadcast(own: tuple[int, ...], shape: tuple[int, ...]) -> None:
+    if len(shape) < len(own) or any(
+        n not in (1, m) for n, m in zip(own[::-1], shape[::-1], strict=False)
+    ):
+        raise ValueError(f"shape {own} does not broadcast to {shape}")
 
 
 def broadcast(data: Any, shape: tuple[int, ...]) -> Any:
     if data.shape == shape:
         return data
-    if len(shape) < data.ndim or any(
-        n not in (1, m) for n, m in zip(data.shape[::-1], shape[::-1], strict=False)
-    ):
-        raise ValueError(f"shape {data.shape} does not broadcast to {shape}")
+    require_broadcast(data.shape, shape)
     own = [stride * (extent > 1) for stride, extent in zip(data.strides, data.shape, strict=True)]
     return restrided(data, shape, [0] * (len(shape) - data.ndim) + own)
-
-
-def is_basic(key: Any) -> bool:
-    """Whether NumPy would answer `key` without copying."""
-    return all(
-        each is None or each is ... or isinstance(each, slice) or _is_integer(each)
-        for each in (key if isinstance(key, tuple) else (key,))
-    )
-
-
-def _is_integer(value: Any) -> bool:
-    dtype = getattr(value, "dtype", None)
-    if dtype is None:
-        return isinstance(value, int) and not isinstance(value, bool)
-    return getattr(value, "ndim", 1) == 0 and np.dtype(dtype).kind in "iu"
-
-
-def sliced(data: DeviceArray, key: Any) -> tuple[DeviceArray, bool]:
-    """`data[key]` for a basic key, and whether NumPy would give a scalar."""
-    keys = key if isinstance(key, tuple) else (key,)
-    keys = tuple(operator.index(each) if _is_integer(each) else each for each in keys)
-    is_element = len(keys) == data.ndim and all(isinstance(each, int) for each in keys)
-    # NumPy words the errors, on a stand-in that takes no memory.
-    np.broadcast_to(False, data.shape)[keys]
-    skipped = data.ndim - sum(each is not None and each is not ... for each in keys)
-    gap = keys.index(...) if ... in keys else len(keys)
-    axes = iter(zip(data.shape, data.strides, strict=True))
-    shape, strides, offset = [], [], 0
-    for each in (*keys[:gap], *[slice(None)] * skipped, *keys[gap + 1 :]):
-        extent, stride = (1, 0) if each is None else next(axes)
-        chosen = range(extent)[slice(None) if each is None else each]
-        if isinstance(chosen, int):
-            offset += chosen * stride
-        else:
-            offset += chosen.start * stride if chosen else 0
-            shape.append(len(chosen))
-            strides.append(stride * (chosen.step if len(chosen) > 1 else 1))
-    return restrided(data, shape, strides, offset), is_element

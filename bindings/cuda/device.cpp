@@ -5,7 +5,17 @@
 
 namespace pkport::cuda {
 
-thread_local int current_device = 0;
+thread_local int chosen_device = -1;
+int node_rank = 0;
+
+int current_device() {
+  if (chosen_device >= 0) return chosen_device;
+  try {
+    return node_rank ? node_rank % std::max(driver().device_count, 1) : 0;
+  } catch (const py::error_already_set&) {
+    return 0;  // there is no driver, as any use of the device will say
+  }
+}
 
 namespace {
 

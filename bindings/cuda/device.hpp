@@ -67,10 +67,14 @@ class Device {
   void wait(Handle stream = legacy_stream);
 
   // The rest need the context to be current.
+  void abandon_work();                      // as after Ctrl-C
   void order(Handle first, Handle second);  // what `second` gets next runs after `first` so far
   void before_work(Handle stream);
   void after_work(Handle stream);
   Word site(py::handle reporter, py::handle label);  // the number by which records name a launch
+  // A replay's kernels keep their numbers: `family_size` times the int that it gives `site` as a
+  // label before each run, plus the step's.
+  static constexpr Word family_size = Word{1} << 32;
   void enable_prints();
   void hold(const py::object& object, i64 bytes);  // until the work so far is done
   std::unique_ptr<Workspace> take_workspace(size_t bytes);
@@ -94,7 +98,6 @@ class Device {
   void finish_copy(Result started);
   void poll(Handle stream);
   void forget_finished_work();
-  void abandon_work();
   void deliver_records(bool raise_fault);
   void* map_host_memory(size_t bytes, Address& on_device);
 
@@ -115,8 +118,13 @@ class Device {
   std::vector<std::unique_ptr<Workspace>> workspaces_;
 };
 
-// The calling thread's choice.
-extern thread_local int current_device;
+// The calling thread's choice, or -1.
+extern thread_local int chosen_device;
+// Among the processes that an MPI launcher started on this node.
+extern int node_rank;
+
+// With no choice, ranks take the GPUs in turn. Counting those starts the driver, so it is put off.
+int current_device();
 
 struct Allocation {
   Allocation(Device& device, size_t bytes, bool is_managed = false)

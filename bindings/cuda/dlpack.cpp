@@ -97,7 +97,7 @@ DeviceArray import_as(py::handle capsule) {
     if (is_same && tensor.lanes == 1) array.kind = kind;
   }
   if (array.kind == Unsupported) throw py::type_error("pkport lacks its dtype");
-  if (tensor.rank > max_rank) throw py::type_error("it has more than 8 axes");
+  if (tensor.rank > max_rank) throw py::type_error("it has more than 32 axes");
   if (tensor.device_type != on_cuda && tensor.device_type != on_managed_cuda) {
     throw py::type_error("it is not on an NVIDIA GPU");
   }

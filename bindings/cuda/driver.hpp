@@ -23,48 +23,88 @@ struct PoolProperties {
   char reserved[72] = {};
 };
 
+// CUgraphNodeParams. The bytes that a node does not use must be zero.
+struct NodeParameters {
+  enum : int { Kernel = 0, Memset = 2, Conditional = 13 } type;
+  int reserved[3];
+  union {
+    std::int64_t all[30];
+    struct {
+      Handle function;
+      unsigned grid[3], block[3], shared_bytes;
+      void** parameters;
+    } kernel;
+    struct {
+      Address address;
+      size_t pitch;
+      unsigned value, element_size;
+      size_t width, height;
+      Handle context;
+    } memset;
+    struct {
+      std::uint64_t handle;
+      int type;
+      unsigned size;
+      Handle* bodies;  // set by the driver
+      Handle context;
+    } conditional;
+  };
+};
+
 // Each row is a name, the suffix of the symbol for today's ABI, and the parameters.
-#define PKPORT_DRIVER_FUNCTIONS(X)                                                        \
-  X(cuInit, , unsigned)                                                                   \
-  X(cuGetErrorName, , Result, const char**)                                               \
-  X(cuGetErrorString, , Result, const char**)                                             \
-  X(cuDeviceGetCount, , int*)                                                             \
-  X(cuDeviceGet, , int*, int)                                                             \
-  X(cuDeviceGetName, , char*, int, int)                                                   \
-  X(cuDeviceGetAttribute, , int*, int, int)                                               \
-  X(cuDevicePrimaryCtxRetain, , Handle*, int)                                             \
-  X(cuCtxGetCurrent, , Handle*)                                                           \
-  X(cuCtxPushCurrent, _v2, Handle)                                                        \
-  X(cuCtxPopCurrent, _v2, Handle*)                                                        \
-  X(cuCtxSynchronize, , void)                                                             \
-  X(cuMemGetInfo, _v2, size_t*, size_t*)                                                  \
-  X(cuMemAlloc, _v2, Address*, size_t)                                                    \
-  X(cuMemAllocManaged, , Address*, size_t, unsigned)                                      \
-  X(cuMemFree, _v2, Address)                                                              \
-  X(cuMemPoolCreate, , Handle*, const PoolProperties*)                                    \
-  X(cuMemPoolSetAttribute, , Handle, int, void*)                                          \
-  X(cuMemPoolTrimTo, , Handle, size_t)                                                    \
-  X(cuMemAllocFromPoolAsync, , Address*, size_t, Handle, Handle)                          \
-  X(cuMemFreeAsync, , Address, Handle)                                                    \
-  X(cuMemHostAlloc, , void**, size_t, unsigned)                                           \
-  X(cuMemHostGetDevicePointer, _v2, Address*, void*, unsigned)                            \
-  X(cuMemcpyHtoDAsync, _v2, Address, const void*, size_t, Handle)                         \
-  X(cuMemcpyDtoHAsync, _v2, void*, Address, size_t, Handle)                               \
-  X(cuMemcpyPeerAsync, , Address, Handle, Address, Handle, size_t, Handle)                \
-  X(cuMemsetD8Async, , Address, unsigned char, size_t, Handle)                            \
-  X(cuPointerGetAttribute, , void*, int, Address)                                         \
-  X(cuModuleLoadData, , Handle*, const void*)                                             \
-  X(cuModuleGetFunction, , Handle*, Handle, const char*)                                  \
-  X(cuLaunchKernel, , Handle, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, \
-    unsigned, Handle, void**, void**)                                                     \
-  X(cuStreamCreate, , Handle*, unsigned)                                                  \
-  X(cuStreamDestroy, _v2, Handle)                                                         \
-  X(cuStreamGetCtx, , Handle, Handle*)                                                    \
-  X(cuStreamQuery, , Handle)                                                              \
-  X(cuStreamSynchronize, , Handle)                                                        \
-  X(cuStreamWaitEvent, , Handle, Handle, unsigned)                                        \
-  X(cuEventCreate, , Handle*, unsigned)                                                   \
-  X(cuEventRecord, , Handle, Handle)                                                      \
+#define PKPORT_DRIVER_FUNCTIONS(X)                                                             \
+  X(cuInit, , unsigned)                                                                        \
+  X(cuGetErrorName, , Result, const char**)                                                    \
+  X(cuGetErrorString, , Result, const char**)                                                  \
+  X(cuDeviceGetCount, , int*)                                                                  \
+  X(cuDeviceGet, , int*, int)                                                                  \
+  X(cuDeviceGetName, , char*, int, int)                                                        \
+  X(cuDeviceGetAttribute, , int*, int, int)                                                    \
+  X(cuDevicePrimaryCtxRetain, , Handle*, int)                                                  \
+  X(cuCtxGetCurrent, , Handle*)                                                                \
+  X(cuCtxPushCurrent, _v2, Handle)                                                             \
+  X(cuCtxPopCurrent, _v2, Handle*)                                                             \
+  X(cuCtxSynchronize, , void)                                                                  \
+  X(cuMemGetInfo, _v2, size_t*, size_t*)                                                       \
+  X(cuMemAlloc, _v2, Address*, size_t)                                                         \
+  X(cuMemAllocManaged, , Address*, size_t, unsigned)                                           \
+  X(cuMemFree, _v2, Address)                                                                   \
+  X(cuMemPoolCreate, , Handle*, const PoolProperties*)                                         \
+  X(cuMemPoolSetAttribute, , Handle, int, void*)                                               \
+  X(cuMemPoolTrimTo, , Handle, size_t)                                                         \
+  X(cuMemAllocFromPoolAsync, , Address*, size_t, Handle, Handle)                               \
+  X(cuMemFreeAsync, , Address, Handle)                                                         \
+  X(cuMemHostAlloc, , void**, size_t, unsigned)                                                \
+  X(cuMemHostGetDevicePointer, _v2, Address*, void*, unsigned)                                 \
+  X(cuMemcpyHtoDAsync, _v2, Address, const void*, size_t, Handle)                              \
+  X(cuMemcpyDtoHAsync, _v2, void*, Address, size_t, Handle)                                    \
+  X(cuMemcpyPeerAsync, , Address, Handle, Address, Handle, size_t, Handle)                     \
+  X(cuMemsetD8Async, , Address, unsigned char, size_t, Handle)                                 \
+  X(cuPointerGetAttribute, , void*, int, Address)                                              \
+  X(cuModuleLoadData, , Handle*, const void*)                                                  \
+  X(cuModuleGetFunction, , Handle*, Handle, const char*)                                       \
+  X(cuLaunchKernel, , Handle, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,      \
+    unsigned, Handle, void**, void**)                                                          \
+  X(cuLaunchCooperativeKernel, , Handle, unsigned, unsigned, unsigned, unsigned, unsigned,     \
+    unsigned, unsigned, Handle, void**)                                                        \
+  X(cuFuncGetAttribute, , int*, int, Handle)                                                   \
+  X(cuFuncSetAttribute, , Handle, int, int)                                                    \
+  X(cuOccupancyMaxActiveBlocksPerMultiprocessor, , int*, Handle, int, size_t)                  \
+  X(cuGraphCreate, , Handle*, unsigned)                                                        \
+  X(cuGraphDestroy, , Handle)                                                                  \
+  X(cuGraphAddNode, _v2, Handle*, Handle, const Handle*, const void*, size_t, NodeParameters*) \
+  X(cuGraphConditionalHandleCreate, , std::uint64_t*, Handle, Handle, unsigned, unsigned)      \
+  X(cuGraphInstantiateWithFlags, , Handle*, Handle, unsigned long long)                        \
+  X(cuGraphExecDestroy, , Handle)                                                              \
+  X(cuGraphLaunch, , Handle, Handle)                                                           \
+  X(cuStreamCreate, , Handle*, unsigned)                                                       \
+  X(cuStreamDestroy, _v2, Handle)                                                              \
+  X(cuStreamGetCtx, , Handle, Handle*)                                                         \
+  X(cuStreamQuery, , Handle)                                                                   \
+  X(cuStreamSynchronize, , Handle)                                                             \
+  X(cuStreamWaitEvent, , Handle, Handle, unsigned)                                             \
+  X(cuEventCreate, , Handle*, unsigned)                                                        \
+  X(cuEventRecord, , Handle, Handle)                                                           \
   X(cuEventQuery, , Handle)
 
 struct Driver {

@@ -1,6 +1,7 @@
 // Queues a variant on a GPU. Reductions and scans then wait for their result.
 #pragma once
 
+#include "../stopwatch.hpp"
 #include "../variant.hpp"
 #include "device.hpp"
 
@@ -11,9 +12,9 @@ struct Queue {
   Handle stream;
 };
 
-// Unless `seconds` is null, it waits before and after, and writes the time between.
+// Unless `timing` is null, it waits before and after, and writes the time between.
 Accumulator launch(Variant& variant, Packed& packed, const Box& box, i64 items,
-                   const TeamShape& team, Queue queue, py::handle label, double* seconds);
+                   const TeamShape& team, Queue queue, py::handle label, Timing* timing);
 
 void add_to_module(py::module_& module);
 

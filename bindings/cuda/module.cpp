@@ -3,7 +3,9 @@
 #include <unistd.h>
 
 #include "array.hpp"
+#include "cupy.hpp"
 #include "launch.hpp"
+#include "replay.hpp"
 
 namespace pkport::cuda {
 namespace {
@@ -31,7 +33,7 @@ DeviceArray make_array(Address address, int kind, const std::vector<Py_ssize_t>&
                        const std::vector<Py_ssize_t>& strides, int device, bool writeable,
                        py::object owner, Address stream) {
   if (shape.size() > max_rank || strides.size() != shape.size()) {
-    throw py::value_error("a View has at most 8 axes, and a stride for each");
+    throw py::value_error("a View has at most 32 axes, and a stride for each");
   }
   bool is_foreign = !py::isinstance<Allocation>(owner);
   DeviceArray array{address,
@@ -57,7 +59,7 @@ py::tuple as_tuple(const Py_ssize_t* values, int count) {
 
 int device_of(Address address) {
   constexpr int device_ordinal = 9;
-  Current current(Device::get(current_device).context);
+  Current current(Device::get(current_device()).context);
   int number;
   check(driver().cuPointerGetAttribute(&number, device_ordinal, address), "place an address");
   return number;
@@ -92,6 +94,11 @@ void add_device(py::module_& module) {
       .def(
           "wait", [](Device& self, Address stream) { self.wait(as_stream(stream)); },
           "stream"_a = 1)
+      .def("abandon_work",
+           [](Device& self) {
+             Current current(self.context);
+             self.abandon_work();
+           })
       .def("follow",
            [](Device& self, Address stream) {
              Current current(self.context);
@@ -144,9 +151,12 @@ void add_array(py::module_& module) {
 void add_to_module(py::module_& module) {
   add_device(module);
   add_array(module);
+  add_replay(module);
   module.def("gpu_count", [] { return driver().device_count; });
-  module.def("get_gpu", [] { return current_device; });
-  module.def("set_gpu", [](int number) { current_device = Device::get(number).number; });
+  module.def("get_gpu", [] { return current_device(); });
+  module.def("set_gpu", [](int number) { chosen_device = Device::get(number).number; });
+  module.def("set_node_rank", [](int rank) { node_rank = rank; });
+  module.def("know_cupy", &know_cupy);
   module.def("gpu_of", &device_of);
   // An exception in an atexit handler is printed, but does not change the exit status.
   module.def("fail_at_exit", [] { Py_AtExit([] { _exit(1); }); });

@@ -155,9 +155,17 @@ void Device::deliver_records(bool raise_fault) {
   forget_finished_work();
   for (const Word* record = records.data(); record < records.data() + records.size();
        record += 3 + record[2]) {
-    const Site& site = sites.at(record[0] - 1);
+    Word place = record[0] - 1;
+    py::object step;
+    if (place >= family_size) {
+      py::int_ family(place / family_size);
+      step = py::int_(place % family_size);
+      auto is_family = [&](const Site& site) { return family.equal(site.label); };
+      place = std::find_if(sites.begin(), sites.end(), is_family) - sites.begin();
+    }
+    const Site& site = sites.at(place);
     py::bytes values(reinterpret_cast<const char*>(record + 3), record[2] * sizeof(Word));
-    site.reporter.attr("report")(number, site.label, record[1], values);
+    site.reporter.attr("report")(number, step ? step : site.label, record[1], values);
   }
   if (lost_prints && raise_fault) {
     py::set_error(PyExc_RuntimeError,

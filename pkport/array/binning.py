@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from pkport import dtypes
 from pkport._core import DeviceArray
-from pkport.array.mapping import copy_into, space_of
+from pkport.array.kernels import space_of
+from pkport.array.mapping import copy_into
 from pkport.array.sorting import as_keys, in_place, order_of, take
 from pkport.ir.intrinsics import atomic_increment
 from pkport.parallel.dispatch import parallel_for, parallel_reduce, parallel_scan

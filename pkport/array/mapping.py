@@ -2,174 +2,134 @@
 
 from __future__ import annotations
 
-import functools
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from pkport import strided
-from pkport.dtypes import int64
-from pkport.ir import build
-from pkport.ir.messages import fault
-from pkport.ir.nodes import Array, Check, Expr, Kernel, Load, Pattern, Statement, Store, Var
-from pkport.ir.primitives import PRIMITIVES
-from pkport.parallel.dispatch import parallel_for
-from pkport.parallel.policies import MDRangePolicy, RangePolicy
-from pkport.parallel.request import Program
-from pkport.runtime.instances import ExecutionSpaceInstance
-from pkport.runtime.spaces import ExecutionSpace, get_default_space
+from pkport.array import kernels
+from pkport.array.formulas import COPY, Formula, Instruction, Map, Operand
+from pkport.array.kernels import Axes, Parameter
+from pkport.array.operands import dtype_of
+from pkport.dtypes import DType
+from pkport.ir.nodes import Array, Const, Kernel, Statement, Store
+from pkport.runtime import recording
 from pkport.runtime.transfers import copy_block, dense_like
 from pkport.strided import Data
+from pkport.views import small, storage
 
-COPY = "copy"
 
-
-def _kernel(name: str, rank: int, parameters: tuple[Array | Var, ...]) -> Kernel:
-    out, *inputs = parameters
-    assert isinstance(out, Array)
-    index = tuple(Var(f"i{axis}", int64) for axis in range(rank))
+def _kernel(
+    formula: Formula, moves: tuple[Axes | None, ...], empty: Kernel, out: Array, *inputs: Parameter
+) -> Kernel:
+    """An input that moves by None is the element that is about to be replaced."""
     body: list[Statement] = []
-    values: list[Expr] = []
-    for each in inputs:
-        values.append(value := Var(each.name, each.dtype) if isinstance(each, Array) else each)
-        if isinstance(each, Array):
-            body.append(Load(value, each, index))
-    result = values[0]
-    if name != COPY:
-        op = PRIMITIVES[name]
-        types, dtype = op.signature(*(value.dtype for value in values))
-        args = tuple(map(build.cast, values, types))
-        if name == "power" and dtype.kind == "i":
-            is_whole = build.compare("greater_equal", args[1], build.const(0, dtype))
-            body.append(
-                Check(
-                    is_whole,
-                    fault(ValueError, "integers to negative integer powers are not allowed"),
-                )
-            )
-        result = build.apply(op, args, dtype)
-    body.append(Store(out, index, build.cast(result, out.dtype)))
-    spans = tuple(Var(f"n{axis}", int64) for axis in range(rank))
-    return Kernel(name, Pattern.FOR, index, spans, parameters, tuple(body))
+    own, remaining = moves[0] or (), iter(inputs)
+    sources = [(out, own) if each is None else (next(remaining), each) for each in moves[1:]]
+    (result,) = formula.emit([kernels.read(*each, empty.indexes, body) for each in sources], body)
+    body.append(Store(out, tuple(empty.indexes[k] for k in own), result))
+    return dataclasses.replace(empty, body=tuple(body))
 
 
-@functools.cache
-def _program(name: str) -> Program:
-    return Program(name, functools.partial(_kernel, name))
-
-
-def _fewest_axes(arrays: Sequence[Data]) -> list[Data]:
-    """The same elements, in the first array's memory order, with axes merged where all allow it."""
-    first = arrays[0]
-    shape: list[int] = []
-    strides: list[list[int]] = []
-    for axis in strided.memory_order(first):
-        extent, steps = first.shape[axis], [array.strides[axis] for array in arrays]
-        if extent == 1:
-            continue
-        if shape and strides[-1] == [step * extent for step in steps]:
-            extent *= shape.pop()
-            strides.pop()
-        shape.append(extent)
-        strides.append(steps)
-    if not shape:
-        return [strided.restrided(array, (1,), (array.dtype.itemsize,)) for array in arrays]
-    return [
-        strided.restrided(array, shape, own)
-        for array, own in zip(arrays, zip(*strides, strict=True), strict=True)
+def _as_line(nest: kernels.Nest) -> kernels.Nest:
+    """One element as a loop of one pass, so that it shares the kernel of longer arrays."""
+    operands = [
+        x if isinstance(x, np.generic) else strided.restrided(x, (1,), (x.dtype.itemsize,))
+        for x in nest.operands
     ]
+    moves = tuple((0,) * each.ndim for each in operands)
+    return kernels.Nest((1,), (1,), operands, moves)
 
 
-def space_of(data: Data) -> ExecutionSpace | ExecutionSpaceInstance:
-    """Array functions run where their result is, and never on Debug: no user's code is in them."""
-    if (gpu := strided.gpu_of(data)) is not None:
-        return ExecutionSpaceInstance(ExecutionSpace.Cuda, device=gpu)
-    space = get_default_space()
-    return space if space is ExecutionSpace.Serial else ExecutionSpace.OpenMP
+def launch(step: Map, *, is_new: bool = False) -> None:
+    out = step.out
+    is_own = [not is_new and strided.is_same(each, out) for each in step.inputs]
+    inputs = [each for each, own in zip(step.inputs, is_own, strict=True) if not own]
+    nest = kernels.nest_of(out.shape, [strided.memory_order(out)], [out], inputs)
+    nest = nest if nest.extents else _as_line(nest)
+    remaining = iter(nest.moves)
+    moves = tuple([None if own else next(remaining) for own in (False, *is_own)])
+    kernels.run(
+        kernels.program(step.label, _kernel, step.formula, moves), nest.extents, nest.operands
+    )
 
 
-def _require_writeable(out: Data) -> None:
+def require_writeable(out: Data) -> None:
     if not strided.is_writeable(out):
         raise ValueError("the View is read-only")
 
 
-def _as_lines(out: Data, operands: Sequence[Data]) -> dict[str, Any] | None:
-    """The arguments in the commonest case: host arrays in C's order, of one shape, or numbers."""
-    if not (isinstance(out, np.ndarray) and out.flags.c_contiguous):
-        return None
-    arguments: dict[str, Any] = {"out": out.ravel()}
-    for name, operand in zip(("x1", "x2", "x3"), operands, strict=False):
-        if not isinstance(operand, np.ndarray):
-            return None
-        if not operand.ndim:
-            arguments[name] = operand[()]
-        elif operand is out or (
-            operand.shape == out.shape
-            and operand.flags.c_contiguous
-            and not np.may_share_memory(operand, out)
-        ):
-            arguments[name] = operand.ravel()
-        else:
-            return None
-    return arguments
-
-
-def map_into(out: Data, name: str, *operands: Data, label: str | None = None) -> None:
-    """`out[...] = name(*operands)`, where `name` is a primitive or COPY."""
-    _require_writeable(out)
+def map_into(
+    out: Data, name: str, *operands: Data | Const, label: str | None = None, is_new: bool = False
+) -> None:
+    """`out[...] = name(*operands)` by a kernel, where `name` is an elementwise function or COPY."""
     if out.size == 0:
         return
-    if lines := _as_lines(out, operands):
-        space = space_of(out)
-        items = out.size if space is get_default_space() else RangePolicy(space, 0, out.size)
-        parallel_for(label, items, _program(name), **lines)
-        return
-    arguments: dict[str, Any] = {"out": out}
-    for number, operand in enumerate(operands, 1):
-        if (
-            isinstance(operand, np.ndarray)
-            and operand.size == 1
-            and (out.size > 1 or not operand.ndim)
-        ):
-            arguments[f"x{number}"] = operand.reshape(())[()]
+    recorder = recording.current()
+    inputs: list[Data] = []
+    sources: list[Operand] = []
+    for each in operands:
+        if isinstance(each, Const):
+            sources.append(each)
             continue
-        spread = strided.broadcast(operand, out.shape)
-        is_same = spread.strides == out.strides and strided.address(spread) == strided.address(out)
-        # One item must not write what another has yet to read.
-        if not is_same and strided.may_overlap(operand, out):
-            spread = strided.broadcast(_dense_copy(operand), out.shape)
-        arguments[f"x{number}"] = spread
-    names = [key for key, value in arguments.items() if isinstance(value, strided.DATA_TYPES)]
-    arguments.update(zip(names, _fewest_axes([arguments[key] for key in names]), strict=True))
-    shape = arguments["out"].shape
-    policy = MDRangePolicy([0] * len(shape), shape, space=space_of(out))
-    parallel_for(label, policy, _program(name), **arguments)
+        if not is_new and strided.may_overlap(each, out) and not strided.is_same(each, out):
+            each = copy_of(each)  # one item must not write what another has yet to read
+        sources.append(~len(inputs))
+        inputs.append(each)
+    formula = Formula((Instruction(name, tuple(sources), dtype_of(out)),), (0,))
+    step = Map(label or name, out, formula, inputs)
+    if recorder:
+        recorder.add(step)
+    else:
+        launch(step, is_new=is_new)
 
 
-def _dense_copy(data: Data) -> Data:
-    if isinstance(data, np.ndarray):
-        return data.copy("K")
-    copied: Data = dense_like(data, data.device)
-    map_into(copied, COPY, data)
+def copy_of(data: Data, dtype: DType | None = None, order: Sequence[int] | None = None) -> Any:
+    """A dense copy in the same place; by default with the same dtype and order of axes."""
+    order = strided.memory_order(data) if order is None else order
+    copied = storage.allocate(data.shape, dtype or dtype_of(data), strided.gpu_of(data), order)
+    copy_into(copied, data)
     return copied
+
+
+def moved(data: Data, gpu: int | None) -> Any:
+    """`data` itself if it is on that GPU, or on the host for None; or else a copy there."""
+    if strided.gpu_of(data) == gpu:
+        return data
+    arrived = storage.allocate(data.shape, dtype_of(data), gpu, strided.memory_order(data))
+    copy_into(arrived, data)
+    return arrived
 
 
 def copy_into(target: Data, source: Data, label: str | None = None) -> None:
     """`target[...] = source`, converting and broadcasting, wherever each of them is."""
-    _require_writeable(target)
-    while source.ndim > target.ndim and source.shape[0] == 1:
-        source = strided.restrided(source, source.shape[1:], source.strides[1:])
-    strided.broadcast(source, target.shape)
+    require_writeable(target)
+    if source.shape != target.shape:
+        while source.ndim > target.ndim and source.shape[0] == 1:
+            source = strided.restrided(source, source.shape[1:], source.strides[1:])
+        strided.require_broadcast(source.shape, target.shape)
     place, origin = strided.gpu_of(target), strided.gpu_of(source)
-    is_fill = origin is None and source.size == 1 < target.size
-    if place != origin and not is_fill and target.size:
+    is_fill = origin is None and source.size == 1 and source.shape != target.shape
+    if recorder := recording.current():
+        target = recorder.alias(target)
+        source = (
+            source if isinstance(source, np.ndarray) and not source.ndim else recorder.alias(source)
+        )
+        if place != origin and not recorder.is_number(source):
+            recorder.call("a copy between devices", copy_into, [target], [source])
+            return
+    elif place != origin and not is_fill and target.size:
         # Only dense blocks cross over. The kernels on either side do the rest.
-        source = source if strided.is_dense(source) else _dense_copy(source)
+        source = source if strided.is_dense(source) else copy_of(source)
         is_alike = (source.shape, source.dtype) == (target.shape, target.dtype)
         if is_alike and strided.same_steps(target, source.strides):
             copy_block(target, source)
             return
         copy_block(arrived := dense_like(source, place), source)
         source = arrived
-    map_into(target, COPY, source, label=label)
+    if small.is_small(target) and isinstance(source, np.ndarray):
+        small.quietly(np.copyto, target, source, "unsafe")
+    else:
+        map_into(target, COPY, source, label=label)

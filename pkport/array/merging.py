@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
-from pkport import dtypes
+import numpy as np
+
+from pkport import dtypes, strided
 from pkport._core import DeviceArray
-from pkport.array.mapping import copy_into, space_of
+from pkport.array.kernels import space_of
+from pkport.array.manipulation import reshape
+from pkport.array.mapping import copy_into
 from pkport.parallel.dispatch import parallel_for
 from pkport.parallel.policies import MDRangePolicy
-from pkport.runtime import devices
 from pkport.translator.decorators import function, workunit
+from pkport.views import storage
 
 # What one item merges. It is about log n, so that the search for its start costs no more than that.
 _PIECE = 16
@@ -49,16 +54,11 @@ def _merge(  # type: ignore[no-untyped-def]
         new_order[row, k] = taken if run == 1 else order[row, taken]
 
 
-@workunit
-def _gather(row, k, source, order, target):  # type: ignore[no-untyped-def]
-    target[row, k] = source[row, order[row, k]]
+def _like(data: DeviceArray, dtype: Any) -> Any:
+    return storage.allocate(data.shape, dtypes.as_dtype(dtype), strided.gpu_of(data))
 
 
-def _like(data: DeviceArray, dtype: Any) -> DeviceArray:
-    return devices.allocate(data.device, data.shape, dtypes.as_dtype(dtype), (0, 1))
-
-
-def order_of_rows(rows: DeviceArray, descending: bool) -> DeviceArray:
+def _order_of_rows(rows: DeviceArray, descending: bool) -> Any:
     """For each row of a rank-2 array, the positions of its elements in sorted order."""
     keys, new_keys = _like(rows, rows.dtype), _like(rows, rows.dtype)
     order, new_order = _like(rows, dtypes.int64), _like(rows, dtypes.int64)
@@ -73,8 +73,10 @@ def order_of_rows(rows: DeviceArray, descending: bool) -> DeviceArray:
     return order
 
 
-def take_in_rows(rows: DeviceArray, order: DeviceArray) -> DeviceArray:
-    target = _like(rows, rows.dtype)
-    policy = MDRangePolicy([0, 0], rows.shape, space=space_of(rows))
-    parallel_for("sort", policy, _gather, source=rows, order=order, target=target)
-    return target
+def order_along(keys: DeviceArray, axis: int, descending: bool) -> DeviceArray:
+    lines = strided.viewed(keys, np.moveaxis, axis, -1)
+    rows = reshape(lines, (math.prod(lines.shape[:-1]), lines.shape[-1]))._array
+    assert isinstance(rows, DeviceArray)
+    order = strided.viewed(_order_of_rows(rows, descending), np.ndarray.reshape, lines.shape)
+    found: DeviceArray = strided.viewed(order, np.moveaxis, -1, axis)
+    return found

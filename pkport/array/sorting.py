@@ -1,79 +1,58 @@
-"""Sorting. It is stable, and an array is sorted where it is: by NumPy, or by kernels on its GPU."""
+"""Sorting functions. Every sort is stable, and an array is sorted where it is."""
 
 from __future__ import annotations
 
-import math
-import operator
 from typing import Any
 
 import numpy as np
 
-from pkport import dtypes, strided
-from pkport.array import merging
-from pkport.array.copies import to_device
-from pkport.array.creation import as_data
-from pkport.array.mapping import copy_into
-from pkport.runtime import devices
+from pkport import strided
+from pkport._core import as_result
+from pkport.array import libraries, merging, operands
+from pkport.array.gathering import Selection
+from pkport.array.mapping import copy_into, copy_of, moved
+from pkport.array.operands import as_data
 from pkport.strided import Data
 from pkport.translator import foreign
-from pkport.views.view import View, share
-
-
-def _moved(data: Data, axis: int, place: int) -> Any:
-    """The same elements, with `axis` in another place."""
-    axes = [each for each in range(data.ndim) if each != axis]
-    axes.insert(place, axis)
-    return strided.restrided(data, [data.shape[k] for k in axes], [data.strides[k] for k in axes])
-
-
-def _as_rows(data: Any, axis: int) -> Any:
-    """A GPU's array as a matrix, with a row for each of its lines along `axis`."""
-    lines = _moved(data, axis, data.ndim - 1)
-    if lines.ndim <= 2:
-        return strided.broadcast(lines, (1, *lines.shape)[-2:])
-    dense = devices.allocate(
-        data.device, lines.shape, dtypes.as_dtype(data.dtype), range(data.ndim)
-    )
-    copy_into(dense, lines, "sort")
-    shape = math.prod(lines.shape[:-1]), lines.shape[-1]
-    return strided.restrided(dense, shape, dense.strides[-2:])
-
-
-def _from_rows(rows: Data, like: Data, axis: int) -> Any:
-    shape = _moved(like, axis, like.ndim - 1).shape
-    strides = strided.dense_strides(shape, rows.dtype.itemsize, range(like.ndim))
-    return _moved(strided.restrided(rows, shape, strides), like.ndim - 1, axis)
+from pkport.views import small, storage
+from pkport.views.view import View
 
 
 def order_of(keys: Data, axis: int = 0, *, descending: bool = False) -> Any:
     """The positions along `axis` that sort `keys`. Equal keys keep their order."""
-    if not isinstance(keys, np.ndarray):
-        return _from_rows(merging.order_of_rows(_as_rows(keys, axis), descending), keys, axis)
-    if not descending:
-        return np.argsort(keys, axis, kind="stable")
-    backwards = np.argsort(np.flip(keys, axis), axis, kind="stable")
-    return keys.shape[axis] - 1 - np.flip(backwards, axis)
+    # BinSort and the set functions must work with nothing more than pkport[cuda].
+    if not isinstance(keys, np.ndarray) and not (keys.size and libraries.can_take(keys)):
+        return merging.order_along(keys, axis, descending)
+
+    def order(xp: Any, x: Any) -> Any:
+        if not descending:
+            return xp.argsort(x, axis, kind="stable")
+        return x.shape[axis] - 1 - xp.flip(xp.argsort(xp.flip(x, axis), axis, kind="stable"), axis)
+
+    return libraries.call("sort", order, keys)
 
 
 def take(data: Data, order: Data, axis: int = 0) -> Any:
     """A copy, rearranged along `axis`. `order` is one line for all, or has the shape of `data`."""
-    order = to_device(order, devices.Device(strided.gpu_of(data)))._array
-    if isinstance(data, np.ndarray):
-        assert isinstance(order, np.ndarray)
+    order = moved(order, gpu := strided.gpu_of(data))
+    if small.is_small(data) and isinstance(order, np.ndarray):
         return (np.take if order.ndim == 1 else np.take_along_axis)(data, order, axis)
-    rows = _as_rows(data, axis)
-    places = strided.broadcast(_as_rows(order, axis if order.ndim > 1 else 0), rows.shape)
-    return _from_rows(merging.take_in_rows(rows, places), data, axis)
+    if order.ndim < data.ndim:
+        order = strided.indexed(order, (..., *[None] * (data.ndim - 1 - axis)))
+    out = storage.allocate(data.shape, operands.dtype_of(data), gpu)
+    steps = tuple(step * (k != axis) for k, step in enumerate(data.strides))
+    if out.size:
+        Selection(data, data.shape, {axis: order}, steps, (axis,)).gather(out)
+    return out
 
 
-def as_keys(keys: Any, caller: str) -> Data:
+def as_keys(keys: Any, caller: str) -> Any:
     data = as_data(keys)
-    if data.dtype.kind == "c":
-        raise TypeError(f"{caller}: complex numbers have no order")
+    operands.require_real(caller, data)
     return data
 
 
-def in_place(values: Any, caller: str) -> Data:
+def in_place(values: Any, caller: str) -> Any:
     """The memory of an array whose rows are to be rearranged."""
     data = foreign.adapt(values)
     if not isinstance(data, strided.DATA_TYPES) or not data.ndim:
@@ -96,19 +75,32 @@ def sort(
     View([20, 30, 10], int64)
     """
     data = as_keys(x, "sort") if by is None else as_data(x)
-    if not -data.ndim <= operator.index(axis) < data.ndim:
-        raise np.exceptions.AxisError(axis, data.ndim, "sort")
-    axis = operator.index(axis) % data.ndim
-    if by is None and isinstance(data, np.ndarray) and not descending:
-        # Of equal elements, only floats can be told apart: 0.0 from -0.0.
-        return share(np.sort(data, axis, stable=stable and data.dtype.kind == "f"))
+    axis = operands.one_axis("sort", axis, data.shape)
+    if by is None and isinstance(data, np.ndarray):
+        # Of equal elements, only 0.0 and -0.0 can be told apart, and keeping them in order is slow.
+        is_mixed = stable and data.dtype.kind == "f" and bool(np.signbit(data[data == 0]).any())
+        if not descending:
+            return as_result(np.sort(data, axis, stable=is_mixed))
+        found = np.sort(np.flip(data, axis), axis, stable=is_mixed)
+        return as_result(copy_of(np.flip(found, axis)))
     keys = data if by is None else as_keys(by, "sort")
     if keys.shape not in (data.shape, (data.shape[axis],)):
         raise ValueError(
             f"sort: keys of shape {keys.shape} fit neither shape {data.shape} nor its axis {axis}"
         )
     order = order_of(keys, axis if keys.ndim > 1 else 0, descending=bool(descending))
-    return share(take(data, order, axis))
+    return as_result(take(data, order, axis))
+
+
+def argsort(x: Any, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> View:
+    """The positions along `axis` that sort `x`, as `sort` would.
+
+    >>> pk.argsort(pk.asarray([3, 1, 2]))
+    View([1, 2, 0], int64)
+    """
+    data = as_keys(x, "argsort")
+    axis = operands.one_axis("argsort", axis, data.shape)
+    return as_result(order_of(data, axis, descending=bool(descending)))
 
 
 def sort_by_key(keys: Any, /, *values: Any, descending: bool = False) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from pkport.codegen import prelude
@@ -12,21 +12,21 @@ from pkport.codegen.source import Source, accumulator_fields, render, scratch_po
 from pkport.errors import TranslationError
 from pkport.ir import layout
 from pkport.ir.analysis import synchronises, written_arrays
+from pkport.ir.depth import deep_trees
 from pkport.ir.nodes import Kernel, Pattern, Var
-from pkport.transforms.gpu import ThreadPass
-from pkport.transforms.lower import Pass, Plan
+from pkport.transforms.gpu import GpuPlan, ThreadPass
 from pkport.transforms.nesting import meetings
 
 _MOST_WORDS = 4096 // 8  # what every driver accepts
-_OWN_WORDS = 13
-_MOST_SCAN_WORDS = 8
-_PRELUDE = prelude.Prelude(
-    lambda: (
-        in_cuda_words(prelude.read("prelude.h"))
-        + prelude.read("cuda.h")
-        + prelude.read("cuda_complex.h")
-    )
-)
+_OWN_WORDS = 14
+
+
+def prelude_text() -> str:
+    own = "cuda.h", "cuda_complex.h", "cuda_replay.h"
+    return in_cuda_words(prelude.read("prelude.h")) + "".join(map(prelude.read, own))
+
+
+PRELUDE = prelude.Prelude(prelude_text)
 
 
 def kernel_name(kernel: Kernel) -> str:
@@ -34,13 +34,36 @@ def kernel_name(kernel: Kernel) -> str:
     return f"pk_kernel_{Names().fresh(kernel.name)}"
 
 
-def generate(plan: Plan, *, is_narrow: bool = True) -> Source:
-    """`is_narrow` says that every offset into an array, and the count of items, fits in 31 bits."""
+def generate(plan: GpuPlan, *, is_narrow: bool = True, counters: Collection[int] = ()) -> Source:
+    """`is_narrow` says that every offset into an array, and the count of items, fits in 31 bits.
+
+    `counters` are the words that hold the address of a replay's `pk_counter`, in place of a number.
+    """
+    own = kernel_code(plan, is_narrow=is_narrow, counters=counters, is_virtual=False)
+    text = "\n\n".join((prelude.INTEGERS, PRELUDE.needed_by(own.text), own.text))
+    return Source(f"{text}\n", own.reports)
+
+
+@deep_trees()
+def kernel_code(
+    plan: GpuPlan, *, is_narrow: bool, counters: Collection[int], is_virtual: bool
+) -> Source:
+    """With no prelude. With `is_virtual` it is a function for a persistent kernel to call."""
     kernel = plan.kernel
     expr = CudaExpressions()
     printer = CudaStatements(expr, is_narrow=is_narrow, synchronises=synchronises(kernel.body))
     indexes = [expr(index) for index in kernel.indexes]
-    parameters = list(_parameters(kernel, expr, may_alias=kernel.overlap or printer.synchronises))
+    # Through a restricted pointer, a step could get what the cache held before an earlier one ran.
+    may_alias = kernel.overlap or printer.synchronises or is_virtual
+    parameters = list(_parameters(kernel, expr, may_alias=may_alias))
+    scalars = [
+        _unpacked(each, expr)
+        for each in kernel.parameters
+        if isinstance(each, Var) and not _is_word(each)
+    ]
+    for word in counters:
+        scalars.append(f"{parameters[word]} = pk_counter{word}->now();")
+        parameters[word] = f"const pk_counter* pk_counter{word}"
     if len(parameters) > _MOST_WORDS - _OWN_WORDS:
         raise TranslationError(
             f"'{kernel.name}' uses more numbers and Views than fit in a GPU kernel's 4 KB of "
@@ -52,6 +75,7 @@ def generate(plan: Plan, *, is_narrow: bool = True) -> Source:
         printer.text(each, outer=kernel.totals) for each in (kernel.setup, kernel.finish)
     )
     team = _team(plan, printer)
+    printer.bins = {each.copy for each in plan.run.bins.copies} if plan.run.bins else set()
     passes = {"item": _pass(plan.run, kernel, printer)}
     if plan.sum:
         # A fault while a scan sums is raised when the item itself runs, in the item's own order.
@@ -61,30 +85,29 @@ def generate(plan: Plan, *, is_narrow: bool = True) -> Source:
         "cuda.cu.jinja",
         name=kernel_name(kernel),
         parameters=parameters,
-        scalars=[
-            _unpacked(each, expr)
-            for each in kernel.parameters
-            if isinstance(each, Var) and not _is_word(each)
-        ],
+        scalars=scalars,
+        is_virtual=is_virtual,
         axes=[(indexes[axis], expr(kernel.spans[axis]), axis) for axis in plan.schedule.order],
         indexes=indexes,
         acc=acc,
+        gaps=[-var.dtype.itemsize % 8 for var in kernel.totals],
         finish=finish,
         team=team,
         scratch=scratch_pools(kernel, expr),
-        rounds=scan_rounds(kernel),
+        rounds=plan.rounds,
+        shape=plan.shape,
+        bins=_bins(plan.run, printer),
         setup=setup,
         passes=passes,
         width=plan.schedule.width,
-        skeleton=_skeleton(plan),
+        skeleton=skeleton(plan),
         count="u32" if is_narrow else "u64",
     )
     freed = "".join(f"#undef {name}\n" for name in expr.names.possible_macros())
-    text = "\n\n".join((prelude.INTEGERS, _PRELUDE.needed_by(code), freed + code))
-    return Source(f"{text}\n", printer.reports)
+    return Source(freed + code, printer.reports)
 
 
-def _skeleton(plan: Plan) -> str:
+def skeleton(plan: GpuPlan) -> str:
     kernel = plan.kernel
     if kernel.pattern is Pattern.SCAN:
         return "in_order" if plan.in_order else "scan"
@@ -92,18 +115,7 @@ def _skeleton(plan: Plan) -> str:
     return "team" if kernel.team else "runs" if keeps_order else "grid"
 
 
-def scan_rounds(kernel: Kernel) -> int:
-    """How many groups of items each thread of a scan takes: as many as shared memory allows."""
-    words = sum(layout.words(var.dtype.itemsize) for var in kernel.totals)
-    if kernel.pattern is Pattern.SCAN and words > _MOST_SCAN_WORDS:
-        raise TranslationError(
-            f"a scan on a GPU has at most {_MOST_SCAN_WORDS} numbers in its accumulators"
-        )
-    return 8 if words <= 2 else 1
-
-
-def _team(plan: Plan, printer: CudaStatements) -> dict[str, Any] | None:
-    assert isinstance(plan.run, ThreadPass)
+def _team(plan: GpuPlan, printer: CudaStatements) -> dict[str, Any] | None:
     if not (plan.kernel.team and (team := plan.run.team)):
         return None
     barriers = meetings(plan.run.scalar)
@@ -141,8 +153,25 @@ def _unpacked(var: Var, expr: CudaExpressions) -> str:
     return f"const {kind} {expr(var)} = pk_from_words<{kind}>({words});"
 
 
-def _pass(run: Pass, kernel: Kernel, printer: CudaStatements) -> dict[str, Any]:
-    assert isinstance(run, ThreadPass)
+def _bins(run: ThreadPass, printer: CudaStatements) -> dict[str, Any] | None:
+    if not run.bins:
+        return None
+    expr = printer.expr
+    copies = [
+        {
+            "name": expr.name(each.copy),
+            "stored": element_type(each.copy.dtype),
+            "size": expr(each.size),
+            "place": expr(each.place),
+            "clear": printer.text(each.clear),
+            "merge": printer.text(each.merge),
+        }
+        for each in run.bins.copies
+    ]
+    return {"is_on": expr(run.bins.is_on), "copies": copies}
+
+
+def _pass(run: ThreadPass, kernel: Kernel, printer: CudaStatements) -> dict[str, Any]:
     expr = printer.expr
     outer = [*(pack.element for pack in run.packs), *kernel.totals]
     packs = [
@@ -156,4 +185,9 @@ def _pass(run: Pass, kernel: Kernel, printer: CudaStatements) -> dict[str, Any]:
         }
         for pack in run.packs
     ]
-    return {"body": printer.text(run.scalar, outer=outer), "packs": packs}
+    return {
+        "packs": packs,
+        "early_values": [(scalar_type(var.dtype), expr(var)) for var in run.early.values],
+        "early": printer.text(run.early.body),
+        "body": printer.text(run.scalar, outer=outer),
+    }

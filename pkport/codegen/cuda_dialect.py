@@ -11,16 +11,19 @@ from pkport.codegen.source import braced, struct_of
 from pkport.codegen.statements import MISSED_BARRIER, StatementPrinter
 from pkport.dtypes import float32
 from pkport.errors import TranslationError
-from pkport.ir import layout
+from pkport.ir import build, layout
 from pkport.ir.messages import Message
 from pkport.ir.nodes import (
     Accumulator,
+    Address,
+    Array,
     Atomic,
     Barrier,
     Call,
     Combine,
     Const,
     Expr,
+    For,
     Lanes,
     Level,
     Load,
@@ -48,6 +51,7 @@ _NATIVE_ATOMICS = (
 _BUILTINS = {
     r"__builtin_(inf|nan)(f?)\((\"\")?\)": r"pk_\1\2()",
     r"__builtin_c(a?(?:sin|cos|tan)h?|exp|log|sqrt)(\{f\}|f)?\(": r"pk_c\1(",
+    r"pk_(?=j[01])": "::",
     r"__builtin_popcountl": "__popcll",
     r"__builtin_##": "::",
     r"__builtin_(?!expect|memcpy)": "::",
@@ -89,6 +93,7 @@ class CudaStatements(StatementPrinter):
         super().__init__(expr, 0, synchronises=synchronises)
         self.is_narrow = is_narrow
         self.is_quiet = False
+        self.bins: set[Array] = set()  # private copies, which nobody reads before a barrier
         self.start_team((), has_lanes=False, may_diverge=False)
 
     def start_team(
@@ -156,6 +161,9 @@ class CudaStatements(StatementPrinter):
         else:
             yield from super()._statement(statement)
 
+    def _advance(self, loop: For, counter: str) -> str:
+        return f"++{counter}"
+
     def _report(self, where: Statement, message: Message, values: tuple[Expr, ...]) -> str:
         if self.is_quiet:
             return "return 1;"
@@ -173,7 +181,7 @@ class CudaStatements(StatementPrinter):
         text = f"if (i64* pk_values = {claim}) {{{stores} }}" if stores else f"{claim};"
         return f"{{ {text} return 1; }}" if message.exception else text
 
-    def _offset(self, access: Load | Store | Atomic | Prefetch) -> str:
+    def _offset(self, access: Load | Store | Atomic | Prefetch | Address) -> str:
         array = access.array
         if not self.is_narrow or all(axis == array.unit_axis for axis in range(array.rank)):
             return super()._offset(access)
@@ -187,6 +195,10 @@ class CudaStatements(StatementPrinter):
 
     def _update(self, atomic: Atomic, place: str, operands: tuple[Expr, ...]) -> str:
         dtype, name = operands[0].dtype, atomic.op.name
+        is_wide_integer = dtype.is_integer and dtype.itemsize == 8
+        if atomic.array in self.bins and is_wide_integer and name in ("add", "subtract"):
+            term = operands[0] if name == "add" else build.call("negative", operands[0])
+            return f"pk_add_in_halves(&{place}, {self.expr(term)})"
         is_native_sum = dtype.kind == "f" and name in ("add", "subtract")
         if is_native_sum or (dtype.is_integer and dtype.itemsize >= 4 and name in _NATIVE_ATOMICS):
             return f"pk_atomic_{name}(&{place}, {', '.join(map(self.expr, operands))})"

@@ -19,6 +19,7 @@ class ExpressionPrinter:
         self.target = target
         self.names = Names()
         self.width = 1
+        self.lane_bytes = 8  # the most that a mask needs
         self.types: dict[str, str] = {}
         self.helpers: dict[str, str] = {}
 
@@ -35,7 +36,7 @@ class ExpressionPrinter:
         if not wide:
             return scalar_type(dtype)
         if dtype is bool_:
-            size = self.target.vector_bytes // self.width
+            size = self.mask_type().itemsize
             return self._vector(f"i{8 * size}", f"i{8 * size}", size, self.width)
         return self._vector(short_type(dtype), scalar_type(dtype), dtype.itemsize, self.width)
 
@@ -82,7 +83,7 @@ class ExpressionPrinter:
         return self.converted(f"({mask} & 1)", self.mask_type(), uint8)
 
     def mask_type(self) -> DType:
-        return as_dtype(f"i{self.target.vector_bytes // self.width}")
+        return as_dtype(f"i{min(self.target.vector_bytes // self.width, self.lane_bytes)}")
 
     def as_mask(self, comparison: str, compared: DType = int8) -> str:
         own = as_dtype(f"i{compared.itemsize}")

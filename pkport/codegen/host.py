@@ -10,21 +10,42 @@ from pkport.codegen.expressions import ExpressionPrinter
 from pkport.codegen.members import MemberPrinter
 from pkport.codegen.names import element_type, scalar_type
 from pkport.codegen.source import Source, accumulator_fields, render, scratch_pools
-from pkport.dtypes import bool_, uint8
+from pkport.dtypes import bool_, int64, uint8
 from pkport.ir import layout
-from pkport.ir.analysis import cost, synchronises, written_arrays
-from pkport.ir.nodes import Array, Kernel, Pattern, Var
-from pkport.transforms.lower import Pass, Plan
+from pkport.ir.analysis import cost, has_loops, synchronises, written_arrays
+from pkport.ir.depth import deep_trees
+from pkport.ir.nodes import Array, Call, Expr, Extent, Kernel, Pattern, Var
+from pkport.transforms.groups import Group
 from pkport.transforms.nesting import meetings
+from pkport.transforms.plan import Pass, Plan
 from pkport.transforms.schedule import LOGICAL_LANES, Target
+from pkport.transforms.streams import IS_LARGE, NEXT_TURN
+from pkport.transforms.stretches import FIRST, REACH
 
-_PRELUDE = prelude.Prelude(lambda: prelude.read("prelude.h") + prelude.read("lanes.h"))
+_PRELUDE = prelude.Prelude(lambda: "".join(map(prelude.read, ("prelude.h", "lanes.h", "tiles.h"))))
 _SHORT_BODY = 24  # additions; worth unrolling so that every partial sum stays in a register
 
 
+class _HostExpressions(ExpressionPrinter):
+    def _print(self, expr: Expr) -> tuple[str, bool]:
+        match expr:
+            case Call(op, (a,)) if op.name == "convert" and a.dtype.kind == "f":
+                if expr.dtype is int64 and not expr.wide:
+                    return f"pk_to_i64({self(a)})", True
+            case Call(op, (a, Var() | Extent() as b)) if op.name == "remainder":
+                if expr.dtype is int64 and not expr.wide:
+                    return f"pk_wrapped({self(a)}, {self(b)})", True
+        text, is_tight = super()._print(expr)
+        if isinstance(expr, Call) and expr.op.name == "convert":
+            if expr.args[0].dtype.kind == "f" and expr.dtype.is_integer:
+                return f"pk_truncated({text})", True
+        return text, is_tight
+
+
+@deep_trees()
 def generate(plan: Plan, target: Target, *, first_report: int = 0) -> Source:
     kernel = plan.kernel
-    expr = ExpressionPrinter(target)
+    expr = _HostExpressions(target)
     printer = MemberPrinter(expr, first_report, synchronises=synchronises(kernel.body))
     indexes = [expr(index) for index in kernel.indexes]
     offsets = layout.word_offsets(kernel)
@@ -39,11 +60,13 @@ def generate(plan: Plan, target: Target, *, first_report: int = 0) -> Source:
         if isinstance(array, Array)
     ]
     inputs = list(_inputs(kernel, expr))
+    launch = list(_facts_of_the_launch(plan, expr))
     functions = [
         _pass("pk_run", plan.run, plan, printer, plan.in_order or kernel.pattern is Pattern.SCAN)
     ]
     if plan.sum:
         functions.append(_pass("pk_sum", plan.sum, plan, printer, False))
+    group = plan.group and _group(plan.group, plan, printer)
     if (acc := accumulator_fields(kernel, printer)) and (total := kernel.accumulator):
         acc |= {"join": printer.join_text(total), "needs_inputs": total.keeps_order}
     code = render(
@@ -51,6 +74,11 @@ def generate(plan: Plan, target: Target, *, first_report: int = 0) -> Source:
         arrays=arrays,
         restrict="" if kernel.overlap or printer.synchronises else "__restrict ",
         inputs="\n".join(inputs),
+        launch=launch,
+        is_large=plan.schedule.stream != "never" and expr(IS_LARGE),
+        group=group,
+        split=plan.schedule.split,
+        unroll=1 if has_loops(plan.run.item) else plan.schedule.unroll,
         axes=[(indexes[axis], axis) for axis in plan.schedule.order],
         functions=functions,
         setup=printer.text(kernel.setup, outer=kernel.totals),
@@ -80,6 +108,38 @@ def _inputs(kernel: Kernel, expr: ExpressionPrinter) -> Iterator[str]:
             yield f"const i64 {', '.join(fields)};"
 
 
+def _facts_of_the_launch(plan: Plan, expr: ExpressionPrinter) -> Iterator[str]:
+    if plan.schedule.stream != "never":
+        yield f"const bool {expr(IS_LARGE)} = pk_caller->is_large;"
+        if plan.sum:
+            yield f"const i64 {expr(NEXT_TURN)} = pk_caller->next_turn;"
+    for bit, (_, is_own) in enumerate(plan.own_bins):
+        yield f"const bool {expr(is_own)} = pk_caller->own_bins >> {bit} & 1;"
+
+
+def _group(group: Group, plan: Plan, printer: MemberPrinter) -> dict[str, Any]:
+    expr, corners = printer.expr, group.corners
+    expr.lane_bytes = group.lane_bytes
+    sizes, inner = plan.schedule.group, plan.schedule.order[-1]
+    packs = [
+        {
+            "name": expr.name(pack.array),
+            "type": element_type(pack.array.dtype),
+            "axis": pack.axis,
+            "lengths": [expr(each) for each in pack.lengths],
+            "copy": printer.text(pack.copy),
+        }
+        for pack in group.packs
+    ]
+    return {
+        "sizes": sizes,
+        "whole": [1 if group.is_masked and k == inner else size for k, size in enumerate(sizes)],
+        "packs": packs,
+        "body": printer.text(group.body, width=group.width),
+        **{name: list(map(expr, getattr(corners, name))) for name in ("begin", "end", "first")},
+    }
+
+
 def _pass(
     name: str, run: Pass, plan: Plan, printer: MemberPrinter, is_running: bool
 ) -> dict[str, Any]:
@@ -87,21 +147,30 @@ def _pass(
     kernel, expr = plan.kernel, printer.expr
     total, has_barriers = kernel.accumulator, kernel.team and meetings(run.scalar)
     is_running = is_running or bool(total and total.keeps_order)
+    expr.lane_bytes = 8
     found: dict[str, Any] = {
         "name": name,
         "scalar": printer.members_text(run.scalar, kernel.team, kernel.totals)
         if kernel.team and has_barriers
         else printer.text(run.scalar, outer=kernel.totals),
         "wide": None,
-        "width": run.width,
+        "stretch": None,
+        "step": run.width * (plan.schedule.jam[plan.schedule.order[-1]] if total else 1),
+        "leader": run.leader and printer.address(run.leader),
         # An exact sum is the same in any order, so it needs the lanes only as a place for vectors.
         "interleaves": total and not is_running and (run.wide or not total.is_exact),
     }
     if run.wide:
+        expr.lane_bytes = run.lane_bytes
+        if run.stretch:
+            found["stretch"] = printer.shared_text(run.stretch, run.width)
+            found |= {"first": expr(FIRST), "reach": expr(REACH)}
         found["wide"] = printer.text(run.wide.body, outer=run.wide.totals, width=run.width)
-        found["unroll"] = LOGICAL_LANES // run.width if cost(run.item) < _SHORT_BODY else 1
+        found["unroll"] = LOGICAL_LANES // found["step"] if cost(run.item) < _SHORT_BODY else 1
+        count = len(kernel.totals)
         found["twins"] = [
-            _twin(twin, f"pk_sums{k} + pk_lane", expr) for k, twin in enumerate(run.wide.totals)
+            _twin(twin, f"pk_sums{k % count} + pk_lane + {k // count * run.width}", expr)
+            for k, twin in enumerate(run.wide.totals)
         ]
     return found
 

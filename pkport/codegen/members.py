@@ -1,4 +1,9 @@
-"""A team with barriers, on a CPU: each thread runs to its next barrier, and then the next does."""
+"""A team with barriers, on a CPU: each thread runs to its next barrier, and then the next does.
+
+At a barrier a thread saves its live values, and later it goes on by a jump back. Unlike splitting
+loops at barriers, that works in any control flow, and shows exactly when only some threads arrive.
+Teams of one thread have code of their own, with none of this.
+"""
 
 from __future__ import annotations
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
@@ -16,12 +17,15 @@ from pkport.ir.analysis import arrays, temporaries
 from pkport.ir.messages import Message, fault
 from pkport.ir.nodes import (
     Accumulator,
+    Address,
     Assign,
+    Assume,
     Atomic,
     Block,
     Body,
     Call,
     Check,
+    Const,
     Exit,
     Expr,
     For,
@@ -40,6 +44,7 @@ from pkport.ir.nodes import (
     Var,
 )
 from pkport.transforms.inner_loops import add_polls
+from pkport.transforms.lanes import as_column
 from pkport.transforms.simplify import simplify
 
 MISSED_BARRIER = fault(
@@ -66,6 +71,10 @@ class Report:
         self.message.deliver(values, self.position)
 
 
+def _stored(dtype: DType) -> DType:
+    return uint8 if dtype is bool_ else dtype
+
+
 class StatementPrinter:
     def __init__(self, expr: ExpressionPrinter, first_report: int, *, synchronises: bool) -> None:
         self.expr = expr
@@ -80,6 +89,11 @@ class StatementPrinter:
         """`outer` are the variables that the surrounding code declares."""
         self.expr.width, self._line = width, None
         return "\n".join([*self.declarations(body, outer, temporaries(body)), *self._body(body)])
+
+    def shared_text(self, body: Body, width: int) -> str:
+        """The code that comes after it can read all its variables."""
+        self.expr.width, self._line = width, None
+        return "\n".join([*self.declarations(body, (), set()), *self._body(body)])
 
     def declarations(self, body: Body, outer: Collection[Var], local: set[Var]) -> list[str]:
         """For all but the `local` variables, which are declared where they are set."""
@@ -144,14 +158,20 @@ class StatementPrinter:
                 yield self._set(target, self._load(statement))
             case Store():
                 yield self._store(statement)
-            case Prefetch(array, _, ahead):
+            case Address(target, array):
+                yield self._set(target, f"(i64)({expr.name(array)} + ({self._offset(statement)}))")
+            case Prefetch(array, _, ahead, is_far):
                 place = f"{expr.name(array)} + ({self._offset(statement)})"
-                yield f"__builtin_prefetch((const char*)({place}) + {ahead});"
+                yield f"__builtin_prefetch((const char*)({place}) + {ahead}{', 0, 2' * is_far});"
+            case Atomic(is_own=Var() as is_own):
+                yield from self._binned(statement, is_own)
             case Atomic():
                 yield from self._atomic(statement)
             case Check(condition, message, values):
                 report = self._report(statement, message, values)
                 yield f"if (PK_UNLIKELY({expr(build.invert(condition))})) {report}"
+            case Assume(items):
+                yield f"if (PK_UNLIKELY({expr.operand(items)} < {expr.width})) goto pk_edge;"
             case Print(message, values):
                 yield self._report(statement, message, values)
             case Poll(work):
@@ -165,7 +185,12 @@ class StatementPrinter:
                 yield from self._braces("} else", orelse) if orelse else [closing]
             case For(target, start, stop, _, body):
                 first, k = self._set(target, expr(start), ""), expr(target)
-                yield from self._braces(f"for ({first} {k} < {expr.operand(stop)}; ++{k})", body)
+                if statement.unroll > 1:
+                    yield f"#pragma GCC unroll {statement.unroll}"
+                advance = self._advance(statement, k)
+                yield from self._braces(
+                    f"for ({first} {k} < {expr.operand(stop)}; {advance})", body
+                )
             case Loop(body):
                 yield from self._braces("for (;;)", body)
             case Block(label, body):
@@ -182,6 +207,13 @@ class StatementPrinter:
                 yield "}"
             case Exit(label):
                 yield f"goto {self._labels[label]};"
+
+    def _advance(self, loop: For, counter: str) -> str:
+        """In a sparse row, whose checks keep it scalar, g++ would step a pointer for each array."""
+        is_row = loop.is_brief and loop.unroll <= 1 and not isinstance(loop.stop, Const)
+        if is_row and any(isinstance(each, Index) for each in loop.body):
+            return f"{counter} = pk_opaque({counter} + 1)"
+        return f"++{counter}"
 
     def _number(self, where: Statement, message: Message, values: tuple[Expr, ...]) -> int:
         self.reports.append(Report(message, tuple(value.dtype for value in values), where.position))
@@ -204,15 +236,18 @@ class StatementPrinter:
         value, message = statement.value, statement.message
         index, extent = self.expr(statement.target), self.expr(statement.extent)
         yield self._set(statement.target, self.expr(value), "")
-        is_signed = value.dtype.kind == "i"
+        is_signed = statement.wraps and value.dtype.kind == "i"
+        if statement.second_try:
+            again = self.expr(statement.second_try)
+            yield f"if (PK_UNLIKELY((u64){index} >= (u64){extent})) {index} = {again};"
         if message:
-            report = self._report(statement, message, (value, statement.extent))
+            report = self._report(statement, message, statement.shown or (value, statement.extent))
             wraps = f" && (u64)({index} += {extent}) >= (u64){extent}" if is_signed else ""
             yield f"if (PK_UNLIKELY((u64){index} >= (u64){extent}){wraps}) {report}"
         elif is_signed:
             yield f"if (PK_UNLIKELY({index} < 0)) {index} += {extent};"
 
-    def _offset(self, access: Load | Store | Atomic | Prefetch) -> str:
+    def _offset(self, access: Load | Store | Atomic | Prefetch | Address) -> str:
         array = access.array
         terms = [
             self.expr.operand(index)
@@ -238,7 +273,7 @@ class StatementPrinter:
             else [f"&{self._element(access)}"]
         )
         name = (apart if is_apart else in_a_row) + ("_where" if access.mask else "")
-        vector = self.expr.type(uint8 if access.array.dtype is bool_ else access.array.dtype, True)
+        vector = self.expr.type(_stored(access.array.dtype), True)
         mask = [self.expr(access.mask)] if access.mask else []
         return f"{name}<{vector}>({', '.join([*place, *extra, *mask])})"
 
@@ -246,22 +281,64 @@ class StatementPrinter:
         is_bool = load.array.dtype is bool_
         if not load.target.wide:
             return self._element(load) + " != 0" * is_bool
-        text = self._vector_access(load, "pk_load", "pk_gather")
+        if column := as_column(load):
+            axis, first = column
+            vector = self.expr.type(_stored(load.array.dtype), True)
+            place = self.address(dataclasses.replace(load, index=first))
+            text = f"pk_load_column<{vector}>({place}, {self.expr.stride(load.array, axis)})"
+        else:
+            text = self._vector_access(load, "pk_load", "pk_gather")
         return (
             f"({self.expr.converted(text, uint8, self.expr.mask_type())} != 0)" if is_bool else text
         )
 
     def _store(self, store: Store) -> str:
         value = self.expr(store.value)
+        if store.array.dtype is bool_ and store.value.wide:
+            value = self.expr.as_bytes(self.expr.operand(store.value))
+        if store.streams:
+            kind = self.expr.type(_stored(store.array.dtype), store.value.wide)
+            return (
+                f"pk_stream<{kind}>(&{self._element(store)}, {value}, {self.expr(store.streams)});"
+            )
         if not store.value.wide:
             return f"{self._element(store)} = {value};"
-        if store.array.dtype is bool_:
-            value = self.expr.as_bytes(self.expr.operand(store.value))
         return self._vector_access(store, "pk_store", "pk_scatter", value) + ";"
 
+    def address(self, access: Load | Store) -> str:
+        return f"&{self._element(access)}"
+
+    def _binned(self, atomic: Atomic, is_own: Var) -> Iterator[str]:
+        """A plain update if the thread has bins of its own. Lanes take turns."""
+        expr, dtype = self.expr, atomic.array.dtype
+        offset, (given,) = self._offset(atomic), atomic.operands
+        one, old = Var("term", dtype), Var("held", dtype)
+        lane = "[pk_each]" if given.wide else ""
+        place = f"{expr.name(atomic.array)}[pk_at{lane * any(k.wide for k in atomic.index)}]"
+        turns = f"for (int pk_each = 0; pk_each < {expr.width}; ++pk_each) " if lane else ""
+        if atomic.mask:
+            turns = f"PK_EACH_BIT(pk_each, pk_bits({expr(atomic.mask)})) "
+        if isinstance(given, Call) and given.op.name == "splat":
+            given, lane = given.args[0], ""
+        start = f"{turns}{{ const {scalar_type(dtype)} {expr(one)} = pk_given{lane};"
+        changed = expr(Call(atomic.op, (old, one), dtype))
+        yield "{"
+        yield f"  const auto pk_at = {offset};"
+        yield f"  const auto pk_given = {expr(given)};"
+        yield f"  if ({expr(is_own)}) {{"
+        yield f"    {start} auto& {expr(old)} = {place}; {expr(old)} = {changed}; }}"
+        yield "  } else {"
+        if turns and not atomic.mask:
+            yield "#pragma GCC unroll 1"
+        shared = dataclasses.replace(atomic, operands=(one,))
+        yield f"    {start} {' '.join(self._atomic_at(shared, place))} }}"
+        yield from ("  }", "}")
+
     def _atomic(self, atomic: Atomic) -> Iterator[str]:
-        dtype, place = atomic.array.dtype, self._element(atomic)
-        if dtype.kind == "c":
+        yield from self._atomic_at(atomic, self._element(atomic))
+
+    def _atomic_at(self, atomic: Atomic, place: str) -> Iterator[str]:
+        if atomic.array.dtype.kind == "c":
             for member, part in ("re", build.real), ("im", build.imag):
                 yield self._update(atomic, f"{place}.{member}", (part(atomic.operands[0]),)) + ";"
             return

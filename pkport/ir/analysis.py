@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
-from collections.abc import Collection, Iterable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from pkport.ir import walk
 from pkport.ir.nodes import (
     Array,
+    Assign,
     Atomic,
     Barrier,
     Block,
@@ -21,6 +23,8 @@ from pkport.ir.nodes import (
     Expr,
     For,
     If,
+    Index,
+    Kernel,
     Label,
     Lanes,
     Load,
@@ -31,6 +35,9 @@ from pkport.ir.nodes import (
     Store,
     Var,
 )
+
+T = TypeVar("T")
+_DEEPEST_FORMULA = 8
 
 
 def written_arrays(body: Body) -> set[Array]:
@@ -80,6 +87,21 @@ def temporaries(body: Body) -> set[Var]:
 
     visit(body, [])
     return {var for var, count in assignments.items() if count == 1} - escaping
+
+
+def formulas(kernel: Kernel, body: Body) -> dict[Var, Expr]:
+    """The temporaries that follow from the indexes, parameters and loop counters alone."""
+    local = temporaries(body).difference(kernel.totals)
+    given = {*kernel.indexes, *kernel.spans, *kernel.parameters}
+    found: dict[Var, Expr] = {}
+    for each in walk.statements(body):
+        if isinstance(each, For) and each.target in local:
+            given.add(each.target)
+        elif isinstance(each, Assign) and each.target in local:
+            value = walk.substitute(each.value, found)
+            if walk.variables(value) <= given and getattr(value, "depth", 0) < _DEEPEST_FORMULA:
+                found[each.target] = value
+    return found
 
 
 @dataclass
@@ -134,9 +156,32 @@ def divergence(
                 open_blocks.pop()
             split = after
 
-    size = None
+    size, passes = None, 0
     while size != (size := (len(found.varying), len(found.labels))):
+        if (passes := passes + 1) > 2:
+            # A loop may hand a value back through many variables, and a pass finds only one.
+            found.varying |= _computed_from(body, found.varying)
         visit(body, 0)
+    return found
+
+
+def _computed_from(body: Body, sources: Iterable[Var]) -> set[Var]:
+    users: defaultdict[Var, list[Var]] = defaultdict(list)
+    for each in walk.statements(body):
+        if isinstance(each, Assign | Index | Load):
+            for var in walk.reads(each):
+                users[var].append(each.target)
+    return reached(sources, users.__getitem__)
+
+
+def reached(starts: Iterable[T], steps: Callable[[T], Iterable[T]]) -> set[T]:
+    """`starts`, and all that any number of `steps` lead to."""
+    found: set[T] = set()
+    pending = list(starts)
+    while pending:
+        if (each := pending.pop()) not in found:
+            found.add(each)
+            pending += steps(each)
     return found
 
 

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from pkport import dtypes
 from pkport.dtypes import DType, bool_, int32, int64, uint8, uint64
-from pkport.ir.nodes import Call, Const, Expr
+from pkport.ir.messages import fault
+from pkport.ir.nodes import Call, Check, Const, Expr
 from pkport.ir.primitives import COMPARISONS, PRIMITIVES, Primitive
 
 TRUE: Expr = Const(True, bool_)
 ONE: Expr = Const(1, int64)
 FALSE: Expr = Const(False, bool_)
+_LONGEST_CHAIN = 24
 
 
 def const(value: Any, dtype: DType = int64) -> Const:
@@ -27,9 +31,12 @@ def const(value: Any, dtype: DType = int64) -> Const:
 
 def call(name: str, *args: Expr, dtype: DType | None = None) -> Call:
     """The bare call. Its type is the first operand's, unless given."""
-    wide = any(arg.wide for arg in args)
-    depth = 1 + max(arg.depth if isinstance(arg, Call) else 0 for arg in args)
-    return Call(PRIMITIVES[name], args, dtype or args[0].dtype, wide, depth)
+    wide, depth, size = False, 0, 0
+    for arg in args:
+        wide |= arg.wide
+        if isinstance(arg, Call):
+            depth, size = max(depth, arg.depth), size + arg.size
+    return Call(PRIMITIVES[name], args, dtype or args[0].dtype, wide, depth + 1, size + 1)
 
 
 def invert(condition: Expr) -> Expr:
@@ -53,6 +60,14 @@ def either(a: Expr, b: Expr) -> Expr:
     return (b if b.value else a) if isinstance(b, Const) else call("or", a, b)
 
 
+def joined(op: Callable[[Expr, Expr], Expr], tests: Sequence[Expr]) -> Expr:
+    """By `both` or `either`. Very many of them still make a shallow tree."""
+    if len(tests) <= _LONGEST_CHAIN:
+        return functools.reduce(op, tests, TRUE if op is both else FALSE)
+    half = len(tests) // 2
+    return op(joined(op, tests[:half]), joined(op, tests[half:]))
+
+
 def select(condition: Expr, a: Expr, b: Expr) -> Expr:
     if isinstance(condition, Const):
         return a if condition.value else b
@@ -61,6 +76,10 @@ def select(condition: Expr, a: Expr, b: Expr) -> Expr:
     if a in (condition, TRUE):
         return either(condition, b)
     return call("select", condition, a, b, dtype=a.dtype)
+
+
+# By their primitives' names. Each folds away a constant condition.
+CHOICES: dict[str, Callable[..., Expr]] = {"and": both, "or": either, "select": select}
 
 
 def compare(name: str, a: Expr, b: Expr) -> Expr:
@@ -122,11 +141,23 @@ def _float_to_integer(value: Expr, dtype: DType) -> Expr:
 
 def apply(op: Primitive, args: tuple[Expr, ...], dtype: DType) -> Expr:
     """Call `op` on operands that already have the types of its signature."""
+    if op.expand:
+        expanded: Expr = op.expand(*args)
+        return expanded
     if op.name in COMPARISONS:
         return compare(op.name, *args)
     if len(args) == 2 and isinstance(args[1], Const):
         return _with_constant(op.name, args[0], args[1]) or call(op.name, *args, dtype=dtype)
     return call(op.name, *args, dtype=dtype)
+
+
+def domain_checks(op: Primitive, right: Expr) -> list[Check]:
+    """Raise where an integer operation has no answer for this right operand."""
+    if not (domain := op.domain_for(right.dtype)):
+        return []
+    condition = compare(domain.comparison, right, const(0, right.dtype))
+    is_certain = condition == TRUE or (right.dtype.kind == "u" and domain.comparison != "not_equal")
+    return [] if is_certain else [Check(condition, fault(domain.exception, domain.text))]
 
 
 def _with_constant(name: str, x: Expr, constant: Const) -> Expr | None:

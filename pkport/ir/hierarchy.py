@@ -16,13 +16,26 @@ SCRATCH_ALIGNMENT = 16
 class TeamMember(Protocol):
     """The first parameter of a workunit under a TeamPolicy: one thread of one team."""
 
-    def league_rank(self) -> int: ...
-    def league_size(self) -> int: ...
-    def team_rank(self) -> int: ...
-    def team_size(self) -> int: ...
-    def team_barrier(self) -> None: ...
-    def team_scratch(self, level: int) -> Any: ...
-    def thread_scratch(self, level: int) -> Any: ...
+    def league_rank(self) -> int:
+        """Which team this is, from 0."""
+
+    def league_size(self) -> int:
+        """The number of teams."""
+
+    def team_rank(self) -> int:
+        """Which of its team's threads this is, from 0."""
+
+    def team_size(self) -> int:
+        """The number of threads in a team."""
+
+    def team_barrier(self) -> None:
+        """Wait for the team's other threads."""
+
+    def team_scratch(self, level: int) -> Any:
+        """The team's scratch memory at level 0 or 1, for a ScratchView."""
+
+    def thread_scratch(self, level: int) -> Any:
+        """This thread's own scratch memory at level 0 or 1, for a ScratchView."""
 
 
 class NestedRange:

@@ -27,7 +27,7 @@ def printf(template: str, /, *values: Any) -> None:
     sys.stdout.write(CONVERSION.sub(r"\1\2", template) % values)
 
 
-def fma(x: Any, y: Any, z: Any, /) -> Any:
+def fma(x: float, y: float, z: float, /) -> float:
     """`x * y + z`, rounded once.
 
     >>> float(pk.fma(0.1, 10.0, -1.0))
@@ -35,7 +35,8 @@ def fma(x: Any, y: Any, z: Any, /) -> Any:
     """
     reference = PRIMITIVES["fma"].reference
     assert reference
-    return reference(x, y, z)
+    result: float = reference(x, y, z)
+    return result
 
 
 # Wrapping the operand first gives the same element as wrapping the result.
@@ -61,6 +62,12 @@ def cyl_bessel_j1(x: Any, /) -> Any:
 
 
 _lock = threading.Lock()
+_OPERANDS: tuple[list[str], ...] = [], ["value"], ["expected", "new"]
+_SUMMARIES = {
+    "atomic_increment": "Add 1 to one element",
+    "atomic_exchange": "Replace one element",
+    "atomic_compare_exchange": "Replace one element if it equals `expected`",
+}
 
 
 class AtomicFunction:
@@ -80,6 +87,11 @@ class AtomicFunction:
         self.update = update
         self.arity = arity
         self.fetches = "fetch" in name or "exchange" in name
+        summary = _SUMMARIES.get(name) or f"Update one element with `{op}`"
+        self.__doc__ = (
+            f"{name}({', '.join(['view', 'index', *_OPERANDS[arity]])})\n\n"
+            f"{summary}, in a single step{', and return the old value' * self.fetches}."
+        )
 
     def __repr__(self) -> str:
         return f"<pkport.{self.__name__}>"

@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+import itertools
+
 from pkport.ir.nodes import Array, Kernel, Var
 
 
 def word_offsets(kernel: Kernel) -> dict[Array | Var, int]:
     """An array takes its address, then an extent and a stride in elements for each axis."""
-    offsets: dict[Array | Var, int] = {}
-    offset = 0
-    for each in (*kernel.spans, *kernel.parameters):
-        offsets[each] = offset
-        offset += 1 + 2 * each.rank if isinstance(each, Array) else words(each.dtype.itemsize)
-    return offsets
+    given = *kernel.spans, *kernel.parameters
+    return dict(zip(given, itertools.accumulate(map(_words_of, given), initial=0), strict=False))
+
+
+def word_count(kernel: Kernel) -> int:
+    return sum(map(_words_of, (*kernel.spans, *kernel.parameters)))
+
+
+def _words_of(given: Array | Var) -> int:
+    return 1 + 2 * given.rank if isinstance(given, Array) else words(given.dtype.itemsize)
 
 
 def words(size: int) -> int:

@@ -18,9 +18,13 @@ def _routine(name: str, arity: int, is_single: bool) -> Callable[..., float]:
 
 
 def scalar_function(name: str) -> Callable[..., Any]:
+    """It takes arrays too, one element at a time."""
+
     def call(*operands: Any) -> Any:
-        is_single = np.result_type(*operands) == np.float32
-        result = _routine(name, len(operands), is_single)(*map(float, operands))
-        return np.float32(result) if is_single else np.float64(result)
+        dtype = np.float32 if np.result_type(*operands) == np.float32 else np.float64
+        routine = _routine(name, len(operands), dtype is np.float32)
+        if not any(map(np.ndim, operands)):
+            return dtype(routine(*map(float, operands)))
+        return np.vectorize(routine, [dtype])(*operands)
 
     return call

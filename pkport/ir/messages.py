@@ -71,6 +71,23 @@ def index_fault(name: str, axis: int) -> Message:
     return fault(IndexError, "index ", Slot(), middle, Slot())
 
 
+def window_fault(name: str, axis: int, *, is_written: bool) -> Message:
+    """For a distributed View. Takes the index, and the start and stop of those that are allowed."""
+    start = (
+        "index ",
+        Slot(),
+        f" for axis {axis} of '{name}' is outside range(",
+        Slot(),
+        ", ",
+        Slot(),
+    )
+    if is_written:
+        why = "which this rank owns. An item cannot write to a ghost, or to another rank's cell."
+    else:
+        why = "which this rank has at hand. An item can read only as far as the ghosts are wide."
+    return fault(IndexError, *start, f"), {why}")
+
+
 def _render(template: Template, scalars: Iterator[Any]) -> Any:
     pieces = [part if isinstance(part, str) else part.render(next(scalars)) for part in template]
     return pieces[0] if len(pieces) == 1 else "".join(pieces)

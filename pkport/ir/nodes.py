@@ -20,6 +20,7 @@ class Storage(enum.Enum):
     PARAMETER = enum.auto()
     LIST = enum.auto()  # `size` elements, private to an item or a team's thread
     SCRATCH = enum.auto()  # all of a team's scratch memory at one `level`
+    PACK = enum.auto()  # a tile's copy of part of a parameter, padded to whole groups
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -34,6 +35,18 @@ class Array:
     size: int = 0
     level: int = 0
     is_atomic: bool = False  # each load and store must really happen
+    windows: tuple[Window, ...] = ()  # by axis, if it is one rank's block of a distributed View
+
+
+@dataclass(frozen=True, slots=True)
+class Window:
+    """Where a block lies along an axis of the whole. The variables are parameters."""
+
+    is_periodic: bool
+    size: Var  # of the whole
+    origin: Var  # the global index of the array's first element, which may be a ghost
+    margin: Var  # the ghosts before the rank's own cells
+    count: Var  # its own cells
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -65,6 +78,8 @@ class Const:
 
 @dataclass(frozen=True, slots=True)
 class Extent:
+    """The number of elements along an axis of an array."""
+
     array: Array
     axis: int
     dtype = int64
@@ -78,6 +93,7 @@ class Call:
     dtype: DType
     wide: bool = False
     depth: int = field(default=1, compare=False)
+    size: int = field(default=1, compare=False)  # calls, with a shared one counted at each use
 
 
 Expr = Var | Const | Extent | Call
@@ -102,13 +118,15 @@ class Statement:
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Assign(Statement):
+    """`target = value`, which have one dtype."""
+
     target: Var
     value: Expr
 
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Index(Statement):
-    """Set `target` to `value`, plus `extent` if it is negative.
+    """Set `target` to `value`, plus `extent` if it is negative and the index `wraps`.
 
     If that is out of range, fault with `message` on (value, extent); with no message, go on.
     """
@@ -117,6 +135,9 @@ class Index(Statement):
     value: Expr
     extent: Expr
     message: Message | None
+    wraps: bool = True
+    second_try: Expr | None = field(default=None, kw_only=True)  # for a value out of range
+    shown: tuple[Expr, ...] = field(default=(), kw_only=True)  # in place of (value, extent)
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -131,10 +152,22 @@ class Load(Statement):
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Store(Statement):
+    """Write an element."""
+
     array: Array
     index: tuple[Expr, ...]
     value: Expr
     mask: Expr | None = None
+    streams: Expr | None = field(default=None, kw_only=True)  # when it may bypass the cache
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Address(Statement):
+    """Where an element is, in bytes. It may not exist."""
+
+    target: Var
+    array: Array
+    index: tuple[Expr, ...]
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -144,6 +177,7 @@ class Prefetch(Statement):
     array: Array
     index: tuple[Expr, ...]
     ahead: int
+    is_far: bool = False  # and so not wanted in the nearest cache yet
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -155,6 +189,8 @@ class Atomic(Statement):
     index: tuple[Expr, ...]
     op: Primitive
     operands: tuple[Expr, ...]
+    mask: Expr | None = field(default=None, kw_only=True)
+    is_own: Expr | None = field(default=None, kw_only=True)  # when no other thread has the array
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -164,6 +200,13 @@ class Check(Statement):
     condition: Expr
     message: Message
     values: tuple[Expr, ...] = ()
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Assume(Statement):
+    """What follows is right for so many `items`. A vector with more starts again, item by item."""
+
+    items: Expr
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -181,6 +224,8 @@ class Poll(Statement):
 
 @dataclass(frozen=True, eq=False, slots=True)
 class If(Statement):
+    """Run `body` if `condition` holds, and otherwise `orelse`."""
+
     condition: Expr
     body: Body
     orelse: Body = ()
@@ -202,6 +247,7 @@ class For(Statement):
     level: Level | None = None
     reduces: Accumulator | None = None
     is_brief: bool = field(default=False, kw_only=True)  # known to end well within a second
+    unroll: int = field(default=1, kw_only=True)
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -283,6 +329,16 @@ class Team:
     size: Var  # a parameter, as are the bytes of scratch
     reserved: tuple[Var, ...]  # for the team and for each thread, at level 0 and then at level 1
     is_solo: bool  # the size is known to be 1
+
+    @classmethod
+    def new(cls, *, is_solo: bool) -> Team:
+        names = (f"{whose}_bytes{level}" for level in (0, 1) for whose in ("team", "thread"))
+        reserved = tuple(Var(name, int64) for name in names)
+        return cls(Var("team_rank", int64), Var("team_size", int64), reserved, is_solo)
+
+    @property
+    def parameters(self) -> tuple[Var, ...]:
+        return self.size, *self.reserved
 
     @property
     def own_rank(self) -> Expr:

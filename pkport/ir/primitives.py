@@ -14,6 +14,26 @@ from pkport.ir.libm import scalar_function
 
 # An operand's type: a dtype, or `int`, `float` or `complex` for a weak Python number.
 OperandType = DType | type
+Signature = tuple[tuple[DType, ...], DType]  # what the operands are converted to, and the result
+
+
+class HalfPrecisionError(TypeError):
+    pass
+
+
+@dataclass(frozen=True)
+class Domain:
+    """What an integer operation needs of its right operand, as a comparison with zero."""
+
+    comparison: str
+    exception: type[Exception]
+    text: str
+
+    def holds(self, values: Any) -> bool:
+        """Of a number, or of all the elements of an array."""
+        if self.comparison == "not_equal":
+            return bool(values) if type(values) is int else np.count_nonzero(values) == values.size
+        return values >= 0 if type(values) is int else not np.count_nonzero(values < 0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +49,10 @@ class Primitive:
     vector_kinds: str = ""  # for these kinds, the same spelling works on vectors
     vector_routine: str | None = None  # its name in the C library's vector math
     cost: float = 1  # in additions
+    rule: Callable[..., Signature] | None = None  # a type rule that no ufunc has
+    expand: Callable[..., Any] | None = None  # builds it from other primitives, as its spelling
+    domain: Domain | None = None
+    agrees: str = ""  # for these kinds, the ufunc of `types` has the same meaning, and is quicker
     _spelling: dict[str, str] = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -41,9 +65,14 @@ class Primitive:
     def spelling(self, dtype: DType) -> str | None:
         return self._spelling.get(dtype.kind)
 
+    def domain_for(self, dtype: DType) -> Domain | None:
+        return self.domain if dtype.is_integer else None
+
     @functools.cache  # noqa: B019 (primitives live as long as the process)
-    def signature(self, *operands: OperandType) -> tuple[tuple[DType, ...], DType]:
-        """The types that the operands are converted to, and the result's. Raises TypeError."""
+    def signature(self, *operands: OperandType) -> Signature:
+        """Raises TypeError for operands that it does not take."""
+        if self.rule:
+            return self.rule(*operands)
         assert self.types is not None
         given = [kind.dtype if isinstance(kind, DType) else kind for kind in operands]
         # An operation with more operands than its ufunc takes them all in one common type.
@@ -55,7 +84,9 @@ class Primitive:
         except TypeError:
             inputs, result = [], np.dtype(object)
         if result == np.float16:
-            raise TypeError(f"NumPy computes this {self.name} in float16, which pkport lacks")
+            raise HalfPrecisionError(
+                f"NumPy computes this {self.name} in float16, which pkport lacks"
+            )
         if not inputs or inputs[0].kind not in self._spelling:
             names = " and ".join(getattr(kind, "__name__", str(kind)) for kind in operands)
             raise TypeError(f"{self.name} is not defined for {names}")
@@ -65,6 +96,12 @@ class Primitive:
 
 PRIMITIVES: dict[str, Primitive] = {}
 _REAL = "biuf"
+_DIVISOR = Domain("not_equal", ZeroDivisionError, "integer division or modulo by zero")
+_EXPONENT = Domain(
+    "greater_equal",
+    ValueError,
+    "integers to negative integer powers are not allowed; write 10.0**-3, not 10**-3",
+)
 
 
 def _row(name: str, cpp: Mapping[str, str], vector_kinds: str = "", **columns: Any) -> None:
@@ -110,8 +147,10 @@ _row("square", {"iufc": _helper("square", 1)}, _REAL)
 _row("sign", {"iuf": _helper("sign", 1), "c": _helper("direction", 1)}, _REAL, cost=3)
 _row("fma", {"f": _helper("fma", 3)}, "f", reference=scalar_function("fma"), types=np.hypot)
 for _name in "floor_divide", "remainder":
-    _row(_name, {"iu": _helper(f"int_{_name}", 2), "f": _helper(_name, 2)}, cost=16)
-_row("fmod", {"iu": _helper("int_fmod", 2), "f": _builtin("fmod", 2)}, cost=16)
+    _row(
+        _name, {"iu": _helper(f"int_{_name}", 2), "f": _helper(_name, 2)}, cost=16, domain=_DIVISOR
+    )
+_row("fmod", {"iu": _helper("int_fmod", 2), "f": _builtin("fmod", 2)}, cost=16, domain=_DIVISOR)
 _row(
     "ieee_remainder",
     {"f": _builtin("remainder", 2)},
@@ -124,6 +163,7 @@ _row(
     {"iu": _helper("int_power", 2), "f": _builtin("pow", 2), "c": _helper("complex_power", 2)},
     vector_routine="pow",
     cost=60,
+    domain=_EXPONENT,
 )
 _row("gcd", {"iu": _helper("gcd", 2)}, cost=60)
 
@@ -172,8 +212,14 @@ for _name in "exp2", "expm1", "log2", "log10", "log1p", "hypot", "erf", "erfc":
     _math(_name, _name)
 _math("arctan2", "atan2")
 _math("cbrt", "cbrt", vector=False)  # the vector routine misses the roots of some perfect cubes
-_math("bessel_j0", "j0", vector=False)
-_math("bessel_j1", "j1", vector=False)
+for _name in "j0", "j1":  # clang has no builtins for these
+    _row(
+        f"bessel_{_name}",
+        {"f": f"pk_{_name}{{f}}({{0}})"},
+        cost=40,
+        reference=scalar_function(_name),
+        types=np.cbrt,
+    )
 _math("gamma", "tgamma", vector=False)
 _math("lgamma", "lgamma", vector=False)
 

@@ -6,8 +6,10 @@ from collections import Counter
 from collections.abc import Iterator
 
 from pkport.ir.nodes import (
+    Address,
     Array,
     Assign,
+    Assume,
     Atomic,
     Barrier,
     Block,
@@ -83,8 +85,7 @@ class Printer:
 
     def _element(self, access: Load | Store | Atomic) -> str:
         text = f"{self.name(access.array)}[{self._list(access.index)}]"
-        mask = None if isinstance(access, Atomic) else access.mask
-        return f"{text} where {self.expr(mask)}" if mask else text
+        return f"{text} where {self.expr(access.mask)}" if access.mask else text
 
     def _head(self, statement: Statement) -> str:
         match statement:
@@ -103,8 +104,12 @@ class Printer:
             case Check(condition, message):
                 assert message.exception
                 return f"check {self.expr(condition)} else {message.exception.__name__}"
+            case Assume(items):
+                return f"assume for {self.expr(items)} items"
             case Print(values=values):
                 return f"print({self._list(values)})"
+            case Address(target, array, index):
+                return f"{self.name(target)} = address of {self.name(array)}[{self._list(index)}]"
             case Prefetch(array, index):
                 return f"prefetch past {self.name(array)}[{self._list(index)}]"
             case Poll():
@@ -116,6 +121,8 @@ class Printer:
                 note = (
                     f"  # over the {statement.level.name.lower()} level" if statement.level else ""
                 )
+                if statement.unroll > 1:
+                    note += f"{',' if note else '  #'} unrolled by {statement.unroll}"
                 return f"for {self.name(target)} in range({self._list(bounds)}):{note}"
             case Barrier():
                 return "barrier"

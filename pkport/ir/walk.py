@@ -36,7 +36,8 @@ def operands(statement: Statement) -> list[Expr]:
 
 
 def bodies(statement: Statement) -> list[Body]:
-    return [getattr(statement, name) for name in _FIELDS[type(statement)][2]]
+    names = _FIELDS[type(statement)][2]
+    return [getattr(statement, name) for name in names] if names else []
 
 
 def target(statement: Statement) -> Var | None:
@@ -50,8 +51,8 @@ def statements(body: Iterable[Statement]) -> Iterator[Statement]:
     while pending:
         statement = pending.pop()
         yield statement
-        for inner in reversed(bodies(statement)):
-            pending += inner[::-1]
+        for name in _FIELDS[type(statement)][2][::-1]:
+            pending += getattr(statement, name)[::-1]
 
 
 def subexpressions(*roots: Expr) -> Iterator[Expr]:
@@ -64,7 +65,13 @@ def subexpressions(*roots: Expr) -> Iterator[Expr]:
 
 
 def variables(*roots: Expr) -> set[Var]:
-    return {expr for expr in subexpressions(*roots) if isinstance(expr, Var)}
+    found, pending = set(), list(roots)
+    for expr in pending:  # no generator, since every transform spends much of its time here
+        if type(expr) is Var:
+            found.add(expr)
+        elif type(expr) is Call:
+            pending += expr.args
+    return found
 
 
 def reads(statement: Statement) -> set[Var]:
@@ -96,9 +103,14 @@ def map_bodies(statement: S, change: Callable[[Body], Body]) -> S:
 
 def rewrite(body: Body, change: Callable[[Statement], Iterable[Statement]]) -> Body:
     """Replace each statement, inner ones first, with any number of statements."""
-    return tuple(
-        new for old in body for new in change(map_bodies(old, lambda inner: rewrite(inner, change)))
-    )
+    result: list[Statement] = []
+    for statement in body:
+        # With no call in between, the deepest kernel fits on Python's stack.
+        changes: dict[str, Any] = {}
+        for name in _FIELDS[type(statement)][2]:
+            changes[name] = rewrite(getattr(statement, name), change)
+        result += change(dataclasses.replace(statement, **changes) if changes else statement)
+    return tuple(result)
 
 
 def substitute(expr: Expr, values: Mapping[Var, Expr]) -> Expr:
@@ -107,5 +119,7 @@ def substitute(expr: Expr, values: Mapping[Var, Expr]) -> Expr:
     if isinstance(expr, Call):
         args = tuple(substitute(arg, values) for arg in expr.args)
         if any(new is not old for new, old in zip(args, expr.args, strict=True)):
-            return Call(expr.op, args, expr.dtype, expr.wide, expr.depth)
+            depth = 1 + max(arg.depth if isinstance(arg, Call) else 0 for arg in args)
+            size = 1 + sum(arg.size for arg in args if isinstance(arg, Call))
+            return Call(expr.op, args, expr.dtype, expr.wide, depth, size)
     return expr

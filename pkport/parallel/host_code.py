@@ -16,6 +16,7 @@ import numpy as np
 
 from pkport import dtypes, strided
 from pkport.errors import Position, TranslationError
+from pkport.ir.depth import deep_trees
 from pkport.parallel.debug import numbers
 from pkport.parallel.host_rewrite import HOOKS, HostRewriter, outer_value
 from pkport.translator import classes, foreign, hints, source
@@ -149,7 +150,7 @@ def for_host(function: Any, cls: type | None) -> FunctionType:
 def _rewritten(function: FunctionType, cls: type | None) -> FunctionType:
     found, hooks, code = source.find(function), Hooks(function), function.__code__
     members = classes.members_of(cls).annotations if cls else {}
-    with source.deep_trees():
+    with deep_trees():
         rewriter = HostRewriter(function, found, members, hooks.constants)
         node = rewriter.rewrite(copy.deepcopy(found.node))
     new_code = source.compile_like(node, code, (HOOKS,))

@@ -59,7 +59,7 @@ def _leaves(target: ast.expr) -> list[ast.expr]:
 
 @dataclass
 class _Scope:
-    names: set[str]
+    names: frozenset[str]
     is_kernel: bool
     declared: dict[str, Any] = field(default_factory=dict)  # the annotations so far
 
@@ -102,7 +102,7 @@ class HostRewriter(ast.NodeTransformer):
         node.body = start + holder.body
         self.scopes.pop()
 
-    def _updated_members(self, node: ast.FunctionDef) -> set[str]:
+    def _updated_members(self, node: ast.FunctionDef) -> frozenset[str]:
         """`total += 1` would make a local of a member, and one that could never have a value."""
         nodes = list(naming.own_nodes(node))
         binders = ast.AnnAssign, ast.comprehension, ast.For

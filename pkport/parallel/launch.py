@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from pkport import _core
+from pkport.ir.schedule import Schedule
 from pkport.parallel.policies import AUTO, Policy, RangePolicy
-from pkport.parallel.request import Request
-from pkport.runtime import spaces
+from pkport.parallel.request import Program, Request
+from pkport.runtime import devices, spaces
 from pkport.runtime.executable import Executable
 from pkport.runtime.spaces import ExecutionSpace
+from pkport.runtime.stored_schedules import Key
 from pkport.translator.site import parameters_of
 
+_SCHEDULE = "_pkport_schedule"
 _PARSERS: dict[Any, Callable[..., tuple[Any, ...]]] = {
     _core.parallel_for: _core.parse_for,
     _core.parallel_reduce: _core.parse_reduce,
@@ -25,20 +29,93 @@ _PARSERS: dict[Any, Callable[..., tuple[Any, ...]]] = {
 class Launch(functools.partial[Any]):
     """Call it to run it, as often as wanted. Each run sees the arrays and globals of that time."""
 
-    def _executable(self, space: ExecutionSpace | None) -> Executable:
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        """The core knows a schedule and its keyword by identity, which a pickle does not keep."""
+        func, args, keywords, attributes = state
+        keywords = {
+            sys.intern(name): sys.intern(value) if name == _SCHEDULE else value
+            for name, value in keywords.items()
+        }
+        super().__setstate__((func, args, keywords, attributes))  # type: ignore[misc]
+
+    def _request(self, space: ExecutionSpace | None = None) -> Request:
         request = Request.from_core(_PARSERS[self.func](*self.args, **self.keywords))
-        request = dataclasses.replace(request, space=spaces.resolve(space or request.space))
+        if (space := spaces.resolve(space or request.space)) is not request.space:
+            # A schedule belongs to the space that it was given for.
+            request = dataclasses.replace(request, space=space, schedule=None)
         if request.team:
-            is_solo = request.space is not ExecutionSpace.Cuda and request.policy.team_size in (
-                1,
-                AUTO,
-            )
+            is_solo = space is not ExecutionSpace.Cuda and request.policy.team_size in (1, AUTO)
             request = dataclasses.replace(request, team=1 if is_solo else 2)
-        if request.space is ExecutionSpace.Debug:
+        if isinstance(request.work, list | tuple):
+            raise TypeError("a list of workunits is several kernels; prepare each one by itself")
+        if space is ExecutionSpace.Debug:
             raise ValueError(
                 "the Debug space compiles nothing; name another, as in source(pk.OpenMP)"
             )
-        return request.executable()
+        return request
+
+    def _executable(self, space: ExecutionSpace | None = None) -> Executable:
+        request = self._request(space)
+        executable = request.executable()
+        has_device = request.space is not ExecutionSpace.Cuda or devices.device_count()
+        if request.schedule is None and has_device:
+            return executable.stored(request.size_class, request.gpu) or executable
+        return executable
+
+    def schedule(self, space: ExecutionSpace | None = None) -> Schedule:
+        """The one in force: that given, or else that stored by tuning, or else the default."""
+        return self._executable(space).schedule()
+
+    def with_schedule(self, schedule: Schedule) -> Launch:
+        """A new launch on the same data. Raises ScheduleError if the schedule is illegal for it.
+
+        >>> @pk.workunit
+        ... def count(i, x):
+        ...     x[i] += 1
+        >>> launch = pk.prepare(pk.parallel_for, 1000, count, x=np.zeros(1000))
+        >>> launch.with_schedule(pk.Schedule(tile=[100])).schedule().tile
+        (100,)
+        """
+        if not isinstance(schedule, Schedule):
+            raise TypeError(f"with_schedule takes a pk.Schedule, not {schedule!r}")
+        # The core tells schedules apart by the identity of this string.
+        keywords = self.keywords | {_SCHEDULE: sys.intern(schedule.to_json())}
+        launch = Launch(self.func, *self.args, **keywords)
+        if self._request_space() is not ExecutionSpace.Debug:
+            launch._executable()
+        return launch
+
+    def tune(self, trials: int = 20, *, progress: bool = True) -> Launch:
+        """A new launch with the fastest of `trials` schedules, which later launches then use too.
+
+        The search runs on copies of the data, and keeps the default unless it is clearly beaten.
+
+        >>> @pk.workunit
+        ... def count(i, x):
+        ...     x[i] += 1
+        >>> x = np.zeros(3)
+        >>> tuned = pk.prepare(pk.parallel_for, 3, count, x=x).tune(trials=2, progress=False)
+        >>> tuned(), x
+        (None, array([1., 1., 1.]))
+        """
+        from pkport.tuning.search import tune  # only those who tune pay for this import
+
+        return tune(self, trials, progress=progress)
+
+    def _request_space(self) -> ExecutionSpace:
+        return Request.from_core(_PARSERS[self.func](*self.args, **self.keywords)).space
+
+    def candidates(self, near: Schedule | None = None) -> Iterator[Schedule]:
+        """Legal schedules, each once: the most promising first, or those a step from `near`."""
+        if not isinstance(near, Schedule | None):
+            raise TypeError(f"near must be a pk.Schedule, not {near!r}")
+        request = self._request()
+        return request.executable().candidates(request.extents, near)
+
+    def schedule_key(self) -> Key:
+        """What a tuned schedule for this launch is stored under."""
+        request = self._request()
+        return request.executable().key(request.size_class, request.gpu)
 
     def loop_tree(self, space: ExecutionSpace | None = None) -> str:
         """The scheduled loops, with the index checks that remain in them."""
@@ -69,7 +146,7 @@ def prepare(dispatch: Callable[..., Any], /, *positional: Any, **arguments: Any)
             f"prepare takes parallel_for, parallel_reduce or parallel_scan, not {dispatch!r}"
         )
     request = Request.from_core(_PARSERS[dispatch](*positional, **arguments))
-    if not isinstance(request.work, list | tuple):
+    if not isinstance(request.work, list | tuple | Program):
         parameters_of(request.site())
     # A count fixes the space now, as a policy does.
     policy = request.policy

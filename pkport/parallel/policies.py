@@ -13,7 +13,7 @@ from pkport.ir.hierarchy import PerTeam, PerThread
 from pkport.runtime import spaces
 from pkport.runtime.instances import ExecutionSpaceInstance
 from pkport.runtime.spaces import ExecutionSpace
-from pkport.translator.foreign import MOST_AXES
+from pkport.strided import MOST_AXES
 
 Space = ExecutionSpace | ExecutionSpaceInstance | str
 
@@ -86,6 +86,7 @@ class Policy:
 
     @property
     def space(self) -> ExecutionSpace:
+        """Where the items run."""
         return spaces.AVAILABLE[self._pkport_range[0]]
 
 
@@ -116,10 +117,12 @@ class RangePolicy(Policy):
 
     @property
     def begin(self) -> int:
+        """Where the range starts."""
         return self._pkport_range[1]
 
     @property
     def end(self) -> int:
+        """Where the range stops. That index is not run."""
         return self._pkport_range[2]
 
     def __repr__(self) -> str:
@@ -170,10 +173,12 @@ class MDRangePolicy(Policy):
 
     @property
     def begin(self) -> tuple[int, ...]:
+        """Where the range starts."""
         return self._pkport_range[1::2]
 
     @property
     def end(self) -> tuple[int, ...]:
+        """Where the range stops. That index is not run."""
         return self._pkport_range[2::2]
 
     def __repr__(self) -> str:
@@ -220,10 +225,12 @@ class TeamPolicy(Policy):
 
     @property
     def league_size(self) -> int:
+        """The number of teams."""
         return self._pkport_range[2]
 
     @property
     def team_size(self) -> int | str:
+        """The number of threads in a team, or `pk.AUTO`."""
         return (self._pkport_team or (0,))[0] or AUTO
 
     def set_scratch_size(self, level: int, *amounts: PerTeam | PerThread) -> Self:

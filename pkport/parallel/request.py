@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from pkport import _core
+from pkport.dtypes import int64
 from pkport.ir.analysis import written_arrays
-from pkport.ir.nodes import Array, Kernel, Pattern, Var
+from pkport.ir.nodes import Kernel, Pattern, Team, Var
+from pkport.ir.schedule import Schedule
 from pkport.runtime.executable import Executable
 from pkport.runtime.host import HostExecutable
 from pkport.runtime.spaces import AVAILABLE, ExecutionSpace
@@ -16,23 +20,37 @@ from pkport.translator.reads import Reads
 from pkport.translator.site import Site
 from pkport.translator.workunit import Translation, translate
 
+DISPATCH: dict[Pattern, Callable[..., Any]] = {
+    Pattern.FOR: _core.parallel_for,
+    Pattern.REDUCE: _core.parallel_reduce,
+    Pattern.SCAN: _core.parallel_scan,
+}
+
+# Under this keyword, a distributed launch has a function that reshapes the translation. Its other
+# keywords that the workunit does not take begin with the same text.
+STAGE = "_pkport_stage"
+
 
 class Program:
     """Work that is written directly in the IR, and launched as a workunit is.
 
-    `build` gets the policy's rank and a parameter for each keyword, in their order.
+    `build` gets a kernel with no body, and then a parameter for each keyword, in their order.
     """
 
-    def __init__(self, name: str, build: Callable[[int, tuple[Array | Var, ...]], Kernel]) -> None:
+    def __init__(self, name: str, build: Callable[..., Kernel]) -> None:
         self.__name__ = name
         self._build = build
 
-    def translate(self, rank: int, keywords: Mapping[str, Any]) -> Translation:
-        reads = Reads()
-        for name, value in keywords.items():
+    def translate(self, request: Request) -> Translation:
+        reads, rank = Reads(), len(request.begin)
+        for name, value in request.keywords.items():
             reads.keyword(name, value)
-        kernel = self._build(rank, tuple(reads.parameters))
-        overlap = reads.finish(written_arrays(kernel.body))
+        indexes, spans = (tuple(Var(f"{x}{axis}", int64) for axis in range(rank)) for x in "in")
+        team = Team.new(is_solo=request.team == 1) if request.team else None
+        parameters = (*(team.parameters if team else ()), *reads.parameters)
+        empty = Kernel(self.__name__, request.pattern, indexes, spans, parameters, (), team=team)
+        kernel = self._build(empty, *reads.parameters)
+        overlap = reads.finish(written_arrays(kernel.body).intersection(reads.parameters))
         return Translation(
             dataclasses.replace(kernel, overlap=overlap), reads.program, returns=False
         )
@@ -51,11 +69,21 @@ class Request:
     extras: tuple[Any, ...]
     policy: Any
     team: int  # 0 for no team, 1 for teams of one thread on a CPU, and 2 for any other
+    schedule: str | None  # as JSON, if the launch names one
+    gpu: int  # the policy's, or else the current one
 
     @classmethod
     def from_core(cls, fields: tuple[Any, ...]) -> Request:
         pattern, label, space, *others = fields
         return cls(Pattern(pattern), label, AVAILABLE[space], *others)
+
+    @property
+    def extents(self) -> list[int]:
+        return [end - begin for begin, end in zip(self.begin, self.end, strict=True)]
+
+    @property
+    def size_class(self) -> int:
+        return _core.size_class(math.prod(self.extents))
 
     def site(self) -> Site:
         in_order = self.space is ExecutionSpace.Serial
@@ -64,22 +92,25 @@ class Request:
             self.work,
             self.pattern,
             len(self.begin),
-            self.keywords,
+            {name: each for name, each in self.keywords.items() if not name.startswith(STAGE)},
             self.extras,
             self.initial,
             in_order,
             team_size,
+            STAGE in self.keywords,
         )
 
+    def translation(self) -> Translation:
+        if isinstance(self.work, Program):
+            return self.work.translate(self)
+        found = translate(self.site())
+        return self.keywords[STAGE](found, self) if STAGE in self.keywords else found
+
     def executable(self) -> Executable:
-        is_program = isinstance(self.work, Program)
-        found = (
-            self.work.translate(len(self.begin), self.keywords)
-            if is_program
-            else translate(self.site())
-        )
+        found = self.translation()
+        wanted = None if self.schedule is None else Schedule.from_json(self.schedule)
         if self.space is ExecutionSpace.Cuda:
             from pkport.runtime.cuda import CudaExecutable  # only a GPU's users pay for this import
 
-            return CudaExecutable(found, self.space)
-        return HostExecutable(found, self.space)
+            return CudaExecutable(found, self.space, wanted)
+        return HostExecutable(found, self.space, wanted)

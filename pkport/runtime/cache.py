@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import fcntl
 import functools
 import hashlib
 import logging
@@ -12,8 +13,10 @@ import re
 import shutil
 import tempfile
 import threading
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import IO
 
 from pkport.config import settings
 from pkport.runtime import profiling
@@ -23,6 +26,7 @@ _ENTRY = re.compile(r"[0-9a-f]{64}\.kernel.*")
 _DIGEST_BYTES = 32
 # Each shard keeps to its share of the cap, so that a write never lists the whole cache.
 _SHARDS = 16
+_LONGEST_WAIT = 30  # seconds, for another process's compile
 _LINE_DIRECTIVE = re.compile(r"^ *#line .*\n", re.MULTILINE)
 
 _locks: dict[str, threading.RLock] = {}
@@ -39,14 +43,46 @@ def lock(key: str) -> threading.RLock:
 
 
 def compiled(key: str, compile_it: Callable[[], bytes]) -> bytes:
-    """The entry. If it has to be made, one thread does that."""
-    with lock(key):
-        content = read(key)
+    """The entry. If it has to be made, one thread of one process does that."""
+    with lock(key), contextlib.ExitStack() as stack:
+        if (content := read(key)) is None:
+            stack.enter_context(_turn(key))
+            content = read(key)
         if content is None:
-            content = compile_it()
-            profiling.count_compile()
+            with profiling.compiling():
+                content = compile_it()
             write(key, content)
         return content
+
+
+@contextlib.contextmanager
+def _turn(key: str) -> Iterator[None]:
+    """Wait while another process compiles this entry. Its lock ends with it, however it ends.
+
+    The lock only saves work, so a file system with none, or a stopped holder, holds nobody up.
+    """
+    path, deadline = _path(key).with_suffix(f"{_SUFFIX}-lock"), time.monotonic() + _LONGEST_WAIT
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError):
+            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            file = stack.enter_context(open(path, "ab"))
+            stack.callback(_remove, path)
+            while not _try_lock(file) and time.monotonic() < deadline:
+                time.sleep(0.005)
+        yield
+
+
+def _try_lock(file: IO[bytes]) -> bool:
+    try:
+        fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except (BlockingIOError, PermissionError):
+        return False
+    return True
+
+
+def _remove(path: Path) -> None:
+    with contextlib.suppress(OSError):
+        path.unlink()
 
 
 def _is_private(path: Path) -> bool:
@@ -116,13 +152,26 @@ def write(key: str, content: bytes) -> None:
         _trim(path.parent)
 
 
+def entries() -> dict[Path, int]:
+    """Each entry of the configured folder, with its size. Other files there are not the cache's."""
+    found = _statuses(settings.cache_dir.glob("kernels-?/*"))
+    return {path: status.st_size for path, status in found.items()}
+
+
+def _statuses(paths: Iterable[Path]) -> dict[Path, os.stat_result]:
+    found = {}
+    for path in paths:
+        if _ENTRY.fullmatch(path.name):
+            with contextlib.suppress(FileNotFoundError):  # another process has just dropped it
+                found[path] = path.stat()
+    return found
+
+
 def _trim(shard: Path) -> None:
     """Drop the entries that were used longest ago, and what killed processes left half written."""
-    entries = [
-        (entry.stat(), entry.path) for entry in os.scandir(shard) if _ENTRY.fullmatch(entry.name)
-    ]
+    entries = _statuses(shard.iterdir()).items()
     room = settings.cache_bytes // _SHARDS
-    for status, path in sorted(entries, key=lambda entry: -entry[0].st_mtime_ns):
+    for path, status in sorted(entries, key=lambda entry: -entry[1].st_mtime_ns):
         room -= status.st_size
         if room < 0:
-            os.unlink(path)
+            path.unlink(missing_ok=True)

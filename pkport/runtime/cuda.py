@@ -8,16 +8,17 @@ from typing import Any
 
 from pkport import _core, strided
 from pkport._core import Gpu
-from pkport.codegen.cuda import generate, kernel_name, scan_rounds
+from pkport.codegen.cuda import generate, kernel_name
 from pkport.codegen.source import Source
 from pkport.codegen.statements import Report
 from pkport.errors import DeviceError
 from pkport.ir.analysis import written_arrays
+from pkport.ir.schedule import Schedule, When
 from pkport.runtime import cache, devices, nvrtc
 from pkport.runtime.executable import Executable
 from pkport.runtime.spaces import ExecutionSpace
 from pkport.runtime.staging import Staging
-from pkport.transforms.gpu import ThreadPass, lower_for_gpu, overwritten_axes
+from pkport.transforms.gpu import GpuPlan, lower_for_gpu, overwritten_axes
 from pkport.translator.workunit import Translation
 
 _CANCELLED = -1
@@ -38,24 +39,53 @@ class LoadedKernel:
 
     def report(self, gpu: int, label: str | None, number: int, words: bytes) -> None:
         launch = f"the launch of '{self.name}'" + (f", labelled '{label}'," if label else "")
-        skipped = "Launches queued behind it did nothing."
-        if number == _CANCELLED:
-            raise RuntimeError(f"Ctrl-C stopped {launch} on GPU {gpu}. {skipped}")
-        try:
-            self.reports[number].deliver(words)
-        except BaseException as error:
-            error.add_note(f"This comes from {launch} on GPU {gpu}. {skipped}")
-            raise
+        deliver(self.reports, number, words, f"{launch} on GPU {gpu}")
+
+
+def deliver(reports: list[Report], number: int, words: bytes, launch: str) -> None:
+    skipped = "Launches queued behind it did nothing."
+    if number == _CANCELLED:
+        raise RuntimeError(f"Ctrl-C stopped {launch}. {skipped}")
+    try:
+        reports[number].deliver(words)
+    except BaseException as error:
+        error.add_note(f"This comes from {launch}. {skipped}")
+        raise
+
+
+def load_function(gpu: int, source: str, name: str) -> int:
+    device = Gpu.get(gpu)
+    architecture = f"sm_{device.architecture}"
+    key = nvrtc.key(source, architecture)
+    with cache.lock(key):
+        if (gpu, key) not in _functions:
+            _functions[gpu, key] = device.load(nvrtc.binary(source, architecture), name)
+    devices.fence_at_exit(os.getpid())
+    return _functions[gpu, key]
 
 
 class CudaExecutable(Executable):
     """The core calls `load` and `stage`."""
 
-    def __init__(self, translation: Translation, space: ExecutionSpace) -> None:
-        super().__init__(translation, space)
-        self.plan = lower_for_gpu(translation.kernel)
+    plan: GpuPlan
+
+    def __init__(
+        self, translation: Translation, space: ExecutionSpace, wanted: Schedule | None = None
+    ) -> None:
+        super().__init__(translation, space, wanted)
+        self.plan = lower_for_gpu(translation.kernel, wanted=wanted)
         self._written = written_arrays(self.plan.kernel.body + self.plan.kernel.finish)
         self._overwritten = overwritten_axes(self.plan.kernel)
+
+    def schedule(self) -> Schedule:
+        plan = self.plan
+        bins: When = "auto" if plan.run.bins else "never"
+        return Schedule(
+            order=plan.schedule.order, bins=bins, block=plan.shape.threads, items=plan.run.items
+        )
+
+    def device(self, gpu: int) -> str:
+        return f"{Gpu.get(gpu).name}, sm_{Gpu.get(gpu).architecture}"
 
     def source(self) -> Source:
         return generate(self.plan)
@@ -65,26 +95,29 @@ class CudaExecutable(Executable):
         return nvrtc.binary(self.source().text, architecture)
 
     def variant(self, keywords: int, extras: int, **code: Any) -> _core.Variant:
-        team = self.plan.run.team if isinstance(self.plan.run, ThreadPass) else None
+        plan, team, bins = self.plan, self.plan.run.team, self.plan.run.bins
         return super().variant(
             keywords,
             extras,
-            scan_rounds=scan_rounds(self.plan.kernel),
+            shape=plan.shape,
+            rounds=plan.rounds,
+            binned=[self.arrays.index(each.array) for each in bins.copies] if bins else [],
             has_lanes=bool(team and team.has_lanes),
             gains_from_threads=bool(team and team.gains_from_threads),
         )
 
-    def load(self, gpu: int, is_guarded: bool, is_narrow: bool) -> LoadedKernel:
-        plan = self.plan if is_guarded else lower_for_gpu(self.translation.kernel, guarded=False)
-        source, device = generate(plan, is_narrow=is_narrow), Gpu.get(gpu)
-        architecture = f"sm_{device.architecture}"
-        key = nvrtc.key(source.text, architecture)
-        with cache.lock(key):
-            if (gpu, key) not in _functions:
-                cubin = nvrtc.binary(source.text, architecture)
-                _functions[gpu, key] = device.load(cubin, kernel_name(plan.kernel))
-        devices.fence_at_exit(os.getpid())
-        return LoadedKernel(plan.kernel.name, _functions[gpu, key], source.reports)
+    def plan_for(self, is_guarded: bool) -> GpuPlan:
+        if is_guarded:
+            return self.plan
+        return lower_for_gpu(self.translation.kernel, guarded=False, wanted=self.wanted)
+
+    def load(
+        self, gpu: int, is_guarded: bool, is_narrow: bool, counters: tuple[int, ...] = ()
+    ) -> LoadedKernel:
+        plan = self.plan_for(is_guarded)
+        source = generate(plan, is_narrow=is_narrow, counters=counters)
+        function = load_function(gpu, source.text, kernel_name(plan.kernel))
+        return LoadedKernel(plan.kernel.name, function, source.reports)
 
     def stage(self, gpu: int, arrays: list[strided.Data], box: list[tuple[int, int]]) -> Staging:
         written, overwritten = set(), set()

@@ -9,7 +9,7 @@ import operator
 import os
 import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, SupportsIndex
 
@@ -17,10 +17,12 @@ from pkport import _core, dtypes, strided
 from pkport._core import DeviceArray, Gpu
 from pkport.dtypes import DType
 from pkport.errors import CudaError, DeviceError
+from pkport.runtime import background
 from pkport.runtime.spaces import (
     ExecutionSpace,
     MemorySpace,
     get_default_memory_space,
+    get_default_space,
     is_uvm_enabled,
 )
 
@@ -52,7 +54,7 @@ def device_count() -> int:
 
 
 def get_device() -> int:
-    """This thread's current GPU. Every thread starts with 0.
+    """This thread's current GPU. It starts as 0 or, under mpiexec, follows the rank on the node.
 
     >>> pk.get_device()
     0
@@ -81,6 +83,8 @@ def gpu(number: SupportsIndex) -> Gpu:
 
 def resolve(device: Any) -> int | None:
     """The GPU's number, or None for the host. None itself means the default space's memory."""
+    if device is None and get_default_space() is not ExecutionSpace.Cuda:
+        return None
     match device:
         case None | MemorySpace.MemorySpaceDefault:
             return resolve(get_default_memory_space())
@@ -144,22 +148,35 @@ def allocate(
 
 
 def fence() -> None:
-    """Wait for every launch on every GPU, and raise the first fault among them.
+    """Wait for every GPU and every non-blocking run, and raise the first fault among them.
 
     >>> pk.fence()
     """
     first: Exception | None = None
-    for device in filter(None, Gpu.started()):
+    waits: list[tuple[str, Callable[[], None]]] = [
+        *(("A non-blocking run", task.wait) for task in background.pending()),
+        *((f"GPU {device.number}", device.wait) for device in filter(None, Gpu.started())),
+    ]
+    for name, wait in waits:
         try:
-            device.wait()
+            wait()
         except Exception as error:
             if first:
-                first.add_note(
-                    f"GPU {device.number} failed too, with {type(error).__name__}: {error}"
-                )
+                first.add_note(f"{name} failed too, with {type(error).__name__}: {error}")
             first = first or error
+        except BaseException:
+            background.cancel_all()
+            raise
     if first:
         raise first
+
+
+def _abandon_work_after_ctrl_c() -> None:
+    """If that is what ends the program. An interactive session's last error may be long past."""
+    if isinstance(getattr(sys, "last_value", None), KeyboardInterrupt) and not hasattr(sys, "ps1"):
+        background.cancel_all()
+        for device in filter(None, Gpu.started()):
+            device.abandon_work()
 
 
 @functools.cache
@@ -170,6 +187,7 @@ def fence_at_exit(process: int) -> None:
     def finish() -> None:
         try:
             if os.getpid() == process:
+                _abandon_work_after_ctrl_c()
                 fence()
         except BaseException:
             traceback.print_exc()

@@ -3,29 +3,100 @@
 from __future__ import annotations
 
 import abc
-from typing import Any
+import functools
+import hashlib
+from collections.abc import Iterator, Sequence
+from typing import Any, Self
 
 from pkport import _core, dtypes
 from pkport.codegen.source import Source
+from pkport.errors import ScheduleError
 from pkport.ir.nodes import Array
+from pkport.ir.printer import format_body
+from pkport.ir.schedule import Schedule
+from pkport.runtime import stored_schedules
+from pkport.runtime.cpu import this_cpu
 from pkport.runtime.spaces import AVAILABLE, ExecutionSpace
+from pkport.transforms import candidates
 from pkport.transforms.lower import Plan
 from pkport.translator.workunit import Translation
 
 
 class Executable(abc.ABC):
+    """The core calls `stored_variant`."""
+
     plan: Plan
 
-    def __init__(self, translation: Translation, space: ExecutionSpace) -> None:
+    def __init__(
+        self, translation: Translation, space: ExecutionSpace, wanted: Schedule | None = None
+    ) -> None:
         self.translation = translation
         self.space = space
+        self.wanted = wanted
         self.arrays = [each for each in translation.kernel.parameters if isinstance(each, Array)]
+
+    @abc.abstractmethod
+    def schedule(self) -> Schedule:
+        """With every field set that applies to the space."""
+
+    @abc.abstractmethod
+    def device(self, gpu: int) -> str:
+        """The same wherever the same schedules are fast."""
 
     @abc.abstractmethod
     def source(self) -> Source: ...
 
     @abc.abstractmethod
     def binary(self, architecture: str | None) -> bytes: ...
+
+    def rescheduled(self, wanted: Schedule) -> Self:
+        return type(self)(self.translation, self.space, wanted)
+
+    def candidates(self, extents: Sequence[int], near: Schedule | None) -> Iterator[Schedule]:
+        kernel, start = self.plan.kernel, self.rescheduled(near or Schedule()).schedule()
+        proposals = (
+            candidates.neighbours(kernel, start, extents)
+            if near
+            else candidates.promising(kernel, start, extents, this_cpu().target.registers)
+        )
+        seen = {start}
+        for proposal in proposals:
+            try:
+                settled = start if proposal in seen else self.rescheduled(proposal).schedule()
+            except ScheduleError:
+                continue
+            if settled not in seen:
+                seen.add(settled)
+                yield settled
+
+    @functools.cached_property
+    def _digest(self) -> str:
+        kernel = self.translation.kernel
+        types = [
+            (each.name, each.dtype.name, getattr(each, "rank", 0), getattr(each, "unit_axis", 0))
+            for each in (*kernel.indexes, *kernel.parameters, *kernel.totals)
+        ]
+        team = kernel.team and kernel.team.is_solo
+        facts = self.space.name, kernel.pattern.name, kernel.overlap, team, types
+        return hashlib.sha256(f"{facts}{format_body(kernel.body)}".encode()).hexdigest()
+
+    def key(self, size_class: int, gpu: int) -> stored_schedules.Key:
+        return stored_schedules.Key(self._digest, size_class, self.device(gpu))
+
+    def stored(self, size_class: int, gpu: int) -> Self | None:
+        """Under the schedule that tuning found. One that is no longer legal is passed over."""
+        key = self.key(size_class, gpu)
+        found = stored_schedules.find(key)
+        try:
+            return self.rescheduled(found) if found else None
+        except ScheduleError as error:
+            stored_schedules.pass_over(key, error)
+            return None
+
+    def stored_variant(self, size_class: int, gpu: int) -> _core.Variant | None:
+        """It is reached only through this one's variant, so no call is ever matched against it."""
+        found = self.stored(size_class, gpu)
+        return found.variant(0, 0) if found else None
 
     def variant(self, keywords: int, extras: int, **code: Any) -> _core.Variant:
         plan, total, team = self.plan, self.plan.kernel.accumulator, self.plan.kernel.team
@@ -43,7 +114,9 @@ class Executable(abc.ABC):
             guard=plan.guard,
             ordered=plan.in_order,
             order=plan.schedule.order,
+            threaded=plan.schedule.threads,
             tile=plan.schedule.tile,
+            group=plan.schedule.group,
             width=plan.schedule.width,
             item_cost=plan.item_nanoseconds,
             extras=extras,

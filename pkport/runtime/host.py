@@ -2,33 +2,51 @@
 
 from __future__ import annotations
 
+import dataclasses
+import hashlib
+import math
 from typing import Any, NoReturn
 
-from pkport import _core, strided
+from pkport import _core, dtypes, strided
 from pkport.codegen.host import generate
 from pkport.codegen.source import Source
 from pkport.codegen.statements import Report
 from pkport.errors import DeviceError
-from pkport.runtime import compiler
-from pkport.runtime.cpu import this_cpu
+from pkport.ir import layout
+from pkport.ir.schedule import Schedule
+from pkport.runtime import cache, compiler
+from pkport.runtime.cpu import cached_bytes, this_cpu
 from pkport.runtime.executable import Executable
 from pkport.runtime.spaces import ExecutionSpace
 from pkport.transforms.lower import Plan, lower
+from pkport.transforms.streams import fewest_large_items
 from pkport.translator.workunit import Translation
+
+# In the order of `Merge` in bindings/variant.hpp.
+_MERGES = "add", "multiply", "min", "max", "bitwise_and", "bitwise_or", "bitwise_xor"
 
 
 class HostExecutable(Executable):
-    """The core calls `load_checked`, `report` and `refuse`."""
+    """The core calls `load`, `report` and `refuse`."""
 
-    def __init__(self, translation: Translation, space: ExecutionSpace) -> None:
-        super().__init__(translation, space)
-        self.plan = self._lower(guarded=True)
+    def __init__(
+        self, translation: Translation, space: ExecutionSpace, wanted: Schedule | None = None
+    ) -> None:
+        super().__init__(translation, space, wanted)
+        self.plan = self._lower(wanted, guarded=True)
         self._reports: list[Report] = []
-        self._first_checked_report = 0
+        self._sources: dict[bool, Source] = {}
 
-    def _lower(self, *, guarded: bool) -> Plan:
-        in_order = self.space is ExecutionSpace.Serial
-        return lower(self.translation.kernel, this_cpu().target, in_order=in_order, guarded=guarded)
+    def _lower(self, wanted: Schedule | None, *, guarded: bool) -> Plan:
+        kernel, in_order = self.translation.kernel, self.space is ExecutionSpace.Serial
+        return lower(kernel, this_cpu().target, in_order=in_order, guarded=guarded, wanted=wanted)
+
+    def schedule(self) -> Schedule:
+        return Schedule(**dataclasses.asdict(self.plan.schedule))
+
+    def device(self, gpu: int) -> str:
+        cpu = this_cpu()
+        return f"cpu-{hashlib.sha256(repr((cpu.identity, cpu.flags)).encode()).hexdigest()[:16]}"
 
     def source(self) -> Source:
         return generate(self.plan, this_cpu().target)
@@ -39,15 +57,45 @@ class HostExecutable(Executable):
         return compiler.binary(self.source().text)
 
     def variant(self, keywords: int, extras: int, **code: Any) -> _core.Variant:
-        source = self.source()
-        self._reports, self._first_checked_report = source.reports, len(source.reports)
-        return super().variant(keywords, extras, entries=compiler.load(source.text))
+        plan, offsets = self.plan, layout.word_offsets(self.plan.kernel)
+        bins = [
+            (
+                offsets[each.array],
+                each.array.rank,
+                -1 if each.array.unit_axis is None else each.array.unit_axis,
+                dtypes.ALL.index(each.array.dtype),
+                _MERGES.index(each.op.name),
+                each.array.dtype(each.identity.value).tobytes(),
+            )
+            for each, _ in plan.own_bins
+        ]
+        large_items = 0.0 if plan.schedule.stream == "always" else math.inf
+        if plan.schedule.stream == "auto":
+            is_crossed = len(plan.schedule.tile) > 1 and any(plan.schedule.tile)
+            streamed = plan.run.wide.body if plan.run.wide else plan.run.scalar
+            large_items = fewest_large_items(
+                plan.run.item, streamed, cached_bytes(), is_crossed=is_crossed
+            )
+        return super().variant(
+            keywords,
+            extras,
+            bins=bins,
+            always_bins=plan.schedule.bins == "always",
+            words=layout.word_count(plan.kernel),
+            large_items=large_items,
+            shares_rows=plan.schedule.shares_rows,
+        )
 
-    def load_checked(self) -> _core.Entries:
-        first = self._first_checked_report
-        checked = generate(self._lower(guarded=False), this_cpu().target, first_report=first)
-        self._reports[first:] = checked.reports
-        return compiler.load(checked.text)
+    def load(self, is_guarded: bool) -> _core.Entries:
+        """Each version's messages are numbered after those of the versions before it."""
+        with cache.lock("messages"):
+            if is_guarded not in self._sources:
+                order = Schedule(order=self.plan.schedule.order)
+                plan = self.plan if is_guarded else self._lower(order, guarded=False)
+                source = generate(plan, this_cpu().target, first_report=len(self._reports))
+                self._reports += source.reports
+                self._sources[is_guarded] = source
+        return compiler.load(self._sources[is_guarded].text)
 
     def report(self, number: int, words: bytes) -> None:
         self._reports[number].deliver(words)

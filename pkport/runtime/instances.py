@@ -6,7 +6,7 @@ from typing import Any, SupportsIndex
 
 from pkport import _core
 from pkport.errors import DeviceError
-from pkport.runtime import devices, spaces
+from pkport.runtime import background, devices, spaces
 from pkport.runtime.spaces import ExecutionSpace
 
 LEGACY_STREAM, PER_THREAD_STREAM = 1, 2
@@ -62,6 +62,8 @@ class ExecutionSpaceInstance:
             )
 
     def fence(self) -> None:
-        """Wait for the launches on this instance's stream."""
+        """Wait for this instance's stream or, on the host, for non-blocking runs."""
         if self.device is not None:
-            devices.gpu(self.device).wait(self.handle)
+            return devices.gpu(self.device).wait(self.handle)
+        for task in background.pending():
+            task.wait()

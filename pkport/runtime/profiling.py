@@ -1,83 +1,291 @@
-"""`pk.profile`: counts and times launches and compiles."""
+"""Tells open profiles, and Nsight, of each launch, region, compile and copy."""
 
 from __future__ import annotations
 
+import contextlib
+import contextvars
+import os
+import threading
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from time import perf_counter
 from typing import Any
 
 from pkport import _core
+from pkport.runtime import nsight
+from pkport.runtime.profiles import Path, Profile
+
+REPLAY = "replay"
+_NO_LAUNCH = "(no launch)"
+
+Regions = tuple[tuple[str, float], ...]  # the name and the start of each, outermost first
 
 
-@dataclass
-class Totals:
-    calls: int = 0
-    seconds: float = 0.0
-    bytes: float = 0.0  # the sizes of the arrays that the launches were given
+class _Thread(threading.local):
+    # Whom a compile or a copy is for: a label, and what to call it if the table is full.
+    payer: tuple[str, str] | None = None
 
 
-@dataclass(eq=False)
-class Profile:
-    launches: int = 0
-    compiles: int = 0
-    copies: int = 0  # between the host and a GPU, or between GPUs
-    by_label: defaultdict[str, Totals] = field(default_factory=lambda: defaultdict(Totals))
-
-    def _add(self, label: str, seconds: float, size: float) -> None:
-        totals = self.by_label[label]
-        totals.calls += 1
-        totals.seconds += seconds
-        totals.bytes += size
-
-    def __str__(self) -> str:
-        width = max(map(len, ["label", *self.by_label]))
-        lines = [f"{'label':<{width}}  {'calls':>8}  {'time (ms)':>10}  {'GB/s':>8}"]
-        for label, each in sorted(self.by_label.items(), key=lambda row: -row[1].seconds):
-            rate = each.bytes / each.seconds / 1e9 if each.seconds else 0
-            lines.append(
-                f"{label:<{width}}  {each.calls:>8}  {each.seconds * 1e3:>10.3f}  {rate:>8.1f}"
-            )
-        counts = f"launches: {self.launches}, compiles: {self.compiles}, copies: {self.copies}"
-        return "\n".join([*lines, counts])
+active: tuple[Profile, ...] = ()
+is_observed = False
+_ranges = nsight.attach()
+_thread = _Thread()
+# Each thread has regions of its own, and so has each of asyncio's tasks.
+_regions = contextvars.ContextVar[Regions]("pkport regions", default=())
+_lock = threading.RLock()
 
 
-_active: list[Profile] = []
+def _set_active(profiles: tuple[Profile, ...]) -> None:
+    global active, is_observed
+    active, is_observed = profiles, bool(profiles or _ranges)
+    _core.set_observer(Observation if is_observed else None, bool(profiles))
 
 
-@contextmanager
-def profile() -> Iterator[Profile]:
+def _leave_to_parent() -> None:
+    """What a forked child counted, its parent would never see."""
+    global _lock
+    _lock = threading.RLock()
+    for each in active:
+        if each.trace:
+            each.trace.abandon()
+    _set_active(())
+
+
+@contextlib.contextmanager
+def profile(trace: str | os.PathLike[str] | None = None) -> Iterator[Profile]:
     """Record every launch, compile and copy of the process. Launches on a GPU wait meanwhile.
 
+    `trace` names a file for a timeline, which Perfetto opens.
+
     >>> with pk.profile() as profile:
-    ...     x = pk.ones((100,))
+    ...     x = pk.ones((100_000,))
     >>> profile.launches
     1
     """
     recorded = Profile()
-    _active.append(recorded)
-    _core.set_observer(count_launch)
-    try:
+    if trace is not None:
+        from pkport.runtime.traces import Trace  # only those who trace pay for this import
+
+        recorded.trace = Trace(trace)
+    with recording(recorded):
         yield recorded
+    if recorded.trace and recorded.trace.failure:
+        raise recorded.trace.failure
+
+
+@contextlib.contextmanager
+def recording(recorded: Profile) -> Iterator[None]:
+    try:
+        with _lock:
+            _set_active((*active, recorded))
+        yield
     finally:
-        _active.remove(recorded)
-        if not _active:
-            _core.set_observer(None)
+        with _lock:
+            _set_active(tuple(each for each in active if each is not recorded))
+            if recorded.trace:
+                recorded.trace.close()
 
 
-def count_launch(label: str | None, work: Any, seconds: float, size: float) -> None:
-    for each in _active:
-        each.launches += 1
-        each._add(work.__name__ if label is None else label, seconds, size)
+def region(name: str) -> contextlib._GeneratorContextManager[None]:
+    """Name a stretch of the program, for profiles and for Nsight. Regions nest.
+
+    It serves in a `with`, and as a function's decorator.
+
+    >>> with pk.profile() as profile:
+    ...     with pk.region("step"), pk.region("halo"):
+    ...         pass
+    >>> list(profile.by_region)
+    [('step',), ('step', 'halo')]
+    """
+    if not isinstance(name, str):
+        raise TypeError(f'a region takes a name, as in pk.region("solve"), not {name!r:.60}')
+    return _region(name)
 
 
-def count_copy(label: str, seconds: float, size: float) -> None:
-    for each in _active:
-        each.copies += 1
-        each._add(label, seconds, size)
+@contextlib.contextmanager
+def _region(name: str) -> Iterator[None]:
+    outer, own = _regions.get(), (name, start := perf_counter())
+    _regions.set((*outer, own))
+    if _ranges:
+        _ranges.push(name)
+    try:
+        yield
+    finally:
+        if _ranges:
+            _ranges.pop()
+        # A generator's region may end before one that began after it.
+        _regions.set(tuple(each for each in _regions.get() if each is not own))
+        if active:
+            _count_region((*outer, own), start, perf_counter() - start)
 
 
-def count_compile() -> None:
-    for each in _active:
-        each.compiles += 1
+def _path(recorded: Profile, regions: Regions) -> Path:
+    return tuple([name for name, start in regions if start >= recorded.started])
+
+
+def _count_region(regions: Regions, start: float, seconds: float) -> None:
+    with _lock:
+        for each in active:
+            if path := _path(each, regions):
+                totals = each.region(path)
+                totals.calls += 1
+                totals.seconds += seconds
+                if each.trace:
+                    each.trace.add("region", path[-1], start, seconds)
+
+
+def _add(
+    recorded: Profile, regions: Regions, row: str, calls: int, seconds: float, size: float
+) -> None:
+    recorded.by_label[row].add(calls, seconds, size)
+    if regions and (path := _path(recorded, regions)):
+        recorded.region(path).by_label[row].add(calls, seconds, size)
+
+
+def name_of(work: Any) -> str:
+    """What a launch with no label is called."""
+    name: str = getattr(work, "__name__", "")
+    if name == "<lambda>" and hasattr(work, "__code__"):  # a kernel written in the IR has none
+        return f"{name}:{work.__code__.co_firstlineno}"
+    return name
+
+
+class Observation:
+    """One launch, with its compiles and copies. The core makes and ends it."""
+
+    __slots__ = ("_label", "_name", "_outer", "_profiles")
+
+    def __init__(self, label: str | None, work: Any) -> None:
+        self._name = name_of(work)
+        self._label = self._name if label is None else label
+        self._profiles, self._outer = active, _thread.payer
+        _thread.payer = self._label, self._name
+        if _ranges:
+            _ranges.push(self._label)
+
+    def end(self, start: float, seconds: float, size: float) -> None:
+        """`start` is 0 if the kernel never ran, or was not timed."""
+        _thread.payer = self._outer
+        if _ranges:
+            _ranges.pop()
+        if start:
+            with _lock:
+                for each in self._profiles:
+                    each.launches += 1
+                    row = each.row_for(self._label, self._name)
+                    _add(each, _regions.get(), row, 1, seconds, size)
+                    if each.trace:
+                        each.trace.add("kernel", self._label, start, seconds, size)
+
+
+@contextlib.contextmanager
+def launching(label: str | None, work: Any, size: float) -> Iterator[None]:
+    """For a launch that the core does not run."""
+    observation, start = Observation(label, work), perf_counter()
+    try:
+        yield
+    finally:
+        observation.end(start, perf_counter() - start, size)
+
+
+class ReplayRun:
+    """Made where a replay is run, and entered on the thread that runs it.
+
+    `steps` has the label and the bytes of each. Unless `seconds` is set to the time of each, which
+    a GPU does not tell, the whole run's time has a row of its own.
+    """
+
+    def __init__(self, steps: Sequence[tuple[str, float]], iterations: int) -> None:
+        self.profiles, self._regions = active, _regions.get()
+        self._steps, self._iterations = steps, iterations
+        self.seconds: Sequence[float] = ()
+
+    def __enter__(self) -> None:
+        if _ranges:
+            _ranges.push(self._title())
+        self._start = perf_counter()
+
+    def _title(self) -> str:
+        labels = list(dict.fromkeys(label for label, _ in self._steps))
+        return f"{REPLAY}: {', '.join(labels[:4] + ['...'] * (len(labels) > 4))}"
+
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        seconds = perf_counter() - self._start
+        if _ranges:
+            _ranges.pop()
+        steps, calls = () if failure else self._steps, self._iterations
+        total = calls * sum(size for _, size in steps)
+        times: defaultdict[str, float] = defaultdict(float)
+        for (label, _size), spent in zip(steps, self.seconds, strict=False):
+            times[f"{label} (ms)"] += spent * 1e3
+        with _lock:
+            for each in self.profiles:
+                each.launches += calls * len(steps)
+                for k, (label, size) in enumerate(steps):
+                    spent = self.seconds[k] if self.seconds else 0.0
+                    row = each.row_for(label, REPLAY)
+                    _add(each, self._regions, row, calls, spent, calls * size)
+                if not self.seconds:
+                    _add(each, self._regions, REPLAY, 1, seconds, total)
+                if each.trace:
+                    details = {"iterations": calls, **times}
+                    each.trace.add("replay", self._title(), self._start, seconds, total, details)
+
+
+@contextlib.contextmanager
+def charged_to(label: str) -> Iterator[None]:
+    """For compiles that are made ahead of their launch."""
+    outer, _thread.payer = _thread.payer, (label, REPLAY)
+    try:
+        yield
+    finally:
+        _thread.payer = outer
+
+
+@contextlib.contextmanager
+def compiling() -> Iterator[None]:
+    label, name = _thread.payer or (_NO_LAUNCH, _NO_LAUNCH)
+    title, start = f"compile {label}", perf_counter()
+    if _ranges:
+        _ranges.push(title)
+    try:
+        yield
+    finally:
+        if _ranges:
+            _ranges.pop()
+    seconds = perf_counter() - start
+    with _lock:
+        for each in active:
+            totals = each.by_label[each.row_for(label, name)]
+            each.compiles += 1
+            totals.compiles += 1
+            totals.compile_seconds += seconds
+            if each.trace:
+                each.trace.add("compile", title, start, seconds)
+
+
+def count_wait(label: str, start: float) -> None:
+    """It ends now."""
+    seconds = perf_counter() - start
+    with _lock:
+        for each in active:
+            _add(each, _regions.get(), label, 1, seconds, 0)
+            if each.trace:
+                each.trace.add("wait", label, start, seconds)
+
+
+def count_copy(label: str, start: float, size: float) -> None:
+    """It ends now. Its time has a row of its own, and the launch that needed it counts it."""
+    seconds = perf_counter() - start
+    with _lock:
+        for each in active:
+            each.copies += 1
+            _add(each, _regions.get(), label, 1, seconds, size)
+            if _thread.payer:
+                each.by_label[each.row_for(*_thread.payer)].copies += 1
+            if each.trace:
+                each.trace.add("copy", label, start, seconds, size)
+
+
+_set_active(())
+os.register_at_fork(after_in_child=_leave_to_parent)

@@ -7,7 +7,8 @@ import operator
 from typing import SupportsIndex
 
 from pkport import _core
-from pkport.config import MOST_THREADS, settings
+from pkport.config import MOST_THREADS, refuse, settings
+from pkport.runtime import launcher
 
 
 class ExecutionSpace(enum.Enum):
@@ -145,7 +146,8 @@ def set_num_threads(count: SupportsIndex) -> None:
 
 
 set_num_threads(settings.threads)
+launcher.take_part()
 try:
     set_default_space(settings.space)
-except ValueError as error:
-    raise ValueError(f"PKPORT_SPACE: {error}") from None
+except (ValueError, RuntimeError) as error:
+    refuse(f"PKPORT_SPACE: {error}")

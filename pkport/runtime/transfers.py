@@ -35,7 +35,7 @@ def copy_block(target: Data, source: Data) -> None:
     else:
         Gpu.get(to).copy_from(ends[0], Gpu.get(origin), ends[1], size)
     label = "to host" if to is None else "to device" if origin is None else "between devices"
-    profiling.count_copy(f"copy {label}", time.perf_counter() - start, size)
+    profiling.count_copy(f"copy {label}", start, size)
 
 
 def on_host(managed: DeviceArray) -> NDArray[Any]:

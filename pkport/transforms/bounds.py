@@ -30,7 +30,8 @@ from pkport.ir.nodes import (
 )
 from pkport.transforms.guard import Guard, Interval, Op
 
-# What is known at one point of the body. None where that point cannot be reached.
+# What is known at one point of the body, beyond what holds wherever a temporary can be read.
+# None where that point cannot be reached.
 Facts = dict[Expr, Interval]
 
 _ARITHMETIC = {
@@ -53,6 +54,7 @@ _COMPARISONS = {
     "not_equal": ([Op.EXCEPT], [Op.EXCEPT], "equal"),
 }
 _MOST_INFERENCES = 64  # from one condition
+_DEEPEST_CONDITION = 2  # a choice inside a condition is looked at several times
 
 
 def hoist_index_checks(kernel: Kernel, body: Body, guard: Guard) -> Body:
@@ -73,18 +75,14 @@ class _Hoister:
         # A definition holds until one of the variables in it is assigned again.
         self.versions: Counter[Var] = Counter()
         self.definitions: dict[Var, tuple[Expr, dict[Var, int]]] = {}
+        self.settled: Facts = {}  # what each temporary was set to
+        self.fixed: set[object] = {*self.offsets}  # has one value for the whole launch
         self.inferences = 0
+        self.nesting = 0  # of the conditions that are being assumed
 
     def of_team(self, team: Team) -> Facts:
         size = self._interval(team.size, {})
         return {team.rank: self.guard.combine(Op.RANGE, self._constant(0), size, self._constant(1))}
-
-    def _is_fixed(self, expr: Expr) -> bool:
-        """Whether it has one value for the whole launch."""
-        return all(
-            var in self.offsets or bool((value := self._definition(var)) and self._is_fixed(value))
-            for var in walk.variables(expr)
-        )
 
     def visit(self, body: Body, known: Facts) -> Facts | None:
         facts: Facts | None = known
@@ -100,15 +98,15 @@ class _Hoister:
             self.versions[target] += 1
             facts.pop(target, None)
             if found != self.guard.anything and not isinstance(statement, For):
-                facts[target] = found
+                (facts if target in self.changing else self.settled)[target] = found
         match statement:
             case Assign(target, value) if target not in self.changing:
-                self.definitions[target] = (
-                    value,
-                    {var: self.versions[var] for var in walk.variables(value)},
-                )
+                sources = walk.variables(value)
+                self.definitions[target] = value, {var: self.versions[var] for var in sources}
+                if sources <= self.fixed:
+                    self.fixed.add(target)
             case Check(condition):
-                return None if condition == build.FALSE else self._assuming(condition, True, facts)
+                return None if condition == build.FALSE else self._add(condition, True, facts)
             case If(condition, body, orelse):
                 starts = [self._assuming(condition, holds, facts) for holds in (True, False)]
                 return self._meet([self.visit(body, starts[0]), self.visit(orelse, starts[1])])
@@ -139,10 +137,11 @@ class _Hoister:
                     Op.RANGE, *(self._interval(each, facts) for each in (start, stop, step))
                 )
             case Index(target, value, extent):
-                if isinstance(value, Const) and value.dtype is int64 and int(value.value.real) < 0:
+                may_wrap = statement.wraps and value.dtype is int64
+                if may_wrap and isinstance(value, Const) and int(value.value.real) < 0:
                     value = build.call("add", extent, value)
                 found, limit = self._interval(value, facts), self._interval(extent, facts)
-                if found.is_bounded and limit.is_bounded and self._is_fixed(extent):
+                if found.is_bounded and limit.is_bounded and walk.variables(extent) <= self.fixed:
                     guard.combine(Op.WITHIN, found, limit)
                     self.replaced[statement] = Assign(target, value, position=statement.position)
                     return found
@@ -155,8 +154,8 @@ class _Hoister:
         guard = self.guard
         if expr.dtype is not int64:
             return guard.anything
-        if expr in facts:
-            return facts[expr]
+        if found := facts.get(expr) or (isinstance(expr, Var) and self.settled.get(expr)):
+            return found
         match expr:
             case Const(int(value)):
                 return self._constant(value)
@@ -172,6 +171,8 @@ class _Hoister:
 
     def _call(self, name: str, args: tuple[Expr, ...], facts: Facts) -> Interval:
         guard, zero = self.guard, self._constant(0)
+        if name == "select" and self.nesting >= _DEEPEST_CONDITION:
+            return guard.combine(Op.EITHER, *(self._interval(arm, facts) for arm in args[1:]))
         if name == "select":
             arms = zip(args[1:], (True, False), strict=True)
             found = [
@@ -194,9 +195,14 @@ class _Hoister:
         return guard.anything
 
     def _assuming(self, condition: Expr, holds: bool, facts: Facts) -> Facts:
-        self.inferences = 0
-        facts = dict(facts)
+        return self._add(condition, holds, dict(facts))
+
+    def _add(self, condition: Expr, holds: bool, facts: Facts) -> Facts:
+        outer, self.inferences = self.inferences, 0
+        self.nesting += 1
         self._assume(condition, holds, facts)
+        self.nesting -= 1
+        self.inferences = outer
         return facts
 
     def _assume(self, condition: Expr, holds: bool, facts: Facts) -> None:
@@ -246,10 +252,12 @@ class _Hoister:
         reached = [facts for facts in arrivals if facts is not None]
         if not reached:
             return None
-        merged = reached[0]
+        merged = dict(reached[0])
         for other in reached[1:]:
-            shared = (expr for expr in merged if expr in other)
-            merged = {
-                expr: self.guard.combine(Op.EITHER, merged[expr], other[expr]) for expr in shared
-            }
+            # Most facts are the same on both paths, and this passes over those quickly.
+            differing = dict(merged.items() ^ other.items())
+            pairs = {expr: (merged.pop(expr, None), other.get(expr)) for expr in differing}
+            shared = [(a, b, expr) for expr, (a, b) in pairs.items() if a and b]
+            for a, b, expr in sorted(shared, key=lambda each: each[:2]):
+                merged[expr] = self.guard.combine(Op.EITHER, a, b)
         return merged

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import dataclasses
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -22,18 +23,20 @@ from pkport.ir.nodes import (
     Level,
     Load,
     Loop,
-    Prefetch,
     Statement,
     Storage,
     Store,
     Var,
 )
 from pkport.transforms import nesting
-from pkport.transforms.inner_loops import PAGE
+from pkport.transforms.inner_loops import with_prefetches
 from pkport.transforms.lanes import NoLanesError, run_in_lanes
 from pkport.transforms.schedule import Target, lane_count, lanes_pay
 
-_PARTIAL_SUMS = 8  # of a nested reduction, whatever the vector width
+
+def _partial_sums(totals: Sequence[Accumulator]) -> int:
+    """How many a nested reduction has, whatever the vector width."""
+    return 16 if all(var.dtype.itemsize <= 4 for total in totals for var in total.variables) else 8
 
 
 def lower_team(
@@ -76,8 +79,8 @@ def _in_lanes(
     ):
         return None
     width = lane_count(wide.body, target)
-    if totals and width > _PARTIAL_SUMS:
-        width = _PARTIAL_SUMS
+    if totals:
+        width = min(width, _partial_sums(totals))
     return (
         (Lanes(wide.body, width), wide.totals)
         if lanes_pay(loop.body, wide.body, width, target)
@@ -88,12 +91,15 @@ def _in_lanes(
 def _interleaved(
     loop: For, totals: Sequence[Accumulator], in_lanes: tuple[Lanes, tuple[Var, ...]] | None
 ) -> Body:
-    """Pass k updates partial sum k % 8, in lanes or not, so both ways give the same bits."""
+    """Passes update the partial sums in turn, in lanes or not, so both ways give the same bits."""
     if in_lanes is None and all(total.is_exact for total in totals):
         return (loop,)
-    variables = [var for total in totals for var in total.variables]
+    variables, partial_sums = (
+        [var for total in totals for var in total.variables],
+        _partial_sums(totals),
+    )
     sums = [
-        Array(f"{var.name}_sums", var.dtype, 1, 0, Storage.LIST, _PARTIAL_SUMS) for var in variables
+        Array(f"{var.name}_sums", var.dtype, 1, 0, Storage.LIST, partial_sums) for var in variables
     ]
 
     def around(body: Body, holders: Sequence[Var], place: Expr) -> Body:
@@ -108,14 +114,14 @@ def _interleaved(
     rest = loop.start
     if in_lanes:
         lanes, twins = in_lanes
-        chunk = const(_PARTIAL_SUMS if totals else lanes.width)
+        chunk = const(partial_sums if totals else lanes.width)
         first, part, rest = Var("first", int64), Var("part", int64), Var("rest", int64)
         whole = call(
             "bitwise_and", call("range_length", loop.start, loop.stop, ONE), const(-chunk.value)
         )
         steps.append(Assign(rest, call("add", loop.start, whole)))
         if chunk.value == lanes.width:  # the partial sums stay in registers
-            body = (Assign(loop.target, first), *_prefetches(lanes.body), *lanes.body)
+            body = (Assign(loop.target, first), *with_prefetches(lanes.body))
             passes = For(first, loop.start, rest, chunk, body)
             steps.append(Lanes(around((passes,), twins, const(0)), lanes.width))
         else:
@@ -123,7 +129,7 @@ def _interleaved(
             body = (Assign(loop.target, call("add", first, part)), lanes)
             parts = For(part, const(0), chunk, const(lanes.width), body)
             steps.append(For(first, loop.start, rest, chunk, (parts,)))
-    place = call("bitwise_and", call("subtract", loop.target, loop.start), const(_PARTIAL_SUMS - 1))
+    place = call("bitwise_and", call("subtract", loop.target, loop.start), const(partial_sums - 1))
     steps.append(
         dataclasses.replace(
             loop, start=rest, body=around(loop.body, variables, place), is_brief=bool(in_lanes)
@@ -145,22 +151,10 @@ def _interleaved(
         for total in totals
         for pair in zip(total.variables, total.identity, strict=True)
     )
-    count = const(_PARTIAL_SUMS)
+    count = const(partial_sums)
     return nesting.isolated(
         totals,
         (For(k, const(0), count, ONE, clear), *steps, *reset, For(j, const(0), count, ONE, fold)),
-    )
-
-
-def _prefetches(wide: Body) -> Body:
-    """A processor's own prefetcher stops at each page, and a matrix's row has many."""
-    return tuple(
-        Prefetch(each.array, each.index, PAGE)
-        for each in wide
-        if isinstance(each, Load)
-        and each.target.wide
-        and each.array.rank > 1
-        and not any(k.wide for k in each.index)
     )
 
 
@@ -204,7 +198,10 @@ def kept_across(body: Body) -> dict[Statement, list[Var | Array]]:
     visit(body)
     # A vector lives only within its lanes.
     scalars = [each for each in owned if not (isinstance(each, Var) and each.wide)]
-    return {
-        meeting: [each for each in scalars if first[each] < first[meeting] <= last[each]]
-        for meeting in nesting.meetings(body)
-    }
+    meetings = sorted(nesting.meetings(body), key=first.__getitem__)
+    times = [first[each] for each in meetings]
+    kept: dict[Statement, list[Var | Array]] = {each: [] for each in meetings}
+    for each in scalars:
+        for k in range(bisect.bisect(times, first[each]), bisect.bisect(times, last[each])):
+            kept[meetings[k]].append(each)
+    return kept

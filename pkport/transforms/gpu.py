@@ -3,143 +3,168 @@
 from __future__ import annotations
 
 import dataclasses
-from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from pkport.dtypes import int64
 from pkport.ir import layout, walk
-from pkport.ir.analysis import cost, synchronises
+from pkport.ir.analysis import cost, has_loops
+from pkport.ir.build import ONE, const
+from pkport.ir.depth import deep_trees
 from pkport.ir.nodes import (
     Array,
-    Assign,
     Atomic,
     Body,
+    For,
     Index,
     Kernel,
-    Load,
+    Loop,
     Pattern,
+    Poll,
     Statement,
-    Storage,
     Store,
     Var,
 )
+from pkport.ir.schedule import Schedule
+from pkport.transforms import gpu_schedule
 from pkport.transforms.bounds import hoist_index_checks
+from pkport.transforms.gpu_bins import SharedBins, with_shared_bins
+from pkport.transforms.gpu_loads import (
+    SHORT_BODY,
+    EarlyLoads,
+    Pack,
+    accesses_by_array,
+    packable,
+    with_early_loads,
+    with_packs,
+    with_passes_in_groups,
+)
+from pkport.transforms.gpu_shape import Shape, default_shape
 from pkport.transforms.gpu_teams import GpuTeam, lower_team
 from pkport.transforms.guard import Guard, Op
 from pkport.transforms.inner_loops import add_polls, check_before_loops
 from pkport.transforms.lower import Pass, Plan, analysed, item_nanoseconds
+from pkport.transforms.private_bins import Bins, private_bins
 from pkport.transforms.schedule import default_schedule
 from pkport.transforms.simplify import simplify
 
 _WIDEST_ACCESS = 16  # bytes
 _MOST_PACKED = 8  # items a thread; each is another copy of the body
-_SHORT_BODY = 48  # additions; a longer one does not wait for memory
-
-
-@dataclass(frozen=True)
-class Pack:
-    """A thread's neighbouring elements of an array, moved in one access. `element` is an item's."""
-
-    array: Array
-    element: Var
-    is_read: bool
-    is_written: bool
+_PASSES_A_POLL = 4
 
 
 @dataclass(frozen=True)
 class ThreadPass(Pass):
+    items: int = 1
     packs: tuple[Pack, ...] = ()
+    early: EarlyLoads = dataclasses.field(default_factory=EarlyLoads)
+    bins: SharedBins | None = None
     team: GpuTeam | None = None
 
     def grouping(self) -> str:
-        return f"{self.width} a thread"
+        return f"{self.items} a thread"
 
 
-def lower_for_gpu(kernel: Kernel, *, guarded: bool = True) -> Plan:
-    """The schedule's width is the number of neighbouring items that one thread runs."""
+@dataclass(frozen=True, kw_only=True)
+class GpuPlan(Plan):
+    """A thread's items come in rounds, each of as many neighbours as the schedule's width."""
+
+    run: ThreadPass
+    sum: ThreadPass | None
+    shape: Shape
+
+    @property
+    def rounds(self) -> int:
+        return max(self.shape.items // self.schedule.width, 1)
+
+
+@deep_trees()
+def lower_for_gpu(
+    kernel: Kernel, *, guarded: bool = True, wanted: Schedule | None = None
+) -> GpuPlan:
+    """The checked code keeps the width and the shape, so that it adds up in the same order."""
     kernel, first, in_order = analysed(kernel, in_order=False)
     keep, keeps_order = kernel.totals, bool(kernel.accumulator and kernel.accumulator.keeps_order)
+    is_scan = kernel.pattern is Pattern.SCAN
+    is_grid = not (is_scan or keeps_order or kernel.team)
     # Neighbouring threads should read neighbouring elements, in a reduction too.
-    schedule = default_schedule(kernel, in_order=kernel.pattern is Pattern.SCAN or keeps_order)
+    schedule = default_schedule(kernel, in_order=is_scan or keeps_order)
+    wanted = wanted or Schedule()
+    schedule = gpu_schedule.ordered(kernel, schedule, wanted)
     guard = Guard()
     hoisted = [
         simplify(hoist_index_checks(kernel, body, guard), keep)
         for body in (kernel.body, first or ())
     ]
-    packable = [] if in_order or keeps_order or kernel.team else _packable(kernel, hoisted[0])
-    # The checked code keeps the width, so that it adds up in the same order.
+    bins = private_bins(kernel) if is_grid else []
+    is_short = _is_short(hoisted[0], bins)
+    may_pack = is_short and not (in_order or keeps_order or kernel.team)
+    to_pack = packable(kernel, hoisted[0]) if may_pack else []
     width = min(
-        _WIDEST_ACCESS // max((a.dtype.itemsize for a in packable), default=16), _MOST_PACKED
+        _WIDEST_ACCESS // max((a.dtype.itemsize for a in to_pack), default=16), _MOST_PACKED
     )
+    width = gpu_schedule.neighbours(kernel, width, wanted)
+    streams = is_grid and is_short and bool(with_early_loads(kernel, hoisted[0])[1].values)
+    shape = default_shape(
+        kernel, hoisted[0], schedule, width=width, streams=streams, has_bins=bool(bins)
+    )
+    shape = gpu_schedule.shaped(kernel, shape, width, wanted, in_order=in_order)
+    bins = [] if wanted.bins == "never" else bins
+    items = max(shape.items // width, 1) * width
 
     # A pack is read before the item's own checks, which may be what keeps its index in range.
     offsets = layout.word_offsets(kernel)
-    for array in packable:
+    for array in to_pack:
         extent = guard.leaf(Op.ARGUMENT, layout.extent_word(offsets[array], 0))
         guard.combine(Op.WITHIN, guard.leaf(Op.AXIS, 0), extent)
 
-    def prepare(body: Body) -> ThreadPass:
-        arrays = [array for array in _packable(kernel, body) if array in packable]
-        packed, packs = _with_packs(body, arrays if guarded and width > 1 else [])
-        packed, team = lower_team(kernel, packed) if kernel.team else (packed, None)
+    def prepare(item: Body, allowed: list[Array]) -> ThreadPass:
+        body, packs = with_packs(item, [a for a in packable(kernel, item) if a in allowed])
+        body, early = with_early_loads(kernel, body) if is_grid else (body, EarlyLoads())
+        body, shared = with_shared_bins(body, bins) if bins else (body, None)
+        body, team = lower_team(kernel, body) if kernel.team else (body, None)
+        body = check_before_loops(body, keep)
+        if kernel.team:
+            body = add_polls(body)
+        else:
+            body = add_polls(with_passes_in_groups(kernel, body, shape.passes))
+            body = walk.rewrite(body, _with_fewer_polls)
         return ThreadPass(
-            body, add_polls(check_before_loops(packed, keep)), width=width, packs=packs, team=team
+            item, body, width=width, items=items, packs=packs, early=early, bins=shared, team=team
         )
 
-    run, summing = map(prepare, hoisted if guarded else (kernel.body, first or ()))
-    return Plan(
+    bodies = hoisted if guarded else (kernel.body, first or ())
+    run = prepare(bodies[0], to_pack if guarded and width > 1 else [])
+    # A scan's two passes share what a thread has loaded.
+    loaded = [pack.array for pack in run.packs if pack.is_read]
+    return GpuPlan(
         kernel=kernel,
         schedule=dataclasses.replace(schedule, width=width),
         in_order=in_order,
         run=run,
-        sum=None if first is None else summing,
+        sum=None if first is None else prepare(bodies[1], loaded),
         guard=guard.steps(),
         item_nanoseconds=item_nanoseconds(kernel.body),
+        shape=shape,
     )
 
 
-def _accesses(body: Body) -> dict[Array, list[Load | Store | Atomic]]:
-    found: defaultdict[Array, list[Load | Store | Atomic]] = defaultdict(list)
-    for statement in walk.statements(body):
-        if isinstance(statement, Load | Store | Atomic):
-            found[statement.array].append(statement)
-    return found
+def _is_short(body: Body, bins: list[Bins]) -> bool:
+    """An update of a private bin costs next to nothing."""
+    binned = {each.array for each in bins}
+    rest = walk.rewrite(body, lambda e: [] if isinstance(e, Atomic) and e.array in binned else [e])
+    return cost(rest) <= SHORT_BODY
 
 
-def _packable(kernel: Kernel, body: Body) -> list[Array]:
-    """The contiguous arrays of which every item touches its own element and no other."""
-    if kernel.overlap or len(kernel.indexes) > 1 or cost(body) > _SHORT_BODY or synchronises(body):
-        return []
-    return [
-        array
-        for array, accesses in _accesses(body).items()
-        if array.unit_axis == 0
-        and array.storage is Storage.PARAMETER
-        and not array.is_atomic
-        and all(each.index == kernel.indexes and not isinstance(each, Atomic) for each in accesses)
-        and any(each in body for each in accesses)
-    ]
-
-
-def _with_packs(body: Body, arrays: list[Array]) -> tuple[Body, tuple[Pack, ...]]:
-    accesses, packs = _accesses(body), {}
-    for array in arrays:
-        first = accesses[array][0]
-        is_overwritten = isinstance(first, Store) and first in body
-        is_written = any(isinstance(each, Store) for each in accesses[array])
-        packs[array] = Pack(
-            array, Var(f"{array.name}_own", array.dtype), not is_overwritten, is_written
-        )
-
-    def change(statement: Statement) -> Iterable[Statement]:
-        match statement:
-            case Load(target, array) if array in packs:
-                return [Assign(target, packs[array].element, position=statement.position)]
-            case Store(array, _, value) if array in packs:
-                return [Assign(packs[array].element, value, position=statement.position)]
-        return [statement]
-
-    return walk.rewrite(body, change), tuple(packs.values())
+def _with_fewer_polls(loop: Statement) -> Iterable[Statement]:
+    """A poll is a branch at which a warp regroups, which costs as much as a short pass."""
+    match loop:
+        case Loop((Poll(), *rest)) if not has_loops(body := tuple(rest)):
+            if cost(body) <= SHORT_BODY:
+                count = const(_PASSES_A_POLL)
+                passes = For(Var("step", int64), const(0), count, ONE, body)
+                return [dataclasses.replace(loop, body=(Poll(count), passes))]
+    return [loop]
 
 
 def overwritten_axes(kernel: Kernel) -> dict[Array, tuple[int, ...]]:
@@ -148,7 +173,7 @@ def overwritten_axes(kernel: Kernel) -> dict[Array, tuple[int, ...]]:
     For each of the array's axes, the result gives the axis of the range that indexes it.
     """
     indexes: dict[object, int] = {index: axis for axis, index in enumerate(kernel.indexes)}
-    accesses, found = _accesses(kernel.body), {}
+    accesses, found = accesses_by_array(kernel.body), {}
     for statement in kernel.body:
         if isinstance(statement, Index) and statement.value in indexes:
             indexes[statement.target] = indexes[statement.value]

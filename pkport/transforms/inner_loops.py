@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 from collections.abc import Collection, Iterable, Iterator
 
 from pkport.dtypes import int64, uint64
@@ -27,6 +26,7 @@ from pkport.ir.nodes import (
     Poll,
     Prefetch,
     Statement,
+    Store,
     Var,
 )
 
@@ -54,7 +54,7 @@ def check_before_loops(body: Body, keep: Collection[Var], *, prefetch: bool = Fa
             if not isinstance(statement, Assign | Index) or statement.value.dtype is not int64:
                 continue
             value = walk.substitute(statement.value, values)
-            if not _rises_by_one(value, loop.target, changing) or statement.target not in local:
+            if not rises_by_one(value, loop.target, changing) or statement.target not in local:
                 continue
             if isinstance(statement, Index) and not changing.isdisjoint(
                 walk.variables(statement.extent)
@@ -85,8 +85,8 @@ def check_before_loops(body: Body, keep: Collection[Var], *, prefetch: bool = Fa
         tests.append(compare("less", build.cast(passes, uint64), most))
         hints = _prefetches(loop, values) if prefetch else ()
         brief = *hints, dataclasses.replace(unchecked, is_brief=True), Poll(passes)
-        is_safe = functools.reduce(build.both, dict.fromkeys(tests))
-        return [If(is_safe, _renamed(brief, local), (loop,), position=loop.position)]
+        is_safe = build.joined(build.both, list(dict.fromkeys(tests)))
+        return [If(is_safe, renamed(brief, local), (loop,), position=loop.position)]
 
     return walk.rewrite(body, version)
 
@@ -103,19 +103,32 @@ def _prefetches(loop: For, values: dict[Var, Expr]) -> Iterator[Statement]:
                     yield Prefetch(load.array, (loop.start,), ahead)
 
 
-def _rises_by_one(value: Expr, counter: Var, changing: set[Var]) -> bool:
+def with_prefetches(wide: Body) -> Body:
+    """A processor's own prefetcher stops at each page, and a matrix's row has many."""
+    result: list[Statement] = []
+    for each in wide:
+        if isinstance(each, Load | Store) and each.array.rank > 1:
+            is_wide = (each.target if isinstance(each, Load) else each.value).wide
+            if is_wide and not any(index.wide for index in each.index):
+                result.append(Prefetch(each.array, each.index, PAGE))
+        result.append(each)
+    return tuple(result)
+
+
+def rises_by_one(value: Expr, counter: Var, changing: set[Var]) -> bool:
     """Whether `value` is the counter plus something that the loop leaves alone."""
     if isinstance(value, Call) and value.op.name in ("add", "subtract"):
         orders = (value.args, value.args[::-1])[: 1 + (value.op.name == "add")]
         return any(
-            walk.variables(fixed).isdisjoint({counter, *changing})
-            and _rises_by_one(moving, counter, changing)
+            counter not in (parts := walk.variables(fixed))
+            and changing.isdisjoint(parts)
+            and rises_by_one(moving, counter, changing)
             for moving, fixed in orders
         )
     return value is counter
 
 
-def _renamed(body: Body, local: set[Var]) -> Body:
+def renamed(body: Body, local: set[Var]) -> Body:
     fresh: dict[Var, Expr] = {var: dataclasses.replace(var) for var in walk.assigned(body) & local}
 
     def rename(statement: Statement) -> Iterable[Statement]:
@@ -124,6 +137,14 @@ def _renamed(body: Body, local: set[Var]) -> Body:
         return [walk.map_operands(statement, lambda expr: walk.substitute(expr, fresh))]
 
     return walk.rewrite(body, rename)
+
+
+def unrolled(body: Body, passes: int) -> Body:
+    def change(loop: Statement) -> Iterable[Statement]:
+        is_innermost = isinstance(loop, For) and not has_loops(loop.body)
+        return [dataclasses.replace(loop, unroll=passes) if is_innermost else loop]  # type: ignore[call-arg]
+
+    return walk.rewrite(body, change) if passes > 1 else body
 
 
 def add_polls(body: Body) -> Body:

@@ -12,11 +12,12 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from pkport.dtypes import bool_, int64, uint64
+from pkport.dtypes import DType, bool_, int64, uint64
 from pkport.ir import build, walk
 from pkport.ir.analysis import cost, divergence, exits, temporaries
 from pkport.ir.build import call, compare, const
 from pkport.ir.nodes import (
+    Array,
     Assign,
     Atomic,
     Block,
@@ -59,16 +60,29 @@ class WideBody:
     totals: tuple[Var, ...]  # the accumulator's variables, as vectors
 
 
-def run_in_lanes(body: Body, index: Var, totals: Sequence[Var]) -> WideBody:
-    """The body for `index`, `index + 1` and so on at once. It suits any number of lanes."""
-    every = list(walk.statements(body))
-    if len(every) > _MOST_STATEMENTS:
+def is_too_long(body: Body) -> bool:
+    return sum(1 for _ in walk.statements(body)) > _MOST_STATEMENTS
+
+
+def run_in_lanes(
+    body: Body, index: Var, totals: Sequence[Var], *, shared: Sequence[Array] = ()
+) -> WideBody:
+    """The body for `index`, `index + 1` and so on at once. It suits any number of lanes.
+
+    It may store into a list only if that is `shared` by the lanes.
+    """
+    if is_too_long(body):
         raise NoLanesError("the body is very long")
-    for kind, reason in (Atomic, "it uses an atomic"), (Print, "it prints"):
-        if any(isinstance(statement, kind) for statement in every):
-            raise NoLanesError(reason)
-    for each in every:
-        if isinstance(each, Store) and each.array.storage is Storage.LIST:
+    for each in walk.statements(body):
+        if isinstance(each, Print):
+            raise NoLanesError("it prints")
+        if isinstance(each, Atomic) and not each.is_own:
+            raise NoLanesError("it uses an atomic")
+        if (
+            isinstance(each, Store)
+            and each.array.storage is Storage.LIST
+            and each.array not in shared
+        ):
             raise NoLanesError("it indexes a list by a variable")
         if isinstance(each, Load | Store) and each.array.is_atomic:
             raise NoLanesError("it uses an atomic")
@@ -80,6 +94,43 @@ def run_in_lanes(body: Body, index: Var, totals: Sequence[Var]) -> WideBody:
     )
     widener = _Widener(body, index, totals)
     return WideBody(widener.run(body, None), tuple(map(widener.twin, totals)))
+
+
+def first_lanes_only(wide: Body, count: Expr, lane: DType) -> Body:
+    """The lanes from `count` on are switched off for good, so what they hold never matters."""
+    present, limit = Var("present", bool_, True), call("min", count, const(2**16))
+    numbers = dataclasses.replace(call("count_from", const(0, lane)), wide=True)
+
+    def narrowed(expr: Expr) -> Expr:
+        if not isinstance(expr, Call):
+            return expr
+        args = tuple(map(narrowed, expr.args))
+        if not expr.wide and args[-1].wide:
+            args = *args[:-1], _within(present, args[-1])
+        return dataclasses.replace(expr, args=args)
+
+    def change(old: Statement) -> list[Statement]:
+        each = walk.map_operands(old, narrowed)
+        if not isinstance(each, Load | Store | Atomic) or each.array.storage is Storage.PACK:
+            return [each]
+        values = [each.target] if isinstance(each, Load) else walk.operands(each)
+        if not any(value.wide for value in values):
+            return [each]
+        return [
+            dataclasses.replace(each, mask=_within(present, each.mask) if each.mask else present)
+        ]
+
+    is_present = compare("less", numbers, _splat(build.cast(limit, lane)))
+    return Assign(present, is_present), *walk.rewrite(wide, change)
+
+
+def as_column(load: Load) -> tuple[int, tuple[Expr, ...]] | None:
+    """If all lanes read neighbours along an axis with a stride: that, and the first index."""
+    match [(axis, each) for axis, each in enumerate(load.index) if each.wide]:
+        case [(axis, Call(op, (first,)))] if op.name == "count_from" and not load.mask:
+            if axis != load.array.unit_axis:
+                return axis, (*load.index[:axis], first, *load.index[axis + 1 :])
+    return None
 
 
 def _is_small(branch: If) -> bool:
@@ -107,7 +158,7 @@ class _Widener:
         seeds = [index, *totals]
         self.found = divergence(body, seeds, in_step=True)
         self.local = temporaries(body).difference(seeds)
-        self.readers = _count_readers(body) + Counter(seeds)
+        self.readers = count_readers(body) + Counter(seeds)
         self.counting = {index}
         self.twins: dict[Var, Var] = {}
         self.departed: dict[Label, Var] = {}  # the lanes that have left each block
@@ -227,6 +278,12 @@ class _Widener:
                 self.output.append(
                     Store(array, self._address(statement, mask), self._wide(value, mask), mask)
                 )
+            case Atomic(index=index, operands=operands):
+                at = tuple(self._wide(k, mask) if self.found.varies(k) else k for k in index)
+                given = tuple(self._wide(each, mask) for each in operands)
+                self.output.append(
+                    dataclasses.replace(statement, index=at, operands=given, mask=mask)
+                )
             case Check() if varies:
                 self._check(statement, mask)
             case If(condition, body, orelse) if varies:
@@ -254,7 +311,10 @@ class _Widener:
                 and not any(map(_is_lane_by_lane, masked))
                 and all(map(_is_harmless, masked))
             )
-            self.output += masked if is_free else [If(_any(mask), masked)]
+            if isinstance(body[-1], Check) and body[-1].condition == build.FALSE:
+                self.output.append(If(_any(mask, "rarely_any_lane"), masked))
+            else:
+                self.output += masked if is_free else [If(_any(mask), masked)]
 
     def _address(self, access: Load | Store, mask: Mask) -> tuple[Expr, ...]:
         if access.array.dtype.kind == "c":
@@ -274,7 +334,7 @@ class _Widener:
 
     def _prefetch_rows(self, load: Load) -> None:
         """While each lane walks along its own row, sweep through the rows that come next."""
-        if load.array.rank == 2 and load.array.unit_axis == 1:
+        if self.depth > 1 and load.array.rank == 2 and load.array.unit_axis == 1:
             row, column = load.index
             if self._counts(row) and not (isinstance(column, Const) or self.found.varies(column)):
                 ahead = call("add", row, _ROWS_AHEAD), call("multiply", column, _ROWS_AHEAD)
@@ -288,14 +348,18 @@ class _Widener:
             mask, compare("greater_equal", build.cast(index, uint64), build.cast(extent, uint64))
         )
         outer, self.output = self.output, []
-        if given.dtype.kind == "i":
+        if statement.wraps and given.dtype.kind == "i":
             is_negative = compare("less", index, _splat(const(0)))
             self.output.append(
                 Assign(index, build.select(is_negative, call("add", index, extent), index))
             )
+        if statement.second_try:
+            again = self._wide(statement.second_try, mask)
+            self.output.append(Assign(index, build.select(outside, again, index)))
         if statement.message:
             check = Check(build.FALSE, statement.message, position=statement.position)
-            self._fault(outside, check, [given, extent])
+            shown = [self._wide(each, mask) for each in statement.shown]
+            self._fault(outside, check, shown or [given, extent])
             self.output = [If(_any(outside, "rarely_any_lane"), tuple(self.output))]
         self.output = outer + self.output
         self._set(statement.target, index, mask)
@@ -315,7 +379,7 @@ class _Widener:
 
     def _loop(self, loop: For | Loop, mask: Mask, earlier: Body) -> None:
         # A lane that has left never looks again at a variable that lives only for this loop.
-        readers = _count_readers((loop,))
+        readers = count_readers((loop,))
         own = {
             var
             for each in earlier
@@ -346,14 +410,14 @@ class _Widener:
         self.output.append(Block(end, (changed,)))
 
 
-def _count_readers(body: Body) -> Counter[Var]:
+def count_readers(body: Body) -> Counter[Var]:
     return Counter(var for statement in walk.statements(body) for var in walk.reads(statement))
 
 
 def _is_harmless(statement: Statement) -> bool:
     """Whether it may run with no lane switched on."""
     match statement:
-        case Load(mask=mask) | Store(mask=mask):
+        case Load(mask=mask) | Store(mask=mask) | Atomic(mask=mask):
             return mask is not None
         case Check(condition) | If(condition):
             return any(var.wide and var.dtype is bool_ for var in walk.variables(condition))

@@ -1,71 +1,52 @@
-"""Runs the transforms in order, from a kernel to the loops that a CPU will run."""
+"""Runs the transforms in order, from a kernel to the loops that a CPU will run.
+
+A schedule is settled here field by field: each comes from the user's `Schedule` or from a rule, and
+is refused at that point if it is illegal. The core cuts the tiles. Generated code runs a tile's
+whole groups, jammed and packed, and hands what is left to the plain loops.
+"""
 
 from __future__ import annotations
 
 import dataclasses
 import math
-from dataclasses import dataclass
 
-from pkport.ir.analysis import cost
-from pkport.ir.nodes import Body, Kernel, Pattern
-from pkport.ir.printer import Printer
+from pkport.dtypes import as_dtype, bool_
+from pkport.errors import ScheduleError
+from pkport.ir import walk
+from pkport.ir.analysis import cost, has_loops
+from pkport.ir.build import call
+from pkport.ir.depth import deep_trees
+from pkport.ir.nodes import Atomic, Body, Index, Kernel, Pattern, Statement, Var
+from pkport.ir.schedule import Schedule, When
 from pkport.ir.verify import verify
+from pkport.transforms import groups, interior, streams
+from pkport.transforms.arrangement import arrange_loops
 from pkport.transforms.bounds import hoist_index_checks
 from pkport.transforms.cpu_teams import lower_team
-from pkport.transforms.guard import Guard, Step
-from pkport.transforms.inner_loops import add_polls, check_before_loops
-from pkport.transforms.lanes import NoLanesError, WideBody, run_in_lanes
+from pkport.transforms.guard import Guard
+from pkport.transforms.inner_lanes import passes_in_lanes
+from pkport.transforms.inner_loops import add_polls, check_before_loops, unrolled
+from pkport.transforms.jam import jam_items, jam_vectors
+from pkport.transforms.lanes import NoLanesError, WideBody, first_lanes_only, run_in_lanes
+from pkport.transforms.packing import Corners, Packable, with_packs
+from pkport.transforms.plan import Pass, Plan
+from pkport.transforms.private_bins import Bins, private_bins
 from pkport.transforms.races import refuse_races
-from pkport.transforms.redundancy import remove_repeats
+from pkport.transforms.redundancy import keep_in_registers, remove_repeats
+from pkport.transforms.roots import relieve_divider
 from pkport.transforms.scan import summing_pass
-from pkport.transforms.schedule import Schedule, Target, default_schedule, lane_count, lanes_pay
+from pkport.transforms.schedule import Target, lane_count, lanes_pay, possible_widths
 from pkport.transforms.simplify import simplify
+from pkport.transforms.stretches import stretch_of
+from pkport.transforms.tables import write_out_table_loops
+from pkport.transforms.windows import in_local_terms
+
+__all__ = ["Pass", "Plan", "analysed", "item_nanoseconds", "lower"]
 
 _NANOSECONDS_AN_ADDITION = 0.15
 _HEAVY_ITEM = 1000  # additions; such an item is spread like one with a loop of unknown length
-
-
-@dataclass(frozen=True)
-class Pass:
-    """One run over a tile's items."""
-
-    item: Body  # as the loop tree shows it
-    scalar: Body
-    wide: WideBody | None = None
-    width: int = 1
-    why_scalar: str = ""
-
-    def grouping(self) -> str:
-        return f"{self.width} lanes" if self.wide else f"no lanes: {self.why_scalar}"
-
-
-@dataclass(frozen=True)
-class Plan:
-    kernel: Kernel
-    schedule: Schedule
-    in_order: bool
-    run: Pass
-    sum: Pass | None  # a parallel scan's first pass
-    guard: list[Step]
-    item_nanoseconds: float
-
-    def loop_tree(self) -> str:
-        printer, lines = Printer(), []
-        for given in (*self.kernel.indexes, *self.kernel.parameters):
-            printer.name(given)
-        for each in filter(None, (self.sum, self.run)):
-            if self.sum:
-                lines.append("# each tile's total" if each is self.sum else "# each tile's items")
-            for level, axis in enumerate(self.schedule.order):
-                notes = ["in order" if self.in_order else "threads"] if level == 0 else []
-                if self.schedule.tile[axis] > 1:
-                    notes.append(f"tiles of {self.schedule.tile[axis]}")
-                if axis == self.schedule.order[-1] and not self.in_order:
-                    notes.append(each.grouping())
-                head = f"{'  ' * level}for {printer.name(self.kernel.indexes[axis])}:"
-                lines.append(f"{head}  # {', '.join(notes)}" if notes else head)
-            lines += printer.lines(each.item, "  " * len(self.schedule.order))
-        return "\n".join(lines)
+_SHORT_ITEM = 12  # statements
+_MOST_BINS = 32  # arrays; the core has a bit for each
 
 
 def analysed(kernel: Kernel, *, in_order: bool) -> tuple[Kernel, Body | None, bool]:
@@ -76,7 +57,10 @@ def analysed(kernel: Kernel, *, in_order: bool) -> tuple[Kernel, Body | None, bo
     if kernel.pattern is Pattern.SCAN and not in_order:
         first = summing_pass(kernel)
         in_order = first is None
-    return kernel if in_order else refuse_races(kernel), first, in_order
+    kernel = kernel if in_order else refuse_races(kernel)
+    if kernel.pattern is not Pattern.SCAN and not kernel.team:
+        kernel = dataclasses.replace(kernel, body=write_out_table_loops(kernel.body, kernel.totals))
+    return in_local_terms(kernel), first, in_order
 
 
 def item_nanoseconds(body: Body) -> float:
@@ -84,48 +68,265 @@ def item_nanoseconds(body: Body) -> float:
     return work * _NANOSECONDS_AN_ADDITION if work < _HEAVY_ITEM else math.inf
 
 
-def lower(kernel: Kernel, target: Target, *, in_order: bool, guarded: bool = True) -> Plan:
+@deep_trees()
+def lower(
+    kernel: Kernel,
+    target: Target,
+    *,
+    in_order: bool,
+    guarded: bool = True,
+    wanted: Schedule | None = None,
+) -> Plan:
     """Without `guarded`, every index is checked where it is used: the code for a failed guard."""
     kernel, first, in_order = analysed(kernel, in_order=in_order)
-    keep = kernel.totals
-    # A reduction's rounding would follow its order, which must not depend on the layout.
-    schedule = default_schedule(kernel, in_order=in_order or kernel.pattern is not Pattern.FOR)
-    guard = Guard()
+    return _Lowering(kernel, target, wanted or Schedule(), in_order, guarded).plan(first)
 
-    def prepare(body: Body, obstacle: str) -> Pass:
-        if guarded:
-            body = simplify(hoist_index_checks(kernel, body, guard), keep)
-        body = remove_repeats(kernel, body)
-        if kernel.team:
-            body = lower_team(kernel, body, target, in_order=in_order, with_lanes=guarded)
-            obstacle = "each item is a team"
-        elif kernel.accumulator and kernel.accumulator.keeps_order:
-            obstacle = "its combiner needs the items in order"
-        scalar = Pass(
-            body, add_polls(check_before_loops(body, keep, prefetch=True)), why_scalar=obstacle
+
+class _Lowering:
+    """Each step settles some fields of `schedule`, or says why it cannot do what is `wanted`."""
+
+    def __init__(
+        self, kernel: Kernel, target: Target, wanted: Schedule, in_order: bool, guarded: bool
+    ) -> None:
+        self.kernel = kernel
+        self.target = target
+        self.wanted = wanted
+        self.in_order = in_order
+        self.guarded = guarded
+        self.schedule = arrange_loops(kernel, wanted, in_order=in_order)
+        self.guard = Guard()
+
+    def plan(self, first: Body | None) -> Plan:
+        kernel = self.kernel
+        body, own_bins = self._with_bins(kernel.body)
+        run = self._tidied(body)
+        summing = None if first is None else self._tidied(first)
+        group = None
+        if summing:
+            run = dataclasses.replace(run, why_scalar="it carries a running total")
+            summing, group = self._grouped(summing)
+        else:
+            run, group = self._grouped(run)
+        run, summing = self._streamed(run, summing, group)
+        if group:
+            group = dataclasses.replace(group, body=self._finished(group.body, group.width))
+        return Plan(
+            kernel=kernel,
+            schedule=self.schedule,
+            in_order=self.in_order,
+            run=self._finished_pass(run),
+            sum=summing and self._finished_pass(summing),
+            guard=self.guard.steps(),
+            item_nanoseconds=math.inf if kernel.team else item_nanoseconds(kernel.body),
+            group=group,
+            own_bins=own_bins,
         )
-        if obstacle or in_order or not guarded:
-            return scalar
-        try:
-            wide = run_in_lanes(body, kernel.indexes[schedule.order[-1]], keep)
-        except NoLanesError as error:
-            return dataclasses.replace(scalar, why_scalar=str(error))
-        width = lane_count(wide.body, target)
-        if not lanes_pay(body, wide.body, width, target):
-            return dataclasses.replace(scalar, why_scalar="they would be no faster")
-        wide = dataclasses.replace(wide, body=add_polls(wide.body))
-        return dataclasses.replace(scalar, wide=wide, width=width)
 
-    run = prepare(
-        kernel.body, "it carries a running total" if kernel.pattern is Pattern.SCAN else ""
-    )
-    summing = None if first is None else prepare(first, "")
-    return Plan(
-        kernel=kernel,
-        schedule=dataclasses.replace(schedule, width=run.width),
-        in_order=in_order,
-        run=run,
-        sum=summing,
-        guard=guard.steps(),
-        item_nanoseconds=math.inf if kernel.team else item_nanoseconds(kernel.body),
-    )
+    def _settle(self, **fields: object) -> None:
+        self.schedule = dataclasses.replace(self.schedule, **fields)  # type: ignore[arg-type]
+
+    def _settle_when(self, name: str, obstacle: str, *, pays: bool = True) -> bool:
+        asked: When = getattr(self.wanted, name) or ("auto" if pays else "never")
+        if obstacle and asked == "always":
+            raise ScheduleError(f"'{self.kernel.name}' cannot take {name}='always': {obstacle}")
+        self._settle(**{name: "never" if obstacle else asked})
+        return not obstacle and asked != "never"
+
+    def _obstacle(self, *, in_interior: bool = False) -> str:
+        """Why items cannot run side by side, whatever they compute."""
+        total = self.kernel.accumulator
+        if self.in_order:
+            return "its items must run in order"
+        if self.kernel.team:
+            return "each item is a team"
+        if total and total.keeps_order:
+            return "its combiner needs the items in order"
+        return "" if self.guarded or in_interior else "its indexes are checked one by one"
+
+    def _with_bins(self, body: Body) -> tuple[Body, tuple[tuple[Bins, Var], ...]]:
+        found = [each for each in private_bins(self.kernel) if each.array.dtype is not bool_]
+        found = found[:_MOST_BINS]
+        obstacle = "" if found else "no array is touched only by one atomic whose result is unused"
+        if self.in_order or self.kernel.pattern is Pattern.SCAN:
+            obstacle = "its items follow each other in order"
+        if not self._settle_when("bins", obstacle):
+            return body, ()
+        flags = {bins.array: Var(f"owns_{bins.array.name}", bool_) for bins in found}
+
+        def change(each: Statement) -> list[Statement]:
+            if isinstance(each, Atomic) and each.array in flags:
+                return [dataclasses.replace(each, is_own=flags[each.array])]
+            return [each]
+
+        return walk.rewrite(body, change), tuple((bins, flags[bins.array]) for bins in found)
+
+    def _tidied(self, body: Body) -> Pass:
+        kernel = self.kernel
+        if self.guarded:
+            body = simplify(hoist_index_checks(kernel, body, self.guard), kernel.totals)
+        body = keep_in_registers(kernel, remove_repeats(kernel, body))
+        if kernel.team:
+            body = lower_team(
+                kernel, body, self.target, in_order=self.in_order, with_lanes=self.guarded
+            )
+        return Pass(body, check_before_loops(body, kernel.totals, prefetch=True))
+
+    def _in_lanes(self, run: Pass, asked: int | None) -> Pass:
+        """With as many lanes as `asked` or, if it cannot have so many, as it can."""
+        if why := self._obstacle() or ("the schedule has none" if asked == 1 else ""):
+            return dataclasses.replace(run, why_scalar=why)
+        return self._widened(run, run.item, asked)
+
+    def _in_interior_lanes(self, run: Pass) -> Pass | None:
+        kernel, wanted = self.kernel, self.wanted
+        is_grouped = math.prod(wanted.jam or ()) > 1 or kernel.pattern is Pattern.SCAN
+        if self._obstacle(in_interior=True) or wanted.width == 1 or is_grouped:
+            return None
+        index, are_masks_dear = self._inner_index(), self.target.vector_bytes < 64
+        if not (body := interior.specialised(kernel, run.item, index, for_tests=are_masks_dear)):
+            return None
+        run = self._widened(run, body, wanted.width)
+        if not run.wide or wanted.width not in (None, run.width):
+            return None
+        return dataclasses.replace(run, has_edges=True)
+
+    def _inner_index(self) -> Var:
+        return self.kernel.indexes[self.schedule.order[-1]]
+
+    def _widened(self, run: Pass, body: Body, asked: int | None) -> Pass:
+        target, index = self.target, self._inner_index()
+        try:
+            wide = run_in_lanes(body, index, self.kernel.totals)
+        except NoLanesError as error:
+            return dataclasses.replace(run, why_scalar=str(error))
+        most = lane_count(wide.body, target)
+        each = wide.body if body is run.item else stretch_of(self.kernel, wide, index).each
+        if asked is None and not self._lanes_pay(run.item, each, most):
+            return dataclasses.replace(run, why_scalar="they would be no faster")
+        width = asked if asked in possible_widths(wide.body, target) else None
+        size = target.vector_bytes // most
+        return dataclasses.replace(run, wide=wide, width=width or most, lane_bytes=size)
+
+    def _lanes_pay(self, item: Body, wide: Body, width: int) -> bool:
+        kernel = self.kernel
+        # Gathers gain nothing, but only whole vectors can be streamed.
+        if len(kernel.indexes) > 1 and kernel.pattern is Pattern.FOR and not has_loops(item):
+            if streams.is_mere_copy(wide) and self.wanted.stream != "never":
+                if streams.streamed_vectors(kernel, wide, width, may_store=True).leader:
+                    return True
+        return lanes_pay(passes_in_lanes(kernel, item, self.target), wide, width, self.target)
+
+    def _check_width(self, run: Pass) -> None:
+        if (asked := self.wanted.width) not in (None, run.width):
+            widths = possible_widths(run.wide.body, self.target) if run.wide else []
+            why = run.why_scalar or f"on this processor its types allow {[1, *widths]}"
+            raise ScheduleError(f"'{self.kernel.name}' cannot take width={asked}: {why}")
+
+    def _unroll(self, run: Pass) -> int:
+        """A compiler neither vectorises nor unrolls a loop with a check, however short its body."""
+        kernel, inside = self.kernel, list(walk.statements(run.item))
+        is_plain = self.guarded and kernel.pattern is Pattern.FOR and not (run.wide or kernel.team)
+        is_short = len(inside) <= _SHORT_ITEM and not has_loops(run.item)
+        return 4 if is_plain and is_short and any(isinstance(x, Index) for x in inside) else 1
+
+    def _grouped(self, run: Pass) -> tuple[Pass, groups.Group | None]:
+        """Settles the lanes, the jam and the packs."""
+        kernel, wanted, rank = self.kernel, self.wanted, len(self.kernel.indexes)
+        obstacle, corners = self._obstacle(), Corners.of(kernel)
+        loads = groups.chosen_packs(kernel, run.item, self.schedule, wanted, may_group=not obstacle)
+        if not loads and (inside := self._in_interior_lanes(run)):
+            self._settle(width=inside.width, unroll=wanted.unroll or 1)
+            return inside, None
+        run = trial = self._in_lanes(run, wanted.width)
+        if loads:
+            # Packed loads are never gathers, which may change how many lanes fit and pay.
+            packed, _ = with_packs(kernel, run.item, loads, (1,) * rank, corners)
+            trial = self._in_lanes(Pass(packed, packed), wanted.width)
+            if wanted.pack is None and not trial.wide:
+                loads, trial = [], run
+            elif trial.wide and not run.wide:
+                run = self._in_lanes(dataclasses.replace(run, why_scalar=""), trial.width)
+        self._check_width(trial)
+        names = tuple(sorted({each.load.array.name for each in loads}))
+        self._settle(width=trial.width, pack=names, unroll=wanted.unroll or self._unroll(trial))
+        jam = wanted.jam or self.schedule.jam
+        if wanted.jam is None and trial.wide:
+            jam = groups.default_jam(kernel, trial.wide.body, self.schedule, self.target)
+        elif wanted.jam is None and not (obstacle or kernel.accumulator or wanted.width):
+            jam = groups.default_scalar_jam(kernel, run.item, self.schedule)
+        self._settle(jam=jam)
+        groups.check_jam(kernel, run.item, self.schedule, obstacle)
+        if kernel.accumulator:
+            wide = run.wide and jam_vectors(run.wide, math.prod(jam), run.width)
+            return dataclasses.replace(run, wide=wide), None
+        if not loads and math.prod(jam) == 1:
+            return run, None
+        if wanted.tile is None:
+            self.schedule = groups.tile_for_groups(self.schedule)
+        return run, self._group(run.item, trial, loads, corners)
+
+    def _group(
+        self, item: Body, trial: Pass, loads: list[Packable], corners: Corners
+    ) -> groups.Group:
+        """In the lanes of `trial`, if that has any."""
+        kernel, jam, (*outer, inner) = self.kernel, self.schedule.jam, self.schedule.order
+        body, packs = with_packs(kernel, item, loads, self.schedule.group, corners)
+        is_masked = False
+        if trial.wide:
+            body = run_in_lanes(body, kernel.indexes[inner], ()).body
+            if is_masked := groups.masks_pay(body, self.schedule, self.target):
+                left = call("subtract", corners.end[inner], kernel.indexes[inner])
+                body = first_lanes_only(body, left, as_dtype(f"i{trial.lane_bytes}"))
+            body = jam_vectors(WideBody(body, ()), jam[inner], trial.width).body
+        for axis in reversed(outer if trial.wide else self.schedule.order):
+            body = jam_items(body, kernel.indexes[axis], jam[axis], overlap=kernel.overlap)
+        if not trial.wide:
+            body = check_before_loops(body, ())
+        packs = tuple(dataclasses.replace(each, copy=add_polls(each.copy)) for each in packs)
+        return groups.Group(body, trial.width, trial.lane_bytes, packs, corners, is_masked)
+
+    def _streamed(
+        self, run: Pass, summing: Pass | None, group: groups.Group | None
+    ) -> tuple[Pass, Pass | None]:
+        kernel, changed = self.kernel, run
+        obstacle = "no array is read or written item by item in lanes, outside inner loops"
+        if group:
+            obstacle = "its items run in groups"
+        elif summing and not self._obstacle():
+            if (body := streams.streamed_scan(kernel, run.scalar)) is not run.scalar:
+                changed = dataclasses.replace(run, scalar=body)
+        elif run.wide and self.guarded:
+            is_for = kernel.pattern is Pattern.FOR
+            found = streams.streamed_vectors(kernel, run.wide.body, run.width, may_store=is_for)
+            if found.body is not run.wide.body:
+                wide = dataclasses.replace(run.wide, body=found.body)
+                changed = dataclasses.replace(run, wide=wide, leader=found.leader)
+        pays = cost(run.item) < _HEAVY_ITEM
+        if not self._settle_when("stream", obstacle if changed is run else "", pays=pays):
+            return run, summing
+        if changed.wide and changed.leader and self.wanted.tile is None:
+            self.schedule = streams.tile_for_streams(self.schedule, changed.wide.body)
+        return changed, summing
+
+    def _finished(self, body: Body, width: int = 1) -> Body:
+        if width > 1 and self.target.has_slow_roots:
+            body = relieve_divider(body, width)
+        return unrolled(add_polls(body), self.schedule.unroll)
+
+    def _finished_pass(self, run: Pass) -> Pass:
+        wide = run.wide
+        if not wide and self.guarded and not self.kernel.team:
+            item = passes_in_lanes(self.kernel, run.item, self.target)
+            if item is not run.item:
+                scalar = check_before_loops(item, self.kernel.totals, prefetch=True)
+                run = dataclasses.replace(run, item=item, scalar=scalar)
+        if wide and run.has_edges:
+            found = stretch_of(self.kernel, wide, self._inner_index())
+            run = dataclasses.replace(run, stretch=found.start)
+            wide = dataclasses.replace(wide, body=found.each)
+        if wide:
+            wide = dataclasses.replace(wide, body=self._finished(wide.body, run.width))
+        # What a vector leaves over is not worth the time to unroll.
+        scalar = add_polls(run.scalar) if wide else self._finished(run.scalar)
+        item = unrolled(run.item, self.schedule.unroll) if has_loops(run.item) else run.item
+        return dataclasses.replace(run, item=item, scalar=scalar, wide=wide)

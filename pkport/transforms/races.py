@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import heapq
+import operator
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 
@@ -29,6 +31,7 @@ from pkport.ir.nodes import (
     Store,
     Var,
 )
+from pkport.transforms.aliases import refuse_aliases
 
 _ATOMIC_UPDATES = (
     "add",
@@ -40,6 +43,7 @@ _ATOMIC_UPDATES = (
     "min",
     "max",
 )
+_FARTHEST = 2**63 - 1
 _REMEDY = "Use parallel_reduce, an atomic such as pk.atomic_add, or {}."
 
 
@@ -60,6 +64,9 @@ def refuse_races(kernel: Kernel) -> Kernel:
     atomics = _as_atomics(kernel.body, doubtful)
     # Where nothing can skip the store, the launch is refused before any item runs.
     early = tuple(check for statement in kernel.body for check in checks.pop(statement, ()))
+    early += tuple(
+        refuse_aliases(kernel, _offsets(kernel.body), is_empty) if kernel.overlap else ()
+    )
     body = walk.rewrite(kernel.body, lambda each: (*checks.get(each, ()), atomics.get(each, each)))
     return dataclasses.replace(kernel, setup=kernel.setup + early, body=body)
 
@@ -110,13 +117,18 @@ def _as_atomics(body: Body, stores: set[Store]) -> dict[Statement, Statement]:
         if stores
         else []
     )
-    beside = {store: each for each in lists for store in stores.intersection(each)}
+    beside: dict[Statement, dict[Var, Load]] = {}
+    for own in lists:
+        loads = {each.target: each for each in own if isinstance(each, Load)}
+        beside |= dict.fromkeys(stores.intersection(own), loads)
+    split = _offsets(body if stores else ())
     found: dict[Statement, Statement] = {}
     for store in stores:
-        loads = {each.target: each for each in beside[store] if isinstance(each, Load)}
+        loads = beside[store]
         match store.value:
             case Call(op, (Var() as old, term)) if op.name in _ATOMIC_UPDATES and old in loads:
-                same = loads[old].array is store.array and _same_places(body, loads[old], store)
+                places = ([*map(split, each.index)] for each in (loads[old], store))
+                same = loads[old].array is store.array and operator.eq(*places)
                 if (
                     same
                     and old not in walk.variables(term)
@@ -160,11 +172,6 @@ def _offsets(body: Body) -> Callable[[Expr], tuple[Expr | None, int]]:
     return split
 
 
-def _same_places(body: Body, a: Load, b: Store) -> bool:
-    split = _offsets(body)
-    return [*map(split, a.index)] == [*map(split, b.index)]
-
-
 def _neighbours(kernel: Kernel) -> Iterator[tuple[Store, Expr, str]]:
     """Stores that every item makes to an element that another item is sure to load."""
     stores = [
@@ -174,36 +181,39 @@ def _neighbours(kernel: Kernel) -> Iterator[tuple[Store, Expr, str]]:
     ]
     written = {store.array for store in stores if not store.array.is_atomic}
     loads = [each for each in kernel.body if isinstance(each, Load) and each.array in written]
-    split = _offsets(kernel.body) if loads else None
+    split = _offsets(kernel.body if loads else ())
     spans: dict[object, Var] = dict(zip(kernel.indexes, kernel.spans, strict=True))
-    for store in stores:
-        for load in loads:
-            if not split or load.array is not store.array:
-                continue
-            pairs = [(*split(a), *split(b)) for a, b in zip(store.index, load.index, strict=True)]
-            bases = [a for a, _, _, _ in pairs if a in spans]
-            shifted = [(a, abs(m - n)) for a, m, _, n in pairs if m != n]
-            is_aligned = all(a == b for a, _, b, _ in pairs) and len(set(bases)) == len(bases)
-            is_known = all(
-                a is None or a in spans or a in kernel.parameters for a, _, _, _ in pairs
+    known = {None, *spans, *kernel.parameters}
+
+    def placed(access: Load | Store) -> tuple[object, tuple[tuple[object, int], ...]]:
+        """What accesses share if they differ only in their shifts along the range, and those."""
+        parts = [split(index) for index in access.index]
+        shifts = tuple(part for part in parts if part[0] in spans)
+        is_plain = len(dict(shifts)) == len(shifts) and all(base in known for base, _ in parts)
+        line = access.array, *(part[0] if part[0] in spans else part for part in parts)
+        return is_plain and line, shifts
+
+    loaded: defaultdict[object, dict[tuple[tuple[object, int], ...], None]] = defaultdict(dict)
+    for line, shifts in map(placed, loads):
+        loaded[line][shifts] = None
+    for store in stores if loads else ():
+        line, shifts = placed(store)
+        if line and (other := next((each for each in loaded[line] if each != shifts), None)):
+            too_few = (
+                build.compare("less_equal", spans[index], build.const(min(abs(m - n), _FARTHEST)))
+                for (index, m), (_, n) in zip(shifts, other, strict=True)
+                if m != n
             )
-            if is_aligned and is_known and shifted and all(a in spans for a, _ in shifted):
-                too_few = (
-                    build.compare("less_equal", spans[a], build.const(gap)) for a, gap in shifted
-                )
-                text = (
-                    f"one item writes an element of '{store.array.name}' that another reads, and "
-                    "items run in any order. Write into a second View, or use the Serial space."
-                )
-                yield store, functools.reduce(build.either, too_few), text
-                break
+            text = (
+                f"one item writes an element of '{store.array.name}' that another reads, and "
+                "items run in any order. Write into a second View, or use the Serial space."
+            )
+            yield store, functools.reduce(build.either, too_few), text
 
 
 def _updates(kernel: Kernel) -> Iterator[Store]:
     """The stores whose value comes from a load of the same element."""
-    local = temporaries(kernel.body)
-    setters: defaultdict[Var, list[Statement]] = defaultdict(list)
-    loaded = set()
+    every, local = list(walk.statements(kernel.body)), temporaries(kernel.body)
     numbers: dict[object, int] = {}
 
     def number(expr: Expr) -> int:
@@ -211,26 +221,40 @@ def _updates(kernel: Kernel) -> Iterator[Store]:
         key = (expr.op, expr.dtype, *map(number, expr.args)) if isinstance(expr, Call) else expr
         return numbers.setdefault(key, len(numbers))
 
-    for statement in walk.statements(kernel.body):
-        if target := walk.target(statement):
-            setters[target].append(statement)
-        if isinstance(statement, Assign | Index) and statement.target in local:
-            numbers[statement.target] = number(statement.value)
-        if isinstance(statement, Load):
-            loaded.add(statement.array)
+    def place(access: Load | Store) -> object:
+        return access.array, *map(number, access.index)
 
-    def reads_itself(store: Store) -> bool:
-        pending, seen = list(walk.variables(store.value)), set()
-        while pending:
-            for setter in setters[pending.pop()]:
-                if isinstance(setter, Load) and setter.array is store.array:
-                    if [*map(number, setter.index)] == [*map(number, store.index)]:
-                        return True
-                elif isinstance(setter, Assign) and setter not in seen:
-                    seen.add(setter)
-                    pending += walk.reads(setter)
-        return False
+    for each in every:
+        if isinstance(each, Assign | Index) and each.target in local:
+            numbers[each.target] = number(each.value)
+    stores = {each: place(each) for each in every if isinstance(each, Store)}
+    bits = {where: 1 << k for k, where in enumerate(dict.fromkeys(stores.values()))}
+    sources: defaultdict[Var, int] = defaultdict(int)
+    for each in every:
+        if isinstance(each, Load) and (bit := bits.get(place(each))):
+            sources[each.target] |= bit
+    if sources:
+        _spread(sources, [each for each in every if isinstance(each, Assign)])
+        for store, where in stores.items():
+            if any(sources[var] & bits[where] for var in walk.variables(store.value)):
+                yield store
 
-    for statement in walk.statements(kernel.body):
-        if isinstance(statement, Store) and statement.array in loaded and reads_itself(statement):
-            yield statement
+
+def _spread(bits: defaultdict[Var, int], assignments: list[Assign]) -> None:
+    """Give each variable the bits of all those that it is computed from."""
+    reads = list(map(walk.reads, assignments))
+    readers: defaultdict[Var, list[int]] = defaultdict(list)
+    for k, variables in enumerate(reads):
+        for var in variables:
+            readers[var].append(k)
+    # In sweeps through the program, so that what a loop hands back travels together.
+    pending, waiting = [(0, k) for k in range(len(reads))], set(range(len(reads)))
+    while pending:
+        sweep, k = heapq.heappop(pending)
+        waiting.remove(k)
+        old = bits[target := assignments[k].target]
+        bits[target] = functools.reduce(operator.or_, map(bits.__getitem__, reads[k]), old)
+        for reader in readers[target] if bits[target] != old else ():
+            if reader not in waiting:
+                waiting.add(reader)
+                heapq.heappush(pending, (sweep + (reader <= k), reader))

@@ -7,14 +7,16 @@ values in registers.
 from __future__ import annotations
 
 import dataclasses
+from collections import defaultdict
 from collections.abc import Iterable
 
 from pkport.ir import walk
-from pkport.ir.analysis import has_loops, synchronises, temporaries, written_arrays
+from pkport.ir.analysis import exits, has_loops, synchronises, temporaries, written_arrays
 from pkport.ir.build import ONE, compare
 from pkport.ir.nodes import (
     Array,
     Assign,
+    Atomic,
     Body,
     Check,
     Exit,
@@ -26,6 +28,7 @@ from pkport.ir.nodes import (
     Load,
     Print,
     Statement,
+    Store,
     Var,
 )
 
@@ -43,11 +46,60 @@ def remove_repeats(kernel: Kernel, body: Body) -> Body:
     return walk.rewrite(body, lambda each: _hoist(each, local, constant))
 
 
+def keep_in_registers(kernel: Kernel, body: Body) -> Body:
+    """An element that a loop updates on every pass is loaded before it, and stored after it."""
+    if kernel.overlap or kernel.team or synchronises(body):
+        return body
+
+    def change(loop: Statement) -> Iterable[Statement]:
+        if not isinstance(loop, For) or loop.step != ONE or has_loops(loop.body):
+            return [loop]
+        held = {} if exits(loop.body) else _steady_elements(loop)
+        if not held:
+            return [loop]
+
+        def in_register(each: Statement) -> Iterable[Statement]:
+            match each:
+                case Load(target, array) if array in held:
+                    return [Assign(target, held[array].target, position=each.position)]
+                case Store(array, _, value) if array in held:
+                    return [Assign(held[array].target, value, position=each.position)]
+            return [each]
+
+        stores = (Store(e.array, e.index, e.target, position=e.position) for e in held.values())
+        changed = dataclasses.replace(loop, body=walk.rewrite(loop.body, in_register))
+        steps = *held.values(), changed, *stores
+        return [If(compare("less", loop.start, loop.stop), steps, position=loop.position)]
+
+    return walk.rewrite(body, change)
+
+
+def _steady_elements(loop: For) -> dict[Array, Load]:
+    changing = walk.assigned((loop,))
+    written = {each.array for each in loop.body if isinstance(each, Store)}
+    places: defaultdict[Array, set[object]] = defaultdict(set)
+    for access in walk.statements(loop.body):
+        if isinstance(access, Load | Store | Atomic):
+            places[access.array].add(None if isinstance(access, Atomic) else access.index)
+    found = {}
+    for each in loop.body:
+        # A later index may be in range only because of a check.
+        if any(isinstance(other, Check) for other in walk.statements((each,))):
+            break
+        if isinstance(each, Load) and each.array in written and not each.array.is_atomic:
+            if changing.isdisjoint(walk.reads(each)) and len(places[each.array]) == 1:
+                found[each.array] = dataclasses.replace(
+                    each, target=dataclasses.replace(each.target)
+                )
+    return found
+
+
 def _reuse(body: Body, local: set[Var], changing: set[Var], constant: set[Array]) -> Body:
     same: dict[Var, Expr] = {}
+    known: dict[object, Var | None] = {}
 
-    def visit(statements: Body, known: dict[object, Var | None]) -> Body:
-        result = []
+    def visit(statements: Body) -> Body:
+        result, count = [], len(known)
         for old in statements:
             each = walk.map_operands(old, lambda expr: walk.substitute(expr, same))
             key, target = _key(each, constant), walk.target(each)
@@ -61,10 +113,12 @@ def _reuse(body: Body, local: set[Var], changing: set[Var], constant: set[Array]
                         same[target] = earlier
                     continue
                 known[key] = target
-            result.append(walk.map_bodies(each, lambda inner: visit(inner, dict(known))))
+            result.append(walk.map_bodies(each, visit))
+        while len(known) > count:
+            known.popitem()
         return tuple(result)
 
-    return visit(body, {})
+    return visit(body)
 
 
 def _key(statement: Statement, constant: set[Array]) -> object:
@@ -73,7 +127,7 @@ def _key(statement: Statement, constant: set[Array]) -> object:
         case Assign(_, value) if value.dtype.is_integer:
             return Assign, value
         case Index(_, value, extent):
-            return Index, value, extent
+            return Index, value, extent, statement.wraps, statement.second_try
         case Check(condition):
             return Check, condition
         case Load(_, array, index) if array in constant:
@@ -101,5 +155,6 @@ def _hoist(loop: Statement, local: set[Var], constant: set[Array]) -> Iterable[S
         is_first_fault &= not any(isinstance(other, Index | Print) for other in inside)
     if all(isinstance(each, Assign) for each in moved):
         return [loop]
-    rest = dataclasses.replace(loop, body=tuple(each for each in loop.body if each not in moved))
+    gone = set(moved)
+    rest = dataclasses.replace(loop, body=tuple(each for each in loop.body if each not in gone))
     return [If(compare("less", loop.start, loop.stop), (*moved, rest), position=loop.position)]

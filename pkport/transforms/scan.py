@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 from pkport.ir import walk
+from pkport.ir.analysis import reached
 from pkport.ir.nodes import (
     Assign,
     Atomic,
@@ -16,7 +18,6 @@ from pkport.ir.nodes import (
     For,
     Index,
     Kernel,
-    Label,
     Load,
     Loop,
     Statement,
@@ -25,6 +26,7 @@ from pkport.ir.nodes import (
     Var,
 )
 
+Graph = defaultdict[object, list[object]]
 Parents = dict[Statement, Body]  # in program order, each with the statements around it
 
 
@@ -34,14 +36,18 @@ def summing_pass(kernel: Kernel) -> Body | None:
     Such a scan can only run in order.
     """
     parents = dict(_with_parents(kernel.body, ()))
-    updates = {statement for statement in parents if walk.target(statement) in kernel.totals}
-    needed = _slice(updates, parents, kernel)
-    if needed is None:
+    updates: set[object] = {each for each in parents if walk.target(each) in kernel.totals}
+    needs, barred = _dependences(kernel, parents)
+    needed = reached(updates, needs.__getitem__)
+    if not needed.isdisjoint(barred):
         return None
+    users: Graph = defaultdict(list)
+    for user, things in needs.items():
+        for each in things:
+            users[each].append(user)
     # What follows a check may rely on it, to stay in bounds or to raise nothing else.
-    for check in _earlier_checks(needed, parents):
-        if check not in needed:
-            needed |= _slice({check}, parents, kernel) or set()
+    checks = set[object](_earlier_checks(needed, parents)) - reached(barred, users.__getitem__)
+    needed |= reached(checks, needs.__getitem__)
 
     def keep(body: Body) -> Body:
         return tuple(walk.map_bodies(each, keep) for each in body if each in needed)
@@ -49,54 +55,43 @@ def summing_pass(kernel: Kernel) -> Body | None:
     return keep(kernel.body)
 
 
-def _slice(wanted: set[Statement], parents: Parents, kernel: Kernel) -> set[Statement] | None:
-    """`wanted` and all that it depends on, unless the first pass cannot run some of that."""
+def _dependences(kernel: Kernel, parents: Parents) -> tuple[Graph, set[object]]:
+    """What each statement, variable and list needs, and what the first pass cannot have."""
     assert kernel.accumulator
     # Where the user promises that the updates are associative, they may read the total freely.
     totals = () if kernel.accumulator.is_free and kernel.accumulator.is_single else kernel.totals
-    needed = set(wanted)
-    variables: set[Var] = set()
-    size = None
-    while size != (size := len(needed)):
-        blocks: set[Label] = {each.label for each in needed if isinstance(each, Block)}
-        lists = {
-            each.array
-            for each in needed
-            if isinstance(each, Load) and each.array.storage is Storage.LIST
-        }
-        needed.update(each for each in parents if isinstance(each, Store) and each.array in lists)
-        for statement in reversed(parents):
-            # A check may be all that ends a `while`.
-            may_end_loop = isinstance(statement, Check) and any(
-                isinstance(parent, Loop) and parent in needed for parent in parents[statement]
-            )
-            skips_work = isinstance(statement, Exit) and statement.label in blocks
-            if (
-                statement in needed
-                or walk.target(statement) in variables
-                or skips_work
-                or may_end_loop
-            ):
-                needed.update((statement, *parents[statement]))
-                variables |= _reads_besides_update(statement, totals)
-    if not variables.isdisjoint(totals) or any(
-        isinstance(statement, Atomic) for statement in needed
-    ):
-        return None
-
-    order = {statement: number for number, statement in enumerate(parents)}
-    loads = [statement for statement in needed if isinstance(statement, Load)]
-    for write in parents:
-        if isinstance(write, Store | Atomic) and write.array.storage is not Storage.LIST:
-            loops = _loops(parents[write])
-            for load in loads:
-                may_follow = order[load] > order[write] or not loops.isdisjoint(parents[load])
-                if may_follow and (kernel.overlap or load.array is write.array):
-                    return None
-    return needed
+    needs: Graph = defaultdict(list)
+    barred: set[object] = {*totals}
+    written: set[object] = set()  # so far, or by a later pass of a loop that is open
+    for each, around in parents.items():
+        needs[each] += *around[-1:], *_reads_besides_update(each, totals)
+        if target := walk.target(each):
+            needs[target].append(each)
+        if not _loops(around):
+            inside = walk.statements((each,)) if isinstance(each, For | Loop) else [each]
+            writes = (other.array for other in inside if isinstance(other, Store | Atomic))
+            written.update(array for array in writes if array.storage is not Storage.LIST)
+        match each:
+            case Atomic():
+                barred.add(each)
+            case Load(_, array) if array in written or (kernel.overlap and written):
+                barred.add(each)
+            case Load(_, array) if array.storage is Storage.LIST:
+                needs[each].append(array)
+            case Store(array):
+                needs[array].append(each)
+            case Block(label):
+                needs[each].append(label)
+            case Exit(label):
+                needs[label].append(each)
+            case Check():
+                # It may be all that ends a `while`.
+                for loop in (other for other in around if isinstance(other, Loop)):
+                    needs[loop].append(each)
+    return needs, barred
 
 
-def _earlier_checks(needed: set[Statement], parents: Parents) -> list[Statement]:
+def _earlier_checks(needed: set[object], parents: Parents) -> list[Statement]:
     """Those that may run before a statement of `needed`."""
     found: list[Statement] = []
     is_early = False

@@ -2,18 +2,37 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from pkport.dtypes import int64
 from pkport.ir import walk
 from pkport.ir.analysis import cost, divergence, trip_count
-from pkport.ir.nodes import Body, Call, Check, For, Index, Kernel, Load, Loop, Statement, Store
+from pkport.ir.nodes import (
+    Atomic,
+    Body,
+    Call,
+    Check,
+    For,
+    If,
+    Index,
+    Kernel,
+    Lanes,
+    Load,
+    Loop,
+    Statement,
+    Store,
+)
+from pkport.ir.schedule import When
 
 LOGICAL_LANES = 16  # a reduction's partial sums in one tile, whatever the vector width
 _CROSSED_TILE = 32
 _TYPICAL_TRIPS = 32
+_WRAPPED = 3  # additions, for a periodic index, which seldom needs its division
+_MISPREDICTED = 12  # additions, for a choice in a `while`, which seldom follows a pattern
 
 
 @dataclass(frozen=True)
@@ -22,20 +41,43 @@ class Target:
 
     vector_bytes: int
     vector_routine: Callable[[str, int, int], str | None]  # from (name, arity, itemsize)
+    registers: int = 16  # for vectors
+    has_slow_roots: bool = False  # slower than Newton's method from its estimate
 
 
 @dataclass(frozen=True)
-class Schedule:
-    order: tuple[int, ...]  # the range's axes, outermost first
-    tile: tuple[int, ...]  # a tile's least extent along each axis
-    width: int = 1  # items of the innermost axis that run together in SIMD lanes
+class Arrangement:
+    """A `Schedule` with every field settled. On a GPU, `width` is the items of one thread."""
+
+    order: tuple[int, ...]
+    threads: tuple[int, ...]
+    tile: tuple[int, ...]
+    split: tuple[int, ...]
+    jam: tuple[int, ...]
+    width: int = 1
+    unroll: int = 1
+    pack: tuple[str, ...] = ()
+    stream: When = "never"
+    bins: When = "never"
+
+    @property
+    def group(self) -> tuple[int, ...]:
+        """By axis, the items that run together."""
+        return tuple(n * (self.width if k == self.order[-1] else 1) for k, n in enumerate(self.jam))
+
+    @property
+    def shares_rows(self) -> bool:
+        """Whether a tile's rows gain from each other's loads."""
+        outer = self.order[:-1]
+        return bool(outer and self.pack) or any(self.jam[axis] > 1 for axis in outer)
 
 
-def default_schedule(kernel: Kernel, *, in_order: bool) -> Schedule:
+def default_schedule(kernel: Kernel, *, in_order: bool) -> Arrangement:
     """Put innermost the axis that walks through memory. If two do, tile them both."""
     axes = tuple(range(len(kernel.indexes)))
+    plain = Arrangement(axes, axes, (0,) * len(axes), (0,) * len(axes), (1,) * len(axes))
     if in_order or len(axes) == 1:
-        return Schedule(axes, (1,) * len(axes))
+        return plain
     votes: Counter[int] = Counter()
     for axis, index in enumerate(kernel.indexes):
         found = divergence(kernel.body, [index])
@@ -47,16 +89,27 @@ def default_schedule(kernel: Kernel, *, in_order: bool) -> Schedule:
                     votes[axis] += 3 if isinstance(access, Store) else 2
     order = tuple(sorted(axes, key=lambda axis: votes[axis]))
     crossed = order[-2:] if votes[order[-2]] else ()
-    return Schedule(order, tuple(_CROSSED_TILE if axis in crossed else 1 for axis in axes))
+    tile = tuple(_CROSSED_TILE if axis in crossed else 0 for axis in axes)
+    return dataclasses.replace(plain, order=order, tile=tile)
+
+
+def _lane_sizes(wide: Body) -> set[int]:
+    sizes: set[int] = set()
+    for statement in walk.statements(wide):
+        exprs = [*walk.subexpressions(*walk.operands(statement)), walk.target(statement)]
+        sizes.update(e.dtype.itemsize for e in exprs if e and e.wide and e.dtype.kind != "b")
+    return sizes
 
 
 def lane_count(wide: Body, target: Target) -> int:
     """As many as fill a register with the widest type."""
-    sizes = [4]
-    for statement in walk.statements(wide):
-        exprs = [*walk.subexpressions(*walk.operands(statement)), walk.target(statement)]
-        sizes += (expr.dtype.itemsize for expr in exprs if expr and expr.wide)
-    return target.vector_bytes // max(sizes)
+    return target.vector_bytes // max({4, *_lane_sizes(wide)})
+
+
+def possible_widths(wide: Body, target: Target) -> list[int]:
+    """Two narrow numbers are too few for any vector instruction."""
+    most, least = lane_count(wide, target), 2 if _lane_sizes(wide) == {8} else 4
+    return [width for width in (2, 4, 8, 16) if min(least, most) <= width <= most]
 
 
 def _is_narrow_integer_work(body: Body) -> bool:
@@ -69,7 +122,7 @@ def _is_narrow_integer_work(body: Body) -> bool:
     return (
         max(sizes, default=4) <= 2
         and is_plain
-        and is_widened
+        and (is_widened or max(sizes) == 1)
         and all(each.dtype.kind != "f" for each in exprs)
     )
 
@@ -86,20 +139,34 @@ def _cost(body: Body, width: int, target: Target) -> float:
         total += _own_cost(statement, width, target)
         trips = trip_count(statement) if isinstance(statement, For) else _TYPICAL_TRIPS
         passes = min(trips, _TYPICAL_TRIPS) if isinstance(statement, For | Loop) else 1
+        if isinstance(statement, For) and statement.body and isinstance(statement.body[0], Lanes):
+            passes /= statement.body[0].width
+        elif isinstance(statement, For) and statement.is_brief:
+            passes = 1  # what such lanes leave over
+        if isinstance(statement, Loop):
+            total += passes * _MISPREDICTED * sum(map(_is_two_way, statement.body))
         total += passes * sum(_cost(inner, width, target) for inner in walk.bodies(statement))
     return total
+
+
+def _is_two_way(statement: Statement) -> bool:
+    return isinstance(statement, If) and bool(statement.orelse)
 
 
 def _own_cost(statement: Statement, width: int, target: Target) -> float:
     total = 0.0
     if isinstance(statement, Load | Store):
         total += 2 * width if any(index.wide for index in statement.index) else 1
+    elif isinstance(statement, Atomic):
+        total += 3 * width if statement.operands[0].wide else 3
     for expr in walk.subexpressions(*walk.operands(statement)):
         if not isinstance(expr, Call) or expr.op.name == "splat":
             continue
         op, dtype = expr.op, expr.args[0].dtype
         has_routine = op.vector_routine and dtype.kind == "f"
-        if not expr.wide or (
+        if not expr.wide and op.name == "remainder" and dtype is int64:
+            total += _WRAPPED
+        elif not expr.wide or (
             has_routine
             and target.vector_routine(op.vector_routine or "", len(expr.args), dtype.itemsize)
         ):

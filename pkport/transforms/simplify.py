@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 
 from pkport.ir import build, walk
-from pkport.ir.analysis import exits, temporaries
+from pkport.ir.analysis import exits, reached, temporaries
 from pkport.ir.nodes import (
     Assign,
     Atomic,
@@ -34,8 +34,23 @@ _DEEPEST_ELSE = 16
 
 def simplify(body: Body, keep: Collection[Var] = ()) -> Body:
     """`keep` names the variables that are read after `body`."""
-    body = _drop_unused(_drop_jumps(_lists_as_variables(body), frozenset(), 0), keep)
-    return _drop_unused(_propagate_copies(body, keep), keep)
+    body = _lists_as_variables(body)
+    changed = _drop_unused(_drop_jumps(body, frozenset(), 0), keep)
+    return with_zeros(_drop_unused(_propagate_copies(changed, keep), keep), body, keep)
+
+
+def with_zeros(changed: Body, body: Body, keep: Collection[Var]) -> Body:
+    """A variable whose assignments went with a dead branch of `body` may still be read."""
+    lost = walk.assigned(body) - walk.assigned(changed) - set(keep)
+    read = (walk.reads(each) & lost for each in walk.statements(changed) if lost)
+    zeros: dict[Var, Expr] = {var: build.const(0, var.dtype) for each in read for var in each}
+    return _with_values(changed, zeros) if zeros else changed
+
+
+def _with_values(body: Body, values: dict[Var, Expr]) -> Body:
+    return walk.rewrite(
+        body, lambda each: [walk.map_operands(each, lambda expr: walk.substitute(expr, values))]
+    )
 
 
 def _lists_as_variables(body: Body) -> Body:
@@ -61,14 +76,15 @@ def _drop_jumps(body: Body, at_end: frozenset[Label], depth: int) -> Body:
     """`at_end` holds the labels that falling off the end of `body` leads to anyway."""
     result: list[Statement] = []
     for number, statement in enumerate(body):
-        rest = body[number + 1 :]
-        if isinstance(statement, If) and rest and depth < _DEEPEST_ELSE:
+        is_last = number + 1 == len(body)
+        if isinstance(statement, If) and not is_last and depth < _DEEPEST_ELSE:
             # `if c: return`, then more, is an if and an else.
-            if _ends_with_exit(statement.body, at_end):
-                statement, rest = dataclasses.replace(statement, orelse=statement.orelse + rest), ()
-            elif _ends_with_exit(statement.orelse, at_end):
-                statement, rest = dataclasses.replace(statement, body=statement.body + rest), ()
-        labels = at_end if not rest and isinstance(statement, If | Block | Exit) else frozenset()
+            if is_last := _ends_with_exit(statement.body, at_end):
+                orelse = statement.orelse + body[number + 1 :]
+                statement = dataclasses.replace(statement, orelse=orelse)
+            elif is_last := _ends_with_exit(statement.orelse, at_end):
+                statement = dataclasses.replace(statement, body=statement.body + body[number + 1 :])
+        labels = at_end if is_last and isinstance(statement, If | Block | Exit) else frozenset()
         match statement:
             case Exit(label) if label in labels:
                 pass
@@ -80,7 +96,7 @@ def _drop_jumps(body: Body, at_end: frozenset[Label], depth: int) -> Body:
             case _:
                 inside = functools.partial(_drop_jumps, at_end=labels, depth=depth + 1)
                 result.append(walk.map_bodies(statement, inside))
-        if not rest:
+        if is_last:
             break
     return tuple(result)
 
@@ -98,9 +114,7 @@ def _propagate_copies(body: Body, keep: Collection[Var]) -> Body:
             value = walk.substitute(statement.value, values)
             if not isinstance(value, Call) and value not in changing:
                 values[statement.target] = value
-    return walk.rewrite(
-        body, lambda each: [walk.map_operands(each, lambda expr: walk.substitute(expr, values))]
-    )
+    return _with_values(body, values)
 
 
 def _drop_unused(body: Body, keep: Collection[Var]) -> Body:
@@ -111,11 +125,7 @@ def _drop_unused(body: Body, keep: Collection[Var]) -> Body:
             sources[statement.target] |= walk.reads(statement)
         else:
             pending += walk.reads(statement)
-    used: set[Var] = set()
-    while pending:
-        if (var := pending.pop()) not in used:
-            used.add(var)
-            pending += sources[var]
+    used = reached(pending, sources.__getitem__)
 
     def tidy(statement: Statement) -> Iterable[Statement]:
         match statement:

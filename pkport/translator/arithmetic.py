@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,9 +12,10 @@ from pkport.ir import build
 from pkport.ir.build import cast, const
 from pkport.ir.messages import fault
 from pkport.ir.nodes import Assign, Call, Const, Expr, If
-from pkport.ir.primitives import COMPARISONS, PRIMITIVES, OperandType
+from pkport.ir.primitives import COMPARISONS, PRIMITIVES, OperandType, Primitive
 from pkport.translator.conversions import common_type, dtype_of, fits, is_weak, operand, scalar
 from pkport.translator.emitter import Emitter
+from pkport.translator.limits import LONGEST_INTEGER
 from pkport.translator.values import Literal, Number, Scalar, Value
 
 OPERATORS: dict[str, Callable[..., Any]] = {
@@ -42,15 +44,20 @@ OPERATORS: dict[str, Callable[..., Any]] = {
 }
 _BITWISE = ("bitwise_and", "bitwise_or", "bitwise_xor")
 _WRAPPING = ("add", "subtract", "multiply", *_BITWISE)
-_DEEPEST_EXPRESSION = 24
-_LONGEST_LITERAL = 1024
+
+
+class _VastError(Exception):
+    """Literals would combine to an integer that is over the limit."""
 
 
 def python_operator(out: Emitter, name: str, *values: Value) -> Scalar:
     """`a + b`, `-a`, `a < b`: Python numbers give a Python number."""
     operands = [scalar(out, value) for value in values]
-    if (folded := _fold(name, operands)) is not None:
-        return folded
+    try:
+        if (folded := _fold(name, operands)) is not None:
+            return folded
+    except _VastError:
+        out.over_limit(f"{LONGEST_INTEGER:,} bits in an integer", "No dtype holds it.")
     if not all(map(is_weak, operands)):
         return apply(out, name, *operands)
     # A `pk.Const` is no literal, but what is made of constants is still known.
@@ -60,8 +67,9 @@ def python_operator(out: Emitter, name: str, *values: Value) -> Scalar:
         else each
         for each in operands
     ]
-    if (folded := _fold(name, known)) is not None:
-        return Number(const(folded.value, dtype_of(folded)), weak=True)
+    with contextlib.suppress(_VastError):
+        if (folded := _fold(name, known)) is not None:
+            return Number(const(folded.value, dtype_of(folded)), weak=True)
     if name not in _BITWISE:
         operands = [_bool_as_int(value) for value in operands]
     if name in _WRAPPING and all(dtype_of(value) is int64 for value in operands):
@@ -87,37 +95,29 @@ def python_operator(out: Emitter, name: str, *values: Value) -> Scalar:
     return Number(apply(out, name, *operands).expr, weak=True)
 
 
-def apply(out: Emitter, name: str, *values: Value) -> Number:
+def apply(out: Emitter, primitive: str | Primitive, *values: Value) -> Number:
     """The primitive, as NumPy's function of that name would compute it."""
+    op = PRIMITIVES[primitive] if isinstance(primitive, str) else primitive
+    name = op.name
     operands = [scalar(out, value) for value in values]
     if name in COMPARISONS and all(dtype_of(value).is_integer for value in operands):
         return Number(_compare_integers(out, name, *operands))
-    op = PRIMITIVES[name]
     try:
         inputs, result = op.signature(*_operand_types(operands))
     except TypeError as error:
         remedy = "Convert the operand first, as with int(x) or np.float32(x)."
         out.wrong_type(str(error), "For a power, write **." if name == "bitwise_xor" else remedy)
     args = tuple(operand(out, value, dtype) for value, dtype in zip(operands, inputs, strict=True))
-    if name == "power" or (name in ("floor_divide", "remainder", "fmod") and result.is_integer):
+    if name == "power" or op.expand or op.domain_for(result):
         args = tuple(map(out.share, args))
-        check_operand(out, name, args[1])
+        check_operand(out, op, args[-1])
     expr = _contracted(name, args) if out.contract and result.kind == "f" else None
-    expr = expr or build.apply(op, args, result)
-    is_deep = isinstance(expr, Call) and expr.depth > _DEEPEST_EXPRESSION
-    return Number(out.share(expr) if is_deep else expr)
+    return Number(out.bounded(expr or build.apply(op, args, result)))
 
 
-def check_operand(out: Emitter, name: str, right: Expr) -> None:
-    """Raise where the integer operation `name` has no answer for this right operand."""
-    zero = const(0, right.dtype)
-    if name == "power" and right.dtype.kind == "i":
-        text = "integers to negative integer powers are not allowed; write 10.0**-3, not 10**-3"
-        message = fault(ValueError, text)
-        out.check(build.compare("greater_equal", right, zero), message)
-    elif name in ("floor_divide", "remainder", "fmod") and right.dtype.is_integer:
-        message = fault(ZeroDivisionError, "integer division or modulo by zero")
-        out.check(build.compare("not_equal", right, zero), message)
+def check_operand(out: Emitter, op: Primitive, right: Expr) -> None:
+    for check in build.domain_checks(op, right):
+        out.check(check.condition, check.message)
 
 
 def extreme(out: Emitter, name: str, values: Sequence[Value]) -> Scalar:
@@ -161,13 +161,18 @@ def _fold(name: str, operands: Sequence[Scalar]) -> Literal | None:
     if len(values) < len(operands):
         return None
     if name in ("power", "left_shift") and all(isinstance(value, int) for value in values):
-        if not 0 <= values[1] <= _LONGEST_LITERAL or values[0].bit_length() > _LONGEST_LITERAL:
+        bits_a_step = values[0].bit_length() - 1 if name == "power" else 1
+        if values[1] < 0:
             return None
+        if values[0] and bits_a_step * values[1] > LONGEST_INTEGER:
+            raise _VastError
     try:
         result = OPERATORS[name](*values)
     except (ArithmeticError, TypeError, ValueError):
         return None
     turned_complex = isinstance(result, complex) and complex not in map(type, values)
+    if isinstance(result, int) and result.bit_length() > LONGEST_INTEGER:
+        raise _VastError
     return None if turned_complex else Literal(result)
 
 

@@ -43,7 +43,7 @@ def update(
     if op.spelling(dtype) is None or (dtype.kind == "c" and (function.fetches or op.name != "add")):
         out.wrong_type(f"{name} is not defined for {dtype}", "Use a View of another dtype.")
     operands = tuple(_operand(out, value, target, op.name) for value in values or [Literal(1)])
-    check_operand(out, op.name, operands[0])
+    check_operand(out, op, operands[0])
     old = Var("old", dtype) if function.fetches else None
     out.emit(Atomic(old, target.array, target.origin, op, operands))
     return Number(old) if old else NONE

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pkport import dtypes
 from pkport.dtypes import OF_PYTHON, DType, bool_, float64, int64, uint64
 from pkport.ir import build
-from pkport.ir.build import FALSE, cast, compare, const
+from pkport.ir.build import cast, compare, const
 from pkport.ir.messages import Slot, fault
 from pkport.ir.nodes import Const, Expr, If, Load, Var
 from pkport.translator.emitter import Emitter
@@ -32,11 +32,22 @@ def scalar(out: Emitter, value: Value) -> Scalar:
         remedy = "Index it down to one element." if isinstance(value, ArrayRef) else "Use a number."
         out.wrong_type(f"expected a number, not {describe(value)}", remedy)
     if isinstance(value, ArrayRef):
-        element = Var(value.name, value.array.dtype)
+        require_plain_access(out, value)
+        dtype, weak = out.widened.get(value.array, (value.array.dtype, value.weak))
+        element = Var(value.name, dtype)
         out.emit(Load(element, value.array, value.origin))
-        return Number(element, value.weak)
+        return Number(element, weak)
     assert isinstance(value, Scalar)
     return value
+
+
+def require_plain_access(out: Emitter, element: ArrayRef) -> None:
+    if element.array.is_atomic and element.array.dtype.kind == "c":
+        out.wrong_type(
+            f"'{element.name}' has the Atomic trait, and complex numbers cannot be read or "
+            "written in one step",
+            "Update it only with +=, or drop the trait.",
+        )
 
 
 def is_weak(value: Scalar) -> bool:
@@ -126,17 +137,15 @@ def to_int(out: Emitter, value: Value) -> Scalar:
             return Literal(int(found.value))
         return Number(stored(out, found, int64), weak=True)
     x = out.share(number(out, found).expr)
-    inside = build.both(
-        compare("greater_equal", x, const(-(2.0**63), x.dtype)),
-        compare("less", x, const(2.0**63, x.dtype)),
-    )
+    if isinstance(x, Const) and abs(x.value) < 2.0**63:
+        return Number(const(x.value), weak=True)
     with out.into() as faults:
         out.check(compare("equal", x, x), fault(ValueError, "cannot convert float NaN to integer"))
         message = fault(OverflowError, "cannot convert float ", Slot(), " to a 64-bit integer")
-        out.check(FALSE, message, x)
+        out.check(compare("equal", x, const(-(2.0**63), x.dtype)), message, x)
+    # One comparison, which the least int64 fails too, costs a histogram less than two.
+    inside = compare("less", build.call("fabs", x), const(2.0**63, x.dtype))
     out.emit(If(build.invert(inside), tuple(faults)))
-    if isinstance(x, Const) and inside == build.TRUE:
-        return Number(const(x.value), weak=True)
     return Number(build.call("convert", x, dtype=int64), weak=True)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NoReturn
 
@@ -12,9 +12,13 @@ from pkport.errors import KernelTypeError, Position, TranslationError
 from pkport.ir import walk
 from pkport.ir.build import FALSE, TRUE
 from pkport.ir.messages import Message
-from pkport.ir.nodes import Assign, Body, Call, Check, Expr, Statement, Var
+from pkport.ir.nodes import Array, Assign, Body, Call, Check, Expr, Statement, Var
+from pkport.translator import limits
+from pkport.translator.reads import UnusableError
 
-MOST_STATEMENTS = 50_000
+_EXPANDED = "Calls of helpers and loops over tuples are expanded in place: loop over a range."
+_DEEPEST_EXPRESSION = 24
+_LARGEST_EXPRESSION = 256
 
 
 class Unreachable(Exception):
@@ -26,23 +30,56 @@ class _Gap(Statement):
     later: list[Statement]
 
 
+@dataclasses.dataclass
+class Learnt:
+    """What an attempt at translating finds out too late, and the next knows from the start."""
+
+    draws: bool = False
+    # What has been stored into the list made at each place: a dtype, and if it is weak.
+    list_types: dict[Position, tuple[DType, bool]] = dataclasses.field(default_factory=dict)
+    steps: int = 0  # of all attempts
+
+
 class Emitter:
-    def __init__(self, position: Position, *, checked: bool, contract: bool) -> None:
+    def __init__(
+        self, position: Position, learnt: Learnt, *, checked: bool, contract: bool
+    ) -> None:
         self.position = position
+        self.learnt = learnt
         self.checked = checked
         self.contract = contract
+        self._count = self._expansions = 0
+        self.widened: dict[Array, tuple[DType, bool]] = {}  # lists that the next attempt changes
         self._statements: list[Statement] = []
-        self._count = 0
-        # What earlier attempts stored into the list made at each place: a dtype, and if weak.
-        self.list_types: dict[Position, tuple[DType, bool]] = {}
+        self._depth = 0
+
+    def spend(self, steps: int) -> None:
+        self.learnt.steps += steps
+        if self.learnt.steps > limits.MOST_STEPS:
+            self.over_limit(
+                f"{limits.MOST_STEPS:,} steps of translation",
+                "A loop is translated again when its variables change type: annotate them.",
+            )
+
+    def count_expansion(self) -> None:
+        self._expansions += 1
+        if self._expansions > limits.MOST_EXPANSIONS:
+            self.over_limit(f"{limits.MOST_EXPANSIONS:,} expansions", _EXPANDED)
+
+    def checkpoint(self) -> Callable[[], None]:
+        """Call the result on dropping all that was emitted since, so that it no longer counts."""
+        counts = self._count, self._expansions
+
+        def drop() -> None:
+            self._count, self._expansions = counts
+
+        return drop
 
     def emit(self, *statements: Statement) -> None:
         self._count += len(statements)
-        if self._count > MOST_STATEMENTS:
-            self.refuse(
-                f"this workunit is over the limit of {MOST_STATEMENTS:,} statements",
-                "Each call of a @pk.function is expanded in place: call it from a loop instead.",
-            )
+        if self._count > limits.MOST_STATEMENTS:
+            self.over_limit(f"{limits.MOST_STATEMENTS:,} statements", _EXPANDED)
+        self.spend(len(statements))
         for statement in statements:
             if statement.position is None:
                 object.__setattr__(statement, "position", self.position)
@@ -63,12 +100,23 @@ class Emitter:
             self._statements = outer
 
     @contextmanager
-    def at(self, position: Position) -> Iterator[None]:
+    def at(self, position: Position, levels: int = 1) -> Iterator[None]:
+        """For what lies `levels` deeper than the present place."""
         outer, self.position = self.position, position
+        self._depth += levels
         try:
+            self.spend(1)
+            if self._depth > limits.DEEPEST_NESTING:
+                self.over_limit(
+                    f"{limits.DEEPEST_NESTING} levels of nesting",
+                    "Keep inner parts in variables, or call fewer helpers from within each other.",
+                )
             yield
+        except UnusableError as error:
+            raise KernelTypeError.at(position, str(error), "Use a number or a View.") from None
         finally:
             self.position = outer
+            self._depth -= levels
 
     def gap(self) -> list[Statement]:
         """Leave room here for statements that are not known yet."""
@@ -85,6 +133,13 @@ class Emitter:
         """An expression with the same value that costs nothing to repeat."""
         return self.variable("t", value) if isinstance(value, Call) else value
 
+    def bounded(self, value: Expr) -> Expr:
+        """An expression with the same value that is small enough to build on."""
+        is_large = isinstance(value, Call) and (
+            value.depth > _DEEPEST_EXPRESSION or value.size > _LARGEST_EXPRESSION
+        )
+        return self.share(value) if is_large else value
+
     def check(self, condition: Expr, message: Message, *values: Expr) -> None:
         if condition != TRUE:
             self.emit(Check(condition, message, values))
@@ -96,6 +151,10 @@ class Emitter:
 
     def refuse(self, problem: str, remedy: str) -> NoReturn:
         raise TranslationError.at(self.position, problem, remedy)
+
+    def over_limit(self, limit: str, remedy: str) -> NoReturn:
+        problem = f"this workunit is over the limit of {limit}"
+        raise limits.LimitError.at(self.position, problem, remedy)
 
     def wrong_type(self, problem: str, remedy: str) -> NoReturn:
         raise KernelTypeError.at(self.position, problem, remedy)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import functools
 import math
 from collections.abc import Callable, Sequence
@@ -10,12 +11,12 @@ from typing import Any
 
 from pkport.dtypes import bool_
 from pkport.ir import build
-from pkport.ir.build import FALSE, TRUE, const
+from pkport.ir.build import FALSE, const
 from pkport.ir.nodes import Const, Expr, If, Statement
-from pkport.translator import calls, indexing, lists, naming, scopes, text, unsupported
+from pkport.translator import calls, indexing, limits, lists, naming, scopes, text, unsupported
 from pkport.translator.arithmetic import python_operator
 from pkport.translator.conversions import number, operand, position, scalar, truth
-from pkport.translator.emitter import Unreachable
+from pkport.translator.emitter import Emitter, Unreachable
 from pkport.translator.frame import Frame
 from pkport.translator.math_functions import MATH_EXTRAS
 from pkport.translator.values import (
@@ -30,10 +31,12 @@ from pkport.translator.values import (
     Slice,
     Text,
     Value,
+    contents,
     describe,
     is_number,
 )
 
+LONGEST_NESTED_CHAIN = 32  # of `and`, `or` or `elif`
 OPERATOR_NAMES: dict[type[ast.AST], str] = {
     **{ast.Add: "add", ast.Sub: "subtract", ast.Mult: "multiply", ast.Div: "divide"},
     **{ast.FloorDiv: "floor_divide", ast.Mod: "remainder", ast.Pow: "power"},
@@ -46,6 +49,33 @@ OPERATOR_NAMES: dict[type[ast.AST], str] = {
 
 
 def translate(frame: Frame, node: ast.expr) -> Value:
+    with frame.at(node):
+        return _bounded(frame.out, _translate(frame, node))
+
+
+def _bounded(out: Emitter, value: Value) -> Value:
+    """Parts can be shared, so a few lines could otherwise make a value of any size."""
+    if isinstance(value, Number):
+        expr = out.bounded(value.expr)
+        return value if expr is value.expr else Number(expr, value.weak)
+    size, level = 0, [value]
+    for _ in range(limits.DEEPEST_NESTING):
+        size += sum(map(len, inner := list(map(contents, level))))
+        if size > limits.LARGEST_VALUE:
+            break
+        if not (level := [each for part in inner for each in part]):
+            out.spend(size)
+            return value
+    out.over_limit(
+        f"{limits.LARGEST_VALUE:,} items, or {limits.DEEPEST_NESTING} levels, in one value",
+        "Use a View.",
+    )
+
+
+def _owner(frame: Frame, node: ast.expr) -> Value:
+    """What a part is taken from. Looking it up costs the same whatever its size."""
+    if not isinstance(node, ast.Name | ast.Attribute):
+        return translate(frame, node)
     with frame.at(node):
         return _translate(frame, node)
 
@@ -89,13 +119,13 @@ def _translate(frame: Frame, node: ast.expr) -> Value:
             named = dict(zip((str(each.arg) for each in keywords), found_values, strict=True))
             return calls.call(frame, callee, given, named)
         case ast.Attribute(base, name):
-            owner = translate(frame, base)
+            owner = _owner(frame, base)
             if isinstance(owner, Host) and owner.value is math and name in MATH_EXTRAS:
                 frame.reads.pin(owner)
                 return Host(MATH_EXTRAS[name], None, name)
             return indexing.attribute(frame, owner, name)
         case ast.Subscript(base, key):
-            owner = translate(frame, base)
+            owner = _owner(frame, base)
             # Unlike a View's slice, a list's is a copy.
             if isinstance(key, ast.Slice) and isinstance(
                 whole := indexing.as_tuple(out, owner), Group
@@ -131,20 +161,24 @@ def condition(frame: Frame, node: ast.expr) -> Expr:
 
 
 def binary(frame: Frame, op: ast.operator, left: Value, right: Value) -> Value:
+    return _bounded(frame.out, _binary(frame, op, left, right))
+
+
+def _binary(frame: Frame, op: ast.operator, left: Value, right: Value) -> Value:
     match op, left, right:
         case ast.MatMult(), _, _:
             unsupported.refuse(frame.out, op)
         case ast.Add(), Group(), Group():
             return Group(left.items + right.items, is_list=left.is_list)
         case (ast.Mult(), Group() as group, count) | (ast.Mult(), count, Group() as group):
-            times = position(frame.out, count, "a count")
+            times = frame.reads.settled(position(frame.out, count, "a count"))
             if (
                 not isinstance(times, Const)
                 or times.value.real * len(group.items) > lists.LONGEST_LIST
             ):
                 frame.out.refuse(
                     f"a list's length must be a constant, up to {lists.LONGEST_LIST}",
-                    "Write it as a literal, or pass a pk.Const[int].",
+                    "Write it as a literal or a global int, or pass a pk.Const[int].",
                 )
             if any(isinstance(item, Group) and item.is_list for item in group.items):
                 frame.out.refuse(
@@ -180,7 +214,7 @@ def _operator_chain(frame: Frame, node: ast.expr) -> Value:
         node = node.left
     value = translate(frame, node)
     for link in reversed(links):
-        with frame.at(link):
+        with frame.at(link, levels=0):
             with frame.holding(value):
                 right = translate(frame, link.right)
             value = binary(frame, link.op, value, right)
@@ -189,14 +223,19 @@ def _operator_chain(frame: Frame, node: ast.expr) -> Value:
 
 def _arguments(frame: Frame, nodes: Sequence[ast.expr]) -> list[Value]:
     values: list[Value] = []
-    for node in nodes:
-        if not isinstance(node, ast.Starred):
-            with frame.holding(*values):
+    with contextlib.ExitStack() as held:
+        for node in nodes:
+            count = len(values)
+            if not isinstance(node, ast.Starred):
                 values.append(translate(frame, node))
-        elif isinstance(group := indexing.as_tuple(frame.out, translate(frame, node.value)), Group):
-            values += group.items
-        else:
-            frame.out.wrong_type(f"* takes a tuple, not {describe(group)}", "Name each item.")
+            elif isinstance(
+                group := indexing.as_tuple(frame.out, translate(frame, node.value)), Group
+            ):
+                values += group.items
+            else:
+                frame.out.wrong_type(f"* takes a tuple, not {describe(group)}", "Name each item.")
+            if node is not nodes[-1]:
+                held.enter_context(frame.holding(*values[count:]))
     return values
 
 
@@ -222,12 +261,19 @@ def _short_circuit(
     nodes: Sequence[ast.expr],
     evaluate: Callable[[Frame, ast.expr], Value],
 ) -> Value:
-    first = evaluate(frame, nodes[0])
     if len(nodes) == 1:
-        return first
+        return evaluate(frame, nodes[0])
+    # A long chain is taken in halves, so that its branches do not nest deeply.
+    cut = 1 if len(nodes) <= LONGEST_NESTED_CHAIN else len(nodes) // 2
+    first = _short_circuit(frame, op, nodes[:cut], evaluate)
     if isinstance(first, Number):
         first = Number(frame.out.share(first.expr), first.weak)
-    arms = [lambda: _short_circuit(frame, op, nodes[1:], evaluate), lambda: first]
+
+    def rest() -> Value:
+        with frame.out.at(frame.out.position):
+            return _short_circuit(frame, op, nodes[cut:], evaluate)
+
+    arms = [rest, lambda: first]
     return _choose(
         frame, truth(frame.out, first), *(arms if isinstance(op, ast.And) else arms[::-1])
     )
@@ -289,7 +335,8 @@ def _comparison_chain(
         right = Number(frame.out.share(right.expr), right.weak)
     first = number(frame.out, _compare(frame, ops[0], left, right))
     rest = functools.partial(_comparison_chain, frame, right, ops[1:], nodes[1:])
-    return _choose(frame, first.expr, rest, lambda: Number(FALSE, first.weak))
+    with frame.out.at(frame.out.position):
+        return _choose(frame, truth(frame.out, first), rest, lambda: Number(FALSE, first.weak))
 
 
 def _compare(frame: Frame, op: ast.cmpop, left: Value, right: Value) -> Value:
@@ -325,7 +372,7 @@ def _equal(frame: Frame, left: Value, right: Value) -> Expr:
         if len(left.items) != len(right.items):
             return FALSE
         tests = [_equal(frame, *pair) for pair in zip(left.items, right.items, strict=True)]
-        return functools.reduce(build.both, tests, TRUE)
+        return build.joined(build.both, tests)
     constants: list[Any] = [
         frame.reads.pin(value) if isinstance(value, Host) else value.value
         for value in (left, right)

@@ -2,16 +2,54 @@
 
 from __future__ import annotations
 
+import os
 import sys
-from typing import Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from pkport import _core, dtypes, strided
+from pkport.strided import MOST_AXES
 
-MOST_AXES = 8
 _DLPACK_CUDA = 2, 13  # plain and managed memory
 _LEGACY_STREAM = 1
+
+
+class TracedNumber:
+    """An argument of a fused function that is a number, or what Python computes from such."""
+
+    def as_array(self, dtype: dtypes.DType) -> Any:
+        raise NotImplementedError
+
+    def derive(self, function: Callable[..., Any], *operands: Any) -> Any:
+        raise NotImplementedError
+
+    def pinned(self) -> Any:
+        """Its value, to which the trace is then tied."""
+        raise NotImplementedError
+
+
+class TensorBase:
+    """What the layers before `pk.Tensor` know of it."""
+
+    __slots__ = ()
+
+    if TYPE_CHECKING:
+
+        def _memory(self) -> Any:
+            """Its computed elements, read-only. Raises TypeError if that would lose a gradient."""
+
+        @staticmethod
+        def _elementwise(name: str, *values: Any) -> Any: ...
+
+
+class BlockBase:
+    """What the layers before `pkport.distributed` know of its View."""
+
+    periodic: tuple[bool, ...]
+    _cells: strided.Data  # those that kernels may touch just now
+    _windows: tuple[int, ...]  # axis after axis, the values of the variables of a `Window`
 
 
 def adapt(value: Any) -> Any:
@@ -22,15 +60,20 @@ def adapt(value: Any) -> Any:
         if (masked := sys.modules.get("numpy.ma")) and isinstance(value, masked.MaskedArray):
             raise TypeError("it is a masked array, whose mask would be ignored; pass .filled(...)")
         return np.asarray(value)
+    if isinstance(value, TracedNumber):
+        return value.pinned()
     if isinstance(value, np.generic | str | type | _core.DeviceArray):
         return value
     for plain in dtypes.OF_PYTHON:
         if isinstance(value, plain):
             return plain(value)
+    if isinstance(value, TensorBase):
+        return value._memory()
     try:
         if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
             return _from_torch(torch, value)
         if interface := getattr(value, "__cuda_array_interface__", None):
+            _introduce_cupy(value)
             return _from_cuda_interface(interface, value)
         if hasattr(type(value), "__dlpack__"):
             on_gpu = value.__dlpack_device__()[0] in _DLPACK_CUDA
@@ -41,6 +84,13 @@ def adapt(value: Any) -> Any:
         return np.asarray(memoryview(value))
     except TypeError:
         return value
+
+
+def _introduce_cupy(value: Any) -> None:
+    """Later launches read CuPy's arrays without Python, if its stream 0 is the legacy stream."""
+    if (cupy := sys.modules.get("cupy")) and type(value) is cupy.ndarray:
+        if "CUPY_CUDA_PER_THREAD_DEFAULT_STREAM" not in os.environ:
+            _core.know_cupy(cupy.ndarray, cupy.cuda.get_current_stream)
 
 
 def _from_torch(torch: Any, tensor: Any) -> Any:

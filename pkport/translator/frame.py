@@ -6,6 +6,7 @@ import ast
 import contextlib
 import dataclasses
 import functools
+import inspect
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -21,7 +22,7 @@ from pkport.translator.accumulation import Accumulation
 from pkport.translator.conversions import annotated, number
 from pkport.translator.emitter import Emitter
 from pkport.translator.reads import Reads
-from pkport.translator.scopes import Binding, Junction, Scope, names_for, structs_in
+from pkport.translator.scopes import Binding, Junction, Scope, names_for, structs_in, structs_of
 from pkport.translator.source import FunctionSource
 from pkport.translator.updates import Update
 from pkport.translator.values import (
@@ -65,6 +66,7 @@ class Unit:
     scratch: dict[object, Array | Var] = field(default_factory=dict)
     stream: Var | None = None  # the item's state for random numbers
     team_stream: Var | None = None
+    helpers: dict[Any, tuple[FunctionSource, inspect.Signature]] = field(default_factory=dict)
     numbers: Iterator[int] = field(default_factory=itertools.count)
 
 
@@ -81,6 +83,7 @@ class Frame:
     declared: dict[str, tuple[DType, bool]] = field(default_factory=dict)  # dtype, and if weak
     loops: list[tuple[Junction, Junction]] = field(default_factory=list)  # break, continue
     returns: Junction = field(default_factory=lambda: Junction(Label("done")))
+    keys: set[str] = field(default_factory=set)  # all that it may have in the scope
     result: Any = None  # the return annotation
     expected: Any = None  # the annotation of the name that is being assigned
 
@@ -96,27 +99,30 @@ class Frame:
     def scope(self, scope: Scope) -> None:
         self.unit.scope = scope
 
-    def at(self, node: ast.stmt | ast.expr | ast.arg) -> AbstractContextManager[None]:
+    def at(
+        self, node: ast.stmt | ast.expr | ast.arg, levels: int = 1
+    ) -> AbstractContextManager[None]:
         # pkport's own helpers are reported at the user's call.
         if self.function.slot is None:
-            return self.out.at(self.out.position)
-        return self.out.at(self.source.position(node, self.call_site))
+            return self.out.at(self.out.position, levels)
+        return self.out.at(self.source.position(node, self.call_site), levels)
 
     @functools.cached_property
-    def _locals(self) -> set[str]:
-        names = naming.locals_of(self.source.node)
+    def _locals(self) -> frozenset[str]:
+        names, outer = naming.locals_of(self.source.node), self.enclosing
+        if not outer:
+            return names
         # As in PyKokkos, an inner function can update an outer name without `nonlocal`.
-        outer = self.enclosing
-        return names - {
-            name for name in naming.only_updated(self.source.node) if outer and outer.owner(name)
-        }
+        return names - {name for name in naming.only_updated(self.source.node) if outer.owner(name)}
 
     def owner(self, name: str) -> Frame | None:
         """The frame that `name` is a local of, as seen from here."""
         return self if name in self._locals else self.enclosing and self.enclosing.owner(name)
 
     def key(self, name: str) -> str:
-        return (self.owner(name) or self).prefix + name
+        owner = self.owner(name) or self
+        owner.keys.add(key := owner.prefix + name)
+        return key
 
     def accumulation(self, name: str) -> Accumulation | None:
         return (self.owner(name) or self).accumulations.get(name)
@@ -133,7 +139,8 @@ class Frame:
                 "an inner function takes no defaults and no **", "Use the outer names themselves."
             )
         # A loop that calls it must know which of this function's names it may change.
-        self.unit.shared_keys |= dict.fromkeys(map(self.key, naming.assigned(ast.walk(node))))
+        changed = filter(self.owner, naming.assigned_in(*node.body))
+        self.unit.shared_keys |= dict.fromkeys(map(self.key, changed))
         return Closure(node, self)
 
     def mangled(self, name: str) -> str:
@@ -190,6 +197,7 @@ class Frame:
         key = f"{self.prefix}{next(self.unit.numbers)}"
         if structs := tuple(structs_in(Group(values))):
             self.scope[key] = Binding(Group(structs))
+            self.keys.add(key)
         try:
             yield
         finally:
@@ -198,13 +206,12 @@ class Frame:
     def _part_from(self, accumulation: Accumulation, value: Value) -> None:
         """Python would rebind the name. Here the accumulator's own variables take the values."""
         own = {part.var for part in accumulation.parts}
-        for binding in self.scope.values():
-            for struct in structs_in(binding.value):
-                if struct.convert and any(leaf.expr in own for leaf in leaves(struct)):
-                    self.out.refuse(
-                        f"the accumulator '{accumulation.name}' has another name too",
-                        "Keep its fields in variables instead.",
-                    )
+        for struct in structs_of(self.scope):
+            if struct.convert and any(leaf.expr in own for leaf in leaves(struct)):
+                self.out.refuse(
+                    f"the accumulator '{accumulation.name}' has another name too",
+                    "Keep its fields in variables instead.",
+                )
         for struct in structs_in(value):
             if names_for(struct, self.scope):
                 struct.mark_copied()

@@ -35,7 +35,7 @@ def open_frame(caller: Frame, function: Host | Closure) -> Frame:
             caller.unit, function.frame.function, found, caller, out.position, function.frame
         )
     else:
-        frame = Frame(caller.unit, function, source.find(function.value), caller, out.position)
+        frame = Frame(caller.unit, function, _looked_up(caller, function)[0], caller, out.position)
     outer: Frame | None = caller
     while outer:
         if outer.source.node is frame.source.node and outer.function.value is frame.function.value:
@@ -47,9 +47,17 @@ def open_frame(caller: Frame, function: Host | Closure) -> Frame:
     return frame
 
 
-def _signature(function: Host | Closure) -> inspect.Signature:
+def _looked_up(frame: Frame, helper: Host) -> tuple[source.FunctionSource, inspect.Signature]:
+    """Once for each kernel, since finding a source reads its whole file."""
+    known, function = frame.unit.helpers, helper.value
+    if function not in known:
+        known[function] = source.find(function), inspect.signature(function, follow_wrapped=False)
+    return known[function]
+
+
+def _signature(frame: Frame, function: Host | Closure) -> inspect.Signature:
     if isinstance(function, Host):
-        return inspect.signature(function.value, follow_wrapped=False)
+        return _looked_up(frame, function)[1]
     args, kinds = function.node.args, inspect.Parameter
     groups = (
         (args.posonlyargs, kinds.POSITIONAL_ONLY),
@@ -65,7 +73,7 @@ def _signature(function: Host | Closure) -> inspect.Signature:
 def inline(
     caller: Frame, function: Host | Closure, args: Sequence[Value], keywords: Mapping[str, Value]
 ) -> Value:
-    out, frame, signature = caller.out, open_frame(caller, function), _signature(function)
+    out, frame, signature = caller.out, open_frame(caller, function), _signature(caller, function)
     title = function.name if isinstance(function, Host) else function.node.name
     try:
         given = signature.bind(*args, **keywords).arguments
@@ -87,6 +95,7 @@ def inline(
 
 
 def run_body(frame: Frame) -> Value:
+    frame.out.count_expansion()
     with statements.block(frame, frame.returns):
         statements.translate_all(frame, frame.source.node.body)
         # Falling off the end gives None, which is an error only if the caller uses it.

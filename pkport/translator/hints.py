@@ -116,7 +116,7 @@ def evaluate(node: ast.expr, lookup: Callable[[ast.Name | ast.Attribute], Any]) 
         case ast.Constant(str(text)):
             try:
                 return evaluate(ast.parse(text.strip(), mode="eval").body, lookup)
-            except SyntaxError:
+            except (SyntaxError, ValueError, RecursionError, MemoryError):
                 return None
         case ast.Name(name) | ast.Attribute(attr=name):
             try:
@@ -128,7 +128,10 @@ def evaluate(node: ast.expr, lookup: Callable[[ast.Name | ast.Attribute], Any]) 
         case ast.Subscript(base, element):
             generic = evaluate(base, lookup)
             if isinstance(generic, ViewAnnotation | AccAnnotation | ConstAnnotation | ScratchView):
-                return generic[evaluate(element, lookup)]
+                try:
+                    return generic[evaluate(element, lookup)]
+                except TypeError:
+                    raise LookupError(ast.unparse(node)) from None
             if (typing.get_origin(generic) or generic) is list:
                 return types.GenericAlias(list, evaluate(element, lookup))
             return generic

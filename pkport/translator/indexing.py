@@ -16,6 +16,7 @@ from pkport.translator.conversions import (
     annotated,
     number,
     position,
+    require_plain_access,
     scalar,
     stored,
 )
@@ -56,6 +57,7 @@ def locate(out: Emitter, base: ArrayRef, key: Value) -> ArrayRef:
     found, kept = base, list[Axis]()
     for k, (each, axis) in enumerate(zip(keys, base.axes, strict=False)):
         if isinstance(each, Slice):
+            _refuse_window(out, base, axis, each)
             start, part = _sliced(out, axis, each)
             kept.append(part)
         else:
@@ -78,6 +80,16 @@ def _checked(out: Emitter, base: ArrayRef, axis: Axis, key: Value) -> Expr:
     target = Var(index.name if isinstance(index, Var) else "index", int64)
     out.emit(Index(target, out.share(index), out.share(axis.length), message))
     return target
+
+
+def _refuse_window(out: Emitter, base: ArrayRef, axis: Axis, key: Slice) -> None:
+    """`u[i - 1 : i + 2]` would be cut short at the very ends where `u[i - 1]` wraps."""
+    is_periodic = base.array.windows and base.array.windows[axis.target].is_periodic
+    if is_periodic and not all(isinstance(each, Literal) for each in (key.start, key.stop)):
+        out.refuse(
+            f"a slice does not wrap around axis {axis.number} of '{base.name}', which is periodic",
+            "Loop over a range of indexes, which do.",
+        )
 
 
 def _sliced(out: Emitter, axis: Axis, key: Slice) -> tuple[Expr, Axis]:
@@ -118,8 +130,10 @@ def element(out: Emitter, base: Value, key: Value) -> ArrayRef:
 
 def store(out: Emitter, target: ArrayRef, value: Value) -> None:
     dtype, found = target.array.dtype, scalar(out, value)
+    require_plain_access(out, target)
     lists.make_room(out, target, found)
-    out.emit(Store(target.array, target.origin, stored(out, found, dtype)))
+    if target.array not in out.widened:
+        out.emit(Store(target.array, target.origin, stored(out, found, dtype)))
 
 
 def subscript(frame: Frame, base: Value, key: Value) -> Value:

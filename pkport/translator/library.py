@@ -161,16 +161,6 @@ def heaviside(x: Any, at_zero: Any) -> Any:
 
 
 @function
-def logaddexp(a: Any, b: Any) -> Any:
-    return np.maximum(a, b) + np.log1p(np.exp(-abs(a - b) if a != b else 0))
-
-
-@function
-def logaddexp2(a: Any, b: Any) -> Any:
-    return np.maximum(a, b) + np.log1p(np.exp2(-abs(a - b) if a != b else 0)) / math.log(2)
-
-
-@function
 def angle(z: Any) -> Any:
     return np.arctan2(z.imag, z.real)
 

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from pkport.dtypes import DType, int64
+from pkport.errors import TranslationError
 from pkport.ir.build import const
 from pkport.ir.nodes import Array, Storage, Store, Var
 from pkport.translator import hints
 from pkport.translator.conversions import annotated, common_type, operand, scalar
 from pkport.translator.emitter import Emitter
+from pkport.translator.limits import LimitError
 from pkport.translator.values import ArrayRef, Group, Number, Scalar, Value, describe, is_number
 
 LONGEST_LIST = 1024
@@ -35,7 +38,7 @@ def made(out: Emitter, name: str, value: Group, annotation: Any) -> Value:
         out.refuse(f"a list in a workunit holds at most {LONGEST_LIST} numbers", "Use a View.")
     numbers = [scalar(out, item) for item in items]
     declared = hints.list_element_type(annotation)
-    learnt = out.list_types.get(out.position)
+    learnt = out.learnt.list_types.get(out.position)
     stored = [Number(Var(name, learnt[0]), learnt[1])] if learnt else []
     dtype, weak = (declared, False) if declared else _holding([*numbers, *stored])
     array = Array(name, dtype, 1, 0, Storage.LIST, len(items))
@@ -55,12 +58,23 @@ def _holding(numbers: Sequence[Scalar]) -> tuple[DType, bool]:
 def make_room(out: Emitter, target: ArrayRef, value: Scalar) -> None:
     """A list with no annotation takes the promotion of all that is stored into it."""
     if place := target.inferred_at:
-        held = Number(Var(target.name, target.array.dtype), target.weak)
-        if (wanted := _holding([held, value])) != (held.dtype, held.weak):
-            if out.list_types.get(place) == wanted:
+        dtype, weak = out.widened.get(target.array, (target.array.dtype, target.weak))
+        if (wanted := _holding([Number(Var(target.name, dtype), weak), value])) != (dtype, weak):
+            if out.learnt.list_types.get(place) == wanted:
                 out.wrong_type(
                     f"{describe(target)} cannot hold {describe(value)}",
                     "Annotate it, as in xs: List[float] = [0, 0].",
                 )
-            out.list_types[place] = wanted
-            raise WiderListError
+            out.learnt.list_types[place] = out.widened[target.array] = wanted
+
+
+@contextlib.contextmanager
+def widening(out: Emitter) -> Iterator[None]:
+    """An attempt goes on past a list that is too narrow, so that it finds the other such lists."""
+    try:
+        yield
+    except TranslationError as error:
+        if isinstance(error, LimitError) or not out.widened:
+            raise
+    if out.widened:
+        raise WiderListError

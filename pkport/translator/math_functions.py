@@ -13,7 +13,8 @@ import numpy as np
 from pkport import dtypes
 from pkport.dtypes import DType, complex128, float32, float64, int64
 from pkport.ir import build, intrinsics
-from pkport.ir.primitives import PRIMITIVES
+from pkport.ir.functions import FUNCTIONS
+from pkport.ir.primitives import PRIMITIVES, Primitive
 from pkport.translator import indexing, library, python_functions
 from pkport.translator.arithmetic import apply, python_operator
 from pkport.translator.conversions import (
@@ -78,8 +79,8 @@ def _cmath(name: str, frame: Frame, z: Value, /) -> Value:
     return _as_python(apply(frame.out, name, Number(stored(frame.out, z, complex128))))
 
 
-def _numpy(name: str, frame: Frame, *values: Value) -> Value:
-    return apply(frame.out, name, *values)
+def _numpy(op: Primitive, frame: Frame, *values: Value) -> Value:
+    return apply(frame.out, op, *values)
 
 
 for _name, _primitive in OF_MATH.items():
@@ -88,11 +89,9 @@ for _name, _primitive in OF_MATH.items():
     )
 for _name, _primitive in OF_CMATH.items():
     translates(getattr(cmath, _name))(functools.partial(_cmath, _primitive))
-for _op in PRIMITIVES.values():
+for _op in (*PRIMITIVES.values(), *FUNCTIONS.values()):
     if isinstance(_op.reference, np.ufunc):
-        translates(_op.reference)(
-            _with_arity(_op.reference.nin, functools.partial(_numpy, _op.name))
-        )
+        translates(_op.reference)(_with_arity(_op.reference.nin, functools.partial(_numpy, _op)))
 
 
 def _to_whole(name: str, frame: Frame, x: Value, /) -> Value:
@@ -222,7 +221,7 @@ _PLAIN: list[tuple[Any, Callable[..., Any]]] = [
 ]
 for _outer, _inner in _PLAIN:
     translates(_outer)(functools.partial(_as_it_is, _inner))
-for _name in "heaviside", "logaddexp", "logaddexp2", "modf", "lcm":
+for _name in "heaviside", "modf", "lcm":
     _rule = np.gcd if _name == "lcm" else np.hypot
     _handler = functools.partial(_like_ufunc, _rule, getattr(library, _name))
     translates(getattr(np, _name))(_with_arity(getattr(np, _name).nin, _handler))

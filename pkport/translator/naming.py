@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 import itertools
 from collections.abc import Iterable, Iterator
 from types import CodeType
@@ -36,14 +37,22 @@ def assigned(nodes: Iterable[ast.AST]) -> list[str]:
     ]
 
 
-def locals_of(node: ast.FunctionDef) -> set[str]:
+def assigned_in(*nodes: ast.AST) -> list[str]:
+    """At any depth."""
+    return assigned(each for node in nodes for each in ast.walk(node))
+
+
+@functools.lru_cache(maxsize=256)
+def locals_of(node: ast.FunctionDef) -> frozenset[str]:
     outer = {
         name for each in own_nodes(node) if isinstance(each, ast.Nonlocal) for name in each.names
     }
-    return {each.arg for each in parameters(node)} | set(assigned(own_nodes(node))) - outer
+    own = set(assigned(own_nodes(node))) - outer
+    return frozenset({each.arg for each in parameters(node)} | own)
 
 
-def only_updated(node: ast.FunctionDef) -> set[str]:
+@functools.lru_cache(maxsize=256)
+def only_updated(node: ast.FunctionDef) -> frozenset[str]:
     """Names that it assigns only after reading them: Python would always find them unassigned."""
     updated: set[str] = set()
     fresh = {each.arg for each in parameters(node)}
@@ -55,7 +64,7 @@ def only_updated(node: ast.FunctionDef) -> set[str]:
                 continue
             head = [each for each in ast.iter_child_nodes(statement) if isinstance(each, ast.expr)]
             read = earlier | _read(head, ast.Lambda)
-            for name in assigned(each for part in head for each in ast.walk(part)):
+            for name in assigned_in(*head):
                 is_read = name in read or isinstance(statement, ast.AugAssign)
                 is_read &= not isinstance(statement, ast.For)
                 (updated if is_read else fresh).add(name)
@@ -66,7 +75,7 @@ def only_updated(node: ast.FunctionDef) -> set[str]:
             earlier = earlier | _read(head, ast.Lambda, ast.BoolOp, ast.IfExp)
 
     visit(node.body, set())
-    return updated - fresh
+    return frozenset(updated - fresh)
 
 
 def _read(nodes: Iterable[ast.AST], *skipped: type) -> set[str]:

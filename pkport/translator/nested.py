@@ -160,10 +160,11 @@ def _launch(
         out.wrong_type(
             "this nested launch takes no such argument", "Use the value that it returns."
         )
-    before, emitted = frame.scope, list[Statement]()
+    before, emitted, drop = frame.scope, list[Statement](), out.checkpoint()
 
     def attempt(guesses: Iterator[Guess]) -> tuple[Value, Sequence[Accumulation]]:
         emitted.clear()
+        drop()
         frame.scope = dict(before)
         with out.into(emitted):
             return _Launch(frame, pattern, spread, function, wishes, guesses).run()
@@ -321,7 +322,8 @@ class _Launch:
         def make_loop(body: Body) -> Statement:
             return For(counter, start, stop, const(1), body, level, total if level else None)
 
-        frame.scope = statements.repeat(frame, [], inner, make_loop, [])
+        with frame.out.at(frame.out.position):
+            frame.scope = statements.repeat(frame, [], inner, make_loop, [])
 
     def _item(self, indexes: Sequence[Expr]) -> None:
         inner = helpers.open_frame(self.frame, self.function)

@@ -11,6 +11,7 @@ from pkport.ir import build
 from pkport.ir.build import const
 from pkport.ir.intrinsics import printf
 from pkport.ir.messages import fault
+from pkport.ir.nodes import Expr
 from pkport.translator import arithmetic, indexing, library, text
 from pkport.translator.conversions import (
     dtype_of,
@@ -136,13 +137,13 @@ def _prod(frame: Frame, values: Value, /, *, start: Value = _ONE) -> Value:
 @translates(any)
 def _any(frame: Frame, values: Value, /) -> Value:
     truths = [truth(frame.out, value) for value in items_of(frame, values, "any")]
-    return Number(functools.reduce(build.either, truths, build.FALSE), weak=True)
+    return Number(build.joined(build.either, truths), weak=True)
 
 
 @translates(all)
 def _all(frame: Frame, values: Value, /) -> Value:
     truths = [truth(frame.out, value) for value in items_of(frame, values, "all")]
-    return Number(functools.reduce(build.both, truths, build.TRUE), weak=True)
+    return Number(build.joined(build.both, truths), weak=True)
 
 
 @translates(len)
@@ -176,7 +177,12 @@ def _zip(frame: Frame, first: Value, /, *others: Value, strict: Value = _ZERO) -
         length = out.share(build.call("min", length, column.length))
     if len(groups := [value.items for value in values if isinstance(value, Group)]) == len(values):
         return Group(tuple(map(Group, zip(*groups, strict=False))))
-    return Series(length, lambda k: Group(tuple(column.item(k) for column in columns)))
+
+    def row(k: Expr) -> Value:
+        out.spend(len(columns))
+        return Group(tuple(column.item(k) for column in columns))
+
+    return Series(length, row)
 
 
 @translates(enumerate)

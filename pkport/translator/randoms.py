@@ -86,6 +86,8 @@ def is_pool(value: Value) -> bool:
 @translates(random.RandomPool.rand)
 def _draw(frame: Frame, pool: Host, dtype: Value | None = None, /) -> Value:
     unit, out = frame.unit, frame.out
+    if not is_pool(pool):
+        out.wrong_type(f"{describe(pool)} is no RandomPool", "Write pool.rand(pk.float64).")
     wanted = (
         float64
         if dtype is None

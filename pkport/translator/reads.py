@@ -22,15 +22,20 @@ import numpy as np
 from pkport import _core, dtypes, strided
 from pkport.dtypes import DType
 from pkport.ir.build import const
-from pkport.ir.nodes import Array, Var
+from pkport.ir.nodes import Array, Expr, Var, Window
 from pkport.translator import foreign
 from pkport.translator.decorators import options_of
+from pkport.translator.limits import DEEPEST_NESTING, LARGEST_VALUE
 from pkport.translator.values import ArrayRef, Group, Host, Literal, Number, Value
 
 LONGEST_TUPLE = 256
 ABSENT: Any = object()
 
 _PYTHON_KINDS = (*dtypes.OF_PYTHON.values(), dtypes.uint64)
+
+
+class UnusableError(TypeError):
+    """A kernel cannot take this value. Whoever knows the line that asked for it adds that."""
 
 
 class Step(enum.IntEnum):
@@ -79,6 +84,8 @@ class Reads:
         self.parameters: list[Array | Var] = []
         self._arrays: dict[Array, tuple[Read, strided.Data]] = {}
         self._seen: dict[tuple[int, Step, Any], Value | None] = {}
+        self._outer_integers: dict[Expr, tuple[int, int]] = {}  # the slot and the value
+        self._items = self._depth = 0  # of the nested tuples that are being read
 
     def keyword(self, name: str, value: Any, wanted: DType | None = None) -> Value:
         """`wanted` is the dtype that the parameter's annotation asks for."""
@@ -111,6 +118,14 @@ class Reads:
         else:
             self._record(Read(parent, step, key, Expect.EQUAL, value))
         return value
+
+    def settled(self, expr: Expr) -> Expr:
+        """An int from a global or a closure becomes a constant, with a kernel for each value."""
+        if expr not in self._outer_integers:
+            return expr
+        slot, value = self._outer_integers[expr]
+        self._record(Read(slot, Step.AGAIN, None, Expect.EQUAL, value))
+        return const(value)
 
     def counter(self, host: Host, name: str) -> Number:
         """An int attribute, to which each launch adds one."""
@@ -211,8 +226,10 @@ class Reads:
         if (parent, step, key) not in self._seen:
             try:
                 found = self._classify(Read(parent, step, key), value, name, is_argument)
+            except UnusableError:
+                raise
             except TypeError as error:
-                raise TypeError(f"a workunit cannot use '{name}': {error}") from None
+                raise UnusableError(f"a workunit cannot use '{name:.60}': {error}") from None
             self._seen[parent, step, key] = found
         return self._seen[parent, step, key]
 
@@ -234,11 +251,15 @@ class Reads:
             read.expect, read.kind = Expect.SCALAR, description[0]
             dtype = (*dtypes.ALL, *_PYTHON_KINDS)[read.kind]
             self.parameters.append(var := Var(name, dtype))
+            if type(value) is int and read.step in (Step.GLOBAL, Step.CELL):
+                self._outer_integers[var] = slot, value
             return Number(var, weak=read.kind >= len(dtypes.ALL) and dtype is not dtypes.uint64)
         if isinstance(plain, np.generic):
             dtypes.as_dtype(plain.dtype)
         host = Host(value, slot, name)
         read.expect, read.expected = Expect.TYPE, type(value)
+        if isinstance(value, foreign.BlockBase):
+            return self._block(host)
         if options_of(value):
             read.expect, read.expected = Expect.CODE, value.__code__
         elif isinstance(value, tuple | list):
@@ -246,13 +267,25 @@ class Reads:
             return self._group(host)
         return host
 
-    def _array(self, read: Read, data: strided.Data, name: str) -> ArrayRef:
+    def _block(self, host: Host) -> ArrayRef:
+        numbers, windows = self.opaque(host, "_windows"), []
+        for axis, is_periodic in enumerate(self.opaque(host, "periodic", Expect.EQUAL).value):
+            for k, role in enumerate(("size", "origin", "margin", "count")):
+                self.item(numbers, 4 * axis + k, f"{host.name}_{role}{axis}")
+            windows.append(Window(is_periodic, *self.parameters[-4:]))  # type: ignore[arg-type]
+        self._record(read := Read(host.slot or 0, Step.ATTRIBUTE, "_cells"))
+        return self._array(read, host.value._cells, host.name, tuple(windows))
+
+    def _array(
+        self, read: Read, data: strided.Data, name: str, windows: tuple[Window, ...] = ()
+    ) -> ArrayRef:
         foreign.require_usable(data)
         read.kind, read.unit_axis = _core.describe(data) or (0, 0)
         read.expect, read.size = Expect.ARRAY, data.ndim
         unit_axis = read.unit_axis if read.unit_axis >= 0 else None
         is_atomic = read.is_atomic or name in self.atomic
-        array = Array(name, dtypes.ALL[read.kind], data.ndim, unit_axis, is_atomic=is_atomic)
+        dtype = dtypes.ALL[read.kind]
+        array = Array(name, dtype, data.ndim, unit_axis, is_atomic=is_atomic, windows=windows)
         self.parameters.append(array)
         self._arrays[array] = read, data
         return ArrayRef.whole(array)
@@ -260,7 +293,16 @@ class Reads:
     def _group(self, host: Host) -> Group:
         if len(host.value) > LONGEST_TUPLE:
             raise TypeError(f"it has over {LONGEST_TUPLE} items; make it an array")
-        items = [self.item(host, k, f"{host.name}[{k}]") for k in range(len(host.value))]
+        self._items = len(host.value) + (self._items if self._depth else 0)
+        if self._items > LARGEST_VALUE or self._depth >= DEEPEST_NESTING:
+            raise TypeError(
+                f"it is over {LARGEST_VALUE:,} items or {DEEPEST_NESTING} levels in all"
+            )
+        self._depth += 1
+        try:
+            items = [self.item(host, k, f"{host.name}[{k}]") for k in range(len(host.value))]
+        finally:
+            self._depth -= 1
         fields = getattr(host.value, "__match_args__", ())
         return Group(tuple(item for item in items if item), fields)
 

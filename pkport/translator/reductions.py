@@ -15,6 +15,7 @@ from pkport.dtypes import bool_, int64
 from pkport.ir import build, reducers
 from pkport.ir.messages import Slot, fault
 from pkport.ir.nodes import Accumulator, Assign, If, Var
+from pkport.ir.primitives import PRIMITIVES
 from pkport.translator import classes, hints, indexing, updates
 from pkport.translator.accumulation import (
     FIRST_GUESS,
@@ -226,6 +227,12 @@ def described(frame: Frame, accumulations: Sequence[Accumulation]) -> Accumulato
     """All of a launch's accumulators as one."""
     out = frame.out
     parts = [part for each in accumulations for part in each.parts]
+    for part in parts:
+        if part.op and not PRIMITIVES[part.op].spelling(part.var.dtype):
+            out.wrong_type(
+                f"'{part.name}' holds {part.dtype}, which cannot be reduced by {part.op}",
+                "Give the accumulator another type, or use a pk.Reducer.",
+            )
     others = {part.var: Var(f"other_{part.name}", part.var.dtype) for part in parts}
     with out.into() as join:
         for each in accumulations:

@@ -6,6 +6,7 @@ gets one more variable, of the common type, and each path converts into it.
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -33,11 +34,15 @@ from pkport.translator.values import (
 )
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(eq=False, slots=True)
 class Binding:
     value: Value
     is_set: Var | None = None  # None where the name is sure to be set
     stays_wide: bool = False  # it started from a Python int, so it keeps 64 bits
+    may_hold_structs: bool = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.may_hold_structs = isinstance(self.value, Struct | Group | Bound)
 
 
 Scope = dict[str, Binding]
@@ -71,15 +76,16 @@ def merge(out: Emitter, paths: Sequence[Path]) -> Scope | None:
     """The scope after `paths` meet. None if there is no way to get there."""
     if len(paths) < 2:
         return dict(paths[0].scope) if paths else None
-    merged: Scope = {}
-    changed = []
-    for name in dict.fromkeys(name for path in paths for name in path.scope):
-        bindings = [path.scope.get(name) for path in paths]
-        if bindings[0] and all(binding is bindings[0] for binding in bindings):
-            merged[name] = bindings[0]
-        else:
-            merged[name] = join(name, bindings, share=True)
-            changed.append(name)
+    # Most names are the same on every path, and Python's own loops pass over those quickly.
+    first, merged = paths[0].scope, dict(paths[0].scope)
+    differing: set[str] = set()
+    for path in paths[1:]:
+        differing.update(name for name, _ in first.items() ^ path.scope.items())
+        merged |= path.scope
+    changed = list(filter(differing.__contains__, merged))
+    out.spend(len(changed) * len(paths))
+    for name in changed:
+        merged[name] = join(name, [path.scope.get(name) for path in paths], share=True)
     for path in paths:
         connect(out, path, merged, changed)
     return merged
@@ -166,12 +172,17 @@ def structs_in(value: Value) -> Iterator[Struct]:
             yield from structs_in(receiver)
 
 
+def structs_of(scope: Scope) -> Iterator[Struct]:
+    for binding in filter(operator.attrgetter("may_hold_structs"), scope.values()):
+        yield from structs_in(binding.value)
+
+
 def names_for(struct: Struct, scope: Scope) -> int:
-    return sum(each is struct for binding in scope.values() for each in structs_in(binding.value))
+    return sum(each is struct for each in structs_of(scope))
 
 
 def count_copied(scope: Scope) -> int:
-    return sum(each.is_copied for binding in scope.values() for each in structs_in(binding.value))
+    return sum(each.is_copied for each in structs_of(scope))
 
 
 def mark_aliases(target: Value, source: Value, scope: Scope, own_names: int = 1) -> bool:
@@ -201,11 +212,19 @@ def snapshot(out: Emitter, value: Value) -> Value:
     return value
 
 
+def _outline(value: Value) -> object:
+    """It shows where an item of a tuple or a field has come into conflict."""
+    if isinstance(value, Group | Struct):
+        parts = value.items if isinstance(value, Group) else value.fields.values()
+        return type(value), [*map(_outline, parts)]
+    return type(value)
+
+
 def same_type(a: Binding | None, b: Binding) -> bool:
     def key(binding: Binding) -> object:
         types = [(leaf.dtype, leaf.weak, _is_fixed(leaf)) for leaf in leaves(binding.value)]
         copied = [each.is_copied for each in structs_in(binding.value)]
-        return type(binding.value), types, copied, binding.is_set is None, binding.stays_wide
+        return _outline(binding.value), types, copied, binding.is_set is None, binding.stays_wide
 
     return a is not None and key(a) == key(b)
 

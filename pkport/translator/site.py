@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import dataclasses
 import inspect
 from collections.abc import Mapping
@@ -11,6 +10,7 @@ from types import FunctionType, MethodType
 from typing import Any
 
 from pkport import strided
+from pkport.ir.depth import deep_trees
 from pkport.ir.nodes import Pattern
 from pkport.translator import foreign, hints, naming, source
 from pkport.translator.decorators import Options, options_of
@@ -29,6 +29,7 @@ class Site:
     initial: Any = None  # from `initial_value=`
     in_order: bool = False
     team_size: int | None = None  # under a TeamPolicy: 1 if it is sure to be, else 0
+    is_distributed: bool = False
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,7 @@ def _usage(site: Site) -> TypeError:
     )
 
 
+@deep_trees()
 def parameters_of(site: Site) -> Parameters:
     """Raises TypeError unless the launch's arguments are those that the workunit takes."""
     is_method = isinstance(site.work, MethodType)
@@ -83,7 +85,7 @@ def parameters_of(site: Site) -> Parameters:
     names, first = list(found), is_method + site.rank
     count = int(site.pattern is not Pattern.FOR)
     is_scan = site.pattern is Pattern.SCAN
-    changed = set(naming.assigned(ast.walk(code.node)))
+    changed = set(naming.assigned_in(code.node))
     # Further accumulators are the parameters that get no argument, and that the workunit updates.
     for name in names[first + 1 : len(names) - is_scan] if count else ():
         is_given = name in site.keywords or found[name].default is not inspect.Parameter.empty
@@ -123,6 +125,8 @@ def parameters_of(site: Site) -> Parameters:
             is_marked = isinstance(found[name].annotation, hints.AccAnnotation)
             if not count and name == names[first] and (is_marked or is_lambda or name in changed):
                 remedy += ", or launch with parallel_reduce if it is an accumulator"
+            elif name == names[first] and len(name) == 1 and not count and not is_lambda:
+                remedy += ", or launch over an MDRangePolicy with another axis if it is an index"
             raise TypeError(f"{title} is missing its argument '{name}'; {remedy}")
     indexes, accumulators = names[is_method:first], names[first : first + count]
     if is_lambda:

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import ast
 import bisect
-import contextlib
 import dis
 import functools
+import inspect
 import linecache
-import sys
-import threading
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -17,13 +15,12 @@ from types import CodeType, FunctionType
 from typing import Any
 
 from pkport.errors import Position, TranslationError
-from pkport.translator import naming
+from pkport.ir.depth import deep_trees
+from pkport.translator import limits, magics, naming
 
 _SNAPSHOT = "__pkport_source__"
 _ATTACHED = "__pkport_tree__"
 _INCIDENTAL = "PUSH_NULL", "EXTENDED_ARG", "NOP", "RESUME", "COPY_FREE_VARS"
-_DEEPEST_WALK = 20_000
-_recursion_lock = threading.RLock()
 
 # The latest lines of each file in which a function was decorated, newest first.
 _snapshots: dict[str, list[list[str]]] = {}
@@ -44,22 +41,13 @@ class FunctionSource:
         return Position(self.file, node.lineno, self.node.name, text, node.col_offset, stop, caller)
 
 
-@contextlib.contextmanager
-def deep_trees() -> Iterator[None]:
-    """Python compiles text into a deeper tree than it lets `ast` and `compile` walk."""
-    with _recursion_lock:
-        limit = sys.getrecursionlimit()
-        sys.setrecursionlimit(limit + _DEEPEST_WALK)
-        try:
-            yield
-        finally:
-            sys.setrecursionlimit(limit)
-
-
 def remember(function: FunctionType) -> None:
     """Keep the source as it is now, in case the file is edited before the first launch."""
     file = function.__code__.co_filename
     linecache.checkcache(file)
+    if lines := magics.running(function.__code__):
+        # Not filed under the file's name, which all such cells share.
+        return setattr(function, _SNAPSHOT, lines)
     lines = linecache.getlines(file, function.__globals__)
     setattr(function, _SNAPSHOT, lines)
     older = [each for each in _snapshots.get(file, []) if each is not lines]
@@ -71,6 +59,7 @@ def attach(function: FunctionType, found: FunctionSource) -> None:
     setattr(function, _ATTACHED, found)
 
 
+@deep_trees()
 def find(function: FunctionType) -> FunctionSource:
     code = function.__code__
     name = _title(code)
@@ -81,23 +70,42 @@ def find(function: FunctionType) -> FunctionSource:
     # No decorator has seen a lambda.
     candidates.append(linecache.getlines(code.co_filename, function.__globals__))
     for lines in candidates:
-        if node := _definition(code, "".join(lines)):
-            return FunctionSource(node, code.co_filename, lines)
+        if found := _definition(code, lines):
+            return found
+    if found := _under_magic(code):
+        return found
     # A reloader, such as IPython's, gives a function new code that it compiles out of context.
     for file in dict.fromkeys((code.co_filename, function.__globals__.get("__file__") or "")):
         linecache.checkcache(file)
         candidates.append(lines := linecache.getlines(file, function.__globals__))
-        if node := _moved_definition(code, "".join(lines)):
-            return FunctionSource(node, file, lines)
-    if any(candidates[:-1]):
+        if found := _moved_definition(code, file, lines):
+            return found
+    # Python 3.13 files the text of `python -c` under the name that `exec` gives all its code.
+    if any(candidates[:-1]) and code.co_filename != "<string>":
         raise TranslationError(
             f"the source of {name} is no longer the code that Python loaded. "
             "Reload its module, or restart Python."
         )
     raise TranslationError(
         f"the source of {name} cannot be found, and pkport translates source. "
-        "Define it in a file, in IPython or in a notebook, and not under a magic such as %%time."
+        "Define it in a file, in IPython or in a notebook."
     )
+
+
+def _under_magic(code: CodeType) -> FunctionSource | None:
+    running = magics.running(code)
+    found = {
+        ast.dump(each.node): each
+        for lines in ([running] if running else magics.earlier(code))
+        if (each := _definition(code, lines))
+    }
+    # Annotations leave no trace in bytecode.
+    if len(found) > 1:
+        raise TranslationError(
+            f"cells that ran under a magic such as %%time hold {len(found)} versions of "
+            f"{_title(code)}, and pkport cannot tell which this is. Run its cell without the magic."
+        )
+    return next(iter(found.values()), None)
 
 
 def _title(code: CodeType) -> str:
@@ -107,7 +115,7 @@ def _title(code: CodeType) -> str:
 @functools.lru_cache(maxsize=16)
 def _definitions(text: str, of_lambdas: bool) -> dict[tuple[str, int], list[ast.FunctionDef]]:
     try:
-        with deep_trees(), warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings(action="ignore"):
             pending: list[ast.AST] = [ast.parse(text)]
     except (SyntaxError, ValueError):
         return {}
@@ -124,26 +132,28 @@ def _definitions(text: str, of_lambdas: bool) -> dict[tuple[str, int], list[ast.
     return found
 
 
-def _definition(code: CodeType, text: str) -> ast.FunctionDef | None:
-    nodes = _definitions(text, code.co_name == "<lambda>").get(
-        (code.co_name, code.co_firstlineno), []
-    )
-    return next((node for node in nodes if _compiles_to(node, code)), None)
+def _definition(code: CodeType, lines: list[str]) -> FunctionSource | None:
+    definitions = _definitions("".join(lines), code.co_name == "<lambda>")
+    nodes = definitions.get((code.co_name, code.co_firstlineno), [])
+    found = (FunctionSource(node, code.co_filename, lines) for node in nodes)
+    return next((each for each in found if _compiles_to(each, code)), None)
 
 
-def _moved_definition(code: CodeType, text: str) -> ast.FunctionDef | None:
+def _moved_definition(code: CodeType, file: str, lines: list[str]) -> FunctionSource | None:
     """The one definition of this name that does the same, wherever it stands."""
-    definitions = _definitions(text, code.co_name == "<lambda>").items()
+    definitions = _definitions("".join(lines), code.co_name == "<lambda>").items()
     nodes = [node for (name, _), group in definitions if name == code.co_name for node in group]
     # Local annotations leave no trace in bytecode, so they might have been edited unnoticed.
     is_reloaded = code.co_firstlineno == 1 or not any(
         isinstance(each, ast.AnnAssign) for node in nodes for each in ast.walk(node)
     )
-    found = [node for node in nodes if is_reloaded and _compiles_to(node, code, anywhere=True)]
+    sources = (FunctionSource(node, file, lines) for node in nodes)
+    found = [each for each in sources if is_reloaded and _compiles_to(each, code, anywhere=True)]
     return found[0] if len(found) == 1 else None
 
 
-def _compiles_to(node: ast.FunctionDef, code: CodeType, *, anywhere: bool = False) -> bool:
+def _compiles_to(found: FunctionSource, code: CodeType, *, anywhere: bool = False) -> bool:
+    limits.check_syntax(node := found.node, found.position)
     try:
         compiled = compile_like(node, code)
     except SyntaxError:
@@ -217,7 +227,8 @@ def _steps(code: CodeType, ignored: set[int | None]) -> Iterator[tuple[Any, ...]
         name = step.opname.replace("LOAD_METHOD", "LOAD_ATTR").removesuffix("_CHECK")
         if where is None or where.lineno is None or where.lineno in ignored:
             continue
-        if name in _INCIDENTAL:
+        # The body of a class holds its qualified name.
+        if name in _INCIDENTAL or (not code.co_flags & inspect.CO_NEWLOCALS and "CONST" in name):
             continue
         if name.startswith("RETURN") and code.co_name == "<lambda>":
             yield from [(repr(step.argval),)] * (

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import functools
 from collections.abc import Callable, Iterator, Sequence
 
 from pkport.dtypes import int64
@@ -42,6 +43,8 @@ from pkport.translator.values import (
     describe,
 )
 
+_LEVELS_IN_A_LOOP = 3  # the blocks for `continue`, `break` and `else`
+
 
 def translate_all(frame: Frame, nodes: Sequence[ast.stmt]) -> None:
     for node in nodes:
@@ -66,8 +69,8 @@ def _translate(frame: Frame, node: ast.stmt) -> None:
             _augmented(frame, node)
         case ast.AnnAssign():
             _declaration(frame, node)
-        case ast.If(test, body, orelse):
-            branch(frame, condition(frame, test), _runner(frame, body), _runner(frame, orelse))
+        case ast.If():
+            _if(frame, node)
         case ast.While():
             _while(frame, node)
         case ast.For():
@@ -113,8 +116,11 @@ def leave(frame: Frame, value: Value) -> None:
         value = Number(annotated(out, value, dtype), weak=frame.result is int)
     if isinstance(value, Closure) and value.frame is frame:
         out.refuse("a function in a workunit cannot return its inner function", "Call it here.")
-    outer = {key: each for key, each in frame.scope.items() if not key.startswith(frame.prefix)}
-    frame.returns.jump(out, outer | {RESULT: Binding(value)})
+    outer = dict(frame.scope) if frame.caller else {}
+    for key in frame.keys.intersection(outer) if len(outer) < len(frame.keys) else frame.keys:
+        outer.pop(key, None)
+    outer[RESULT] = Binding(value)
+    frame.returns.jump(out, outer)
     raise Unreachable
 
 
@@ -177,7 +183,7 @@ def _without_wrapping(frame: Frame, target: ast.expr, evaluate: Callable[[], Val
     old = binding.value if binding else None
     if not (binding and isinstance(old, Number) and old.weak and old.dtype is int64):
         return evaluate()
-    before = dict(frame.scope)
+    before, drop = dict(frame.scope), frame.out.checkpoint()
     first_try: list[Statement] = []
     try:
         with frame.out.into(first_try):
@@ -185,6 +191,7 @@ def _without_wrapping(frame: Frame, target: ast.expr, evaluate: Callable[[], Val
         if not (isinstance(value, Number) and is_narrow(value)):
             return value
         first_try.clear()
+        drop()
     finally:
         frame.out.extend(first_try)
     frame.scope = before | {name: Binding(Number(old.expr), binding.is_set, stays_wide=True)}
@@ -298,11 +305,37 @@ def block(frame: Frame, end: Junction) -> Iterator[None]:
     _continue_from(frame, end.paths)
 
 
+def _if(frame: Frame, node: ast.If) -> None:
+    """The branches of a long chain of `elif` follow each other, since C++ limits nesting."""
+    chain = [node]
+    while len(rest := chain[-1].orelse) == 1 and isinstance(rest[0], ast.If):
+        if frame.pure_update(rest[0]):
+            break
+        chain.append(rest[0])
+    if len(chain) <= expressions.LONGEST_NESTED_CHAIN:
+        arms = _runner(frame, node.body), _runner(frame, node.orelse)
+        branch(frame, condition(frame, node.test), *arms)
+        return
+    end = Junction(Label("end_if"))
+
+    def take(link: ast.If) -> None:
+        translate_all(frame, link.body)
+        end.jump(frame.out, frame.scope)
+        raise Unreachable
+
+    with block(frame, end):
+        for link in chain:
+            with frame.at(link):
+                test = condition(frame, link.test)
+                branch(frame, test, functools.partial(take, link), lambda: None)
+        translate_all(frame, rest)
+
+
 def _one_pass(frame: Frame, node: ast.For | ast.While, after: Junction) -> None:
     end = Junction(Label("next"))
     frame.loops.append((after, end))
     try:
-        with block(frame, end):
+        with frame.at(node, _LEVELS_IN_A_LOOP), block(frame, end):
             translate_all(frame, node.body)
     finally:
         frame.loops.pop()
@@ -317,7 +350,7 @@ def repeat(
 ) -> Scope:
     """Translate a loop's body again and again until the types at its head stop changing."""
     out, entry, declared = frame.out, frame.scope, frame.declared
-    assigned = naming.assigned(each for node in nodes for each in ast.walk(node))
+    assigned, drop = naming.assigned_in(*nodes), out.checkpoint()
     names = list(dict.fromkeys(map(frame.key, assigned)) | frame.unit.shared_keys)
     head = entry | {name: scopes.join(name, [entry[name]]) for name in names if name in entry}
     for name in names:
@@ -351,6 +384,7 @@ def repeat(
             break
         for junction, count in zip(junctions, counts, strict=True):
             del junction.paths[count:]
+        drop()
     for path in [Path(entry, out.gap())] + ([back] if back else []):
         scopes.connect(out, path, head, names)
     out.emit(make_loop(tuple(body)))
@@ -388,6 +422,7 @@ def _for(frame: Frame, node: ast.For) -> None:
     with frame.holding(iterable), block(frame, after):
         if isinstance(iterable, Group):
             for item in iterable.items:
+                out.count_expansion()
                 one_pass(item)
         else:
             counter = Var(

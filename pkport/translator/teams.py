@@ -74,7 +74,13 @@ def scratch_view(frame: Frame, kind: hierarchy.ScratchView, args: Sequence[Value
         out.refuse("scratch cannot be taken inside a nested launch", "Take it before the launch.")
     if kind.element is None and isinstance(frame.expected, hierarchy.ScratchView):
         kind = kind[frame.expected.element]
-    dtype, team, level = kind.dtype, team_of(frame), memory.level
+    try:
+        dtype = kind.dtype
+    except (TypeError, ValueError):
+        out.wrong_type(
+            f"scratch holds numbers, not {kind.element!r:.60}", "Name a dtype, such as pk.float64."
+        )
+    team, level = team_of(frame), memory.level
     extents = [out.share(position(out, each, "an extent")) for each in args[1:]] or [
         const(0)
     ] * kind.rank

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Sequence
 from typing import Literal as Choice
 
@@ -37,9 +38,11 @@ def as_text(out: Emitter, value: Value, style: Style = "str", spec: str = "") ->
 
 
 def _render(out: Emitter, slot: Slot, sample: object) -> str:
+    if re.search(r"[1-9]\d{4}", slot.spec):
+        out.refuse(f"the format '{slot.spec:.40}' is too wide", "Keep its numbers below 10,000.")
     try:
         return str(slot.render(sample))
-    except (TypeError, ValueError) as error:
+    except (OverflowError, TypeError, ValueError) as error:
         out.refuse(
             f"bad format '{slot.spec}': {error}", "Use a format that suits the value's type."
         )

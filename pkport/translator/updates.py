@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from pkport.errors import TranslationError
+from pkport.ir.depth import deep_trees
 from pkport.translator import naming
 from pkport.translator.source import FunctionSource
 
@@ -55,6 +56,7 @@ class Updates:
     pure: dict[ast.stmt, Update] = field(default_factory=dict)
 
 
+@deep_trees()
 def find(source: FunctionSource, name: str, resolve: Resolver, *, any_form: bool) -> Updates:
     """`any_form` allows updates that have no identity, which then need none."""
     found = Updates()
@@ -172,10 +174,14 @@ class _Matcher:
         terms: list[Term] = []
         while isinstance(node, ast.BinOp) and _CHAINS.get(type(node.op)) == op:
             if self._is_it(node.right):
-                return [Term(node.left), Term(node.right, isinstance(node.op, ast.Sub)), *terms]
-            terms.insert(0, Term(node.right, isinstance(node.op, ast.Sub)))
+                return [
+                    Term(node.left),
+                    Term(node.right, isinstance(node.op, ast.Sub)),
+                    *terms[::-1],
+                ]
+            terms.append(Term(node.right, isinstance(node.op, ast.Sub)))
             node = node.left
-        return [Term(node), *terms]
+        return [Term(node), *terms[::-1]]
 
     def _without_it(self, op: str, terms: list[Term]) -> Update | None:
         own = [term for term in terms if self._is_it(term.node)]

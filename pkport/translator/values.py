@@ -250,6 +250,22 @@ def is_number(value: Value) -> bool:
     return isinstance(value, Number) or (isinstance(value, ArrayRef) and value.rank == 0)
 
 
+def contents(value: Value) -> Sequence[Any]:
+    """What lies directly inside a value."""
+    match value:
+        case Group(items):
+            return items
+        case Struct(_, fields):
+            return list(fields.values())
+        case Text(template):
+            return template
+        case Bound(_, receiver):
+            return (receiver,)
+        case Slice(start, stop, step):
+            return start, stop, step
+    return ()
+
+
 def leaves(value: Value) -> Iterator[Number]:
     """The run-time scalars inside a value that a variable can hold."""
     match value:

@@ -5,19 +5,19 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from pkport.dtypes import int64
-from pkport.errors import Position, TranslationError
 from pkport.ir.analysis import written_arrays
+from pkport.ir.depth import deep_trees
 from pkport.ir.hierarchy import TeamMember
 from pkport.ir.nodes import Accumulator, Kernel, Pattern, Statement, Storage, Team, Var
 from pkport.translator import classes, helpers, hints, lists, nested, randoms, reductions  # noqa: F401
 from pkport.translator.accumulation import Accumulation, Guess, Part
 from pkport.translator.conversions import narrowed, scalar
 from pkport.translator.decorators import MARK
-from pkport.translator.emitter import Emitter, Unreachable, close_gaps
+from pkport.translator.emitter import Emitter, Learnt, Unreachable, close_gaps
 from pkport.translator.frame import Frame, Unit
 from pkport.translator.reads import Expect, Read, Reads, Step
 from pkport.translator.site import DESTINATION, Parameters, Site, is_destination, parameters_of
@@ -46,38 +46,23 @@ class Translation:
     returns: bool = True  # False where Views take every result
 
 
-@dataclass
-class _Learnt:
-    """What an attempt at translating finds out too late, and the next knows from the start."""
-
-    draws: bool = False
-    list_types: dict[Position, Guess] = field(default_factory=dict)
-
-
+@deep_trees()
 def translate(site: Site) -> Translation:
-    parameters = parameters_of(site)
-    learnt = _Learnt()
-    try:
-        while True:
-            try:
-                return reductions.until_types_settle(
-                    functools.partial(_attempt, site, parameters, learnt)
-                )
-            except randoms.NoStreamsError:
-                learnt.draws = True
-            except lists.WiderListError:
-                pass
-    except RecursionError:
-        raise TranslationError.at(
-            parameters.source.position(parameters.source.node),
-            "this workunit is nested too deeply to translate",
-            "Split its longest expression, or its longest chain of elif.",
-        ) from None
+    attempt = functools.partial(_attempt, site, parameters_of(site), learnt := Learnt())
+    while True:
+        try:
+            return reductions.until_types_settle(attempt)
+        except randoms.NoStreamsError:
+            learnt.draws = True
+        except lists.WiderListError:
+            pass
 
 
-def _open(site: Site, parameters: Parameters) -> Frame:
+def _open(site: Site, parameters: Parameters, learnt: Learnt) -> Frame:
     options, found = parameters.options, parameters.source
-    out = Emitter(found.position(found.node), checked=options.checked, contract=options.contract)
+    out = Emitter(
+        found.position(found.node), learnt, checked=options.checked, contract=options.contract
+    )
     reads = Reads(set(options.atomic))
     names = parameters.indexes if site.team_size is None else ["league_rank"]
     indexes = tuple(Var(name, int64) for name in names)
@@ -85,13 +70,8 @@ def _open(site: Site, parameters: Parameters) -> Frame:
         out, reads, helpers.inline, indexes, tuple(Var(f"{name}_span", int64) for name in names)
     )
     if site.team_size is not None:
-        reserved = tuple(
-            Var(f"{whose}_bytes{level}", int64) for level in (0, 1) for whose in ("team", "thread")
-        )
-        unit.team = Team(
-            Var("team_rank", int64), Var("team_size", int64), reserved, site.team_size == 1
-        )
-        reads.parameters += unit.team.size, *reserved
+        unit.team = Team.new(is_solo=site.team_size == 1)
+        reads.parameters += unit.team.parameters
     function: Value | None = Host(site.work, 0, "self")
     assert isinstance(function, Host)
     if isinstance(receiver := reads.method_receiver(function), Host):
@@ -111,11 +91,10 @@ def _open(site: Site, parameters: Parameters) -> Frame:
 
 
 def _attempt(
-    site: Site, parameters: Parameters, learnt: _Learnt, guesses: Iterator[Guess]
+    site: Site, parameters: Parameters, learnt: Learnt, guesses: Iterator[Guess]
 ) -> tuple[Translation, Sequence[Accumulation]]:
-    frame = _open(site, parameters)
+    frame = _open(site, parameters, learnt)
     unit, out = frame.unit, frame.out
-    out.list_types = learnt.list_types
     declared = helpers.declared_types(frame)
     wishes = _wishes(site, frame, len(parameters.accumulators))
     may_read = site.in_order or site.pattern is Pattern.SCAN
@@ -161,10 +140,16 @@ def _attempt(
 
     if learnt.draws:
         randoms.start_streams(frame)
-    with out.into() as body, contextlib.suppress(Unreachable):
+    with lists.widening(out), out.into() as body, contextlib.suppress(Unreachable):
         _bind_parameters(site, parameters, frame, declared)
         helpers.run_body(frame)
 
+    for each in () if site.is_distributed else frame.reads.parameters:
+        if getattr(each, "windows", None):
+            raise TypeError(
+                f"'{each.name}' is spread over ranks. Launch with pkport.distributed's "
+                f"parallel_for or parallel_reduce, or pass {each.name}.local."
+            )
     statements, ending = close_gaps(unit.preamble + body), close_gaps(finish)
     written = {
         array for array in written_arrays(statements + ending) if array.storage is Storage.PARAMETER

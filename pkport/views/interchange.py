@@ -6,6 +6,7 @@ from typing import Any
 
 from pkport import _core, strided
 from pkport._core import DeviceArray, Gpu
+from pkport.runtime import cuda_aware, devices
 from pkport.strided import Data
 
 _CPU, _CUDA = 1, 2
@@ -13,7 +14,8 @@ _LEGACY_STREAM = 1
 
 
 def dlpack_device(data: Data) -> tuple[int, int]:
-    return (_CUDA, data.device) if isinstance(data, DeviceArray) else (_CPU, 0)
+    gpu = strided.gpu_of(data)
+    return (_CPU, 0) if gpu is None else (_CUDA, gpu)
 
 
 def requested_gpu(dl_device: tuple[int, int]) -> int | None:
@@ -41,12 +43,19 @@ def dlpack(data: Data, stream: Any, max_version: tuple[int, int] | None, *, is_c
         raise ValueError(
             f"{stream!r} is no DLPack stream: 1 is the legacy stream, and 2 the thread's"
         )
+    # This is how mpi4py asks, and an MPI that took the address for the host's would crash.
+    if stream == -1 and not devices.is_managed(data) and cuda_aware.is_ruled_out():
+        raise BufferError(
+            "this MPI is not CUDA-aware, so it cannot take a View on a GPU. Pass what "
+            "`with pkport.distributed.staged(view) as buffer:` gives, or if it is CUDA-aware "
+            "after all, set PKPORT_CUDA_AWARE_MPI=1."
+        )
     _release(data)
     return data.to_dlpack(max_version is not None and max_version[0] >= 1, is_copy)
 
 
 def cuda_array_interface(data: Data) -> dict[str, Any]:
-    if not isinstance(data, DeviceArray):
+    if not isinstance(data, DeviceArray) or strided.gpu_of(data) is None:
         raise AttributeError("a View on the host has no __cuda_array_interface__")
     _release(data)
     in_c_order = strided.dense_strides(data.shape, data.dtype.itemsize, range(data.ndim))

@@ -41,6 +41,7 @@ class AsNumber:
         return operator.index(self.data)
 
     def __round__(self, digits: int | None = None) -> Any:
+        self.item()
         element: Any = self.data.reshape(())[()]
         return round(element, digits)
 

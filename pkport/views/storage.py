@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import ctypes
 import enum
 import math
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, SupportsIndex
 
 import numpy as np
 
+from pkport import _core, strided
 from pkport.dtypes import DType
-from pkport.runtime import devices
-from pkport.strided import Data
-from pkport.translator.foreign import MOST_AXES
+from pkport.runtime import devices, recording
+from pkport.strided import MOST_AXES, Data
+from pkport.views import pool
 
 Shape = SupportsIndex | Iterable[SupportsIndex]
 _CACHE_LINE = 64
@@ -29,6 +29,8 @@ class Layout(enum.Enum):
 
 
 class Trait(enum.Enum):
+    """How kernels treat a View's memory. Only Atomic changes what they do."""
+
     TraitDefault = "TraitDefault"
     Atomic = "Atomic"  # in a kernel, each load, store and augmented assignment is atomic
     RandomAccess = "RandomAccess"  # a hint, as is Restrict
@@ -37,6 +39,8 @@ class Trait(enum.Enum):
 
 
 def as_shape(shape: Shape) -> tuple[int, ...]:
+    if type(shape) is int and shape >= 0:
+        return (shape,)
     is_scalar = type(shape) not in (tuple, list) and (
         getattr(shape, "ndim", None) == 0 or not isinstance(shape, Iterable)
     )
@@ -51,36 +55,51 @@ def as_shape(shape: Shape) -> tuple[int, ...]:
     return extents
 
 
+def order_of(layout: Layout, rank: int) -> range:
+    """The axes, from the longest stride to the shortest."""
+    return range(rank)[:: -1 if layout is Layout.LayoutLeft else 1]
+
+
 def allocate(
     shape: tuple[int, ...],
     dtype: DType,
-    layout: Layout,
     gpu: int | None,
+    order: Sequence[int] | None = None,
     *,
-    zeroed: bool,
+    zeroed: bool = False,
     device: Any = None,
-) -> Data:
+) -> Any:
     """Starts on a cache line. Large blocks are untouched until a kernel's threads write them.
 
-    `device` is what the user gave to name `gpu`.
+    `order` is C's by default, and `device` is what the user gave to name `gpu`.
     """
+    if len(shape) > MOST_AXES:
+        raise ValueError(f"a View has at most {MOST_AXES} axes, not {len(shape)}")
+    if recorder := recording.current():
+        return recorder.allocate(shape, dtype, gpu, order or range(len(shape)), zeroed)
     if gpu is not None:
-        order = range(len(shape))[:: -1 if layout is Layout.LayoutLeft else 1]
-        managed = devices.wants_managed(device)
+        order, managed = order or range(len(shape)), devices.wants_managed(device)
         return devices.allocate(gpu, shape, dtype, order, zeroed=zeroed, managed=managed)
     size = math.prod(shape) * dtype.itemsize
     try:
-        raw = (np.zeros if zeroed else np.empty)(size + _CACHE_LINE, np.uint8)
+        raw = _host_bytes(size + _CACHE_LINE, zeroed)
     except (MemoryError, ValueError):
         raise MemoryError(
             f"no memory for {size:,} bytes: a {dtype} View of shape {shape}"
         ) from None
-    offset = (
-        -ctypes.addressof(ctypes.c_char.from_buffer(raw.data)) % _CACHE_LINE
-    )  # faster than .ctypes
-    return np.ndarray(
-        shape, dtype.dtype, raw, offset, order="F" if layout is Layout.LayoutLeft else "C"
-    )
+    strides = strided.dense_strides(shape, dtype.itemsize, order) if order and size else None
+    return np.ndarray(shape, dtype.dtype, raw, -_core.address(raw) % _CACHE_LINE, strides)
+
+
+def _host_bytes(size: int, zeroed: bool) -> Any:
+    try:
+        if zeroed:
+            return np.zeros(size, np.uint8)
+        return np.empty(size, np.uint8) if size < pool.LEAST_BYTES else pool.take(size)
+    except MemoryError:
+        if not pool.release():
+            raise
+    return _host_bytes(size, zeroed)
 
 
 def layout_of(data: Data) -> Layout:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 from pkport import _core, dtypes, strided
 from pkport._core import DeviceArray
 from pkport.dtypes import DType
-from pkport.runtime import devices, transfers
+from pkport.runtime import devices, recording, transfers
 from pkport.runtime.spaces import MemorySpace
 from pkport.strided import Data
-from pkport.translator import foreign
 from pkport.views import interchange, storage
+from pkport.views.indexed import Indexed, Row
 from pkport.views.numbers import AsNumber
 from pkport.views.operators import Operators
 from pkport.views.storage import Layout, Trait
@@ -23,8 +23,8 @@ from pkport.views.storage import Layout, Trait
 _new = _core.ViewBase.__new__
 
 
-class View(_core.ViewBase, Operators, AsNumber):
-    """An array of rank 0 to 8, filled with zeros, on the host or a GPU. Slices share its memory.
+class View(_core.ViewBase, Operators, AsNumber, Indexed[Row]):
+    """An array of rank 0 to 32, filled with zeros, on the host or a GPU. Slices share its memory.
 
     >>> v = pk.View([2, 3], pk.int32)
     >>> v[1][:2] = 7
@@ -33,7 +33,7 @@ class View(_core.ViewBase, Operators, AsNumber):
      [7 7 0]]
     """
 
-    _trait = Trait.Unmanaged
+    _trait: Trait | None = None
     _layout: Layout | None = None
 
     def __init__(
@@ -48,39 +48,53 @@ class View(_core.ViewBase, Operators, AsNumber):
         gpu = devices.resolve(space)
         if layout is Layout.LayoutDefault:
             layout = Layout.LayoutRight if gpu is None else Layout.LayoutLeft
-        self.trait, self._layout = Trait(trait), layout
-        self._array = storage.allocate(
-            storage.as_shape(shape),
-            dtypes.of_elements(dtype),
-            layout,
-            gpu,
-            zeroed=True,
-            device=space,
-        )
+        self.trait, self._layout, self._is_owner = Trait(trait), layout, True
+        extents, dtype = storage.as_shape(shape), dtypes.of_elements(dtype)
+        order = storage.order_of(layout, len(extents))
+        self._array = storage.allocate(extents, dtype, gpu, order, zeroed=True, device=space)
+        self._enrol()
+
+    def _enrol(self) -> None:
+        """A graph must know the Views of its arrays: to keep those, and to give them memory."""
+        if isinstance(data := self._array, DeviceArray) and strided.is_traced(data):
+            data.owner.enrol(self)  # type: ignore[attr-defined]
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The extent of each axis."""
         return self._array.shape
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return self._array.ndim
 
     @property
     def size(self) -> int:
+        """The number of elements."""
         return self._array.size
 
     @property
+    def nbytes(self) -> int:
+        """The size of the elements together, without any gaps between them."""
+        return self._array.size * self._array.dtype.itemsize
+
+    @property
     def dtype(self) -> DType:
-        return dtypes.as_dtype(self._array.dtype)
+        """The type of the elements."""
+        return dtypes.OF_NUMPY[self._array.dtype]
 
     @property
     def layout(self) -> Layout:
+        """The order of the axes in memory."""
         return self._layout or storage.layout_of(self._array)
 
     @property
     def trait(self) -> Trait:
-        return Trait.Atomic if self._is_atomic else self._trait
+        """How kernels treat its memory. It can be assigned to."""
+        if self._is_atomic:
+            return Trait.Atomic
+        return self._trait or (Trait.TraitDefault if self._is_owner else Trait.Unmanaged)
 
     @trait.setter
     def trait(self, trait: Trait) -> None:
@@ -88,11 +102,13 @@ class View(_core.ViewBase, Operators, AsNumber):
 
     @property
     def device(self) -> devices.Device:
+        """Where the elements are: the host, or a GPU."""
         return devices.Device(strided.gpu_of(self._array))
 
     @property
     def space(self) -> MemorySpace:
-        if not isinstance(self._array, DeviceArray):
+        """The kind of memory that it is in."""
+        if strided.gpu_of(self._array) is None:
             return MemorySpace.HostSpace
         return (
             MemorySpace.CudaUVMSpace if devices.is_managed(self._array) else MemorySpace.CudaSpace
@@ -105,7 +121,10 @@ class View(_core.ViewBase, Operators, AsNumber):
         Assigning to it copies the values in. In CudaUVMSpace, it first waits for the GPU.
         """
         if isinstance(self._array, np.ndarray):
+            if recording.current():
+                recording.require_readable(self._array, is_number=self._is_element)
             return self._array
+        recording.require_readable(self._array)
         if devices.is_managed(self._array):
             return transfers.on_host(self._array)
         copied = self.to_numpy()
@@ -119,6 +138,7 @@ class View(_core.ViewBase, Operators, AsNumber):
 
     def to_numpy(self) -> NDArray[Any]:
         """A new NumPy array with the same elements."""
+        recording.require_readable(self._array)
         if not isinstance(self._array, DeviceArray):
             return self._array.copy("K")
         copied: NDArray[Any] = transfers.dense_like(self._array, None)
@@ -126,15 +146,18 @@ class View(_core.ViewBase, Operators, AsNumber):
         return copied
 
     def rank(self) -> int:
+        """The number of axes, as Kokkos spells it."""
         return self._array.ndim
 
     def extent(self, axis: int) -> int:
+        """The length of one axis."""
         if not -self.ndim <= axis < self.ndim:
             raise IndexError(f"axis {axis} is out of range for a rank-{self.ndim} View")
         return int(self._array.shape[axis])
 
     def resize(self, axis: int, size: int) -> None:
         """Change one extent, zeroing what is new. Earlier slices keep the old memory."""
+        recording.require_readable(self._array)
         self.extent(axis)
         shape = list(self.shape)
         shape[axis] = size
@@ -152,69 +175,31 @@ class View(_core.ViewBase, Operators, AsNumber):
 
     def set_precision(self, dtype: Any) -> None:
         """Convert the elements to `dtype`. Earlier slices keep the old memory."""
+        recording.require_readable(self._array)
         converted = empty(
             self.shape, dtypes.of_elements(dtype), self.layout, self.device.index, device=self.space
         )
         converted[...] = self
         self._array = converted._array
 
-    if TYPE_CHECKING:
-
-        def __getitem__(self, key: Any, /) -> View: ...
-
-    def _from_gpu(self, key: Any) -> View:
-        data = self._array
-        assert isinstance(data, DeviceArray)
-        if not strided.is_basic(key):
-            gathered: View = share(self.data)[key].to_device(data.device)
-            return gathered
-        part, is_element = strided.sliced(data, key)
-        if is_element:
-            return share(share(part).data)[()]
-        view = share(part)
-        view._is_atomic = self._is_atomic
-        return view
-
-    def __setitem__(self, key: Any, value: Any) -> None:
-        data = self._array
-        if not isinstance(data, np.ndarray):
-            self._to_gpu(data, key, value)
-        elif isinstance(value, View):
-            source = value.data
-            data[key] = source if source.ndim else source[()]
-        else:
-            data[key] = value
-
-    def _to_gpu(self, data: DeviceArray, key: Any, value: Any) -> None:
-        if devices.is_managed(data) and strided.gpu_of(foreign.adapt(value)) is None:
-            share(transfers.on_host(data))[key] = value
-            return
-        if not strided.is_basic(key):
-            changed = self.to_numpy()
-            share(changed)[key] = value
-            self._copy(data, changed)
-            return
-        (part, is_element), source = strided.sliced(data, key), foreign.adapt(value)
-        if not isinstance(source, DeviceArray):
-            # NumPy's rules of assignment, on as few elements as they need.
-            if is_element:
-                share(source := np.empty((), data.dtype))[()] = value
-            elif getattr(source, "dtype", None) != data.dtype:
-                share(source := np.empty(np.shape(value), data.dtype))[...] = value
-            source = np.asarray(source)
-        self._copy(part, source)
+    def tolist(self) -> Any:
+        """The elements as nested lists of Python numbers."""
+        return self.data.tolist()
 
     def __len__(self) -> int:
         if not self.ndim:
             raise TypeError("a rank-0 View has no len()")
         return self.shape[0]
 
-    def __iter__(self) -> Iterator[View]:
+    def __iter__(self) -> Iterator[Row]:
         if not self.ndim:
             raise TypeError("a rank-0 View cannot be iterated over")
         # One copy from a GPU serves all the elements.
-        source = self if self.ndim > 1 else share(self.data)
+        source = self if self.ndim > 1 or recording.current() else share(self.data)
         return map(source.__getitem__, range(len(self)))
+
+    def __reversed__(self) -> Iterator[Row]:
+        return iter(self[::-1])
 
     def __contains__(self, value: Any) -> bool:
         return value in self.data
@@ -225,6 +210,8 @@ class View(_core.ViewBase, Operators, AsNumber):
         return str(self.data)
 
     def __repr__(self) -> str:
+        if strided.is_traced(self._array) or recording.current():
+            return f"View(recorded, {self.dtype}, shape={self.shape})"
         elements = np.array2string(self.data, separator=", ", prefix="View(")
         where = f", {self.device}" if isinstance(self._array, DeviceArray) else ""
         return f"View({elements}, {self.dtype}{where})"
@@ -236,6 +223,8 @@ class View(_core.ViewBase, Operators, AsNumber):
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
+        if strided.gpu_of(self._array) is not None:
+            recording.require_readable(self._array)
         return interchange.cuda_array_interface(self._array)
 
     def __dlpack__(
@@ -247,6 +236,7 @@ class View(_core.ViewBase, Operators, AsNumber):
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
+        recording.require_readable(self._array)
         gpu = self.device.index if dl_device is None else interchange.requested_gpu(dl_device)
         # PyTorch ends the process when it is handed a negative stride.
         if interchange.is_reversed(self._array) and not copy:
@@ -261,29 +251,34 @@ class View(_core.ViewBase, Operators, AsNumber):
         return interchange.dlpack_device(self._array)
 
     def _duplicate(self, gpu: int | None, space: MemorySpace | None = None) -> Data:
-        if gpu is None:
+        if gpu is None and not recording.current():
             return self.to_numpy()
         copied: Data = (
             empty(self.shape, self.dtype, self.layout, gpu, device=MemorySpace.CudaUVMSpace)._array
             if (space or self.space) is MemorySpace.CudaUVMSpace
-            else transfers.dense_like(self._array, gpu)
+            else storage.allocate(self.shape, self.dtype, gpu, strided.memory_order(self._array))
         )
         self._copy(copied, self._array)
         return copied
 
     def __reduce__(self) -> tuple[Any, ...]:
+        recording.require_readable(self._array)
         gpu = self.device.index
         array = self._array if gpu is None else self.to_numpy()
         return (
             _unpickle,
             (type(self), array, gpu, self.space),
-            (self.__dict__, {"_is_element": self._is_element, "_is_atomic": self._is_atomic}),
+            (
+                self.__dict__,
+                {"_is_element": self._is_element, "_is_atomic": self._is_atomic, "_is_owner": True},
+            ),
         )
 
     def __copy__(self) -> Self:
         copied: Self = _wrap(type(self), self._duplicate(self.device.index))
         copied.__dict__.update(self.__dict__)
         copied._is_element, copied._is_atomic = self._is_element, self._is_atomic
+        copied._is_owner = True
         return copied
 
 
@@ -293,6 +288,8 @@ _core.set_view_class(View)
 def _wrap(kind: type[View], data: Data) -> Any:
     view = _new(kind)
     view._array = data
+    if type(data) is DeviceArray:
+        view._enrol()
     return view
 
 
@@ -303,6 +300,8 @@ def _unpickle(kind: type[View], array: NDArray[Any], gpu: int | None, space: Mem
 def share(data: Data) -> View:
     """A View of memory that kernels can use."""
     if not isinstance(data, DeviceArray):
+        if data.ndim > strided.MOST_AXES:
+            raise ValueError(f"a View has at most {strided.MOST_AXES} axes, not {data.ndim}")
         data = data.view()
     elif data.stream:
         # The View may outlive the producer's stream, so it is ordered after it now, once.
@@ -322,8 +321,9 @@ def empty(
     zeroed: bool = False,
     device: Any = None,
 ) -> View:
+    order = storage.order_of(layout, len(shape))
     view: View = _wrap(
-        View, storage.allocate(shape, dtype, layout, gpu, zeroed=zeroed, device=device)
+        View, storage.allocate(shape, dtype, gpu, order, zeroed=zeroed, device=device)
     )
-    view._trait, view._layout = Trait.TraitDefault, layout
+    view._is_owner, view._layout = True, layout
     return view

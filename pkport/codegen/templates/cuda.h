@@ -107,8 +107,10 @@ PK_INLINE bool pk_must_stop(pk_status* state, i64 site) {
 template <class T, int width> struct alignas(sizeof(T) * width) pk_pack {
   T at[width];
 
-  __device__ __forceinline__ void load(const T* from, int count) {
-    if (count == width && (u64)from % sizeof(pk_pack) == 0) {
+  static __device__ __forceinline__ bool fits(const T* at) { return (u64)at % sizeof(pk_pack) == 0; }
+
+  __device__ __forceinline__ void load(const T* from, int count, bool is_whole) {
+    if (is_whole) {
       *this = *(const pk_pack*)from;
     } else {
 #pragma unroll
@@ -116,8 +118,8 @@ template <class T, int width> struct alignas(sizeof(T) * width) pk_pack {
     }
   }
 
-  __device__ __forceinline__ void store(T* to, int count) const {
-    if (count == width && (u64)to % sizeof(pk_pack) == 0) {
+  __device__ __forceinline__ void store(T* to, int count, bool is_whole) const {
+    if (is_whole) {
       *(pk_pack*)to = *this;
     } else {
 #pragma unroll
@@ -273,42 +275,61 @@ PK_INLINE u32 pk_next_tile(char* workspace) {
   return tile;
 }
 
-//: pk_look_back
+//: pk_tile_state
+// A tile's own total, and later the total of all up to and with it. Each word holds 32 bits of that
+// beside a tag that says which it is, so neither side needs a fence.
 template <class T> struct pk_tile_state {
-  volatile i64 known;  // 0: nothing yet, 1: `own`, 2: `through` as well
-  pk_slot<T> own, through;  // the tile's total, and the total of all up to and with it
+  enum { own = 1, through = 2, parts = sizeof(T) / 4 };
+  volatile u64 words[parts];
+
+  __device__ __forceinline__ void set(T value, u64 tag) {
+    u32 bits[parts];
+    memcpy(bits, &value, sizeof value);
+#pragma unroll
+    for (int k = 0; k < parts; ++k) words[k] = tag << 32 | bits[k];
+  }
+
+  // Waits for either total, and returns its tag.
+  __device__ __forceinline__ u32 get(T& value) const {
+    u32 bits[parts], tag;
+    do {
+      tag = own | through;
+#pragma unroll
+      for (int k = 0; k < parts; ++k) {
+        const u64 word = words[k];
+        bits[k] = word;
+        tag &= word >> 32;
+      }
+    } while (!tag);
+    memcpy(&value, bits, sizeof value);
+    return tag;
+  }
 };
 
+//: pk_look_back
 // The total before this tile, in the block's first thread: the nearest finished total, and then each
 // later tile's own, from left to right. Wherever that starts, the additions are the same ones.
-template <class T, class Join>
+template <int threads, class T, class Join>
 PK_INLINE T pk_look_back(T own, T initial, u32 tile, pk_tile_state<T>* states, Join join) {
-  __shared__ T seen[256];
+  __shared__ T seen[threads];
   __shared__ u32 nearest;
   const u32 back = threadIdx.x + 1;
   if (threadIdx.x == 0) {
     nearest = tile ? ~0u : 0;
-    states[tile].own.set(own);
-    states[tile].known = 1;
+    states[tile].set(own, states->own);
   }
   __syncthreads();
   for (bool is_finished = false; tile && !__syncthreads_or(is_finished);) {
-    if (back > tile) continue;
-    const pk_tile_state<T>& state = states[tile - back];
-    i64 known;
-    while (!(known = state.known)) {}
-    __threadfence();
-    is_finished = known == 2;
-    seen[threadIdx.x] = (is_finished ? state.through : state.own).get();
-    if (is_finished) atomicMin(&nearest, back);
+    if (back <= tile) is_finished = states[tile - back].get(seen[threadIdx.x]) == states->through;
+    const u32 finished = __ballot_sync(~0u, is_finished);
+    if (finished && threadIdx.x % 32 == 0) atomicMin(&nearest, threadIdx.x + __ffs(finished));
   }
   T before = initial;
   if (threadIdx.x == 0) {
     if (tile) before = seen[nearest - 1];
-#pragma unroll 1
+#pragma unroll 8
     for (int k = int(nearest) - 2; k >= 0; --k) before = join(before, seen[k]);
-    states[tile].through.set(join(before, own));
-    states[tile].known = 2;
+    states[tile].set(join(before, own), states->through);
   }
   return before;
 }
@@ -316,15 +337,15 @@ PK_INLINE T pk_look_back(T own, T initial, u32 tile, pk_tile_state<T>* states, J
 //: pk_scan_grid
 // Turns each entry of `sums` into the total before it within its warp, and returns the total
 // before the warp.
-template <class T, int rounds, class Join>
-PK_INLINE T pk_scan_grid(T (&sums)[rounds][256], T identity, T initial, u32 tile, char* workspace, Join join) {
-  __shared__ T of_warp[8];
+template <class T, int rounds, int threads, class Join>
+PK_INLINE T pk_scan_grid(T (&sums)[rounds][threads], T identity, T initial, u32 tile, char* workspace, Join join) {
+  __shared__ T of_warp[threads / 32];
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32, warps = blockDim.x / 32;
   T carried = identity;
 #pragma unroll 1
   for (int round = 0; round < rounds; ++round) {
     T through = sums[round][threadIdx.x];
-#pragma unroll 1
+#pragma unroll
     for (int gap = 1; gap < 32; gap *= 2) {
       const T lower = pk_shuffled(through, [=](u32 x) { return __shfl_up_sync(~0u, x, gap); });
       if (lane >= gap) through = join(lower, through);
@@ -338,7 +359,7 @@ PK_INLINE T pk_scan_grid(T (&sums)[rounds][256], T identity, T initial, u32 tile
   T own = identity;
 #pragma unroll 1
   for (int k = 0; threadIdx.x == 0 && k < warps; ++k) own = join(own, of_warp[k]);
-  T before = pk_look_back(own, initial, tile, (pk_tile_state<T>*)(workspace + 16), join);
+  T before = pk_look_back<threads>(own, initial, tile, (pk_tile_state<T>*)(workspace + 16), join);
 #pragma unroll 1
   for (int k = 0; threadIdx.x == 0 && k < warps; ++k) {
     const T next = join(before, of_warp[k]);
@@ -389,6 +410,13 @@ PK_INLINE float pk_atomic_add(float* place, float x) {
   // The hardware's float addition flushes subnormals, which beside a larger x changes nothing.
   if (!(::fabsf(x) < 0x1p-100f)) return atomicAdd(place, x);
   return pk_atomic(place, [=](float old) { return old + x; });
+}
+
+//: pk_add_in_halves
+// Shared memory has no 64-bit addition, only a loop of swaps. The sum is whole after a barrier.
+template <class T> PK_INLINE void pk_add_in_halves(T* place, T x) {
+  const u32 low = x, high = (u64(x) >> 32) + (atomicAdd((u32*)place, low) > ~low);
+  if (high) atomicAdd((u32*)place + 1, high);
 }
 
 //: pk_atomic_subtract

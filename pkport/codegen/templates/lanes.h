@@ -6,7 +6,7 @@ template <class V, class T> PK_INLINE V pk_splat(T x) {
 }
 
 //: pk_count_from
-template <class V> PK_INLINE V pk_count_from(i64 first) {
+template <class V> PK_INLINE V pk_count_from(PK_ELEMENT(V) first) {
   V steps;
   PK_EACH_LANE(V) steps[lane] = lane;
   return first + steps;
@@ -59,6 +59,34 @@ template <class T> PK_INLINE T pk_opaque(T x) {
   return x;
 }
 
+//: pk_truncated
+// g++ 12 turns a float made an integer and a float again into trunc, which takes -0.5 to -0.0.
+template <class T> PK_INLINE T pk_truncated(T x) {
+#ifndef __clang__
+  if constexpr (sizeof(T) == sizeof(PK_ELEMENT(T))) asm("" : "+r"(x));
+#ifdef __x86_64__
+  else asm("" : "+v"(x));
+#else
+  else asm("" : "+w"(x));
+#endif
+#endif
+  return x;
+}
+
+//: pk_to_i64
+// A value that no item will use may be out of range. The instruction allows that, and C++ does not.
+template <class T> PK_INLINE i64 pk_to_i64(T x) {
+#if defined(__x86_64__) && !defined(__clang__)
+  i64 result;
+  // g++ makes %v a v where there is AVX.
+  if constexpr (sizeof x == 8) asm("%vcvttsd2si %1, %0" : "=r"(result) : "x"(x));
+  else asm("%vcvttss2si %1, %0" : "=r"(result) : "x"(x));
+  return result;
+#else
+  return pk_truncated((i64)x);
+#endif
+}
+
 //: pk_select
 // A mask is a vector of integers, each with every bit set or none.
 template <class M, class V> PK_INLINE V pk_select(M mask, V a, V b) {
@@ -83,15 +111,36 @@ template <class M> PK_INLINE unsigned pk_bits(M mask) {
 }
 
 //: pk_any
-template <class M> PK_INLINE bool pk_any(M mask) { return pk_bits(mask) != 0; }
+template <class M> PK_INLINE bool pk_any(M mask) {
+#ifndef __AVX2__
+  if constexpr (sizeof mask == 16) {
+    typedef u64 Halves __attribute__((vector_size(16)));
+    return (Halves(mask)[0] | Halves(mask)[1]) != 0;
+  }
+#endif
+  return pk_bits(mask) != 0;
+}
 
 //: pk_first
 template <class M> PK_INLINE int pk_first(M mask) { return __builtin_ctz(pk_bits(mask)); }
+
+//: PK_EACH_BIT
+#define PK_EACH_BIT(lane, bits) \
+  for (unsigned pk_on = bits, lane; pk_on && (lane = __builtin_ctz(pk_on), true); pk_on &= pk_on - 1)
 
 //: pk_load
 template <class V, class T> PK_INLINE V pk_load(const T* place) {
   V x;
   __builtin_memcpy(&x, place, sizeof x);
+  return x;
+}
+
+//: pk_load_column
+// Faster than a gather, which would first have to multiply and unpack its offsets.
+template <class V, class T> PK_INLINE V pk_load_column(const T* first, i64 stride) {
+  V x{};
+#pragma GCC unroll 16
+  PK_EACH_LANE(V) x[lane] = first[lane * stride];
   return x;
 }
 
@@ -110,6 +159,12 @@ template <class V, class T, class M> PK_INLINE V pk_load_where(const T* place, M
     const auto& memory = *(const T(*)[sizeof(V) / sizeof(T)])place;
     if constexpr (sizeof(T) == 8) asm("vmovupd %1, %0%{%2%}%{z%}" : "=v"(x) : "m"(memory), "Yk"(on));
     if constexpr (sizeof(T) == 4) asm("vmovups %1, %0%{%2%}%{z%}" : "=v"(x) : "m"(memory), "Yk"(on));
+    return x;
+  }
+#elif defined(__AVX2__)
+  if constexpr (sizeof(V) == sizeof(M) && sizeof(V) >= 16) {
+    const auto& memory = *(const T(*)[sizeof(V) / sizeof(T)])place;
+    asm("vmaskmovps %1, %2, %0" : "=x"(x) : "m"(memory), "x"(mask));
     return x;
   }
 #endif
@@ -190,6 +245,41 @@ PK_INLINE void pk_scatter_where(T* base, I offsets, V x, M mask) {
   for (unsigned on = pk_bits(mask); on; on &= on - 1) {
     base[offsets[__builtin_ctz(on)]] = x[__builtin_ctz(on)];
   }
+}
+
+//: pk_newton_sqrt
+// The square root, rounded as the instruction rounds it, from an estimate and multiplications.
+// The last correction is made a little too large and a little too small. The true root lies between
+// the two, so where they round alike that is the answer. Otherwise, and for NaN, infinity, zero and
+// numbers so small that the residual would underflow, the instruction decides.
+template <class V> PK_INLINE V pk_newton_sqrt(V x) {
+  typedef PK_ELEMENT(V) T;
+  constexpr bool is_double = sizeof(T) == 8;
+  constexpr T slack = is_double ? 0x1p-33 : 0x1p-19, least = is_double ? 0x1p-900 : 0x1p-70;
+  V y;  // within 2^-14 of 1 / sqrt(x)
+  if constexpr (is_double) asm("vrsqrt14pd %1, %0" : "=v"(y) : "v"(x));
+  else asm("vrsqrt14ps %1, %0" : "=v"(y) : "v"(x));
+  const V rough = x * y, error = pk_less_product(V{} + 1, rough, y);
+  const V scale = error * pk_fma(error, V{} + T(0.375), V{} + T(0.5));
+  const V root = pk_fma(rough, scale, rough);  // within 2^-39, or a float's two roundings
+  const V step = pk_less_product(x, root, root) * pk_fma(y, scale, y);
+  const V one = pk_fma(step, V{} + (T(0.5) + slack), root);
+  const V other = pk_fma(step, V{} + (T(0.5) - slack), root);
+  u16 agreed;
+  if constexpr (is_double) {
+    asm("vcmpgepd %2, %1, %0; vcmpeqpd %4, %3, %0%{%0%}" : "=&Yk"(agreed) : "v"(x), "v"(V{} + least), "v"(one), "v"(other));
+  } else {
+    asm("vcmpgeps %2, %1, %0; vcmpeqps %4, %3, %0%{%0%}" : "=&Yk"(agreed) : "v"(x), "v"(V{} + least), "v"(one), "v"(other));
+  }
+  return PK_UNLIKELY(agreed != (is_double ? 0xff : 0xffff)) ? pk_sqrt(x) : one;
+}
+
+//: pk_less_product
+// z - x * y, rounded once.
+template <class V> PK_INLINE V pk_less_product(V z, V x, V y) {
+  if constexpr (sizeof(x[0]) == 8) asm("vfnmadd231pd %2, %1, %0" : "+v"(z) : "v"(x), "v"(y));
+  else asm("vfnmadd231ps %2, %1, %0" : "+v"(z) : "v"(x), "v"(y));
+  return z;
 }
 
 //: pk_padded

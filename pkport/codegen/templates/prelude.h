@@ -7,6 +7,9 @@ struct pk_context {
   int (*poll)(pk_context*);
   int (*report)(pk_context*, int message, const void* values, int words);
   void* (*memory)(pk_context*, int slot, i64 bytes);  // the thread's own; null if there is none
+  bool is_large;
+  unsigned own_bins;
+  i64 row_begin, row_end, next_turn;
 };
 
 //: PK_UNLIKELY
@@ -120,6 +123,14 @@ template <class T> PK_INLINE T pk_int_remainder(T a, T b) {
   return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
 }
 
+//: pk_wrapped
+// The same, for what is likely to be a periodic index, which seldom needs a division.
+PK_INLINE i64 pk_wrapped(i64 a, i64 b) {
+  const u64 period = b < 0 ? 0 : b;
+  if (!PK_UNLIKELY((u64)a >= period)) return a;
+  return a >= 0 && a - period < period ? a - b : pk_int_remainder(a, b);
+}
+
 //: pk_int_power
 template <class T> PK_INLINE T pk_int_power(T base, T exponent) {
   T result = 1;
@@ -176,6 +187,10 @@ template <class V> PK_INLINE V pk_copysign(V x, V y) {
   Bits sign = (Bits)-V{};
   return (V)(((Bits)x & ~sign) | ((Bits)y & sign));
 }
+
+//: pk_j0 pk_j0f pk_j1 pk_j1f
+extern "C" double pk_j0(double) asm("j0"), pk_j1(double) asm("j1");
+extern "C" float pk_j0f(float) asm("j0f"), pk_j1f(float) asm("j1f");
 
 //: pk_fabs
 PK_BUILTIN(1, fabs)

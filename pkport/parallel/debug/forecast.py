@@ -13,6 +13,7 @@ from pkport.errors import KernelTypeError, TranslationError
 from pkport.ir import walk
 from pkport.ir.nodes import Accumulator, For
 from pkport.ir.random import RandomPool
+from pkport.translator.limits import LimitError
 from pkport.translator.reads import Read, Step
 from pkport.translator.site import Site
 from pkport.translator.workunit import translate
@@ -25,7 +26,7 @@ class Forecast:
         self._nested: list[tuple[str, Accumulator]] = []
         try:
             found = translate(site)
-        except KernelTypeError:
+        except (KernelTypeError, LimitError):
             raise
         except TranslationError:
             return

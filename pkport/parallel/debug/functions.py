@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from types import CellType, CodeType, FunctionType, MethodType
 from typing import Any
 
+from pkport.ir.depth import deep_trees
 from pkport.parallel.debug import objects
 from pkport.parallel.debug.rewrite import HOOKS, Rewriter
 from pkport.parallel.debug.scopes import Definition, Outside, Role
@@ -91,7 +92,7 @@ class Functions:
             return MethodType(self.made(callee.__func__, definition, role), callee.__self__)
         old = callee.__code__
         if (definition, role) not in self._codes:
-            with source.deep_trees():
+            with deep_trees():
                 node = Rewriter(definition, role, self._constant).function()
             extra = () if HOOKS in old.co_freevars else (HOOKS,)
             self._codes[definition, role] = source.compile_like(node, old, extra)

@@ -15,7 +15,7 @@ from pkport.errors import DeviceError
 from pkport.ir import hierarchy, intrinsics, random
 from pkport.ir.intrinsics import AtomicFunction
 from pkport.ir.nodes import Pattern
-from pkport.parallel.debug import lists, nested, numbers, objects, teams
+from pkport.parallel.debug import blocks, lists, nested, numbers, objects, teams
 from pkport.parallel.debug.forecast import Forecast
 from pkport.parallel.debug.functions import Functions, mark_inner
 from pkport.parallel.debug.memory import (
@@ -93,6 +93,8 @@ class Hooks:
         return objects.Attributes(value, place, self.functions.helper, self.functions.atomic)
 
     def elements(self, value: Any, place: Place) -> Any:
+        if isinstance(value, foreign.BlockBase | blocks.Part):
+            return blocks.Part.of(value, place, self.watcher)
         array = adapted(value)
         if (gpu := strided.gpu_of(array)) is not None:
             raise DeviceError.on_host(place.name, gpu, "Debug")
@@ -143,6 +145,8 @@ class Hooks:
     def _atomic(
         self, function: AtomicFunction, place: Place, view: Any, index: Any, *values: Any
     ) -> Any:
+        if isinstance(view, foreign.BlockBase | blocks.Part):
+            view, index = blocks.Part.of(view, place, self.watcher).element(index, is_written=True)
         array = adapted(view)
         found = locate(array, tuple(index) if isinstance(index, list) else index, place)
         if isinstance(array, ScratchArray) and found is not None:

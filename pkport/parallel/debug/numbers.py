@@ -17,6 +17,7 @@ from pkport.ir.build import const
 from pkport.ir.primitives import COMPARISONS, PRIMITIVES
 from pkport.translator.arithmetic import OPERATORS
 from pkport.translator.conversions import common_type
+from pkport.translator.limits import LONGEST_INTEGER
 from pkport.translator.math_functions import OF_CMATH, OF_MATH
 from pkport.translator.values import Literal, Number, Scalar
 
@@ -109,12 +110,12 @@ def _combine(name: str, empty: int, values: Any, /, start: Any = None) -> Any:
 def _on_python_numbers(name: str, values: list[Any], *, is_literal: bool) -> Any:
     python = OPERATORS[name]
     if all(isinstance(value, int) for value in values) and (name != "divide" or values[1]):
-        if name == "power" and not (is_literal and values[1] <= 1024):
+        if name == "power" and not (is_literal and values[1] <= LONGEST_INTEGER):
             return const(pow(values[0], values[1], 2**64)).value
         if name == "invert":
             values[0] = int(values[0])  # Python warns of ~True
         if name == "left_shift":
-            values[1] = min(values[1], 1024)
+            values[1] = min(values[1], LONGEST_INTEGER)
         result = python(*values)
         return result if is_literal or isinstance(result, bool | float) else const(result).value
     if any(isinstance(value, complex) for value in values):

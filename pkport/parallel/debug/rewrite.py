@@ -1,6 +1,8 @@
 """Rewrites a function's tree so that Python gives it a kernel's meaning. Lines stay where they are.
 
-The rewritten code calls the methods of `hooks.Hooks` through the name `_pk_`.
+The rewritten code calls the methods of `hooks.Hooks` through the name `_pk_`. Operators, subscripts
+and calls are rewritten, as well as accumulators and annotations: NumPy's scalars alone would
+neither raise on an integer division by zero nor widen as compiled kernels do.
 """
 
 from __future__ import annotations
@@ -85,6 +87,7 @@ class Rewriter(ast.NodeTransformer):
         self.literals = _literals(node)
         self.called = {each.func for each in ast.walk(node) if isinstance(each, ast.Call)}
         self.augmented: set[ast.BinOp] = set()  # each `x + y` that stands for `x += y`
+        self.mentions: dict[tuple[ast.AST, str], bool] = {}
         self.updating = ""  # the local whose new value is being computed
         self.expected: Any = None  # the annotation of the name that is being assigned
 
@@ -186,8 +189,16 @@ class Rewriter(ast.NodeTransformer):
     def _role(self, operand: ast.expr) -> str:
         if operand in self.literals:
             return "l"
-        names = (each.id for each in ast.walk(operand) if isinstance(each, ast.Name))
-        return "w" if self.updating and self.updating in names else " "
+        return "w" if self.updating and self._mentions(operand, self.updating) else " "
+
+    def _mentions(self, node: ast.AST, name: str) -> bool:
+        """Remembered, since each term of a long sum asks about all the terms before it."""
+        if (node, name) not in self.mentions:
+            found = isinstance(node, ast.Name) and node.id == name
+            for child in ast.iter_child_nodes(node):
+                found = found or self._mentions(child, name)
+            self.mentions[node, name] = found
+        return self.mentions[node, name]
 
     def visit_BinOp(self, node: ast.BinOp) -> Any:
         is_known = type(node.op) in OPERATOR_NAMES

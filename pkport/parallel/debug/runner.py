@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import time
 from collections.abc import Callable, Mapping, Sequence
 from types import FunctionType
 from typing import Any
@@ -22,7 +21,7 @@ from pkport.parallel.debug.nested import box
 from pkport.parallel.debug.races import Actor, Strand
 from pkport.parallel.debug.scopes import Role
 from pkport.parallel.debug.teams import Team
-from pkport.parallel.request import Request
+from pkport.parallel.request import STAGE, Request
 from pkport.runtime import profiling
 from pkport.translator import hints
 from pkport.translator.conversions import fits
@@ -130,6 +129,8 @@ def run(request: Request) -> Any:
     keywords = _arguments(request, names, definition.declared)
 
     wishes, known, sums = _wishes(request, len(names.accumulators)), iter(forecast.types), []
+    if is_partial := STAGE in request.keywords:
+        wishes = [totals.Wish(wish.reducer) for wish in wishes]
     for name, wish in zip(names.accumulators, wishes, strict=True):
         _require_fit(names.function, "initial_value", definition.declared.get(name), wish.initial)
         sums.append(totals.begin(definition, name, wish, known, is_sure=True))
@@ -144,10 +145,10 @@ def run(request: Request) -> Any:
     for pool in forecast.pools:
         hooks.draws.use(pool)
 
-    start, others = time.perf_counter(), (*sums, *[True] * is_scan)
-    with np.errstate(all="ignore"):
-        _run_items(request, hooks.watcher, lambda *item: function(*item, *others, **keywords))
-        result = _result(sums, wishes)
+    others = *sums, *[True] * is_scan
     size = sum(value.nbytes for value in keywords.values() if isinstance(value, np.ndarray))
-    profiling.count_launch(request.label, request.work, time.perf_counter() - start, size)
-    return result
+    with profiling.launching(request.label, request.work, size), np.errstate(all="ignore"):
+        _run_items(request, hooks.watcher, lambda *item: function(*item, *others, **keywords))
+        if is_partial:  # one rank's, which pkport.distributed joins with the others'
+            return [number for each in sums for number in each.unrounded()]
+        return _result(sums, wishes)

@@ -84,6 +84,9 @@ class OperatorTotal:
     def parts(self) -> list[Any]:
         return [self.read()]
 
+    def unrounded(self) -> list[Any]:
+        return [self._so_far(self.kept or self.if_empty)]
+
     def result(self, convert: Callable[[Any], Any]) -> Any:
         return convert(self.read())
 
@@ -108,6 +111,8 @@ class FreeTotal:
 
     def parts(self) -> list[Any]:
         return self._converted(self.value)
+
+    unrounded = parts
 
     def result(self, convert: Callable[[Any], Any]) -> Any:
         return _filled(self.identity, map(convert, self.parts()), _as_tuple)

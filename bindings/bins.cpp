@@ -1,0 +1,175 @@
+#include "bins.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <type_traits>
+
+namespace pkport {
+namespace {
+
+constexpr double most_bytes_a_copy = 32 << 20, most_bytes_in_all = 512 << 20;
+constexpr double passes_of_a_loop = 16;
+constexpr i64 cache_line = 64;
+
+// An array's words are its address, and then an extent and a stride for each axis.
+i64 extent(const Word* array, int axis) { return array[1 + 2 * axis]; }
+i64 stride(const Word* array, int axis) { return array[2 + 2 * axis]; }
+
+double elements(const Word* array, int rank) {
+  double count = 1;
+  for (int axis = 0; axis < rank; ++axis) count *= extent(array, axis);
+  return count;
+}
+
+template <class T>
+T merged(Merge op, T a, T b) {
+  if (op == Merge::Min) return b < a ? b : a;
+  if (op == Merge::Max) return b > a ? b : a;
+  if constexpr (std::is_integral_v<T>) {
+    std::uint64_t x = a, y = b;
+    if (op == Merge::And) return x & y;
+    if (op == Merge::Or) return x | y;
+    if (op == Merge::Xor) return x ^ y;
+    return op == Merge::Multiply ? x * y : x + y;
+  } else {
+    return a + b;
+  }
+}
+
+// `parts` is 2 for a complex number.
+template <class T, int parts = 1>
+void merge_from(const Variant::Bins& bins, const Word* shared, const Word* own, int axis, T* into,
+                const T* from) {
+  bool is_last = axis + 1 >= bins.rank;
+  i64 count = bins.rank ? extent(shared, axis) : 1;
+  i64 into_step = bins.rank ? parts * stride(shared, axis) : 0;
+  i64 from_step = bins.rank ? parts * stride(own, axis) : 0;
+  for (i64 k = 0; k < count; ++k, into += into_step, from += from_step) {
+    if (!is_last) merge_from<T, parts>(bins, shared, own, axis + 1, into, from);
+    for (int part = 0; is_last && part < parts; ++part) {
+      if (!std::memcmp(from + part, bins.identity, sizeof(T))) continue;
+      T old, changed;
+      __atomic_load(into + part, &old, __ATOMIC_RELAXED);
+      do {
+        changed = merged(bins.op, old, from[part]);
+      } while (!__atomic_compare_exchange(into + part, &old, &changed, true, __ATOMIC_RELAXED,
+                                          __ATOMIC_RELAXED));
+    }
+  }
+}
+
+template <class T, int parts = 1>
+void merge_as(const Variant::Bins& bins, const Word* shared, const Word* own) {
+  merge_from<T, parts>(bins, shared, own, 0, reinterpret_cast<T*>(*shared),
+                       reinterpret_cast<const T*>(*own));
+}
+
+auto merger(Kind kind) {
+  switch (kind) {
+    case Int8:
+      return merge_as<std::int8_t>;
+    case Int16:
+      return merge_as<std::int16_t>;
+    case Int32:
+      return merge_as<std::int32_t>;
+    case Int64:
+      return merge_as<std::int64_t>;
+    case UInt8:
+      return merge_as<std::uint8_t>;
+    case UInt16:
+      return merge_as<std::uint16_t>;
+    case UInt32:
+      return merge_as<std::uint32_t>;
+    case UInt64:
+      return merge_as<std::uint64_t>;
+    case Float32:
+      return merge_as<float>;
+    case Float64:
+      return merge_as<double>;
+    case Complex64:
+      return merge_as<float, 2>;
+    default:
+      return merge_as<double, 2>;
+  }
+}
+
+void fill(char* place, i64 bytes, const char* element, i64 size) {
+  std::memcpy(place, element, size);
+  for (i64 done = size; done < bytes; done *= 2) {
+    std::memcpy(place + done, place, std::min(done, bytes - done));
+  }
+}
+
+}  // namespace
+
+unsigned bins_worth_copying(const Variant& variant, const Word* arguments, i64 items, int threads) {
+  double updates = items * (std::isinf(variant.item_cost) ? passes_of_a_loop : 1);
+  double room = most_bytes_in_all;
+  unsigned wanted = 0;
+  for (size_t k = 0; k < variant.bins.size(); ++k) {
+    const Variant::Bins& bins = variant.bins[k];
+    double count = elements(arguments + bins.word, bins.rank);
+    double bytes = count * (1 << size_shift(bins.kind));
+    // Merging a bin costs about one atomic update, and getting the memory a few dozen.
+    bool pays = variant.always_bins || updates >= (2 * count + 64) * threads;
+    if (pays && count > 0 && bytes <= most_bytes_a_copy && bytes * threads <= room) {
+      wanted |= 1u << k;
+      room -= bytes * threads;
+    }
+  }
+  return wanted;
+}
+
+OwnBins::OwnBins(const Variant& variant, const Word* arguments, unsigned wanted)
+    : variant_(variant), shared_(arguments) {
+  if (!wanted) return;
+  words_.assign(arguments, arguments + variant.words);
+  for (size_t k = 0; k < variant.bins.size(); ++k) {
+    if (!(wanted >> k & 1)) continue;
+    const Variant::Bins& bins = variant.bins[k];
+    Word* array = &words_[bins.word];
+    i64 size = 1 << size_shift(bins.kind);
+    i64 bytes = size * static_cast<i64>(elements(array, bins.rank));
+    // The margins keep two threads' copies out of one cache line.
+    copies_.emplace_back(new (std::nothrow) char[bytes + 2 * cache_line]);
+    if (!copies_.back()) continue;
+    char* copy = copies_.back().get() + cache_line;
+    array[0] = reinterpret_cast<Word>(copy);
+    // The kernel takes the stride along the unit axis to be one.
+    i64 step = bins.unit_axis < 0 ? 1 : extent(array, bins.unit_axis);
+    for (int axis = bins.rank - 1; axis >= 0; --axis) {
+      array[2 + 2 * axis] = axis == bins.unit_axis ? 1 : step;
+      if (axis != bins.unit_axis) step *= extent(array, axis);
+    }
+    owned_ |= 1u << k;
+  }
+}
+
+void OwnBins::clear() {
+  for (int word = 0; word < variant_.words; ++word) {
+    auto describes = [&](const Variant::Bins& bins) {
+      return word >= bins.word && word <= bins.word + 2 * bins.rank;
+    };
+    if (std::none_of(variant_.bins.begin(), variant_.bins.end(), describes)) {
+      words_[word] = shared_[word];
+    }
+  }
+  for (size_t k = 0; k < variant_.bins.size(); ++k) {
+    if (!(owned_ >> k & 1)) continue;
+    const Variant::Bins& bins = variant_.bins[k];
+    const Word* array = &words_[bins.word];
+    i64 size = 1 << size_shift(bins.kind);
+    fill(reinterpret_cast<char*>(*array), size * static_cast<i64>(elements(array, bins.rank)),
+         bins.identity, size);
+  }
+}
+
+void OwnBins::merge() const {
+  for (size_t k = 0; owned_ && k < variant_.bins.size(); ++k) {
+    const Variant::Bins& bins = variant_.bins[k];
+    if (owned_ >> k & 1) merger(bins.kind)(bins, shared_ + bins.word, &words_[bins.word]);
+  }
+}
+
+}  // namespace pkport

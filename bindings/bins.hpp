@@ -1,0 +1,36 @@
+// Private bins: a thread's own copies of the arrays that its items only update atomically.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "variant.hpp"
+
+namespace pkport {
+
+// A bit for each of the variant's bins that is worth a copy for each thread in this launch.
+unsigned bins_worth_copying(const Variant& variant, const Word* arguments, i64 items, int threads);
+
+class OwnBins {
+ public:
+  // Without the memory for a copy, the thread updates that array itself.
+  OwnBins(const Variant& variant, const Word* arguments, unsigned wanted);
+
+  // The launch's arguments, with the copies in place of their arrays.
+  const Word* arguments() const { return owned_ ? words_.data() : shared_; }
+  unsigned owned() const { return owned_; }
+
+  // Before each use. It also takes over whatever else has changed among the arguments.
+  void clear();
+  // With atomics, since another thread or another launch may be updating the arrays.
+  void merge() const;
+
+ private:
+  const Variant& variant_;
+  const Word* shared_;
+  unsigned owned_ = 0;
+  std::vector<Word> words_;
+  std::vector<std::unique_ptr<char[]>> copies_;
+};
+
+}  // namespace pkport

@@ -1,0 +1,249 @@
+#include "replay.hpp"
+
+#include <pybind11/stl.h>
+
+#include <algorithm>
+
+#include "cupy.hpp"
+#include "parameters.hpp"
+
+namespace pkport::cuda {
+namespace {
+
+// The control block, in words: `pk_control` of codegen/templates/cuda_replay.h, the place for
+// results that nobody reads, each pool's count, and then a `pk_counter` for each counter.
+constexpr size_t result_word = 48, pools_word = result_word + sizeof(Accumulator) / sizeof(Word);
+
+Handle as_function(Address number) { return reinterpret_cast<Handle>(number); }
+
+i64 blocks_of(const Geometry& shape) { return shape.grid_x * shape.grid_y; }
+
+[[noreturn]] void refuse_persistent(const std::string& reason) {
+  py::set_error(
+      py::module_::import("pkport.errors").attr("DeviceError"),
+      ("these steps cannot be one kernel: " + reason + ". Use persistent=False.").c_str());
+  throw py::error_already_set();
+}
+
+}  // namespace
+
+GpuReplay::GpuReplay(Device& device, Steps steps, Handle put, py::object reporter)
+    : device_(device), steps_(std::move(steps)), put_(put), reporter_(std::move(reporter)) {
+  static Word families = 0;
+  family_ = py::int_(++families);
+  first_site_ = families * Device::family_size;
+  // One step runs at a time, so they all share one workspace and one scratch.
+  size_t workspace = 0, level_1 = 0;
+  for (const auto& step : steps_) {
+    const Variant& variant = *step->variant;
+    Geometry shape = settle_geometry(variant, step->packed, step->box, step->items, step->team);
+    planned_.push_back({shape, step->packed.words, zeroed_bytes(variant, shape)});
+    workspace = std::max(workspace, workspace_bytes(variant, shape));
+    level_1 = std::max<size_t>(level_1, shape.grid_x * shape.scratch[1]);
+    for (const Packed::Span& span : step->packed.spans) {
+      if (span.foreign) foreign_.push_back(&span);
+    }
+    bytes_ += step->packed.bytes();
+  }
+  device.zero(workspace_.emplace(device, workspace).address, workspace);
+  level_1_.emplace(device, level_1);
+  make_control();
+  for (size_t k = 0; k < steps_.size(); ++k) {
+    append_own_words(planned_[k].words, *steps_[k]->variant, steps_[k]->box, planned_[k].shape,
+                     {device.status, first_site_ + static_cast<Word>(k), workspace_->address,
+                      control_->address + result_word * sizeof(Word), level_1_->address});
+  }
+}
+
+// A graph's parameters are fixed, so each counter's word becomes the address of a `pk_counter`.
+void GpuReplay::make_control() {
+  size_t counters = 0;
+  for (const auto& step : steps_) {
+    for (const Frozen::Counter& counter : step->counters) {
+      strides_.resize(std::max(strides_.size(), counter.pool + 1));
+      strides_[counter.pool] = counter.stride;
+      ++counters;
+    }
+  }
+  std::vector<Word> words(pools_word + strides_.size());
+  control_.emplace(device_, (words.size() + 4 * counters) * sizeof(Word));
+  auto address = [&](size_t word) -> Word { return control_->address + word * sizeof(Word); };
+  for (size_t k = 0; k < steps_.size(); ++k) {
+    for (const Frozen::Counter& counter : steps_[k]->counters) {
+      planned_[k].words[counter.word] = address(words.size());
+      words.insert(words.end(), {address(0), address(pools_word + counter.pool), counter.offset,
+                                 counter.stride});
+    }
+  }
+  device_.upload(control_->address, words.data(), control_->bytes);
+}
+
+py::list GpuReplay::layouts() const {
+  py::list found;
+  for (size_t k = 0; k < steps_.size(); ++k) {
+    const Frozen& step = *steps_[k];
+    const Geometry& shape = planned_[k].shape;
+    py::list counters;
+    for (const Frozen::Counter& counter : step.counters) counters.append(counter.word);
+    found.append(py::make_tuple(step.guard_always_holds(), is_narrow(step.packed, step.items),
+                                py::tuple(counters), py::make_tuple(shape.block_x, shape.block_y),
+                                shape.scratch[0], planned_[k].words.size()));
+  }
+  return found;
+}
+
+void GpuReplay::enable_prints() {
+  Current current(device_.context);
+  device_.enable_prints();
+}
+
+void GpuReplay::add_steps(Graph& graph, const std::vector<Address>& functions) const {
+  for (size_t k = 0; k < planned_.size(); ++k) {
+    const Planned& step = planned_[k];
+    if (step.zeroed_bytes) graph.add_zeroing(workspace_->address, step.zeroed_bytes);
+    graph.add_kernel(as_function(functions.at(k)), step.shape, step.words);
+  }
+}
+
+void GpuReplay::make_graph(const std::vector<Address>& functions) {
+  Current current(device_.context);
+  once_ = std::make_unique<Graph>(device_.context);
+  add_steps(*once_, functions);
+  once_->finish();
+}
+
+void GpuReplay::make_loop(const std::vector<Address>& functions, Address next) {
+  Current current(device_.context);
+  auto graph = std::make_unique<Graph>(device_.context);
+  Word condition = graph->repeat();
+  add_steps(*graph, functions);
+  graph->add_kernel(as_function(next), {},
+                    {condition, Word(control_->address), Word(device_.status),
+                     first_site_ + Word(steps_.size())});
+  graph->finish();
+  loop_ = std::move(graph);
+}
+
+// For each step, a `pk_table_row` and its words.
+std::vector<Word> GpuReplay::table_of(const std::vector<Word>& kinds) const {
+  std::vector<Word> table;
+  for (size_t k = 0; k < planned_.size(); ++k) {
+    const Planned& step = planned_[k];
+    // Steps of one block all run in the first, so the others need not wait between them.
+    bool follows_alone = k && blocks_of(step.shape) == 1 && blocks_of(planned_[k - 1].shape) == 1;
+    table.insert(table.end(), {kinds.at(k), step.shape.grid_x, step.shape.grid_y,
+                               Word(step.zeroed_bytes / sizeof(Word)), k && !follows_alone,
+                               Word(step.words.size())});
+    table.insert(table.end(), step.words.begin(), step.words.end());
+  }
+  return table;
+}
+
+void GpuReplay::make_persistent(Address address, const std::vector<Word>& kinds, int threads,
+                                int shared_bytes) {
+  constexpr int multiprocessors = 16, cooperative_launch = 95, most_shared_bytes = 97;
+  constexpr int static_shared_bytes = 1, dynamic_shared_bytes = 8;
+  const Driver& cu = driver();
+  const char* action = "fit a kernel to the device";
+  Current current(device_.context);
+  Handle function = as_function(address);
+  auto of_device = [&](int attribute) {
+    int handle, value;
+    check(cu.cuDeviceGet(&handle, device_.number), action);
+    check(cu.cuDeviceGetAttribute(&value, attribute, handle), action);
+    return value;
+  };
+  if (!of_device(cooperative_launch)) refuse_persistent("this GPU has no cooperative launches");
+  int fixed, resident;
+  check(cu.cuFuncGetAttribute(&fixed, static_shared_bytes, function), action);
+  int room = of_device(most_shared_bytes) - fixed;
+  if (shared_bytes > room) {
+    refuse_persistent("they need " + std::to_string(fixed + shared_bytes) +
+                      " bytes of shared memory, and a block may have " +
+                      std::to_string(fixed + room));
+  }
+  // All of it, since replays with other needs share the function.
+  check(cu.cuFuncSetAttribute(function, dynamic_shared_bytes, room), action);
+  check(cu.cuOccupancyMaxActiveBlocksPerMultiprocessor(&resident, function, threads, shared_bytes),
+        action);
+  if (!resident) refuse_persistent("a block of it does not fit on a multiprocessor");
+
+  i64 blocks = 1;
+  for (const Planned& step : planned_) blocks = std::max(blocks, blocks_of(step.shape));
+  blocks = std::min<i64>(blocks, resident * of_device(multiprocessors));
+  std::vector<Word> table = table_of(kinds);
+  table_.emplace(device_, table.size() * sizeof(Word));
+  device_.upload(table_->address, table.data(), table_->bytes);
+  std::vector<Word> words{Word(table_->address),     Word(steps_.size()),
+                          Word(workspace_->address), Word(control_->address),
+                          Word(device_.status),      first_site_ + Word(steps_.size())};
+  persistent_ = {function, static_cast<int>(blocks), threads, shared_bytes, std::move(words), {}};
+  persistent_->pointers = pointers_to(persistent_->words);
+}
+
+void GpuReplay::put(Address place, Word value) const {
+  void* parameters[] = {&place, &value};
+  check(driver().cuLaunchKernel(put_, 1, 1, 1, 1, 1, 1, 0, legacy_stream, parameters, nullptr),
+        "launch a kernel");
+}
+
+template <class Launch>
+void GpuReplay::queue(Launch launch) {
+  // CuPy's stream is the current one, as in a launch. That of long ago may be gone.
+  std::vector<Handle> streams;
+  bool has_cupy = false;
+  for (const Packed::Span* span : foreign_) {
+    bool is_of_cupy = is_cupy(span->object);
+    if (is_of_cupy && std::exchange(has_cupy, true)) continue;
+    Handle stream = is_of_cupy ? current_cupy_stream() : span->foreign->stream;
+    if (stream && !std::count(streams.begin(), streams.end(), stream)) streams.push_back(stream);
+  }
+  device_.site(reporter_, family_);
+  device_.before_work(legacy_stream);
+  for (Handle stream : streams) device_.order(stream, legacy_stream);
+  launch();
+  device_.after_work(legacy_stream);
+  for (Handle stream : streams) device_.order(legacy_stream, stream);
+  device_.hold(py::cast(this), bytes_);
+}
+
+void GpuReplay::run(i64 iterations, const std::vector<Word>& counts) {
+  Current current(device_.context);
+  bool is_looping = persistent_ || (loop_ && iterations > 1);
+  for (i64 later = iterations - 1; later >= 0; --later) {
+    queue([&] {
+      if (is_looping || !strides_.empty()) put(control_->address, later);
+      for (size_t pool = 0; pool < strides_.size(); ++pool) {
+        put(control_->address + (pools_word + pool) * sizeof(Word),
+            std::uint64_t(iterations - 1) * strides_[pool] + counts.at(pool));
+      }
+      if (!persistent_) return (is_looping ? loop_ : once_)->launch(legacy_stream);
+      Persistent& kernel = *persistent_;
+      check(driver().cuLaunchCooperativeKernel(kernel.function, kernel.blocks, 1, 1, kernel.threads,
+                                               1, 1, kernel.shared_bytes, legacy_stream,
+                                               kernel.pointers.data()),
+            "launch a cooperative kernel");
+    });
+    if (is_looping) return;
+    // The driver has no loops in graphs. Only a wait hears of a fault or of Ctrl-C.
+    if (later && later % 32 == 0) {
+      device_.wait();
+      if (PyErr_CheckSignals()) throw py::error_already_set();
+    }
+  }
+}
+
+void add_replay(py::module_& module) {
+  py::class_<GpuReplay>(module, "GpuReplay")
+      .def(py::init([](Device& device, Steps steps, Address put, py::object reporter) {
+        return std::make_unique<GpuReplay>(device, std::move(steps), as_function(put), reporter);
+      }))
+      .def("layouts", &GpuReplay::layouts)
+      .def("enable_prints", &GpuReplay::enable_prints)
+      .def("make_graph", &GpuReplay::make_graph)
+      .def("make_loop", &GpuReplay::make_loop)
+      .def("make_persistent", &GpuReplay::make_persistent)
+      .def("run", &GpuReplay::run);
+}
+
+}  // namespace pkport::cuda

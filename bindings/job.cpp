@@ -1,0 +1,198 @@
+#include "job.hpp"
+
+#include <algorithm>
+#include <tuple>
+
+namespace pkport {
+namespace {
+
+// Below this many nanoseconds, waking other threads costs more than it saves.
+constexpr double cheap_launch = 4000;
+constexpr i64 most_partial_results = 1024;
+
+}  // namespace
+
+void load_for_host(Variant& variant, bool guard_held) {
+  if (!variant.fast.run) variant.fast = variant.owner.attr("load")(true).cast<Entries>();
+  if (!guard_held && !variant.checked.run) {
+    variant.checked = variant.owner.attr("load")(false).cast<Entries>();
+  }
+}
+
+Job::Job(const Variant& variant, const Word* arguments, const Box& box, i64 items, bool guard_held,
+         int threads)
+    : variant_(variant),
+      arguments_(arguments),
+      guard_held_(guard_held),
+      is_cheap_(!items || items * variant.item_cost < cheap_launch) {
+  if (!items) return;
+  if (is_cheap_ || !variant.threaded) threads = 1;
+  const Tiling& tiles = tiles_.emplace(variant, box, items, threads);
+  i64 runs = tiles.size() / tiles.run_length();
+  threads_ = static_cast<int>(std::min<i64>(threads, runs));
+  // Streaming moves a tile's ends, so the guard must hold beyond them.
+  is_large_ = guard_held && items >= variant.large_items;
+  row_ = {box.begin[variant.order.back()], box.end[variant.order.back()]};
+  wanted_bins_ = bins_worth_copying(variant, arguments, items, threads_);
+  if (!guard_held && variant.pattern == Pattern::For && !variant.ordered) {
+    inside_ = guarded_inside(variant.guard, arguments, box);
+  }
+  if (variant.ordered || tiles.size() == 1 || (threads_ == 1 && variant.is_exact)) {
+    way_ = Way::InOrder;
+    threads_ = 1;
+  } else if (variant.pattern == Pattern::For) {
+    way_ = Way::Shared;
+    task_length_ = tiles.run_length();
+    divide(runs);
+  } else if (variant.pattern == Pattern::Reduce) {
+    way_ = Way::Reduce;
+    task_length_ = ((runs - 1) / most_partial_results + 1) * tiles.run_length();
+    divide((tiles.size() - 1) / task_length_ + 1);
+    partial_.resize(tasks_ * variant.accumulator_words);
+  } else {
+    way_ = Way::Scan;
+  }
+}
+
+void Job::divide(i64 tasks) {
+  tasks_ = tasks;
+  shares_.reset(new Share[threads_]);
+  for (int k = 0; k < threads_; ++k) {
+    shares_[k].first = tasks / threads_ * k + std::min<i64>(k, tasks % threads_);
+    shares_[k].end = shares_[k].first + tasks / threads_ + (k < tasks % threads_);
+  }
+}
+
+bool Job::begin(Worker& worker) {
+  if (variant_.pattern != Pattern::For) total_ = variant_.identity;
+  for (int k = 0; shares_ && k < threads_; ++k) {
+    shares_[k].next.store(shares_[k].first, std::memory_order_relaxed);
+  }
+  if (way_ == Way::Scan) {
+    next_tile_.store(0, std::memory_order_relaxed);
+    turn_.store(0, std::memory_order_relaxed);
+  }
+  if (variant_.fast.start) variant_.fast.start(arguments_, &total_, &worker);
+  return !worker.is_stopped();
+}
+
+void Job::take_part(Worker& worker, int thread, OwnBins& bins) {
+  if (way_ == Way::Nothing) return;
+  if (bins.owned()) bins.clear();
+  worker.own_bins = bins.owned();
+  worker.is_large = is_large_;
+  std::tie(worker.row_begin, worker.row_end) = row_;
+  worker.next_turn = tiles_->extent(variant_.order.back()) * threads_;
+  Part part{worker, bins.arguments()};
+  if (way_ == Way::InOrder) {
+    call_each(part, 0, tiles_->size(), total_);
+  } else if (way_ == Way::Scan) {
+    scan(part);
+  } else {
+    run_tasks(part, thread);
+  }
+  // Make all that the thread wrote visible to the others.
+  if (bins.owned()) bins.merge();
+#ifdef __x86_64__
+  if (is_large_) __builtin_ia32_sfence();
+#endif
+}
+
+void Job::end(Worker& worker) {
+  if (way_ == Way::Reduce) join_partial_results(worker);
+  if (variant_.fast.finish && !worker.is_stopped()) {
+    variant_.fast.finish(arguments_, &total_, &worker);
+  }
+}
+
+// Returns false if the kernel stopped early. Where the guard failed for the whole box, the tiles
+// for which it holds still take the fast code.
+bool Job::call(Part part, i64 number, Accumulator& accumulator, BlockFunction Entries::* entry) {
+  Box tile = (*tiles_)[number];
+  if (inside_ && !run_edges(part, tile, accumulator)) return !part.worker.is_stopped();
+  bool is_fast = guard_held_ || inside_ || guard_holds(variant_.guard, arguments_, tile);
+  BlockFunction function = (is_fast ? variant_.fast : variant_.checked).*entry;
+  return !function(part.arguments, tile.begin, tile.end, &accumulator, &part.worker);
+}
+
+void Job::call_each(Part part, i64 tile, i64 end, Accumulator& accumulator) {
+  while (call(part, tile, accumulator) && ++tile < end && !part.worker.must_stop()) {
+  }
+}
+
+// Runs what lies outside `inside_` with checks, and cuts `tile` down to the rest, if there is any.
+bool Job::run_edges(Part part, Box& tile, Accumulator& unused) {
+  for (int axis = 0; axis < tile.rank; ++axis) {
+    i64 low = std::clamp(inside_->begin[axis], tile.begin[axis], tile.end[axis]);
+    i64 high = std::clamp(inside_->end[axis], low, tile.end[axis]);
+    for (auto [begin, end] : {std::pair(tile.begin[axis], low), std::pair(high, tile.end[axis])}) {
+      Box edge = tile;
+      edge.begin[axis] = begin;
+      edge.end[axis] = end;
+      if (begin < end &&
+          variant_.checked.run(part.arguments, edge.begin, edge.end, &unused, &part.worker)) {
+        return false;
+      }
+    }
+    if (low == high) return false;
+    tile.begin[axis] = low;
+    tile.end[axis] = high;
+  }
+  return true;
+}
+
+// Each thread starts on its own contiguous share of the tasks, then helps with the others'.
+void Job::run_tasks(Part part, int thread) {
+  for (int k = 0; k < threads_; ++k) {
+    Share& share = shares_[(thread + k) % threads_];
+    while (share.next.load(std::memory_order_relaxed) < share.end && !part.worker.must_stop()) {
+      i64 number = share.next.fetch_add(1, std::memory_order_relaxed);
+      if (number < share.end) run_task(part, number);
+    }
+  }
+}
+
+void Job::run_task(Part part, i64 number) {
+  i64 tile = number * task_length_, end = std::min(tile + task_length_, tiles_->size());
+  if (way_ == Way::Shared) return call_each(part, tile, end, total_);
+  Accumulator sum = variant_.identity;
+  call_each(part, tile, end, sum);
+  int words = variant_.accumulator_words;
+  std::copy_n(sum.words, words, &partial_[number * words]);
+}
+
+void Job::join_partial_results(Worker& worker) {
+  int words = variant_.accumulator_words;
+  for (i64 gap = 1; gap < tasks_ && !worker.is_stopped(); gap *= 2) {
+    for (i64 k = 0; k + gap < tasks_; k += 2 * gap) {
+      variant_.fast.join(arguments_, &partial_[k * words], &partial_[(k + gap) * words], &worker);
+    }
+  }
+  variant_.fast.join(arguments_, total_.words, partial_.data(), &worker);
+}
+
+// Tiles are taken in order. Each is summed, waits for the total of those before it, hands that on,
+// and then runs its items while their data is still in the cache.
+void Job::scan(Part part) {
+  Worker& worker = part.worker;
+  for (i64 tile; !worker.must_stop() && (tile = next_tile_++) < tiles_->size();) {
+    Accumulator sum = variant_.identity;
+    worker.quiet = true;
+    bool is_summed = tile + 1 < tiles_->size() && call(part, tile, sum, &Entries::sum);
+    worker.quiet = false;
+    worker.wait_until([&] { return turn_.load() == tile || worker.is_stopped(); });
+    if (worker.is_stopped()) return;
+    if (is_summed) {
+      Accumulator before = total_;
+      variant_.fast.join(arguments_, total_.words, sum.words, &worker);
+      turn_ = tile + 1;
+      call(part, tile, before);
+    } else {
+      // The last tile, or one with a fault, which its items now raise in their own order.
+      call(part, tile, total_);
+      turn_ = tile + 1;
+    }
+  }
+}
+
+}  // namespace pkport

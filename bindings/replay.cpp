@@ -1,0 +1,154 @@
+#include "replay.hpp"
+
+#include <omp.h>
+#include <pybind11/stl.h>
+
+#include <algorithm>
+
+#include "dispatch.hpp"
+#include "stopwatch.hpp"
+
+namespace pkport {
+
+// The barrier between steps. The leader opens it for each step that threads can share, and when no
+// tile is left closes it and waits for those inside. So a thread that is asleep, or has lost its
+// core, holds nobody up.
+class alignas(64) HostReplay::Gate {
+ public:
+  template <class Work>
+  void share(Worker& leader, Planned* step, Work work) {
+    step_ = step;
+    state_.fetch_add(turn, std::memory_order_release);
+    work();
+    state_.fetch_add(turn, std::memory_order_relaxed);
+    leader.wait_until([&] { return state_.load(std::memory_order_acquire) % turn == 0; });
+  }
+
+  void end() { has_ended_.store(true, std::memory_order_relaxed); }
+
+  void help(Worker& worker, int thread) {
+    for (std::uint64_t seen = 0;;) {
+      worker.wait_until([&] {
+        std::uint64_t turns = state_.load(std::memory_order_relaxed) / turn;
+        return (turns % 2 && turns != seen) || has_ended_.load(std::memory_order_relaxed);
+      });
+      if (has_ended_.load(std::memory_order_relaxed)) return;
+      seen = state_.fetch_add(1, std::memory_order_acquire) / turn;
+      if (seen % 2 && thread < step_->job->threads()) {
+        step_->job->take_part(worker, thread, step_->bins[thread]);
+      }
+      state_.fetch_sub(1, std::memory_order_release);
+    }
+  }
+
+ private:
+  // The state counts the threads inside, and above them its turns. After an odd number it is open.
+  static constexpr std::uint64_t turn = 1 << 20;
+
+  std::atomic<std::uint64_t> state_{0};
+  std::atomic<bool> has_ended_{false};
+  Planned* step_ = nullptr;
+};
+
+HostReplay::HostReplay(Steps steps) : steps_(std::move(steps)) {
+  for (const auto& step : steps_) load_for_host(*step->variant, step->guard_always_holds());
+  plan(dispatcher.threads);
+}
+
+void HostReplay::plan(int threads) {
+  std::vector<Planned> planned;
+  int most = 1;
+  for (const auto& step : steps_) {
+    auto job = std::make_unique<Job>(*step->variant, step->packed.words.data(), step->box,
+                                     step->items, step->guard_always_holds(), threads);
+    if (step->guard_moves()) job->guard_each_tile();
+    std::vector<OwnBins> bins;
+    for (int thread = 0; thread < job->threads(); ++thread) bins.push_back(job->new_bins());
+    most = std::max(most, job->threads());
+    planned.push_back({*step, std::move(job), std::move(bins)});
+  }
+  memory_.resize(most);
+  planned_ = std::move(planned);
+  planned_threads_ = threads;
+}
+
+void HostReplay::lead(Worker& worker, Gate& gate, i64 iterations, const std::vector<Word>& counts,
+                      double* seconds) {
+  Supervisor& supervisor = *running_;
+  for (i64 iteration = 0; iteration < iterations; ++iteration) {
+    for (Planned& step : planned_) {
+      Job& job = *step.job;
+      Timing timing;
+      {
+        Stopwatch stopwatch(seconds ? &timing : nullptr);
+        supervisor.report_to(step.frozen.variant->owner);
+        step.frozen.set_counters(counts, iteration);
+        if (job.begin(worker)) {
+          auto work = [&] { job.take_part(worker, 0, step.bins[0]); };
+          job.threads() == 1 ? work() : gate.share(worker, &step, work);
+          job.end(worker);
+        }
+      }
+      if (seconds) seconds[&step - planned_.data()] += timing.seconds;
+      bool looks = !job.is_cheap() || &step == &planned_.back();
+      if (looks ? worker.must_stop() : worker.is_stopped()) {
+        last_step_ = &step - planned_.data();
+        return;
+      }
+    }
+  }
+}
+
+void HostReplay::run(i64 iterations, const std::vector<Word>& counts, double* seconds) {
+  if (steps_.empty()) return;
+  if (planned_threads_ != dispatcher.threads) plan(dispatcher.threads);
+  Supervisor supervisor(py::handle{});
+  running_ = &supervisor;
+  {
+    WithoutGil released;
+    Gate gate;
+    auto take_part = [&](int thread) {
+      Worker worker(supervisor, thread == 0, &memory_[thread]);
+      if (thread) return gate.help(worker, thread);
+      lead(worker, gate, iterations, counts, seconds);
+      gate.end();
+    };
+    if (memory_.size() == 1) {
+      take_part(0);
+    } else {
+#pragma omp parallel num_threads(memory_.size())
+      take_part(omp_get_thread_num());
+    }
+  }
+  running_ = nullptr;
+  supervisor.raise_if_stopped();
+}
+
+void HostReplay::cancel() {
+  if (running_) running_->stop();
+}
+
+void add_replay(py::module_& module) {
+  py::class_<Frozen, std::shared_ptr<Frozen>>(module, "Frozen")
+      .def("load", [](Frozen& self) { load_for_host(*self.variant, self.guard_always_holds()); })
+      .def("count_in", [](Frozen& self, size_t word, size_t pool, Word offset,
+                          Word stride) { self.counters.push_back({word, pool, offset, stride}); })
+      .def_property_readonly("executable", [](const Frozen& self) { return self.variant->owner; })
+      .def_property_readonly("arrays", [](const Frozen& self) { return self.packed.arrays(); })
+      .def_property_readonly("bytes", [](const Frozen& self) { return self.packed.bytes(); });
+  module.def("freeze", &freeze);
+  py::class_<HostReplay>(module, "HostReplay")
+      .def(py::init<Steps>())
+      .def("run", [](HostReplay& self, i64 iterations,
+                     const std::vector<Word>& counts) { self.run(iterations, counts, nullptr); })
+      .def("run_timed",
+           [](HostReplay& self, i64 iterations, const std::vector<Word>& counts) {
+             std::vector<double> seconds(self.size());
+             self.run(iterations, counts, seconds.data());
+             return seconds;
+           })
+      .def("cancel", &HostReplay::cancel)
+      .def_property_readonly("last_step", &HostReplay::last_step);
+}
+
+}  // namespace pkport

@@ -1,0 +1,11 @@
+// What Tensors do for every operation: record it, go back through it, and key it. The classes are
+// those of pkport/tensors, where the meaning of each field is given.
+#pragma once
+
+#include <pybind11/pybind11.h>
+
+namespace pkport {
+
+void add_tensors(pybind11::module_& module);
+
+}  // namespace pkport

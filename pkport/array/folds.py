@@ -1,0 +1,133 @@
+"""What a reduction or a running total computes, in the IR."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from pkport import dtypes
+from pkport.dtypes import DType, bool_, float64, int64, uint8
+from pkport.ir import build
+from pkport.ir.build import call, cast, compare, const
+from pkport.ir.nodes import Accumulator, Assign, Body, Const, Expr, Var
+from pkport.ir.primitives import PRIMITIVES
+
+_NOWHERE = const(int64.limits[1])
+
+
+def itself(x: Expr) -> Expr:
+    return x
+
+
+def squared_size(x: Expr) -> Expr:
+    if x.dtype.kind != "c":
+        return call("square", x)
+    return call("add", call("square", build.real(x)), call("square", build.imag(x)))
+
+
+def squared_gap(x: Expr, centre: Expr) -> Expr:
+    return squared_size(call("subtract", x, centre))
+
+
+def product(x: Expr, y: Expr) -> Expr:
+    return call("multiply", x, y)
+
+
+def inner_product(x: Expr, y: Expr) -> Expr:
+    return call("multiply", call("conjugate", x) if x.dtype.kind == "c" else x, y)
+
+
+def widened(dtype: DType) -> DType:
+    """Single precision is summed in double, so that a long sum loses nothing."""
+    return dtypes.promote(dtype, float64) if dtype.kind in "fc" else dtype
+
+
+@dataclass(frozen=True)
+class Fold:
+    """Joins, by the primitive `op` and in `dtype`, the `term` of the operands as `through`."""
+
+    name: str
+    op: str
+    through: DType
+    dtype: DType
+    term: Callable[..., Expr] = itself
+    is_divided: bool = False  # at the end, by a number that the launch gives
+    is_rooted: bool = False  # after that
+    is_located: bool = False  # the result is the position of the first extreme
+
+    @classmethod
+    def of(cls, name: str, op: str, dtype: DType, *, is_located: bool = False) -> Fold:
+        """Truth values are held in bytes, which compilers run many at a time."""
+        if dtype is bool_:
+            op = "maximum" if op in ("add", "maximum") else "minimum"
+        held = uint8 if dtype is bool_ else widened(dtype) if op == "add" else dtype
+        if (
+            is_located and held.itemsize < 8
+        ):  # as wide as its position, so that one mask serves both
+            held = float64 if held.kind == "f" else int64
+        return cls(name, op, dtype, held, is_located=is_located)
+
+    @property
+    def keeps_order(self) -> bool:
+        """A part of a product may overflow where the whole does not, as in 0 * 1 * 2 * 3..."""
+        return self.op == "multiply" and self.dtype.kind in "fc"
+
+    @property
+    def identity(self) -> tuple[Const, ...]:
+        start = build.identity(PRIMITIVES[self.op], self.dtype)
+        return (start, _NOWHERE) if self.is_located else (start,)
+
+    def accumulator(self) -> Accumulator:
+        own, others = (
+            tuple(Var(name, each.dtype) for name, each in zip(names, self.identity, strict=False))
+            for names in (("total", "place"), ("other_total", "other_place"))
+        )
+        results = tuple(var.dtype for var in own)
+        join = self.join(own, others)
+        return Accumulator(own, self.identity, others, join, results, is_free=self.is_located)
+
+    def value(self, operands: Sequence[Expr]) -> Expr:
+        values = [cast(each, self.through) for each in operands]
+        if self.term is not itself:
+            values = [cast(each, widened(self.through)) for each in values]
+        return cast(self.term(*values), self.dtype)
+
+    def step(self, own: Sequence[Var], value: Expr, position: Expr) -> Body:
+        """Take in an element that comes after all those so far."""
+        if not self.is_located:
+            # An extreme tests its first operand for NaN, which then need not wait for the total.
+            pair = (value, own[0]) if self.op in ("maximum", "minimum") else (own[0], value)
+            return (Assign(own[0], call(self.op, *pair)),)
+        return _chosen(own, (value, position), self._beats(value, own[0]))
+
+    def join(self, own: Sequence[Var], others: Sequence[Expr]) -> Body:
+        if not self.is_located:
+            return self.step(own, others[0], _NOWHERE)
+        holds = build.invert(self._beats(own[0], others[0]))
+        is_earlier = call("bitwise_and", holds, compare("less", others[1], own[1]))
+        return _chosen(own, others, call("bitwise_or", self._beats(others[0], own[0]), is_earlier))
+
+    def _beats(self, new: Expr, old: Expr) -> Expr:
+        """NaN beats every number."""
+        is_no_better = compare("less_equal" if self.op == "maximum" else "greater_equal", new, old)
+        if self.dtype.kind != "f":
+            return build.invert(is_no_better)
+        return call("bitwise_and", build.invert(is_no_better), compare("equal", old, old))
+
+    def result(self, own: Sequence[Var], divisor: Expr, dtype: DType) -> Expr:
+        if self.is_located:
+            # Nothing was taken if every element is the identity, and then the first one counts.
+            return build.select(compare("equal", own[1], _NOWHERE), const(0), own[1])
+        total: Expr = own[0]
+        if self.is_divided and total.dtype.kind == "c":
+            parts = (call("divide", part(total), divisor) for part in (build.real, build.imag))
+            total = call("complex", *parts, dtype=total.dtype)
+        elif self.is_divided:
+            total = call("divide", total, divisor)
+        return cast(call("sqrt", total) if self.is_rooted else total, dtype)
+
+
+def _chosen(own: Sequence[Var], new: Sequence[Expr], condition: Expr) -> Body:
+    wins = Var("wins", bool_)
+    pairs = zip(own, new, strict=True)
+    return Assign(wins, condition), *(Assign(var, build.select(wins, x, var)) for var, x in pairs)

@@ -1,0 +1,94 @@
+"""The norms of vectors and matrices."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from pkport import dtypes
+from pkport.array import (
+    decompositions,
+    folds,
+    functions,
+    operands,
+    reducing,
+    statistics,
+)
+from pkport.array.folds import Fold
+from pkport.array.operands import Axis
+from pkport.runtime import recording
+from pkport.views.view import View
+
+
+def _root_of_squares(data: Any, axis: Axis, keepdims: bool) -> View:
+    dtype = operands.dtype_of(data)
+    fold = Fold("vector_norm", "add", dtype, dtypes.float64, folds.squared_size, is_rooted=True)
+
+    def meaning(x: Any, axes: tuple[int, ...], _: Any) -> Any:
+        wide = np.asarray(x, folds.widened(dtype).dtype)
+        squares = wide.real**2 + wide.imag**2 if dtype.kind == "c" else wide * wide
+        return np.sqrt(np.add.reduce(squares, axes, keepdims=True)).astype(dtype.part.dtype)
+
+    return statistics.fold_along(
+        "vector_norm",
+        [data],
+        axis,
+        keepdims,
+        dtype,
+        meaning,
+        lambda axes, gpu: reducing.reduce(fold, dtype.part, [data], axes, gpu),
+    )
+
+
+def _greatest(sizes: View, axis: Axis, keepdims: bool) -> View:
+    """0 where there is nothing to choose from."""
+    return (statistics.max if sizes.size else statistics.sum)(sizes, axis, keepdims=keepdims)
+
+
+def vector_norm(x: Any, /, *, axis: Axis = None, keepdims: bool = False, ord: float = 2) -> View:
+    """`sum(abs(x) ** ord) ** (1 / ord)` along `axis`, with its limits for 0 and the infinities.
+
+    >>> pk.linalg.vector_norm(pk.asarray([3.0, 4.0]))
+    View(5., float64)
+    """
+    data, ord = decompositions.floating(x), recording.plain(ord)
+    if isinstance(ord, str):
+        raise ValueError(f"vector_norm's ord is a number, not {ord!r}")
+    if ord == 2:
+        return _root_of_squares(data, axis, keepdims)
+    sizes = functions.abs(data)
+    if ord == math.inf:
+        return _greatest(sizes, axis, keepdims)
+    if ord == -math.inf:
+        return statistics.min(sizes, axis, keepdims=keepdims)
+    if ord in (0, 1):
+        terms = sizes if ord else sizes != 0
+        return statistics.sum(terms, axis, dtype=sizes.dtype, keepdims=keepdims)
+    sizes **= float(ord)
+    result: View = statistics.sum(sizes, axis, keepdims=keepdims) ** (1 / float(ord))
+    return result
+
+
+def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: float | str = "fro") -> View:
+    """Each matrix's norm: "fro", "nuc", or the operator norm 1, 2 or inf, or its least for minus.
+
+    >>> pk.linalg.matrix_norm(pk.ones((2, 2)))
+    View(2., float64)
+    """
+    data, ord = decompositions.floating(x), recording.plain(ord)
+    operands.require_rank("matrix_norm", data, 2)
+    if ord == "fro":
+        return _root_of_squares(data, (-2, -1), keepdims)
+    if ord in ("nuc", 2, -2):
+        sizes = decompositions.svdvals(data)
+    elif ord in (1, -1, math.inf, -math.inf):
+        sizes = statistics.sum(functions.abs(data), -2 if ord in (1, -1) else -1)
+    else:
+        raise ValueError(f"matrix_norm's ord is 'fro', 'nuc', or ±1, ±2 or ±inf, not {ord!r}")
+    if isinstance(ord, str):
+        found = statistics.sum(sizes, -1)
+    else:
+        found = _greatest(sizes, -1, False) if ord > 0 else statistics.min(sizes, -1)
+    return found[..., None, None] if keepdims else found

@@ -1,0 +1,164 @@
+"""The arguments that array functions have in common: arrays, their places, dtypes and axes."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+from numpy.typing import NDArray
+
+from pkport import _core, dtypes, strided
+from pkport._core import DeviceArray
+from pkport.dtypes import DType
+from pkport.errors import DeviceError
+from pkport.ir.primitives import OperandType
+from pkport.runtime import recording
+from pkport.runtime.devices import Device
+from pkport.strided import Data
+from pkport.translator import foreign
+from pkport.translator.foreign import TracedNumber
+from pkport.views import small, storage
+from pkport.views.view import View
+
+Axis = int | Sequence[int] | None
+WEAK = int, float, complex
+NUMBERS = *WEAK, np.number, np.bool_
+NOT_GIVEN: Any = object()
+
+_ERRORS = np.exceptions.AxisError, np.linalg.LinAlgError, IndexError, ValueError, TypeError
+
+
+def adapted(obj: Any) -> Any:
+    try:
+        found = foreign.adapt(obj)
+        if strided.gpu_of(found) is not None:
+            foreign.require_usable(found)
+    except TypeError as error:
+        raise TypeError(f"pkport cannot take this {type(obj).__name__}: {error}") from None
+    return found
+
+
+def is_usable(data: Any) -> bool:
+    return isinstance(data, strided.DATA_TYPES) and bool(_core.describe(data))
+
+
+def through_numpy(data: Any, dtype: DType | None) -> NDArray[Any]:
+    found = np.array(data, dtype and dtype.dtype)
+    storage.as_shape(found.shape)
+    return found.astype(dtypes.as_dtype(found.dtype.newbyteorder("=")).dtype, copy=False)
+
+
+def as_data(obj: Any) -> Any:
+    """The memory of an array, where it is; anything else as a new host array."""
+    if isinstance(obj, View):
+        if not (recorder := recording.current()):
+            return obj._array
+        if recorder.is_replayed and not strided.is_traced(obj._array):
+            obj._is_element = False  # the graph must see what `*=` does to it afterwards
+        return recorder.alias(obj._array)
+    if isinstance(obj, TracedNumber):
+        return obj.as_array(dtypes.as_dtype(obj.__class__))
+    data = adapted(obj)
+    if is_usable(data):
+        return recording.traced(data)
+    data = through_numpy(data, None)
+    return recording.traced(data) if data.ndim else data
+
+
+def as_operand(obj: Any) -> Any:
+    """As `as_data`, but a Python number stays one, and so takes the type of the arrays."""
+    return obj if is_weak(obj) else as_data(obj)
+
+
+def is_weak(operand: Any) -> bool:
+    return operand.__class__ in WEAK  # which a traced number answers for its value
+
+
+def as_element(number: Any, dtype: Any) -> Any:
+    """A number as an array of rank 0. A Python int must fit."""
+    if isinstance(number, TracedNumber):
+        return number.as_array(dtypes.as_dtype(dtype))
+    return small.quietly(np.asarray, number, dtype)
+
+
+def sole_operand(name: str, x: Any, view: Any) -> Any:
+    """PyKokkos passes the operand as `view=`."""
+    if (x is NOT_GIVEN) == (view is NOT_GIVEN):
+        raise TypeError(f"{name} takes one number or array")
+    return view if x is NOT_GIVEN else x
+
+
+def dtype_of(data: Data) -> DType:
+    return dtypes.OF_NUMPY[data.dtype]
+
+
+def type_of(operand: Any) -> OperandType:
+    return operand.__class__ if is_weak(operand) else dtype_of(operand)
+
+
+def place_of(name: str, arrays: Iterable[Any]) -> int | None:
+    """The GPU that any of them is on. Those on the host are copied there by whatever uses them."""
+    places = (strided.gpu_of(each) for each in arrays if type(each) is DeviceArray)
+    gpus = {gpu for gpu in places if gpu is not None}
+    if len(gpus) > 1:
+        listed = " and ".join(str(Device(gpu)) for gpu in sorted(gpus))
+        raise DeviceError(f"{name}: the operands are on {listed}; move one with .to_device(...)")
+    return gpus.pop() if gpus else None
+
+
+def common_shape(name: str, shapes: Sequence[tuple[int, ...]]) -> tuple[int, ...]:
+    try:
+        return max(shapes) if len({*shapes, ()}) <= 2 else np.broadcast_shapes(*shapes)
+    except ValueError:
+        listed = " and ".join(map(str, shapes))
+        raise ValueError(f"{name}: shapes {listed} do not broadcast") from None
+
+
+def require_castable(name: str, source: Any, target: Any) -> None:
+    if source.kind == "c" and target.kind not in "bc":
+        raise TypeError(f"{name}: converting {source} to {target} would lose the imaginary parts")
+
+
+def require_real(name: str, data: Data) -> None:
+    if data.dtype.kind == "c":
+        raise TypeError(f"{name} is not defined for {data.dtype}: complex numbers have no order")
+
+
+def require_rank(name: str, data: Data, least: int, most: int = strided.MOST_AXES) -> None:
+    if not least <= data.ndim <= most:
+        wanted = f"rank {least}" + " or more" * (most > least)
+        raise ValueError(f"{name} takes an array of {wanted}, not one of shape {data.shape}")
+
+
+def one_axis(name: str, axis: Any, shape: tuple[int, ...]) -> int:
+    try:
+        return normalize_axis_index(operator.index(axis), len(shape))
+    except TypeError:
+        raise TypeError(f"{name}: an axis is an integer, not {axis!r}") from None
+    except (IndexError, OverflowError):
+        text = f"{name}: axis {axis} is out of bounds for shape {shape}"
+        raise np.exceptions.AxisError(text) from None
+
+
+def several_axes(name: str, axis: Axis, shape: tuple[int, ...]) -> tuple[int, ...]:
+    """None stands for all of them."""
+    if axis is None:
+        return tuple(range(len(shape)))
+    if not isinstance(axis, tuple | list):
+        return (one_axis(name, axis, shape),)
+    axes = tuple(one_axis(name, each, shape) for each in axis)
+    if len(set(axes)) < len(axes):
+        raise ValueError(f"{name}: the axes {tuple(axis)} of shape {shape} repeat one")
+    return axes
+
+
+def explained(name: str, error: Exception, *arrays: Data) -> Exception:
+    """A library's error, with the function and what it was given."""
+    kind = next((each for each in _ERRORS if isinstance(error, each)), None)
+    if kind is None or isinstance(error, DeviceError):
+        return error
+    given = " and ".join(f"{each.dtype} of shape {each.shape}" for each in arrays)
+    return kind(f"{name}: {str(error).strip()} (given {given})")

@@ -1,0 +1,1 @@
+"""Recording, fusing and replaying array calls and launches."""

@@ -1,0 +1,97 @@
+"""Linear algebra. Products of matrices and decompositions go to NumPy, or on a GPU to CuPy."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.linalg import LinAlgError
+
+from pkport import dtypes, strided
+from pkport._core import as_result
+from pkport.array import data_types, elementwise, joining, operands, products, statistics
+from pkport.array.decompositions import (
+    cholesky,
+    det,
+    eig,
+    eigh,
+    eigvals,
+    eigvalsh,
+    inv,
+    matrix_power,
+    matrix_rank,
+    pinv,
+    qr,
+    slogdet,
+    solve,
+    svd,
+    svdvals,
+)
+from pkport.array.manipulation import diagonal, matrix_transpose
+from pkport.array.norms import matrix_norm, vector_norm
+from pkport.array.operands import as_data
+from pkport.array.products import matmul, tensordot, vecdot
+from pkport.runtime import recording
+from pkport.views.view import View, share
+
+# fmt: off
+__all__ = [
+    "LinAlgError", "cholesky", "cross", "det", "dgemm", "diagonal", "eig", "eigh", "eigvals",
+    "eigvalsh", "inv", "matmul", "matrix_norm", "matrix_power", "matrix_rank", "matrix_transpose",
+    "outer", "pinv", "qr", "slogdet", "solve", "svd", "svdvals", "tensordot", "trace", "vecdot",
+    "vector_norm",
+]
+# fmt: on
+
+
+def cross(x1: Any, x2: Any, /, *, axis: int = -1) -> View:
+    """The cross products of vectors of three elements along `axis`.
+
+    >>> pk.linalg.cross(pk.asarray([1, 0, 0]), pk.asarray([0, 1, 0]))
+    View([0, 0, 1], int64)
+    """
+    a, b = map(share, products.as_vectors("cross", x1, x2, axis))
+    if a.shape[-1] != 3:
+        raise ValueError(f"cross takes vectors of 3 elements, not of {a.shape[-1]}")
+    x, y, z = (slice(k, k + 1) for k in range(3))
+    parts = [a[..., i] * b[..., j] - a[..., j] * b[..., i] for i, j in ((y, z), (z, x), (x, y))]
+    return as_result(strided.viewed(joining.concat(parts, axis=-1)._array, np.moveaxis, -1, axis))
+
+
+def outer(x1: Any, x2: Any, /) -> View:
+    """The matrix of the products of each of one vector's elements with each of another's.
+
+    >>> pk.linalg.outer(pk.asarray([1, 2]), pk.asarray([3, 4])).tolist()
+    [[3, 4], [6, 8]]
+    """
+    a, b = as_data(x1), as_data(x2)
+    if a.ndim != 1 or b.ndim != 1:
+        raise ValueError(f"outer takes two vectors, not shapes {a.shape} and {b.shape}")
+    return as_result(elementwise.apply("multiply", strided.indexed(a, (..., None)), b))
+
+
+def trace(x: Any, /, *, offset: int = 0, dtype: Any = None) -> View:
+    """The sum of each matrix's `diagonal`.
+
+    >>> pk.linalg.trace(pk.eye(3))
+    View(3., float64)
+    """
+    operands.require_rank("trace", as_data(x), 2)
+    return statistics.sum(diagonal(x, offset=offset), -1, dtype=dtype)
+
+
+def dgemm(alpha: float, view_a: Any, view_b: Any, beta: float = 0.0, view_c: Any = None) -> View:
+    """PyKokkos's `alpha * A @ B + beta * C`, as a new float64 View.
+
+    >>> pk.linalg.dgemm(2.0, pk.eye(1), pk.eye(1), 3.0, pk.eye(1))
+    View([[5.]], float64)
+    """
+    a, b = (data_types.astype(each, dtypes.float64, copy=False) for each in (view_a, view_b))
+    if a.ndim != 2 or b.ndim != 2 or a.shape[1] != b.shape[0]:
+        raise ValueError(f"dgemm: shapes {a.shape} and {b.shape} cannot be multiplied")
+    result = matmul(a, b)
+    result *= alpha
+    # As in BLAS, what C holds does not matter when beta is zero.
+    if view_c is not None and recording.plain(beta) != 0:
+        result += beta * data_types.astype(view_c, dtypes.float64, copy=False)
+    return result

@@ -1,0 +1,135 @@
+"""Checks a call's arrays against an operator's inputs, and gives results the arguments' kind."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from pkport import dtypes, strided
+from pkport.array import operands
+from pkport.operators import sizes
+from pkport.operators.terms import Program, Tensor
+from pkport.runtime import recording
+from pkport.strided import Data
+from pkport.translator.foreign import TracedNumber
+from pkport.views.view import View, share
+
+_TAKES = {bool: "biufc", int: "iufc", float: "fc", complex: "c"}
+
+
+def in_order(name: str, program: Program, given: Sequence[Any], named: Mapping[str, Any]) -> Any:
+    names = [each.name for each in program.inputs]
+    if len(given) > len(names) or set(named) != set(names[len(given) :]):
+        passed = [f"{len(given)} by position", *named]
+        raise TypeError(f"{name} takes ({', '.join(names)}), and was given {', '.join(passed)}")
+    return [*given, *(named[each] for each in names[len(given) :])]
+
+
+def memory_of(name: str, tensor: Tensor, value: Any) -> Data:
+    """The argument's own memory, or a copy where no kernel could address that."""
+    data: Data
+    if type(value) is np.ndarray:
+        data = value
+    elif type(value) is View:
+        data = value._array
+    elif type(value) in _TAKES and tensor.dtype.kind in _TAKES[type(value)]:
+        try:
+            data = np.array(value, tensor.dtype.dtype)
+        except OverflowError:
+            raise OverflowError(f"{name}: '{tensor.name}' does not fit in {tensor.dtype}") from None
+    elif isinstance(value, TracedNumber):
+        kind: type = value.__class__
+        is_taken = tensor.dtype.kind in _TAKES.get(kind, "")
+        data = value.as_array(tensor.dtype if is_taken else dtypes.as_dtype(kind))
+    else:
+        data = _adapted(name, tensor, value)
+    if data.dtype != tensor.dtype.dtype and data.dtype.newbyteorder("=") != tensor.dtype.dtype:
+        raise TypeError(mismatch(name, tensor, data.dtype, data.shape))
+    if data.ndim != len(tensor.shape):
+        raise ValueError(mismatch(name, tensor, data.dtype, data.shape))
+    if not operands.is_usable(data):
+        data = operands.through_numpy(data, tensor.dtype)
+    return recording.traced(data)  # type: ignore[no-any-return]
+
+
+def _adapted(name: str, tensor: Tensor, value: Any) -> Any:
+    if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
+        dtype = str(value.dtype).removeprefix("torch.")
+        if dtype != tensor.dtype.name:
+            raise TypeError(mismatch(name, tensor, dtype, value.shape))
+        has_tangent = torch.autograd.forward_ad.unpack_dual(value).tangent is not None
+        if has_tangent or (value.requires_grad and torch.is_grad_enabled()):
+            raise RuntimeError(
+                f"{name} has no derivative, and '{tensor.name}' requires a gradient. Pass it "
+                f"detached, or give {name}.to_torch() a backward function with register_autograd."
+            )
+        value = value.detach().resolve_conj().resolve_neg()
+    try:
+        data = np.array(value) if isinstance(value, np.generic) else operands.adapted(value)
+    except TypeError as error:
+        if getattr(value, "requires_grad", False):  # a pk.Tensor refuses, except under no_grad
+            raise RuntimeError(
+                f"{name} has no derivative, and '{tensor.name}' requires a gradient. Pass its "
+                f".detach(), or give {name} a backward function with pk.differentiable."
+            ) from None
+        raise TypeError(f"{name}: '{tensor.name}' must be {tensor}; {error}") from None
+    if not isinstance(data, strided.DATA_TYPES):
+        raise TypeError(f"{name}: '{tensor.name}' must be {tensor}, not a {type(value).__name__}")
+    return data
+
+
+def mismatch(name: str, tensor: Tensor, dtype: Any, shape: Sequence[Any]) -> str:
+    return f"{name}: '{tensor.name}' must be {tensor}, not {dtype}[{', '.join(map(str, shape))}]"
+
+
+def named_sizes(name: str, program: Program, shapes: Sequence[Sequence[Any]]) -> dict[str, Any]:
+    """Raises ValueError unless the shapes, whose ranks are right, fit the inputs and each other."""
+    found: dict[str, Any] = {}
+    origins: dict[str, str] = {}
+    for tensor, shape in zip(program.inputs, shapes, strict=True):
+        for size, extent in zip(tensor.shape, shape, strict=True):
+            because = ""
+            if isinstance(size, str):
+                origins.setdefault(size, f"'{tensor.name}' of shape {tuple(shape)}")
+                because = f"; {size} is {found.setdefault(size, extent)} in {origins[size]}"
+            if sizes.value_of(size, found) != extent:
+                raise ValueError(mismatch(name, tensor, tensor.dtype, shape) + because)
+    given = " and ".join(
+        f"'{x.name}' {tuple(y)}" for x, y in zip(program.inputs, shapes, strict=True)
+    )
+    for each in program.definitions:
+        try:
+            shape = [sizes.value_of(size, found) for size in each.tensor.shape]
+            reduced = [sizes.value_of(size, found) for size in each.reduced.values()]
+        except ZeroDivisionError:
+            problem = "has a range that divides by zero"
+        else:
+            is_empty = each.fold != "add" and any(n == 0 for n in reduced) and all(shape)
+            problem = f"is the {each.fold} of no elements" if is_empty else ""
+            if any(isinstance(n, int) and n > sizes.LARGEST for n in (*shape, *reduced)):
+                problem = "has a range of over 2**62"
+        if problem:
+            where = each.span.describe()
+            raise ValueError(f"{name}: '{each.tensor.name}' {problem}, given {given}\n{where}")
+    for agreement in program.agreements:
+        a, b = (sizes.value_of(size, found) for size in agreement.sizes)
+        if a != b:
+            raise ValueError(
+                f"{name}: '{agreement.span.spelling}' runs over {a} elements of "
+                f"'{agreement.tensors[0]}', and {b} of '{agreement.tensors[1]}', given {given}\n"
+                f"{agreement.span.describe()}"
+            )
+    return found
+
+
+def wrapper(values: Sequence[Any], gpu: int | None) -> Callable[[Any], Any]:
+    """PyTorch's tensors outrank Views, and Views outrank NumPy's arrays."""
+    if recording.current():
+        return share
+    if (torch := sys.modules.get("torch")) and any(isinstance(x, torch.Tensor) for x in values):
+        return torch.from_numpy if gpu is None else lambda data: torch.from_dlpack(share(data))
+    is_numpy = gpu is None and values and not any(isinstance(each, View) for each in values)
+    return np.asarray if is_numpy else share

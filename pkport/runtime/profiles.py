@@ -1,0 +1,144 @@
+"""What a profile has counted, and its tables."""
+
+from __future__ import annotations
+
+import dataclasses
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pkport.runtime.traces import Trace
+
+Path = tuple[str, ...]  # the names of nested regions, outermost first
+
+# A program may well put its step's number in each label, and so make millions of them.
+MOST_ROWS = 1000
+OTHER_REGIONS = "(other regions)"
+_WIDEST_LABEL = 60  # a longer one pushes only its own row aside
+
+
+@dataclass(slots=True)
+class Totals:
+    calls: int = 0
+    seconds: float = 0.0
+    bytes: float = 0.0  # the sizes of the arrays that the launches were given
+    compiles: int = 0
+    compile_seconds: float = 0.0
+    copies: int = 0
+
+    def add(self, calls: int, seconds: float, size: float) -> None:
+        self.calls += calls
+        self.seconds += seconds
+        self.bytes += size
+
+    def cells(self) -> list[str]:
+        has_rate = self.seconds and self.bytes
+        rate = f"{self.bytes / self.seconds / 1e9:.1f}" if has_rate else "-"
+        return [str(self.calls), f"{self.seconds * 1e3:.3f}", rate]
+
+
+@dataclass(slots=True)
+class RegionTotals:
+    calls: int = 0
+    seconds: float = 0.0
+    # Those launched in it directly, and not in a region inside it.
+    by_label: defaultdict[str, Totals] = field(default_factory=lambda: defaultdict(Totals))
+
+
+@dataclass(eq=False)
+class Profile:
+    """What `pk.profile` has counted. `print` shows it as tables.
+
+    >>> with pk.profile() as profile, pk.region("setup"):
+    ...     pk.parallel_for("nothing", 10, lambda i: None)
+    >>> profile.by_label["nothing"].calls, profile.by_region["setup",].calls
+    (1, 1)
+    """
+
+    launches: int = 0
+    compiles: int = 0
+    copies: int = 0  # between the host and a GPU, or between GPUs
+    by_label: defaultdict[str, Totals] = field(default_factory=lambda: defaultdict(Totals))
+    by_region: dict[Path, RegionTotals] = field(default_factory=dict)
+    started: float = field(default_factory=time.perf_counter, repr=False)
+    trace: Trace | None = field(default=None, repr=False)
+
+    def row_for(self, label: str, name: str) -> str:
+        """Once the table is full, a new label gives way to `name`, its workunit's."""
+        return label if label in self.by_label or len(self.by_label) < MOST_ROWS else name
+
+    def region(self, path: Path) -> RegionTotals:
+        if path not in self.by_region:
+            if len(self.by_region) >= MOST_ROWS:
+                known = sum(path[:depth] in self.by_region for depth in range(1, len(path)))
+                path = path[:known] + (OTHER_REGIONS,) * (len(path) - known)
+            for depth in range(1, len(path) + 1):
+                self.by_region.setdefault(path[:depth], RegionTotals())
+        return self.by_region[path]
+
+    def fields(self) -> dict[str, Any]:
+        """For JSON."""
+        regions = [
+            {
+                "path": path,
+                "calls": each.calls,
+                "seconds": each.seconds,
+                "labels": _rows(each.by_label, ("calls", "seconds", "bytes")),
+            }
+            for path, each in list(self.by_region.items())
+        ]
+        return {
+            "launches": self.launches,
+            "compiles": self.compiles,
+            "copies": self.copies,
+            "labels": _rows(self.by_label, [each.name for each in dataclasses.fields(Totals)]),
+            "regions": regions,
+        }
+
+    def __str__(self) -> str:
+        rows = [["label", "calls", "time (ms)", "GB/s", "compiles", "compiling (ms)", "copies"]]
+        for label, each in _slowest_first(self.by_label):
+            compiling = f"{each.compile_seconds * 1e3:.1f}"
+            rows.append([label, *each.cells(), str(each.compiles), compiling, str(each.copies)])
+        lines = _table(rows)
+        if self.by_region:
+            lines += ["", *_table([["region", "calls", "time (ms)", "GB/s"], *self._tree()]), ""]
+        counts = f"launches: {self.launches}, compiles: {self.compiles}, copies: {self.copies}"
+        return "\n".join([*lines, counts])
+
+    def _tree(self) -> Iterator[list[str]]:
+        regions = dict(self.by_region)
+        ranks = {path: (-each.seconds, path[-1]) for path, each in regions.items()}
+        for path in sorted(regions, key=lambda p: [ranks[p[: k + 1]] for k in range(len(p))]):
+            each, indent = regions[path], "  " * (len(path) - 1)
+            yield [f"{indent}[{path[-1]}]", *Totals(each.calls, each.seconds).cells()]
+            for label, totals in _slowest_first(each.by_label):
+                yield [f"{indent}  {label}", *totals.cells()]
+
+
+def printable(text: str) -> str:
+    """With escapes for what would break a line, steer a terminal or fail to encode."""
+    if text.isprintable():
+        return text
+    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
+
+
+def _slowest_first(by_label: Mapping[str, Totals]) -> list[tuple[str, Totals]]:
+    return sorted(by_label.items(), key=lambda row: -row[1].seconds)
+
+
+def _rows(by_label: Mapping[str, Totals], names: Sequence[str]) -> list[dict[str, Any]]:
+    return [
+        {"label": label} | {name: getattr(each, name) for name in names}
+        for label, each in _slowest_first(by_label)
+    ]
+
+
+def _table(rows: Sequence[Sequence[str]]) -> list[str]:
+    rows = [[printable(first), *others] for first, *others in rows]
+    _, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    first = max(len(row[0]) for row in rows if len(row[0]) <= _WIDEST_LABEL)
+    return ["  ".join([row[0].ljust(first), *map(str.rjust, row[1:], widths)]) for row in rows]

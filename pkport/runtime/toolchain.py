@@ -1,0 +1,99 @@
+"""Finds the C++ compiler, and spells the commands that turn a source into a library."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import importlib.util
+import os
+import platform
+import shutil
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from pkport.config import settings
+from pkport.errors import CompilerError
+
+LIBRARY = "kernel.so"
+_ZIGLANG = "ziglang"
+_USUAL = ("g++",), ("clang++",), ("c++",), (_ZIGLANG,)
+_LINK_MAP = 2  # RTLD_DI_LINKMAP
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    compiler: tuple[str, ...]
+    linker: tuple[str, ...]  # empty if the compiler runs its own
+    identity: str  # tells this compiler from any other without running it
+
+    def commands(self, flags: Sequence[str]) -> list[list[str]]:
+        """The first reads the source from its input, and the last writes `LIBRARY`."""
+        translate = [*self.compiler, *flags, "-x", "c++", "-"]
+        link = ["-shared", "-o", LIBRARY, *_c_libraries()]
+        if self.linker:
+            return [[*translate, "-c", "-o", "kernel.o"], [*self.linker, "kernel.o", *link]]
+        # Start files and the C++ library would double the time that linking takes.
+        return [[*translate, "-x", "none", "-nostdlib", *link]]
+
+
+class _LinkMap(ctypes.Structure):
+    _fields_ = ("address", ctypes.c_void_p), ("path", ctypes.c_char_p)
+
+
+@functools.cache
+def _c_libraries() -> list[str]:
+    """The very files that this process runs on.
+
+    `-lm` would need the C library's development package, and a compiler that brings its own, as
+    conda's does, may have an older one with no vector routines.
+    """
+    paths = []
+    for name in "libmvec.so.1", "libm.so.6", "libc.so.6":
+        try:
+            handle = ctypes.c_void_p(ctypes.CDLL(name)._handle)
+        except OSError:
+            continue  # glibc has vector routines for only some processors
+        found = ctypes.POINTER(_LinkMap)()
+        ctypes.CDLL("libdl.so.2").dlinfo(handle, _LINK_MAP, ctypes.byref(found))
+        paths.append(os.path.abspath(os.fsdecode(found.contents.path)))
+    return paths
+
+
+def _identity(files: Iterable[str], options: Sequence[str]) -> str:
+    marks = [(os.path.realpath(f), os.path.getsize(f), os.path.getmtime(f)) for f in files]
+    return repr((marks, options))
+
+
+def _on_path(program: str, options: Sequence[str]) -> Toolchain | None:
+    if not (found := shutil.which(program)):
+        return None
+    files = [found, *filter(None, map(shutil.which, options))]  # as in "ccache g++"
+    # It runs in another folder.
+    return Toolchain((os.path.abspath(found), *options), (), _identity(files, options))
+
+
+def _in_ziglang(options: Sequence[str]) -> Toolchain | None:
+    """The clang and the linker inside zig.
+
+    `zig c++` would first spend minutes on building its own runtime libraries, and then keep a
+    second copy of each kernel in a cache with no cap.
+    """
+    package = importlib.util.find_spec(_ZIGLANG)
+    folder = package and package.origin and os.path.dirname(package.origin)
+    if not (folder and (zig := shutil.which("zig", path=folder))):
+        return None
+    compiler = zig, "clang", f"--target={platform.machine()}-linux-gnu", *options
+    return Toolchain(compiler, (zig, "ld.lld"), _identity([zig], options))
+
+
+@functools.cache
+def find() -> Toolchain:
+    for program, *options in [settings.compiler] if settings.compiler else _USUAL:
+        if found := _in_ziglang(options) if program == _ZIGLANG else _on_path(program, options):
+            return found
+    missing = f"{program!r}, which PKPORT_CXX or CXX names" if settings.compiler else "one"
+    raise CompilerError(
+        f"pkport needs a C++ compiler, and cannot find {missing}. Install the toolchain extra "
+        "(`pip install 'pkport[toolchain]'`), or g++ or clang++ (`apt install g++`, "
+        "`dnf install gcc-c++`), or set PKPORT_CXX to a compiler's path."
+    )

@@ -1,0 +1,1 @@
+"""Lazy arrays that record how they were made, and their gradients."""

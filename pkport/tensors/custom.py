@@ -1,0 +1,125 @@
+"""Functions of Views, such as launches of workunits, with a gradient that their author gives."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from pkport.runtime.devices import Device
+from pkport.strided import DATA_TYPES
+from pkport.tensors import pending
+from pkport.tensors.inputs import read_only, snapshot
+from pkport.tensors.nodes import Node, Spec
+from pkport.tensors.tape import Link, is_recording
+from pkport.tensors.tensor import Tensor, wrap
+from pkport.translator.foreign import adapt
+
+
+def differentiable(forward: Callable[..., Any], backward: Callable[..., Any]) -> Callable[..., Any]:
+    """A function of Tensors that computes `forward(*arguments)`, with each array as a View.
+
+    `backward(gradient, result, *arguments)` gives a gradient for each argument: as a tuple if there
+    are several, with None for one that never requires it. Both also get the call's keywords.
+
+    >>> @pk.workunit
+    ... def cube(i, out, x):
+    ...     out[i] = x[i] ** 3
+    >>> def forward(x):
+    ...     pk.parallel_for(len(x), cube, out=(out := pk.empty_like(x)), x=x)
+    ...     return out
+    >>> cubed = pk.differentiable(forward, lambda gradient, result, x: 3 * x * x * gradient)
+    >>> x = pk.Tensor([1.0, 2.0], requires_grad=True)
+    >>> pk.sum(cubed(x)).backward()
+    >>> x.grad
+    Tensor([ 3., 12.], float64)
+    """
+    if not (callable(forward) and callable(backward)):
+        raise TypeError("differentiable takes two functions: forward and backward")
+    name = getattr(forward, "__name__", "forward")
+
+    @functools.wraps(forward)
+    def function(*arguments: Any, **keywords: Any) -> Tensor:
+        origins = [getattr(x, "_origin", None) if is_recording.get() else None for x in arguments]
+        values = [*map(_frozen, arguments)]
+        keywords = {key: _frozen_keyword(name, key, x) for key, x in keywords.items()}
+        result = _result(name, forward(*values, **keywords))
+        kind = result.spec.dtype.kind
+        if not any(origins) or kind not in "fc":
+            return wrap(result)
+        if kind == "c":
+            raise TypeError(f"{name}: a complex result cannot carry a gradient; use .detach()")
+        needed = {k: arguments[k]._node.spec for k, origin in enumerate(origins) if origin}
+        found: dict[int, Node] = {}
+
+        def gradient_of(place: int, gradient: Node) -> Node:
+            if place == min(
+                needed
+            ):  # the links are followed in order, and one call serves them all
+                own, out = (read_only(pending.value_of(each)) for each in (gradient, result))
+                given = backward(own, out, *values, **keywords)
+                found.update(_gradients(name, given, len(values), needed))
+            return found.pop(place)
+
+        links: list[Link] = [
+            (arguments[k]._origin, functools.partial(gradient_of, k), ()) for k in needed
+        ]
+        return wrap(result, links)
+
+    return function
+
+
+def _frozen(value: Any) -> Any:
+    """`backward` runs later, and must see the values that `forward` did."""
+    if isinstance(value, Tensor):
+        return read_only(value._view())
+    if type(value) in (list, tuple):
+        return type(value)(map(_frozen_item, value))
+    if type(value) is dict:
+        return {key: _frozen_item(each) for key, each in value.items()}
+    return read_only(snapshot(value).value) if isinstance(adapt(value), DATA_TYPES) else value
+
+
+def _frozen_item(value: Any) -> Any:
+    if isinstance(value, Tensor) and value.requires_grad and is_recording.get():
+        raise TypeError(
+            "a Tensor in a list, a tuple or a dict would lose its gradient, so pass it as an "
+            "argument of its own, or .detach()"
+        )
+    return _frozen(value)
+
+
+def _frozen_keyword(name: str, key: str, value: Any) -> Any:
+    if isinstance(value, Tensor) and value.requires_grad and is_recording.get():
+        raise TypeError(
+            f"{name}: '{key}' requires a gradient, so pass it by position, or .detach()"
+        )
+    return _frozen(value)
+
+
+def _result(name: str, value: Any) -> Node:
+    if value is None or isinstance(value, tuple):
+        raise TypeError(f"{name} must return one array or number, not {value!r:.40}")
+    return snapshot(value)
+
+
+def _gradients(name: str, given: Any, count: int, needed: dict[int, Spec]) -> dict[int, Node]:
+    listed: Sequence[Any] = given if isinstance(given, tuple) else (given,)
+    if len(listed) != count:
+        raise TypeError(
+            f"the backward of {name} gave {len(listed)} gradients for {count} arguments"
+        )
+    found = {}
+    for k, spec in needed.items():
+        if listed[k] is None:
+            raise TypeError(
+                f"the backward of {name} gave no gradient for argument {k}, which requires one; "
+                "pass its .detach() to go on without"
+            )
+        found[k] = snapshot(listed[k], spec.dtype, Device(spec.gpu))
+        if (shape := found[k].spec.shape) != spec.shape:
+            raise ValueError(
+                f"the backward of {name} gave a gradient of shape {shape} for argument {k}, "
+                f"of shape {spec.shape}"
+            )
+    return found

@@ -1,0 +1,129 @@
+"""What goes into an operation beside Tensors: arrays, numbers, shapes and indexes."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from pkport import strided
+from pkport.array import conversion, indexing, operands, searching
+from pkport.array.gathering import out_of_bounds
+from pkport.ir.primitives import COMPARISONS
+from pkport.runtime.devices import Device
+from pkport.tensors import arranging
+from pkport.tensors.nodes import Node, Shape, Spec, known, spec_of
+from pkport.tensors.pending import local, require_no_trace
+from pkport.translator.foreign import TensorBase
+from pkport.views import small
+from pkport.views.view import View, share
+
+_BASIC = {int, slice, type(None), type(...)}
+_INT = spec_of((), int, None)
+
+
+def integers(given: Any) -> tuple[int, ...]:
+    """A shape or some axes, in a form that can key a cache."""
+    try:
+        return tuple(map(operator.index, given if np.iterable(given) else [given]))
+    except TypeError:
+        raise TypeError(f"a shape or a list of axes holds integers, not {given!r:.60}") from None
+
+
+def read_only(view: View) -> View:
+    return share(strided.viewed(view._array, np.broadcast_to, view.shape))
+
+
+def snapshot(data: Any, dtype: Any = None, device: Any = None) -> Node:
+    """A copy, since its owner may overwrite `data` before anything is computed from it."""
+    require_no_trace()
+    if type(data) is np.ndarray and dtype is device is None and small.is_small(data):
+        view = share(data.copy("K")) if operands.is_usable(data) else conversion.asarray(data)
+    else:
+        view = conversion.asarray(data, dtype=dtype, device=device, copy=True)
+        local.pending.room -= view.size * view.dtype.itemsize >> 20
+    return known(view)
+
+
+@functools.lru_cache(64)
+def one(spec: Spec) -> Node:
+    return snapshot(np.ones(spec.shape), spec.dtype, Device(spec.gpu))
+
+
+def number(name: str, place: int, values: Sequence[Any]) -> Node | float:
+    """A Python number takes the type of the arrays. It is an argument, so no new one recompiles."""
+    value = values[place]
+    if name != "pow" and type(value) is float:
+        return value
+    if name in COMPARISONS and type(value) is int:
+        return Node(_INT, value)
+    types = (
+        x.dtype if hasattr(x, "_node") else operands.type_of(operands.as_operand(x)) for x in values
+    )
+    dtype = small.signature(name, *types)[0][place]
+    converted = small.quietly(np.asarray, value, dtype.dtype)  # which raises if it does not fit
+    if name != "pow" and dtype.kind != "b" and type(value) is int:
+        return Node(_INT, value)
+    return known(share(converted))
+
+
+def _ends(part: slice) -> tuple[int | None, ...]:
+    return tuple(
+        [x if x is None else operator.index(x) for x in (part.start, part.stop, part.step)]
+    )
+
+
+def _entry(given: Any) -> Any:
+    is_lazy = isinstance(given, TensorBase)
+    return given if is_lazy and given.ndim and given.dtype.is_integer else indexing._entry(given)
+
+
+def selection(x: Spec, given: Any) -> tuple[Shape, tuple[Any, ...], list[Any]]:
+    """`x[given]` as the shape to see `x` in, a key that can be hashed, and its arrays of indexes.
+
+    A mask is read now, since the result's shape depends on it.
+    """
+    key: list[Any] = []
+    arrays, axis = [], 0
+    entries: Sequence[Any] = given if isinstance(given, tuple) else (given,)
+    if _BASIC.issuperset(map(type, entries)):
+        return (
+            x.shape,
+            tuple([_ends(each) if type(each) is slice else each for each in entries]),
+            [],
+        )
+    entries = [*map(_entry, entries)]
+    widths = [*map(indexing._width, entries)]
+    for place, entry in enumerate(entries):
+        if isinstance(entry, slice):
+            key.append(_ends(entry))
+        elif not hasattr(entry, "shape"):
+            key.append(entry)
+        else:
+            found = [entry]
+            if entry.dtype.kind == "b":
+                indexing._require_mask(entry, x.model()._array, axis)
+                found = [*searching.nonzero(entry if entry.ndim else share(entry)[None])]
+                if not entry.ndim:  # it picks from a new axis of extent 1
+                    x = spec_of((*x.shape[:axis], 1, *x.shape[axis:]), x.dtype, x.gpu)
+                    widths[place] = 1
+            elif 0 <= axis < len(x.shape):
+                require_within(entry, axis, x.shape[axis])
+            key += [arranging.ARRAY] * len(found)
+            arrays += found
+        axis += len(x.shape) - sum(widths) if entry is ... else widths[place]
+    return x.shape, tuple(key), arrays
+
+
+def require_within(indices: Any, axis: int, extent: int) -> None:
+    """Indexes that are at hand are checked at the call. A kernel checks the others."""
+    if node := getattr(indices, "_node", None):
+        indices = node.value
+    data = getattr(indices, "_array", indices)
+    if type(data) is np.ndarray and data.size and data.dtype.kind in "iu":
+        for index in data.item(data.argmin()), data.item(data.argmax()):
+            if not -extent <= index < extent:
+                raise IndexError("".join(map(str, out_of_bounds(index, axis, extent))))

@@ -1,0 +1,74 @@
+"""The record of how Tensors depend on each other, and the walk back through it.
+
+A gradient rule is a function of Views, which `fuse` traces like any other.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from pkport import _core
+from pkport.tensors import maps, pending
+from pkport.tensors.nodes import Node, Op
+
+is_recording = contextvars.ContextVar("is_recording", default=True)
+serials = itertools.count()
+
+# An operand's Origin, and how its gradient follows from the result's: by an Op that also takes
+# these saved values, by a function that takes the same as Nodes and runs at once, or unchanged.
+Link = tuple["Origin", Op | Callable[..., Node] | None, tuple[Node, ...]]
+
+
+class Origin:
+    """What a Tensor that requires a gradient has. With no links, it is a leaf."""
+
+    __slots__ = ("__weakref__", "grad", "keeps_grad", "links", "serial")
+
+    def __init__(self, links: Sequence[Link] = ()) -> None:
+        self.links: Sequence[Link] | None = links  # None once `backward` has freed them
+        self.keeps_grad = not links
+        self.grad: Any = None
+        self.serial = next(serials)
+
+
+class no_grad(contextlib.ContextDecorator):
+    """Within it, this thread records no gradients, and may update weights in place.
+
+    >>> w = pk.Tensor([1.0, 2.0], requires_grad=True)
+    >>> with pk.no_grad():
+    ...     w -= 0.5
+    >>> w
+    Tensor([0.5, 1.5], float64, requires_grad=True)
+    """
+
+    def __init__(self) -> None:
+        self._tokens: list[contextvars.Token[bool]] = []
+
+    def _recreate_cm(self) -> no_grad:
+        return no_grad()  # as a decorator, one for each call, since threads may share the function
+
+    def __enter__(self) -> None:
+        self._tokens.append(is_recording.set(False))
+
+    def __exit__(self, *exception: object) -> None:
+        is_recording.reset(self._tokens.pop())
+
+
+def added(a: Node, b: Node) -> Node:
+    return Node(a.spec, None, maps.function("add", a.spec, b.spec), (a, b))
+
+
+def gradients(last: Origin, seed: Node, *, retain: bool) -> list[tuple[Origin, Node]]:
+    """The gradients of those that keep theirs."""
+    pending.require_no_trace()
+    state = pending.local.pending
+    if state.has_gradients:
+        # A loop that reads no value is cut here, so that each of its steps is the same program.
+        pending.make_room(seed)
+    kept = _core.tensors.gradients(last, seed, retain)
+    state.has_gradients = True
+    return kept

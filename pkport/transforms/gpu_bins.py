@@ -1,0 +1,80 @@
+"""Gives each block of a GPU private bins in shared memory, for the launches where they pay."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from pkport.dtypes import bool_, int64
+from pkport.ir import build, walk
+from pkport.ir.nodes import (
+    Array,
+    Assign,
+    Atomic,
+    Body,
+    Expr,
+    Extent,
+    If,
+    Load,
+    Statement,
+    Storage,
+    Store,
+    Var,
+)
+from pkport.transforms.private_bins import Bins
+
+
+@dataclass(frozen=True)
+class SharedCopy:
+    """A dense copy of `array`. `clear` and `merge` each deal with its element number `place`."""
+
+    array: Array
+    copy: Array
+    size: Expr
+    place: Var
+    clear: Body
+    merge: Body
+
+
+@dataclass(frozen=True)
+class SharedBins:
+    is_on: Var  # the core sets it for each launch
+    copies: tuple[SharedCopy, ...]
+
+
+def with_shared_bins(body: Body, found: Sequence[Bins]) -> tuple[Body, SharedBins]:
+    bins = SharedBins(Var("has_bins", bool_), tuple(map(_shared_copy, found)))
+    copies = {each.array: each.copy for each in bins.copies}
+
+    def change(update: Statement) -> Iterable[Statement]:
+        if not (isinstance(update, Atomic) and update.array in copies):
+            return [update]
+        place: Expr = update.index[0] if update.index else build.const(0)
+        for axis, index in enumerate(update.index[1:], 1):
+            row = build.call("multiply", build.cast(place, int64), Extent(update.array, axis))
+            place = build.call("add", row, build.cast(index, int64))
+        private = dataclasses.replace(update, array=copies[update.array], index=(place,))
+        return [If(bins.is_on, (private,), (update,), position=update.position)]
+
+    return walk.rewrite(body, change), bins
+
+
+def _shared_copy(bins: Bins) -> SharedCopy:
+    array = bins.array
+    copy = Array(f"{array.name}_bins", array.dtype, 1, unit_axis=0, storage=Storage.SCRATCH)
+    place, value = Var("bin", int64), Var("gathered", array.dtype)
+    extents: list[Expr] = [Extent(array, axis) for axis in range(array.rank)]
+    size = functools.reduce(functools.partial(build.call, "multiply"), extents or [build.ONE])
+
+    index, steps, rest = [], [], place
+    for extent in extents[:0:-1]:
+        own, above = Var("index", int64), Var("row", int64)
+        steps.append(Assign(own, build.call("remainder", rest, extent)))
+        steps.append(Assign(above, build.call("floor_divide", rest, extent)))
+        index.append(own)
+        rest = above
+    update = Atomic(None, array, (rest, *index[::-1])[: array.rank], bins.op, (value,))
+    merge = Load(value, copy, (place,)), *steps, update
+    return SharedCopy(array, copy, size, place, (Store(copy, (place,), bins.identity),), merge)

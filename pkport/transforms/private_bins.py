@@ -1,0 +1,66 @@
+"""Finds the arrays whose atomic updates may be gathered in private copies and merged later."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from pkport.dtypes import DType
+from pkport.ir import build, walk
+from pkport.ir.nodes import Array, Atomic, Const, Kernel, Load, Storage, Store
+from pkport.ir.primitives import PRIMITIVES, Primitive
+
+# For each update, the operation that merges a private copy. Differences are merged by adding.
+_MERGES = {"subtract": "add"} | {
+    name: name
+    for name in ("add", "multiply", "min", "max", "bitwise_and", "bitwise_or", "bitwise_xor")
+}
+
+
+@dataclass(frozen=True)
+class Bins:
+    """A copy of `array` starts as `identity` and takes the `updates` as they are written.
+
+    Each element of the array then becomes `op(element, private element)`.
+    """
+
+    array: Array
+    op: Primitive
+    identity: Const
+    updates: tuple[Atomic, ...]
+
+
+def private_bins(kernel: Kernel) -> list[Bins]:
+    """The arrays that items touch only through one commutative atomic whose result is unused.
+
+    The body must have been simplified, which is what drops an unused result.
+    """
+    if kernel.overlap:
+        return []
+    accesses: defaultdict[Array, list[Load | Store | Atomic]] = defaultdict(list)
+    for statement in walk.statements(kernel.body):
+        if isinstance(statement, Load | Store | Atomic):
+            accesses[statement.array].append(statement)
+    join = kernel.accumulator.join if kernel.accumulator else ()
+    for statement in walk.statements((*kernel.setup, *join, *kernel.finish)):
+        if isinstance(statement, Load | Store | Atomic):
+            accesses.pop(statement.array, None)
+
+    found = []
+    for array, all_accesses in accesses.items():
+        updates = tuple(e for e in all_accesses if isinstance(e, Atomic) and not e.target)
+        if array.storage is not Storage.PARAMETER or len(updates) < len(all_accesses):
+            continue
+        name, *others = {_MERGES.get(each.op.name) for each in updates}
+        # A private product could overflow where no order of the updates themselves would.
+        if name and not others and not (name == "multiply" and array.dtype.kind in "fc"):
+            op = PRIMITIVES[name]
+            found.append(Bins(array, op, _identity(op, array.dtype), updates))
+    return found
+
+
+def _identity(op: Primitive, dtype: DType) -> Const:
+    if op.name == "add" and dtype.kind in "fc":
+        # Adding 0.0 would turn an untouched -0.0 into 0.0.
+        return Const(-0.0 if dtype.kind == "f" else complex(-0.0, -0.0), dtype)
+    return build.identity(op, dtype)

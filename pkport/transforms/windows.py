@@ -1,0 +1,90 @@
+"""Turns the global indexes of distributed Views into indexes of this rank's blocks.
+
+The translator takes such a View for the whole array, so slices, `shape`, negative indexes and the
+search for races mean what they always do. The checks added here are hoisted like any other.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator
+
+from pkport.dtypes import int64
+from pkport.ir import walk
+from pkport.ir.build import call, cast
+from pkport.ir.messages import window_fault
+from pkport.ir.nodes import (
+    Array,
+    Assign,
+    Atomic,
+    Call,
+    Expr,
+    Extent,
+    Index,
+    Kernel,
+    Load,
+    Statement,
+    Store,
+    Var,
+)
+
+
+def in_local_terms(kernel: Kernel) -> Kernel:
+    if not any(isinstance(each, Array) and each.windows for each in kernel.parameters):
+        return kernel
+    total = kernel.accumulator
+    return dataclasses.replace(
+        kernel,
+        body=walk.rewrite(kernel.body, _localised),
+        accumulator=total and dataclasses.replace(total, join=walk.rewrite(total.join, _localised)),
+    )
+
+
+def _localised(statement: Statement) -> Iterator[Statement]:
+    match statement:
+        case Index(target, value, Extent(array, axis)) if array.windows:
+            # A periodic axis has no ends to check. The largest uint64s must not turn negative.
+            if array.windows[axis].is_periodic:
+                if value.dtype.kind == "u" and value.dtype.itemsize == 8:
+                    value = call("remainder", value, cast(array.windows[axis].size, value.dtype))
+                yield Assign(target, cast(value, int64), position=statement.position)
+                return
+    statement = walk.map_operands(statement, _with_global_extents)
+    if isinstance(statement, Load | Store | Atomic) and statement.array.windows:
+        local = tuple(Var("local", int64) for _ in statement.index)
+        for axis, target in enumerate(local):
+            yield from _located(statement, axis, target)
+        statement = dataclasses.replace(statement, index=local)
+    yield statement
+
+
+def _with_global_extents(expr: Expr) -> Expr:
+    match expr:
+        case Extent(array, axis) if array.windows:
+            return array.windows[axis].size
+        case Call():
+            return dataclasses.replace(expr, args=tuple(map(_with_global_extents, expr.args)))
+    return expr
+
+
+def _located(access: Load | Store | Atomic, axis: int, target: Var) -> Iterator[Statement]:
+    array, given, is_written = access.array, access.index[axis], not isinstance(access, Load)
+    window, extent = array.windows[axis], Extent(array, axis)
+    start = call("add", window.origin, window.margin) if is_written else window.origin
+    check = Index(
+        target,
+        value := call("subtract", given, window.origin),
+        extent,
+        window_fault(array.name, axis, is_written=is_written),
+        wraps=False,
+        # As `u[(i + 1) % n]` needs at the end of the axis.
+        second_try=call("remainder", value, window.size) if window.is_periodic else None,
+        shown=(given, start, call("add", start, window.count if is_written else extent)),
+        position=access.position,
+    )
+    yield check
+    if is_written:
+        own = call("subtract", target, window.margin)
+        yield dataclasses.replace(
+            check, target=Var("own", int64), value=own, extent=window.count, second_try=None
+        )

@@ -1,0 +1,1 @@
+"""The search for fast schedules, and what the hardware could do at best."""

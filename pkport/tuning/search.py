@@ -1,0 +1,215 @@
+"""`launch.tune`: tries schedules, and stores the fastest if it really beats the default."""
+
+from __future__ import annotations
+
+import itertools
+import logging
+import math
+import operator
+import statistics
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from dataclasses import dataclass
+
+from tqdm import tqdm
+
+from pkport import _core
+from pkport.ir.schedule import Schedule
+from pkport.parallel.launch import Launch
+from pkport.parallel.request import Request
+from pkport.runtime import devices, spaces, stored_schedules
+from pkport.runtime.spaces import ExecutionSpace
+from pkport.tuning import timing
+from pkport.tuning.sandbox import Sandbox
+
+_LARGEST_BATCH = 8  # of candidates that are compiled together
+_SAMPLES = 7  # of each candidate that keeps near the best
+_FAR_BEHIND = 1.5
+_GLANCE_SECONDS, _TRIAL_SECONDS = 0.05, 0.5  # for a candidate that is far behind, and for any
+_FINALISTS = 3
+_FINAL_SECONDS = 2.0
+_FEWEST_ROUNDS, _MOST_ROUNDS = 5, 21
+
+_log = logging.getLogger("pkport")
+
+
+@dataclass(frozen=True)
+class Trial:
+    schedule: Schedule
+    launch: Launch  # on the copies
+    seconds: float
+
+
+def tune(launch: Launch, trials: int, *, progress: bool, store: bool = True) -> Launch:
+    if isinstance(trials, bool) or not hasattr(trials, "__index__"):
+        raise TypeError(f"trials is the number of schedules to try, not {trials!r}")
+    if (trials := operator.index(trials)) < 1:
+        raise ValueError(f"trials must be at least 1, not {trials}")
+    if launch._request_space() is ExecutionSpace.Debug:
+        raise ValueError("the Debug space has no schedules to tune; launch on another space")
+    devices.fence()  # earlier launches may still be writing the arrays
+    search = _Search(launch._request())
+    name = search.executable.translation.kernel.name
+    if what := search.unrepeatable():
+        _log.warning(
+            "pkport did not tune '%s': %s differs from run to run, so no schedule can be checked",
+            name,
+            what,
+        )
+        return Launch(launch.func, *launch.args, **launch.keywords)
+
+    with tqdm(total=trials, desc=f"tuning {name}", unit="trial", disable=not progress) as bar:
+        # What was given or stored competes too, so that tuning again never loses ground.
+        stored = search.executable.stored(search.request.size_class, search.request.gpu)
+        search.try_all([launch.schedule(), *([stored.schedule()] if stored else [])])
+        for _ in search.explore(trials):
+            bar.set_postfix_str(_comparison(search.best, search.default), refresh=False)
+            bar.update()
+        bar.total = bar.n  # the candidates may have run out
+        winner, default = search.final()
+        bar.set_postfix_str(_comparison(winner, default))
+
+    key = search.executable.key(search.request.size_class, search.request.gpu)
+    entry = stored_schedules.Entry(
+        key,
+        winner.schedule,
+        workunit=name,
+        space=search.request.space.name,
+        threads=search.threads,
+        seconds=winner.seconds,
+        default_seconds=default.seconds,
+    )
+    if store:
+        stored_schedules.record(key, None if winner is default else entry)
+    return launch.with_schedule(winner.schedule)
+
+
+def _comparison(best: Trial, default: Trial) -> str:
+    if best is default:
+        return f"the default leads, at {default.seconds * 1e6:,.1f} µs"
+    return (
+        f"{best.seconds * 1e6:,.1f} µs, {default.seconds / best.seconds:.2f}x the default's speed"
+    )
+
+
+class _Search:
+    def __init__(self, request: Request) -> None:
+        self.request = request
+        self.executable = request.executable().rescheduled(Schedule())
+        self.threads = spaces.get_num_threads() if request.space is ExecutionSpace.OpenMP else 1
+        self._sandbox = Sandbox(request, self.executable)
+        schedule = self.executable.schedule()
+        launch = self._sandbox.bind(schedule)
+        self._expected = self._sandbox.answer(launch)
+        self.default = self.best = Trial(schedule, launch, self._measure(launch, math.inf))
+        self._tried = {schedule}
+        self._passed: list[Trial] = []
+
+    def unrepeatable(self) -> str | None:
+        """What the default schedule itself cannot give twice, if anything."""
+        again = self._sandbox.answer(self.default.launch)
+        return self._sandbox.difference(again, self._expected)
+
+    def explore(self, trials: int) -> Iterator[None]:
+        """Spend half the trials on promising schedules, and the rest near the best so far."""
+        promising, early = self._proposals(None), math.ceil(trials / 2)
+        size, done = min(max(_core.usable_cores(), 2), _LARGEST_BATCH), 0
+        leader, nearby = self.default, self._proposals(self.default.schedule)
+        while done < trials:
+            # A gain within the noise is no reason to leave the leader's other steps untried.
+            if self.best.seconds < (1 - timing.LEAST_GAIN) * leader.seconds:
+                leader, nearby = self.best, self._proposals(self.best.schedule)
+            if done < early:
+                batch = self._take(itertools.chain(promising, nearby), min(size, early - done))
+            else:
+                batch = self._take(itertools.chain(nearby, promising), min(size, trials - done))
+            if not batch:
+                return
+            self._compile(batch)
+            for schedule in batch:
+                self._try(schedule)
+                done += 1
+                yield
+
+    def try_all(self, schedules: list[Schedule]) -> None:
+        self._compile(batch := self._take(schedules, len(schedules)))
+        for schedule in batch:
+            self._try(schedule)
+
+    def final(self) -> tuple[Trial, Trial]:
+        """The winner and the default, timed afresh and in turns, so that drift hits all alike."""
+        finalists = sorted(self._passed, key=lambda trial: trial.seconds)[:_FINALISTS]
+        field = [self.default]
+        field += (each for each in finalists if each.seconds < _FAR_BEHIND * self.best.seconds)
+        if len(field) == 1:
+            return self.default, self.default
+        rounds = int(_FINAL_SECONDS / sum(each.seconds for each in field))
+        samples: list[list[float]] = [[] for _ in field]
+        for turn in range(min(max(rounds, _FEWEST_ROUNDS), _MOST_ROUNDS)):
+            for k in ((turn + k) % len(field) for k in range(len(field))):
+                samples[k].append(self._sandbox.seconds(field[k].launch, field[k].seconds))
+        timed = [
+            Trial(each.schedule, each.launch, statistics.median(own))
+            for each, own in zip(field, samples, strict=True)
+        ]
+        faster = [
+            each
+            for each, own in zip(timed, samples, strict=True)
+            if timing.is_faster(own, samples[0])
+        ]
+        return min(faster, key=lambda trial: trial.seconds, default=timed[0]), timed[0]
+
+    def _proposals(self, near: Schedule | None) -> Iterator[Schedule]:
+        for schedule in self.executable.candidates(self.request.extents, near):
+            # One thread cannot tell how the work is best shared among many.
+            if self.threads > 1 or schedule.threads == self.default.schedule.threads:
+                yield schedule
+
+    def _take(self, schedules: Iterable[Schedule], count: int) -> list[Schedule]:
+        batch = []
+        for schedule in schedules:
+            if schedule not in self._tried:
+                self._tried.add(schedule)
+                batch.append(schedule)
+                if len(batch) == count:
+                    break
+        return batch
+
+    def _compile(self, batch: list[Schedule]) -> None:
+        """Fill the cache in parallel, and wait, so that no compiler runs beside a measurement."""
+        on_gpu = self.request.space is ExecutionSpace.Cuda
+        architecture = f"sm_{devices.gpu(self.request.gpu).architecture}" if on_gpu else None
+        pool = ThreadPoolExecutor(_LARGEST_BATCH)
+        try:
+            # A compile that fails here fails again in its trial, which reports it.
+            executables = map(self.executable.rescheduled, batch)
+            wait([pool.submit(each.binary, architecture) for each in executables])
+        finally:
+            pool.shutdown(wait=False)  # Ctrl-C does not wait for the compilers
+
+    def _try(self, schedule: Schedule) -> None:
+        try:
+            launch = self._sandbox.bind(schedule)
+            what = self._sandbox.difference(self._sandbox.answer(launch), self._expected)
+            problem = what and f"{what} differs from the default's"
+            seconds = math.inf if problem else self._measure(launch, self.best.seconds)
+        except Exception as error:
+            problem = f"{type(error).__name__}: {error}"
+        if problem:
+            name = self.executable.translation.kernel.name
+            _log.warning("pkport rejected %s for '%s': %s", schedule, name, problem)
+            return
+        self._passed.append(trial := Trial(schedule, launch, seconds))
+        _log.debug("%s took %.1f µs", schedule, seconds * 1e6)
+        if seconds < self.best.seconds:
+            self.best = trial
+
+    def _measure(self, launch: Launch, best: float) -> float:
+        """Noise only adds time, so the least sample ranks best. Slow schedules get few samples."""
+        least, spent = self._sandbox.seconds(launch, math.inf), 0.0
+        for _ in range(_SAMPLES):
+            spent += least
+            if spent > _TRIAL_SECONDS or (spent > _GLANCE_SECONDS and least > _FAR_BEHIND * best):
+                break
+            least = min(least, self._sandbox.seconds(launch, least))
+        return least

@@ -1,0 +1,51 @@
+"""Keeps large freed blocks of host memory for reuse, since fresh pages cost more than a kernel."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pkport.config import settings
+
+LEAST_BYTES = 2**18
+_MOST_BLOCKS = 64
+
+# Oldest first. A finaliser can run at any point, so there is no lock: who pops a block has it.
+_free: dict[int, NDArray[np.uint8]] = {}
+
+
+class _Loan:
+    """The base of every array over a block, so it ends with the last of them."""
+
+    def __init__(self, block: NDArray[np.uint8]) -> None:
+        self.block = block
+        self.__array_interface__ = block.__array_interface__
+
+    def __del__(self, free: dict[int, Any] = _free, cap: int = settings.pool_bytes) -> None:
+        if self.block.size > cap:
+            return
+        free[id(self.block)] = self.block
+        blocks = free.copy()
+        kept, count = sum(each.size for each in blocks.values()), len(blocks)
+        for key, block in blocks.items():
+            if kept <= cap and count <= _MOST_BLOCKS:
+                break
+            free.pop(key, None)
+            kept, count = kept - block.size, count - 1
+
+
+def take(size: int) -> NDArray[np.uint8]:
+    """At least `size` bytes, and at most a sixteenth more."""
+    for key, block in reversed(_free.copy().items()):
+        if size <= block.size <= size + size // 16 and (won := _free.pop(key, None)) is not None:
+            return np.asarray(_Loan(won))
+    return np.asarray(_Loan(np.empty(size, np.uint8)))
+
+
+def release() -> bool:
+    """Give the kept blocks back to the system. Returns whether there were any."""
+    had_any = bool(_free)
+    _free.clear()
+    return had_any

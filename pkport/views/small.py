@@ -1,0 +1,105 @@
+"""Small host arrays wait for no compiler: they get each primitive's NumPy meaning."""
+
+from __future__ import annotations
+
+import contextvars
+import functools
+from collections.abc import Callable
+from typing import Any, TypeGuard, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pkport import _core, dtypes
+from pkport.config import settings
+from pkport.dtypes import DType
+from pkport.ir.functions import FUNCTIONS
+from pkport.ir.primitives import COMPARISONS, HalfPrecisionError, OperandType, Signature
+from pkport.runtime import recording
+
+T = TypeVar("T")
+
+USUAL_LIMIT = 2**16  # elements; docs/performance.md has the measurement
+limit = 0
+
+_QUIET = contextvars.Context()
+_QUIET.run(np.seterr, all="ignore")
+# In the order of `Kind` in bindings/values.hpp.
+_KINDS: tuple[OperandType, ...] = (*dtypes.ALL, dtypes.bool_, int, float, complex)
+
+
+def set_limit(elements: int) -> None:
+    """Host arrays with fewer elements go to NumPy. With 0, everything is compiled."""
+    global limit
+    limit = elements
+    _core.set_small(elements, _QUIET)
+
+
+set_limit(0 if settings.always_compile else USUAL_LIMIT)
+
+
+def is_few(elements: int) -> bool:
+    return elements < limit and not recording.current()
+
+
+def is_small(data: Any) -> TypeGuard[NDArray[Any]]:
+    return type(data) is np.ndarray and data.size < limit and not recording.current()
+
+
+def quietly(function: Callable[..., T], *args: Any, **keywords: Any) -> T:
+    """Call it with NumPy's floating-point warnings off, as kernels have none."""
+    return _QUIET.copy().run(function, *args, **keywords)
+
+
+@functools.cache
+def signature(name: str, *operands: OperandType) -> Signature:
+    """As the primitive's, but where NumPy would compute in float16, arrays use float32."""
+    op = FUNCTIONS[name]
+    try:
+        return op.signature(*operands)
+    except HalfPrecisionError:
+        return op.signature(*(dtypes.float32 if isinstance(x, DType) else x for x in operands))
+    except TypeError as error:
+        raise TypeError(str(error).replace(op.name, name, 1)) from None
+
+
+@functools.cache
+def meaning(name: str, *operands: OperandType) -> Callable[..., Any]:
+    """The function of NumPy arrays and numbers of these types."""
+    op, (inputs, _) = FUNCTIONS[name], signature(name, *operands)
+    reference = op.types if inputs[0].kind in op.agrees else op.reference
+    assert reference
+    types, domain = [each.dtype for each in inputs], op.domain_for(inputs[-1])
+
+    def converting(*values: Any) -> Any:
+        return reference(*map(np.asarray, values, types))
+
+    compute = converting
+    if isinstance(reference, np.ufunc):
+        given = (each.dtype if isinstance(each, DType) else each for each in operands)
+        if name in COMPARISONS or [*reference.resolve_dtypes((*given, None))[:-1]] == types:
+            compute = reference
+    if not domain:
+        return compute
+
+    def checked(left: Any, right: Any) -> Any:
+        if not domain.holds(int(right) if type(right) is bool else right):
+            np.asarray(right, types[-1])  # a number that does not fit is the first complaint
+            raise domain.exception(domain.text)
+        return compute(left, right)
+
+    return checked
+
+
+class _Table(dict[int, Callable[..., Any] | None]):
+    """`meaning` as `_core.call_small` looks it up: by a byte for each operand's kind."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __missing__(self, key: int) -> Callable[..., Any] | None:
+        kinds = key.to_bytes(8).lstrip(b"\0")
+        return self.setdefault(key, meaning(self.name, *(_KINDS[kind - 1] for kind in kinds)))
+
+
+TABLES = {name: _Table(name) for name in FUNCTIONS}
