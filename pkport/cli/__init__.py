@@ -1,0 +1,1 @@
+"""The `pkport` command, with a module for each subcommand."""
