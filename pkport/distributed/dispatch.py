@@ -1,0 +1,40 @@
+"""`parallel_for` and `parallel_reduce` over all ranks."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from pkport.distributed import reducing
+from pkport.distributed.shares import Share
+from pkport.ir.nodes import Pattern
+
+
+def parallel_for(*positional: Any, **arguments: Any) -> None:
+    """As `pk.parallel_for`, with global indexes. Each item runs on the rank that owns its cell.
+
+    Every rank calls it. Ghosts that the workunit may read are exchanged first, while the items
+    that need none run.
+
+    >>> @pk.workunit
+    ... def difference(i, out, u):
+    ...     out[i] = u[i + 1] - u[i]
+    >>> u, out = dist.View([4], periodic=True), dist.View([4])
+    >>> u.scatter(np.array([0.0, 1.0, 4.0, 9.0]))
+    >>> dist.parallel_for(4, difference, out=out, u=u)
+    >>> out.gather(root=None)
+    array([ 1.,  3.,  5., -9.])
+    """
+    share = Share(Pattern.FOR, positional, arguments)
+    share.start()
+    share.run_late(share.run_early())
+
+
+def parallel_reduce(*positional: Any, **arguments: Any) -> Any:
+    """As `pk.parallel_reduce`, with global indexes. Every rank calls it, and gets the same result.
+
+    >>> u = dist.View([5])
+    >>> u.scatter(np.array([3.0, 1.0, 4.0, 1.0, 5.0]))
+    >>> dist.parallel_reduce(5, lambda i, acc: acc + i * u[i])
+    32.0
+    """
+    return reducing.reduce(Share(Pattern.REDUCE, positional, arguments))

@@ -1,0 +1,138 @@
+"""Which rank has which cells. This is arithmetic alone, and the same on every rank."""
+
+from __future__ import annotations
+
+import bisect
+import functools
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+MOST_SPLIT_AXES = 3
+Box = tuple[range, ...]  # of global indexes
+
+
+class Piece(NamedTuple):
+    """Ghosts of one rank, and the cells of `owner` that they mirror."""
+
+    owner: int
+    ghosts: Box
+    cells: Box
+
+
+@dataclass(frozen=True)
+class Split:
+    """A grid of blocks, numbered in C's order. Along an axis, the longer blocks come first."""
+
+    shape: tuple[int, ...]
+    ranks: tuple[int, ...]
+
+    def start(self, axis: int, place: int) -> int:
+        length, longer = divmod(self.shape[axis], self.ranks[axis])
+        return place * length + min(place, longer)
+
+    def places(self, rank: int) -> list[int]:
+        return [rank // math.prod(self.ranks[k + 1 :]) % n for k, n in enumerate(self.ranks)]
+
+    def block(self, rank: int) -> Box:
+        return tuple(
+            range(self.start(axis, place), self.start(axis, place + 1))
+            for axis, place in enumerate(self.places(rank))
+        )
+
+    def items(self, rank: int, whole: Box) -> Box:
+        """The rank's share of a launch. What lies beyond an edge goes to the block at that edge."""
+        found = list(whole)
+        for axis, (place, own, all_) in enumerate(
+            zip(self.places(rank), self.block(rank), whole, strict=False)
+        ):
+            last = max(min(self.ranks[axis], self.shape[axis]) - 1, 0)
+            start = max(own.start, all_.start) if place else all_.start
+            stop = min(own.stop, all_.stop) if place != last else all_.stop
+            found[axis] = range(start, max(start, stop))
+        return tuple(found)
+
+    def padded(self, rank: int, ghosts: Sequence[int], periodic: Sequence[bool]) -> Box:
+        """The block and its ghosts. An open edge has none, and nor has a rank with no cells."""
+        if not all(block := self.block(rank)):
+            return block
+        return tuple(
+            range(own.start - width, own.stop + width)
+            if wraps
+            else range(max(own.start - width, 0), min(own.stop + width, size))
+            for own, width, wraps, size in zip(block, ghosts, periodic, self.shape, strict=True)
+        )
+
+    def interior(self, rank: int, ghosts: Sequence[int], periodic: Sequence[bool]) -> Box:
+        """The cells from which no other rank's are in reach."""
+        found = []
+        for axis, (own, all_) in enumerate(
+            zip(self.block(rank), self.padded(rank, ghosts, periodic), strict=True)
+        ):
+            width = ghosts[axis] if self.ranks[axis] > 1 else 0
+            start = own.start + (width if all_.start < own.start else 0)
+            found.append(range(start, own.stop - (width if all_.stop > own.stop else 0)))
+        return tuple(found)
+
+    def pieces(self, rank: int, ghosts: Sequence[int], periodic: Sequence[bool]) -> Iterator[Piece]:
+        """All its ghosts, corners included. Wide ones span several blocks, or several periods."""
+        block = self.block(rank)
+        runs = itertools.starmap(self._runs, enumerate(self.padded(rank, ghosts, periodic)))
+        for crossing in itertools.product(*runs):
+            places, mirrors, cells = zip(*crossing, strict=True)
+            if mirrors != block:
+                owner = sum(
+                    place * math.prod(self.ranks[k + 1 :]) for k, place in enumerate(places)
+                )
+                yield Piece(owner, mirrors, cells)
+
+    def _runs(self, axis: int, indexes: range) -> Iterator[tuple[int, range, range]]:
+        """Cuts `indexes` at the blocks' edges: the owner's place, the run, and its true cells."""
+        start, at = functools.partial(self.start, axis), indexes.start
+        while at < indexes.stop:
+            cell = at % self.shape[axis]
+            place = bisect.bisect_right(range(self.ranks[axis]), cell, key=start) - 1
+            length = min(start(place + 1) - cell, indexes.stop - at)
+            yield place, range(at, at + length), range(cell, cell + length)
+            at += length
+
+
+@functools.lru_cache(256)
+def choose(shape: tuple[int, ...], size: int, wanted: tuple[int | None, ...]) -> Split:
+    """The grid whose largest block, with a layer of ghosts, is smallest. Early axes win ties."""
+    divisors = [k for k in range(size, 0, -1) if size % k == 0]
+    options = [[count] if count else divisors for count in wanted]
+    grids = [grid for grid in itertools.product(*options) if math.prod(grid) == size]
+    if not grids:
+        raise ValueError(f"ranks={wanted} cannot be filled in to make a grid of {size} rank(s)")
+
+    def cost(grid: tuple[int, ...]) -> int:
+        return math.prod(-(-n // k) + 2 * (k > 1) for n, k in zip(shape, grid, strict=True))
+
+    return Split(shape, min(grids, key=cost))
+
+
+def within(box: Box, outer: Box) -> tuple[slice, ...]:
+    """The key for `box`, in an array that holds `outer`."""
+    return tuple(
+        slice(own.start - each.start, own.stop - each.start)
+        for own, each in zip(box, outer, strict=True)
+    )
+
+
+def shape_of(box: Box) -> tuple[int, ...]:
+    return tuple(map(len, box))
+
+
+def peeled(box: Box, inner: Box) -> tuple[Box, list[Box]]:
+    """The part of `box` that is inside `inner`, and the slabs around that."""
+    core, rim = list(box), []
+    for axis, (own, kept) in enumerate(zip(box, inner, strict=False)):
+        start = min(max(kept.start, own.start), own.stop)
+        stop = min(max(kept.stop, start), own.stop)
+        for side in range(own.start, start), range(stop, own.stop):
+            rim.append((*core[:axis], side, *core[axis + 1 :]))
+        core[axis] = range(start, stop)
+    return tuple(core), [slab for slab in rim if all(slab)]

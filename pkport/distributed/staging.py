@@ -1,0 +1,43 @@
+"""Hands mpi4py the Views that it cannot take as they are."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from pkport import strided
+from pkport.array.mapping import copy_into
+from pkport.array.operands import as_data, dtype_of
+from pkport.distributed.world import mpi
+from pkport.runtime import cuda_aware
+from pkport.views import storage
+from pkport.views.view import View, share
+
+
+@contextmanager
+def staged(view: Any, /, *, receives: bool = True) -> Iterator[View]:
+    """The elements of any View as a buffer for mpi4py: in C's order, where this MPI can reach them.
+
+    If that takes a copy, it is copied back at the end of the block, unless `receives` is false.
+    Calls that use the buffer must complete inside the block.
+
+    >>> from mpi4py import MPI
+    >>> table = pk.ones((3, 2))
+    >>> with dist.staged(table[:, 0]) as column:
+    ...     MPI.COMM_WORLD.Allreduce(MPI.IN_PLACE, column)
+    >>> table[0].tolist() == [dist.size(), 1]
+    True
+    """
+    mpi()
+    data = as_data(view)
+    gpu = strided.gpu_of(data)
+    place = gpu if gpu is not None and cuda_aware.is_supported() else None
+    in_order = strided.dense_strides(data.shape, data.dtype.itemsize, range(data.ndim))
+    if place == gpu and strided.same_steps(data, in_order):
+        yield share(data)
+        return
+    copy_into(buffer := storage.allocate(data.shape, dtype_of(data), place), data)
+    yield share(buffer)
+    if receives and strided.is_writeable(data):
+        copy_into(data, buffer)
