@@ -5,7 +5,9 @@ depend on the machine.
 """
 
 import json
+import os
 import sys
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import contenders
@@ -14,16 +16,37 @@ import gpu.setup
 import machine
 import report
 from agreement import DisagreementError
-from gpu.sections import bandwidth, cubin, host_time, kernels, registers
+from gpu.sections import bandwidth, cubin, graphs, host_time, kernels, registers
 from options import Options, parse_options
-from sections import applications, cache, cold, launch, memory, speed
+from sections import (
+    applications,
+    arrays,
+    cache,
+    cold,
+    edges,
+    fusion,
+    launch,
+    matmul,
+    memory,
+    ranks,
+    replay,
+    speed,
+    training,
+)
 
 CONTENDERS = {"OpenMP": contenders.CONTENDERS, "Cuda": gpu.contenders.CONTENDERS}
 SECTIONS = {
     "OpenMP": {
         "speed": speed,
+        "edges": edges,
+        "matmul": matmul,
         "applications": applications,
+        "arrays": arrays,
+        "fusion": fusion,
+        "training": training,
         "launch": launch,
+        "replay": replay,
+        "ranks": ranks,
         "cold": cold,
         "cache": cache,
         "memory": memory,
@@ -32,6 +55,7 @@ SECTIONS = {
         "speed": kernels,
         "bandwidth": bandwidth,
         "launch": host_time,
+        "replay": graphs,
         "cold": cubin,
         "registers": registers,
     },
@@ -86,4 +110,6 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    # No schedule that the user has tuned takes part, and none that is tuned here is kept.
+    with TemporaryDirectory() as os.environ["PKPORT_DATA_DIR"]:
+        main()

@@ -13,7 +13,7 @@ from types import ModuleType
 from float_mode import preserved_float_mode
 from machine import thread_count
 
-CONTENDERS = ("pkport", "cpp", "numba", "taichi")
+CONTENDERS = ("pkport", "cpp", "serial", "numba", "taichi")
 
 
 @functools.cache

@@ -70,7 +70,11 @@ struct Simulation {
     const double* __restrict listed = xs_when_listed.data();
     const int64_t n = atoms;
     double farthest = 0.0;
+#ifdef __clang__  // version 14 finds too small a maximum with `simd`
+#pragma omp parallel for reduction(max : farthest)
+#else
 #pragma omp parallel for simd reduction(max : farthest)
+#endif
     for (int64_t i = 0; i < n; ++i) {
       double moved = 0.0;
       for (int64_t k = 3 * i; k < 3 * i + 3; ++k) {

@@ -1,6 +1,9 @@
 // Plain OpenMP loops: restrict pointers and simd reductions, but no intrinsics or hand tiling.
+// Built without OpenMP, they are the serial contender.
 
+#ifdef _OPENMP
 #include <omp.h>
+#endif
 
 #include <cmath>
 #include <cstdint>
@@ -13,7 +16,9 @@ static double normal_cdf(double x) { return 0.5 + 0.5 * std::erf(x * std::sqrt(0
 
 extern "C" {
 
+#ifdef _OPENMP
 void set_threads(int64_t threads) { omp_set_num_threads(threads); }
+#endif
 
 void triad(int64_t n, double* __restrict a, const double* __restrict b, const double* __restrict c,
            double scalar) {
@@ -102,6 +107,10 @@ void histogram(int64_t bins, int64_t n, int64_t* __restrict counts,
 }
 
 void prefix_sum(int64_t n, int64_t* __restrict out, const int64_t* __restrict x) {
+#ifndef _OPENMP
+  int64_t running = 0;
+  for (int64_t i = 0; i < n; ++i) out[i] = running += x[i];
+#else
   std::vector<int64_t> totals(omp_get_max_threads());
 #pragma omp parallel
   {
@@ -121,6 +130,7 @@ void prefix_sum(int64_t n, int64_t* __restrict out, const int64_t* __restrict x)
       out[i] = running;
     }
   }
+#endif
 }
 
 void mandelbrot(int64_t rows, int64_t columns, int32_t* __restrict counts, double left,

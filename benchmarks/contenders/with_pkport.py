@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 import pkport as pk
+from pkport.config import settings
 
 
 def start(threads: int) -> None:
@@ -13,7 +14,10 @@ def start(threads: int) -> None:
 
 
 def describe() -> str:
-    return f"{getattr(pk, '__version__', 'unversioned')}, {pk.get_num_threads()} threads"
+    compiler = settings.compiler or "the default compiler"
+    return (
+        f"{getattr(pk, '__version__', 'unversioned')}, {pk.get_num_threads()} threads, {compiler}"
+    )
 
 
 @pk.workunit
@@ -164,6 +168,19 @@ def transpose_item(i, j, out, a):
 
 def transpose(out, a):
     pk.parallel_for(pk.MDRangePolicy([0, 0], list(out.shape)), transpose_item, out=out, a=a)
+
+
+@pk.workunit(contract=True)
+def matmul_item(i, j, c, a, b):
+    total = 0.0
+    for k in range(a.shape[1]):
+        total += a[i, k] * b[k, j]
+    c[i, j] = total
+
+
+def matmul_launch(c, a, b):
+    box = pk.MDRangePolicy([0, 0], list(c.shape))
+    return pk.prepare(pk.parallel_for, box, matmul_item, c=c, a=a, b=b)
 
 
 @pk.workunit

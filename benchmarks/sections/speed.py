@@ -44,12 +44,15 @@ def _measure(problem: Problem, names: list[str], options: Options) -> dict[str, 
 
 
 def _targets(ratios: Ratios) -> list[dict[str, Any]]:
-    if "pkport:cpp" not in ratios:
+    if not (speedups := ratios.get("pkport:best")):
         return []
-    speedups = ratios["pkport:cpp"].values()
-    mean = statistics.geometric_mean(speedups)
-    scope = f"pkport against C++ over {len(speedups)} of {len(PROBLEMS)} kernels"
-    return [
-        report.target(f"{scope}, geometric mean", mean, "at least", 1.25),
-        report.target(f"{scope}, minimum", min(speedups), "at least", 0.85),
+    scope = f"pkport against the fastest peer over {len(speedups)} of {len(PROBLEMS)} kernels"
+    mean = statistics.geometric_mean(speedups.values())
+    targets = [
+        report.target(f"{scope}, geometric mean", mean, "at least", 1.6),
+        report.target(f"{scope}, minimum", min(speedups.values()), "at least", 0.85),
     ]
+    if "triad" in speedups:
+        measure = "Triad's bandwidth, as a fraction of the best peer's"
+        targets.append(report.target(measure, speedups["triad"], "at least", 0.95))
+    return targets
