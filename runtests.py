@@ -45,6 +45,20 @@ def pytest_on_gpus(arguments: list[str]) -> int:
     return max(ran, key=abs, default=NOTHING_SELECTED)
 
 
+def official_suite(folder: Path, arguments: list[str]) -> int:
+    """The array API standard's own tests. A first call may compile, so it has no deadline."""
+    if not (folder / "array-api" / "src").is_dir():
+        sys.exit(f"{folder} is no checkout of array-api-tests with its array-api submodule")
+    command = [*PYTHON, "-m", "pytest", "--disable-deadline", *arguments]
+    if not any((folder / each.split("::")[0]).exists() for each in arguments):
+        command.append("array_api_tests")
+    environment = {
+        "ARRAY_API_TESTS_MODULE": "pkport",
+        "PYTHONPATH": os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")])),
+    }
+    return subprocess.call(command, cwd=folder, env=os.environ | environment)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("-d", type=int, metavar="N", help="report the N slowest tests")
@@ -52,13 +66,24 @@ def main() -> int:
         "-t", action="append", default=[], metavar="PATH", help="a test, file or folder to run"
     )
     parser.add_argument("--space", metavar="NAME", help="run on this execution space alone")
+    parser.add_argument(
+        "--array-api", type=Path, metavar="DIR", help="run a checkout of data-apis/array-api-tests"
+    )
+    parser.add_argument(
+        "--sanitize", action="store_true", help="build the core and CPU kernels with ASan and UBSan"
+    )
     options, arguments = parser.parse_known_args()
 
     if options.space:
         os.environ["PKPORT_SPACE"] = options.space
+    if options.sanitize:
+        os.environ |= runpy.run_path(str(ROOT / "tests" / "sanitizers.py"))["build"]()
+        arguments.append("--capture=sys")  # or a report would die with the process
     if options.d is not None:
         arguments.append(f"--durations={options.d}")
     arguments = [*map(os.path.abspath, options.t), *arguments]
+    if options.array_api:
+        return official_suite(options.array_api.resolve(), arguments)
     # pytest finds tests/ by itself only from the root.
     if Path.cwd() != ROOT and not any(os.path.exists(each.split("::")[0]) for each in arguments):
         arguments.insert(0, str(ROOT / "tests"))

@@ -1,18 +1,27 @@
 import os
 import shutil
 import tempfile
+from dataclasses import replace
 
 import pytest
+import sanitizers
 
 # Settings are read at import, so the tests' own cache must be chosen first.
 if "PKPORT_CACHE_DIR" not in os.environ:
     os.environ["PKPORT_CACHE_DIR"] = OWN_CACHE = tempfile.mkdtemp(prefix="pkport-tests-")
 else:
     OWN_CACHE = None
+# Never the user's: their tuned schedules would change what the tests run, and be overwritten.
+os.environ["PKPORT_DATA_DIR"] = OWN_DATA = tempfile.mkdtemp(prefix="pkport-tests-data-")
 
 import pkport as pk
+from pkport.config import settings
+from pkport.runtime import stored_schedules
+from pkport.views import small, storage
 
 pytest.register_assert_rewrite("support")
+if sanitizers.ACTIVE:
+    sanitizers.fence_views(storage)
 
 CHOSEN = [pk.get_default_space()] if os.environ.get("PKPORT_SPACE") else None
 SPACES = CHOSEN or [pk.OpenMP, pk.Serial, pk.Debug]
@@ -27,6 +36,7 @@ def pytest_collection_modifyitems(config, items):
 
 
 def pytest_unconfigure():
+    shutil.rmtree(OWN_DATA, ignore_errors=True)
     if OWN_CACHE:
         shutil.rmtree(OWN_CACHE, ignore_errors=True)
 
@@ -54,3 +64,30 @@ def space_fixture(*excluded):
 space = space_fixture()
 compiled_space = space_fixture(pk.Debug)
 parallel_space = space_fixture(pk.Debug, pk.Serial)
+
+
+@pytest.fixture
+def data_dir(tmp_path, monkeypatch):
+    """An empty data folder for this test and its child processes."""
+    folder = tmp_path / "data"
+    monkeypatch.setenv("PKPORT_DATA_DIR", str(folder))
+    monkeypatch.setattr(stored_schedules, "settings", replace(settings, data_dir=folder))
+    pk._core.forget_stored_schedules()
+    yield folder
+    pk._core.forget_stored_schedules()
+
+
+@pytest.fixture
+def always_compile():
+    """As PKPORT_ALWAYS_COMPILE=1."""
+    usual = small.limit
+    small.set_limit(0)
+    yield
+    small.set_limit(usual)
+
+
+@pytest.fixture(params=["numpy", "compiled"])
+def either_path(request):
+    """Both paths of a small host array."""
+    if request.param == "compiled":
+        request.getfixturevalue("always_compile")

@@ -61,7 +61,7 @@ class Writer:
     def __init__(self, rng, size):
         self.rng = rng
         self.pattern = rng.choice(["for"] * 5 + ["reduce"] * 2 + ["scan"])
-        self.rank = 2 if self.pattern != "scan" and self.chance(0.25) else 1
+        self.rank = 2 if self.pattern != "scan" and self.chance(0.35) else 1
         self.indexes = ["i", "j"][: self.rank]
         everything = [*INTEGERS, *FLOATS, *FLOATS, BOOL]
         self.dtypes = rng.sample(everything, rng.randint(1, 3))
@@ -344,9 +344,38 @@ class Writer:
             return [f"assert {self.expr(BOOL, scope)} or i != m"]
         if self.chance(0.3 if scope.in_loop else 0.05):
             return [f"if {self.expr(BOOL, scope)}:", *indented(self.jump(scope))]
+        if self.chance(0.06) and not scope.returns:
+            return self.tally(scope)
         if self.chance(0.35) and not scope.returns:
             return self.effect(scope)
         return self.assignment(scope)
+
+    def tally(self, scope):
+        """An atomic whose result is unused, and whose order cannot show."""
+        kind, op = self.pick(*INTEGERS), self.pick("add", "add", "sub", "min", "max", "xor", "or")
+        bins = self.array(f"bins_{op}", kind, self.rank)
+        at = ", ".join(self.index(f"{bins}.shape[{axis}]", scope) for axis in range(self.rank))
+        update = [f"pk.atomic_fetch_{op}({bins}, [{at}], {self.expr(kind, scope, 1)})"]
+        return ["if final:", *indented(update)] if self.pattern == "scan" else update
+
+    def contraction(self, scope):
+        """A loop that all items run alike, over a table that each reads at its own index."""
+        kind, k, total = self.rng.choice(self.dtypes), self.fresh("k"), self.fresh("v")
+        terms = []
+        for index in self.indexes[0], self.indexes[-1]:
+            table = self.array(self.fresh("table"), kind, 2)
+            terms.append(f"{table}[{index}, {k}]")
+            if self.rank == 2 and self.chance(0.5):
+                terms[-1] = f"{table}[{k}, {index} + 1]"
+        lines = [f"{total} = {self.leaf(kind, scope)}"]
+        if self.chance(0.3) and self.pattern != "scan":
+            lines, total = [], self.output(kind, scope.inner(sure={}, unsure={}))
+        else:
+            scope.sure[total] = kind
+        update = f"{total} {'^=' if kind == BOOL else '+='} {terms[0]} * {terms[1]}"
+        if kind == BOOL:
+            update = update.replace(" * ", " & ")
+        return [*lines, f"for {k} in range({self.pick('m', '1, m', '4')}):", f"    {update}"]
 
     def branch(self, scope, depth):
         if self.chance(0.15):
@@ -419,7 +448,7 @@ class Writer:
 
     def program(self):
         scope = Scope(dict.fromkeys(self.indexes, INT), fixed=frozenset(self.indexes))
-        body = []
+        body = self.contraction(scope) if self.chance(0.3) else []
         for kind in [INT, *self.dtypes]:
             name = self.fresh("v")
             body.append(f"{name} = {self.value(kind, scope, 1)}")

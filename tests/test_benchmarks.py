@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from xml.etree import ElementTree
 
 import pytest
 from support import ROOT
@@ -31,10 +32,16 @@ def run_benchmark(tmp_path):
     return run
 
 
-def test_pkport_and_cpp_agree_on_the_cpu(run_benchmark):
-    printed, results = run_benchmark("--contenders pkport,cpp --sections speed")
-    assert "All answers agree." in printed
-    assert len(results["speed"]["speedups"]["pkport:cpp"]) == KERNELS
+def test_pkport_and_cpp_agree_on_the_cpu(run_benchmark, tmp_path):
+    printed, results = run_benchmark("--contenders pkport,cpp,serial --sections speed,matmul")
+    assert printed.count("All answers agree.") == 2
+    assert len(results["speed"]["speedups"]["pkport:best"]) == KERNELS
+    bounds = [each["bound"] for name in ("speed", "matmul") for each in results[name]["targets"]]
+    assert bounds == [1.6, 0.85, 0.95, 0.6]
+
+    paths = ROOT / "benchmarks" / "chart.py", tmp_path / "results.json", tmp_path / "chart.svg"
+    subprocess.run([sys.executable, *paths], check=True)
+    assert {"triad", "geometric mean"} <= set(ElementTree.parse(paths[-1]).getroot().itertext())
 
 
 def test_the_applications_agree_with_cpp(run_benchmark):
@@ -43,10 +50,35 @@ def test_the_applications_agree_with_cpp(run_benchmark):
     assert len(results["applications"]["targets"]) == 4
 
 
+def test_array_functions_and_fusion_agree_with_numpy(run_benchmark):
+    printed, results = run_benchmark("--contenders pkport --sections arrays,fusion")
+    assert printed.count("All answers agree.") == 2
+    assert results["fusion"]["targets"][0]["value"] == 1
+
+
+def test_a_replay_agrees_with_a_python_loop(run_benchmark):
+    _, results = run_benchmark("--contenders pkport --sections replay")
+    assert len(results["replay"]["seconds"]) == 3
+
+
+def test_stencils_with_edges_agree_with_numba(run_benchmark):
+    pytest.importorskip("numba")
+    printed, results = run_benchmark("--contenders pkport,numba --sections edges")
+    assert "All answers agree." in printed
+    assert len(results["edges"]["seconds"]) == 4
+
+
+def test_a_training_step_agrees_with_pytorch(run_benchmark):
+    pytest.importorskip("torch")
+    printed, results = run_benchmark("--contenders pkport --sections training")
+    assert "All answers agree." in printed
+    assert len(results["training"]["targets"]) == 1
+
+
 @pytest.mark.gpu
 def test_pkport_and_cuda_agree_on_a_gpu(run_benchmark):
     printed, results = run_benchmark(
-        "--space Cuda --contenders pkport,cuda --sections speed,bandwidth,launch"
+        "--space Cuda --contenders pkport,cuda --sections speed,bandwidth,launch,replay"
     )
     assert "All answers agree." in printed
     assert len(results["speed"]["speedups"]["pkport:cuda"]) == KERNELS

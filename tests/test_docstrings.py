@@ -10,6 +10,8 @@ import pkport as pk
 
 def docstrings_with_examples():
     names = [module.name for module in pkgutil.walk_packages(pk.__path__, "pkport.")]
+    # tests/distributed runs those that start MPI, in processes of their own.
+    names = [name for name in names if not name.startswith("pkport.distributed")]
     modules = [importlib.import_module(name) for name in names if not name.endswith("__main__")]
     found = {test.name: test for each in modules for test in doctest.DocTestFinder().find(each)}
     return {name: test for name, test in found.items() if test.examples}

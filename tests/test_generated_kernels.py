@@ -3,9 +3,13 @@
 PKPORT_TEST_KERNELS sets how many each test tries, and PKPORT_TEST_SEED picks other ones.
 """
 
+import contextlib
+import functools
 import itertools
 import os
+import random
 import re
+from operator import or_, xor
 from types import SimpleNamespace
 
 import numpy as np
@@ -21,6 +25,7 @@ from pkport.transforms import lower
 KERNELS = int(os.environ.get("PKPORT_TEST_KERNELS", "20"))
 SEED = os.environ.get("PKPORT_TEST_SEED", "")
 FAULTS = IndexError, ZeroDivisionError, UnboundLocalError, AssertionError
+ATOMICS = {"add": np.add, "sub": np.subtract, "min": min, "max": max, "xor": xor, "or": or_}
 # Ranges that start and end off the boundaries of vectors and tiles, for each rank.
 RANGES = {
     1: [((0,), (3,)), ((1,), (38,)), ((0,), (291,))],
@@ -28,12 +33,19 @@ RANGES = {
 }
 
 
+def update(op, array, index, value):
+    array[tuple(index)] = op(array[tuple(index)], value)
+
+
 def plain_python(program):
     """The kernel as an ordinary function, which returns its accumulator."""
     source = program.source
     if program.pattern != "for":
         source = re.sub(r"return$", "return acc", source, flags=re.MULTILINE) + "    return acc\n"
-    names = {"np": np, "pk": SimpleNamespace(workunit=lambda f: f, function=lambda f: f)}
+    atomics = {
+        f"atomic_fetch_{name}": functools.partial(update, op) for name, op in ATOMICS.items()
+    }
+    names = {"np": np, "pk": SimpleNamespace(workunit=lambda f: f, function=lambda f: f, **atomics)}
     exec(source, names)
     return names["kernel"]
 
@@ -51,8 +63,39 @@ def run_in_python(program, begin, end, arguments):
     return total, tuple(raised)
 
 
-def compare_with_python(program, seed, folder):
+def random_schedule(launch, rng):
+    """The default, changed in each field for which a random choice proves legal."""
+    rank = len(launch.schedule().order)
+
+    def by_axis(*choices):
+        return [rng.choice(choices) for _ in range(rank)]
+
+    proposals = {
+        "order": rng.sample(range(rank), rank),
+        "width": rng.choice([None, None, 1, 2, 4, 4, 8]),
+        "jam": by_axis(1, 2, 2, 3),
+        "tile": by_axis(0, 0, 5, 24, 100),
+        "split": by_axis(0, 0, 0, 7, 32),
+        "threads": rng.sample(range(rank), rng.randint(0, rank)),
+        "unroll": rng.choice([1, 1, 2, 3]),
+        "stream": rng.choice(["always", "always", "never"]),
+        "bins": rng.choice(["always", "always", "never"]),
+        "block": rng.choice([32, 128, 512]),
+        "items": rng.choice([1, 2, 3, 4, 8]),
+    }
+    packs = [("pack", [name]) for name in launch.keywords if name.startswith("table")]
+    schedule = pk.Schedule()
+    for name, value in [*proposals.items(), *rng.sample(packs, len(packs))]:
+        if rng.random() < 0.75:
+            with contextlib.suppress(pk.ScheduleError):
+                launch.with_schedule(changed := schedule.replace(**{name: value}))
+                schedule = changed
+    return schedule
+
+
+def compare_with_python(program, seed, folder, is_scheduled=False):
     """Returns the loop tree."""
+    schedule = None
     kernel = load_module(folder, program.source).kernel
     dispatch = getattr(pk, f"parallel_{program.pattern}")
     for begin, end in RANGES[program.rank]:
@@ -60,6 +103,10 @@ def compare_with_python(program, seed, folder):
         total, raised = run_in_python(program, begin, end, expected)
         policy = pk.MDRangePolicy(begin, end) if begin[1:] else pk.RangePolicy(*begin, *end)
         launch = pk.prepare(dispatch, policy, kernel, **actual)
+        if is_scheduled:
+            schedule = schedule or random_schedule(launch, random.Random(seed))
+            note(repr(schedule))
+            launch = launch.with_schedule(schedule)
         if raised:
             with pytest.raises(raised):
                 launch()
@@ -70,10 +117,8 @@ def compare_with_python(program, seed, folder):
     return launch.loop_tree()
 
 
-@pytest.mark.parametrize("lanes", ["where they pay", "forced"])
-def test_generated_kernels_match_python(compiled_space, lanes, tmp_path, monkeypatch):
-    if lanes == "forced":
-        monkeypatch.setattr(lower, "lanes_pay", lambda *_: True)
+def try_kernels(name, folder, *, is_scheduled=False):
+    """Returns their loop trees."""
     trees = []
 
     @settings(
@@ -87,10 +132,25 @@ def test_generated_kernels_match_python(compiled_space, lanes, tmp_path, monkeyp
     )
     @given(seed=st.integers(0, 2**32), size=st.sampled_from([3, 5, 8, 12]))
     def check(seed, size):
-        program = write_program(f"{SEED} {lanes} {compiled_space.name} {seed}", size)
+        program = write_program(f"{SEED} {name} {seed}", size)
         note(program.source)
-        trees.append(compare_with_python(program, seed, tmp_path))
+        trees.append(compare_with_python(program, seed, folder, is_scheduled))
 
     check()
+    return trees
+
+
+@pytest.mark.parametrize("lanes", ["where they pay", "forced"])
+def test_generated_kernels_match_python(compiled_space, lanes, tmp_path, monkeypatch):
+    if lanes == "forced":
+        monkeypatch.setattr(lower, "lanes_pay", lambda *_: True)
+    trees = try_kernels(f"{lanes} {compiled_space.name}", tmp_path)
     if lanes == "forced" and compiled_space is pk.OpenMP:
         assert sum(bool(re.search(r"\d lanes", tree)) for tree in trees) > len(trees) / 2
+
+
+def test_no_schedule_changes_a_generated_kernel(parallel_space, tmp_path, monkeypatch):
+    monkeypatch.setattr(lower, "lanes_pay", lambda *_: True)
+    trees = try_kernels(f"scheduled {parallel_space.name}", tmp_path, is_scheduled=True)
+    if parallel_space is pk.OpenMP:
+        assert sum("jammed" in tree for tree in trees) > len(trees) / 10

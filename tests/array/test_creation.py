@@ -84,7 +84,7 @@ def test_asarray_copies_a_byte_swapped_array():
         (lambda: pk.asarray(np.ones(2, complex), dtype=pk.float64), TypeError, "imaginary"),
         (lambda: pk.asarray(np.ma.masked_less([1, 2], 2)), TypeError, "mask"),
         (lambda: pk.asarray(["text"]), TypeError, "dtype"),
-        (lambda: pk.asarray(np.ones((1,) * 9)), ValueError, "8 axes"),
+        (lambda: pk.asarray(np.ones((1,) * 33)), ValueError, "32 axes"),
         (lambda: pk.zeros((-1,)), ValueError, "negative"),
         (lambda: pk.zeros((2,), device="abacus"), ValueError, "abacus"),
         (lambda: pk.full((2,), [1, 2]), TypeError, "one number"),

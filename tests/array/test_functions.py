@@ -19,6 +19,10 @@ OUTSIDE_NUMPY = {
 
 
 def operands(name):
+    if name.startswith("bitwise"):
+        return (6, 3)[: getattr(np, name).nin]
+    if name == "clip":
+        return 0.75, 0.0, 0.5
     return (1.75 if name == "acosh" else 0.75, -0.5)[: getattr(getattr(np, name, 0), "nin", 1)]
 
 
@@ -29,7 +33,7 @@ def expected(name):
 @pytest.mark.parametrize("name", NAMES)
 def test_numbers_give_numpys_result(name):
     found = getattr(pk, name)(*operands(name))
-    assert isinstance(found, float | np.bool_)
+    assert isinstance(found, float | np.bool_ | np.int64)
     assert float(found) == pytest.approx(float(expected(name)), rel=1e-14)
 
 

@@ -1,5 +1,6 @@
 """Vector code, under each compiler and instruction set. A stray access kills the subprocess."""
 
+import importlib.util
 import shutil
 from pathlib import Path
 
@@ -67,6 +68,33 @@ assert profile.compiles <= 1, "the guard failed, so the scalar checked code ran"
 print(all((arrays[f"y{k}"] == 6).all() and (arrays[f"z{k}"][::3] == 5).all() for k in (1, 4, 8)))
 """
 
+GROUPS = """
+@pk.workunit
+def product(i, j, c, a, b, counts):
+    total = 0.0
+    for k in range(a.shape[1]):
+        total += a[i, k] * b[k, j]
+    c[i, j] = total
+    pk.atomic_add(counts, [j % 2], 1)
+
+
+@pk.workunit
+def transpose(i, j, out, a):
+    out[i, j] = a[j, i]
+
+
+out = fenced(np.float64)[-13 * 13 :].reshape(13, 13)
+# The last group of each row hangs over its end, and the last row ends at a fence.
+a, b, c = (fenced(np.float32)[-13 * 13 :].reshape(13, 13) for _ in range(3))
+a[:], b[:], counts = np.arange(13), np.arange(13), np.zeros(2, int)
+square = pk.MDRangePolicy([0, 0], [13, 13])
+launch = pk.prepare(pk.parallel_for, square, product, c=c, a=a, b=b, counts=counts)
+launch.with_schedule(pk.Schedule(jam=[2, 2], pack=["b"], bins="always"))()
+launch = pk.prepare(pk.parallel_for, square, transpose, out=out, a=c)
+launch.with_schedule(pk.Schedule(stream="always"))()
+print((out.T == a @ b).all() and counts.tolist() == [91, 78])
+"""
+
 SAME_BITS = """
 @pk.function
 def formula(x):
@@ -105,18 +133,18 @@ print(bool(re.search(r"\\d lanes", compare_with_python(write_program(2, 3), 0, "
 
 
 @pytest.mark.parametrize("cpu", FEATURES)
-@pytest.mark.parametrize("compiler", ["g++", "clang++"])
+@pytest.mark.parametrize("compiler", ["g++", "clang++", "ziglang"])
 def test_vector_code_stays_in_bounds_and_gives_the_bits_of_scalar_code(compiler, cpu, tmp_path):
-    if not shutil.which(compiler):
+    if not (shutil.which(compiler) or importlib.util.find_spec(compiler)):
         pytest.skip(f"{compiler} is not installed")
     if FEATURES[cpu] not in Path("/proc/cpuinfo").read_text():
         pytest.skip(f"this processor cannot run {cpu}")
     generated = GENERATED.format(tests=str(Path(__file__).parents[1]))
     output = run_script(
         tmp_path,
-        PRELUDE + GUARD_PAGES + SAME_BITS + generated,
+        PRELUDE + GUARD_PAGES + GROUPS + SAME_BITS + generated,
         PKPORT_CXX=compiler,
         PKPORT_CPU=cpu,
         PKPORT_SPACE="OpenMP",
     )
-    assert output.split() == ["True", "True", "True"]
+    assert output.split() == ["True"] * 4

@@ -77,6 +77,10 @@ def _driver():
     return ctypes.CDLL("libcuda.so.1")
 
 
+def is_simulated():
+    return hasattr(_driver(), "standin_count")
+
+
 def call(name, *arguments):
     words = [ctypes.c_uint64(each) if isinstance(each, int) else each for each in arguments]
     status = getattr(_driver(), name)(*words)

@@ -147,7 +147,7 @@ def test_a_read_only_array_is_not_written(library):
         (InterfaceArray, {"mask": object()}, "masked"),
         (InterfaceArray, {"typestr": "<f2"}, "float16|f2"),
         (InterfaceArray, {"typestr": ">f4"}, "f4|swapped"),
-        (InterfaceArray, {"shape": (1,) * 9}, "9 axes"),
+        (InterfaceArray, {"shape": (1,) * 33}, "33 axes"),
         (InterfaceArray, {"typestr": "<f4", "shape": (2,), "strides": (6,)}, "unaligned"),
         (DlpackArray, {"code": 2, "bits": 16}, "dtype"),
         (DlpackArray, {"lanes": 4}, "dtype"),
@@ -254,3 +254,33 @@ def test_a_tensor_is_ordered_with_pytorchs_current_stream(library, monkeypatch, 
     monkeypatch.setitem(sys.modules, "torch", SimpleNamespace(Tensor=Tensor, cuda=cuda))
     pk.parallel_for(on(own_stream(), 64), add_one, x=(x := Tensor(library, 64, 5)))
     assert set(library.read(x.address, 64, stream=stream.cuda_stream or LEGACY)) == {6}
+
+
+def test_warm_launches_read_cupys_arrays_without_their_interface(tmp_path):
+    source = """
+        from types import SimpleNamespace as Fields
+
+        library = kit.Library()
+
+        class Array:
+            dtype, shape, strides, asked = np.dtype("u1"), (64,), (1,), 0
+
+            def __init__(self, byte):
+                self.plain = kit.InterfaceArray(library, 64, byte)
+                self.data = Fields(ptr=self.plain.address, device_id=0)
+
+            @property
+            def __cuda_array_interface__(self):
+                Array.asked += 1
+                return self.plain.__cuda_array_interface__
+
+        cuda = Fields(get_current_stream=lambda: Fields(ptr=library.stream))
+        sys.modules["cupy"] = Fields(ndarray=Array, cuda=cuda)
+        pk.parallel_for(64, kit.double, y=Array(0), x=Array(1))
+        Array.asked, y, on_host = 0, Array(0), np.zeros(64, "u1")
+        pk.parallel_for(64, kit.double, y=y, x=Array(3))
+        print(library.read(y.data.ptr, 64).sum())
+        pk.parallel_for(64, kit.double, y=on_host, x=Array(5))
+        print(on_host.sum(), Array.asked)
+    """
+    assert kit.run(tmp_path, source) == "384\n640 0\n"

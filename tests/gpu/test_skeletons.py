@@ -25,6 +25,19 @@ def test_reductions_and_scans_are_exact_at_every_edge(dtype):
         assert_same(y, expected)
 
 
+def test_a_scan_of_a_total_narrower_than_a_word_reads_nothing_unset():
+    @pk.workunit
+    def parity(i, acc: pk.Acc[pk.int32], final, x):
+        acc ^= x[i]
+        if final:
+            x[i] = acc
+
+    x = np.arange(9000, dtype="i4")
+    expected = np.bitwise_xor.accumulate(x, dtype="i4")
+    pk.parallel_scan(len(x), parity, x=x)
+    assert_same(x, expected)
+
+
 def test_a_scan_looks_back_over_more_tiles_than_a_block_has_threads():
     @pk.workunit
     def every_thousandth(i, acc, final, y):

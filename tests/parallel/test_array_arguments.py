@@ -100,7 +100,7 @@ def test_a_memory_map_and_a_record_field_are_arrays(space, tmp_path):
         (np.ma.masked_less([1.0, 2.0, 3.0], 2), "mask"),
         (np.ones(3, np.float16), "float16"),
         (np.ones(3, object), "object"),
-        (np.ones((1,) * 9), "axes"),
+        (np.ones((1,) * 33), "axes"),
     ],
     ids=lambda each: each if isinstance(each, str) else "",
 )

@@ -101,8 +101,8 @@ def test_a_label_does_not_change_the_result(space, label):
         (lambda: pk.MDRangePolicy([0], [2], [1, 1]), ValueError, "tiling"),
         (lambda: pk.MDRangePolicy([0], [2], rank=pk.Rank(2)), ValueError, "rank"),
         (lambda: pk.MDRangePolicy([0], [2], rank=1), TypeError, "Rank"),
-        (lambda: pk.MDRangePolicy([], []), ValueError, "1 to 8"),
-        (lambda: pk.MDRangePolicy([0] * 9, [1] * 9), ValueError, "1 to 8"),
+        (lambda: pk.MDRangePolicy([], []), ValueError, "1 to 32"),
+        (lambda: pk.MDRangePolicy([0] * 33, [1] * 33), ValueError, "1 to 32"),
     ],
 )
 def test_a_bad_policy_is_refused(make, error, text):

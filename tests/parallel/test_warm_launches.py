@@ -6,6 +6,7 @@ import weakref
 
 import numpy as np
 import pytest
+import sanitizers
 from support import assert_same, run_script
 
 import pkport as pk
@@ -40,7 +41,7 @@ def test_new_sizes_and_values_compile_nothing(compiled_space, monkeypatch):
 
 
 def test_array_functions_compile_nothing_for_a_new_size(compiled_space):
-    pk.equal(pk.ones((10,)), pk.zeros((10,)))
+    pk.equal(pk.ones((10,)), pk.full((10,), 2.0))
     with pk.profile() as profile:
         for shape in (2,), (1000,), (5, 6), (1,):
             pk.equal(pk.ones(shape), pk.full(shape, 3.0))
@@ -103,6 +104,7 @@ def test_a_launch_keeps_no_closure_alive(space):
     assert reference() is None
 
 
+@pytest.mark.skipif(sanitizers.ACTIVE, reason="AddressSanitizer holds on to freed memory")
 def test_memory_does_not_grow_over_many_launches(tmp_path):
     script = """
         import contextlib

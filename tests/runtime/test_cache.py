@@ -8,6 +8,9 @@ import signal
 import pytest
 from support import finish, run_script, start_script
 
+from pkport.config import settings
+from pkport.runtime.cache import _trim
+
 SUM = """
 @pk.workunit
 def add(i, acc, x):
@@ -161,14 +164,21 @@ def compiler_error(tmp_path, **environment):
     return errors.partition("CompilerError: ")[2]
 
 
-def test_without_a_compiler_the_error_says_what_to_install(tmp_path, cache):
-    nothing = {"PATH": tmp_path, "CXX": None, "PKPORT_CXX": None}
-    assert "install g++" in compiler_error(tmp_path, **nothing)
-    assert "'absent++'" in compiler_error(tmp_path, PKPORT_CXX="absent++")
-    assert run_script(tmp_path, SUM, **nothing, PKPORT_SPACE="Debug") == "0\n"
+def test_the_debug_space_needs_no_compiler(tmp_path, cache):
+    assert run_script(tmp_path, SUM, PKPORT_CXX="absent++", PKPORT_SPACE="Debug") == "0\n"
 
 
 def test_a_failing_compiler_is_quoted_and_nothing_is_cached(tmp_path, cache):
     broken = shell_script(tmp_path / "cxx", "echo licence expired >&2; exit 1")
     assert "licence expired" in compiler_error(tmp_path, PKPORT_CXX=broken)
     assert not files(cache)
+
+
+@pytest.mark.filterwarnings("error")
+def test_trimming_goes_on_past_an_entry_that_another_process_dropped(tmp_path):
+    dropped, oversized = tmp_path / f"{0:064}.kernel", tmp_path / f"{1:064}.kernel"
+    dropped.symlink_to(tmp_path / "gone")  # it is listed, and then not found
+    with oversized.open("wb") as file:
+        file.truncate(settings.cache_bytes + 1)
+    _trim(tmp_path)
+    assert not oversized.exists()

@@ -50,8 +50,9 @@ int attribute_of(const Context& context, int attribute) {
     case 7:
       return 65535;  // along y and z
     case 8:
+      return kSharedLimit;
     case 97:
-      return kSharedLimit;  // for a block, by default and on request
+      return kSharedLimitOnRequest;
     case 9:
       return 65536;  // constant memory
     case 10:
@@ -90,8 +91,9 @@ int attribute_of(const Context& context, int attribute) {
     case 83:
     case 88:
     case 89:
+      return 0;  // managed and pageable access
     case 95:
-      return 0;  // managed and pageable access, cooperative launch
+      return !is_missing("cooperative");
     case 106:
       return kBlocksPerMultiprocessor;
   }
@@ -141,6 +143,11 @@ Status serve(const char* name, const std::function<void()>& body, bool needs_ini
       std::fprintf(stderr, "stand-in: %s: %s\n", name, failure.cause.c_str());
     return failure.status;
   }
+}
+
+bool is_missing(const char* feature) {
+  const char* list = std::getenv("STANDIN_MISSING");
+  return list && std::strstr(list, feature);
 }
 
 Context& healthy(Context& context) {
@@ -250,8 +257,8 @@ STANDIN_API Status cuCtxSynchronize() {
 }
 
 // For tests. `name` is an entry point, bytes_to_device, bytes_to_host, bytes_on_device,
-// bytes_between_devices, live_allocations, live_host_allocations, live_modules, live_streams or
-// live_events.
+// bytes_between_devices, live_allocations, live_host_allocations, live_modules, live_streams,
+// live_graphs or live_events.
 STANDIN_API long long standin_count(const char* name) {
   if (forked) return 0;
   const std::lock_guard guard(driver().lock);
@@ -262,6 +269,7 @@ STANDIN_API long long standin_count(const char* name) {
   if (key == "live_host_allocations") return count_allocations(Kind::Pinned);
   if (key == "live_modules") return driver().modules.size();
   if (key == "live_streams") return driver().streams.size();
+  if (key == "live_graphs") return driver().graphs.size() + driver().executable_graphs.size();
   if (key == "live_events") return driver().events.size();
   const auto found = driver().counts.find(key);
   return found == driver().counts.end() ? 0 : found->second;

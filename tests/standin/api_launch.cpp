@@ -1,13 +1,13 @@
 // Entry points for modules and launches.
 #include <cstring>
 
-#include "driver.h"
-#include "grid.h"
+#include "launch.h"
 
 namespace standin {
 namespace {
 
 constexpr Word kParameterLimit = 32764;
+enum FunctionAttribute { kStaticShared = 1, kDynamicSharedLimit = 8 };
 enum Extra : std::uintptr_t { kEnd, kBufferPointer, kBufferSize };
 
 std::vector<char> gather_parameters(const Kernel& kernel, void** pointers, void** extra) {
@@ -42,7 +42,48 @@ std::pair<std::shared_ptr<Module>, const Kernel*> resolve_function(Handle handle
   return {resolve(driver().modules, module), kernel};
 }
 
+Word occupancy(const Kernel& kernel, Word threads, Word dynamic_shared) {
+  const Word shared = kernel.shared_size + dynamic_shared;
+  if (threads > kernel.max_threads || shared > kernel.shared_limit) return 0;
+  return shared > kSharedLimit ? 1 : kBlocksPerMultiprocessor;
+}
+
 }  // namespace
+
+StreamPtr own_stream(Handle handle) {
+  const Context& context = current_context();
+  const StreamPtr stream = resolve_stream(handle);
+  require(stream->context == &context, INVALID_HANDLE, "the stream belongs to another context");
+  return stream;
+}
+
+Launch check_launch(Handle function, Dimensions grid_size, Dimensions block_size,
+                    Word dynamic_shared, void** parameters, void** extra) {
+  const Context& context = current_context();
+  const auto [module, kernel] = resolve_function(function);
+  require(kernel->context == &context, INVALID_HANDLE, "the module was loaded in another context");
+  require(volume(grid_size) && grid_size[0] <= 0x7fffffff && grid_size[1] <= 65535 &&
+              grid_size[2] <= 65535,
+          INVALID_VALUE, "the grid is empty or too large");
+  require(volume(block_size) && block_size[0] <= 1024 && block_size[1] <= 1024 &&
+              block_size[2] <= 64 && volume(block_size) <= kernel->max_threads,
+          INVALID_VALUE, "the block is empty or too large");
+  require(kernel->shared_size + dynamic_shared <= kernel->shared_limit, INVALID_VALUE,
+          "the block needs more than 48 KB of shared memory, or than was asked for");
+  require(kernel->parameter_size <= kParameterLimit, LAUNCH_OUT_OF_RESOURCES,
+          "the parameters are too large");
+  return {module,     kernel,         grid_size,
+          block_size, dynamic_shared, gather_parameters(*kernel, parameters, extra)};
+}
+
+Work Launch::start(Condition* condition) const {
+  auto grid = std::make_shared<Grid>(*kernel, grid_size, block_size, dynamic_shared, parameters);
+  grid->condition = condition;
+  // The launch keeps its module alive, since a real unload waits for it.
+  return [module = module, grid](const TaskPtr& task, Clock::time_point deadline) {
+    return grid->run(task, deadline);
+  };
+}
 
 STANDIN_API Status cuModuleLoadData(Handle* handle, const void* image) {
   return serve(__func__, [&] {
@@ -78,28 +119,44 @@ STANDIN_API Status cuLaunchKernel(Handle function, unsigned grid_x, unsigned gri
                                   unsigned block_z, unsigned dynamic_shared, Handle stream_handle,
                                   void** parameters, void** extra) {
   return serve(__func__, [&] {
-    const Context& context = current_context();
-    const auto [module, kernel] = resolve_function(function);
-    const StreamPtr stream = resolve_stream(stream_handle);
-    require(kernel->context == &context, INVALID_HANDLE,
-            "the module was loaded in another context");
-    require(stream->context == &context, INVALID_HANDLE, "the stream belongs to another context");
-    const Dimensions grid_size{grid_x, grid_y, grid_z}, block_size{block_x, block_y, block_z};
-    require(volume(grid_size) && grid_x <= 0x7fffffff && grid_y <= 65535 && grid_z <= 65535,
-            INVALID_VALUE, "the grid is empty or too large");
-    require(volume(block_size) && block_x <= 1024 && block_y <= 1024 && block_z <= 64 &&
-                volume(block_size) <= kernel->max_threads,
-            INVALID_VALUE, "the block is empty or too large");
-    require(kernel->shared_size + dynamic_shared <= kSharedLimit, INVALID_VALUE,
-            "the block needs more than 48 KB of shared memory");
-    require(kernel->parameter_size <= kParameterLimit, LAUNCH_OUT_OF_RESOURCES,
-            "the parameters are too large");
-    auto grid = std::make_shared<Grid>(*kernel, grid_size, block_size, dynamic_shared,
-                                       gather_parameters(*kernel, parameters, extra));
-    // The launch keeps its module alive, since a real unload waits for it.
-    enqueue(stream, [module = module, grid](const TaskPtr& task, Clock::time_point deadline) {
-      return grid->run(task, deadline);
-    });
+    const Launch launch =
+        check_launch(function, {grid_x, grid_y, grid_z}, {block_x, block_y, block_z},
+                     dynamic_shared, parameters, extra);
+    enqueue(own_stream(stream_handle), launch.start());
+  });
+}
+
+STANDIN_API Status cuLaunchCooperativeKernel(Handle function, unsigned grid_x, unsigned grid_y,
+                                             unsigned grid_z, unsigned block_x, unsigned block_y,
+                                             unsigned block_z, unsigned dynamic_shared,
+                                             Handle stream_handle, void** parameters) {
+  return serve(__func__, [&] {
+    require(!is_missing("cooperative"), NOT_SUPPORTED, "the device has no cooperative launches");
+    const Launch launch =
+        check_launch(function, {grid_x, grid_y, grid_z}, {block_x, block_y, block_z},
+                     dynamic_shared, parameters, nullptr);
+    require(
+        volume(launch.grid_size) <=
+            kMultiprocessors * occupancy(*launch.kernel, volume(launch.block_size), dynamic_shared),
+        COOPERATIVE_LAUNCH_TOO_LARGE, "the blocks cannot all be resident");
+    enqueue(own_stream(stream_handle), launch.start());
+  });
+}
+
+STANDIN_API Status cuFuncGetAttribute(int* value, int attribute, Handle function) {
+  return serve(__func__, [&] {
+    require(attribute == kStaticShared, INVALID_VALUE, "the attribute is not simulated");
+    output(value) = resolve_function(function).second->shared_size;
+  });
+}
+
+STANDIN_API Status cuFuncSetAttribute(Handle function, int attribute, int value) {
+  return serve(__func__, [&] {
+    const Kernel& kernel = *resolve_function(function).second;
+    require(attribute == kDynamicSharedLimit, INVALID_VALUE, "the attribute is not simulated");
+    require(value >= 0 && kernel.shared_size + value <= kSharedLimitOnRequest, INVALID_VALUE,
+            "the device has less shared memory");
+    kernel.shared_limit = kernel.shared_size + value;
   });
 }
 
@@ -111,9 +168,7 @@ STANDIN_API Status cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, Hand
     require(kernel.context == &current_context(), INVALID_HANDLE,
             "the module was loaded in another context");
     require(block_size > 0, INVALID_VALUE, "the block is empty");
-    const bool fits = Word(block_size) <= kernel.max_threads &&
-                      kernel.shared_size + dynamic_shared <= kSharedLimit;
-    output(blocks) = fits ? kBlocksPerMultiprocessor : 0;
+    output(blocks) = occupancy(kernel, block_size, dynamic_shared);
   });
 }
 

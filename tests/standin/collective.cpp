@@ -1,5 +1,6 @@
 // Barriers and warp operations. The last thread to arrive does the work for all.
 #include <algorithm>
+#include <utility>
 
 #include "decode.h"
 
@@ -11,27 +12,45 @@ using U32 = std::uint32_t;
 enum Barrier { Plain, Count, AllTrue, AnyTrue };
 constexpr int kUnaligned = 4;  // threads may come from different instructions
 
+// Operands: result, name, predicate, and the number of threads, which is 0 for all.
 void release_barrier(Block& block, const Thread& last) {
   const Instruction* in = last.pc;
   const int reduction = in->mode & ~kUnaligned;
-  const auto name = [](const Thread& t) { return get<U32>(t.pc, t.registers, 1); };
+  const auto operand = [](const Thread& t, int k) { return get<U32>(t.pc, t.registers, k); };
+  const U32 name = operand(last, 1), wanted = operand(last, 3);
+  const auto is_here = [&](const Thread& t) {
+    return t.state == State::AtBarrier && operand(t, 1) == name;
+  };
+  const size_t threads = std::exchange(block.at_named_barrier[name], 0);
   size_t count = 0;
+  U32 warps = 0;
   for (const Thread& thread : block.threads) {
+    if (!is_here(thread)) continue;
     if ((thread.pc != in && !(thread.pc->mode & in->mode & kUnaligned)) ||
-        name(thread) != name(last)) {
+        operand(thread, 3) != wanted) {
       thread.fail(
           thread.pc, LAUNCH_FAILED,
           "some threads miss this barrier and wait at PTX line " + std::to_string(in->line));
     }
     count += get<bool>(thread.pc, thread.registers, 2);
+    warps |= 1u << thread.index / 32;
+  }
+  if (wanted && __builtin_popcount(warps) * 32u != wanted) {
+    last.fail(in, LAUNCH_FAILED, "only a part of a warp came to a barrier that counts whole warps");
   }
   const Word result = reduction == Count     ? count
-                      : reduction == AllTrue ? count == block.threads.size()
+                      : reduction == AllTrue ? count == threads
                                              : count != 0;
-  block.at_barrier = 0;
-  block.barrier_time = ++block.clock;
+  block.at_barrier -= threads;
+  if (threads == block.threads.size()) {
+    block.barrier_time = ++block.clock;
+  } else {
+    block.partial_barrier_time = ++block.clock;
+    block.partial_barrier_warps = warps;
+  }
   for (const auto index : block.grid->thread_order) {
     Thread& thread = block.threads[index];
+    if (!is_here(thread)) continue;
     put(thread.pc, thread.registers, 0, result);
     block.wake(thread);
   }
@@ -39,8 +58,15 @@ void release_barrier(Block& block, const Thread& last) {
 
 STANDIN_HANDLER(barrier) {
   Block& block = *thread.block;
+  const U32 name = get<U32>(in, r, 1), wanted = get<U32>(in, r, 3);
+  if (name >= 16 || wanted % 32) {
+    thread.fail(in, ILLEGAL_INSTRUCTION, "a barrier is named 0 to 15, and counts whole warps");
+  }
   thread.stop(in, State::AtBarrier);
-  if (++block.at_barrier == block.threads.size()) release_barrier(block, thread);
+  ++block.at_barrier;
+  if (++block.at_named_barrier[name] == (wanted ? wanted : block.threads.size())) {
+    release_barrier(block, thread);
+  }
   return nullptr;
 }
 
@@ -187,14 +213,15 @@ Handler decode_warp_operation(Statement& s, int first, int choice) {
   return warp_operation;
 }
 
-// A barrier for only some of a block's threads is left unknown.
+// Of the barriers for only some of a block's threads, only the reductions are known.
 Handler decode_barrier(Statement& s) {
   if (s.take("warp")) return decode_warp_operation(s, Synchronize, 0);
   s.take("cta");
   if (s.opcode == "barrier" && !s.take("aligned")) s.mode = kUnaligned;
   if (s.take("red")) {
     s.mode |= Count + s.choose({"popc", "and", "or"});
-    return s.operands.size() == 3 ? barrier : nullptr;
+    if (s.operands.size() == 4) std::swap(s.operands[2], s.operands[3]);
+    return s.operands.size() >= 3 ? barrier : nullptr;
   }
   s.operands.insert(s.operands.begin(), {kSink, 0});
   return s.take("sync") && s.operands.size() == 2 ? barrier : nullptr;

@@ -268,6 +268,10 @@ class Compiler {
       emit(call_printf, {results[0], arguments[0], arguments[1]});
       return;
     }
+    if (name == "cudaGraphSetConditional" && arguments.size() == 2) {
+      emit(call_set_conditional, arguments);
+      return;
+    }
     const auto source = globals_.functions.find(name);
     if (source == globals_.functions.end()) cursor_.fail("unknown function " + std::string(name));
     const auto [callee, is_new] = kernel_.callees.try_emplace(std::string(name));

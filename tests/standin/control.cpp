@@ -116,6 +116,16 @@ STANDIN_HANDLER(call_printf) {
   return in + 1;
 }
 
+STANDIN_HANDLER(call_set_conditional) {
+  Word handle_at = get(in, r, 0), value_at = get(in, r, 1);
+  Condition* condition = thread.block->grid->condition;
+  if (!condition || condition->handle != read_value<Word>(in, thread, handle_at)) {
+    thread.fail(in, LAUNCH_FAILED, "the handle is not that of a loop around this kernel");
+  }
+  condition->value = read_value<unsigned>(in, thread, value_at);
+  return in + 1;
+}
+
 Handler special_register(std::string_view name, int& mode) {
   if (name.size() > 2 && name[name.size() - 2] == '.' && name.back() >= 'x' && name.back() <= 'z') {
     mode = name.back() - 'x';

@@ -43,6 +43,7 @@ STANDIN_HANDLER(branch_if);       // predicate, the value on which to branch
 STANDIN_HANDLER(branch_indexed);  // index, count; followed by that many branches
 STANDIN_HANDLER(call_function);   // the result; followed by one entry for each argument
 STANDIN_HANDLER(call_printf);     // the result, the format, the values
+STANDIN_HANDLER(call_set_conditional);
 STANDIN_HANDLER(leave);
 STANDIN_HANDLER(invert_predicate);
 Handler special_register(std::string_view name, int& mode);

@@ -19,6 +19,8 @@ struct Event {
 // Handles are never reused, so a stale one is always noticed.
 using Handle = std::uintptr_t;
 
+struct Graph;
+
 struct Driver {
   std::mutex lock;
   bool initialized = false;
@@ -29,6 +31,7 @@ struct Driver {
   std::map<Handle, Pool> pools;
   std::map<Handle, std::shared_ptr<Module>> modules;
   std::map<Handle, std::pair<Handle, const Kernel*>> functions;
+  std::map<Handle, std::shared_ptr<Graph>> graphs, executable_graphs;
   std::map<std::string, Word, std::less<>> counts;
 };
 
@@ -55,6 +58,9 @@ T& output(T* pointer) {
   require(pointer, INVALID_VALUE, "the pointer for the result is null");
   return *pointer;
 }
+
+// Whether STANDIN_MISSING names it: "cooperative" for launches, or "conditional" for graph nodes.
+bool is_missing(const char* feature);
 
 // These throw the context's sticky error, if it has one.
 Context& healthy(Context& context);

@@ -127,6 +127,7 @@ void Grid::start(Block& block) {
   block.ready = thread_order;
   block.live = count;
   block.at_barrier = 0;
+  std::fill_n(block.at_named_barrier, 16, 0);
   block.converging = 0;
   block.shared.assign(kernel.shared_size + shared_slots[kDynamicSlot].size, kGarbageByte);
   if (block.history.size() < block.shared.size()) block.history.resize(block.shared.size());

@@ -9,7 +9,7 @@ namespace standin {
 
 constexpr int kMultiprocessors = 4;
 constexpr int kBlocksPerMultiprocessor = 2;
-constexpr Word kSharedLimit = 48 << 10;
+constexpr Word kSharedLimitOnRequest = 50 << 10;
 
 using Dimensions = std::array<std::uint32_t, 3>;
 
@@ -89,17 +89,27 @@ struct Block {
   std::vector<Warp> warps;
   std::vector<std::uint16_t> ready;
   size_t live = 0, at_barrier = 0;
+  size_t at_named_barrier[16] = {};
   int converging = 0;  // turns since a thread came to `activemask`
   std::vector<char> shared;
   std::vector<History> history;
   // The clock never goes back, so a block need not clear what the one before it left.
   Word clock = 0, start_time = 0, barrier_time = 0;
+  // The last barrier that was for only some warps.
+  Word partial_barrier_time = 0;
+  std::uint32_t partial_barrier_warps = 0;
 
   void wake(Thread& thread) {
     ++thread.pc;
     thread.state = State::Ready;
     ready.push_back(thread.index);
   }
+};
+
+// The variable of a graph's conditional node.
+struct Condition {
+  Word handle = 0;
+  unsigned value = 0;
 };
 
 class Grid {
@@ -118,6 +128,7 @@ class Grid {
   std::vector<Extent> shared_slots;
   std::vector<std::uint16_t> thread_order;
   TaskPtr task;
+  Condition* condition = nullptr;  // of the loop that it is in
   unsigned writes = 0;
 
  private:

@@ -18,6 +18,7 @@ PRELUDE = """
 typedef unsigned u32;
 typedef long long i64;
 typedef unsigned long long u64;
+extern "C" __device__ __cudart_builtin__ void cudaGraphSetConditional(u64, u32);
 struct Words { u64 w[6]; };
 #define KERNEL(name) extern "C" __global__ void name(const Words args)
 #define ARG(type, index) ((type*)args.w[index])

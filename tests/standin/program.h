@@ -49,6 +49,8 @@ constexpr bool in_window(Word address, Word window) { return address >> 32 == wi
 constexpr int kSharedSlotBits = 20;
 constexpr Word kDynamicSlot = 1;
 
+constexpr Word kSharedLimit = 48 << 10;
+
 struct Extent {
   Word offset = 0, size = 0;
 };
@@ -67,6 +69,7 @@ struct Kernel {
   std::map<std::string, Function> callees;
   std::vector<Extent> shared_slots{kDynamicSlot + 1};
   Word shared_size = 0;
+  mutable Word shared_limit = kSharedLimit;
   Word parameter_size = 0;
   Word max_threads = 1024;
 };

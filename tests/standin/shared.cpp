@@ -11,6 +11,11 @@ bool happened_before(Touch touch, const Thread& thread) {
       touch.time < block.warps[thread.index / 32].synchronized[thread.lane()][touch.thread % 32]) {
     return true;
   }
+  if (touch.time < block.partial_barrier_time &&
+      block.partial_barrier_warps >> touch.thread / 32 &
+          block.partial_barrier_warps >> thread.index / 32 & 1) {
+    return true;
+  }
   // A lock or a flag: the other thread has fenced since, and this one has looked since.
   return touch.time < block.threads[touch.thread].fenced && touch.time < thread.observed;
 }

@@ -27,6 +27,7 @@ using Word = std::uint64_t;
   X(ILLEGAL_INSTRUCTION, 715, "illegal instruction")             \
   X(MISALIGNED_ADDRESS, 716, "misaligned address")               \
   X(LAUNCH_FAILED, 719, "the kernel failed")                     \
+  X(COOPERATIVE_LAUNCH_TOO_LARGE, 720, "too many blocks")        \
   X(NOT_SUPPORTED, 801, "operation not supported")
 
 enum Status : int {

@@ -16,6 +16,8 @@ pytestmark = pytest.mark.simulated
 gpu = harness.gpu
 
 STORE = "KERNEL(k) { ARG(int, 0)[I] = 1; }"
+PARTIAL = """asm volatile(
+    "{ .reg .pred p; setp.eq.u32 p, 0, 0; barrier.red.or.pred p, 1, 32, p; }" ::: "memory");"""
 
 
 @pytest.fixture
@@ -55,6 +57,13 @@ def fails(capfd):
             "race",
         ),
         ("if (T) s[T] = 1; __syncthreads(); p[T] = s[T ^ 1];", "LAUNCH_FAILED", "nobody wrote"),
+        (f"if (T % 2) {PARTIAL}", "LAUNCH_FAILED", "only a part of a warp"),
+        (
+            f"s[T] = 1; __syncthreads(); s[T] = T; if (T < 32) {{ {PARTIAL} p[T] = s[T + 32]; }}",
+            "LAUNCH_FAILED",
+            "race",
+        ),
+        ("cudaGraphSetConditional(16, 0);", "LAUNCH_FAILED", "not that of a loop"),
         ("__trap();", "LAUNCH_FAILED", "trap"),
     ],
 )
@@ -66,6 +75,38 @@ def test_a_faulty_kernel_poisons_its_context_alone(gpu, fails, body, code, cause
         gpu.get("cuMemAlloc_v2", 8)
     gpu.use(1)
     assert gpu.run(STORE, np.zeros(1, np.int32))[0] == 1
+
+
+def test_a_cooperative_grid_must_be_resident(gpu, fails):
+    kernel, words = gpu.kernel(STORE), np.full(6, gpu.upload(np.zeros(9, np.int32)), np.uint64)
+    rest = 1, 1, 1, 1, 1, 0, 0, np.array([words.ctypes.data], np.uint64)
+    gpu.call("cuLaunchCooperativeKernel", kernel, 8, *rest)
+    with fails("COOPERATIVE_LAUNCH_TOO_LARGE", "resident"):
+        gpu.call("cuLaunchCooperativeKernel", kernel, 9, *rest)
+
+
+def test_a_graph_keeps_only_the_order_that_it_was_given(gpu, fails):
+    graph, address = gpu.get("cuGraphCreate", 0), gpu.upload(np.zeros(1, np.int32))
+
+    def add_memset(value, *after, spare=0):
+        node = np.zeros(32, np.uint64)
+        node[:8], node[31] = [2, 0, address, 4, 4 << 32 | value, 1, 1, gpu.contexts[0]], spare
+        return gpu.get("cuGraphAddNode_v2", graph, np.array(after, np.uint64), 0, len(after), node)
+
+    def result():
+        gpu.call("cuGraphLaunch", gpu.get("cuGraphInstantiateWithFlags", graph, 0), 0)
+        return gpu.download(address, np.zeros(1, np.int32))[0]
+
+    nodes = add_memset(1), add_memset(2)
+    assert result() == 1
+    add_memset(3, *nodes)
+    assert result() == 3
+    with fails("INVALID_VALUE", "unused bytes"):
+        add_memset(4, spare=1)
+    graph = gpu.get("cuGraphCreate", 0)
+    gpu.get("cuGraphConditionalHandleCreate", graph, gpu.contexts[0], 1, 1)
+    with fails("INVALID_VALUE", "has no node"):
+        result()
 
 
 @pytest.mark.parametrize("text", ["pmevent 1;", "bar.sync 1, 64;"])

@@ -50,7 +50,7 @@ def test_the_loop_tree_keeps_the_check_of_an_index_that_is_data():
         pk.parallel_for, 3, gather, y=np.zeros(3), x=np.zeros(4), picks=np.zeros(3, int)
     )
     assert launch.loop_tree(pk.Serial).splitlines() == [
-        "for i:  # in order",
+        "for i:  # in order, unrolled by 4",
         "  picks.1 = picks[i]",
         "  picks.2 = checked(picks.1, x.shape[0])",
         "  x.1 = x[picks.2]",

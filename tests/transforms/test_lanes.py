@@ -112,10 +112,10 @@ def test_bit_operations_on_bools_that_all_items_share_make_whole_masks():
 
 def test_the_loop_tree_says_why_a_kernel_has_no_lanes():
     @pk.workunit
-    def count(i, total):
-        pk.atomic_add(total, [0], 1)
+    def count(i, total, out):
+        out[i] = pk.atomic_fetch_add(total, [0], 1)
 
-    launch = pk.prepare(pk.parallel_for, COUNT, count, total=np.zeros(1))
+    launch = pk.prepare(pk.parallel_for, COUNT, count, total=np.zeros(1), out=np.zeros(COUNT))
     assert "no lanes: it uses an atomic" in launch.loop_tree(pk.OpenMP)
 
 
@@ -196,3 +196,18 @@ def test_a_quotient_that_the_compiler_knows_to_be_one_is_one(dtype):
     x, out = np.arange(COUNT), np.zeros(2 * COUNT, dtype)[::2]
     run_in_lanes(pk.workunit(ones), x=x, out=out)
     assert_same(out, np.minimum(x, 1).astype(dtype))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_float_made_an_integer_and_back_has_no_negative_zero(compiled_space, dtype):
+    @pk.workunit
+    def whole(i, checked, stored, through, x):
+        checked[i] = int(x[i])
+        through[i] = x[i]
+        stored[i] = through[i]
+
+    x, (checked, stored) = np.full(COUNT, -0.5, dtype), np.ones((2, COUNT), dtype)
+    through = np.ones(COUNT, np.int32)
+    pk.parallel_for(COUNT, whole, checked=checked, stored=stored, through=through, x=x)
+    assert_same(checked, np.zeros_like(x))
+    assert_same(stored, np.zeros_like(x))

@@ -72,3 +72,39 @@ def test_a_race_is_found_through_long_chains_of_temporaries(parallel_space, tmp_
     body = "a = m\nb = m\n" + "a = a ^ 1\nb = b ^ 1\n" * 400 + "out[a] = out[b] + i"
     with pytest.raises(pk.DataRaceError):
         pk.parallel_for(20, kernel_of(tmp_path, body), out=np.zeros(4), m=2)
+
+
+def test_one_array_under_two_names_is_refused(parallel_space):
+    @pk.workunit
+    def smooth(i, j, new, old):
+        new[i, j] = old[i, j] + old[i - 1, j - 1] + old[i, j - 1]
+
+    @pk.workunit
+    def copy(i, new, old):
+        new[i] = old[i]
+
+    grid, line = pk.ones((6, 6)), pk.arange(9.0)
+    with pytest.raises(pk.DataRaceError, match="'new' and 'old' are the same memory"):
+        pk.parallel_for(pk.MDRangePolicy([1, 1], [6, 6]), smooth, new=grid, old=grid)
+        pk.fence()
+    with pytest.raises(pk.DataRaceError, match="same memory"):
+        pk.parallel_for(7, copy, new=line[2:], old=line[:7])
+        pk.fence()
+    assert float(pk.sum(grid)) == 36 and line.to_numpy().tolist() == [*range(9)]
+
+
+def test_arrays_that_overlap_where_no_two_items_meet_are_not_refused(parallel_space):
+    @pk.workunit
+    def ahead(i, new, old):
+        new[i] = old[i + 1]
+
+    for count, new, old in [
+        (4, slice(0, None, 2), slice(1, None, 2)),
+        (4, slice(None), slice(3, None)),
+        (9, slice(1, None), slice(None)),
+        (1, slice(None), slice(None)),
+    ]:
+        line, expected = pk.arange(12.0), np.arange(12.0)
+        pk.parallel_for(count, ahead, new=line[new], old=line[old])
+        expected[new][:count] = expected[old][1 : count + 1].copy()
+        assert line.to_numpy().tolist() == expected.tolist()

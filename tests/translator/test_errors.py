@@ -107,7 +107,35 @@ def test_unsupported_code_is_pointed_at(compiled_space, tmp_path, body, problem,
         ("for k in range(x[i]): pass", "must be an integer, not a float64"),
         ("for k in i: pass", "cannot loop over an int"),
         ("y = x if i else 1", "no common type"),
+        ("x[i] = pk.RandomPool.rand(m)", "is no RandomPool"),
+        ("t = 'a', 0\nfor k in range(i):\n    t = 'b', k\nprint(t[0])", "which is either"),
+        ("t = 'a', ()\nwhile i:\n    t = t, (1.0, 2.0)\nx[i] = len(t[1])", "which is either"),
     ],
 )
 def test_a_wrong_type_is_a_type_error_too(space, tmp_path, body, problem):
     assert problem in refusal(tmp_path, body, TypeError)[0]
+
+
+def test_scratch_of_what_is_no_number_is_refused(compiled_space):
+    @pk.workunit
+    def kernel(team):
+        names = pk.ScratchView1D[object](team.team_scratch(0), 1)
+
+    with pytest.raises(pk.KernelTypeError, match="scratch holds numbers"):
+        pk.parallel_for(pk.TeamPolicy(1, 1), kernel)
+
+
+def test_a_reducer_must_suit_the_accumulators_type(compiled_space):
+    @pk.workunit
+    def unreached(i, acc):
+        raise ValueError("first")
+        acc |= 0.5
+
+    @pk.workunit
+    def unordered(i, acc: np.complex64):
+        pass
+
+    with pytest.raises(pk.KernelTypeError, match="cannot be reduced by bitwise_or"):
+        pk.parallel_reduce(3, unreached, 1.5)
+    with pytest.raises(pk.KernelTypeError, match="cannot be reduced by min"):
+        pk.parallel_reduce(3, unordered, pk.MinLoc())

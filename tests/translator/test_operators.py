@@ -209,3 +209,13 @@ def test_python_ints_wrap_when_stored(space):
     out = np.zeros((1, 2), np.uint32)
     pk.parallel_for(1, store, out=out)
     assert out.tolist() == [[2**32 - 1, 2**32 - 2]]
+
+
+def test_the_least_int64_is_a_float_that_int_takes(space):
+    @pk.workunit
+    def whole(i, y, x):
+        y[i] = int(x[i])
+
+    y = np.zeros(2, np.int64)
+    pk.parallel_for(2, whole, y=y, x=np.array([-(2.0**63), 2.0**63 - 1024]))
+    assert y.tolist() == [-(2**63), 2**63 - 1024]

@@ -151,3 +151,15 @@ def test_an_outer_view_can_be_written_and_measured(space):
 
     pk.parallel_for(3, fill)
     assert view.data.tolist() == [6, 7, 8]
+
+
+def test_a_lists_length_may_be_an_outer_int_that_changes(space):
+    @pk.workunit
+    def count(i, y):
+        ones = [1] * length
+        y[i] = len(ones) + ones[i % length]
+
+    y = np.zeros(5, int)
+    for length in 3, 4, 3:
+        pk.parallel_for(5, count, y=y)
+        assert y.tolist() == [length + 1] * 5

@@ -140,6 +140,7 @@ def test_without_source_an_error_says_so(space):
 
 
 def test_kernels_are_defined_and_redefined_in_ipython(space, tmp_path):
+    pytest.importorskip("IPython")
     script = f"""
         from IPython.core.interactiveshell import InteractiveShell
 

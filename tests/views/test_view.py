@@ -64,7 +64,7 @@ def test_all_five_arguments_go_by_position():
 @pytest.mark.parametrize(
     ("arguments", "error", "text"),
     [
-        ([[1] * 9], ValueError, "at most 8 axes"),
+        ([[1] * 33], ValueError, "at most 32 axes"),
         ([[2, -1]], ValueError, "negative"),
         ([[2.5]], TypeError, "integers"),
         ([None], TypeError, "integers"),

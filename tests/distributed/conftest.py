@@ -1,0 +1,54 @@
+"""Real jobs under mpiexec. MPI never starts in pytest's own process."""
+
+import itertools
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+from mpi_probe import obstacle
+from support import PREAMBLE
+
+_numbers = itertools.count()
+
+
+@pytest.fixture
+def mpiexec(tmp_path):
+    """Runs a script: a Path, or its text below the usual imports. A variable of None is unset."""
+    if reason := obstacle():
+        pytest.skip(reason)
+
+    def run(ranks, script, *arguments, options=(), succeeds=True, **environment):
+        if not isinstance(script, Path):
+            text = f"{PREAMBLE}from pkport import distributed as dist\n{textwrap.dedent(script)}"
+            (script := tmp_path / f"job_{next(_numbers)}.py").write_text(text)
+        variables = {
+            **os.environ,
+            "OMP_NUM_THREADS": None,
+            "OPENBLAS_NUM_THREADS": 1,
+            # Open MPI asks before it runs as root, or with more ranks than cores.
+            "OMPI_ALLOW_RUN_AS_ROOT": 1,
+            "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": 1,
+            "OMPI_MCA_rmaps_base_oversubscribe": 1,
+            "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
+            **environment,
+        }
+        with subprocess.Popen(
+            ["mpiexec", *options, "-n", str(ranks), sys.executable, script, *arguments],
+            cwd=tmp_path,
+            env={name: str(value) for name, value in variables.items() if value is not None},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+        ) as job:
+            try:
+                output, errors = job.communicate(timeout=240)
+            finally:
+                job.terminate()  # unlike a kill, this lets mpiexec end its ranks
+        assert (job.returncode == 0) == succeeds, output + errors
+        return output if succeeds else (job.returncode, errors)
+
+    return run

@@ -1,0 +1,142 @@
+import numpy as np
+import pytest
+from support import assert_same
+
+import pkport as pk
+
+pytestmark = pytest.mark.usefixtures("parallel_space")
+
+
+@pytest.fixture(params=[False, True], ids=["plain", "persistent"])
+def persistent(request, parallel_space):
+    if request.param and parallel_space is not pk.Cuda:
+        pytest.skip("persistent changes only how a GPU runs")
+    return request.param
+
+
+def here(array):
+    return pk.asarray(array, device=pk.MemorySpaceDefault, copy=True)
+
+
+def test_declare_launch_once_and_run_many_times(persistent):
+    a, b, graph = pk.zeros((300,)), pk.ones((300,)), pk.Graph()
+    with pk.profile() as profile, graph:
+        out = pk.add(a, b)
+    assert profile.launches == 0
+    runtime = graph.launch(persistent=persistent)
+    for k in 1, 2:
+        a.from_numpy(np.arange(300.0) * k)
+        runtime.run(iter=3, non_blocking=True)
+        runtime.wait()
+        assert_same(out.to_numpy(), np.arange(300.0) * k + 1)
+    runtime.stop()
+    assert float(pk.sum(out)) == 300**2
+
+
+@pk.workunit
+def laplacian(i, out, x):
+    out[i] = 3 * x[i] - (x[i - 1] if i else 0) - (x[i + 1] if i + 1 < len(x) else 0)
+
+
+@pk.workunit
+def dot(i, acc, x, y):
+    acc += x[i] * y[i]
+
+
+@pytest.mark.parametrize("style", ["arrays", "workunits"])
+def test_a_conjugate_gradient_iteration_is_replayed(persistent, style):
+    n = 200
+    matrix = 3 * np.eye(n) - np.eye(n, k=1) - np.eye(n, k=-1)
+    b = np.random.default_rng(0).normal(size=n)
+    a, x, r, p, graph = here(matrix), pk.zeros((n,)), here(b), here(b), pk.Graph()
+    squares = pk.vecdot(r, r)
+    with graph:
+        if style == "arrays":
+            image = a @ p
+            step = squares / pk.vecdot(p, image)
+        else:
+            pk.parallel_for(n, laplacian, out=(image := pk.empty_like(p)), x=p)
+            step = squares / pk.parallel_reduce(n, dot, x=p, y=image)
+        x += step * p
+        r -= step * image
+        latest = pk.sum(r * r)
+        p[...] = r + latest / squares * p
+        squares[...] = latest
+    with graph.launch(persistent=persistent) as runtime:
+        runtime.run(iter=5)
+        assert 1e-9 < float(latest) < 1
+        runtime.run(iter=25)
+    assert float(latest) < 1e-18
+    np.testing.assert_allclose(x.to_numpy(), np.linalg.solve(matrix, b), atol=1e-9)
+
+
+def test_python_scalars_are_frozen_and_elements_are_read_in_each_run(persistent):
+    x, factor, graph = pk.ones((2,)), 2.0, pk.Graph()
+    total = pk.sum(x)
+
+    @pk.workunit
+    def grow(i, x):
+        x[i] *= factor
+
+    with graph:
+        pk.parallel_for(2, grow, x=x)
+        total += x[0]
+    factor = 10.0
+    with graph.launch(persistent=persistent) as runtime:
+        runtime.run(iter=3)
+    assert (x.tolist(), float(total)) == ([8, 8], 2 + 2 + 4 + 8)
+
+
+def test_scans_gathers_sorts_and_several_totals_are_recorded(persistent):
+    x, graph = here(np.array([3, 1, 2, 0] * 20)), pk.Graph()
+    with graph:
+        ranked = pk.cumulative_sum(pk.sort(x)[x * 20])
+        least = pk.parallel_reduce(80, lambda i, acc, x: min(acc, x[i]), x=ranked)
+    with graph.launch(persistent=persistent) as runtime:
+        runtime.run()
+    assert (ranked.tolist(), int(least)) == (np.cumsum([3, 1, 2, 0] * 20).tolist(), 3)
+
+
+def test_only_views_that_are_still_held_are_stored():
+    x, graph = pk.ones((50,)), pk.Graph()
+    with graph:
+        kept = pk.exp(x)
+        out = (pk.sin(x) + kept)[::2]
+    assert graph.schedule().count("kernel") == 1
+    with graph.launch() as runtime:
+        runtime.run()
+    np.testing.assert_allclose(out.to_numpy() - kept.to_numpy()[::2], np.sin(1))
+
+
+def test_a_fault_comes_out_of_the_run(persistent):
+    index, x, graph = pk.zeros((1,), dtype=pk.int64), pk.ones((3,)), pk.Graph()
+    with graph:
+        index += 1
+        picked = x[index]
+    with graph.launch(persistent=persistent) as runtime:
+        with pytest.raises(IndexError, match="index 3"):
+            runtime.run(iter=5)
+        index[...] = 0
+        runtime.run(iter=2)
+    assert picked.tolist() == [1]
+
+
+def test_misuse_is_refused():
+    x, graph = pk.ones((2, 2)), pk.Graph()
+    with graph:
+        y = x + 1
+        with pytest.raises(pk.TracingError, match="inside another"), pk.Graph():
+            pass
+        with pytest.raises(pk.TracingError, match="leave the `with`"):
+            graph.launch()
+        with pytest.raises(pk.TracingError, match="not known"):
+            x.to_numpy()
+    with pytest.raises(pk.TracingError, match="launch its graph first"):
+        y.to_numpy()
+    graph.launch().stop()
+    with pytest.raises(pk.TracingError, match="was launched"), graph:
+        pass
+    with pytest.raises(pk.TracingError, match="cannot hold inv"), (cut := pk.Graph()):
+        pk.linalg.inv(x)
+    with pytest.raises(pk.TracingError, match="cut this graph's recording short"):
+        cut.launch()
