@@ -5,6 +5,7 @@ import platform
 from pathlib import Path
 
 import numpy as np
+from threadpoolctl import threadpool_info
 
 
 def thread_count() -> int:
@@ -21,8 +22,16 @@ def describe() -> dict[str, str]:
         "hardware": f"{_processor()}, {os.cpu_count()} logical CPUs",
         "system": f"{platform.platform()}, load average {os.getloadavg()[0]:.2f}",
         "python": f"{platform.python_version()}, NumPy {np.__version__}",
+        "blas": _blas(),
         "threads": str(thread_count()),
     }
+
+
+def _blas() -> str:
+    """With the kernels that it chose, since a machine's OPENBLAS_CORETYPE can halve its speed."""
+    fields = "internal_api", "version", "architecture"
+    found = (each for each in threadpool_info() if each["user_api"] == "blas")
+    return "; ".join(" ".join(filter(None, map(each.get, fields))) for each in found)
 
 
 def proc_fields(path: str) -> dict[str, str]:
