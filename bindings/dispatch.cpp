@@ -22,6 +22,7 @@ namespace {
 constexpr const char* pattern_names[] = {"parallel_for", "parallel_reduce", "parallel_scan"};
 constexpr size_t most_variants = 256;
 
+PyObject* cells_name;
 PyObject* initial_value_name;
 PyObject* packed_name;
 PyObject* queue_name;
@@ -308,13 +309,30 @@ py::object launch(const Call& call) {
   return dispatcher.observe ? run_observed(call) : run_compiled(call, nullptr);
 }
 
-template <Pattern pattern, bool runs>
+// What pkport.distributed must know before it launches: the executable, the distributed Views in
+// the order of the kernel's arrays, and (pool, attribute, count) for each random pool.
+py::object survey(const Call& call) {
+  Packed packed;
+  std::shared_ptr<Variant> variant = choose_variant(call, packed);
+  py::list views, counters;
+  for (size_t k = 0; k < variant->reads.size(); ++k) {
+    const Read& read = variant->reads[k];
+    const py::object& parent = packed.slots[read.parent];
+    if (read.key.ptr() == cells_name) views.append(parent);
+    if (read.written && read.expect == Expect::Scalar) {
+      counters.append(py::make_tuple(parent, read.key, packed.slots[k + 1]));
+    }
+  }
+  return py::make_tuple(variant->owner, views, counters);
+}
+
+template <Pattern pattern, auto act>
 PyObject* entry(PyObject*, PyObject* const* args, Py_ssize_t count, PyObject* names) {
   try {
     Call call;
     call.pattern = pattern;
     parse(call, args, count, names);
-    return (runs ? launch(call) : to_request(call)).release().ptr();
+    return act(call).release().ptr();
   } catch (py::error_already_set& error) {
     error.restore();
   } catch (const py::builtin_exception& error) {
@@ -327,9 +345,9 @@ PyObject* entry(PyObject*, PyObject* const* args, Py_ssize_t count, PyObject* na
   return nullptr;
 }
 
-template <Pattern pattern, bool runs = true>
+template <Pattern pattern, auto act = launch>
 PyMethodDef method(const char* name, const char* doc = nullptr) {
-  return {name, reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(entry<pattern, runs>)),
+  return {name, reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(entry<pattern, act>)),
           METH_FASTCALL | METH_KEYWORDS, doc};
 }
 
@@ -400,6 +418,7 @@ py::tuple freeze(int pattern, const py::tuple& values, const py::tuple& names) {
 }
 
 void add_dispatch_functions(py::module_& module) {
+  cells_name = PyUnicode_InternFromString("_pkport_cells");
   initial_value_name = PyUnicode_InternFromString("initial_value");
   queue_name = PyUnicode_InternFromString("_pkport_queue");
   schedule_name = PyUnicode_InternFromString("_pkport_schedule");
@@ -408,9 +427,11 @@ void add_dispatch_functions(py::module_& module) {
   static PyMethodDef methods[] = {method<Pattern::For>("parallel_for", for_doc),
                                   method<Pattern::Reduce>("parallel_reduce", reduce_doc),
                                   method<Pattern::Scan>("parallel_scan", scan_doc),
-                                  method<Pattern::For, false>("parse_for"),
-                                  method<Pattern::Reduce, false>("parse_reduce"),
-                                  method<Pattern::Scan, false>("parse_scan"),
+                                  method<Pattern::For, to_request>("parse_for"),
+                                  method<Pattern::Reduce, to_request>("parse_reduce"),
+                                  method<Pattern::Scan, to_request>("parse_scan"),
+                                  method<Pattern::For, survey>("survey_for"),
+                                  method<Pattern::Reduce, survey>("survey_reduce"),
                                   {}};
   if (PyModule_AddFunctions(module.ptr(), methods)) throw py::error_already_set();
 }

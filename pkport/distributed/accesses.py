@@ -12,7 +12,7 @@ from pkport.transforms.simplify import simplify
 
 
 class Access(NamedTuple):
-    number: int  # among the kernel's arrays
+    number: int  # among the kernel's distributed Views
     name: str
     is_written: bool
     is_read: bool
@@ -47,8 +47,8 @@ def accesses(kernel: Kernel) -> list[Access]:
         )
         return Access(number, array.name, array in written, bool(loads), own, strays)
 
-    arrays = [each for each in kernel.parameters if isinstance(each, Array)]
-    found = [access(k, each) for k, each in enumerate(arrays) if each.windows]
+    arrays = [each for each in kernel.parameters if isinstance(each, Array) and each.windows]
+    found = [access(k, each) for k, each in enumerate(arrays)]
     return sorted(found, key=lambda each: (not each.is_written, not each.is_read))
 
 

@@ -23,51 +23,47 @@ from pkport.views import storage
 _in_flight: set[Halo] = set()
 
 
-def _copier(data: Data) -> Callable[[Any, Any], None]:
-    return np.copyto if isinstance(data, np.ndarray) else copy_into
+def _copier(target: Any, source: Any) -> Callable[[], None]:
+    if not isinstance(target, np.ndarray):
+        return functools.partial(copy_into, target, source)
+    return functools.partial(target.__setitem__, ..., source)
+
+
+def _message(address: int, size: int) -> tuple[Any, Any]:
+    return mpi().buffer.fromaddress(address, size), mpi().BYTE
 
 
 class _Parcels:
     """Parts of a block, packed end to end. Each rank's lie together, and make one message."""
 
     def __init__(self, parts: Mapping[int, Sequence[Data]], block: Data) -> None:
-        dtype, self._gpu = dtype_of(block), strided.gpu_of(block)
+        dtype, gpu = dtype_of(block), strided.gpu_of(block)
         size = sum(each.size for own in parts.values() for each in own)
-        self._packed = self._wire = storage.allocate((size,), dtype, self._gpu)
-        if self._gpu is not None and not cuda_aware.is_supported():
-            self._wire = dense_like(self._packed, None)
-        self._copy = _copier(block)
-        self._pairs: list[tuple[Data, Data]] = []
+        packed = wire = storage.allocate((size,), dtype, gpu)
+        if gpu is not None and not cuda_aware.is_supported():
+            wire = dense_like(packed, None)
+        self._memory = packed, wire
         self.messages: list[tuple[Any, int]] = []
+        self.packing: list[Callable[[], object]] = []
+        self.unpacking: list[Callable[[], object]] = []
         at = 0
         for rank, own in parts.items():
             start = at
             for part in own:
                 # Ranks may differ in their layouts and devices, so a message is in C's order.
                 steps = strided.dense_strides(part.shape, dtype.itemsize, range(part.ndim))
-                slot = strided.restrided(self._packed, part.shape, steps, at * dtype.itemsize)
-                self._pairs.append((part, slot))
-                at += part.size
-            address = strided.address(self._wire) + start * dtype.itemsize
-            memory = mpi().buffer.fromaddress(address, (at - start) * dtype.itemsize)
-            self.messages.append(((memory, mpi().BYTE), rank))
+                slot = strided.restrided(packed, part.shape, steps, at)
+                self.packing.append(_copier(slot, part))
+                self.unpacking.append(_copier(part, slot))
+                at += part.size * dtype.itemsize
+            self.messages.append((_message(strided.address(wire) + start, at - start), rank))
+        if parts and wire is not packed:
+            self.packing.append(functools.partial(copy_block, wire, packed))
+            self.unpacking.insert(0, functools.partial(copy_block, packed, wire))
 
-    def pack(self) -> None:
-        for part, slot in self._pairs:
-            self._copy(slot, part)
-        if self._pairs and self._wire is not self._packed:
-            copy_block(self._wire, self._packed)
 
-    def unpack(self) -> None:
-        if self._pairs and self._wire is not self._packed:
-            copy_block(self._packed, self._wire)
-        for part, slot in self._pairs:
-            self._copy(part, slot)
-
-    def settle(self) -> None:
-        """MPI knows nothing of streams, so kernels must be done with memory that it is given."""
-        if self._gpu is not None and self._wire is self._packed:
-            devices.gpu(self._gpu).wait()
+def _is_one_run(parts: Sequence[Data]) -> bool:
+    return len(parts) == 1 and isinstance(parts[0], np.ndarray) and parts[0].flags.c_contiguous
 
 
 class Halo:
@@ -91,10 +87,10 @@ class Halo:
             return strided.indexed(block, within(box, padded))
 
         incoming: dict[int, list[Data]] = {}
-        self._mirrored = []
+        mirrors = []
         for piece in split.pieces(rank, ghosts, periodic):
             if piece.owner == rank:
-                self._mirrored.append((part(piece.ghosts), part(piece.cells)))
+                mirrors.append(_copier(part(piece.ghosts), part(piece.cells)))
             else:
                 incoming.setdefault(piece.owner, []).append(part(piece.ghosts))
         # Ghosts are as wide on both sides, so those that this rank needs also need it.
@@ -106,40 +102,53 @@ class Halo:
             ]
             for other in incoming
         }
-        self._in, self._out = _Parcels(incoming, block), _Parcels(outgoing, block)
-        self._copy = _copier(block)
-        self._nothing = b"", mpi().BYTE
+        # Cells may change while a message travels, so only ghosts can go without a copy.
+        direct = {other: own[0] for other, own in incoming.items() if _is_one_run(own)}
+        self._in = _Parcels({k: own for k, own in incoming.items() if k not in direct}, block)
+        self._out = _Parcels(outgoing, block)
+        self._block = block
+        self._receipts = self._in.messages + [
+            (_message(strided.address(each), each.size * each.itemsize), other)
+            for other, each in direct.items()
+        ]
+        self._nothing = [((b"", mpi().BYTE), other) for other in outgoing]
+        self._copies = self._out.packing + mirrors
+        gpu = strided.gpu_of(block)
+        self._gpu = gpu if gpu is not None and cuda_aware.is_supported() else None
         self._requests: list[Any] = []
         self._statuses = [mpi().Status() for _ in range(2 * len(incoming))]
         self.has_neighbours = bool(incoming)
         _finish_at_exit()
 
     def start(self, has_changed: bool) -> None:
-        self.finish()
+        if self._requests:
+            self.finish()
         if has_changed:
-            self._out.pack()
-            for ghosts, cells in self._mirrored:
-                self._copy(ghosts, cells)
+            for copy in self._copies:
+                copy()
         if not self.has_neighbours:
             return
-        self._in.settle()
-        comm, tag = self._comm, self._tag
+        if self._gpu is not None:
+            # MPI knows nothing of streams, so kernels must be done with memory that it is given.
+            devices.gpu(self._gpu).wait()
+        comm, tag, requests = self._comm, self._tag, self._requests
         _in_flight.add(self)
-        for message, rank in self._in.messages:
-            self._requests.append(comm.Irecv(message, rank, tag))
-        for message, rank in self._out.messages:
-            self._requests.append(comm.Isend(message if has_changed else self._nothing, rank, tag))
+        for message, rank in self._receipts:
+            requests.append(comm.Irecv(message, rank, tag))
+        for message, rank in self._out.messages if has_changed else self._nothing:
+            requests.append(comm.Isend(message, rank, tag))
 
     def finish(self) -> None:
         if not self._requests:
             return
-        wait(self._requests, self._statuses)
+        unpacking = self._in.unpacking
+        wait(self._requests, self._statuses if unpacking else None)
         self._requests = []
         _in_flight.discard(self)
         # An empty message leaves the last one's data in the buffer.
-        for status in self._statuses[: len(self._in.messages)]:
-            if status.Get_count():
-                return self._in.unpack()
+        if unpacking and any(each.Get_count() for each in self._statuses[: len(self._in.messages)]):
+            for copy in unpacking:
+                copy()
 
 
 @functools.cache

@@ -1,7 +1,4 @@
-"""Which items of a launch are this rank's, and which Views need their ghosts for them.
-
-A time loop asks the same again and again, so answers are kept. They hold no View's memory.
-"""
+"""Which items of a launch are this rank's, and which Views need their ghosts for them."""
 
 from __future__ import annotations
 
@@ -33,7 +30,7 @@ class Block:
 class Placement:
     items_of: Callable[[int], Box]  # a rank
     own_bounds: Bounds
-    written: tuple[int, ...]  # by their places among the accesses
+    written: tuple[int, ...]  # by the numbers of their accesses
     exchanged: tuple[int, ...]
     interior_first: tuple[Bounds, ...]  # and then the rim, if there is a wait to hide
 
@@ -42,15 +39,15 @@ def bounds_of(box: Box) -> Bounds:
     return tuple(end for each in box for end in (each.start, each.stop))
 
 
-@functools.lru_cache(1024)
 def place(
-    channel: Channel, accesses: tuple[Access, ...], blocks: tuple[Block, ...], bounds: Bounds
+    channel: Channel, accesses: Sequence[Access], blocks: Sequence[Block], bounds: Bounds
 ) -> Placement:
-    """The first of the Views decides."""
+    """The View of the first access decides."""
     split = None
     exchanged: dict[Block, int] = {}
     interiors = []
-    for number, (access, block) in enumerate(zip(accesses, blocks, strict=True)):
+    for access in accesses:
+        block = blocks[access.number]
         if split is None:
             split = _along(block.split, access.axes)
             if math.prod(split.ranks) < channel.size:
@@ -60,9 +57,9 @@ def place(
                 f"'{access.name}' and '{accesses[0].name}' are on different communicators"
             )
         if access.is_read and _needs_ghosts(block, access, split, bounds):
-            exchanged.setdefault(block, number)
+            exchanged.setdefault(block, access.number)
             interiors.append(block.interior[access.axes[0] : access.axes[-1] + 1])
-    written = [number for number, access in enumerate(accesses) if access.is_written]
+    written = [access.number for access in accesses if access.is_written]
     items_of = functools.partial(_items, split, channel.size, bounds)
     own = items_of(channel.rank)
     # Where one is written too, the search for races must see the whole range.

@@ -22,9 +22,9 @@ _FIELD = 16  # bytes; kernels need strides that are whole numbers of any element
 
 @functools.lru_cache(256)
 def _record(total: Accumulator) -> np.dtype[Any]:
-    """Whether the rank failed, and then the accumulator's numbers."""
-    names = ["failed", *map(stages.partial_name, range(len(total.variables)))]
-    formats = [np.dtype(bool), *(var.dtype.dtype for var in total.variables)]
+    """Whether the rank failed, its sum of ranges, and then the accumulator's numbers."""
+    names = ["failed", "ranges", *map(stages.partial_name, range(len(total.variables)))]
+    formats = [np.dtype(bool), np.dtype(np.int64), *(var.dtype.dtype for var in total.variables)]
     size = _FIELD * len(names)
     offsets = [*range(0, size, _FIELD)]
     return np.dtype({"names": names, "formats": formats, "offsets": offsets, "itemsize": size})
@@ -48,17 +48,21 @@ def _last_split_axis(share: Share) -> int:
 def _partials(share: Share, total: Accumulator) -> NDArray[Any]:
     channel, record = share.channel, _record(total)
     # A combiner need not be commutative, and blocks that lie side by side take turns row by row.
-    depth = _last_split_axis(share) if total.keeps_order and len(share.bounds) > 2 else 0
+    depth = 0
+    if total.keeps_order and len(share.bounds) > 2:
+        depth = channel.agreed("parallel_reduce", lambda: _last_split_axis(share))
     own = _rows(share, channel.rank, depth) if depth else [share.placement.own_bounds]
     channel.steps.count += 1
-    failure = None
+    failure, ranges = None, channel.steps.ranges % 2**63
     try:
         share.start()
         # With no rows, it still moves the random pools on.
-        found = share.run_late(own or [share.placement.own_bounds])[: len(own)]
-        mine = np.array([(False, *numbers) for numbers in found], record)
+        parts = share.policies(own or [share.placement.own_bounds])
+        found = share.run_late(parts)[: len(own)]
+        mine = np.array([(False, ranges, *numbers) for numbers in found], record)
     except Exception as error:
         failure, mine = error, np.ones(len(own), record)
+        mine["ranges"] = ranges
     if depth:
         rows = [_rows(share, rank, depth) for rank in range(channel.size)]
         counts, starts = [*map(len, rows)], [each[::2] for own in rows for each in own]
@@ -69,6 +73,7 @@ def _partials(share: Share, total: Accumulator) -> NDArray[Any]:
     else:
         everyone = np.empty(channel.size, record)
         wait([channel.comm.Iallgather((mine, mpi().BYTE), (everyone, mpi().BYTE))])
+        channel.steps.require_same(everyone["ranges"].tolist())
     if np.count_nonzero(everyone["failed"]):
         failures = enumerate(channel.everyones(failure))
         number, first = next((k, each) for k, each in failures if each is not None)
@@ -80,7 +85,7 @@ def _partials(share: Share, total: Accumulator) -> NDArray[Any]:
 
 def reduce(share: Share) -> Any:
     partials = _partials(share, share.executable.translation.kernel.accumulator)
-    columns = {name: partials[name] for name in (partials.dtype.names or ())[1:]}
+    columns = {name: partials[name] for name in (partials.dtype.names or ())[2:]}
     keywords = share.keywords | columns | {STAGE: stages.join}
-    one_item = share.policy(share.compiled_space, (0, 1) * (len(share.bounds) // 2))
+    one_item = share.compiled_policy((0, 1) * (len(share.bounds) // 2))
     return _core.parallel_reduce("join ranks", one_item, *share.work, **keywords)

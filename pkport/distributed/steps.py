@@ -1,6 +1,7 @@
-"""Finds a rank that has ended while others still count on it, as after `if rank == 0: u.gather()`.
+"""Finds ranks that have not made the same calls, as after `if rank == 0: u.gather()`.
 
-Each rank counts the calls that all must make. As it ends, it tells the next rank how many it made.
+Each rank counts the calls in which it waits for others, and sums hashes of its launches' ranges. The
+sums travel with messages that go to all ranks anyway. As it ends, a rank tells the next one both.
 """
 
 from __future__ import annotations
@@ -9,7 +10,9 @@ import atexit
 import functools
 import os
 import time
-from typing import Any
+import zlib
+from collections.abc import Sequence
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -20,11 +23,16 @@ TAG = 32767  # the greatest that the standard promises
 _open: list[Steps] = []
 
 
+def hash_of(bounds: tuple[int, ...]) -> int:
+    return zlib.crc32(repr(bounds).encode())
+
+
 class Steps:
     def __init__(self, comm: Any, mpi: Any) -> None:
         self.count = 0
+        self.ranges = 0  # since the ranks last compared them
         self._comm, self._before = comm, (comm.rank - 1) % comm.size
-        self._theirs = np.zeros(1, np.int64)
+        self._theirs = np.zeros(2, np.int64)
         self._arrival = comm.Irecv(self._theirs, self._before, TAG)
         _open.append(self)
         _end_with(mpi)
@@ -44,9 +52,30 @@ class Steps:
                 "launch, gather, scatter and exchange, so none may be under `if rank == 0:`."
             )
 
+    def require_same(self, ranges: Sequence[int]) -> None:
+        """`ranges` has each rank's."""
+        self.ranges = 0
+        if ranges.count(ranges[0]) < len(ranges):
+            _refuse_ranges(0, next(k for k, each in enumerate(ranges) if each != ranges[0]))
+
     def send(self) -> list[Any]:
         after = (self._comm.rank + 1) % self._comm.size
-        return [self._arrival, self._comm.Isend(np.array([self.count], np.int64), after, TAG)]
+        mine = np.array([self.count, self.ranges % 2**63], np.int64)
+        return [self._arrival, self._comm.Isend(mine, after, TAG)]
+
+    def check_end(self) -> None:
+        # A launch that waited for nobody may still have left a later rank waiting.
+        self.check()
+        if self._theirs[0] == self.count and self._theirs[1] != self.ranges % 2**63:
+            _refuse_ranges(self._before, self._comm.rank)
+
+
+def _refuse_ranges(one: int, other: int) -> NoReturn:
+    raise RuntimeError(
+        f"ranks {one} and {other} have not made the same distributed launches over the same "
+        "ranges, so items may have been left out. Every rank must make each launch, over the "
+        "whole global range. For a rank's own arrays, use pk.parallel_for or pk.parallel_reduce."
+    )
 
 
 def check() -> None:
@@ -65,7 +94,8 @@ def _end_with(mpi: Any) -> None:
         while not mpi.Request.Testall(requests):
             time.sleep(0.001)
         try:
-            check()  # a launch that waited for nobody may still have left a later rank waiting
+            for each in _open:
+                each.check_end()
         except RuntimeError as error:
             os.write(2, f"RuntimeError: {error}\n".encode())
             mpi.COMM_WORLD.Abort(1)

@@ -30,15 +30,9 @@ from pkport.views.storage import Layout
 
 MOST_PERIODS = 8  # that ghosts may reach around a periodic axis; each is a copy of its own
 
-# By the identity of the array of its own cells, which is what the core reports of a launch.
-owners: weakref.WeakValueDictionary[int, View] = weakref.WeakValueDictionary()
+Sight = tuple[strided.Data, tuple[int, ...]]  # the cells that kernels may see, and their windows
 
-
-class Sight(NamedTuple):
-    """What kernels may see of a block."""
-
-    cells: strided.Data
-    windows: tuple[int, ...]
+living: weakref.WeakSet[View] = weakref.WeakSet()
 
 
 class _Description(NamedTuple):
@@ -153,21 +147,21 @@ class View(BlockBase):
         def sight(box: Box) -> Sight:
             sides = zip(self.shape, block, box, strict=True)
             windows = ((n, each.start, own.start - each.start, len(own)) for n, own, each in sides)
-            return Sight(strided.indexed(memory, within(box, padded)), sum(windows, ()))
+            return strided.indexed(memory, within(box, padded)), sum(windows, ())
 
         # Kernels see a ghost only just after it is filled, so none can read a stale one. Along an
         # axis that is not split, they are filled as soon as an exchange starts.
         sides = zip(block, padded, self.ranks, strict=True)
         self._bare, self._padded = sight(block), sight(padded)
         self._early = sight(tuple(own if count > 1 else all_ for own, all_, count in sides))
-        self._cells, self._windows = self._bare
-        self._own = self._bare.cells
+        self._pkport_cells, self._windows = self._bare
+        self._own = self._pkport_cells
         interior = self._split.interior(channel.rank, self.ghosts, self.periodic)
         self._halo = Halo(channel, self._split, self.ghosts, self.periodic, memory)
         self._block = Block(channel, self._split, self.ghosts, interior, self._halo.has_neighbours)
         self._has_changed = True  # since its neighbours last heard from it
         self._is_shared = False  # with the user, who may then change it at any time
-        owners[id(self._own)] = self
+        living.add(self)
 
     @property
     def ndim(self) -> int:
@@ -293,7 +287,7 @@ class Exchange:
 
     def __init__(self, view: View) -> None:
         self._view = view
-        self.origin: tuple[int, ...] = view._padded.windows[1::4]
+        self.origin: tuple[int, ...] = view._padded[1][1::4]
 
     def wait(self) -> views.View:
         """The rank's block with its ghosts, as a read-only View of the same memory.
@@ -304,7 +298,7 @@ class Exchange:
         7.0
         """
         self._view._halo.finish()
-        memory = self._view._padded.cells
+        memory, _ = self._view._padded
         return views.share(strided.viewed(memory, np.broadcast_to, memory.shape))
 
 

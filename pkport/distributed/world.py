@@ -68,7 +68,7 @@ def size() -> int:
 
 def wait(requests: list[Any], statuses: list[Any] | None = None) -> None:
     """MPI's own wait is deaf to Ctrl-C, and may keep the core from the rank that it waits for."""
-    is_done, start = mpi().Request.Testall, perf_counter()
+    is_done, start = requests[0].Testall, perf_counter()
     while not is_done(requests, statuses):
         os.sched_yield()
         if perf_counter() - start > _PATIENCE:
@@ -108,7 +108,8 @@ class Channel:
             found = check()
         except (TypeError, ValueError) as error:
             found = error
-        everyone = self.everyones(found)
+        everyone, ranges = zip(*self.everyones((found, self.steps.ranges)), strict=True)
+        self.steps.require_same(ranges)
         for number, each in enumerate(everyone):
             if isinstance(each, Exception):
                 raise self.from_rank(number, found if number == self.rank else each)

@@ -48,7 +48,7 @@ class BlockBase:
     """What the layers before `pkport.distributed` know of its View."""
 
     periodic: tuple[bool, ...]
-    _cells: strided.Data  # those that kernels may touch just now
+    _pkport_cells: strided.Data  # those that kernels may touch just now
     _windows: tuple[int, ...]  # axis after axis, the values of the variables of a `Window`
 
 

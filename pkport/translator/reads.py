@@ -273,8 +273,8 @@ class Reads:
             for k, role in enumerate(("size", "origin", "margin", "count")):
                 self.item(numbers, 4 * axis + k, f"{host.name}_{role}{axis}")
             windows.append(Window(is_periodic, *self.parameters[-4:]))  # type: ignore[arg-type]
-        self._record(read := Read(host.slot or 0, Step.ATTRIBUTE, "_cells"))
-        return self._array(read, host.value._cells, host.name, tuple(windows))
+        self._record(read := Read(host.slot or 0, Step.ATTRIBUTE, "_pkport_cells"))
+        return self._array(read, host.value._pkport_cells, host.name, tuple(windows))
 
     def _array(
         self, read: Read, data: strided.Data, name: str, windows: tuple[Window, ...] = ()

@@ -33,7 +33,7 @@ class Part:
         if isinstance(value, Part):
             place = dataclasses.replace(value.place, position=place.position)
             return dataclasses.replace(value, place=place)
-        if (gpu := strided.gpu_of(value._cells)) is not None:
+        if (gpu := strided.gpu_of(value._pkport_cells)) is not None:
             raise DeviceError.on_host(place.name, gpu, "Debug")
         return cls(value, tuple(map(range, value._windows[::4])), place, watcher)
 
@@ -43,7 +43,7 @@ class Part:
 
     ndim = property(lambda self: len(self.shape))
     size = property(lambda self: math.prod(self.shape))
-    dtype = property(lambda self: self.block._cells.dtype)
+    dtype = property(lambda self: self.block._pkport_cells.dtype)
 
     def extent(self, axis: int) -> int:
         return self.shape[axis]
@@ -86,7 +86,7 @@ class Part:
 
     def element(self, key: Any, *, is_written: bool) -> tuple[Any, tuple[int, ...]]:
         """The rank's array, and the index in it."""
-        cells, index = self.block._cells, []
+        cells, index = self.block._pkport_cells, []
         for axis, k in enumerate(self._selected(key).chosen):
             size, origin, margin, count = self.block._windows[4 * axis : 4 * axis + 4]
             local, extent = operator.index(k) - origin, cells.shape[axis]  # type: ignore[arg-type]
