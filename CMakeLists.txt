@@ -9,6 +9,7 @@ find_package(OpenMP REQUIRED)
 pybind11_add_module(_core NO_EXTRAS
   bindings/bins.cpp
   bindings/blas.cpp
+  bindings/call.cpp
   bindings/cuda/cupy.cpp
   bindings/cuda/device.cpp
   bindings/cuda/dlpack.cpp
@@ -25,10 +26,12 @@ pybind11_add_module(_core NO_EXTRAS
   bindings/frozen.cpp
   bindings/fused.cpp
   bindings/guard.cpp
+  bindings/halo.cpp
   bindings/job.cpp
   bindings/module.cpp
   bindings/reads.cpp
   bindings/replay.cpp
+  bindings/share.cpp
   bindings/small.cpp
   bindings/supervisor.cpp
   bindings/tensors.cpp

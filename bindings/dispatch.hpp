@@ -2,7 +2,7 @@
 // launch runs no Python bytecode; everything else goes to the hooks.
 #pragma once
 
-#include "variant.hpp"
+#include "call.hpp"
 
 namespace pkport {
 
@@ -31,6 +31,11 @@ inline int default_space() { return own_space < 0 ? dispatcher.default_space : o
 
 // The least c for which 4 to the c is at least `items`.
 inline int size_class(i64 items) { return items <= 1 ? 0 : (65 - __builtin_clzll(items - 1)) / 2; }
+
+// The variant that fits, made if there is none. Its arguments go to `packed`.
+std::shared_ptr<Variant> choose_variant(const Call& call, Packed& packed);
+
+py::object launch(const Call& call);
 
 // The call `dispatch(*positional, **keywords)` as a Frozen, and its `int_attributes`.
 // `values` has the keywords' values after the positional ones.

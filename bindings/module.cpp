@@ -11,6 +11,7 @@
 #include "execute.hpp"
 #include "fused.hpp"
 #include "replay.hpp"
+#include "share.hpp"
 #include "small.hpp"
 #include "tensors.hpp"
 #include "view.hpp"
@@ -123,6 +124,7 @@ PYBIND11_MODULE(_core, module) {
   using namespace pkport;
   using namespace pybind11::literals;
   init_values();
+  init_calls();
   release_threads_before_forks();
   add_dispatch_functions(module);
   add_small_functions(module);
@@ -130,6 +132,8 @@ PYBIND11_MODULE(_core, module) {
   add_blas(module);
   add_fused(module);
   add_tensors(module);
+  add_halo(module);
+  add_shares(module);
   cuda::add_to_module(module);
   module.attr("ViewBase") = make_view_type();
   py::class_<Entries>(module, "Entries").def(py::init(&load_library));

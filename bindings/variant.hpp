@@ -17,6 +17,8 @@ enum class TeamKind { None, Solo, Many };
 
 enum class Merge { Add, Multiply, Min, Max, And, Or, Xor };
 
+struct Share;
+
 struct Variant {
   // Which calls it serves.
   Pattern pattern;
@@ -37,6 +39,9 @@ struct Variant {
   };
   std::vector<Stored> stored;
   i64 stored_version = 0;
+
+  // How its distributed launches have been split, the newest first.
+  std::vector<std::shared_ptr<Share>> shares;
 
   // Its code, each compiled when first needed: `checked` is for when the guard fails.
   std::vector<GuardStep> guard;

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from pkport.distributed import reducing
-from pkport.distributed.shares import Share
-from pkport.ir.nodes import Pattern
+from pkport import _core
+from pkport.distributed import reducing, shares
+
+shares.install()
 
 
 def parallel_for(*positional: Any, **arguments: Any) -> None:
@@ -24,9 +25,7 @@ def parallel_for(*positional: Any, **arguments: Any) -> None:
     >>> out.gather(root=None)
     array([ 1.,  3.,  5., -9.])
     """
-    share = Share(Pattern.FOR, positional, arguments)
-    share.start()
-    share.run_late(share.run_early())
+    _core.share_for(*positional, **arguments)
 
 
 def parallel_reduce(*positional: Any, **arguments: Any) -> Any:
@@ -37,4 +36,4 @@ def parallel_reduce(*positional: Any, **arguments: Any) -> Any:
     >>> dist.parallel_reduce(5, lambda i, acc: acc + i * u[i])
     32.0
     """
-    return reducing.reduce(Share(Pattern.REDUCE, positional, arguments))
+    return reducing.reduce(positional, arguments)

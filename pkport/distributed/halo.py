@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import atexit
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from pkport import strided
+from pkport import _core, strided
 from pkport.array.mapping import copy_into
 from pkport.array.operands import dtype_of
 from pkport.distributed.split import Box, Split, within
@@ -19,11 +19,11 @@ from pkport.runtime.transfers import copy_block, dense_like
 from pkport.strided import Data
 from pkport.views import storage
 
-# MPI writes into their buffers until they finish, even if their Views are dropped.
-_in_flight: set[Halo] = set()
+Task = Callable[[], object]
+Parts = dict[int, list[Data]]  # of a block, by the rank that they are exchanged with
 
 
-def _copier(target: Any, source: Any) -> Callable[[], None]:
+def _copier(target: Any, source: Any) -> Task:
     if not isinstance(target, np.ndarray):
         return functools.partial(copy_into, target, source)
     return functools.partial(target.__setitem__, ..., source)
@@ -36,7 +36,7 @@ def _message(address: int, size: int) -> tuple[Any, Any]:
 class _Parcels:
     """Parts of a block, packed end to end. Each rank's lie together, and make one message."""
 
-    def __init__(self, parts: Mapping[int, Sequence[Data]], block: Data) -> None:
+    def __init__(self, parts: Parts, block: Data) -> None:
         dtype, gpu = dtype_of(block), strided.gpu_of(block)
         size = sum(each.size for own in parts.values() for each in own)
         packed = wire = storage.allocate((size,), dtype, gpu)
@@ -44,8 +44,8 @@ class _Parcels:
             wire = dense_like(packed, None)
         self._memory = packed, wire
         self.messages: list[tuple[Any, int]] = []
-        self.packing: list[Callable[[], object]] = []
-        self.unpacking: list[Callable[[], object]] = []
+        self.packing: list[Task] = []
+        self.unpacking: list[Task] = []
         at = 0
         for rank, own in parts.items():
             start = at
@@ -66,94 +66,79 @@ def _is_one_run(parts: Sequence[Data]) -> bool:
     return len(parts) == 1 and isinstance(parts[0], np.ndarray) and parts[0].flags.c_contiguous
 
 
-class Halo:
-    """Every rank starts every exchange, but one whose cells are as they were sends no data.
+def _exchanged(
+    rank: int, split: Split, ghosts: Sequence[int], periodic: Sequence[bool], block: Data
+) -> tuple[Parts, Parts, list[Task]]:
+    """What comes from each neighbour, what goes to it, and the copies within this rank."""
+    padded = split.padded(rank, ghosts, periodic)
 
-    So ranks need not agree on whose cells have changed, and no rank can be left waiting.
-    """
+    def part(box: Box) -> Any:
+        return strided.indexed(block, within(box, padded))
 
-    def __init__(
-        self,
-        channel: Channel,
-        split: Split,
-        ghosts: Sequence[int],
-        periodic: Sequence[bool],
-        block: Data,
-    ) -> None:
-        self._comm, self._tag, rank = channel.comm, next(channel.tags), channel.rank
-        padded = split.padded(rank, ghosts, periodic)
-
-        def part(box: Box) -> Any:
-            return strided.indexed(block, within(box, padded))
-
-        incoming: dict[int, list[Data]] = {}
-        mirrors = []
-        for piece in split.pieces(rank, ghosts, periodic):
-            if piece.owner == rank:
-                mirrors.append(_copier(part(piece.ghosts), part(piece.cells)))
-            else:
-                incoming.setdefault(piece.owner, []).append(part(piece.ghosts))
-        # Ghosts are as wide on both sides, so those that this rank needs also need it.
-        outgoing = {
-            other: [
-                part(piece.cells)
-                for piece in split.pieces(other, ghosts, periodic)
-                if piece.owner == rank
-            ]
-            for other in incoming
-        }
-        # Cells may change while a message travels, so only ghosts can go without a copy.
-        direct = {other: own[0] for other, own in incoming.items() if _is_one_run(own)}
-        self._in = _Parcels({k: own for k, own in incoming.items() if k not in direct}, block)
-        self._out = _Parcels(outgoing, block)
-        self._block = block
-        self._receipts = self._in.messages + [
-            (_message(strided.address(each), each.size * each.itemsize), other)
-            for other, each in direct.items()
+    incoming: Parts = {}
+    mirrors = []
+    for piece in split.pieces(rank, ghosts, periodic):
+        if piece.owner == rank:
+            mirrors.append(_copier(part(piece.ghosts), part(piece.cells)))
+        else:
+            incoming.setdefault(piece.owner, []).append(part(piece.ghosts))
+    # Ghosts are as wide on both sides, so those that this rank needs also need it.
+    outgoing = {
+        other: [
+            part(piece.cells)
+            for piece in split.pieces(other, ghosts, periodic)
+            if piece.owner == rank
         ]
-        self._nothing = [((b"", mpi().BYTE), other) for other in outgoing]
-        self._copies = self._out.packing + mirrors
-        gpu = strided.gpu_of(block)
-        self._gpu = gpu if gpu is not None and cuda_aware.is_supported() else None
-        self._requests: list[Any] = []
-        self._statuses = [mpi().Status() for _ in range(2 * len(incoming))]
-        self.has_neighbours = bool(incoming)
-        _finish_at_exit()
+        for other in incoming
+    }
+    return incoming, outgoing, mirrors
 
-    def start(self, has_changed: bool) -> None:
-        if self._requests:
-            self.finish()
-        if has_changed:
-            for copy in self._copies:
-                copy()
-        if not self.has_neighbours:
-            return
-        if self._gpu is not None:
-            # MPI knows nothing of streams, so kernels must be done with memory that it is given.
-            devices.gpu(self._gpu).wait()
-        comm, tag, requests = self._comm, self._tag, self._requests
-        _in_flight.add(self)
-        for message, rank in self._receipts:
-            requests.append(comm.Irecv(message, rank, tag))
-        for message, rank in self._out.messages if has_changed else self._nothing:
-            requests.append(comm.Isend(message, rank, tag))
 
-    def finish(self) -> None:
-        if not self._requests:
-            return
-        unpacking = self._in.unpacking
-        wait(self._requests, self._statuses if unpacking else None)
-        self._requests = []
-        _in_flight.discard(self)
+def make_halo(
+    channel: Channel, split: Split, ghosts: Sequence[int], periodic: Sequence[bool], block: Data
+) -> _core.Halo:
+    """See bindings/halo.hpp."""
+    incoming, outgoing, mirrors = _exchanged(channel.rank, split, ghosts, periodic, block)
+    # Cells may change while a message travels, so only ghosts can go without a copy.
+    direct = {other: own[0] for other, own in incoming.items() if _is_one_run(own)}
+    inbox = _Parcels({other: own for other, own in incoming.items() if other not in direct}, block)
+    outbox = _Parcels(outgoing, block)
+    in_place = [
+        (_message(strided.address(each), each.size * each.dtype.itemsize), other)
+        for other, each in direct.items()
+    ]
+    tag, gpu = next(channel.tags), strided.gpu_of(block)
+    statuses = [mpi().Status() for _ in range(2 * len(incoming))]
+
+    def posts(post: Callable[..., Any], messages: Sequence[tuple[Any, int]]) -> list[Task]:
+        return [functools.partial(post, message, other, tag) for message, other in messages]
+
+    def complete(requests: list[Any]) -> None:
+        wait(requests, statuses)
         # An empty message leaves the last one's data in the buffer.
-        if unpacking and any(each.Get_count() for each in self._statuses[: len(self._in.messages)]):
-            for copy in unpacking:
+        if any(each.Get_count() for each in statuses[: len(inbox.messages)]):
+            for copy in inbox.unpacking:
                 copy()
+
+    # MPI knows nothing of streams, so kernels must be done with memory that it is given.
+    settling = [devices.gpu(gpu).wait] if gpu is not None and cuda_aware.is_supported() else []
+    _finish_at_exit()
+    return _core.Halo(
+        steps=channel.steps,
+        memory=(block, inbox, outbox),
+        copies=outbox.packing + mirrors,
+        settling=settling if incoming else [],
+        receives=posts(channel.comm.Irecv, inbox.messages + in_place),
+        sends=posts(channel.comm.Isend, outbox.messages),
+        empty_sends=posts(channel.comm.Isend, [((b"", mpi().BYTE), other) for other in outgoing]),
+        is_complete=None if inbox.messages else mpi().Request.Testall,
+        complete=complete,
+    )
 
 
 @functools.cache
 def _finish_at_exit() -> None:
     @atexit.register
     def finish() -> None:
-        for halo in () if aborting.failure() or mpi().Is_finalized() else list(_in_flight):
-            halo.finish()
+        if not (aborting.failure() or mpi().Is_finalized()):
+            _core.finish_halos()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import itertools
 from typing import Any
 
 import numpy as np
@@ -11,11 +10,12 @@ from numpy.typing import NDArray
 
 from pkport import _core
 from pkport.distributed import stages
-from pkport.distributed.placement import bounds_of
-from pkport.distributed.shares import Share
+from pkport.distributed.shares import Plan
 from pkport.distributed.world import mpi, wait
 from pkport.ir.nodes import Accumulator
+from pkport.parallel.policies import MDRangePolicy, Policy, Space
 from pkport.parallel.request import STAGE
+from pkport.runtime.spaces import ExecutionSpace
 
 _FIELD = 16  # bytes; kernels need strides that are whole numbers of any element
 
@@ -30,50 +30,35 @@ def _record(total: Accumulator) -> np.dtype[Any]:
     return np.dtype({"names": names, "formats": formats, "offsets": offsets, "itemsize": size})
 
 
-def _rows(share: Share, rank: int, depth: int) -> list[tuple[int, ...]]:
-    """A rank's items in runs that no other rank's interrupt, if `depth` axes come before those."""
-    items = share.placement.items_of(rank)
-    return [
-        bounds_of((*(range(k, k + 1) for k in row), *items[depth:]))
-        for row in itertools.product(*items[:depth])
-    ]
-
-
-def _last_split_axis(share: Share) -> int:
-    boxes = [box for box in map(share.placement.items_of, range(share.channel.size)) if all(box)]
-    columns = enumerate(zip(*boxes, strict=True))
-    return max((axis for axis, column in columns if len(set(column)) > 1), default=0)
-
-
-def _partials(share: Share, total: Accumulator) -> NDArray[Any]:
-    channel, record = share.channel, _record(total)
-    # A combiner need not be commutative, and blocks that lie side by side take turns row by row.
-    depth = 0
-    if total.keeps_order and len(share.bounds) > 2:
-        depth = channel.agreed("parallel_reduce", lambda: _last_split_axis(share))
-    own = _rows(share, channel.rank, depth) if depth else [share.placement.own_bounds]
-    channel.steps.count += 1
-    failure, ranges = None, channel.steps.ranges % 2**63
-    try:
-        share.start()
-        # With no rows, it still moves the random pools on.
-        parts = share.policies(own or [share.placement.own_bounds])
-        found = share.run_late(parts)[: len(own)]
-        mine = np.array([(False, ranges, *numbers) for numbers in found], record)
-    except Exception as error:
-        failure, mine = error, np.ones(len(own), record)
-        mine["ranges"] = ranges
-    if depth:
-        rows = [_rows(share, rank, depth) for rank in range(channel.size)]
-        counts, starts = [*map(len, rows)], [each[::2] for own in rows for each in own]
-        everyone = np.empty(len(starts), record)
-        sizes = [count * record.itemsize for count in counts]
-        wait([channel.comm.Iallgatherv((mine, mpi().BYTE), (everyone, sizes, mpi().BYTE))])
-        everyone = everyone[sorted(range(len(starts)), key=starts.__getitem__)]
-    else:
-        everyone = np.empty(channel.size, record)
-        wait([channel.comm.Iallgather((mine, mpi().BYTE), (everyone, mpi().BYTE))])
+def _everyones(plan: Plan, mine: NDArray[Any]) -> NDArray[Any]:
+    """All ranks' records, in the order of their items."""
+    channel, byte = plan.channel, mpi().BYTE
+    if not plan.rows:
+        everyone = np.empty(channel.size, mine.dtype)
+        wait([channel.comm.Iallgather((mine, byte), (everyone, byte))])
         channel.steps.require_same(everyone["ranges"].tolist())
+        return everyone
+    starts = [each[::2] for own in plan.rows for each in own]
+    everyone = np.empty(len(starts), mine.dtype)
+    sizes = [len(own) * mine.itemsize for own in plan.rows]
+    wait([channel.comm.Iallgatherv((mine, byte), (everyone, sizes, byte))])
+    return everyone[sorted(range(len(starts)), key=starts.__getitem__)]
+
+
+def _partials(plan: Plan, positional: tuple[Any, ...], keywords: dict[str, Any]) -> NDArray[Any]:
+    channel, total = plan.channel, plan.accumulator
+    assert total
+    if total.keeps_order and len(plan.bounds) > 2:
+        channel.agreed("parallel_reduce's range", lambda: plan.bounds)  # it decides the messages
+    channel.steps.count += 1
+    mine, failure = np.ones(len(plan.rows[channel.rank]) if plan.rows else 1, _record(total)), None
+    try:
+        for k, numbers in enumerate(_core.share_reduce(*positional, **keywords)[: len(mine)]):
+            mine[k] = False, 0, *numbers
+    except Exception as error:
+        failure = error
+    mine["ranges"] = channel.steps.ranges % 2**63
+    everyone = _everyones(plan, mine)
     if np.count_nonzero(everyone["failed"]):
         failures = enumerate(channel.everyones(failure))
         number, first = next((k, each) for k, each in failures if each is not None)
@@ -83,9 +68,20 @@ def _partials(share: Share, total: Accumulator) -> NDArray[Any]:
     return everyone
 
 
-def reduce(share: Share) -> Any:
-    partials = _partials(share, share.executable.translation.kernel.accumulator)
+@functools.cache
+def _one_item(space: Space, rank: int) -> Policy:
+    return MDRangePolicy([0] * rank, [1] * rank, space=space)
+
+
+def reduce(positional: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    plan: Plan = _core.plan_reduce(*positional, **keywords)
+    partials = _partials(plan, positional, keywords)
     columns = {name: partials[name] for name in (partials.dtype.names or ())[2:]}
-    keywords = share.keywords | columns | {STAGE: stages.join}
-    one_item = share.compiled_policy((0, 1) * (len(share.bounds) // 2))
-    return _core.parallel_reduce("join ranks", one_item, *share.work, **keywords)
+    policy, *work = positional[isinstance(positional[0], str | None) :]
+    rank, queue = len(plan.bounds) // 2, getattr(policy, "_pkport_queue", None)
+    if queue and plan.space is ExecutionSpace.Cuda:
+        one_item = _one_item.__wrapped__(queue[2], rank)  # a cache would keep the stream
+    else:
+        one_item = _one_item(plan.space, rank)
+    keywords |= columns | {STAGE: stages.join}
+    return _core.parallel_reduce("join ranks", one_item, *work, **keywords)

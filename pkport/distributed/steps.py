@@ -1,7 +1,7 @@
 """Finds ranks that have not made the same calls, as after `if rank == 0: u.gather()`.
 
-Each rank counts the calls in which it waits for others, and sums hashes of its launches' ranges. The
-sums travel with messages that go to all ranks anyway. As it ends, a rank tells the next one both.
+Each rank counts the calls in which it waits for others, and sums hashes of its launches' ranges.
+The sums travel with messages that go to all ranks anyway. As it ends, a rank tells the next both.
 """
 
 from __future__ import annotations

@@ -15,7 +15,7 @@ from pkport import dtypes, strided
 from pkport.array.creation import fill
 from pkport.array.operands import as_data
 from pkport.distributed import gathering
-from pkport.distributed.halo import Halo
+from pkport.distributed.halo import make_halo
 from pkport.distributed.placement import Block
 from pkport.distributed.split import MOST_SPLIT_AXES, Box, Split, choose, shape_of, within
 from pkport.distributed.world import channel_of
@@ -157,10 +157,10 @@ class View(BlockBase):
         self._pkport_cells, self._windows = self._bare
         self._own = self._pkport_cells
         interior = self._split.interior(channel.rank, self.ghosts, self.periodic)
-        self._halo = Halo(channel, self._split, self.ghosts, self.periodic, memory)
-        self._block = Block(channel, self._split, self.ghosts, interior, self._halo.has_neighbours)
-        self._has_changed = True  # since its neighbours last heard from it
-        self._is_shared = False  # with the user, who may then change it at any time
+        self._halo = make_halo(channel, self._split, self.ghosts, self.periodic, memory)
+        pieces = self._split.pieces(channel.rank, self.ghosts, self.periodic)
+        has_neighbours = any(each.owner != channel.rank for each in pieces)
+        self._block = Block(channel, self._split, self.ghosts, interior, has_neighbours)
         living.add(self)
 
     @property
@@ -189,7 +189,7 @@ class View(BlockBase):
         >>> u.gather(root=None)
         array([0., 1., 2., 3., 4.])
         """
-        self._is_shared = True
+        self._halo.is_shared = True
         return views.share(self._own)
 
     @local.setter
@@ -201,7 +201,7 @@ class View(BlockBase):
 
         >>> dist.View([5]).fill(1.5)
         """
-        self._has_changed = True
+        self._halo.has_changed = True
         fill(self._own, value, "fill")
 
     def _root(self, root: Any) -> int:
@@ -245,7 +245,7 @@ class View(BlockBase):
             return self._channel.rank
 
         root = self._channel.agreed("scatter", checked)
-        self._has_changed = True
+        self._halo.has_changed = True
         gathering.scatter(self._channel, self._split, self._own, data, root)
 
     def start_exchange(self) -> Exchange:
@@ -258,13 +258,8 @@ class View(BlockBase):
         2
         """
         refuse_recording()
-        self._start()
+        self._halo.start()
         return Exchange(self)
-
-    def _start(self) -> None:
-        self._channel.steps.count += 1
-        self._halo.start(self._has_changed or self._is_shared)
-        self._has_changed = False
 
     def __repr__(self) -> str:
         return f"distributed.View({list(self.shape)}, {self.dtype}, ranks={self.ranks})"

@@ -106,6 +106,21 @@ def test_a_call_that_some_ranks_leave_out_ends_the_job(mpiexec, mistake):
 
 
 @on_cpu
+def test_a_launch_that_some_ranks_leave_out_ends_the_job_although_nobody_waits(mpiexec):
+    script = """
+        @pk.workunit
+        def number(i, u):
+            u[i] = i
+
+        u = dist.View([9])
+        if dist.rank() == 0:
+            dist.parallel_for(9, number, u=u)
+        """
+    _, errors = mpiexec(2, script, succeeds=False)
+    assert "have not made the same distributed launches" in errors
+
+
+@on_cpu
 def test_a_program_may_free_communicators_and_finalize_by_itself(mpiexec):
     script = """
         from mpi4py import MPI

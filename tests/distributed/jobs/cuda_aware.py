@@ -14,6 +14,9 @@ class AwareComm:
     def __init__(self, comm):
         self.comm, self.gpu, self.arriving = comm, devices.gpu(pk.get_device()), []
 
+    def __getattr__(self, name):
+        return getattr(self.comm, name)
+
     def Isend(self, message, rank, tag):
         data = np.empty(len(message[0]), np.uint8)
         self.gpu.download(data.ctypes.data, message[0].address, data.size)
@@ -31,9 +34,10 @@ class AwareComm:
 
 def check_ghosts_arrive_with_no_copy_of_pkports_own():
     whole = numbers((4, 3))
+    channel = world.channel_of()
+    comm = channel.comm = AwareComm(channel.comm)
     view = spread(whole, periodic=True, ranks=(2, 1))
     assert view.local.device.index == MPI.COMM_WORLD.rank
-    comm = view._halo._comm = AwareComm(view._halo._comm)
     halo.wait = comm.wait
     with pk.profile() as profile:
         held = view.start_exchange().wait()

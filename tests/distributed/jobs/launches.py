@@ -1,5 +1,8 @@
 """A distributed parallel_for gives what an ordinary one does, or raises. For 4 ranks."""
 
+import gc
+import weakref
+
 import numpy as np
 from checking import box, numbers, raises, run, same, spread, whole_of, world
 
@@ -38,6 +41,25 @@ def check_steps_of_a_stencil_need_no_exchange_by_hand():
             u, new = new, u
             whole[inside] = nine_by_numpy(whole)[inside]
         same(whole_of(u), whole)
+
+
+def check_a_kept_plan_follows_new_views_and_ranges_and_keeps_no_memory():
+    @pk.workunit
+    def shift(i, out, u):
+        out[i] = u[i + 1]
+
+    whole = numbers(50)
+    for length in *range(10, 50), 10:  # more than the core keeps plans for
+        u, out = spread(whole[:length], periodic=True), dist.View([length])
+        expected = np.roll(whole[:length], -1)
+        for count in 9, length, 9:
+            out.fill(0)
+            dist.parallel_for(count, shift, out=out, u=u)
+            same(whole_of(out), expected * (np.arange(length) < count))
+    cells = weakref.ref(u._own.base) if isinstance(u._own, np.ndarray) else weakref.ref(u)
+    del u
+    gc.collect()
+    assert cells() is None
 
 
 def check_components_may_come_first():

@@ -88,6 +88,25 @@ def check_with_no_view_the_range_is_shared_out():
     same(world.allreduce(visits), np.ones(10, np.int64))
 
 
+def check_ranges_that_differ_between_ranks_are_refused():
+    @pk.workunit
+    def add(i, acc, x):
+        acc += x[i]
+
+    @pk.workunit
+    def number(i, u):
+        u[i] = i
+
+    own, u = np.ones(8 + world.rank), dist.View([12])
+    with raises(RuntimeError, "ranks 0 and 1 have not made the same .* ranges"):
+        dist.parallel_reduce(len(own), add, x=own)
+    dist.parallel_for(12 - world.rank // 3, number, u=u)
+    with raises(RuntimeError, "ranks 0 and 3 have not made the same .* ranges"):
+        u.gather()
+    dist.parallel_for(12, number, u=u)
+    assert dist.parallel_reduce(12, add, x=u) == 66
+
+
 def check_one_ranks_fault_is_raised_on_all():
     @pk.workunit
     def inverse(i, acc, u):
