@@ -53,6 +53,7 @@ class Trace:
         self.steps: list[Step] = []
         self.captured: list[Block] = []
         self.blocks: list[Block] = []
+        self.lookups: list[tuple[Callable[[], object], object]] = []
         self._aliases: dict[int, Block] = {}
 
     @contextlib.contextmanager
@@ -115,6 +116,9 @@ class Trace:
         if zeroed:
             mapping.copy_into(data, np.zeros((), dtype.dtype), "zeros")
         return data
+
+    def depend_on(self, lookup: Callable[[], object]) -> None:
+        self.lookups.append((lookup, lookup()))
 
     def add(self, step: Step) -> None:
         self.steps.append(changed(step, lambda x: x if self.is_number(x) else self.alias(x)))

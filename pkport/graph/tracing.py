@@ -87,7 +87,7 @@ class Traced:
         trace = Trace(
             is_replayed=False, known=[*captures.arrays, *arguments.arrays], knows=captures.knows
         )
-        self.numbers = trace.numbers
+        self.numbers, self._lookups = trace.numbers, trace.lookups
         self._arguments = [
             Block.of(trace.numbers, x, argument=k) for k, x in enumerate(arguments.arrays)
         ]
@@ -165,6 +165,9 @@ class Traced:
         if self._written:
             arrays = [*arguments.arrays, *self._captured.values()]
             if _overlaps(arrays, self._written) != self._overlaps:
+                return None
+        for lookup, found in self._lookups:
+            if lookup() != found:
                 return None
         return self.numbers.evaluate(arguments.numbers) if self._captures.hold() else None
 

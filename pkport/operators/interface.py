@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import functools
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
+
+from pkport.runtime import recording
 
 if TYPE_CHECKING:
     from pkport.operators.calls import Operator
@@ -34,6 +37,11 @@ def export(
     return registry.export(ir, inputs, config, name=name, outputs=outputs, replace=replace)
 
 
+def _track(lookup: Callable[[], object]) -> None:
+    if recorder := recording.current():
+        recorder.depend_on(lookup)
+
+
 class Operators:
     """The exported operators, by attribute or by key. It iterates over their names.
 
@@ -46,8 +54,9 @@ class Operators:
     __slots__ = ()
 
     def __getitem__(self, name: str) -> Operator:
-        from pkport.operators import registry
+        from pkport.operators import records, registry
 
+        _track(functools.partial(records.stamp, name))
         return registry.load(name)
 
     def __delitem__(self, name: str) -> None:
@@ -58,6 +67,7 @@ class Operators:
     def __iter__(self) -> Iterator[str]:
         from pkport.operators import records
 
+        _track(records.names)
         return iter(records.names())
 
     def __getattr__(self, name: str) -> Operator:

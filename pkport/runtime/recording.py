@@ -34,6 +34,9 @@ class Recorder(Protocol):
         zeroed: bool,
     ) -> Any: ...
 
+    def depend_on(self, lookup: Callable[[], object]) -> None:
+        """A fused function is traced again once this gives something else."""
+
     def add(self, step: Any) -> None:
         """Record a step of pkport.array.formulas."""
 

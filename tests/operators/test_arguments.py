@@ -84,6 +84,20 @@ def test_a_fused_function_passes_its_arrays_and_numbers_anew(scale, put):
         assert_same(fused(put(a), alpha).to_numpy(), 2 * (alpha * (a + 1) + V))
 
 
+def test_a_fused_function_follows_an_operator_that_is_exported_replaced_or_removed():
+    named = pk.fuse(lambda v: pk.ops.y(v) + 1)
+    if_any = pk.fuse(lambda v: pk.ops["y"](v) if "y" in pk.ops else -v)
+    assert_same(if_any(V).to_numpy(), -V)
+    for factor in 2, 3:
+        pk.export(f"y[N] = {factor} * v[N]", ["v=float64[N:8]"], replace=True)
+        assert_same(named(V).to_numpy(), factor * V + 1)
+        assert_same(if_any(V).to_numpy(), factor * V)
+    del pk.ops.y
+    assert_same(if_any(V).to_numpy(), -V)
+    with pytest.raises(AttributeError, match="no operator 'y'"):
+        named(V)
+
+
 def test_a_graph_replays_an_operator_on_the_elements_of_that_time():
     pk.set_default_space(pk.OpenMP)
     total = pk.export("total[] +=! alpha[] * v[N]", ["v=float64[N:64]", "alpha=float64[]"])
