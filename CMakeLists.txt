@@ -29,6 +29,7 @@ pybind11_add_module(_core NO_EXTRAS
   bindings/halo.cpp
   bindings/job.cpp
   bindings/module.cpp
+  bindings/pages.cpp
   bindings/reads.cpp
   bindings/replay.cpp
   bindings/share.cpp

@@ -10,6 +10,7 @@
 #include "dispatch.hpp"
 #include "execute.hpp"
 #include "fused.hpp"
+#include "pages.hpp"
 #include "replay.hpp"
 #include "share.hpp"
 #include "small.hpp"
@@ -132,6 +133,7 @@ PYBIND11_MODULE(_core, module) {
   add_blas(module);
   add_fused(module);
   add_tensors(module);
+  add_pages(module);
   add_halo(module);
   add_shares(module);
   cuda::add_to_module(module);

@@ -65,6 +65,10 @@ def freeze(
     pattern: int, values: tuple[Any, ...], names: tuple[str, ...]
 ) -> tuple[Frozen, list[tuple[Any, str, int, bool]]]: ...
 
+HUGE_PAGE: int
+
+def zeroed_pages(size: int) -> NDArray[Any]: ...
+
 class Halo:
     has_changed: bool
     is_shared: bool

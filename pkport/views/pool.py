@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from pkport import _core
 from pkport.config import settings
 
 LEAST_BYTES = 2**18
@@ -36,12 +38,19 @@ class _Loan:
             kept, count = kept - block.size, count - 1
 
 
+def fresh(size: int, *, zeroed: bool) -> NDArray[np.uint8]:
+    """In huge pages if it fills one, which speeds up stencils over a few MB."""
+    if _core.HUGE_PAGE <= size <= sys.maxsize:
+        return _core.zeroed_pages(size)
+    return np.zeros(size, np.uint8) if zeroed else np.empty(size, np.uint8)
+
+
 def take(size: int) -> NDArray[np.uint8]:
     """At least `size` bytes, and at most a sixteenth more."""
     for key, block in reversed(_free.copy().items()):
         if size <= block.size <= size + size // 16 and (won := _free.pop(key, None)) is not None:
             return np.asarray(_Loan(won))
-    return np.asarray(_Loan(np.empty(size, np.uint8)))
+    return np.asarray(_Loan(fresh(size, zeroed=False)))
 
 
 def release() -> bool:

@@ -94,7 +94,7 @@ def allocate(
 def _host_bytes(size: int, zeroed: bool) -> Any:
     try:
         if zeroed:
-            return np.zeros(size, np.uint8)
+            return pool.fresh(size, zeroed=True)
         return np.empty(size, np.uint8) if size < pool.LEAST_BYTES else pool.take(size)
     except MemoryError:
         if not pool.release():

@@ -250,6 +250,21 @@ def test_a_freed_block_is_reused_only_when_nothing_refers_to_it():
     assert (x + 3).data.ctypes.data == address
 
 
+@pytest.mark.parametrize("size", [2**21 - 64, 2**21, 3_850_000, 3_900_000, 2**22 + 1, 10**7])
+def test_a_large_view_is_zeros_that_take_little_more_than_their_size_until_freed(size):
+    tracemalloc.start()
+    try:
+        for _ in range(20):
+            data = pk.zeros(size, dtype=pk.uint8, device="cpu").data
+            assert size <= tracemalloc.get_traced_memory()[0] <= size * 1.1
+            assert not data.any()
+            data[:] = 1
+            del data
+        assert tracemalloc.get_traced_memory()[0] < size / 10
+    finally:
+        tracemalloc.stop()
+
+
 def test_the_pool_has_a_cap(tmp_path):
     script = """
         import tracemalloc

@@ -1,0 +1,73 @@
+#include "pages.hpp"
+
+#include <pybind11/numpy.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cstdint>
+#include <memory>
+
+namespace pkport {
+
+namespace py = pybind11;
+
+// Python's headers before 3.13 declare these without C linkage.
+int track_memory(unsigned domain, std::uintptr_t address, size_t size) asm("PyTraceMalloc_Track");
+int untrack_memory(unsigned domain, std::uintptr_t address) asm("PyTraceMalloc_Untrack");
+
+namespace {
+
+constexpr size_t huge_page = 1 << 21;
+constexpr unsigned numpys_domain = 389047;  // so tracemalloc counts a block as it does any array
+
+// Blocks that all began on a huge page would compete for the same sets of every cache.
+constexpr size_t stagger = 5 * 1024, staggers = 16;
+
+size_t rounded_up(size_t size, size_t unit) { return (size + unit - 1) / unit * unit; }
+
+class Mapping {
+ public:
+  explicit Mapping(size_t size) : size_(size) {
+    void* found = mmap(nullptr, size_ + huge_page, PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (found == MAP_FAILED) throw std::bad_alloc();
+    size_t before = -reinterpret_cast<std::uintptr_t>(found) % huge_page;
+    start_ = static_cast<char*>(found) + before;
+    if (before) munmap(found, before);
+    munmap(start_ + size_, huge_page - before);
+    madvise(start_, size_, MADV_HUGEPAGE);
+    track_memory(numpys_domain, reinterpret_cast<std::uintptr_t>(start_), size_);
+  }
+  Mapping(const Mapping&) = delete;
+  ~Mapping() {
+    untrack_memory(numpys_domain, reinterpret_cast<std::uintptr_t>(start_));
+    munmap(start_, size_);
+  }
+
+  char* start() const { return start_; }
+
+ private:
+  char* start_;
+  size_t size_;
+};
+
+// NumPy's blocks start anywhere, so on average 2 MB of each is in small pages.
+py::array zeroed_pages(py::ssize_t size) {
+  static size_t blocks = 0;
+  size_t offset = blocks++ % staggers * stagger;
+  size_t whole = rounded_up(offset + size, huge_page), most = size + size / 12;
+  auto mapping =
+      std::make_unique<Mapping>(whole <= most ? whole : rounded_up(offset + size, getpagesize()));
+  py::capsule owner(mapping.get(), [](void* each) { delete static_cast<Mapping*>(each); });
+  return py::array_t<std::uint8_t>(
+      size, reinterpret_cast<std::uint8_t*>(mapping.release()->start() + offset), owner);
+}
+
+}  // namespace
+
+void add_pages(py::module_& module) {
+  module.attr("HUGE_PAGE") = huge_page;
+  module.def("zeroed_pages", &zeroed_pages);
+}
+
+}  // namespace pkport
