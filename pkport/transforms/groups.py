@@ -9,7 +9,15 @@ from dataclasses import dataclass
 
 from pkport.errors import ScheduleError
 from pkport.ir import walk
-from pkport.ir.analysis import cost, divergence, has_loops, synchronises, temporaries, trip_count
+from pkport.ir.analysis import (
+    cost,
+    divergence,
+    exits,
+    has_loops,
+    synchronises,
+    temporaries,
+    trip_count,
+)
 from pkport.ir.nodes import (
     Assign,
     Atomic,
@@ -113,8 +121,8 @@ def default_jam(
 def _vectors_side_by_side(loops: list[Statement], room: int) -> int:
     if any(map(_scatters, loops)):
         return 4  # a search, whose every load waits for the last, has time even for spills
-    if any(isinstance(each, Loop) for each in loops):
-        return min(room, 2)  # lanes leave one by one, and more of them would wait for the last
+    if any(isinstance(each, Loop) or exits((each,)) for each in loops):
+        return 4 if room >= 3 else 2  # each pass waits for its test, which leaves time for spills
     return 4 if room >= 8 else 2 if room >= 3 else 1
 
 

@@ -8,13 +8,13 @@ mask. Code under a mask runs only while some lane is on, unless it is harmless w
 from __future__ import annotations
 
 import dataclasses
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pkport.dtypes import DType, bool_, int64, uint64
 from pkport.ir import build, walk
-from pkport.ir.analysis import cost, divergence, exits, temporaries
+from pkport.ir.analysis import cost, divergence, exits, reached, temporaries
 from pkport.ir.build import call, compare, const
 from pkport.ir.nodes import (
     Array,
@@ -161,8 +161,10 @@ class _Widener:
         self.readers = count_readers(body) + Counter(seeds)
         self.counting = {index}
         self.twins: dict[Var, Var] = {}
-        self.departed: dict[Label, Var] = {}  # the lanes that have left each block
+        # For each statement under way: the blocks that it may leave, and the lanes that have.
+        self.leaving: list[tuple[set[Label], Var]] = []
         self.unblended: set[Statement] = set()
+        self.results: dict[Var, Var] = {}  # for a variable that runs on in lanes that have left
         self.output: list[Statement] = []
         self.depth = 0
         self.scattered = 0
@@ -177,20 +179,16 @@ class _Widener:
             raise NoLanesError("its branches nest very deeply")
         outer, self.output = self.output, []
         for number, statement in enumerate(body):
-            start = len(self.output)
-            self._statement(statement, mask, body[:number])
+            start, rest = len(self.output), body[number + 1 :]
+            targets = exits((statement,)) & self.found.labels if rest or loop_end else set()
+            gone = self._run_leaving(statement, targets, mask, body[:number])
             self.output[start:] = [
                 each if each.position else dataclasses.replace(each, position=statement.position)
                 for each in self.output[start:]
             ]
-            targets = exits((statement,))
-            left = [gone for label, gone in self.departed.items() if label in targets]
-            rest = body[number + 1 :]
-            if not left or not (rest or loop_end):
+            if not gone:
                 continue
-            remaining = mask or _splat(build.TRUE)
-            for gone in left:
-                remaining = call("bitwise_and", remaining, call("invert", gone))
+            remaining = _within(mask, call("invert", gone))
             if loop_end and mask:
                 self._narrow_loop(mask, remaining, loop_end)
             else:
@@ -199,6 +197,20 @@ class _Widener:
         result, self.output = tuple(self.output), outer
         self.depth -= 1
         return result
+
+    def _run_leaving(
+        self, statement: Statement, targets: set[Label], mask: Mask, earlier: Body
+    ) -> Var | None:
+        """Returns the lanes that it sends to the `targets`. Some of those may be off already."""
+        match statement:
+            case If(condition, (Exit() as jump,), ()) if targets:
+                gone = self._variable("leaving", self._wide(condition, mask))
+                self._statement(jump, self._variable("mask", _within(mask, gone)), earlier)
+                return gone
+        if targets:
+            self.leaving.append((targets, self._variable("leaving", _splat(build.FALSE))))
+        self._statement(statement, mask, earlier)
+        return self.leaving.pop()[1] if targets else None
 
     def _narrow_loop(self, active: Var, remaining: Expr, end: Label) -> None:
         self.output += Assign(active, remaining), If(call("invert", _any(active)), (Exit(end),))
@@ -252,10 +264,13 @@ class _Widener:
             case Assign(target, value) if target in self.local and self._counts(value):
                 self.counting.add(target)
                 self.output.append(statement)
+            case Assign(target, value) if statement in self.unblended:
+                self._set(target, self._wide(value, mask), None)
+                if mask and (result := self.results.get(target)):
+                    latest = build.select(mask, self.twin(target), result)
+                    self.output.append(Assign(result, latest))
             case Assign(target, value):
-                self._set(
-                    target, self._wide(value, mask), None if statement in self.unblended else mask
-                )
+                self._set(target, self._wide(value, mask), mask)
             case Index(target) | Load(target) if not varies:
                 scalar = dataclasses.replace(target)
                 self.output.append(dataclasses.replace(statement, target=scalar))
@@ -292,14 +307,13 @@ class _Widener:
                 self._under(_within(mask, call("invert", chosen)), orelse)
             case For() | Loop() if varies or exits((statement,)) & self.found.labels:
                 self._loop(statement, mask, earlier)
-            case Exit(label) if label in self.departed:
-                gone = self.departed[label]
-                self.output.append(
+            case Exit(label) if label in self.found.labels:
+                self.output += (
                     Assign(gone, call("bitwise_or", gone, mask or _splat(build.TRUE)))
+                    for targets, gone in self.leaving
+                    if label in targets
                 )
             case _:
-                if isinstance(statement, Block) and statement.label in self.found.labels:
-                    self.departed[statement.label] = self._variable("departed", _splat(build.FALSE))
                 self.output.append(walk.map_bodies(statement, lambda inner: self.run(inner, mask)))
 
     def _under(self, condition: Expr, body: Body) -> None:
@@ -311,7 +325,8 @@ class _Widener:
                 and not any(map(_is_lane_by_lane, masked))
                 and all(map(_is_harmless, masked))
             )
-            if isinstance(body[-1], Check) and body[-1].condition == build.FALSE:
+            only_checks = len(body) > 1 and all(isinstance(each, Check) for each in body)
+            if only_checks or (isinstance(body[-1], Check) and body[-1].condition == build.FALSE):
                 self.output.append(If(_any(mask, "rarely_any_lane"), masked))
             else:
                 self.output += masked if is_free else [If(_any(mask), masked)]
@@ -385,6 +400,14 @@ class _Widener:
             for each in earlier
             if (var := walk.target(each)) and readers[var] == self.readers[var]
         }
+        # One that decides who leaves would wait in each pass for the mask, which waits for it.
+        # So a copy runs on in every lane, and only the result, which nothing waits for, is masked.
+        carried = self.found.varying - self.local - own
+        copied = [var for var in _deciding(loop) if var in carried]
+        for var in copied:
+            self.results[var] = self.twin(var)
+            self.twins[var] = self._variable(var.name, self.twin(var))
+        own.update(copied)
         self.unblended.update(each for each in loop.body if walk.target(each) in own)
 
         active, end = self._variable("active", mask or _splat(build.TRUE)), Label("all_left")
@@ -408,6 +431,21 @@ class _Widener:
         else:
             raise NoLanesError("an inner loop's bounds differ between items, and its step is not 1")
         self.output.append(Block(end, (changed,)))
+        self.twins.update((var, self.results.pop(var)) for var in copied)
+
+
+def _deciding(loop: For | Loop) -> list[Var]:
+    """The variables that its exits depend on, and that only plain steps of its own body set."""
+    steps = [each for each in loop.body if isinstance(each, Assign)]
+    others = tuple(each for each in loop.body if not isinstance(each, Assign))
+    sources: defaultdict[Var, set[Var]] = defaultdict(set)
+    for each in walk.statements(loop.body):
+        if target := walk.target(each):
+            sources[target] |= walk.reads(each)
+    tests = (each.condition for each in others if isinstance(each, If) and exits((each,)))
+    found = reached(walk.variables(*tests), sources.__getitem__) - walk.assigned(others)
+    found.discard(walk.target(loop))  # type: ignore[arg-type]
+    return [*dict.fromkeys(each.target for each in steps if each.target in found)]
 
 
 def count_readers(body: Body) -> Counter[Var]:

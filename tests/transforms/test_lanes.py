@@ -45,6 +45,59 @@ def test_items_leave_a_loop_at_different_passes():
     assert_same(steps, expected)
 
 
+def halves_until_small(i, out):
+    value, other = i * i + 1.0, 0
+    while value > 2 and other < 9:
+        value, other = value / 2, other + 1
+        if value == 25:
+            break
+        value -= other
+    out[i] = 100 * value + other
+
+
+def goes_on_where_the_inner_loop_ended(i, out):
+    value = i
+    for outer in range(3):
+        if i % 4 != outer:
+            while value % 7:
+                value += 1
+                if value == 40:
+                    out[i] = -value
+                    return
+        value += outer
+    out[i] = value
+
+
+def leaves_both_loops_by_what_the_outer_one_counts(i, out):
+    count = 0
+    while count < i % 9:
+        count += 1
+        for k in range(count):
+            if k * count > i % 23:
+                break
+            out[i] += count
+        else:
+            continue
+        break
+    out[i] += 1000 * count
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        halves_until_small,
+        goes_on_where_the_inner_loop_ended,
+        leaves_both_loops_by_what_the_outer_one_counts,
+    ],
+)
+def test_what_decides_an_exit_keeps_the_value_that_its_item_left_with(function):
+    out, expected = np.zeros(COUNT), np.zeros(COUNT)
+    run_in_lanes(pk.workunit(function), out=out)
+    for i in range(COUNT):
+        function(i, expected)
+    assert_same(out, expected)
+
+
 def test_a_lane_that_is_off_never_faults():
     @pk.workunit
     def careful(i, y, x, picks, ratios):
