@@ -155,6 +155,7 @@ def _pass(
         else printer.text(run.scalar, outer=kernel.totals),
         "wide": None,
         "stretch": None,
+        "late": None,
         "step": run.width * (plan.schedule.jam[plan.schedule.order[-1]] if total else 1),
         "leader": run.leader and printer.address(run.leader),
         # An exact sum is the same in any order, so it needs the lanes only as a place for vectors.
@@ -165,7 +166,11 @@ def _pass(
         if run.stretch:
             found["stretch"] = printer.shared_text(run.stretch, run.width)
             found |= {"first": expr(FIRST), "reach": expr(REACH)}
-        found["wide"] = printer.text(run.wide.body, outer=run.wide.totals, width=run.width)
+        kept = run.late.variables if run.late else ()
+        found["wide"] = printer.text(run.wide.body, outer=run.wide.totals + kept, width=run.width)
+        if run.late:
+            found["kept"] = [f"{expr.type(var.dtype, var.wide)} {expr(var)}{{}};" for var in kept]
+            found["late"] = printer.text(run.late.last, width=run.width)
         found["unroll"] = LOGICAL_LANES // found["step"] if cost(run.item) < _SHORT_BODY else 1
         count = len(kernel.totals)
         found["twins"] = [

@@ -28,6 +28,7 @@ from pkport.transforms.inner_lanes import passes_in_lanes
 from pkport.transforms.inner_loops import add_polls, check_before_loops, unrolled
 from pkport.transforms.jam import jam_items, jam_vectors
 from pkport.transforms.lanes import NoLanesError, WideBody, first_lanes_only, run_in_lanes
+from pkport.transforms.late_updates import with_late_updates
 from pkport.transforms.packing import Corners, Packable, with_packs
 from pkport.transforms.plan import Pass, Plan
 from pkport.transforms.private_bins import Bins, private_bins
@@ -325,7 +326,9 @@ class _Lowering:
             run = dataclasses.replace(run, stretch=found.start)
             wide = dataclasses.replace(wide, body=found.each)
         if wide:
-            wide = dataclasses.replace(wide, body=self._finished(wide.body, run.width))
+            body, late = with_late_updates(wide.body)
+            run = dataclasses.replace(run, late=late)
+            wide = dataclasses.replace(wide, body=self._finished(body, run.width))
         # What a vector leaves over is not worth the time to unroll.
         scalar = add_polls(run.scalar) if wide else self._finished(run.scalar)
         item = unrolled(run.item, self.schedule.unroll) if has_loops(run.item) else run.item

@@ -11,6 +11,7 @@ from pkport.ir.printer import Printer
 from pkport.transforms.groups import Group
 from pkport.transforms.guard import Step
 from pkport.transforms.lanes import WideBody
+from pkport.transforms.late_updates import LateUpdates
 from pkport.transforms.private_bins import Bins
 from pkport.transforms.schedule import Arrangement
 
@@ -28,6 +29,7 @@ class Pass:
     has_edges: bool = False  # where `scalar` runs in place of `wide`
     stretch: Body = ()  # comes before the vectors between two edges
     leader: Store | None = None  # in a large launch, rows are cut where it starts a cache line
+    late: LateUpdates | None = None
 
     def grouping(self) -> str:
         if not self.wide:

@@ -54,6 +54,23 @@ def test_several_grids_with_several_operations(order):
     assert seen[0] == -6000
 
 
+@pytest.mark.parametrize("bins", ["auto", "always"])
+@pytest.mark.parametrize("shape", [(1, 3), (1, 4), (3, 8), (5, 21), (300, 301)])
+def test_the_last_vector_of_every_tile_is_counted(shape, bins):
+    @pk.workunit
+    def joint(i, j, counts, sums, x):
+        pk.atomic_add(counts, [i % 2, x[i, j]], i)
+        pk.atomic_add(sums, [x[i, j]], j)
+
+    x = np.random.default_rng(0).integers(0, 9, shape)
+    counts, sums, (i, j) = np.zeros((2, 9), int), np.zeros(9, int), np.indices(shape)
+    box = pk.MDRangePolicy([0, 0], shape)
+    launch = pk.prepare(pk.parallel_for, box, joint, counts=counts, sums=sums, x=x)
+    launch.with_schedule(pk.Schedule(width=2, bins=bins))()
+    assert_same(counts.ravel(), np.bincount((i % 2 * 9 + x).ravel(), i.ravel(), 18).astype(int))
+    assert_same(sums, np.bincount(x.ravel(), j.ravel(), 9).astype(int))
+
+
 def test_an_untouched_bin_keeps_its_bits():
     bins, at = np.array([-0.0, np.nan, 1.0]), np.full(5000, 2)
     pk.parallel_for(5000, tally, bins=bins, at=at, weights=np.ones(5000))
