@@ -100,14 +100,21 @@ def default_jam(
     """As many running values as the registers hold, where inner loops would wait for their own."""
     jam = [1] * len(schedule.order)
     loops = [each for each in walk.statements(wide) if _is_innermost_loop(each)]
-    if not loops or not _is_short(wide) or not all(map(_gains, loops)):
+    inner = schedule.order[-1]
+    if not loops or not all(map(_gains, loops)):
+        return tuple(jam)
+    if any(_scatters(each) and not _is_search(each) for each in loops):
+        # Gathers that wait for nothing keep a core busy, but after a scatter they wait for it.
+        if all(map(_appends, loops)) and _length(wide) <= 2 * _LONGEST_BY_DEFAULT:
+            jam[inner] = min(2, LOGICAL_LANES // schedule.width)
+        return tuple(jam)
+    if not _is_short(wide):
         return tuple(jam)
     local = temporaries(wide)
     carried = max(sum(var.wide for var in walk.assigned((each,)) - local) for each in loops)
     if not carried:
         return tuple(jam)
     room = max(1, target.registers * 3 // 4 // carried)
-    inner = schedule.order[-1]
     if kernel.accumulator:
         jam[inner] = min(2 if room > 2 else 1, LOGICAL_LANES // schedule.width)
     elif len(jam) > 1 and _rows_share_loads(kernel, wide, loops, schedule.order[-2]):
@@ -164,6 +171,12 @@ def _scatters(loop: Statement) -> bool:
     return any(index.wide for each in accesses for index in each.index)
 
 
+def _appends(loop: Statement) -> bool:
+    """Whether some lanes store at places of their own, as when each fills a list."""
+    stores = (each for each in walk.statements((loop,)) if isinstance(each, Store))
+    return any(each.mask and index.wide for each in stores for index in each.index)
+
+
 def _is_search(loop: Statement) -> bool:
     """Whether what a gather finds decides where it looks in the next pass."""
     inside = list(walk.statements((loop,)))
@@ -186,10 +199,8 @@ def _is_search(loop: Statement) -> bool:
 
 
 def _gains(loop: Statement) -> bool:
-    """Gathers that wait for nothing keep a core busy as it is, and a call spills every register."""
+    """A call spills every register."""
     if isinstance(loop, For) and trip_count(loop) < _SHORT_LOOP:
-        return False
-    if _scatters(loop) and not _is_search(loop):
         return False
     for each in walk.statements((loop,)):
         for expr in walk.subexpressions(*walk.operands(each)):

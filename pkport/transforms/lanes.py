@@ -444,7 +444,7 @@ def _deciding(loop: For | Loop) -> list[Var]:
             sources[target] |= walk.reads(each)
     tests = (each.condition for each in others if isinstance(each, If) and exits((each,)))
     found = reached(walk.variables(*tests), sources.__getitem__) - walk.assigned(others)
-    found.discard(walk.target(loop))  # type: ignore[arg-type]
+    found.discard(walk.target(loop))
     return [*dict.fromkeys(each.target for each in steps if each.target in found)]
 
 
