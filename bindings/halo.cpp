@@ -8,8 +8,6 @@
 namespace pkport {
 namespace {
 
-PyObject* count_name;
-
 // MPI writes into their buffers until they finish, even if their Views are dropped.
 auto& in_flight = *new std::vector<std::shared_ptr<Halo>>;
 
@@ -20,13 +18,8 @@ py::object or_throw(PyObject* result) {
 
 }  // namespace
 
-void increase(py::handle owner, PyObject* name, py::handle amount) {
-  py::setattr(owner, name, py::getattr(owner, name) + amount);
-}
-
 Halo::Halo(const py::kwargs& fields)
-    : steps_(fields["steps"]),
-      memory_(fields["memory"]),
+    : memory_(fields["memory"]),
       copies_(fields["copies"]),
       settling_(fields["settling"]),
       receives_(fields["receives"]),
@@ -36,7 +29,6 @@ Halo::Halo(const py::kwargs& fields)
       complete_(fields["complete"]) {}
 
 void Halo::start() {
-  increase(steps_, count_name, py::int_(1));
   finish();
   bool sends_cells = has_changed || is_shared;
   if (sends_cells) {
@@ -66,7 +58,6 @@ void Halo::finish() {
 }
 
 void add_halo(py::module_& module) {
-  count_name = PyUnicode_InternFromString("count");
   py::class_<Halo, std::shared_ptr<Halo>>(module, "Halo")
       .def(py::init([](const py::kwargs& fields) { return std::make_shared<Halo>(fields); }))
       .def("start", &Halo::start)

@@ -23,7 +23,6 @@ class Halo : public std::enable_shared_from_this<Halo> {
   bool is_shared = false;   // with the user, who may then change it at any time
 
  private:
-  py::object steps_;                          // a pkport.distributed.steps.Steps
   py::object memory_;                         // that the messages point into
   py::tuple copies_, settling_;               // calls that come before the messages
   py::tuple receives_, sends_, empty_sends_;  // calls that return requests
@@ -31,9 +30,6 @@ class Halo : public std::enable_shared_from_this<Halo> {
   py::object complete_;                       // (requests), which waits and unpacks
   py::list requests_;
 };
-
-// `owner.name += amount`
-void increase(py::handle owner, PyObject* name, py::handle amount);
 
 void add_halo(py::module_& module);
 

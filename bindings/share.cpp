@@ -17,7 +17,7 @@ struct Share {
   std::vector<Halo*> halos;  // which live as long as the Views
 
   py::object plan;  // the rest is from here
-  py::object steps, hash_of_range;
+  py::object add_step;
   std::vector<size_t> exchanged, written;
   std::vector<Box> parts;
   bool is_interior_first;
@@ -30,7 +30,7 @@ constexpr size_t most_shares = 32;
 struct {
   PyObject *plan, *stage_name, *stage, *one_thread;
 } share_hooks;
-PyObject *cells_name, *windows_name, *bare_name, *early_name, *padded_name, *ranges_name;
+PyObject *cells_name, *windows_name, *bare_name, *early_name, *padded_name;
 
 using Views = std::vector<py::object>;
 
@@ -56,8 +56,7 @@ std::shared_ptr<Share> plan_share(const Variant& variant, const Box& box, const 
   }
   py::object plan = share->plan =
       py::handle(share_hooks.plan)(variant.owner, py::tuple(bounds), views, packed.arrays());
-  share->steps = plan.attr("channel").attr("steps");
-  share->hash_of_range = plan.attr("hash_of_range");
+  share->add_step = plan.attr("add_step");
   share->exchanged = plan.attr("exchanged").cast<std::vector<size_t>>();
   share->written = plan.attr("written").cast<std::vector<size_t>>();
   share->is_interior_first = plan.attr("is_interior_first").cast<bool>();
@@ -99,7 +98,7 @@ class DistributedLaunch {
   // Returns the result of each part.
   py::list run() {
     const Share& share = *share_;
-    increase(share.steps, ranges_name, share.hash_of_range);
+    share.add_step();
     for (size_t k : share.exchanged) share.halos[k]->start();
     for (size_t k : share.written) share.halos[k]->has_changed = true;
     py::list results;
@@ -179,7 +178,6 @@ void add_shares(py::module_& module) {
   bare_name = PyUnicode_InternFromString("_bare");
   early_name = PyUnicode_InternFromString("_early");
   padded_name = PyUnicode_InternFromString("_padded");
-  ranges_name = PyUnicode_InternFromString("ranges");
   module.def("set_share_hooks",
              [](py::object plan, py::str name, py::object stage, py::str serial) {
                share_hooks = {plan.release().ptr(), name.release().ptr(), stage.release().ptr(),

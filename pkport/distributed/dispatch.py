@@ -5,7 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from pkport import _core
-from pkport.distributed import reducing, shares
+from pkport.distributed import reducing, shares, steps
+from pkport.distributed.view import View
+from pkport.runtime import recording
 
 shares.install()
 
@@ -25,7 +27,12 @@ def parallel_for(*positional: Any, **arguments: Any) -> None:
     >>> out.gather(root=None)
     array([ 1.,  3.,  5., -9.])
     """
-    _core.share_for(*positional, **arguments)
+    taken = steps.taken
+    try:
+        _core.share_for(*positional, **arguments)
+    except BaseException:
+        _note_if_refused(taken, positional, arguments)
+        raise
 
 
 def parallel_reduce(*positional: Any, **arguments: Any) -> Any:
@@ -36,4 +43,19 @@ def parallel_reduce(*positional: Any, **arguments: Any) -> Any:
     >>> dist.parallel_reduce(5, lambda i, acc: acc + i * u[i])
     32.0
     """
-    return reducing.reduce(positional, arguments)
+    taken = steps.taken
+    try:
+        return reducing.reduce(positional, arguments)
+    except BaseException:
+        _note_if_refused(taken, positional, arguments)
+        raise
+
+
+def _note_if_refused(taken: int, positional: tuple[Any, ...], arguments: dict[str, Any]) -> None:
+    """Such a launch has no plan to tell its communicator."""
+    if steps.taken == taken and not recording.current():
+        owners = (getattr(each, "__self__", each) for each in positional)
+        members = (x for each in owners for x in getattr(each, "__dict__", {}).values())
+        views = [each for each in (*arguments.values(), *members) if isinstance(each, View)]
+        for each in [view._channel.steps for view in views[:1]] or steps.only_open():
+            each.add_refused()

@@ -95,7 +95,12 @@ def _exchanged(
 
 
 def make_halo(
-    channel: Channel, split: Split, ghosts: Sequence[int], periodic: Sequence[bool], block: Data
+    channel: Channel,
+    tag: int,
+    split: Split,
+    ghosts: Sequence[int],
+    periodic: Sequence[bool],
+    block: Data,
 ) -> _core.Halo:
     """See bindings/halo.hpp."""
     incoming, outgoing, mirrors = _exchanged(channel.rank, split, ghosts, periodic, block)
@@ -107,7 +112,7 @@ def make_halo(
         (_message(strided.address(each), each.size * each.dtype.itemsize), other)
         for other, each in direct.items()
     ]
-    tag, gpu = next(channel.tags), strided.gpu_of(block)
+    gpu = strided.gpu_of(block)
     statuses = [mpi().Status() for _ in range(2 * len(incoming))]
 
     def posts(post: Callable[..., Any], messages: Sequence[tuple[Any, int]]) -> list[Task]:
@@ -124,7 +129,6 @@ def make_halo(
     settling = [devices.gpu(gpu).wait] if gpu is not None and cuda_aware.is_supported() else []
     _finish_at_exit()
     return _core.Halo(
-        steps=channel.steps,
         memory=(block, inbox, outbox),
         copies=outbox.packing + mirrors,
         settling=settling if incoming else [],

@@ -20,6 +20,7 @@ class Block:
     """How one View lies on this rank. No two Views share one."""
 
     channel: Channel
+    tag: int  # of its messages
     split: Split
     ghosts: tuple[int, ...]
     interior: Box

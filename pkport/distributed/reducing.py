@@ -11,32 +11,55 @@ from numpy.typing import NDArray
 from pkport import _core
 from pkport.distributed import stages
 from pkport.distributed.shares import Plan
-from pkport.distributed.world import mpi, wait
+from pkport.distributed.steps import hash_of
+from pkport.distributed.world import Channel, mpi, wait
 from pkport.ir.nodes import Accumulator
 from pkport.parallel.policies import MDRangePolicy, Policy, Space
 from pkport.parallel.request import STAGE
 from pkport.runtime.spaces import ExecutionSpace
 
 _FIELD = 16  # bytes; kernels need strides that are whole numbers of any element
+_JOIN = hash_of("join")
+_HEADER = {"failed": bool, "digest": np.int64, "types": np.int64}
+
+
+@functools.lru_cache(256)
+def _types(total: Accumulator) -> tuple[str, int]:
+    names = ", ".join(var.dtype.name for var in total.variables)
+    return names, hash_of(names)
+
+
+def _require_same_types(channel: Channel, total: Accumulator) -> None:
+    """They follow from the arguments, and an empty list's sum is an int where others are floats."""
+    everyone = channel.everyones(_types(total)[0])
+    for number, each in enumerate(everyone):
+        if each != everyone[0]:
+            raise TypeError(
+                f"this reduction is in {everyone[0]} on rank 0, and in {each} on rank {number}. "
+                "Pass the same types on every rank, or annotate the accumulator, as in "
+                "`acc: pk.Acc[float]`."
+            )
 
 
 @functools.lru_cache(256)
 def _record(total: Accumulator) -> np.dtype[Any]:
-    """Whether the rank failed, its sum of ranges, and then the accumulator's numbers."""
-    names = ["failed", "ranges", *map(stages.partial_name, range(len(total.variables)))]
-    formats = [np.dtype(bool), np.dtype(np.int64), *(var.dtype.dtype for var in total.variables)]
+    """The header, and then the accumulator's numbers."""
+    names = [*_HEADER, *map(stages.partial_name, range(len(total.variables)))]
+    formats = [*_HEADER.values(), *(var.dtype.dtype for var in total.variables)]
     size = _FIELD * len(names)
     offsets = [*range(0, size, _FIELD)]
     return np.dtype({"names": names, "formats": formats, "offsets": offsets, "itemsize": size})
 
 
-def _everyones(plan: Plan, mine: NDArray[Any]) -> NDArray[Any]:
+def _everyones(plan: Plan, total: Accumulator, mine: NDArray[Any]) -> NDArray[Any]:
     """All ranks' records, in the order of their items."""
     channel, byte = plan.channel, mpi().BYTE
     if not plan.rows:
         everyone = np.empty(channel.size, mine.dtype)
         wait([channel.comm.Iallgather((mine, byte), (everyone, byte))])
-        channel.steps.require_same(everyone["ranges"].tolist())
+        channel.steps.require_same(everyone["digest"].tolist())
+        if len(set(everyone["types"].tolist())) > 1:
+            _require_same_types(channel, total)
         return everyone
     starts = [each[::2] for own in plan.rows for each in own]
     everyone = np.empty(len(starts), mine.dtype)
@@ -50,15 +73,16 @@ def _partials(plan: Plan, positional: tuple[Any, ...], keywords: dict[str, Any])
     assert total
     if total.keeps_order and len(plan.bounds) > 2:
         channel.agreed("parallel_reduce's range", lambda: plan.bounds)  # it decides the messages
-    channel.steps.count += 1
+        _require_same_types(channel, total)
+    channel.steps.add(_JOIN)
     mine, failure = np.ones(len(plan.rows[channel.rank]) if plan.rows else 1, _record(total)), None
     try:
         for k, numbers in enumerate(_core.share_reduce(*positional, **keywords)[: len(mine)]):
-            mine[k] = False, 0, *numbers
+            mine[k] = False, 0, 0, *numbers
     except Exception as error:
         failure = error
-    mine["ranges"] = channel.steps.ranges % 2**63
-    everyone = _everyones(plan, mine)
+    mine["digest"], mine["types"] = channel.steps.digest, _types(total)[1]
+    everyone = _everyones(plan, total, mine)
     if np.count_nonzero(everyone["failed"]):
         failures = enumerate(channel.everyones(failure))
         number, first = next((k, each) for k, each in failures if each is not None)
@@ -76,7 +100,7 @@ def _one_item(space: Space, rank: int) -> Policy:
 def reduce(positional: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
     plan: Plan = _core.plan_reduce(*positional, **keywords)
     partials = _partials(plan, positional, keywords)
-    columns = {name: partials[name] for name in (partials.dtype.names or ())[2:]}
+    columns = {name: partials[name] for name in (partials.dtype.names or ())[len(_HEADER) :]}
     policy, *work = positional[isinstance(positional[0], str | None) :]
     rank, queue = len(plan.bounds) // 2, getattr(policy, "_pkport_queue", None)
     if queue and plan.space is ExecutionSpace.Cuda:

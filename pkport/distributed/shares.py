@@ -6,7 +6,7 @@ import functools
 import itertools
 import sys
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from pkport import _core, strided
@@ -34,7 +34,7 @@ class Plan:
     space: ExecutionSpace  # that the kernel is compiled for
     accumulator: Accumulator | None
     bounds: Bounds
-    hash_of_range: int
+    add_step: Callable[[], None]
     exchanged: tuple[int, ...]  # by their places among the kernel's distributed Views
     written: tuple[int, ...]
     parts: Sequence[Bounds]  # each is a launch
@@ -69,12 +69,13 @@ def _planned(executable: Executable, bounds: Bounds, *blocks: Block) -> Plan:
     if total and total.keeps_order and len(bounds) > 2:
         if rows := _rows([*map(placed.items_of, range(channel.size))]):
             parts = rows[channel.rank]
+    tags = sorted(blocks[number].tag for number in placed.exchanged)
     return Plan(
         channel,
         executable.space,
         total,
         bounds,
-        steps.hash_of(bounds),
+        functools.partial(channel.steps.add, steps.hash_of((bounds, tags))),
         placed.exchanged,
         placed.written,
         parts or [placed.own_bounds],  # with no rows, it still moves the random pools on

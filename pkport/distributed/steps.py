@@ -1,86 +1,159 @@
 """Finds ranks that have not made the same calls, as after `if rank == 0: u.gather()`.
 
-Each rank counts the calls in which it waits for others, and sums hashes of its launches' ranges.
-The sums travel with messages that go to all ranks anyway. As it ends, a rank tells the next both.
+Each rank keeps a digest of its steps: launches, exchanges and the like. Digests travel with
+messages that go to all ranks anyway. A rank that has waited long, or ends, also tells the ranks on
+both sides where it is. So if any two differ, some rank hears of it, and no step costs a message.
 """
 
 from __future__ import annotations
 
 import atexit
+import collections
 import functools
 import os
 import time
 import zlib
-from collections.abc import Sequence
-from typing import Any, NoReturn
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from pkport.runtime import aborting
 
-TAG = 32767  # the greatest that the standard promises
+_REMEMBERED = 256  # steps
 
 _open: list[Steps] = []
+taken = 0  # by this process, on any communicator
 
 
-def hash_of(bounds: tuple[int, ...]) -> int:
-    return zlib.crc32(repr(bounds).encode())
+def hash_of(value: object) -> int:
+    return zlib.crc32(repr(value).encode())
+
+
+_REFUSED = hash_of("refused")
+
+
+class _Notice(NamedTuple):
+    steps: int
+    digest: int
+    is_last: bool
 
 
 class Steps:
-    def __init__(self, comm: Any, mpi: Any) -> None:
-        self.count = 0
-        self.ranges = 0  # since the ranks last compared them
-        self._comm, self._before = comm, (comm.rank - 1) % comm.size
-        self._theirs = np.zeros(2, np.int64)
-        self._arrival = comm.Irecv(self._theirs, self._before, TAG)
+    def __init__(self, comm: Any, mpi: Any, wait: Callable[[list[Any]], None]) -> None:
+        self.count = self.digest = 0
+        self._digests = collections.deque([0], _REMEMBERED)
+        self._was_refused = False
+        self._problem = ""  # once ranks are out of step, they stay so
+        self._comm, self._mpi, self._wait = comm.Dup(), mpi, wait
+        self._rank, size = comm.rank, comm.size
+        self._sides = {(self._rank - 1) % size, (self._rank + 1) % size} - {self._rank}
+        self._heard: dict[int, _Notice] = {}
+        self._told: _Notice | None = None
+        self._sends: list[Any] = []
         _open.append(self)
         _end_with(mpi)
 
-    def forget(self) -> None:
-        if self in _open:
-            _open.remove(self)
-            if not self._arrival.Test():
-                self._arrival.Cancel()
-                self._arrival.Wait()
+    def add(self, label: int) -> None:
+        """Before the step sends anything."""
+        global taken
+        if self._was_refused and label != _REFUSED:
+            self._confirm_refusal()
+        if self._problem:
+            raise RuntimeError(self._problem)
+        taken += 1
+        self.count += 1
+        self.digest = hash((self.digest, label))
+        self._digests.append(self.digest)
+        if not self.count % _REMEMBERED:
+            self._listen()  # so that notices do not pile up
 
-    def check(self) -> None:
-        if self._arrival.Test() and self._theirs[0] < self.count:
-            raise RuntimeError(
-                f"rank {self._before} has ended after {self._theirs[0]} distributed call(s), and "
-                f"rank {self._comm.rank} has begun {self.count}. Every rank must make each View, "
-                "launch, gather, scatter and exchange, so none may be under `if rank == 0:`."
-            )
+    def add_refused(self) -> None:
+        """A launch that raised before it began. The program may go on if it did so on all ranks."""
+        if not self._problem:
+            self.add(_REFUSED)
+            self._was_refused = True
 
-    def require_same(self, ranges: Sequence[int]) -> None:
-        """`ranges` has each rank's."""
-        self.ranges = 0
-        if ranges.count(ranges[0]) < len(ranges):
-            _refuse_ranges(0, next(k for k, each in enumerate(ranges) if each != ranges[0]))
+    def _confirm_refusal(self) -> None:
+        """Or else the others would take this rank's next messages for those of that launch."""
+        digests = np.empty(self._comm.size, np.int64)
+        self._wait([self._comm.Iallgather(np.array([self.digest]), digests)])
+        self.require_same(digests.tolist())
+        self._was_refused = False
 
-    def send(self) -> list[Any]:
-        after = (self._comm.rank + 1) % self._comm.size
-        mine = np.array([self.count, self.ranges % 2**63], np.int64)
-        return [self._arrival, self._comm.Isend(mine, after, TAG)]
+    def require_same(self, digests: Sequence[int]) -> None:
+        """`digests` has each rank's."""
+        if digests.count(digests[0]) < len(digests):
+            other = next(k for k, each in enumerate(digests) if each != digests[0])
+            self._problem = _difference(0, other)
+            raise RuntimeError(self._problem)
 
-    def check_end(self) -> None:
-        # A launch that waited for nobody may still have left a later rank waiting.
-        self.check()
-        if self._theirs[0] == self.count and self._theirs[1] != self.ranges % 2**63:
-            _refuse_ranges(self._before, self._comm.rank)
+    def tell(self, *, is_last: bool) -> None:
+        notice = _Notice(self.count, self.digest, is_last)
+        if notice != self._told and not self.has_ended:
+            self._told = notice
+            self._sends = [each for each in self._sends if not each.Test()]
+            self._sends += (self._comm.isend(notice, other) for other in self._sides)
+
+    def _listen(self) -> None:
+        for other in self._sides:
+            while message := self._comm.improbe(other):
+                self._heard[other] = message.recv()
+
+    def problem(self) -> str:
+        self._listen()
+        for other, heard in self._heard.items():
+            age = self.count - heard.steps
+            if 0 <= age < len(self._digests) and self._digests[-1 - age] != heard.digest:
+                self._problem = self._problem or _difference(*sorted((self._rank, other)))
+            if heard.is_last and age > 0:
+                self._problem = self._problem or (
+                    f"rank {other} has ended after {heard.steps} distributed call(s), and rank "
+                    f"{self._rank} has begun {self.count}. Every rank must make each View, "
+                    "launch, gather, scatter and exchange, so none may be under `if rank == 0:`."
+                )
+        return self._problem
+
+    @property
+    def has_ended(self) -> bool:
+        return bool(self._told and self._told.is_last)
+
+    def free_if_over(self) -> None:
+        """Not before the last notices are in, since a new communicator could receive them."""
+        if self.has_ended and not self.problem():
+            is_heard = sum(each.is_last for each in self._heard.values()) == len(self._sides)
+            if is_heard and self._mpi.Request.Testall(self._sends):
+                _open.remove(self)
+                self._comm.free()
 
 
-def _refuse_ranges(one: int, other: int) -> NoReturn:
-    raise RuntimeError(
-        f"ranks {one} and {other} have not made the same distributed launches over the same "
-        "ranges, so items may have been left out. Every rank must make each launch, over the "
-        "whole global range. For a rank's own arrays, use pk.parallel_for or pk.parallel_reduce."
+def _difference(one: int, other: int) -> str:
+    return (
+        f"ranks {one} and {other} have not made the same distributed calls. Every rank must make "
+        "each launch, over the whole global range and with the same distributed Views, and a "
+        "launch whose arguments are refused must be refused on all. For a rank's own arrays, use "
+        "pk.parallel_for or pk.parallel_reduce."
     )
+
+
+def only_open() -> list[Steps]:
+    """Those of the one communicator in use, if there is just one."""
+    in_use = [each for each in _open if not each.has_ended]
+    return in_use if len(in_use) == 1 else []
+
+
+def close(ended: Sequence[Steps]) -> None:
+    for each in ended:
+        each.tell(is_last=True)
+    for each in [*_open]:
+        each.free_if_over()
 
 
 def check() -> None:
     for each in _open:
-        each.check()
+        each.tell(is_last=False)
+        if problem := each.problem():
+            raise RuntimeError(problem)
 
 
 @functools.cache
@@ -88,18 +161,15 @@ def _end_with(mpi: Any) -> None:
     process = os.getpid()
 
     def end(*_: object) -> None:
-        if aborting.failure() or os.getpid() != process or not _open:
+        if aborting.failure() or os.getpid() != process:
             return
-        requests = [request for each in _open for request in each.send()]
-        while not mpi.Request.Testall(requests):
-            time.sleep(0.001)
-        try:
+        while _open:
+            close(_open)
             for each in _open:
-                each.check_end()
-        except RuntimeError as error:
-            os.write(2, f"RuntimeError: {error}\n".encode())
-            mpi.COMM_WORLD.Abort(1)
-        _open.clear()
+                if problem := each.problem():
+                    os.write(2, f"RuntimeError: {problem}\n".encode())
+                    mpi.COMM_WORLD.Abort(1)
+            time.sleep(0.001)
 
     atexit.register(end)
     # A program may call MPI.Finalize itself, which begins by deleting this.

@@ -18,6 +18,7 @@ from pkport.distributed import gathering
 from pkport.distributed.halo import make_halo
 from pkport.distributed.placement import Block
 from pkport.distributed.split import MOST_SPLIT_AXES, Box, Split, choose, shape_of, within
+from pkport.distributed.steps import hash_of
 from pkport.distributed.world import channel_of
 from pkport.dtypes import DType
 from pkport.errors import TracingError
@@ -157,10 +158,11 @@ class View(BlockBase):
         self._pkport_cells, self._windows = self._bare
         self._own = self._pkport_cells
         interior = self._split.interior(channel.rank, self.ghosts, self.periodic)
-        self._halo = make_halo(channel, self._split, self.ghosts, self.periodic, memory)
+        tag = next(channel.tags)
+        self._halo = make_halo(channel, tag, self._split, self.ghosts, self.periodic, memory)
         pieces = self._split.pieces(channel.rank, self.ghosts, self.periodic)
         has_neighbours = any(each.owner != channel.rank for each in pieces)
-        self._block = Block(channel, self._split, self.ghosts, interior, has_neighbours)
+        self._block = Block(channel, tag, self._split, self.ghosts, interior, has_neighbours)
         living.add(self)
 
     @property
@@ -258,6 +260,7 @@ class View(BlockBase):
         2
         """
         refuse_recording()
+        self._channel.steps.add(hash_of("exchange"))
         self._halo.start()
         return Exchange(self)
 

@@ -18,6 +18,7 @@ from pkport.runtime import aborting, launcher, profiling
 T = TypeVar("T")
 
 _PATIENCE = 0.5  # seconds
+_LAST_TAG = 32767  # the greatest that the standard promises
 _REBUILD = (
     "build mpi4py for it with `pip install --force-reinstall --no-cache-dir --no-binary mpi4py "
     "mpi4py`"
@@ -85,11 +86,11 @@ class Channel:
         self.rank: int = users.rank
         self.size: int = users.size
         # Each View has its own for its ghosts. Tag 0 is for gather and scatter.
-        self.tags = (1 + k % (steps.TAG - 1) for k in itertools.count())
-        self.steps = steps.Steps(self.comm, mpi())
+        self.tags = (1 + k % _LAST_TAG for k in itertools.count())
+        self.steps = steps.Steps(self.comm, mpi(), wait)
 
     def free(self) -> None:
-        self.steps.forget()
+        steps.close([self.steps])
         self.comm.free()
 
     def everyones(self, value: Any) -> list[Any]:
@@ -102,14 +103,14 @@ class Channel:
 
     def agreed(self, what: str, check: Callable[[], T]) -> T:
         """`check()`, which must succeed and give the same on all ranks, or else they all raise."""
-        self.steps.count += 1
+        self.steps.add(steps.hash_of(what))
         found: T | Exception
         try:
             found = check()
         except (TypeError, ValueError) as error:
             found = error
-        everyone, ranges = zip(*self.everyones((found, self.steps.ranges)), strict=True)
-        self.steps.require_same(ranges)
+        everyone, digests = zip(*self.everyones((found, self.steps.digest)), strict=True)
+        self.steps.require_same(digests)
         for number, each in enumerate(everyone):
             if isinstance(each, Exception):
                 raise self.from_rank(number, found if number == self.rank else each)

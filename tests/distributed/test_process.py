@@ -117,7 +117,59 @@ def test_a_launch_that_some_ranks_leave_out_ends_the_job_although_nobody_waits(m
             dist.parallel_for(9, number, u=u)
         """
     _, errors = mpiexec(2, script, succeeds=False)
-    assert "have not made the same distributed launches" in errors
+    assert "has ended after 1 distributed call(s)" in errors
+
+
+STEPS = """
+@pk.workunit
+def step(i, new, u, c=1.0):
+    new[i] = c * (u[i - 1] + u[i + 1])
+
+u, v, is_odd_one = dist.View([9], periodic=True), dist.View([9], periodic=True), dist.rank() == 1
+"""
+
+
+@on_cpu
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        "dist.parallel_reduce(8 + is_odd_one, lambda i, acc: acc + i)",
+        "dist.parallel_for(8 + is_odd_one, step, new=v, u=u); v.gather()",
+        "dist.parallel_for(8 + is_odd_one, step, new=v, u=u)",
+        "dist.parallel_for(9, step, new=(v, u)[is_odd_one], u=(u, v)[is_odd_one])",
+        "u.gather() if is_odd_one else dist.parallel_for(9, step, new=v, u=u)",
+    ],
+    ids=["reduction", "then gather", "then exit", "swap", "another call"],
+)
+def test_ranks_that_differ_in_a_launch_end_the_job(mpiexec, mistake):
+    _, errors = mpiexec(3, STEPS + mistake, succeeds=False)
+    assert "have not made the same distributed calls" in errors
+
+
+@on_cpu
+@pytest.mark.parametrize(
+    "call",
+    [
+        "dist.parallel_for(9, step, new=v, u=u, c=c); found = float(v.local[0]) / 2",
+        "found = dist.parallel_reduce(9, lambda i, acc: acc + c * u[i]) / 9",
+    ],
+    ids=["for", "reduce"],
+)
+def test_a_launch_that_only_one_rank_refuses_never_pairs_with_its_next(mpiexec, call):
+    script = f"""
+import sys
+for number, c in enumerate(["all", 1.0, "one" if is_odd_one else 1.0, 1.0, 1.0]):
+    u.fill(number)
+    try:
+        {call}
+    except pk.TranslationError:
+        continue
+    assert found == number
+    print("right at", number, file=sys.stderr, flush=True)
+"""
+    _, errors = mpiexec(3, STEPS + script, succeeds=False)
+    assert "have not made the same distributed calls" in errors
+    assert "right at" in errors and "AssertionError" not in errors
 
 
 @on_cpu

@@ -88,23 +88,19 @@ def check_with_no_view_the_range_is_shared_out():
     same(world.allreduce(visits), np.ones(10, np.int64))
 
 
-def check_ranges_that_differ_between_ranks_are_refused():
+def check_a_sum_whose_type_differs_between_ranks_is_refused_unless_annotated():
     @pk.workunit
-    def add(i, acc, x):
-        acc += x[i]
+    def add(i, acc, term):
+        acc += term
 
     @pk.workunit
-    def number(i, u):
-        u[i] = i
+    def add_floats(i, acc: pk.Acc[float], term):
+        acc += term
 
-    own, u = np.ones(8 + world.rank), dist.View([12])
-    with raises(RuntimeError, "ranks 0 and 1 have not made the same .* ranges"):
-        dist.parallel_reduce(len(own), add, x=own)
-    dist.parallel_for(12 - world.rank // 3, number, u=u)
-    with raises(RuntimeError, "ranks 0 and 3 have not made the same .* ranges"):
-        u.gather()
-    dist.parallel_for(12, number, u=u)
-    assert dist.parallel_reduce(12, add, x=u) == 66
+    term = sum([0.5] * (world.rank % 3))
+    with raises(TypeError, "in int64 on rank 0, and in float64 on rank 1"):
+        dist.parallel_reduce(4, add, term=term)
+    assert dist.parallel_reduce(4, add_floats, term=term) == 1.5
 
 
 def check_one_ranks_fault_is_raised_on_all():
