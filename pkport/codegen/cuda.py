@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 from typing import Any
 
+from pkport.analysis.effects import synchronises, written_arrays
 from pkport.codegen import prelude
 from pkport.codegen.cuda_dialect import CudaExpressions, CudaStatements, in_cuda_words
 from pkport.codegen.names import Names, element_type, scalar_type
 from pkport.codegen.source import Source, accumulator_fields, render, scratch_pools
 from pkport.errors import TranslationError
 from pkport.ir import layout
-from pkport.ir.analysis import synchronises, written_arrays
 from pkport.ir.depth import deep_trees
 from pkport.ir.nodes import Kernel, Pattern, Var
 from pkport.transforms.gpu import GpuPlan, ThreadPass

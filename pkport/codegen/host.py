@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+from pkport.analysis.cost import cost, has_loops
+from pkport.analysis.effects import synchronises, written_arrays
 from pkport.codegen import prelude
 from pkport.codegen.expressions import ExpressionPrinter
 from pkport.codegen.members import MemberPrinter
@@ -12,7 +14,6 @@ from pkport.codegen.names import element_type, scalar_type
 from pkport.codegen.source import Source, accumulator_fields, render, scratch_pools
 from pkport.dtypes import bool_, int64, uint8
 from pkport.ir import layout
-from pkport.ir.analysis import cost, has_loops, synchronises, written_arrays
 from pkport.ir.depth import deep_trees
 from pkport.ir.nodes import Array, Call, Expr, Extent, Kernel, Pattern, Var
 from pkport.transforms.groups import Group

@@ -9,11 +9,11 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator
 
+from pkport.analysis.variables import temporaries
 from pkport.codegen.names import element_type, scalar_type
 from pkport.codegen.source import render
 from pkport.codegen.statements import MISSED_BARRIER, StatementPrinter
 from pkport.ir import walk
-from pkport.ir.analysis import temporaries
 from pkport.ir.nodes import Array, Barrier, Body, Combine, Lanes, Statement, Team, Var
 from pkport.transforms.cpu_teams import kept_across
 

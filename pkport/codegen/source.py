@@ -13,10 +13,10 @@ from typing import Any
 import jinja2
 from jinja2.bccache import Bucket
 
+from pkport.analysis.effects import arrays
 from pkport.codegen.expressions import ExpressionPrinter
 from pkport.codegen.names import element_type, scalar_type
 from pkport.codegen.statements import Report, StatementPrinter
-from pkport.ir.analysis import arrays
 from pkport.ir.nodes import Accumulator, Expr, Kernel, Storage
 
 

@@ -8,12 +8,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pkport.analysis.effects import arrays
+from pkport.analysis.variables import temporaries
 from pkport.codegen.expressions import ExpressionPrinter
 from pkport.codegen.names import element_type, quoted, scalar_type
 from pkport.dtypes import DType, bool_, uint8
 from pkport.errors import Position
 from pkport.ir import build, layout, walk
-from pkport.ir.analysis import arrays, temporaries
 from pkport.ir.messages import Message, fault
 from pkport.ir.nodes import (
     Accumulator,

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
+from pkport.analysis.effects import written_arrays
+from pkport.analysis.uniformity import Divergence, divergence
+from pkport.analysis.variables import temporaries
 from pkport.ir import walk
-from pkport.ir.analysis import Divergence, divergence, temporaries, written_arrays
 from pkport.ir.nodes import Array, Assign, Atomic, Extent, Index, Kernel, Load, Store
 from pkport.transforms.simplify import simplify
 

@@ -11,12 +11,13 @@ import numpy as np
 
 from pkport import strided
 from pkport._core import DeviceArray
+from pkport.analysis.effects import written_arrays
+from pkport.analysis.variables import temporaries
 from pkport.dtypes import int64
 from pkport.graph import steps as each_step
 from pkport.graph.memory import Block, made_block
 from pkport.graph.steps import Launched, Step
 from pkport.ir import walk
-from pkport.ir.analysis import temporaries, written_arrays
 from pkport.ir.nodes import (
     Array,
     Assign,

@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from pkport._core import DeviceArray
+from pkport.analysis.effects import written_arrays
 from pkport.array.formulas import Map, Reduction
-from pkport.ir.analysis import written_arrays
 from pkport.ir.nodes import Kernel
 from pkport.parallel.detached import given_parameters
 from pkport.parallel.policies import Policy

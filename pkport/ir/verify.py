@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from pkport.dtypes import bool_, int64
 from pkport.ir import walk
-from pkport.ir.analysis import exits
 from pkport.ir.nodes import (
     Assign,
     Atomic,
@@ -20,6 +19,7 @@ from pkport.ir.nodes import (
     Store,
 )
 from pkport.ir.printer import format_body
+from pkport.ir.walk import exits
 
 
 class InvalidKernelError(ValueError):

@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
-from pkport.ir.nodes import Body, Call, Combine, Expr, Statement, Var
+from pkport.ir.nodes import Block, Body, Call, Combine, Exit, Expr, Label, Statement, Var
 
 S = TypeVar("S", bound=Statement)
 
@@ -80,6 +80,13 @@ def reads(statement: Statement) -> set[Var]:
 
 def assigned(body: Body) -> set[Var]:
     return {var for statement in statements(body) if (var := target(statement))}
+
+
+def exits(body: Body) -> set[Label]:
+    """The labels outside `body` that it can leave to."""
+    inside = list(statements(body))
+    own = {each.label for each in inside if isinstance(each, Block)}
+    return {each.label for each in inside if isinstance(each, Exit)} - own
 
 
 def map_operands(statement: S, change: Callable[[Expr], Expr]) -> S:

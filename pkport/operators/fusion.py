@@ -6,8 +6,8 @@ import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
+from pkport.analysis.cost import cost
 from pkport.dtypes import int64
-from pkport.ir.analysis import cost
 from pkport.ir.nodes import Var
 from pkport.operators.emitter import Emitter, Site
 from pkport.operators.sizes import Size, value_of

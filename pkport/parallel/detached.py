@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from pkport.ir.analysis import written_arrays
+from pkport.analysis.effects import written_arrays
 from pkport.ir.nodes import Array, Kernel, Var
 from pkport.parallel.request import Program, Request
 from pkport.translator.reads import ABSENT, Expect, Read, Reads, Step

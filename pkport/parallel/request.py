@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from pkport import _core
+from pkport.analysis.effects import written_arrays
 from pkport.dtypes import int64
-from pkport.ir.analysis import written_arrays
 from pkport.ir.nodes import Kernel, Pattern, Team, Var
 from pkport.ir.schedule import Schedule
 from pkport.runtime.executable import Executable

@@ -8,11 +8,11 @@ from typing import Any
 
 from pkport import _core, strided
 from pkport._core import Gpu
+from pkport.analysis.effects import written_arrays
 from pkport.codegen.cuda import generate, kernel_name
 from pkport.codegen.source import Source
 from pkport.codegen.statements import Report
 from pkport.errors import DeviceError
-from pkport.ir.analysis import written_arrays
 from pkport.ir.schedule import Schedule, When
 from pkport.runtime import cache, devices, nvrtc
 from pkport.runtime.executable import Executable

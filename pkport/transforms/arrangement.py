@@ -5,8 +5,8 @@ from __future__ import annotations
 import dataclasses
 import math
 
+from pkport.analysis.cost import cost
 from pkport.errors import ScheduleError
-from pkport.ir.analysis import cost
 from pkport.ir.nodes import Kernel, Pattern
 from pkport.ir.schedule import Schedule
 from pkport.transforms.schedule import Arrangement, default_schedule

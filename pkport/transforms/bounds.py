@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 
+from pkport.analysis.variables import temporaries
 from pkport.dtypes import int64
 from pkport.ir import build, layout, walk
-from pkport.ir.analysis import temporaries
 from pkport.ir.nodes import (
     Assign,
     Block,

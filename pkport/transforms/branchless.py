@@ -5,8 +5,8 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Iterable
 
+from pkport.analysis.variables import temporaries
 from pkport.ir import build, walk
-from pkport.ir.analysis import temporaries
 from pkport.ir.nodes import Assign, Body, Expr, If, Statement, Var
 
 

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from pkport.ir.analysis import arrays
+from pkport.analysis.effects import arrays
 from pkport.ir.nodes import Kernel, Storage
 from pkport.ir.schedule import Schedule
 

@@ -7,9 +7,9 @@ import dataclasses
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
+from pkport.analysis.variables import temporaries
 from pkport.dtypes import int64
 from pkport.ir import walk
-from pkport.ir.analysis import temporaries
 from pkport.ir.build import ONE, call, const
 from pkport.ir.nodes import (
     Accumulator,

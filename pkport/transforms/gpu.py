@@ -6,9 +6,9 @@ import dataclasses
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from pkport.analysis.cost import cost, has_loops
 from pkport.dtypes import int64
 from pkport.ir import layout, walk
-from pkport.ir.analysis import cost, has_loops
 from pkport.ir.build import ONE, const
 from pkport.ir.depth import deep_trees
 from pkport.ir.nodes import (

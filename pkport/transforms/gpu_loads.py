@@ -11,9 +11,11 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from pkport.analysis.cost import cost, has_loops
+from pkport.analysis.effects import synchronises, written_arrays
+from pkport.analysis.variables import temporaries
 from pkport.dtypes import int64
 from pkport.ir import walk
-from pkport.ir.analysis import cost, exits, has_loops, synchronises, temporaries, written_arrays
 from pkport.ir.build import call, compare, const
 from pkport.ir.nodes import (
     Array,
@@ -31,6 +33,7 @@ from pkport.ir.nodes import (
     Store,
     Var,
 )
+from pkport.ir.walk import exits
 from pkport.transforms.simplify import simplify
 
 SHORT_BODY = 48  # additions; a longer one does not wait for memory

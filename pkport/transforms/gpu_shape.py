@@ -7,9 +7,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from pkport.analysis.cost import has_loops
 from pkport.errors import TranslationError
 from pkport.ir import layout, walk
-from pkport.ir.analysis import has_loops
 from pkport.ir.nodes import Body, Kernel, Load, Loop, Pattern, Store
 from pkport.transforms.schedule import Arrangement
 

@@ -9,9 +9,10 @@ import dataclasses
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from pkport.analysis.effects import arrays
+from pkport.analysis.uniformity import Divergence, divergence
 from pkport.dtypes import int64
 from pkport.ir import walk
-from pkport.ir.analysis import Divergence, arrays, divergence
 from pkport.ir.build import call, compare, const
 from pkport.ir.nodes import (
     Accumulator,

@@ -7,17 +7,12 @@ import math
 from collections import defaultdict
 from dataclasses import dataclass
 
+from pkport.analysis.cost import cost, has_loops, trip_count
+from pkport.analysis.effects import synchronises
+from pkport.analysis.uniformity import divergence
+from pkport.analysis.variables import temporaries
 from pkport.errors import ScheduleError
 from pkport.ir import walk
-from pkport.ir.analysis import (
-    cost,
-    divergence,
-    exits,
-    has_loops,
-    synchronises,
-    temporaries,
-    trip_count,
-)
 from pkport.ir.nodes import (
     Assign,
     Atomic,
@@ -33,6 +28,7 @@ from pkport.ir.nodes import (
     Var,
 )
 from pkport.ir.schedule import Schedule
+from pkport.ir.walk import exits
 from pkport.transforms.packing import Corners, Pack, Packable, packable_loads
 from pkport.transforms.schedule import LOGICAL_LANES, Arrangement, Target
 

@@ -9,9 +9,11 @@ import dataclasses
 from collections import Counter
 from collections.abc import Iterable
 
+from pkport.analysis.cost import has_loops
+from pkport.analysis.effects import synchronises, written_arrays
+from pkport.analysis.variables import formulas, temporaries
 from pkport.dtypes import int64
 from pkport.ir import walk
-from pkport.ir.analysis import exits, formulas, has_loops, synchronises, temporaries, written_arrays
 from pkport.ir.build import ONE, call, const
 from pkport.ir.nodes import (
     Array,
@@ -32,6 +34,7 @@ from pkport.ir.nodes import (
     Store,
     Var,
 )
+from pkport.ir.walk import exits
 from pkport.transforms.inner_loops import renamed, rises_by_one, with_prefetches
 from pkport.transforms.lanes import NoLanesError, count_readers, is_too_long, run_in_lanes
 from pkport.transforms.schedule import Target, lane_count, lanes_pay

@@ -5,9 +5,10 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Collection, Iterable, Iterator
 
+from pkport.analysis.cost import cost, has_loops
+from pkport.analysis.variables import temporaries
 from pkport.dtypes import int64, uint64
 from pkport.ir import build, walk
-from pkport.ir.analysis import cost, has_loops, temporaries
 from pkport.ir.build import ONE, call, compare, const
 from pkport.ir.nodes import (
     Assign,

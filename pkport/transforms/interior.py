@@ -13,9 +13,11 @@ import functools
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from pkport.analysis.cost import cost
+from pkport.analysis.uniformity import divergence
+from pkport.analysis.variables import temporaries
 from pkport.dtypes import bool_, int64, uint64
 from pkport.ir import build, walk
-from pkport.ir.analysis import cost, divergence, temporaries
 from pkport.ir.build import call, cast, compare, const
 from pkport.ir.nodes import (
     Assign,

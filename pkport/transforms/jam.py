@@ -10,8 +10,9 @@ import dataclasses
 import functools
 from collections.abc import Iterable, Iterator
 
+from pkport.analysis.effects import written_arrays
+from pkport.analysis.variables import temporaries
 from pkport.ir import build, walk
-from pkport.ir.analysis import exits, temporaries, written_arrays
 from pkport.ir.build import call, const
 from pkport.ir.nodes import (
     Array,
@@ -31,6 +32,7 @@ from pkport.ir.nodes import (
     Store,
     Var,
 )
+from pkport.ir.walk import exits
 from pkport.transforms.lanes import WideBody
 
 

@@ -12,9 +12,11 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from pkport.analysis.cost import cost
+from pkport.analysis.uniformity import divergence
+from pkport.analysis.variables import reached, temporaries
 from pkport.dtypes import DType, bool_, int64, uint64
 from pkport.ir import build, walk
-from pkport.ir.analysis import cost, divergence, exits, reached, temporaries
 from pkport.ir.build import call, compare, const
 from pkport.ir.nodes import (
     Array,
@@ -40,6 +42,7 @@ from pkport.ir.nodes import (
     Store,
     Var,
 )
+from pkport.ir.walk import exits
 from pkport.transforms.branchless import without_branches
 
 Mask = Var | None  # None when every lane is on

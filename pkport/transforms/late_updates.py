@@ -10,9 +10,9 @@ from __future__ import annotations
 import dataclasses
 from dataclasses import dataclass
 
+from pkport.analysis.cost import has_loops
 from pkport.dtypes import bool_
 from pkport.ir import build, walk
-from pkport.ir.analysis import has_loops
 from pkport.ir.nodes import Assign, Atomic, Body, Call, Expr, If, Statement, Var
 
 _MOST_UPDATES = 4  # each takes registers

@@ -10,10 +10,10 @@ from __future__ import annotations
 import dataclasses
 import math
 
+from pkport.analysis.cost import cost, has_loops
 from pkport.dtypes import as_dtype, bool_
 from pkport.errors import ScheduleError
 from pkport.ir import walk
-from pkport.ir.analysis import cost, has_loops
 from pkport.ir.build import call
 from pkport.ir.depth import deep_trees
 from pkport.ir.nodes import Atomic, Body, Index, Kernel, Pattern, Statement, Var

@@ -6,9 +6,10 @@ import dataclasses
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 
+from pkport.analysis.effects import arrays, written_arrays
+from pkport.analysis.uniformity import divergence
 from pkport.dtypes import int64
 from pkport.ir import walk
-from pkport.ir.analysis import arrays, divergence, written_arrays
 from pkport.ir.build import ONE, call, const
 from pkport.ir.nodes import (
     Accumulator,

@@ -10,9 +10,10 @@ import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from pkport.analysis.effects import written_arrays
+from pkport.analysis.variables import formulas
 from pkport.dtypes import int64
 from pkport.ir import walk
-from pkport.ir.analysis import formulas, written_arrays
 from pkport.ir.build import ONE, call, compare, const
 from pkport.ir.nodes import (
     Array,

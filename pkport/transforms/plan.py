@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from pkport.ir.analysis import has_loops
+from pkport.analysis.cost import has_loops
 from pkport.ir.nodes import Body, Kernel, Store, Var
 from pkport.ir.printer import Printer
 from pkport.transforms.groups import Group

@@ -9,9 +9,11 @@ import operator
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 
+from pkport.analysis.effects import arrays, synchronises
+from pkport.analysis.uniformity import divergence
+from pkport.analysis.variables import temporaries
 from pkport.errors import DataRaceError
 from pkport.ir import build, walk
-from pkport.ir.analysis import arrays, divergence, synchronises, temporaries
 from pkport.ir.messages import fault
 from pkport.ir.nodes import (
     Assign,

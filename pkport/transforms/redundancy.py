@@ -10,8 +10,10 @@ import dataclasses
 from collections import defaultdict
 from collections.abc import Iterable
 
+from pkport.analysis.cost import has_loops
+from pkport.analysis.effects import synchronises, written_arrays
+from pkport.analysis.variables import temporaries
 from pkport.ir import walk
-from pkport.ir.analysis import exits, has_loops, synchronises, temporaries, written_arrays
 from pkport.ir.build import ONE, compare
 from pkport.ir.nodes import (
     Array,
@@ -31,6 +33,7 @@ from pkport.ir.nodes import (
     Store,
     Var,
 )
+from pkport.ir.walk import exits
 
 
 def remove_repeats(kernel: Kernel, body: Body) -> Body:

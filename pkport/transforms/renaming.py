@@ -6,8 +6,8 @@ import dataclasses
 import functools
 from collections.abc import Collection
 
+from pkport.analysis.variables import temporaries
 from pkport.ir import walk
-from pkport.ir.analysis import temporaries
 from pkport.ir.build import const
 from pkport.ir.nodes import Assign, Body, Expr, For, Loop, Statement, Var
 from pkport.transforms.simplify import simplify

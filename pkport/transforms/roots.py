@@ -8,8 +8,8 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterable
 
+from pkport.analysis.cost import has_loops
 from pkport.ir import walk
-from pkport.ir.analysis import has_loops
 from pkport.ir.nodes import Body, Call, Expr, For, If, Statement
 from pkport.ir.primitives import Primitive
 

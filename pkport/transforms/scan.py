@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 
+from pkport.analysis.variables import reached
 from pkport.ir import walk
-from pkport.ir.analysis import reached
 from pkport.ir.nodes import (
     Assign,
     Atomic,

@@ -8,9 +8,10 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from pkport.analysis.cost import cost, trip_count
+from pkport.analysis.uniformity import divergence
 from pkport.dtypes import int64
 from pkport.ir import walk
-from pkport.ir.analysis import cost, divergence, trip_count
 from pkport.ir.nodes import (
     Atomic,
     Body,

@@ -7,8 +7,8 @@ import functools
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 
+from pkport.analysis.variables import reached, temporaries
 from pkport.ir import build, walk
-from pkport.ir.analysis import exits, reached, temporaries
 from pkport.ir.nodes import (
     Assign,
     Atomic,
@@ -28,6 +28,7 @@ from pkport.ir.nodes import (
     Store,
     Var,
 )
+from pkport.ir.walk import exits
 
 _DEEPEST_ELSE = 16
 

@@ -12,9 +12,9 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from pkport.analysis.variables import formulas
 from pkport.dtypes import bool_, int64
 from pkport.ir import walk
-from pkport.ir.analysis import formulas
 from pkport.ir.build import call, const
 from pkport.ir.nodes import (
     Array,

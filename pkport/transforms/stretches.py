@@ -8,9 +8,10 @@ from __future__ import annotations
 import dataclasses
 from dataclasses import dataclass
 
+from pkport.analysis.effects import written_arrays
+from pkport.analysis.variables import temporaries
 from pkport.dtypes import int64, uint64
 from pkport.ir import walk
-from pkport.ir.analysis import temporaries, written_arrays
 from pkport.ir.build import call, cast, const
 from pkport.ir.nodes import (
     Assign,

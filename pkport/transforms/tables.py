@@ -11,9 +11,10 @@ import operator
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
+from pkport.analysis.cost import trip_count
+from pkport.analysis.variables import temporaries
 from pkport.dtypes import bool_
 from pkport.ir import build, walk
-from pkport.ir.analysis import temporaries, trip_count
 from pkport.ir.nodes import (
     Assign,
     Block,

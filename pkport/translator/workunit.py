@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from pkport.analysis.effects import written_arrays
 from pkport.dtypes import int64
-from pkport.ir.analysis import written_arrays
 from pkport.ir.depth import deep_trees
 from pkport.ir.hierarchy import TeamMember
 from pkport.ir.nodes import Accumulator, Kernel, Pattern, Statement, Storage, Team, Var

@@ -15,8 +15,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pkport.analysis.effects import written_arrays
 from pkport.ir import walk
-from pkport.ir.analysis import written_arrays
 from pkport.ir.nodes import Atomic, Load, Print
 from pkport.ir.schedule import Schedule
 from pkport.parallel.detached import followed
