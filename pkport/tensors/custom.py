@@ -11,9 +11,13 @@ from pkport.strided import DATA_TYPES
 from pkport.tensors import pending
 from pkport.tensors.inputs import read_only, snapshot
 from pkport.tensors.nodes import Node, Spec
+from pkport.tensors.saved import SavedObject
 from pkport.tensors.tape import Link, is_recording
 from pkport.tensors.tensor import Tensor, wrap
 from pkport.translator.foreign import adapt
+from pkport.views.view import View
+
+_IMMUTABLE = {View, type(None), bool, int, float, complex, str}  # the Views are read-only copies
 
 
 def differentiable(forward: Callable[..., Any], backward: Callable[..., Any]) -> Callable[..., Any]:
@@ -51,14 +55,16 @@ def differentiable(forward: Callable[..., Any], backward: Callable[..., Any]) ->
             raise TypeError(f"{name}: a complex result cannot carry a gradient; use .detach()")
         needed = {k: arguments[k]._node.spec for k, origin in enumerate(origins) if origin}
         found: dict[int, Node] = {}
+        saved = _map_leaves(_save, (values, keywords))  # with what `forward` left in the objects
 
         def gradient_of(place: int, gradient: Node) -> Node:
             if place == min(
                 needed
             ):  # the links are followed in order, and one call serves them all
                 own, out = (read_only(pending.value_of(each)) for each in (gradient, result))
-                given = backward(own, out, *values, **keywords)
-                found.update(_gradients(name, given, len(values), needed))
+                by_position, by_name = _map_leaves(_restore, saved)
+                given = backward(own, out, *by_position, **by_name)
+                found.update(_gradients(name, given, len(by_position), needed))
             return found.pop(place)
 
         links: list[Link] = [
@@ -69,15 +75,30 @@ def differentiable(forward: Callable[..., Any], backward: Callable[..., Any]) ->
     return function
 
 
+def _map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
+    """Rebuilds nested lists, tuples, named tuples and dicts with `function` of their items."""
+    if type(value) is dict:
+        return {key: _map_leaves(function, item) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(_map_leaves(function, item) for item in value)
+    if isinstance(value, tuple) and hasattr(value, "_make") and not getattr(value, "__dict__", {}):
+        return value._make(_map_leaves(function, item) for item in value)
+    return function(value)
+
+
+def _save(value: Any) -> Any:
+    return value if type(value) in _IMMUTABLE else SavedObject(value)
+
+
+def _restore(value: Any) -> Any:
+    return value.restore() if type(value) is SavedObject else value
+
+
 def _frozen(value: Any) -> Any:
     """`backward` runs later, and must see the values that `forward` did."""
     if isinstance(value, Tensor):
         return read_only(value._view())
-    if type(value) in (list, tuple):
-        return type(value)(map(_frozen_item, value))
-    if type(value) is dict:
-        return {key: _frozen_item(each) for key, each in value.items()}
-    return read_only(snapshot(value).value) if isinstance(adapt(value), DATA_TYPES) else value
+    return _map_leaves(_frozen_item, value)
 
 
 def _frozen_item(value: Any) -> Any:
@@ -86,7 +107,9 @@ def _frozen_item(value: Any) -> Any:
             "a Tensor in a list, a tuple or a dict would lose its gradient, so pass it as an "
             "argument of its own, or .detach()"
         )
-    return _frozen(value)
+    if isinstance(value, Tensor):
+        return _frozen(value)
+    return read_only(snapshot(value).value) if isinstance(adapt(value), DATA_TYPES) else value
 
 
 def _frozen_keyword(name: str, key: str, value: Any) -> Any:

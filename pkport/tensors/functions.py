@@ -31,7 +31,16 @@ from pkport.array import products as view_products
 from pkport.tensors import arranging, maps, products, reductions
 from pkport.tensors.inputs import integers, require_within
 from pkport.tensors.nodes import known, spec_of
-from pkport.tensors.tensor import Tensor, apply, as_tensor, elementwise, reduce, wrap
+from pkport.tensors.tensor import (
+    Tensor,
+    alias_of,
+    apply,
+    as_tensor,
+    copy_of,
+    elementwise,
+    reduce,
+    wrap,
+)
 from pkport.views import storage
 from pkport.views.view import View
 
@@ -95,7 +104,9 @@ for _adapter, _functions in (
 
 @_listed
 def astype(x: Tensor, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Tensor:
-    return x.astype(dtype) if device is None else x.astype(dtype).to_device(device)
+    result = x.astype(dtype) if device is None else x.astype(dtype).to_device(device)
+    is_same = (result.dtype, result.device) == (x.dtype, x.device)
+    return alias_of(x, result) if is_same and not copy else result
 
 
 @_listed
@@ -105,12 +116,12 @@ def to_device(x: Tensor, device: Any, /) -> Tensor:
 
 @_listed
 def real(x: Tensor, /) -> Tensor:
-    return wrap(known(on_views.real(x._view()))) if x.dtype.kind == "c" else +x
+    return alias_of(x, wrap(known(on_views.real(x._view()))) if x.dtype.kind == "c" else +x)
 
 
 @_listed
 def imag(x: Tensor, /) -> Tensor:
-    return wrap(known(on_views.imag(x._view())))
+    return alias_of(x, wrap(known(on_views.imag(x._view()))))
 
 
 @_listed
@@ -120,7 +131,7 @@ def clip(x: Any, /, min: Any = None, max: Any = None) -> Tensor:
     if has_low and has_high:
         return elementwise("clip", x, min, max)
     if not (has_low or has_high):
-        return as_tensor(x).reshape(x.shape)
+        return copy_of(x)
     name, bound = ("maximum", min) if has_low else ("minimum", max)
     return elementwise(name, x, bound, make=maps.bounded)
 
@@ -132,6 +143,7 @@ def clip(x: Any, /, min: Any = None, max: Any = None) -> Tensor:
 def reshape(x: Tensor, /, shape: Any, *, copy: bool | None = None, order: str = "C") -> Tensor:
     if order not in ("C", "F"):
         raise ValueError(f"reshape's order is 'C' or 'F', not {order!r}")
+    x = copy_of(x) if copy else x
     if order == "C":
         return x.reshape(shape)
     return transpose(transpose(x).reshape(x.reshape(shape).shape[::-1]))
@@ -144,7 +156,7 @@ def ravel(x: Tensor, order: str = "C") -> Any:
 
 @_listed
 def permute_dims(x: Tensor, /, axes: Sequence[int]) -> Tensor:
-    return apply(arranging.permute, (integers(axes),), (x,))
+    return alias_of(x, apply(arranging.permute, (integers(axes),), (x,)))
 
 
 @_listed
@@ -166,7 +178,7 @@ def moveaxis(x: Tensor, source: Any, destination: Any, /) -> Any:
 
 @_listed
 def broadcast_to(x: Any, /, shape: Any) -> Tensor:
-    return apply(arranging.broadcast, (storage.as_shape(shape),), (x,))
+    return alias_of(x, apply(arranging.broadcast, (storage.as_shape(shape),), (x,)))
 
 
 @_listed
@@ -227,7 +239,7 @@ def diff(
             each = np.asarray(each, np.result_type(found.dtype, each))
         if each is not None:
             parts.append(part if (part := as_tensor(each)).ndim else broadcast_to(part, edge))
-    found = concat(parts, axis=axis) if len(parts) > 1 else found.reshape(found.shape)
+    found = concat(parts, axis=axis) if len(parts) > 1 else copy_of(found)
     for _ in range(min(n, found.shape[axis])):
         later, earlier = (found[(*[_ALL] * axis, end)] for end in (slice(1, None), slice(-1)))
         found = later != earlier if found.dtype.kind == "b" else later - earlier
@@ -268,7 +280,7 @@ def repeat(x: Any, repeats: Any, /, *, axis: int | None = None) -> Any:
 @_listed
 def tile(x: Tensor, repetitions: Sequence[int], /) -> Tensor:
     counts = storage.as_shape(repetitions)
-    x = x.reshape((1,) * (len(counts) - x.ndim) + x.shape)
+    x = copy_of(x).reshape((1,) * (len(counts) - x.ndim) + x.shape)
     for axis, count in enumerate(counts, x.ndim - len(counts)):
         x = x if count == 1 else take(x, joining.tile(_line(x, axis), (count,)), axis=axis)
     return x
@@ -315,7 +327,7 @@ ON_TENSORS.update(tril=_triangle(creation.tril), triu=_triangle(creation.triu))
 @_listed
 def diagonal(x: Tensor, /, *, offset: int = 0) -> Tensor:
     steps = np.arange(manipulation.diagonal(_model(x), offset=offset).shape[-1])
-    return x[..., steps + max(-offset, 0), steps + max(offset, 0)]
+    return alias_of(x, x[..., steps + max(-offset, 0), steps + max(offset, 0)])
 
 
 # Totals and products

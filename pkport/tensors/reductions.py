@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from pkport import dtypes
-from pkport.array import functions, manipulation, norms, operands, searching, statistics
+from pkport.array import data_types, functions, manipulation, norms, operands, searching, statistics
 from pkport.array.searching import where
 from pkport.tensors.nodes import CACHED, Op, Rule, Shape, Spec, rule, spec_of
 
@@ -42,6 +42,11 @@ class _Gradients:
     def _total(self, terms: Any, like: Any) -> Any:
         return statistics.sum(terms, self.axes, dtype=like.dtype, keepdims=True)
 
+    def _rescaled(self, x: Any, order: float = math.inf) -> Any:
+        """`x` over its greatest size, or least for -inf, so that its powers stay in range."""
+        scale = norms.vector_norm(x, axis=self.axes, keepdims=True, ord=order)
+        return x / where((scale == 0) | functions.isinf(scale), 1, scale)
+
     def sum(self, g: Any) -> Any:
         return manipulation.broadcast_to(g, self.shape)
 
@@ -51,7 +56,13 @@ class _Gradients:
     def prod(self, g: Any, x: Any) -> Any:
         is_zero = x == 0
         factors = where(is_zero, 1, x)
-        others = statistics.prod(factors, self.axes, dtype=g.dtype, keepdims=True) / factors
+        product = statistics.prod(factors, self.axes, dtype=g.dtype, keepdims=True)
+        # Where the whole product is out of range, that of all but one factor may not be.
+        logs = functions.log(abs(data_types.astype(factors, dtypes.float64)))
+        sizes = data_types.astype(functions.exp(self._total(logs, logs) - logs), g.dtype)
+        is_normal = functions.isfinite(product) & (abs(product) >= np.finfo(g.dtype.dtype).tiny)
+        quotients = product / factors
+        others = where(is_normal, quotients, functions.copysign(sizes, quotients))
         return where(self._total(is_zero, g) == is_zero, g * others, 0)
 
     def max(self, g: Any, x: Any, out: Any) -> Any:
@@ -65,10 +76,12 @@ class _Gradients:
         gaps = x - statistics.mean(x, self.axes, keepdims=True)
         return g * gaps * (2 / freedom if freedom > 0 else math.nan)
 
-    def std(self, g: Any, x: Any, out: Any) -> Any:
+    def std(self, g: Any, x: Any) -> Any:
         # The mean of equal values may be rounded. Their distances from the first are exactly 0.
         first = x[(*(slice(1 if k in self.axes else None) for k in range(x.ndim)), ...)]
-        return self.var(where(out == 0, 0, g / (2 * out)), x - first)
+        x = self._rescaled(x - first)
+        spread = statistics.std(x, self.axes, keepdims=True, **self.options)
+        return self.var(where(spread == 0, 0, g / (2 * spread)), x)
 
     def vector_norm(self, g: Any, x: Any, out: Any) -> Any:
         order = float(self.options.get("ord", 2))
@@ -78,6 +91,8 @@ class _Gradients:
             return functions.sign(x) * self.max(g, abs(x), out)
         slope = functions.sign(x)
         if order != 1:
+            x = self._rescaled(x, math.copysign(math.inf, order))
+            out = norms.vector_norm(x, axis=self.axes, keepdims=True, ord=order)
             slope = x / out if order == 2 else slope * (abs(x) / out) ** (order - 1)
         return g * where((x == 0) | (out == 0), 0, slope)
 
@@ -125,17 +140,18 @@ def accumulate(name: str, axis: int | None, dtype: Any, include_initial: bool, x
         sums = statistics.cumulative_sum(manipulation.flip(terms, axis=along), axis=along)
         return manipulation.flip(sums, axis=along)
 
-    def of_products(g: Any, a: Any, out: Any) -> Any:
+    def of_products(g: Any, a: Any) -> Any:
         # Past the first zero of a line nothing matters, and that zero counts as a one for itself.
         zeros = statistics.cumulative_sum(a == 0, axis=along)
         is_first = (a == 0) & (zeros == 1)
-        products = statistics.cumulative_prod(where(is_first, 1, a), axis=along)
-        at_zero = where(is_first, from_the_end(g[own] * products), 0)
-        return where(zeros == 0, from_the_end(g[own] * out[own]) / a, at_zero)
+        wide = data_types.astype(a, dtypes.float64)  # where products of float32s stay in range
+        past_zero = g[own] * statistics.cumulative_prod(where(is_first, 1, wide), axis=along)
+        before_zero = from_the_end(where(zeros == 0, past_zero, 0)) / wide
+        return where(zeros == 0, before_zero, where(is_first, from_the_end(past_zero), 0))
 
     is_sum = name == "cumulative_sum"
     return Op(
         lambda a: function(a, axis=along, dtype=dtype, include_initial=include_initial),
         spec_of(shape, dtype, x.gpu),
-        (rule(x, lambda g: from_the_end(g[own])) if is_sum else rule(x, of_products, 0, -1),),
+        (rule(x, lambda g: from_the_end(g[own])) if is_sum else rule(x, of_products, 0),),
     )

@@ -29,6 +29,9 @@ _ARRAYS = View, np.ndarray, list, tuple, *operands.NUMBERS, TensorBase
 _ELEMENTS = View, np.ndarray, TensorBase
 _new = object.__new__
 
+# A linked list of the Tensors with which an array would share its memory, the nearest first.
+_Sources = tuple["ref[Tensor]", "_Sources | None"]
+
 # `apply(make, settings, operands)` records the operation `make(*settings, *specs)` on Tensors,
 # Nodes, floats and arrays, and gives its result.
 apply: Callable[..., Tensor] = _core.tensors.apply
@@ -91,11 +94,11 @@ class Tensor(TensorBase):
     (14.0, array([2., 4., 6.]))
     """
 
-    __slots__ = ("__weakref__", "_is_part", "_node", "_origin", "_paused")
-    _is_part: bool  # set only by an index that would make a View share memory
+    __slots__ = ("__weakref__", "_node", "_origin", "_paused", "_sources")
     _node: Node
     _origin: Origin | None
     _paused: Origin  # set only once `requires_grad` has been turned off
+    _sources: _Sources  # set only by `alias_of`
 
     def __init__(
         self, data: Any, requires_grad: bool = False, *, dtype: Any = None, device: Any = None
@@ -227,7 +230,7 @@ class Tensor(TensorBase):
         >>> pk.Tensor(2.0, requires_grad=True).detach().requires_grad
         False
         """
-        return wrap(self._node)
+        return alias_of(self, wrap(self._node))
 
     # Values
 
@@ -372,13 +375,13 @@ class Tensor(TensorBase):
         """The last two axes swapped."""
         if self.ndim < 2:
             raise ValueError(f"a Tensor of shape {self.shape} has no two axes to swap")
-        return apply(arranging.permute, ((*range(self.ndim - 2), -1, -2),), (self,))
+        axes = *range(self.ndim - 2), -1, -2
+        return alias_of(self, apply(arranging.permute, (axes,), (self,)))
 
     def reshape(self, *shape: Any) -> Tensor:
         """The same elements in another shape, in which one extent may be -1."""
-        return apply(
-            arranging.reshape, (integers(shape[0] if len(shape) == 1 else shape),), (self,)
-        )
+        extents = integers(shape[0] if len(shape) == 1 else shape)
+        return alias_of(self, apply(arranging.reshape, (extents,), (self,)))
 
     def ravel(self) -> Tensor:
         """The elements as a vector."""
@@ -397,20 +400,21 @@ class Tensor(TensorBase):
             return known(copies.to_device(pending.value_of(gradient), here))
 
         links = [(self._origin, back, ())] if self._origin and is_recording.get() else []
-        return wrap(known(view), links)
+        moved = wrap(known(view), links)
+        return alias_of(self, moved) if moved.device == here else moved
 
     def __getitem__(self, key: Any, /) -> Tensor:
         shape, plain, arrays = inputs.selection(self._node.spec, key)
         source = self if shape == self.shape else self.reshape(shape)
         found = apply(arranging.gather if arrays else arranging.part, (plain,), (source, *arrays))
-        found._is_part = not arrays
-        return found
+        return found if arrays else alias_of(self, found)
 
     def __setitem__(self, key: Any, value: Any, /) -> None:
-        if getattr(self, "_is_part", False):
+        if _live_sources(self):
             raise TypeError(
-                "this is a slice of another Tensor, which the assignment would not reach. "
-                "Write t[i, j] = x in place of t[i][j] = x, or assign into pk.Tensor(t[i])"
+                "this is a slice, transpose, reshape or detach() of another Tensor, which the "
+                "assignment would not reach. Assign into that one, as t[i, j] = x for t[i][j] = x "
+                "or t.T[j, i] = x, or into a copy such as pk.Tensor(t.T)"
             )
         _require_unrecorded(self, value)
         changed = conversion.asarray(self._view(), copy=True)
@@ -424,6 +428,28 @@ def wrap(node: Node, links: Sequence[Link] = ()) -> Tensor:
     if node.value is None:
         local.pending.holders.append(ref(tensor))
     return tensor
+
+
+def _live_sources(tensor: Tensor) -> _Sources | None:
+    sources: _Sources | None = getattr(tensor, "_sources", None)
+    while sources and sources[0]() is None:
+        sources = sources[1]
+    return sources
+
+
+def alias_of(source: Any, result: Tensor) -> Tensor:
+    """Marks a `result` that NumPy or PyTorch would give as a view of `source`.
+
+    Tensors share no changes, so an assignment into it is refused for as long as `source` lives.
+    """
+    if type(source) is Tensor:
+        result._sources = ref(source), _live_sources(source)
+    return result
+
+
+def copy_of(tensor: Tensor) -> Tensor:
+    """The same values and gradient, in a Tensor that may be assigned into."""
+    return apply(arranging.reshape, (tensor.shape,), (tensor,))
 
 
 def as_tensor(x: Any) -> Tensor:
@@ -499,7 +525,7 @@ def _as_gradient(name: str, given: Any, owner: Tensor) -> Tensor:
         raise ValueError(
             f"{name}: a gradient of shape {gradient.shape} does not fit shape {owner.shape}"
         )
-    return _converted(gradient.detach(), owner)
+    return _converted(wrap(gradient._node), owner)
 
 
 Tensor._elementwise = staticmethod(elementwise)  # type: ignore[method-assign]

@@ -1,6 +1,8 @@
 """Laziness, the bookkeeping of gradients, and the ways in which neither may go wrong quietly."""
 
+import collections
 import copy
+import dataclasses
 import gc
 import inspect
 import math
@@ -270,7 +272,7 @@ def test_a_gradient_is_never_dropped_silently(name):
     for _ in range(2):  # the second time, whatever is cached is warm
         with pytest.raises((TypeError, RuntimeError), match=re.escape(".detach()")):
             LOSSES[name](x)
-        LOSSES[name](x.detach())
+        LOSSES[name]((x + 0).detach())
 
 
 def test_a_workunit_refuses_a_gradient_on_every_space(space):
@@ -429,11 +431,90 @@ def test_the_public_functions_keep_their_signatures_and_docstrings():
         assert pickle.loads(pickle.dumps(function)) is function
 
 
-def test_assigning_into_a_slice_is_refused_since_it_would_be_lost():
-    t = pk.Tensor(np.zeros((2, 2)))
+ALIASES = {
+    "slice": lambda t: t[0],
+    "T": lambda t: t.T,
+    "reshape": lambda t: t.reshape(-1),
+    "ravel": lambda t: pk.ravel(t, order="F"),
+    "detach": lambda t: t.detach(),
+    "a chain": lambda t: t.detach().mT.ravel()[1:],
+    "a row of a loop": lambda t: next(iter(t)),
+    "permute_dims": lambda t: pk.permute_dims(t, (1, 0)),
+    "moveaxis": lambda t: pk.moveaxis(t, 0, 1),
+    "expand_dims": lambda t: pk.expand_dims(t, axis=0),
+    "flip": pk.flip,
+    "broadcast_to": lambda t: pk.broadcast_to(t, (2, 2)),
+    "diagonal": pk.linalg.diagonal,
+    "real": pk.real,
+    "astype": lambda t: pk.astype(t, t.dtype, copy=False),
+    "to_device": lambda t: t.to_device(t.device),
+}
+
+
+@pytest.mark.parametrize("name", ALIASES)
+def test_an_assignment_that_would_not_reach_the_source_is_refused(name, tensor):
+    t = tensor(np.zeros((2, 2)))
     with pytest.raises(TypeError, match=r"t\[i, j\] = x"):
-        t[0][1] = 5
-    row = pk.Tensor(t[0])
-    row[1] = 5
-    t[1] += 1
-    assert (t.tolist(), row.tolist()) == ([[0, 0], [1, 1]], [0, 5])
+        ALIASES[name](t)[0] = 5
+    with pytest.raises(TypeError, match="would not reach"):
+        ALIASES[name](t)[0] += 5
+
+
+def test_copies_and_aliases_of_a_temporary_can_be_assigned_into():
+    t, w = pk.Tensor(np.zeros(2)), pk.Tensor(np.zeros(2), True)
+    w.grad = t
+    for own in (
+        *(pk.Tensor(t[:]), (t + 0).reshape(2).detach(), pk.reshape(t, (2,), copy=True), w.grad),
+        *(pk.tile(t, (1,)), pk.clip(t), pk.diff(t, n=0), pk.roll(t, 1), t.astype(t.dtype)),
+    ):
+        own[1] += 5
+        assert (own.tolist(), t.tolist()) == ([0, 5], [0, 0])
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Weights:
+    w: object
+
+
+class Layer:
+    def __init__(self, w):
+        self.w, self.lock, self.module, self.itself = w, threading.Lock(), np, self
+
+
+HOLDERS = {
+    "named tuple": (collections.namedtuple("Pair", "w"), lambda p: p.w),
+    "dataclass": (Weights, lambda p: p.w),
+    "object": (Layer, lambda p: p.itself.w),
+    "object in a list": (lambda w: [Layer(w)], lambda p: p[0].w),
+    "dict subclass": (lambda w: collections.defaultdict(lambda: 0, w=w), lambda p: p["w"]),
+    "deque": (lambda w: collections.deque([w]), lambda p: p[0]),
+}
+
+
+@pytest.mark.parametrize("array", [np.array, pk.asarray, pk.Tensor])
+@pytest.mark.parametrize("name", HOLDERS)
+def test_backward_sees_the_arrays_in_any_holder_as_forward_did(name, array):
+    hold, read = HOLDERS[name]
+    x, w = pk.Tensor([1.0, 2.0], True), array([3.0, 4.0])
+    function = pk.differentiable(
+        lambda x, p, *, q: x * read(p) * read(q),
+        lambda g, _, x, p, *, q: (g * read(p) * read(q), None),
+    )
+    y = pk.sum(function(x, hold(w), q=hold(w)))
+    w[:] = 0
+    y.backward()
+    assert x.grad.tolist() == [9, 16]
+
+
+def test_forward_and_backward_can_leave_values_in_an_object():
+    def forward(x, context):
+        context.w = pk.exp(x)
+        return context.w
+
+    def backward(gradient, _, x, context):
+        context.was_called = True
+        return gradient * context.w, None
+
+    x, context = pk.Tensor([0.0], True), Layer(None)
+    pk.differentiable(forward, backward)(x, context).backward()
+    assert x.grad.tolist() == [1] and context.was_called
