@@ -36,9 +36,11 @@ pybind11_add_module(_core NO_EXTRAS
   bindings/small.cpp
   bindings/supervisor.cpp
   bindings/tensors.cpp
+  bindings/threads.cpp
   bindings/tiling.cpp
   bindings/values.cpp
-  bindings/view.cpp)
+  bindings/view.cpp
+  bindings/writes.cpp)
 set_target_properties(_core PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_compile_features(_core PRIVATE cxx_std_17)
 target_compile_options(_core PRIVATE -Wall -Wextra)

@@ -6,9 +6,12 @@
 #include <climits>
 #include <cstdint>
 #include <memory>
+#include <vector>
 
 #include "dispatch.hpp"
+#include "pages.hpp"
 #include "supervisor.hpp"
+#include "threads.hpp"
 #include "values.hpp"
 
 namespace pkport {
@@ -17,13 +20,36 @@ namespace {
 class Blas {
  public:
   Blas(std::uintptr_t single, std::uintptr_t twice, std::uintptr_t get_threads,
-       std::uintptr_t set_threads, bool has_wide_integers, bool has_small_kernels)
+       std::uintptr_t set_threads, std::uintptr_t take_buffer, std::uintptr_t return_buffer,
+       size_t buffer_bytes, bool has_wide_integers, bool has_small_kernels)
       : single_(single),
         double_(twice),
         get_threads_(reinterpret_cast<int (*)()>(get_threads)),
         set_threads_(reinterpret_cast<void (*)(int)>(set_threads)),
+        take_buffer_(reinterpret_cast<void* (*)(int)>(take_buffer)),
+        return_buffer_(reinterpret_cast<void (*)(void*)>(return_buffer)),
+        buffer_bytes_(buffer_bytes),
         has_wide_integers_(has_wide_integers),
         has_small_kernels_(has_small_kernels) {}
+
+  // OpenBLAS maps a buffer for each thread that is inside it, keeps it for good, and ends the
+  // process if it cannot. This has it map them now, or throws.
+  void reserve(int callers) {
+    callers = std::min(callers, most_buffers);
+    if (callers <= buffers_ || !take_buffer_) return;
+    std::vector<void*> taken;
+    taken.reserve(callers);
+    while (int(taken.size()) < callers &&
+           (int(taken.size()) < buffers_ || can_map(buffer_bytes_))) {
+      taken.push_back(take_buffer_(0));
+    }
+    buffers_ = taken.size();
+    std::for_each(taken.begin(), taken.end(), return_buffer_);
+    if (buffers_ < callers) {
+      PyErr_Format(PyExc_MemoryError, "no memory for OpenBLAS's buffers on %d thread(s)", callers);
+      throw py::error_already_set();
+    }
+  }
 
   // Between these, OpenBLAS wakes none of its threads. The GIL guards the count.
   void hold() {
@@ -60,6 +86,7 @@ class Blas {
   static constexpr i64 panel = 16;               // rows or columns, which threads do not divide
   static constexpr double least_work = 1 << 18;  // multiplications that are worth a thread
   static constexpr double most_work = 1u << 31;  // for each, past which a wait is of no account
+  static constexpr int most_buffers = 64;        // with more in use, OpenBLAS may print a warning
   static constexpr double most_tiled_work = 1 << 24;
   static constexpr i64 least_depth = 384, most_slabs = 64, most_slab_elements = 1 << 14;
 
@@ -117,6 +144,8 @@ class Blas {
       (by_rows ? x : y) = (by_rows ? x : y).share(by_rows, cut, cuts);
       in_tiles<T>(x, y, z.share(by_rows, cut, cuts));
     };
+    if (threads > 1) start_threads(dispatcher.threads);
+    reserve(threads > 1 ? std::min<i64>(dispatcher.threads, slabs * cuts) : 1);
     hold();
     {
       WithoutGil released;
@@ -168,8 +197,11 @@ class Blas {
   std::uintptr_t single_, double_;
   int (*get_threads_)();
   void (*set_threads_)(int);
+  void* (*take_buffer_)(int);  // null if this build does not export it
+  void (*return_buffer_)(void*);
+  size_t buffer_bytes_;
   bool has_wide_integers_, has_small_kernels_;
-  int holders_ = 0, own_threads_ = 1;
+  int buffers_ = 0, holders_ = 0, own_threads_ = 1;
 };
 
 }  // namespace
@@ -177,7 +209,8 @@ class Blas {
 void add_blas(py::module_& module) {
   using Address = std::uintptr_t;
   py::class_<Blas>(module, "Blas")
-      .def(py::init<Address, Address, Address, Address, bool, bool>())
+      .def(py::init<Address, Address, Address, Address, Address, Address, size_t, bool, bool>())
+      .def("reserve", &Blas::reserve)
       .def("__enter__", &Blas::hold)
       .def("__exit__", [](Blas& self, const py::args&) { self.release(); })
       .def("multiply", &Blas::multiply);

@@ -117,6 +117,7 @@ py::object run_compiled(const Call& call, Measurement* measured) {
   Packed packed;
   std::shared_ptr<Variant> variant = choose_variant(call, packed);
   advance_counters(variant->reads, packed);
+  packed.note_writes();
 
   Accumulator total = gpu ? cuda::launch(*variant, packed, call.box, call.items, call.team,
                                          {*gpu, call.stream}, call.label, measured)

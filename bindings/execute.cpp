@@ -1,10 +1,9 @@
 #include "execute.hpp"
 
-#include <dlfcn.h>
 #include <omp.h>
-#include <pthread.h>
 
 #include "job.hpp"
+#include "threads.hpp"
 
 namespace pkport {
 namespace {
@@ -29,14 +28,6 @@ void run_on_threads(Job& job, Supervisor& supervisor, Worker& caller) {
   }
 }
 
-// The compiler does not tell: conda installs LLVM's library under the name of GNU's.
-bool runs_on_llvms_openmp() {
-  Dl_info found;
-  if (!dladdr(reinterpret_cast<void*>(omp_pause_resource_all), &found)) return false;
-  void* library = dlopen(found.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
-  return library && dlsym(library, "__kmpc_fork_call");
-}
-
 }  // namespace
 
 Accumulator execute(Variant& variant, const Word* arguments, const Box& box, i64 items, int threads,
@@ -45,6 +36,7 @@ Accumulator execute(Variant& variant, const Word* arguments, const Box& box, i64
   load_for_host(variant, guard_held);
   Stopwatch stopwatch(timing);
   Job job(variant, arguments, box, items, guard_held, threads);
+  start_threads(job.threads());
   Supervisor supervisor(variant.owner);
   {
     std::optional<WithoutGil> released;
@@ -57,12 +49,6 @@ Accumulator execute(Variant& variant, const Word* arguments, const Box& box, i64
   }
   supervisor.raise_if_stopped();
   return job.total();
-}
-
-void release_threads_before_forks() {
-  // It sees to forks by itself, and would hang in one if it were paused.
-  if (runs_on_llvms_openmp()) return;
-  pthread_atfork([] { omp_pause_resource_all(omp_pause_hard); }, nullptr, nullptr);
 }
 
 }  // namespace pkport

@@ -12,7 +12,4 @@ namespace pkport {
 Accumulator execute(Variant& variant, const Word* arguments, const Box& box, i64 items, int threads,
                     Timing* timing);
 
-// libgomp's threads do not survive a fork, and the child would wait for them forever.
-void release_threads_before_forks();
-
 }  // namespace pkport

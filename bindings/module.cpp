@@ -8,14 +8,15 @@
 #include "blas.hpp"
 #include "cuda/launch.hpp"
 #include "dispatch.hpp"
-#include "execute.hpp"
 #include "fused.hpp"
 #include "pages.hpp"
 #include "replay.hpp"
 #include "share.hpp"
 #include "small.hpp"
 #include "tensors.hpp"
+#include "threads.hpp"
 #include "view.hpp"
+#include "writes.hpp"
 
 namespace pkport {
 namespace {
@@ -134,6 +135,7 @@ PYBIND11_MODULE(_core, module) {
   add_fused(module);
   add_tensors(module);
   add_pages(module);
+  add_writes(module);
   add_halo(module);
   add_shares(module);
   cuda::add_to_module(module);

@@ -65,6 +65,15 @@ py::array zeroed_pages(py::ssize_t size) {
 
 }  // namespace
 
+bool can_map(size_t bytes) {
+  void* start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  return start != MAP_FAILED && munmap(start, bytes) == 0;
+}
+
+bool release_pool() {
+  return py::module_::import("pkport.views.pool").attr("release")().cast<bool>();
+}
+
 void add_pages(py::module_& module) {
   module.attr("HUGE_PAGE") = huge_page;
   module.def("zeroed_pages", &zeroed_pages);

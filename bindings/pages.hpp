@@ -5,6 +5,12 @@
 
 namespace pkport {
 
+// Whether the process has room for this much more memory just now.
+bool can_map(size_t bytes);
+
+// Gives the pool's spare blocks back to the system, under the GIL. False if it had none.
+bool release_pool();
+
 void add_pages(pybind11::module_& module);
 
 }  // namespace pkport

@@ -4,6 +4,7 @@
 
 #include "cuda/cupy.hpp"
 #include "view.hpp"
+#include "writes.hpp"
 
 namespace pkport {
 
@@ -95,7 +96,7 @@ bool pack_array(const Read& read, py::object& value, Packed& packed) {
   // One element of a View is an initial value, where a View itself is the place for a result.
   if (read.step == Step::Extra && read.written == is_element(value.ptr())) return false;
   if (array->is_atomic != read.is_atomic) return false;
-  if (read.written && !array->writeable) return false;
+  if (read.written && !(array->writeable && has_distinct_elements(*array))) return false;
   if (read.unit_axis >= 0 ? !has_unit_stride(*array, read.unit_axis) : unit_axis(*array) >= 0) {
     return false;
   }
@@ -160,6 +161,14 @@ void Packed::add(const Array& array, bool written) {
   }
   if (!span.bytes) span.low = span.high = nullptr;
   spans.push_back(span);
+}
+
+void Packed::note_writes() const {
+  for (const Span& span : spans) {
+    if (PyObject* tensor = span.written ? tensor_behind(span.object) : nullptr) {
+      raise_version(tensor);
+    }
+  }
 }
 
 bool Packed::is_all_on(int device) const {

@@ -61,6 +61,7 @@ struct Packed {
   std::forward_list<cuda::DeviceArray> of_cupy;  // these have no Python object of pkport's
 
   void add(const Array& array, bool written);
+  void note_writes() const;  // before each run: raises the versions of the tensors that it writes
   bool written_memory_overlaps() const;
   bool is_all_on(int device) const;
   py::list arrays() const;

@@ -7,6 +7,7 @@
 
 #include "dispatch.hpp"
 #include "stopwatch.hpp"
+#include "threads.hpp"
 
 namespace pkport {
 
@@ -102,6 +103,8 @@ void HostReplay::lead(Worker& worker, Gate& gate, i64 iterations, const std::vec
 void HostReplay::run(i64 iterations, const std::vector<Word>& counts, double* seconds) {
   if (steps_.empty()) return;
   if (planned_threads_ != dispatcher.threads) plan(dispatcher.threads);
+  start_threads(memory_.size());
+  for (const auto& step : steps_) step->packed.note_writes();
   Supervisor supervisor(py::handle{});
   running_ = &supervisor;
   {

@@ -2,6 +2,8 @@
 
 #include <ctime>
 
+#include "pages.hpp"
+
 namespace pkport {
 namespace {
 
@@ -89,12 +91,20 @@ bool Worker::must_stop() {
 void* Worker::own_memory(Context* context, int slot, i64 bytes) {
   auto& worker = *static_cast<Worker*>(context);
   auto& lines = worker.memory_.lines[slot];
-  if (!lines || worker.memory_.bytes[slot] < bytes) {
+  auto allocate = [&] {
     lines.reset(new (std::nothrow) Memory::Line[bytes / sizeof(Memory::Line) + 1]);
     worker.memory_.bytes[slot] = bytes;
-  }
-  if (!lines) {
+    return lines != nullptr;
+  };
+  if ((!lines || worker.memory_.bytes[slot] < bytes) && !allocate()) {
     worker.supervisor_.in_python([&] {
+      try {
+        release_pool();
+      } catch (py::error_already_set& error) {
+        error.restore();
+        return false;
+      }
+      if (allocate()) return true;
       return PyErr_Format(PyExc_MemoryError,
                           slot < 3 ? "there is no memory for a team's %lld bytes of scratch"
                                    : "there is no memory for %lld bytes of a packed array",

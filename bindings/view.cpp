@@ -7,6 +7,7 @@
 
 #include "small.hpp"
 #include "values.hpp"
+#include "writes.hpp"
 
 namespace pkport {
 
@@ -110,6 +111,7 @@ int assign_view(PyObject* self, PyObject* key, PyObject* value) {
   };
   std::optional<Array> target = find_array(self), source = find_array(value);
   if (recorder || !target || target->device != on_host || !is_basic_key(key)) return in_python();
+  if (!is_plain_target(*target)) return in_python();
   Word unused[2];
   Kind kind = source ? source->kind : read_scalar(value, unused);
   bool is_complex = kind == Complex64 || kind == Complex128 || kind == PythonComplex;

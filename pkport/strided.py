@@ -20,6 +20,8 @@ MOST_AXES = 32
 _TRACED_ON_HOST = -2
 _NOTHING = np.empty((), [])
 
+has_distinct_elements = _core.has_distinct_elements
+
 
 def address(data: Data) -> int:
     return data.address if isinstance(data, DeviceArray) else _core.address(data)
@@ -43,6 +45,42 @@ def is_traced(data: Any) -> bool:
 
 def is_writeable(data: Data) -> bool:
     return data.writeable if isinstance(data, DeviceArray) else data.flags.writeable
+
+
+def require_writeable(data: Data, subject: str = "the View", use: str = "") -> None:
+    """Raise ValueError unless each element of `data` can be given a value of its own."""
+    if not is_writeable(data):
+        raise ValueError(f"{subject} is read-only{use}")
+    if not has_distinct_elements(data):
+        raise ValueError(
+            f"{subject} has elements that overlap in memory (shape {data.shape}, strides "
+            f"{data.strides}){use}. Write to a copy, or to the array that it was made from."
+        )
+
+
+def begin_write(data: Data, subject: str = "the View", use: str = "") -> None:
+    """Call it before any write that is not a launch's. It raises a PyTorch tensor's version."""
+    require_writeable(data, subject, use)
+    _core.note_write(data)
+
+
+@functools.lru_cache(256)
+def overlaps_itself(shape: tuple[int, ...], strides: tuple[int, ...], itemsize: int) -> bool:
+    """The search that `has_distinct_elements` makes where axes interleave.
+
+    Two indexes first differ along some axis, and only their difference matters. So it is enough to
+    compare each axis's first slice with its other slices.
+    """
+    if 0 in shape:
+        return False
+    model = _core.restrided(np.empty((), f"V{itemsize}"), shape, strides, 0)
+    parts = (model[(0,) * axis] for axis in range(len(shape)))
+    return any(may_share_elements(part[:1], part[1:]) for part in parts)
+
+
+def may_share_elements(a: NDArray[Any], b: NDArray[Any]) -> bool:
+    """Exact, unless the strides are so entangled that the search gives up and says yes."""
+    return np.may_share_memory(a, b, max_work=1_000_000)  # type: ignore[arg-type]
 
 
 def bounds(data: Data) -> tuple[int, int]:

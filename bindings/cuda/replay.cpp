@@ -208,6 +208,7 @@ void GpuReplay::queue(Launch launch) {
 }
 
 void GpuReplay::run(i64 iterations, const std::vector<Word>& counts) {
+  for (const auto& step : steps_) step->packed.note_writes();
   Current current(device_.context);
   bool is_looping = persistent_ || (loop_ && iterations > 1);
   for (i64 later = iterations - 1; later >= 0; --later) {

@@ -32,14 +32,18 @@ def _library() -> _core.Blas | None:
         try:
             if linked[spelling.format("openblas_get_parallel")]() != _OWN_THREADS:
                 return None
-            routines = [linked[spelling.format(name)] for name in names]
+            routines: list[Any] = [linked[spelling.format(name)] for name in names]
             describe = linked[spelling.format("openblas_get_config")]
         except AttributeError:
             continue
         describe.restype = ctypes.c_char_p
+        routines += [getattr(linked, f"blas_memory_{name}", None) for name in ("alloc", "free")]
         addresses = [ctypes.cast(each, ctypes.c_void_p).value or 0 for each in routines]
         words = set(describe().decode().lower().split())
-        return _core.Blas(*addresses, "use64bitint" in words, not words.isdisjoint(_WITH_AVX512))
+        # NumPy's own build has smaller buffers than OpenBLAS's default.
+        buffer_bytes = (33 if spelling.startswith("scipy_") else 129) * 2**20
+        flags = "use64bitint" in words, not words.isdisjoint(_WITH_AVX512)
+        return _core.Blas(*addresses, buffer_bytes, *flags)
     return None
 
 

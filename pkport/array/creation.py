@@ -11,7 +11,7 @@ import numpy as np
 from pkport import dtypes, strided
 from pkport._core import as_result
 from pkport.array import elementwise, operands, ramps
-from pkport.array.mapping import copy_into, require_writeable
+from pkport.array.mapping import copy_into
 from pkport.array.operands import NUMBERS, as_data
 from pkport.runtime import devices, recording
 from pkport.translator import foreign
@@ -26,7 +26,7 @@ from pkport.views.view import View, share
 def fill(target: Any, value: Any, label: str = "fill") -> None:
     data: Any = target._array if isinstance(target, View) else foreign.adapt(target)
     if type(value) in (int, float) and data.dtype.kind == "f" and small.is_small(data):
-        require_writeable(data)
+        strided.begin_write(data)
         small.quietly(data.fill, value)
         return
     if isinstance(value, TracedNumber):

@@ -11,7 +11,7 @@ import numpy as np
 from pkport import strided
 from pkport._core import DeviceArray
 from pkport.array import operands as arguments
-from pkport.array.mapping import copy_into, map_into, require_writeable
+from pkport.array.mapping import copy_into, map_into
 from pkport.errors import DeviceError
 from pkport.ir import build
 from pkport.ir.functions import FUNCTIONS
@@ -49,7 +49,7 @@ def _order(arrays: Sequence[Data], shape: tuple[int, ...]) -> tuple[int, ...] | 
 
 
 def require_fit(name: str, out: Data, shape: tuple[int, ...], dtype: Any, place: Any) -> None:
-    require_writeable(out)
+    strided.require_writeable(out)
     if out.shape != shape:
         raise ValueError(f"{name}: a result of shape {shape} does not fit in place of {out.shape}")
     if not np.can_cast(dtype.dtype, out.dtype, "same_kind"):

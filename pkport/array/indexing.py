@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from pkport import strided
+from pkport import _core, strided
 from pkport._core import DeviceArray, as_result
 from pkport.array import creation, operands, scanning, searching, sorting, statistics
 from pkport.array.gathering import Selection, out_of_bounds
 from pkport.array.manipulation import flattened
-from pkport.array.mapping import copy_into, copy_of, map_into, moved, require_writeable
+from pkport.array.mapping import copy_into, copy_of, map_into, moved
 from pkport.array.operands import as_data, dtype_of
 from pkport.dtypes import int64
 from pkport.runtime import devices, recording, transfers
@@ -194,7 +194,8 @@ def _assigned(value: Any, data: Data) -> Any:
 
 def assign(view: View, key: Any, value: Any) -> None:
     data, entries = as_data(view), _entries(key)
-    require_writeable(data)
+    if _arrays(entries):
+        strided.require_writeable(data)
     if isinstance(value, list | tuple) and [*map(type, entries)] == [int] * data.ndim:
         np.empty(1, data.dtype)[0] = value  # one element: NumPy's own refusal of a sequence
     source = _assigned(value, data)
@@ -216,6 +217,7 @@ def assign(view: View, key: Any, value: Any) -> None:
         map_into(data, "where", moved(mask, gpu), number, data, label="assign")
     elif isinstance(data, np.ndarray):
         # The last of several writes to one element must win, which is work for one thread.
+        _core.note_write(data)
         small.quietly(data.__setitem__, _on_host(entries), moved(source, None))
     else:
         _scatter(_selection(data, entries), source)

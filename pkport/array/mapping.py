@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from pkport import strided
+from pkport import _core, strided
 from pkport.array import kernels
 from pkport.array.formulas import COPY, Formula, Instruction, Map, Operand
 from pkport.array.kernels import Axes, Parameter
@@ -56,11 +56,6 @@ def launch(step: Map, *, is_new: bool = False) -> None:
     )
 
 
-def require_writeable(out: Data) -> None:
-    if not strided.is_writeable(out):
-        raise ValueError("the View is read-only")
-
-
 def map_into(
     out: Data, name: str, *operands: Data | Const, label: str | None = None, is_new: bool = False
 ) -> None:
@@ -105,7 +100,7 @@ def moved(data: Data, gpu: int | None) -> Any:
 
 def copy_into(target: Data, source: Data, label: str | None = None) -> None:
     """`target[...] = source`, converting and broadcasting, wherever each of them is."""
-    require_writeable(target)
+    strided.require_writeable(target)
     if source.shape != target.shape:
         while source.ndim > target.ndim and source.shape[0] == 1:
             source = strided.restrided(source, source.shape[1:], source.strides[1:])
@@ -125,11 +120,13 @@ def copy_into(target: Data, source: Data, label: str | None = None) -> None:
         source = source if strided.is_dense(source) else copy_of(source)
         is_alike = (source.shape, source.dtype) == (target.shape, target.dtype)
         if is_alike and strided.same_steps(target, source.strides):
+            _core.note_write(target)
             copy_block(target, source)
             return
         copy_block(arrived := dense_like(source, place), source)
         source = arrived
     if small.is_small(target) and isinstance(source, np.ndarray):
+        _core.note_write(target)
         small.quietly(np.copyto, target, source, "unsafe")
     else:
         map_into(target, COPY, source, label=label)

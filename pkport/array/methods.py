@@ -106,6 +106,12 @@ def _for_numpy(value: Any) -> Any:
     return value.data if isinstance(value, View) else value
 
 
+def _begin_writes(name: str, outputs: Sequence[Any]) -> None:
+    for output in outputs:
+        if isinstance(output, View):
+            strided.begin_write(output.data, f"{name}: the output")
+
+
 def method(name: str, view: View, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
     """pkport's function of that name; or NumPy's method, for an option that only that has."""
     options = {key: value for key, value in keywords.items() if value is not None}
@@ -130,6 +136,7 @@ def method(name: str, view: View, args: Sequence[Any], keywords: Mapping[str, An
     if name in _FUNCTIONS and len(args) <= 1 and options.keys() <= known:
         return _FUNCTIONS[name](view, *args, **options)
     plain = {key: _for_numpy(value) for key, value in keywords.items()}
+    _begin_writes(name, [keywords.get("out")])
     return getattr(view.data, name)(*_for_numpy(tuple(args)), **plain)
 
 
@@ -147,6 +154,7 @@ def ufunc(function: np.ufunc, how: str, inputs: Sequence[Any], keywords: Mapping
     plain = {key: _for_numpy(value) for key, value in keywords.items()}
     if how == "at" and isinstance(inputs[0], View) and not inputs[0].data.flags.writeable:
         raise ValueError(f"{function.__name__}.at cannot write to this View on {inputs[0].device}")
-    result = getattr(function, how)(*_for_numpy(tuple(inputs)), **plain)
     outputs = keywords.get("out", ())
+    _begin_writes(function.__name__, inputs[:1] if how == "at" else outputs)
+    result = getattr(function, how)(*_for_numpy(tuple(inputs)), **plain)
     return outputs[0] if len(outputs) == 1 else result

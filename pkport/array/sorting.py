@@ -57,8 +57,7 @@ def in_place(values: Any, caller: str) -> Any:
     data = foreign.adapt(values)
     if not isinstance(data, strided.DATA_TYPES) or not data.ndim:
         raise TypeError(f"{caller} rearranges the rows of a View or an array, not {values!r:.60}")
-    if not strided.is_writeable(data):
-        raise ValueError(f"{caller}: the View is read-only")
+    strided.require_writeable(data, f"{caller}: the View")
     return as_data(data)
 
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from pkport import strided
 from pkport.ir.libm import scalar_function
 from pkport.ir.primitives import PRIMITIVES
 
@@ -100,6 +101,7 @@ class AtomicFunction:
         if len(operands) != self.arity:
             raise TypeError(f"{self.__name__} takes a View, an index and {self.arity} value(s)")
         array = np.asarray(view, copy=False)
+        strided.begin_write(array, f"{self.__name__}: the View")
         key = tuple(index) if isinstance(index, list | tuple) else (index,)
         with _lock, np.errstate(all="ignore"):
             old = array[key]

@@ -33,7 +33,7 @@ class Staging:
         hosted = {k: data for k, data in enumerate(arrays) if isinstance(data, np.ndarray)}
         for group in _sharing_groups(hosted):
             (k, data), *others = group.items()
-            if others or _may_overlap_itself(data):
+            if others or not strided.has_distinct_elements(_distinct_part(data)):
                 self._share_one_buffer(group, written)
             else:
                 self.on_device[k] = self._alone(data, k in written, k in overwritten)
@@ -44,8 +44,7 @@ class Staging:
             step()
 
     def _alone(self, data: NDArray[Any], is_written: bool, is_overwritten: bool) -> DeviceArray:
-        # A broadcast axis is copied once.
-        own = data[(*(slice(None) if stride else slice(1) for stride in data.strides), ...)]
+        own = _distinct_part(data)
         block = own if strided.is_dense(own) else dense_like(own, None)
         on_device = dense_like(block, self.gpu)
         if not is_overwritten:
@@ -100,23 +99,15 @@ def _sharing_groups(arrays: dict[int, NDArray[Any]]) -> list[dict[int, NDArray[A
     groups: list[dict[int, NDArray[Any]]] = []
     for k, data in arrays.items():
         joined = [
-            group for group in groups if any(_shares(data, other) for other in group.values())
+            group
+            for group in groups
+            if any(strided.may_share_elements(data, other) for other in group.values())
         ]
         groups = [group for group in groups if not any(group is each for each in joined)]
         groups.append({key: value for group in joined for key, value in group.items()} | {k: data})
     return groups
 
 
-def _shares(a: NDArray[Any], b: NDArray[Any]) -> bool:
-    # With a limit on its work, this says yes where it cannot tell.
-    return np.may_share_memory(a, b, max_work=10_000)  # type: ignore[arg-type]
-
-
-def _may_overlap_itself(data: NDArray[Any]) -> bool:
-    reach = data.itemsize
-    for axis in reversed(strided.memory_order(data)):
-        stride, extent = abs(data.strides[axis]), data.shape[axis]
-        if extent > 1 and 0 < stride < reach:
-            return data.size > 0
-        reach += stride * (extent - 1)
-    return False
+def _distinct_part(data: NDArray[Any]) -> NDArray[Any]:
+    """`data` with each broadcast axis cut to one element."""
+    return data[(*(slice(None) if stride else slice(1) for stride in data.strides), ...)]

@@ -101,7 +101,10 @@ def _from_torch(torch: Any, tensor: Any) -> Any:
         return tensor.numpy()
     # PyTorch exports only from its current device.
     with torch.cuda.device(tensor.device):
-        return _from_gpu_dlpack(tensor, torch.cuda.current_stream().cuda_stream or _LEGACY_STREAM)
+        data = _from_gpu_dlpack(tensor, torch.cuda.current_stream().cuda_stream or _LEGACY_STREAM)
+    # The core looks for the tensor here, to raise its version on a write.
+    where = data.device, data.writeable, (data.owner, tensor), data.stream
+    return _core.DeviceArray(data.address, data.kind, data.shape, data.strides, *where)
 
 
 def _from_gpu_dlpack(value: Any, stream: int) -> _core.DeviceArray:

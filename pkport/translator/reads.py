@@ -200,8 +200,10 @@ class Reads:
         """Note which arrays are written. Returns whether one of them may overlap another array."""
         for array, (read, data) in self._arrays.items():
             read.written = array in written
-            if read.written and not strided.is_writeable(data):
-                raise ValueError(f"'{array.name}' is read-only, and the workunit writes to it")
+            if read.written:
+                strided.require_writeable(
+                    data, f"'{array.name}'", ", and the workunit writes to it"
+                )
         return any(
             array is not other and strided.may_overlap(self._arrays[array][1], data)
             for array in written

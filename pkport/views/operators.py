@@ -62,7 +62,7 @@ def _three_forms(name: str) -> tuple[Callable[[Any, Any], Any], ...]:
         if (found := call_small(table, self, other)) is not None:
             data, result = self._array, found._array
             if result.dtype is data.dtype and result.shape == data.shape:
-                data[...] = result
+                self[...] = result
                 return self
         return _later().operator(name, self, other, in_place=True)
 

@@ -163,14 +163,14 @@ def test_overlapping_arrays_may_differ_in_dtype_and_direction():
     assert list(words) == [0, 256, 257, 258, 259, 260]
 
 
-def test_an_array_that_overlaps_itself_is_one_piece_of_memory():
+def test_an_array_that_overlaps_itself_can_be_read():
     @pk.workunit
-    def tally(i, j, x):
-        pk.atomic_add(x, [i, j], 1)
+    def copy(i, j, out, x):
+        out[i, j] = x[i, j]
 
-    memory = np.zeros(5)
-    pk.parallel_for(pk.MDRangePolicy([0, 0], [3, 3]), tally, x=as_strided(memory, (3, 3), (8, 8)))
-    assert list(memory) == [1, 2, 3, 2, 1]
+    out, x = np.zeros((3, 3)), as_strided(np.arange(5.0), (3, 3), (8, 8))
+    pk.parallel_for(pk.MDRangePolicy([0, 0], [3, 3]), copy, out=out, x=x)
+    assert out.tolist() == x.tolist()
 
 
 @pytest.mark.parametrize("overlaps", [False, True])

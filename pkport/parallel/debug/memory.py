@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pkport import _core, dtypes
+from pkport import _core, dtypes, strided
 from pkport.errors import DataRaceError, Position
 from pkport.ir.messages import index_fault
 from pkport.parallel.debug import numbers
@@ -131,8 +131,7 @@ class Elements:
         return self.array[key if index is None else index]
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        if not self.array.flags.writeable:
-            raise ValueError(f"'{self.place.name}' is read-only, and the workunit writes to it")
+        strided.begin_write(self.array, f"'{self.place.name}'", ", and the workunit writes to it")
         index = locate(self.array, key, self.place)
         if index is None or len(index) < self.array.ndim:
             self._set_many(key, value)

@@ -88,8 +88,7 @@ def _wishes(request: Request, count: int) -> list[totals.Wish]:
 def _require_room(destination: Any, count: int) -> None:
     if not (isinstance(destination, np.ndarray) and destination.ndim <= 1):
         raise TypeError("a reduction's result goes into a View of rank 0 or 1")
-    if not destination.flags.writeable:
-        raise ValueError("'result' is read-only, and the launch writes to it")
+    strided.begin_write(destination, "'result'", ", and the launch writes to it")
     if destination.size != count:
         raise ValueError(f"the result has {count} number(s), and its View has {destination.size}")
 
