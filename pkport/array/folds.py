@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from pkport import dtypes
 from pkport.dtypes import DType, bool_, float64, int64, uint8
-from pkport.ir import build
+from pkport.ir import build, scaled_products
 from pkport.ir.build import call, cast, compare, const
 from pkport.ir.nodes import Accumulator, Assign, Body, Const, Expr, Var
 from pkport.ir.primitives import PRIMITIVES
@@ -68,19 +68,27 @@ class Fold:
         return cls(name, op, dtype, held, is_located=is_located)
 
     @property
+    def is_scaled(self) -> bool:
+        """A floating-point product, whose second variable is its exponent."""
+        return scaled_products.is_scaled(self.op, self.dtype)
+
+    @property
     def keeps_order(self) -> bool:
-        """A part of a product may overflow where the whole does not, as in 0 * 1 * 2 * 3..."""
-        return self.op == "multiply" and self.dtype.kind in "fc"
+        """A product that is taken in order rounds as NumPy's does."""
+        return self.is_scaled
 
     @property
     def identity(self) -> tuple[Const, ...]:
         start = build.identity(PRIMITIVES[self.op], self.dtype)
+        if self.is_scaled:
+            return start, const(0)
         return (start, _NOWHERE) if self.is_located else (start,)
 
     def accumulator(self) -> Accumulator:
+        second = "exponent" if self.is_scaled else "place"
         own, others = (
             tuple(Var(name, each.dtype) for name, each in zip(names, self.identity, strict=False))
-            for names in (("total", "place"), ("other_total", "other_place"))
+            for names in (("total", second), ("other_total", f"other_{second}"))
         )
         results = tuple(var.dtype for var in own)
         join = self.join(own, others)
@@ -94,6 +102,8 @@ class Fold:
 
     def step(self, own: Sequence[Var], value: Expr, position: Expr) -> Body:
         """Take in an element that comes after all those so far."""
+        if self.is_scaled:
+            return scaled_products.multiply(own[0], own[1], value)
         if not self.is_located:
             # An extreme tests its first operand for NaN, which then need not wait for the total.
             pair = (value, own[0]) if self.op in ("maximum", "minimum") else (own[0], value)
@@ -101,6 +111,8 @@ class Fold:
         return _chosen(own, (value, position), self._beats(value, own[0]))
 
     def join(self, own: Sequence[Var], others: Sequence[Expr]) -> Body:
+        if self.is_scaled:
+            return scaled_products.join(own[0], own[1], others[0], others[1])
         if not self.is_located:
             return self.step(own, others[0], _NOWHERE)
         holds = build.invert(self._beats(own[0], others[0]))
@@ -118,7 +130,7 @@ class Fold:
         if self.is_located:
             # Nothing was taken if every element is the identity, and then the first one counts.
             return build.select(compare("equal", own[1], _NOWHERE), const(0), own[1])
-        total: Expr = own[0]
+        total = scaled_products.value(own[0], own[1]) if self.is_scaled else own[0]
         if self.is_divided and total.dtype.kind == "c":
             parts = (call("divide", part(total), divisor) for part in (build.real, build.imag))
             total = call("complex", *parts, dtype=total.dtype)

@@ -175,7 +175,8 @@ def _worker(fold: Fold, nest: Nest, is_on_gpu: bool) -> _Worker:
     steps = [abs(step) for step in nest.operands[1].strides]
     fastest = moves[steps.index(min(steps))] if moves else last
     if reduced and kept and fastest == kept - 1:
-        is_wide = not is_on_gpu and nest.extents[fastest] >= _LEAST_BAND
+        # A band relies on the compiler's vectoriser, which gives up on a scaled product's branch.
+        is_wide = not (is_on_gpu or fold.is_scaled) and nest.extents[fastest] >= _LEAST_BAND
         return _Worker.BAND if is_wide else _Worker.ITEM
     if not reduced or fold.keeps_order or nest.extents[last] < _SHORT_ROW:
         return _Worker.ITEM

@@ -14,8 +14,20 @@ from pkport.array.folds import Fold
 from pkport.array.kernels import Axes, Parameter
 from pkport.dtypes import bool_, int64
 from pkport.ir import build
-from pkport.ir.build import ONE, call, cast, const
-from pkport.ir.nodes import Array, Assign, Expr, Extent, For, If, Kernel, Statement, Store, Var
+from pkport.ir.build import ONE, cast, const
+from pkport.ir.nodes import (
+    Array,
+    Assign,
+    Body,
+    Expr,
+    Extent,
+    For,
+    If,
+    Kernel,
+    Statement,
+    Store,
+    Var,
+)
 from pkport.parallel.dispatch import parallel_scan
 from pkport.strided import Data
 
@@ -37,17 +49,19 @@ def _one_line(fold: Fold, moves: Axes, empty: Kernel, out: Array, x: Parameter) 
 
 
 def _each_line(fold: Fold, moves: Axes, empty: Kernel, out: Array, x: Parameter) -> Kernel:
-    total, k = Var("total", fold.dtype), Var("k", int64)
+    total, k = fold.accumulator(), Var("k", int64)
+    own = total.variables
 
-    def step(at: Expr, update: Callable[[Expr], Expr]) -> tuple[Statement, ...]:
+    def step(at: Expr, update: Callable[[Expr], Body]) -> Body:
         body: list[Statement] = []
         indexes = (*empty.indexes[: out.rank - 1], at)
-        value = update(fold.value([kernels.read(x, moves, indexes, body)]))
-        return *body, Assign(total, value), Store(out, indexes, cast(total, out.dtype))
+        value = fold.value([kernels.read(x, moves, indexes, body)])
+        return *body, *update(value), Store(out, indexes, fold.result(own, ONE, out.dtype))
 
-    later = step(k, lambda value: call(fold.op, total, value))
+    first = step(const(0), lambda value: tuple(map(Assign, own, (value, *total.identity[1:]))))
+    later = step(k, lambda value: fold.step(own, value, k))
     loop = For(k, ONE, Extent(out, out.rank - 1), ONE, later)
-    return dataclasses.replace(empty, body=(*step(const(0), lambda value: value), loop))
+    return dataclasses.replace(empty, body=(*first, loop))
 
 
 def accumulate(fold: Fold, out: Data, data: Data, axis: int) -> None:

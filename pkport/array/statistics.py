@@ -68,20 +68,29 @@ def fold_along(
     return as_result(found if keepdims else strided.viewed(found, np.ndarray.squeeze, axes))
 
 
+@np.errstate(over="raise", under="raise", invalid="ignore")
+def _in_range(multiply: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
+    """NumPy's products, or None if a partial one leaves the range, where a kernel's does not."""
+    try:
+        return multiply(*args, **keywords)
+    except FloatingPointError:
+        return None
+
+
 def _joined(
     name: str, ufunc: np.ufunc, data: Data, axis: Axis, keepdims: bool, dtype: DType
 ) -> View:
+    def compiled(axes: tuple[int, ...], gpu: int | None) -> Any:
+        return reducing.reduce(Fold.of(name, ufunc.__name__, dtype), dtype, [data], axes, gpu)
+
+    def meaning(x: Any, axes: tuple[int, ...], kind: Any) -> Any:
+        if ufunc is not np.multiply or dtype.kind not in "fc":
+            return ufunc.reduce(x, axes, kind, keepdims=True)
+        products = _in_range(ufunc.reduce, x, axes, kind, keepdims=True)
+        return compiled(axes, None) if products is None else products
+
     return fold_along(
-        name,
-        [data],
-        axis,
-        keepdims,
-        dtype,
-        lambda x, axes, dtype: ufunc.reduce(x, axes, dtype, keepdims=True),
-        lambda axes, gpu: reducing.reduce(
-            Fold.of(name, ufunc.__name__, dtype), dtype, [data], axes, gpu
-        ),
-        is_sum=ufunc is np.add,
+        name, [data], axis, keepdims, dtype, meaning, compiled, is_sum=ufunc is np.add
     )
 
 
@@ -283,6 +292,11 @@ def _cumulative(
     )
     is_small = small.is_small(data)
     is_wide = ufunc is np.add and dtype.part is dtypes.float32
+    if is_small and ufunc is np.multiply and dtype.kind in "fc":
+        products = _in_range(ufunc.accumulate, data, axis, dtype.dtype)
+        is_small = products is not None
+        if is_small and not include_initial:
+            return as_result(products)
     if is_small and not include_initial and not is_wide:
         return as_result(small.quietly(ufunc.accumulate, data, axis, dtype.dtype))
     if is_small and is_wide:

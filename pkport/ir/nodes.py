@@ -304,7 +304,10 @@ class Pattern(enum.IntEnum):
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Accumulator:
-    """A reduction's variables. Unless it `is_free`, an update is `Assign(var, op(var, term))`."""
+    """A reduction's variables. Unless it `is_free`, an update is `Assign(var, op(var, term))`.
+
+    The exception is a floating-point product's mantissa: see `scaled_products`.
+    """
 
     variables: tuple[Var, ...]
     identity: tuple[Const, ...]
@@ -314,6 +317,7 @@ class Accumulator:
     is_free: bool = False  # the user promises that updates agree with `join`
     keeps_order: bool = False  # `join` may not be commutative
     is_single: bool = True  # and not several accumulators of one launch
+    mantissas: tuple[Var, ...] = ()  # only their own updates read them without their exponents
 
     @property
     def is_exact(self) -> bool:

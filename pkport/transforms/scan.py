@@ -60,6 +60,7 @@ def _dependences(kernel: Kernel, parents: Parents) -> tuple[Graph, set[object]]:
     assert kernel.accumulator
     # Where the user promises that the updates are associative, they may read the total freely.
     totals = () if kernel.accumulator.is_free and kernel.accumulator.is_single else kernel.totals
+    totals = tuple(var for var in totals if var not in kernel.accumulator.mantissas)
     needs: Graph = defaultdict(list)
     barred: set[object] = {*totals}
     written: set[object] = set()  # so far, or by a later pass of a loop that is open

@@ -8,8 +8,8 @@ from typing import Any
 
 from pkport import dtypes
 from pkport.dtypes import DType, bool_, int64, uint64
-from pkport.ir import build
-from pkport.ir.nodes import Assign, Call, Const, Expr, Var
+from pkport.ir import build, scaled_products
+from pkport.ir.nodes import Assign, Body, Call, Const, Expr, Var
 from pkport.ir.primitives import PRIMITIVES
 from pkport.translator.conversions import annotated, common_type, dtype_of, number, scalar, truth
 from pkport.translator.emitter import Emitter
@@ -40,6 +40,32 @@ class Part:
     def __post_init__(self) -> None:
         self.dtype, self.weak = self.guess
         self.var = Var(self.name, kept_type(self.op, self.dtype))
+        self.other = Var(f"other_{self.name}", self.var.dtype)  # what a join combines it with
+        # A floating-point product has an exponent, and `var` is its mantissa.
+        self.exponent: Part | None = None
+        if scaled_products.is_scaled(self.op, self.dtype):
+            self.exponent = Part(f"{self.name} exponent", "add", (int64, False), True)
+
+    @property
+    def stored(self) -> list[Part]:
+        """What the IR's accumulator holds for it."""
+        return [self, self.exponent] if self.exponent else [self]
+
+    @property
+    def value(self) -> Expr:
+        if self.exponent:
+            return scaled_products.value(self.var, self.exponent.var)
+        return build.cast(self.var, self.dtype)
+
+    def assigned(self, value: Expr) -> Body:
+        reset = [Assign(self.exponent.var, build.const(0))] if self.exponent else []
+        return Assign(self.var, value), *reset
+
+    def joined(self) -> Body:
+        """Combines it with `other`, by its operator."""
+        if exponent := self.exponent:
+            return scaled_products.join(self.var, exponent.var, self.other, exponent.other)
+        return (Assign(self.var, build.call(str(self.op), self.var, self.other)),)
 
     def identity(self, out: Emitter) -> Const:
         found = (
@@ -138,11 +164,12 @@ class Accumulation:
         self._require_order(out)
         if isinstance(self.shape, Fields) and self.shape.is_struct:
             return self._in_place(out, self.shape)
+        return self.result(out)
+
+    def result(self, out: Emitter) -> Value:
+        """A copy of its value."""
         return as_value(
-            self.shape,
-            lambda part: Number(
-                out.variable(self.name, build.cast(part.var, part.dtype)), part.weak
-            ),
+            self.shape, lambda part: Number(out.variable(part.name, part.value), part.weak)
         )
 
     def _in_place(self, out: Emitter, shape: Fields) -> Struct:
@@ -168,7 +195,8 @@ class Accumulation:
             (part, out.variable(part.name, part.converted(out, each)))
             for part, each in paired(out, self.shape, value)
         ]
-        out.emit(*(Assign(part.var, each) for part, each in new))
+        for part, converted in new:
+            out.emit(*part.assigned(converted))
 
     def combine(self, out: Emitter, value: Value, *, is_subtracted: bool, is_logical: bool) -> None:
         (part,) = self.parts
@@ -189,7 +217,9 @@ class Accumulation:
         is_product = (
             isinstance(expr, Call) and expr.op.name == "multiply" and expr.dtype.kind == "f"
         )
-        if out.contract and name == "add" and is_product and isinstance(expr, Call):
+        if part.exponent:
+            out.emit(*scaled_products.multiply(part.var, part.exponent.var, expr))
+        elif out.contract and name == "add" and is_product and isinstance(expr, Call):
             out.emit(Assign(part.var, build.call("fma", *expr.args, part.var)))
         else:
             out.emit(Assign(part.var, build.call(name, part.var, expr)))

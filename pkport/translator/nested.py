@@ -24,7 +24,7 @@ from pkport.ir.nodes import (
     Var,
 )
 from pkport.translator import calls, helpers, naming, randoms, reductions, statements, teams
-from pkport.translator.accumulation import Accumulation, Guess, as_value
+from pkport.translator.accumulation import Accumulation, Guess
 from pkport.translator.conversions import annotated, dtype_of, position, scalar
 from pkport.translator.decorators import options_of
 from pkport.translator.frame import Frame
@@ -284,15 +284,7 @@ class _Launch:
             )
             self._start()
             out.emit(*total.join)
-        results = tuple(
-            as_value(
-                each.shape,
-                lambda part: Number(
-                    out.variable(part.name, build.cast(part.var, part.dtype)), part.weak
-                ),
-            )
-            for each in self.accumulations
-        )
+        results = tuple(each.result(out) for each in self.accumulations)
         return Group(results) if len(results) > 1 else results[0], self.accumulations
 
     def _start(self) -> None:

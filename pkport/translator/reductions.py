@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -192,8 +193,8 @@ def _variables(value: Value) -> list[Var]:
 
 
 def _join_by_operators(accumulation: Accumulation, out: Emitter, other: Value) -> None:
-    for part, var in zip(accumulation.parts, _variables(other), strict=True):
-        out.emit(Assign(part.var, build.call(str(part.op), part.var, var)))
+    for part in accumulation.parts:
+        out.emit(*part.joined())
 
 
 def _join_located(accumulation: Accumulation, out: Emitter, other: Value) -> None:
@@ -226,30 +227,35 @@ def _join_by_function(
 def described(frame: Frame, accumulations: Sequence[Accumulation]) -> Accumulator:
     """All of a launch's accumulators as one."""
     out = frame.out
-    parts = [part for each in accumulations for part in each.parts]
+    parts = [stored for each in accumulations for part in each.parts for stored in part.stored]
     for part in parts:
         if part.op and not PRIMITIVES[part.op].spelling(part.var.dtype):
             out.wrong_type(
                 f"'{part.name}' holds {part.dtype}, which cannot be reduced by {part.op}",
                 "Give the accumulator another type, or use a pk.Reducer.",
             )
-    others = {part.var: Var(f"other_{part.name}", part.var.dtype) for part in parts}
     with out.into() as join:
         for each in accumulations:
             assert each.join
-            each.join(
-                each, out, as_value(each.shape, lambda part: Number(others[part.var], part.weak))
-            )
+            each.join(each, out, as_value(each.shape, lambda part: Number(part.other, part.weak)))
     return Accumulator(
-        variables=tuple(others),
+        variables=tuple(part.var for part in parts),
         identity=tuple(part.identity(out) for part in parts),
-        others=tuple(others.values()),
+        others=tuple(part.other for part in parts),
         join=close_gaps(join),
         results=tuple(part.dtype for part in parts),
         is_free=any(each.updates is None for each in accumulations),
         keeps_order=any(each.keeps_order for each in accumulations),
         is_single=len(accumulations) == 1,
+        mantissas=tuple(part.var for part in parts if part.exponent),
     )
+
+
+def unscale(out: Emitter, accumulation: Accumulation) -> None:
+    """Leaves each floating-point product's value in its mantissa, which the launch returns."""
+    for part in accumulation.parts:
+        if part.exponent:
+            out.emit(*part.assigned(part.value))
 
 
 def store_result(frame: Frame, accumulation: Accumulation, destination: Value) -> None:
@@ -272,15 +278,24 @@ def store_result(frame: Frame, accumulation: Accumulation, destination: Value) -
         indexing.store(out, place, value)
 
 
-def python_result(shapes: Sequence[Fields | Part], numbers: Sequence[Any]) -> Any:
+def result_shaper(shapes: Sequence[Fields | Part]) -> Callable[[Sequence[Any]], Any] | None:
+    """From the accumulators' numbers to the launch's result; None where that is the one number."""
+    match shapes:
+        case [Part(exponent=None)] | []:
+            return None
+        case [Part()]:
+            return operator.itemgetter(0)
+    return functools.partial(_python_result, shapes)
+
+
+def _python_result(shapes: Sequence[Fields | Part], numbers: Sequence[Any]) -> Any:
     remaining = iter(numbers)
 
     def result(shape: Fields | Part) -> Any:
-        return (
-            next(remaining)
-            if isinstance(shape, Part)
-            else shape.make([result(item) for item in shape.items])
-        )
+        if isinstance(shape, Fields):
+            return shape.make([result(item) for item in shape.items])
+        number, *_ = (next(remaining) for _ in shape.stored)
+        return number
 
     found = tuple(map(result, shapes))
     return found if len(found) > 1 else found[0]

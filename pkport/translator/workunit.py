@@ -126,8 +126,9 @@ def _attempt(
                 )
             if wish.initial:
                 accumulation.set(out, wish.initial)
-        if wish.destination:
-            with out.into(finish):
+        with out.into(finish):
+            reductions.unscale(out, accumulation)
+            if wish.destination:
                 reductions.store_result(frame, accumulation, wish.destination)
     if (
         total
@@ -167,9 +168,7 @@ def _attempt(
         finish=ending,
         team=unit.team,
     )
-    shapes = [each.shape for each in accumulations]
-    is_plain = not shapes or (len(shapes) == 1 and isinstance(shapes[0], Part))
-    shape_result = None if is_plain else functools.partial(reductions.python_result, shapes)
+    shape_result = reductions.result_shaper([each.shape for each in accumulations])
     returns = not all(wish.destination for wish in wishes)
     return Translation(kernel, frame.reads.program, shape_result, returns), accumulations
 

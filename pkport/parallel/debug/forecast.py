@@ -52,7 +52,7 @@ class Forecast:
 
 
 def _is_named(total: Accumulator, names: Sequence[str]) -> bool:
-    own = [var.name for var in total.variables]
+    own = [var.name for var in total.variables if var.name.isidentifier()]  # but no exponents
     return own == list(names) or (len(names) == 1 and total.is_single and total.is_free)
 
 

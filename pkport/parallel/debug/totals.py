@@ -14,7 +14,7 @@ import numpy as np
 from pkport import dtypes
 from pkport.dtypes import DType
 from pkport.errors import TranslationError
-from pkport.ir import build, reducers
+from pkport.ir import build, reducers, scaled_products
 from pkport.ir.primitives import PRIMITIVES
 from pkport.parallel.debug import numbers, objects
 from pkport.parallel.debug.scopes import Definition
@@ -89,6 +89,50 @@ class OperatorTotal:
 
     def result(self, convert: Callable[[Any], Any]) -> Any:
         return convert(self.read())
+
+
+class ScaledProduct(OperatorTotal):
+    """A floating-point product: `value` is its mantissa, as in `ir/scaled_products.py`."""
+
+    exponent = 0
+
+    def _towards_one(self, x: Any) -> Any:
+        _, large, step = scaled_products.scales(dtypes.as_dtype(x.dtype))
+        size = abs(x.real) + abs(x.imag)
+        steps = int(size > large) - int(size < 1 / large)
+        self.exponent += steps
+        return _times(x, step**-steps)
+
+    def read(self) -> Any:
+        value, most = self._so_far(self.kept or self.if_empty), scaled_products.MOST_STEPS
+        for _ in range(min(abs(self.exponent), most)):
+            step = scaled_products.scales(dtypes.as_dtype(value.dtype)).step
+            value = _times(value, step if self.exponent > 0 else 1 / step)
+        return value.item() if self.is_weak else value
+
+    def combine(self, value: Any, is_subtracted: bool, is_logical: bool) -> Any:
+        term = self._converted(value)
+        mantissa = self._so_far(dtypes.as_dtype(term.dtype))
+        self.value = product = mantissa * term
+        if product.dtype.kind in "fc":
+            safe = scaled_products.scales(dtypes.as_dtype(product.dtype)).safe
+            if mantissa and not 1 / safe < abs(product.real) + abs(product.imag) < safe:
+                own, other = (self._towards_one(product.dtype.type(x)) for x in (mantissa, term))
+                self.value = own * other
+        return self.read()
+
+    def overwrite(self, value: Any) -> Any:
+        self.exponent = 0
+        return super().overwrite(value)
+
+    def unrounded(self) -> list[Any]:
+        return [*super().unrounded(), self.exponent]
+
+
+def _times(x: Any, factor: float) -> Any:
+    if x.dtype.kind == "f":
+        return x * factor
+    return x.dtype.type(complex(x.real * factor, x.imag * factor))
 
 
 class FreeTotal:
@@ -170,7 +214,11 @@ def begin(
         is_logical, found = bool(kind and kind.is_logical), next(known, None)
         dtype = dtypes.bool_ if is_logical else declared or (found if is_sure else None)
         op = _operator(definition, name, kind)
-        total = OperatorTotal(op, dtype, found or dtypes.int64, is_logical)
+        is_scaled = scaled_products.is_scaled(op, dtype or found or dtypes.float64)
+        if is_scaled:
+            next(known, None)  # its exponent's
+        total_type = ScaledProduct if is_scaled else OperatorTotal
+        total = total_type(op, dtype, found or dtypes.int64, is_logical)
     if wish.initial is not None:
         total.overwrite(wish.initial)
     return total

@@ -30,6 +30,16 @@ def check_operators_are_inferred_and_an_initial_value_counts_once():
         agree(numbers(size, np.int64), several, initial_value=(0.25, 3, 50, -1, 8, True))
 
 
+def check_a_ranks_part_of_a_product_does_not_overflow():
+    @pk.workunit
+    def product(i, acc, count, u):
+        acc *= u[i]
+        count += 1
+
+    agree(np.repeat([2.0**500, 2.0**-500], 20), product)
+    agree(np.repeat([0, 2.0**500], 20), product)
+
+
 def check_an_initial_value_decides_the_type():
     @pk.workunit
     def first_above(i, acc, u, limit):
