@@ -11,7 +11,7 @@ from typing import NoReturn
 
 import platformdirs
 
-from pkport import _core
+from pkport import _core, cgroups
 
 MOST_THREADS = 1024
 
@@ -56,7 +56,7 @@ def _threads() -> int:
     # The later entries of a list such as "4,2" are for nested regions, which pkport has none of.
     if text := _text("OMP_NUM_THREADS").partition(",")[0].strip():
         return _count("OMP_NUM_THREADS", text, MOST_THREADS)
-    return min(_core.usable_cores(), MOST_THREADS)
+    return min(cgroups.within_quota(_core.usable_cores()), MOST_THREADS)
 
 
 def _compiler() -> tuple[str, ...]:

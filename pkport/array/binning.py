@@ -21,6 +21,7 @@ from pkport.parallel.policies import RangePolicy
 from pkport.runtime import devices
 from pkport.strided import Data
 from pkport.translator.decorators import workunit
+from pkport.views import pool
 from pkport.views.view import View, share
 
 _MOST = 2**31 - 1  # of bins and of keys, since the results are int32
@@ -108,6 +109,7 @@ def _refuse(column: Data, axis: _Axis, row: int) -> NoReturn:
     )
 
 
+@pool.reclaiming
 def _bin_on_host(columns: Sequence[Any], op: _BinOp) -> tuple[Data, Data, Data]:
     """Each key's bin, and each bin's count and offset."""
     bins: NDArray[Any] = np.zeros(len(columns[0]), np.int32)

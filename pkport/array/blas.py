@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from pkport import _core
-from pkport.views import small
+from pkport.views import pool, small
 
 _FEW = 2**10  # elements, for which OpenBLAS wakes no thread anyway
 _MOST_ALONE = 2**24  # multiplications, which one thread does in the time of such a wait
@@ -47,20 +47,30 @@ def _library() -> _core.Blas | None:
     return None
 
 
+@pool.reclaiming
+def reserve() -> None:
+    """Raise MemoryError where OpenBLAS, finding no room for its buffer, would end the process."""
+    if blas := _library():
+        blas.reserve(1)
+
+
 def matmul(a: Any, b: Any) -> Any:
     """`np.matmul`, of arrays whose shapes fit."""
     if a.size + b.size < _FEW:
         return small.quietly(np.matmul, a, b)
     is_plain = a.ndim == b.ndim == 2 and a.dtype == b.dtype
-    return multiply_into(np.empty((len(a), b.shape[1]), a.dtype) if is_plain else None, a, b)
+    out = pool.call(np.empty, (len(a), b.shape[1]), a.dtype) if is_plain else None
+    return multiply_into(out, a, b)
 
 
+@pool.reclaiming
 def multiply_into(out: Any, a: Any, b: Any) -> Any:
     """`out` overlaps neither, or is None for a new array."""
     # For `a @ a.T`, NumPy has a routine whose result is exactly symmetric.
     is_symmetric = a.strides == b.strides[::-1] and _core.address(a) == _core.address(b)
     if (blas := _library()) and not is_symmetric and blas.multiply(out, a, b):
         return out
+    reserve()
     rows, columns = a.shape[-2] if a.ndim > 1 else 1, b.shape[-1] if b.ndim > 1 else 1
     if not blas or max(a.size * columns, b.size * rows) > _MOST_ALONE:
         return small.quietly(np.matmul, a, b, out)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pkport import dtypes, strided
-from pkport.array import data_types, functions, libraries, operands, searching
+from pkport.array import blas, data_types, functions, libraries, operands, searching
 from pkport.array.mapping import copy_of
 from pkport.array.operands import as_data
 from pkport.array.products import matmul
@@ -46,6 +46,7 @@ def _matrices(name: str, x: Any, *, square: bool = True) -> Any:
     operands.require_rank(name, data, 2)
     if square and data.shape[-1] != data.shape[-2]:
         raise np.linalg.LinAlgError(f"{name} takes square matrices, not shape {data.shape}")
+    blas.reserve()
     return data
 
 

@@ -21,7 +21,7 @@ from pkport.runtime import devices, recording, transfers
 from pkport.strided import DATA_TYPES, Data
 from pkport.translator import foreign
 from pkport.translator.foreign import TracedNumber
-from pkport.views import small, storage
+from pkport.views import pool, small, storage
 from pkport.views.view import View, share
 
 _EVERYTHING = slice(None)
@@ -176,6 +176,7 @@ def select(view: Any, key: Any) -> View:
     return as_result(_gathered(selection))
 
 
+@pool.reclaiming
 def _assigned(value: Any, data: Data) -> Any:
     """The value as an array. Numbers and lists must fit the dtype, as NumPy has it."""
     if isinstance(value, TracedNumber):
@@ -218,7 +219,7 @@ def assign(view: View, key: Any, value: Any) -> None:
     elif isinstance(data, np.ndarray):
         # The last of several writes to one element must win, which is work for one thread.
         _core.note_write(data)
-        small.quietly(data.__setitem__, _on_host(entries), moved(source, None))
+        small.quietly(pool.call, data.__setitem__, _on_host(entries), moved(source, None))
     else:
         _scatter(_selection(data, entries), source)
 

@@ -15,7 +15,7 @@ from pkport.array import operands
 from pkport.array.mapping import copy_into, copy_of, moved
 from pkport.runtime import devices, recording
 from pkport.strided import Data
-from pkport.views import small, storage
+from pkport.views import pool, small, storage
 
 
 @functools.cache
@@ -89,6 +89,7 @@ def _on_gpu(name: str, function: Callable[..., Any], gpu: int, arrays: list[Devi
         return [*map(taken, found)] if isinstance(found, tuple) else taken(found)
 
 
+@pool.reclaiming
 def call(name: str, function: Callable[..., Any], *arrays: Data) -> Any:
     """`function(numpy or cupy, *arrays)`, as new memory; a list of such for a tuple of results."""
     gpu = operands.place_of(name, arrays)

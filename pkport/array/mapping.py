@@ -18,7 +18,7 @@ from pkport.ir.nodes import Array, Const, Kernel, Statement, Store
 from pkport.runtime import recording
 from pkport.runtime.transfers import copy_block, dense_like
 from pkport.strided import Data
-from pkport.views import small, storage
+from pkport.views import pool, small, storage
 
 
 def _kernel(
@@ -123,7 +123,7 @@ def copy_into(target: Data, source: Data, label: str | None = None) -> None:
             _core.note_write(target)
             copy_block(target, source)
             return
-        copy_block(arrived := dense_like(source, place), source)
+        copy_block(arrived := pool.call(dense_like, source, place), source)
         source = arrived
     if small.is_small(target) and isinstance(source, np.ndarray):
         _core.note_write(target)

@@ -24,6 +24,7 @@ from pkport.ir.functions import FUNCTIONS
 from pkport.runtime import recording
 from pkport.translator import foreign
 from pkport.translator.foreign import TracedNumber
+from pkport.views import pool
 from pkport.views.view import View
 
 __all__ = ["assign", "copy_into", "deep_copy", "fill", "imag", "real", "select", "to_device"]
@@ -137,7 +138,7 @@ def method(name: str, view: View, args: Sequence[Any], keywords: Mapping[str, An
         return _FUNCTIONS[name](view, *args, **options)
     plain = {key: _for_numpy(value) for key, value in keywords.items()}
     _begin_writes(name, [keywords.get("out")])
-    return getattr(view.data, name)(*_for_numpy(tuple(args)), **plain)
+    return pool.call(getattr(view.data, name), *_for_numpy(tuple(args)), **plain)
 
 
 def ufunc(function: np.ufunc, how: str, inputs: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
@@ -156,5 +157,5 @@ def ufunc(function: np.ufunc, how: str, inputs: Sequence[Any], keywords: Mapping
         raise ValueError(f"{function.__name__}.at cannot write to this View on {inputs[0].device}")
     outputs = keywords.get("out", ())
     _begin_writes(function.__name__, inputs[:1] if how == "at" else outputs)
-    result = getattr(function, how)(*_for_numpy(tuple(inputs)), **plain)
+    result = pool.call(getattr(function, how), *_for_numpy(tuple(inputs)), **plain)
     return outputs[0] if len(outputs) == 1 else result

@@ -20,7 +20,7 @@ from pkport.runtime.devices import Device
 from pkport.strided import Data
 from pkport.translator import foreign
 from pkport.translator.foreign import TracedNumber
-from pkport.views import small, storage
+from pkport.views import pool, small, storage
 from pkport.views.view import View
 
 Axis = int | Sequence[int] | None
@@ -45,6 +45,7 @@ def is_usable(data: Any) -> bool:
     return isinstance(data, strided.DATA_TYPES) and bool(_core.describe(data))
 
 
+@pool.reclaiming
 def through_numpy(data: Any, dtype: DType | None) -> NDArray[Any]:
     found = np.array(data, dtype and dtype.dtype)
     storage.as_shape(found.shape)

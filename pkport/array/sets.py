@@ -25,7 +25,7 @@ from pkport.array.operands import as_data
 from pkport.dtypes import bool_
 from pkport.runtime.devices import Device
 from pkport.strided import Data
-from pkport.views import small
+from pkport.views import pool, small
 from pkport.views.view import View, share
 
 
@@ -55,6 +55,7 @@ def _order(line: Data) -> View:
     return by_real
 
 
+@pool.reclaiming
 def _unique(x: Any, *wanted: str) -> list[View]:
     """The values, and then their "index", "inverse" or "counts"."""
     data = as_data(x)

@@ -14,7 +14,7 @@ from pkport.array.mapping import copy_into, copy_of, moved
 from pkport.array.operands import as_data
 from pkport.strided import Data
 from pkport.translator import foreign
-from pkport.views import small, storage
+from pkport.views import pool, small, storage
 from pkport.views.view import View
 
 
@@ -61,6 +61,7 @@ def in_place(values: Any, caller: str) -> Any:
     return as_data(data)
 
 
+@pool.reclaiming
 def sort(
     x: Any, /, *, axis: int = -1, descending: bool = False, stable: bool = True, by: Any = None
 ) -> View:

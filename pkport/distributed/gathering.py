@@ -13,6 +13,7 @@ from pkport.array.mapping import copy_into
 from pkport.distributed.split import Split, within
 from pkport.distributed.world import Channel, wait
 from pkport.strided import Data
+from pkport.views import pool
 
 LONGEST_MESSAGE = 2**30  # bytes; before MPI 4, a count is a C int
 
@@ -28,13 +29,14 @@ def _is_ready(data: Data, dtype: Any) -> bool:
 
 def _send(channel: Channel, source: Any, dtype: Any, rank: int) -> None:
     if not _is_ready(packed := source, dtype):
-        copy_into(packed := np.empty(source.shape, dtype), source)
+        copy_into(packed := pool.call(np.empty, source.shape, dtype), source)
     for message in _messages(packed):
         wait([channel.comm.Isend(message, rank)])
 
 
 def _receive(channel: Channel, target: Any, rank: int) -> None:
-    packed = target if _is_ready(target, target.dtype) else np.empty(target.shape, target.dtype)
+    if not _is_ready(packed := target, target.dtype):
+        packed = pool.call(np.empty, target.shape, target.dtype)
     for message in _messages(packed):
         wait([channel.comm.Irecv(message, rank, 0)])
     if packed is not target:
@@ -49,7 +51,7 @@ def _blocks(channel: Channel, split: Split, whole: Data) -> Iterator[tuple[int, 
 
 def gather(channel: Channel, split: Split, own: Data, root: int | None) -> NDArray[Any] | None:
     """With no `root`, every rank gets it."""
-    whole = np.empty(split.shape, own.dtype) if root in (None, channel.rank) else None
+    whole = pool.call(np.empty, split.shape, own.dtype) if root in (None, channel.rank) else None
     if whole is None or channel.rank != (root or 0):
         _send(channel, own, own.dtype, root or 0)
     else:

@@ -10,6 +10,7 @@ from __future__ import annotations
 import atexit
 import collections
 import functools
+import math
 import os
 import time
 import zlib
@@ -21,6 +22,7 @@ import numpy as np
 from pkport.runtime import aborting
 
 _REMEMBERED = 256  # steps
+_LAST_WAIT = 0.2  # seconds
 
 _open: list[Steps] = []
 taken = 0  # by this process, on any communicator
@@ -106,12 +108,9 @@ class Steps:
             age = self.count - heard.steps
             if 0 <= age < len(self._digests) and self._digests[-1 - age] != heard.digest:
                 self._problem = self._problem or _difference(*sorted((self._rank, other)))
-            if heard.is_last and age > 0:
-                self._problem = self._problem or (
-                    f"rank {other} has ended after {heard.steps} distributed call(s), and rank "
-                    f"{self._rank} has begun {self.count}. Every rank must make each View, "
-                    "launch, gather, scatter and exchange, so none may be under `if rank == 0:`."
-                )
+            if heard.is_last and (age > 0 or (age < 0 and self.has_ended)):
+                ends = sorted([(heard.steps, other), (self.count, self._rank)])
+                self._problem = self._problem or _early_end(*ends[0], *ends[1])
         return self._problem
 
     @property
@@ -125,6 +124,14 @@ class Steps:
             if is_heard and self._mpi.Request.Testall(self._sends):
                 _open.remove(self)
                 self._comm.free()
+
+
+def _early_end(its_steps: int, ended: int, other_steps: int, other: int) -> str:
+    return (
+        f"rank {ended} has ended after {its_steps} distributed call(s), and rank {other} has begun "
+        f"{other_steps}. Every rank must make each View, launch, gather, scatter and exchange, so "
+        "none may be under `if rank == 0:`."
+    )
 
 
 def _difference(one: int, other: int) -> str:
@@ -163,7 +170,9 @@ def _end_with(mpi: Any) -> None:
     def end(*_: object) -> None:
         if aborting.failure() or os.getpid() != process:
             return
-        while _open:
+        # A rank that is about to abort must not wait for ranks that are waiting for it.
+        deadline = time.monotonic() + _LAST_WAIT if aborting.may_abort() else math.inf
+        while _open and time.monotonic() < deadline:
             close(_open)
             for each in _open:
                 if problem := each.problem():

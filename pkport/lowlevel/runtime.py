@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import operator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from numpy.typing import NDArray
 
 from pkport import dtypes, strided
 from pkport.errors import CompilerError, CudaError, DeviceError
-from pkport.runtime import cache, compiler, devices, nvrtc, transfers
+from pkport.runtime import compiler, devices, nvrtc, transfers
 from pkport.runtime.devices import Device
 from pkport.views import storage
 
@@ -88,15 +87,12 @@ class Function:
                     raise
                 raise CompilerError(missing) from None
             return
-        content = compiler.binary(source)
-        with cache.scratch() as scratch:
-            (path := Path(scratch, "function.so")).write_bytes(content)
-            try:
-                self._routine = ctypes.CDLL(str(path))[name]
-            except AttributeError:
-                raise CompilerError(missing) from None
-            except OSError as error:
-                raise CompilerError(f"the compiled source cannot be loaded: {error}") from None
+        try:
+            self._routine = compiler.open_library(source, lambda path: ctypes.CDLL(str(path)))[name]
+        except AttributeError:
+            raise CompilerError(missing) from None
+        except OSError as error:
+            raise CompilerError(f"the compiled source cannot be loaded: {error}") from None
         self._routine.restype = None
 
     def __call__(self, *arguments: Any, blocks: int = 1, threads: int = 1) -> None:

@@ -16,10 +16,13 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import IO
+from typing import IO, TypeVar
 
 from pkport.config import settings
+from pkport.errors import CompilerError
 from pkport.runtime import profiling
+
+T = TypeVar("T")
 
 _SUFFIX = ".kernel"
 _ENTRY = re.compile(r"[0-9a-f]{64}\.kernel.*")
@@ -115,10 +118,46 @@ def folder() -> Path:
     return private
 
 
-def scratch() -> tempfile.TemporaryDirectory[str]:
-    """A private folder from which code may be loaded, unlike /tmp on many clusters."""
-    folder().mkdir(mode=0o700, parents=True, exist_ok=True)
-    return tempfile.TemporaryDirectory(prefix="scratch-", dir=folder(), ignore_cleanup_errors=True)
+@contextlib.contextmanager
+def scratch(size: int) -> Iterator[Path]:
+    """A private folder with room for `size` bytes.
+
+    It is in the cache unless that is full, since many clusters let no code be loaded from /tmp.
+    """
+    reason = None
+    for find_parent in folder, tempfile.gettempdir:
+        with contextlib.ExitStack() as stack:
+            try:
+                Path(parent := find_parent()).mkdir(mode=0o700, parents=True, exist_ok=True)
+                made = tempfile.TemporaryDirectory(
+                    prefix="scratch-", dir=parent, ignore_cleanup_errors=True
+                )
+                path = Path(stack.enter_context(made))
+                with tempfile.TemporaryFile(dir=path) as trial:
+                    os.posix_fallocate(trial.fileno(), 0, size)
+            except OSError as error:
+                reason = reason or error.strerror
+                continue
+            yield path
+            return
+    raise CompilerError(
+        f"pkport has no room for a kernel in {folder()} or in the temporary folder: {reason}. "
+        "Free some space, or set PKPORT_CACHE_DIR or TMPDIR to a folder that has some."
+    )
+
+
+def load(key: str, content: bytes, open_library: Callable[[Path], T]) -> T:
+    """`open_library` of a file that holds `content`, which is the entry for `key`."""
+    try:
+        # A private copy, since truncating a mapped file would crash this process.
+        with scratch(len(content)) as private:
+            (path := private / f"{key}.so").write_bytes(content)
+            return open_library(path)
+    except (OSError, CompilerError):
+        if read(key) != content:
+            raise
+    # With every disk full, the entry itself serves: a loader ignores the digest at its end.
+    return open_library(_path(key))
 
 
 def _path(key: str) -> Path:
@@ -133,9 +172,10 @@ def read(key: str) -> bytes | None:
     """None if the entry is missing or damaged."""
     try:
         stored = _path(key).read_bytes()
-        os.utime(_path(key))
     except OSError:
         return None
+    with contextlib.suppress(OSError):  # on some file systems, even this needs room
+        os.utime(_path(key))
     content, digest = stored[:-_DIGEST_BYTES], stored[-_DIGEST_BYTES:]
     return content if digest == _digest(key, content) else None
 
@@ -146,9 +186,12 @@ def write(key: str, content: bytes) -> None:
     with contextlib.suppress(OSError):
         path.parent.mkdir(mode=0o700, exist_ok=True)
         handle, temporary = tempfile.mkstemp(prefix=path.name, dir=path.parent)
-        with open(handle, "wb") as file:
-            file.write(content + _digest(key, content))
-        os.replace(temporary, path)
+        try:
+            with open(handle, "wb") as file:
+                file.write(content + _digest(key, content))
+            os.replace(temporary, path)
+        finally:
+            _remove(Path(temporary))
         _trim(path.parent)
 
 

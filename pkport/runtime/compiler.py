@@ -6,13 +6,18 @@ import os
 import shlex
 import signal
 import subprocess
+from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 from pkport import _core
 from pkport.errors import CompilerError
 from pkport.runtime import cache, toolchain
 from pkport.runtime.cpu import this_cpu
 
+T = TypeVar("T")
+
+_SCRATCH_BYTES = 2**20  # for the object file and the library, which are rarely a tenth of that
 _FLAGS = (
     *("-std=c++17", "-O3", "-w", "-pipe", "-fPIC"),
     # Python's arithmetic: integers wrap, and a multiply and an add round separately.
@@ -33,11 +38,11 @@ def _key(source: str) -> str:
     return cache.key(source, toolchain.find().identity, _FLAGS, cpu.flags, cpu.identity)
 
 
-def _run(command: list[str], source: str, folder: str) -> None:
+def _run(command: list[str], source: str, folder: Path) -> None:
     with subprocess.Popen(
         command,
         cwd=folder,
-        env=os.environ | {"TMPDIR": folder},
+        env=os.environ | {"TMPDIR": str(folder)},
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
@@ -56,10 +61,10 @@ def _run(command: list[str], source: str, folder: str) -> None:
 
 
 def _compile(source: str) -> bytes:
-    with cache.scratch() as scratch:
+    with cache.scratch(_SCRATCH_BYTES) as scratch:
         for step, command in enumerate(toolchain.find().commands([*_FLAGS, *this_cpu().flags])):
             _run(command, "" if step else source, scratch)
-        library = Path(scratch, toolchain.LIBRARY)
+        library = scratch / toolchain.LIBRARY
         if not library.exists():
             raise CompilerError(f"the C++ compiler wrote no library: {shlex.join(command)}")
         return library.read_bytes()
@@ -69,14 +74,13 @@ def binary(source: str) -> bytes:
     return cache.compiled(_key(source), lambda: _compile(source))
 
 
+def open_library(source: str, opener: Callable[[Path], T]) -> T:
+    return cache.load(_key(source), binary(source), opener)
+
+
 def load(source: str) -> _core.Entries:
     key = _key(source)
     with cache.lock(key):
         if key not in _loaded:
-            content = binary(source)
-            # A private copy: truncating a mapped cache entry would crash this process.
-            with cache.scratch() as scratch:
-                path = Path(scratch, f"{key}.so")
-                path.write_bytes(content)
-                _loaded[key] = _core.Entries(os.fsencode(path))
+            _loaded[key] = open_library(source, lambda path: _core.Entries(os.fsencode(path)))
         return _loaded[key]

@@ -11,7 +11,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from pkport import _core
+from pkport import _core, cgroups
 from pkport.config import settings
 from pkport.runtime import aborting
 
@@ -55,7 +55,7 @@ def _cores_of_launcher(variable: str) -> int:
     except OSError:
         pass  # it is a daemon of root's, or outside this container
     try:
-        return len(os.sched_getaffinity(process))
+        return cgroups.within_quota(len(os.sched_getaffinity(process)), process)
     except OSError:
         return 0
 

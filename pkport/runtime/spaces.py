@@ -8,7 +8,7 @@ from typing import SupportsIndex
 
 from pkport import _core
 from pkport.config import MOST_THREADS, refuse, settings
-from pkport.runtime import launcher
+from pkport.runtime import launcher, thread_limits
 
 
 class ExecutionSpace(enum.Enum):
@@ -147,6 +147,7 @@ def set_num_threads(count: SupportsIndex) -> None:
 
 set_num_threads(settings.threads)
 launcher.take_part()
+thread_limits.register()
 try:
     set_default_space(settings.space)
 except (ValueError, RuntimeError) as error:

@@ -15,6 +15,7 @@ from pkport.ir.nodes import Array
 from pkport.runtime import devices
 from pkport.runtime.transfers import copy_block
 from pkport.strided import Data
+from pkport.views import pool
 
 # An address's place in its page decides which cache sets it competes for.
 _PAGE = 4096
@@ -36,10 +37,10 @@ class Block:
         self._start: Data = (
             _typed(first, self._low - strided.address(first), np.dtype(np.uint8), (size,), (1,))
             if is_read
-            else np.full(size, _FILLER, np.uint8)
+            else pool.call(np.full, size, _FILLER, np.uint8)
         )
         room: Data = (
-            np.empty(size + _PAGE, np.uint8)
+            pool.call(np.empty, size + _PAGE, np.uint8)
             if gpu is None
             else devices.allocate(gpu, (size + _PAGE,), dtypes.uint8, (0,))
         )
@@ -53,7 +54,7 @@ class Block:
 
     def contents(self) -> dict[Array, NDArray[Any]]:
         """What the arrays hold now, in new memory on the host."""
-        _copy(held := np.empty(self._bytes.size, np.uint8), self._bytes)
+        _copy(held := pool.call(np.empty, self._bytes.size, np.uint8), self._bytes)
         return self._arrays_in(held)
 
     def _arrays_in(self, block: Data) -> dict[Array, Any]:

@@ -2,14 +2,21 @@
 
 from __future__ import annotations
 
+import functools
+import operator
+import resource
 import sys
-from typing import Any
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pkport import _core
 from pkport.config import settings
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 LEAST_BYTES = 2**18
 _MOST_BLOCKS = 64
@@ -18,15 +25,23 @@ _MOST_BLOCKS = 64
 _free: dict[int, NDArray[np.uint8]] = {}
 
 
+def _capacity() -> int:
+    """Under `ulimit -v` or `-d`, most of the limit stays free for other libraries."""
+    limits = (resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA))
+    return min([settings.pool_bytes, *(limit // 16 for limit in limits if limit > 0)])
+
+
 class _Loan:
     """The base of every array over a block, so it ends with the last of them."""
+
+    capacity = 0  # of the pool, as of the last fresh block
 
     def __init__(self, block: NDArray[np.uint8]) -> None:
         self.block = block
         self.__array_interface__ = block.__array_interface__
 
-    def __del__(self, free: dict[int, Any] = _free, cap: int = settings.pool_bytes) -> None:
-        if self.block.size > cap:
+    def __del__(self, free: dict[int, Any] = _free) -> None:
+        if self.block.size > (cap := self.capacity):
             return
         free[id(self.block)] = self.block
         blocks = free.copy()
@@ -50,6 +65,7 @@ def take(size: int) -> NDArray[np.uint8]:
     for key, block in reversed(_free.copy().items()):
         if size <= block.size <= size + size // 16 and (won := _free.pop(key, None)) is not None:
             return np.asarray(_Loan(won))
+    _Loan.capacity = _capacity()
     return np.asarray(_Loan(fresh(size, zeroed=False)))
 
 
@@ -58,3 +74,24 @@ def release() -> bool:
     had_any = bool(_free)
     _free.clear()
     return had_any
+
+
+def reclaiming(function: Callable[P, T]) -> Callable[P, T]:
+    """After a MemoryError, `function` is called again with the kept blocks given back.
+
+    It suits whatever allocates much on the host, and changes nothing before it has done so.
+    """
+
+    @functools.wraps(function)
+    def retried(*arguments: P.args, **keywords: P.kwargs) -> T:
+        try:
+            return function(*arguments, **keywords)
+        except MemoryError:
+            if not release():
+                raise
+        return function(*arguments, **keywords)
+
+    return retried
+
+
+call: Callable[..., Any] = reclaiming(operator.call)

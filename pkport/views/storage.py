@@ -91,15 +91,11 @@ def allocate(
     return np.ndarray(shape, dtype.dtype, raw, -_core.address(raw) % _CACHE_LINE, strides)
 
 
+@pool.reclaiming
 def _host_bytes(size: int, zeroed: bool) -> Any:
-    try:
-        if zeroed:
-            return pool.fresh(size, zeroed=True)
-        return np.empty(size, np.uint8) if size < pool.LEAST_BYTES else pool.take(size)
-    except MemoryError:
-        if not pool.release():
-            raise
-    return _host_bytes(size, zeroed)
+    if zeroed:
+        return pool.fresh(size, zeroed=True)
+    return np.empty(size, np.uint8) if size < pool.LEAST_BYTES else pool.take(size)
 
 
 def layout_of(data: Data) -> Layout:

@@ -14,7 +14,7 @@ from pkport.dtypes import DType
 from pkport.runtime import devices, recording, transfers
 from pkport.runtime.spaces import MemorySpace
 from pkport.strided import Data
-from pkport.views import interchange, storage
+from pkport.views import interchange, pool, storage
 from pkport.views.indexed import Indexed, Row
 from pkport.views.numbers import AsNumber
 from pkport.views.operators import Operators
@@ -136,6 +136,7 @@ class View(_core.ViewBase, Operators, AsNumber, Indexed[Row]):
         if values is not self._array:
             self[...] = values
 
+    @pool.reclaiming
     def to_numpy(self) -> NDArray[Any]:
         """A new NumPy array with the same elements."""
         recording.require_readable(self._array)
@@ -182,6 +183,7 @@ class View(_core.ViewBase, Operators, AsNumber, Indexed[Row]):
         converted[...] = self
         self._array = converted._array
 
+    @pool.reclaiming
     def tolist(self) -> Any:
         """The elements as nested lists of Python numbers."""
         return self.data.tolist()
@@ -216,6 +218,7 @@ class View(_core.ViewBase, Operators, AsNumber, Indexed[Row]):
         where = f", {self.device}" if isinstance(self._array, DeviceArray) else ""
         return f"View({elements}, {self.dtype}{where})"
 
+    @pool.reclaiming
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False and self.space is MemorySpace.CudaSpace:
             raise ValueError(f"NumPy cannot share the memory of a View on {self.device}")

@@ -1,13 +1,13 @@
 import codecs
 import json
 import os
-import shutil
 import signal
 import subprocess
 import sys
 import textwrap
 
 import pytest
+from mpi_probe import obstacle
 from trace_format import events, slices
 
 import pkport as pk
@@ -153,8 +153,9 @@ def test_a_full_disk_cuts_the_trace_short_and_not_the_script(script, tmp_path):
     assert 0 < len(kernels(tmp_path / "app.trace.json")) < 5000
 
 
-@pytest.mark.skipif(not shutil.which("mpiexec"), reason="there is no mpiexec")
 def test_each_rank_has_its_own_report_and_trace(script, tmp_path):
+    if reason := obstacle():
+        pytest.skip(reason)
     script("""
         from mpi4py import MPI
         pk.parallel_for(f"of {MPI.COMM_WORLD.rank}", 1, bump, x=x)

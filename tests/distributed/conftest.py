@@ -20,7 +20,7 @@ def mpiexec(tmp_path):
     if reason := obstacle():
         pytest.skip(reason)
 
-    def run(ranks, script, *arguments, options=(), succeeds=True, **environment):
+    def run(ranks, script, *arguments, options=(), runner=(), succeeds=True, **environment):
         if not isinstance(script, Path):
             text = f"{PREAMBLE}from pkport import distributed as dist\n{textwrap.dedent(script)}"
             (script := tmp_path / f"job_{next(_numbers)}.py").write_text(text)
@@ -36,7 +36,7 @@ def mpiexec(tmp_path):
             **environment,
         }
         with subprocess.Popen(
-            ["mpiexec", *options, "-n", str(ranks), sys.executable, script, *arguments],
+            ["mpiexec", *options, "-n", str(ranks), sys.executable, *runner, script, *arguments],
             cwd=tmp_path,
             env={name: str(value) for name, value in variables.items() if value is not None},
             stdin=subprocess.DEVNULL,

@@ -68,26 +68,67 @@ def test_a_file_system_with_no_locks_still_compiles(monkeypatch):
     assert cache.compiled(cache.key(repr(os.urandom(8))), lambda: b"code") == b"code"
 
 
+RUNNER = "-m", "mpi4py"
+FAULT = "pk.parallel_for(3, lambda i: 1 // i, np.zeros(3))"
 ENDINGS = {
-    "exception": ("pk.parallel_for(3, lambda i: 1 // i, np.zeros(3))", 1, "ZeroDivisionError"),
-    "sys.exit": ("sys.exit(3)", 3, ""),
-    "SystemExit": ("raise SystemExit('no input')", 1, "no input"),
+    "exception": ((), FAULT, 1, "ZeroDivisionError"),
+    "exception under mpi4py": (RUNNER, FAULT, 1, "ZeroDivisionError"),
+    "sys.exit": (RUNNER, "sys.exit(3)", 3, ""),
+    "SystemExit": (RUNNER, "raise SystemExit('no input')", 1, "no input"),
 }
 
 
 @on_cpu
+@pytest.mark.parametrize("start", ["", "from pkport import distributed; distributed.View([4])"])
 @pytest.mark.parametrize("ending", ENDINGS)
-def test_a_rank_that_ends_badly_ends_the_job(mpiexec, tmp_path, ending):
-    statement, status, text = ENDINGS[ending]
+def test_a_rank_that_ends_badly_ends_the_job(mpiexec, tmp_path, ending, start):
+    runner, statement, status, text = ENDINGS[ending]
     (tmp_path / "job.py").write_text(
-        "import sys\nimport numpy as np\nfrom mpi4py import MPI\nimport pkport as pk\n"
+        f"import sys\nimport numpy as np\nfrom mpi4py import MPI\nimport pkport as pk; {start}\n"
         f"if MPI.COMM_WORLD.rank == 1:\n    log = open('log', 'w'); log.write('kept')\n"
         f"    {statement}\nMPI.COMM_WORLD.Barrier()\n"
     )
-    found, errors = mpiexec(2, tmp_path / "job.py", succeeds=False)
+    found, errors = mpiexec(2, tmp_path / "job.py", runner=runner, succeeds=False)
     assert found == status and text in errors
-    assert ("Traceback" in errors and "line 7" in errors) == (ending == "exception")
+    assert ("Traceback" in errors and "line 7" in errors) == (statement == FAULT)
     assert (tmp_path / "log").read_text() == "kept"
+
+
+@on_cpu
+@pytest.mark.parametrize("slow_rank", [0, 1])
+def test_under_mpi4pys_runner_ranks_end_apart_and_a_missed_launch_is_found(mpiexec, slow_rank):
+    script = f"""
+        import sys, time
+
+        u = dist.View([9])
+        if dist.rank() == 0 and sys.argv[1:]:
+            dist.parallel_for(9, lambda i: pk.atomic_add(u, [i], 1))
+        time.sleep(0.6 * (dist.rank() == {slow_rank}))
+        """
+    assert mpiexec(2, script, runner=RUNNER) == ""
+    _, errors = mpiexec(2, script, "launch", runner=RUNNER, succeeds=False)
+    assert "rank 1 has ended after 1 distributed call(s)" in errors
+
+
+@pytest.mark.parametrize(
+    "variables",
+    [
+        {"SLURM_LOCALID": "0", "SLURM_STEP_TASKS_PER_NODE": "2"},
+        {"MPI_LOCALRANKID": "1", "MPI_LOCALNRANKS": "2"},
+    ],
+    ids=["srun", "mpiexec"],
+)
+def test_importing_under_a_launcher_replaces_nothing_of_pythons(variables):
+    script = """
+import builtins, sys
+
+spaces = builtins, sys, SystemExit, BaseException
+before = [dict(vars(space)) for space in spaces]
+import pkport, pkport.distributed
+for space, names in zip(spaces, before):
+    assert all(vars(space)[name] is value for name, value in names.items()), space
+"""
+    subprocess.run([sys.executable, "-P", "-c", script], env=os.environ | variables, check=True)
 
 
 @on_cpu

@@ -123,6 +123,45 @@ print(pk.parallel_reduce(2, add, x=np.arange(2)), pk.parallel_reduce(2, add, x=n
     assert run_script(tmp_path, SUM + afterwards).split() == ["1", "3", "6.0"]
 
 
+NO_ROOM = """
+import resource
+
+resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))
+"""
+
+
+def test_with_every_disk_full_cached_kernels_run_and_new_ones_say_why_not(tmp_path, cache):
+    assert run_script(tmp_path, SUM) == "1\n"
+    before = files(cache)
+    afterwards = """
+try:
+    pk.parallel_reduce(2, add, x=np.ones(2, np.float32))
+except pk.CompilerError as error:
+    print(error)
+"""
+    output = run_script(tmp_path, NO_ROOM + SUM + afterwards, PYTHONDONTWRITEBYTECODE=1)
+    assert output.startswith("0\npkport has no room for a kernel in")
+    assert files(cache) == before
+
+
+def test_with_the_cache_full_new_kernels_compile_in_the_temporary_folder(tmp_path, cache):
+    full = f"""
+import os
+
+def refusing(function):
+    def call(path, *arguments, **keywords):
+        if str(path).startswith({str(cache)!r} + "/"):
+            raise OSError(28, "No space left on device")
+        return function(path, *arguments, **keywords)
+
+    return call
+
+os.mkdir, os.open = refusing(os.mkdir), refusing(os.open)
+"""
+    assert run_script(tmp_path, full + SUM) == "1\n"
+    assert not files(cache) and not os.listdir(tmp_path / "temporary")
+
+
 def test_a_folder_that_cannot_be_made_gives_way_to_a_temporary_one(tmp_path, cache):
     cache.write_text("a file, below which not even root can make a folder")
     process = start_script(tmp_path, SUM, PKPORT_CACHE_DIR=cache / "below")

@@ -1,0 +1,37 @@
+"""The CPU quota that a container or a batch system has set."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from pathlib import Path
+
+_ROOT = Path("/")
+
+
+def within_quota(cores: int, process: int | str = "self") -> int:
+    """`cores`, or as many as the process's quota keeps busy. More threads would be throttled."""
+    return min([cores, *(math.ceil(quota) for quota in _quotas(process))])
+
+
+def _quotas(process: int | str) -> Iterator[float]:
+    """In cores, for each control group above the process that has one."""
+    for line in _text(_ROOT / f"proc/{process}/cgroup").splitlines():
+        _, controllers, group = line.split(":", 2)
+        if controllers and "cpu" not in controllers.split(","):
+            continue
+        # Version 2 names no controllers. In a container, only the last of the folders may exist.
+        files = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if controllers else ["cpu.max"]
+        relative = Path(group.lstrip("/"))
+        for level in relative, *relative.parents:
+            folder = _ROOT / "sys/fs/cgroup" / controllers / level
+            match " ".join(_text(folder / name) for name in files).split():
+                case [quota, period] if quota.isdecimal():
+                    yield int(quota) / int(period)
+
+
+def _text(path: Path) -> str:
+    try:
+        return path.read_text(errors="surrogateescape")
+    except OSError:
+        return ""
