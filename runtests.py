@@ -1,10 +1,13 @@
 """Run pkport's tests against the installed package. Other options go to pytest.
 
+They run on all cores. `-n0` runs them in one process, and so do `-s` and `--pdb`.
+
 With `--space Cuda`, tests run on the real GPUs. Those that need more GPUs than there are run on
 two simulated ones.
 """
 
 import argparse
+import importlib.util
 import os
 import runpy
 import subprocess
@@ -59,6 +62,13 @@ def official_suite(folder: Path, arguments: list[str]) -> int:
     return subprocess.call(command, cwd=folder, env=os.environ | environment)
 
 
+def can_use_all_cores(arguments: list[str]) -> bool:
+    """pytest-xdist must load, and it would hide the output that `-s` asks for."""
+    if os.environ.get("PYTEST_DISABLE_PLUGIN_AUTOLOAD") or not importlib.util.find_spec("xdist"):
+        return False
+    return not {"-s", "--capture=no", "no:xdist"} & set(arguments)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("-d", type=int, metavar="N", help="report the N slowest tests")
@@ -87,6 +97,9 @@ def main() -> int:
     # pytest finds tests/ by itself only from the root.
     if Path.cwd() != ROOT and not any(os.path.exists(each.split("::")[0]) for each in arguments):
         arguments.insert(0, str(ROOT / "tests"))
+    if can_use_all_cores(arguments):
+        # It comes first, so that the user's own -n overrides it.
+        os.environ["PYTEST_ADDOPTS"] = f"-n auto {os.environ.get('PYTEST_ADDOPTS', '')}"
     on_gpus = os.environ.get("PKPORT_SPACE") == "Cuda"
     return pytest_on_gpus(arguments) if on_gpus else pytest(arguments)
 

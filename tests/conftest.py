@@ -15,6 +15,7 @@ else:
 os.environ["PKPORT_DATA_DIR"] = OWN_DATA = tempfile.mkdtemp(prefix="pkport-tests-data-")
 
 import pkport as pk
+from pkport import cgroups
 from pkport.config import settings
 from pkport.runtime import stored_schedules
 from pkport.views import small, storage
@@ -23,6 +24,8 @@ pytest.register_assert_rewrite("support")
 if sanitizers.ACTIVE:
     sanitizers.fence_views(storage)
 
+# Removed, so that the runs of pytest that some tests start do not write it.
+SKIPS_FILE = os.environ.pop("PKPORT_TEST_SKIPS", None)
 CHOSEN = [pk.get_default_space()] if os.environ.get("PKPORT_SPACE") else None
 SPACES = CHOSEN or [pk.OpenMP, pk.Serial, pk.Debug]
 
@@ -33,6 +36,19 @@ def pytest_collection_modifyitems(config, items):
         left_out = {item for item in items if marks & {mark.name for mark in item.iter_markers()}}
         config.hook.pytest_deselected(items=list(left_out))
         items[:] = [item for item in items if item not in left_out]
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    return cgroups.within_quota(pk._core.usable_cores())
+
+
+def pytest_terminal_summary(terminalreporter):
+    """.ci/run learns from this file which tests were skipped, and why."""
+    if SKIPS_FILE:
+        with open(SKIPS_FILE, "w") as file:
+            for report in terminalreporter.stats.get("skipped", []):
+                print(report.nodeid, " ".join(report.longrepr[2].split()), sep="\t", file=file)
 
 
 def pytest_unconfigure():

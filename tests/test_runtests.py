@@ -28,11 +28,11 @@ def runtests(tmp_path):
     dropped = "PKPORT_SPACE", "PYTEST_ADDOPTS"
     environment = {name: value for name, value in os.environ.items() if name not in dropped}
 
-    def run(*options):
+    def run(*options, **variables):
         return subprocess.run(
             [sys.executable, ROOT / "runtests.py", "-p", "no:cacheprovider", *options],
             cwd=tmp_path,
-            env=environment | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"},
+            env=environment | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"} | variables,
             capture_output=True,
             text=True,
             timeout=120,
@@ -59,6 +59,14 @@ def test_d_reports_the_slowest_tests_and_other_options_go_to_pytest(runtests):
     assert heading.startswith("slowest 1 durations")
     assert slowest.endswith("test_slow")
     assert "1 deselected" in done.stdout
+
+
+def test_tests_run_on_workers_unless_n0_is_given(runtests):
+    options, plugins = ("-t", "test_sample.py::test_quick"), {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": ""}
+    shared = runtests(*options, PYTEST_XDIST_AUTO_NUM_WORKERS="2", **plugins).stdout
+    alone = runtests(*options, "-n0", **plugins).stdout
+    assert "2 workers" in shared and "1 passed" in shared
+    assert " workers [" not in alone and "1 passed" in alone
 
 
 def test_space_sets_the_default_space(runtests):

@@ -10,11 +10,9 @@ from typing import Any
 from pkport.operators import arguments, sizes
 from pkport.operators.terms import Program
 
-# PyTorch is optional, and only a caller that uses it gets here.
-torch: Any = importlib.import_module("torch")
-
 
 def register(name: str, program: Program, call: Callable[..., Any], qualified: str) -> Any:
+    torch: Any = importlib.import_module("torch")  # which is optional
     if not isinstance(qualified, str) or not re.fullmatch(
         r"[A-Za-z]\w*::[A-Za-z]\w*", qualified, re.A
     ):
