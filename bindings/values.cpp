@@ -11,7 +11,6 @@
 namespace pkport {
 namespace {
 
-PyTypeObject* ndarray_type;
 std::vector<std::pair<PyTypeObject*, Kind>> scalar_types;
 std::vector<Kind> kind_of_type_number;
 PyObject* numpy_dtypes[Complex128 + 1];
@@ -61,6 +60,7 @@ Array of_ndarray(PyObject* object) {
 
 }  // namespace
 
+PyTypeObject* ndarray_type = nullptr;
 PyTypeObject* device_array_type = nullptr;
 
 void init_values() {

@@ -54,6 +54,7 @@ struct Array {
   bool is_atomic = false;            // a View with the Atomic trait
 };
 
+extern PyTypeObject* ndarray_type;
 extern PyTypeObject* device_array_type;
 
 void init_values();

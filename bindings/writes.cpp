@@ -44,7 +44,9 @@ bool axes_nest(const Strides& layout) {
   return search(shape, strides, layout.element_bytes).cast<bool>();
 }
 
-bool are_distinct(const Strides& layout) { return axes_nest(layout) || !overlaps_itself(layout); }
+[[gnu::noinline]] bool are_distinct(const Strides& layout) {
+  return axes_nest(layout) || !overlaps_itself(layout);
+}
 
 // For an ndarray of any class and dtype, too.
 bool data_has_distinct_elements(py::handle data) {
@@ -64,29 +66,35 @@ bool is_tensor(PyObject* object) {
   return false;
 }
 
-}  // namespace
-
-bool has_distinct_elements(const Array& array) { return are_distinct(strides_of(array)); }
-
 // `Tensor.numpy()` makes a tensor the array's base, and on a GPU pkport/translator/foreign.py
 // pairs it with the memory's owner. Slices keep both.
+[[gnu::noinline]] PyObject* tensor_among_owners(PyObject* object) {
+  if (Py_TYPE(object) == device_array_type) {
+    PyObject* owner = py::handle(object).cast<const cuda::DeviceArray&>().owner.ptr();
+    bool is_pair = PyTuple_CheckExact(owner) && PyTuple_GET_SIZE(owner) == 2;
+    return is_pair ? tensor_behind(PyTuple_GET_ITEM(owner, 1)) : nullptr;
+  }
+  if (PyMemoryView_Check(object)) return tensor_behind(PyMemoryView_GET_BASE(object));
+  if (PyObject_TypeCheck(object, ndarray_type)) {
+    return tensor_behind(py::detail::array_proxy(object)->base);
+  }
+  return is_tensor(object) ? object : nullptr;
+}
+
+}  // namespace
+
+bool has_distinct_elements(const Array& array) {
+  using Flags = py::detail::npy_api;
+  constexpr int contiguous = Flags::NPY_ARRAY_C_CONTIGUOUS_ | Flags::NPY_ARRAY_F_CONTIGUOUS_;
+  if (array.device == on_host && py::detail::array_proxy(array.object)->flags & contiguous) {
+    return true;
+  }
+  return are_distinct(strides_of(array));
+}
+
 PyObject* tensor_behind(PyObject* array) {
-  PyObject* owner = array;
-  if (Py_TYPE(array) == device_array_type) {
-    owner = py::handle(array).cast<const cuda::DeviceArray&>().owner.ptr();
-    if (PyTuple_CheckExact(owner) && PyTuple_GET_SIZE(owner) == 2)
-      owner = PyTuple_GET_ITEM(owner, 1);
-  }
-  while (owner) {
-    if (PyMemoryView_Check(owner)) {
-      owner = PyMemoryView_GET_BASE(owner);
-    } else if (py::detail::npy_api::get().PyArray_Check_(owner)) {
-      owner = py::detail::array_proxy(owner)->base;
-    } else {
-      break;
-    }
-  }
-  return owner && is_tensor(owner) ? owner : nullptr;
+  while (array && Py_TYPE(array) == ndarray_type) array = py::detail::array_proxy(array)->base;
+  return array && !PyCapsule_CheckExact(array) ? tensor_among_owners(array) : nullptr;
 }
 
 bool is_plain_target(const Array& array) noexcept {

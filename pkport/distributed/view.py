@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 import operator
 import weakref
@@ -92,6 +93,27 @@ def _described(
     grid = choose(extents, size, tuple(wanted)).ranks
     name = dtypes.of_elements(dtype).name
     return _Description(extents, name, tuple(widths), tuple(map(bool, wraps)), grid)
+
+
+class _Local(views.View):
+    """`View.local`. With other memory, it would no longer be the distributed View's block."""
+
+    def __init__(self, cells: strided.Data) -> None:
+        self._array = views.share(cells)._array
+
+    def _refuse(self, *arguments: Any, **keywords: Any) -> NoReturn:
+        raise ValueError(
+            "this View is a rank's block of a distributed View, whose shape and dtype are fixed. "
+            "Make a new distributed View, or change a .copy() of the block."
+        )
+
+    resize = set_precision = _refuse
+
+    def __copy__(self) -> Any:
+        return copy.copy(views.share(self._array))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return views.share(self._array).__reduce__()
 
 
 class View(BlockBase):
@@ -192,7 +214,7 @@ class View(BlockBase):
         array([0., 1., 2., 3., 4.])
         """
         self._halo.is_shared = True
-        return views.share(self._own)
+        return _Local(self._own)
 
     @local.setter
     def local(self, cells: Any) -> None:

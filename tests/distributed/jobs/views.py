@@ -1,5 +1,6 @@
 """Blocks, ghosts, gather and scatter, and ordinary Views in mpi4py's calls. For 4 ranks."""
 
+import copy
 import doctest
 import importlib
 import pkgutil
@@ -120,6 +121,19 @@ def check_bad_arguments_raise_on_every_rank():
     for use in np.asarray, lambda view: view[0]:
         with raises(TypeError, r"use \.local"):
             use(view)
+
+
+def check_a_local_block_keeps_its_memory_and_its_copies_need_not():
+    view = dist.View([8])
+    local = view.local
+    for change in lambda: local.resize(0, 5), lambda: local.set_precision(pk.float32):
+        with raises(ValueError, "shape and dtype are fixed"):
+            change()
+    local += 1
+    same(view.gather(root=None), np.ones(8))
+    for copied in copy.copy(local), copy.deepcopy(local), local.copy():
+        copied.resize(0, 3)
+        same(copied, [1.0, 1.0, 0.0])
 
 
 def check_host_views_go_straight_into_mpi4py():
