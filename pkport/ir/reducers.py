@@ -28,6 +28,11 @@ class BaseReducer:
     is_logical: ClassVar[bool] = False
 
     def __init__(self, result: Any = None, *, dtype: Any = None) -> None:
+        if getattr(result, "_is_element", False):
+            raise TypeError(
+                "v[i] is a copy of an element, so a result stored there would not reach v; "
+                "pass v[i : i + 1]"
+            )
         self.result = result
         self.dtype = dtype
 

@@ -7,8 +7,6 @@ import functools
 import math
 import operator
 import typing
-import warnings
-from contextvars import ContextVar
 from types import CellType, FunctionType, MethodType
 from typing import Any
 
@@ -24,7 +22,6 @@ from pkport.translator.decorators import options_of
 from pkport.translator.reads import same_value
 
 _REWRITTEN = "__pkport_on_host__"
-_RUNNING: ContextVar[tuple[Any, dict[str, Any]]] = ContextVar("main", default=(None, {}))
 _NUMBERS = int, float, complex, np.number, np.bool_
 _IEEE = {
     id(each): numbers.SUBSTITUTES[id(each)]
@@ -49,9 +46,11 @@ class Hooks:
         if type(value) is annotation:
             return value
         if typing.get_origin(annotation) is list:
-            element = typing.get_args(annotation)[0]
-            is_list = isinstance(value, list)
-            return [self.convert(each, element) for each in value] if is_list else value
+            if not isinstance(value, list):
+                return value
+            # In place, since a store through the annotated name must reach every other name.
+            value[:] = [self.convert(each, typing.get_args(annotation)[0]) for each in value]
+            return value
         dtype = hints.scalar_type(annotation)
         if dtype is None or not _is_number(value):
             return value
@@ -63,12 +62,6 @@ class Hooks:
         if isinstance(value, list | tuple):
             return [self.count(each) for each in value]
         return int(value) if isinstance(value, float | np.floating) else value
-
-    def result(self, value: Any, receiver: Any, name: str) -> Any:
-        workload, results = _RUNNING.get()
-        if receiver is workload and _is_number(value):
-            results[name] = value
-        return value
 
     def operate(self, name: str, left: Any, right: Any) -> Any:
         """The operators at which Python's floats raise, or turn complex, and IEEE's do not."""
@@ -119,24 +112,6 @@ def _is_helper(function: Any) -> bool:
     is_marked = options is not None and function.__code__.co_name != "<lambda>"
     is_kernel_code = is_marked and not (options and options.is_workunit)
     return is_kernel_code and _has_source(function)
-
-
-def run_main(main: FunctionType, workload: Any) -> None:
-    """As in PyKokkos, a member that was given a launch's result or a time ends up with that."""
-    results: dict[str, Any] = {}
-    outer = _RUNNING.set((workload, results))
-    try:
-        main(workload)
-    finally:
-        _RUNNING.reset(outer)
-    for name, value in results.items():
-        if not same_value(getattr(workload, name), value):
-            warnings.warn(
-                f"as in PyKokkos, main's update of the result self.{name} is not copied out. "
-                "To keep an update, take the result into a local first",
-                stacklevel=3,
-            )
-            setattr(workload, name, value)
 
 
 def for_host(function: Any, cls: type | None) -> FunctionType:

@@ -254,22 +254,9 @@ class HostRewriter(ast.NodeTransformer):
         if others or isinstance(first, ast.Tuple | ast.List):
             after = [step for each in node.targets for step in self._conversions(each, node)]
             return [self.generic_visit(node), *after]
-        member = self._result_member(first, node.value)
         node.value = self._converted(self.visit(node.value), self._declared(first))
-        if member:
-            receiver = ast.Name(self.receiver, ast.Load())
-            node.value = _hook("result", node.value, receiver, ast.Constant(member))
         node.targets = [self.visit(first)]
         return node
-
-    def _result_member(self, target: ast.expr, value: ast.expr) -> str | None:
-        """`x`, in `self.x = pk.parallel_reduce(...)` and its like."""
-        match target, value:
-            case ast.Attribute(ast.Name(self.receiver), name), ast.Call(called):
-                is_launch = any(self._known(called) is each for each in _LAUNCHES)
-                if is_launch or getattr(called, "attr", "") == "seconds":
-                    return name
-        return None
 
     def visit_AnnAssign(self, node: ast.AnnAssign) -> Any:
         value = node.value and self.visit(node.value)

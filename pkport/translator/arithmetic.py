@@ -13,7 +13,17 @@ from pkport.ir.build import cast, const
 from pkport.ir.messages import fault
 from pkport.ir.nodes import Assign, Call, Const, Expr, If
 from pkport.ir.primitives import COMPARISONS, PRIMITIVES, OperandType, Primitive
-from pkport.translator.conversions import common_type, dtype_of, fits, is_weak, operand, scalar
+from pkport.translator import unsigned
+from pkport.translator.conversions import (
+    common_type,
+    dtype_of,
+    fits,
+    is_unsigned_int,
+    is_weak,
+    operand,
+    scalar,
+    stored,
+)
 from pkport.translator.emitter import Emitter
 from pkport.translator.limits import LONGEST_INTEGER
 from pkport.translator.values import Literal, Number, Scalar, Value
@@ -59,7 +69,18 @@ def python_operator(out: Emitter, name: str, *values: Value) -> Scalar:
     except _VastError:
         out.over_limit(f"{LONGEST_INTEGER:,} bits in an integer", "No dtype holds it.")
     if not all(map(is_weak, operands)):
-        return apply(out, name, *operands)
+        result = apply(out, name, *operands)
+        # An unsigned int that takes in bytes, as in `h ^= data[k]`, is still a Python int.
+        has_uint64 = any(dtype_of(each) is uint64 and not is_weak(each) for each in operands)
+        return Number(result.expr, weak=result.dtype is uint64 and not has_uint64)
+    if name not in COMPARISONS and all(dtype_of(each).kind in "biu" for each in operands):
+        kinds = [
+            unsigned.Operand(is_unsigned_int(x), int(x.value) if isinstance(x, Literal) else None)
+            for x in operands
+        ]
+        if unsigned.computes_unsigned(name, kinds):
+            expr = _on_unsigned(out, name, operands)
+            return Number(expr if unsigned.stays_unsigned(name, kinds) else cast(expr, int64), True)
     # A `pk.Const` is no literal, but what is made of constants is still known.
     known = [
         Literal(each.expr.value)
@@ -83,16 +104,39 @@ def python_operator(out: Emitter, name: str, *values: Value) -> Scalar:
         dtype = common_type(operands)[0]
         quotient = build.call("python_divide", *(operand(out, value, dtype) for value in operands))
         return Number(quotient, weak=True)
+    if name == "divide" and any(map(is_unsigned_int, operands)):
+        operands = [Number(operand(out, value, float64), weak=True) for value in operands]
     if name == "divide" and all(map(_is_int64, operands)):
         return Number(
             _quotient(out, *(out.share(operand(out, each, int64)) for each in operands)), weak=True
         )
-    if name.endswith("_shift") and dtype_of(operands[1]) is int64:
-        count = out.share(operand(out, operands[1], int64))
-        operands[1] = Number(count, weak=True)
-        is_valid = build.compare("greater_equal", count, const(0))
-        out.check(is_valid, fault(ValueError, "negative shift count"))
+    if name.endswith("_shift") and dtype_of(operands[1]).is_integer:
+        operands[1] = _shift_count(out, operands[1])
     return Number(apply(out, name, *operands).expr, weak=True)
+
+
+def _on_unsigned(out: Emitter, name: str, operands: Sequence[Scalar]) -> Expr:
+    """An operator on Python ints, modulo 2**64. One that cannot wrap needs operands that fit."""
+    left, right = operands[0], operands[-1]
+    if name == "remainder" and right == Literal(2**64):
+        return stored(out, left, uint64)
+    if name.endswith("_shift"):
+        right = _shift_count(out, right)
+    if name in _WRAPPING:
+        args = [stored(out, value, uint64) for value in operands]
+    else:
+        args = [operand(out, value, uint64) for value in (left, right)[: len(operands)]]
+    return apply(out, name, *map(Number, args)).expr
+
+
+def _shift_count(out: Emitter, value: Scalar) -> Number:
+    if isinstance(value, Number) and value.dtype is uint64:
+        return Number(cast(build.call("min", value.expr, const(64, uint64)), int64), weak=True)
+    count = out.share(operand(out, value, int64))
+    out.check(
+        build.compare("greater_equal", count, const(0)), fault(ValueError, "negative shift count")
+    )
+    return Number(count, weak=True)
 
 
 def apply(out: Emitter, primitive: str | Primitive, *values: Value) -> Number:
@@ -136,8 +180,12 @@ def extreme(out: Emitter, name: str, values: Sequence[Value]) -> Scalar:
 
 def _operand_types(operands: Sequence[Scalar]) -> list[OperandType]:
     beside_signed = any(not is_weak(value) and dtype_of(value).kind == "i" for value in operands)
+    beside_real = any(dtype_of(value).kind in "fc" for value in operands)
     types: list[OperandType] = []
     for value in operands:
+        if is_unsigned_int(value):
+            types.append(int if beside_real else int64 if beside_signed else uint64)
+            continue
         dtype = dtype_of(value)
         widens = beside_signed and dtype is int64 and isinstance(value, Number)
         types.append(

@@ -58,6 +58,15 @@ def dtype_of(value: Scalar) -> DType:
     return OF_PYTHON[type(value.value)] if isinstance(value, Literal) else value.dtype
 
 
+def is_unsigned_int(value: Value) -> bool:
+    """Whether it is a Python int that is held as a uint64: see `unsigned.py`."""
+    return isinstance(value, Number) and value.weak and value.dtype is uint64
+
+
+def _is_large(value: Value) -> bool:
+    return isinstance(value, Literal) and type(value.value) is int and value.value >= 2**63
+
+
 def fits(value: int, dtype: DType) -> bool:
     return dtype.limits[0] <= value <= dtype.limits[1]
 
@@ -68,7 +77,7 @@ def number(out: Emitter, value: Value) -> Number:
     if isinstance(found, Number):
         return found
     if dtype_of(found) is int64 and not fits(found.value, int64):
-        return Number(operand(out, found, uint64))
+        return Number(operand(out, found, uint64), weak=True)
     return Number(const(found.value, dtype_of(found)), weak=True)
 
 
@@ -81,7 +90,7 @@ def operand(out: Emitter, value: Scalar, dtype: DType) -> Expr:
                 fault(OverflowError, f"Python integer {value.value} out of bounds for {dtype}")
             )
         return stored(out, value, dtype)
-    if value.weak and value.dtype is int64 and dtype.is_integer:
+    if value.weak and value.dtype.is_integer and dtype.is_integer:
         return narrowed(out, value.expr, dtype, "Python integer ")
     return stored(out, value, dtype)
 
@@ -124,7 +133,7 @@ def stored(out: Emitter, value: Value, dtype: DType) -> Expr:
     expr = found.expr
     if source.kind == "f" and dtype is uint64:
         expr = out.share(expr)
-    elif found.weak and source is int64 and dtype.kind in "fc":
+    elif found.weak and source.is_integer and dtype.kind in "fc":
         expr = cast(expr, float64)
     return cast(expr, dtype)
 
@@ -135,7 +144,7 @@ def to_int(out: Emitter, value: Value) -> Scalar:
     if dtype_of(found).kind != "f":
         if isinstance(found, Literal) and dtype_of(found) is not dtypes.complex128:
             return Literal(int(found.value))
-        return Number(stored(out, found, int64), weak=True)
+        return found if is_unsigned_int(found) else Number(stored(out, found, int64), weak=True)
     x = out.share(number(out, found).expr)
     if isinstance(x, Const) and abs(x.value) < 2.0**63:
         return Number(const(x.value), weak=True)
@@ -161,6 +170,19 @@ def annotated(out: Emitter, value: Value, dtype: DType) -> Expr:
     if dtype_of(found).kind == "f" and dtype.is_integer:
         found = to_int(out, found)
     return stored(out, found, dtype)
+
+
+def declared(out: Emitter, value: Value, dtype: DType, *, weak: bool) -> Number:
+    """Convert for an annotation. A weak one is an `int` that leaves a Python int as it is."""
+    is_unsigned = weak and (_is_large(value) or is_unsigned_int(value))
+    return Number(annotated(out, value, uint64 if is_unsigned else dtype), weak)
+
+
+def assigned(out: Emitter, value: Scalar, target: Number) -> Expr:
+    """Convert for a variable that holds several values. A Python int that turns unsigned wraps."""
+    if is_unsigned_int(target) and isinstance(value, Number):
+        return cast(value.expr, uint64)
+    return operand(out, value, target.dtype)
 
 
 def position(out: Emitter, value: Value, role: str) -> Expr:
@@ -189,13 +211,16 @@ def common_type(values: Sequence[Scalar]) -> tuple[DType, bool]:
     strong = [dtype_of(value) for value in values if not is_weak(value)]
     weak = [value for value in values if is_weak(value)]
     if not strong:
-        return max(map(dtype_of, weak), key=lambda dtype: _KINDS.index(dtype.kind)), True
+        own_types = (uint64 if _is_large(value) else dtype_of(value) for value in weak)
+        return max(own_types, key=lambda dtype: _KINDS.index(dtype.kind)), True
     result = functools.reduce(dtypes.promote, strong)
     for value in weak:
         own = dtype_of(value)
         if own is int64 and result.is_integer:
             is_small = isinstance(value, Literal) and fits(value.value, result)
             result = result if is_small or result is uint64 else int64
+        elif own is uint64 and result.is_integer:
+            result = uint64 if result.kind == "u" else int64
         elif own.kind == "c" and result.kind == "f":
             result = dtypes.promote(result, dtypes.complex64)
         elif _KINDS.index(own.kind) > _KINDS.index(result.kind):

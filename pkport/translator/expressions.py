@@ -15,7 +15,7 @@ from pkport.ir.build import FALSE, const
 from pkport.ir.nodes import Const, Expr, If, Statement
 from pkport.translator import calls, indexing, limits, lists, naming, scopes, text, unsupported
 from pkport.translator.arithmetic import python_operator
-from pkport.translator.conversions import number, operand, position, scalar, truth
+from pkport.translator.conversions import assigned, number, position, scalar, truth
 from pkport.translator.emitter import Emitter, Unreachable
 from pkport.translator.frame import Frame
 from pkport.translator.math_functions import MATH_EXTRAS
@@ -310,7 +310,7 @@ def _choose(frame: Frame, test: Expr, *arms: Callable[[], Value]) -> Value:
         for body, path, value in zip(bodies, paths, (first, second), strict=True):
             with out.into(body):
                 if isinstance(result, Number):
-                    exprs.append(operand(out, scalar(out, value), result.dtype))
+                    exprs.append(assigned(out, scalar(out, value), result))
                 else:
                     chosen = {scopes.RESULT: scopes.Binding(value)}
                     scopes.mark_aliases(result, value, path.scope | chosen)

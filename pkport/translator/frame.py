@@ -19,7 +19,7 @@ from pkport.ir.messages import fault
 from pkport.ir.nodes import Array, Const, Extent, Label, Level, Statement, Storage, Team, Var
 from pkport.translator import hints, lists, naming
 from pkport.translator.accumulation import Accumulation
-from pkport.translator.conversions import annotated, number
+from pkport.translator.conversions import annotated, declared, number
 from pkport.translator.emitter import Emitter
 from pkport.translator.reads import Reads
 from pkport.translator.scopes import Binding, Junction, Scope, names_for, structs_in, structs_of
@@ -173,8 +173,9 @@ class Frame:
                 "Write it where it is used.",
             )
         stays_wide = not keeps_type and key in self.scope and self.scope[key].stays_wide
-        if declared := (self.owner(name) or self).declared.get(name):
-            value = Number(annotated(out, value, declared[0]), declared[1])
+        is_negative = isinstance(value, Literal) and type(value.value) is int and value.value < 0
+        if annotation := (self.owner(name) or self).declared.get(name):
+            value = declared(out, value, annotation[0], weak=annotation[1])
         elif stays_wide and isinstance(value, Number) and is_narrow(value):
             value = Number(annotated(out, value, int64))
         elif isinstance(value, Group) and value.is_list:
@@ -189,7 +190,7 @@ class Frame:
         held = map_leaves(self.at_run_time(value), kept)
         if isinstance(held, Number):
             stays_wide = held.dtype.is_integer and (held.weak or stays_wide)
-        self.scope[key] = Binding(held, None, stays_wide)
+        self.scope[key] = Binding(held, None, stays_wide, is_negative)
 
     @contextlib.contextmanager
     def holding(self, *values: Value) -> Iterator[None]:

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pkport.ir.nodes import Const
-from pkport.translator import hints, naming, source, statements
+from pkport.translator import hints, lost_updates, naming, source, statements
 from pkport.translator.conversions import number
 from pkport.translator.frame import Frame
 from pkport.translator.reads import Expect
@@ -90,6 +90,7 @@ def inline(
             value = given[name] if name in given else default(frame, name)
         if problem := mismatch(declared.get(name), value):
             out.wrong_type(f"{title}(): '{name}' {problem}", "Change one or the other.")
+        lost_updates.require_used(frame, name, value)
         bind(frame, name, declared.get(name), value)
     return run_body(frame)
 

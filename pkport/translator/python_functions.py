@@ -250,6 +250,7 @@ def conjugate(frame: Frame, value: Value, /) -> Value:
 
 
 def item(frame: Frame, value: Value, /) -> Value:
-    found = number(frame.out, value)
+    if is_weak(found := number(frame.out, value)):
+        return found
     dtype = {"f": float64, "c": complex128, "b": found.dtype}.get(found.dtype.kind, int64)
     return Number(build.cast(found.expr, dtype), weak=True)

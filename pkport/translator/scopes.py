@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from pkport.dtypes import bool_, int64
 from pkport.ir.build import FALSE, TRUE
 from pkport.ir.nodes import Assign, Const, Exit, Extent, Label, Statement, Var
-from pkport.translator.conversions import common_type, operand
+from pkport.translator.conversions import assigned, common_type, is_unsigned_int
 from pkport.translator.emitter import Emitter
 from pkport.translator.values import (
     ArrayRef,
@@ -39,6 +39,7 @@ class Binding:
     value: Value
     is_set: Var | None = None  # None where the name is sure to be set
     stays_wide: bool = False  # it started from a Python int, so it keeps 64 bits
+    may_be_negative: bool = False  # it may hold a negative literal, which must not turn unsigned
     may_hold_structs: bool = field(init=False)
 
     def __post_init__(self) -> None:
@@ -101,6 +102,7 @@ def join(name: str, bindings: Sequence[Binding | None], *, share: bool = False) 
         values[0] if agree else holder(name, values),
         None if is_sure else Var(f"{name.rpartition(':')[2]}_is_set", bool_),
         any(binding.stays_wide for binding in present),
+        any(binding.may_be_negative for binding in present),
     )
 
 
@@ -241,6 +243,11 @@ def connect(out: Emitter, path: Path, target: Scope, names: Iterable[str]) -> No
         }
         for name in names:
             binding, source = target[name], path.scope.get(name)
+            if source and source.may_be_negative and is_unsigned_int(binding.value):
+                out.wrong_type(
+                    f"'{name.rpartition(':')[2]}' holds either a negative int or an unsigned one",
+                    "Start it from 0, or from the mask if all its bits should be set.",
+                )
             if source and name in held:
                 mark_aliases(binding.value, source.value, path.scope)
                 copy(out, binding.value, held[name])
@@ -255,7 +262,7 @@ def copy(out: Emitter, target: Value, source: Value) -> None:
         return
     match target, source:
         case Number(Var() as var), Number() | Literal():
-            out.emit(Assign(var, operand(out, source, var.dtype)))
+            out.emit(Assign(var, assigned(out, source, target)))
         case Number() | Group() | Struct(), Conflict(description):
             out.wrong_type(
                 f"a workunit cannot use {description}", "Make a new one from its fields."

@@ -14,6 +14,7 @@ from pkport.ir.nodes import Block, Const, Expr, For, If, Label, Loop, Statement,
 from pkport.translator import (
     atomics,
     calls,
+    conversions,
     expressions,
     hints,
     indexing,
@@ -25,7 +26,7 @@ from pkport.translator import (
     unsupported,
 )
 from pkport.translator.accumulation import Accumulation
-from pkport.translator.conversions import annotated, scalar
+from pkport.translator.conversions import scalar
 from pkport.translator.emitter import Unreachable
 from pkport.translator.expressions import condition
 from pkport.translator.frame import Frame, is_narrow
@@ -57,8 +58,10 @@ def _translate(frame: Frame, node: ast.stmt) -> None:
     match node:
         case _ if found_update := frame.pure_update(node):
             _accumulate(frame, *found_update)
-        case ast.Pass() | ast.Expr(ast.Constant()) | ast.Nonlocal():
+        case ast.Pass() | ast.Expr(ast.Constant()):
             pass
+        case ast.Nonlocal(names):
+            _nonlocal(frame, names)
         case ast.FunctionDef(name, decorator_list=[]):
             frame.assign(name, frame.closure(node))
         case ast.Expr(value):
@@ -89,6 +92,15 @@ def _translate(frame: Frame, node: ast.stmt) -> None:
             unsupported.refuse(out, node)
 
 
+def _nonlocal(frame: Frame, names: Sequence[str]) -> None:
+    for name in names:
+        if not frame.owner(name) and name in naming.assigned_in(frame.source.node):
+            frame.out.refuse(
+                f"a workunit cannot assign to '{name}', which belongs to the Python around it",
+                "Store into a View, or make it the accumulator of a parallel_reduce.",
+            )
+
+
 def _declaration(frame: Frame, node: ast.AnnAssign) -> None:
     name = getattr(node.target, "id", None)
     frame.expected = frame.annotation(node.annotation) if name else None
@@ -113,7 +125,7 @@ def leave(frame: Frame, value: Value) -> None:
             "Store it into a View, or add it to the accumulator of a parallel_reduce.",
         )
     if dtype := hints.scalar_type(frame.result):
-        value = Number(annotated(out, value, dtype), weak=frame.result is int)
+        value = conversions.declared(out, value, dtype, weak=frame.result is int)
     if isinstance(value, Closure) and value.frame is frame:
         out.refuse("a function in a workunit cannot return its inner function", "Call it here.")
     outer = dict(frame.scope) if frame.caller else {}

@@ -8,7 +8,7 @@ from types import FunctionType
 
 from pkport.ir.nodes import Assign, Var
 from pkport.translator import classes, hints, scopes
-from pkport.translator.conversions import annotated, common_type, number, operand, scalar
+from pkport.translator.conversions import annotated, assigned, common_type, number, scalar
 from pkport.translator.frame import Frame
 from pkport.translator.values import (
     NONE,
@@ -137,7 +137,7 @@ def set_field(frame: Frame, owner: Value, name: str, value: Value) -> None:
                 f"the field '{name}' holds {describe(old)}, and this is {describe(new)}",
                 f"Annotate it in __init__, as in self.{name}: float = 0.",
             )
-        out.emit(Assign(old.expr, operand(out, new, old.dtype)))
+        out.emit(Assign(old.expr, assigned(out, new, old)))
     elif old is not value:
         if not (isinstance(old, Struct) and scopes.same_layout(old, value)):
             out.wrong_type(

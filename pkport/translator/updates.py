@@ -99,6 +99,12 @@ def find(source: FunctionSource, name: str, resolve: Resolver, *, any_form: bool
     return found
 
 
+def is_update(value: ast.expr, name: str, resolve: Resolver) -> bool:
+    """Whether `name = value` would be a reduction's update."""
+    assignment = ast.Assign([ast.Name(name, ast.Store())], value)
+    return _Matcher(name, resolve).statement(assignment) is not None
+
+
 def _joined(op: ast.boolop, operands: list[ast.expr], whole: ast.expr) -> ast.expr:
     return ast.copy_location(ast.BoolOp(op, operands), whole) if operands[1:] else operands[0]
 

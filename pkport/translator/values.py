@@ -313,7 +313,9 @@ def describe(value: Value) -> str:
             kind = "None" if constant is None else _with_article(type(constant).__name__)
             return f"'{name}' ({kind})" if name else kind
         case Number(expr, weak):
-            return _with_article(PYTHON_TYPE[expr.dtype].__name__ if weak else expr.dtype.name)
+            return _with_article(
+                PYTHON_TYPE.get(expr.dtype, int).__name__ if weak else expr.dtype.name
+            )
         case Group(items):
             return f"a tuple of {len(items)}"
         case ArrayRef(array) if array.storage is not Storage.PARAMETER:

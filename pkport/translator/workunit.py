@@ -13,7 +13,16 @@ from pkport.dtypes import int64
 from pkport.ir.depth import deep_trees
 from pkport.ir.hierarchy import TeamMember
 from pkport.ir.nodes import Accumulator, Kernel, Pattern, Statement, Storage, Team, Var
-from pkport.translator import classes, helpers, hints, lists, nested, randoms, reductions  # noqa: F401
+from pkport.translator import (  # noqa: F401
+    classes,
+    helpers,
+    hints,
+    lists,
+    lost_updates,
+    nested,
+    randoms,
+    reductions,
+)
 from pkport.translator.accumulation import Accumulation, Guess, Part
 from pkport.translator.conversions import narrowed, scalar
 from pkport.translator.decorators import MARK
@@ -222,6 +231,11 @@ def _bind_parameters(
             _check_argument(frame, name, annotation, value)
         helpers.bind(frame, name, annotation, value)
         unit.arguments.append(value)
+    arguments = dict(zip(parameters.users, unit.arguments, strict=True))
+    if site.pattern is Pattern.FOR:
+        lost_updates.require_no_accumulator(frame, arguments, declared)
+    for name, value in arguments.items():
+        lost_updates.require_used(frame, name, value)
     if site.extras and not parameters.accumulators:
         frame.outer_names[DESTINATION] = reads.extra(0, site.extras[0], "view")
     for name, index in zip(parameters.indexes, unit.indexes, strict=True):
@@ -231,6 +245,7 @@ def _bind_parameters(
         if unit.team and hints.scalar_type(declared.get(name)):
             raise TypeError(f"under a TeamPolicy, '{name}' is a TeamMember, and not an index")
         helpers.bind(frame, name, declared.get(name), given)
+        lost_updates.require_used(frame, name, given)
     for name in parameters.final:
         # The transforms derive a scan's other pass from this one.
         helpers.bind(frame, name, None, Literal(True))

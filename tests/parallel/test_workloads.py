@@ -207,7 +207,7 @@ def test_execute_refuses_what_is_no_workload():
         pk.execute(pk.HIP, Sums(1))
 
 
-def test_an_update_of_a_result_is_seen_by_main_alone(space):
+def test_an_update_of_a_result_reaches_the_object(space):
     @pk.workload
     class Mean:
         def __init__(self):
@@ -220,9 +220,38 @@ def test_an_update_of_a_result_is_seen_by_main_alone(space):
             self.x /= 4
             self.seen = self.x
 
-    with pytest.warns(UserWarning, match="self.x is not copied out"):
-        pk.execute(space, mean := Mean())
-    assert (mean.x, mean.seen) == (8, 2)
+    pk.execute(space, mean := Mean())
+    assert (mean.x, mean.seen) == (2, 2)
+
+
+def test_every_kind_of_store_in_main_reaches_the_object(space):
+    @pk.workload
+    class Stores:
+        def __init__(self):
+            self.total: int = 0
+            self.last: int = 0
+            self.time: float = 0
+            self.history = [0.0, 0.0]
+
+        @pk.function
+        def record(self, history: list[float], k):
+            history[k] = self.total
+
+        @pk.main
+        def run(self):
+            timer = pk.Timer()
+            self.total = pk.parallel_reduce(4, lambda i, acc: acc + i)
+            self.last = pk.parallel_scan(4, lambda i, acc, final: acc + 1)
+            self.time = timer.seconds()
+            self.record(self.history, 0)
+            self.total, self.last = self.last, self.total
+            last += 1
+            self.time = -1
+            history: list[float] = self.history
+            history[1] = self.total
+
+    pk.execute(space, stores := Stores())
+    assert vars(stores) == {"total": 4, "last": 7, "time": -1, "history": [6, 4]}
 
 
 def test_math_has_the_names_of_c_and_a_nested_range_truncates_its_count(space):

@@ -59,7 +59,7 @@ class TypedList(list[Any]):
         if isinstance(key, tuple):
             (self[key[:-1]] if key[1:] else self)[key[-1]] = value
         elif numbers.is_number(value):
-            super().__setitem__(key, self._element.converted(numbers.plain(value)))
+            super().__setitem__(key, self._element.converted(numbers.as_held(value)))
         else:
             super().__setitem__(key, value)
 
@@ -74,7 +74,7 @@ def _leaves(value: Any) -> Iterator[Any]:
 
 def typed(value: Any, declared: DType | None) -> Any:
     """A new list of numbers, or of lists of them, as a kernel keeps it. Anything else stays."""
-    leaves = list(map(numbers.plain, _leaves(value))) if type(value) is list else []
+    leaves = list(map(numbers.as_held, _leaves(value))) if type(value) is list else []
     if not leaves or not all(map(numbers.is_number, leaves)):
         return value
     element = _Element((declared, False) if declared else _holding(leaves), bool(declared))

@@ -15,6 +15,7 @@ from pkport.dtypes import DType
 from pkport.ir import intrinsics
 from pkport.ir.build import const
 from pkport.ir.primitives import COMPARISONS, PRIMITIVES
+from pkport.translator import unsigned
 from pkport.translator.arithmetic import OPERATORS
 from pkport.translator.conversions import common_type
 from pkport.translator.limits import LONGEST_INTEGER
@@ -29,11 +30,25 @@ _WIDENED: dict[str, Any] = {
 }
 
 
+class Unsigned(int):
+    """A Python int that a compiled kernel holds as a uint64: see `translator/unsigned.py`."""
+
+    __slots__ = ()
+
+
 def plain(value: Any) -> Any:
     """A rank-0 array gives its element."""
+    if type(value) is Unsigned:
+        return int(value)
     if isinstance(value, np.ndarray | _core.ViewBase) and np.ndim(value) == 0:  # type: ignore[arg-type, unused-ignore]
         return np.asarray(value)[()]
     return value
+
+
+def as_held(value: Any) -> Any:
+    """A number as a variable holds it."""
+    is_unsigned = type(value) is Unsigned or (type(value) is int and 2**63 <= value < 2**64)
+    return Unsigned(value) if is_unsigned else plain(value)
 
 
 def is_number(value: Any) -> bool:
@@ -58,9 +73,39 @@ def operate(name: str, operands: tuple[Any, ...], roles: str = "--") -> Any:
             raise ZeroDivisionError("integer division or modulo by zero")
         if name == "power" and values[1] < 0:
             raise ValueError("integers to negative integer powers are not allowed")
+        if set(roles) != {"l"} and (result := _on_unsigned(name, operands, roles)) is not None:
+            return result
     if all(type(value) in _PYTHON for value in values):
-        return _on_python_numbers(name, values, is_literal=set(roles) == {"l"})
+        is_literal = all(map(_is_literal, operands, roles))
+        return _on_python_numbers(name, values, is_literal=is_literal)
     return python(*_widened(values, roles))
+
+
+def _is_literal(value: Any, role: str) -> bool:
+    """A global that no int64 holds counts as one."""
+    return role == "l" or (type(value) is int and not -(2**63) <= value < 2**63)
+
+
+def _on_unsigned(name: str, operands: tuple[Any, ...], roles: str) -> Any:
+    """The result of an operator on integers, if it works on uint64s. Otherwise None."""
+    values, python = list(map(plain, operands)), OPERATORS[name]
+    if not all(isinstance(value, int) for value in values):
+        kinds_beside = {value.dtype.kind for value in values if isinstance(value, np.generic)}
+        if Unsigned not in map(type, operands) or "i" in kinds_beside:
+            return None
+        result = python(*map(np.uint64, values))
+        is_weak = result.dtype == np.uint64 and np.uint64 not in map(type, values)
+        return Unsigned(result) if is_weak else result
+    kinds = [
+        unsigned.Operand(type(value) is Unsigned, int(value) if _is_literal(value, role) else None)
+        for value, role in zip(operands, roles, strict=False)
+    ]
+    if all(x.literal is not None for x in kinds) or not unsigned.computes_unsigned(name, kinds):
+        return None
+    if name in ("floor_divide", "remainder") and values[1] != 2**64 and min(values) < 0:
+        raise OverflowError(f"Python integer {min(values)} out of bounds for uint64")
+    result = _on_python_numbers(name, values, is_literal=False)
+    return Unsigned(result % 2**64) if unsigned.stays_unsigned(name, kinds) else result
 
 
 def _widened(values: list[Any], roles: str) -> list[Any]:
@@ -73,18 +118,19 @@ def _widened(values: list[Any], roles: str) -> list[Any]:
 
 def call_operator(function: Callable[..., Any], roles: str, /, *args: Any, **keywords: Any) -> Any:
     """Call a ufunc, `pow` or `divmod`, whose two arguments combine as an operator's do."""
-    values = _widened(list(map(plain, args)), roles) if len(args) == len(roles) == 2 else args
+    is_pair = len(args) == len(roles) == 2 and Unsigned not in map(type, args)
+    values = _widened(list(map(plain, args)), roles) if is_pair else args
     return function(*values, **keywords)
 
 
 def extreme(function: Callable[..., Any], roles: str, /, *args: Any, **keywords: Any) -> Any:
     """`min` or `max`, whose result has the common type of what it chooses from."""
     result = plain(function(*args, **keywords))
-    values = list(map(plain, args[0] if len(args) == 1 and isinstance(args[0], tuple) else args))
+    values = list(map(as_held, args[0] if len(args) == 1 and isinstance(args[0], tuple) else args))
     if set(roles) == {"l"} or not all(isinstance(each, (*_PYTHON, np.number)) for each in values):
         return result
     dtype, weak = type_for(values, roles)
-    return stored(result, dtype).item() if weak else stored(result, dtype)
+    return declared(result, (dtype, weak))
 
 
 def type_for(values: list[Any], roles: str = "") -> tuple[DType, bool]:
@@ -95,7 +141,7 @@ def type_for(values: list[Any], roles: str = "") -> tuple[DType, bool]:
 def _as_operand(value: Any, role: str) -> Scalar:
     if role == "l":
         return Literal(value)
-    weak = dtypes.OF_PYTHON.get(type(value))
+    weak = dtypes.uint64 if type(value) is Unsigned else dtypes.OF_PYTHON.get(type(value))
     return Number(const(0, weak or dtypes.as_dtype(type(value))), weak=bool(weak))
 
 
@@ -127,6 +173,8 @@ def _on_python_numbers(name: str, values: list[Any], *, is_literal: bool) -> Any
 
 
 def to_int(value: Any) -> int:
+    if type(value) is Unsigned:
+        return value
     value = plain(value)
     whole = int(value)
     if isinstance(value, float | np.floating) and not -(2**63) <= whole < 2**63:
@@ -155,14 +203,20 @@ def annotated(value: Any, dtype: DType) -> Any:
 
 def declared(value: Any, kind: tuple[DType, bool]) -> Any:
     """`kind` is a dtype, and whether it is weak."""
-    converted = annotated(value, kind[0])
-    return converted.item() if kind[1] else converted
+    dtype, weak = kind
+    if weak and dtype is dtypes.int64 and type(as_held(value)) is Unsigned:
+        dtype = dtypes.uint64
+    converted = annotated(value, dtype)
+    if weak and dtype is dtypes.uint64:
+        return Unsigned(converted)
+    return converted.item() if weak else converted
 
 
 def assigned(wide: set[str], name: str, value: Any, keeps_type: bool) -> Any:
     """What a local takes. `wide` holds the locals that started from a Python int."""
+    value = as_held(value) if type(value) is int else value
     stays_wide = name in wide and not keeps_type and isinstance(value, np.integer)
-    (wide.add if stays_wide or type(value) is int else wide.discard)(name)
+    (wide.add if stays_wide or type(value) in (int, Unsigned) else wide.discard)(name)
     return np.int64(value) if stays_wide and value.itemsize < 8 else value
 
 
@@ -223,6 +277,7 @@ def _dividing(ufunc: np.ufunc, x: Any, y: Any) -> Any:
 
 
 def _ufunc(name: str, *values: Any) -> Any:
+    values = tuple(np.uint64(value) if type(value) is Unsigned else value for value in values)
     if all(type(value) in _PYTHON for value in values):
         values = tuple(np.asarray(value)[()] for value in values)
     return operate(name, values)

@@ -53,6 +53,7 @@ class OperatorTotal:
     def _converted(self, value: Any) -> Any:
         if self.kept:
             return numbers.annotated(value, self.kept)
+        value = np.uint64(value) if type(value) is numbers.Unsigned else value
         self.is_weak &= type(value) in dtypes.OF_PYTHON
         own = dtypes.as_dtype(np.asarray(value).dtype)
         is_exact = own is dtypes.uint64 or (own.kind == "b" and "bitwise" in self.op.name)
