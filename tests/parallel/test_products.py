@@ -115,6 +115,16 @@ def test_nested_products(space, threads):
     assert out.tolist() == [[1, 3], [0, 0]]
 
 
+def test_products_in_a_fused_function(parallel_space):
+    @pk.fuse
+    def both(x):
+        return pk.parallel_reduce(len(x), product, x=x), pk.prod(x * 1)
+
+    x = pk.asarray(there_and_back(float)[0], device=parallel_space)
+    for _ in range(2):
+        assert [*map(float, both(x))] == [1, 1]
+
+
 @pytest.mark.parametrize("dtype", TYPES[:3])
 def test_array_functions(parallel_space, either_path, dtype):
     line, exponents = there_and_back(dtype)
