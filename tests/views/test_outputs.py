@@ -1,6 +1,8 @@
 """Every door through which pkport writes to an array refuses overlap, and tells PyTorch."""
 
+import contextlib
 import itertools
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -229,3 +231,24 @@ def test_an_expanded_tensor_is_no_output_and_an_inference_tensor_is_one(space):
         x = torch.zeros((4, 1))
         pk.parallel_for(4, bump, out=x)
     assert x.sum() == 4
+
+
+@pytest.mark.simulated
+def test_a_write_on_a_gpu_raises_the_version(monkeypatch):
+    """A host tensor stands in for a GPU's, and exports a View's memory as its own."""
+    torch, memory = pytest.importorskip("torch"), pk.View([4, 3], space=pk.CudaSpace)
+
+    class OnGpu(torch.Tensor):
+        is_cuda = True
+        __dlpack__ = staticmethod(memory.__dlpack__)
+
+    monkeypatch.setattr(torch.cuda, "device", contextlib.nullcontext)
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda: SimpleNamespace(cuda_stream=0))
+    x = torch.zeros((4, 3)).as_subclass(OnGpu)
+    rows = pk.asarray(x)[1:]
+    replay = Replay([pk.prepare(pk.parallel_for, 3, bump, out=rows)])
+    for write in lambda: pk.parallel_for(4, bump, out=x), lambda: rows.__imul__(2), replay.run:
+        before = x._version
+        write()
+        assert x._version > before
+    assert memory[:, 0].tolist() == [1, 3, 3, 3]
