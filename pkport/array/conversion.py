@@ -57,7 +57,7 @@ def _converted(data: Data, dtype: DType, layout: Layout, gpu: int | None, device
 
 
 def array(obj: Any, space: MemorySpace | None = None, layout: Layout | None = None) -> View:
-    """PyKokkos's `asarray`. An array's memory is always shared; `layout` applies to a copy.
+    """PyKokkos's `asarray`. `layout` never forces a copy of an array, and applies to a list.
 
     >>> data = np.zeros(2)
     >>> pk.array(data)[0] = 1

@@ -102,15 +102,6 @@ def _is_plain(step: Launched) -> bool:
     return not (kernel.team or step.schedule or any(effects) or any(draws))
 
 
-def _has_distinct_elements(data: DeviceArray) -> bool:
-    reach = data.dtype.itemsize
-    for step, extent in sorted(zip(map(abs, data.strides), data.shape, strict=True)):
-        if extent > 1 and step < reach:
-            return False
-        reach += step * (extent - 1)
-    return True
-
-
 def _items(step: Launched) -> Any:
     """Its space and range, and on a GPU which one and the stream."""
     queue = step.policy._pkport_queue
@@ -138,7 +129,9 @@ def _may_merge(first: Launched, second: Launched) -> bool:
             shares = True
             if x in written or y in written:
                 is_own = len({axis for _, axis in owned[x] & owned[y]}) == len(a.indexes)
-                if not (is_own and strided.is_same(one, other) and _has_distinct_elements(one)):
+                if not (
+                    is_own and strided.is_same(one, other) and strided.has_distinct_elements(one)
+                ):
                     return False
     return shares
 
