@@ -30,6 +30,7 @@ pybind11_add_module(_core NO_EXTRAS
   bindings/job.cpp
   bindings/module.cpp
   bindings/pages.cpp
+  bindings/races.cpp
   bindings/reads.cpp
   bindings/replay.cpp
   bindings/share.cpp
@@ -40,6 +41,7 @@ pybind11_add_module(_core NO_EXTRAS
   bindings/tiling.cpp
   bindings/values.cpp
   bindings/view.cpp
+  bindings/watch.cpp
   bindings/writes.cpp)
 set_target_properties(_core PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_compile_features(_core PRIVATE cxx_std_17)

@@ -20,6 +20,8 @@ struct Context {
   unsigned own_bins = 0;           // a bit for each array of which the thread has a private copy
   i64 row_begin = 0, row_end = 0;  // the whole launch, along the innermost axis
   i64 next_turn = 0;  // in a scan, the items from one of the thread's tiles to its next
+  // In a dry run: notes an access, and gives the address of the element's shadow.
+  void* (*observe)(Context*, const void* element, i64 item, int site) = nullptr;
 };
 
 // Room for a launch's accumulators. Each number takes whole words, and a kernel touches no others.

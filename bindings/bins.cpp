@@ -103,30 +103,37 @@ void fill(char* place, i64 bytes, const char* element, i64 size) {
 
 }  // namespace
 
-unsigned bins_worth_copying(const Variant& variant, const Word* arguments, i64 items, int threads) {
+WantedBins choose_bins(const Variant& variant, const Word* arguments, i64 items, int threads) {
   double updates = items * (std::isinf(variant.item_cost) ? passes_of_a_loop : 1);
   double room = most_bytes_in_all;
-  unsigned wanted = 0;
+  WantedBins wanted;
   for (size_t k = 0; k < variant.bins.size(); ++k) {
     const Variant::Bins& bins = variant.bins[k];
     double count = elements(arguments + bins.word, bins.rank);
     double bytes = count * (1 << size_shift(bins.kind));
     // Merging a bin costs about one atomic update, and getting the memory a few dozen.
     bool pays = variant.always_bins || updates >= (2 * count + 64) * threads;
-    if (pays && count > 0 && bytes <= most_bytes_a_copy && bytes * threads <= room) {
-      wanted |= 1u << k;
+    if (threads == 1 && bins.is_implied) {
+      wanted.alone |= 1u << k;
+    } else if (pays && count > 0 && bytes <= most_bytes_a_copy && bytes * threads <= room) {
+      wanted.copied |= 1u << k;
       room -= bytes * threads;
     }
   }
   return wanted;
 }
 
-OwnBins::OwnBins(const Variant& variant, const Word* arguments, unsigned wanted)
-    : variant_(variant), shared_(arguments) {
-  if (!wanted) return;
+bool is_faster_alone(const Variant& variant, const Word* arguments, i64 items, int threads) {
+  if (threads >= variant.slowdown_by_atomics) return false;
+  return !choose_bins(variant, arguments, items, threads).copied;
+}
+
+OwnBins::OwnBins(const Variant& variant, const Word* arguments, WantedBins wanted)
+    : variant_(variant), shared_(arguments), alone_(wanted.alone) {
+  if (!wanted.copied) return;
   words_.assign(arguments, arguments + variant.words);
   for (size_t k = 0; k < variant.bins.size(); ++k) {
-    if (!(wanted >> k & 1)) continue;
+    if (!(wanted.copied >> k & 1)) continue;
     const Variant::Bins& bins = variant.bins[k];
     Word* array = &words_[bins.word];
     i64 size = 1 << size_shift(bins.kind);

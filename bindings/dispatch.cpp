@@ -134,6 +134,15 @@ py::object run_compiled(const Call& call, Measurement* measured) {
   return variant->shape_result(numbers);
 }
 
+// The executable that would run the call, as far as can be told without compiling.
+py::object executable_of(const Call& call) {
+  Packed packed;
+  std::shared_ptr<Variant> variant = choose_variant(call, packed);
+  Variant* version =
+      version_for_data(*variant, packed.words.data(), call.box, call.items, 1, false);
+  return version ? version->owner : variant->owner;
+}
+
 // Out of line, so that it adds nothing to the path of a launch that nobody observes.
 [[gnu::noinline]] py::object run_observed(const Call& call) {
   Measurement measured;
@@ -211,7 +220,8 @@ std::shared_ptr<Variant> choose_variant(const Call& call, Packed& packed) {
   if (call.space != Cuda && !packed.is_all_on(on_host)) {
     variant->owner.attr("refuse")(packed.arrays());
   }
-  return variant;
+  if (variant->races.hazard_test.empty()) return variant;
+  return version_for_arguments(std::move(variant), packed.words.data(), call.box, call.items);
 }
 
 py::object launch(const Call& call) {
@@ -248,6 +258,9 @@ void add_dispatch_functions(py::module_& module) {
                                   method<Pattern::For, to_request>("parse_for"),
                                   method<Pattern::Reduce, to_request>("parse_reduce"),
                                   method<Pattern::Scan, to_request>("parse_scan"),
+                                  method<Pattern::For, executable_of>("executable_for"),
+                                  method<Pattern::Reduce, executable_of>("executable_reduce"),
+                                  method<Pattern::Scan, executable_of>("executable_scan"),
                                   {}};
   if (PyModule_AddFunctions(module.ptr(), methods)) throw py::error_already_set();
 }

@@ -30,8 +30,11 @@ void run_on_threads(Job& job, Supervisor& supervisor, Worker& caller) {
 
 }  // namespace
 
-Accumulator execute(Variant& variant, const Word* arguments, const Box& box, i64 items, int threads,
+Accumulator execute(Variant& usual, const Word* arguments, const Box& box, i64 items, int threads,
                     Timing* timing) {
+  Variant& variant = usual.races.depends_on_data(items)
+                         ? *version_for_data(usual, arguments, box, items, threads, true)
+                         : usual;
   bool guard_held = !items || guard_holds(variant.guard, arguments, box);
   load_for_host(variant, guard_held);
   Stopwatch stopwatch(timing);

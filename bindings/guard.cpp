@@ -1,5 +1,7 @@
 #include "guard.hpp"
 
+#include <pybind11/stl.h>
+
 #include <algorithm>
 #include <limits>
 #include <memory>
@@ -86,7 +88,16 @@ Interval combine(GuardOp op, Interval a, Interval b) {
 
 }  // namespace
 
-bool guard_holds(const std::vector<GuardStep>& steps, const Word* arguments, const Box& box) {
+std::vector<GuardStep> to_guard(pybind11::handle steps) {
+  std::vector<GuardStep> guard;
+  for (auto [op, a, b, c] : steps.cast<std::vector<std::array<i64, 4>>>()) {
+    guard.push_back({static_cast<GuardOp>(op), a, b, c});
+  }
+  return guard;
+}
+
+bool guard_holds(const std::vector<GuardStep>& steps, const Word* arguments, const Box& box,
+                 std::vector<i64>* notes) {
   constexpr size_t few = 128;
   Interval on_stack[few];
   std::unique_ptr<Interval[]> on_heap(steps.size() > few ? new Interval[steps.size()] : nullptr);
@@ -102,6 +113,15 @@ bool guard_holds(const std::vector<GuardStep>& steps, const Word* arguments, con
         continue;
       case GuardOp::Axis:
         values[k] = {box.begin[step.a], box.end[step.a] - 1};
+        continue;
+      case GuardOp::First:
+        values[k] = {box.begin[step.a], box.begin[step.a]};
+        continue;
+      case GuardOp::Last:
+        values[k] = {box.end[step.a] - 1, box.end[step.a] - 1};
+        continue;
+      case GuardOp::Note:
+        notes->insert(notes->end(), {values[step.a].low, values[step.a].high});
         continue;
       case GuardOp::Anything:
         values[k] = anything;

@@ -1,6 +1,8 @@
 // The test that replaces per-access index checks: interval arithmetic over a box of items and the
-// launch's arguments. pkport/transforms/bounds.py writes these programs.
+// launch's arguments. pkport/analysis/guard.py writes these programs.
 #pragma once
+
+#include <pybind11/pybind11.h>
 
 #include <optional>
 #include <vector>
@@ -13,6 +15,8 @@ enum class GuardOp {
   Constant,  // a
   Argument,  // word a
   Axis,      // the box along axis a
+  First,     // its first index
+  Last,
   Anything,
   // From here on, a, b and c name earlier steps.
   Add,
@@ -31,6 +35,7 @@ enum class GuardOp {
   Except,
   Range,   // the values of range(a, b, c)
   Within,  // the guard fails unless 0 <= a < b
+  Note,    // a is appended to the notes
 };
 
 struct GuardStep {
@@ -39,7 +44,11 @@ struct GuardStep {
 };
 
 // True if every hoisted index is in bounds, and not negative, for every item of `box`.
-bool guard_holds(const std::vector<GuardStep>& steps, const Word* arguments, const Box& box);
+bool guard_holds(const std::vector<GuardStep>& steps, const Word* arguments, const Box& box,
+                 std::vector<i64>* notes = nullptr);
+
+// From a list of pkport.analysis.guard.Step.
+std::vector<GuardStep> to_guard(pybind11::handle steps);
 
 // The box less a few layers at its edges, if the guard holds there, as it does where a stencil
 // wraps.

@@ -26,14 +26,15 @@ Job::Job(const Variant& variant, const Word* arguments, const Box& box, i64 item
       guard_held_(guard_held),
       is_cheap_(!items || items * variant.item_cost < cheap_launch) {
   if (!items) return;
-  if (is_cheap_ || !variant.threaded) threads = 1;
+  if (is_cheap_ || !variant.threaded || is_faster_alone(variant, arguments, items, threads))
+    threads = 1;
   const Tiling& tiles = tiles_.emplace(variant, box, items, threads);
   i64 runs = tiles.size() / tiles.run_length();
   threads_ = static_cast<int>(std::min<i64>(threads, runs));
   // Streaming moves a tile's ends, so the guard must hold beyond them.
   is_large_ = guard_held && items >= variant.large_items;
   row_ = {box.begin[variant.order.back()], box.end[variant.order.back()]};
-  wanted_bins_ = bins_worth_copying(variant, arguments, items, threads_);
+  wanted_bins_ = choose_bins(variant, arguments, items, threads_);
   if (!guard_held && variant.pattern == Pattern::For && !variant.ordered) {
     inside_ = guarded_inside(variant.guard, arguments, box);
   }
@@ -78,7 +79,7 @@ bool Job::begin(Worker& worker) {
 
 void Job::take_part(Worker& worker, int thread, OwnBins& bins) {
   if (way_ == Way::Nothing) return;
-  if (bins.owned()) bins.clear();
+  if (bins.has_copies()) bins.clear();
   worker.own_bins = bins.owned();
   worker.is_large = is_large_;
   std::tie(worker.row_begin, worker.row_end) = row_;
@@ -92,7 +93,7 @@ void Job::take_part(Worker& worker, int thread, OwnBins& bins) {
     run_tasks(part, thread);
   }
   // Make all that the thread wrote visible to the others.
-  if (bins.owned()) bins.merge();
+  if (bins.has_copies()) bins.merge();
 #ifdef __x86_64__
   if (is_large_) __builtin_ia32_sfence();
 #endif

@@ -61,7 +61,7 @@ class Job {
   bool is_large_ = false;
   Way way_ = Way::Nothing;
   int threads_ = 1;
-  unsigned wanted_bins_ = 0;
+  WantedBins wanted_bins_;
   std::pair<i64, i64> row_;
   std::optional<Tiling> tiles_;
   std::optional<Box> inside_;

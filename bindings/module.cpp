@@ -60,9 +60,11 @@ std::shared_ptr<Variant> make_variant(const py::kwargs& fields) {
          integer(read.attr("kind")), integer(read.attr("size")), integer(read.attr("unit_axis")),
          read.attr("written").cast<bool>(), read.attr("is_atomic").cast<bool>()});
   }
-  for (auto [op, a, b, c] : fields["guard"].cast<std::vector<std::array<i64, 4>>>()) {
-    variant->guard.push_back({static_cast<GuardOp>(op), a, b, c});
-  }
+  variant->guard = to_guard(fields["guard"]);
+  variant->words = integer(fields["words"]);
+  variant->races.hazard_test = to_guard(fields["hazard_test"]);
+  variant->races.tests_rows = fields["tests_rows"].cast<bool>();
+  if (fields["is_watched"].cast<bool>()) variant->races.watched_items = 1;
   variant->ordered = fields["ordered"].cast<bool>();
   variant->order = fields["order"].cast<std::vector<int>>();
   variant->rank = static_cast<int>(variant->order.size());
@@ -74,13 +76,14 @@ std::shared_ptr<Variant> make_variant(const py::kwargs& fields) {
   variant->extras = integer(fields["extras"]);
   variant->team = static_cast<TeamKind>(integer(fields["team"]));
   if (fields.contains("bins")) {
-    using Fields = std::tuple<int, int, int, int, int, std::string>;
-    for (auto [word, rank, unit, kind, op, identity] : fields["bins"].cast<std::vector<Fields>>()) {
-      variant->bins.push_back({word, rank, unit, Kind{kind}, Merge{op}, {}});
+    using Fields = std::tuple<int, int, int, int, int, bool, std::string>;
+    for (auto [word, rank, unit, kind, op, is_implied, identity] :
+         fields["bins"].cast<std::vector<Fields>>()) {
+      variant->bins.push_back({word, rank, unit, Kind{kind}, Merge{op}, is_implied, {}});
       identity.copy(variant->bins.back().identity, sizeof Variant::Bins::identity);
     }
+    variant->slowdown_by_atomics = fields["slowdown_by_atomics"].cast<double>();
     variant->always_bins = fields["always_bins"].cast<bool>();
-    variant->words = integer(fields["words"]);
     variant->large_items = fields["large_items"].cast<double>();
     variant->shares_rows = fields["shares_rows"].cast<bool>();
   }

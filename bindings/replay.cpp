@@ -51,49 +51,74 @@ class alignas(64) HostReplay::Gate {
   Planned* step_ = nullptr;
 };
 
-HostReplay::HostReplay(Steps steps) : steps_(std::move(steps)) {
-  for (const auto& step : steps_) load_for_host(*step->variant, step->guard_always_holds());
-  plan(dispatcher.threads);
+HostReplay::HostReplay(Steps steps) : steps_(std::move(steps)) { plan(dispatcher.threads); }
+
+HostReplay::Planned HostReplay::planned(Frozen& step, Variant& variant, int threads) {
+  const Word* words = step.packed.words.data();
+  bool is_usual = &variant == step.variant.get();
+  bool guard_moves = is_usual ? step.guard_moves() : !step.counters.empty();
+  bool guard_held = !step.items || (!guard_moves && guard_holds(variant.guard, words, step.box));
+  load_for_host(variant, guard_held);
+  auto job = std::make_unique<Job>(variant, words, step.box, step.items, guard_held, threads);
+  if (guard_moves) job->guard_each_tile();
+  std::vector<OwnBins> bins;
+  for (int thread = 0; thread < job->threads(); ++thread) bins.push_back(job->new_bins());
+  return {step, variant, std::move(job), std::move(bins), {}};
 }
 
 void HostReplay::plan(int threads) {
-  std::vector<Planned> planned;
+  std::vector<Planned> steps;
   int most = 1;
   for (const auto& step : steps_) {
-    auto job = std::make_unique<Job>(*step->variant, step->packed.words.data(), step->box,
-                                     step->items, step->guard_always_holds(), threads);
-    if (step->guard_moves()) job->guard_each_tile();
-    std::vector<OwnBins> bins;
-    for (int thread = 0; thread < job->threads(); ++thread) bins.push_back(job->new_bins());
-    most = std::max(most, job->threads());
-    planned.push_back({*step, std::move(job), std::move(bins)});
+    steps.push_back(planned(*step, *step->variant, threads));
+    most = std::max(most, steps.back().job->threads());
   }
   memory_.resize(most);
-  planned_ = std::move(planned);
+  planned_ = std::move(steps);
   planned_threads_ = threads;
+}
+
+// Earlier steps may have written the data, so it can be looked at only now.
+HostReplay::Planned& HostReplay::for_data(Planned& step) {
+  auto version = [&](bool has_gil) {
+    Frozen& frozen = step.frozen;
+    return version_for_data(step.variant, frozen.packed.words.data(), frozen.box, frozen.items, 1,
+                            has_gil);
+  };
+  Variant* chosen = version(false);
+  if (!chosen) running_->attempt([&] { chosen = version(true); });
+  if (!chosen || chosen == &step.variant) return step;
+  std::vector<Planned>& others = step.other_versions;
+  for (Planned& other : others) {
+    if (&other.variant == chosen) return other;
+  }
+  running_->attempt([&] { others.push_back(planned(step.frozen, *chosen, memory_.size())); });
+  return running_->stopped() ? step : others.back();
 }
 
 void HostReplay::lead(Worker& worker, Gate& gate, i64 iterations, const std::vector<Word>& counts,
                       double* seconds) {
   Supervisor& supervisor = *running_;
   for (i64 iteration = 0; iteration < iterations; ++iteration) {
-    for (Planned& step : planned_) {
+    for (Planned& usual : planned_) {
+      usual.frozen.set_counters(counts, iteration);
+      bool depends_on_data = usual.variant.races.depends_on_data(usual.frozen.items);
+      Planned& step = depends_on_data ? for_data(usual) : usual;
       Job& job = *step.job;
       Timing timing;
       {
         Stopwatch stopwatch(seconds ? &timing : nullptr);
-        supervisor.report_to(step.frozen.variant->owner);
-        step.frozen.set_counters(counts, iteration);
-        if (job.begin(worker)) {
+        supervisor.report_to(step.variant.owner);
+        if (!worker.is_stopped() && job.begin(worker)) {
           auto work = [&] { job.take_part(worker, 0, step.bins[0]); };
           job.threads() == 1 ? work() : gate.share(worker, &step, work);
           job.end(worker);
         }
       }
-      if (seconds) seconds[&step - planned_.data()] += timing.seconds;
-      bool looks = !job.is_cheap() || &step == &planned_.back();
+      if (seconds) seconds[&usual - planned_.data()] += timing.seconds;
+      bool looks = !job.is_cheap() || &usual == &planned_.back();
       if (looks ? worker.must_stop() : worker.is_stopped()) {
-        last_step_ = &step - planned_.data();
+        last_step_ = &usual - planned_.data();
         return;
       }
     }

@@ -20,12 +20,16 @@ class HostReplay {
  private:
   struct Planned {
     Frozen& frozen;
+    Variant& variant;
     std::unique_ptr<Job> job;
-    std::vector<OwnBins> bins;  // for each thread
+    std::vector<OwnBins> bins;            // for each thread
+    std::vector<Planned> other_versions;  // that the data has called for
   };
   class Gate;
 
+  static Planned planned(Frozen& step, Variant& variant, int threads);
   void plan(int threads);
+  Planned& for_data(Planned& step);
   void lead(Worker& worker, Gate& gate, i64 iterations, const std::vector<Word>& counts,
             double* seconds);
 

@@ -58,6 +58,19 @@ void Supervisor::in_python(Call call) {
   });
 }
 
+void Supervisor::attempt(const std::function<void()>& action) {
+  in_python([&] {
+    try {
+      action();
+    } catch (py::error_already_set& error) {
+      error.restore();
+    } catch (const std::bad_alloc&) {
+      PyErr_NoMemory();
+    }
+    return !PyErr_Occurred();
+  });
+}
+
 void Supervisor::raise_if_stopped() {
   if (error_) throw *error_;
 }

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <functional>
 #include <memory>
 #include <optional>
 
@@ -23,6 +24,8 @@ class Supervisor {
   bool stopped() const { return stopped_.load(std::memory_order_relaxed); }
   void stop() { stopped_ = true; }  // with no exception
   void raise_if_stopped();
+  // Runs `action` under the GIL. If it raises, the launch stops with that exception.
+  void attempt(const std::function<void()>& action);
   void report_to(py::handle owner) { owner_ = owner; }
 
  private:

@@ -6,6 +6,7 @@
 
 #include "abi.hpp"
 #include "guard.hpp"
+#include "races.hpp"
 #include "reads.hpp"
 
 namespace pkport {
@@ -43,6 +44,8 @@ struct Variant {
   // How its distributed launches have been split, the newest first.
   std::vector<std::shared_ptr<Share>> shares;
 
+  Races races;
+
   // Its code, each compiled when first needed: `checked` is for when the guard fails.
   std::vector<GuardStep> guard;
   Entries fast;
@@ -75,11 +78,13 @@ struct Variant {
     int unit_axis;
     Kind kind;
     Merge op;
+    bool is_implied;  // so the updates need not be atomic among launches
     char identity[16];
   };
   std::vector<Bins> bins;
   bool always_bins;
-  int words;  // of all the arguments
+  double slowdown_by_atomics = 1;  // of an item, by the implied atomics on those arrays
+  int words;                       // of all the arguments
 
   // On a GPU.
   struct Shape {

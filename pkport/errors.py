@@ -46,6 +46,10 @@ class DataRaceError(TranslationError):
     """Two items touch the same element, at least one writes it, and no atomic is used."""
 
 
+class DataRaceWarning(RuntimeWarning):
+    """A workunit's items were seen to depend on each other, so its launches run in order."""
+
+
 class ExpressionError(TranslationError):
     """An operator's text is wrong at this `line` and `column`, which count from 1."""
 

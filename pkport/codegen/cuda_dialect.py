@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from pkport.codegen.expressions import ExpressionPrinter
-from pkport.codegen.names import element_type, literal, scalar_type
+from pkport.codegen.names import literal, scalar_type
 from pkport.codegen.source import braced, struct_of
 from pkport.codegen.statements import MISSED_BARRIER, StatementPrinter
 from pkport.dtypes import float32
@@ -27,11 +27,11 @@ from pkport.ir.nodes import (
     Lanes,
     Level,
     Load,
+    Observe,
     Poll,
     Prefetch,
     Statement,
     Store,
-    Var,
 )
 from pkport.transforms.schedule import Target
 
@@ -181,7 +181,7 @@ class CudaStatements(StatementPrinter):
         text = f"if (i64* pk_values = {claim}) {{{stores} }}" if stores else f"{claim};"
         return f"{{ {text} return 1; }}" if message.exception else text
 
-    def _offset(self, access: Load | Store | Atomic | Prefetch | Address) -> str:
+    def _offset(self, access: Load | Store | Atomic | Prefetch | Address | Observe) -> str:
         array = access.array
         if not self.is_narrow or all(axis == array.unit_axis for axis in range(array.rank)):
             return super()._offset(access)
@@ -195,6 +195,8 @@ class CudaStatements(StatementPrinter):
 
     def _update(self, atomic: Atomic, place: str, operands: tuple[Expr, ...]) -> str:
         dtype, name = operands[0].dtype, atomic.op.name
+        if dtype is not atomic.array.dtype.part:
+            return f"pk_atomic(&{place}, {self._updater(atomic, operands)})"
         is_wide_integer = dtype.is_integer and dtype.itemsize == 8
         if atomic.array in self.bins and is_wide_integer and name in ("add", "subtract"):
             term = operands[0] if name == "add" else build.call("negative", operands[0])
@@ -202,7 +204,4 @@ class CudaStatements(StatementPrinter):
         is_native_sum = dtype.kind == "f" and name in ("add", "subtract")
         if is_native_sum or (dtype.is_integer and dtype.itemsize >= 4 and name in _NATIVE_ATOMICS):
             return f"pk_atomic_{name}(&{place}, {', '.join(map(self.expr, operands))})"
-        old = Var("held", dtype)
-        head = f"[&]({scalar_type(dtype)} {self.expr(old)}) -> {element_type(dtype)}"
-        changed = self.expr(Call(atomic.op, (old, *operands), dtype))
-        return f"pk_atomic(&{place}, {head} {{ return {changed}; }})"
+        return f"pk_atomic(&{place}, {self._updater(atomic, operands)})"

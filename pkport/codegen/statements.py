@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pkport.analysis.effects import arrays
+from pkport.analysis.updates import FAMILIES, IDEMPOTENT
 from pkport.analysis.variables import temporaries
 from pkport.codegen.expressions import ExpressionPrinter
 from pkport.codegen.names import element_type, quoted, scalar_type
@@ -36,6 +37,7 @@ from pkport.ir.nodes import (
     Lanes,
     Load,
     Loop,
+    Observe,
     Poll,
     Prefetch,
     Print,
@@ -161,6 +163,9 @@ class StatementPrinter:
                 yield self._store(statement)
             case Address(target, array):
                 yield self._set(target, f"(i64)({expr.name(array)} + ({self._offset(statement)}))")
+            case Observe(target, array, _, item, site):
+                place = f"{expr.name(array)} + ({self._offset(statement)})"
+                yield self._set(target, f"pk_observe(pk_caller, {place}, {expr(item)}, {site})")
             case Prefetch(array, _, ahead, is_far):
                 place = f"{expr.name(array)} + ({self._offset(statement)})"
                 yield f"__builtin_prefetch((const char*)({place}) + {ahead}{', 0, 2' * is_far});"
@@ -248,7 +253,7 @@ class StatementPrinter:
         elif is_signed:
             yield f"if (PK_UNLIKELY({index} < 0)) {index} += {extent};"
 
-    def _offset(self, access: Load | Store | Atomic | Prefetch | Address) -> str:
+    def _offset(self, access: Load | Store | Atomic | Prefetch | Address | Observe) -> str:
         array = access.array
         terms = [
             self.expr.operand(index)
@@ -259,6 +264,8 @@ class StatementPrinter:
 
     def _element(self, access: Load | Store | Atomic) -> str:
         array = access.array
+        if array.storage is Storage.SHADOW:
+            return f"(*({element_type(array.dtype)}*){self.expr.operand(access.index[0])})"
         name = self.expr.name(array)
         if array.is_atomic and not isinstance(access, Atomic):
             if array.dtype.kind == "c":
@@ -313,7 +320,7 @@ class StatementPrinter:
         """A plain update if the thread has bins of its own. Lanes take turns."""
         expr, dtype = self.expr, atomic.array.dtype
         offset, (given,) = self._offset(atomic), atomic.operands
-        one, old = Var("term", dtype), Var("held", dtype)
+        one, old = Var("term", given.dtype), Var("held", dtype)
         lane = "[pk_each]" if given.wide else ""
         place = f"{expr.name(atomic.array)}[pk_at{lane * any(k.wide for k in atomic.index)}]"
         turns = f"for (int pk_each = 0; pk_each < {expr.width}; ++pk_each) " if lane else ""
@@ -321,8 +328,8 @@ class StatementPrinter:
             turns = f"PK_EACH_BIT(pk_each, pk_bits({expr(atomic.mask)})) "
         if isinstance(given, Call) and given.op.name == "splat":
             given, lane = given.args[0], ""
-        start = f"{turns}{{ const {scalar_type(dtype)} {expr(one)} = pk_given{lane};"
-        changed = expr(Call(atomic.op, (old, one), dtype))
+        start = f"{turns}{{ const {scalar_type(one.dtype)} {expr(one)} = pk_given{lane};"
+        changed = expr(build.updated(atomic, old, [one]))
         yield "{"
         yield f"  const auto pk_at = {offset};"
         yield f"  const auto pk_given = {expr(given)};"
@@ -348,10 +355,16 @@ class StatementPrinter:
 
     def _update(self, atomic: Atomic, place: str, operands: tuple[Expr, ...]) -> str:
         order = "__ATOMIC_ACQ_REL" if self.synchronises else "__ATOMIC_RELAXED"
-        dtype = operands[0].dtype
+        dtype = atomic.array.dtype.part
         if dtype.is_integer and (native := _NATIVE_ATOMICS.get(atomic.op.name)):
             return f"__atomic_fetch_{native}(&{place}, {self.expr(operands[0])}, {order})"
-        old = Var("held", dtype)
-        changed = self.expr(Call(atomic.op, (old, *operands), dtype))
+        # Most minima and maxima change nothing, and then need not own the cache line.
+        seldom_changes = FAMILIES.get(atomic.op.name) in IDEMPOTENT and not self.synchronises
+        function = "pk_atomic_if_changed" if seldom_changes else "pk_atomic"
+        return f"{function}<{order}>(&{place}, {self._updater(atomic, operands)})"
+
+    def _updater(self, atomic: Atomic, operands: tuple[Expr, ...]) -> str:
+        """A lambda from the old element, or one part of a complex one, to the new."""
+        old = Var("held", dtype := atomic.array.dtype.part)
         head = f"[&]({scalar_type(dtype)} {self.expr(old)}) -> {element_type(dtype)}"
-        return f"pk_atomic<{order}>(&{place}, {head} {{ return {changed}; }})"
+        return f"{head} {{ return {self.expr(build.updated(atomic, old, operands))}; }}"

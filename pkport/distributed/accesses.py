@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import Counter
 from typing import NamedTuple
 
-from pkport.analysis.effects import written_arrays
-from pkport.analysis.uniformity import Divergence, divergence
-from pkport.analysis.variables import temporaries
-from pkport.ir import walk
-from pkport.ir.nodes import Array, Assign, Atomic, Extent, Index, Kernel, Load, Store
+from pkport.analysis.accesses import summarise
+from pkport.analysis.affine import Form, own_bit
+from pkport.ir.nodes import Array, Kernel
 from pkport.transforms.simplify import simplify
 
 
@@ -24,47 +22,37 @@ class Access(NamedTuple):
 
 def accesses(kernel: Kernel) -> list[Access]:
     """Those that are written come first."""
-    body = simplify(kernel.body, kernel.totals)
-    axes: dict[object, int] = {index: axis for axis, index in enumerate(kernel.indexes)}
-    local = temporaries(body)
-    places: defaultdict[Array, list[Load | Store | Atomic]] = defaultdict(list)
-    for each in walk.statements(body):
-        match each:
-            case Assign(target, value) | Index(target, value, Extent()) if value in axes:
-                if target in local:
-                    axes[target] = axes[value]
-            case Load(array=array) | Store(array) | Atomic(array=array):
-                places[array].append(each)
-    moved = [divergence(body, [index]) for index in kernel.indexes]
-    written = written_arrays(body)
+    summary = summarise(kernel, simplify(kernel.body, kernel.totals))
+    by_array = summary.by_array()
 
     def access(number: int, array: Array) -> Access:
-        own = _axes_of_range(array, places[array], moved)
-        loads = [each for each in places[array] if isinstance(each, Load)]
+        uses = by_array.get(array, [])
+        own = _axes_of_range(array.rank, [use.index for use in uses], summary.items)
+        loads = [use for use in uses if not use.writes]
         strays = frozenset(
             axis
-            for each in loads
-            for axis, k in enumerate(each.index)
-            if axis not in own or axes.get(k) != own.index(axis)
+            for load in loads
+            for axis, item_axis in enumerate(summary.item_axes(load))
+            if axis not in own or item_axis != own.index(axis)
         )
-        return Access(number, array.name, array in written, bool(loads), own, strays)
+        return Access(number, array.name, len(loads) < len(uses), bool(loads), own, strays)
 
-    arrays = [each for each in kernel.parameters if isinstance(each, Array) and each.windows]
-    found = [access(k, each) for k, each in enumerate(arrays)]
-    return sorted(found, key=lambda each: (not each.is_written, not each.is_read))
+    arrays = [given for given in kernel.parameters if isinstance(given, Array) and given.windows]
+    described = [access(number, array) for number, array in enumerate(arrays)]
+    return sorted(described, key=lambda view: (not view.is_written, not view.is_read))
 
 
 def _axes_of_range(
-    array: Array, places: list[Load | Store | Atomic], moved: list[Divergence]
+    rank: int, indexes: list[tuple[Form, ...]], items: tuple[Form, ...]
 ) -> tuple[int, ...]:
     """The last two in `f[q, x, y]`, over a range of `x` and `y`. Where nothing tells, the first."""
-    count = min(len(moved), array.rank)
+    count = min(len(items), rank)
     votes = Counter(
         (own, axis)
-        for each in places
-        for axis, k in enumerate(each.index)
-        for own, found in enumerate(moved)
-        if found.varies(k)
+        for index in indexes
+        for axis, form in enumerate(index)
+        for own, item in enumerate(items)
+        if form.depends & own_bit(item)
     )
-    runs = (tuple(range(first, first + count)) for first in range(array.rank - count + 1))
+    runs = (tuple(range(first, first + count)) for first in range(rank - count + 1))
     return max(runs, key=lambda run: sum(votes[pair] for pair in enumerate(run)))

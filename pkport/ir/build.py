@@ -11,7 +11,7 @@ import numpy as np
 from pkport import dtypes
 from pkport.dtypes import DType, bool_, int32, int64, uint8, uint64
 from pkport.ir.messages import fault
-from pkport.ir.nodes import Call, Check, Const, Expr
+from pkport.ir.nodes import Atomic, Call, Check, Const, Expr
 from pkport.ir.primitives import COMPARISONS, PRIMITIVES, Primitive
 
 TRUE: Expr = Const(True, bool_)
@@ -149,6 +149,12 @@ def apply(op: Primitive, args: tuple[Expr, ...], dtype: DType) -> Expr:
     if len(args) == 2 and isinstance(args[1], Const):
         return _with_constant(op.name, args[0], args[1]) or call(op.name, *args, dtype=dtype)
     return call(op.name, *args, dtype=dtype)
+
+
+def updated(atomic: Atomic, old: Expr, operands: Sequence[Expr]) -> Expr:
+    """What `atomic` makes of an element that held `old`."""
+    args = cast(old, operands[0].dtype), *operands
+    return cast(call(atomic.op.name, *args[:: -1 if atomic.is_reversed else 1]), old.dtype)
 
 
 def domain_checks(op: Primitive, right: Expr) -> list[Check]:

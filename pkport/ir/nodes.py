@@ -20,6 +20,7 @@ class Storage(enum.Enum):
     PARAMETER = enum.auto()
     LIST = enum.auto()  # `size` elements, private to an item or a team's thread
     SCRATCH = enum.auto()  # all of a team's scratch memory at one `level`
+    SHADOW = enum.auto()  # in a dry run, the copies of elements. The index is an address
     PACK = enum.auto()  # a tile's copy of part of a parameter, padded to whole groups
 
 
@@ -182,7 +183,10 @@ class Prefetch(Statement):
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Atomic(Statement):
-    """Replace an element with `op(element, *operands)` in one step. `target` gets the old one."""
+    """Replace an element with `op(element, *operands)` in one step. `target` gets the old one.
+
+    Where the operands are wider than the element, the operation is done in their type.
+    """
 
     target: Var | None
     array: Array
@@ -191,6 +195,19 @@ class Atomic(Statement):
     operands: tuple[Expr, ...]
     mask: Expr | None = field(default=None, kw_only=True)
     is_own: Expr | None = field(default=None, kw_only=True)  # when no other thread has the array
+    is_implied: bool = field(default=False, kw_only=True)  # it was written as a load and a store
+    is_reversed: bool = field(default=False, kw_only=True)  # it is `op(operand, element)`
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Observe(Statement):
+    """In a dry run, note that `item` touches an element. `target` gets its shadow's address."""
+
+    target: Var
+    array: Array
+    index: tuple[Expr, ...]
+    item: Expr
+    site: int
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -353,6 +370,12 @@ class Team:
         return Const(1, int64) if self.is_solo else self.size
 
 
+class RaceChecks(enum.IntEnum):
+    NONE = 0  # pkport wrote the kernel, and its items are independent
+    CERTAIN = 1  # only races that are sure to happen are looked for, and refused
+    ALL = 2
+
+
 @dataclass(frozen=True, eq=False, slots=True)
 class Kernel:
     """The body of one item, with what a launch gives it."""
@@ -368,6 +391,7 @@ class Kernel:
     overlap: bool = False  # whether a written array may share memory with another
     finish: Body = ()  # stores the accumulator's final value
     team: Team | None = None
+    race_checks: RaceChecks = RaceChecks.ALL
 
     @property
     def totals(self) -> tuple[Var, ...]:

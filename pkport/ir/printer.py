@@ -28,6 +28,7 @@ from pkport.ir.nodes import (
     Lanes,
     Load,
     Loop,
+    Observe,
     Poll,
     Prefetch,
     Print,
@@ -110,6 +111,8 @@ class Printer:
                 return f"print({self._list(values)})"
             case Address(target, array, index):
                 return f"{self.name(target)} = address of {self.name(array)}[{self._list(index)}]"
+            case Observe(target, array, index):
+                return f"{self.name(target)} = shadow of {self.name(array)}[{self._list(index)}]"
             case Prefetch(array, index):
                 return f"prefetch past {self.name(array)}[{self._list(index)}]"
             case Poll():

@@ -70,7 +70,7 @@ def _type_problem(statement: Statement) -> str | None:
         case Load(value, array) | Store(array, _, value):
             pairs = [(value, array.dtype)]
         case Atomic(array=array, operands=operands):
-            pairs = [(operand, array.dtype) for operand in operands]
+            pairs = [] if statement.is_implied else [(operand, array.dtype) for operand in operands]
     if isinstance(statement, Load | Store | Atomic):
         if len(statement.index) != statement.array.rank:
             return "has the wrong number of indexes"

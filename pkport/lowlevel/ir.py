@@ -25,6 +25,7 @@ from pkport.ir.nodes import (
     Kernel,
     Load,
     Pattern,
+    RaceChecks,
     Statement,
     Store,
     Var,
@@ -75,7 +76,7 @@ def kernel(function: Callable[..., Iterable[Statement]]) -> Program:
     >>> out
     array([0, 1, 4, 9])
     """
-    return Program(function.__name__, functools.partial(_built, function))
+    return Program(function.__name__, functools.partial(_built, function), RaceChecks.ALL)
 
 
 def _built(function: Callable[..., Any], empty: Kernel, *parameters: Array | Var) -> Kernel:

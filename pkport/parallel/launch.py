@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import sys
@@ -9,6 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from pkport import _core
+from pkport.errors import DataRaceError, DeviceError, TracingError
 from pkport.ir.schedule import Schedule
 from pkport.parallel.policies import AUTO, Policy, RangePolicy
 from pkport.parallel.request import Program, Request
@@ -23,6 +25,11 @@ _PARSERS: dict[Any, Callable[..., tuple[Any, ...]]] = {
     _core.parallel_for: _core.parse_for,
     _core.parallel_reduce: _core.parse_reduce,
     _core.parallel_scan: _core.parse_scan,
+}
+_CHOOSERS: dict[Any, Callable[..., Executable]] = {
+    _core.parallel_for: _core.executable_for,
+    _core.parallel_reduce: _core.executable_reduce,
+    _core.parallel_scan: _core.executable_scan,
 }
 
 
@@ -58,6 +65,12 @@ class Launch(functools.partial[Any]):
         request = self._request(space)
         executable = request.executable()
         has_device = request.space is not ExecutionSpace.Cuda or devices.device_count()
+        if executable.plan.races and has_device and request.space is self._request_space():
+            # What is done about races depends on the arguments, and on what earlier launches saw.
+            with contextlib.suppress(DataRaceError, DeviceError, TracingError):
+                version = _CHOOSERS[self.func](*self.args, **self.keywords)
+                if (version.caution, version.space) != (executable.caution, executable.space):
+                    return version
         if request.schedule is None and has_device:
             return executable.stored(request.size_class, request.gpu) or executable
         return executable

@@ -11,7 +11,7 @@ from typing import Any
 from pkport import _core
 from pkport.analysis.effects import written_arrays
 from pkport.dtypes import int64
-from pkport.ir.nodes import Kernel, Pattern, Team, Var
+from pkport.ir.nodes import Kernel, Pattern, RaceChecks, Team, Var
 from pkport.ir.schedule import Schedule
 from pkport.runtime.executable import Executable
 from pkport.runtime.host import HostExecutable
@@ -37,7 +37,10 @@ class Program:
     `build` gets a kernel with no body, and then a parameter for each keyword, in their order.
     """
 
-    def __init__(self, name: str, build: Callable[..., Kernel]) -> None:
+    def __init__(
+        self, name: str, build: Callable[..., Kernel], race_checks: RaceChecks = RaceChecks.NONE
+    ) -> None:
+        self._race_checks = race_checks
         self.__name__ = name
         self._build = build
 
@@ -52,7 +55,9 @@ class Program:
         kernel = self._build(empty, *reads.parameters)
         overlap = reads.finish(written_arrays(kernel.body).intersection(reads.parameters))
         return Translation(
-            dataclasses.replace(kernel, overlap=overlap), reads.program, returns=False
+            dataclasses.replace(kernel, overlap=overlap, race_checks=self._race_checks),
+            reads.program,
+            returns=False,
         )
 
 

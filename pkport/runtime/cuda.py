@@ -19,6 +19,7 @@ from pkport.runtime.executable import Executable
 from pkport.runtime.spaces import ExecutionSpace
 from pkport.runtime.staging import Staging
 from pkport.transforms.gpu import GpuPlan, lower_for_gpu, overwritten_axes
+from pkport.transforms.races import USUAL, Caution
 from pkport.translator.workunit import Translation
 
 _CANCELLED = -1
@@ -70,10 +71,15 @@ class CudaExecutable(Executable):
     plan: GpuPlan
 
     def __init__(
-        self, translation: Translation, space: ExecutionSpace, wanted: Schedule | None = None
+        self,
+        translation: Translation,
+        space: ExecutionSpace,
+        wanted: Schedule | None = None,
+        *,
+        caution: Caution = USUAL,
     ) -> None:
-        super().__init__(translation, space, wanted)
-        self.plan = lower_for_gpu(translation.kernel, wanted=wanted)
+        super().__init__(translation, space, wanted, caution=caution)
+        self.plan = lower_for_gpu(translation.kernel, caution=caution, wanted=wanted)
         self._written = written_arrays(self.plan.kernel.body + self.plan.kernel.finish)
         self._overwritten = overwritten_axes(self.plan.kernel)
 
@@ -109,7 +115,9 @@ class CudaExecutable(Executable):
     def plan_for(self, is_guarded: bool) -> GpuPlan:
         if is_guarded:
             return self.plan
-        return lower_for_gpu(self.translation.kernel, guarded=False, wanted=self.wanted)
+        return lower_for_gpu(
+            self.translation.kernel, guarded=False, caution=self.caution, wanted=self.wanted
+        )
 
     def load(
         self, gpu: int, is_guarded: bool, is_narrow: bool, counters: tuple[int, ...] = ()

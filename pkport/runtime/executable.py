@@ -9,8 +9,13 @@ from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
 from pkport import _core, dtypes
+from pkport.analysis.accesses import Launch
+from pkport.analysis.guard import Step
+from pkport.analysis.races import Remedy
 from pkport.codegen.source import Source
 from pkport.errors import ScheduleError
+from pkport.ir import layout
+from pkport.ir.depth import deep_trees
 from pkport.ir.nodes import Array
 from pkport.ir.printer import format_body
 from pkport.ir.schedule import Schedule
@@ -19,20 +24,28 @@ from pkport.runtime.cpu import this_cpu
 from pkport.runtime.spaces import AVAILABLE, ExecutionSpace
 from pkport.transforms import candidates
 from pkport.transforms.lower import Plan
+from pkport.transforms.races import USUAL, Caution, RacePlan
 from pkport.translator.workunit import Translation
 
 
 class Executable(abc.ABC):
-    """The core calls `stored_variant`."""
+    """The core calls `stored_variant`, `review_key`, and the methods that give a version."""
 
     plan: Plan
 
     def __init__(
-        self, translation: Translation, space: ExecutionSpace, wanted: Schedule | None = None
+        self,
+        translation: Translation,
+        space: ExecutionSpace,
+        wanted: Schedule | None = None,
+        *,
+        caution: Caution = USUAL,
     ) -> None:
         self.translation = translation
         self.space = space
         self.wanted = wanted
+        self.caution = caution
+        self._versions: dict[Caution, _core.Variant] = {}  # the core only borrows them
         self.arrays = [each for each in translation.kernel.parameters if isinstance(each, Array)]
 
     @abc.abstractmethod
@@ -50,7 +63,7 @@ class Executable(abc.ABC):
     def binary(self, architecture: str | None) -> bytes: ...
 
     def rescheduled(self, wanted: Schedule) -> Self:
-        return type(self)(self.translation, self.space, wanted)
+        return type(self)(self.translation, self.space, wanted, caution=self.caution)
 
     def candidates(self, extents: Sequence[int], near: Schedule | None) -> Iterator[Schedule]:
         kernel, start = self.plan.kernel, self.rescheduled(near or Schedule()).schedule()
@@ -98,9 +111,43 @@ class Executable(abc.ABC):
         found = self.stored(size_class, gpu)
         return found.variant(0, 0) if found else None
 
+    @property
+    def races(self) -> RacePlan:
+        assert self.plan.races
+        return self.plan.races
+
+    def review_key(self) -> list[Step]:
+        return self.races.analysis.review_key()
+
+    @deep_trees()
+    def reviewed_version(
+        self, words: Sequence[int], begin: Sequence[int], end: Sequence[int]
+    ) -> _core.Variant | None:
+        """For one launch; None if this one will do. Raises DataRaceError if it is sure to race."""
+        analysis = self.races.analysis
+        launch = Launch.of_words(analysis.kernel, words, begin, end)
+        return self._version(Caution(analysis.review(launch)))
+
+    def unreviewed_version(self) -> _core.Variant | None:
+        return self._version(Caution(self.races.analysis.conditional))
+
+    def version_for_overlapping_rows(self) -> _core.Variant | None:
+        remedies = self.caution.remedies | self.races.analysis.for_overlapping_rows
+        return self._version(Caution(remedies, tests_rows=False))
+
+    def _version(self, caution: Caution) -> _core.Variant | None:
+        if caution != self.caution and caution not in self._versions:
+            version = functools.partial(type(self), self.translation, self.space, caution=caution)
+            try:
+                executable = version(self.wanted)
+            except ScheduleError:  # atomics rule out some schedules, and none changes a result
+                executable = version(Schedule(threads=self.wanted.threads if self.wanted else None))
+            self._versions.setdefault(caution, executable.variant(0, 0))
+        return self._versions.get(caution)
+
     def variant(self, keywords: int, extras: int, **code: Any) -> _core.Variant:
         plan, total, team = self.plan, self.plan.kernel.accumulator, self.plan.kernel.team
-        identity, parts = b"", []
+        identity, parts, races = b"", [], plan.races
         for value, result in zip(total.identity, total.results, strict=True) if total else ():
             dtype = value.dtype
             parts.append((len(identity) // 8, dtypes.ALL.index(dtype), dtypes.ALL.index(result)))
@@ -112,6 +159,10 @@ class Executable(abc.ABC):
             overlap=plan.kernel.overlap,
             reads=self.translation.reads,
             guard=plan.guard,
+            words=layout.word_count(plan.kernel),
+            hazard_test=races.analysis.hazard_test() if races and self.caution == USUAL else [],
+            tests_rows=bool(races and races.rows),
+            is_watched=bool(races and races.arrays(Remedy.WATCH)),
             ordered=plan.in_order,
             order=plan.schedule.order,
             threaded=plan.schedule.threads,

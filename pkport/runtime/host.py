@@ -3,22 +3,31 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import hashlib
 import math
+import warnings
 from typing import Any, NoReturn
 
 from pkport import _core, dtypes, strided
+from pkport.analysis.guard import Step
+from pkport.analysis.races import Remedy
 from pkport.codegen.host import generate
 from pkport.codegen.source import Source
 from pkport.codegen.statements import Report
-from pkport.errors import DeviceError
+from pkport.errors import DataRaceWarning, DeviceError
 from pkport.ir import layout
+from pkport.ir.depth import deep_trees
 from pkport.ir.schedule import Schedule
 from pkport.runtime import cache, compiler
 from pkport.runtime.cpu import cached_bytes, this_cpu
 from pkport.runtime.executable import Executable
 from pkport.runtime.spaces import ExecutionSpace
+from pkport.transforms.dry_run import DryRun, Site, dry_run
 from pkport.transforms.lower import Plan, lower
+from pkport.transforms.private_bins import slowdown_by_atomics
+from pkport.transforms.races import USUAL, Caution
+from pkport.transforms.row_test import row_test
 from pkport.transforms.streams import fewest_large_items
 from pkport.translator.workunit import Translation
 
@@ -27,19 +36,31 @@ _MERGES = "add", "multiply", "min", "max", "bitwise_and", "bitwise_or", "bitwise
 
 
 class HostExecutable(Executable):
-    """The core calls `load`, `report` and `refuse`."""
+    """The core calls `report`, `refuse`, the `load` methods and those that deal with a race."""
 
     def __init__(
-        self, translation: Translation, space: ExecutionSpace, wanted: Schedule | None = None
+        self,
+        translation: Translation,
+        space: ExecutionSpace,
+        wanted: Schedule | None = None,
+        *,
+        caution: Caution = USUAL,
     ) -> None:
-        super().__init__(translation, space, wanted)
+        super().__init__(translation, space, wanted, caution=caution)
         self.plan = self._lower(wanted, guarded=True)
         self._reports: list[Report] = []
         self._sources: dict[bool, Source] = {}
 
     def _lower(self, wanted: Schedule | None, *, guarded: bool) -> Plan:
         kernel, in_order = self.translation.kernel, self.space is ExecutionSpace.Serial
-        return lower(kernel, this_cpu().target, in_order=in_order, guarded=guarded, wanted=wanted)
+        return lower(
+            kernel,
+            this_cpu().target,
+            in_order=in_order,
+            guarded=guarded,
+            caution=self.caution,
+            wanted=wanted,
+        )
 
     def schedule(self) -> Schedule:
         return Schedule(**dataclasses.asdict(self.plan.schedule))
@@ -65,6 +86,7 @@ class HostExecutable(Executable):
                 -1 if each.array.unit_axis is None else each.array.unit_axis,
                 dtypes.ALL.index(each.array.dtype),
                 _MERGES.index(each.op.name),
+                all(update.is_implied for update in each.updates),
                 each.array.dtype(each.identity.value).tobytes(),
             )
             for each, _ in plan.own_bins
@@ -80,8 +102,10 @@ class HostExecutable(Executable):
             keywords,
             extras,
             bins=bins,
+            slowdown_by_atomics=slowdown_by_atomics(
+                plan.kernel.body, [b for b, _ in plan.own_bins]
+            ),
             always_bins=plan.schedule.bins == "always",
-            words=layout.word_count(plan.kernel),
             large_items=large_items,
             shares_rows=plan.schedule.shares_rows,
         )
@@ -96,6 +120,29 @@ class HostExecutable(Executable):
                 self._reports += source.reports
                 self._sources[is_guarded] = source
         return compiler.load(self._sources[is_guarded].text)
+
+    def load_row_test(self) -> tuple[_core.Entries, list[Step]]:
+        kernel = row_test(self.races.analysis.kernel, self.races.rows.values())
+        plan = lower(kernel, this_cpu().target, in_order=False, wanted=Schedule(stream="never"))
+        return compiler.load(generate(plan, this_cpu().target).text), plan.guard
+
+    @functools.cached_property
+    def _dry_run(self) -> DryRun:
+        with deep_trees():
+            return dry_run(self.races.analysis.summary, self.races.arrays(Remedy.WATCH))
+
+    def load_dry_run(self) -> tuple[_core.Entries, list[Site]]:
+        plan = lower(self._dry_run.kernel, this_cpu().target, in_order=True, guarded=False)
+        return compiler.load(generate(plan, this_cpu().target).text), self._dry_run.sites
+
+    @functools.cached_property
+    def in_order_version(self) -> _core.Variant:
+        return HostExecutable(self.translation, ExecutionSpace.Serial).variant(0, 0)
+
+    def warn_of_race(self, site: int, rival_bits: int) -> None:
+        text, position = self._dry_run.describe_race(site, rival_bits)
+        file, line = (position.file, position.line) if position else (self.plan.kernel.name, 0)
+        warnings.warn_explicit(text, DataRaceWarning, file, line)
 
     def report(self, number: int, words: bytes) -> None:
         self._reports[number].deliver(words)

@@ -5,8 +5,9 @@ from __future__ import annotations
 import bisect
 import dataclasses
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
+from pkport.analysis.effects import written_arrays
 from pkport.analysis.variables import temporaries
 from pkport.dtypes import int64
 from pkport.ir import walk
@@ -40,8 +41,15 @@ def _partial_sums(totals: Sequence[Accumulator]) -> int:
 
 
 def lower_team(
-    kernel: Kernel, body: Body, target: Target, *, in_order: bool, with_lanes: bool
+    kernel: Kernel,
+    body: Body,
+    target: Target,
+    racy: Collection[Array],
+    *,
+    in_order: bool,
+    with_lanes: bool,
 ) -> Body:
+    """A nested launch that writes one of the `racy` arrays gets no lanes."""
     team = kernel.team
     assert team
 
@@ -52,9 +60,9 @@ def lower_team(
         is_innermost = not any(getattr(each, "level", None) for each in walk.statements(loop.body))
         if totals is None or in_order or not is_innermost:
             return *before, loop
-        return *before, *_interleaved(
-            loop, totals, _in_lanes(loop, totals, target) if with_lanes else None
-        )
+        may_widen = with_lanes and written_arrays(loop.body).isdisjoint(racy)
+        in_lanes = _in_lanes(loop, totals, target) if may_widen else None
+        return *before, *_interleaved(loop, totals, in_lanes)
 
     body = nesting.rewrite_launches(kernel, body, change)
     if team.is_solo or nesting.meetings(body):

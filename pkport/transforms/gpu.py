@@ -6,7 +6,9 @@ import dataclasses
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from pkport.analysis.accesses import summarise
 from pkport.analysis.cost import cost, has_loops
+from pkport.analysis.guard import Guard, Op
 from pkport.dtypes import int64
 from pkport.ir import layout, walk
 from pkport.ir.build import ONE, const
@@ -16,7 +18,6 @@ from pkport.ir.nodes import (
     Atomic,
     Body,
     For,
-    Index,
     Kernel,
     Loop,
     Pattern,
@@ -33,7 +34,6 @@ from pkport.transforms.gpu_loads import (
     SHORT_BODY,
     EarlyLoads,
     Pack,
-    accesses_by_array,
     packable,
     with_early_loads,
     with_packs,
@@ -41,10 +41,10 @@ from pkport.transforms.gpu_loads import (
 )
 from pkport.transforms.gpu_shape import Shape, default_shape
 from pkport.transforms.gpu_teams import GpuTeam, lower_team
-from pkport.transforms.guard import Guard, Op
 from pkport.transforms.inner_loops import add_polls, check_before_loops
 from pkport.transforms.lower import Pass, Plan, analysed, item_nanoseconds
 from pkport.transforms.private_bins import Bins, private_bins
+from pkport.transforms.races import USUAL, Caution
 from pkport.transforms.schedule import default_schedule
 from pkport.transforms.simplify import simplify
 
@@ -80,10 +80,14 @@ class GpuPlan(Plan):
 
 @deep_trees()
 def lower_for_gpu(
-    kernel: Kernel, *, guarded: bool = True, wanted: Schedule | None = None
+    kernel: Kernel,
+    *,
+    guarded: bool = True,
+    caution: Caution = USUAL,
+    wanted: Schedule | None = None,
 ) -> GpuPlan:
     """The checked code keeps the width and the shape, so that it adds up in the same order."""
-    kernel, first, in_order = analysed(kernel, in_order=False)
+    kernel, first, in_order, races = analysed(kernel, in_order=False, on_gpu=True, caution=caution)
     keep, keeps_order = kernel.totals, bool(kernel.accumulator and kernel.accumulator.keeps_order)
     is_scan = kernel.pattern is Pattern.SCAN
     is_grid = not (is_scan or keeps_order or kernel.team)
@@ -119,7 +123,7 @@ def lower_for_gpu(
         guard.combine(Op.WITHIN, guard.leaf(Op.AXIS, 0), extent)
 
     def prepare(item: Body, allowed: list[Array]) -> ThreadPass:
-        body, packs = with_packs(item, [a for a in packable(kernel, item) if a in allowed])
+        body, packs = with_packs(kernel, item, [a for a in packable(kernel, item) if a in allowed])
         body, early = with_early_loads(kernel, body) if is_grid else (body, EarlyLoads())
         body, shared = with_shared_bins(body, bins) if bins else (body, None)
         body, team = lower_team(kernel, body) if kernel.team else (body, None)
@@ -146,6 +150,7 @@ def lower_for_gpu(
         guard=guard.steps(),
         item_nanoseconds=item_nanoseconds(kernel.body),
         shape=shape,
+        races=races,
     )
 
 
@@ -172,14 +177,11 @@ def overwritten_axes(kernel: Kernel) -> dict[Array, tuple[int, ...]]:
 
     For each of the array's axes, the result gives the axis of the range that indexes it.
     """
-    indexes: dict[object, int] = {index: axis for axis, index in enumerate(kernel.indexes)}
-    accesses, found = accesses_by_array(kernel.body), {}
-    for statement in kernel.body:
-        if isinstance(statement, Index) and statement.value in indexes:
-            indexes[statement.target] = indexes[statement.value]
-        elif isinstance(statement, Store) and all(index in indexes for index in statement.index):
-            axes = tuple(indexes[index] for index in statement.index)
-            is_unread = all(isinstance(each, Store) for each in accesses[statement.array])
-            if is_unread and len(set(axes)) == len(axes):
-                found[statement.array] = axes
-    return found
+    summary, overwritten = summarise(kernel), {}
+    for array, accesses in summary.by_array().items():
+        if all(isinstance(access.statement, Store) for access in accesses):
+            for access in accesses:
+                axes = tuple(axis for axis in summary.item_axes(access) if axis is not None)
+                if not access.conditions and len(set(axes)) == array.rank:
+                    overwritten[array] = axes
+    return overwritten

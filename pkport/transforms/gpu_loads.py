@@ -7,10 +7,10 @@ that cannot fault are taken.
 from __future__ import annotations
 
 import dataclasses
-from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from pkport.analysis.accesses import summarise
 from pkport.analysis.cost import cost, has_loops
 from pkport.analysis.effects import synchronises, written_arrays
 from pkport.analysis.variables import temporaries
@@ -58,26 +58,18 @@ class EarlyLoads:
     values: tuple[Var, ...] = ()
 
 
-def accesses_by_array(body: Body) -> dict[Array, list[Load | Store | Atomic]]:
-    found: defaultdict[Array, list[Load | Store | Atomic]] = defaultdict(list)
-    for statement in walk.statements(body):
-        if isinstance(statement, Load | Store | Atomic):
-            found[statement.array].append(statement)
-    return found
-
-
 def packable(kernel: Kernel, body: Body) -> list[Array]:
     """The contiguous arrays of which every item touches its own element and no other."""
     if kernel.overlap or len(kernel.indexes) > 1 or synchronises(body):
         return []
-    unconditional = set(body)
+    summary = summarise(kernel, body)
     return [
         array
-        for array, accesses in accesses_by_array(body).items()
+        for array, accesses in summary.by_array().items()
         if array.unit_axis == 0
         and _is_plain(array)
-        and all(each.index == kernel.indexes and not isinstance(each, Atomic) for each in accesses)
-        and not unconditional.isdisjoint(accesses)
+        and all(a.index == summary.items and not isinstance(a.statement, Atomic) for a in accesses)
+        and not all(access.conditions for access in accesses)
     ]
 
 
@@ -85,12 +77,12 @@ def _is_plain(array: Array) -> bool:
     return array.storage is Storage.PARAMETER and not array.is_atomic
 
 
-def with_packs(body: Body, arrays: list[Array]) -> tuple[Body, tuple[Pack, ...]]:
-    accesses, packs = accesses_by_array(body), {}
+def with_packs(kernel: Kernel, body: Body, arrays: list[Array]) -> tuple[Body, tuple[Pack, ...]]:
+    accesses, packs = summarise(kernel, body).by_array() if arrays else {}, {}
     for array in arrays:
         first = accesses[array][0]
-        is_overwritten = isinstance(first, Store) and first in body
-        is_written = any(isinstance(each, Store) for each in accesses[array])
+        is_overwritten = first.writes and not first.conditions
+        is_written = any(access.writes for access in accesses[array])
         packs[array] = Pack(
             array, Var(f"{array.name}_own", array.dtype), not is_overwritten, is_written
         )

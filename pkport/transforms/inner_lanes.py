@@ -11,6 +11,7 @@ from collections.abc import Iterable
 
 from pkport.analysis.cost import has_loops
 from pkport.analysis.effects import synchronises, written_arrays
+from pkport.analysis.strides import Strides
 from pkport.analysis.variables import formulas, temporaries
 from pkport.dtypes import int64
 from pkport.ir import walk
@@ -35,7 +36,7 @@ from pkport.ir.nodes import (
     Var,
 )
 from pkport.ir.walk import exits
-from pkport.transforms.inner_loops import renamed, rises_by_one, with_prefetches
+from pkport.transforms.inner_loops import renamed, with_prefetches
 from pkport.transforms.lanes import NoLanesError, count_readers, is_too_long, run_in_lanes
 from pkport.transforms.schedule import Target, lane_count, lanes_pay
 
@@ -148,7 +149,7 @@ def _is_independent(loop: For, local: set[Var], own: set[Var], known: dict[Var, 
             return False
         along, *across = first[array.unit_axis], *first[: array.unit_axis]
         across += first[array.unit_axis + 1 :]
-        if not rises_by_one(along, loop.target, changing):
+        if Strides(loop.target, changing).of(along) != 1:
             return False
         if not walk.variables(*across).isdisjoint({loop.target, *changing}):
             return False

@@ -6,6 +6,7 @@ import dataclasses
 from collections.abc import Collection, Iterable, Iterator
 
 from pkport.analysis.cost import cost, has_loops
+from pkport.analysis.strides import Strides
 from pkport.analysis.variables import temporaries
 from pkport.dtypes import int64, uint64
 from pkport.ir import build, walk
@@ -48,6 +49,7 @@ def check_before_loops(body: Body, keep: Collection[Var], *, prefetch: bool = Fa
         if not isinstance(loop, For) or loop.step != ONE or has_loops(loop.body):
             return [loop]
         changing = walk.assigned(loop.body)
+        strides = Strides(loop.target, changing)
         values: dict[Var, Expr] = {}
         tests: list[Expr] = []
         replaced: dict[Statement, Statement] = {}
@@ -55,7 +57,9 @@ def check_before_loops(body: Body, keep: Collection[Var], *, prefetch: bool = Fa
             if not isinstance(statement, Assign | Index) or statement.value.dtype is not int64:
                 continue
             value = walk.substitute(statement.value, values)
-            if not rises_by_one(value, loop.target, changing) or statement.target not in local:
+            stride = strides.of(value)
+            is_index = isinstance(statement, Index)
+            if statement.target not in local or stride is None or (is_index and stride != 1):
                 continue
             if isinstance(statement, Index) and not changing.isdisjoint(
                 walk.variables(statement.extent)
@@ -84,7 +88,7 @@ def check_before_loops(body: Body, keep: Collection[Var], *, prefetch: bool = Fa
         passes = call("subtract", loop.stop, loop.start)
         most = const(_LONGEST_BRIEF // (1 + min(cost(loop.body), _LONGEST_BRIEF)), uint64)
         tests.append(compare("less", build.cast(passes, uint64), most))
-        hints = _prefetches(loop, values) if prefetch else ()
+        hints = _prefetches(loop, values, strides) if prefetch else ()
         brief = *hints, dataclasses.replace(unchecked, is_brief=True), Poll(passes)
         is_safe = build.joined(build.both, list(dict.fromkeys(tests)))
         return [If(is_safe, renamed(brief, local), (loop,), position=loop.position)]
@@ -92,16 +96,17 @@ def check_before_loops(body: Body, keep: Collection[Var], *, prefetch: bool = Fa
     return walk.rewrite(body, version)
 
 
-def _prefetches(loop: For, values: dict[Var, Expr]) -> Iterator[Statement]:
+def _prefetches(loop: For, values: dict[Var, Expr], strides: Strides) -> Iterator[Statement]:
     """Rows of a sparse matrix lie end to end, and a mispredicted row end stalls all loading."""
     if isinstance(loop.start, Const) or loop.level:
         return
     for load in loop.body:
         if isinstance(load, Load) and load.array.rank == 1 and load.array.unit_axis == 0:
-            if walk.substitute(load.index[0], values) is loop.target:
+            if strides.of(index := walk.substitute(load.index[0], values)) == 1:
+                first = walk.substitute(index, {loop.target: loop.start})
                 size = load.array.dtype.itemsize
                 for ahead in range(PAGE, PAGE + _TYPICAL_ROW * size, _CACHE_LINE):
-                    yield Prefetch(load.array, (loop.start,), ahead)
+                    yield Prefetch(load.array, (first,), ahead)
 
 
 def with_prefetches(wide: Body) -> Body:
@@ -114,19 +119,6 @@ def with_prefetches(wide: Body) -> Body:
                 result.append(Prefetch(each.array, each.index, PAGE))
         result.append(each)
     return tuple(result)
-
-
-def rises_by_one(value: Expr, counter: Var, changing: set[Var]) -> bool:
-    """Whether `value` is the counter plus something that the loop leaves alone."""
-    if isinstance(value, Call) and value.op.name in ("add", "subtract"):
-        orders = (value.args, value.args[::-1])[: 1 + (value.op.name == "add")]
-        return any(
-            counter not in (parts := walk.variables(fixed))
-            and changing.isdisjoint(parts)
-            and rises_by_one(moving, counter, changing)
-            for moving, fixed in orders
-        )
-    return value is counter
 
 
 def renamed(body: Body, local: set[Var]) -> Body:

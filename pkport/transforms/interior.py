@@ -14,6 +14,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from pkport.analysis.cost import cost
+from pkport.analysis.strides import Strides
 from pkport.analysis.uniformity import divergence
 from pkport.analysis.variables import temporaries
 from pkport.dtypes import bool_, int64, uint64
@@ -88,6 +89,7 @@ def _sets_integers(branch: If) -> bool:
 class _Writer:
     def __init__(self, kernel: Kernel, body: Body, index: Var) -> None:
         self.index = index
+        self.strides = Strides(index)
         self.found = divergence(body, [index, *kernel.totals], in_step=True)
         self.local = temporaries(body).difference(kernel.totals)
         self.overlap = kernel.overlap
@@ -123,7 +125,7 @@ class _Writer:
                 if run := self._run(value):
                     self.runs[target] = dataclasses.replace(run, first=self._named(run.first))
             case Index(target, value, extent) if target in self.local and value.dtype is int64:
-                run = self._run(value) if self.found.varies(value) else None
+                run = self._unit_run(value) if self.found.varies(value) else None
                 if run and self.may_start_again and not self.found.varies(extent):
                     is_inside = compare("less", cast(run.first, uint64), cast(extent, uint64))
                     items = _distance(run.first, extent) if run.step else ENDLESS
@@ -134,7 +136,7 @@ class _Writer:
             case Load(index=index) | Store(index=index):
                 settled = tuple(map(self._settled, index))
                 # An element that all lanes would write is no concern of this transform.
-                if isinstance(each, Load) or any(run.step for run in self._runs_of(index)):
+                if isinstance(each, Load) or any(run.step == 1 for run in self._runs_of(index)):
                     self.saves_gathers |= settled != index
                     return dataclasses.replace(each, index=settled)
             case If(condition):
@@ -146,8 +148,13 @@ class _Writer:
     def _runs_of(self, exprs: Iterable[Expr]) -> list[_Run]:
         return [run for run in map(self._run, exprs) if run]
 
-    def _settled(self, expr: Expr) -> Expr:
+    def _unit_run(self, expr: Expr) -> _Run | None:
+        """One that lanes can use as it is: the same for all of them, or counting up by one."""
         run = self._run(expr)
+        return run if run and run.step in (0, 1) else None
+
+    def _settled(self, expr: Expr) -> Expr:
+        run = self._unit_run(expr)
         return self._spread(run, expr) if run and self._assume(run.needs) else expr
 
     def _spread(self, run: _Run, expr: Expr) -> Expr:
@@ -212,8 +219,8 @@ class _Writer:
         match name, steps:
             case _ if not any(steps):
                 return _Run(plain)
-            case ("add", (0, 1) | (1, 0)) | ("subtract", (1, 0)):
-                return _Run(plain, 1)
+            case _ if (step := self.strides.of_call(expr, steps)) is not None:
+                return _Run(plain, step)
             case "select", (0, 1, 1):
                 return self._provided(plain, 1)
             case "select", (0, 1, 0):

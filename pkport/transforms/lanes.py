@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pkport.analysis.cost import cost
+from pkport.analysis.strides import Strides
 from pkport.analysis.uniformity import divergence
 from pkport.analysis.variables import reached, temporaries
 from pkport.dtypes import DType, bool_, int64, uint64
@@ -162,7 +163,7 @@ class _Widener:
         self.found = divergence(body, seeds, in_step=True)
         self.local = temporaries(body).difference(seeds)
         self.readers = count_readers(body) + Counter(seeds)
-        self.counting = {index}
+        self.strides = Strides(index, self.found.varying)
         self.twins: dict[Var, Var] = {}
         # For each statement under way: the blocks that it may leave, and the lanes that have.
         self.leaving: list[tuple[set[Label], Var]] = []
@@ -225,12 +226,7 @@ class _Widener:
 
     def _counts(self, expr: Expr) -> bool:
         """Whether each lane's value is one more than the last lane's."""
-        match expr:
-            case Call(op, (a, b)) if op.name == "add" and not self.found.varies(a):
-                return self._counts(b)
-            case Call(op, (a, b)) if op.name in ("add", "subtract"):
-                return self._counts(a) and not self.found.varies(b)
-        return expr in self.counting
+        return self.strides.of(expr) == 1
 
     def _wide(self, expr: Expr, mask: Mask) -> Expr:
         if expr.dtype.kind == "c":
@@ -265,7 +261,7 @@ class _Widener:
             case Assign(target) | Index(target) | Load(target) if target not in self.found.varying:
                 self.output.append(statement)
             case Assign(target, value) if target in self.local and self._counts(value):
-                self.counting.add(target)
+                self.strides.follow(target, 1)
                 self.output.append(statement)
             case Assign(target, value) if statement in self.unblended:
                 self._set(target, self._wide(value, mask), None)

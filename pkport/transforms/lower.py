@@ -9,8 +9,11 @@ from __future__ import annotations
 
 import dataclasses
 import math
+from typing import NamedTuple
 
 from pkport.analysis.cost import cost, has_loops
+from pkport.analysis.guard import Guard
+from pkport.analysis.races import Remedy
 from pkport.dtypes import as_dtype, bool_
 from pkport.errors import ScheduleError
 from pkport.ir import walk
@@ -23,7 +26,6 @@ from pkport.transforms import groups, interior, streams
 from pkport.transforms.arrangement import arrange_loops
 from pkport.transforms.bounds import hoist_index_checks
 from pkport.transforms.cpu_teams import lower_team
-from pkport.transforms.guard import Guard
 from pkport.transforms.inner_lanes import passes_in_lanes
 from pkport.transforms.inner_loops import add_polls, check_before_loops, unrolled
 from pkport.transforms.jam import jam_items, jam_vectors
@@ -32,7 +34,7 @@ from pkport.transforms.late_updates import with_late_updates
 from pkport.transforms.packing import Corners, Packable, with_packs
 from pkport.transforms.plan import Pass, Plan
 from pkport.transforms.private_bins import Bins, private_bins
-from pkport.transforms.races import refuse_races
+from pkport.transforms.races import USUAL, Caution, RacePlan, with_race_remedies
 from pkport.transforms.redundancy import keep_in_registers, remove_repeats
 from pkport.transforms.roots import relieve_divider
 from pkport.transforms.scan import summing_pass
@@ -50,18 +52,27 @@ _SHORT_ITEM = 12  # statements
 _MOST_BINS = 32  # arrays; the core has a bit for each
 
 
-def analysed(kernel: Kernel, *, in_order: bool) -> tuple[Kernel, Body | None, bool]:
-    """For any space: the tidied kernel, a scan's first pass, and whether it must run in order."""
+class Analysed(NamedTuple):
+    """What lowering starts from, on any space."""
+
+    kernel: Kernel
+    summing_pass: Body | None  # of a parallel scan
+    in_order: bool
+    races: RacePlan | None
+
+
+def analysed(kernel: Kernel, *, in_order: bool, on_gpu: bool, caution: Caution) -> Analysed:
     verify(kernel)
     kernel = dataclasses.replace(kernel, body=simplify(kernel.body, kernel.totals))
-    first = None
+    first = races = None
     if kernel.pattern is Pattern.SCAN and not in_order:
         first = summing_pass(kernel)
         in_order = first is None
-    kernel = kernel if in_order else refuse_races(kernel)
+    if not in_order:
+        kernel, races = with_race_remedies(kernel, on_gpu=on_gpu, caution=caution)
     if kernel.pattern is not Pattern.SCAN and not kernel.team:
         kernel = dataclasses.replace(kernel, body=write_out_table_loops(kernel.body, kernel.totals))
-    return in_local_terms(kernel), first, in_order
+    return Analysed(in_local_terms(kernel), first, in_order, races)
 
 
 def item_nanoseconds(body: Body) -> float:
@@ -76,25 +87,23 @@ def lower(
     *,
     in_order: bool,
     guarded: bool = True,
+    caution: Caution = USUAL,
     wanted: Schedule | None = None,
 ) -> Plan:
     """Without `guarded`, every index is checked where it is used: the code for a failed guard."""
-    kernel, first, in_order = analysed(kernel, in_order=in_order)
-    return _Lowering(kernel, target, wanted or Schedule(), in_order, guarded).plan(first)
+    start = analysed(kernel, in_order=in_order, on_gpu=False, caution=caution)
+    return _Lowering(start, target, wanted or Schedule(), guarded).plan(start.summing_pass)
 
 
 class _Lowering:
     """Each step settles some fields of `schedule`, or says why it cannot do what is `wanted`."""
 
-    def __init__(
-        self, kernel: Kernel, target: Target, wanted: Schedule, in_order: bool, guarded: bool
-    ) -> None:
-        self.kernel = kernel
+    def __init__(self, start: Analysed, target: Target, wanted: Schedule, guarded: bool) -> None:
+        self.kernel, _, self.in_order, self.races = start
         self.target = target
         self.wanted = wanted
-        self.in_order = in_order
         self.guarded = guarded
-        self.schedule = arrange_loops(kernel, wanted, in_order=in_order)
+        self.schedule = arrange_loops(self.kernel, wanted, in_order=self.in_order)
         self.guard = Guard()
 
     def plan(self, first: Body | None) -> Plan:
@@ -121,6 +130,7 @@ class _Lowering:
             item_nanoseconds=math.inf if kernel.team else item_nanoseconds(kernel.body),
             group=group,
             own_bins=own_bins,
+            races=self.races,
         )
 
     def _settle(self, **fields: object) -> None:
@@ -167,8 +177,9 @@ class _Lowering:
             body = simplify(hoist_index_checks(kernel, body, self.guard), kernel.totals)
         body = keep_in_registers(kernel, remove_repeats(kernel, body))
         if kernel.team:
+            racy = self.races.arrays(Remedy.NO_LANES) if self.races else []
             body = lower_team(
-                kernel, body, self.target, in_order=self.in_order, with_lanes=self.guarded
+                kernel, body, self.target, racy, in_order=self.in_order, with_lanes=self.guarded
             )
         return Pass(body, check_before_loops(body, kernel.totals, prefetch=True))
 

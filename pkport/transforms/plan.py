@@ -6,13 +6,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from pkport.analysis.cost import has_loops
+from pkport.analysis.guard import Step
 from pkport.ir.nodes import Body, Kernel, Store, Var
 from pkport.ir.printer import Printer
 from pkport.transforms.groups import Group
-from pkport.transforms.guard import Step
 from pkport.transforms.lanes import WideBody
 from pkport.transforms.late_updates import LateUpdates
 from pkport.transforms.private_bins import Bins
+from pkport.transforms.races import RacePlan
 from pkport.transforms.schedule import Arrangement
 
 
@@ -48,6 +49,7 @@ class Plan:
     item_nanoseconds: float
     group: Group | None = None
     own_bins: tuple[tuple[Bins, Var], ...] = ()  # each with whether the thread has a copy
+    races: RacePlan | None = None
 
     def loop_tree(self) -> str:
         printer, lines = Printer(), []
@@ -69,6 +71,7 @@ class Plan:
             yield f"# each tile packs {name}"
         if schedule.stream != "never":
             yield f"# memory is streamed{always[schedule.stream]}"
+        yield from self.races.remarks() if self.races else ()
         for bins, _ in self.own_bins:
             yield f"# each thread has private bins for {bins.array.name}{always[schedule.bins]}"
 

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+from pkport.analysis.cost import cost, trip_count
 from pkport.dtypes import DType
 from pkport.ir import build, walk
-from pkport.ir.nodes import Array, Atomic, Const, Kernel, Load, Storage, Store
+from pkport.ir.nodes import Array, Atomic, Body, Const, For, Kernel, Load, Loop, Storage, Store
 from pkport.ir.primitives import PRIMITIVES, Primitive
 
 # For each update, the operation that merges a private copy. Differences are merged by adding.
@@ -15,6 +17,8 @@ _MERGES = {"subtract": "add"} | {
     name: name
     for name in ("add", "multiply", "min", "max", "bitwise_and", "bitwise_or", "bitwise_xor")
 }
+_PLAIN_UPDATE, _ATOMIC_UPDATE, _DEAREST = 6, 30, 10_000  # additions
+_PASSES = 32  # of a loop of unknown length
 
 
 @dataclass(frozen=True)
@@ -51,12 +55,36 @@ def private_bins(kernel: Kernel) -> list[Bins]:
         updates = tuple(e for e in all_accesses if isinstance(e, Atomic) and not e.target)
         if array.storage is not Storage.PARAMETER or len(updates) < len(all_accesses):
             continue
-        name, *others = {_MERGES.get(each.op.name) for each in updates}
+        name, *others = {
+            None if update.is_reversed else _MERGES.get(update.op.name) for update in updates
+        }
         # A private product could overflow where no order of the updates themselves would.
         if name and not others and not (name == "multiply" and array.dtype.kind in "fc"):
             op = PRIMITIVES[name]
             found.append(Bins(array, op, _identity(op, array.dtype), updates))
     return found
+
+
+def slowdown_by_atomics(body: Body, bins: Sequence[Bins]) -> float:
+    """How many times longer an item takes if its implied atomics on `bins` are really atomic."""
+    implied = {b.array for b in bins if all(update.is_implied for update in b.updates)}
+
+    def costs(statements: Body) -> tuple[float, float]:
+        """Of the rest, and of the atomics."""
+        rest = atomics = 0.0
+        for statement in statements:
+            if isinstance(statement, Atomic) and statement.array in implied:
+                rest, atomics = rest + _PLAIN_UPDATE, atomics + _ATOMIC_UPDATE
+            elif not walk.bodies(statement):
+                rest += min(cost((statement,)), _DEAREST)
+            passes = min(trip_count(statement), _PASSES) if isinstance(statement, For) else 1
+            for inner in map(costs, walk.bodies(statement)):
+                scale = _PASSES if isinstance(statement, Loop) else passes
+                rest, atomics = rest + scale * inner[0], atomics + scale * inner[1]
+        return rest, atomics
+
+    rest, atomics = costs(body) if implied else (1, 0)
+    return 1 + atomics / max(rest, 1)
 
 
 def _identity(op: Primitive, dtype: DType) -> Const:

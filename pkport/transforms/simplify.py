@@ -21,6 +21,7 @@ from pkport.ir.nodes import (
     Expr,
     For,
     If,
+    Index,
     Label,
     Load,
     Statement,
@@ -122,15 +123,16 @@ def _drop_unused(body: Body, keep: Collection[Var]) -> Body:
     sources: defaultdict[Var, set[Var]] = defaultdict(set)
     pending = list(keep)
     for statement in walk.statements(body):
-        if isinstance(statement, Assign | Load):
-            sources[statement.target] |= walk.reads(statement)
-        else:
-            pending += walk.reads(statement)
+        match statement:
+            case Assign(target) | Load(target) | Index(target, message=None):
+                sources[target] |= walk.reads(statement)
+            case _:
+                pending += walk.reads(statement)
     used = reached(pending, sources.__getitem__)
 
     def tidy(statement: Statement) -> Iterable[Statement]:
         match statement:
-            case Assign(target) | Load(target) if target not in used:
+            case Assign(target) | Load(target) | Index(target, message=None) if target not in used:
                 return ()
             case Atomic(Var() as target) if target not in used:
                 return [dataclasses.replace(statement, target=None)]

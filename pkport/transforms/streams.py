@@ -12,6 +12,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from pkport.analysis.strides import Strides
 from pkport.analysis.variables import formulas
 from pkport.dtypes import bool_, int64
 from pkport.ir import walk
@@ -145,7 +146,7 @@ def streamed_scan(kernel: Kernel, body: Body) -> Body:
         and each.array.unit_axis == 0
         and each.array.storage is Storage.PARAMETER
         and not each.array.is_atomic
-        and _follows(walk.substitute(each.index[0], known), index)
+        and Strides(index).of(walk.substitute(each.index[0], known)) == 1
     ]
     stores = [
         each
@@ -153,12 +154,6 @@ def streamed_scan(kernel: Kernel, body: Body) -> Body:
         if each.array.dtype.itemsize >= 4 and each.array.dtype.kind != "c"
     ]
     return _changed(body, stores, [each for each in in_a_row if isinstance(each, Load)], NEXT_TURN)
-
-
-def _follows(value: Expr, index: Var) -> bool:
-    parts = list(walk.subexpressions(value))
-    is_sum = all(each.op.name == "add" for each in parts if isinstance(each, Call))
-    return is_sum and parts.count(index) == 1
 
 
 def _write_only(kernel: Kernel, body: Body, accesses: list[Load | Store]) -> list[Store]:

@@ -23,6 +23,7 @@ from pkport.ir.nodes import (
     Index,
     Kernel,
     Load,
+    Observe,
     Statement,
     Store,
     Var,
@@ -50,7 +51,7 @@ def _localised(statement: Statement) -> Iterator[Statement]:
                 yield Assign(target, cast(value, int64), position=statement.position)
                 return
     statement = walk.map_operands(statement, _with_global_extents)
-    if isinstance(statement, Load | Store | Atomic) and statement.array.windows:
+    if isinstance(statement, Load | Store | Atomic | Observe) and statement.array.windows:
         local = tuple(Var("local", int64) for _ in statement.index)
         for axis, target in enumerate(local):
             yield from _located(statement, axis, target)
@@ -67,8 +68,10 @@ def _with_global_extents(expr: Expr) -> Expr:
     return expr
 
 
-def _located(access: Load | Store | Atomic, axis: int, target: Var) -> Iterator[Statement]:
-    array, given, is_written = access.array, access.index[axis], not isinstance(access, Load)
+def _located(
+    access: Load | Store | Atomic | Observe, axis: int, target: Var
+) -> Iterator[Statement]:
+    array, given, is_written = access.array, access.index[axis], isinstance(access, Store | Atomic)
     window, extent = array.windows[axis], Extent(array, axis)
     start = call("add", window.origin, window.margin) if is_written else window.origin
     check = Index(

@@ -12,7 +12,7 @@ from pkport.analysis.effects import written_arrays
 from pkport.dtypes import int64
 from pkport.ir.depth import deep_trees
 from pkport.ir.hierarchy import TeamMember
-from pkport.ir.nodes import Accumulator, Kernel, Pattern, Statement, Storage, Team, Var
+from pkport.ir.nodes import Accumulator, Kernel, Pattern, RaceChecks, Statement, Storage, Team, Var
 from pkport.translator import (  # noqa: F401
     classes,
     helpers,
@@ -176,6 +176,7 @@ def _attempt(
         overlap=frame.reads.finish(written),
         finish=ending,
         team=unit.team,
+        race_checks=RaceChecks.ALL if parameters.options.checked else RaceChecks.CERTAIN,
     )
     shape_result = reductions.result_shaper([each.shape for each in accumulations])
     returns = not all(wish.destination for wish in wishes)

@@ -4,8 +4,12 @@ import math
 
 import pytest
 
+from pkport.analysis.cost import cost
+from pkport.analysis.effects import written_arrays
+from pkport.analysis.uniformity import divergence
+from pkport.analysis.variables import temporaries
 from pkport.dtypes import bool_, float64, int8, int64, uint8, uint64
-from pkport.ir import analysis, build, walk
+from pkport.ir import build, walk
 from pkport.ir.build import call, compare, const
 from pkport.ir.nodes import (
     Array,
@@ -96,7 +100,7 @@ def test_each_reduction_has_its_identity():
 
 
 def test_divergence_follows_an_exit_that_only_some_items_take():
-    found = analysis.divergence(BODY, [i])
+    found = divergence(BODY, [i])
     assert found.labels == {done}
     assert total in found.varying
     assert k not in found.varying
@@ -104,7 +108,7 @@ def test_divergence_follows_an_exit_that_only_some_items_take():
 
 def test_analyses_see_into_nested_bodies():
     assert walk.assigned(BODY) == {k, x, total}
-    assert analysis.temporaries(BODY) == {k, x}
-    assert analysis.written_arrays(BODY) == {a}
-    assert analysis.exits((LOOP,)) == {done}
-    assert analysis.cost(BODY) == analysis.cost((Loop(()),)) == math.inf
+    assert temporaries(BODY) == {k, x}
+    assert written_arrays(BODY) == {a}
+    assert walk.exits((LOOP,)) == {done}
+    assert cost(BODY) == cost((Loop(()),)) == math.inf

@@ -10,6 +10,7 @@ struct pk_context {
   bool is_large;
   unsigned own_bins;
   i64 row_begin, row_end, next_turn;
+  void* (*observe)(pk_context*, const void* element, i64 item, int site);  // in a dry run
 };
 
 //: PK_UNLIKELY
@@ -402,4 +403,20 @@ template <int order, class T, class Update> PK_INLINE T pk_atomic(T* place, Upda
     changed = update(old);
   } while (!__atomic_compare_exchange(place, &old, &changed, true, order, __ATOMIC_RELAXED));
   return old;
+}
+
+//: pk_atomic_if_changed
+template <int order, class T, class Update> PK_INLINE T pk_atomic_if_changed(T* place, Update update) {
+  T old, changed;
+  __atomic_load(place, &old, __ATOMIC_RELAXED);
+  do {
+    changed = update(old);
+    if (!__builtin_memcmp(&old, &changed, sizeof(T))) break;
+  } while (!__atomic_compare_exchange(place, &old, &changed, true, order, __ATOMIC_RELAXED));
+  return old;
+}
+
+//: pk_observe
+PK_INLINE i64 pk_observe(pk_context* context, const void* element, i64 item, int site) {
+  return (i64)context->observe(context, element, item, site);
 }

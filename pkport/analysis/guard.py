@@ -13,6 +13,8 @@ class Op(enum.IntEnum):
     CONSTANT = 0
     ARGUMENT = enum.auto()
     AXIS = enum.auto()
+    FIRST = enum.auto()
+    LAST = enum.auto()
     ANYTHING = enum.auto()
     ADD = enum.auto()
     SUBTRACT = enum.auto()
@@ -30,6 +32,7 @@ class Op(enum.IntEnum):
     EXCEPT = enum.auto()
     RANGE = enum.auto()
     WITHIN = enum.auto()
+    NOTE = enum.auto()
 
 
 class Step(NamedTuple):
@@ -92,7 +95,7 @@ class Guard:
         """The program, without the steps that no test needs."""
         used: set[int] = set()
         for step, number in reversed(self._numbers.items()):
-            if step.op is Op.WITHIN or number in used:
+            if step.op >= Op.WITHIN or number in used:
                 used.update((number, *step[1:]) if step.op > Op.ANYTHING else (number,))
         renumbered = {old: new for new, old in enumerate(sorted(used))}
         return [

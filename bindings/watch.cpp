@@ -1,0 +1,168 @@
+#include "watch.hpp"
+
+#include <chrono>
+#include <cstdlib>
+#include <cstring>
+#include <unordered_map>
+
+#include "supervisor.hpp"
+#include "tiling.hpp"
+
+namespace pkport {
+namespace {
+
+constexpr int cells_in_a_page = 128;
+constexpr size_t shadow_block_bytes = 1 << 20, most_shadow_blocks = 160;
+constexpr int accesses_between_clock_reads = 2048;
+constexpr int many_threads = 64;  // for whom a range is cut into small tiles
+
+// Items run one after another, so an element needs to know only the last one that touched it.
+struct Cell {
+  std::uint32_t item;
+  std::uint16_t by_item, by_earlier_items;  // the bits of the sites
+};
+
+// Shadow pages by address. A page's cells are followed by copies of its elements, if it needs them.
+class Shadow {
+ public:
+  Cell* page(std::uint64_t key, size_t value_bytes) {
+    Cell*& page = pages_[key];
+    if (page) return page;
+    size_t bytes = cells_in_a_page * (sizeof(Cell) + value_bytes);
+    if (used_ + bytes > shadow_block_bytes) {
+      if (blocks_.size() == most_shadow_blocks) return nullptr;
+      void* block = std::calloc(shadow_block_bytes, 1);
+      if (!block) return nullptr;
+      blocks_.emplace_back(static_cast<char*>(block), &std::free);
+      used_ = 0;
+    }
+    page = reinterpret_cast<Cell*>(blocks_.back().get() + used_);
+    used_ += bytes;
+    return page;
+  }
+
+ private:
+  std::unordered_map<std::uint64_t, Cell*> pages_;
+  std::vector<std::unique_ptr<char, decltype(&std::free)>> blocks_;
+  size_t used_ = shadow_block_bytes;
+};
+
+class Watcher : public Worker {
+ public:
+  Watcher(Supervisor& supervisor, const std::vector<Site>& sites, double seconds)
+      : Worker(supervisor, false), sites_(sites), recent_(sites.size()), allowed_(seconds) {
+    quiet = true;
+    poll = [](Context* self) -> int { return static_cast<Watcher*>(self)->is_over(); };
+    observe = [](Context* self, const void* element, i64 item, int site) {
+      return static_cast<Watcher*>(self)->note(element, item, site);
+    };
+    for (const Site& site : sites) mark_bits_ |= site.is_mark ? site.bit : 0;
+  }
+
+  double seconds() const { return std::chrono::duration<double>(Clock::now() - start_).count(); }
+  bool is_over() { return is_over_ = is_over_ || seconds() > allowed_; }
+
+  std::optional<std::pair<int, unsigned>> race() {
+    compare_mark();
+    return race_ || !marks_differ_ ? race_ : race_on_mark_;
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  struct Recent {
+    std::uint64_t key = 0;
+    Cell* page = nullptr;
+  };
+
+  void* note(const void* element, i64 item, int number) {
+    if (is_over_ || (++accesses_ % accesses_between_clock_reads == 0 && is_over())) return spare_;
+    if (mark_) compare_mark();
+    const Site& site = sites_[number];
+    int shift = __builtin_ctz(site.itemsize);
+    auto place = reinterpret_cast<std::uint64_t>(element) >> shift;
+    std::uint64_t key = place / cells_in_a_page * 16 + shift * 2 + site.has_value;
+    Recent& recent = recent_[number];
+    if (recent.key != key) recent = {key, shadow_.page(key, site.has_value * site.itemsize)};
+    if (!recent.page) return is_over_ = true, spare_;
+
+    Cell& cell = recent.page[place % cells_in_a_page];
+    char* value = spare_;
+    if (site.has_value) {
+      value = reinterpret_cast<char*>(recent.page + cells_in_a_page);
+      value += place % cells_in_a_page << shift;
+      if (!cell.by_item) std::memcpy(value, element, site.itemsize);
+    }
+    if (cell.item != static_cast<std::uint32_t>(item)) {
+      cell = {static_cast<std::uint32_t>(item), 0,
+              static_cast<std::uint16_t>(cell.by_earlier_items | cell.by_item)};
+    }
+    cell.by_item |= site.bit;
+    if (site.is_mark) mark_ = value, mark_size_ = site.itemsize;
+    if (unsigned rivals = cell.by_earlier_items & site.races_with) found(number, rivals);
+    return value;
+  }
+
+  void found(int number, unsigned rivals) {
+    unsigned certain = sites_[number].is_mark ? 0 : rivals & ~mark_bits_;
+    if (certain) race_ = {number, certain};
+    if (!certain && !race_on_mark_) race_on_mark_ = {number, rivals};
+    is_over_ = certain || marks_differ_;
+  }
+
+  // The kernel has stored to the last mark's shadow by now.
+  void compare_mark() {
+    if (!mark_) return;
+    i64 value = 0;
+    std::memcpy(&value, std::exchange(mark_, nullptr), mark_size_);
+    marks_differ_ |= first_mark_.value_or(value) != value;
+    first_mark_ = value;
+  }
+
+  const std::vector<Site>& sites_;
+  std::vector<Recent> recent_;  // for each site
+  Shadow shadow_;
+  alignas(16) char spare_[16] = {};
+  const Clock::time_point start_ = Clock::now();
+  const double allowed_;
+  i64 accesses_ = 0;
+  bool is_over_ = false;
+  std::optional<std::pair<int, unsigned>> race_, race_on_mark_;
+
+  unsigned mark_bits_ = 0;
+  char* mark_ = nullptr;
+  int mark_size_ = 0;
+  std::optional<i64> first_mark_;
+  bool marks_differ_ = false;
+};
+
+}  // namespace
+
+Sighting watch(const Variant& variant, const Entries& dry_run, const std::vector<Site>& sites,
+               const Word* arguments, const Box& box, i64 items, double seconds) {
+  Supervisor supervisor(py::handle{});
+  Watcher watcher(supervisor, sites, seconds);
+  Accumulator total = variant.identity;
+  if (dry_run.start && dry_run.start(arguments, &total, &watcher)) return {{}, false, 0};
+
+  Tiling tiles(variant, box, items, many_threads);
+  auto run = [&](i64 number) {
+    Box tile = tiles[number];
+    dry_run.run(arguments, tile.begin, tile.end, &total, &watcher);
+  };
+  // In order at first, since that is what the items will see if they do race. A scan's running
+  // total allows no other order.
+  i64 front = 0, back = tiles.size();
+  double in_order = variant.pattern == Pattern::Scan ? seconds : seconds * 0.6;
+  while (front < back && watcher.seconds() < in_order && !watcher.is_over()) run(front++);
+  while (front < back && watcher.seconds() < seconds * 0.75 && !watcher.is_over()) run(--back);
+  if (front < back && !watcher.is_over()) run(front++);
+  for (i64 stride = i64{1} << 62; stride && front < back; stride /= 2) {
+    for (i64 k = stride - 1; k < back - front && !watcher.is_over(); k += stride, k += stride) {
+      run(front + k);
+    }
+  }
+  return {watcher.race(), !watcher.is_over(), watcher.seconds()};
+}
+
+}  // namespace pkport

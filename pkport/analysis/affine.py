@@ -1,0 +1,307 @@
+"""Affine forms: one normal form for every spelling of an index.
+
+A `Form` is a constant plus integer multiples of atoms, so `1 + i`, `i + 1` and `j - 1` with
+`j = i + 2` are equal. An `Atom` is whatever cannot be taken apart further: a variable, an extent, a
+product, a quotient, a loaded value. Atoms are hash-consed, so equal forms are equal values, of any
+dtype.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pkport.dtypes import DType, bool_, int64
+from pkport.ir.nodes import Call, Const, Expr
+from pkport.ir.primitives import PRIMITIVES
+
+# What a value depends on is a bit set: these flags, and above them one bit for each leaf atom.
+VARYING = 1  # it may differ between items
+DATA = 2  # memory or floating-point arguments decide it
+MUTABLE = 4  # it comes from memory that the kernel writes, or from a value the analysis lost
+NONLINEAR = 8  # no launch constants would make it piecewise affine
+SYNCHRONISED = 16  # it comes from the result of an atomic
+SPAN = 32  # it depends on where the launch's range starts or ends
+FIRST_LEAF = 64
+
+_MOST_TERMS = 16
+_MOST_FACTORS = 4
+_LARGEST_COEFFICIENT = 2**31  # a larger one is a hash's multiplier, meant to overflow
+_LARGEST_CONSTANT = 2**62
+_PIECEWISE = {"min", "max", "select", "index", "and", "or", "invert"} | {
+    *("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
+}
+# Affine, or piecewise so, once the launch gives one operand a value.
+_AFFINE_IN_A_LAUNCH = {"product", "quotient", "left_shift", "right_shift", "bitwise_and"}
+_SYNONYMS = {"minimum": "min", "maximum": "max", "shift_up": "left_shift"} | {
+    "shift_down": "right_shift"
+}
+_ON_BOOLS = {"bitwise_and": "and", "bitwise_or": "or"}
+_FOLDS: dict[str, Callable[..., Any]] = {
+    "convert": lambda value: value,
+    "range_length": lambda start, stop, step: len(range(start, stop, step)),
+}
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Atom:
+    """`op` is a primitive's name, or one of the analysis's own, such as "product" or "load"."""
+
+    op: str
+    dtype: DType
+    args: tuple[Form, ...]
+    source: object  # the variable, extent, constant or array that it stands for
+    number: int  # in order of creation
+    depends: int
+
+
+class Form(NamedTuple):
+    terms: tuple[tuple[Atom, int], ...]
+    constant: int
+    depends: int
+
+    @classmethod
+    def of_constant(cls, value: int) -> Form:
+        return cls((), value, 0)
+
+    @classmethod
+    def of_atom(cls, atom: Atom) -> Form:
+        return cls(((atom, 1),), 0, atom.depends)
+
+    @classmethod
+    def of_terms(cls, terms: Iterable[tuple[Atom, int]], constant: int = 0) -> Form:
+        coefficients: defaultdict[Atom, int] = defaultdict(int)
+        for atom, coefficient in terms:
+            coefficients[atom] += coefficient
+        kept = sorted((term for term in coefficients.items() if term[1]), key=_creation_order)
+        depends = 0
+        for atom, _ in kept:
+            depends |= atom.depends
+        return cls(tuple(kept), constant, depends)
+
+    @property
+    def atom(self) -> Atom | None:
+        """The atom that this form consists of, if it is no more than that."""
+        is_bare = len(self.terms) == 1 and self.terms[0][1] == 1 and not self.constant
+        return self.terms[0][0] if is_bare else None
+
+    def plus(self, other: Form | int, times: int = 1) -> Form:
+        if isinstance(other, int):
+            return Form(self.terms, self.constant + other * times, self.depends)
+        scaled = ((atom, coefficient * times) for atom, coefficient in other.terms)
+        return Form.of_terms((*self.terms, *scaled), self.constant + other.constant * times)
+
+    def minus(self, other: Form | int) -> Form:
+        return self.plus(other, -1)
+
+    def stride(self, counter: Form) -> int | None:
+        """How far it moves when `counter`, a leaf, moves by one, if that is a constant."""
+        stride = dict(self.terms).get(counter.terms[0][0], 0)
+        return None if self.plus(counter, -stride).depends & own_bit(counter) else stride
+
+
+ZERO, ONE = Form.of_constant(0), Form.of_constant(1)
+
+
+def _creation_order(term: tuple[Atom, int]) -> int:
+    return term[0].number
+
+
+def own_bit(leaf: Form) -> int:
+    """The bit by which other forms show that they depend on `leaf`."""
+    return 1 << leaf.depends.bit_length() - 1
+
+
+def factors_of(atom: Atom) -> tuple[Form, ...]:
+    return atom.args if atom.op == "product" else (Form.of_atom(atom),)
+
+
+def unwrapped(index: Form) -> Form:
+    """An index as it was written, before a negative one was counted from the end."""
+    return atom.args[0] if (atom := index.atom) and atom.op == "index" else index
+
+
+class Algebra:
+    """Makes forms. Only those from one algebra can be compared."""
+
+    def __init__(self) -> None:
+        self._atoms: dict[object, Form] = {}
+        self._bound: dict[Expr, Form] = {}
+        self._next_leaf = FIRST_LEAF
+
+    def atom(
+        self, op: str, dtype: DType, args: tuple[Form, ...], source: object = None, depends: int = 0
+    ) -> Form:
+        if not (form := self._atoms.get(key := (op, dtype, args, source))):
+            for arg in args:
+                depends |= arg.depends
+            atom = Atom(op, dtype, args, source, len(self._atoms), depends)
+            form = self._atoms[key] = Form.of_atom(atom)
+        return form
+
+    def leaf(
+        self, op: str, dtype: DType, source: object, depends: int = 0, args: tuple[Form, ...] = ()
+    ) -> Form:
+        """An atom with a bit of its own."""
+        if (op, dtype, args, source) not in self._atoms:
+            depends |= self._next_leaf
+            self._next_leaf <<= 1
+        return self.atom(op, dtype, args, source, depends)
+
+    def bind(self, name: Expr, value: Form) -> None:
+        self._bound[name] = value
+
+    def of(self, expr: Expr) -> Form:
+        """A variable or an extent that is not bound is a leaf."""
+        if isinstance(expr, Call):
+            args = tuple(map(self.of, expr.args))
+            return self.apply(expr.op.name, args, expr.dtype, expr.args[0].dtype)
+        if not isinstance(expr, Const):
+            return self._bound.get(expr) or self.leaf("variable", expr.dtype, expr)
+        if expr.dtype.kind in "biu":
+            return Form.of_constant(int(expr.value.real))
+        return self.atom("constant", expr.dtype, (), expr, DATA)
+
+    def apply(
+        self, op: str, args: tuple[Form, ...], dtype: DType = int64, operand_dtype: DType = int64
+    ) -> Form:
+        """The primitive `op`. The first operand has `operand_dtype`."""
+        if dtype.kind in "biu":
+            op = _SYNONYMS.get(op, op)
+            if op == "select" and (not args[0].terms or args[1] == args[2]):
+                return args[1] if args[0].constant else args[2]
+            if dtype is bool_ and (form := self._logical(_ON_BOOLS.get(op, op), args)):
+                return form
+            if dtype is int64 and (form := self._linear(op, args, operand_dtype)):
+                if _is_tame(form):
+                    return form
+            if not any(arg.terms for arg in args) and (
+                form := _folded(op, args, operand_dtype, dtype)
+            ):
+                return form
+        return self._opaque(op, args, dtype, operand_dtype)
+
+    def index(self, value: Form, extent: Form) -> Form:
+        """`value`, counted from the end if it is negative."""
+        if not value.terms:
+            return value if value.constant >= 0 else value.plus(extent)
+        return self._opaque("index", (value, extent), int64, int64)
+
+    def product(self, a: Form, b: Form) -> Form:
+        terms = [(atom, coefficient * b.constant) for atom, coefficient in a.terms]
+        terms += ((atom, coefficient * a.constant) for atom, coefficient in b.terms)
+        for left, m in a.terms:
+            for right, n in b.terms:
+                monomial = self.monomial((*factors_of(left), *factors_of(right)))
+                terms.append((monomial.terms[0][0], m * n))
+        return Form.of_terms(terms, a.constant * b.constant)
+
+    def monomial(self, factors: tuple[Form, ...]) -> Form:
+        if len(factors) < 2:
+            return factors[0] if factors else ONE
+        ordered = sorted(factors, key=lambda factor: factor.terms[0][0].number)
+        return self._opaque("product", tuple(ordered), int64, int64)
+
+    def _opaque(self, op: str, args: tuple[Form, ...], dtype: DType, operand_dtype: DType) -> Form:
+        moving = [bool(arg.depends & VARYING) for arg in args]
+        if op in _AFFINE_IN_A_LAUNCH and dtype is int64:
+            is_modelled = sum(moving) == 1 and (moving[0] or op in ("product", "bitwise_and"))
+            is_modelled &= op == "quotient" or all(arg.terms for arg in args)
+        else:
+            is_modelled = op in _PIECEWISE and operand_dtype.kind in "biu" and dtype.kind in "biu"
+        flag = NONLINEAR if any(moving) and not is_modelled else 0
+        return self.atom(op, dtype, args, operand_dtype, flag)
+
+    def _logical(self, op: str, args: tuple[Form, ...]) -> Form | None:
+        match op, args:
+            case "invert", (Form((), value),):
+                return Form.of_constant(not value)
+            case (("and" | "or"), (Form((), value), other) | (other, Form((), value))):
+                return other if bool(value) == (op == "and") else Form.of_constant(value)
+            case (("and" | "or"), _):
+                return self._opaque(op, args, bool_, bool_)
+            case "select", (test, taken, other) if other in (test, ZERO):
+                return self._logical("and", (test, taken))
+            case "select", (test, taken, other) if taken in (test, ONE):
+                return self._logical("or", (test, other))
+        return None
+
+    def _linear(self, op: str, args: tuple[Form, ...], operand_dtype: DType) -> Form | None:
+        match op, args:
+            case "convert", (a,) if operand_dtype.is_integer and operand_dtype.itemsize < 8:
+                return a
+            case "positive", (a,):
+                return a
+            case "add", (a, b):
+                return a.plus(b)
+            case "subtract", (a, b):
+                return a.minus(b)
+            case "negative", (a,):
+                return ZERO.minus(a)
+            case "invert", (a,):
+                return ZERO.minus(a).minus(1)
+            case "multiply" | "square", _:
+                return self.product(args[0], args[-1])
+            case "left_shift", (a, Form((), bits)) if 0 <= bits < 63:
+                return ZERO.plus(a, 1 << bits)
+            case "right_shift", (a, Form((), bits)) if 0 <= bits < 63:
+                return self._quotient(a, Form.of_constant(1 << bits))
+            case "floor_divide", (a, b) if b != ZERO:
+                return self._quotient(a, b)
+            case "remainder", (a, b) if b != ZERO:
+                return self._remainder(a, b)
+            case "bitwise_and", (a, Form((), mask)) | (Form((), mask), a):
+                return self._masked(a, mask)
+            case "range_length", (start, stop, Form((), step)) if step:
+                distance = stop.minus(start) if step > 0 else start.minus(stop)
+                count = self._quotient(distance.plus(abs(step) - 1), Form.of_constant(abs(step)))
+                return self.apply("max", (count, ZERO))
+        return None
+
+    def _quotient(self, a: Form, b: Form) -> Form:
+        if not (a.terms or b.terms):
+            return Form.of_constant(a.constant // b.constant)
+        return a if b == ONE else self._opaque("quotient", (a, b), int64, int64)
+
+    def _remainder(self, a: Form, b: Form) -> Form:
+        return a.minus(self.product(b, self._quotient(a, b)))
+
+    def _masked(self, a: Form, mask: int) -> Form | None:
+        if mask == 1 and a.atom and a.atom.op == "bitwise_xor":  # which adds the lowest bits
+            a = a.atom.args[0].plus(a.atom.args[1])
+        if mask >= 0 and (mask + 1).bit_count() == 1:
+            return self._remainder(a, Form.of_constant(mask + 1))
+        if mask < 0 and (-mask).bit_count() == 1:
+            return a.minus(self._remainder(a, Form.of_constant(-mask)))
+        if mask > 0 and mask.bit_count() == 1:
+            return self._remainder(a, Form.of_constant(2 * mask)).minus(
+                self._remainder(a, Form.of_constant(mask))
+            )
+        return None
+
+
+def _is_tame(form: Form) -> bool:
+    """Whether it is small enough to work with, and can be taken not to overflow."""
+    return (
+        len(form.terms) <= _MOST_TERMS
+        and abs(form.constant) <= _LARGEST_CONSTANT
+        and all(
+            abs(coefficient) <= _LARGEST_COEFFICIENT and len(factors_of(atom)) <= _MOST_FACTORS
+            for atom, coefficient in form.terms
+        )
+    )
+
+
+def _folded(op: str, args: tuple[Form, ...], operand_dtype: DType, dtype: DType) -> Form | None:
+    if not (function := _FOLDS.get(op) or PRIMITIVES[op].reference):
+        return None
+    try:
+        with np.errstate(all="ignore"):
+            result = function(*(operand_dtype.dtype.type(arg.constant) for arg in args))
+            return Form.of_constant(int(np.asarray(result).astype(dtype.dtype)))
+    except (ValueError, OverflowError):  # such as a negative power, at which the kernel faults
+        return None

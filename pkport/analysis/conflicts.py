@@ -1,0 +1,159 @@
+"""What each access does to its element, and which pairs of accesses matter if they meet."""
+
+from __future__ import annotations
+
+import enum
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from pkport.analysis.accesses import Access, Summary
+from pkport.analysis.affine import FIRST_LEAF, VARYING, own_bit
+from pkport.analysis.dependence import Scope
+from pkport.analysis.updates import FAMILIES, IDEMPOTENT
+from pkport.ir import walk
+from pkport.ir.nodes import Atomic, Barrier, Combine, For, Level, Load, Storage, Team
+
+# Who runs side by side: the items (None), a team's threads, or the passes of a nested launch.
+Parallelism = Team | For | None
+
+
+class Kind(enum.Enum):
+    READ = enum.auto()
+    STORE = enum.auto()
+    FLAG = enum.auto()  # a store of the one value that anybody stores in that array
+    MARK = enum.auto()  # `if level[v] < 0: level[v] = level[u] + 1`: a flag if the values agree
+    UPDATE = enum.auto()  # commutative, and written as a load and a store
+    ATOMIC = enum.auto()  # written as an atomic
+    SYNCHRONISED = enum.auto()  # any access that the user's own atomics may put in order
+
+
+class Effect(NamedTuple):
+    kind: Kind
+    family: str = ""  # of an update or an atomic
+
+    def races_with(self, other: Effect) -> bool:
+        """Whether the result can depend on which comes first, beyond which store is the last."""
+        kinds = {self.kind, other.kind}
+        if Kind.SYNCHRONISED in kinds:
+            return False
+        if Kind.UPDATE in kinds:
+            return self.family != other.family
+        if Kind.ATOMIC in kinds:
+            # Reading past an atomic minimum or exchange is how lock-free algorithms are written.
+            return len(kinds) > 1 and self.family + other.family not in {"", *IDEMPOTENT}
+        return Kind.READ in kinds and not kinds.isdisjoint((Kind.STORE, Kind.MARK))
+
+
+def regions(summary: Summary) -> Iterator[list[Access]]:
+    """Groups of accesses that may touch the same memory, and of which one writes."""
+    groups: dict[object, list[Access]] = {}
+    for access in summary.accesses:
+        if not access.array.is_atomic:
+            may_alias = summary.kernel.overlap and access.array.storage is Storage.PARAMETER
+            groups.setdefault(None if may_alias else access.array, []).append(access)
+    return (group for group in groups.values() if any(access.writes for access in group))
+
+
+def effects(region: Sequence[Access], private: int = VARYING) -> dict[Access, Effect]:
+    """A flag's value must not depend on the `private` bits."""
+    values: dict[object, set[object]] = {}
+    for access in region:
+        if access.writes:
+            is_uniform = access.value and not access.value.form.depends & private
+            value = access.value.form if access.value and is_uniform else None
+            values.setdefault(access.array, set()).add(value)
+    flags = {array for array, stored in values.items() if len(stored) == 1 and None not in stored}
+    return {access: _effect(access, access.array in flags) for access in region}
+
+
+def _effect(access: Access, is_flag: bool) -> Effect:
+    statement = access.statement
+    if access.is_synchronised:
+        return Effect(Kind.SYNCHRONISED)
+    if isinstance(statement, Atomic):
+        kind = Kind.UPDATE if statement.is_implied else Kind.ATOMIC
+        return Effect(kind, FAMILIES.get(statement.op.name, ""))
+    if isinstance(statement, Load):
+        return Effect(Kind.READ)
+    return Effect(Kind.FLAG if is_flag else Kind.MARK if _is_mark(access) else Kind.STORE)
+
+
+def _is_mark(store: Access) -> bool:
+    assert store.value
+    is_tested = any(test.form.depends & own_bit(store.old) for test, _, _ in store.conditions)
+    value = store.value.before_narrowing()
+    if not (is_tested and store.array.dtype.is_integer and value.op == "add"):
+        return False
+    moving = [arg.before_widening() for arg in value.args if arg.form.depends & VARYING]
+    sources = [arg.statement.array for arg in moving if isinstance(arg.statement, Load)]
+    return len(moving) == 1 and sources == [store.array]
+
+
+def is_implied(access: Access) -> bool:
+    return isinstance(access.statement, Atomic) and access.statement.is_implied
+
+
+def scope_of(summary: Summary, parallelism: Parallelism, access: Access) -> Scope:
+    """For two executions of which one makes `access`."""
+    if parallelism is None:
+        return Scope(summary.items)
+    assert summary.kernel.team
+    rank = summary.algebra.of(summary.kernel.team.rank)
+    if isinstance(parallelism, For):
+        (counter,) = (loop.counter for loop in access.loops if loop.statement is parallelism)
+        from_there_on = -own_bit(counter)
+        return Scope(
+            (counter,), from_there_on | own_bit(rank) * (parallelism.level is Level.THREAD)
+        )
+    in_step = sum(own_bit(loop.counter) for loop in access.loops if _meets_others(loop.statement))
+    return Scope((rank,), -own_bit(rank) & ~in_step & -FIRST_LEAF)
+
+
+def _meets_others(loop: object) -> bool:
+    inside = walk.statements(getattr(loop, "body", ()))
+    return any(isinstance(s, Barrier | Combine) and s.level is Level.THREAD for s in inside)
+
+
+def concurrent_groups(
+    summary: Summary, region: Sequence[Access]
+) -> Iterator[tuple[Parallelism, list[Access]]]:
+    """For each kind of parallelism, the accesses that nothing puts in order."""
+    team = summary.kernel.team
+    if region[0].array.storage is Storage.PARAMETER:
+        yield None, list(region)
+    groups: dict[tuple[Parallelism, object], list[Access]] = {}
+    for access in region if team else ():
+        for loop in access.loops:
+            if loop.level and isinstance(loop.statement, For):
+                groups.setdefault((loop.statement, None), []).append(access)
+        if team and not team.is_solo and not any(s.level is Level.THREAD for s in access.loops):
+            around = [loop.statement for loop in access.loops if _meets_others(loop.statement)]
+            groups.setdefault((team, (access.barriers, *around)), []).append(access)
+    for (parallelism, _), group in groups.items():
+        yield parallelism, group
+
+
+def pairs_with_a_write(accesses: Sequence[Access]) -> Iterator[tuple[Access, Access]]:
+    """The first of each writes. A write is also paired with itself."""
+    writes = [access for access in accesses if access.writes]
+    reads = [access for access in accesses if not access.writes]
+    pairs = itertools.chain(
+        itertools.combinations_with_replacement(writes, 2), itertools.product(writes, reads)
+    )
+    return (pair for pair in pairs if not _are_in_other_scratch_views(*pair))
+
+
+def _are_in_other_scratch_views(a: Access, b: Access) -> bool:
+    """Scratch Views share an array, at offsets that keep them apart."""
+    if a.array.storage is not Storage.SCRATCH:
+        return False
+    offsets = (
+        {
+            atom
+            for atom, _ in access.index[0].terms
+            if atom.op == "quotient" and not atom.depends & VARYING
+        }
+        for access in (a, b)
+    )
+    return next(offsets) != next(offsets)

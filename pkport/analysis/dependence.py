@@ -1,0 +1,235 @@
+"""Dependence tests: whether two executions of the body can touch the same element.
+
+With symbols for the launch's numbers, the answer is a hazard: a condition on those numbers without
+which the accesses never meet. With the numbers themselves, it is a proof that they do not, or a
+witness that they do.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from pkport.analysis import polyhedra
+from pkport.analysis.accesses import Access, Summary
+from pkport.analysis.affine import DATA, NONLINEAR, VARYING, ZERO, Form, unwrapped
+from pkport.analysis.constraints import (
+    Budget,
+    Constraints,
+    Encoder,
+    Sum,
+    TooHardError,
+    nonnegative,
+    zero,
+)
+from pkport.analysis.hazards import ALWAYS, NEVER, Hazard, is_evaluable
+from pkport.analysis.polyhedra import CONSTANT, shifted
+from pkport.dtypes import int64
+from pkport.ir.nodes import Array, Extent
+
+_CALLS_A_KERNEL = 1500  # of the solver; beyond them, accesses are taken to meet
+_CALLS_A_PAIR = 150
+
+
+class Scope(NamedTuple):
+    """Which two executions: they differ in one of `distinct`, and share all but `private` bits."""
+
+    distinct: tuple[Form, ...]
+    private: int = VARYING
+
+
+class Witness(NamedTuple):
+    element: tuple[int, ...]  # of the first access's array
+    executions: tuple[tuple[int, ...], ...]  # the values of the scope's `distinct` in each
+
+
+def is_affine(form: Form) -> bool:
+    """Whether it is piecewise affine in the item and the loop counters, in any one launch."""
+    return not form.depends & (DATA | NONLINEAR)
+
+
+class Tester:
+    def __init__(self, summary: Summary) -> None:
+        self.summary = summary
+        self._calls_left = _CALLS_A_KERNEL
+        self._violations: dict[object, Hazard] = {}
+
+    @contextlib.contextmanager
+    def _budget(self) -> Iterator[Budget]:
+        """Leaves its block early once the solver has been called too often."""
+        budget = Budget(granted := min(self._calls_left, _CALLS_A_PAIR))
+        with contextlib.suppress(TooHardError):
+            yield budget
+        self._calls_left -= granted - max(budget.calls, 0)
+
+    def hazard(self, a: Access, b: Access, scope: Scope) -> Hazard:
+        if a.array is b.array:
+            return self._hazard_in_one_array(a, b, scope)
+        overlap, shifted_overlap = (
+            self.summary.algebra.atom(op, int64, (), (a.array, b.array))
+            for op in ("overlap", "shifted_overlap")
+        )
+        if (a.array.rank, a.array.dtype) != (b.array.rank, b.array.dtype):
+            return frozenset([frozenset([overlap])])
+        as_one = (case | {overlap} for case in self._hazard_in_one_array(a, b, scope))
+        return frozenset([frozenset([shifted_overlap]), *as_one])
+
+    def _hazard_in_one_array(self, a: Access, b: Access, scope: Scope) -> Hazard:
+        if (indexes := _separating_indexes(a, b, scope)) is not None:
+            assumed = [(unwrapped(x), access) for x, access in indexes if x != unwrapped(x)]
+            return NEVER.union(*(self._violation(*assumption) for assumption in assumed))
+        with self._budget() as budget:
+            budget.spend()
+            encoder = Encoder(self.summary, scope.private, assumes_indexes=True, assumes_signs=True)
+            differences = _differences(a, b)
+            meeting = zero(*map(encoder.total, differences)) & encoder.differ(scope.distinct)
+            paths = encoder.path(a.conditions, 0) & encoder.path(b.conditions, 1)
+            for difference in differences:
+                meeting &= encoder.delinearised([(self._plain(x), side) for x, side in difference])
+            cases = self._projected(encoder, meeting, paths, budget)
+            if cases == ALWAYS:
+                return cases
+            return cases.union(*(self._violation(x, (a, b)[side]) for x, side in encoder.assumed))
+        return ALWAYS
+
+    def wraps(self, indexes: Iterable[Form]) -> Hazard:
+        """When one of these, which are bare items or counters, may count from the end."""
+        items, first = self.summary.items, self.summary.first
+        axes = (
+            items.index(unwrapped(x)) for x in indexes if x not in items and unwrapped(x) in items
+        )
+        return frozenset(frozenset([ZERO.minus(first[axis]).minus(1)]) for axis in axes)
+
+    def _plain(self, form: Form) -> Form:
+        """With the definitions of its indexes and induction variables in their places."""
+        result = Form.of_constant(form.constant)
+        for atom, coefficient in form.terms:
+            if atom.op == "index":
+                result = result.plus(self._plain(atom.args[0]), coefficient)
+            else:
+                term = self.summary.inductions.get(atom, Form.of_atom(atom))
+                result = result.plus(term, coefficient)
+        return result
+
+    def _violation(self, assumed: Form, access: Access) -> Hazard:
+        """When the form `assumed` may be negative at `access`."""
+        moving = [term for term in assumed.terms if term[0].depends & VARYING]
+        is_guarded = any(test.form.depends & VARYING for test, _, _ in access.conditions)
+        lowest = assumed
+        if len(moving) == 1 and moving[0][0].op == "item" and not is_guarded:
+            item, coefficient = Form.of_atom(moving[0][0]), moving[0][1]
+            ends = self.summary.first if coefficient > 0 else self.summary.last
+            lowest = assumed.plus(ends[self.summary.items.index(item)].minus(item), coefficient)
+        if is_evaluable(lowest):
+            below_zero = ZERO.minus(lowest).minus(1)
+            if below_zero.terms:
+                return frozenset([frozenset([below_zero])])
+            return ALWAYS if below_zero.constant >= 0 else NEVER
+        key = assumed, *((test.form, holds) for test, holds, _ in access.conditions)
+        if key not in self._violations:
+            self._violations[key] = ALWAYS
+            with self._budget() as budget:
+                encoder = Encoder(
+                    self.summary, VARYING, assumes_indexes=False, assumes_signs=bool(moving)
+                )
+                negative = nonnegative(shifted(encoder.row(assumed, 0), -1, -1))
+                negative &= encoder.delinearised([(self._plain(assumed), 0)])
+                cases = self._projected(
+                    encoder, negative, encoder.path(access.conditions, 0), budget
+                )
+                signs = (self._violation(sign, access) for sign, _ in encoder.assumed)
+                self._violations[key] = cases.union(*signs)
+        return self._violations[key]
+
+    def _projected(
+        self, encoder: Encoder, split: Constraints, paths: Constraints, budget: Budget
+    ) -> Hazard:
+        """A case for each piece of `split` in which the paths and the facts can hold."""
+        rest = encoder.facts & paths
+        atoms = {number: atom for (atom, _), number in encoder.variables.items()}
+        kept = {number for number, atom in atoms.items() if is_evaluable(Form.of_atom(atom))}
+        cases = set()
+        for piece in (split & rest.convex_part()).pieces(budget):
+            if rest.disjunctions:
+                whole = piece & Constraints(disjunctions=rest.disjunctions)
+                if next(whole.pieces(budget), None) is None:
+                    continue
+            if (rows := polyhedra.project(piece.zero, piece.nonnegative, kept)) is None:
+                continue
+            forms = (
+                Form.of_terms(((atoms[v], c) for v, c in row.items() if v), row.get(CONSTANT, 0))
+                for row in rows
+            )
+            cases.add(frozenset(forms))
+        return ALWAYS if frozenset() in cases else frozenset(cases)
+
+    def may_meet(self, a: Access, b: Access, scope: Scope) -> bool:
+        """In the summary's launch."""
+        with self._budget() as budget:
+            return next(self._in_launch(a, b, scope)[1].pieces(budget), None) is not None
+        return True
+
+    def witness(self, a: Access, b: Access, scope: Scope) -> Witness | None:
+        """In the summary's launch, if the conditions that depend on data allow it."""
+        with self._budget() as budget:
+            encoder, meeting = self._in_launch(a, b, scope)
+            is_exact = encoder.is_exact and all(map(is_affine, a.index + b.index))
+            for piece in meeting.pieces(budget) if is_exact else ():
+                if point := polyhedra.sample(piece.zero, piece.nonnegative):
+                    executions = (
+                        tuple(encoder.value_at(form, side, point) for form in scope.distinct)
+                        for side in (0, 1)
+                    )
+                    element = tuple(encoder.value_at(form, 0, point) for form in a.index)
+                    return Witness(element, tuple(executions))
+        return None
+
+    def _in_launch(self, a: Access, b: Access, scope: Scope) -> tuple[Encoder, Constraints]:
+        encoder = Encoder(self.summary, scope.private, assumes_indexes=False, assumes_signs=False)
+        if a.array is b.array or self._layout(a.array) == self._layout(b.array):
+            same = zero(*map(encoder.total, _differences(a, b)))
+        else:
+            gap = encoder.total([(self._address(a), 0), (ZERO.minus(self._address(b)), 1)])
+            sizes = a.array.dtype.itemsize, b.array.dtype.itemsize
+            same = nonnegative(shifted(gap, sizes[0] - 1), shifted(gap, sizes[1] - 1, -1))
+        paths = encoder.path(a.conditions, 0) & encoder.path(b.conditions, 1)
+        differ = encoder.differ(scope.distinct)
+        return encoder, same & encoder.facts & differ & paths
+
+    def _layout(self, array: Array) -> object:
+        launch = self.summary.launch
+        assert launch
+        extents = [launch.numbers[Extent(array, axis)] for axis in range(array.rank)]
+        return launch.layouts[array], extents, array.dtype.itemsize
+
+    def _address(self, access: Access) -> Form:
+        assert self.summary.launch
+        start, *strides = self.summary.launch.layouts[access.array]
+        address = Form.of_constant(start)
+        for index, stride in zip(access.index, strides, strict=True):
+            address = address.plus(index, stride)
+        return address
+
+
+def _differences(a: Access, b: Access) -> list[Sum]:
+    return [[(x, 0), (ZERO.minus(y), 1)] for x, y in zip(a.index, b.index, strict=True)]
+
+
+def _separating_indexes(a: Access, b: Access, scope: Scope) -> list[tuple[Form, Access]] | None:
+    """The quick tests. Indexes that keep the accesses apart unless they are negative, if any do."""
+    pinned: dict[Form, list[tuple[Form, Access]]] = {}
+    for x, y in zip(a.index, b.index, strict=True):
+        left, right = unwrapped(x), unwrapped(y)
+        if left.terms != right.terms:
+            continue
+        moving = [term for term in left.terms if term[0].depends & scope.private]
+        gap, divisor = left.constant - right.constant, math.gcd(*(c for _, c in moving))
+        if (gap % divisor if divisor else gap) and is_affine(left):
+            return [(x, a), (y, b)]
+        if not gap and len(moving) == 1:
+            pinned.setdefault(Form.of_atom(moving[0][0]), [(x, a), (y, b)])
+    if all(form in pinned for form in scope.distinct):
+        return [index for form in scope.distinct for index in pinned[form]]
+    return None

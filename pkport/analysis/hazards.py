@@ -1,0 +1,151 @@
+"""Hazards: conditions on a launch's numbers, and the guard steps by which the core tests them."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterable
+
+from pkport.analysis.affine import DATA, VARYING, Atom, Form
+from pkport.analysis.guard import Guard, Interval, Op, Step
+from pkport.ir import layout
+from pkport.ir.nodes import Array, Extent, Kernel, Var
+
+# It holds if, in any one of its cases, all the forms are nonnegative. The atoms "overlap" and
+# "shifted_overlap" count as nonnegative where their two arrays share memory; the second only if
+# the arrays are not exactly the same elements.
+Hazard = frozenset[frozenset[Form]]
+NEVER: Hazard = frozenset()
+ALWAYS: Hazard = frozenset([frozenset()])
+
+_OPERATIONS = {
+    "product": Op.MULTIPLY,
+    "quotient": Op.FLOOR_DIVIDE,
+    "min": Op.MINIMUM,
+    "max": Op.MAXIMUM,
+}
+_DEEPEST = 6
+_LARGEST = 2**62
+_TYPICAL_SIZE = 1000
+
+
+def is_evaluable(form: Form, depth: int = _DEEPEST) -> bool:
+    """Whether a guard can compute it."""
+    if not depth or form.depends & (VARYING | DATA) or not _fits(form):
+        return False
+    return all(
+        atom.op in ("variable", "first", "last")
+        or (
+            atom.op in _OPERATIONS
+            and atom.dtype.name == "int64"
+            and all(is_evaluable(arg, depth - 1) for arg in atom.args)
+        )
+        for atom, _ in form.terms
+    )
+
+
+def _fits(form: Form) -> bool:
+    return all(abs(number) <= _LARGEST for number in (form.constant, *(c for _, c in form.terms)))
+
+
+def holds_for_size(hazard: Hazard, fraction: float) -> bool:
+    """Whether it holds in a large range from 0, where each number is that `fraction` of its span.
+
+    That is a guess at what launches will be like. Their arrays are taken not to overlap.
+    """
+
+    def value(form: Form) -> float:
+        return form.constant + sum(c * of_atom(atom) for atom, c in form.terms)
+
+    def of_atom(atom: Atom) -> float:
+        if atom.op == "product":
+            return math.prod(map(value, atom.args))
+        ends = {"first": 0, "last": _TYPICAL_SIZE - 1, "overlap": -1, "shifted_overlap": -1}
+        return ends.get(atom.op, fraction * _TYPICAL_SIZE)
+
+    return any(all(value(form) >= 0 for form in case) for case in hazard)
+
+
+class HazardWriter:
+    """Writes a guard that fails wherever a hazard may hold. An empty interval stands for false."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        self._guard = Guard()
+        self._offsets = layout.word_offsets(kernel)
+
+    def steps(self) -> list[Step]:
+        return self._guard.steps()
+
+    def fail_where(self, hazard: Hazard) -> None:
+        zero = self._constant(0)
+        for case in hazard:
+            tests = (
+                self._guard.combine(Op.AT_LEAST, self._form(f), zero) for f in case if _fits(f)
+            )
+            self._guard.combine(Op.WITHIN, self._fold(Op.MAXIMUM, [*tests] or [zero]), zero)
+
+    def note_number(self, name: Var | Extent) -> None:
+        """Launches whose noted values and ranges are equal have the same dependences."""
+        self._note(self._number(name))
+
+    def note_placement(self, a: Array, b: Array) -> None:
+        where = self._guard.combine(Op.MULTIPLY, self._overlap(a, b), self._constant(0))
+        (start, *rest), (other_start, *others) = self._words(a), self._words(b)
+        for word in self._guard.combine(Op.SUBTRACT, start, other_start), *rest, *others:
+            self._note(self._guard.combine(Op.ADD, word, where))
+
+    def _note(self, value: Interval) -> None:
+        self._guard.combine(Op.NOTE, value, value)
+
+    def _constant(self, value: int) -> Interval:
+        return self._guard.leaf(Op.CONSTANT, value)
+
+    def _fold(self, op: Op, values: Iterable[Interval]) -> Interval:
+        return functools.reduce(functools.partial(self._guard.combine, op), values)
+
+    def _number(self, name: Var | Extent) -> Interval:
+        if isinstance(name, Extent):
+            word = layout.extent_word(self._offsets[name.array], name.axis)
+            return self._guard.leaf(Op.ARGUMENT, word)
+        return self._guard.leaf(Op.ARGUMENT, self._offsets[name])
+
+    def _form(self, form: Form) -> Interval:
+        terms = [
+            self._fold(Op.MULTIPLY, [self._atom(atom), *[self._constant(c)] * (c != 1)])
+            for atom, c in form.terms
+        ]
+        return self._fold(Op.ADD, [*terms, self._constant(form.constant)])
+
+    def _atom(self, atom: Atom) -> Interval:
+        match atom.op, atom.source:
+            case "variable", Var() | Extent() as name:
+                return self._number(name)
+            case "first" | "last", int(axis):
+                return self._guard.leaf(Op.FIRST if atom.op == "first" else Op.LAST, axis)
+            case "overlap", (Array() as a, Array() as b):
+                return self._overlap(a, b)
+            case "shifted_overlap", (Array() as a, Array() as b):
+                pairs = zip(self._words(a), self._words(b), strict=True)
+                differs = self._fold(Op.EITHER, (self._fold(Op.EXCEPT, pair) for pair in pairs))
+                return self._fold(Op.MAXIMUM, [self._overlap(a, b), differs])
+        return self._fold(_OPERATIONS[atom.op], map(self._form, atom.args))
+
+    def _words(self, array: Array) -> list[Interval]:
+        first = self._offsets[array]
+        return [self._guard.leaf(Op.ARGUMENT, first + k) for k in range(1 + 2 * array.rank)]
+
+    def _overlap(self, a: Array, b: Array) -> Interval:
+        """The addresses that lie within the spans of both."""
+        spans = self._span(a), self._span(b)
+        return self._guard.combine(Op.AT_MOST, self._fold(Op.AT_LEAST, spans), spans[1])
+
+    def _span(self, array: Array) -> Interval:
+        start, *axes = self._words(array)
+        zero, one, size = map(self._constant, (0, 1, array.dtype.itemsize))
+        offsets = (
+            self._fold(
+                Op.MULTIPLY, [self._guard.combine(Op.RANGE, zero, extent, one), stride, size]
+            )
+            for extent, stride in zip(axes[::2], axes[1::2], strict=True)
+        )
+        return self._fold(Op.ADD, [start, self._guard.combine(Op.RANGE, zero, size, one), *offsets])

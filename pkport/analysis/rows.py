@@ -1,0 +1,65 @@
+"""Bounds on the part of an array that one item touches, as in a row of a CSR matrix."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from pkport.analysis.accesses import Access, Summary
+from pkport.analysis.affine import DATA, MUTABLE, SPAN, ZERO, Form, own_bit, unwrapped
+
+_MOST_BOUNDS = 8
+
+
+class Row(NamedTuple):
+    """Along one axis, unless `start` is negative, an item stays in `range(start, stop)`."""
+
+    start: Form
+    stop: Form
+
+
+def row_of(summary: Summary, accesses: Sequence[Access]) -> Row | None:
+    """If there is one whose length comes from arrays that the kernel only reads."""
+    for axis in range(accesses[0].array.rank):
+        lows, highs = (
+            dict.fromkeys(_extreme(summary, access, axis, sign) for access in accesses)
+            for sign in (-1, 1)
+        )
+        if None in lows or None in highs or len(lows) + len(highs) > _MOST_BOUNDS:
+            continue
+        start, last = (
+            functools.reduce(
+                lambda a, b: summary.algebra.apply(op, (a, b)),
+                (bound for bound in bounds if bound),
+            )
+            for op, bounds in (("min", lows), ("max", highs))
+        )
+        if any(high.minus(low).depends & DATA for low in lows for high in highs if low and high):
+            if any(access.loops for access in accesses):
+                return Row(start, last.plus(1))
+    return None
+
+
+def _extreme(summary: Summary, access: Access, axis: int, sign: int) -> Form | None:
+    """The greatest index over the access's loops or, with a `sign` of -1, the least."""
+    bound = unwrapped(access.index[axis])
+    for atom, coefficient in bound.terms:
+        if atom.op == "index":  # into a slice, whose length it was checked against
+            end = atom.args[1].minus(1) if coefficient * sign > 0 else ZERO
+            bound = bound.plus(end.minus(Form.of_atom(atom)), coefficient)
+    counters = 0
+    for loop in reversed(access.loops):
+        counters |= own_bit(loop.counter)
+        if (stride := bound.stride(loop.counter)) is None:
+            return None
+        bound = bound.plus(loop.counter, -stride)
+        if stride * sign > 0:
+            step = loop.step.constant
+            if loop.step.terms or not step or stride % step:
+                return None
+            reach = loop.stop.minus(loop.start).minus(1 if step > 0 else -1)
+            bound = bound.plus(reach, stride // step)
+    if team := summary.kernel.team:
+        counters |= own_bit(summary.algebra.of(team.rank))
+    return None if bound.depends & (MUTABLE | SPAN | counters) else bound

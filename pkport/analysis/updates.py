@@ -1,0 +1,167 @@
+"""Recognises the stores that are commutative updates of their element, however they are spelt.
+
+a[k] += x            a[k] = x + a[k]           old = a[k]; a[k] = old + x - y
+a[k] = max(x, a[k])  if x > a[k]: a[k] = x     a[k] = x if x > a[k] else a[k]
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from pkport.analysis.accesses import Access, Summary, Value
+from pkport.analysis.affine import own_bit
+from pkport.analysis.variables import temporaries
+from pkport.ir import build, walk
+from pkport.ir.nodes import Assign, Check, Expr, If, Index, Load, Statement, Store, Var
+
+# Updates commute if their operations are in the same family.
+FAMILIES = {
+    **dict.fromkeys(("add", "subtract"), "add"),
+    **dict.fromkeys(("multiply", "divide"), "multiply"),
+    **dict.fromkeys(("min", "minimum", "fmin"), "min"),
+    **dict.fromkeys(("max", "maximum", "fmax"), "max"),
+    **{name: name for name in ("bitwise_and", "bitwise_or", "bitwise_xor")},
+}
+IDEMPOTENT = {"min", "max", "bitwise_and", "bitwise_or"}
+_ON_BOOLS = {"and": "bitwise_and", "or": "bitwise_or", "add": "bitwise_or", "max": "bitwise_or"} | {
+    "multiply": "bitwise_and",
+    "min": "bitwise_and",
+}
+_LONGEST_CHAIN = 16
+
+
+class Operand(NamedTuple):
+    """The value that `expr` has just before `statement`."""
+
+    statement: Statement
+    expr: Expr
+
+
+class Step(NamedTuple):
+    op: str
+    operand: Operand
+    is_reversed: bool = False  # the element is the second operand, which matters only to a NaN
+
+
+@dataclass(frozen=True)
+class Update:
+    """`store` has the effect of applying the `steps` to its element, where `guard` holds."""
+
+    store: Store
+    steps: tuple[Step, ...]
+    guard: Operand | None = None
+    needless_load: Load | None = None  # it only spares the store where that would change nothing
+
+
+def find_updates(summary: Summary) -> list[Update]:
+    local = temporaries(summary.kernel.body)
+    stores = (access for access in summary.accesses if isinstance(access.statement, Store))
+    arithmetic = {store: _as_arithmetic(store) for store in stores if not store.array.is_atomic}
+    others = {
+        s: _as_comparison(s, summary, local) for s, update in arithmetic.items() if not update
+    }
+    # Half of a conditional swap looks like a maximum.
+    overwritten = {store.array for store, update in others.items() if not update}
+    extrema = (update for store, update in others.items() if store.array not in overwritten)
+    return [update for update in (*arithmetic.values(), *extrema) if update]
+
+
+def _operand(value: Value, position: int) -> Operand:
+    assert value.statement
+    return Operand(value.statement, value.operands[position])
+
+
+def _guard(store: Access) -> Operand | None:
+    if not store.choice:
+        return None
+    statement, test = _operand(store.choice, 0)
+    return Operand(statement, test if store.conditions[-1].holds else build.invert(test))
+
+
+def _as_arithmetic(store: Access) -> Update | None:
+    assert isinstance(store.statement, Store) and store.value
+    steps = _chain(store.value, store, _LONGEST_CHAIN)
+    if not steps or len(families := {FAMILIES[step.op] for step in steps}) > 1:
+        return None
+    if store.array.dtype.kind == "c" and families != {"add"}:  # its parts change one at a time
+        return None
+    return Update(store.statement, tuple(steps), _guard(store))
+
+
+def _chain(value: Value, store: Access, room: int) -> list[Step] | None:
+    """The steps that lead from the store's old element to `value`."""
+    if not room or not value.form.depends & own_bit(store.old):
+        return None
+    value = value.before_widening()
+    if value.form == store.old:
+        return []
+    if (wider := value.before_narrowing()) is not value:
+        is_lossless = value.dtype.itemsize >= store.array.dtype.itemsize
+        return _chain(wider, store, room - 1) if is_lossless else None
+    if value.op == "fma" and (steps := _chain(value.args[2], store, room - 1)) is not None:
+        statement, factor = _operand(value, 0)
+        product = build.call("multiply", factor, value.operands[1])
+        return [*steps, Step("add", Operand(statement, product))]
+    op = _ON_BOOLS.get(value.op, value.op) if value.dtype.kind == "b" else value.op
+    if op not in FAMILIES:
+        return None
+    is_extremum = FAMILIES[op] in ("min", "max")
+    if is_extremum and value.dtype.is_integer:
+        op = FAMILIES[op]
+    for side in (0,) if op in ("subtract", "divide") else (0, 1):
+        if (steps := _chain(value.args[side], store, room - 1)) is not None:
+            is_reversed = side == 1 and is_extremum and value.dtype.kind == "f"
+            return [*steps, Step(op, _operand(value, 1 - side), is_reversed)]
+    return None
+
+
+def _as_comparison(store: Access, summary: Summary, local: set[Var]) -> Update | None:
+    """A store that happens only where its value beats the element is a minimum or a maximum."""
+    assert isinstance(store.statement, Store) and store.value
+    stored = store.value.form, store.value.before_narrowing().form
+    for test, holds, branch in store.conditions[::-1][:_LONGEST_CHAIN]:
+        for comparison, is_true, is_sole_use in _comparisons(test, holds):
+            for side in 0, 1:
+                old, new = comparison.args[side], comparison.args[1 - side]
+                if old.before_widening().form != store.old or new.form not in stored:
+                    continue
+                is_below = comparison.op.startswith("less") ^ (side == 1) ^ (not is_true)
+                is_reversed = not is_true and new.dtype.kind == "f"
+                step = Step(
+                    "max" if is_below else "min", _operand(comparison, 1 - side), is_reversed
+                )
+                is_whole_choice = store.choice and store.choice.args[0] is comparison
+                load = old.before_widening()
+                is_needless = is_sole_use and old.uses == load.uses == 1 and branch
+                if is_needless and branch and _only_stores(branch, store, summary, local):
+                    assert isinstance(load.statement, Load)
+                    return Update(store.statement, (step,), _guard(store), load.statement)
+                return Update(store.statement, (step,), None if is_whole_choice else _guard(store))
+    return None
+
+
+def _comparisons(
+    test: Value, holds: bool, is_sole_use: bool = True, room: int = 6
+) -> Iterator[tuple[Value, bool, bool]]:
+    """Those whose outcome follows from that of `test`, and whether nothing else looks at them."""
+    is_sole_use &= test.uses == 1
+    if test.op == "invert":
+        yield from _comparisons(test.args[0], not holds, is_sole_use, room)
+    elif test.op.removeprefix("bitwise_") == ("and" if holds else "or"):
+        for part in test.args if room else ():
+            yield from _comparisons(part, holds, is_sole_use, room - 1)
+    elif test.op.startswith(("less", "greater")):
+        yield test, holds, is_sole_use
+
+
+def _only_stores(branch: If, store: Access, summary: Summary, local: set[Var]) -> bool:
+    """Whether running the branch when it was not to be taken would change nothing else."""
+    return all(
+        statement is store.statement
+        or isinstance(statement, If)
+        or (isinstance(statement, Assign | Load) and statement.target in local)
+        or (isinstance(statement, Check | Index) and statement in summary.rechecks)
+        for statement in walk.statements(branch.body + branch.orelse)
+    )

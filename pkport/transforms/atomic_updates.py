@@ -1,0 +1,66 @@
+"""Rewrites commutative updates as atomics.
+
+old = a[k]; a[k] = old + x - y      ->      atomic add(a[k], x); atomic subtract(a[k], y)
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Collection
+
+from pkport.analysis.accesses import Summary
+from pkport.analysis.updates import FAMILIES, Operand, Update
+from pkport.ir import build, walk
+from pkport.ir.nodes import Assign, Atomic, Body, Const, Expr, If, Index, Kernel, Statement, Var
+from pkport.ir.primitives import PRIMITIVES
+from pkport.transforms.simplify import simplify
+
+
+def with_atomic_updates(summary: Summary, updates: Collection[Update]) -> Kernel:
+    kernel = summary.kernel
+    if not updates:
+        return kernel
+    saves: defaultdict[Statement, list[Statement]] = defaultdict(list)
+    # A repeated check would keep alive the branch that it stands in, and the load that it tests.
+    replaced: dict[Statement, Body] = {
+        check: (dataclasses.replace(check, message=None),) if isinstance(check, Index) else ()
+        for check in summary.rechecks
+    }
+
+    def saved(operand: Operand) -> Expr:
+        if isinstance(operand.expr, Const):
+            return operand.expr
+        var = Var("term", operand.expr.dtype)
+        saves[operand.statement].append(
+            Assign(var, operand.expr, position=operand.statement.position)
+        )
+        return var
+
+    for update in updates:
+        store, dtype = update.store, update.store.array.dtype
+        atomics = []
+        for op, operand, is_reversed in update.steps:
+            term = saved(operand)
+            if dtype.is_integer and FAMILIES[op] not in ("min", "max"):
+                term = build.cast(term, dtype)  # which wraps as the result would
+            atomic = Atomic(None, store.array, store.index, PRIMITIVES[op], (term,))
+            atomics.append(
+                dataclasses.replace(
+                    atomic, is_implied=True, is_reversed=is_reversed, position=store.position
+                )
+            )
+        guard = update.guard and If(saved(update.guard), (*atomics,), position=store.position)
+        replaced[store] = (guard,) if guard else (*atomics,)
+        if load := update.needless_load:
+            identity = build.identity(PRIMITIVES[update.steps[0].op], dtype)
+            replaced[load] = (Assign(load.target, identity, position=load.position),)
+
+    def rewritten(body: Body) -> Body:
+        result: list[Statement] = []
+        for statement in body:
+            result += saves.get(statement, ())
+            result += replaced.get(statement, [walk.map_bodies(statement, rewritten)])
+        return tuple(result)
+
+    return dataclasses.replace(kernel, body=simplify(rewritten(kernel.body), kernel.totals))

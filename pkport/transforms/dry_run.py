@@ -1,0 +1,191 @@
+"""Derives the kernel that watches a launch for races: one that touches no memory of the user's.
+
+It reports each access of a watched array to the core, and computes only what decides which elements
+are touched. Where that takes values that the kernel writes, it writes the core's shadow copies.
+
+    a[i] = f(a[next[i]])      ->      observe a[next[i]] (a read); observe a[i] (a store)
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+from pkport.analysis.accesses import Access, Summary
+from pkport.analysis.conflicts import Effect, Kind, effects, regions
+from pkport.analysis.updates import IDEMPOTENT
+from pkport.analysis.variables import reached
+from pkport.dtypes import int64
+from pkport.errors import Position
+from pkport.ir import build, walk
+from pkport.ir.nodes import (
+    Array,
+    Assign,
+    Atomic,
+    Body,
+    Expr,
+    If,
+    Kernel,
+    Load,
+    Observe,
+    Print,
+    Statement,
+    Storage,
+    Store,
+    Var,
+)
+from pkport.transforms.simplify import simplify
+
+_BITS = 15  # that tell sites apart in a shadow cell. Bit 0 is for the accesses that cannot race
+
+
+class Site(NamedTuple):
+    """An access, as bindings/watch.cpp needs it."""
+
+    bit: int
+    races_with: int  # the bits of other sites
+    itemsize: int
+    has_value: bool  # its shadow holds a copy of the element
+    is_mark: bool  # its races count only if such sites store different values
+
+
+class DryRun(NamedTuple):
+    kernel: Kernel
+    may_alias: bool
+    sites: list[Site]
+    accesses: list[Access]  # for each site
+
+    def describe_race(self, site: int, rival_bits: int) -> tuple[str, Position | None]:
+        """A warning's text, and where it points."""
+        later = self.accesses[site]
+        earlier = next(
+            access
+            for access, other in zip(self.accesses, self.sites, strict=True)
+            if other.bit & rival_bits and (access.array is later.array or self.may_alias)
+        )
+        text = (
+            f"the items of '{self.kernel.name}' depend on each other through '{later.array.name}', "
+            "so this launch and later ones run in order, on one thread. To run in parallel, write "
+            "into a second View or use atomics; to keep the order, use the Serial space.\n"
+            f"{earlier.describe('One item', 'an element')}\n{later.describe('and another', 'it')}"
+        )
+        return text, later.statement.position
+
+
+def dry_run(summary: Summary, watched: Collection[Array]) -> DryRun:
+    writer = _Writer(summary, watched)
+    body = simplify(walk.rewrite(summary.kernel.body, writer.statements))
+    # With `overlap`, no later pass assumes anything about memory.
+    kernel = dataclasses.replace(summary.kernel, body=body, finish=(), overlap=True)
+    return DryRun(kernel, summary.kernel.overlap, writer.sites, writer.accesses)
+
+
+class _Writer:
+    def __init__(self, summary: Summary, watched: Collection[Array]) -> None:
+        self.kernel = kernel = summary.kernel
+        self.effects: dict[Access, Effect] = {}
+        self.bits: dict[Access, int] = {}
+        self.rivals: dict[Access, int] = {}
+        for region in regions(summary):
+            self._number({a: e for a, e in effects(region).items() if a.array in watched})
+        self.by_statement = {access.statement: access for access in summary.accesses}
+        self.written = {self._region(access.array) for access in summary.accesses if access.writes}
+        self.valued = self._needed_values()
+        self.sites: list[Site] = []
+        self.accesses: list[Access] = []
+        self.item: Expr = kernel.indexes[0]
+        for index, span in zip(kernel.indexes[1:], kernel.spans[1:], strict=True):
+            self.item = build.call("add", build.call("multiply", self.item, span), index)
+
+    def _region(self, array: Array) -> Array | None:
+        return None if self.kernel.overlap and array.storage is Storage.PARAMETER else array
+
+    def _number(self, effect: dict[Access, Effect]) -> None:
+        """Gives each access a bit of its own or, if there are too many, one for its effect."""
+        keys = {access: access if len(effect) <= _BITS else e for access, e in effect.items()}
+        numbers = {key: k for k, key in enumerate(dict.fromkeys(keys.values()))}
+        bits: defaultdict[Effect, int] = defaultdict(int)
+        for access, key in keys.items():
+            self.bits[access] = 2 << numbers[key] % _BITS
+            bits[effect[access]] |= self.bits[access]
+        for access, own in effect.items():
+            self.rivals[access] = sum(bit for other, bit in bits.items() if own.races_with(other))
+        self.effects |= effect
+
+    def _may_be_silent(self, access: Access) -> bool:
+        """Whether it often writes what is there already, which is no race."""
+        effect = self.effects.get(access)
+        return bool(effect and (access.choice or effect.family in IDEMPOTENT))
+
+    def _needed_values(self) -> set[object]:
+        """The variables and regions on whose values the control flow or an index depends."""
+        sources: defaultdict[object, list[object]] = defaultdict(list)
+        roots: list[object] = [
+            self._region(access.array)
+            for access, effect in self.effects.items()
+            if effect.kind is Kind.MARK or self._may_be_silent(access)
+        ]
+        for statement in walk.statements(self.kernel.body):
+            if isinstance(statement, Load | Store | Atomic):
+                region = self._region(statement.array)
+                roots += walk.variables(*statement.index)
+                sources[walk.target(statement) or statement].append(region)
+                sources[region] += () if isinstance(statement, Load) else walk.reads(statement)
+            elif isinstance(statement, Assign):
+                sources[statement.target] += walk.reads(statement)
+            elif not isinstance(statement, Print):
+                roots += walk.reads(statement)
+        return reached(roots, sources.__getitem__)
+
+    def statements(self, statement: Statement) -> Iterator[Statement]:
+        if isinstance(statement, Print):
+            return
+        if not isinstance(statement, Load | Store | Atomic):
+            yield statement
+        elif statement.array.storage is not Storage.PARAMETER:
+            if isinstance(statement, Load) or statement.array in self.valued:
+                yield statement
+            elif statement_target := walk.target(statement):
+                yield Assign(statement_target, build.const(0, statement_target.dtype))
+        elif isinstance(statement, Load) and self._region(statement.array) not in self.written:
+            yield statement
+        elif access := self.by_statement.get(statement):
+            yield from self._observed(access)
+        elif target := walk.target(statement):  # in a branch that is never taken
+            yield Assign(target, build.const(0, target.dtype))
+
+    def _observed(self, access: Access) -> Body:
+        statement, dtype = access.statement, access.array.dtype
+        if self._region(access.array) not in self.valued:
+            target = walk.target(statement)
+            unused = (Assign(target, build.const(0, dtype)),) if target else ()
+            return (self._observe(access), *unused) if access in self.effects else unused
+        shadow = Array("shadow", dtype, 1, 0, Storage.SHADOW)
+        first = self._observe(access, is_silent=self._may_be_silent(access))
+        if isinstance(statement, Load):
+            return first, Load(statement.target, shadow, (first.target,))
+        old, new = walk.target(statement) or Var("old", dtype), Var("new", dtype)
+        if isinstance(statement, Store):
+            value = statement.value
+        else:
+            value = build.updated(statement, old, statement.operands)
+        compute = first, Load(old, shadow, (first.target,)), Assign(new, value)
+        store = Store(shadow, (first.target,), new)
+        if not self._may_be_silent(access):
+            return *compute, store
+        return *compute, If(build.compare("not_equal", old, new), (self._observe(access), store))
+
+    def _observe(self, access: Access, *, is_silent: bool = False) -> Observe:
+        effect = None if is_silent else self.effects.get(access)
+        bit, rivals = (self.bits[access], self.rivals[access]) if effect else (1, 0)
+        has_value = self._region(access.array) in self.valued
+        is_mark = bool(effect and effect.kind is Kind.MARK)
+        self.sites.append(Site(bit, rivals, access.array.dtype.itemsize, has_value, is_mark))
+        self.accesses.append(access)
+        statement, site = access.statement, len(self.sites) - 1
+        place = Var("shadow", int64)
+        return Observe(
+            place, access.array, statement.index, self.item, site, position=statement.position
+        )

@@ -1,0 +1,116 @@
+"""Derives the kernel that tests whether the items' rows follow each other without overlapping.
+
+    for k in range(starts[i], starts[i + 1]):      ->      check 0 <= starts[i] <= starts[i + 1]
+        values[k] *= 2
+
+It runs for every item but the last, and faults if the test fails.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable
+
+from pkport.analysis.affine import Atom, Form
+from pkport.analysis.rows import Row
+from pkport.dtypes import DType, bool_, int64
+from pkport.ir import build
+from pkport.ir.build import ONE, call, cast, compare, const
+from pkport.ir.messages import fault
+from pkport.ir.nodes import (
+    Array,
+    Assign,
+    Check,
+    Const,
+    Expr,
+    Extent,
+    Index,
+    Kernel,
+    Load,
+    Pattern,
+    RaceChecks,
+    Statement,
+    Var,
+)
+
+_FAILED = fault(IndexError, "the rows may overlap")
+
+
+def row_test(kernel: Kernel, rows: Iterable[Row]) -> Kernel:
+    (index,) = kernel.indexes
+    body: list[Statement] = []
+    own, following = _Emitter(body, index), _Emitter(body, call("add", index, ONE))
+    for row in dict.fromkeys(rows):
+        start, stop, limit = own.form(row.start), own.form(row.stop), following.form(row.start)
+        for low, high in (const(0), start), (start, limit), (stop, limit):
+            body.append(Check(compare("less_equal", low, high), _FAILED))
+    return dataclasses.replace(
+        kernel,
+        pattern=Pattern.FOR,
+        body=tuple(body),
+        setup=(),
+        finish=(),
+        accumulator=None,
+        team=None,
+        race_checks=RaceChecks.NONE,
+    )
+
+
+class _Emitter:
+    """Writes the statements that compute forms for one item."""
+
+    def __init__(self, body: list[Statement], item: Expr) -> None:
+        self._body, self._item = body, item
+        self._values: dict[Atom, Expr] = {}
+
+    def form(self, form: Form, dtype: DType = int64) -> Expr:
+        if form.atom:
+            return cast(self._atom(form.atom), dtype)
+        total: Expr = const(form.constant, dtype)
+        for atom, coefficient in form.terms:
+            term = cast(self._atom(atom), dtype)
+            scaled = term if coefficient == 1 else call("multiply", term, const(coefficient))
+            total = call("add", scaled, total)
+        return total
+
+    def _atom(self, atom: Atom) -> Expr:
+        if atom not in self._values:
+            value = self._computed(atom)
+            self._values[atom] = var = Var("bound", atom.dtype)
+            self._body.append(Assign(var, value))
+        return self._values[atom]
+
+    def _checked(self, index: Expr, extent: Expr) -> Var:
+        self._body.append(Index(target := Var("index", int64), index, extent, _FAILED))
+        return target
+
+    def _computed(self, atom: Atom) -> Expr:
+        match atom.op, atom.source:
+            case "item", _:
+                return self._item
+            case _, Var() | Extent() | Const() as leaf:
+                return leaf
+            case "index", _:
+                return self._checked(*map(self.form, atom.args))
+            case "load", Array() as array:
+                index = tuple(
+                    self.form(form)
+                    if form.atom and form.atom.op == "index"
+                    else self._checked(self.form(form), Extent(array, axis))
+                    for axis, form in enumerate(atom.args)
+                )
+                self._body.append(Load(loaded := Var(array.name, array.dtype), array, index))
+                return loaded
+            case "product", _:
+                product, *factors = map(self.form, atom.args)
+                for factor in factors:
+                    product = call("multiply", product, factor)
+                return product
+            case "select", _:
+                test, *arms = atom.args
+                return build.select(
+                    self.form(test, bool_), *(self.form(a, atom.dtype) for a in arms)
+                )
+        assert isinstance(atom.source, DType)
+        args = (self.form(arg, atom.source) for arg in atom.args)
+        return call("floor_divide" if atom.op == "quotient" else atom.op, *args, dtype=atom.dtype)
