@@ -7,6 +7,7 @@ find_package(OpenMP REQUIRED)
 
 # One translation unit: pybind11 is parsed once, and the launch path inlines across files.
 pybind11_add_module(_core NO_EXTRAS
+  bindings/aliases.cpp
   bindings/bins.cpp
   bindings/blas.cpp
   bindings/call.cpp
@@ -21,6 +22,7 @@ pybind11_add_module(_core NO_EXTRAS
   bindings/cuda/parameters.cpp
   bindings/cuda/replay.cpp
   bindings/cuda/waiting.cpp
+  bindings/deferred.cpp
   bindings/dispatch.cpp
   bindings/execute.cpp
   bindings/frozen.cpp
@@ -30,9 +32,12 @@ pybind11_add_module(_core NO_EXTRAS
   bindings/job.cpp
   bindings/module.cpp
   bindings/pages.cpp
+  bindings/queue.cpp
   bindings/races.cpp
   bindings/reads.cpp
+  bindings/record.cpp
   bindings/replay.cpp
+  bindings/segments.cpp
   bindings/share.cpp
   bindings/small.cpp
   bindings/supervisor.cpp

@@ -39,6 +39,36 @@ def first_call(contender: str, kernel: str) -> dict[str, float]:
     return {"import": imported - start, "call": time.perf_counter() - imported}
 
 
+def loop_first_calls(loop: str, counts: list[int]) -> list[dict[str, float]]:
+    """Time a loop of array calls for each count in turn, and count its compiles."""
+    import pkport as pk
+
+    @pk.fuse
+    def jacobi(steps: int) -> None:
+        u = pk.ones((64, 64))
+        for _ in range(steps):
+            u[1:-1, 1:-1] = 0.25 * (u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2])
+        float(u[1, 1])
+
+    def gradient(steps: int) -> None:
+        stiffness = pk.Tensor(2.0, requires_grad=True)
+        x, v = pk.Tensor(np.ones(100)), pk.Tensor(np.zeros(100))
+        for _ in range(steps):
+            v = v - 0.01 * stiffness * x
+            x = x + 0.01 * v
+        pk.sum(x * x).backward()
+        assert stiffness.grad is not None
+        stiffness.grad.item()
+
+    results = []
+    for steps in counts:
+        with pk.profile() as profile:
+            start = time.perf_counter()
+            (jacobi if loop == "jacobi" else gradient)(steps)
+            results.append({"seconds": time.perf_counter() - start, "compiles": profile.compiles})
+    return results
+
+
 def compile_cubins(kernels: list[str]) -> dict[str, Any]:
     """Time the imports, the loading of NVRTC, and then each kernel from Python to a cubin."""
     data = {kernel: PROBLEMS[kernel].arguments(PROBLEMS[kernel].quick_size) for kernel in kernels}

@@ -40,21 +40,12 @@ py::tuple to_request(const Call& call);
 
 template <Pattern pattern, auto act>
 PyObject* entry(PyObject*, PyObject* const* args, Py_ssize_t count, PyObject* names) {
-  try {
+  return raising_in_python([&] {
     Call call;
     call.pattern = pattern;
     parse(call, args, count, names);
-    return act(call).release().ptr();
-  } catch (py::error_already_set& error) {
-    error.restore();
-  } catch (const py::builtin_exception& error) {
-    error.set_error();
-  } catch (const std::bad_alloc&) {
-    PyErr_NoMemory();
-  } catch (const std::exception& error) {
-    PyErr_SetString(PyExc_SystemError, error.what());
-  }
-  return nullptr;
+    return act(call);
+  });
 }
 
 // A function of Python's that takes a launch's arguments, and returns `act(call)`.

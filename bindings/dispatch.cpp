@@ -10,6 +10,8 @@
 #include "execute.hpp"
 #include "frozen.hpp"
 #include "fused.hpp"
+#include "job.hpp"
+#include "record.hpp"
 #include "small.hpp"
 
 namespace pkport {
@@ -161,6 +163,41 @@ py::object executable_of(const Call& call) {
   return result;
 }
 
+py::object run_now(const Call& call) {
+  return dispatcher.observe ? run_observed(call) : run_compiled(call, nullptr);
+}
+
+// In a fused function. The kernels of array functions come here only when those run as usual.
+[[gnu::noinline]] py::object queue_or_run(const Call& call) {
+  py::object observer = current_queue->observer;
+  PyObject* work = call.inputs.work;
+  bool may_wait = (PyFunction_Check(work) || PyMethod_Check(work)) &&
+                  call.team_kind == TeamKind::None && call.stream == cuda::legacy_stream;
+  if (!may_wait && !observer) return run_now(call);
+  Packed packed;
+  packed.peeks = true;
+  std::shared_ptr<Variant> variant = find_variant(call, packed);
+  if (py::object result = may_wait ? record_launch(call, *variant, packed) : py::object()) {
+    return result;
+  }
+  py::object result = run_now(call);
+  if (observer) observer.attr("note_launch")(to_request(call), variant->owner);
+  return result;
+}
+
+// Compiles what the call would run on the host. Its arrays may be traced.
+py::object load_ahead(const Call& call) {
+  Packed packed;
+  packed.peeks = true;
+  std::shared_ptr<Variant> variant = find_variant(call, packed);
+  if (call.schedule == Py_None) {
+    if (auto tuned = stored_variant(*variant, size_class(call.items), 0)) variant = tuned;
+  }
+  load_for_host(*variant,
+                !call.items || guard_holds(variant->guard, packed.words.data(), call.box));
+  return py::none();
+}
+
 constexpr const char* for_doc = R"(parallel_for([label,] policy, workunit, **arguments)
 
 Run `workunit(i, **arguments)` for each index of `policy`, in any order.
@@ -228,7 +265,7 @@ py::object launch(const Call& call) {
   bool is_list = PyList_CheckExact(call.inputs.work) || PyTuple_CheckExact(call.inputs.work);
   if (recorder && !is_list) return py::handle(recorder).attr("launch")(to_request(call));
   if (call.space == Debug || is_list) return py::handle(dispatcher.interpret)(to_request(call));
-  return dispatcher.observe ? run_observed(call) : run_compiled(call, nullptr);
+  return pending_work && current_queue ? queue_or_run(call) : run_now(call);
 }
 
 py::tuple freeze(int pattern, const py::tuple& values, const py::tuple& names) {
@@ -255,6 +292,9 @@ void add_dispatch_functions(py::module_& module) {
   static PyMethodDef methods[] = {method<Pattern::For, launch>("parallel_for", for_doc),
                                   method<Pattern::Reduce, launch>("parallel_reduce", reduce_doc),
                                   method<Pattern::Scan, launch>("parallel_scan", scan_doc),
+                                  method<Pattern::For, load_ahead>("load_for"),
+                                  method<Pattern::Reduce, load_ahead>("load_reduce"),
+                                  method<Pattern::Scan, load_ahead>("load_scan"),
                                   method<Pattern::For, to_request>("parse_for"),
                                   method<Pattern::Reduce, to_request>("parse_reduce"),
                                   method<Pattern::Scan, to_request>("parse_scan"),

@@ -3,8 +3,13 @@
 #include <pybind11/numpy.h>
 #include <pybind11/stl.h>
 
+#include <algorithm>
 #include <vector>
 
+#include "aliases.hpp"
+#include "dispatch.hpp"
+#include "queue.hpp"
+#include "small.hpp"
 #include "values.hpp"
 #include "view.hpp"
 
@@ -14,31 +19,41 @@ thread_local bool step_is_brief = false;
 
 namespace {
 
-// (a key, the arrays' memory, the arrays, the numbers), if all are host arrays, floats and ints.
-py::object sort_arguments(const py::tuple& arguments) {
-  std::vector<i64> key;
-  py::list arrays, originals, numbers;
-  for (py::handle each : arguments) {
-    Word unused[2];
-    Kind kind = read_scalar(each.ptr(), unused);
-    if (kind == PythonFloat || kind == PythonInt) {
-      key.push_back(kind);
-      numbers.append(each);
-      continue;
+// Whether it has aliases, and is too large for each recorded call to take a copy of it.
+bool needs_trust(ViewBase* view) {
+  std::optional<Deferred> part =
+      view ? as_deferred(reinterpret_cast<PyObject*>(view)) : std::nullopt;
+  return part && part->buffer->memory() && !fits_snapshot(*part) &&
+         aliases::count(part->buffer->memory());
+}
+
+// Whether a fused function can get this as it is, with no thought of aliases.
+bool needs_no_stand_in(py::handle value) {
+  Word unused[2];
+  if (ViewBase* view = as_view(value.ptr())) return !needs_trust(view);
+  return value.is_none() || read_scalar(value.ptr(), unused) != Unsupported;
+}
+
+// Runs the body of a fused function, and then what that has left in the queue.
+py::object call_queueing(CallQueue& queue, py::handle function, const py::tuple& args,
+                         const py::dict& keywords, py::handle view_class) {
+  queue.view_class =
+      view_class.is_none() ? nullptr : reinterpret_cast<PyTypeObject*>(view_class.ptr());
+  py::object result;
+  try {
+    OpenQueue open(queue);
+    result = checked(PyObject_Call(function.ptr(), args.ptr(), keywords.ptr()));
+  } catch (py::error_already_set& error) {
+    try {
+      queue.close(error.matches(PyExc_KeyboardInterrupt));
+    } catch (py::error_already_set& later) {
+      PyException_SetContext(later.value().ptr(), error.value().inc_ref().ptr());
+      throw;
     }
-    std::optional<Array> x = find_array(each.ptr());
-    bool is_view = Py_TYPE(each.ptr()) == slice_type;
-    if (!x || x->kind == Unsupported || x->device != on_host) return py::none();
-    if (!is_view && x->object != each.ptr()) return py::none();
-    bool is_element = is_view && reinterpret_cast<ViewBase*>(each.ptr())->is_element;
-    key.insert(key.end(), {x->kind, x->rank, x->writeable, x->is_atomic, is_view + is_element});
-    key.insert(key.end(), x->shape, x->shape + x->rank);
-    key.insert(key.end(), x->strides, x->strides + x->rank);
-    arrays.append(py::handle(x->object));
-    originals.append(each);
+    throw;
   }
-  py::bytes packed(reinterpret_cast<char*>(key.data()), key.size() * sizeof(i64));
-  return py::make_tuple(packed, arrays, originals, numbers);
+  queue.close(false);
+  return result;
 }
 
 // `function(*values)`, of which the last go by `names`, once each run has filled in its own.
@@ -94,7 +109,15 @@ void add_fused(py::module_& module) {
   struct BoundSteps {
     std::vector<BoundStep> steps;
   };
-  module.def("sort_arguments", &sort_arguments);
+  module.def("may_start_queue",
+             [] { return !current_queue && !recorder && default_space() != Debug; });
+  module.def("needs_trust", [](py::handle view) { return needs_trust(as_view(view.ptr())); });
+  module.def("need_no_stand_ins", [](const py::tuple& args, const py::dict& keywords) {
+    return std::all_of(args.begin(), args.end(), needs_no_stand_in) &&
+           std::all_of(keywords.begin(), keywords.end(),
+                       [](auto item) { return needs_no_stand_in(item.second); });
+  });
+  module.def("call_queueing", &call_queueing);
   py::class_<BoundSteps>(module, "BoundSteps")
       .def(py::init([](const std::vector<Fields>& given) {
         BoundSteps made;

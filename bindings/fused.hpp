@@ -1,4 +1,4 @@
-// What a fused function does on every call: tell which trace fits, and run that trace's steps.
+// What a fused function does on every call: run its body into a queue, and run a plan's steps.
 #pragma once
 
 #include <pybind11/pybind11.h>

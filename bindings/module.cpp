@@ -10,6 +10,7 @@
 #include "dispatch.hpp"
 #include "fused.hpp"
 #include "pages.hpp"
+#include "record.hpp"
 #include "replay.hpp"
 #include "share.hpp"
 #include "small.hpp"
@@ -36,7 +37,7 @@ Entries load_library(const py::bytes& path) {
 }
 
 py::object describe(py::handle value) {
-  if (std::optional<Array> array = find_array(value.ptr())) {
+  if (std::optional<Array> array = peek_array(value.ptr())) {
     if (array->kind == Unsupported) return py::none();
     return py::make_tuple(static_cast<int>(array->kind), unit_axis(*array));
   }
@@ -136,6 +137,8 @@ PYBIND11_MODULE(_core, module) {
   add_replay(module);
   add_blas(module);
   add_fused(module);
+  add_queue(module);
+  add_record(module);
   add_tensors(module);
   add_pages(module);
   add_writes(module);

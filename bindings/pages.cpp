@@ -58,7 +58,8 @@ py::array zeroed_pages(py::ssize_t size) {
   size_t whole = rounded_up(offset + size, huge_page), most = size + size / 12;
   auto mapping =
       std::make_unique<Mapping>(whole <= most ? whole : rounded_up(offset + size, getpagesize()));
-  py::capsule owner(mapping.get(), [](void* each) { delete static_cast<Mapping*>(each); });
+  py::capsule owner(mapping.get(), pages_capsule,
+                    [](void* each) { delete static_cast<Mapping*>(each); });
   return py::array_t<std::uint8_t>(
       size, reinterpret_cast<std::uint8_t*>(mapping.release()->start() + offset), owner);
 }

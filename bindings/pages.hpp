@@ -5,6 +5,9 @@
 
 namespace pkport {
 
+// The name of the capsule that owns a block of huge pages.
+constexpr const char* pages_capsule = "pkport.pages";
+
 // Whether the process has room for this much more memory just now.
 bool can_map(size_t bytes);
 

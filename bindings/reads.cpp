@@ -68,7 +68,7 @@ py::object adapt(const py::object& value) {
 bool pack_scalar(const Read& read, const py::object& value, Packed& packed) {
   Word words[2];
   Kind kind = read_scalar(value.ptr(), words);
-  if (kind == Unsupported && !find_array(value.ptr())) {
+  if (kind == Unsupported && !peek_array(value.ptr())) {
     if (py::object plain = adapt(value)) kind = read_scalar(plain.ptr(), words);
   }
   if (kind != read.kind) return false;
@@ -82,7 +82,10 @@ bool is_element(PyObject* object) {
 }
 
 bool pack_array(const Read& read, py::object& value, Packed& packed) {
-  std::optional<Array> array = find_array(value.ptr());
+  auto find = [&] {
+    return packed.peeks ? peek_array(value.ptr()) : find_array(value.ptr(), read.written);
+  };
+  std::optional<Array> array = find();
   if (!array && cuda::is_cupy(value.ptr()) &&
       cuda::read_cupy(value, packed.of_cupy.emplace_front())) {
     array = of_device_array(value.ptr(), packed.of_cupy.front());
@@ -90,7 +93,7 @@ bool pack_array(const Read& read, py::object& value, Packed& packed) {
   if (!array) {
     if (PyFloat_CheckExact(value.ptr()) || PyLong_CheckExact(value.ptr())) return false;
     value = adapt(value);
-    if (!value || !(array = find_array(value.ptr()))) return false;
+    if (!value || !(array = find())) return false;
   }
   if (array->kind != read.kind || array->rank != read.size) return false;
   // One element of a View is an initial value, where a View itself is the place for a result.
@@ -102,7 +105,7 @@ bool pack_array(const Read& read, py::object& value, Packed& packed) {
   }
   packed.add(*array, read.written);
   // Hold the array itself: another thread may resize the View around it.
-  value = borrow(array->object);
+  if (!packed.peeks) value = borrow(array->object);
   return true;
 }
 

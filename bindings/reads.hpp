@@ -55,6 +55,7 @@ struct Packed {
     const cuda::DeviceArray* foreign;
   };
 
+  bool peeks = false;  // it waits for no View, and its slots keep the Views themselves
   std::vector<Word> words;
   std::vector<py::object> slots;  // keeps the arrays alive while the GIL is released
   std::vector<Span> spans;

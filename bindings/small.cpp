@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "record.hpp"
 #include "values.hpp"
 #include "view.hpp"
 
@@ -14,8 +15,7 @@ thread_local PyObject* recorder = nullptr;
 
 void refuse_traced() {
   py::set_error(py::module_::import("pkport.errors").attr("TracingError"),
-                "this View was recorded, and has no elements: launch its graph first, or return "
-                "it from its fused function");
+                "this View was recorded, and has no elements: launch its graph first");
   throw py::error_already_set();
 }
 
@@ -36,8 +36,12 @@ bool broadcast_into(i64* extents, const Array& array) {
 
 // call_small(table, *operands) is table[their kinds](*operands) as a View. It is None unless they
 // are host arrays and numbers that broadcast to a small shape, and the table has a function.
-PyObject* call_small(PyObject*, PyObject* const* args, Py_ssize_t count) {
-  if (recorder || count < 2 || count > 1 + most_operands) Py_RETURN_NONE;
+// A fused function records the call instead, whatever the size.
+py::object call_small(PyObject* const* args, Py_ssize_t count) {
+  if (recorder || count < 2 || count > 1 + most_operands) return py::none();
+  if (pending_work && current_queue) {
+    if (py::object result = record(Form::Elementwise, args[0], args + 1, count - 1)) return result;
+  }
   py::object held[most_operands];
   PyObject* operands[most_operands];
   i64 extents[max_rank];
@@ -46,10 +50,10 @@ PyObject* call_small(PyObject*, PyObject* const* args, Py_ssize_t count) {
   int rank = -1;  // the greatest of the arrays'
   for (int k = 0; k < count - 1; ++k) {
     Word unused[2];
-    std::optional<Array> array = find_array(args[k + 1]);
+    std::optional<Array> array = find_array(args[k + 1], false);
     Kind kind = array ? array->kind : read_scalar(args[k + 1], unused);
-    if (kind == Unsupported || kind == PythonUnsigned) Py_RETURN_NONE;
-    if (array && (array->device != on_host || !broadcast_into(extents, *array))) Py_RETURN_NONE;
+    if (kind == Unsupported || kind == PythonUnsigned) return py::none();
+    if (array && (array->device != on_host || !broadcast_into(extents, *array))) return py::none();
     if (array) rank = std::max(rank, array->rank);
     held[k] = py::reinterpret_borrow<py::object>(array ? array->object : args[k + 1]);
     operands[k] = held[k].ptr();
@@ -57,18 +61,24 @@ PyObject* call_small(PyObject*, PyObject* const* args, Py_ssize_t count) {
   }
   double size = 1;
   for (int axis = 0; axis < rank; ++axis) size *= extents[axis];
-  if (rank < 0 || size == 0 || size >= small_limit) Py_RETURN_NONE;
+  if (rank < 0 || size == 0 || size >= small_limit) return py::none();
 
-  auto steal = [](PyObject* object) { return py::reinterpret_steal<py::object>(object); };
-  py::object number = steal(PyLong_FromLong(key));
-  py::object function = steal(number ? PyObject_GetItem(args[0], number.ptr()) : nullptr);
-  if (!function || function.is_none()) return function.release().ptr();
+  py::object function = checked(PyObject_GetItem(args[0], py::int_(key).ptr()));
+  if (function.is_none()) return function;
   // A context serves one thread at a time.
-  py::object context = steal(PyContext_Copy(quiet_context));
-  if (!context || PyContext_Enter(context.ptr())) return nullptr;
-  py::object result = steal(PyObject_Vectorcall(function.ptr(), operands, count - 1, nullptr));
+  py::object context = checked(PyContext_Copy(quiet_context));
+  if (PyContext_Enter(context.ptr())) throw py::error_already_set();
+  PyObject* result = PyObject_Vectorcall(function.ptr(), operands, count - 1, nullptr);
   PyContext_Exit(context.ptr());
-  return result ? view_of_result(nullptr, result.ptr()) : nullptr;
+  return view_of_result(checked(result));
+}
+
+PyObject* call_small_entry(PyObject*, PyObject* const* args, Py_ssize_t count) {
+  return raising_in_python([&] { return call_small(args, count); });
+}
+
+PyObject* as_result_entry(PyObject*, PyObject* result) {
+  return raising_in_python([&] { return view_of_result(result); });
 }
 
 py::array restrided(const py::array& array, std::vector<Py_ssize_t> shape,
@@ -81,12 +91,12 @@ py::array restrided(const py::array& array, std::vector<Py_ssize_t> shape,
 
 void add_small_functions(py::module_& module) {
   static PyMethodDef methods[] = {
-      {"call_small", reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(call_small)),
+      {"call_small", reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(call_small_entry)),
        METH_FASTCALL, nullptr},
       {"get_recorder",
        [](PyObject*, PyObject*) { return Py_NewRef(recorder ? recorder : Py_None); }, METH_NOARGS,
        nullptr},
-      {"as_result", view_of_result, METH_O, nullptr},
+      {"as_result", as_result_entry, METH_O, nullptr},
       {}};
   if (PyModule_AddFunctions(module.ptr(), methods)) throw py::error_already_set();
   module.def("set_small", [](i64 limit, py::object context) {

@@ -7,15 +7,11 @@
 #include <vector>
 
 #include "dispatch.hpp"
+#include "record.hpp"
 #include "small.hpp"
 
 namespace pkport::tensors {
 namespace {
-
-py::object owned(PyObject* result) {
-  if (!result) throw py::error_already_set();
-  return py::reinterpret_steal<py::object>(result);
-}
 
 // One of the `__slots__` of a Python class.
 class Slot {
@@ -54,10 +50,12 @@ struct Names {
              is_recording = given["is_recording"], float_spec = given["float_spec"],
              pending = py::str("pending");
   Slot node{Tensor, "_node"}, origin{Tensor, "_origin"};
-  Slot spec{Node, "spec"}, value{Node, "value"}, op{Node, "op"}, inputs{Node, "inputs"};
+  Slot spec{Node, "spec"}, value{Node, "value"}, op{Node, "op"}, inputs{Node, "inputs"},
+      position{Node, "serial"};
   Slot links{Origin, "links"}, keeps_grad{Origin, "keeps_grad"}, grad{Origin, "grad"},
       serial{Origin, "serial"};
-  Slot run{Op, "run"}, result{Op, "spec"}, rules{Op, "rules"}, is_view{Op, "is_view"};
+  Slot run{Op, "run"}, result{Op, "spec"}, rules{Op, "rules"}, is_view{Op, "is_view"},
+      converters{Op, "converters"}, may_fault{Op, "may_fault"};
   Slot dtype{Spec, "dtype"}, gpu{Spec, "gpu"}, kind{DType, "kind"};
   Slot holders{Pending, "holders"}, room{Pending, "room"};
 };
@@ -68,7 +66,7 @@ bool is_a(py::handle object, py::handle type) { return py::type::handle_of(objec
 
 py::object blank(py::handle type) {
   auto* kind = reinterpret_cast<PyTypeObject*>(type.ptr());
-  return owned(kind->tp_alloc(kind, 0));
+  return checked(kind->tp_alloc(kind, 0));
 }
 
 py::object new_node(py::handle spec, py::handle value, py::handle op, py::handle inputs) {
@@ -77,6 +75,7 @@ py::object new_node(py::handle spec, py::handle value, py::handle op, py::handle
   the->value.set(node, value);
   the->op.set(node, op);
   the->inputs.set(node, inputs);
+  the->position.set(node, checked(PyIter_Next(the->serials.ptr())));
   return node;
 }
 
@@ -85,18 +84,20 @@ class State {
   bool is_full() const { return room() < 0; }
   void count() { the->room.set(state_, py::int_(room() - 1)); }
   py::list holders() const { return the->holders(state_); }
-  void hold(py::handle holder) { holders().append(owned(PyWeakref_NewRef(holder.ptr(), nullptr))); }
+  void hold(py::handle holder) {
+    holders().append(checked(PyWeakref_NewRef(holder.ptr(), nullptr)));
+  }
 
  private:
   long room() const { return PyLong_AsLong(the->room(state_).ptr()); }
 
-  py::object state_ = owned(PyObject_GetAttr(the->local.ptr(), the->pending.ptr()));
+  py::object state_ = checked(PyObject_GetAttr(the->local.ptr(), the->pending.ptr()));
 };
 
 bool is_recording() {
   PyObject* found;
   if (PyContextVar_Get(the->is_recording.ptr(), nullptr, &found)) throw py::error_already_set();
-  return owned(found).ptr() == Py_True;
+  return checked(found).ptr() == Py_True;
 }
 
 // The Origin of `node`, or None if none of the operands passes it a gradient.
@@ -122,7 +123,7 @@ py::object origin_of(py::handle node, py::handle op, const py::tuple& given, con
   the->links.set(origin, links);
   the->keeps_grad.set(origin, Py_False);
   the->grad.set(origin, Py_None);
-  the->serial.set(origin, owned(PyIter_Next(the->serials.ptr())));
+  the->serial.set(origin, checked(PyIter_Next(the->serials.ptr())));
   if (saves) state.hold(origin);
   return origin;
 }
@@ -148,9 +149,15 @@ py::object apply(py::handle make, const py::tuple& settings, const py::tuple& gi
     nodes[k] = node;
     key[settings.size() + k] = spec;
   }
-  py::object op = owned(PyObject_Call(make.ptr(), key.ptr(), nullptr)), spec = the->result(op);
+  py::object op = checked(PyObject_Call(make.ptr(), key.ptr(), nullptr)), spec = the->result(op);
   if (uses_host && !the->gpu(spec).is_none()) {
     return apply(make, settings, the->given["moved"](given, nodes, the->gpu(spec)));
+  }
+  py::tuple converters = the->converters(op);
+  for (size_t k = 0; k < converters.size(); ++k) {
+    if (converters[k].is_none()) continue;
+    py::object number = converters[k](the->value(nodes[k]));
+    nodes[k] = new_node(the->spec(nodes[k]), number, Py_None, py::tuple());
   }
   py::object tensor = blank(the->Tensor), node, origin = py::none();
   bool waits = the->is_view(op).ptr() != Py_True || the->value(nodes[0]).is_none();
@@ -202,9 +209,6 @@ py::list gradients(const py::object& last, const py::object& seed, bool retains)
   py::dict flowing, kept;
   flowing[last] = seed;
   for (const py::object& origin : origins) {
-    if (state.is_full()) {
-      the->given["make_room"](*flowing.attr("values")(), *kept.attr("values")());
-    }
     py::object gradient = flowing[origin];
     PyDict_DelItem(flowing.ptr(), origin.ptr());
     if (the->keeps_grad(origin).ptr() == Py_True) kept[origin] = gradient;
@@ -223,13 +227,13 @@ py::list gradients(const py::object& last, const py::object& seed, bool retains)
   for (const py::object& origin : origins) {
     if (!retains && py::bool_(the->links(origin))) the->links.set(origin, Py_None);
   }
-  return owned(PyDict_Items(kept.ptr()));
+  return checked(PyDict_Items(kept.ptr()));
 }
 
 py::list held() {
   py::list nodes;
   for (py::handle reference : State().holders()) {
-    py::object holder = owned(PyObject_CallNoArgs(reference.ptr()));
+    py::object holder = checked(PyObject_CallNoArgs(reference.ptr()));
     if (is_a(holder, the->Tensor)) nodes.append(the->node(holder));
     if (!is_a(holder, the->Origin) || the->links(holder).is_none()) continue;
     for (py::handle link : the->links(holder)) {
@@ -239,46 +243,80 @@ py::list held() {
   return nodes;
 }
 
-py::tuple structure_of(const py::iterable& wanted) {
-  std::vector<py::object> nodes;
-  std::unordered_map<PyObject*, size_t> places;
-  auto place_of = [&](py::handle node) {
-    auto [entry, is_new] = places.emplace(node.ptr(), nodes.size());
-    if (is_new) nodes.push_back(py::reinterpret_borrow<py::object>(node));
-    return entry->second;
-  };
-  py::list results, structure, arguments;
-  for (py::handle node : wanted) {
-    if (the->value(node).is_none() && place_of(node) == results.size()) results.append(node);
-  }
-  for (size_t k = 0; k < nodes.size(); ++k) {
-    py::object node = nodes[k], inputs = the->inputs(node), value = the->value(node);
-    structure.append(value.is_none() ? the->op(node) : py::none());
-    if (!value.is_none()) {
-      arguments.append(value);
-      continue;
+// The pending nodes that some wanted ones need, as calls in a queue of their own.
+struct Batch {
+  explicit Batch(const py::iterable& wanted) {
+    queue->is_pure = true;
+    std::unordered_map<PyObject*, py::object> values;
+    std::vector<std::pair<i64, py::object>> pending;
+    auto visit = [&](py::handle node) {
+      if (!the->value(node).is_none() || !values.emplace(node.ptr(), py::object()).second) return;
+      pending.emplace_back(PyLong_AsLongLong(the->position(node).ptr()),
+                           py::reinterpret_borrow<py::object>(node));
+    };
+    for (py::handle node : wanted) visit(node);
+    for (const auto& [position, node] : pending) results.emplace_back(node, py::object());
+    // Another thread may compute a node meanwhile, and then clears its inputs.
+    std::unordered_map<PyObject*, py::tuple> inputs;
+    for (size_t k = 0; k < pending.size(); ++k) {
+      PyObject* node = pending[k].second.ptr();
+      for (py::handle input : inputs[node] = the->inputs(node)) visit(input);
     }
-    for (py::handle input : inputs) structure.append(place_of(input));
+    // In the order that they were made, the passes of a loop look alike.
+    std::sort(pending.begin(), pending.end(), [](auto& a, auto& b) { return a.first < b.first; });
+    for (const auto& [position, node] : pending) {
+      values[node.ptr()] = queued(the->op(node), inputs[node.ptr()], values);
+    }
+    for (auto& [node, value] : results) value = values[node.ptr()];
   }
-  return py::make_tuple(results, py::tuple(structure), arguments);
+
+  py::object queued(py::handle op, const py::tuple& inputs,
+                    const std::unordered_map<PyObject*, py::object>& values) {
+    std::vector<PyObject*> operands;
+    for (py::handle input : inputs) {
+      auto own = values.find(input.ptr());
+      operands.push_back(own == values.end() ? the->value(input).ptr() : own->second.ptr());
+    }
+    py::object run = the->run(op), gpu = the->gpu(the->result(op));
+    if (the->may_fault(op).ptr() == Py_True && !gpu.is_none()) faulty_gpus.add(gpu);
+    {
+      OpenQueue open(*queue);
+      py::object value = record(Form::OfScalars, run.ptr(), operands.data(), operands.size());
+      if (value) return value;
+    }
+    UsingQueue suspended(nullptr);
+    return checked(PyObject_Vectorcall(run.ptr(), operands.data(), operands.size(), nullptr));
+  }
+
+  std::shared_ptr<CallQueue> queue = std::make_shared<CallQueue>();
+  // Drops what has not run, also if the constructor throws.
+  std::unique_ptr<CallQueue, void (*)(CallQueue*)> guard{queue.get(),
+                                                         [](CallQueue* own) { own->drop(); }};
+  std::vector<std::pair<py::object, py::object>> results;  // each wanted node, and its View
+  py::set faulty_gpus;
+};
+
+void compute_nodes(const py::iterable& wanted) {
+  Batch batch(wanted);
+  batch.queue->flush();
+  // What a fault left must never count as a value.
+  for (py::handle gpu : batch.faulty_gpus) the->given["wait_for_gpu"](gpu);
+  for (const auto& [node, value] : batch.results) find_array(value.ptr(), false);
+  for (const auto& [node, value] : batch.results) {
+    the->value.set(node, value);
+    the->inputs.set(node, py::tuple());
+  }
 }
 
 // With no overloads to resolve, which is most of what a call through pybind11 costs.
 PyObject* quick_apply(PyObject*, PyObject* const* args, Py_ssize_t count) {
-  try {
+  return raising_in_python([&] {
     if (count != 3) throw py::type_error("apply takes an operation, its settings and its operands");
     auto tuple = [](PyObject* items) {
       return py::tuple(py::reinterpret_borrow<py::object>(items));
     };
-    return apply(args[0], tuple(args[1]), tuple(args[2])).release().ptr();
-  } catch (py::error_already_set& error) {
-    error.restore();
-  } catch (const py::builtin_exception& error) {
-    error.set_error();
-  } catch (const std::exception& error) {
-    PyErr_SetString(PyExc_SystemError, error.what());
-  }
-  return nullptr;
+    return apply(args[0], tuple(args[1]), tuple(args[2]));
+  });
 }
 
 }  // namespace
@@ -295,5 +333,6 @@ void pkport::add_tensors(py::module_& module) {
   inner.def("introduce", [](const py::kwargs& given) { the = new Names{given}; });
   inner.def("gradients", &gradients);
   inner.def("held", &held);
-  inner.def("structure_of", &structure_of);
+  inner.def("compute", &compute_nodes);
+  inner.def("plans", [](const py::iterable& wanted) { return Batch(wanted).queue->plans(); });
 }

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "cuda/array.hpp"
+#include "queue.hpp"
 #include "view.hpp"
 
 namespace pkport {
@@ -133,11 +134,31 @@ Array of_device_array(PyObject* object, const cuda::DeviceArray& fields) {
   return array;
 }
 
-std::optional<Array> find_array(PyObject* object) {
+std::optional<Array> find_array(PyObject* object, bool writes) {
+  std::optional<Array> array = peek_array(object);
+  if (!array) return array;
+  if (ViewBase* view =
+          array->object == object && Py_TYPE(object) != ndarray_type ? as_view(object) : nullptr) {
+    materialise(view);
+    array = peek_array(object);
+  }
+  if (!pending_work) return array;
+  settle(*array, writes);
+  return peek_array(object);  // another thread may have resized it meanwhile
+}
+
+std::optional<Array> peek_array(PyObject* object) {
   bool is_atomic = false;
-  if (Py_TYPE(object) != ndarray_type && PyObject_TypeCheck(object, view_type)) {
-    is_atomic = reinterpret_cast<ViewBase*>(object)->is_atomic;
-    object = reinterpret_cast<ViewBase*>(object)->array;
+  if (ViewBase* view = Py_TYPE(object) != ndarray_type ? as_view(object) : nullptr) {
+    is_atomic = view->is_atomic;
+    if (const Deferred* part = view->deferred) {
+      const Layout& layout = *part->layout;
+      return Array{object,           part->address(),     layout.kind,
+                   layout.rank(),    layout.shape.data(), layout.strides.data(),
+                   layout.writeable, layout.device,       nullptr,
+                   is_atomic};
+    }
+    object = view->array;
     if (!object) return {};
   }
   if (Py_TYPE(object) != ndarray_type && Py_TYPE(object) != device_array_type) return {};

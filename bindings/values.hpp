@@ -69,8 +69,13 @@ py::object numpy_dtype(Kind kind);
 
 Array of_device_array(PyObject* object, const cuda::DeviceArray& fields);
 
-// For an exact ndarray, a DeviceArray or a View.
-std::optional<Array> find_array(PyObject* object);
+// For an exact ndarray, a DeviceArray or a View. It first finishes the pending work that writes the
+// elements or, if the caller `writes`, reads them. That may throw.
+std::optional<Array> find_array(PyObject* object, bool writes = true);
+
+// The same without waiting, for a caller that leaves the elements alone. `object` is the View
+// itself if that is deferred.
+std::optional<Array> peek_array(PyObject* object);
 
 // Whether neighbours along `axis` are neighbours in memory, or there are no neighbours.
 bool has_unit_stride(const Array& array, int axis);
@@ -79,5 +84,28 @@ bool has_unit_stride(const Array& array, int axis);
 int unit_axis(const Array& array);
 
 py::object to_python(const Word* value, Kind stored, Kind result);
+
+// Takes over the result of a call of Python's C API, and throws if that failed.
+inline py::object checked(PyObject* result) {
+  if (!result) throw py::error_already_set();
+  return py::reinterpret_steal<py::object>(result);
+}
+
+// The other way: the object that `act` returns, or null with Python's error set if it throws.
+template <class Act>
+PyObject* raising_in_python(Act act) noexcept {
+  try {
+    return act().release().ptr();
+  } catch (py::error_already_set& error) {
+    error.restore();
+  } catch (const py::builtin_exception& error) {
+    error.set_error();
+  } catch (const std::bad_alloc&) {
+    PyErr_NoMemory();
+  } catch (const std::exception& error) {
+    PyErr_SetString(PyExc_RuntimeError, error.what());
+  }
+  return nullptr;
+}
 
 }  // namespace pkport

@@ -5,6 +5,8 @@
 
 #include <algorithm>
 
+#include "aliases.hpp"
+#include "record.hpp"
 #include "small.hpp"
 #include "values.hpp"
 #include "writes.hpp"
@@ -16,42 +18,111 @@ PyTypeObject* slice_type = nullptr;
 
 namespace {
 
-void destroy_view(PyObject* self) {
-  PyTypeObject* type = Py_TYPE(self);
-  Py_XDECREF(reinterpret_cast<ViewBase*>(self)->array);
-  type->tp_free(self);
-  Py_DECREF(type);
-}
-
-// The buffer belongs to the ndarray, so it stays valid when the View is resized.
-int get_view_buffer(PyObject* self, Py_buffer* buffer, int flags) {
-  PyObject* array = reinterpret_cast<ViewBase*>(self)->array;
-  if (array && !recorder) return PyObject_GetBuffer(array, buffer, flags);
-  buffer->obj = nullptr;
-  PyErr_SetString(PyExc_BufferError, array ? "a View cannot be read while a graph records"
-                                           : "this View was never initialised");
-  return -1;
-}
-
 bool is_ndarray(PyObject* object) { return py::detail::npy_api::get().PyArray_Check_(object); }
 
 i64 size_of(PyObject* array) { return py::reinterpret_borrow<py::array>(array).size(); }
 
+// For a slot that returns 0 or -1.
+template <class Act>
+int status_of(Act act) {
+  py::handle done = raising_in_python([&] { return act(), py::none(); });
+  return done.dec_ref() ? 0 : -1;
+}
+
+// Takes over the reference to `array`, which may be null.
+void set_array(ViewBase* view, PyObject* array) {
+  std::unique_ptr<Deferred> deferred(std::exchange(view->deferred, nullptr));
+  auto old = py::reinterpret_steal<py::object>(std::exchange(view->array, array));
+  if (std::exchange(view->is_counted, false)) aliases::release(old.ptr());
+  // Most results own their memory and never share it, so those are not counted until they may.
+  if (array && is_ndarray(array) && py::detail::array_proxy(array)->base) count_reference(view);
+}
+
+void destroy_view(PyObject* self) {
+  PyTypeObject* type = Py_TYPE(self);
+  auto* view = reinterpret_cast<ViewBase*>(self);
+  if (pending_work && current_queue && view->is_owner) {
+    PyObject* memory = view->deferred ? view->deferred->buffer->memory() : view->array;
+    bool is_shared =
+        view->deferred ? view->deferred->buffer.use_count() > 1 : memory && Py_REFCNT(memory) > 1;
+    if (std::optional<Array> array = memory && is_shared ? peek_array(memory) : std::nullopt) {
+      Extent extent = extent_of(*array);
+      current_queue->note_garbage(extent.high - extent.low);
+    }
+  }
+  set_array(view, nullptr);
+  type->tp_free(self);
+  Py_DECREF(type);
+}
+
+void note_new_view(PyObject* view) {
+  if (current_queue && current_queue->observer) {
+    current_queue->observer.attr("note_view")(py::handle(view));
+  }
+}
+
+py::object blank_view() {
+  CallQueue* queue = pending_work ? current_queue : nullptr;
+  PyTypeObject* type = queue && queue->view_class ? queue->view_class : slice_type;
+  py::object view = checked(type->tp_alloc(type, 0));
+  if (queue) note_new_view(view.ptr());
+  return view;
+}
+
+// `_array` is the way out to the memory for all of Python, and so the barrier.
+PyObject* get_array(PyObject* self, void*) {
+  auto* view = reinterpret_cast<ViewBase*>(self);
+  return raising_in_python([&] {
+    if (view->deferred || pending_work) find_array(self);
+    if (!view->array) throw py::attribute_error("this View was never initialised");
+    count_reference(view);
+    ++aliases::exports;
+    return py::reinterpret_borrow<py::object>(view->array);
+  });
+}
+
+int put_array(PyObject* self, PyObject* array, void*) {
+  auto* view = reinterpret_cast<ViewBase*>(self);
+  bool is_new = !view->array && !view->deferred;
+  set_array(view, Py_XNewRef(array));
+  return is_new && pending_work ? status_of([&] { note_new_view(self); }) : 0;
+}
+
+// `_model` has the View's shape, strides, dtype and device, and waits for nothing.
+PyObject* get_model(PyObject* self, void*) {
+  auto* view = reinterpret_cast<ViewBase*>(self);
+  if (view->array) return Py_NewRef(view->array);
+  return raising_in_python([&] {
+    if (!view->deferred) throw py::attribute_error("this View was never initialised");
+    return view->deferred->layout->traced(view->deferred->address());
+  });
+}
+
+// The buffer belongs to the ndarray, so it stays valid when the View is resized.
+int get_view_buffer(PyObject* self, Py_buffer* buffer, int flags) {
+  buffer->obj = nullptr;
+  if (recorder) {
+    PyErr_SetString(PyExc_BufferError, "a View cannot be read while a graph records");
+    return -1;
+  }
+  auto array = py::reinterpret_steal<py::object>(get_array(self, nullptr));
+  return array ? PyObject_GetBuffer(array.ptr(), buffer, flags) : -1;
+}
+
 // A NumPy scalar becomes an array of rank 0.
-ViewBase* new_view(PyObject* data) {
-  bool is_array = is_ndarray(data);
+py::object new_view(py::handle data) {
+  bool is_array = is_ndarray(data.ptr());
   auto held = py::reinterpret_borrow<py::object>(data);
-  if (!is_array && Py_TYPE(data) != device_array_type) {
-    held = py::reinterpret_steal<py::object>(
-        py::detail::npy_api::get().PyArray_FromAny_(data, nullptr, 0, 0, 0, nullptr));
-    if (!held) return nullptr;
+  if (!is_array && Py_TYPE(data.ptr()) != device_array_type) {
+    held =
+        checked(py::detail::npy_api::get().PyArray_FromAny_(data.ptr(), nullptr, 0, 0, 0, nullptr));
   }
-  if (int rank = is_array ? py::detail::array_proxy(data)->nd : 0; rank > max_rank) {
+  if (int rank = is_array ? py::detail::array_proxy(data.ptr())->nd : 0; rank > max_rank) {
     PyErr_Format(PyExc_ValueError, "a View has at most %d axes, not %d", max_rank, rank);
-    return nullptr;
+    throw py::error_already_set();
   }
-  auto* view = reinterpret_cast<ViewBase*>(slice_type->tp_alloc(slice_type, 0));
-  if (view) view->array = held.release().ptr();
+  py::object view = blank_view();
+  set_array(reinterpret_cast<ViewBase*>(view.ptr()), held.release().ptr());
   return view;
 }
 
@@ -66,7 +137,7 @@ bool is_basic_key(PyObject* key) {
                        [](PyObject* each) { return !PyTuple_Check(each) && is_basic_key(each); });
   }
   Word unused[2];
-  std::optional<Array> array = find_array(key);
+  std::optional<Array> array = find_array(key, false);
   if (array && (array->rank || array->device != on_host)) return false;
   Kind kind = array ? array->kind : read_scalar(key, unused);
   return kind >= Int8 && kind <= UInt64;
@@ -74,7 +145,7 @@ bool is_basic_key(PyObject* key) {
 
 // The ndarray of a key that is one host array and picks few elements, or else null.
 PyObject* small_key(PyObject* array, PyObject* key) {
-  std::optional<Array> found = find_array(key);
+  std::optional<Array> found = find_array(key, false);
   const auto& fields = *py::detail::array_proxy(array);
   if (!found || found->device != on_host || !fields.nd || !fields.dimensions[0]) return nullptr;
   if (found->kind == UInt64) return nullptr;  // NumPy would take 2**64 - 1 for -1
@@ -83,33 +154,69 @@ PyObject* small_key(PyObject* array, PyObject* key) {
   return most < small_limit ? found->object : nullptr;
 }
 
-// Programs fill millions of elements from Python, so the host's cases run no bytecode.
-PyObject* index_view(PyObject* self, PyObject* key) {
-  PyObject* array = reinterpret_cast<ViewBase*>(self)->array;
-  bool is_on_host = array && !recorder && is_ndarray(array),
-       is_basic = is_on_host && is_basic_key(key);
-  PyObject* plain = is_basic ? key : is_on_host ? small_key(array, key) : nullptr;
-  if (!plain) return PyObject_CallMethod(self, "_select", "(O)", key);
-  auto held = py::reinterpret_borrow<py::object>(array);
-  auto found = py::reinterpret_steal<py::object>(PyObject_GetItem(array, plain));
-  ViewBase* view = found ? new_view(found.ptr()) : nullptr;
-  if (!view) return nullptr;
-  view->is_element = view->array != found.ptr();
-  view->is_owner = !is_basic;
-  view->is_atomic = reinterpret_cast<ViewBase*>(self)->is_atomic && is_basic && !view->is_element;
-  return reinterpret_cast<PyObject*>(view);
+// A part of a View, which needs none of its elements, while a fused function records.
+py::object slice_without_waiting(ViewBase* view, PyObject* key) {
+  std::optional<Deferred> whole = as_deferred(reinterpret_cast<PyObject*>(view));
+  bool is_element = false;
+  std::optional<Deferred> part = whole ? whole->sliced(key, is_element) : std::nullopt;
+  if (!part || is_element) return {};
+  py::object result = deferred_view(std::move(*part));
+  as_view(result.ptr())->is_atomic = view->is_atomic;
+  return result;
 }
 
-int assign_view(PyObject* self, PyObject* key, PyObject* value) {
-  if (!value) {
-    PyErr_SetString(PyExc_TypeError, "the elements of a View cannot be deleted");
-    return -1;
+// Programs fill millions of elements from Python, so the host's cases run no bytecode.
+py::object select(PyObject* self, PyObject* key) {
+  auto* source = reinterpret_cast<ViewBase*>(self);
+  if (source->deferred || pending_work) {
+    if (py::object part = is_queueing() ? slice_without_waiting(source, key) : py::object()) {
+      return part;
+    }
+    find_array(self, false);
   }
-  auto steal = [](PyObject* object) { return py::reinterpret_steal<py::object>(object); };
-  auto in_python = [&] {
-    return steal(PyObject_CallMethod(self, "_assign", "OO", key, value)) ? 0 : -1;
-  };
-  std::optional<Array> target = find_array(self), source = find_array(value);
+  auto array = py::reinterpret_borrow<py::object>(source->array);
+  bool is_on_host = array && !recorder && is_ndarray(array.ptr()),
+       is_basic = is_on_host && is_basic_key(key);
+  PyObject* plain = is_basic ? key : is_on_host ? small_key(array.ptr(), key) : nullptr;
+  if (!plain) {
+    array = {};
+    return checked(PyObject_CallMethod(self, "_select", "(O)", key));
+  }
+  py::object found = checked(PyObject_GetItem(array.ptr(), plain)), result = new_view(found);
+  auto* view = reinterpret_cast<ViewBase*>(result.ptr());
+  view->is_element = view->array != found.ptr();
+  view->is_owner = !is_basic;
+  view->is_atomic = source->is_atomic && is_basic && !view->is_element;
+  if (!view->is_element) count_reference(source);
+  return result;
+}
+
+PyObject* index_view(PyObject* self, PyObject* key) {
+  return raising_in_python([&] { return select(self, key); });
+}
+
+bool queue_assignment(PyObject* self, PyObject* key, PyObject* value) {
+  std::optional<Deferred> whole = as_deferred(self), source = as_deferred(value);
+  bool is_element = false;
+  std::optional<Deferred> part = whole ? whole->sliced(key, is_element) : std::nullopt;
+  if (!part || (is_element && source && source->layout->rank())) return false;
+  // `x[key] += y` ends by assigning the part to itself.
+  if (source && source->address() == part->address() && *source->layout == *part->layout) {
+    return part->layout->writeable;
+  }
+  py::object target = deferred_view(std::move(*part));
+  PyObject* operands[] = {target.ptr(), value};
+  return bool(record(Form::Assignment, Py_None, operands, 2));
+}
+
+py::object assign(PyObject* self, PyObject* key, PyObject* value) {
+  if (!value) throw py::type_error("the elements of a View cannot be deleted");
+  auto in_python = [&] { return checked(PyObject_CallMethod(self, "_assign", "OO", key, value)); };
+  if (pending_work && is_queueing()) {
+    if (queue_assignment(self, key, value)) return py::none();
+    if (as_view(key)) return in_python();  // a mask, which may be queued too
+  }
+  std::optional<Array> source = find_array(value, false), target = find_array(self);
   if (recorder || !target || target->device != on_host || !is_basic_key(key)) return in_python();
   if (!is_plain_target(*target)) return in_python();
   Word unused[2];
@@ -123,48 +230,69 @@ int assign_view(PyObject* self, PyObject* key, PyObject* value) {
   auto array = py::reinterpret_borrow<py::object>(target->object);
   auto given = py::reinterpret_borrow<py::object>(source ? source->object : value);
   // An element is converted as a number is, which must fit.
-  if (source && !source->rank) given = steal(PyObject_GetItem(given.ptr(), py::tuple().ptr()));
-  if (!given) return -1;
+  if (source && !source->rank) given = given[py::tuple()];
   if (target->rank > 1 || !PyLong_CheckExact(key)) {
-    py::object part = steal(PyObject_GetItem(array.ptr(), key));
-    if (!part) return -1;
+    py::object part = checked(PyObject_GetItem(array.ptr(), key));
     if (is_ndarray(part.ptr()) && size_of(part.ptr()) >= small_limit) return in_python();
   }
-  return PyObject_SetItem(array.ptr(), key, given.ptr());
+  if (PyObject_SetItem(array.ptr(), key, given.ptr())) throw py::error_already_set();
+  return py::none();
+}
+
+int assign_view(PyObject* self, PyObject* key, PyObject* value) {
+  return status_of([&] { assign(self, key, value); });
 }
 
 }  // namespace
 
-PyObject* view_of_result(PyObject*, PyObject* result) {
-  ViewBase* view = new_view(result);
-  if (!view) return nullptr;
+void count_reference(ViewBase* view) {
+  if (view->is_counted || !view->array || !is_ndarray(view->array)) return;
+  aliases::hold(view->array);
+  view->is_counted = true;
+}
+
+py::object deferred_view(Deferred part) {
+  py::object view = blank_view();
+  reinterpret_cast<ViewBase*>(view.ptr())->deferred = new Deferred(std::move(part));
+  return view;
+}
+
+void materialise(ViewBase* view) {
+  Deferred part = *view->deferred;
+  compute(*part.buffer);
+  if (!view->deferred) return;  // another thread was quicker
+  set_array(view, part.materialised().release().ptr());
+  count_reference(view);
+}
+
+py::object view_of_result(py::handle result) {
+  py::object object = new_view(result);
+  auto* view = reinterpret_cast<ViewBase*>(object.ptr());
   view->is_owner = true;
   view->is_element = is_ndarray(view->array) && !py::detail::array_proxy(view->array)->nd;
   if (Py_TYPE(view->array) == device_array_type) {
-    auto held = py::reinterpret_steal<py::object>(reinterpret_cast<PyObject*>(view));
-    Array array = *find_array(view->array);
+    Array array = *peek_array(view->array);
     view->is_element = !array.rank;
-    if (array.device < on_host &&
-        !py::reinterpret_steal<py::object>(PyObject_CallMethod(held.ptr(), "_enrol", nullptr))) {
-      return nullptr;
-    }
-    held.release();
+    if (array.device < on_host) object.attr("_enrol")();
   }
-  return reinterpret_cast<PyObject*>(view);
+  return object;
 }
 
 py::object make_view_type() {
   static PyMemberDef members[] = {
-      {"_array", T_OBJECT_EX, offsetof(ViewBase, array), 0, nullptr},
       {"_is_element", T_BOOL, offsetof(ViewBase, is_element), 0, nullptr},
       {"_is_atomic", T_BOOL, offsetof(ViewBase, is_atomic), 0, nullptr},
       {"_is_owner", T_BOOL, offsetof(ViewBase, is_owner), 0, nullptr},
       {}};
+  static PyGetSetDef properties[] = {{"_array", get_array, put_array, nullptr, nullptr},
+                                     {"_model", get_model, nullptr, nullptr, nullptr},
+                                     {}};
   static PyType_Slot slots[] = {{Py_tp_dealloc, reinterpret_cast<void*>(destroy_view)},
                                 {Py_bf_getbuffer, reinterpret_cast<void*>(get_view_buffer)},
                                 {Py_mp_subscript, reinterpret_cast<void*>(index_view)},
                                 {Py_mp_ass_subscript, reinterpret_cast<void*>(assign_view)},
                                 {Py_tp_members, members},
+                                {Py_tp_getset, properties},
                                 {}};
   static PyType_Spec spec = {"pkport._core.ViewBase", sizeof(ViewBase), 0,
                              Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE, slots};

@@ -66,7 +66,7 @@ class ScheduleError(ValueError):
 
 
 class TracingError(RuntimeError):
-    """Code under `@pk.fuse` or in a `pk.Graph` does what cannot be recorded."""
+    """A `pk.Graph` cannot record what the code does, or can no longer run what it recorded."""
 
 
 class CompilerError(RuntimeError):

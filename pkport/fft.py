@@ -12,7 +12,6 @@ from typing import Any
 from pkport import dtypes
 from pkport.array import creation, data_types, joining, libraries, operands
 from pkport.array.operands import Axis, as_data
-from pkport.runtime import recording
 from pkport.views.view import View
 
 __all__ = [
@@ -34,7 +33,7 @@ def _transform(name: str, x: Any, size: Any, axis: Any, norm: str) -> View:
         axis = operands.several_axes(name, None if axis is None else tuple(axis), data.shape)
         size = None if size is None else tuple(map(operator.index, size))
     else:
-        size, axis = recording.plain(size), operands.one_axis(name, axis, data.shape)
+        axis = operands.one_axis(name, axis, data.shape)
     result: View = libraries.view(
         name, lambda xp, x: getattr(xp.fft, name)(x, size, axis, norm), data
     )
@@ -132,7 +131,6 @@ def irfftn(x: Any, /, *, s: Sizes = None, axes: Sizes = None, norm: str = "backw
 
 
 def _frequencies(name: str, n: int, d: float, dtype: Any, device: Any) -> View:
-    n, d = recording.plain(n), recording.plain(d)
     wanted = dtypes.float64 if dtype is None else dtypes.as_dtype(dtype)
     if wanted.kind != "f":
         raise TypeError(f"{name} gives real floating-point numbers, not {wanted}")

@@ -31,7 +31,7 @@ from pkport.array.manipulation import diagonal, matrix_transpose
 from pkport.array.norms import matrix_norm, vector_norm
 from pkport.array.operands import as_data
 from pkport.array.products import matmul, tensordot, vecdot
-from pkport.runtime import recording
+from pkport.runtime.recording import recordable
 from pkport.views.view import View, share
 
 # fmt: off
@@ -44,6 +44,7 @@ __all__ = [
 # fmt: on
 
 
+@recordable
 def cross(x1: Any, x2: Any, /, *, axis: int = -1) -> View:
     """The cross products of vectors of three elements along `axis`.
 
@@ -58,6 +59,7 @@ def cross(x1: Any, x2: Any, /, *, axis: int = -1) -> View:
     return as_result(strided.viewed(joining.concat(parts, axis=-1)._array, np.moveaxis, -1, axis))
 
 
+@recordable
 def outer(x1: Any, x2: Any, /) -> View:
     """The matrix of the products of each of one vector's elements with each of another's.
 
@@ -70,6 +72,7 @@ def outer(x1: Any, x2: Any, /) -> View:
     return as_result(elementwise.apply("multiply", strided.indexed(a, (..., None)), b))
 
 
+@recordable
 def trace(x: Any, /, *, offset: int = 0, dtype: Any = None) -> View:
     """The sum of each matrix's `diagonal`.
 
@@ -92,6 +95,6 @@ def dgemm(alpha: float, view_a: Any, view_b: Any, beta: float = 0.0, view_c: Any
     result = matmul(a, b)
     result *= alpha
     # As in BLAS, what C holds does not matter when beta is zero.
-    if view_c is not None and recording.plain(beta) != 0:
+    if view_c is not None and beta != 0:
         result += beta * data_types.astype(view_c, dtypes.float64, copy=False)
     return result

@@ -17,6 +17,7 @@ os.environ["PKPORT_DATA_DIR"] = OWN_DATA = tempfile.mkdtemp(prefix="pkport-tests
 import pkport as pk
 from pkport import cgroups
 from pkport.config import settings
+from pkport.graph.segments import SegmentPlan, compile_ahead
 from pkport.runtime import stored_schedules
 from pkport.views import small, storage
 
@@ -107,3 +108,14 @@ def either_path(request):
     """Both paths of a small host array."""
     if request.param == "compiled":
         request.getfixturevalue("always_compile")
+
+
+@pytest.fixture
+def plans():
+    """The plans that fused functions and Tensors make during the test."""
+    made = []
+    pk._core.set_planner(
+        lambda *segment: made.append(SegmentPlan(*segment)) or made[-1], compile_ahead
+    )
+    yield made
+    pk._core.set_planner(SegmentPlan, compile_ahead)

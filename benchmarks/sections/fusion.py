@@ -1,7 +1,11 @@
-"""A formula of eight operations and a row sum, fused, beside NumPy, numexpr and torch.compile."""
+"""A formula of eight operations and a row sum, fused, beside NumPy, numexpr and torch.compile.
+
+Then what recording costs: each call of a warm function, and a long loop's first call.
+"""
 
 import statistics
 import tracemalloc
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -9,6 +13,7 @@ import report
 import timing
 from agreement import DisagreementError
 from options import Options
+from probes import loop_first_calls, run_probe
 
 import pkport as pk
 from pkport.views import pool
@@ -19,6 +24,8 @@ CONTENDERS = ("pkport",)
 
 FORMULA = "sqrt(a * a + b * b) * exp(-a) + b"
 BOUNDS = {"numpy": 6, "numexpr": 2, "torch.compile": 1}
+LOOPS = {"jacobi": 1000, "gradient": 100}  # steps
+CHAIN = 10  # steps of three calls
 
 
 def formula(xp: Any) -> Any:
@@ -40,6 +47,34 @@ def peers(a: np.ndarray, b: np.ndarray) -> dict[str, timing.Call]:
         "numexpr, then sum": lambda: numexpr.evaluate(FORMULA, {"a": a, "b": b}).sum(1),
         "torch.compile": lambda: compiled(*tensors),
     }
+
+
+def recorded_call(options: Options) -> dict[str, Any]:
+    """All that a warm fused function takes on tiny arrays, kernels included, over its calls."""
+
+    @pk.fuse
+    def chain(x: Any, rate: float) -> Any:
+        for _ in range(CHAIN):
+            x = x + rate * pk.sin(x)
+        return x
+
+    x = pk.ones((8,))
+    chain(x, 0.5)
+    (rounds,) = timing.alternate(
+        {"": lambda: chain(x, 0.5)}, options.rounds, options.quick
+    ).values()
+    microseconds = statistics.median(rounds) * 1e6 / (3 * CHAIN)
+    return report.target("A recorded call, µs", microseconds, "at most", 5)
+
+
+def first_calls(loop: str, steps: int) -> list[dict[str, Any]]:
+    with TemporaryDirectory() as cache:
+        first, longer = run_probe(loop_first_calls, cache, loop=loop, counts=[steps, steps + 1])
+    name = f"{loop.capitalize()} of {steps} steps"
+    return [
+        report.target(f"{name}, cold, s", first["seconds"], "at most", 1),
+        report.target(f"{name}, compiles for one more", longer["compiles"], "at most", 0),
+    ]
 
 
 def run(names: list[str], options: Options) -> dict[str, Any]:
@@ -74,4 +109,7 @@ def run(names: list[str], options: Options) -> dict[str, Any]:
     for name in filter(seconds.__contains__, BOUNDS):
         ratio = min(each for form, each in seconds.items() if name in form) / seconds["pkport"]
         targets.append(report.target(f"Speed-up over {name}", ratio, "at least", BOUNDS[name]))
+    targets.append(recorded_call(options))
+    for loop, steps in LOOPS.items():
+        targets += first_calls(loop, steps)
     return {"seconds": seconds, "targets": targets}

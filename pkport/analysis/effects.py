@@ -7,7 +7,10 @@ from pkport.ir.nodes import (
     Array,
     Atomic,
     Body,
+    Check,
+    Index,
     Load,
+    Print,
     Storage,
     Store,
 )
@@ -20,6 +23,15 @@ def written_arrays(body: Body) -> set[Array]:
 def arrays(body: Body, storage: Storage) -> list[Array]:
     accesses = (each for each in walk.statements(body) if isinstance(each, Load | Store | Atomic))
     return list(dict.fromkeys(each.array for each in accesses if each.array.storage is storage))
+
+
+def may_fault(body: Body) -> bool:
+    checks = (each for each in walk.statements(body) if isinstance(each, Check | Index))
+    return any(check.message is not None for check in checks)
+
+
+def prints(body: Body) -> bool:
+    return any(isinstance(each, Print) for each in walk.statements(body))
 
 
 def synchronises(body: Body) -> bool:

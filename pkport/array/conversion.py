@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any
 
 from pkport import dtypes, strided
-from pkport.array.creation import full
 from pkport.array.mapping import copy_into
 from pkport.array.operands import adapted, is_usable, require_castable, through_numpy
 from pkport.dtypes import DType
@@ -13,7 +12,6 @@ from pkport.runtime import devices, recording
 from pkport.runtime.spaces import MemorySpace
 from pkport.strided import Data
 from pkport.translator import foreign
-from pkport.translator.foreign import TracedNumber
 from pkport.views.storage import Layout
 from pkport.views.view import View, empty, share
 
@@ -27,10 +25,8 @@ def asarray(
     View([[1, 2],
           [3, 4]], uint8)
     """
-    if type(obj) is View and dtype is None and device is None and not copy:
+    if isinstance(obj, View) and dtype is None and device is None and not copy:
         return obj
-    if isinstance(obj, TracedNumber):
-        return full((), obj, dtype=dtype, device=device)
     wanted, data = None if dtype is None else dtypes.as_dtype(dtype), adapted(obj)
     # An array stays where it is, and anything else goes to the default space's memory.
     stays = device is None and isinstance(data, strided.DATA_TYPES)

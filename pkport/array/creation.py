@@ -8,29 +8,34 @@ from typing import Any
 
 import numpy as np
 
-from pkport import dtypes, strided
+from pkport import _core, dtypes, strided
 from pkport._core import as_result
 from pkport.array import elementwise, operands, ramps
 from pkport.array.mapping import copy_into
 from pkport.array.operands import NUMBERS, as_data
-from pkport.runtime import devices, recording
+from pkport.runtime import devices
+from pkport.runtime.recording import recordable
 from pkport.translator import foreign
 from pkport.translator.conversions import fits
-from pkport.translator.foreign import TracedNumber
 from pkport.views import small, storage
 from pkport.views import view as views
 from pkport.views.storage import Layout, Shape
 from pkport.views.view import View, share
 
+_empty_view = recordable(views.empty)
+
 
 def fill(target: Any, value: Any, label: str = "fill") -> None:
+    if (
+        isinstance(target, View)
+        and isinstance(value, NUMBERS)
+        and _core.queue_assignment(target, value)
+    ):
+        return
     data: Any = target._array if isinstance(target, View) else foreign.adapt(target)
     if type(value) in (int, float) and data.dtype.kind == "f" and small.is_small(data):
         strided.begin_write(data)
         small.quietly(data.fill, value)
-        return
-    if isinstance(value, TracedNumber):
-        copy_into(data, value.as_array(dtypes.as_dtype(data.dtype)), label)
         return
     scalar = foreign.adapt(value)
     dtype = dtypes.as_dtype(data.dtype)
@@ -48,6 +53,7 @@ def fill(target: Any, value: Any, label: str = "fill") -> None:
     copy_into(data, scalar, label)
 
 
+@recordable
 def _new(shape: Shape, dtype: Any, device: Any, *, zeroed: bool = False) -> View:
     dtype = dtypes.float64 if dtype is None else dtypes.as_dtype(dtype)
     extents, gpu = storage.as_shape(shape), devices.resolve(device)
@@ -60,7 +66,7 @@ def _new_like(x: Any, dtype: Any, device: Any, *, zeroed: bool = False) -> View:
     like = x if isinstance(x, View) else share(as_data(x))
     dtype = like.dtype if dtype is None else dtypes.as_dtype(dtype)
     gpu = like.device.index if device is None else devices.resolve(device)
-    return views.empty(like.shape, dtype, like.layout, gpu, zeroed=zeroed, device=device)
+    return _empty_view(like.shape, dtype, like.layout, gpu, zeroed=zeroed, device=device)
 
 
 def _filled(label: str, view: View, value: Any) -> View:
@@ -145,7 +151,6 @@ def full_like(x: Any, /, fill_value: Any, *, dtype: Any = None, device: Any = No
 
 
 def _number(name: str, value: Any) -> Any:
-    value = recording.plain(value)
     if isinstance(value, foreign.TensorBase):
         value = operands.adapted(value)  # which refuses to lose a gradient
     if isinstance(value, np.generic) or getattr(value, "shape", None) == ():
@@ -155,6 +160,7 @@ def _number(name: str, value: Any) -> Any:
     return value
 
 
+@recordable
 def arange(
     start: Any, /, stop: Any = None, step: Any = 1, *, dtype: Any = None, device: Any = None
 ) -> View:
@@ -185,6 +191,7 @@ def arange(
     return result
 
 
+@recordable
 def linspace(
     start: Any,
     stop: Any,
@@ -224,6 +231,7 @@ def linspace(
     return result
 
 
+@recordable
 def eye(
     n_rows: int, n_cols: int | None = None, /, *, k: int = 0, dtype: Any = None, device: Any = None
 ) -> View:
@@ -253,6 +261,7 @@ def _triangle(name: str, x: Any, k: int, comparison: str) -> View:
     return share(elementwise.apply("where", inside, data, np.zeros((), data.dtype)))
 
 
+@recordable
 def tril(x: Any, /, *, k: int = 0) -> View:
     """A copy with zeros above the diagonal `k` of each matrix.
 
@@ -263,6 +272,7 @@ def tril(x: Any, /, *, k: int = 0) -> View:
     return _triangle("tril", x, k, "less_equal")
 
 
+@recordable
 def triu(x: Any, /, *, k: int = 0) -> View:
     """A copy with zeros below the diagonal `k` of each matrix.
 

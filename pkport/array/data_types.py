@@ -14,6 +14,7 @@ from pkport.array.mapping import copy_into
 from pkport.array.operands import NUMBERS, as_data
 from pkport.dtypes import DType
 from pkport.runtime import devices
+from pkport.runtime.recording import recordable
 from pkport.translator.conversions import number, stored
 from pkport.translator.frame import Frame
 from pkport.translator.registry import translates
@@ -39,6 +40,7 @@ def _named(value: Any) -> DType:
     return operands.dtype_of(as_data(value)) if is_array else dtypes.as_dtype(value)
 
 
+@recordable
 def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Any:
     """`x` converted to `dtype`. Floats truncate, and integers wrap.
 

@@ -22,15 +22,13 @@ from pkport.strided import Data
 from pkport.views import small, storage
 
 # Powers that are cheaper than `pow`, and round no worse.
-_PLAIN_EXPONENTS = 2, 1, 0.5, -1
+PLAIN_EXPONENTS = 2, 1, 0.5, -1
 
 
-def _compared(value: Any, other: Any) -> Any:
+def exactly_compared(value: Any, other: Any) -> Any:
     """A Python int compares exactly with integers, even where it does not fit their type."""
-    if value.__class__ is not int or getattr(other, "dtype", np.dtype(int)).kind not in "biu":
+    if type(value) is not int or getattr(other, "dtype", np.dtype(int)).kind not in "biu":
         return value
-    if type(value) is not int:
-        return arguments.as_data(value)
     if not -(2**63) <= value < 2**64:
         return np.asarray(math.inf if value > 0 else -math.inf)
     fitting = isinstance(other, strided.DATA_TYPES) and np.can_cast(
@@ -63,7 +61,7 @@ def apply(name: str, *operands: Any, out: Data | None = None) -> Any:
     """The result's memory: `out` if that is given."""
     values = [*map(arguments.as_operand, operands)]
     if name in COMPARISONS:
-        values = [_compared(*values), _compared(*values[::-1])]
+        values = [exactly_compared(*values), exactly_compared(*values[::-1])]
     inputs, dtype = small.signature(name, *map(arguments.type_of, values))
     arrays = [
         arguments.as_element(value, wanted.dtype) if arguments.is_weak(value) else value
@@ -84,7 +82,7 @@ def apply(name: str, *operands: Any, out: Data | None = None) -> Any:
         # A fault must leave `out` as it was.
         is_new = out is None or bool(may_fault)
         result = storage.allocate(shape, dtype, place, _order(arrays, shape)) if is_new else out
-        if name == "pow" and type(values[1]) in (int, float) and values[1] in _PLAIN_EXPONENTS:
+        if name == "pow" and type(values[1]) in (int, float) and values[1] in PLAIN_EXPONENTS:
             arrays[1] = build.const(values[1], inputs[1])
         if name == "abs" and inputs[0].kind == "c":  # real numbers run in lanes
             name, arrays = "hypot", [strided.part(arrays[0], which) for which in (0, 1)]

@@ -37,6 +37,12 @@ class Formula(NamedTuple):
     def of_inputs(cls, count: int) -> Formula:
         return cls((), tuple(~k for k in range(count)))
 
+    def may_fault(self) -> bool:
+        return any(
+            name != COPY and FUNCTIONS[name].domain_for(dtype)
+            for name, _, dtype in self.instructions
+        )
+
     def emit(self, inputs: Sequence[Expr], body: list[Statement]) -> list[Expr]:
         done: list[Expr] = []
 

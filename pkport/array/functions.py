@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import operator
 from collections.abc import Callable
 from typing import Any, TypeVar, overload
@@ -17,8 +16,9 @@ from pkport.array.operands import NOT_GIVEN, NUMBERS, WEAK, as_data
 from pkport.array.signatures import Binary, KeepsInts, Test, Unary
 from pkport.ir.functions import FUNCTIONS
 from pkport.ir.primitives import COMPARISONS
+from pkport.runtime.recording import recordable
 from pkport.translator import arithmetic
-from pkport.translator.foreign import TensorBase, TracedNumber
+from pkport.translator.foreign import TensorBase
 from pkport.translator.registry import handler_of, translates
 from pkport.views import small, storage
 from pkport.views.view import View, share
@@ -35,9 +35,6 @@ def compute(name: str, *values: Any) -> Any:
             return each._elementwise(name, *values)
     if not all(isinstance(each, NUMBERS) for each in values):
         return as_result(elementwise.apply(name, *values))
-    for each in values:
-        if isinstance(each, TracedNumber):
-            return each.derive(functools.partial(compute, name), *values)
     if name in COMPARISONS and all(type(each) is int for each in values):
         return np.bool_(arithmetic.OPERATORS[name](*values))
     types: list[Any] = [
@@ -195,7 +192,7 @@ trunc = _unary("trunc", "The whole part", "-1.5", "-1.0")
 
 def _binds(bound: Any, dtype: Any, side: int) -> bool:
     """A Python int beyond an integer type's range, on its own side, clips nothing."""
-    if bound.__class__ is not int or dtype.kind not in "iu":
+    if type(bound) is not int or dtype.kind not in "iu":
         return bound is not None
     value, limit = operator.index(bound), dtypes.as_dtype(dtype).limits[side]
     return value < limit if side else value > limit
@@ -208,7 +205,10 @@ def clip(x: Any, /, min: Any = None, max: Any = None) -> Any:
     >>> print(pk.clip(pk.asarray([1, 5, 9]), 2, 6))
     [2 5 6]
     """
-    dtype = np.result_type(x) if isinstance(x, NUMBERS) else as_data(x).dtype
+    if isinstance(x, View):
+        dtype = x.dtype.dtype
+    else:
+        dtype = np.result_type(x) if isinstance(x, NUMBERS) else as_data(x).dtype
     has_low, has_high = _binds(min, dtype, 0), _binds(max, dtype, 1)
     if has_low and has_high:
         return compute("clip", x, min, max)
@@ -224,7 +224,7 @@ def real(x: Any, /) -> Any:
     >>> pk.real(1 + 2j), pk.View([1], pk.real).dtype
     (1.0, pkport.float64)
     """
-    return x.real if isinstance(x, NUMBERS) else _part(as_data(x), 0)
+    return x.real if isinstance(x, NUMBERS) else _part(x, 0)
 
 
 real.names_default_precision = True  # type: ignore[attr-defined]
@@ -237,10 +237,12 @@ def imag(x: Any, /) -> Any:
     >>> pk.imag(pk.asarray([1 + 2j]))
     View([2.], float64)
     """
-    return x.imag if isinstance(x, NUMBERS) else _part(as_data(x), 1)
+    return x.imag if isinstance(x, NUMBERS) else _part(x, 1)
 
 
-def _part(data: Any, which: int) -> View:
+@recordable
+def _part(x: Any, which: int) -> View:
+    data = as_data(x)
     if data.dtype.kind == "c":
         return share(strided.part(data, which))
     if not which:

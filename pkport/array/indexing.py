@@ -20,7 +20,6 @@ from pkport.dtypes import int64
 from pkport.runtime import devices, recording, transfers
 from pkport.strided import DATA_TYPES, Data
 from pkport.translator import foreign
-from pkport.translator.foreign import TracedNumber
 from pkport.views import pool, small, storage
 from pkport.views.view import View, share
 
@@ -29,7 +28,6 @@ _EVERYTHING = slice(None)
 
 def _entry(given: Any) -> Any:
     """An int, a slice, None, an ellipsis, or an array of integers or bools."""
-    given = recording.plain(given)
     if given is None or given is ... or type(given) in (int, slice):
         return given
     if not isinstance(given, bool | list | tuple | range) and not hasattr(given, "shape"):
@@ -179,8 +177,6 @@ def select(view: Any, key: Any) -> View:
 @pool.reclaiming
 def _assigned(value: Any, data: Data) -> Any:
     """The value as an array. Numbers and lists must fit the dtype, as NumPy has it."""
-    if isinstance(value, TracedNumber):
-        return value.as_array(dtype_of(data))
     source = foreign.adapt(value)
     if operands.is_usable(source) and (
         source.ndim or isinstance(source, DeviceArray) or recording.current()
@@ -193,7 +189,17 @@ def _assigned(value: Any, data: Data) -> Any:
     return as_data(converted) if converted.ndim else converted
 
 
+def _is_choice(view: View, key: Any, value: Any) -> bool:
+    """Whether `view[key] = value` is `where(key, value, view)`, which can be queued."""
+    is_mask = isinstance(key, View) and key.dtype.kind == "b" and key.device == view.device
+    is_number = type(value) in (int, float) and view.dtype.kind == "f"
+    return is_mask and is_number and key.shape == view.shape != ()
+
+
 def assign(view: View, key: Any, value: Any) -> None:
+    if _core.is_recording() and not recording.current() and _is_choice(view, key, value):
+        view[...] = searching.where(key, value, view)
+        return
     data, entries = as_data(view), _entries(key)
     if _arrays(entries):
         strided.require_writeable(data)

@@ -16,8 +16,8 @@ from pkport.array import creation, indexing, operands, searching, statistics
 from pkport.array.manipulation import flattened, reshape
 from pkport.array.mapping import copy_into, moved
 from pkport.array.operands import Axis, as_data
-from pkport.runtime import recording
 from pkport.runtime.devices import Device
+from pkport.runtime.recording import recordable
 from pkport.strided import Data
 from pkport.views import small, storage
 from pkport.views.view import View
@@ -41,6 +41,7 @@ def _are_few(parts: Sequence[Data]) -> bool:
     return size < small.limit
 
 
+@recordable
 def concat(arrays: Sequence[Any], /, *, axis: int | None = 0) -> View:
     """The arrays end to end along `axis`; for None, all their elements in one vector.
 
@@ -68,6 +69,7 @@ def concat(arrays: Sequence[Any], /, *, axis: int | None = 0) -> View:
     return as_result(out)
 
 
+@recordable
 def stack(arrays: Sequence[Any], /, *, axis: int = 0) -> View:
     """Arrays of one shape, side by side along a new axis.
 
@@ -104,6 +106,7 @@ def _spread(name: str, out: Data, data: Data, loops: Sequence[tuple[int, int, in
         )
 
 
+@recordable
 def tile(x: Any, repetitions: Sequence[int], /) -> View:
     """`x` laid out this many times along each axis, counted from the last.
 
@@ -127,7 +130,6 @@ def repeat(x: Any, repeats: Any, /, *, axis: int | None = None) -> View:
     >>> pk.repeat(pk.arange(3), pk.asarray([2, 0, 1]))
     View([0, 0, 2], int64)
     """
-    repeats = recording.plain(repeats)
     data, counts = flattened(as_data(x)) if axis is None else as_data(x), as_data(repeats)
     axis = operands.one_axis("repeat", 0 if axis is None else axis, data.shape)
     if counts.dtype.kind not in "iu":
@@ -157,6 +159,7 @@ def repeat(x: Any, repeats: Any, /, *, axis: int | None = None) -> View:
     return indexing.take(data, searching.searchsorted(ends, places, side="right"), axis=axis)
 
 
+@recordable
 def roll(x: Any, /, shift: int | Sequence[int], *, axis: Axis = None) -> View:
     """`x` moved along `axis`, with what falls off one end coming in at the other.
 

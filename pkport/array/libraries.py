@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import importlib.util
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,10 +12,10 @@ import numpy as np
 from pkport import dtypes, strided
 from pkport._core import DeviceArray, as_result
 from pkport.array import operands
-from pkport.array.mapping import copy_into, copy_of, moved
+from pkport.array.mapping import copy_of, moved
 from pkport.runtime import devices, recording
 from pkport.strided import Data
-from pkport.views import pool, small, storage
+from pkport.views import pool, small
 
 
 @functools.cache
@@ -28,33 +28,6 @@ def can_take(*arrays: Data) -> bool:
     if (recorder := recording.current()) and recorder.is_replayed:
         return False
     return all(strided.gpu_of(each) is None for each in arrays) or _has_cupy()
-
-
-def _recorded(
-    name: str, function: Callable[..., Any], gpu: int | None, arrays: Sequence[Data]
-) -> Any:
-    """The shapes of the results are those that NumPy gives for identity matrices."""
-
-    def blank(data: Data) -> Any:
-        one = (
-            np.eye(*data.shape[-2:], dtype=data.dtype) if data.ndim > 1 else np.ones((), data.dtype)
-        )
-        return np.broadcast_to(one, data.shape)
-
-    def run(*both: Data) -> None:
-        results = call(name, function, *both[len(outputs) :])
-        for out, result in zip(
-            both, results if isinstance(results, list) else [results], strict=False
-        ):
-            copy_into(out, result)
-
-    found = small.quietly(function, np, *map(blank, arrays))
-    models = [*map(np.asarray, found)] if isinstance(found, tuple) else [np.asarray(found)]
-    outputs = [storage.allocate(each.shape, operands.dtype_of(each), gpu) for each in models]
-    recorder = recording.current()
-    assert recorder
-    recorder.call(name, run, outputs, arrays)
-    return outputs if isinstance(found, tuple) else outputs[0]
 
 
 def _on_gpu(name: str, function: Callable[..., Any], gpu: int, arrays: list[DeviceArray]) -> Any:
@@ -95,7 +68,7 @@ def call(name: str, function: Callable[..., Any], *arrays: Data) -> Any:
     gpu = operands.place_of(name, arrays)
     try:
         if recording.current():
-            return _recorded(name, function, gpu, arrays)
+            raise recording.not_a_kernel(name)
         for each in arrays:
             recording.require_readable(each)
         if gpu is None:

@@ -12,6 +12,7 @@ from pkport._core import as_result
 from pkport.array import operands
 from pkport.array.mapping import copy_of
 from pkport.array.operands import Axis, as_data
+from pkport.runtime.recording import recordable
 from pkport.strided import Data
 from pkport.views import small, storage
 from pkport.views.storage import Shape
@@ -37,6 +38,7 @@ def broadcast_shapes(*shapes: Shape) -> tuple[int, ...]:
     return operands.common_shape("broadcast_shapes", [*map(storage.as_shape, shapes)] or [()])
 
 
+@recordable
 def broadcast_to(x: Any, /, shape: Shape) -> View:
     """A read-only View of `x` stretched to `shape`.
 
@@ -62,6 +64,7 @@ def broadcast_arrays(*arrays: Any) -> tuple[View, ...]:
     return tuple(share(x) if x.shape == shape else broadcast_to(x, shape) for x in found)
 
 
+@recordable
 def expand_dims(x: Any, /, axis: int | Sequence[int] = 0) -> View:
     """`x` with new axes of extent 1 at these places of the result.
 
@@ -71,6 +74,7 @@ def expand_dims(x: Any, /, axis: int | Sequence[int] = 0) -> View:
     return _viewed("expand_dims", x, np.expand_dims, axis)
 
 
+@recordable
 def squeeze(x: Any, /, axis: Axis = None) -> View:
     """`x` without these axes, which have extent 1; by default, without all such.
 
@@ -80,6 +84,7 @@ def squeeze(x: Any, /, axis: Axis = None) -> View:
     return _viewed("squeeze", x, np.ndarray.squeeze, axis)
 
 
+@recordable
 def flip(x: Any, /, *, axis: Axis = None) -> View:
     """`x` reversed along these axes, by default all.
 
@@ -92,6 +97,7 @@ def flip(x: Any, /, *, axis: Axis = None) -> View:
     return _viewed("flip", x, np.ndarray.__getitem__, (*key, ...))
 
 
+@recordable
 def moveaxis(x: Any, source: int | Sequence[int], destination: int | Sequence[int], /) -> View:
     """`x` with these axes in new places, and the others in their order.
 
@@ -101,6 +107,7 @@ def moveaxis(x: Any, source: int | Sequence[int], destination: int | Sequence[in
     return _viewed("moveaxis", x, np.moveaxis, source, destination)
 
 
+@recordable
 def permute_dims(x: Any, /, axes: Sequence[int]) -> View:
     """`x` with its axes in this order.
 
@@ -110,6 +117,7 @@ def permute_dims(x: Any, /, axes: Sequence[int]) -> View:
     return _viewed("permute_dims", x, np.ndarray.transpose, axes)
 
 
+@recordable
 def matrix_transpose(x: Any, /) -> View:
     """`x` with its last two axes swapped.
 
@@ -120,6 +128,7 @@ def matrix_transpose(x: Any, /) -> View:
     return _viewed("matrix_transpose", x, np.ndarray.swapaxes, -1, -2)
 
 
+@recordable
 def diagonal(x: Any, /, *, offset: int = 0) -> View:
     """A read-only View of each matrix's diagonal, `offset` places above the main one.
 
@@ -138,6 +147,7 @@ def flattened(data: Data) -> Any:
     return reshape(data, (-1,))._array
 
 
+@recordable
 def reshape(x: Any, /, shape: Shape, *, copy: bool | None = None, order: str = "C") -> View:
     """The same elements in another shape, in which one extent may be -1.
 
@@ -167,6 +177,7 @@ def reshape(x: Any, /, shape: Shape, *, copy: bool | None = None, order: str = "
     return as_result(strided.viewed(dense, _reshaped, wanted, order))
 
 
+@recordable
 def unstack(x: Any, /, *, axis: int = 0) -> tuple[View, ...]:
     """The slices of `x` along `axis`.
 

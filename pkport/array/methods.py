@@ -21,9 +21,7 @@ from pkport.array.manipulation import matrix_transpose, permute_dims, reshape
 from pkport.array.mapping import copy_into
 from pkport.array.products import matmul
 from pkport.ir.functions import FUNCTIONS
-from pkport.runtime import recording
 from pkport.translator import foreign
-from pkport.translator.foreign import TracedNumber
 from pkport.views import pool
 from pkport.views.view import View
 
@@ -50,12 +48,7 @@ def operator(name: str, *given: Any, in_place: bool = False) -> Any:
             return NotImplemented
         operands.adapted(given[-1])  # which words the refusal to lose a gradient
     values: list[Any] = [
-        operands.as_data(x)
-        if type(x) is View
-        else x
-        if isinstance(x, TracedNumber)
-        else foreign.adapt(x)
-        for x in given
+        operands.as_data(x) if type(x) is View else foreign.adapt(x) for x in given
     ]
     if not all(isinstance(each, _OPERAND_TYPES) for each in values):
         return NotImplemented
@@ -69,7 +62,9 @@ def operator(name: str, *given: Any, in_place: bool = False) -> Any:
 def product(x1: Any, x2: Any, *, in_place: bool = False) -> Any:
     if isinstance(x2, foreign.TensorBase) and not in_place:
         return NotImplemented
-    if not all(isinstance(foreign.adapt(each), _OPERAND_TYPES) for each in (x1, x2)):
+    if not all(
+        isinstance(x, View) or isinstance(foreign.adapt(x), _OPERAND_TYPES) for x in (x1, x2)
+    ):
         return NotImplemented
     result = matmul(x1, x2)
     if not in_place:
@@ -88,12 +83,11 @@ def namespace(version: str | None) -> ModuleType:
 
 
 def transposed(view: View) -> View:
-    data = view._array
-    if data.ndim != 2:
+    if view._model.ndim != 2:
         raise ValueError(
             f".T is for a matrix, not for shape {view.shape}; see .mT and permute_dims"
         )
-    if recording.current() or not isinstance(data, np.ndarray):
+    if _core.is_recording() or type(data := view._array) is not np.ndarray:
         return matrix_transpose(view)
     # The general way would cost a small formula more than its arithmetic.
     turned: View = as_result(data.T)
@@ -143,7 +137,7 @@ def method(name: str, view: View, args: Sequence[Any], keywords: Mapping[str, An
 
 def ufunc(function: np.ufunc, how: str, inputs: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
     """A function that pkport has runs where its operands are. NumPy reads the rest on the host."""
-    if how == "__call__" and all(isinstance(x, TracedNumber) or _core.describe(x) for x in inputs):
+    if how == "__call__" and all(_core.describe(x) for x in inputs):
         name, (out, *_) = _OF_UFUNC.get(function), keywords.get("out", (None,))
         if name and not keywords:
             return compute(name, *inputs)

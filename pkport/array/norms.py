@@ -18,7 +18,7 @@ from pkport.array import (
 )
 from pkport.array.folds import Fold
 from pkport.array.operands import Axis
-from pkport.runtime import recording
+from pkport.runtime.recording import recordable
 from pkport.views.view import View
 
 
@@ -47,13 +47,14 @@ def _greatest(sizes: View, axis: Axis, keepdims: bool) -> View:
     return (statistics.max if sizes.size else statistics.sum)(sizes, axis, keepdims=keepdims)
 
 
+@recordable
 def vector_norm(x: Any, /, *, axis: Axis = None, keepdims: bool = False, ord: float = 2) -> View:
     """`sum(abs(x) ** ord) ** (1 / ord)` along `axis`, with its limits for 0 and the infinities.
 
     >>> pk.linalg.vector_norm(pk.asarray([3.0, 4.0]))
     View(5., float64)
     """
-    data, ord = decompositions.floating(x), recording.plain(ord)
+    data = decompositions.floating(x)
     if isinstance(ord, str):
         raise ValueError(f"vector_norm's ord is a number, not {ord!r}")
     if ord == 2:
@@ -77,7 +78,7 @@ def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: float | str = "fro") 
     >>> pk.linalg.matrix_norm(pk.ones((2, 2)))
     View(2., float64)
     """
-    data, ord = decompositions.floating(x), recording.plain(ord)
+    data = decompositions.floating(x)
     operands.require_rank("matrix_norm", data, 2)
     if ord == "fro":
         return _root_of_squares(data, (-2, -1), keepdims)

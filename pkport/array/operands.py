@@ -19,7 +19,6 @@ from pkport.runtime import recording
 from pkport.runtime.devices import Device
 from pkport.strided import Data
 from pkport.translator import foreign
-from pkport.translator.foreign import TracedNumber
 from pkport.views import pool, small, storage
 from pkport.views.view import View
 
@@ -60,8 +59,6 @@ def as_data(obj: Any) -> Any:
         if recorder.is_replayed and not strided.is_traced(obj._array):
             obj._is_element = False  # the graph must see what `*=` does to it afterwards
         return recorder.alias(obj._array)
-    if isinstance(obj, TracedNumber):
-        return obj.as_array(dtypes.as_dtype(obj.__class__))
     data = adapted(obj)
     if is_usable(data):
         return recording.traced(data)
@@ -75,13 +72,11 @@ def as_operand(obj: Any) -> Any:
 
 
 def is_weak(operand: Any) -> bool:
-    return operand.__class__ in WEAK  # which a traced number answers for its value
+    return type(operand) in WEAK
 
 
 def as_element(number: Any, dtype: Any) -> Any:
     """A number as an array of rank 0. A Python int must fit."""
-    if isinstance(number, TracedNumber):
-        return number.as_array(dtypes.as_dtype(dtype))
     return small.quietly(np.asarray, number, dtype)
 
 
@@ -97,7 +92,7 @@ def dtype_of(data: Data) -> DType:
 
 
 def type_of(operand: Any) -> OperandType:
-    return operand.__class__ if is_weak(operand) else dtype_of(operand)
+    return type(operand) if is_weak(operand) else dtype_of(operand)
 
 
 def place_of(name: str, arrays: Iterable[Any]) -> int | None:

@@ -18,10 +18,12 @@ from pkport.array.manipulation import permute_dims, reshape
 from pkport.array.mapping import copy_into, moved
 from pkport.array.operands import as_data, dtype_of
 from pkport.runtime import recording
+from pkport.runtime.recording import recordable
 from pkport.views import small, storage
 from pkport.views.view import View
 
 
+@recordable
 def matmul(x1: Any, x2: Any, /) -> View:
     """The matrix product, for stacks of matrices too. A vector is a row or a column as needed.
 
@@ -90,6 +92,7 @@ def _inner(name: str, pair: list[Any], term: Callable[..., Any]) -> View:
     )
 
 
+@recordable
 def tensordot(x1: Any, x2: Any, /, *, axes: int | Sequence[Sequence[int]] = 2) -> View:
     """The sum of products over these pairs of axes, or over so many of x1's last and x2's first.
 
@@ -137,6 +140,7 @@ def as_vectors(name: str, x1: Any, x2: Any, axis: int) -> list[Any]:
     return [strided.broadcast(moved(each, gpu), shape) for each in (a, b)]
 
 
+@recordable
 def vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> View:
     """The inner products along `axis`, with `x1` conjugated.
 

@@ -14,6 +14,7 @@ from pkport.array.functions import compute, in_kernels_as
 from pkport.array.mapping import moved
 from pkport.array.operands import Axis, as_data, dtype_of
 from pkport.dtypes import bool_, int32, int64
+from pkport.runtime.recording import recordable
 from pkport.views import small, storage
 from pkport.views.view import View
 
@@ -36,6 +37,7 @@ def _locate(name: str, op: str, x: Any, axis: int | None, keepdims: bool) -> Vie
     )
 
 
+@recordable
 def argmax(x: Any, /, axis: int | None = None, *, keepdims: bool = False) -> View:
     """Where the first NaN or else the first greatest element is, along `axis` or in C's order.
 
@@ -45,6 +47,7 @@ def argmax(x: Any, /, axis: int | None = None, *, keepdims: bool = False) -> Vie
     return _locate("argmax", "maximum", x, axis, keepdims)
 
 
+@recordable
 def argmin(x: Any, /, axis: int | None = None, *, keepdims: bool = False) -> View:
     """As `argmax`, for the least element.
 
@@ -54,6 +57,7 @@ def argmin(x: Any, /, axis: int | None = None, *, keepdims: bool = False) -> Vie
     return _locate("argmin", "minimum", x, axis, keepdims)
 
 
+@recordable
 def count_nonzero(x: Any, /, *, axis: Axis = None, keepdims: bool = False) -> View:
     """How many elements are not zero, along `axis` or in all.
 

@@ -16,6 +16,7 @@ from pkport.array.folds import Fold
 from pkport.array.mapping import copy_into
 from pkport.array.operands import NOT_GIVEN, Axis, as_data, dtype_of
 from pkport.dtypes import DType, bool_, float64, int64, uint64
+from pkport.runtime.recording import recordable
 from pkport.strided import Data
 from pkport.views import small, storage
 from pkport.views.view import View
@@ -106,6 +107,7 @@ def _count(data: Data, axes: Sequence[int]) -> int:
     return math.prod(map(data.shape.__getitem__, axes))
 
 
+@recordable
 def sum(x: Any, /, axis: Axis = None, *, dtype: Any = None, keepdims: bool = False) -> View:
     """The sum along `axis`, by default of everything. Integers are summed in 64 bits.
 
@@ -116,6 +118,7 @@ def sum(x: Any, /, axis: Axis = None, *, dtype: Any = None, keepdims: bool = Fal
     return _joined("sum", np.add, data, axis, keepdims, _total_type("sum", data, dtype))
 
 
+@recordable
 def prod(x: Any, /, axis: Axis = None, *, dtype: Any = None, keepdims: bool = False) -> View:
     """The product along `axis`, by default of everything.
 
@@ -133,6 +136,7 @@ def require_elements(name: str, data: Data, axis: Axis) -> None:
         raise ValueError(f"{name}: shape {data.shape} has no elements{along}")
 
 
+@recordable
 def max(x: Any, /, axis: Axis = None, *, keepdims: bool = False) -> View:
     """The greatest element along `axis`, by default of all; NaN if there is one.
 
@@ -143,6 +147,7 @@ def max(x: Any, /, axis: Axis = None, *, keepdims: bool = False) -> View:
     return _joined("max", np.maximum, data, axis, keepdims, dtype_of(data))
 
 
+@recordable
 def min(x: Any, /, axis: Axis = None, *, keepdims: bool = False) -> View:
     """The least element along `axis`, by default of all; NaN if there is one.
 
@@ -167,6 +172,7 @@ def _logical(name: str, ufunc: np.ufunc, x: Any, axis: Axis, keepdims: bool) -> 
     return _joined(name, ufunc, data, axis, keepdims, bool_)
 
 
+@recordable
 def all(x: Any, /, axis: Axis = None, *, keepdims: bool = False) -> View:
     """Whether every element along `axis` is true, by default of all.
 
@@ -176,6 +182,7 @@ def all(x: Any, /, axis: Axis = None, *, keepdims: bool = False) -> View:
     return _logical("all", np.multiply, x, axis, keepdims)
 
 
+@recordable
 def any(x: Any, /, axis: Axis = None, *, keepdims: bool = False) -> View:
     """Whether some element along `axis` is true, by default of all.
 
@@ -202,6 +209,7 @@ def _compiled_mean(data: Data, axes: tuple[int, ...], gpu: int | None) -> Any:
     return reducing.reduce(fold, dtype, [data], axes, gpu, divisor=_count(data, axes))
 
 
+@recordable
 def mean(
     x: Any = NOT_GIVEN, /, axis: Axis = None, *, keepdims: bool = False, view: Any = NOT_GIVEN
 ) -> View:
@@ -248,6 +256,7 @@ def _spread(name: str, x: Any, axis: Axis, correction: float, keepdims: bool) ->
     return fold_along(name, [data], axis, keepdims, dtype, meaning, compiled, is_sum=True)
 
 
+@recordable
 def var(
     x: Any = NOT_GIVEN,
     /,
@@ -265,6 +274,7 @@ def var(
     return _spread("var", operands.sole_operand("var", x, view), axis, correction, keepdims)
 
 
+@recordable
 def std(x: Any, /, axis: Axis = None, *, correction: float = 0.0, keepdims: bool = False) -> View:
     """The square root of `var`.
 
@@ -317,6 +327,7 @@ def _cumulative(
     return as_result(out)
 
 
+@recordable
 def cumulative_sum(
     x: Any, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
 ) -> View:
@@ -328,6 +339,7 @@ def cumulative_sum(
     return _cumulative("cumulative_sum", np.add, x, axis, dtype, include_initial)
 
 
+@recordable
 def cumulative_prod(
     x: Any, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
 ) -> View:

@@ -12,9 +12,11 @@ from pkport._core import as_result
 from pkport.array import elementwise, joining, operands
 from pkport.array.mapping import copy_of
 from pkport.array.operands import as_data
+from pkport.runtime.recording import recordable
 from pkport.views.view import View
 
 
+@recordable
 def diff(x: Any, /, *, axis: int = -1, n: int = 1, prepend: Any = None, append: Any = None) -> View:
     """The differences between neighbours along `axis`, taken `n` times over.
 

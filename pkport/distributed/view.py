@@ -324,4 +324,4 @@ class Exchange:
 
 def refuse_recording() -> None:
     if recording.current():
-        raise TracingError("@pk.fuse and pk.Graph cannot record what pkport.distributed does")
+        raise TracingError("pk.Graph cannot record what pkport.distributed does")

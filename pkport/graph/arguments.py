@@ -1,98 +1,139 @@
-"""The arguments of a fused function, and its signature."""
+"""A fused function sees other libraries' arrays as Views, so that their operators are recorded."""
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from pkport import _core, dtypes, strided
+from pkport import _core
 from pkport.array import operands
-from pkport.runtime.spaces import is_uvm_enabled
-from pkport.strided import Data
+from pkport.graph import escapes
 from pkport.translator import foreign
-from pkport.views.view import View
-
-_NUMBERS = {float, complex, *(each.type for each in dtypes.ALL[1:])}
-_STATIC = str, bool, np.bool_, type(None), type(...), dtypes.DType, type, range
+from pkport.views.view import View, share
 
 
-def rebuilt(value: Any, leaf: Callable[[Any], Any]) -> Any:
-    """The same tuples, lists and dicts, around `leaf` of everything else."""
+class NumPyStandIn(View):
+    """A View that also has the attributes that only an ndarray has, such as `dot` and `flags`."""
+
+    __slots__ = ()
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not hasattr(np.ndarray, name):
+            raise AttributeError(f"'View' object has no attribute '{name}'")
+        return getattr(self.data, name)
+
+
+class TorchStandIn(View):
+    """A View that also has a tensor's attributes, and that PyTorch's functions take."""
+
+    __slots__ = ()
+
+    def _as_tensor(self) -> Any:
+        # The queue takes this reference for an alias, and so leaves no more work on it pending.
+        self._exported = self._array
+        torch = sys.modules["torch"]
+        return (
+            self.__dict__["_original"] if "_original" in self.__dict__ else torch.from_dlpack(self)
+        )
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not hasattr(sys.modules["torch"].Tensor, name):
+            raise AttributeError(f"'View' object has no attribute '{name}'")
+        return getattr(self._as_tensor(), name)
+
+    @classmethod
+    def __torch_function__(
+        cls, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        def unwrapped(value: Any) -> Any:
+            if type(value) in (tuple, list):
+                return type(value)(map(unwrapped, value))
+            return value._as_tensor() if isinstance(value, cls) else value
+
+        keywords = {name: unwrapped(value) for name, value in (kwargs or {}).items()}
+        return function(*unwrapped(args), **keywords)
+
+
+_STAND_INS = NumPyStandIn, TorchStandIn
+
+
+def _map_tuples(leaf: Callable[[Any], Any], value: Any) -> Any:
+    """Lists and dicts are left alone, since the function may change the caller's own."""
     kind = type(value)
-    if kind is dict:
-        return {key: rebuilt(each, leaf) for key, each in value.items()}
-    if kind is tuple or kind is list:
-        return kind([rebuilt(each, leaf) for each in value])
-    if issubclass(kind, tuple) and hasattr(kind, "_make"):
-        return kind._make(rebuilt(each, leaf) for each in value)
-    return leaf(value)
+    if not (kind is tuple or (issubclass(kind, tuple) and hasattr(kind, "_make"))):
+        return leaf(value)
+    items = [_map_tuples(leaf, item) for item in value]
+    if all(new is old for new, old in zip(items, value, strict=True)):
+        return value
+    return tuple(items) if kind is tuple else kind._make(items)
 
 
-class Arguments:
-    """One call's arguments, sorted into what the trace depends on and what it takes anew."""
-
-    def __init__(self, given: Any, *, needs_roles: bool = False) -> None:
-        self.arrays: list[Data] = []
-        self.originals: list[Any] = []
-        self.numbers: list[Any] = []
-        self.objects: list[Any] = []
-        self.roles: list[list[Any] | None] = []
-        self.key: list[Any] = [
-            *(_core.get_default_space(), _core.get_gpu()),
-            *(dtypes.get_default_precision(), is_uvm_enabled()),
-        ]
-        if not (needs_roles or given[1]) and (found := _core.sort_arguments(given[0])):
-            key, self.arrays, self.originals, self.numbers = found
-            self.key.append(key)
-        else:
-            self._take(given)
-
-    def _take(self, value: Any) -> None:
-        kind, key = type(value), self.key
-        if kind is dict:
-            key.append((kind, *value, *map(type, value)))
-            for each in value.values():
-                self._take(each)
-        elif kind is tuple or kind is list or (issubclass(kind, tuple) and hasattr(kind, "_make")):
-            key.append((kind, len(value)))
-            for each in value:
-                self._take(each)
-        elif kind in _NUMBERS or (kind is int and -(2**63) <= value < 2**63):
-            key.append(kind)
-            self.numbers.append(value)
-            self.roles.append(self.numbers)
-        elif issubclass(kind, _STATIC) or kind is int:
-            key.append((kind, value))
-            self.roles.append(None)
-        elif operands.is_usable(data := value._array if kind is View else _memory(value)):
-            flags = (value._is_element, value._is_atomic) if kind is View else ()
-            where = strided.gpu_of(data), strided.is_writeable(data)
-            key.append((data.dtype, data.shape, data.strides, where, flags))
-            self.arrays.append(data)
-            self.originals.append(value)
-            self.roles.append(self.arrays)
-        else:
-            key.append(id(value))
-            self.objects.append(value)
-            self.roles.append(None)
-
-
-def _memory(value: Any) -> Any:
-    """A subclass of View is an object, whose attributes and methods the function may use."""
-    if isinstance(value, View):
+def _stand_in(value: Any) -> View | None:
+    """None for anything that a View could not replace, such as a masked or a float16 array."""
+    torch = sys.modules.get("torch")
+    kind: type[View]
+    if type(value) is np.ndarray:
+        kind = NumPyStandIn
+    elif torch and type(value) is torch.Tensor:
+        kind = TorchStandIn
+    elif type(value).__module__ == "cupy":
+        kind = View
+    else:
         return None
-    data = operands.adapted(value)
-    if isinstance(data, np.ndarray):
-        try:
-            foreign.require_usable(data)
-        except TypeError as error:
-            raise TypeError(f"a fused function cannot take this array: {error}") from None
-    return data
+    try:
+        data = foreign.adapt(value)
+    except TypeError:
+        return None
+    if not operands.is_usable(data):
+        return None
+    view = share(data)
+    view.__class__ = kind
+    if kind is TorchStandIn:
+        view.__dict__["_original"] = value
+    return view
 
 
-def leaves(tree: Any) -> list[Any]:
-    found: list[Any] = []
-    rebuilt(tree, found.append)
-    return found
+class StandIns:
+    """One call's arguments, with a View in place of each foreign array.
+
+    `unshared` has the large ones that the function can reach only through its parameters.
+    """
+
+    def __init__(self, function: Callable[..., Any], args: Any, keywords: dict[str, Any]) -> None:
+        self.kind: type[View] | None = None  # of the Views that the call makes
+        self._views: dict[int, View] = {}  # by the id of the original
+        self._originals: dict[int, Any] = {}  # by the id of the View
+        self._large: list[View] = []
+        self._others: list[Any] = [function]
+        self.args = _map_tuples(self._replaced, args)
+        self.keywords = {key: _map_tuples(self._replaced, x) for key, x in keywords.items()}
+        self.unshared = escapes.unreachable(self._large, self._others) if self._large else []
+
+    def _replaced(self, value: Any) -> Any:
+        view = value if isinstance(value, View) else self._views.get(id(value))
+        if view is None:
+            if (view := _stand_in(value)) is None:
+                self._others.append(value)
+                return value
+            self._views[id(value)], self._originals[id(view)] = view, value
+            self.kind = self.kind or type(view)
+        if _core.needs_trust(view):
+            self._large.append(view)
+        return view
+
+    def restored(self, result: Any) -> Any:
+        """`result`, with an argument in place of its stand-in, and with plain Views."""
+        if isinstance(result, View):
+            if type(result) in _STAND_INS and id(result) not in self._originals:
+                result.__class__ = View
+            return self._originals.get(id(result), result)
+        if isinstance(result, tuple):
+            return _map_tuples(lambda x: x if isinstance(x, tuple) else self.restored(x), result)
+        if type(result) in (list, dict) and self._originals:
+            for key, item in [*(result.items() if type(result) is dict else enumerate(result))]:
+                if isinstance(item, View):
+                    result[key] = self.restored(item)
+        return result

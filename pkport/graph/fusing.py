@@ -1,39 +1,29 @@
-"""`@pk.fuse`: trace a function once for each signature, and run its steps as few kernels."""
+"""`@pk.fuse`: run a function's body, queue its array calls, and run those as few kernels."""
 
 from __future__ import annotations
 
 import functools
-import threading
-import warnings
-import weakref
+import os
+import sys
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any
+from types import FunctionType
+from typing import Any, cast
 
-from pkport.graph.arguments import Arguments
-from pkport.graph.tracing import Traced
-from pkport.runtime import recording
-from pkport.runtime.spaces import ExecutionSpace, get_default_space
+from pkport import _core
+from pkport.graph import operations, segments
+from pkport.graph.arguments import StandIns
+from pkport.graph.rehearsal import Rehearsal
+from pkport.runtime.spaces import is_uvm_enabled
 
-_MOST_SIGNATURES, _MOST_TRACES = 64, 16  # the latter for one signature
-_MOST_CHANGING = 2  # traces in a row that change state; a first call may only be setting up
-
-# A trace puts Views in the place of outer arrays for a while, so there is one at a time.
-_tracing = threading.RLock()
-
-
-@dataclass
-class _Signature:
-    objects: list[Any]  # whose ids are in its key, or weak references that end it when they go
-    traces: list[Traced] = field(default_factory=list)
-    changing: int = 0
+_core.set_describers(operations.of_call, operations.of_launch, operations.CONSTANT_TYPES)
+_core.set_planner(segments.SegmentPlan, segments.compile_ahead)
+os.register_at_fork(before=_core.flush_all_queues, after_in_child=_core.forget_other_threads)
 
 
 class Fused:
-    """A function that is traced once for each signature, and then runs as a few kernels.
+    """A function whose array calls and launches are merged into fewer kernels.
 
-    Its array calls and launches are merged where that changes no result. Numbers among the
-    arguments are taken anew on each call. Python's own side effects happen only while it is traced.
+    Its body runs on every call. The kernels run when it needs their values, or when it ends.
 
     >>> @pk.fuse
     ... def distances(a, b, scale):
@@ -50,80 +40,66 @@ class Fused:
             raise TypeError(f"fuse takes a function, not {function!r:.60}")
         functools.update_wrapper(self, function, updated=())
         self._function = function
-        self._signatures: dict[tuple[Any, ...], _Signature] = {}
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else _Bound(self, instance)
 
-    def __reduce__(self) -> str:
-        return self.__qualname__  # type: ignore[attr-defined, no-any-return]
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """As its function would be pickled: by name where that finds it, and else by value."""
+        name = getattr(self, "__qualname__", "")
+        named: Any = sys.modules.get(self.__module__)
+        for part in name.split("."):
+            named = getattr(named, part, None)
+        if named is not self:
+            return Fused, (self._function,)
+        is_in_script = self.__module__ == "__main__" and isinstance(self._function, FunctionType)
+        return (Fused, (self._twin,)) if is_in_script else name
 
-    def _signature(self, arguments: Arguments) -> _Signature:
-        key, signatures = tuple(arguments.key), self._signatures
-        if found := signatures.get(key):
-            return found
+    @functools.cached_property
+    def _twin(self) -> FunctionType:
+        """The function, under a name that leads to it.
 
-        def watched(each: Any) -> Any:
-            is_weak = type(each).__weakrefoffset__
-            return weakref.ref(each, lambda _: signatures.pop(key, None)) if is_weak else each
-
-        for oldest in [*signatures][: 1 - _MOST_SIGNATURES]:
-            signatures.pop(oldest, None)
-        return signatures.setdefault(key, _Signature([*map(watched, arguments.objects)]))
-
-    def _find(self, given: Any, arguments: Arguments) -> tuple[Traced, list[Any]] | None:
-        """None if the function must run as it is."""
-        signature = self._signature(arguments)
-        if found := _holding(signature, arguments):
-            return found
-        if signature.changing >= _MOST_CHANGING:
-            return None
-        with _tracing:
-            if found := _holding(signature, arguments):
-                return found
-            traced = Traced(self._function, given)
-        signature.changing = signature.changing + 1 if traced.changes else 0
-        if not traced.changes:
-            signature.traces = [traced, *signature.traces[: _MOST_TRACES - 1]]
-        numbers = traced.numbers.evaluate(arguments.numbers)
-        assert numbers is not None
-        return traced, numbers
+        joblib sends a script's functions by value, and pickle by name. This serves both.
+        """
+        model = cast(FunctionType, self._function)
+        twin = FunctionType(
+            model.__code__, model.__globals__, None, model.__defaults__, model.__closure__
+        )
+        functools.update_wrapper(twin, model)
+        del twin.__dict__["__wrapped__"]
+        twin.__kwdefaults__, twin.__qualname__ = model.__kwdefaults__, f"{model.__qualname__}._twin"
+        return twin
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
-        if recording.current() or get_default_space() is ExecutionSpace.Debug:
+        # Python may touch managed memory at any time, so no work on it could wait.
+        if not _core.may_start_queue() or is_uvm_enabled():
             return self._function(*args, **keywords)
-        arguments = Arguments((args, keywords))
-        if not (found := self._find((args, keywords), arguments)):
-            return self._function(*args, **keywords)
-        traced, numbers = found
-        result = traced.run(arguments, numbers)
-        if traced.changes and self._signature(arguments).changing == _MOST_CHANGING:
-            warnings.warn(
-                f"this function changes Python state on each call ({traced.changes}), so from now "
-                "on it runs unfused. Update arrays in place, or return the new values.",
-                RuntimeWarning,
-                stacklevel=2,
-            )
-        return result
+        return self._run(args, keywords, None)
+
+    def _run(self, args: Any, keywords: dict[str, Any], rehearsal: Rehearsal | None) -> Any:
+        queue = _core.CallQueue(rehearsal)
+        if _core.need_no_stand_ins(args, keywords):
+            return _core.call_queueing(queue, self._function, args, keywords, None)
+        stand_ins = StandIns(self._function, args, keywords)
+        for view in stand_ins.unshared:
+            queue.trust(view)
+        result = _core.call_queueing(
+            queue, self._function, stand_ins.args, stand_ins.keywords, stand_ins.kind
+        )
+        return stand_ins.restored(result)
 
     def schedule(self, /, *args: Any, **keywords: Any) -> str:
         """The kernels that a call with these arguments runs, as text.
 
-        It runs none, unless tracing changed Python state, which must then be made to agree.
+        It makes that call, and then gives the arrays that pkport wrote their old elements.
         """
-        arguments = Arguments((args, keywords))
-        if not (found := self._find((args, keywords), arguments)):
-            return "it runs unfused, since it changes Python state"
-        if found[0].changes:
-            found[0].run(arguments, found[1])
-        return str(found[0].plan)
-
-
-def _holding(signature: _Signature, arguments: Arguments) -> tuple[Traced, list[Any]] | None:
-    for traced in signature.traces:
-        if (numbers := traced.numbers_for(arguments)) is not None:
-            return traced, numbers
-    return None
+        rehearsal = Rehearsal()
+        _core.flush_own_queue()
+        try:
+            self._run(args, keywords, rehearsal)
+        finally:
+            rehearsal.undo()
+        return str(rehearsal)
 
 
 class _Bound(functools.partial[Any]):

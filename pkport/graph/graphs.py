@@ -35,12 +35,13 @@ class Graph:
         self._plan: Plan | None = None
         self._launches: list[Launch] = []
         self._has_failed = False
+        self._watch = recording.MemoryWatch()
 
     def __enter__(self) -> Self:
         if self._plan:
             raise TracingError("this graph was launched, so nothing can be added; make a new one")
         if recording.current():
-            raise TracingError("a graph cannot record inside another, or inside a fused function")
+            raise TracingError("a graph cannot record inside another")
         _core.set_recorder(self._trace)
         return self
 
@@ -52,6 +53,7 @@ class Graph:
     ) -> None:
         _core.set_recorder(None)
         self._has_failed |= kind is not None
+        self._watch.arrays = [x.captured for x in self._trace.captured if x.captured is not None]
 
     def _planned(self) -> tuple[Plan, list[Block]]:
         if recording.current():
@@ -70,8 +72,10 @@ class Graph:
 
         With `persistent`, a GPU runs all steps and iterations in one kernel.
         """
+        if self._watch.has_moved:
+            raise self._watch.refusal()
         if self._plan:
-            return Replay(self._launches, persistent=persistent)
+            return Replay(self._launches, persistent, self._watch)
         plan, visible = self._planned()
         memory: dict[Block, Any] = {each: each.captured for each in self._trace.captured}
         for each in visible:
@@ -87,11 +91,12 @@ class Graph:
             launches.append(task.launch(memory))
             for each in task.ends:
                 spare[_kind(each)].append(memory[each])
-        runtime = Replay(launches, persistent=persistent)
+        runtime = Replay(launches, persistent, self._watch)
         for block in self._trace.blocks:
             for view in block.live_views():
                 if block_of(data := view._array) is block:
                     view._array = Part(data).for_user(memory[block])  # type: ignore[arg-type]
+                    self._watch.arrays.append(view._array)
                     # Each run changes it, so it is no fixed number.
                     view._is_element = False
         self._plan, self._launches = plan, launches

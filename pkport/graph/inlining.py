@@ -64,7 +64,7 @@ def inline(steps: Sequence[Step], visible: Collection[Block]) -> list[Step]:
             if any(block_of(x) is block or is_changed(x, place, max(later)) for x in sources):
                 continue
             merged = {k: _spliced(reader, step) for k, reader in zip(later, readers, strict=True)}
-        elif _may_fault(step):
+        elif step.formula.may_fault():
             continue
         if None not in merged.values():
             found[place] = None
@@ -98,13 +98,6 @@ def _renamed(steps: Sequence[Step]) -> list[Step]:
     return [*reversed(renamed)]
 
 
-def _may_fault(step: Map | Reduction) -> bool:
-    return any(
-        name != COPY and FUNCTIONS[name].domain_for(dtype)
-        for name, _, dtype in step.formula.instructions
-    )
-
-
 def _identity(data: Data) -> Any:
     if not isinstance(data, DeviceArray):
         return data.dtype, data.tobytes()
@@ -121,7 +114,7 @@ def _pays(producer: Map, block: Block, readers: Sequence[Map | Reduction]) -> bo
         for reader in readers
         for _ in {_identity(each) for each in reader.inputs if block_of(each) is block}
     ]
-    if _may_fault(producer):  # each element must still be tried
+    if producer.formula.may_fault():  # each element must still be tried
         views = (each for reader in readers for each in reader.inputs if block_of(each) is block)
         # And a fault must leave the user's arrays as they were.
         is_apart = all(made_block(each.out) for each in readers)

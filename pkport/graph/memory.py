@@ -42,8 +42,7 @@ class Block:
     gpu: int | None
     order: Sequence[int] | None = None  # of the axes of one that is made
     captured: Data | None = None
-    argument: int | None = None  # its place among a fused function's arrays
-    number: int | None = None  # or among its numbers
+    number: int | None = None  # its place among the numbers that each run of a plan is given
     views: list[weakref.ref[View]] = field(default_factory=list)
 
     @classmethod
@@ -64,6 +63,11 @@ class Block:
     def of(cls, trace: object, data: Data, **origin: Any) -> Block:
         dtype, gpu = dtypes.as_dtype(data.dtype), strided.gpu_of(data)
         return cls(trace, strided.address(data), data.shape, data.strides, dtype, gpu, **origin)
+
+    @classmethod
+    def like(cls, trace: object, data: Data) -> Block:
+        """One from outside that has this layout, and overlaps no other."""
+        return replace(cls.of(trace, data), address=_new_address() + _SPACING // 2)
 
     def twin(self) -> Block:
         return replace(self, address=_new_address(), views=[])
@@ -116,14 +120,19 @@ def covers(data: Data, block: Block) -> bool:
     return bool(is_whole) and strided.is_dense(data)
 
 
+def placed(data: DeviceArray, block: Block, offset: int) -> DeviceArray:
+    """A traced array of the same layout, `offset` bytes into `block`."""
+    start = block.address + offset
+    return DeviceArray(
+        start, data.kind, data.shape, data.strides, data.device, data.writeable, block
+    )
+
+
 def rehoused(data: DeviceArray, block: Block) -> DeviceArray:
     """The same part of a twin of its block."""
     old = block_of(data)
     assert old
-    start = data.address - old.address + block.address
-    return DeviceArray(
-        start, data.kind, data.shape, data.strides, data.device, data.writeable, block
-    )
+    return placed(data, block, data.address - old.address)
 
 
 class Part:

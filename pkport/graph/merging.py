@@ -194,6 +194,7 @@ def _merged(first: Launched, second: Launched) -> Launched:
         parameters=tuple(values),
         setup=a.setup + b.setup,
         body=a.body + b.body,
+        race_checks=max(a.race_checks, b.race_checks),
     )
     label = each_step.joined(first.label, second.label)
     return Launched(label, kernel, [*values.values()], first.policy, None, first.cost + second.cost)

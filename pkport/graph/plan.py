@@ -2,29 +2,38 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import textwrap
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from pkport import _core
 from pkport._core import DeviceArray
 from pkport.array import mapping, reducing
 from pkport.array.formulas import COPY, Map, Reduction
 from pkport.graph import inlining, merging
 from pkport.graph import steps as each_step
 from pkport.graph.memory import Block, Part, made_block
-from pkport.graph.numbers import Number
-from pkport.graph.steps import Called, Launched, Step
+from pkport.graph.steps import Called, Launched, Number, Step
 from pkport.graph.trace import Trace
 from pkport.ir.functions import FUNCTIONS
-from pkport.parallel.detached import Counter, Detached, keywords_for
+from pkport.ir.nodes import Pattern
+from pkport.parallel.detached import Counter, detach, keywords_for
 from pkport.parallel.launch import Launch
 from pkport.parallel.request import DISPATCH
+from pkport.runtime import profiling
+from pkport.runtime.spaces import ExecutionSpace
 from pkport.strided import Data
 
 _BRIEF = 2**17  # additions, which one core does in about the time that sharing them out would take
+_LOADERS = {
+    Pattern.FOR: _core.load_for,
+    Pattern.REDUCE: _core.load_reduce,
+    Pattern.SCAN: _core.load_scan,
+}
 
 
 class Task:
@@ -46,7 +55,7 @@ class Task:
                 DISPATCH[step.kernel.pattern],
                 step.label,
                 step.policy,
-                Detached(step.kernel, counters),
+                detach(step.kernel, counters),
                 **extras,
             )
 
@@ -84,16 +93,27 @@ class Task:
         own, keywords = self._launch, dict(zip(self._names, values, strict=True))
         return Launch(own.func, *own.args, **keywords, **own.keywords)
 
+    def _sample_launch(self) -> Launch:
+        return self._with([x.sample if isinstance(x, Number) else x for x in self._values])
+
+    def loader(self) -> Callable[[], None] | None:
+        """Compiles its kernel on any thread. None unless it has one for the host."""
+        step = self.step
+        if isinstance(step, Called) or step.policy.space is ExecutionSpace.Cuda:
+            return None
+        launch = self._sample_launch()
+        load = functools.partial(_LOADERS[step.kernel.pattern], *launch.args, **launch.keywords)
+        return profiling.charged_to(step.label)(load)
+
     def describe(self) -> str:
         step = self.step
         if isinstance(step, Called):
             return f"call {step.label}"
-        samples = [x.value if isinstance(x, Number) else x for x in self._values]
         bounds = step.policy._pkport_range[1:]
         extents = " x ".join(
             str(end - begin) for begin, end in zip(bounds[::2], bounds[1::2], strict=True)
         )
-        loops = textwrap.indent(self._with(samples).loop_tree(), "  ")
+        loops = textwrap.indent(self._sample_launch().loop_tree(), "  ")
         return f"kernel {step.label}, over {extents} on {step.policy.space.name}\n{loops}"
 
 
@@ -111,9 +131,6 @@ class Plan:
             if block and block not in visible:
                 tasks[0].starts.append(block)
                 tasks[-1].ends.append(block)
-
-    def written(self) -> set[Block]:
-        return {Part(data).block for task in self.tasks for data in each_step.written(task.step)}
 
     def __str__(self) -> str:
         return "\n".join(task.describe() for task in self.tasks) or "nothing to run"

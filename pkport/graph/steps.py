@@ -10,14 +10,29 @@ from typing import Any
 from pkport._core import DeviceArray
 from pkport.analysis.effects import written_arrays
 from pkport.array.formulas import Map, Reduction
+from pkport.graph.memory import Block
 from pkport.ir.nodes import Kernel
 from pkport.parallel.detached import given_parameters
 from pkport.parallel.policies import Policy
 
 
 @dataclass(frozen=True, eq=False)
+class Number:
+    """One of the numbers that each run of a plan is given, with a sample of its type."""
+
+    place: int
+    sample: Any
+
+    @classmethod
+    def of(cls, block: Block) -> Number:
+        assert block.number is not None
+        return cls(block.number, block.dtype(0))
+
+
+@dataclass(frozen=True, eq=False)
 class Launched:
-    """A kernel with a value for each parameter: a traced array, a number or a `Counter`."""
+    """A kernel with a value for each parameter: a traced array, a constant, a `Number` or a
+    `Counter`."""
 
     label: str
     kernel: Kernel

@@ -20,13 +20,12 @@ from pkport.array import mapping, operands
 from pkport.dtypes import DType
 from pkport.errors import DeviceError, TracingError
 from pkport.graph.memory import Block, block_of
-from pkport.graph.numbers import Number, Numbers
-from pkport.graph.steps import Called, Launched, Step, changed, written
+from pkport.graph.steps import Called, Launched, Number, Step, changed
 from pkport.ir import build
 from pkport.ir.nodes import Array, Kernel, Store
 from pkport.parallel.detached import Counter, followed, given_parameters
 from pkport.parallel.policies import Policy, RangePolicy
-from pkport.parallel.request import Program, Request
+from pkport.parallel.request import Request
 from pkport.runtime import recording
 from pkport.runtime.instances import LEGACY_STREAM
 from pkport.runtime.spaces import ExecutionSpace
@@ -34,27 +33,19 @@ from pkport.strided import Data
 from pkport.translator import foreign
 from pkport.translator.reads import Expect
 from pkport.translator.workunit import Translation
+from pkport.views.view import View
 
 
 class Trace:
     """A `Recorder` of pkport.runtime.recording."""
 
-    def __init__(
-        self,
-        *,
-        is_replayed: bool,
-        known: Sequence[Data] | None = None,
-        knows: Callable[[Any], bool] = lambda _: True,
-    ) -> None:
-        """`known` and `knows` say which arrays and objects were there before; by default, all."""
-        self.is_replayed, self._known, self._knows = is_replayed, known, knows
-        self._unknown: dict[Block, Data] = {}
-        self.numbers = Numbers()
+    def __init__(self, *, is_replayed: bool) -> None:
+        self.is_replayed = is_replayed
         self.steps: list[Step] = []
         self.captured: list[Block] = []
         self.blocks: list[Block] = []
-        self.lookups: list[tuple[Callable[[], object], object]] = []
         self._aliases: dict[int, Block] = {}
+        self._numbers = 0
 
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
@@ -67,37 +58,22 @@ class Trace:
 
     def alias(self, data: Data) -> Any:
         if block := block_of(data):
-            if block.trace is not self.numbers:
+            if block.trace is not self:
                 _core.refuse_traced()
             return data
         block = self._aliases.get(id(data))
-        if block is None or (block in self._unknown and not _are_equal(block.captured, data)):
-            # NumPy may go on to change an array that was made inside, with nobody knowing.
-            is_known = self.is_known(data)
-            held = data.copy("K") if not is_known and isinstance(data, np.ndarray) else data
-            self._aliases[id(data)] = block = Block.of(self.numbers, held, captured=held)
+        if block is None:
+            self._aliases[id(data)] = block = Block.of(self, data, captured=data)
             self.captured.append(block)
             self.blocks.append(block)
-            if not is_known:
-                self._unknown[block] = data
         return block.whole(writeable=strided.is_writeable(data))
 
-    def is_known(self, data: Data) -> bool:
-        known = self._known
-        return known is None or not data.size or any(strided.may_overlap(data, x) for x in known)
-
-    def finish(self) -> None:
-        for data in (data for step in self.steps for data in written(step)):
-            if block_of(data) in self._unknown:
-                raise TracingError(
-                    f"a fused function writes to an array of shape {data.shape} that another "
-                    "library made inside it, or that it cannot keep track of. Make it with "
-                    "pk.zeros or the like, or pass it as an argument."
-                )
-        # One that stayed as it was may be an outer array after all, and change between calls.
-        for block, data in self._unknown.items():
-            if data.strides == block.strides and _are_equal(block.captured, data):
-                block.captured = data
+    def new_number(self, dtype: DType) -> Block:
+        """For the next of the numbers that each run is given."""
+        block = Block.new(self, (), dtype, None, ())
+        block.number = self._numbers
+        self._numbers += 1
+        return block
 
     def is_number(self, data: Data) -> bool:
         block = block_of(data)
@@ -111,14 +87,11 @@ class Trace:
         order: Sequence[int],
         zeroed: bool,
     ) -> Any:
-        self.blocks.append(block := Block.new(self.numbers, shape, dtype, gpu, order))
+        self.blocks.append(block := Block.new(self, shape, dtype, gpu, order))
         data = block.whole()
         if zeroed:
             mapping.copy_into(data, np.zeros((), dtype.dtype), "zeros")
         return data
-
-    def depend_on(self, lookup: Callable[[], object]) -> None:
-        self.lookups.append((lookup, lookup()))
 
     def add(self, step: Step) -> None:
         self.steps.append(changed(step, lambda x: x if self.is_number(x) else self.alias(x)))
@@ -131,10 +104,7 @@ class Trace:
         inputs: Sequence[Data],
     ) -> None:
         if self.is_replayed:
-            raise TracingError(
-                f"a graph runs only kernels, with no Python, so it cannot hold {name}. "
-                "Do that outside the graph, or use @pk.fuse."
-            )
+            raise recording.not_a_kernel(name)
         self.add(Called(name, function, outputs, inputs))
 
     def launch(self, fields: tuple[Any, ...]) -> Any:
@@ -142,64 +112,62 @@ class Trace:
         request = Request.from_core(fields)
         if request.space is ExecutionSpace.Debug:
             raise TracingError("a launch on the Debug space cannot be recorded; choose another")
-        if isinstance(request.work, Program):
-            keywords = {name: self._by_value(each) for name, each in request.keywords.items()}
-            request = dataclasses.replace(request, keywords=keywords)
-        self.numbers.is_looking = True
-        try:
-            translation = request.translation()
-        finally:
-            self.numbers.is_looking = False
-        kernel, values, results = translation.kernel, self._values(request, translation), []
-        gpu = request.gpu if request.space is ExecutionSpace.Cuda else None
-        for parameter, value in zip(given_parameters(kernel), values, strict=True):
-            if gpu is None and (place := strided.gpu_of(value)) is not None:
-                raise DeviceError.on_host(parameter.name, place, request.space.name)
-        if translation.returns and (total := kernel.accumulator):
-            kernel = _storing_totals(kernel)
-            results = [self.allocate((), each, gpu, (), False) for each in total.results]
-        label = request.label or kernel.name
-        self.steps.append(
-            Launched(label, kernel, [*values, *results], _fixed(request), request.schedule)
-        )
-        if not results:
+        # An array function's kernel takes a number by value, and is translated for a sample of it.
+        numbers = {
+            name: Number.of(block)
+            for name, value in request.keywords.items()
+            if (block := block_of(value)) and block.number is not None and not value.ndim
+        }
+        samples = {name: number.sample for name, number in numbers.items()}
+        request = dataclasses.replace(request, keywords=request.keywords | samples)
+        translation = request.translation()
+        values = _values(request, translation, numbers)
+        if request.space is not ExecutionSpace.Cuda:
+            for parameter, value in zip(given_parameters(translation.kernel), values, strict=True):
+                if (place := strided.gpu_of(value)) is not None:
+                    raise DeviceError.on_host(parameter.name, place, request.space.name)
+        policy = fixed_policy(request)
+        totals = self.add_launch(request.label, translation, values, policy, request.schedule)
+        if not totals:
             return None
-        views = [*map(as_result, results)]
-        return translation.shape_result(views) if translation.shape_result else views[0]
+        return translation.shape_result(totals) if translation.shape_result else totals[0]
 
-    def _by_value(self, value: Any) -> Any:
-        block = block_of(value)
-        if block and block.number is not None and not value.ndim:
-            return Number(self.numbers, block.number, block.dtype(0))
-        return value
-
-    def _values(self, request: Request, translation: Translation) -> list[Any]:
-        slots, values = followed(request, translation.reads), list[Any]()
-        parameters = given_parameters(translation.kernel)
-        for read, found in zip(translation.reads, slots[1:], strict=True):
-            if read.expect is Expect.ARRAY:
-                values.append(operands.as_data(found))
-            elif read.expect is not Expect.SCALAR:
-                recording.plain(found)  # the code depends on its value
-            elif read.written and not self._knows(slots[read.parent]):
-                # A pool that was made inside starts afresh on each call.
-                setattr(slots[read.parent], read.key, found + 1)
-                values.append(np.int64(found))
-            elif read.written:
-                values.append(Counter(slots[read.parent], read.key))
-            else:
-                dtype = parameters[len(values)].dtype
-                is_traced = isinstance(found, Number)
-                if is_traced and type(found.value) is not dtype.type:
-                    found = found.derive(dtype, found)
-                values.append(found if is_traced else dtype(foreign.adapt(found)))
-        return values
+    def add_launch(
+        self,
+        label: str | None,
+        translation: Translation,
+        values: Sequence[Any],
+        policy: Policy,
+        schedule: str | None,
+    ) -> list[View]:
+        """Returns a rank-0 View for each number that the plain launch would return."""
+        kernel, results = translation.kernel, []
+        if translation.returns and (total := kernel.accumulator):
+            is_on_gpu = policy.space is ExecutionSpace.Cuda
+            gpu = policy._pkport_queue[0] if is_on_gpu and policy._pkport_queue else None
+            kernel = _storing_totals(kernel)
+            results = [self.allocate((), dtype, gpu, (), False) for dtype in total.results]
+        step = Launched(label or kernel.name, kernel, [*values, *results], policy, schedule)
+        self.steps.append(step)
+        return [*map(as_result, results)]
 
 
-def _are_equal(a: Any, b: Data) -> bool:
-    return a is b or (
-        isinstance(b, np.ndarray) and a.shape == b.shape and a.tobytes() == b.tobytes()
-    )
+def _values(request: Request, translation: Translation, numbers: dict[str, Number]) -> list[Any]:
+    """For each of the kernel's parameters."""
+    slots, values = followed(request, translation.reads), list[Any]()
+    parameters = given_parameters(translation.kernel)
+    for read, value in zip(translation.reads, slots[1:], strict=True):
+        if read.expect is Expect.ARRAY:
+            values.append(operands.as_data(value))
+        elif read.expect is not Expect.SCALAR:
+            continue
+        elif read.written:
+            values.append(Counter(slots[read.parent], read.key))
+        elif not read.parent and read.key in numbers:
+            values.append(numbers[read.key])
+        else:
+            values.append(parameters[len(values)].dtype(foreign.adapt(value)))
+    return values
 
 
 def _storing_totals(kernel: Kernel) -> Kernel:
@@ -215,7 +183,7 @@ def _storing_totals(kernel: Kernel) -> Kernel:
     )
 
 
-def _fixed(request: Request) -> Policy:
+def fixed_policy(request: Request) -> Policy:
     """The policy as it is now, on the GPU that is current now."""
     given = request.policy
     policy = (

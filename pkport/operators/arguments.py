@@ -8,13 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from pkport import dtypes, strided
+from pkport import strided
 from pkport.array import operands
 from pkport.operators import sizes
 from pkport.operators.terms import Program, Tensor
 from pkport.runtime import recording
 from pkport.strided import Data
-from pkport.translator.foreign import TracedNumber
 from pkport.views.view import View, share
 
 _TAKES = {bool: "biufc", int: "iufc", float: "fc", complex: "c"}
@@ -40,10 +39,6 @@ def memory_of(name: str, tensor: Tensor, value: Any) -> Data:
             data = np.array(value, tensor.dtype.dtype)
         except OverflowError:
             raise OverflowError(f"{name}: '{tensor.name}' does not fit in {tensor.dtype}") from None
-    elif isinstance(value, TracedNumber):
-        kind: type = value.__class__
-        is_taken = tensor.dtype.kind in _TAKES.get(kind, "")
-        data = value.as_array(tensor.dtype if is_taken else dtypes.as_dtype(kind))
     else:
         data = _adapted(name, tensor, value)
     if data.dtype != tensor.dtype.dtype and data.dtype.newbyteorder("=") != tensor.dtype.dtype:

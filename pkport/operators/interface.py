@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
-
-from pkport.runtime import recording
 
 if TYPE_CHECKING:
     from pkport.operators.calls import Operator
@@ -37,11 +34,6 @@ def export(
     return registry.export(ir, inputs, config, name=name, outputs=outputs, replace=replace)
 
 
-def _track(lookup: Callable[[], object]) -> None:
-    if recorder := recording.current():
-        recorder.depend_on(lookup)
-
-
 class Operators:
     """The exported operators, by attribute or by key. It iterates over their names.
 
@@ -54,9 +46,8 @@ class Operators:
     __slots__ = ()
 
     def __getitem__(self, name: str) -> Operator:
-        from pkport.operators import records, registry
+        from pkport.operators import registry
 
-        _track(functools.partial(records.stamp, name))
         return registry.load(name)
 
     def __delitem__(self, name: str) -> None:
@@ -67,7 +58,6 @@ class Operators:
     def __iter__(self) -> Iterator[str]:
         from pkport.operators import records
 
-        _track(records.names)
         return iter(records.names())
 
     def __getattr__(self, name: str) -> Operator:

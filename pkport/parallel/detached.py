@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import dataclasses
 import sys
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 from pkport.analysis.effects import written_arrays
 from pkport.ir.nodes import Array, Kernel, Var
+from pkport.ir.structure import fingerprint
 from pkport.parallel.request import Program, Request
 from pkport.translator.reads import ABSENT, Expect, Read, Reads, Step
 from pkport.translator.values import Host
 from pkport.translator.workunit import Translation
+
+_MOST_DETACHED = 512
+_detached: dict[Hashable, Detached] = {}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -83,3 +87,11 @@ class Detached(Program):
         return Translation(
             dataclasses.replace(kernel, overlap=overlap), reads.program, returns=False
         )
+
+
+def detach(kernel: Kernel, counters: dict[int, str]) -> Detached:
+    """Equal kernels share one, so a plan for another size finds its variants already lowered."""
+    if len(_detached) >= _MOST_DETACHED:
+        _detached.clear()
+    key = fingerprint(kernel), *counters.items()
+    return _detached.setdefault(key, Detached(kernel, counters))

@@ -23,7 +23,8 @@ from pkport.errors import DeviceError
 from pkport.parallel.launch import Launch
 from pkport.parallel.request import Request
 from pkport.runtime import profiling
-from pkport.runtime.engine import Engine, HostEngine, Step
+from pkport.runtime.engine import Engine, HostEngine, Step, arrays_of
+from pkport.runtime.recording import MemoryWatch
 from pkport.runtime.spaces import ExecutionSpace
 
 # An int that a step reads: its object, its name, its word, and whether the step adds one to it.
@@ -52,7 +53,9 @@ class Replay:
     [100. 100.]
     """
 
-    def __init__(self, launches: Iterable[Launch], persistent: bool = False) -> None:
+    def __init__(
+        self, launches: Iterable[Launch], persistent: bool = False, watch: MemoryWatch | None = None
+    ) -> None:
         launches = list(launches)
         requests = [_request(number, launch) for number, launch in enumerate(launches)]
         gpu = _place(requests)
@@ -63,6 +66,9 @@ class Replay:
             steps.append(Step(frozen, number, profiling.name_of(request.work), request.label))
             attributes.append(own)
             _refuse_arrays_elsewhere(steps[-1], gpu)
+        self._arrays, self._watch = arrays_of(steps), watch or MemoryWatch()
+        if watch is None:
+            self._watch.arrays = self._arrays
         self._pools = _number_draws(steps, attributes)
         self._engine: Engine | None = _engine(steps, gpu, persistent)
         self._lock = threading.RLock()
@@ -75,6 +81,11 @@ class Replay:
         with self._lock:
             if not (engine := self._engine) or self._is_in_use:
                 raise self._refusal()
+            if self._watch.has_moved:
+                raise self._watch.refusal()
+            if _core.has_pending_work():
+                for data in self._arrays:
+                    _core.settled(data)
             try:
                 self._is_in_use = True
                 counts = self._advance_pools(iterations) if self._pools else ()
@@ -96,6 +107,7 @@ class Replay:
         """Wait, and let go of the arrays and all other memory. Stopping twice does nothing."""
         with self._lock:
             engine, self._engine, self._pools = self._engine, None, []
+            self._arrays, self._watch = [], MemoryWatch()
             if engine:
                 engine.wait()
 

@@ -6,33 +6,46 @@ import os
 import threading
 from collections.abc import Callable
 
+from pkport import _core
+from pkport.strided import Data
+
 # Those that are running, or have an exception that is yet to be raised. Oldest first.
 _pending: dict[Task, None] = {}
 os.register_at_fork(after_in_child=_pending.clear)
 
 
 class Task:
-    """`cancel` is called from another thread, again and again until `work` returns."""
+    """`cancel` is called from another thread, again and again until `work` returns.
 
-    def __init__(self, work: Callable[[], None], cancel: Callable[[], None]) -> None:
+    Whatever touches one of `arrays` through pkport waits for it first.
+    """
+
+    def __init__(
+        self, work: Callable[[], None], cancel: Callable[[], None], arrays: list[Data]
+    ) -> None:
         self._cancel: Callable[[], None] | None = cancel
         self._errors: list[BaseException] = []
         self._done = threading.Event()  # an interrupted Thread.join takes the thread for finished
         _pending[self] = None
+        _core.add_background_run(self, arrays)
         try:
             threading.Thread(target=self._run, args=(work,), name="pkport", daemon=True).start()
         except RuntimeError:
-            del _pending[self]
+            self._retire()
             raise
 
     def _run(self, work: Callable[[], None]) -> None:
         try:
             work()
-            del _pending[self]
+            self._retire()
         except BaseException as error:
             self._errors.append(error)
         self._cancel = None
         self._done.set()
+
+    def _retire(self) -> None:
+        _pending.pop(self, None)
+        _core.remove_background_run(self)
 
     @property
     def has_succeeded(self) -> bool:
@@ -53,7 +66,7 @@ class Task:
         except BaseException:
             self.cancel()
             raise
-        _pending.pop(self, None)
+        self._retire()
         errors, self._errors = self._errors, []
         if errors:
             raise errors.pop()

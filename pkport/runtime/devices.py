@@ -148,10 +148,11 @@ def allocate(
 
 
 def fence() -> None:
-    """Wait for every GPU and every non-blocking run, and raise the first fault among them.
+    """Wait for queued calls, every GPU and every non-blocking run, and raise the first fault.
 
     >>> pk.fence()
     """
+    _core.flush_own_queue()
     first: Exception | None = None
     waits: list[tuple[str, Callable[[], None]]] = [
         *(("A non-blocking run", task.wait) for task in background.pending()),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import functools
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +12,7 @@ from typing import TypeVar
 
 from pkport import _core
 from pkport.runtime import background, devices, profiling
+from pkport.strided import Data
 
 T = TypeVar("T")
 
@@ -33,6 +35,10 @@ class Step:
     def loader(self, load: Callable[[], T]) -> Callable[[], T]:
         """`load`, with its compiles counted as this step's on whichever thread it runs."""
         return profiling.charged_to(self.title)(load)
+
+
+def arrays_of(steps: Sequence[Step]) -> list[Data]:
+    return [data for step in steps for data in step.frozen.arrays]
 
 
 def observed(steps: Sequence[Step], iterations: int) -> profiling.ReplayRun:
@@ -100,7 +106,8 @@ class HostEngine(Engine):
         self.wait()
         devices.fence_at_exit(os.getpid())
         run = observed(self._steps, iterations) if profiling.is_observed else None
-        self._task = background.Task(lambda: self._run(iterations, counts, run), self._core.cancel)
+        work = functools.partial(self._run, iterations, counts, run)
+        self._task = background.Task(work, self._core.cancel, arrays_of(self._steps))
 
     def wait(self) -> None:
         if self._is_torn:

@@ -75,10 +75,12 @@ def profile(trace: str | os.PathLike[str] | None = None) -> Iterator[Profile]:
 
 @contextlib.contextmanager
 def recording(recorded: Profile) -> Iterator[None]:
+    _core.flush_own_queue()  # inside a fused function, each kernel counts where it was called
     try:
         with _lock:
             _set_active((*active, recorded))
         yield
+        _core.flush_own_queue()
     finally:
         with _lock:
             _set_active(tuple(each for each in active if each is not recorded))
@@ -104,12 +106,16 @@ def region(name: str) -> contextlib._GeneratorContextManager[None]:
 
 @contextlib.contextmanager
 def _region(name: str) -> Iterator[None]:
+    if is_observed:
+        _core.flush_own_queue()
     outer, own = _regions.get(), (name, start := perf_counter())
     _regions.set((*outer, own))
     if _ranges:
         _ranges.push(name)
     try:
         yield
+        if is_observed:
+            _core.flush_own_queue()
     finally:
         if _ranges:
             _ranges.pop()

@@ -1,19 +1,22 @@
-"""The hook through which a graph records a thread's array calls and launches.
+"""The hook through which a thread's array calls and launches are traced, for a graph or a plan.
 
-While it does, arrays are traced: they have a shape, strides and an address, but nothing can reach
+While they are, arrays are traced: they have a shape, strides and an address, but nothing can reach
 their elements. The core takes them for arrays on a device that does not exist.
 """
 
 from __future__ import annotations
 
+import functools
+import weakref
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar, cast
 
 from pkport import _core, strided
 from pkport.dtypes import DType
 from pkport.errors import TracingError
 from pkport.strided import Data
-from pkport.translator.foreign import TracedNumber
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 class Recorder(Protocol):
@@ -23,7 +26,7 @@ class Recorder(Protocol):
         """A traced array that stands for `data`."""
 
     def is_number(self, data: Data) -> bool:
-        """Whether a kernel can take it by value: a constant, or a fused function's number."""
+        """Whether a kernel can take it by value: a constant, or a number that each run is given."""
 
     def allocate(
         self,
@@ -33,9 +36,6 @@ class Recorder(Protocol):
         order: Sequence[int],
         zeroed: bool,
     ) -> Any: ...
-
-    def depend_on(self, lookup: Callable[[], object]) -> None:
-        """A fused function is traced again once this gives something else."""
 
     def add(self, step: Any) -> None:
         """Record a step of pkport.array.formulas."""
@@ -59,18 +59,52 @@ def traced(data: Any) -> Any:
     return data if recorder is None else recorder.alias(data)
 
 
-def plain(value: Any) -> Any:
-    return value.pinned() if isinstance(value, TracedNumber) else value
+def recordable(function: F) -> F:
+    """Lets a fused function queue calls of this array function, and run them later.
+
+    Its results must be Views that depend only on its arguments, which it must be able to trace.
+    """
+    return cast(F, functools.update_wrapper(_core.recordable(function), function))
+
+
+def not_a_kernel(name: str) -> TracingError:
+    return TracingError(
+        f"a graph runs only kernels, with no Python, so it cannot hold {name}. "
+        "Do that outside the graph, or use @pk.fuse."
+    )
 
 
 def require_readable(data: Data, *, is_number: bool = False) -> None:
     """What was read while recording would be out of date when the record runs."""
     if current() and (strided.is_traced(data) or not is_number):
         raise TracingError(
-            f"the elements of this array of shape {data.shape} are not known while @pk.fuse or a "
+            f"the elements of this array of shape {data.shape} are not known while a "
             "pk.Graph records, so nothing can branch on them, print them, hand them to NumPy or "
             "take a shape from them, as masks, nonzero and unique do. Choose with pk.where, or do "
             "this before or after."
         )
     if strided.is_traced(data):
         _core.refuse_traced()
+
+
+class MemoryWatch:
+    """Tells a graph that a View which it uses has gone on to other memory."""
+
+    def __init__(self) -> None:
+        self.arrays: list[Data] = []  # the very objects that the Views had
+        self.has_moved = False
+        _watches.add(self)
+
+    def refusal(self) -> TracingError:
+        return TracingError(
+            "a View that this graph uses got new memory from resize or set_precision after it was "
+            "recorded; record a new graph"
+        )
+
+
+_watches: weakref.WeakSet[MemoryWatch] = weakref.WeakSet()
+
+
+def note_move(old: Data) -> None:
+    for watch in [*_watches]:
+        watch.has_moved |= any(data is old for data in watch.arrays)

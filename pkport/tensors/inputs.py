@@ -16,7 +16,7 @@ from pkport.ir.primitives import COMPARISONS
 from pkport.runtime.devices import Device
 from pkport.tensors import arranging
 from pkport.tensors.nodes import Node, Shape, Spec, known, spec_of
-from pkport.tensors.pending import local, require_no_trace
+from pkport.tensors.pending import BYTES_AN_OPERATION, local, require_no_trace
 from pkport.translator.foreign import TensorBase
 from pkport.views import small
 from pkport.views.view import View, share
@@ -44,7 +44,7 @@ def snapshot(data: Any, dtype: Any = None, device: Any = None) -> Node:
         view = share(data.copy("K")) if operands.is_usable(data) else conversion.asarray(data)
     else:
         view = conversion.asarray(data, dtype=dtype, device=device, copy=True)
-        local.pending.room -= view.size * view.dtype.itemsize >> 20
+        local.pending.room -= view.nbytes // BYTES_AN_OPERATION
     return known(view)
 
 

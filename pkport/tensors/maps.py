@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from pkport.array import data_types, functions, operands
+from pkport.array import data_types, elementwise, functions, operands
 from pkport.dtypes import DType
+from pkport.graph.operations import Converter, converter
 from pkport.ir import derivatives
 from pkport.ir.derivatives import DERIVATIVES, Formula
 from pkport.ir.functions import FUNCTIONS
+from pkport.ir.primitives import COMPARISONS
 from pkport.tensors.nodes import CACHED, Op, Rule, Spec, place_of, rule, spec_of
 from pkport.views import small
 
@@ -32,6 +34,15 @@ def _rule(formula: Formula | None, operand: Spec, result: Spec) -> Rule | None:
     return rule(operand, functools.partial(formula, _Functions()), *map(_PLACES.__getitem__, names))
 
 
+def _converter(name: str, own: Any, wanted: DType, specs: Sequence[Spec]) -> Converter | None:
+    if isinstance(own, DType):
+        return None
+    if name in COMPARISONS and own is int and wanted.kind in "biu":
+        other = next(spec.model()._array for spec in specs if isinstance(spec.dtype, DType))
+        return lambda number: elementwise.exactly_compared(number, other)[()]
+    return converter(own, wanted)
+
+
 @functools.lru_cache(CACHED)
 def function(name: str, *specs: Spec) -> Op:
     inputs, dtype = small.signature(name, *(each.dtype for each in specs))
@@ -43,6 +54,10 @@ def function(name: str, *specs: Spec) -> Op:
         result,
         tuple(_rule(each, spec, result) for each, spec in zip(formulas, specs, strict=False)),
         may_fault=bool(FUNCTIONS[name].domain_for(inputs[-1])),
+        converters=tuple(
+            _converter(name, spec.dtype, wanted, specs)
+            for spec, wanted in zip(specs, inputs, strict=True)
+        ),
     )
 
 
@@ -80,4 +95,4 @@ def bounded(name: str, x: Spec, bound: Spec) -> Op:
         rule(x, lambda g, a, b: m.where(functions.compute(passes, a, b), g, 0), 0, 1),
         rule(bound, lambda g, a, b: m.where(functions.compute(passes, a, b), 0, g), 0, 1),
     )
-    return Op(op.run, op.spec, rules)
+    return Op(op.run, op.spec, rules, converters=op.converters)

@@ -1,13 +1,14 @@
 """What Tensors are made of: values that never change, and the operations between them.
 
 An update gives a Tensor a new node, so nothing pending or saved for a gradient can go stale.
-Recording an operation and keying the pending ones are in the core (bindings/tensors.hpp), since in
-Python they took longer than a small network's kernels.
+Recording an operation and queueing the pending ones are in the core (bindings/tensors.hpp), since
+in Python they took longer than a small network's kernels.
 """
 
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -22,6 +23,7 @@ from pkport.views.view import View, share
 
 Shape = tuple[int, ...]
 CACHED = 4096  # of each kind of operation
+serials = itertools.count()  # Nodes and Origins are numbered in the order that they are made
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -42,12 +44,13 @@ spec_of = functools.lru_cache(CACHED, typed=True)(Spec)
 
 
 class Node:
-    """A value: `op` of `inputs` while it is pending, and then a View or a Python number."""
+    """A value: `op` of `inputs` while it is pending, and then a View or a number."""
 
-    __slots__ = ("inputs", "op", "spec", "value")
+    __slots__ = ("inputs", "op", "serial", "spec", "value")
 
     def __init__(self, spec: Spec, value: Any, op: Any = None, inputs: Sequence[Node] = ()) -> None:
         self.spec, self.value, self.op, self.inputs = spec, value, op, inputs
+        self.serial = next(serials)
 
 
 def known(view: View) -> Node:
@@ -68,13 +71,14 @@ class Rule(NamedTuple):
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Op:
-    """A function of Views, for operands of certain Specs. Programs are keyed by its identity."""
+    """A function of Views, for operands of certain Specs. Plans are keyed by `run`."""
 
     run: Callable[..., Any]
     spec: Spec
     rules: tuple[Rule | None, ...] = ()  # None for an operand on which it depends only in steps
     is_view: bool = False  # it moves no element, so it need not wait if its operand is known
     may_fault: bool = False
+    converters: tuple[Callable[[Any], Any] | None, ...] = ()  # give Python numbers their dtypes
 
 
 def place_of(name: str, specs: Sequence[Spec]) -> int | None:

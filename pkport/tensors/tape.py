@@ -1,22 +1,20 @@
 """The record of how Tensors depend on each other, and the walk back through it.
 
-A gradient rule is a function of Views, which `fuse` traces like any other.
+A gradient rule is a function of Views, which is recorded and fused like any other.
 """
 
 from __future__ import annotations
 
 import contextlib
 import contextvars
-import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from pkport import _core
 from pkport.tensors import maps, pending
-from pkport.tensors.nodes import Node, Op
+from pkport.tensors.nodes import Node, Op, serials
 
 is_recording = contextvars.ContextVar("is_recording", default=True)
-serials = itertools.count()
 
 # An operand's Origin, and how its gradient follows from the result's: by an Op that also takes
 # these saved values, by a function that takes the same as Nodes and runs at once, or unchanged.

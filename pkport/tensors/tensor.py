@@ -14,10 +14,11 @@ from numpy.typing import NDArray
 from pkport import _core, dtypes
 from pkport.array import conversion, copies, methods, operands
 from pkport.dtypes import DType
+from pkport.runtime import devices
 from pkport.runtime.devices import Device
 from pkport.tensors import arranging, inputs, maps, pending, products, reductions, tape
 from pkport.tensors.inputs import integers, read_only, snapshot
-from pkport.tensors.nodes import Node, Op, Spec, known, spec_of
+from pkport.tensors.nodes import Node, Op, Spec, known, serials, spec_of
 from pkport.tensors.pending import local
 from pkport.tensors.tape import Link, Origin, is_recording
 from pkport.translator import foreign
@@ -532,7 +533,8 @@ Tensor._elementwise = staticmethod(elementwise)  # type: ignore[method-assign]
 _core.tensors.introduce(
     **{each.__name__: each for each in (Tensor, Node, Origin, Op, Spec, DType, pending.Pending)},
     local=local,
-    serials=tape.serials,
+    serials=serials,
+    wait_for_gpu=lambda number: devices.gpu(number).wait(),
     is_recording=is_recording,
     float_spec=spec_of((), float, None),
     make_room=pending.make_room,

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,20 +13,6 @@ from pkport.strided import MOST_AXES
 
 _DLPACK_CUDA = 2, 13  # plain and managed memory
 _LEGACY_STREAM = 1
-
-
-class TracedNumber:
-    """An argument of a fused function that is a number, or what Python computes from such."""
-
-    def as_array(self, dtype: dtypes.DType) -> Any:
-        raise NotImplementedError
-
-    def derive(self, function: Callable[..., Any], *operands: Any) -> Any:
-        raise NotImplementedError
-
-    def pinned(self) -> Any:
-        """Its value, to which the trace is then tied."""
-        raise NotImplementedError
 
 
 class TensorBase:
@@ -59,9 +44,7 @@ def adapt(value: Any) -> Any:
     if isinstance(value, np.ndarray):
         if (masked := sys.modules.get("numpy.ma")) and isinstance(value, masked.MaskedArray):
             raise TypeError("it is a masked array, whose mask would be ignored; pass .filled(...)")
-        return np.asarray(value)
-    if isinstance(value, TracedNumber):
-        return value.pinned()
+        return _core.settled(np.asarray(value))
     if isinstance(value, np.generic | str | type | _core.DeviceArray):
         return value
     for plain in dtypes.OF_PYTHON:
@@ -77,13 +60,20 @@ def adapt(value: Any) -> Any:
             return _from_cuda_interface(interface, value)
         if hasattr(type(value), "__dlpack__"):
             on_gpu = value.__dlpack_device__()[0] in _DLPACK_CUDA
-            return _from_gpu_dlpack(value, _LEGACY_STREAM) if on_gpu else np.from_dlpack(value)
+            if on_gpu:
+                return _from_gpu_dlpack(value, _LEGACY_STREAM)
+            return _core.settled(np.from_dlpack(value))
     except (BufferError, RuntimeError) as error:
         raise TypeError(f"its memory cannot be shared: {error}") from error
     try:
-        return np.asarray(memoryview(value))
+        return _core.settled(np.asarray(memoryview(value)))
     except TypeError:
         return value
+
+
+def model_of(value: Any) -> Any:
+    """As `adapt`, for a caller that needs no elements, and so need not wait for a View's."""
+    return value._model if isinstance(value, _core.ViewBase) else adapt(value)
 
 
 def _introduce_cupy(value: Any) -> None:
@@ -98,7 +88,7 @@ def _from_torch(torch: Any, tensor: Any) -> Any:
     if tensor.is_neg():
         raise TypeError("it is a negated view; pass .resolve_neg()")
     if not tensor.is_cuda:
-        return tensor.numpy()
+        return _core.settled(tensor.numpy())
     # PyTorch exports only from its current device.
     with torch.cuda.device(tensor.device):
         data = _from_gpu_dlpack(tensor, torch.cuda.current_stream().cuda_stream or _LEGACY_STREAM)

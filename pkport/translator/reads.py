@@ -241,7 +241,7 @@ class Reads:
         if value is ABSENT:
             read.expect = Expect.MISSING
             return None
-        plain = foreign.adapt(value)
+        plain = foreign.model_of(value)
         is_large = type(plain) is int and not -(2**63) <= plain < 2 ** (64 if is_argument else 63)
         if value is None or isinstance(value, str) or is_large:
             read.expect, read.expected = Expect.EQUAL, value

@@ -49,7 +49,7 @@ class Parameters:
 def is_destination(extra: Any) -> bool:
     """Whether it is a View for a result. One element read from a View is a number."""
     return not getattr(extra, "_is_element", False) and isinstance(
-        foreign.adapt(extra), strided.DATA_TYPES
+        foreign.model_of(extra), strided.DATA_TYPES
     )
 
 

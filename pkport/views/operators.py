@@ -9,7 +9,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from pkport import strided
-from pkport._core import call_small
+from pkport._core import call_small, queue_update
 from pkport.runtime import recording
 from pkport.strided import Data
 from pkport.views.small import TABLES
@@ -59,6 +59,8 @@ def _three_forms(name: str) -> tuple[Callable[[Any, Any], Any], ...]:
     def in_place(self: Any, other: Any, /) -> Any:
         if self._is_element and not _carries_over(self):
             return plain(self, other)
+        if queue_update(table, self, other):
+            return self
         if (found := call_small(table, self, other)) is not None:
             data, result = self._array, found._array
             if result.dtype is data.dtype and result.shape == data.shape:

@@ -53,6 +53,9 @@ class _Loan:
             kept, count = kept - block.size, count - 1
 
 
+_core.add_owner_type(_Loan)
+
+
 def fresh(size: int, *, zeroed: bool) -> NDArray[np.uint8]:
     """In huge pages if it fills one, which speeds up stencils over a few MB."""
     if _core.HUGE_PAGE <= size <= sys.maxsize:

@@ -62,32 +62,32 @@ class View(_core.ViewBase, Operators, AsNumber, Indexed[Row]):
     @property
     def shape(self) -> tuple[int, ...]:
         """The extent of each axis."""
-        return self._array.shape
+        return self._model.shape
 
     @property
     def ndim(self) -> int:
         """The number of axes."""
-        return self._array.ndim
+        return self._model.ndim
 
     @property
     def size(self) -> int:
         """The number of elements."""
-        return self._array.size
+        return self._model.size
 
     @property
     def nbytes(self) -> int:
         """The size of the elements together, without any gaps between them."""
-        return self._array.size * self._array.dtype.itemsize
+        return self._model.size * self._model.dtype.itemsize
 
     @property
     def dtype(self) -> DType:
         """The type of the elements."""
-        return dtypes.OF_NUMPY[self._array.dtype]
+        return dtypes.OF_NUMPY[self._model.dtype]
 
     @property
     def layout(self) -> Layout:
         """The order of the axes in memory."""
-        return self._layout or storage.layout_of(self._array)
+        return self._layout or storage.layout_of(self._model)
 
     @property
     def trait(self) -> Trait:
@@ -103,12 +103,12 @@ class View(_core.ViewBase, Operators, AsNumber, Indexed[Row]):
     @property
     def device(self) -> devices.Device:
         """Where the elements are: the host, or a GPU."""
-        return devices.Device(strided.gpu_of(self._array))
+        return devices.Device(strided.gpu_of(self._model))
 
     @property
     def space(self) -> MemorySpace:
         """The kind of memory that it is in."""
-        if strided.gpu_of(self._array) is None:
+        if strided.gpu_of(self._model) is None:
             return MemorySpace.HostSpace
         return (
             MemorySpace.CudaUVMSpace if devices.is_managed(self._array) else MemorySpace.CudaSpace
@@ -148,13 +148,13 @@ class View(_core.ViewBase, Operators, AsNumber, Indexed[Row]):
 
     def rank(self) -> int:
         """The number of axes, as Kokkos spells it."""
-        return self._array.ndim
+        return self._model.ndim
 
     def extent(self, axis: int) -> int:
         """The length of one axis."""
         if not -self.ndim <= axis < self.ndim:
             raise IndexError(f"axis {axis} is out of range for a rank-{self.ndim} View")
-        return int(self._array.shape[axis])
+        return int(self._model.shape[axis])
 
     def resize(self, axis: int, size: int) -> None:
         """Change one extent, zeroing what is new. Earlier slices keep the old memory."""
@@ -172,7 +172,7 @@ class View(_core.ViewBase, Operators, AsNumber, Indexed[Row]):
         )
         overlap = tuple(slice(min(pair)) for pair in zip(self.shape, resized.shape, strict=True))
         resized[overlap] = self[overlap]
-        self._array = resized._array
+        self._move_to(resized._array)
 
     def set_precision(self, dtype: Any) -> None:
         """Convert the elements to `dtype`. Earlier slices keep the old memory."""
@@ -181,7 +181,11 @@ class View(_core.ViewBase, Operators, AsNumber, Indexed[Row]):
             self.shape, dtypes.of_elements(dtype), self.layout, self.device.index, device=self.space
         )
         converted[...] = self
-        self._array = converted._array
+        self._move_to(converted._array)
+
+    def _move_to(self, data: Data) -> None:
+        recording.note_move(self._array)
+        self._array = data
 
     @pool.reclaiming
     def tolist(self) -> Any:

@@ -1,5 +1,12 @@
+import copy
 import gc
 import math
+import operator
+import pickle
+import re
+import subprocess
+import sys
+import textwrap
 import threading
 import tracemalloc
 import weakref
@@ -141,6 +148,7 @@ def overlapping():
         (read_before_write, lambda: (ramp(300), ramp(300) + 1), 1),
         (read_before_write, overlapping, 2),
         (swap, lambda: (ramp(300), ramp(300) + 1), 1),
+        (lambda a: a.__setitem__(a * 2 > 9, 0), lambda: (ramp(300),), 1),
         (partial_write, lambda: (ramp(300),), 3),
         (workunits, lambda: (ramp(300), 1.5), 1),
         (workunit_stencil, lambda: (ramp(300),), 2),
@@ -178,7 +186,7 @@ def test_fusion_changes_no_result(function, make, count):
         lambda a, k: (pk.imag(a * 1j), pk.sum(a[:0], axis=0), pk.isin(k, k[:1]), a[:0] + 1),
     ],
 )
-def test_other_array_functions_can_be_traced(function):
+def test_other_array_functions_give_the_same(function):
     assert launches(function, lambda: (ramp(4, 8), pk.asarray([3, 0, 3, 1]))) > 0
 
 
@@ -189,21 +197,16 @@ def test_library_calls_run_between_kernels():
     assert launches(solve, lambda: (np.diag([1.0, 2.0]), np.ones(2))) >= 3
 
 
-def test_a_signature_is_traced_once_and_numbers_are_taken_anew():
-    traces = []
-
+def test_new_numbers_need_no_new_plan(plans):
     @pk.fuse
     def axpy(x, alpha, *, shift=0):
-        traces.append(1)
         return x * (2 * alpha) + pk.sqrt(alpha) + shift
 
     x = pk.ones((3,))
     axpy(x, 1.0, shift=0)
-    with pk.profile() as profile:
-        assert [float(axpy(x + k, 4.0 * k * k, shift=k)[0]) for k in (1, 2)] == [19, 102]
-    assert len(traces) == 1
-    axpy(pk.ones((3000,)), 1.0, shift=0)
-    assert len(traces) == 2 and profile.launches >= 2
+    plans.clear()
+    assert [float(axpy(x + k, 4.0 * k * k, shift=k)[0]) for k in (1, 2)] == [19, 102]
+    assert not plans
 
 
 def test_a_new_size_compiles_nothing():
@@ -215,7 +218,7 @@ def test_a_new_size_compiles_nothing():
     assert (profile.launches, profile.compiles) == (1, 0)
 
 
-def test_a_number_whose_value_matters_gets_a_trace_for_each():
+def test_a_number_may_be_a_count():
     @pk.fuse
     def repeated(x, times, power):
         for _ in range(times):
@@ -293,18 +296,69 @@ def test_each_call_draws_new_random_numbers():
 @pytest.mark.parametrize(
     "function",
     [
-        lambda x, s: x if pk.sum(x) > 0 else -x,
-        lambda x, s: x if s > 0 else -x,
-        lambda x, s: x * float(x[0]),
-        lambda x, s: x[x > 0],
-        lambda x, s: np.asarray(x),
-        lambda x, s: print(x),
+        lambda x, s: x if pk.sum(x - 2) > 0 else -x,
+        lambda x, s: x + 1 if s > 0 else -x,
+        lambda x, s: x * float((x + 1)[0]),
+        lambda x, s: (y := x * 2)[y > 1] + 1,
+        lambda x, s: pk.asarray(np.cumsum(np.asarray(x * s)), device=x.device) + x,
+        lambda x, s: x * len(str(x + 100)) * len(repr(x / 3)),
+        lambda x, s: pk.unique_values(x // 2) * s,
+        lambda x, s: pk.nonzero(x - 1)[0] + sum(x * 2),
+        lambda x, s: pk.fft.fft(x + 1) * 2 if x.device.index is None else -x,
+        lambda x, s: pickle.loads(pickle.dumps(x + 1)) + copy.copy(x * 2),
+        lambda x, s: ((y := x + 1).resize(0, 5), y * 2)[1],
+        lambda x, s: (y := x * 2, x.resize(0, 2), x.set_precision(pk.int8), y[:2] + x)[3],
     ],
 )
-def test_branching_on_a_traced_value_is_an_error(function):
-    with pytest.raises(pk.TracingError, match="branch"):
-        pk.fuse(function)(ramp(3), 1.0)
-    assert (ramp(3) + 1).tolist() == [1, 2, 3]
+def test_needing_a_value_runs_what_is_pending(function):
+    assert launches(function, lambda: (ramp(3), 1.0)) > 0
+
+
+@pytest.mark.parametrize("dtype", [np.bool_, np.int8, np.uint64, np.float32, np.complex64])
+def test_numbers_are_converted_as_in_a_plain_call(dtype):
+    def store(x, k):
+        x[1:] = k
+        return x
+
+    def fill(x, k):
+        x.fill(k)
+        return x
+
+    def outcome(function, k):
+        try:
+            result = function(ramp(3, dtype=dtype), k)
+            return result.dtype, str(result)
+        except (ArithmeticError, TypeError, ValueError) as error:
+            return type(error)
+
+    functions = operator.add, operator.lt, operator.pow, operator.ifloordiv, store, fill
+    for function in functions:
+        for k in 0, 2, -1, 300, 2**64, True, 2.0, 1j, np.int64(300), np.float32(4):
+            assert outcome(pk.fuse(function), k) == outcome(function, k), (function, k)
+
+
+@pytest.mark.parametrize(
+    "key",
+    [1, -1, (1, 2), (..., 1), (None, 1, ...), (slice(9, 0, -2), None), slice(3, 1), (), np.int8(2)],
+    ids=str,
+)
+def test_a_pending_view_is_sliced_as_any_other(key):
+    def uses(x):
+        y = x + 1
+        part = y[key]
+        y *= 2
+        y[key] = part * 3
+        return y, part
+
+    assert launches(uses, lambda: (ramp(4, 5),)) > 0
+
+
+@pytest.mark.parametrize("key", [4, (0, 0, 0), (..., ...), 1.5, slice(0, 1, 0)], ids=str)
+def test_a_wrong_index_of_a_pending_view_is_refused_as_usual(key):
+    with pytest.raises((IndexError, ValueError)) as plain:
+        ramp(4, 5)[key]
+    with pytest.raises(plain.type, match=re.escape(str(plain.value))):
+        pk.fuse(lambda x: (x + 1)[key])(ramp(4, 5))
 
 
 def test_a_view_without_memory_is_refused():
@@ -362,3 +416,130 @@ def test_other_threads_are_not_recorded():
 def test_the_schedule_names_what_was_merged():
     text = pk.fuse(lambda a: pk.sum(pk.exp(a) * 2)).schedule(ramp(100))
     assert text.startswith("kernel exp+multiply+sum") and text.count("kernel") == 1
+
+
+def test_the_schedule_leaves_arrays_as_they_were():
+    outer, index = ramp(4), pk.asarray([3, 0, 1, 2])
+
+    @pk.workunit
+    def gather(i, out, x):
+        out[i] = x[index[i]]
+
+    @pk.fuse
+    def step(x):
+        x += 1
+        pk.parallel_for(4, gather, out=outer, x=x)
+        for _ in range(40):
+            outer[...] = outer * 2
+
+    text = step.schedule(x := np.ones(4))
+    assert (x.tolist(), outer.tolist()) == ([1] * 4, [0, 1, 2, 3])
+    assert "kernel gather" in text and "40 times:" in text
+
+
+def test_a_schedule_that_moved_state_on_stands_as_a_whole_call():
+    class Model:
+        @pk.fuse
+        def step(self):
+            self.v += 1
+            self.x = self.x + self.v
+
+    model = Model()
+    model.x, model.v = ramp(2), ramp(2)
+    model.step.schedule()
+    assert (model.x.tolist(), model.v.tolist()) == ([1, 3], [1, 2])
+
+
+def test_a_reduction_gives_a_python_number():
+    total = pk.fuse(closing_workunit)(ramp(3))
+    assert (type(total), total) == (float, 8)
+
+
+def test_nested_and_recursive_calls_join_the_outer_one():
+    @pk.fuse
+    def power(x, n):
+        return x if n == 1 else x * power(x, n - 1)
+
+    assert launches(power, lambda: (ramp(300), 4)) == 1
+
+
+def test_a_generator_runs_as_it_is_consumed():
+    @pk.fuse
+    def doubling(x):
+        while True:
+            x *= 2
+            yield x + 1
+
+    steps = doubling(x := ramp(2))
+    assert [next(steps).tolist() for _ in range(2)] == [[1, 3], [1, 5]] and x.tolist() == [0, 4]
+
+
+def test_a_graph_may_be_recorded_and_run_inside():
+    @pk.fuse
+    def uses(x):
+        x += 1
+        y = x * 2
+        with (graph := pk.Graph()):
+            x += y
+        with graph.launch() as runtime:
+            y += 1
+            runtime.run(iter=2)
+        return x + 0
+
+    assert uses(ramp(2)).tolist() == [7, 12]
+
+
+@pk.fuse
+def decorated(x):
+    return x + 1
+
+
+def test_a_fused_function_pickles():
+    assert pickle.loads(pickle.dumps(decorated)) is decorated
+    assert pickle.loads(pickle.dumps(pk.fuse(partial_write)))(ramp(2)).tolist() == [0, 3]
+
+
+def test_joblib_and_multiprocessing_can_send_a_scripts_functions(tmp_path):
+    pytest.importorskip("joblib")
+    (script := tmp_path / "script.py").write_text(
+        textwrap.dedent(
+            """
+            import multiprocessing, joblib, numpy as np, pkport as pk
+
+            @pk.fuse
+            def scaled(x, *, by=2):
+                return x * by
+
+            if __name__ == "__main__":
+                functions, x = [scaled, pk.fuse(lambda x: x + 2)], np.ones(1)
+                results = joblib.Parallel(2)(joblib.delayed(f)(x) for f in functions)
+                with multiprocessing.get_context("spawn").Pool(1) as pool:
+                    results += pool.map(scaled, [x])
+                print(*results)
+            """
+        )
+    )
+    done = subprocess.run([sys.executable, script], capture_output=True, text=True, check=True)
+    assert done.stdout == "[2.] [3.] [2.]\n"
+
+
+@pk.workunit
+def add_to_bins(i, bins, x):
+    bins[i % 4] += x[i]
+
+
+@pytest.mark.parametrize("door", ["fuse", "graph"])
+def test_shared_updates_stay_atomic_when_an_array_call_joins_their_kernel(door):
+    def both(bins, x):
+        pk.parallel_for(len(x), add_to_bins, bins=bins, x=x)
+        return x * 2
+
+    bins, x = pk.zeros(4), pk.ones(400_000)
+    if door == "fuse":
+        doubled = pk.fuse(both)(bins, x)
+    else:
+        with (graph := pk.Graph()):
+            doubled = both(bins, x)
+        with graph.launch() as runtime:
+            runtime.run()
+    assert (bins.tolist(), doubled[0]) == ([100_000] * 4, 2)

@@ -140,3 +140,82 @@ def test_misuse_is_refused():
         pk.linalg.inv(x)
     with pytest.raises(pk.TracingError, match="cut this graph's recording short"):
         cut.launch()
+
+
+MOVES = [lambda v: v.resize(0, 5), lambda v: v.set_precision(pk.float32)]
+
+
+@pytest.mark.parametrize("move", MOVES)
+@pytest.mark.parametrize("moved", ["written", "read", "made"])
+def test_a_graph_refuses_to_go_on_with_a_views_old_memory(move, moved):
+    views, graph = {"written": pk.zeros(4), "read": pk.ones(4)}, pk.Graph()
+    with graph:
+        views["written"][1:] += views["read"][1:]
+        views["made"] = views["written"] * 2
+    with graph.launch() as runtime:
+        runtime.run()
+        move(views[moved])
+        with pytest.raises(pk.TracingError, match="resize or set_precision"):
+            runtime.run()
+    assert views["written"][1] == 1
+    with pytest.raises(pk.TracingError, match="resize or set_precision"):
+        graph.launch()
+
+
+@pytest.mark.parametrize("move", MOVES)
+def test_a_move_before_the_launch_is_refused_and_one_of_another_view_is_not(move):
+    used, other, graph = pk.zeros(4), pk.zeros(4), pk.Graph()
+    with graph:
+        used.fill(1)
+    move(other)
+    graph.launch().stop()
+    with (later := pk.Graph()):
+        pk.parallel_for(4, laplacian, out=other, x=used)
+    move(other)
+    with pytest.raises(pk.TracingError, match="resize or set_precision"):
+        later.launch()
+
+
+def by_another_graph(view):
+    with (graph := pk.Graph()):
+        least = pk.min(view)
+    with graph.launch() as runtime:
+        runtime.run()
+    return least
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        pk.min,
+        lambda a: a[-1],
+        lambda a: (a[-3:] + 0)[0],
+        lambda a: a.to_numpy()[-1],
+        lambda a: np.asarray(a)[-1],
+        lambda a: pk.parallel_reduce(len(a), lambda i, acc, a: min(acc, a[i]), a=a),
+        lambda a: (a.resize(0, 2), a[0])[1],
+        lambda a: pk.Tensor(a).min().item(),
+        pk.fuse(lambda a: pk.min(a * 1)),
+        by_another_graph,
+    ],
+)
+def test_reads_wait_for_a_non_blocking_run(read):
+    a, graph = pk.zeros(20_000), pk.Graph()
+    read(pk.zeros(20_000))
+    with graph:
+        a += 1
+    with graph.launch() as runtime:
+        runtime.run(iter=300, non_blocking=True)
+        assert float(read(a)) == 300
+
+
+def test_writes_and_reads_of_an_ndarray_wait_for_a_non_blocking_run():
+    pk.set_default_space(pk.OpenMP)
+    total, step, graph = np.zeros(20_000), pk.ones(20_000), pk.Graph()
+    with graph:
+        pk.asarray(total).__iadd__(step)
+    with graph.launch() as runtime:
+        runtime.run(iter=300, non_blocking=True)
+        step[-1] = 0
+        runtime.run(iter=300, non_blocking=True)
+        assert (pk.min(total), pk.max(total)) == (300, 600)

@@ -6,7 +6,6 @@ import functools
 import gc
 import random
 import types
-import warnings
 import weakref
 
 import numpy as np
@@ -69,45 +68,42 @@ def reused_ndarray(s):
 
 
 @pytest.mark.parametrize(
-    ("step", "stays_fused"),
-    [
-        *((each, False) for each in (double_buffer, swap_ndarrays, clock, rebinding)),
-        *((each, True) for each in (lazy_start, numpy_updates, reused_ndarray)),
-    ],
+    "step",
+    [double_buffer, swap_ndarrays, clock, rebinding, lazy_start, numpy_updates, reused_ndarray],
 )
-def test_state_moves_on_as_in_plain_calls(step, stays_fused):
+def test_state_moves_on_as_in_plain_calls(step):
     found = []
-    with warnings.catch_warnings(record=True) as warned:
-        warnings.simplefilter("always")
-        for function in step, pk.fuse(step):
-            s = types.SimpleNamespace(
-                a=three(), b=three(), p=np.ones(3), q=np.ones(3), t=0, m=None, history=[]
-            )
-            results = [function(s) for _ in range(4)]
-            assert type(s.p) is type(s.q) is np.ndarray
-            found.append(
-                [x for x in (*results, s.a, s.b, s.p, s.q, s.t, s.m, *s.history) if x is not None]
-            )
+    for function in step, pk.fuse(step):
+        s = types.SimpleNamespace(
+            a=three(), b=three(), p=np.ones(3), q=np.ones(3), t=0, m=None, history=[]
+        )
+        results = [function(s) for _ in range(4)]
+        assert type(s.p) is type(s.q) is np.ndarray
+        found.append(
+            [x for x in (*results, s.a, s.b, s.p, s.q, s.t, s.m, *s.history) if x is not None]
+        )
     for ours, theirs in zip(*found, strict=True):
         assert_same(np.asarray(ours), np.asarray(theirs))
-    assert ["runs unfused" in str(each.message) for each in warned] == [True] * (not stays_fused)
 
 
-def test_counting_and_logging_do_not_stop_fusion():
-    count, log, tally, box = 0, [], [0], types.SimpleNamespace(n=0)
+def test_side_effects_happen_on_every_call(capsys):
+    count, box = 0, types.SimpleNamespace(n=0)
 
     @pk.fuse
-    def counted(x):
+    def counted(x, log, tally):
         nonlocal count
         count += 1
-        tally[0] += 1
-        box.n += 1
-        log.append("traced")
-        return -x
+        box.n = 0
+        tally["calls"] += 1
+        log.append(-x)
+        print(x * count)
 
-    for _ in range(4):
-        counted(three())
-    assert (count, len(log), tally, box.n) == (1, 1, [1], 1)
+    log, tally = [], {"calls": 0}
+    for _ in range(3):
+        box.n += 7
+        counted(three(), log, tally)
+    assert (count, box.n, tally, [x[0] for x in log]) == (3, 0, {"calls": 3}, [-1] * 3)
+    assert capsys.readouterr().out == "[1. 2. 3.]\n[2. 4. 6.]\n[3. 6. 9.]\n"
 
 
 def test_inputs_that_were_the_same_in_the_first_call_need_not_stay_so():
@@ -144,17 +140,13 @@ def test_what_is_made_inside_is_new_on_each_call():
     assert [each.tolist() for each in fresh()] == [[0, 0], first.tolist()]
 
 
-def test_a_write_to_an_ndarray_made_inside_is_refused_and_changes_nothing():
-    s = types.SimpleNamespace(a=three())
-
+def test_a_kernel_may_write_to_an_ndarray_made_inside():
     @pk.fuse
-    def scratch(s):
-        s.a = s.a + 1
-        pk.parallel_for(3, add_to, y=np.zeros(3), x=s.a)
+    def scratch(x):
+        pk.parallel_for(3, add_to, y=(y := np.zeros(3)), x=x + 1)
+        return y.tolist()
 
-    with pytest.raises(pk.TracingError, match=r"pk\.zeros"):
-        scratch(s)
-    assert s.a.tolist() == [1, 2, 3]
+    assert scratch(three()) == [2, 3, 4]
 
 
 def test_results_may_come_in_other_containers():
@@ -240,11 +232,6 @@ def test_numbers_may_be_counts_keys_and_members():
     assert (three() * s.last)[0] == 2.5 and s.last > 2
 
 
-def test_an_argument_that_would_need_a_copy_is_refused():
-    with pytest.raises(TypeError, match="byte-swapped"):
-        pk.fuse(pk.negative)(np.ones(3, ">f8"))
-
-
 def test_a_graphs_number_is_reset_in_place():
     total, graph = pk.sum(three()), pk.Graph()
     with graph:
@@ -273,5 +260,4 @@ def test_each_call_takes_a_new_value_from_an_iterator_or_a_generator(make, take)
     expected = [take(source) for _ in range(4)]
     source = make()
     scaled = pk.fuse(lambda v: v * take(source))
-    with pytest.warns(RuntimeWarning, match="runs unfused"):
-        assert [float(scaled(np.ones(1))[0]) for _ in range(4)] == expected
+    assert [float(scaled(np.ones(1))[0]) for _ in range(4)] == expected

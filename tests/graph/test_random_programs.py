@@ -37,6 +37,15 @@ STATEMENTS = [
     "pk.parallel_for(box, add_own, out={t}, x={t})",
     "pk.parallel_for(box, add_other, out={t}, x={t2} * 2)",
     "pk.parallel_for(6, sum_row, x={t})",
+    "{t}[1, 2] = {t2}[3, 4] + k",
+    "{t} = {t2} + int(pk.sum({t3})) % 5",
+    "{t} = {t2} - pk.parallel_reduce(box, total, x={t3} * 2) % 7",
+    "{t}[{t2} > {a}] = k",
+    "{t} = pk.roll({t2}, 1, axis=0) // 3 + pk.sort({t3})",
+    "{t} = pk.concat([{t2}[3:], {t3}[:3] * 2]) @ {t}",
+    "for n in range(13): {t} = {t} * 3 - {a}; {t2}[n % 6] += {t}[0] ^ n",
+    "for n in range(17): {t}[1:] += {t2}[:-1] * k; {t}, {t3} = {t3}, {t}",
+    "alias[::2] += 1",
 ]
 
 
@@ -51,6 +60,11 @@ def add_other(i, j, out, x):
 
 
 @pk.workunit
+def total(i, j, acc, x):
+    acc += x[i, j]
+
+
+@pk.workunit
 def sum_row(i, x):
     for j in range(1, 6):
         x[i, j] += x[i, j - 1]
@@ -60,7 +74,7 @@ def program(random):
     def name():
         return pick(random, "wxyz")
 
-    lines = ["def program(w, x, y, k):", "z = x + 0"]
+    lines = ["def program(w, x, y, k, alias):", "z = x + 0"]
     for _ in range(random.integers(3, 10)):
         views = {key: pick(random, VIEWS).format(name()) for key in "ab"}
         lines.append(pick(random, STATEMENTS).format(t=name(), t2=name(), t3=name(), **views))
@@ -78,6 +92,8 @@ def test_a_random_program_gives_the_same_fused(parallel_space, case):
         found = []
         for function in scope["program"], fused:
             memory = pk.asarray(start.copy(), device=pk.MemorySpaceDefault)
-            found.append([*function(*(memory[k : k + N] for k in rows), rows[1] + 2), memory])
+            alias = memory.data if case % 2 and memory.device.index is None else memory
+            arrays = [memory[k : k + N] for k in rows]
+            found.append([*function(*arrays, rows[1] + 2, alias), memory])
         for ours, theirs in zip(*found, strict=True):
             assert_same(np.asarray(ours), np.asarray(theirs))

@@ -281,12 +281,28 @@ def test_a_workunit_refuses_a_gradient_on_every_space(space):
         pk.parallel_for(2, scale, out=pk.zeros((2,)), x=x, factor=2)
 
 
-def test_a_trace_refuses_a_tensor_whose_values_it_would_keep():
+def test_a_graph_refuses_a_tensor_whose_values_it_would_keep():
     pk.set_default_space(pk.OpenMP)
     w = pk.Tensor([1.0, 2.0])
     for function in lambda x: x * w, lambda x: x * pk.asarray(w), pk.Tensor:
-        with pytest.raises(pk.TracingError, match="a Tensor cannot be used inside"):
-            pk.fuse(function)(np.ones(2))
+        with pytest.raises(pk.TracingError, match="a Tensor cannot be used inside"), pk.Graph():
+            function(pk.ones((2,)))
+
+
+def test_tensors_and_their_gradients_work_inside_a_fused_function():
+    w = pk.Tensor([1.0, 2.0], requires_grad=True)
+
+    @pk.fuse
+    def step(x):
+        scaled = x * 2
+        loss = pk.sum(w * w * scaled)
+        scaled += 1  # the Tensor took a copy
+        loss.backward()
+        return pk.asarray(w.grad) + scaled, loss.item()
+
+    for k in 1, 2:
+        total, loss = step(pk.ones((2,)))
+        assert (total.tolist(), loss) == ([4 * k + 3, 8 * k + 3], 10)
 
 
 def test_misuse_of_gradients_is_named():
@@ -330,23 +346,36 @@ def test_a_backward_that_gives_too_little_is_refused_and_changes_nothing(given, 
     assert x.grad is None
 
 
-def test_a_chain_of_ten_thousand_steps_is_cut_into_few_programs():
+def test_a_chain_of_ten_thousand_steps_is_cut_into_few_plans(plans):
     pending.compute_all()
-    before = pending._program.cache_info().misses
     x = y = pk.Tensor([1.0, 2.0], requires_grad=True)
     for _ in range(10_000):
         y = y * 1.0001
     y.sum().backward()
     np.testing.assert_allclose(x.grad.to_numpy(), 1.0001**10_000)
-    assert pending._program.cache_info().misses - before < 10
+    assert len(plans) < 10
     unused = x
     for _ in range(10_000):
         unused = unused * 1.0001
     del unused  # which frees the whole record, without recursion
 
 
+def test_the_gradient_of_a_loop_needs_no_new_plans_for_another_count(plans):
+    def gradient(steps):
+        x = y = pk.Tensor(np.linspace(0.1, 1, 77), requires_grad=True)
+        value, slope = np.linspace(0.1, 1, 77), 1.0
+        for _ in range(steps):
+            y = y + 0.01 * pk.sin(y)
+            value, slope = value + 0.01 * np.sin(value), slope * (1 + 0.01 * np.cos(value))
+        pk.sum(y * y).backward()
+        np.testing.assert_allclose(x.grad.to_numpy(), 2 * value * slope)
+        return len(plans)
+
+    assert gradient(100) == gradient(101) == gradient(37) <= 8
+
+
 @pytest.mark.parametrize("reads", ["before backward", "after the update", "never"])
-def test_a_training_loop_neither_grows_nor_makes_new_programs(reads):
+def test_a_training_loop_neither_grows_nor_makes_new_plans(reads, plans):
     w, data = pk.Tensor(np.ones(4), requires_grad=True), pk.Tensor(np.arange(400.0))
 
     def train(steps):
@@ -362,13 +391,13 @@ def test_a_training_loop_neither_grows_nor_makes_new_programs(reads):
                 loss.item()
         gc.collect()
         nodes = sum(type(each) is Node for each in gc.get_objects())
-        return nodes, pending._program.cache_info().misses
+        return nodes, len(plans)
 
     assert train(range(5)) == train(range(5, 50))
 
 
 def test_data_does_not_pile_up_behind_a_total_that_nobody_reads(monkeypatch):
-    monkeypatch.setattr(pending, "MOST_PENDING", 20)
+    monkeypatch.setattr(pending, "MOST_PENDING", 800)
     pending.compute_all()
     block, total = np.ones(2**20), pk.Tensor(0.0)
     (total + pk.Tensor(block).sum()).compute()

@@ -1,0 +1,310 @@
+"""What an array call or a launch does, given only the layouts of its arrays.
+
+The core asks once for each function, layouts and settings. The answer comes from tracing the call,
+so shapes, dtypes and errors are decided by the code that decides them in a plain call. None means
+that the call cannot wait in a queue, and must run as usual.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import functools
+import math
+import os
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from pkport import _core, dtypes, strided
+from pkport._core import DeviceArray, as_result
+from pkport.analysis.effects import may_fault, prints
+from pkport.array import elementwise, functions, operands
+from pkport.array.formulas import Map, Reduction
+from pkport.array.mapping import copy_into
+from pkport.dtypes import DType
+from pkport.graph import steps as each_step
+from pkport.graph.memory import Block, block_of, placed
+from pkport.graph.steps import Launched, Number, Step
+from pkport.graph.trace import Trace, fixed_policy
+from pkport.ir.functions import FUNCTIONS
+from pkport.ir.nodes import Array, Pattern
+from pkport.ir.primitives import COMPARISONS
+from pkport.ir.structure import clone
+from pkport.parallel.detached import given_parameters
+from pkport.parallel.request import Request
+from pkport.runtime.executable import Executable
+from pkport.translator.conversions import fits
+from pkport.views import small
+from pkport.views.view import View, share
+
+# Settings of these types are told apart by their identity.
+CONSTANT_TYPES = DType, enum.Enum, np.dtype, type
+_MEMORY_BYTES = min(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), 2**40)
+
+# Takes the trace, the traced operands and the numbers' blocks. Gives a View, a tuple or None.
+Body = Callable[[Trace, list[DeviceArray], list[Block]], Any]
+# Gives the number in the dtype that a kernel takes, or None if it does not fit.
+Converter = Callable[[Any], Any]
+
+
+class Form(enum.IntEnum):
+    FUNCTION = 0  # whose numbers are settings, such as an axis
+    ELEMENTWISE = 1  # here and below, numbers may change from call to call
+    IN_PLACE = 2
+    ASSIGNMENT = 3
+    OF_SCALARS = 4  # a function whose numbers already have their dtypes
+
+
+class Operation:
+    """The core reads these fields.
+
+    writes: for each operand, whether the call writes to it.
+    converters: for each number, a `Converter` or None.
+    constant_exponents: the values of the second operand that get an Operation of their own.
+    made: how many new blocks of memory the results are in.
+    results: (operand k or ~k for a new block, a traced View, its offset there, its GPU). The View
+        is None where the result is the operand itself.
+    finish: makes the return value of the list of results. None stands for the only one, if any.
+    """
+
+    def __init__(
+        self, body: Body, layouts: Sequence[DeviceArray], number_types: Sequence[DType] = ()
+    ) -> None:
+        self._body, self._layouts, self._number_types = body, layouts, number_types
+        self.space = _core.get_default_space()
+        self.converters: Sequence[Converter | None] = ()
+        self.constant_exponents: Sequence[float] = ()
+
+        trace = Trace(is_replayed=False)
+        inputs = [Block.like(trace, layout) for layout in layouts]
+        returned = self._trace(trace, inputs, [0] * len(inputs))
+        made = _made_blocks(returned)
+        if any(math.prod(x.shape) * x.dtype.itemsize >= _MEMORY_BYTES for x in made):
+            raise MemoryError  # which the plain call raises at once
+        written = {block_of(data) for step in trace.steps for data in each_step.written(step)}
+        self.writes = [block in written for block in inputs]
+        self.made, self.has_steps = len(made), bool(trace.steps)
+        self.may_fault = any(map(_may_fault, trace.steps))
+        self.finish: Callable[[list[View]], Any] | None = tuple if type(returned) is tuple else None
+        sources = {x: k for k, x in enumerate(inputs)} | {x: ~k for k, x in enumerate(made)}
+        self.results = [_result(view, sources) for view in _views(returned)]
+
+    def _trace(self, trace: Trace, blocks: Sequence[Block], offsets: Sequence[int]) -> Any:
+        arrays = [*map(placed, self._layouts, blocks, offsets)]
+        with trace.active():
+            return self._body(trace, arrays, [*map(trace.new_number, self._number_types)])
+
+    def replay(self, trace: Trace, blocks: Sequence[Block], offsets: Sequence[int]) -> list[Block]:
+        """Adds its steps, for operands at these places, to `trace`. Returns the new blocks."""
+        return _made_blocks(self._trace(trace, blocks, offsets), blocks)
+
+
+def _views(returned: Any) -> Sequence[View]:
+    views = () if returned is None else returned if type(returned) is tuple else (returned,)
+    if not all(isinstance(view, View) for view in views):
+        raise TypeError("only Views can be computed later")
+    return views
+
+
+def _made_blocks(returned: Any, given: Sequence[Block] = ()) -> list[Block]:
+    blocks = dict.fromkeys(block_of(view._array) for view in _views(returned))
+    return [block for block in blocks if block and block.is_made and block not in given]
+
+
+def _result(view: View, sources: dict[Block, int]) -> tuple[int, View | None, int, int | None]:
+    data = view._array
+    block = block_of(data)
+    if block is None:
+        raise TypeError("a result is a constant")
+    if isinstance(view, _Operand):
+        return sources[block], None, 0, None
+    offset = strided.address(data) - block.address if data.size else 0
+    return sources[block], view, offset, block.gpu
+
+
+def _may_fault(step: Step) -> bool:
+    if isinstance(step, Map | Reduction):
+        return step.formula.may_fault()
+    # The indexes of the other array kernels are in range by construction, and have no checks.
+    return isinstance(step, Launched) and may_fault(step.kernel.body)
+
+
+class _Operand(View):
+    """Marks a traced operand, so that a call which returns it can return the very object."""
+
+    __slots__ = ()
+
+
+def _template(value: Any) -> Callable[[Iterator[DeviceArray]], Any]:
+    """Rebuilds an argument around traced arrays. It keeps none of the real ones alive."""
+    kind = type(value)
+    if kind in (tuple, list):
+        items = [*map(_template, value)]
+        return lambda arrays: kind(item(arrays) for item in items)
+    if kind in strided.DATA_TYPES:
+        return next
+    if not isinstance(value, View):
+        return lambda _: value
+    is_element, is_atomic = value._is_element, value._is_atomic
+
+    def traced(arrays: Iterator[DeviceArray]) -> View:
+        view = share(next(arrays))
+        view.__class__, view._is_element, view._is_atomic = _Operand, is_element, is_atomic
+        return view
+
+    return traced
+
+
+def _is_array(value: Any) -> bool:
+    return isinstance(value, (View, *strided.DATA_TYPES))
+
+
+def _body(function: Callable[..., Any], values: Sequence[Any], variable: Sequence[bool]) -> Body:
+    """`function(*values)`, with a traced number wherever `variable` says."""
+    templates = [
+        None if is_free else _template(x) for x, is_free in zip(values, variable, strict=True)
+    ]
+
+    def body(trace: Trace, arrays: list[DeviceArray], numbers: list[Block]) -> Any:
+        remaining = iter(arrays)
+        scalars = (as_result(block.whole(writeable=False)) for block in numbers)
+        return function(*[make(remaining) if make else next(scalars) for make in templates])
+
+    return body
+
+
+def converter(given: type, dtype: DType) -> Converter | None:
+    """For numbers of one type. None if they need no conversion."""
+    scalar = dtype.dtype.type
+    if given is scalar or (given is float and dtype is dtypes.float64):
+        return None
+    if dtype.is_integer:
+        return lambda number: scalar(number) if fits(int(number), dtype) else None
+    # Beyond this, NumPy may warn of an overflow.
+    return lambda number: scalar(number) if abs(number) < 1e38 else small.quietly(scalar, number)
+
+
+def _within_domain(convert: Converter | None, holds: Callable[[Any], Any]) -> Converter:
+    def checked(number: Any) -> Any:
+        number = convert(number) if convert else number
+        return number if number is not None and holds(number) else None
+
+    return checked
+
+
+def _of_elementwise(
+    form: Form, name: str, values: Sequence[Any], layouts: Sequence[DeviceArray], is_fixed: bool
+) -> Operation:
+    remaining = iter(layouts)
+    types: list[Any] = [
+        operands.dtype_of(next(remaining))
+        if _is_array(x)
+        else type(x)
+        if operands.is_weak(x)
+        else dtypes.as_dtype(type(x))
+        for x in values
+    ]
+    if name in COMPARISONS and int in types:  # which is exact, so the int must fit the other's type
+        other = types[types[0] is int]
+        types = [other] * 2 if isinstance(other, DType) and other.is_integer else types
+    inputs, result = small.signature(name, *types)
+    variable = [not _is_array(x) and not (is_fixed and k == 1) for k, x in enumerate(values)]
+    settled: list[Any] = [inputs[k] if is_free else types[k] for k, is_free in enumerate(variable)]
+    if small.signature(name, *settled) != (inputs, result):
+        raise TypeError("converting the numbers first would change the result's type")
+
+    def update(target: View, operand: Any) -> None:
+        elementwise.apply(name, target, operand, out=target._array)
+
+    function = update if form is Form.IN_PLACE else functools.partial(functions.compute, name)
+    free = [k for k, is_free in enumerate(variable) if is_free]
+    operation = Operation(_body(function, values, variable), layouts, [inputs[k] for k in free])
+    converters = [converter(type(values[k]), inputs[k]) for k in free]
+    if (domain := FUNCTIONS[name].domain_for(inputs[-1])) and not _is_array(values[-1]):
+        # The number is tried when the call is recorded, so the kernel cannot fault.
+        if variable[-1]:
+            converters[-1] = _within_domain(converters[-1], domain.holds)
+        operation.may_fault = not (variable[-1] or domain.holds(values[-1]))
+    operation.converters = converters
+    if name == "pow" and variable[1] and type(values[1]) in (int, float):
+        operation.constant_exponents = elementwise.PLAIN_EXPONENTS
+    return operation
+
+
+def _of_assignment(values: Sequence[Any], layouts: Sequence[DeviceArray]) -> Operation:
+    def assign(target: View, source: Any) -> None:
+        data = operands.as_data(source)
+        operands.require_castable("assignment", data.dtype, target.dtype)
+        copy_into(target._array, data, "assign")
+
+    source, dtype = values[1], operands.dtype_of(layouts[0])
+    own = operands.dtype_of(layouts[1]) if _is_array(source) else dtypes.as_dtype(type(source))
+    if _is_array(source):
+        # One element is assigned as a number is, so it must fit, which only its value can tell.
+        if not layouts[1].ndim and dtype.is_integer and not np.can_cast(own.dtype, dtype.dtype):
+            raise OverflowError("the element may not fit")
+        return Operation(_body(assign, values, [False, False]), layouts)
+    if "biufc".index(own.kind.replace("u", "i")) > "biufc".index(dtype.kind):
+        raise TypeError("only the plain call knows how the number is cut short")
+    operation = Operation(_body(assign, values, [False, True]), layouts, [dtype])
+    operation.converters = [converter(type(source), dtype)]
+    return operation
+
+
+def of_call(
+    form: int,
+    function: Any,
+    values: tuple[Any, ...],
+    names: tuple[str, ...],
+    layouts: Sequence[DeviceArray],
+    is_exponent_fixed: bool,
+) -> Operation | None:
+    """The last of `values` go by `names`. An elementwise function comes as its `small.TABLES`."""
+    try:
+        if form == Form.ASSIGNMENT:
+            return _of_assignment(values, layouts)
+        if form in (Form.ELEMENTWISE, Form.IN_PLACE):
+            return _of_elementwise(Form(form), function.name, values, layouts, is_exponent_fixed)
+        count = len(values) - len(names)
+
+        def call(*given: Any) -> Any:
+            return function(*given[:count], **dict(zip(names, given[count:], strict=True)))
+
+        variable = [form == Form.OF_SCALARS and not _is_array(x) for x in values]
+        types = [dtypes.as_dtype(type(x)) for k, x in enumerate(values) if variable[k]]
+        return Operation(_body(call, values, variable), layouts, types)
+    except Exception:
+        return None  # the plain call gives the answer, or words the error
+
+
+def of_launch(
+    executable: Executable, fields: tuple[Any, ...], layouts: Sequence[DeviceArray]
+) -> Operation | None:
+    """The core has seen that the guard holds, so only the checks outside the guard remain."""
+    request, translation = Request.from_core(fields), executable.translation
+    kernel, plan = translation.kernel, executable.plan
+    remaining = kernel.setup + plan.run.item + kernel.finish
+    remaining += kernel.accumulator.join if kernel.accumulator else ()
+    if kernel.pattern is Pattern.SCAN or may_fault(remaining) or prints(remaining):
+        return None
+    label, policy, schedule = request.label, fixed_policy(request), request.schedule
+    parameters = given_parameters(kernel)
+
+    def body(trace: Trace, arrays: list[DeviceArray], numbers: list[Block]) -> Any:
+        next_array, next_number = iter(arrays).__next__, iter(numbers).__next__
+        values = [
+            next_array() if isinstance(x, Array) else Number.of(next_number()) for x in parameters
+        ]
+        own = dataclasses.replace(translation, kernel=clone(kernel))
+        return tuple(trace.add_launch(label, own, values, policy, schedule)) or None
+
+    def finish(totals: list[View]) -> Any:
+        numbers = [total.item() for total in totals]
+        return translation.shape_result(numbers) if translation.shape_result else numbers[0]
+
+    operation = Operation(body, layouts, [x.dtype for x in parameters if not isinstance(x, Array)])
+    operation.may_fault = False
+    operation.finish = finish if translation.returns else None
+    return operation

@@ -1,0 +1,164 @@
+"""Python can change some memory behind pkport's back. A fused function must not notice."""
+
+import functools
+import types
+
+import numpy as np
+import pytest
+
+import pkport as pk
+
+SIZES = [3, 100_000]  # a copy is taken of the first, and not of the second
+GLOBAL = None
+
+
+@pytest.fixture(autouse=True)
+def on_the_host():
+    pk.set_default_space(pk.OpenMP)
+
+
+def read_then_overwrite(x, overwrite):
+    before = x * 2
+    overwrite()
+    return before + x
+
+
+def exported_view(size, export):
+    view = pk.ones((size,))
+    return view, export(view)
+
+
+def shared_view(size):
+    array = np.ones(size)
+    return pk.asarray(array), array
+
+
+PAIRS = {
+    "the array": lambda n: (array := np.ones(n), array),
+    "its base": lambda n: ((array := np.ones(n + 1))[1:], array),
+    "a sibling": lambda n: ((array := np.ones(n))[:], array[::-1]),
+    "a memoryview": lambda n: (array := np.ones(n), memoryview(array)),
+    "a View of it": shared_view,
+    "View.data": lambda n: exported_view(n, lambda v: v.data),
+    "a slice's data": lambda n: exported_view(n, lambda v: v[:1].data),
+    "a reshape's data": lambda n: exported_view(n, lambda v: pk.reshape(v, (1, -1)).data),
+    "a View's buffer": lambda n: exported_view(n, memoryview),
+}
+
+
+@pytest.mark.parametrize("size", SIZES)
+@pytest.mark.parametrize("pair", PAIRS)
+def test_an_argument_may_be_overwritten_through_an_alias(pair, size):
+    x, alias = PAIRS[pair](size)
+    result = pk.fuse(read_then_overwrite)(x, lambda: np.asarray(alias).fill(10))
+    assert result[0] == 12
+
+
+class Holder:
+    def overwrite(self):
+        self.arrays["x"].fill(10)
+
+
+def overwrite_global():
+    GLOBAL.fill(10)
+
+
+@pytest.mark.parametrize("size", SIZES)
+@pytest.mark.parametrize("way", ["global", "method", "partial", "module", "default", "crowd"])
+def test_an_alias_is_found_wherever_it_is(way, size, monkeypatch):
+    x, holder, module = np.ones(size), Holder(), types.ModuleType("settings")
+    holder.arrays, module.x, crowd = {"x": x}, x, [[k] for k in range(5000)]
+    crowd[0].append(x)
+    monkeypatch.setitem(globals(), "GLOBAL", x)
+    overwrite = {
+        "global": overwrite_global,
+        "method": holder.overwrite,
+        "partial": functools.partial(x.fill, 10),
+        "module": lambda: module.x.fill(10),
+        "default": lambda array=x: array.fill(10),
+        "crowd": lambda: crowd[0][1].fill(10),
+    }[way]
+    assert pk.fuse(read_then_overwrite)(x, overwrite)[0] == 12
+
+
+@pytest.mark.parametrize("size", SIZES)
+@pytest.mark.parametrize("make", [np.ones, pk.ones])
+def test_memory_that_the_body_hands_to_numpy_stays_in_step(make, size):
+    @pk.fuse
+    def uses(x):
+        x += 1
+        alias = np.asarray(x)
+        seen = [alias[0]]
+        doubled = x * 2
+        alias[0] = 5
+        x += doubled
+        return [*seen, alias[0]]
+
+    assert uses(make(size)) == [2, 9]
+
+
+@pytest.mark.parametrize("size", SIZES)
+def test_a_write_to_an_argument_is_seen_at_once_through_an_alias(size):
+    outer = np.ones(size)
+    assert pk.fuse(lambda x: (x.__iadd__(1), outer[0]))(outer)[1] == 2
+
+
+@pytest.mark.parametrize("size", SIZES)
+@pytest.mark.parametrize("make", [np.ones, pk.ones, lambda n: shared_view(n)])
+def test_arguments_with_no_alias_in_reach_are_one_launch(make, size):
+    a, b = make(size), make(size)
+    arguments = [x[0] if isinstance(x, tuple) else x for x in (a, b)]
+    with pk.profile() as profile:
+        result = pk.fuse(lambda a, b: pk.exp(a - b) * a + b)(*arguments)
+    assert (profile.launches, type(result), result[0]) == (1, pk.View, 2)
+
+
+def test_a_view_that_numpy_has_let_go_of_is_fused_again():
+    x = pk.ones((100_000,))
+    assert np.asarray(x).sum() == len(x)
+    rows = x[:10], x[10:]
+    with pk.profile() as profile:
+        pk.fuse(lambda: (x.__iadd__(1), x.__imul__(2)))()
+    assert (profile.launches, rows[0][0]) == (1, 4)
+
+
+def test_a_numpy_argument_keeps_its_methods_and_its_identity():
+    @pk.fuse
+    def uses(x, y):
+        return x, x is y, (x + 1).dot(y), x.flags.c_contiguous, (x * 2).cumsum()
+
+    same, *others, sums = uses(x := np.ones(2), x)
+    assert same is x and others == [True, 4, True] and sums.tolist() == [2, 4]
+
+
+@pytest.mark.parametrize(
+    "x",
+    [np.ones(2, ">f8"), np.ones(2, np.float16), np.ma.array([1, 1], mask=[0, 1]), np.array(["a"])],
+    ids=["byte-swapped", "float16", "masked", "text"],
+)
+def test_an_array_that_no_view_can_stand_for_is_passed_as_it_is(x):
+    assert pk.fuse(lambda x: x + x)(x).tolist() == (x + x).tolist()
+
+
+@pytest.mark.parametrize("size", SIZES)
+def test_a_pytorch_argument_works_with_pytorch_and_with_its_aliases(size):
+    torch = pytest.importorskip("torch")
+    outer = torch.ones(size, dtype=torch.float64)
+
+    def uses(x):
+        before = x * 2
+        x.add_(1)
+        middle = x * 2
+        outer.mul_(2)
+        return float(torch.sum((before + middle + x).relu()))
+
+    assert pk.fuse(uses)(outer) == 10 * size
+    weight = torch.ones(2, requires_grad=True)
+    pk.fuse(lambda w: (w * 3).sum())(weight).backward()
+    assert weight.grad.tolist() == [3, 3]
+
+
+def test_a_fused_write_raises_a_tensors_version():
+    torch = pytest.importorskip("torch")
+    pk.fuse(lambda x: x.__iadd__(x * 2))(x := torch.ones(3))
+    assert x._version > 0 and x.tolist() == [3] * 3
