@@ -307,6 +307,11 @@ void CallQueue::pop(size_t count) {
   relies_on_trust_ = false;
 }
 
+void CallQueue::fail() {
+  failed_elsewhere_ |= owner_ != std::this_thread::get_id();
+  pop(calls_.size());
+}
+
 void CallQueue::wait_for_other_runner() {
   if (runner_ == std::this_thread::get_id()) {
     throw std::runtime_error("a signal handler or a finaliser used a View that is being computed");
@@ -323,6 +328,12 @@ void CallQueue::wait_for_other_runner() {
 void CallQueue::run(size_t keep) {
   auto alive = shared_from_this();
   wait_for_other_runner();
+  if (owner_ == std::this_thread::get_id() && std::exchange(failed_elsewhere_, false)) {
+    pop(calls_.size());
+    throw std::runtime_error(
+        "this fused function's kernels were stopped by an exception in another thread, which "
+        "needed their results");
+  }
   if (calls_.size() <= keep) return;
   Running running(runner_);
   bool may_repeat = false, has_looked_ahead = false;
@@ -347,12 +358,10 @@ void CallQueue::run(size_t keep) {
     }
   } catch (py::error_already_set& error) {
     // After Ctrl-C, a View that the program has kept can still be computed when it is next used.
-    if (!error.matches(PyExc_KeyboardInterrupt) || !may_repeat || relies_on_trust_) {
-      pop(calls_.size());
-    }
+    if (!error.matches(PyExc_KeyboardInterrupt) || !may_repeat || relies_on_trust_) fail();
     throw;
   } catch (...) {
-    pop(calls_.size());
+    fail();
     throw;
   }
 }

@@ -92,9 +92,11 @@ class CallQueue : public std::enable_shared_from_this<CallQueue> {
   void run(size_t keep);
   void run_segment(const Segment& segment, size_t count, bool& may_repeat);
   void pop(size_t count);
+  void fail();
 
   std::deque<QueuedCall> calls_;
-  std::thread::id runner_;
+  std::thread::id runner_, owner_ = std::this_thread::get_id();
+  bool failed_elsewhere_ = false;  // another thread got the exception that dropped some calls
   i64 garbage_ = 0;
   bool relies_on_trust_ = false;
   std::unordered_map<PyObject*, i64> trusted_;  // the aliases that each root may have

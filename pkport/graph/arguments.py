@@ -11,53 +11,9 @@ import numpy as np
 from pkport import _core
 from pkport.array import operands
 from pkport.graph import escapes
+from pkport.graph.stand_ins import NumPyStandIn, TorchStandIn
 from pkport.translator import foreign
 from pkport.views.view import View, share
-
-
-class NumPyStandIn(View):
-    """A View that also has the attributes that only an ndarray has, such as `dot` and `flags`."""
-
-    __slots__ = ()
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or not hasattr(np.ndarray, name):
-            raise AttributeError(f"'View' object has no attribute '{name}'")
-        return getattr(self.data, name)
-
-
-class TorchStandIn(View):
-    """A View that also has a tensor's attributes, and that PyTorch's functions take."""
-
-    __slots__ = ()
-
-    def _as_tensor(self) -> Any:
-        # The queue takes this reference for an alias, and so leaves no more work on it pending.
-        self._exported = self._array
-        torch = sys.modules["torch"]
-        return (
-            self.__dict__["_original"] if "_original" in self.__dict__ else torch.from_dlpack(self)
-        )
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or not hasattr(sys.modules["torch"].Tensor, name):
-            raise AttributeError(f"'View' object has no attribute '{name}'")
-        return getattr(self._as_tensor(), name)
-
-    @classmethod
-    def __torch_function__(
-        cls, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        def unwrapped(value: Any) -> Any:
-            if type(value) in (tuple, list):
-                return type(value)(map(unwrapped, value))
-            return value._as_tensor() if isinstance(value, cls) else value
-
-        keywords = {name: unwrapped(value) for name, value in (kwargs or {}).items()}
-        return function(*unwrapped(args), **keywords)
-
-
-_STAND_INS = NumPyStandIn, TorchStandIn
 
 
 def _map_tuples(leaf: Callable[[Any], Any], value: Any) -> Any:
@@ -91,8 +47,8 @@ def _stand_in(value: Any) -> View | None:
         return None
     view = share(data)
     view.__class__ = kind
-    if kind is TorchStandIn:
-        view.__dict__["_original"] = value
+    if isinstance(view, TorchStandIn):
+        view.stand_for(value)
     return view
 
 
@@ -127,7 +83,7 @@ class StandIns:
     def restored(self, result: Any) -> Any:
         """`result`, with an argument in place of its stand-in, and with plain Views."""
         if isinstance(result, View):
-            if type(result) in _STAND_INS and id(result) not in self._originals:
+            if type(result) in (NumPyStandIn, TorchStandIn) and id(result) not in self._originals:
                 result.__class__ = View
             return self._originals.get(id(result), result)
         if isinstance(result, tuple):

@@ -1,5 +1,6 @@
 """Python can change some memory behind pkport's back. A fused function must not notice."""
 
+import copy
 import functools
 import types
 
@@ -132,6 +133,22 @@ def test_a_numpy_argument_keeps_its_methods_and_its_identity():
 
 
 @pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: np.copyto(x, x * 2),
+        lambda x: np.fill_diagonal(x[0], 0),
+        lambda x: np.dot(x[0], x[1] + 1, out=x[0].copy()),
+        lambda x: np.concatenate([x.T, x * 2]),
+        lambda x: np.sum(x * x, axis=0),
+    ],
+)
+def test_numpys_functions_take_an_argument_as_in_the_plain_call(function):
+    ours, theirs = np.arange(8.0).reshape(2, 2, 2), np.arange(8.0).reshape(2, 2, 2)
+    np.testing.assert_array_equal(pk.fuse(function)(ours), function(theirs))
+    np.testing.assert_array_equal(ours, theirs)
+
+
+@pytest.mark.parametrize(
     "x",
     [np.ones(2, ">f8"), np.ones(2, np.float16), np.ma.array([1, 1], mask=[0, 1]), np.array(["a"])],
     ids=["byte-swapped", "float16", "masked", "text"],
@@ -150,9 +167,10 @@ def test_a_pytorch_argument_works_with_pytorch_and_with_its_aliases(size):
         x.add_(1)
         middle = x * 2
         outer.mul_(2)
-        return float(torch.sum((before + middle + x).relu()))
+        return float(torch.sum((before + middle + x).relu()) + copy.copy(x).zero_().sum())
 
     assert pk.fuse(uses)(outer) == 10 * size
+    assert pk.fuse(lambda x: (x + 1).sum(dim=0))(torch.ones(2, 1)).tolist() == [4]
     weight = torch.ones(2, requires_grad=True)
     pk.fuse(lambda w: (w * 3).sum())(weight).backward()
     assert weight.grad.tolist() == [3, 3]

@@ -97,6 +97,21 @@ def test_a_view_whose_kernels_were_stopped_is_computed_later_or_says_so(kind, mo
             state.x.tolist()
 
 
+def test_a_failure_in_the_thread_that_ran_the_kernels_reaches_their_owner(monkeypatch):
+    def stopped(*_):
+        raise MemoryError
+
+    @pk.fuse
+    def update(x):
+        x += 1
+        with ThreadPoolExecutor(1) as pool:
+            assert isinstance(pool.submit(x.tolist).exception(), MemoryError)
+
+    monkeypatch.setattr(SegmentPlan, "__call__", stopped)
+    with pytest.raises(RuntimeError, match="another thread"):
+        update(pk.ones(2))
+
+
 def test_another_thread_sees_and_may_overwrite_what_is_pending():
     inner = pk.fuse(lambda v: v * 2)
 
