@@ -38,18 +38,23 @@ void set_array(ViewBase* view, PyObject* array) {
   if (array && is_ndarray(array) && py::detail::array_proxy(array)->base) count_reference(view);
 }
 
+// When a View goes, a queued call may be all that keeps its memory alive.
+void note_garbage(const ViewBase& view) {
+  const Deferred* part = view.deferred;
+  PyObject* memory = part ? part->buffer->memory() : view.array;
+  if (!memory || !(part ? view.is_owner && part->buffer.use_count() > 1 : Py_REFCNT(memory) > 1)) {
+    return;
+  }
+  if (std::optional<Array> array = peek_array(memory)) {
+    Extent extent = extent_of(*array);
+    current_queue->note_garbage(extent.high - extent.low);
+  }
+}
+
 void destroy_view(PyObject* self) {
   PyTypeObject* type = Py_TYPE(self);
   auto* view = reinterpret_cast<ViewBase*>(self);
-  if (pending_work && current_queue && view->is_owner) {
-    PyObject* memory = view->deferred ? view->deferred->buffer->memory() : view->array;
-    bool is_shared =
-        view->deferred ? view->deferred->buffer.use_count() > 1 : memory && Py_REFCNT(memory) > 1;
-    if (std::optional<Array> array = memory && is_shared ? peek_array(memory) : std::nullopt) {
-      Extent extent = extent_of(*array);
-      current_queue->note_garbage(extent.high - extent.low);
-    }
-  }
+  if (pending_work && current_queue) note_garbage(*view);
   set_array(view, nullptr);
   type->tp_free(self);
   Py_DECREF(type);

@@ -87,7 +87,14 @@ def peak_bytes(function):
 
 
 @pytest.mark.parametrize(
-    "term", [lambda x: pk.flip(x) * 2, lambda x: pk.View(x.shape), lambda x: np.ones(x.shape)]
+    "term",
+    [
+        lambda x: pk.flip(x) * 2,
+        lambda x: pk.View(x.shape),
+        lambda x: np.ones(x.shape),
+        lambda x: pk.asarray(np.ones(x.shape))[::-1],
+        lambda x: pk.asarray(x, copy=True),
+    ],
 )
 def test_the_arrays_of_past_passes_are_freed(term):
     @pk.fuse
