@@ -11,6 +11,7 @@ nav:
   - Tutorial: tutorial.md
   - Kernels:
       - launches.md
+      - races.md
       - kernel-language.md
       - teams.md
       - classes.md

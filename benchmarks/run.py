@@ -28,6 +28,7 @@ from sections import (
     launch,
     matmul,
     memory,
+    races,
     ranks,
     replay,
     speed,
@@ -39,6 +40,7 @@ SECTIONS = {
     "OpenMP": {
         "speed": speed,
         "edges": edges,
+        "races": races,
         "matmul": matmul,
         "applications": applications,
         "arrays": arrays,

@@ -69,13 +69,12 @@ void watch_launch(Variant& variant, const Word* arguments, const Box& box, i64 i
     WithoutGil released;
     return watch(variant, entries, sites, arguments, box, items, seconds);
   }();
-  races.seconds_watched += seen.seconds;
   if (seen.race && !races.in_order) {
-    auto* in_order = variant.owner.attr("in_order_version").cast<Variant*>();
-    if (!races.in_order.exchange(in_order)) {
-      variant.owner.attr("warn_of_race")(seen.race->first, seen.race->second);
-    }
+    auto [site, rivals] = *seen.race;
+    auto* in_order = variant.owner.attr("in_order_version")(site, rivals).cast<Variant*>();
+    if (!races.in_order.exchange(in_order)) variant.owner.attr("warn_of_race")(site, rivals);
   }
+  races.seconds_watched += seen.seconds;
   // A small first launch says little, so one that is much larger is watched too.
   constexpr i64 never = std::numeric_limits<i64>::max();
   bool is_spent = races.seconds_watched >= seconds_of_watching || items > never / 4;

@@ -61,6 +61,11 @@ def test_a_replay_agrees_with_a_python_loop(run_benchmark):
     assert len(results["replay"]["seconds"]) == 3
 
 
+def test_updates_with_distinct_indexes_agree_with_their_unchecked_twins(run_benchmark):
+    _, results = run_benchmark("--contenders pkport --sections races")
+    assert len(results["races"]["costs"]) == 8
+
+
 def test_stencils_with_edges_agree_with_numba(run_benchmark):
     pytest.importorskip("numba")
     printed, results = run_benchmark("--contenders pkport,numba --sections edges")

@@ -29,7 +29,7 @@ from pkport.analysis.polyhedra import CONSTANT, shifted
 from pkport.dtypes import int64
 from pkport.ir.nodes import Array, Extent
 
-_CALLS_A_KERNEL = 1500  # of the solver; beyond them, accesses are taken to meet
+_CALLS_A_KERNEL = 800  # of the solver; beyond them, accesses are taken to meet
 _CALLS_A_PAIR = 150
 
 
@@ -71,7 +71,8 @@ class Tester:
             self.summary.algebra.atom(op, int64, (), (a.array, b.array))
             for op in ("overlap", "shifted_overlap")
         )
-        if (a.array.rank, a.array.dtype) != (b.array.rank, b.array.dtype):
+        is_alike = (a.array.rank, a.array.dtype) == (b.array.rank, b.array.dtype)
+        if not is_alike or _separating_indexes(a, b, scope) is None:
             return frozenset([frozenset([overlap])])
         as_one = (case | {overlap} for case in self._hazard_in_one_array(a, b, scope))
         return frozenset([frozenset([shifted_overlap]), *as_one])

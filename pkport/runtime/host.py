@@ -15,7 +15,7 @@ from pkport.analysis.races import Remedy
 from pkport.codegen.host import generate
 from pkport.codegen.source import Source
 from pkport.codegen.statements import Report
-from pkport.errors import DataRaceWarning, DeviceError
+from pkport.errors import DataRaceError, DataRaceWarning, DeviceError
 from pkport.ir import layout
 from pkport.ir.depth import deep_trees
 from pkport.ir.schedule import Schedule
@@ -136,11 +136,22 @@ class HostExecutable(Executable):
         return compiler.load(generate(plan, this_cpu().target).text), self._dry_run.sites
 
     @functools.cached_property
-    def in_order_version(self) -> _core.Variant:
+    def _in_order(self) -> _core.Variant:
         return HostExecutable(self.translation, ExecutionSpace.Serial).variant(0, 0)
 
+    def in_order_version(self, site: int, rival_bits: int) -> _core.Variant:
+        """For a race that the dry run saw."""
+        if any(array.windows for array in self.arrays):
+            remedy = "and no order can hold across ranks. Write into a second View."
+            raise DataRaceError(self._dry_run.describe_race(site, rival_bits, remedy)[0])
+        return self._in_order
+
     def warn_of_race(self, site: int, rival_bits: int) -> None:
-        text, position = self._dry_run.describe_race(site, rival_bits)
+        remedy = (
+            "so this launch and later ones run in order, on one thread. To run in parallel, write "
+            "into a second View or use atomics; to keep the order, use the Serial space."
+        )
+        text, position = self._dry_run.describe_race(site, rival_bits, remedy)
         file, line = (position.file, position.line) if position else (self.plan.kernel.name, 0)
         warnings.warn_explicit(text, DataRaceWarning, file, line)
 

@@ -57,8 +57,8 @@ class DryRun(NamedTuple):
     sites: list[Site]
     accesses: list[Access]  # for each site
 
-    def describe_race(self, site: int, rival_bits: int) -> tuple[str, Position | None]:
-        """A warning's text, and where it points."""
+    def describe_race(self, site: int, rival_bits: int, remedy: str) -> tuple[str, Position | None]:
+        """A message, and where it points."""
         later = self.accesses[site]
         earlier = next(
             access
@@ -67,8 +67,7 @@ class DryRun(NamedTuple):
         )
         text = (
             f"the items of '{self.kernel.name}' depend on each other through '{later.array.name}', "
-            "so this launch and later ones run in order, on one thread. To run in parallel, write "
-            "into a second View or use atomics; to keep the order, use the Serial space.\n"
+            f"{remedy}\n"
             f"{earlier.describe('One item', 'an element')}\n{later.describe('and another', 'it')}"
         )
         return text, later.statement.position

@@ -89,9 +89,9 @@ def check_components_may_come_first():
     dist.parallel_for(box((4, 3, 5)), shift, new=new, f=f)
     same(whole_of(new), [np.roll(whole[q], (q, -1), (0, 2)) for q in range(2)])
 
-    split = dist.View([3, 4, 4], ranks=(2, 2, 1))
+    new, f = (dist.View([3, 4, 4], ranks=(2, 2, 1)) for _ in range(2))
     with raises(ValueError, r"ranks=\(1, None, None\)"):
-        dist.parallel_for(box((4, 4)), stream, new=split, f=split, weight=dist.View([4, 4]))
+        dist.parallel_for(box((4, 4)), stream, new=new, f=f, weight=dist.View([4, 4]))
 
 
 def check_what_would_quietly_miss_cells_is_refused():
@@ -223,6 +223,15 @@ def check_what_cannot_be_right_is_refused():
     with raises(pk.DataRaceError, "'u'|u\\["):
         dist.parallel_for(40, sweep, u=u)
         pk.fence()
+
+    @pk.workunit
+    def sweep_where(i, u):
+        if u[i] == 0:
+            u[i] = u[i - 1] + 1
+
+    if pk.get_default_space() is not pk.Cuda:
+        with raises(pk.DataRaceError, "across ranks|data race"):
+            dist.parallel_for(40, sweep_where, u=dist.View([40], periodic=True))
     with raises(pk.DataRaceError, "another reads"):
         dist.parallel_for(
             pk.RangePolicy(pk.Serial, 0, 40),
