@@ -11,8 +11,9 @@ import numpy as np
 
 from pkport import strided
 from pkport._core import DeviceArray
+from pkport.analysis.accesses import summarise
+from pkport.analysis.effects import arrays as arrays_in
 from pkport.analysis.effects import written_arrays
-from pkport.analysis.variables import temporaries
 from pkport.dtypes import int64
 from pkport.graph import steps as each_step
 from pkport.graph.memory import Block, made_block
@@ -33,6 +34,7 @@ from pkport.ir.nodes import (
     Pattern,
     Print,
     Statement,
+    Storage,
     Store,
     Var,
 )  # fmt: skip
@@ -73,20 +75,16 @@ def _arrays(step: Launched) -> dict[Array, DeviceArray]:
 
 
 def _owned(step: Launched) -> dict[Array, Owned]:
-    kernel, local = step.kernel, temporaries(step.kernel.body)
+    kernel, summary = step.kernel, summarise(step.kernel)
     # A negative index would count from the end, and could meet another item's.
     begins = step.policy._pkport_range[1::2]
-    axes: dict[Expr, int] = {x: k for k, x in enumerate(kernel.indexes) if begins[k] >= 0}
-    inside, found = {*walk.statements(kernel.body)}, dict[Array, Owned]()
-    for each in walk.statements(_everything(kernel)):
-        if isinstance(each, Assign | Index) and each.target in local and each.value in axes:
-            axes[each.target] = axes[each.value]
-        elif isinstance(each, Load | Store | Atomic):
-            own = frozenset(
-                (k, axes[x]) for k, x in enumerate(each.index) if x in axes and each in inside
-            )
-            found[each.array] = found.get(each.array, own) & own
-    return found
+    owned: dict[Array, Owned] = {}
+    for access in summary.accesses:
+        axes = enumerate(summary.item_axes(access))
+        own = frozenset((k, axis) for k, axis in axes if axis is not None and begins[axis] >= 0)
+        owned[access.array] = owned.get(access.array, own) & own
+    outside_items = _everything(dataclasses.replace(kernel, body=()))
+    return owned | dict.fromkeys(arrays_in(outside_items, Storage.PARAMETER), frozenset())
 
 
 def _has_effect(statement: Statement) -> bool:
