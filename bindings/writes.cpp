@@ -86,7 +86,8 @@ bool is_tensor(PyObject* object) {
 bool has_distinct_elements(const Array& array) {
   using Flags = py::detail::npy_api;
   constexpr int contiguous = Flags::NPY_ARRAY_C_CONTIGUOUS_ | Flags::NPY_ARRAY_F_CONTIGUOUS_;
-  if (array.device == on_host && py::detail::array_proxy(array.object)->flags & contiguous) {
+  if (Py_TYPE(array.object) == ndarray_type &&
+      py::detail::array_proxy(array.object)->flags & contiguous) {
     return true;
   }
   return are_distinct(strides_of(array));
