@@ -80,7 +80,14 @@ def unique(v: Any, *, profiler_name: str | None = None) -> View:
     >>> pk.unique(pk.asarray([2, 1, 2]))
     View([1., 2.], float64)
     """
-    result: View = data_types.astype(sets.unique_values(v), dtypes.float64, copy=False)
+    values = sets.unique_values(v)
+    result: View = data_types.astype(values, dtypes.float64, copy=False)
+    if values.dtype.is_integer and values.dtype.itemsize == 8:
+        large = values[abs(result) >= 2.0**53].tolist()
+        if rounded := [value for value in large if float(value) != value]:
+            raise OverflowError(
+                f"unique gives float64, which cannot hold {rounded[0]}; use unique_values"
+            )
     return result
 
 

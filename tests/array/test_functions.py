@@ -66,3 +66,9 @@ def test_an_element_gives_one_that_serves_as_a_number(space):
     root = pk.sqrt(pk.asarray([4.0])[0])
     assert isinstance(root, pk.View)
     assert pk.parallel_reduce(0, lambda i, acc: acc + 1.0, root) == 2
+
+
+def test_unique_refuses_integers_that_its_floats_would_round():
+    assert pk.unique(pk.asarray([2**60, 1, 1])).tolist() == [1, 2**60]
+    with pytest.raises(OverflowError, match="unique_values"):
+        pk.unique(pk.asarray([2**60, 2**60 + 1]))
