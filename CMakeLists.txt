@@ -24,6 +24,7 @@ pybind11_add_module(_core NO_EXTRAS
   bindings/cuda/waiting.cpp
   bindings/deferred.cpp
   bindings/dispatch.cpp
+  bindings/distinct.cpp
   bindings/execute.cpp
   bindings/frozen.cpp
   bindings/fused.cpp

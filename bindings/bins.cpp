@@ -5,11 +5,15 @@
 #include <cstring>
 #include <type_traits>
 
+#include "distinct.hpp"
+
 namespace pkport {
 namespace {
 
 constexpr double most_bytes_a_copy = 32 << 20, most_bytes_in_all = 512 << 20;
 constexpr double passes_of_a_loop = 16;
+// A test of the indexes takes about a nanosecond an item, and pays where an item takes far longer.
+constexpr double cached_bytes = 8 << 20, long_item = 4;
 constexpr i64 cache_line = 64;
 
 // An array's words are its address, and then an extent and a stride for each axis.
@@ -113,27 +117,37 @@ WantedBins choose_bins(const Variant& variant, const Word* arguments, i64 items,
     double bytes = count * (1 << size_shift(bins.kind));
     // Merging a bin costs about one atomic update, and getting the memory a few dozen.
     bool pays = variant.always_bins || updates >= (2 * count + 64) * threads;
-    if (threads == 1 && bins.is_implied) {
-      wanted.alone |= 1u << k;
-    } else if (pays && count > 0 && bytes <= most_bytes_a_copy && bytes * threads <= room) {
+    if (bins.is_implied) wanted.implied |= 1u << k;
+    if (bins.is_implied && threads == 1) continue;
+    if (pays && count > 0 && bytes <= most_bytes_a_copy && bytes * threads <= room) {
       wanted.copied |= 1u << k;
       room -= bytes * threads;
+    } else if (bins.indexes_word >= 0 && items <= arguments[bins.extent_word]) {
+      bool is_slow = bytes > cached_bytes || variant.item_cost > long_item;
+      if (is_slow || threads >= variant.slowdown_by_atomics) wanted.tested |= 1u << k;
     }
   }
   return wanted;
 }
 
-bool is_faster_alone(const Variant& variant, const Word* arguments, i64 items, int threads) {
-  if (threads >= variant.slowdown_by_atomics) return false;
-  return !choose_bins(variant, arguments, items, threads).copied;
+unsigned distinct_bins(const Variant& variant, const Word* arguments, const Box& box,
+                       unsigned tested) {
+  for (size_t k = 0; k < variant.bins.size(); ++k) {
+    const Variant::Bins& bins = variant.bins[k];
+    if (tested >> k & 1 && !are_distinct(arguments + bins.indexes_word, bins.indexes_kind, box,
+                                         arguments[bins.extent_word])) {
+      tested &= ~(1u << k);
+    }
+  }
+  return tested;
 }
 
-OwnBins::OwnBins(const Variant& variant, const Word* arguments, WantedBins wanted)
-    : variant_(variant), shared_(arguments), alone_(wanted.alone) {
-  if (!wanted.copied) return;
+OwnBins::OwnBins(const Variant& variant, const Word* arguments, unsigned wanted)
+    : variant_(variant), shared_(arguments) {
+  if (!wanted) return;
   words_.assign(arguments, arguments + variant.words);
   for (size_t k = 0; k < variant.bins.size(); ++k) {
-    if (!(wanted.copied >> k & 1)) continue;
+    if (!(wanted >> k & 1)) continue;
     const Variant::Bins& bins = variant.bins[k];
     Word* array = &words_[bins.word];
     i64 size = 1 << size_shift(bins.kind);

@@ -10,24 +10,25 @@ namespace pkport {
 
 // Each has a bit for each of a variant's bins.
 struct WantedBins {
-  unsigned copied = 0;  // every thread has a copy
-  unsigned alone = 0;   // the only thread updates the array itself, with no atomics
+  unsigned copied = 0;   // every thread has a copy
+  unsigned implied = 0;  // the updates were not written as atomics, so one thread needs none
+  unsigned tested = 0;   // each run tests whether the indexes are distinct
 };
 
 WantedBins choose_bins(const Variant& variant, const Word* arguments, i64 items, int threads);
 
-// Whether one thread with no atomics is faster than `threads` with them.
-bool is_faster_alone(const Variant& variant, const Word* arguments, i64 items, int threads);
+// Of the `tested` bins, those in which no two items meet this time.
+unsigned distinct_bins(const Variant& variant, const Word* arguments, const Box& box,
+                       unsigned tested);
 
 class OwnBins {
  public:
   // Without the memory for a copy, the thread updates that array itself.
-  OwnBins(const Variant& variant, const Word* arguments, WantedBins wanted);
+  OwnBins(const Variant& variant, const Word* arguments, unsigned wanted);
 
   // The launch's arguments, with the copies in place of their arrays.
   const Word* arguments() const { return owned_ ? words_.data() : shared_; }
-  unsigned owned() const { return owned_ | alone_; }
-  bool has_copies() const { return owned_; }
+  unsigned owned() const { return owned_; }
 
   // Before each use. It also takes over whatever else has changed among the arguments.
   void clear();
@@ -37,7 +38,7 @@ class OwnBins {
  private:
   const Variant& variant_;
   const Word* shared_;
-  unsigned owned_ = 0, alone_;
+  unsigned owned_ = 0;
   std::vector<Word> words_;
   std::vector<std::unique_ptr<char[]>> copies_;
 };

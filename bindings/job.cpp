@@ -23,11 +23,11 @@ Job::Job(const Variant& variant, const Word* arguments, const Box& box, i64 item
          int threads)
     : variant_(variant),
       arguments_(arguments),
+      box_(box),
       guard_held_(guard_held),
       is_cheap_(!items || items * variant.item_cost < cheap_launch) {
   if (!items) return;
-  if (is_cheap_ || !variant.threaded || is_faster_alone(variant, arguments, items, threads))
-    threads = 1;
+  if (is_cheap_ || !variant.threaded) threads = 1;
   const Tiling& tiles = tiles_.emplace(variant, box, items, threads);
   i64 runs = tiles.size() / tiles.run_length();
   threads_ = static_cast<int>(std::min<i64>(threads, runs));
@@ -64,7 +64,15 @@ void Job::divide(i64 tasks) {
   }
 }
 
+void Job::avoid_atomics() {
+  unsigned in_place = wanted_bins_.implied & ~wanted_bins_.copied;
+  unshared_bins_ = distinct_bins(variant_, arguments_, box_, wanted_bins_.tested);
+  is_alone_ = unshared_bins_ != in_place && threads_ < variant_.slowdown_by_atomics;
+  if (is_alone_ || threads_ == 1) unshared_bins_ = in_place;
+}
+
 bool Job::begin(Worker& worker) {
+  if (wanted_bins_.implied) avoid_atomics();
   if (variant_.pattern != Pattern::For) total_ = variant_.identity;
   for (int k = 0; shares_ && k < threads_; ++k) {
     shares_[k].next.store(shares_[k].first, std::memory_order_relaxed);
@@ -78,9 +86,9 @@ bool Job::begin(Worker& worker) {
 }
 
 void Job::take_part(Worker& worker, int thread, OwnBins& bins) {
-  if (way_ == Way::Nothing) return;
-  if (bins.has_copies()) bins.clear();
-  worker.own_bins = bins.owned();
+  if (way_ == Way::Nothing || (is_alone_ && thread)) return;
+  if (bins.owned()) bins.clear();
+  worker.own_bins = bins.owned() | unshared_bins_;
   worker.is_large = is_large_;
   std::tie(worker.row_begin, worker.row_end) = row_;
   worker.next_turn = tiles_->extent(variant_.order.back()) * threads_;
@@ -93,7 +101,7 @@ void Job::take_part(Worker& worker, int thread, OwnBins& bins) {
     run_tasks(part, thread);
   }
   // Make all that the thread wrote visible to the others.
-  if (bins.has_copies()) bins.merge();
+  if (bins.owned()) bins.merge();
 #ifdef __x86_64__
   if (is_large_) __builtin_ia32_sfence();
 #endif

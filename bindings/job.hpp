@@ -20,7 +20,9 @@ class Job {
 
   bool is_cheap() const { return is_cheap_; }
   int threads() const { return threads_; }  // the most that may take part
-  OwnBins new_bins() const { return {variant_, arguments_, wanted_bins_}; }  // for one thread
+  OwnBins new_bins() const {
+    return {variant_, arguments_, wanted_bins_.copied};
+  }  // for one thread
   const Accumulator& total() const { return total_; }
 
   // For when an argument that the guard reads changes between runs.
@@ -48,6 +50,7 @@ class Job {
             BlockFunction Entries::* entry = &Entries::run);
   void call_each(Part part, i64 tile, i64 end, Accumulator& accumulator);
   bool run_edges(Part part, Box& tile, Accumulator& unused);
+  void avoid_atomics();
   void divide(i64 tasks);
   void run_tasks(Part part, int thread);
   void run_task(Part part, i64 number);
@@ -56,12 +59,15 @@ class Job {
 
   const Variant& variant_;
   const Word* arguments_;
+  const Box& box_;
   bool guard_held_;
   bool is_cheap_;
   bool is_large_ = false;
   Way way_ = Way::Nothing;
   int threads_ = 1;
   WantedBins wanted_bins_;
+  unsigned unshared_bins_ = 0;  // in this run, no two threads update one of their elements
+  bool is_alone_ = false;       // in this run, only thread 0 takes part
   std::pair<i64, i64> row_;
   std::optional<Tiling> tiles_;
   std::optional<Box> inside_;

@@ -1,5 +1,6 @@
 // pkport._core: what Python sees of the core. Its types are described in pkport/_core.pyi.
 #include <dlfcn.h>
+#include <link.h>
 #include <omp.h>
 #include <pybind11/stl.h>
 
@@ -22,6 +23,23 @@
 namespace pkport {
 namespace {
 
+[[gnu::no_sanitize_address]] int read_constant_pages(dl_phdr_info* library, size_t, void* base) {
+  if (reinterpret_cast<void*>(library->dlpi_addr) != base) return 0;
+  for (int k = 0; k < library->dlpi_phnum; ++k) {
+    const auto& segment = library->dlpi_phdr[k];
+    if (segment.p_type != PT_LOAD || segment.p_flags != PF_R) continue;
+    auto* start = static_cast<volatile char*>(base) + segment.p_vaddr;
+    for (size_t offset = 0; offset < segment.p_memsz; offset += 4096) (void)start[offset];
+  }
+  return 1;
+}
+
+// A masked load with no lane on does not map its page, and on an unmapped one it takes 200 ns each
+// time. Compilers load vector constants that way.
+void map_constants(void* symbol) {
+  if (Dl_info found; dladdr(symbol, &found)) dl_iterate_phdr(read_constant_pages, found.dli_fbase);
+}
+
 // A library stays loaded for the life of the process: a daemon thread may be running it.
 Entries load_library(const py::bytes& path) {
   void* library = dlopen(std::string(path).c_str(), RTLD_NOW | RTLD_LOCAL);
@@ -29,6 +47,7 @@ Entries load_library(const py::bytes& path) {
     PyErr_Format(PyExc_OSError, "%s", dlerror());
     throw py::error_already_set();
   }
+  map_constants(dlsym(library, "pk_run"));
   return {reinterpret_cast<StartFunction>(dlsym(library, "pk_start")),
           reinterpret_cast<BlockFunction>(dlsym(library, "pk_run")),
           reinterpret_cast<BlockFunction>(dlsym(library, "pk_sum")),
@@ -82,6 +101,12 @@ std::shared_ptr<Variant> make_variant(const py::kwargs& fields) {
          fields["bins"].cast<std::vector<Fields>>()) {
       variant->bins.push_back({word, rank, unit, Kind{kind}, Merge{op}, is_implied, {}});
       identity.copy(variant->bins.back().identity, sizeof Variant::Bins::identity);
+    }
+    for (auto [k, indexes, extent, kind] :
+         fields["scatters"].cast<std::vector<std::array<int, 4>>>()) {
+      Variant::Bins& bins = variant->bins[k];
+      std::tie(bins.indexes_word, bins.extent_word, bins.indexes_kind) =
+          std::tuple(indexes, extent, Kind{kind});
     }
     variant->slowdown_by_atomics = fields["slowdown_by_atomics"].cast<double>();
     variant->always_bins = fields["always_bins"].cast<bool>();

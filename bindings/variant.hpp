@@ -80,6 +80,10 @@ struct Variant {
     Merge op;
     bool is_implied;  // so the updates need not be atomic among launches
     char identity[16];
+
+    // If every update is at `indexes[i]` along one axis: the words of that array and of the extent.
+    int indexes_word = -1, extent_word = 0;
+    Kind indexes_kind = Int64;
   };
   std::vector<Bins> bins;
   bool always_bins;

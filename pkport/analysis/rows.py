@@ -1,4 +1,4 @@
-"""Bounds on the part of an array that one item touches, as in a row of a CSR matrix."""
+"""The part of an array that one item touches, where other arrays say: a CSR row, or a scatter's."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from pkport.analysis.accesses import Access, Summary
 from pkport.analysis.affine import DATA, MUTABLE, SPAN, ZERO, Form, own_bit, unwrapped
+from pkport.ir.nodes import Array
 
 _MOST_BOUNDS = 8
 
@@ -63,3 +64,14 @@ def _extreme(summary: Summary, access: Access, axis: int, sign: int) -> Form | N
     if team := summary.kernel.team:
         counters |= own_bit(summary.algebra.of(team.rank))
     return None if bound.depends & (MUTABLE | SPAN | counters) else bound
+
+
+def scatter_index(summary: Summary, accesses: Sequence[Access]) -> tuple[int, Array] | None:
+    """An axis along which every access is at `indexes[i]`, and that read-only array."""
+    for axis, forms in enumerate(zip(*(access.index for access in accesses), strict=True)):
+        load = unwrapped(forms[0]).atom
+        if len(set(forms)) == 1 and load and load.op == "load" and isinstance(load.source, Array):
+            is_wide = load.dtype.is_integer and load.dtype.itemsize >= 4
+            if is_wide and len(load.args) == 1 and (unwrapped(load.args[0]),) == summary.items:
+                return axis, load.source
+    return None

@@ -166,6 +166,10 @@ class StatementPrinter:
             case Observe(target, array, _, item, site):
                 place = f"{expr.name(array)} + ({self._offset(statement)})"
                 yield self._set(target, f"pk_observe(pk_caller, {place}, {expr(item)}, {site})")
+            case Prefetch(array, index) if any(k.wide for k in index):
+                lanes = f"for (int pk_each = 0; pk_each < {expr.width}; ++pk_each)"
+                yield f"{{ const auto pk_at = {self._offset(statement)};"
+                yield f"  {lanes} __builtin_prefetch({expr.name(array)} + pk_at[pk_each], 1); }}"
             case Prefetch(array, _, ahead, is_far):
                 place = f"{expr.name(array)} + ({self._offset(statement)})"
                 yield f"__builtin_prefetch((const char*)({place}) + {ahead}{', 0, 2' * is_far});"

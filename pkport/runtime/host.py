@@ -7,17 +7,20 @@ import functools
 import hashlib
 import math
 import warnings
+from collections.abc import Iterator
 from typing import Any, NoReturn
 
 from pkport import _core, dtypes, strided
 from pkport.analysis.guard import Step
 from pkport.analysis.races import Remedy
+from pkport.analysis.rows import scatter_index
 from pkport.codegen.host import generate
 from pkport.codegen.source import Source
 from pkport.codegen.statements import Report
 from pkport.errors import DataRaceError, DataRaceWarning, DeviceError
 from pkport.ir import layout
 from pkport.ir.depth import deep_trees
+from pkport.ir.nodes import Array, Var
 from pkport.ir.schedule import Schedule
 from pkport.runtime import cache, compiler
 from pkport.runtime.cpu import cached_bytes, this_cpu
@@ -102,6 +105,7 @@ class HostExecutable(Executable):
             keywords,
             extras,
             bins=bins,
+            scatters=list(self._scatters(offsets)),
             slowdown_by_atomics=slowdown_by_atomics(
                 plan.kernel.body, [b for b, _ in plan.own_bins]
             ),
@@ -109,6 +113,17 @@ class HostExecutable(Executable):
             large_items=large_items,
             shares_rows=plan.schedule.shares_rows,
         )
+
+    def _scatters(self, offsets: dict[Array | Var, int]) -> Iterator[tuple[int, int, int, int]]:
+        """For the bins whose indexes the core can test: see `Variant::Bins`."""
+        for number, (bins, _) in enumerate(self.plan.own_bins):
+            if all(update.is_implied for update in bins.updates) and not self.plan.kernel.team:
+                summary = self.races.analysis.summary
+                scatter = scatter_index(summary, summary.by_array()[bins.array])
+                if scatter and not (bins.array.windows or scatter[1].windows):
+                    axis, indexes = scatter
+                    extent = layout.extent_word(offsets[bins.array], axis)
+                    yield number, offsets[indexes], extent, dtypes.ALL.index(indexes.dtype)
 
     def load(self, is_guarded: bool) -> _core.Entries:
         """Each version's messages are numbered after those of the versions before it."""

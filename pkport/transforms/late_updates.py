@@ -13,9 +13,22 @@ from dataclasses import dataclass
 from pkport.analysis.cost import has_loops
 from pkport.dtypes import bool_
 from pkport.ir import build, walk
-from pkport.ir.nodes import Assign, Atomic, Body, Call, Expr, If, Statement, Var
+from pkport.ir.nodes import (
+    Array,
+    Assign,
+    Atomic,
+    Body,
+    Call,
+    Expr,
+    Extent,
+    If,
+    Prefetch,
+    Statement,
+    Var,
+)
 
 _MOST_UPDATES = 4  # each takes registers
+_CACHED_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -28,6 +41,14 @@ def _may_wait(each: Statement) -> bool:
     if not isinstance(each, Atomic) or not each.is_own or each.mask:
         return False
     return any(index.wide for index in each.index)
+
+
+def _exceeds_cache(array: Array) -> Expr:
+    """Then the updates wait for memory, unless their elements are fetched a vector early."""
+    size: Expr = build.const(array.dtype.itemsize)
+    for axis in range(array.rank):
+        size = build.call("multiply", size, Extent(array, axis))
+    return build.compare("greater", size, build.const(_CACHED_BYTES))
 
 
 def with_late_updates(wide: Body) -> tuple[Body, LateUpdates | None]:
@@ -53,5 +74,7 @@ def with_late_updates(wide: Body) -> tuple[Body, LateUpdates | None]:
         index, operands = tuple(map(keep, each.index)), tuple(map(keep, each.operands))
         kept.append(Assign(is_due, build.TRUE))
         last.append(If(is_due, (dataclasses.replace(each, index=index, operands=operands),)))
+        if each.is_implied:
+            body.append(If(_exceeds_cache(each.array), (Prefetch(each.array, each.index, 0),)))
         body += last[-1], *kept[start:]
     return tuple(body), LateUpdates(tuple(each.target for each in kept), tuple(last))

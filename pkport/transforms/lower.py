@@ -31,6 +31,7 @@ from pkport.transforms.inner_loops import add_polls, check_before_loops, unrolle
 from pkport.transforms.jam import jam_items, jam_vectors
 from pkport.transforms.lanes import NoLanesError, WideBody, first_lanes_only, run_in_lanes
 from pkport.transforms.late_updates import with_late_updates
+from pkport.transforms.own_loops import with_own_loops
 from pkport.transforms.packing import Corners, Packable, with_packs
 from pkport.transforms.plan import Pass, Plan
 from pkport.transforms.private_bins import Bins, private_bins
@@ -323,6 +324,8 @@ class _Lowering:
     def _finished(self, body: Body, width: int = 1) -> Body:
         if width > 1 and self.target.has_slow_roots:
             body = relieve_divider(body, width)
+        if width == 1:
+            body = with_own_loops(body, self.kernel.totals)
         return unrolled(add_polls(body), self.schedule.unroll)
 
     def _finished_pass(self, run: Pass) -> Pass:

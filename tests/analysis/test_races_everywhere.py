@@ -316,3 +316,18 @@ def test_teams_that_depend_on_each_other_run_in_order(tmp_path):
     with pytest.warns(pk.DataRaceWarning):
         pk.parallel_for(pk.TeamPolicy(50, 2), kernel, a=a, link=chain(50))
     assert (a[-1, 1:] == 50).all()
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.int64, np.uint32])
+def test_a_scatters_indexes_are_tested_on_every_launch(parallel_space, dtype):
+    @pk.workunit
+    def scatter_rows(i, a, place):
+        for k in range(a.shape[1]):
+            a[place[i], k] += pk.exp(0.0 * i)
+
+    n, random = 20_000, np.random.default_rng(0)
+    wrapped = np.r_[np.arange(n // 2), np.arange(n // 2) - (n if dtype != np.uint32 else 0)]
+    for place in np.arange(n), random.permutation(n), np.arange(n) % 2, wrapped:
+        a = np.zeros((n, 9))
+        pk.parallel_for(n, scatter_rows, a=a, place=place.astype(dtype))
+        assert (a.T == np.bincount(place % n, minlength=n)).all()

@@ -1,0 +1,51 @@
+#include "distinct.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+
+namespace pkport {
+namespace {
+
+constexpr i64 block = 1024;  // between two looks at the outcome, so that the loops are simple
+
+template <class T>
+bool rise(const T* values, i64 count, i64 extent) {
+  for (i64 first = 1; first < count; first += block) {
+    i64 end = std::min(first + block, count);
+    T falls = 0;
+    for (i64 k = first; k < end; ++k) falls |= values[k] <= values[k - 1];
+    if (falls) return false;
+  }
+  return static_cast<i64>(values[0]) >= 0 && static_cast<i64>(values[count - 1]) < extent;
+}
+
+template <class T>
+bool differ(const Word* array, const Box& box, i64 extent) {
+  i64 stride = array[2], count = box.end[0] - box.begin[0];
+  const T* values = reinterpret_cast<const T*>(array[0]) + box.begin[0] * stride;
+  if (stride == 1 && rise(values, count, extent)) return true;
+  // Clearing a far larger bitmap would cost more than the atomics.
+  if (extent / 512 > count) return false;
+  std::unique_ptr<std::uint64_t[], decltype(&std::free)> seen(
+      static_cast<std::uint64_t*>(std::calloc(extent / 64 + 1, 8)), &std::free);
+  std::uint64_t repeats = !seen;
+  for (i64 first = 0; first < count && !repeats; first += block) {
+    for (i64 k = first, end = std::min(first + block, count); k < end; ++k) {
+      std::uint64_t value = values[k * stride], bit = std::uint64_t{1} << value % 64;
+      if (value >= static_cast<std::uint64_t>(extent)) return false;
+      repeats |= seen[value / 64] & bit;
+      seen[value / 64] |= bit;
+    }
+  }
+  return !repeats;
+}
+
+}  // namespace
+
+bool are_distinct(const Word* indexes, Kind kind, const Box& box, i64 extent) {
+  if (box.begin[0] < 0 || box.end[0] > indexes[1]) return false;
+  return size_shift(kind) == 3 ? differ<std::int64_t>(indexes, box, extent)
+                               : differ<std::int32_t>(indexes, box, extent);
+}
+
+}  // namespace pkport
