@@ -103,6 +103,17 @@ PyObject* get_model(PyObject* self, void*) {
   });
 }
 
+// torch.asarray asks for writable bytes of no type, or failing that for read-only ones, and takes
+// them for float32. So the first is refused, and the second where it is the same call's.
+bool asks_for_untyped_bytes(PyObject* view, int flags) {
+  if (flags != PyBUF_WRITABLE && flags != PyBUF_SIMPLE) return false;
+  static std::tuple<PyObject*, PyFrameObject*, int> refused;  // only compared
+  PyFrameObject* frame = PyEval_GetFrame();
+  auto request = std::tuple(view, frame, frame ? PyFrame_GetLasti(frame) : 0);
+  if (flags == PyBUF_WRITABLE) refused = request;
+  return flags == PyBUF_WRITABLE || std::exchange(refused, {}) == request;
+}
+
 // The buffer belongs to the ndarray, so it stays valid when the View is resized.
 int get_view_buffer(PyObject* self, Py_buffer* buffer, int flags) {
   buffer->obj = nullptr;
@@ -110,9 +121,18 @@ int get_view_buffer(PyObject* self, Py_buffer* buffer, int flags) {
     PyErr_SetString(PyExc_BufferError, "a View cannot be read while a graph records");
     return -1;
   }
+  if (asks_for_untyped_bytes(self, flags)) {
+    PyErr_SetString(PyExc_BufferError,
+                    "a View is not written as bytes of no type; pass memoryview(view), or for "
+                    "PyTorch call torch.from_dlpack(view)");
+    return -1;
+  }
   auto array = py::reinterpret_steal<py::object>(get_array(self, nullptr));
   return array ? PyObject_GetBuffer(array.ptr(), buffer, flags) : -1;
 }
+
+// With this slot, np.frombuffer goes through a memoryview, which asks for the type.
+void release_view_buffer(PyObject*, Py_buffer*) {}
 
 // A NumPy scalar becomes an array of rank 0.
 py::object new_view(py::handle data) {
@@ -294,6 +314,7 @@ py::object make_view_type() {
                                      {}};
   static PyType_Slot slots[] = {{Py_tp_dealloc, reinterpret_cast<void*>(destroy_view)},
                                 {Py_bf_getbuffer, reinterpret_cast<void*>(get_view_buffer)},
+                                {Py_bf_releasebuffer, reinterpret_cast<void*>(release_view_buffer)},
                                 {Py_mp_subscript, reinterpret_cast<void*>(index_view)},
                                 {Py_mp_ass_subscript, reinterpret_cast<void*>(assign_view)},
                                 {Py_tp_members, members},

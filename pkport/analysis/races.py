@@ -14,7 +14,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from pkport.analysis.accesses import Access, Launch, Summary, launch_constants, summarise
+from pkport.analysis.accesses import Access, Launch, Summary, launch_constants
 from pkport.analysis.affine import DATA, VARYING, Form, own_bit, unwrapped
 from pkport.analysis.conflicts import (
     Effect,
@@ -31,6 +31,7 @@ from pkport.analysis.dependence import Scope, Tester, Witness, is_affine
 from pkport.analysis.guard import Step
 from pkport.analysis.hazards import ALWAYS, NEVER, Hazard, HazardWriter, holds_for_size
 from pkport.analysis.rows import Row, row_of
+from pkport.analysis.symbolic import summarise
 from pkport.analysis.updates import IDEMPOTENT
 from pkport.errors import DataRaceError
 from pkport.ir.nodes import Array, For, Kernel, RaceChecks, Storage, Team

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from typing import NamedTuple
 
-from pkport.analysis.accesses import summarise
 from pkport.analysis.affine import Form, own_bit
+from pkport.analysis.symbolic import summarise
 from pkport.ir.nodes import Array, Kernel
 from pkport.transforms.simplify import simplify
 

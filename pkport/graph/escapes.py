@@ -8,8 +8,12 @@ doubt, the array counts as reachable, and each call that reads it runs at once.
 
 from __future__ import annotations
 
+import array
+import contextvars
+import ctypes
 import functools
 import gc
+import mmap
 import sys
 import weakref
 from collections.abc import Iterable, Sequence
@@ -25,6 +29,9 @@ from pkport.views.view import View
 # The search visits few enough objects to take less time than a kernel over the arrays does.
 _FEWEST_OBJECTS, _BYTES_AN_OBJECT = 256, 2048
 _ATOMS = {type(None), bool, int, float, complex, str, bytes}
+_BUFFERS = {memoryview, bytearray, array.array, mmap.mmap}
+# Nothing tells what these lead to.
+_OPAQUE = weakref.ProxyType, weakref.CallableProxyType, ctypes._Pointer, ctypes.Array
 _READ_ANY_NAME = {"globals", "eval", "exec", "getattr", "vars", "__dict__"}
 # Their globals hold none of the program's arrays.
 _LIBRARIES = {"pkport", "numpy", "scipy", "torch", "cupy", *sys.stdlib_module_names}
@@ -39,6 +46,8 @@ def unreachable(views: Sequence[View], roots: Sequence[Any]) -> list[View]:
         value = stack.pop()
         if type(value) in _ATOMS or id(value) in seen:
             continue
+        if issubclass(type(value), _OPAQUE):
+            return []
         seen[id(value)] = value
         if (data := _foreign_memory(value)) is not None:
             candidates = [x for x in candidates if not strided.may_overlap(x._model, data)]
@@ -57,7 +66,7 @@ def _foreign_memory(value: Any) -> Any:
         return np.asarray(value)
     if issubclass(kind, View | foreign.TensorBase):
         return None  # pkport hears of all that is done through these
-    if kind in (memoryview, bytearray) or hasattr(kind, "__dlpack__"):
+    if kind in _BUFFERS or hasattr(kind, "__dlpack__"):
         try:
             data = foreign.adapt(value.detach() if hasattr(kind, "detach") else value)
         except (TypeError, ValueError):
@@ -87,8 +96,10 @@ def _referents(value: Any) -> list[Any]:
         return [] if _is_library(value.__module__) else [*vars(value).values(), *value.__bases__]
     if kind is BuiltinFunctionType:
         return [value.__self__]
-    if kind is weakref.ref:
+    if issubclass(kind, weakref.ref):
         return [value()]
+    if kind is contextvars.ContextVar:
+        return [value.get(None), *gc.get_referents(value)]
     return gc.get_referents(value)
 
 

@@ -11,9 +11,9 @@ import numpy as np
 
 from pkport import strided
 from pkport._core import DeviceArray
-from pkport.analysis.accesses import summarise
 from pkport.analysis.effects import arrays as arrays_in
 from pkport.analysis.effects import written_arrays
+from pkport.analysis.symbolic import summarise
 from pkport.dtypes import int64
 from pkport.graph import steps as each_step
 from pkport.graph.memory import Block, made_block

@@ -6,9 +6,9 @@ import dataclasses
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from pkport.analysis.accesses import summarise
 from pkport.analysis.cost import cost, has_loops
 from pkport.analysis.guard import Guard, Op
+from pkport.analysis.symbolic import summarise
 from pkport.dtypes import int64
 from pkport.ir import layout, walk
 from pkport.ir.build import ONE, const

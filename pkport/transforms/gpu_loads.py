@@ -10,9 +10,9 @@ import dataclasses
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from pkport.analysis.accesses import summarise
 from pkport.analysis.cost import cost, has_loops
 from pkport.analysis.effects import synchronises, written_arrays
+from pkport.analysis.symbolic import summarise
 from pkport.analysis.variables import temporaries
 from pkport.dtypes import int64
 from pkport.ir import walk

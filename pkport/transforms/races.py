@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from pkport.analysis.accesses import summarise
 from pkport.analysis.races import RaceAnalysis, Remedies, Remedy
 from pkport.analysis.rows import Row
+from pkport.analysis.symbolic import summarise
 from pkport.analysis.updates import find_updates
 from pkport.ir import walk
 from pkport.ir.nodes import Array, Atomic, Kernel, Load, RaceChecks, Storage, Store

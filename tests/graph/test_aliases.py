@@ -1,8 +1,11 @@
 """Python can change some memory behind pkport's back. A fused function must not notice."""
 
+import array
+import contextvars
 import copy
 import functools
 import types
+import weakref
 
 import numpy as np
 import pytest
@@ -180,3 +183,20 @@ def test_a_fused_write_raises_a_tensors_version():
     torch = pytest.importorskip("torch")
     pk.fuse(lambda x: x.__iadd__(x * 2))(x := torch.ones(3))
     assert x._version > 0 and x.tolist() == [3] * 3
+
+
+@pytest.mark.parametrize("hide", ["ContextVar", "proxy", "array"])
+def test_a_large_argument_may_be_overwritten_through_an_indirect_alias(hide):
+    memory = array.array("d", [1.0]) * 100_000
+    x = np.frombuffer(memory)
+    variable = contextvars.ContextVar("alias")
+    variable.set(x if hide == "ContextVar" else None)
+    alias = {"proxy": weakref.proxy(x), "array": memory}.get(hide)
+
+    @pk.fuse
+    def doubled(x):
+        result = x * 2
+        (variable.get() if alias is None else alias)[0] = 5
+        return result
+
+    assert doubled(x)[0] == 2

@@ -67,3 +67,20 @@ def test_pytorch_and_views_share_both_ways():
     tensor[0, 2] = 1
     pk.asarray(tensor)[1, 0] = 2
     assert_same(view, np.float32([[0, 0, 1], [2, 0, 0]]))
+
+
+def test_pytorch_cannot_take_a_views_bytes_for_float32():
+    torch = pytest.importorskip("torch")
+    with pytest.raises((BufferError, RuntimeError, TypeError, ValueError)):
+        torch.asarray(pk.ones(4))
+
+
+def test_a_views_bytes_go_through_a_file(tmp_path):
+    view, again = pk.arange(4.0), pk.zeros(4)
+    with open(tmp_path / "bytes", "w+b") as file:
+        with pytest.raises((BufferError, TypeError)):
+            file.readinto(view)
+        file.write(view)
+        file.seek(0)
+        file.readinto(memoryview(again))
+    assert np.frombuffer(again).tolist() == [0, 1, 2, 3]
