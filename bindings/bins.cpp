@@ -56,7 +56,7 @@ void merge_from(const Variant::Bins& bins, const Word* shared, const Word* own, 
       T old, changed;
       __atomic_load(into + part, &old, __ATOMIC_RELAXED);
       do {
-        changed = merged(bins.op, old, from[part]);
+        changed = merged(*bins.op, old, from[part]);
       } while (!__atomic_compare_exchange(into + part, &old, &changed, true, __ATOMIC_RELAXED,
                                           __ATOMIC_RELAXED));
     }
@@ -116,13 +116,13 @@ WantedBins choose_bins(const Variant& variant, const Word* arguments, i64 items,
     double count = elements(arguments + bins.word, bins.rank);
     double bytes = count * (1 << size_shift(bins.kind));
     // Merging a bin costs about one atomic update, and getting the memory a few dozen.
-    bool pays = variant.always_bins || updates >= (2 * count + 64) * threads;
+    bool pays = bins.op && (variant.always_bins || updates >= (2 * count + 64) * threads);
     if (bins.is_implied) wanted.implied |= 1u << k;
     if (bins.is_implied && threads == 1) continue;
     if (pays && count > 0 && bytes <= most_bytes_a_copy && bytes * threads <= room) {
       wanted.copied |= 1u << k;
       room -= bytes * threads;
-    } else if (bins.indexes_word >= 0 && items <= arguments[bins.extent_word]) {
+    } else if (bins.scatter) {
       bool is_slow = bytes > cached_bytes || variant.item_cost > long_item;
       if (is_slow || threads >= variant.slowdown_by_atomics) wanted.tested |= 1u << k;
     }
@@ -132,10 +132,15 @@ WantedBins choose_bins(const Variant& variant, const Word* arguments, i64 items,
 
 unsigned distinct_bins(const Variant& variant, const Word* arguments, const Box& box,
                        unsigned tested) {
+  const Variant::Bins::Scatter* passed = nullptr;  // several arrays often share their indexes
   for (size_t k = 0; k < variant.bins.size(); ++k) {
-    const Variant::Bins& bins = variant.bins[k];
-    if (tested >> k & 1 && !are_distinct(arguments + bins.indexes_word, bins.indexes_kind, box,
-                                         arguments[bins.extent_word])) {
+    if (!(tested >> k & 1)) continue;
+    const auto& scatter = *variant.bins[k].scatter;
+    bool is_known = passed && passed->indexes_word == scatter.indexes_word &&
+                    passed->item_axis == scatter.item_axis;
+    if (is_known || are_distinct(scatter, arguments, box)) {
+      passed = &scatter;
+    } else {
       tested &= ~(1u << k);
     }
   }
@@ -169,10 +174,11 @@ OwnBins::OwnBins(const Variant& variant, const Word* arguments, unsigned wanted)
 
 void OwnBins::clear() {
   for (int word = 0; word < variant_.words; ++word) {
-    auto describes = [&](const Variant::Bins& bins) {
-      return word >= bins.word && word <= bins.word + 2 * bins.rank;
+    auto describes_copy = [&](const Variant::Bins& bins) {
+      bool is_copied = owned_ >> (&bins - variant_.bins.data()) & 1;
+      return is_copied && word >= bins.word && word <= bins.word + 2 * bins.rank;
     };
-    if (std::none_of(variant_.bins.begin(), variant_.bins.end(), describes)) {
+    if (std::none_of(variant_.bins.begin(), variant_.bins.end(), describes_copy)) {
       words_[word] = shared_[word];
     }
   }

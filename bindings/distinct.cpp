@@ -20,9 +20,9 @@ bool rise(const T* values, i64 count, i64 extent) {
 }
 
 template <class T>
-bool differ(const Word* array, const Box& box, i64 extent) {
-  i64 stride = array[2], count = box.end[0] - box.begin[0];
-  const T* values = reinterpret_cast<const T*>(array[0]) + box.begin[0] * stride;
+bool differ(const Word* array, i64 begin, i64 count, i64 extent) {
+  i64 stride = array[2];
+  const T* values = reinterpret_cast<const T*>(array[0]) + begin * stride;
   if (stride == 1 && rise(values, count, extent)) return true;
   // Clearing a far larger bitmap would cost more than the atomics.
   if (extent / 512 > count) return false;
@@ -42,10 +42,14 @@ bool differ(const Word* array, const Box& box, i64 extent) {
 
 }  // namespace
 
-bool are_distinct(const Word* indexes, Kind kind, const Box& box, i64 extent) {
-  if (box.begin[0] < 0 || box.end[0] > indexes[1]) return false;
-  return size_shift(kind) == 3 ? differ<std::int64_t>(indexes, box, extent)
-                               : differ<std::int32_t>(indexes, box, extent);
+bool are_distinct(const Variant::Bins::Scatter& scatter, const Word* arguments, const Box& box) {
+  const Word* indexes = arguments + scatter.indexes_word;
+  i64 begin = box.begin[scatter.item_axis], end = box.end[scatter.item_axis];
+  i64 extent = arguments[scatter.extent_word];
+  if (*std::min_element(box.begin, box.begin + box.rank) < 0) return false;
+  if (end > indexes[1] || end - begin > extent) return false;
+  auto test = size_shift(scatter.kind) == 3 ? differ<std::int64_t> : differ<std::int32_t>;
+  return test(indexes, begin, end - begin, extent);
 }
 
 }  // namespace pkport

@@ -5,8 +5,7 @@
 
 namespace pkport {
 
-// `indexes` is the words of a rank-1 integer array, which the items of `box` read at their own
-// index. False also if one is out of range or negative.
-bool are_distinct(const Word* indexes, Kind kind, const Box& box, i64 extent);
+// False also if one is out of range or negative, or if the box starts below zero.
+bool are_distinct(const Variant::Bins::Scatter& scatter, const Word* arguments, const Box& box);
 
 }  // namespace pkport

@@ -66,6 +66,25 @@ py::object describe(py::handle value) {
   return py::make_tuple(static_cast<int>(kind), -1);
 }
 
+Variant::Bins make_bins(const py::dict& fields) {
+  auto integer = [&](const char* name) { return fields[name].cast<int>(); };
+  Variant::Bins bins{};
+  bins.word = integer("word");
+  bins.rank = integer("rank");
+  bins.unit_axis = integer("unit_axis");
+  bins.kind = Kind{integer("kind")};
+  bins.is_implied = fields["is_implied"].cast<bool>();
+  if (fields.contains("op")) {
+    bins.op = Merge{integer("op")};
+    fields["identity"].cast<std::string>().copy(bins.identity, sizeof bins.identity);
+  }
+  if (fields.contains("scatter")) {
+    auto [indexes, kind, item_axis, extent] = fields["scatter"].cast<std::array<int, 4>>();
+    bins.scatter = {indexes, Kind{kind}, item_axis, extent};
+  }
+  return bins;
+}
+
 std::shared_ptr<Variant> make_variant(const py::kwargs& fields) {
   auto variant = std::make_shared<Variant>();
   auto integer = [](py::handle value) { return value.cast<int>(); };
@@ -96,18 +115,8 @@ std::shared_ptr<Variant> make_variant(const py::kwargs& fields) {
   variant->extras = integer(fields["extras"]);
   variant->team = static_cast<TeamKind>(integer(fields["team"]));
   if (fields.contains("bins")) {
-    using Fields = std::tuple<int, int, int, int, int, bool, std::string>;
-    for (auto [word, rank, unit, kind, op, is_implied, identity] :
-         fields["bins"].cast<std::vector<Fields>>()) {
-      variant->bins.push_back({word, rank, unit, Kind{kind}, Merge{op}, is_implied, {}});
-      identity.copy(variant->bins.back().identity, sizeof Variant::Bins::identity);
-    }
-    for (auto [k, indexes, extent, kind] :
-         fields["scatters"].cast<std::vector<std::array<int, 4>>>()) {
-      Variant::Bins& bins = variant->bins[k];
-      std::tie(bins.indexes_word, bins.extent_word, bins.indexes_kind) =
-          std::tuple(indexes, extent, Kind{kind});
-    }
+    for (py::handle entry : fields["bins"])
+      variant->bins.push_back(make_bins(entry.cast<py::dict>()));
     variant->slowdown_by_atomics = fields["slowdown_by_atomics"].cast<double>();
     variant->always_bins = fields["always_bins"].cast<bool>();
     variant->large_items = fields["large_items"].cast<double>();

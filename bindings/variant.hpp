@@ -71,19 +71,25 @@ struct Variant {
   double large_items;  // a launch of this many does not fit in the cache
   bool shares_rows;  // a tile's rows gain from each other's loads, so it should be large and square
 
-  // Arrays of which each thread may take a private copy.
+  // Arrays whose atomics a thread may make as plain updates: in a private copy or, if they were not
+  // written as atomics, where no other thread touches the same elements.
   struct Bins {
     int word;
     int rank;
     int unit_axis;
     Kind kind;
-    Merge op;
-    bool is_implied;  // so the updates need not be atomic among launches
+    bool is_implied;
+    std::optional<Merge> op;  // if it may be copied
     char identity[16];
 
-    // If every update is at `indexes[i]` along one axis: the words of that array and of the extent.
-    int indexes_word = -1, extent_word = 0;
-    Kind indexes_kind = Int64;
+    // Every write is at `indexes[i]` along one axis, for the range's index `i` along `item_axis`.
+    struct Scatter {
+      int indexes_word;
+      Kind kind;
+      int item_axis;
+      int extent_word;
+    };
+    std::optional<Scatter> scatter;
   };
   std::vector<Bins> bins;
   bool always_bins;

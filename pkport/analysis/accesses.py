@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -104,10 +104,11 @@ class Access:
     barriers: int  # how many of a team's come before it in the text
     is_synchronised: bool  # an atomic may have ordered it among other items' accesses
     value: Value | None = None  # what a store writes
-    old: Form = ZERO  # what a load just before a store would give
+    old: Form = ZERO  # the element's value before it
     # In `a[k] = new if test else a[k]`, this is the choice. Then `value` is `new`, and the test is
     # the last condition.
     choice: Value | None = None
+    source: Load | None = None  # in `a[j] = a[k]`, which changes nothing where j is k
 
     @property
     def array(self) -> Array:
@@ -124,22 +125,23 @@ class Access:
 
 
 class Launch(NamedTuple):
-    """One launch's range, its integer arguments and extents, and where its arrays are."""
+    """One launch's range, its numbers and extents, and where its arrays are."""
 
     begin: tuple[int, ...]
     end: tuple[int, ...]
-    numbers: Mapping[Expr, int]
+    numbers: Mapping[Expr, Any]
     layouts: Mapping[Array, tuple[int, ...]]  # the address, then the strides, all in bytes
 
     @classmethod
     def of_words(
         cls, kernel: Kernel, words: Sequence[int], begin: Sequence[int], end: Sequence[int]
     ) -> Launch:
-        numbers: dict[Expr, int] = {}
+        numbers: dict[Expr, Any] = {}
         layouts = {}
         for given, offset in layout.word_offsets(kernel).items():
             if isinstance(given, Var):
-                numbers[given] = words[offset] % 2**64 if given.dtype.kind == "u" else words[offset]
+                raw = np.array(words[offset : offset + 2], np.int64)
+                numbers[given] = raw.view(given.dtype.dtype)[0].item()
                 continue
             axes, size = range(given.rank), given.dtype.itemsize
             numbers |= {Extent(given, k): words[layout.extent_word(offset, k)] for k in axes}

@@ -21,7 +21,7 @@ from pkport.ir.primitives import PRIMITIVES
 
 # What a value depends on is a bit set: these flags, and above them one bit for each leaf atom.
 VARYING = 1  # it may differ between items
-DATA = 2  # memory or floating-point arguments decide it
+DATA = 2  # what is in memory decides it
 MUTABLE = 4  # it comes from memory that the kernel writes, or from a value the analysis lost
 NONLINEAR = 8  # no launch constants would make it piecewise affine
 SYNCHRONISED = 16  # it comes from the result of an atomic
@@ -43,6 +43,7 @@ _SYNONYMS = {"minimum": "min", "maximum": "max", "shift_up": "left_shift"} | {
 _ON_BOOLS = {"bitwise_and": "and", "bitwise_or": "or"}
 _FOLDS: dict[str, Callable[..., Any]] = {
     "convert": lambda value: value,
+    "keep_below": lambda value, limit: value if abs(value) < limit else -limit,
     "range_length": lambda start, stop, step: len(range(start, stop, step)),
 }
 
@@ -164,25 +165,25 @@ class Algebra:
             return self._bound.get(expr) or self.leaf("variable", expr.dtype, expr)
         if expr.dtype.kind in "biu":
             return Form.of_constant(int(expr.value.real))
-        return self.atom("constant", expr.dtype, (), expr, DATA)
+        return self.atom("constant", expr.dtype, (), expr)
 
     def apply(
         self, op: str, args: tuple[Form, ...], dtype: DType = int64, operand_dtype: DType = int64
     ) -> Form:
         """The primitive `op`. The first operand has `operand_dtype`."""
+        if op == "select" and (not args[0].terms or args[1] == args[2]):
+            return args[1] if args[0].constant else args[2]
         if dtype.kind in "biu":
             op = _SYNONYMS.get(op, op)
-            if op == "select" and (not args[0].terms or args[1] == args[2]):
-                return args[1] if args[0].constant else args[2]
             if dtype is bool_ and (form := self._logical(_ON_BOOLS.get(op, op), args)):
                 return form
             if dtype is int64 and (form := self._linear(op, args, operand_dtype)):
                 if _is_tame(form):
                     return form
-            if not any(arg.terms for arg in args) and (
-                form := _folded(op, args, operand_dtype, dtype)
-            ):
-                return form
+        if not any(arg.depends for arg in args) and (
+            value := _folded(op, args, operand_dtype, dtype)
+        ):
+            return self.of(value)
         return self._opaque(op, args, dtype, operand_dtype)
 
     def index(self, value: Form, extent: Form) -> Form:
@@ -296,12 +297,15 @@ def _is_tame(form: Form) -> bool:
     )
 
 
-def _folded(op: str, args: tuple[Form, ...], operand_dtype: DType, dtype: DType) -> Form | None:
-    if not (function := _FOLDS.get(op) or PRIMITIVES[op].reference):
+def _folded(op: str, args: tuple[Form, ...], operand_dtype: DType, dtype: DType) -> Const | None:
+    sources = [arg.terms[0][0].source if arg.terms else Const(arg.constant, int64) for arg in args]
+    values = [source.value for source in sources if isinstance(source, Const)]
+    function = _FOLDS.get(op) or PRIMITIVES[op].reference
+    if not function or len(values) < len(args):
         return None
     try:
         with np.errstate(all="ignore"):
-            result = function(*(operand_dtype.dtype.type(arg.constant) for arg in args))
-            return Form.of_constant(int(np.asarray(result).astype(dtype.dtype)))
+            result = function(*map(operand_dtype.dtype.type, values))
+            return Const(np.asarray(result).astype(dtype.dtype).item(), dtype)
     except (ValueError, OverflowError):  # such as a negative power, at which the kernel faults
         return None

@@ -8,11 +8,11 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from pkport.analysis.accesses import Access, Summary
-from pkport.analysis.affine import FIRST_LEAF, VARYING, own_bit
+from pkport.analysis.affine import FIRST_LEAF, MUTABLE, VARYING, own_bit
 from pkport.analysis.dependence import Scope
 from pkport.analysis.updates import FAMILIES, IDEMPOTENT
 from pkport.ir import walk
-from pkport.ir.nodes import Atomic, Barrier, Combine, For, Level, Load, Storage, Team
+from pkport.ir.nodes import Array, Atomic, Barrier, Combine, For, Level, Load, Storage, Team
 
 # Who runs side by side: the items (None), a team's threads, or the passes of a nested launch.
 Parallelism = Team | For | None
@@ -20,6 +20,7 @@ Parallelism = Team | For | None
 
 class Kind(enum.Enum):
     READ = enum.auto()
+    COPY = enum.auto()  # a read of a flag's array whose value is stored elsewhere, not just tested
     STORE = enum.auto()
     FLAG = enum.auto()  # a store of the one value that anybody stores in that array
     MARK = enum.auto()  # `if level[v] < 0: level[v] = level[u] + 1`: a flag if the values agree
@@ -42,6 +43,8 @@ class Effect(NamedTuple):
         if Kind.ATOMIC in kinds:
             # Reading past an atomic minimum or exchange is how lock-free algorithms are written.
             return len(kinds) > 1 and self.family + other.family not in {"", *IDEMPOTENT}
+        if kinds == {Kind.COPY, Kind.FLAG}:
+            return True
         return Kind.READ in kinds and not kinds.isdisjoint((Kind.STORE, Kind.MARK))
 
 
@@ -55,16 +58,53 @@ def regions(summary: Summary) -> Iterator[list[Access]]:
     return (group for group in groups.values() if any(access.writes for access in group))
 
 
-def effects(region: Sequence[Access], private: int = VARYING) -> dict[Access, Effect]:
+def effects(
+    summary: Summary, region: Sequence[Access], private: int = VARYING
+) -> dict[Access, Effect]:
     """A flag's value must not depend on the `private` bits."""
     values: dict[object, set[object]] = {}
+    stored = 0
     for access in region:
         if access.writes:
             is_uniform = access.value and not access.value.form.depends & private
             value = access.value.form if access.value and is_uniform else None
             values.setdefault(access.array, set()).add(value)
-    flags = {array for array, stored in values.items() if len(stored) == 1 and None not in stored}
-    return {access: _effect(access, access.array in flags) for access in region}
+    flags = {array for array, forms in values.items() if len(forms) == 1 and None not in forms}
+    if len(values) == 1 and (array := _set_up_by_everyone(region, private)):
+        return {
+            a: Effect(Kind.FLAG if a.writes and a.array is array else Kind.READ) for a in region
+        }
+    for access in summary.accesses if flags == values.keys() else ():
+        if access.value and access.array.dtype.kind != "b":
+            stored |= access.value.form.depends
+    return {
+        access: Effect(Kind.COPY)
+        if _is_copied(access, stored)
+        else _effect(access, access.array in flags)
+        for access in region
+    }
+
+
+def _set_up_by_everyone(region: Sequence[Access], private: int) -> Array | None:
+    """An array into which each execution stores the same values, before it reads any."""
+    writes = list(itertools.takewhile(lambda access: access.writes, region))
+    if not writes or any(access.writes for access in region[len(writes) :]):
+        return None
+    forms = (
+        form
+        for store in writes
+        for form in (*store.index, *(test.form for test, _, _ in store.conditions))
+    )
+    is_uniform = all(store.value and not store.value.form.depends & private for store in writes)
+    is_each_once = len({store.index for store in writes}) == len(writes)
+    if is_uniform and is_each_once and not any(form.depends & private for form in forms):
+        return writes[0].array
+    return None
+
+
+def _is_copied(access: Access, stored: int) -> bool:
+    is_plain_read = not (access.writes or access.is_synchronised)
+    return bool(is_plain_read and access.old.depends & MUTABLE and stored & own_bit(access.old))
 
 
 def _effect(access: Access, is_flag: bool) -> Effect:

@@ -227,6 +227,7 @@ class Encoder:
                 return any_of(*(self._test(test, holds, side) & equals(arm) for arm, holds in arms))
             case "bitwise_and", (_, Form((), mask)) if mask >= 0:
                 return between(ZERO, own, Form.of_constant(mask))
+        self.is_exact &= bool(atom.depends & (DATA | NONLINEAR))
         if atom.dtype.kind == "b" or (atom.dtype.is_integer and atom.dtype.itemsize <= 2):
             low, high = atom.dtype.limits if atom.dtype.is_integer else (0, 1)
             return between(Form.of_constant(low), own, Form.of_constant(high))

@@ -54,6 +54,7 @@ class Tester:
     def __init__(self, summary: Summary) -> None:
         self.summary = summary
         self._calls_left = _CALLS_A_KERNEL
+        self._apart: set[tuple[Access, Access, Scope]] = set()  # as a search for a witness showed
         self._violations: dict[object, Hazard] = {}
 
     @contextlib.contextmanager
@@ -168,6 +169,8 @@ class Tester:
 
     def may_meet(self, a: Access, b: Access, scope: Scope) -> bool:
         """In the summary's launch."""
+        if (a, b, scope) in self._apart:
+            return False
         with self._budget() as budget:
             return next(self._in_launch(a, b, scope)[1].pieces(budget), None) is not None
         return True
@@ -177,7 +180,9 @@ class Tester:
         with self._budget() as budget:
             encoder, meeting = self._in_launch(a, b, scope)
             is_exact = encoder.is_exact and all(map(is_affine, a.index + b.index))
+            is_apart = is_exact
             for piece in meeting.pieces(budget) if is_exact else ():
+                is_apart = False
                 if point := polyhedra.sample(piece.zero, piece.nonnegative):
                     executions = (
                         tuple(encoder.value_at(form, side, point) for form in scope.distinct)
@@ -185,6 +190,8 @@ class Tester:
                     )
                     element = tuple(encoder.value_at(form, 0, point) for form in a.index)
                     return Witness(element, tuple(executions))
+            if is_apart:
+                self._apart.add((a, b, scope))
         return None
 
     def _in_launch(self, a: Access, b: Access, scope: Scope) -> tuple[Encoder, Constraints]:

@@ -34,7 +34,7 @@ def is_evaluable(form: Form, depth: int = _DEEPEST) -> bool:
     if not depth or form.depends & (VARYING | DATA) or not _fits(form):
         return False
     return all(
-        atom.op in ("variable", "first", "last")
+        (atom.op in ("variable", "first", "last") and atom.dtype.kind in "biu")
         or (
             atom.op in _OPERATIONS
             and atom.dtype.name == "int64"
@@ -49,7 +49,7 @@ def _fits(form: Form) -> bool:
 
 
 def holds_for_size(hazard: Hazard, fraction: float) -> bool:
-    """Whether it holds in a large range from 0, where each number is that `fraction` of its span.
+    """Whether it holds in a large range from 0, where each argument is that `fraction` of its span.
 
     That is a guess at what launches will be like. Their arrays are taken not to overlap.
     """
@@ -60,6 +60,8 @@ def holds_for_size(hazard: Hazard, fraction: float) -> bool:
     def of_atom(atom: Atom) -> float:
         if atom.op == "product":
             return math.prod(map(value, atom.args))
+        if isinstance(atom.source, Extent):
+            return _TYPICAL_SIZE
         ends = {"first": 0, "last": _TYPICAL_SIZE - 1, "overlap": -1, "shifted_overlap": -1}
         return ends.get(atom.op, fraction * _TYPICAL_SIZE)
 
@@ -87,6 +89,8 @@ class HazardWriter:
     def note_number(self, name: Var | Extent) -> None:
         """Launches whose noted values and ranges are equal have the same dependences."""
         self._note(self._number(name))
+        if isinstance(name, Var) and name.dtype.itemsize > 8:
+            self._note(self._guard.leaf(Op.ARGUMENT, self._offsets[name] + 1))
 
     def note_placement(self, a: Array, b: Array) -> None:
         where = self._guard.combine(Op.MULTIPLY, self._overlap(a, b), self._constant(0))

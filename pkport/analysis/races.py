@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import dataclasses
 import enum
+import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -88,7 +89,7 @@ class RaceAnalysis:
     def _pairs(self, region: Sequence[Access]) -> Iterator[_Pair]:
         for parallelism, group in concurrent_groups(self.summary, region):
             scope = scope_of(self.summary, parallelism, group[0])
-            effect = effects(group, scope.private)
+            effect = effects(self.summary, group, scope.private)
             distinct = [*{_signature(access, effect[access]): access for access in group}.values()]
             for access in distinct:
                 if effect[access].kind is Kind.UPDATE:
@@ -199,7 +200,7 @@ class RaceAnalysis:
         if self.kernel.team:
             writer.note_number(self.kernel.team.size)
         for name in launch_constants(self.kernel):
-            if name.dtype.kind in "biu" and depends & own_bit(self.summary.algebra.of(name)):
+            if depends & own_bit(self.summary.algebra.of(name)):
                 writer.note_number(name)
         return writer.steps()
 
@@ -265,9 +266,12 @@ def _is_refusable(write: Access, other: Access, effect: dict[Access, Effect], sc
     kinds = {effect[write].kind, effect[other].kind}
     if Kind.ATOMIC in kinds or not all(map(is_affine, write.index + other.index)):
         return False
-    if kinds == {Kind.FLAG, Kind.READ}:
-        accesses = list(effect)
-        return not any(_precedes(store, other) for store in accesses[: accesses.index(other)])
+    if kinds in ({Kind.FLAG, Kind.READ}, {Kind.FLAG, Kind.COPY}):
+        earlier = [*itertools.takewhile(lambda access: access is not other, effect)]
+        if write in earlier and not any(index.depends & scope.private for index in write.index):
+            if write.conditions == other.conditions[: len(write.conditions)]:
+                return False  # the reader has made the same store
+        return not any(_precedes(store, other) for store in earlier)
     if effect[write].family in IDEMPOTENT and not other.writes:
         # A pivot row, as in Floyd and Warshall's algorithm, is "updated" to the values that it has.
         read = 0

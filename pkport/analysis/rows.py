@@ -66,12 +66,27 @@ def _extreme(summary: Summary, access: Access, axis: int, sign: int) -> Form | N
     return None if bound.depends & (MUTABLE | SPAN | counters) else bound
 
 
-def scatter_index(summary: Summary, accesses: Sequence[Access]) -> tuple[int, Array] | None:
-    """An axis along which every access is at `indexes[i]`, and that read-only array."""
-    for axis, forms in enumerate(zip(*(access.index for access in accesses), strict=True)):
-        load = unwrapped(forms[0]).atom
-        if len(set(forms)) == 1 and load and load.op == "load" and isinstance(load.source, Array):
-            is_wide = load.dtype.is_integer and load.dtype.itemsize >= 4
-            if is_wide and len(load.args) == 1 and (unwrapped(load.args[0]),) == summary.items:
-                return axis, load.source
+class Scatter(NamedTuple):
+    """Along `axis`, every write is at `indexes[i]`, where `i` is the range's `item_axis`."""
+
+    axis: int
+    indexes: Array
+    item_axis: int
+
+
+def scatter_of(summary: Summary, writes: Sequence[Access]) -> Scatter | None:
+    """If no two items write one element, provided that a read-only array's values are distinct.
+
+    The range must not start below zero.
+    """
+    columns = list(zip(*(access.index for access in writes), strict=True))
+    common = {axis: unwrapped(forms[0]) for axis, forms in enumerate(columns) if len({*forms}) == 1}
+    for axis, form in common.items():
+        load = form.atom
+        if not (load and load.op == "load" and isinstance(load.source, Array)):
+            continue
+        own = [*map(unwrapped, load.args)]
+        if load.dtype.is_integer and load.dtype.itemsize >= 4 and len(own) == 1:
+            if own[0] in summary.items and {*own, *common.values()} >= {*summary.items}:
+                return Scatter(axis, load.source, summary.items.index(own[0]))
     return None

@@ -46,6 +46,7 @@ from pkport.ir.nodes import (
     Call,
     Check,
     Combine,
+    Const,
     Exit,
     Expr,
     Extent,
@@ -82,12 +83,11 @@ def summarise(
 def _empty_summary(kernel: Kernel, launch: Launch | None, knows_team_size: bool) -> Summary:
     algebra, axes, team = Algebra(), range(len(kernel.indexes)), kernel.team
     for name in launch_constants(kernel):
-        if name.dtype.kind in "fc" or (team and name is team.size and not knows_team_size):
+        if team and name is team.size and not knows_team_size:
             # A team's size is not data, but what it decides is just as open.
-            is_open = name.dtype.kind in "fc" or launch
-            algebra.bind(name, algebra.leaf("argument", name.dtype, name, DATA if is_open else 0))
+            algebra.bind(name, algebra.leaf("size", int64, name, DATA if launch else 0))
         elif launch:
-            algebra.bind(name, Form.of_constant(launch.numbers[name]))
+            algebra.bind(name, algebra.of(Const(launch.numbers[name], name.dtype)))
         else:
             algebra.of(name)
     for array in (given for given in kernel.parameters if isinstance(given, Array)):
@@ -187,6 +187,7 @@ class _Interpreter:
         self.selected: list[tuple[Value, bool]] = []  # the tests of the selects being evaluated
         self.checked: dict[Form, tuple[Condition, ...]] = {}  # with the conditions around each
         self.order: dict[Var, int] = {}  # in which the variables were first set
+        self.loaded: dict[Load, tuple[Form, ...]] = {}
         self.barriers = self.versions = 0
         self.may_hold_lock = False
 
@@ -329,11 +330,16 @@ class _Interpreter:
         if isinstance(statement, Store):
             access.value = self._use(statement.value, statement, state)
             access.old = self._element(array, index, state)
+            load = access.value.statement
+            if isinstance(load, Load) and load.array is array and load in self.loaded:
+                if self._element(array, self.loaded[load], state) == access.value.form:
+                    access.source = load
             _split_off_choice(access)
             before = state.memory.get(region, _Memory(0)) if region else None
             state.memory[region] = self._memory(before, index)
         elif isinstance(statement, Load) and not array.is_atomic:
-            form = self._element(array, index, state)
+            form = access.old = self._element(array, index, state)
+            self.loaded[statement] = index
             self._set(statement.target, Value(form, array.dtype, "load", (), statement), state)
         else:
             self._atomic(statement, state)

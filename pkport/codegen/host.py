@@ -114,8 +114,8 @@ def _facts_of_the_launch(plan: Plan, expr: ExpressionPrinter) -> Iterator[str]:
         yield f"const bool {expr(IS_LARGE)} = pk_caller->is_large;"
         if plan.sum:
             yield f"const i64 {expr(NEXT_TURN)} = pk_caller->next_turn;"
-    for bit, (_, is_own) in enumerate(plan.own_bins):
-        yield f"const bool {expr(is_own)} = pk_caller->own_bins >> {bit} & 1;"
+    for bit, entry in enumerate(plan.ownable):
+        yield f"const bool {expr(entry.is_own)} = pk_caller->own_bins >> {bit} & 1;"
 
 
 def _group(group: Group, plan: Plan, printer: MemberPrinter) -> dict[str, Any]:

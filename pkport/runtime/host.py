@@ -7,13 +7,12 @@ import functools
 import hashlib
 import math
 import warnings
-from collections.abc import Iterator
 from typing import Any, NoReturn
 
 from pkport import _core, dtypes, strided
 from pkport.analysis.guard import Step
 from pkport.analysis.races import Remedy
-from pkport.analysis.rows import scatter_index
+from pkport.analysis.rows import scatter_of
 from pkport.codegen.host import generate
 from pkport.codegen.source import Source
 from pkport.codegen.statements import Report
@@ -28,7 +27,7 @@ from pkport.runtime.executable import Executable
 from pkport.runtime.spaces import ExecutionSpace
 from pkport.transforms.dry_run import DryRun, Site, dry_run
 from pkport.transforms.lower import Plan, lower
-from pkport.transforms.private_bins import slowdown_by_atomics
+from pkport.transforms.private_bins import Ownable, slowdown_by_atomics
 from pkport.transforms.races import USUAL, Caution
 from pkport.transforms.row_test import row_test
 from pkport.transforms.streams import fewest_large_items
@@ -82,18 +81,7 @@ class HostExecutable(Executable):
 
     def variant(self, keywords: int, extras: int, **code: Any) -> _core.Variant:
         plan, offsets = self.plan, layout.word_offsets(self.plan.kernel)
-        bins = [
-            (
-                offsets[each.array],
-                each.array.rank,
-                -1 if each.array.unit_axis is None else each.array.unit_axis,
-                dtypes.ALL.index(each.array.dtype),
-                _MERGES.index(each.op.name),
-                all(update.is_implied for update in each.updates),
-                each.array.dtype(each.identity.value).tobytes(),
-            )
-            for each, _ in plan.own_bins
-        ]
+        implied = [entry.array for entry in plan.ownable if entry.is_implied]
         large_items = 0.0 if plan.schedule.stream == "always" else math.inf
         if plan.schedule.stream == "auto":
             is_crossed = len(plan.schedule.tile) > 1 and any(plan.schedule.tile)
@@ -104,26 +92,37 @@ class HostExecutable(Executable):
         return super().variant(
             keywords,
             extras,
-            bins=bins,
-            scatters=list(self._scatters(offsets)),
-            slowdown_by_atomics=slowdown_by_atomics(
-                plan.kernel.body, [b for b, _ in plan.own_bins]
-            ),
+            bins=[self._describe(entry, offsets) for entry in plan.ownable],
+            slowdown_by_atomics=slowdown_by_atomics(plan.kernel.body, implied),
             always_bins=plan.schedule.bins == "always",
             large_items=large_items,
             shares_rows=plan.schedule.shares_rows,
         )
 
-    def _scatters(self, offsets: dict[Array | Var, int]) -> Iterator[tuple[int, int, int, int]]:
-        """For the bins whose indexes the core can test: see `Variant::Bins`."""
-        for number, (bins, _) in enumerate(self.plan.own_bins):
-            if all(update.is_implied for update in bins.updates) and not self.plan.kernel.team:
-                summary = self.races.analysis.summary
-                scatter = scatter_index(summary, summary.by_array()[bins.array])
-                if scatter and not (bins.array.windows or scatter[1].windows):
-                    axis, indexes = scatter
-                    extent = layout.extent_word(offsets[bins.array], axis)
-                    yield number, offsets[indexes], extent, dtypes.ALL.index(indexes.dtype)
+    def _describe(self, entry: Ownable, offsets: dict[Array | Var, int]) -> dict[str, Any]:
+        """The fields of `Variant::Bins`."""
+        array, bins, kernel = entry.array, entry.bins, self.plan.kernel
+        fields: dict[str, Any] = {
+            "word": offsets[array],
+            "rank": array.rank,
+            "unit_axis": -1 if array.unit_axis is None else array.unit_axis,
+            "kind": dtypes.ALL.index(array.dtype),
+            "is_implied": entry.is_implied,
+        }
+        if bins:
+            identity = array.dtype(bins.identity.value).tobytes()
+            fields |= {"op": _MERGES.index(bins.op.name), "identity": identity}
+        if entry.is_implied and not (kernel.team or kernel.overlap or array.windows):
+            summary = self.races.analysis.summary
+            writes = [access for access in summary.by_array()[array] if access.writes]
+            if (scatter := scatter_of(summary, writes)) and not scatter.indexes.windows:
+                fields["scatter"] = (
+                    offsets[scatter.indexes],
+                    dtypes.ALL.index(scatter.indexes.dtype),
+                    scatter.item_axis,
+                    layout.extent_word(offsets[array], scatter.axis),
+                )
+        return fields
 
     def load(self, is_guarded: bool) -> _core.Entries:
         """Each version's messages are numbered after those of the versions before it."""

@@ -88,7 +88,7 @@ class _Writer:
         self.bits: dict[Access, int] = {}
         self.rivals: dict[Access, int] = {}
         for region in regions(summary):
-            self._number({a: e for a, e in effects(region).items() if a.array in watched})
+            self._number({a: e for a, e in effects(summary, region).items() if a.array in watched})
         self.by_statement = {access.statement: access for access in summary.accesses}
         self.written = {self._region(access.array) for access in summary.accesses if access.writes}
         self.valued = self._needed_values()

@@ -8,6 +8,7 @@ the bins, so none can tell.
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from pkport.analysis.cost import has_loops
@@ -37,8 +38,8 @@ class LateUpdates:
     last: Body  # follows a tile's last vector
 
 
-def _may_wait(each: Statement) -> bool:
-    if not isinstance(each, Atomic) or not each.is_own or each.mask:
+def _may_wait(each: Statement, binned: Collection[Array]) -> bool:
+    if not isinstance(each, Atomic) or each.array not in binned or each.mask:
         return False
     return any(index.wide for index in each.index)
 
@@ -51,8 +52,8 @@ def _exceeds_cache(array: Array) -> Expr:
     return build.compare("greater", size, build.const(_CACHED_BYTES))
 
 
-def with_late_updates(wide: Body) -> tuple[Body, LateUpdates | None]:
-    if has_loops(wide) or not 0 < sum(map(_may_wait, wide)) <= _MOST_UPDATES:
+def with_late_updates(wide: Body, binned: Collection[Array]) -> tuple[Body, LateUpdates | None]:
+    if has_loops(wide) or not 0 < sum(_may_wait(each, binned) for each in wide) <= _MOST_UPDATES:
         return wide, None
     body: list[Statement] = []
     last: list[Statement] = []
@@ -67,7 +68,7 @@ def with_late_updates(wide: Body) -> tuple[Body, LateUpdates | None]:
         return kept[-1].target
 
     for each in wide:
-        if not (isinstance(each, Atomic) and _may_wait(each)):
+        if not (isinstance(each, Atomic) and _may_wait(each, binned)):
             body.append(each)
             continue
         start, is_due = len(kept), Var("is_due", bool_)

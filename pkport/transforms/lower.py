@@ -34,7 +34,7 @@ from pkport.transforms.late_updates import with_late_updates
 from pkport.transforms.own_loops import with_own_loops
 from pkport.transforms.packing import Corners, Packable, with_packs
 from pkport.transforms.plan import Pass, Plan
-from pkport.transforms.private_bins import Bins, private_bins
+from pkport.transforms.private_bins import Ownable, implied_atomics, private_bins
 from pkport.transforms.races import USUAL, Caution, RacePlan, with_race_remedies
 from pkport.transforms.redundancy import keep_in_registers, remove_repeats
 from pkport.transforms.roots import relieve_divider
@@ -109,7 +109,7 @@ class _Lowering:
 
     def plan(self, first: Body | None) -> Plan:
         kernel = self.kernel
-        body, own_bins = self._with_bins(kernel.body)
+        body, self.ownable = self._with_bins(kernel.body)
         run = self._tidied(body)
         summing = None if first is None else self._tidied(first)
         group = None
@@ -130,7 +130,7 @@ class _Lowering:
             guard=self.guard.steps(),
             item_nanoseconds=math.inf if kernel.team else item_nanoseconds(kernel.body),
             group=group,
-            own_bins=own_bins,
+            ownable=self.ownable,
             races=self.races,
         )
 
@@ -155,22 +155,30 @@ class _Lowering:
             return "its combiner needs the items in order"
         return "" if self.guarded or in_interior else "its indexes are checked one by one"
 
-    def _with_bins(self, body: Body) -> tuple[Body, tuple[tuple[Bins, Var], ...]]:
-        found = [each for each in private_bins(self.kernel) if each.array.dtype is not bool_]
-        found = found[:_MOST_BINS]
-        obstacle = "" if found else "no array is touched only by one atomic whose result is unused"
-        if self.in_order or self.kernel.pattern is Pattern.SCAN:
+    def _with_bins(self, body: Body) -> tuple[Body, tuple[Ownable, ...]]:
+        kernel = self.kernel
+        binned = {
+            bins.array: bins for bins in private_bins(kernel) if bins.array.dtype is not bool_
+        }
+        obstacle = "" if binned else "no array is touched only by one atomic whose result is unused"
+        if self.in_order or kernel.pattern is Pattern.SCAN:
             obstacle = "its items follow each other in order"
-        if not self._settle_when("bins", obstacle):
+        binned = binned if self._settle_when("bins", obstacle) else {}
+        implied = implied_atomics(kernel) if kernel.pattern is not Pattern.SCAN else []
+        ownable = tuple(
+            Ownable(array, Var(f"owns_{array.name}", bool_), array in implied, binned.get(array))
+            for array in [*dict.fromkeys([*binned, *implied])][:_MOST_BINS]
+        )
+        if not ownable:
             return body, ()
-        flags = {bins.array: Var(f"owns_{bins.array.name}", bool_) for bins in found}
+        flags = {entry.array: entry.is_own for entry in ownable}
 
         def change(each: Statement) -> list[Statement]:
             if isinstance(each, Atomic) and each.array in flags:
                 return [dataclasses.replace(each, is_own=flags[each.array])]
             return [each]
 
-        return walk.rewrite(body, change), tuple((bins, flags[bins.array]) for bins in found)
+        return walk.rewrite(body, change), ownable
 
     def _tidied(self, body: Body) -> Pass:
         kernel = self.kernel
@@ -340,7 +348,9 @@ class _Lowering:
             run = dataclasses.replace(run, stretch=found.start)
             wide = dataclasses.replace(wide, body=found.each)
         if wide:
-            body, late = with_late_updates(wide.body)
+            body, late = with_late_updates(
+                wide.body, {entry.array for entry in self.ownable if entry.bins}
+            )
             run = dataclasses.replace(run, late=late)
             wide = dataclasses.replace(wide, body=self._finished(body, run.width))
         # What a vector leaves over is not worth the time to unroll.

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 from pkport.analysis.cost import has_loops
 from pkport.analysis.guard import Step
-from pkport.ir.nodes import Body, Kernel, Store, Var
+from pkport.ir.nodes import Body, Kernel, Store
 from pkport.ir.printer import Printer
 from pkport.transforms.groups import Group
 from pkport.transforms.lanes import WideBody
 from pkport.transforms.late_updates import LateUpdates
-from pkport.transforms.private_bins import Bins
+from pkport.transforms.private_bins import Ownable
 from pkport.transforms.races import RacePlan
 from pkport.transforms.schedule import Arrangement
 
@@ -48,7 +48,7 @@ class Plan:
     guard: list[Step]
     item_nanoseconds: float
     group: Group | None = None
-    own_bins: tuple[tuple[Bins, Var], ...] = ()  # each with whether the thread has a copy
+    ownable: tuple[Ownable, ...] = ()
     races: RacePlan | None = None
 
     def loop_tree(self) -> str:
@@ -72,7 +72,7 @@ class Plan:
         if schedule.stream != "never":
             yield f"# memory is streamed{always[schedule.stream]}"
         yield from self.races.remarks() if self.races else ()
-        for bins, _ in self.own_bins:
+        for bins in (entry.bins for entry in self.ownable if entry.bins):
             yield f"# each thread has private bins for {bins.array.name}{always[schedule.bins]}"
 
     def _notes(self, axis: int, run: Pass) -> Iterator[str]:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from pkport.analysis.cost import cost, trip_count
 from pkport.dtypes import DType
 from pkport.ir import build, walk
-from pkport.ir.nodes import Array, Atomic, Body, Const, For, Kernel, Load, Loop, Storage, Store
+from pkport.ir.nodes import Array, Atomic, Body, Const, For, Kernel, Load, Loop, Storage, Store, Var
 from pkport.ir.primitives import PRIMITIVES, Primitive
 
 # For each update, the operation that merges a private copy. Differences are merged by adding.
@@ -32,6 +32,16 @@ class Bins:
     op: Primitive
     identity: Const
     updates: tuple[Atomic, ...]
+
+
+@dataclass(frozen=True)
+class Ownable:
+    """An array whose atomics are plain updates where `is_own`, which the core sets for a thread."""
+
+    array: Array
+    is_own: Var
+    is_implied: bool
+    bins: Bins | None  # if threads may have copies of it
 
 
 def private_bins(kernel: Kernel) -> list[Bins]:
@@ -65,9 +75,17 @@ def private_bins(kernel: Kernel) -> list[Bins]:
     return found
 
 
-def slowdown_by_atomics(body: Body, bins: Sequence[Bins]) -> float:
-    """How many times longer an item takes if its implied atomics on `bins` are really atomic."""
-    implied = {b.array for b in bins if all(update.is_implied for update in b.updates)}
+def implied_atomics(kernel: Kernel) -> list[Array]:
+    """The arrays whose atomics were all written as plain updates. One thread needs none."""
+    explicit: dict[Array, bool] = {}
+    for update in walk.statements(kernel.body):
+        if isinstance(update, Atomic) and update.array.storage is Storage.PARAMETER:
+            explicit[update.array] = explicit.get(update.array) or not update.is_implied
+    return [array for array, is_explicit in explicit.items() if not is_explicit]
+
+
+def slowdown_by_atomics(body: Body, implied: Collection[Array]) -> float:
+    """How many times longer an item takes if its updates of these arrays are really atomic."""
 
     def costs(statements: Body) -> tuple[float, float]:
         """Of the rest, and of the atomics."""

@@ -12,6 +12,7 @@ from pkport.analysis.updates import find_updates
 from pkport.ir import walk
 from pkport.ir.nodes import Array, Atomic, Kernel, Load, RaceChecks, Storage, Store
 from pkport.transforms.atomic_updates import with_atomic_updates
+from pkport.transforms.effective_accesses import effective_accesses
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,10 @@ def with_race_remedies(
     if kernel.race_checks is RaceChecks.NONE or not _reads_what_it_writes(kernel):
         return kernel, None
     updates = find_updates(summary := summarise(kernel))
-    plan = RacePlan(RaceAnalysis(with_atomic_updates(summary, updates), on_gpu=on_gpu), caution)
+    plan = RacePlan(
+        RaceAnalysis(effective_accesses(with_atomic_updates(summary, updates)), on_gpu=on_gpu),
+        caution,
+    )
     shared = plan.arrays(Remedy.ATOMIC)
     return with_atomic_updates(summary, [u for u in updates if u.store.array in shared]), plan
 

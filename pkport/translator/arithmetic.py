@@ -75,12 +75,18 @@ def python_operator(out: Emitter, name: str, *values: Value) -> Scalar:
         return Number(result.expr, weak=result.dtype is uint64 and not has_uint64)
     if name not in COMPARISONS and all(dtype_of(each).kind in "biu" for each in operands):
         kinds = [
-            unsigned.Operand(is_unsigned_int(x), int(x.value) if isinstance(x, Literal) else None)
+            unsigned.Operand(
+                is_unsigned_int(x),
+                int(x.value) if isinstance(x, Literal) else None,
+                isinstance(x, Number) and x.is_part,
+            )
             for x in operands
         ]
         if unsigned.computes_unsigned(name, kinds):
             expr = _on_unsigned(out, name, operands)
-            return Number(expr if unsigned.stays_unsigned(name, kinds) else cast(expr, int64), True)
+            if unsigned.stays_unsigned(name, kinds):
+                return Number(expr, True, unsigned.gives_part(name, kinds))
+            return Number(cast(expr, int64), True)
     # A `pk.Const` is no literal, but what is made of constants is still known.
     known = [
         Literal(each.expr.value)

@@ -185,7 +185,9 @@ class Frame:
 
         def kept(leaf: Number) -> Number:
             is_fixed = isinstance(value, ArrayRef) and isinstance(leaf.expr, Const | Extent)
-            return leaf if is_fixed else Number(out.variable(name, leaf.expr), leaf.weak)
+            return (
+                leaf if is_fixed else dataclasses.replace(leaf, expr=out.variable(name, leaf.expr))
+            )
 
         held = map_leaves(self.at_run_time(value), kept)
         if isinstance(held, Number):

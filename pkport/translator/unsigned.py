@@ -17,6 +17,7 @@ _BY_A_LITERAL = "bitwise_and", "bitwise_or", "bitwise_xor", "add"
 class Operand(NamedTuple):
     is_unsigned: bool
     literal: int | None = None
+    is_part: bool = False  # unsigned but surely below 2**63, as half of a hash is
 
     @property
     def is_large(self) -> bool:
@@ -37,6 +38,12 @@ def computes_unsigned(name: str, operands: Sequence[Operand]) -> bool:
 def stays_unsigned(name: str, operands: Sequence[Operand]) -> bool:
     """Whether the result of an operator that `computes_unsigned` is unsigned too."""
     right = operands[-1]
+    if all(x.is_part or not (x.is_unsigned or x.is_large) for x in operands):
+        may_be_negative = any(
+            x.literal < 0 if x.literal is not None else not x.is_unsigned for x in operands
+        )
+        if name == "subtract" or (name in ("add", "multiply") and may_be_negative):
+            return False
     match name:
         case "negative" | "invert":
             return False
@@ -49,3 +56,18 @@ def stays_unsigned(name: str, operands: Sequence[Operand]) -> bool:
         case "subtract":  # as in `(h >> 32) - 2**31` and `h - 2**64`
             return right.literal is None or right.literal < _SMALL
     return True
+
+
+def gives_part(name: str, operands: Sequence[Operand]) -> bool:
+    """Whether the result of an operator that `stays_unsigned` is surely below 2**63."""
+    below = [x.is_part or (x.literal is not None and 0 <= x.literal < 2**63) for x in operands]
+    match name:
+        case "bitwise_and":
+            return any(below)
+        case "bitwise_or" | "bitwise_xor":
+            return all(below)
+        case "right_shift" | "floor_divide":
+            return below[0] or (operands[1].literal or 0) > (name == "floor_divide")
+        case "remainder":
+            return below[1] or operands[1].literal == 2**63
+    return False

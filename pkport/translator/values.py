@@ -32,6 +32,7 @@ class Number:
 
     expr: Expr
     weak: bool = False
+    is_part: bool = False  # see `unsigned.Operand`
 
     @property
     def dtype(self) -> DType:

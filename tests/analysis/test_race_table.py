@@ -34,6 +34,7 @@ def arguments():
         "n": N,
         "w": N + 2,
         "one": 1,
+        "half": 0.5,
     }
 
 
@@ -99,6 +100,10 @@ INDEPENDENT = [
     "if x[i] > 5:\n    flags[0] = True",
     "if not flags[idx[i]]:\n    flags[idx[i]] = True",
     "a[0] = 3\nout[i] = a[0]",
+    "a[0] = 0\na[n] = 1\nout[i] = a[i - 1] + a[i + 1]",
+    "total = a[i - 1] + a[i + 1]\nif i % 2 == one:\n    a[i] = total / 2",
+    "a[i] = a[min(max(i, 2), n - 2)]",
+    "if half > 1:\n    a[i] = a[i - 1] + 1",
 ]
 
 
@@ -115,6 +120,9 @@ CERTAIN = [
     "a[i] = a[i - one]",
     "a[i] += a[i + n // 2]",
     "a[i] = a[n - i]",
+    "if half > 0:\n    a[i] = a[i - 1] + 1",
+    "a[i] = a[i - int(half * 2)] + 1",
+    "out[i] = a[0]\na[0] = 3",
     "a[i] = a[-i - 3 * n]",
     "a[2 * i] = a[i]",
     "a[i] = a[i // 2] + 1",
@@ -205,6 +213,7 @@ DEPENDENT = [
     "a[i] = a[other[i]] + 1",
     "a[idx[i]] = a[idx[i]] * 0.5 + x[i]",
     "a[idx[i]] = x[i] - a[idx[i]]",
+    "out[i] = a[idx[i]]\na[idx[i]] = 0",
     "a[idx[i]] += 1\na[other[i]] *= 2",
     "a[idx[i]] += 1\nout[i] = a[idx[i]]",
     "a[i] = 0\na[other[i]] += 1",
@@ -241,6 +250,8 @@ def test_items_that_are_seen_to_depend_on_each_other_run_in_order(tmp_path, body
     [
         "a[perm[i]] = a[perm[i]] * 0.5 + 1",
         "a[i] = a[n + other[i]] + 1",
+        "# 2-D\ng[i, j] = g[min(i, j), max(i, j)]",
+        "a[i] = a[i if other[i] % 2 else 0]",
         "if x[i] > 99:\n    a[i] = a[i - 1]",
         "k = i ^ 1\nif k > i and a[k] < a[i]:\n    a[k], a[i] = a[i], a[k]",
         "# 2-D\ng[i, j] = min(g[i, j], g[i, one] + g[one, j])",

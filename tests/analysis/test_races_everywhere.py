@@ -331,3 +331,45 @@ def test_a_scatters_indexes_are_tested_on_every_launch(parallel_space, dtype):
         a = np.zeros((n, 9))
         pk.parallel_for(n, scatter_rows, a=a, place=place.astype(dtype))
         assert (a.T == np.bincount(place % n, minlength=n)).all()
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_arrays_that_are_read_and_updated_at_distinct_indexes_give_pythons_bits(
+    compiled_space, threads
+):
+    @pk.workunit
+    def push(k, v, x, moving):
+        i = moving[k]
+        v[i] += pk.sqrt(x[i]) * 0.25
+        x[i] -= v[i] * 0.125
+
+    pk.set_num_threads(threads)
+    v, x, moving = np.ones(50_000), np.full(50_000, 4.0), np.arange(50_000)[::-1]
+    pk.parallel_for(len(v), push, v=v, x=x, moving=moving)
+    assert (v == 1.5).all() and (x == 4 - 1.5 / 8).all()
+
+
+def test_a_float_argument_can_switch_a_race_on(parallel_space):
+    @pk.workunit
+    def smooth(i, u, weight):
+        if weight > 0:
+            u[i] = weight * u[i - 1] + 1
+
+    pk.parallel_for(pk.RangePolicy(1, 99), smooth, u=np.zeros(99), weight=0.0)
+    with pytest.raises(pk.DataRaceError):
+        pk.parallel_for(pk.RangePolicy(1, 99), smooth, u=np.zeros(99), weight=1.0)
+
+
+@on_a_cpu
+def test_a_new_pivot_needs_no_new_analysis(monkeypatch):
+    @pk.workunit
+    def through(i, j, d, k):
+        d[i, j] = min(d[i, j], d[i, k] + d[k, j])
+
+    monkeypatch.delattr("pkport.analysis.races.RaceAnalysis.review")
+    d = expected = np.random.default_rng(0).random((30, 30))
+    d = d.copy()
+    for k in range(30):
+        pk.parallel_for(pk.MDRangePolicy([0, 0], d.shape), through, d=d, k=k)
+        expected = np.minimum(expected, expected[:, [k]] + expected[[k]])
+    assert_same(d, expected)

@@ -141,3 +141,23 @@ def test_a_negative_number_is_not_taken_for_an_unsigned_one(space):
         pk.parallel_for(1, greatest, out=np.zeros(1))
     with pytest.raises(OverflowError):
         pk.parallel_reduce(1, lambda i, acc: acc + (~i & 0xFFFFFFFFFFFFFFFF) // (i - 2))
+
+
+@pytest.mark.parametrize(
+    "difference",
+    [
+        "high - low",
+        "(low - i * 10**9) / 2",
+        "abs(low - 2**32 * i) % 1000",
+        "(h >> 11) + -i * 2**48",
+        "(i - 20) * (h >> 20)",
+        "low * 0xD2511F53 >> 32",
+    ],
+)
+def test_arithmetic_on_parts_of_a_hash_may_go_negative(space, tmp_path, difference):
+    body = f"""
+        h = i * 6364136223846793005 & 0xFFFFFFFFFFFFFFFF
+        high, low = h >> 32 & 0xFFFFFFFF, h & 0xFFFFFFFF
+        out[i] = {difference}
+    """
+    same_as_python(workunit(tmp_path, "i, out", body), out=np.zeros(43))

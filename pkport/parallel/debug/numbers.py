@@ -33,7 +33,7 @@ _WIDENED: dict[str, Any] = {
 class Unsigned(int):
     """A Python int that a compiled kernel holds as a uint64: see `translator/unsigned.py`."""
 
-    __slots__ = ()
+    is_part = False
 
 
 def plain(value: Any) -> Any:
@@ -47,8 +47,9 @@ def plain(value: Any) -> Any:
 
 def as_held(value: Any) -> Any:
     """A number as a variable holds it."""
-    is_unsigned = type(value) is Unsigned or (type(value) is int and 2**63 <= value < 2**64)
-    return Unsigned(value) if is_unsigned else plain(value)
+    if type(value) is Unsigned:
+        return value
+    return Unsigned(value) if type(value) is int and 2**63 <= value < 2**64 else plain(value)
 
 
 def is_number(value: Any) -> bool:
@@ -97,7 +98,11 @@ def _on_unsigned(name: str, operands: tuple[Any, ...], roles: str) -> Any:
         is_weak = result.dtype == np.uint64 and np.uint64 not in map(type, values)
         return Unsigned(result) if is_weak else result
     kinds = [
-        unsigned.Operand(type(value) is Unsigned, int(value) if _is_literal(value, role) else None)
+        unsigned.Operand(
+            type(value) is Unsigned,
+            int(value) if _is_literal(value, role) else None,
+            type(value) is Unsigned and value.is_part,
+        )
         for value, role in zip(operands, roles, strict=False)
     ]
     if all(x.literal is not None for x in kinds) or not unsigned.computes_unsigned(name, kinds):
@@ -105,7 +110,11 @@ def _on_unsigned(name: str, operands: tuple[Any, ...], roles: str) -> Any:
     if name in ("floor_divide", "remainder") and values[1] != 2**64 and min(values) < 0:
         raise OverflowError(f"Python integer {min(values)} out of bounds for uint64")
     result = _on_python_numbers(name, values, is_literal=False)
-    return Unsigned(result % 2**64) if unsigned.stays_unsigned(name, kinds) else result
+    if not unsigned.stays_unsigned(name, kinds):
+        return result
+    held = Unsigned(result % 2**64)
+    held.is_part = unsigned.gives_part(name, kinds)
+    return held
 
 
 def _widened(values: list[Any], roles: str) -> list[Any]:
