@@ -18,7 +18,7 @@ CONSTANT = 0
 
 _MOST_COMBINATIONS = 100  # in eliminating one variable; beyond it the others are dropped
 _VALUES_TRIED = 4
-_MOST_TRIES = 200
+_MOST_TRIES = 60
 
 
 def combined(a: Row, m: int, b: Row, n: int) -> Row:

@@ -172,6 +172,8 @@ class RaceAnalysis:
         indexes, hazard = pair.write.index + pair.other.index, self._hazard(pair)
         if pair.stands_for_many:
             return hazard == ALWAYS
+        if pair.write.array is pair.other.array and self._is_placed_by_data(pair):
+            return True
         if (
             all(remedy is Remedy.WATCH for remedy, _ in pair.remedies)
             and pair not in self._refusable
@@ -180,6 +182,13 @@ class RaceAnalysis:
         is_opaque = not all(map(is_affine, indexes))
         is_one_element = not any(index.depends & VARYING for index in indexes)
         return (is_opaque or is_one_element) and holds_for_size(hazard, 1)
+
+    def _is_placed_by_data(self, pair: _Pair) -> bool:
+        """Whether the parallel indexes reach the elements only through data, as in `a[p[i], j]`."""
+        parallel = sum(map(own_bit, pair.scope(self.summary, pair.write).distinct))
+        indexes = map(unwrapped, pair.write.index + pair.other.index)
+        atoms = [atom for index in indexes for atom, _ in index.terms if atom.depends & parallel]
+        return bool(atoms) and all(atom.op == "load" for atom in atoms)
 
     def hazard_test(self) -> list[Step]:
         """A guard that holds for the launches that need no review."""
