@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <type_traits>
 
 namespace pkport {
 namespace {
@@ -12,9 +13,10 @@ template <class T>
 bool rise(const T* values, i64 count, i64 extent) {
   for (i64 first = 1; first < count; first += block) {
     i64 end = std::min(first + block, count);
-    T falls = 0;
-    for (i64 k = first; k < end; ++k) falls |= values[k] <= values[k - 1];
-    if (falls) return false;
+    // By sign bits, since the baseline x86-64 has no vector comparison of 64-bit integers.
+    std::make_unsigned_t<T> signs = 0, one = 1;
+    for (i64 k = first; k < end; ++k) signs |= values[k] | (values[k] - one - values[k - 1]);
+    if (static_cast<T>(signs) < 0) return false;
   }
   return static_cast<i64>(values[0]) >= 0 && static_cast<i64>(values[count - 1]) < extent;
 }
