@@ -30,7 +30,9 @@ bool needs_trust(ViewBase* view) {
 // Whether a fused function can get this as it is, with no thought of aliases.
 bool needs_no_stand_in(py::handle value) {
   Word unused[2];
-  if (ViewBase* view = as_view(value.ptr())) return !needs_trust(view);
+  if (ViewBase* view = as_view(value.ptr())) {
+    return Py_TYPE(value.ptr()) == slice_type && !needs_trust(view);  // and not a stand-in's result
+  }
   return value.is_none() || read_scalar(value.ptr(), unused) != Unsupported;
 }
 

@@ -12,7 +12,7 @@
 namespace pkport {
 namespace {
 
-constexpr size_t most_operations = 1 << 14, longest_key = 1024;
+constexpr size_t most_operations = 1 << 12, longest_key = 1024;
 
 auto& operations = *new std::unordered_map<Key, std::shared_ptr<Operation>, KeyHash>;
 PyObject *describe_call, *describe_launch, *constant_types;

@@ -1,8 +1,10 @@
-"""A fused function sees other libraries' arrays as Views, so that their operators are recorded."""
+"""A fused function sees NumPy's and CuPy's arrays as Views, so that their operators are recorded.
+
+PyTorch's tensors stay as they are, since its methods and promotion mean other things than a View's.
+"""
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -11,9 +13,12 @@ import numpy as np
 from pkport import _core
 from pkport.array import operands
 from pkport.graph import escapes
-from pkport.graph.stand_ins import NumPyStandIn, TorchStandIn
+from pkport.graph.stand_ins import NumPyStandIn
 from pkport.translator import foreign
 from pkport.views.view import View, share
+
+# These tell a View from an ndarray, and no stand-in hears of them. `shuffle` would lose rows.
+_SEE_THROUGH_A_VIEW = {"shuffle", "ndarray", "isscalar", "errstate", "from_numpy"}
 
 
 def _map_tuples(leaf: Callable[[Any], Any], value: Any) -> Any:
@@ -29,12 +34,9 @@ def _map_tuples(leaf: Callable[[Any], Any], value: Any) -> Any:
 
 def _stand_in(value: Any) -> View | None:
     """None for anything that a View could not replace, such as a masked or a float16 array."""
-    torch = sys.modules.get("torch")
     kind: type[View]
     if type(value) is np.ndarray:
         kind = NumPyStandIn
-    elif torch and type(value) is torch.Tensor:
-        kind = TorchStandIn
     elif type(value).__module__ == "cupy":
         kind = View
     else:
@@ -47,8 +49,6 @@ def _stand_in(value: Any) -> View | None:
         return None
     view = share(data)
     view.__class__ = kind
-    if isinstance(view, TorchStandIn):
-        view.stand_for(value)
     return view
 
 
@@ -64,6 +64,9 @@ class StandIns:
         self._originals: dict[int, Any] = {}  # by the id of the View
         self._large: list[View] = []
         self._others: list[Any] = [function]
+        code = getattr(function, "__code__", None)
+        names = escapes.names_in(code) if code else frozenset()
+        self._keeps_ndarrays = bool(names & _SEE_THROUGH_A_VIEW) or "raise" in np.geterr().values()
         self.args = _map_tuples(self._replaced, args)
         self.keywords = {key: _map_tuples(self._replaced, x) for key, x in keywords.items()}
         self.unshared = escapes.unreachable(self._large, self._others) if self._large else []
@@ -71,20 +74,20 @@ class StandIns:
     def _replaced(self, value: Any) -> Any:
         view = value if isinstance(value, View) else self._views.get(id(value))
         if view is None:
-            if (view := _stand_in(value)) is None:
+            is_kept = self._keeps_ndarrays and isinstance(value, np.ndarray)
+            if is_kept or (view := _stand_in(value)) is None:
                 self._others.append(value)
                 return value
             self._views[id(value)], self._originals[id(view)] = view, value
-            self.kind = self.kind or type(view)
+        if type(view) is NumPyStandIn:
+            self.kind = NumPyStandIn
         if _core.needs_trust(view):
             self._large.append(view)
         return view
 
     def restored(self, result: Any) -> Any:
-        """`result`, with an argument in place of its stand-in, and with plain Views."""
+        """`result`, with an argument in place of its stand-in."""
         if isinstance(result, View):
-            if type(result) in (NumPyStandIn, TorchStandIn) and id(result) not in self._originals:
-                result.__class__ = View
             return self._originals.get(id(result), result)
         if isinstance(result, tuple):
             return _map_tuples(lambda x: x if isinstance(x, tuple) else self.restored(x), result)

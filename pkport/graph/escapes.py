@@ -14,7 +14,9 @@ import ctypes
 import functools
 import gc
 import mmap
+import queue
 import sys
+import threading
 import weakref
 from collections.abc import Iterable, Sequence
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
@@ -30,8 +32,15 @@ from pkport.views.view import View
 _FEWEST_OBJECTS, _BYTES_AN_OBJECT = 256, 2048
 _ATOMS = {type(None), bool, int, float, complex, str, bytes}
 _BUFFERS = {memoryview, bytearray, array.array, mmap.mmap}
-# Nothing tells what these lead to.
-_OPAQUE = weakref.ProxyType, weakref.CallableProxyType, ctypes._Pointer, ctypes.Array
+# Nothing tells what these lead to. Through a lock, it may be another thread.
+_OPAQUE = (
+    weakref.ProxyType,
+    weakref.CallableProxyType,
+    ctypes._Pointer,
+    ctypes.Array,
+    type(threading.Lock()),
+    queue.SimpleQueue,
+)
 _READ_ANY_NAME = {"globals", "eval", "exec", "getattr", "vars", "__dict__"}
 # Their globals hold none of the program's arrays.
 _LIBRARIES = {"pkport", "numpy", "scipy", "torch", "cupy", *sys.stdlib_module_names}
@@ -63,7 +72,7 @@ def unreachable(views: Sequence[View], roots: Sequence[Any]) -> list[View]:
 def _foreign_memory(value: Any) -> Any:
     kind = type(value)
     if issubclass(kind, np.ndarray):
-        return np.asarray(value)
+        return None if value.dtype.hasobject else np.asarray(value)
     if issubclass(kind, View | foreign.TensorBase):
         return None  # pkport hears of all that is done through these
     if kind in _BUFFERS or hasattr(kind, "__dlpack__"):
@@ -80,8 +89,8 @@ def _is_library(module: Any) -> bool:
 
 
 @functools.lru_cache(1024)
-def _names(code: CodeType) -> frozenset[str]:
-    nested = (_names(constant) for constant in code.co_consts if isinstance(constant, CodeType))
+def names_in(code: CodeType) -> frozenset[str]:
+    nested = (names_in(constant) for constant in code.co_consts if isinstance(constant, CodeType))
     return frozenset(code.co_names).union(*nested)
 
 
@@ -94,6 +103,8 @@ def _referents(value: Any) -> list[Any]:
         return [] if is_opaque else [x for key, x in vars(value).items() if key[:2] != "__"]
     if issubclass(kind, type):
         return [] if _is_library(value.__module__) else [*vars(value).values(), *value.__bases__]
+    if issubclass(kind, np.ndarray):  # of objects
+        return [value.tolist()]
     if kind is BuiltinFunctionType:
         return [value.__self__]
     if issubclass(kind, weakref.ref):
@@ -105,7 +116,7 @@ def _referents(value: Any) -> list[Any]:
 
 def _named_by(function: FunctionType) -> Iterable[Any]:
     """The globals and the modules whose names occur in it, and its own attributes."""
-    names, scope = _names(function.__code__), function.__globals__
+    names, scope = names_in(function.__code__), function.__globals__
     if function.__dict__:
         yield function.__dict__
     if _is_library(scope.get("__name__")):

@@ -1,17 +1,22 @@
-"""Views in the place of NumPy's and PyTorch's arrays. What a View cannot do, they hand back."""
+"""Views in the place of NumPy's arrays. What a View cannot do, they hand back to NumPy."""
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
-from pkport import strided
 from pkport.views.view import View
 
 _WRITERS = np.copyto, np.fill_diagonal, np.place, np.put, np.put_along_axis, np.putmask
+_NEED_NDARRAYS = *_WRITERS, np.result_type
+_ARITHMETIC = "add", "sub", "mul", "truediv", "floordiv", "mod", "pow"
+_PURE = (
+    *(f"__{side}{name}__" for name in _ARITHMETIC for side in ("", "r")),
+    *("__lt__", "__le__", "__gt__", "__ge__", "astype", "ravel", "flatten", "max", "min"),
+)
+_IN_PLACE = "__iadd__", "__isub__", "__imul__", "__itruediv__"
 _NO_ARRAY = np.empty(0)
 
 
@@ -26,16 +31,12 @@ def _call_with(
     return function(*unwrapped(args), **{key: unwrapped(x) for key, x in keywords.items()})
 
 
-def _require_attribute(kind: type, name: str) -> None:
-    if name.startswith("_") or not hasattr(kind, name):
-        raise AttributeError(f"'View' object has no attribute '{name}'")
-
-
 class NumPyStandIn(View):
     __slots__ = ()
 
     def __getattr__(self, name: str) -> Any:
-        _require_attribute(np.ndarray, name)
+        if name.startswith("_") or not hasattr(np.ndarray, name):
+            raise AttributeError(f"'View' object has no attribute '{name}'")
         return getattr(self.data, name)
 
     @property
@@ -49,49 +50,29 @@ class NumPyStandIn(View):
         def call(*args: Any, **keywords: Any) -> Any:
             return _NO_ARRAY.__array_function__(function, (), args, keywords)
 
-        writes = function in _WRITERS or keywords.get("out") is not None
-        return _call_with(_as_ndarray, call, args, keywords) if writes else call(*args, **keywords)
+        if function in _NEED_NDARRAYS or keywords.get("out") is not None:
+            return _call_with(_as_ndarray, call, args, keywords)
+        return call(*args, **keywords)
 
 
 def _as_ndarray(value: Any) -> Any:
     return value.data if isinstance(value, NumPyStandIn) else value
 
 
-def _torch_or_own(name: str) -> Callable[..., Any]:
-    def method(self: TorchStandIn, *args: Any, **keywords: Any) -> Any:
-        if keywords.keys().isdisjoint(("dim", "keepdim", "unbiased")):
-            return getattr(View, name)(self, *args, **keywords)
-        return getattr(_as_tensor(self), name)(*args, **keywords)
+def _or_numpys(name: str, refusals: tuple[type[Exception], ...]) -> Callable[..., Any]:
+    own = getattr(View, name)
+
+    def method(self: NumPyStandIn, *args: Any, **keywords: Any) -> Any:
+        try:
+            return own(self, *args, **keywords)
+        except refusals:
+            pass  # NumPy takes more, and otherwise has its own message
+        return _call_with(_as_ndarray, getattr(self.data, name), args, keywords)
 
     return method
 
 
-class TorchStandIn(View):
-    __slots__ = ()
-
-    def stand_for(self, tensor: Any) -> None:
-        self.__dict__["_original"] = tensor
-
-    def __getattr__(self, name: str) -> Any:
-        _require_attribute(sys.modules["torch"].Tensor, name)
-        return getattr(_as_tensor(self), name)
-
-    all, any, argmax, argmin = map(_torch_or_own, ("all", "any", "argmax", "argmin"))
-    max, min, prod, sum = map(_torch_or_own, ("max", "min", "prod", "sum"))
-    mean, std, var = map(_torch_or_own, ("mean", "std", "var"))
-
-    @classmethod
-    def __torch_function__(
-        cls, function: Any, types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        return _call_with(_as_tensor, function, args, kwargs or {})
-
-
-def _as_tensor(value: Any) -> Any:
-    if not isinstance(value, TorchStandIn):
-        return value
-    # The queue takes this reference for an alias, and so leaves no more work on the memory pending.
-    value.__dict__["_exported"] = value._array
-    tensor = value.__dict__.get("_original")  # which a copy of the View inherits
-    is_own = tensor is not None and tensor.data_ptr() == strided.address(value._array)
-    return tensor if is_own else sys.modules["torch"].from_dlpack(value)
+for _name in _PURE:
+    setattr(NumPyStandIn, _name, _or_numpys(_name, (TypeError, ValueError, ZeroDivisionError)))
+for _name in _IN_PLACE:  # a TypeError comes before any write
+    setattr(NumPyStandIn, _name, _or_numpys(_name, (TypeError,)))

@@ -4,6 +4,8 @@ import array
 import contextvars
 import copy
 import functools
+import pickle
+import threading
 import types
 import weakref
 
@@ -114,7 +116,7 @@ def test_arguments_with_no_alias_in_reach_are_one_launch(make, size):
     arguments = [x[0] if isinstance(x, tuple) else x for x in (a, b)]
     with pk.profile() as profile:
         result = pk.fuse(lambda a, b: pk.exp(a - b) * a + b)(*arguments)
-    assert (profile.launches, type(result), result[0]) == (1, pk.View, 2)
+    assert (profile.launches, isinstance(result, pk.View), result[0]) == (1, True, 2)
 
 
 def test_a_view_that_numpy_has_let_go_of_is_fused_again():
@@ -200,3 +202,74 @@ def test_a_large_argument_may_be_overwritten_through_an_indirect_alias(hide):
         return result
 
     assert doubled(x)[0] == 2
+
+
+def test_a_large_argument_may_be_overwritten_through_an_array_of_objects():
+    def doubled(x, holder):
+        result = x * 2
+        holder[0][0] = 5
+        return result
+
+    holder = np.empty(1, object)
+    holder[0] = np.ones(100_000)
+    assert pk.fuse(doubled)(holder[0], holder)[0] == 2
+
+
+def test_a_large_argument_may_be_overwritten_by_a_thread_that_the_body_waits_for():
+    x, (was_read, was_written) = np.ones(100_000), (threading.Event() for _ in range(2))
+
+    def doubled(x):
+        result = x * 2
+        was_read.set()
+        was_written.wait()
+        return result
+
+    threading.Thread(target=lambda: (was_read.wait(), x.fill(9), was_written.set())).start()
+    assert pk.fuse(doubled)(x)[0] == 2
+
+
+def _checked_quotient(x):
+    try:
+        with np.errstate(all="raise"):
+            return 1 / (x - x)
+    except FloatingPointError:
+        return x
+
+
+@pytest.mark.filterwarnings("ignore:divide by zero")
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: np.random.default_rng(0).shuffle(x) or x,
+        lambda x: x * isinstance(x, np.ndarray),
+        _checked_quotient,
+        lambda x: (x * np.ma.masked_greater(np.arange(3.0), 1)).filled(7),
+        lambda x: x.astype("f2").ravel("K"),
+        lambda x: x.astype(int) // 0,
+        lambda x: np.zeros(2, np.result_type(x, np.float32)),
+    ],
+)
+def test_what_only_numpy_does_with_an_argument_is_done_as_in_the_plain_call(function):
+    plain, fused = (f(np.arange(12.0).reshape(4, 3)) for f in (function, pk.fuse(function)))
+    np.testing.assert_array_equal(np.asarray(fused), plain, strict=True)
+
+
+def test_a_pytorch_arguments_methods_keep_their_meaning():
+    torch = pytest.importorskip("torch")
+
+    def summary(x):
+        return x.std(), x.transpose(0, 1), x.max(0).indices, pk.sum(x).item() + x.size(0)
+
+    x = torch.arange(6.0).reshape(2, 3)
+    for plain, fused in zip(summary(x), pk.fuse(summary)(x), strict=True):
+        np.testing.assert_array_equal(fused, plain)
+
+
+def test_a_result_of_numpy_arguments_keeps_numpys_methods():
+    def normalised(x):
+        y = x + 1
+        return y / y.dot(y) ** 0.5
+
+    fused = pk.fuse(normalised)
+    result = pickle.loads(pickle.dumps(fused(fused(np.ones(4)))))
+    assert isinstance(result, pk.View) and fused(result).dot(np.ones(4)) == 2
