@@ -11,9 +11,10 @@ ROOT = Path(__file__).resolve().parents[2]
 
 
 def on_files(files: Files, config: MkDocsConfig) -> None:
-    """The README is the home page, and each example and the licence get a page."""
-    home = (ROOT / "README.md").read_text().replace("](docs/", "](")
-    files.append(File.generated(config, "index.md", content=home))
+    """The README is the home page, and the changelog, each example and the licence get a page."""
+    for source, page in ("README.md", "index.md"), ("CHANGELOG.md", "CHANGELOG.md"):
+        text = (ROOT / source).read_text().replace("](docs/", "](")
+        files.append(File.generated(config, page, content=text))
     for path in [*ROOT.glob("examples/*.py"), ROOT / "LICENSE"]:
         name, language = path.relative_to(ROOT), "python" if path.suffix else "text"
         listing = f"# {name}\n\n````{language}\n{path.read_text()}````\n"
