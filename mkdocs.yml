@@ -8,6 +8,7 @@ watch: [README.md, examples]
 nav:
   - Home: index.md
   - Installing: installing.md
+  - Changelog: CHANGELOG.md
   - Tutorial: tutorial.md
   - Kernels:
       - launches.md
