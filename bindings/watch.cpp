@@ -1,9 +1,11 @@
 #include "watch.hpp"
 
+#include <sys/mman.h>
+
 #include <chrono>
 #include <cstdlib>
 #include <cstring>
-#include <unordered_map>
+#include <utility>
 
 #include "supervisor.hpp"
 #include "tiling.hpp"
@@ -12,7 +14,8 @@ namespace pkport {
 namespace {
 
 constexpr int cells_in_a_page = 128;
-constexpr size_t shadow_block_bytes = 1 << 20, most_shadow_blocks = 160;
+constexpr size_t shadow_block_bytes = 2 << 20, most_shadow_blocks = 76;  // each a huge page
+constexpr int table_bits = 18;  // room for all the pages that those hold
 constexpr int accesses_between_clock_reads = 2048;
 constexpr int many_threads = 64;  // for whom a range is cut into small tiles
 
@@ -25,25 +28,43 @@ struct Cell {
 // Shadow pages by address. A page's cells are followed by copies of its elements, if it needs them.
 class Shadow {
  public:
+  // Null once the shadow is full. No key is zero.
   Cell* page(std::uint64_t key, size_t value_bytes) {
-    Cell*& page = pages_[key];
-    if (page) return page;
+    if (!table_) return nullptr;
+    size_t slot = key * 0x9E3779B97F4A7C15 >> (64 - table_bits);
+    while (table_[slot].key && table_[slot].key != key) slot = (slot + 1) % (1 << table_bits);
+    if (table_[slot].key) return table_[slot].page;
     size_t bytes = cells_in_a_page * (sizeof(Cell) + value_bytes);
-    if (used_ + bytes > shadow_block_bytes) {
-      if (blocks_.size() == most_shadow_blocks) return nullptr;
-      void* block = std::calloc(shadow_block_bytes, 1);
-      if (!block) return nullptr;
-      blocks_.emplace_back(static_cast<char*>(block), &std::free);
-      used_ = 0;
-    }
-    page = reinterpret_cast<Cell*>(blocks_.back().get() + used_);
-    used_ += bytes;
-    return page;
+    if (used_ + bytes > shadow_block_bytes && !add_block()) return nullptr;
+    char* page = blocks_.back().get() + std::exchange(used_, used_ + bytes);
+    std::memset(page, 0, cells_in_a_page * sizeof(Cell));
+    table_[slot] = {key, reinterpret_cast<Cell*>(page)};
+    return table_[slot].page;
   }
 
  private:
-  std::unordered_map<std::uint64_t, Cell*> pages_;
-  std::vector<std::unique_ptr<char, decltype(&std::free)>> blocks_;
+  template <class T>
+  using Allocated = std::unique_ptr<T[], decltype(&std::free)>;
+
+  struct Entry {
+    std::uint64_t key;
+    Cell* page;
+  };
+
+  bool add_block() {
+    if (blocks_.size() == most_shadow_blocks) return false;
+    void* block = std::aligned_alloc(shadow_block_bytes, shadow_block_bytes);
+    if (!block) return false;
+    // Scattered accesses to a large shadow would otherwise wait for page faults and the TLB.
+    if (!blocks_.empty()) madvise(block, shadow_block_bytes, MADV_HUGEPAGE);
+    blocks_.emplace_back(static_cast<char*>(block), &std::free);
+    used_ = 0;
+    return true;
+  }
+
+  Allocated<Entry> table_{static_cast<Entry*>(std::calloc(1 << table_bits, sizeof(Entry))),
+                          &std::free};
+  std::vector<Allocated<char>> blocks_;
   size_t used_ = shadow_block_bytes;
 };
 
