@@ -10,6 +10,7 @@ from typing import NamedTuple
 from pkport.analysis.accesses import Access, Summary
 from pkport.analysis.affine import FIRST_LEAF, MUTABLE, VARYING, own_bit
 from pkport.analysis.dependence import Scope
+from pkport.analysis.effects import region_of
 from pkport.analysis.updates import FAMILIES, IDEMPOTENT
 from pkport.ir import walk
 from pkport.ir.nodes import Array, Atomic, Barrier, Combine, For, Level, Load, Storage, Team
@@ -53,15 +54,14 @@ def regions(summary: Summary) -> Iterator[list[Access]]:
     groups: dict[object, list[Access]] = {}
     for access in summary.accesses:
         if not access.array.is_atomic:
-            may_alias = summary.kernel.overlap and access.array.storage is Storage.PARAMETER
-            groups.setdefault(None if may_alias else access.array, []).append(access)
+            groups.setdefault(region_of(summary.kernel, access.array), []).append(access)
     return (group for group in groups.values() if any(access.writes for access in group))
 
 
 def effects(
     summary: Summary, region: Sequence[Access], private: int = VARYING
 ) -> dict[Access, Effect]:
-    """A flag's value must not depend on the `private` bits."""
+    """Classifies each access. `private` has the dependence bits that differ between executions."""
     values: dict[object, set[object]] = {}
     stored = 0
     for access in region:
@@ -135,7 +135,7 @@ def is_implied(access: Access) -> bool:
 
 
 def scope_of(summary: Summary, parallelism: Parallelism, access: Access) -> Scope:
-    """For two executions of which one makes `access`."""
+    """What two parallel executions share and what they differ in, in the loops around `access`."""
     if parallelism is None:
         return Scope(summary.items)
     assert summary.kernel.team
@@ -175,7 +175,7 @@ def concurrent_groups(
 
 
 def pairs_with_a_write(accesses: Sequence[Access]) -> Iterator[tuple[Access, Access]]:
-    """The first of each writes. A write is also paired with itself."""
+    """Every pair that includes a write, with that write first. A write also pairs with itself."""
     writes = [access for access in accesses if access.writes]
     reads = [access for access in accesses if not access.writes]
     pairs = itertools.chain(

@@ -9,6 +9,7 @@ from pkport.ir.nodes import (
     Body,
     Check,
     Index,
+    Kernel,
     Load,
     Print,
     Storage,
@@ -18,6 +19,11 @@ from pkport.ir.nodes import (
 
 def written_arrays(body: Body) -> set[Array]:
     return {each.array for each in walk.statements(body) if isinstance(each, Store | Atomic)}
+
+
+def region_of(kernel: Kernel, array: Array) -> Array | None:
+    """Its alias class: the array itself, or None for all the parameters where some overlap."""
+    return None if kernel.overlap and array.storage is Storage.PARAMETER else array
 
 
 def arrays(body: Body, storage: Storage) -> list[Array]:

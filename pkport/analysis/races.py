@@ -61,8 +61,8 @@ class _Pair:
     stands_for_many: bool = False  # so no test of these two alone can clear it
     along: int | None = None  # of the scope's indexes, one whose every value makes the same update
 
-    def scope(self, summary: Summary, write: Access) -> Scope:
-        whole = scope_of(summary, self.parallelism, write)
+    def scope(self, summary: Summary) -> Scope:
+        whole = scope_of(summary, self.parallelism, self.write)
         return whole if self.along is None else Scope((whole.distinct[self.along],), whole.private)
 
 
@@ -82,7 +82,7 @@ class RaceAnalysis:
 
     def _hazard(self, pair: _Pair) -> Hazard:
         if pair not in self._hazards:
-            scope = pair.scope(self.summary, pair.write)
+            scope = pair.scope(self.summary)
             self._hazards[pair] = self._tester.hazard(pair.write, pair.other, scope)
         return self._hazards[pair]
 
@@ -185,7 +185,7 @@ class RaceAnalysis:
 
     def _is_placed_by_data(self, pair: _Pair) -> bool:
         """Whether the parallel indexes reach the elements only through data, as in `a[p[i], j]`."""
-        parallel = sum(map(own_bit, pair.scope(self.summary, pair.write).distinct))
+        parallel = sum(map(own_bit, pair.scope(self.summary).distinct))
         indexes = map(unwrapped, pair.write.index + pair.other.index)
         atoms = [atom for index in indexes for atom, _ in index.terms if atom.depends & parallel]
         return bool(atoms) and all(atom.op == "load" for atom in atoms)
@@ -228,13 +228,13 @@ class RaceAnalysis:
 
         witnesses: dict[_Pair, Witness] = {}
         for pair in in_launch(self._refusable):
-            if witness := tester.witness(pair.write, pair.other, pair.scope(summary, pair.write)):
+            if witness := tester.witness(pair.write, pair.other, pair.scope(summary)):
                 witnesses[pair] = witness
                 if certain := _unavoidable(witnesses):
                     raise DataRaceError(_describe(self.kernel, certain[0], witnesses[certain[0]]))
         needed = self.usual | _remedies_of(p for p in self._conditional if p.stands_for_many)
         for pair in in_launch(self._conditional):
-            scope = pair.scope(summary, pair.write)
+            scope = pair.scope(summary)
             if not pair.remedies <= needed and tester.may_meet(pair.write, pair.other, scope):
                 needed |= pair.remedies
         return needed - self.usual

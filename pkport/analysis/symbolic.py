@@ -32,7 +32,7 @@ from pkport.analysis.affine import (
     Algebra,
     Form,
 )
-from pkport.analysis.effects import written_arrays
+from pkport.analysis.effects import region_of, written_arrays
 from pkport.analysis.variables import reached, temporaries
 from pkport.dtypes import DType, bool_, int64
 from pkport.ir import build, walk
@@ -195,7 +195,7 @@ class _Interpreter:
         totals = self.kernel.totals
         self.local = temporaries(body).difference(totals)
         self.changing = walk.assigned(body) - self.local
-        self.written = dict.fromkeys(map(self._region, written_arrays(body)))
+        self.written = dict.fromkeys(region_of(self.kernel, a) for a in written_arrays(body))
         self._forget(totals, (), start := _State({}, {}))
         self._body(body, start)
         return self.summary
@@ -264,9 +264,6 @@ class _Interpreter:
         self.versions += 1
         return _Memory(self.versions, before, index)
 
-    def _region(self, array: Array) -> Array | None:
-        return None if self.kernel.overlap and array.storage is Storage.PARAMETER else array
-
     def _body(self, body: Body, start: _State) -> _State | None:
         """The state at its end, or None if that is never reached."""
         state: _State | None = start
@@ -319,7 +316,7 @@ class _Interpreter:
             self.checked[test] = state.conditions
 
     def _access(self, statement: Load | Store | Atomic, state: _State) -> None:
-        array, region = statement.array, self._region(statement.array)
+        array, region = statement.array, region_of(self.kernel, statement.array)
         index = tuple(self._use(expr, statement, state).form for expr in statement.index)
         is_synchronised = self.may_hold_lock or state.is_synchronised
         access = Access(
@@ -348,14 +345,14 @@ class _Interpreter:
         if isinstance(statement, Atomic):
             for operand in statement.operands:
                 self._use(operand, statement, state)
-            self._forget((), [self._region(statement.array)], state)
+            self._forget((), [region_of(self.kernel, statement.array)], state)
             self.may_hold_lock |= "exchange" in statement.op.name
         if statement.target:
             self._set(statement.target, self._unknown(statement.array.dtype, SYNCHRONISED), state)
             self.may_hold_lock |= bool(self.loops) and isinstance(self.loops[-1].statement, Loop)
 
     def _element(self, array: Array, index: tuple[Form, ...], state: _State) -> Form:
-        if (region := self._region(array)) not in self.written:
+        if (region := region_of(self.kernel, array)) not in self.written:
             return self.algebra.atom("load", array.dtype, index, array, DATA)
         memory = state.memory.get(region, _Memory(0))
         for _ in range(_STORES_LOOKED_PAST):
@@ -428,7 +425,7 @@ class _Interpreter:
         inner = list(walk.statements(loop.body))
         targets = (walk.target(statement) for statement in (loop, *inner))
         carried = [var for var in dict.fromkeys(targets) if var and var not in self.local]
-        regions = dict.fromkeys(map(self._region, written_arrays(loop.body)))
+        regions = dict.fromkeys(region_of(self.kernel, a) for a in written_arrays(loop.body))
         if any(isinstance(statement, Barrier | Combine) for statement in inner):
             regions = self.written
         initial = {var: self._evaluate(var, loop, state).form for var in carried}

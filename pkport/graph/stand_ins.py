@@ -20,13 +20,13 @@ _IN_PLACE = "__iadd__", "__isub__", "__imul__", "__itruediv__"
 _NO_ARRAY = np.empty(0)
 
 
-def _call_with(
-    native: Callable[[Any], Any], function: Any, args: Any, keywords: Mapping[str, Any]
-) -> Any:
-    """Calls it with `native` of each argument, and of each item of a list or a tuple."""
+def _call_on_ndarrays(function: Any, args: Any, keywords: Mapping[str, Any]) -> Any:
+    """Calls `function` with the ndarray of each stand-in, also of those in lists and tuples."""
 
     def unwrapped(value: Any) -> Any:
-        return type(value)(map(unwrapped, value)) if type(value) in (tuple, list) else native(value)
+        if type(value) in (tuple, list):
+            return type(value)(map(unwrapped, value))
+        return value.data if isinstance(value, NumPyStandIn) else value
 
     return function(*unwrapped(args), **{key: unwrapped(x) for key, x in keywords.items()})
 
@@ -51,12 +51,8 @@ class NumPyStandIn(View):
             return _NO_ARRAY.__array_function__(function, (), args, keywords)
 
         if function in _NEED_NDARRAYS or keywords.get("out") is not None:
-            return _call_with(_as_ndarray, call, args, keywords)
+            return _call_on_ndarrays(call, args, keywords)
         return call(*args, **keywords)
-
-
-def _as_ndarray(value: Any) -> Any:
-    return value.data if isinstance(value, NumPyStandIn) else value
 
 
 def _or_numpys(name: str, refusals: tuple[type[Exception], ...]) -> Callable[..., Any]:
@@ -67,7 +63,7 @@ def _or_numpys(name: str, refusals: tuple[type[Exception], ...]) -> Callable[...
             return own(self, *args, **keywords)
         except refusals:
             pass  # NumPy takes more, and otherwise has its own message
-        return _call_with(_as_ndarray, getattr(self.data, name), args, keywords)
+        return _call_on_ndarrays(getattr(self.data, name), args, keywords)
 
     return method
 

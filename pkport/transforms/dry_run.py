@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from pkport.analysis.accesses import Access, Summary
 from pkport.analysis.conflicts import Effect, Kind, effects, regions
+from pkport.analysis.effects import region_of
 from pkport.analysis.updates import IDEMPOTENT
 from pkport.analysis.variables import reached
 from pkport.dtypes import int64
@@ -90,16 +91,15 @@ class _Writer:
         for region in regions(summary):
             self._number({a: e for a, e in effects(summary, region).items() if a.array in watched})
         self.by_statement = {access.statement: access for access in summary.accesses}
-        self.written = {self._region(access.array) for access in summary.accesses if access.writes}
+        self.written = {
+            region_of(self.kernel, access.array) for access in summary.accesses if access.writes
+        }
         self.valued = self._needed_values()
         self.sites: list[Site] = []
         self.accesses: list[Access] = []
         self.item: Expr = kernel.indexes[0]
         for index, span in zip(kernel.indexes[1:], kernel.spans[1:], strict=True):
             self.item = build.call("add", build.call("multiply", self.item, span), index)
-
-    def _region(self, array: Array) -> Array | None:
-        return None if self.kernel.overlap and array.storage is Storage.PARAMETER else array
 
     def _number(self, effect: dict[Access, Effect]) -> None:
         """Gives each access a bit of its own or, if there are too many, one for its effect."""
@@ -122,13 +122,13 @@ class _Writer:
         """The variables and regions on whose values the control flow or an index depends."""
         sources: defaultdict[object, list[object]] = defaultdict(list)
         roots: list[object] = [
-            self._region(access.array)
+            region_of(self.kernel, access.array)
             for access, effect in self.effects.items()
             if effect.kind is Kind.MARK or self._may_be_silent(access)
         ]
         for statement in walk.statements(self.kernel.body):
             if isinstance(statement, Load | Store | Atomic):
-                region = self._region(statement.array)
+                region = region_of(self.kernel, statement.array)
                 roots += walk.variables(*statement.index)
                 sources[walk.target(statement) or statement].append(region)
                 sources[region] += () if isinstance(statement, Load) else walk.reads(statement)
@@ -148,7 +148,10 @@ class _Writer:
                 yield statement
             elif statement_target := walk.target(statement):
                 yield Assign(statement_target, build.const(0, statement_target.dtype))
-        elif isinstance(statement, Load) and self._region(statement.array) not in self.written:
+        elif (
+            isinstance(statement, Load)
+            and region_of(self.kernel, statement.array) not in self.written
+        ):
             yield statement
         elif access := self.by_statement.get(statement):
             yield from self._observed(access)
@@ -157,7 +160,7 @@ class _Writer:
 
     def _observed(self, access: Access) -> Body:
         statement, dtype = access.statement, access.array.dtype
-        if self._region(access.array) not in self.valued:
+        if region_of(self.kernel, access.array) not in self.valued:
             target = walk.target(statement)
             unused = (Assign(target, build.const(0, dtype)),) if target else ()
             return (self._observe(access), *unused) if access in self.effects else unused
@@ -179,7 +182,7 @@ class _Writer:
     def _observe(self, access: Access, *, is_silent: bool = False) -> Observe:
         effect = None if is_silent else self.effects.get(access)
         bit, rivals = (self.bits[access], self.rivals[access]) if effect else (1, 0)
-        has_value = self._region(access.array) in self.valued
+        has_value = region_of(self.kernel, access.array) in self.valued
         is_mark = bool(effect and effect.kind is Kind.MARK)
         self.sites.append(Site(bit, rivals, access.array.dtype.itemsize, has_value, is_mark))
         self.accesses.append(access)

@@ -1,4 +1,4 @@
-"""Narrows each access to where it has an effect, for the race analysis. The result is never run.
+"""Narrows each access to where it has an effect, for the race analysis and its dry run.
 
 s = u[i - 1] + u[i + 1]                    if i % 2:
 if i % 2:                          ->          s = u[i - 1] + u[i + 1]
