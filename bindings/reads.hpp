@@ -1,5 +1,5 @@
 // Replays what the translator looked up (arguments, globals, closure cells, attributes), to tell
-// whether a compiled variant fits a call and to pack its arguments. pkport/translator/reads.py
+// whether a compiled variant fits a call and to pack its arguments. pkport/translator/binding/reads.py
 // writes these programs.
 #pragma once
 

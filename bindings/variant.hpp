@@ -98,7 +98,7 @@ struct Variant {
 
   // On a GPU.
   struct Shape {
-    i64 threads, row_threads, blocks, alignment;  // as in pkport/transforms/gpu_shape.py
+    i64 threads, row_threads, blocks, alignment;  // as in pkport/backends/gpu/launch_shape.py
     i64 rounds;
   } shape{};
   std::vector<int> binned;  // the arrays that may have private bins

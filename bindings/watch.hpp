@@ -1,5 +1,5 @@
 // A dry run of a launch, in which a shadow of each element records which items touched it.
-// pkport/transforms/dry_run.py writes the kernel, which changes none of the user's memory.
+// pkport/transforms/races/dry_run.py writes the kernel, which changes none of the user's memory.
 #pragma once
 
 #include <optional>
@@ -9,7 +9,7 @@
 
 namespace pkport {
 
-// One access in the kernel's text. The fields are those of pkport.transforms.dry_run.Site.
+// One access in the kernel's text. The fields are those of pkport.transforms.races.dry_run.Site.
 struct Site {
   unsigned bit;
   unsigned races_with;

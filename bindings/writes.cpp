@@ -66,7 +66,7 @@ bool is_tensor(PyObject* object) {
   return false;
 }
 
-// `Tensor.numpy()` makes a tensor the array's base, and on a GPU pkport/translator/foreign.py
+// `Tensor.numpy()` makes a tensor the array's base, and on a GPU pkport/translator/binding/foreign.py
 // pairs it with the memory's owner. Slices keep both.
 [[gnu::noinline]] PyObject* tensor_among_owners(PyObject* object) {
   if (Py_TYPE(object) == device_array_type) {

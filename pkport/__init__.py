@@ -22,17 +22,17 @@ from math import e, inf, nan, pi
 
 from pkport import fft as fft
 from pkport import linalg as linalg
-from pkport.array import inspection as _inspection
+from pkport.array.api import inspection as _inspection
 from pkport.array.binning import BinOp1D, BinOp3D, BinSort
 from pkport.array.conversion import array, asarray, from_dlpack
 from pkport.array.copies import create_mirror_view, deep_copy, to_device
-from pkport.array.creation import (
+from pkport.array.api.creation import (
     arange, empty, empty_like, eye, full, full_like, linspace, meshgrid, ones, ones_like, tril,
     triu, zeros, zeros_like,
 )  # fmt: skip
-from pkport.array.data_types import astype, can_cast, finfo, iinfo, isdtype, result_type
-from pkport.array.functions import abs as abs
-from pkport.array.functions import (
+from pkport.array.api.data_types import astype, can_cast, finfo, iinfo, isdtype, result_type
+from pkport.array.api.elementwise_functions import abs as abs
+from pkport.array.api.elementwise_functions import (
     acos, acosh, add, asin, asinh, atan, atan2, atanh, bitwise_and, bitwise_invert,
     bitwise_left_shift, bitwise_or, bitwise_right_shift, bitwise_xor, cbrt, ceil, clip, conj,
     copysign, cos, cosh, divide, equal, erf, erfc, exp, exp2, expm1, fabs, floor, floor_divide,
@@ -42,25 +42,25 @@ from pkport.array.functions import (
     reciprocal, remainder, rint, rsqrt, sign, signbit, sin, sinh, sqrt, square, subtract, tan, tanh,
     tgamma, trunc,
 )  # fmt: skip
-from pkport.array.functions import pow as pow
-from pkport.array.functions import round as round
-from pkport.array.indexing import take, take_along_axis
-from pkport.array.joining import concat, repeat, roll, stack, tile
-from pkport.array.manipulation import (
+from pkport.array.api.elementwise_functions import pow as pow
+from pkport.array.api.elementwise_functions import round as round
+from pkport.array.api.indexing import take, take_along_axis
+from pkport.array.api.joining import concat, repeat, roll, stack, tile
+from pkport.array.api.manipulation import (
     broadcast_arrays, broadcast_shapes, broadcast_to, expand_dims, flip, matrix_transpose, moveaxis,
     permute_dims, reshape, squeeze, unstack,
 )  # fmt: skip
-from pkport.array.products import matmul, tensordot, vecdot
-from pkport.array.searching import argmax, argmin, count_nonzero, nonzero, searchsorted, where
-from pkport.array.sets import isin, unique_all, unique_counts, unique_inverse, unique_values
-from pkport.array.sorting import argsort, sort, sort_by_key
-from pkport.array.statistics import all as all
-from pkport.array.statistics import any as any
-from pkport.array.statistics import cumulative_prod, cumulative_sum, mean, prod, std, var
-from pkport.array.statistics import max as max
-from pkport.array.statistics import min as min
-from pkport.array.statistics import sum as sum
-from pkport.array.utilities import diff
+from pkport.array.api.products import matmul, tensordot, vecdot
+from pkport.array.api.searching import argmax, argmin, count_nonzero, nonzero, searchsorted, where
+from pkport.array.api.sets import isin, unique_all, unique_counts, unique_inverse, unique_values
+from pkport.array.api.sorting import argsort, sort, sort_by_key
+from pkport.array.api.statistics import all as all
+from pkport.array.api.statistics import any as any
+from pkport.array.api.statistics import cumulative_prod, cumulative_sum, mean, prod, std, var
+from pkport.array.api.statistics import max as max
+from pkport.array.api.statistics import min as min
+from pkport.array.api.statistics import sum as sum
+from pkport.array.api.utilities import diff
 from pkport.dtypes import get_default_precision, set_default_precision
 from pkport.errors import (
     CompilerError, CudaError, DataRaceError, DataRaceWarning, DeviceError, ExpressionError,
@@ -87,11 +87,11 @@ from pkport.parallel.functors import functor
 from pkport.parallel.launch import Launch, prepare
 from pkport.parallel.policies import AUTO, Iterate, MDRangePolicy, RangePolicy, Rank, TeamPolicy
 from pkport.parallel.workloads import callback, execute, main, workload
-from pkport.pykokkos_functions import (
+from pkport.compat.functions import (
     broadcast_view, col, copyto, dot, find_max, hstack, in1d, index, logspace, np_matmul, power,
     ravel, transpose, true_divide, unique,
 )  # fmt: skip
-from pkport.pykokkos_names import (
+from pkport.compat.names import (
     HIP, DataType, HIPManagedSpace, HIPSpace, OpenMPTarget, OpenMPTargetSpace, Subview, Threads,
     ViewType, finalize, flush, get_default_layout, initialize, is_host_execution_space,
     set_device_id,
@@ -110,8 +110,8 @@ from pkport.tensors import dispatch as _dispatch
 from pkport.tensors.custom import differentiable
 from pkport.tensors.tape import no_grad
 from pkport.tensors.tensor import Tensor
-from pkport.translator.classes import classtype
-from pkport.translator.decorators import ViewTypeInfo, function, workunit
+from pkport.translator.binding.classes import classtype
+from pkport.translator.source.decorators import ViewTypeInfo, function, workunit
 from pkport.views.storage import Layout, Trait
 from pkport.views.view import View
 
@@ -126,7 +126,7 @@ if _typing.TYPE_CHECKING:
     from pkport._typed import bool as bool
     from pkport._typed import float as float
 else:
-    from pkport.array.functions import real
+    from pkport.array.api.elementwise_functions import real
     from pkport.dtypes import (
         complex64, complex128, float32, float64, int8, int16, int32, int64, uint8, uint16, uint32,
         uint64,
@@ -134,9 +134,9 @@ else:
     from pkport.dtypes import bool_ as bool  # noqa: F401
     from pkport.ir.hierarchy import ScratchView as _ScratchView
     from pkport.parallel.dispatch import parallel_for, parallel_reduce, parallel_scan
-    from pkport.pykokkos_names import DataTypeClass, double
-    from pkport.pykokkos_names import float as float
-    from pkport.translator.hints import (
+    from pkport.compat.names import DataTypeClass, double
+    from pkport.compat.names import float as float
+    from pkport.translator.binding.type_hints import (
         Acc, Const, View1D, View2D, View3D, View4D, View5D, View6D, View7D, View8D,
     )  # fmt: skip
 

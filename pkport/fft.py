@@ -10,7 +10,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from pkport import dtypes
-from pkport.array import creation, data_types, joining, libraries, operands
+from pkport.array import operands
+from pkport.array.api import creation, data_types, joining
+from pkport.array.libraries import delegation
 from pkport.array.operands import Axis, as_data
 from pkport.views.view import View
 
@@ -34,7 +36,7 @@ def _transform(name: str, x: Any, size: Any, axis: Any, norm: str) -> View:
         size = None if size is None else tuple(map(operator.index, size))
     else:
         axis = operands.one_axis(name, axis, data.shape)
-    result: View = libraries.view(
+    result: View = delegation.view(
         name, lambda xp, x: getattr(xp.fft, name)(x, size, axis, norm), data
     )
     return result

@@ -9,8 +9,11 @@ from numpy.linalg import LinAlgError
 
 from pkport import dtypes, strided
 from pkport._core import as_result
-from pkport.array import data_types, elementwise, joining, operands, products, statistics
-from pkport.array.decompositions import (
+from pkport.array import elementwise, operands
+from pkport.array.api import data_types, joining, products, statistics
+from pkport.array.api.manipulation import diagonal, matrix_transpose
+from pkport.array.api.products import matmul, tensordot, vecdot
+from pkport.array.libraries.decompositions import (
     cholesky,
     det,
     eig,
@@ -27,10 +30,8 @@ from pkport.array.decompositions import (
     svd,
     svdvals,
 )
-from pkport.array.manipulation import diagonal, matrix_transpose
 from pkport.array.norms import matrix_norm, vector_norm
 from pkport.array.operands import as_data
-from pkport.array.products import matmul, tensordot, vecdot
 from pkport.runtime.recording import recordable
 from pkport.views.view import View, share
 

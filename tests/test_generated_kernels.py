@@ -20,7 +20,7 @@ from kernel_generator import make_arguments, write_program
 from support import assert_same, load_module
 
 import pkport as pk
-from pkport.transforms import lower
+from pkport.backends.cpu import lower
 
 KERNELS = int(os.environ.get("PKPORT_TEST_KERNELS", "20"))
 SEED = os.environ.get("PKPORT_TEST_SEED", "")

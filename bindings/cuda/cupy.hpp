@@ -12,7 +12,7 @@ void know_cupy(py::type array_type, py::object current_stream);
 bool is_cupy(PyObject* object);
 Handle current_cupy_stream();
 
-// False if the array is at all unusual, and so is left to pkport/translator/foreign.py.
+// False if the array is at all unusual, and so is left to pkport/translator/binding/foreign.py.
 bool read_cupy(py::handle object, DeviceArray& array);
 
 }  // namespace pkport::cuda

@@ -1,5 +1,5 @@
 // Queues a fixed list of launches on a GPU, many times over: as a graph, or as one kernel. Python
-// compiles the kernels, in pkport/runtime/cuda_engine.py.
+// compiles the kernels, in pkport/backends/cuda/replay.py.
 #pragma once
 
 #include "../frozen.hpp"

@@ -12,15 +12,15 @@ from numpy.typing import NDArray
 
 from pkport import dtypes
 from pkport._core import DeviceArray
-from pkport.array.kernels import space_of
-from pkport.array.mapping import copy_into
-from pkport.array.sorting import as_keys, in_place, order_of, take
+from pkport.array.api.sorting import as_keys, in_place, order_of, take
+from pkport.array.kernels.launching import space_of
+from pkport.array.kernels.mapping import copy_into
 from pkport.ir.intrinsics import atomic_increment
 from pkport.parallel.dispatch import parallel_for, parallel_reduce, parallel_scan
 from pkport.parallel.policies import RangePolicy
 from pkport.runtime import devices
 from pkport.strided import Data
-from pkport.translator.decorators import workunit
+from pkport.translator.source.decorators import workunit
 from pkport.views import pool
 from pkport.views.view import View, share
 

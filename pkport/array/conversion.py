@@ -5,13 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 from pkport import dtypes, strided
-from pkport.array.mapping import copy_into
+from pkport.array.kernels.mapping import copy_into
 from pkport.array.operands import adapted, is_usable, require_castable, through_numpy
 from pkport.dtypes import DType
 from pkport.runtime import devices, recording
 from pkport.runtime.spaces import MemorySpace
 from pkport.strided import Data
-from pkport.translator import foreign
+from pkport.translator.binding import foreign
 from pkport.views.storage import Layout
 from pkport.views.view import View, empty, share
 

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from pkport import dtypes, strided
-from pkport.array.creation import fill
-from pkport.array.mapping import copy_into
+from pkport.array.api.creation import fill
+from pkport.array.kernels.mapping import copy_into
 from pkport.array.operands import as_data
 from pkport.runtime import devices
 from pkport.runtime.spaces import MemorySpace
-from pkport.translator import foreign
+from pkport.translator.binding import foreign
 from pkport.views.view import View, empty, share
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from pkport import strided
 from pkport._core import DeviceArray
 from pkport.array import operands as arguments
-from pkport.array.mapping import copy_into, map_into
+from pkport.array.kernels.mapping import copy_into, map_into
 from pkport.errors import DeviceError
 from pkport.ir import build
 from pkport.ir.functions import FUNCTIONS

@@ -9,11 +9,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from pkport.array.folds import Fold
 from pkport.dtypes import DType
 from pkport.ir import build
 from pkport.ir.functions import FUNCTIONS
 from pkport.ir.nodes import Assign, Const, Expr, Statement, Var
+from pkport.ir.reduction_operators import Fold
 from pkport.strided import Data
 from pkport.views import small
 

@@ -11,17 +11,18 @@ import numpy as np
 
 from pkport import _core, strided
 from pkport._core import as_result
-from pkport.array import elementwise, inspection, operands, searching, statistics
+from pkport.array import elementwise, operands
+from pkport.array.api import inspection, searching, statistics
+from pkport.array.api.creation import fill
+from pkport.array.api.data_types import astype
+from pkport.array.api.elementwise_functions import compute, imag, real
+from pkport.array.api.indexing import assign, select
+from pkport.array.api.manipulation import matrix_transpose, permute_dims, reshape
+from pkport.array.api.products import matmul
 from pkport.array.copies import deep_copy, to_device
-from pkport.array.creation import fill
-from pkport.array.data_types import astype
-from pkport.array.functions import compute, imag, real
-from pkport.array.indexing import assign, select
-from pkport.array.manipulation import matrix_transpose, permute_dims, reshape
-from pkport.array.mapping import copy_into
-from pkport.array.products import matmul
+from pkport.array.kernels.mapping import copy_into
 from pkport.ir.functions import FUNCTIONS
-from pkport.translator import foreign
+from pkport.translator.binding import foreign
 from pkport.views import pool
 from pkport.views.view import View
 

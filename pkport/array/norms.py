@@ -8,26 +8,30 @@ from typing import Any
 import numpy as np
 
 from pkport import dtypes
-from pkport.array import (
-    decompositions,
-    folds,
-    functions,
-    operands,
-    reducing,
-    statistics,
-)
-from pkport.array.folds import Fold
+from pkport.array import operands
+from pkport.array.api import elementwise_functions, statistics
+from pkport.array.kernels import reducing
+from pkport.array.libraries import decompositions
 from pkport.array.operands import Axis
+from pkport.ir import reduction_operators
+from pkport.ir.reduction_operators import Fold
 from pkport.runtime.recording import recordable
 from pkport.views.view import View
 
 
 def _root_of_squares(data: Any, axis: Axis, keepdims: bool) -> View:
     dtype = operands.dtype_of(data)
-    fold = Fold("vector_norm", "add", dtype, dtypes.float64, folds.squared_size, is_rooted=True)
+    fold = Fold(
+        "vector_norm",
+        "add",
+        dtype,
+        dtypes.float64,
+        reduction_operators.squared_size,
+        is_rooted=True,
+    )
 
     def meaning(x: Any, axes: tuple[int, ...], _: Any) -> Any:
-        wide = np.asarray(x, folds.widened(dtype).dtype)
+        wide = np.asarray(x, reduction_operators.widened(dtype).dtype)
         squares = wide.real**2 + wide.imag**2 if dtype.kind == "c" else wide * wide
         return np.sqrt(np.add.reduce(squares, axes, keepdims=True)).astype(dtype.part.dtype)
 
@@ -59,7 +63,7 @@ def vector_norm(x: Any, /, *, axis: Axis = None, keepdims: bool = False, ord: fl
         raise ValueError(f"vector_norm's ord is a number, not {ord!r}")
     if ord == 2:
         return _root_of_squares(data, axis, keepdims)
-    sizes = functions.abs(data)
+    sizes = elementwise_functions.abs(data)
     if ord == math.inf:
         return _greatest(sizes, axis, keepdims)
     if ord == -math.inf:
@@ -85,7 +89,7 @@ def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: float | str = "fro") 
     if ord in ("nuc", 2, -2):
         sizes = decompositions.svdvals(data)
     elif ord in (1, -1, math.inf, -math.inf):
-        sizes = statistics.sum(functions.abs(data), -2 if ord in (1, -1) else -1)
+        sizes = statistics.sum(elementwise_functions.abs(data), -2 if ord in (1, -1) else -1)
     else:
         raise ValueError(f"matrix_norm's ord is 'fro', 'nuc', or ±1, ±2 or ±inf, not {ord!r}")
     if isinstance(ord, str):

@@ -18,7 +18,7 @@ from pkport.ir.primitives import OperandType
 from pkport.runtime import recording
 from pkport.runtime.devices import Device
 from pkport.strided import Data
-from pkport.translator import foreign
+from pkport.translator.binding import foreign
 from pkport.views import pool, small, storage
 from pkport.views.view import View
 

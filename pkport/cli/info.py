@@ -11,6 +11,9 @@ from importlib import metadata
 from typing import Any
 
 from pkport import _core
+from pkport.backends.cpu import toolchain
+from pkport.backends.cpu.processor import this_cpu
+from pkport.backends.cuda import nvrtc
 from pkport.cli.command import (
     Answer,
     Commands,
@@ -24,8 +27,7 @@ from pkport.cli.command import (
 )
 from pkport.config import settings
 from pkport.errors import CompilerError, CudaError
-from pkport.runtime import cache, nvrtc, spaces, stored_schedules, toolchain
-from pkport.runtime.cpu import this_cpu
+from pkport.runtime import cache, spaces, stored_schedules
 from pkport.runtime.spaces import ExecutionSpace
 from pkport.tuning import hardware
 

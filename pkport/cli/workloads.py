@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from pkport import dtypes
-from pkport.array.creation import full
+from pkport.array.api.creation import full
 from pkport.cli.command import CommandError
 from pkport.ir.schedule import Schedule
 from pkport.parallel.dispatch import parallel_for, parallel_reduce
@@ -18,7 +18,7 @@ from pkport.parallel.launch import prepare
 from pkport.parallel.policies import MDRangePolicy
 from pkport.runtime import spaces
 from pkport.runtime.spaces import ExecutionSpace
-from pkport.translator.decorators import workunit
+from pkport.translator.source.decorators import workunit
 from pkport.tuning.hardware import Hardware, Peak
 from pkport.tuning.timing import best_seconds
 from pkport.views.storage import Layout

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pkport import strided
-from pkport.array.mapping import copy_into
+from pkport.array.kernels.mapping import copy_into
 from pkport.distributed.split import Split, within
 from pkport.distributed.world import Channel, wait
 from pkport.strided import Data

@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from pkport import _core, strided
-from pkport.array.mapping import copy_into
+from pkport.array.kernels.mapping import copy_into
 from pkport.array.operands import dtype_of
+from pkport.backends.cuda import mpi_support
 from pkport.distributed.split import Box, Split, within
 from pkport.distributed.world import Channel, mpi, wait
-from pkport.runtime import aborting, cuda_aware, devices
+from pkport.runtime import aborting, devices
 from pkport.runtime.transfers import copy_block, dense_like
 from pkport.strided import Data
 from pkport.views import storage
@@ -40,7 +41,7 @@ class _Parcels:
         dtype, gpu = dtype_of(block), strided.gpu_of(block)
         size = sum(each.size for own in parts.values() for each in own)
         packed = wire = storage.allocate((size,), dtype, gpu)
-        if gpu is not None and not cuda_aware.is_supported():
+        if gpu is not None and not mpi_support.is_supported():
             wire = dense_like(packed, None)
         self._memory = packed, wire
         self.messages: list[tuple[Any, int]] = []
@@ -126,7 +127,7 @@ def make_halo(
                 copy()
 
     # MPI knows nothing of streams, so kernels must be done with memory that it is given.
-    settling = [devices.gpu(gpu).wait] if gpu is not None and cuda_aware.is_supported() else []
+    settling = [devices.gpu(gpu).wait] if gpu is not None and mpi_support.is_supported() else []
     _finish_at_exit()
     return _core.Halo(
         memory=(block, inbox, outbox),

@@ -15,7 +15,7 @@ from pkport.ir import walk
 from pkport.ir.build import ONE, const
 from pkport.ir.nodes import Array, Extent, For, Load, Var
 from pkport.parallel.request import STAGE, Request
-from pkport.translator.reads import Expect, Read, Reads, Step
+from pkport.translator.binding.reads import Expect, Read, Reads, Step
 from pkport.translator.workunit import Translation
 
 

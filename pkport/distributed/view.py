@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pkport import dtypes, strided
-from pkport.array.creation import fill
+from pkport.array.api.creation import fill
 from pkport.array.operands import as_data
 from pkport.distributed import gathering
 from pkport.distributed.halo import make_halo
@@ -25,7 +25,7 @@ from pkport.dtypes import DType
 from pkport.errors import TracingError
 from pkport.runtime import recording
 from pkport.runtime.spaces import MemorySpace
-from pkport.translator.foreign import BlockBase
+from pkport.translator.binding.foreign import BlockBase
 from pkport.views import storage
 from pkport.views import view as views
 from pkport.views.storage import Layout

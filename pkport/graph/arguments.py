@@ -14,7 +14,7 @@ from pkport import _core
 from pkport.array import operands
 from pkport.graph import escapes
 from pkport.graph.stand_ins import NumPyStandIn
-from pkport.translator import foreign
+from pkport.translator.binding import foreign
 from pkport.views.view import View, share
 
 # These tell a View from an ndarray, and no stand-in hears of them. `shuffle` would lose rows.

@@ -25,7 +25,7 @@ from typing import Any
 import numpy as np
 
 from pkport import strided
-from pkport.translator import foreign
+from pkport.translator.binding import foreign
 from pkport.views.view import View
 
 # The search visits few enough objects to take less time than a kernel over the arrays does.

@@ -11,8 +11,8 @@ from typing import Any
 
 from pkport import strided
 from pkport._core import DeviceArray
-from pkport.array import kernels
 from pkport.array.formulas import COPY, Formula, Instruction, Map, Operand, Reduction
+from pkport.array.kernels import launching
 from pkport.graph import steps as each_step
 from pkport.graph.memory import Block, block_of, covers, made_block, rehoused
 from pkport.graph.steps import Step
@@ -132,7 +132,7 @@ def _seen_through(producer: Map, view: Data) -> list[Data] | None:
     out = producer.out
     if view.dtype != out.dtype:
         return None
-    nest = kernels.nest_of(out.shape, [strided.memory_order(out)], [out, *producer.inputs])
+    nest = launching.nest_of(out.shape, [strided.memory_order(out)], [out, *producer.inputs])
 
     def digits(distance: int) -> list[int]:
         found, rest = [], abs(distance)

@@ -20,9 +20,10 @@ import numpy as np
 from pkport import _core, dtypes, strided
 from pkport._core import DeviceArray, as_result
 from pkport.analysis.effects import may_fault, prints
-from pkport.array import elementwise, functions, operands
+from pkport.array import elementwise, operands
+from pkport.array.api import elementwise_functions
 from pkport.array.formulas import Map, Reduction
-from pkport.array.mapping import copy_into
+from pkport.array.kernels.mapping import copy_into
 from pkport.dtypes import DType
 from pkport.graph import steps as each_step
 from pkport.graph.memory import Block, block_of, placed
@@ -35,7 +36,7 @@ from pkport.ir.structure import clone
 from pkport.parallel.detached import given_parameters
 from pkport.parallel.request import Request
 from pkport.runtime.executable import Executable
-from pkport.translator.conversions import fits
+from pkport.translator.language.conversions import fits
 from pkport.views import small
 from pkport.views.view import View, share
 
@@ -218,7 +219,9 @@ def _of_elementwise(
     def update(target: View, operand: Any) -> None:
         elementwise.apply(name, target, operand, out=target._array)
 
-    function = update if form is Form.IN_PLACE else functools.partial(functions.compute, name)
+    function = (
+        update if form is Form.IN_PLACE else functools.partial(elementwise_functions.compute, name)
+    )
     free = [k for k, is_free in enumerate(variable) if is_free]
     operation = Operation(_body(function, values, variable), layouts, [inputs[k] for k in free])
     converters = [converter(type(values[k]), inputs[k]) for k in free]

@@ -12,8 +12,8 @@ from typing import Any
 
 from pkport import _core
 from pkport._core import DeviceArray
-from pkport.array import mapping, reducing
 from pkport.array.formulas import COPY, Map, Reduction
+from pkport.array.kernels import mapping, reducing
 from pkport.graph import inlining, merging
 from pkport.graph import steps as each_step
 from pkport.graph.memory import Block, Part, made_block

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from pkport import _core, strided
-from pkport.array.mapping import copy_into, copy_of
+from pkport.array.kernels.mapping import copy_into, copy_of
 from pkport.array.operands import is_usable
 from pkport.graph.segments import SegmentPlan
 from pkport.parallel.request import Request

@@ -16,7 +16,8 @@ import numpy as np
 
 from pkport import _core, strided
 from pkport._core import as_result
-from pkport.array import mapping, operands
+from pkport.array import operands
+from pkport.array.kernels import mapping
 from pkport.dtypes import DType
 from pkport.errors import DeviceError, TracingError
 from pkport.graph.memory import Block, block_of
@@ -30,8 +31,8 @@ from pkport.runtime import recording
 from pkport.runtime.instances import LEGACY_STREAM
 from pkport.runtime.spaces import ExecutionSpace
 from pkport.strided import Data
-from pkport.translator import foreign
-from pkport.translator.reads import Expect
+from pkport.translator.binding import foreign
+from pkport.translator.binding.reads import Expect
 from pkport.translator.workunit import Translation
 from pkport.views.view import View
 

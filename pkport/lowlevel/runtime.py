@@ -10,8 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pkport import dtypes, strided
+from pkport.backends.cpu import compiler
+from pkport.backends.cuda import nvrtc
 from pkport.errors import CompilerError, CudaError, DeviceError
-from pkport.runtime import compiler, devices, nvrtc, transfers
+from pkport.runtime import devices, transfers
 from pkport.runtime.devices import Device
 from pkport.views import storage
 

@@ -9,7 +9,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from pkport import _core, strided
-from pkport.array import kernels, mapping, operands
+from pkport.array import operands
+from pkport.array.kernels import launching, mapping
 from pkport.errors import ScheduleError
 from pkport.ir.schedule import Schedule
 from pkport.operators import arguments, sizes, statements
@@ -119,7 +120,7 @@ class Operator:
             order = range(len(shape))[::-1] if is_reversed and not step.plan.cut else None
             arrays[step.result] = out = storage.allocate(shape, step.result.dtype, gpu, order)
             if out.size:
-                policy = step.policy(shape, space := kernels.space_of(out))
+                policy = step.policy(shape, space := launching.space_of(out))
                 keywords: dict[str, Any] = {
                     key: arrays[each] if isinstance(each, Tensor) else numbers[key]
                     for key, each in step.keywords.items()

@@ -5,11 +5,11 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Sequence
 
-from pkport.array.folds import Fold
 from pkport.dtypes import float32, int64
 from pkport.ir import build
 from pkport.ir.build import ONE, call, compare, const
 from pkport.ir.nodes import Assign, Body, Combine, Expr, For, If, Kernel, Level, Store, Var
+from pkport.ir.reduction_operators import Fold
 from pkport.operators.emitter import Emitter, Indexes, Place
 from pkport.operators.strategy import PIECE, Plan, Worker, fold_of
 from pkport.operators.terms import Apply, Definition, Term

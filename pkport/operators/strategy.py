@@ -11,10 +11,10 @@ import enum
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from pkport.array.folds import Fold
 from pkport.dtypes import float32
 from pkport.ir import walk
 from pkport.ir.nodes import Expr, Var
+from pkport.ir.reduction_operators import Fold
 from pkport.operators import sizes
 from pkport.operators.fusion import Stage, Survey, count
 from pkport.operators.sizes import Size

@@ -11,7 +11,7 @@ from pkport.analysis.effects import written_arrays
 from pkport.ir.nodes import Array, Kernel, Var
 from pkport.ir.structure import fingerprint
 from pkport.parallel.request import Program, Request
-from pkport.translator.reads import ABSENT, Expect, Read, Reads, Step
+from pkport.translator.binding.reads import ABSENT, Expect, Read, Reads, Step
 from pkport.translator.values import Host
 from pkport.translator.workunit import Translation
 

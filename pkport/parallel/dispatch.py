@@ -13,8 +13,8 @@ from pkport.ir.nodes import Pattern
 from pkport.parallel import policies
 from pkport.parallel.request import Program, Request
 from pkport.runtime.spaces import ExecutionSpace
-from pkport.translator import foreign
-from pkport.translator.site import parameters_of
+from pkport.translator.binding import foreign
+from pkport.translator.binding.launch_site import parameters_of
 
 __all__ = ["parallel_for", "parallel_reduce", "parallel_scan"]
 
@@ -30,7 +30,7 @@ def _interpret(fields: tuple[Any, ...]) -> Any:
         return _run_each(request)
     if isinstance(request.work, Program):
         raise TypeError(f"'{request.work.__name__}' is IR, with no Python for Debug to run")
-    from pkport.parallel.debug.runner import run
+    from pkport.debug.runner import run
 
     return run(request)
 

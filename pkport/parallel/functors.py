@@ -6,8 +6,8 @@ import functools
 from collections.abc import Callable
 from typing import Any, overload
 
-from pkport.translator.classes import C, mark_functor
-from pkport.translator.decorators import ViewTypeInfo, atomic_names
+from pkport.translator.binding.classes import C, mark_functor
+from pkport.translator.source.decorators import ViewTypeInfo, atomic_names
 
 
 @overload

@@ -13,13 +13,14 @@ from typing import Any
 import numpy as np
 
 from pkport import dtypes, strided
+from pkport.debug import numbers
 from pkport.errors import Position, TranslationError
 from pkport.ir.depth import deep_trees
-from pkport.parallel.debug import numbers
 from pkport.parallel.host_rewrite import HOOKS, HostRewriter, outer_value
-from pkport.translator import classes, foreign, hints, source
-from pkport.translator.decorators import options_of
-from pkport.translator.reads import same_value
+from pkport.translator.binding import classes, foreign, type_hints
+from pkport.translator.binding.reads import same_value
+from pkport.translator.source import loading
+from pkport.translator.source.decorators import options_of
 
 _REWRITTEN = "__pkport_on_host__"
 _NUMBERS = int, float, complex, np.number, np.bool_
@@ -51,7 +52,7 @@ class Hooks:
             # In place, since a store through the annotated name must reach every other name.
             value[:] = [self.convert(each, typing.get_args(annotation)[0]) for each in value]
             return value
-        dtype = hints.scalar_type(annotation)
+        dtype = type_hints.scalar_type(annotation)
         if dtype is None or not _is_number(value):
             return value
         converted = numbers.annotated(value, dtype)
@@ -97,8 +98,8 @@ class Hooks:
                 )
         return value
 
-    def attach(self, found: source.FunctionSource, function: FunctionType) -> FunctionType:
-        source.attach(function, found)
+    def attach(self, found: loading.FunctionSource, function: FunctionType) -> FunctionType:
+        loading.attach(function, found)
         return function
 
 
@@ -123,12 +124,12 @@ def for_host(function: Any, cls: type | None) -> FunctionType:
 
 
 def _rewritten(function: FunctionType, cls: type | None) -> FunctionType:
-    found, hooks, code = source.find(function), Hooks(function), function.__code__
+    found, hooks, code = loading.find(function), Hooks(function), function.__code__
     members = classes.members_of(cls).annotations if cls else {}
     with deep_trees():
         rewriter = HostRewriter(function, found, members, hooks.constants)
         node = rewriter.rewrite(copy.deepcopy(found.node))
-    new_code = source.compile_like(node, code, (HOOKS,))
+    new_code = loading.compile_like(node, code, (HOOKS,))
     cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
     cells[HOOKS] = CellType(hooks)
     closure = tuple(cells[name] for name in new_code.co_freevars)

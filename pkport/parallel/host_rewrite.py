@@ -21,10 +21,11 @@ from pkport.errors import Position
 from pkport.ir.hierarchy import PerTeam, PerThread
 from pkport.parallel.dispatch import parallel_for, parallel_reduce, parallel_scan
 from pkport.parallel.policies import MDRangePolicy, RangePolicy, TeamPolicy
-from pkport.translator import hints, naming
-from pkport.translator.decorators import options_of
-from pkport.translator.math_functions import BARE_NAMES, MATH_EXTRAS
-from pkport.translator.source import FunctionSource
+from pkport.translator.binding import type_hints
+from pkport.translator.library.math_functions import BARE_NAMES, MATH_EXTRAS
+from pkport.translator.source import local_names
+from pkport.translator.source.decorators import options_of
+from pkport.translator.source.loading import FunctionSource
 
 HOOKS = "_pk_host_"
 _MISSING = object()
@@ -36,7 +37,7 @@ _MAY_RAISE = {ast.Div: "truediv", ast.FloorDiv: "floordiv", ast.Mod: "mod", ast.
 def outer_value(function: FunctionType, name: str) -> Any:
     """The closure variable, global or builtin, or else an object that is none of them."""
     try:
-        return hints.resolve_for(function, ast.Name(name))
+        return type_hints.resolve_for(function, ast.Name(name))
     except LookupError:
         return _MISSING
 
@@ -76,8 +77,8 @@ class HostRewriter(ast.NodeTransformer):
     ) -> None:
         self.function, self.source = function, source
         self.members, self.constants = members, constants
-        self.resolve = functools.partial(hints.resolve_for, function)
-        self.receiver = naming.parameters(source.node)[0].arg if members else ""
+        self.resolve = functools.partial(type_hints.resolve_for, function)
+        self.receiver = local_names.parameters(source.node)[0].arg if members else ""
         self.scopes: list[_Scope] = []
         self.uses: dict[str, Position] = {}  # of bare members, in the kernel being visited
 
@@ -87,14 +88,14 @@ class HostRewriter(ast.NodeTransformer):
         return ast.fix_missing_locations(node)
 
     def _body(self, node: ast.FunctionDef, *, is_kernel: bool) -> None:
-        scope = _Scope(naming.locals_of(node) - self._updated_members(node), is_kernel)
+        scope = _Scope(local_names.locals_of(node) - self._updated_members(node), is_kernel)
         self.scopes.append(scope)
         start: list[ast.stmt] = []
         if not is_kernel:
             # The function's own parameters may be annotated with names that only it remembers.
             written = self.function.__annotations__ if len(self.scopes) == 1 else {}
             scope.declared["return"] = self._annotation(written.get("return", node.returns))
-            for each in naming.parameters(node):
+            for each in local_names.parameters(node):
                 scope.declared[each.arg] = self._annotation(written.get(each.arg, each.annotation))
                 start += self._conversions(ast.Name(each.arg, ast.Store()), node)
         holder = ast.Module(node.body, [])
@@ -104,11 +105,11 @@ class HostRewriter(ast.NodeTransformer):
 
     def _updated_members(self, node: ast.FunctionDef) -> frozenset[str]:
         """`total += 1` would make a local of a member, and one that could never have a value."""
-        nodes = list(naming.own_nodes(node))
+        nodes = list(local_names.own_nodes(node))
         binders = ast.AnnAssign, ast.comprehension, ast.For
         targets = (each.target for each in nodes if isinstance(each, binders))
-        own = set(naming.assigned(leaf for each in targets for leaf in _leaves(each)))
-        return (naming.only_updated(node) & set(self.members)) - own
+        own = set(local_names.assigned(leaf for each in targets for leaf in _leaves(each)))
+        return (local_names.only_updated(node) & set(self.members)) - own
 
     @property
     def _in_kernel(self) -> bool:
@@ -124,8 +125,10 @@ class HostRewriter(ast.NodeTransformer):
 
     def _annotation(self, written: Any) -> Any:
         """Its value, if it is one that converts."""
-        found = hints.settled(written, self.resolve)
-        return found if hints.scalar_type(found) or hints.list_element_type(found) else None
+        found = type_hints.settled(written, self.resolve)
+        return (
+            found if type_hints.scalar_type(found) or type_hints.list_element_type(found) else None
+        )
 
     def _declared(self, target: ast.expr) -> Any:
         """The annotation that governs a target, before the target is rewritten."""
@@ -141,7 +144,7 @@ class HostRewriter(ast.NodeTransformer):
                 return (*typing.get_args(self._declared(base)), None)[0]
             case _:
                 return None
-        return found if hints.scalar_type(found) else None
+        return found if type_hints.scalar_type(found) else None
 
     def _converted(self, value: ast.expr, annotation: Any) -> ast.expr:
         if annotation is None or self._in_kernel:
@@ -275,7 +278,7 @@ class HostRewriter(ast.NodeTransformer):
         target, name = node.target, _MAY_RAISE.get(type(node.op))
         if self._in_kernel:
             return self.generic_visit(node)
-        if hints.scalar_type(self._declared(target)):
+        if type_hints.scalar_type(self._declared(target)):
             value = ast.copy_location(ast.BinOp(_as_load(target), node.op, node.value), node)
             return self.visit_Assign(ast.Assign([target], value))
         if name and isinstance(target, ast.Name):
@@ -296,12 +299,14 @@ class HostRewriter(ast.NodeTransformer):
 
     def visit_Lambda(self, node: ast.Lambda) -> ast.expr:
         node.args.defaults = list(map(self.visit, node.args.defaults))
-        self.scopes.append(_Scope(naming.locals_of(naming.as_definition(node)), is_kernel=True))
+        self.scopes.append(
+            _Scope(local_names.locals_of(local_names.as_definition(node)), is_kernel=True)
+        )
         node.body = self.visit(node.body)
         self.scopes.pop()
         if self._in_kernel:
             return node
-        return ast.Call(self._attacher(naming.as_definition(node)), [node], [])
+        return ast.Call(self._attacher(local_names.as_definition(node)), [node], [])
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.stmt:
         node.args.defaults = list(map(self.visit, node.args.defaults))

@@ -18,7 +18,7 @@ from pkport.runtime import devices, spaces
 from pkport.runtime.executable import Executable
 from pkport.runtime.spaces import ExecutionSpace
 from pkport.runtime.stored_schedules import Key
-from pkport.translator.site import parameters_of
+from pkport.translator.binding.launch_site import parameters_of
 
 _SCHEDULE = "_pkport_schedule"
 _PARSERS: dict[Any, Callable[..., tuple[Any, ...]]] = {

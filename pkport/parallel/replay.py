@@ -145,7 +145,7 @@ os.register_at_fork(after_in_child=_note_fork)
 def _engine(steps: Sequence[Step], gpu: int | None, is_persistent: bool) -> Engine:
     if gpu is None:
         return HostEngine(steps)
-    from pkport.runtime.cuda_engine import GpuEngine  # only a GPU's users pay for this import
+    from pkport.backends.cuda.replay import GpuEngine  # only a GPU's users pay for this import
 
     return GpuEngine(steps, gpu, is_persistent=is_persistent)
 

@@ -10,14 +10,14 @@ from typing import Any
 
 from pkport import _core
 from pkport.analysis.effects import written_arrays
+from pkport.backends.cpu.executable import HostExecutable
 from pkport.dtypes import int64
 from pkport.ir.nodes import Kernel, Pattern, RaceChecks, Team, Var
 from pkport.ir.schedule import Schedule
 from pkport.runtime.executable import Executable
-from pkport.runtime.host import HostExecutable
 from pkport.runtime.spaces import AVAILABLE, ExecutionSpace
-from pkport.translator.reads import Reads
-from pkport.translator.site import Site
+from pkport.translator.binding.launch_site import Site
+from pkport.translator.binding.reads import Reads
 from pkport.translator.workunit import Translation, translate
 
 DISPATCH: dict[Pattern, Callable[..., Any]] = {
@@ -115,7 +115,9 @@ class Request:
         found = self.translation()
         wanted = None if self.schedule is None else Schedule.from_json(self.schedule)
         if self.space is ExecutionSpace.Cuda:
-            from pkport.runtime.cuda import CudaExecutable  # only a GPU's users pay for this import
+            from pkport.backends.cuda.executable import (
+                CudaExecutable,  # only a GPU's users pay for this import
+            )
 
             return CudaExecutable(found, self.space, wanted)
         return HostExecutable(found, self.space, wanted)

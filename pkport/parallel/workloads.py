@@ -14,9 +14,9 @@ from pkport.parallel.functors import functor
 from pkport.runtime import spaces
 from pkport.runtime.instances import ExecutionSpaceInstance
 from pkport.runtime.spaces import ExecutionSpace
-from pkport.translator import source
-from pkport.translator.classes import FUNCTOR, C
-from pkport.translator.decorators import F, ViewTypeInfo
+from pkport.translator.binding.classes import FUNCTOR, C
+from pkport.translator.source import loading
+from pkport.translator.source.decorators import F, ViewTypeInfo
 
 _ROLE = "__pkport_role__"
 _STEPS = "__pkport_steps__"
@@ -48,7 +48,7 @@ def _mark(method: F, role: str) -> F:
     if not isinstance(method, FunctionType):
         raise TypeError(f"@pk.{role} goes directly above a def; it got {method!r}")
     setattr(method, _ROLE, role)
-    source.remember(method)
+    loading.remember(method)
     return method
 
 

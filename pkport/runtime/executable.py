@@ -12,7 +12,10 @@ from pkport import _core, dtypes
 from pkport.analysis.accesses import Launch
 from pkport.analysis.guard import Step
 from pkport.analysis.races import Remedy
-from pkport.codegen.source import Source
+from pkport.backends.cpu.lower import Plan
+from pkport.backends.cpu.processor import this_cpu
+from pkport.backends.cpu.scheduling import candidates
+from pkport.backends.printer.source import Source
 from pkport.errors import ScheduleError
 from pkport.ir import layout
 from pkport.ir.depth import deep_trees
@@ -20,11 +23,8 @@ from pkport.ir.nodes import Array
 from pkport.ir.printer import format_body
 from pkport.ir.schedule import Schedule
 from pkport.runtime import stored_schedules
-from pkport.runtime.cpu import this_cpu
 from pkport.runtime.spaces import AVAILABLE, ExecutionSpace
-from pkport.transforms import candidates
-from pkport.transforms.lower import Plan
-from pkport.transforms.races import USUAL, Caution, RacePlan
+from pkport.transforms.races.plan import USUAL, Caution, RacePlan
 from pkport.translator.workunit import Translation
 
 

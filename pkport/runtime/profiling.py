@@ -12,7 +12,7 @@ from time import perf_counter
 from typing import Any
 
 from pkport import _core
-from pkport.runtime import nsight
+from pkport.backends.cuda import nsight
 from pkport.runtime.profiles import Path, Profile
 
 REPLAY = "replay"

@@ -11,9 +11,11 @@ from typing import Any
 import numpy as np
 
 from pkport import dtypes
-from pkport.array import creation, indexing, joining, kernels, manipulation, operands
-from pkport.array.kernels import Axes
-from pkport.array.searching import where
+from pkport.array import operands
+from pkport.array.api import creation, indexing, joining, manipulation
+from pkport.array.api.searching import where
+from pkport.array.kernels import launching
+from pkport.array.kernels.launching import Axes
 from pkport.ir.build import cast
 from pkport.ir.messages import Slot, fault
 from pkport.ir.nodes import Array, Atomic, Extent, Index, Kernel, Statement, Var
@@ -109,7 +111,7 @@ def part(key: tuple[Any, ...], x: Spec) -> Op:
 def _adding(moves: tuple[Axes, ...], empty: Kernel, totals: Array, *inputs: Any) -> Kernel:
     body: list[Statement] = []
     term, *positions = (
-        kernels.read(each, own, empty.indexes, body)
+        launching.read(each, own, empty.indexes, body)
         for each, own in zip(inputs, moves, strict=True)
     )
     place = tuple(Var(f"index{k}", dtypes.int64) for k in range(totals.rank))
@@ -130,12 +132,12 @@ def _added_back(x: Spec, g: View, pick: Callable[[View], View]) -> View:
         line = creation.arange(extent, device=Device(x.gpu))
         line = line[(..., *[None] * (len(x.shape) - 1 - axis))]
         positions.append(pick(manipulation.broadcast_to(line, x.shape))._array)
-    nest = kernels.nest_of(g.shape, [range(g.ndim)], [g._array, *positions])
+    nest = launching.nest_of(g.shape, [range(g.ndim)], [g._array, *positions])
     items: Any = nest.extents
     if x.gpu is None:  # one thread adds in order, so that every run gives the same bits
         items = MDRangePolicy([0] * (len(items) or 1), items or [1], space=ExecutionSpace.Serial)
-    work = kernels.program("add_at", _adding, nest.moves)
-    kernels.run(work, items, [totals._array, *nest.operands])
+    work = launching.program("add_at", _adding, nest.moves)
+    launching.run(work, items, [totals._array, *nest.operands])
     return totals
 
 

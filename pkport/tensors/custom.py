@@ -14,7 +14,7 @@ from pkport.tensors.nodes import Node, Spec
 from pkport.tensors.saved import SavedObject
 from pkport.tensors.tape import Link, is_recording
 from pkport.tensors.tensor import Tensor, wrap
-from pkport.translator.foreign import adapt
+from pkport.translator.binding.foreign import adapt
 from pkport.views.view import View
 
 _IMMUTABLE = {View, type(None), bool, int, float, complex, str}  # the Views are read-only copies

@@ -11,7 +11,7 @@ from typing import Any
 
 from pkport.tensors.functions import ON_TENSORS, Function
 from pkport.tensors.tensor import Tensor
-from pkport.translator.registry import handler_of, translates
+from pkport.translator.library.registry import handler_of, translates
 
 
 def _by_position(on_views: Function, on_tensors: Function) -> Function:

@@ -14,20 +14,19 @@ from typing import Any, TypeVar
 import numpy as np
 
 from pkport import dtypes
-from pkport.array import (
+from pkport.array import norms, operands
+from pkport.array.api import (
     creation,
     data_types,
     indexing,
     joining,
     manipulation,
-    norms,
-    operands,
     searching,
     sets,
     sorting,
 )
-from pkport.array import functions as on_views
-from pkport.array import products as view_products
+from pkport.array.api import elementwise_functions as on_views
+from pkport.array.api import products as view_products
 from pkport.tensors import arranging, maps, products, reductions
 from pkport.tensors.inputs import integers, require_within
 from pkport.tensors.nodes import known, spec_of

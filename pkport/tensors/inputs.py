@@ -10,14 +10,15 @@ from typing import Any
 import numpy as np
 
 from pkport import strided
-from pkport.array import conversion, indexing, operands, searching
-from pkport.array.gathering import out_of_bounds
+from pkport.array import conversion, operands
+from pkport.array.api import indexing, searching
+from pkport.array.kernels.gathering import out_of_bounds
 from pkport.ir.primitives import COMPARISONS
 from pkport.runtime.devices import Device
 from pkport.tensors import arranging
 from pkport.tensors.nodes import Node, Shape, Spec, known, spec_of
 from pkport.tensors.pending import BYTES_AN_OPERATION, local, require_no_trace
-from pkport.translator.foreign import TensorBase
+from pkport.translator.binding.foreign import TensorBase
 from pkport.views import small
 from pkport.views.view import View, share
 

@@ -6,7 +6,8 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from pkport.array import data_types, elementwise, functions, operands
+from pkport.array import elementwise, operands
+from pkport.array.api import data_types, elementwise_functions
 from pkport.dtypes import DType
 from pkport.graph.operations import Converter, converter
 from pkport.ir import derivatives
@@ -21,7 +22,7 @@ _PLACES = {"a": 0, "b": 1, "c": 2, "out": -1}
 
 class _Functions:
     def __getattr__(self, name: str) -> Callable[..., Any]:
-        return functools.partial(functions.compute, name)
+        return functools.partial(elementwise_functions.compute, name)
 
 
 def _rule(formula: Formula | None, operand: Spec, result: Spec) -> Rule | None:
@@ -50,7 +51,7 @@ def function(name: str, *specs: Spec) -> Op:
     result = spec_of(shape, dtype, place_of(name, specs))
     formulas = DERIVATIVES[name] if dtype.kind == "f" else ()
     return Op(
-        functools.partial(functions.compute, name),
+        functools.partial(elementwise_functions.compute, name),
         result,
         tuple(_rule(each, spec, result) for each, spec in zip(formulas, specs, strict=False)),
         may_fault=bool(FUNCTIONS[name].domain_for(inputs[-1])),
@@ -92,7 +93,9 @@ def bounded(name: str, x: Spec, bound: Spec) -> Op:
     op, passes = function(name, x, bound), "greater_equal" if name == "maximum" else "less_equal"
     m = _Functions()
     rules = (
-        rule(x, lambda g, a, b: m.where(functions.compute(passes, a, b), g, 0), 0, 1),
-        rule(bound, lambda g, a, b: m.where(functions.compute(passes, a, b), 0, g), 0, 1),
+        rule(x, lambda g, a, b: m.where(elementwise_functions.compute(passes, a, b), g, 0), 0, 1),
+        rule(
+            bound, lambda g, a, b: m.where(elementwise_functions.compute(passes, a, b), 0, g), 0, 1
+        ),
     )
     return Op(op.run, op.spec, rules, converters=op.converters)

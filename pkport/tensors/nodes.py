@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pkport import dtypes, strided
-from pkport.array import data_types, manipulation, statistics
+from pkport.array.api import data_types, manipulation, statistics
 from pkport.errors import DeviceError
 from pkport.runtime.devices import Device
 from pkport.views.view import View, share

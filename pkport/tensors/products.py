@@ -6,8 +6,9 @@ import functools
 from typing import Any
 
 from pkport import dtypes
-from pkport.array import operands, products
-from pkport.array.manipulation import matrix_transpose, reshape
+from pkport.array import operands
+from pkport.array.api import products
+from pkport.array.api.manipulation import matrix_transpose, reshape
 from pkport.tensors.nodes import CACHED, Op, Spec, place_of, rule, spec_of
 
 

@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from pkport import dtypes
-from pkport.array import data_types, functions, manipulation, norms, operands, searching, statistics
-from pkport.array.searching import where
+from pkport.array import norms, operands
+from pkport.array.api import data_types, elementwise_functions, manipulation, searching, statistics
+from pkport.array.api.searching import where
 from pkport.tensors.nodes import CACHED, Op, Rule, Shape, Spec, rule, spec_of
 
 Options = tuple[tuple[str, Any], ...]
@@ -45,7 +46,7 @@ class _Gradients:
     def _rescaled(self, x: Any, order: float = math.inf) -> Any:
         """`x` over its greatest size, or least for -inf, so that its powers stay in range."""
         scale = norms.vector_norm(x, axis=self.axes, keepdims=True, ord=order)
-        return x / where((scale == 0) | functions.isinf(scale), 1, scale)
+        return x / where((scale == 0) | elementwise_functions.isinf(scale), 1, scale)
 
     def sum(self, g: Any) -> Any:
         return manipulation.broadcast_to(g, self.shape)
@@ -58,11 +59,15 @@ class _Gradients:
         factors = where(is_zero, 1, x)
         product = statistics.prod(factors, self.axes, dtype=g.dtype, keepdims=True)
         # Where the whole product is out of range, that of all but one factor may not be.
-        logs = functions.log(abs(data_types.astype(factors, dtypes.float64)))
-        sizes = data_types.astype(functions.exp(self._total(logs, logs) - logs), g.dtype)
-        is_normal = functions.isfinite(product) & (abs(product) >= np.finfo(g.dtype.dtype).tiny)
+        logs = elementwise_functions.log(abs(data_types.astype(factors, dtypes.float64)))
+        sizes = data_types.astype(
+            elementwise_functions.exp(self._total(logs, logs) - logs), g.dtype
+        )
+        is_normal = elementwise_functions.isfinite(product) & (
+            abs(product) >= np.finfo(g.dtype.dtype).tiny
+        )
         quotients = product / factors
-        others = where(is_normal, quotients, functions.copysign(sizes, quotients))
+        others = where(is_normal, quotients, elementwise_functions.copysign(sizes, quotients))
         return where(self._total(is_zero, g) == is_zero, g * others, 0)
 
     def max(self, g: Any, x: Any, out: Any) -> Any:
@@ -88,8 +93,8 @@ class _Gradients:
         if order == 0:
             return where(x == 0, x, 0)
         if math.isinf(order):
-            return functions.sign(x) * self.max(g, abs(x), out)
-        slope = functions.sign(x)
+            return elementwise_functions.sign(x) * self.max(g, abs(x), out)
+        slope = elementwise_functions.sign(x)
         if order != 1:
             x = self._rescaled(x, math.copysign(math.inf, order))
             out = norms.vector_norm(x, axis=self.axes, keepdims=True, ord=order)

@@ -21,8 +21,8 @@ from pkport.tensors.inputs import integers, read_only, snapshot
 from pkport.tensors.nodes import Node, Op, Spec, known, serials, spec_of
 from pkport.tensors.pending import local
 from pkport.tensors.tape import Link, Origin, is_recording
-from pkport.translator import foreign
-from pkport.translator.foreign import TensorBase
+from pkport.translator.binding import foreign
+from pkport.translator.binding.foreign import TensorBase
 from pkport.views.view import View, share
 
 _USUAL_EXPONENTS = -2, -1, -0.5, 0, 0.5, 1, 2, 3, 4

@@ -14,7 +14,7 @@ from pkport.ir.build import FALSE, TRUE
 from pkport.ir.messages import Message
 from pkport.ir.nodes import Array, Assign, Body, Call, Check, Expr, Statement, Var
 from pkport.translator import limits
-from pkport.translator.reads import UnusableError
+from pkport.translator.binding.reads import UnusableError
 
 _EXPANDED = "Calls of helpers and loops over tuples are expanded in place: loop over a range."
 _DEEPEST_EXPRESSION = 24

@@ -17,14 +17,23 @@ from pkport.dtypes import DType, int64
 from pkport.errors import Position
 from pkport.ir.messages import fault
 from pkport.ir.nodes import Array, Const, Extent, Label, Level, Statement, Storage, Team, Var
-from pkport.translator import hints, lists, naming
-from pkport.translator.accumulation import Accumulation
-from pkport.translator.conversions import annotated, declared, number
+from pkport.translator.binding import type_hints
+from pkport.translator.binding.reads import Reads
 from pkport.translator.emitter import Emitter
-from pkport.translator.reads import Reads
-from pkport.translator.scopes import Binding, Junction, Scope, names_for, structs_in, structs_of
-from pkport.translator.source import FunctionSource
-from pkport.translator.updates import Update
+from pkport.translator.language import lists
+from pkport.translator.language.conversions import annotated, declared, number
+from pkport.translator.language.scopes import (
+    Binding,
+    Junction,
+    Scope,
+    names_for,
+    structs_in,
+    structs_of,
+)
+from pkport.translator.parallelism.accumulation import Accumulation
+from pkport.translator.parallelism.updates import Update
+from pkport.translator.source import local_names
+from pkport.translator.source.loading import FunctionSource
 from pkport.translator.values import (
     ArrayRef,
     Closure,
@@ -109,11 +118,13 @@ class Frame:
 
     @functools.cached_property
     def _locals(self) -> frozenset[str]:
-        names, outer = naming.locals_of(self.source.node), self.enclosing
+        names, outer = local_names.locals_of(self.source.node), self.enclosing
         if not outer:
             return names
         # As in PyKokkos, an inner function can update an outer name without `nonlocal`.
-        return names - {name for name in naming.only_updated(self.source.node) if outer.owner(name)}
+        return names - {
+            name for name in local_names.only_updated(self.source.node) if outer.owner(name)
+        }
 
     def owner(self, name: str) -> Frame | None:
         """The frame that `name` is a local of, as seen from here."""
@@ -139,12 +150,12 @@ class Frame:
                 "an inner function takes no defaults and no **", "Use the outer names themselves."
             )
         # A loop that calls it must know which of this function's names it may change.
-        changed = filter(self.owner, naming.assigned_in(*node.body))
+        changed = filter(self.owner, local_names.assigned_in(*node.body))
         self.unit.shared_keys |= dict.fromkeys(map(self.key, changed))
         return Closure(node, self)
 
     def mangled(self, name: str) -> str:
-        return naming.mangled(self.function.value.__code__, name)
+        return local_names.mangled(self.function.value.__code__, name)
 
     def read(self, name: str) -> Value:
         """The value of a local."""
@@ -243,9 +254,9 @@ class Frame:
 
     def annotation(self, node: ast.expr) -> Any:
         try:
-            return hints.evaluate(node, self.outer_object)
+            return type_hints.evaluate(node, self.outer_object)
         except LookupError as error:
-            raise hints.unknown(self.out.position, error) from None
+            raise type_hints.unknown(self.out.position, error) from None
 
 
 def is_narrow(value: Number) -> bool:

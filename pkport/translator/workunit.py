@@ -13,23 +13,30 @@ from pkport.dtypes import int64
 from pkport.ir.depth import deep_trees
 from pkport.ir.hierarchy import TeamMember
 from pkport.ir.nodes import Accumulator, Kernel, Pattern, RaceChecks, Statement, Storage, Team, Var
-from pkport.translator import (  # noqa: F401
-    classes,
-    helpers,
-    hints,
-    lists,
-    lost_updates,
-    nested,
-    randoms,
-    reductions,
+from pkport.translator.binding import classes, type_hints
+from pkport.translator.binding.launch_site import (
+    DESTINATION,
+    Parameters,
+    Site,
+    is_destination,
+    parameters_of,
 )
-from pkport.translator.accumulation import Accumulation, Guess, Part
-from pkport.translator.conversions import narrowed, scalar
-from pkport.translator.decorators import MARK
+from pkport.translator.binding.reads import Expect, Read, Reads, Step
 from pkport.translator.emitter import Emitter, Learnt, Unreachable, close_gaps
 from pkport.translator.frame import Frame, Unit
-from pkport.translator.reads import Expect, Read, Reads, Step
-from pkport.translator.site import DESTINATION, Parameters, Site, is_destination, parameters_of
+from pkport.translator.language import (
+    inlining,
+    lists,
+)
+from pkport.translator.language.conversions import narrowed, scalar
+from pkport.translator.library import randoms
+from pkport.translator.parallelism import (
+    lost_updates,
+    nested,  # noqa: F401
+    reductions,
+)
+from pkport.translator.parallelism.accumulation import Accumulation, Guess, Part
+from pkport.translator.source.decorators import MARK
 from pkport.translator.values import (
     NONE,
     Group,
@@ -76,7 +83,7 @@ def _open(site: Site, parameters: Parameters, learnt: Learnt) -> Frame:
     names = parameters.indexes if site.team_size is None else ["league_rank"]
     indexes = tuple(Var(name, int64) for name in names)
     unit = Unit(
-        out, reads, helpers.inline, indexes, tuple(Var(f"{name}_span", int64) for name in names)
+        out, reads, inlining.inline, indexes, tuple(Var(f"{name}_span", int64) for name in names)
     )
     if site.team_size is not None:
         unit.team = Team.new(is_solo=site.team_size == 1)
@@ -104,7 +111,7 @@ def _attempt(
 ) -> tuple[Translation, Sequence[Accumulation]]:
     frame = _open(site, parameters, learnt)
     unit, out = frame.unit, frame.out
-    declared = helpers.declared_types(frame)
+    declared = inlining.declared_types(frame)
     wishes = _wishes(site, frame, len(parameters.accumulators))
     may_read = site.in_order or site.pattern is Pattern.SCAN
     accumulations = [
@@ -152,7 +159,7 @@ def _attempt(
         randoms.start_streams(frame)
     with lists.widening(out), out.into() as body, contextlib.suppress(Unreachable):
         _bind_parameters(site, parameters, frame, declared)
-        helpers.run_body(frame)
+        inlining.run_body(frame)
 
     for each in () if site.is_distributed else frame.reads.parameters:
         if getattr(each, "windows", None):
@@ -222,15 +229,15 @@ def _bind_parameters(
     unit, reads = frame.unit, frame.reads
     for name in parameters.users:
         annotation = declared.get(name)
-        if isinstance(annotation, hints.ConstAnnotation):
+        if isinstance(annotation, type_hints.ConstAnnotation):
             value: Value = _constant(site, frame, name, annotation)
         elif name in site.keywords:
-            value = reads.keyword(name, site.keywords[name], hints.scalar_type(annotation))
+            value = reads.keyword(name, site.keywords[name], type_hints.scalar_type(annotation))
         else:
-            value = helpers.default(frame, name)
+            value = inlining.default(frame, name)
         with frame.out.into(unit.setup):
             _check_argument(frame, name, annotation, value)
-        helpers.bind(frame, name, annotation, value)
+        inlining.bind(frame, name, annotation, value)
         unit.arguments.append(value)
     arguments = dict(zip(parameters.users, unit.arguments, strict=True))
     if site.pattern is Pattern.FOR:
@@ -243,16 +250,16 @@ def _bind_parameters(
         given = Member() if unit.team else Number(index, weak=True)
         if declared.get(name) is TeamMember and not unit.team:
             raise TypeError(f"'{name}' is annotated TeamMember, so the launch needs a TeamPolicy")
-        if unit.team and hints.scalar_type(declared.get(name)):
+        if unit.team and type_hints.scalar_type(declared.get(name)):
             raise TypeError(f"under a TeamPolicy, '{name}' is a TeamMember, and not an index")
-        helpers.bind(frame, name, declared.get(name), given)
+        inlining.bind(frame, name, declared.get(name), given)
         lost_updates.require_used(frame, name, given)
     for name in parameters.final:
         # The transforms derive a scan's other pass from this one.
-        helpers.bind(frame, name, None, Literal(True))
+        inlining.bind(frame, name, None, Literal(True))
 
 
-def _constant(site: Site, frame: Frame, name: str, annotation: hints.ConstAnnotation) -> Value:
+def _constant(site: Site, frame: Frame, name: str, annotation: type_hints.ConstAnnotation) -> Value:
     """Each value of a `pk.Const` parameter has a kernel of its own."""
     if name in site.keywords:
         value = frame.reads.constant(0, Step.KEYWORD, name, site.keywords[name])
@@ -277,9 +284,9 @@ def _constant(site: Site, frame: Frame, name: str, annotation: hints.ConstAnnota
 
 def _check_argument(frame: Frame, name: str, annotation: Any, value: Value) -> None:
     subject = f"argument '{name}' of workunit '{frame.source.node.name}'"
-    if problem := helpers.mismatch(annotation, value):
+    if problem := inlining.mismatch(annotation, value):
         raise TypeError(f"{subject} {problem}")
-    dtype = hints.scalar_type(annotation)
+    dtype = type_hints.scalar_type(annotation)
     if dtype is None or value == NONE:
         return
     given = frame.at_run_time(scalar(frame.out, value)) if is_number(value) else value

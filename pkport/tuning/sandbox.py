@@ -25,8 +25,8 @@ from pkport.parallel.request import DISPATCH, Program, Request
 from pkport.runtime import devices
 from pkport.runtime.executable import Executable
 from pkport.runtime.spaces import ExecutionSpace
-from pkport.translator import foreign
-from pkport.translator.reads import Expect, Read, Step
+from pkport.translator.binding import foreign
+from pkport.translator.binding.reads import Expect, Read, Step
 from pkport.translator.workunit import Translation
 from pkport.tuning import copies, timing
 

@@ -6,7 +6,8 @@ from typing import Any
 
 from pkport import _core, strided
 from pkport._core import DeviceArray, Gpu
-from pkport.runtime import cuda_aware, devices
+from pkport.backends.cuda import mpi_support
+from pkport.runtime import devices
 from pkport.strided import Data
 
 _CPU, _CUDA = 1, 2
@@ -44,7 +45,7 @@ def dlpack(data: Data, stream: Any, max_version: tuple[int, int] | None, *, is_c
             f"{stream!r} is no DLPack stream: 1 is the legacy stream, and 2 the thread's"
         )
     # This is how mpi4py asks, and an MPI that took the address for the host's would crash.
-    if stream == -1 and not devices.is_managed(data) and cuda_aware.is_ruled_out():
+    if stream == -1 and not devices.is_managed(data) and mpi_support.is_ruled_out():
         raise BufferError(
             "this MPI is not CUDA-aware, so it cannot take a View on a GPU. Pass what "
             "`with pkport.distributed.staged(view) as buffer:` gives, or if it is CUDA-aware "

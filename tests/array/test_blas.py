@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import pkport as pk
-from pkport.array import blas
+from pkport.array.libraries import blas
 
 
 def layouts(matrix):

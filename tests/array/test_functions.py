@@ -5,12 +5,12 @@ import pytest
 from support import load_module
 
 import pkport as pk
-from pkport.array import functions
+from pkport.array.api import elementwise_functions
 
 NAMES = sorted(
     name
     for name, each in vars(functions).items()
-    if getattr(each, "__module__", "") == functions.__name__ and hasattr(pk, name)
+    if getattr(each, "__module__", "") == elementwise_functions.__name__ and hasattr(pk, name)
 )
 OUTSIDE_NUMPY = {
     **{name: getattr(math, name) for name in ("erf", "erfc", "lgamma")},

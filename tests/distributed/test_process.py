@@ -10,7 +10,8 @@ import pytest
 from support import finish, run_script, start_script
 
 import pkport as pk
-from pkport.runtime import cache, cpu, launcher
+from pkport.backends.cpu import processor
+from pkport.runtime import cache, launcher
 
 on_cpu = pytest.mark.skipif(pk.get_default_space() is pk.Cuda, reason="no GPU takes part")
 CORES = len(os.sched_getaffinity(0))
@@ -334,7 +335,7 @@ def test_a_missing_or_mismatched_mpi_is_explained(tmp_path):
 
 
 def test_the_ranks_on_a_node_share_its_last_level_cache(monkeypatch):
-    alone = cpu.cached_bytes()
+    alone = processor.cached_bytes()
     monkeypatch.setenv("MPI_LOCALRANKID", "1")
     monkeypatch.setenv("MPI_LOCALNRANKS", "2")
-    assert cpu.cached_bytes.__wrapped__() == max(alone // 2, 16 * 2**20)
+    assert processor.cached_bytes.__wrapped__() == max(alone // 2, 16 * 2**20)

@@ -14,8 +14,8 @@ from typing import List  # noqa: UP035
 import numpy as np
 
 import pkport as pk
-from pkport.translator.math_functions import BARE_NAMES
-from pkport.translator.registry import handler_of
+from pkport.translator.library.math_functions import BARE_NAMES
+from pkport.translator.library.registry import handler_of
 
 
 @pk.classtype

@@ -22,7 +22,7 @@ from kernel_generator import write_program
 from support import ROOT
 
 import pkport as pk
-from pkport.parallel.debug.functions import Functions
+from pkport.debug.functions import Functions
 from pkport.translator import limits
 
 FILE = "<fuzzed>"

@@ -179,10 +179,10 @@ def test_teams_of_many_sizes(replay_of):
 
 
 def test_the_kernels_of_array_functions(replay_of, monkeypatch):
-    from pkport.array import kernels
+    from pkport.array.kernels import launching
 
     def build():
-        x, launches, run = values(40, N // 30), [], kernels.run
+        x, launches, run = values(40, N // 30), [], launching.run
 
         def record(work, items, operands, dispatch=pk.parallel_for):
             def keep(*positional, **arguments):

@@ -87,7 +87,7 @@ print(set(x.tolist()))
 
 @needs_plain_memory
 def test_a_product_with_no_room_for_its_buffers_raises(tmp_path):
-    from pkport.array import blas
+    from pkport.array.libraries import blas
 
     if not blas._library():
         pytest.skip("this NumPy has another BLAS")

@@ -6,9 +6,10 @@ import pytest
 from translator import shapes
 
 import pkport as pk
-from pkport.runtime.cuda import CudaExecutable
-from pkport.transforms import lanes, simplify
-from pkport.translator import expressions
+from pkport.backends.cpu.vectorize import vectorize_items
+from pkport.backends.cuda.executable import CudaExecutable
+from pkport.transforms import simplify
+from pkport.translator.language import expressions
 
 pytestmark = pytest.mark.skipif(pk.get_default_space() is pk.Cuda, reason="nothing here is run")
 LINES = 18
@@ -17,7 +18,7 @@ LINES = 18
 @pytest.fixture(autouse=True)
 def as_for_long_kernels(monkeypatch):
     """Without the work that stops at some length, short kernels show the trend."""
-    monkeypatch.setattr(lanes, "_MOST_STATEMENTS", 0)
+    monkeypatch.setattr(vectorize_items, "_MOST_STATEMENTS", 0)
     monkeypatch.setattr(simplify, "_DEEPEST_ELSE", 0)
     monkeypatch.setattr(expressions, "LONGEST_NESTED_CHAIN", 2, raising=False)
 

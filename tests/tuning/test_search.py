@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import pkport as pk
-from pkport.runtime import compiler, stored_schedules
+from pkport.backends.cpu import compiler
+from pkport.runtime import stored_schedules
 from pkport.tuning import timing
 from pkport.tuning.sandbox import Sandbox
 

@@ -28,7 +28,7 @@ def _log(kernel: str) -> str:
     # Imported here, since the CPU benchmark may run without pkport.
     import pkport as pk
     from gpu.launches import ARCHITECTURE, prepared
-    from pkport.runtime.nvrtc import compile_with_log
+    from pkport.backends.cuda.nvrtc import compile_with_log
 
     problem = PROBLEMS[kernel]
     source = prepared(kernel, problem.arguments(problem.quick_size)).source(pk.Cuda)

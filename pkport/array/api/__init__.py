@@ -1,0 +1,1 @@
+"""The array API, with a module for each chapter of the standard."""

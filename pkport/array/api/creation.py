@@ -1,0 +1,307 @@
+"""Creation functions."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from pkport import _core, dtypes, strided
+from pkport._core import as_result
+from pkport.array import elementwise, operands
+from pkport.array.kernels import ramps
+from pkport.array.kernels.mapping import copy_into
+from pkport.array.operands import NUMBERS, as_data
+from pkport.runtime import devices
+from pkport.runtime.recording import recordable
+from pkport.translator.binding import foreign
+from pkport.translator.language.conversions import fits
+from pkport.views import small, storage
+from pkport.views import view as views
+from pkport.views.storage import Layout, Shape
+from pkport.views.view import View, share
+
+_empty_view = recordable(views.empty)
+
+
+def fill(target: Any, value: Any, label: str = "fill") -> None:
+    if (
+        isinstance(target, View)
+        and isinstance(value, NUMBERS)
+        and _core.queue_assignment(target, value)
+    ):
+        return
+    data: Any = target._array if isinstance(target, View) else foreign.adapt(target)
+    if type(value) in (int, float) and data.dtype.kind == "f" and small.is_small(data):
+        strided.begin_write(data)
+        small.quietly(data.fill, value)
+        return
+    scalar = foreign.adapt(value)
+    dtype = dtypes.as_dtype(data.dtype)
+    if not (isinstance(scalar, NUMBERS) or getattr(scalar, "shape", None) == ()):
+        raise TypeError(f"{label} needs one number to fill with, not {value!r:.60}")
+    is_complex = isinstance(scalar, complex) or getattr(scalar, "dtype", dtype).kind == "c"
+    if is_complex and dtype.kind not in "bc":
+        raise TypeError(f"{label}: a {dtype} View cannot hold {value!r}")
+    if isinstance(scalar, int) and dtype.is_integer and not fits(scalar, dtype):
+        raise OverflowError(f"{label}: Python integer {scalar} out of bounds for {dtype}")
+    if isinstance(scalar, NUMBERS):
+        scalar = operands.as_element(scalar, dtype.dtype)
+    else:
+        scalar = as_data(scalar)
+    copy_into(data, scalar, label)
+
+
+@recordable
+def _new(shape: Shape, dtype: Any, device: Any, *, zeroed: bool = False) -> View:
+    dtype = dtypes.float64 if dtype is None else dtypes.as_dtype(dtype)
+    extents, gpu = storage.as_shape(shape), devices.resolve(device)
+    if gpu is None and extents and all(extents) and small.is_few(math.prod(extents)):
+        return as_result((np.zeros if zeroed else np.empty)(extents, dtype.dtype))
+    return views.empty(extents, dtype, Layout.LayoutRight, gpu, zeroed=zeroed, device=device)
+
+
+def _new_like(x: Any, dtype: Any, device: Any, *, zeroed: bool = False) -> View:
+    like = x if isinstance(x, View) else share(as_data(x))
+    dtype = like.dtype if dtype is None else dtypes.as_dtype(dtype)
+    gpu = like.device.index if device is None else devices.resolve(device)
+    return _empty_view(like.shape, dtype, like.layout, gpu, zeroed=zeroed, device=device)
+
+
+def _filled(label: str, view: View, value: Any) -> View:
+    fill(view, value, label)
+    return view
+
+
+def empty(shape: Shape, *, dtype: Any = None, device: Any = None) -> View:
+    """A View whose elements are whatever its memory held, float64 by default.
+
+    >>> pk.empty((2, 3)).shape
+    (2, 3)
+    """
+    return _new(shape, dtype, device)
+
+
+def zeros(shape: Shape, *, dtype: Any = None, device: Any = None) -> View:
+    """A View of zeros, float64 by default.
+
+    >>> pk.zeros((2,))
+    View([0., 0.], float64)
+    """
+    return _new(shape, dtype, device, zeroed=True)
+
+
+def ones(shape: Shape, *, dtype: Any = None, device: Any = None) -> View:
+    """A View of ones, float64 by default.
+
+    >>> pk.ones((2,), dtype=pk.bool)
+    View([ True,  True], bool)
+    """
+    return _filled("ones", _new(shape, dtype, device), 1)
+
+
+def full(shape: Shape, fill_value: Any, *, dtype: Any = None, device: Any = None) -> View:
+    """A View filled with `fill_value`, of that value's type by default.
+
+    >>> pk.full((2,), 7)
+    View([7, 7], int64)
+    """
+    if dtype is None:
+        dtype = dtypes.OF_PYTHON.get(fill_value.__class__) or getattr(
+            foreign.adapt(fill_value), "dtype", None
+        )
+    return _filled("full", _new(shape, dtype, device), fill_value)
+
+
+def empty_like(x: Any, /, *, dtype: Any = None, device: Any = None) -> View:
+    """As `empty`, with the shape and layout of `x`, and by default its dtype and device.
+
+    >>> pk.empty_like(pk.View([2], pk.int8)).dtype
+    pkport.int8
+    """
+    return _new_like(x, dtype, device)
+
+
+def zeros_like(x: Any, /, *, dtype: Any = None, device: Any = None) -> View:
+    """As `empty_like`, filled with zeros.
+
+    >>> pk.zeros_like(pk.View([2], pk.int8))
+    View([0, 0], int8)
+    """
+    return _new_like(x, dtype, device, zeroed=True)
+
+
+def ones_like(x: Any, /, *, dtype: Any = None, device: Any = None) -> View:
+    """As `empty_like`, filled with ones.
+
+    >>> pk.ones_like(pk.View([2], pk.int8))
+    View([1, 1], int8)
+    """
+    return _filled("ones_like", _new_like(x, dtype, device), 1)
+
+
+def full_like(x: Any, /, fill_value: Any, *, dtype: Any = None, device: Any = None) -> View:
+    """As `empty_like`, filled with `fill_value`.
+
+    >>> pk.full_like(pk.View([2]), 7)
+    View([7., 7.], float64)
+    """
+    return _filled("full_like", _new_like(x, dtype, device), fill_value)
+
+
+def _number(name: str, value: Any) -> Any:
+    if isinstance(value, foreign.TensorBase):
+        value = operands.adapted(value)  # which refuses to lose a gradient
+    if isinstance(value, np.generic) or getattr(value, "shape", None) == ():
+        return value.item()
+    if not isinstance(value, NUMBERS):
+        raise TypeError(f"{name} takes numbers, not {value!r:.60}")
+    return value
+
+
+@recordable
+def arange(
+    start: Any, /, stop: Any = None, step: Any = 1, *, dtype: Any = None, device: Any = None
+) -> View:
+    """`start`, `start + step` and so on, up to and without `stop`.
+
+    >>> pk.arange(3), pk.arange(1, 0, -0.5)
+    (View([0, 1, 2], int64), View([1. , 0.5], float64))
+    """
+    start, stop = (0, start) if stop is None else (start, stop)
+    if type(start) is type(stop) is type(step) is int and step and dtype is None:
+        if small.is_few(abs(start) + abs(stop)) and devices.resolve(device) is None:
+            return as_result(np.arange(start, stop, step))
+    start, stop, step = given = [_number("arange", each) for each in (start, stop, step)]
+    is_whole = all(isinstance(each, int) for each in given)
+    if any(isinstance(each, complex) for each in given):
+        raise TypeError(f"arange takes real numbers, not {start}, {stop} and {step}")
+    if step == 0 or not (is_whole or math.isfinite((stop - start) / step)):
+        raise ValueError(f"arange cannot count from {start} to {stop} in steps of {step}")
+    count = max(-((start - stop) // step) if is_whole else math.ceil((stop - start) / step), 0)
+    # A quotient may underflow, where the first value still belongs.
+    count = count or int(start < stop if step > 0 else start > stop)
+    wanted = dtypes.as_dtype((int if is_whole else float) if dtype is None else dtype)
+    ends = (start, start + (count - 1) * step) if count and wanted.is_integer else ()
+    if not all(fits(int(each), wanted) for each in ends):
+        raise OverflowError(f"arange: the values from {start} to {stop} do not fit in {wanted}")
+    result = _new((count,), wanted, device)
+    ramps.fill(result._array, start, step, "arange")
+    return result
+
+
+@recordable
+def linspace(
+    start: Any,
+    stop: Any,
+    /,
+    num: int = 50,
+    *,
+    dtype: Any = None,
+    device: Any = None,
+    endpoint: bool = True,
+) -> View:
+    """`num` evenly spaced values from `start` to `stop`.
+
+    >>> pk.linspace(0, 1, 3)
+    View([0. , 0.5, 1. ], float64)
+    """
+    start, stop, count = _number("linspace", start), _number("linspace", stop), operator.index(num)
+    if count < 0:
+        raise ValueError(f"linspace cannot make {count} values")
+    kind = complex if isinstance(start + stop, complex) else float
+    start, stop, gaps = kind(start), kind(stop), max(count - bool(endpoint), 1)
+    if dtype is not None and dtypes.as_dtype(dtype).is_integer and kind is float:
+        exact = linspace(start, stop, count, device=device, endpoint=endpoint)
+        whole = _new((count,), dtype, device)
+        copy_into(whole._array, elementwise.apply("floor", exact), "linspace")
+        return whole
+    result = _new((count,), kind if dtype is None else dtype, device)
+    operands.require_castable("linspace", np.dtype(kind), result.dtype)
+    step = (stop - start) / gaps if math.isfinite(abs(stop / 2 - start / 2) * 2) else None
+    if step is None:  # the distance overflows, and half of it does not
+        ramps.fill(result._array, start / 2, (stop / 2 - start / 2) / gaps, "linspace", scale=2)
+    else:
+        ramps.fill(result._array, start, step, "linspace")
+    if count:
+        fill(result[:1], start)
+    if endpoint and count > 1:
+        fill(result[-1:], stop)
+    return result
+
+
+@recordable
+def eye(
+    n_rows: int, n_cols: int | None = None, /, *, k: int = 0, dtype: Any = None, device: Any = None
+) -> View:
+    """A matrix with ones on the diagonal `k` places above the main one.
+
+    >>> print(pk.eye(2, 3, k=1, dtype=pk.int8))
+    [[0 1 0]
+     [0 0 1]]
+    """
+    result = zeros((n_rows, n_rows if n_cols is None else n_cols), dtype=dtype, device=device)
+    rows, columns = result.shape
+    k = max(-rows, min(operator.index(k), columns))
+    corner = strided.indexed(result._array, (slice(max(-k, 0), None), slice(max(k, 0), None)))
+    fill(strided.restrided(corner, [min(corner.shape)], [sum(corner.strides)]), 1, "eye")
+    return result
+
+
+def _triangle(name: str, x: Any, k: int, comparison: str) -> View:
+    data = as_data(x)
+    operands.require_rank(name, data, 2)
+    (rows, columns), gpu = data.shape[-2:], strided.gpu_of(data)
+    # One line of flags serves all the diagonals.
+    offsets = storage.allocate((max(rows + columns - 1, 0),), dtypes.int64, gpu)
+    ramps.fill(offsets, 1 - rows, 1, name)
+    flags = elementwise.apply(comparison, offsets, operator.index(k))
+    inside = strided.restrided(flags, (rows, columns), (-1, 1), max(rows - 1, 0))
+    return share(elementwise.apply("where", inside, data, np.zeros((), data.dtype)))
+
+
+@recordable
+def tril(x: Any, /, *, k: int = 0) -> View:
+    """A copy with zeros above the diagonal `k` of each matrix.
+
+    >>> print(pk.tril(pk.ones((2, 2))))
+    [[1. 0.]
+     [1. 1.]]
+    """
+    return _triangle("tril", x, k, "less_equal")
+
+
+@recordable
+def triu(x: Any, /, *, k: int = 0) -> View:
+    """A copy with zeros below the diagonal `k` of each matrix.
+
+    >>> print(pk.triu(pk.ones((2, 2)), k=1))
+    [[0. 1.]
+     [0. 0.]]
+    """
+    return _triangle("triu", x, k, "greater_equal")
+
+
+def meshgrid(*arrays: Any, indexing: str = "xy") -> tuple[View, ...]:
+    """Each vector's coordinate at every point of their grid. "xy" swaps the first two axes.
+
+    >>> print(pk.meshgrid(pk.arange(2), pk.arange(3), indexing="ij")[0])
+    [[0 0 0]
+     [1 1 1]]
+    """
+    if indexing not in ("xy", "ij"):
+        raise ValueError(f"meshgrid's indexing is 'xy' or 'ij', not {indexing!r}")
+    vectors, axes = [*map(as_data, arrays)], [*range(len(arrays))]
+    if indexing == "xy":
+        axes[:2] = axes[:2][::-1]
+    for each in vectors:
+        operands.require_rank("meshgrid", each, 1, 1)
+    shape, gpu = [vectors[k].size for k in axes], operands.place_of("meshgrid", vectors)
+    grids = []
+    for axis, vector in zip(axes, vectors, strict=True):
+        grids.append(grid := _new(shape, vector.dtype, devices.Device(gpu)))
+        spread = strided.indexed(vector, (..., *[None] * (len(axes) - 1 - axis)))
+        copy_into(grid._array, spread, "meshgrid")
+    return tuple(grids)

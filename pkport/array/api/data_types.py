@@ -1,0 +1,159 @@
+"""Data type functions."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pkport import dtypes, strided
+from pkport._core import as_result
+from pkport.array import operands
+from pkport.array.kernels.mapping import copy_into
+from pkport.array.operands import NUMBERS, as_data
+from pkport.dtypes import DType
+from pkport.runtime import devices
+from pkport.runtime.recording import recordable
+from pkport.translator.frame import Frame
+from pkport.translator.language.conversions import number, stored
+from pkport.translator.library.registry import translates
+from pkport.translator.values import Host, Number, Value
+from pkport.views import small, storage
+from pkport.views.view import View, share
+
+_KINDS = {
+    "bool": "b",
+    "signed integer": "i",
+    "unsigned integer": "u",
+    "integral": "iu",
+    "real floating": "f",
+    "complex floating": "c",
+    "numeric": "iufc",
+}
+
+
+def _named(value: Any) -> DType:
+    """A dtype, or an array's."""
+    is_array = not isinstance(value, type) and hasattr(value, "shape") and hasattr(value, "ndim")
+    is_array = is_array and not isinstance(value, np.dtype)
+    return operands.dtype_of(as_data(value)) if is_array else dtypes.as_dtype(value)
+
+
+@recordable
+def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Any:
+    """`x` converted to `dtype`. Floats truncate, and integers wrap.
+
+    >>> pk.astype(pk.asarray([1.7, -1.7]), pk.int32)
+    View([ 1, -1], int32)
+    """
+    data, wanted = as_data(x), dtypes.as_dtype(dtype)
+    if copy and device is None and data.dtype.kind != "c" and data.ndim and small.is_small(data):
+        return as_result(small.quietly(data.astype, wanted.dtype))
+    gpu = strided.gpu_of(data) if device is None else devices.resolve(device)
+    if not copy and wanted == data.dtype and devices.holds(device, gpu, data):
+        return x if isinstance(x, View) else share(data)
+    operands.require_castable("astype", data.dtype, wanted)
+    result = storage.allocate(data.shape, wanted, gpu, strided.memory_order(data), device=device)
+    copy_into(result, data, "astype")
+    return (
+        result[()]
+        if isinstance(x, NUMBERS) and isinstance(result, np.ndarray)
+        else as_result(result)
+    )
+
+
+@translates(astype)
+def _astype(frame: Frame, x: Value, dtype: Value, /) -> Value:
+    if not isinstance(dtype, Host):
+        frame.out.wrong_type("astype takes a number and a dtype", "Write pk.astype(x, pk.float32).")
+    wanted = dtypes.as_dtype(frame.reads.pin(dtype))
+    return Number(stored(frame.out, Number(number(frame.out, x).expr), wanted))
+
+
+def can_cast(from_: Any, to: Any, /) -> bool:
+    """Whether promotion can turn `from_`, a dtype or an array's, into `to`.
+
+    >>> pk.can_cast(pk.int8, pk.int16), pk.can_cast(pk.int8, pk.uint8)
+    (True, False)
+    """
+    return bool(np.can_cast(_named(from_).dtype, dtypes.as_dtype(to).dtype))
+
+
+def result_type(*arrays_and_dtypes: Any) -> DType:
+    """The dtype that these promote to. A Python number follows the others.
+
+    >>> pk.result_type(pk.int8, pk.uint8, 1)
+    pkport.int16
+    """
+    if not arrays_and_dtypes:
+        raise ValueError("result_type needs at least one array or dtype")
+    found: Any = (
+        x.__class__() if x.__class__ in dtypes.OF_PYTHON else _named(x).dtype
+        for x in arrays_and_dtypes
+    )
+    return dtypes.as_dtype(np.result_type(*found))
+
+
+def isdtype(dtype: Any, kind: Any) -> bool:
+    """Whether `dtype` is `kind`: a dtype, a name such as "integral", or any of a tuple of those.
+
+    >>> pk.isdtype(pk.float32, ("bool", "real floating"))
+    True
+    """
+    if not isinstance(dtype, DType | np.dtype | type):
+        raise TypeError(f"isdtype takes a dtype, not {dtype!r:.60}")
+    if isinstance(kind, tuple):
+        return any([isdtype(dtype, each) for each in kind])  # noqa: C419 (each must be valid)
+    if not isinstance(kind, str):
+        return bool(np.dtype(dtype) == np.dtype(kind))
+    if kind not in _KINDS:
+        raise ValueError(f"{kind!r} is no kind of dtype; choose from {', '.join(_KINDS)}")
+    return np.dtype(dtype).kind in _KINDS[kind]
+
+
+@dataclass(frozen=True)
+class FloatLimits:
+    bits: int
+    eps: float
+    max: float
+    min: float
+    smallest_normal: float
+    dtype: DType
+
+    @property
+    def tiny(self) -> float:
+        return self.smallest_normal
+
+
+@dataclass(frozen=True)
+class IntegerLimits:
+    bits: int
+    min: int
+    max: int
+    dtype: DType
+
+
+def finfo(type: Any, /) -> FloatLimits:
+    """The limits of a floating-point dtype or of an array's; of a complex one, its parts'.
+
+    >>> pk.finfo(pk.complex128).eps
+    2.220446049250313e-16
+    """
+    if (dtype := _named(type).part).kind != "f":
+        raise ValueError(f"finfo describes floating-point dtypes, not {dtype}; see iinfo")
+    found = np.finfo(dtype.dtype)
+    numbers = found.eps, found.max, found.min, found.smallest_normal
+    eps, most, least, normal = map(float, numbers)
+    return FloatLimits(found.bits, eps, most, least, normal, dtype)
+
+
+def iinfo(type: Any, /) -> IntegerLimits:
+    """The limits of an integer dtype or of an array's.
+
+    >>> pk.iinfo(pk.int8).max
+    127
+    """
+    if not (dtype := _named(type)).is_integer:
+        raise ValueError(f"iinfo describes integer dtypes, not {dtype}; see finfo")
+    return IntegerLimits(8 * dtype.itemsize, *dtype.limits, dtype)

@@ -1,0 +1,47 @@
+"""What the namespace says of itself."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from pkport import dtypes, strided
+from pkport.array.api.data_types import isdtype
+from pkport.dtypes import DType
+from pkport.runtime import devices
+from pkport.runtime.devices import Device
+
+VERSIONS = "2021.12", "2022.12", "2023.12", "2024.12", "2025.12"
+
+
+class NamespaceInfo:
+    """The standard's `__array_namespace_info__`. Every device has every dtype.
+
+    >>> pk.__array_namespace_info__().default_dtypes()["indexing"]
+    pkport.int64
+    """
+
+    def capabilities(self) -> dict[str, Any]:
+        return {
+            "boolean indexing": True,
+            "data-dependent shapes": True,
+            "max dimensions": strided.MOST_AXES,
+        }
+
+    def default_device(self) -> Device:
+        return Device(devices.resolve(None))
+
+    def default_dtypes(self, *, device: Any = None) -> dict[str, DType]:
+        devices.resolve(device)
+        return {
+            "real floating": dtypes.float64,
+            "complex floating": dtypes.complex128,
+            "integral": dtypes.int64,
+            "indexing": dtypes.int64,
+        }
+
+    def devices(self) -> tuple[Device, ...]:
+        return Device(), *map(Device, range(devices.device_count()))
+
+    def dtypes(self, *, device: Any = None, kind: Any = None) -> dict[str, DType]:
+        devices.resolve(device)
+        return {each.name: each for each in dtypes.ALL if kind is None or isdtype(each, kind)}

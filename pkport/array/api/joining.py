@@ -1,0 +1,195 @@
+"""Manipulation functions that copy elements into a new array."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from pkport import dtypes, strided
+from pkport._core import as_result
+from pkport.array import operands
+from pkport.array.api import creation, indexing, searching, statistics
+from pkport.array.api.manipulation import flattened, reshape
+from pkport.array.kernels.mapping import copy_into, moved
+from pkport.array.operands import Axis, as_data
+from pkport.runtime.devices import Device
+from pkport.runtime.recording import recordable
+from pkport.strided import Data
+from pkport.views import small, storage
+from pkport.views.view import View
+
+
+def _new(name: str, shape: Sequence[int], arrays: Sequence[Data]) -> Any:
+    dtype = dtypes.as_dtype(np.result_type(*{each.dtype for each in arrays}))
+    return storage.allocate(tuple(shape), dtype, operands.place_of(name, arrays))
+
+
+def _listed(name: str, arrays: Any) -> list[Any]:
+    if not (found := [*map(as_data, arrays)]):
+        raise ValueError(f"{name} needs at least one array")
+    return found
+
+
+def _are_few(parts: Sequence[Data]) -> bool:
+    size = 0
+    for each in parts:
+        size += each.size if type(each) is np.ndarray else small.limit
+    return size < small.limit
+
+
+@recordable
+def concat(arrays: Sequence[Any], /, *, axis: int | None = 0) -> View:
+    """The arrays end to end along `axis`; for None, all their elements in one vector.
+
+    >>> pk.concat([pk.arange(2), pk.arange(3)])
+    View([0, 1, 0, 1, 2], int64)
+    """
+    parts = _listed("concat", arrays)
+    if _are_few(parts):
+        with contextlib.suppress(ValueError, TypeError):  # which the checks below word
+            return as_result(np.concatenate(parts, axis))
+    first = parts[0].shape
+    if axis is None:
+        place, lengths, before, after = 0, [each.size for each in parts], (), ()
+    else:
+        place = operands.one_axis("concat", axis, first)
+        before, after = first[:place], first[place + 1 :]
+        for shape in (each.shape for each in parts):
+            if (len(shape), shape[:place], shape[place + 1 :]) != (len(first), before, after):
+                raise ValueError(f"concat: shapes {first} and {shape} differ beyond axis {axis}")
+        lengths = [each.shape[place] for each in parts]
+    out = _new("concat", (*before, sum(lengths), *after), parts)
+    for part, length, end in zip(parts, lengths, itertools.accumulate(lengths), strict=True):
+        target = strided.along(out, place, slice(end - length, end))
+        copy_into(reshape(target, part.shape)._array if axis is None else target, part, "concat")
+    return as_result(out)
+
+
+@recordable
+def stack(arrays: Sequence[Any], /, *, axis: int = 0) -> View:
+    """Arrays of one shape, side by side along a new axis.
+
+    >>> pk.stack([pk.zeros((3,)), pk.ones((3,))], axis=1).shape
+    (3, 2)
+    """
+    parts = _listed("stack", arrays)
+    first = parts[0].shape
+    for each in parts:
+        if each.shape != first:
+            raise ValueError(f"stack takes arrays of one shape, not {first} and {each.shape}")
+    axis = operands.one_axis("stack", axis, (*first, len(parts)))
+    out = _new("stack", (*first[:axis], len(parts), *first[axis:]), parts)
+    for k, part in enumerate(parts):
+        copy_into(strided.along(out, axis, k), part, "stack")
+    return as_result(out)
+
+
+def _spread(name: str, out: Data, data: Data, loops: Sequence[tuple[int, int, int]]) -> None:
+    """Copy along loops that each give their extent, the step in `out` and the step in `data`."""
+    loops = [loop for loop in loops if loop[0] != 1]
+    if len(loops) > strided.MOST_AXES:
+        (extent, out_step, step), *rest = sorted(loops)
+        for k in range(extent):
+            starts = (
+                strided.restrided(out, (), (), k * out_step),
+                strided.restrided(data, (), (), k * step),
+            )
+            _spread(name, *starts, rest)
+    elif out.size:
+        shape, out_steps, steps = ([loop[k] for loop in loops] for k in range(3))
+        copy_into(
+            strided.restrided(out, shape, out_steps), strided.restrided(data, shape, steps), name
+        )
+
+
+@recordable
+def tile(x: Any, repetitions: Sequence[int], /) -> View:
+    """`x` laid out this many times along each axis, counted from the last.
+
+    >>> pk.tile(pk.arange(2), (2,))
+    View([0, 1, 0, 1], int64)
+    """
+    data, counts = as_data(x), storage.as_shape(repetitions)
+    data = strided.broadcast(data, (1,) * (len(counts) - data.ndim) + data.shape)
+    counts = (1,) * (data.ndim - len(counts)) + counts
+    out = _new("tile", [*map(operator.mul, counts, data.shape)], [data])
+    loops: list[tuple[int, int, int]] = []
+    for count, n, out_step, step in zip(counts, data.shape, out.strides, data.strides, strict=True):
+        loops += (count, n * out_step, 0), (n, out_step, step)
+    _spread("tile", out, data, loops)
+    return as_result(out)
+
+
+def repeat(x: Any, repeats: Any, /, *, axis: int | None = None) -> View:
+    """Each slice along `axis`, or each element, as often as `repeats` says for all or for each.
+
+    >>> pk.repeat(pk.arange(3), pk.asarray([2, 0, 1]))
+    View([0, 0, 2], int64)
+    """
+    data, counts = flattened(as_data(x)) if axis is None else as_data(x), as_data(repeats)
+    axis = operands.one_axis("repeat", 0 if axis is None else axis, data.shape)
+    if counts.dtype.kind not in "iu":
+        raise TypeError(f"repeat: the counts are integers, not {counts.dtype}")
+    if counts.shape not in ((), (1,), (data.shape[axis],)):
+        raise ValueError(
+            f"repeat: counts of shape {counts.shape} do not fit axis {axis} of shape {data.shape}"
+        )
+    least = repeats if type(repeats) is int else int(statistics.min(counts)) if counts.size else 0
+    if least < 0:
+        raise ValueError(f"repeat: a count is negative: {least}")
+    if counts.size == 1 and type(data) is np.ndarray and data.size * least < small.limit:
+        return as_result(data.repeat(least, axis))
+    if counts.size == 1:
+        shape = [n * least if k == axis else n for k, n in enumerate(data.shape)]
+        out = _new("repeat", shape, [data])
+        loops = [*zip(data.shape, out.strides, data.strides, strict=True)]
+        n, out_step, step = loops[axis]
+        loops[axis : axis + 1] = (n, out_step * least, step), (least, out_step, 0)
+        _spread("repeat", out, data, loops)
+        return as_result(out)
+    if counts.size and float(statistics.sum(counts, dtype=dtypes.float64)) >= 2.0**62:
+        raise MemoryError(f"repeat: the counts for shape {data.shape} add up to more than 2**62")
+    gpu = strided.gpu_of(data)
+    ends = statistics.cumulative_sum(moved(counts, gpu), dtype=dtypes.int64)
+    places = creation.arange(ends[-1] if ends.size else 0, device=Device(gpu))
+    return indexing.take(data, searching.searchsorted(ends, places, side="right"), axis=axis)
+
+
+@recordable
+def roll(x: Any, /, shift: int | Sequence[int], *, axis: Axis = None) -> View:
+    """`x` moved along `axis`, with what falls off one end coming in at the other.
+
+    With no axis, the elements move as in one vector.
+
+    >>> pk.roll(pk.arange(4), 1)
+    View([3, 0, 1, 2], int64)
+    """
+    data = as_data(x)
+    if axis is None:
+        return reshape(roll(flattened(data), shift, axis=0), data.shape)
+    axes, shifts = (
+        tuple(each) if isinstance(each, tuple | list) else (each,) for each in (axis, shift)
+    )
+    if len(shifts) != len(axes) and 1 not in (len(shifts), len(axes)):
+        raise ValueError(f"roll: there are {len(shifts)} shifts for {len(axes)} axes")
+    totals = [0] * data.ndim
+    count = len(axes) if len(shifts) == 1 else len(shifts)
+    for k in range(count):
+        totals[operands.one_axis("roll", axes[k % len(axes)], data.shape)] += operator.index(
+            shifts[k % len(shifts)]
+        )
+    halves = []
+    for total, n in zip(totals, data.shape, strict=True):
+        by = total % (n or 1)
+        wrapped = [(slice(by), slice(n - by, n))] if by else []
+        halves.append([(slice(by, n), slice(n - by)), *wrapped])
+    out = _new("roll", data.shape, [data])
+    for block in itertools.product(*halves):
+        to, origin = (tuple(pair[k] for pair in block) for k in (0, 1))
+        copy_into(strided.indexed(out, to), strided.indexed(data, origin), "roll")
+    return as_result(out)

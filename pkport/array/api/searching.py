@@ -1,0 +1,142 @@
+"""Searching functions."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from pkport import strided
+from pkport._core import as_result
+from pkport.array import operands
+from pkport.array.api import statistics
+from pkport.array.api.elementwise_functions import compute, in_kernels_as
+from pkport.array.kernels import gathering, reducing, scanning
+from pkport.array.kernels.mapping import moved
+from pkport.array.operands import Axis, as_data, dtype_of
+from pkport.dtypes import bool_, int32, int64
+from pkport.ir.reduction_operators import Fold
+from pkport.runtime.recording import recordable
+from pkport.views import small, storage
+from pkport.views.view import View
+
+
+def _locate(name: str, op: str, x: Any, axis: int | None, keepdims: bool) -> View:
+    data = as_data(x)
+    axis = None if axis is None else operands.one_axis(name, axis, data.shape)
+    statistics.require_elements(name, data, axis)
+    if small.is_small(data):
+        return as_result(getattr(data, name)(axis, keepdims=bool(keepdims)))
+    fold = Fold.of(name, op, dtype_of(data), is_located=True)
+    return statistics.fold_along(
+        name,
+        [data],
+        axis,
+        keepdims,
+        int64,
+        lambda x, *_: getattr(x, name)(axis, keepdims=True),
+        lambda axes, gpu: reducing.reduce(fold, int64, [data], axes, gpu),
+    )
+
+
+@recordable
+def argmax(x: Any, /, axis: int | None = None, *, keepdims: bool = False) -> View:
+    """Where the first NaN or else the first greatest element is, along `axis` or in C's order.
+
+    >>> pk.argmax(pk.asarray([1, 7, 7]))
+    View(1, int64)
+    """
+    return _locate("argmax", "maximum", x, axis, keepdims)
+
+
+@recordable
+def argmin(x: Any, /, axis: int | None = None, *, keepdims: bool = False) -> View:
+    """As `argmax`, for the least element.
+
+    >>> pk.argmin(pk.asarray([7, 1, 1]))
+    View(1, int64)
+    """
+    return _locate("argmin", "minimum", x, axis, keepdims)
+
+
+@recordable
+def count_nonzero(x: Any, /, *, axis: Axis = None, keepdims: bool = False) -> View:
+    """How many elements are not zero, along `axis` or in all.
+
+    >>> pk.count_nonzero(pk.asarray([0.0, 2.0, pk.nan]))
+    View(2, int64)
+    """
+    data = as_data(x)
+    if axis is None and not keepdims and small.is_small(data):
+        return as_result(np.count_nonzero(data))
+    fold = Fold("count_nonzero", "add", bool_, int32 if data.size < 2**31 else int64)
+    return statistics.fold_along(
+        fold.name,
+        [data],
+        axis,
+        keepdims,
+        int64,
+        lambda x, axes, dtype: np.add.reduce(x.astype(bool), axes, dtype, keepdims=True),
+        lambda axes, gpu: reducing.reduce(fold, int64, [data], axes, gpu),
+    )
+
+
+def nonzero(x: Any, /) -> tuple[View, ...]:
+    """For each axis, the indexes of the elements that are not zero, in C's order.
+
+    >>> pk.nonzero(pk.asarray([0, 5, 7]))
+    (View([1, 2], int64),)
+    """
+    data = as_data(x)
+    operands.require_rank("nonzero", data, 1)
+    if small.is_small(data):
+        return tuple(map(as_result, data.nonzero()))
+    count = int(count_nonzero(data))
+    outputs = [storage.allocate((count,), int64, strided.gpu_of(data)) for _ in data.shape]
+    if count:
+        scanning.pick_indexes(outputs, data)
+    return tuple(map(as_result, outputs))
+
+
+def searchsorted(x1: Any, x2: Any, /, *, side: str = "left", sorter: Any = None) -> View:
+    """Where each of `x2` would go into the sorted vector `x1`: before its equals, or after them.
+
+    >>> pk.searchsorted(pk.asarray([1, 2, 2, 4]), 2, side="right")
+    View(3, int64)
+    """
+    if side not in ("left", "right"):
+        raise ValueError(f"searchsorted's side is 'left' or 'right', not {side!r}")
+    table, values = as_data(x1), as_data(x2)
+    operands.require_rank("searchsorted", table, 1, 1)
+    if operands.is_weak(x2) and table.dtype.kind == "f" and values.dtype.kind != "c":
+        values = operands.as_element(x2, table.dtype)
+    for each in table, values:
+        operands.require_real("searchsorted", each)
+    if sorter is not None:
+        order = as_data(sorter)
+        if order.shape != table.shape or order.dtype.kind not in "iu":
+            raise ValueError(
+                f"searchsorted: the sorter for shape {table.shape} is integers of that shape, "
+                f"not {order.dtype} of shape {order.shape}"
+            )
+        table = as_result(table)[order]._array
+    gpu = operands.place_of("searchsorted", (table, values))
+    types, _ = small.signature("less", dtype_of(table), dtype_of(values))
+    # NumPy would compare signed with unsigned 64-bit integers as floats.
+    if isinstance(table, np.ndarray) and small.is_small(values) and types[0] is types[1]:
+        if table.dtype == types[0].dtype or small.is_small(table):
+            return as_result(table.searchsorted(values, "left" if side == "left" else "right"))
+    out = storage.allocate(values.shape, int64, gpu)
+    if out.size:
+        gathering.search(out, moved(table, gpu), values, types, side == "right")
+    return as_result(out)
+
+
+@in_kernels_as(np.where)
+def where(condition: Any, x1: Any, x2: Any, /) -> Any:
+    """`x1` where `condition` holds and `x2` elsewhere, of numbers or element by element.
+
+    >>> pk.where(pk.asarray([True, False]), 1.5, pk.zeros((2,)))
+    View([1.5, 0. ], float64)
+    """
+    return compute("where", condition, x1, x2)

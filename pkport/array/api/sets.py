@@ -1,0 +1,149 @@
+"""Set functions. Values come sorted, and each NaN is a value of its own."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pkport import strided
+from pkport._core import as_result
+from pkport.array import elementwise, operands
+from pkport.array.api import (
+    creation,
+    elementwise_functions,
+    indexing,
+    joining,
+    searching,
+    sorting,
+    statistics,
+)
+from pkport.array.api.manipulation import flattened, reshape
+from pkport.array.kernels.mapping import moved
+from pkport.array.operands import as_data
+from pkport.dtypes import bool_
+from pkport.runtime.devices import Device
+from pkport.strided import Data
+from pkport.views import pool, small
+from pkport.views.view import View, share
+
+
+class UniqueAll(NamedTuple):
+    values: View
+    indices: View
+    inverse_indices: View
+    counts: View
+
+
+class UniqueCounts(NamedTuple):
+    values: View
+    counts: View
+
+
+class UniqueInverse(NamedTuple):
+    values: View
+    inverse_indices: View
+
+
+def _order(line: Data) -> View:
+    """Complex numbers go by their real parts, and then by their imaginary ones."""
+    if line.dtype.kind != "c":
+        return as_result(sorting.order_of(line))
+    order = as_result(sorting.order_of(strided.part(line, 1)))
+    by_real: View = order[sorting.order_of(share(strided.part(line, 0))[order]._array)]
+    return by_real
+
+
+@pool.reclaiming
+def _unique(x: Any, *wanted: str) -> list[View]:
+    """The values, and then their "index", "inverse" or "counts"."""
+    data = as_data(x)
+    if isinstance(data, np.ndarray):
+        flags: dict[str, Any] = {f"return_{name}": True for name in wanted}
+        if wanted:
+            values, *others = small.quietly(np.unique, data, equal_nan=False, **flags)
+        else:  # NumPy would hash them, which is slower and leaves them unsorted
+            values, others = np.sort(data, None), []
+            values = values[np.append(True, values[1:] != values[:-1])[: values.size]]
+        return [*map(as_result, (values, *others))]
+    line = flattened(data)
+    order = _order(line)
+    ranked = share(line)[order]
+    is_first = creation.ones_like(ranked, dtype=bool_)
+    is_first[1:] = ranked[1:] != ranked[:-1]
+    (starts,) = searching.nonzero(is_first)
+    found = [ranked[starts]]
+    if "index" in wanted:
+        found.append(order[starts])
+    if "inverse" in wanted:
+        ranks = statistics.cumulative_sum(is_first) - 1
+        found.append(reshape(ranks[sorting.order_of(order._array)], data.shape))
+    if "counts" in wanted:
+        ends = creation.full_like(starts, data.size)
+        ends[:-1] = starts[1:]
+        found.append(ends - starts)
+    return found
+
+
+def unique_values(x: Any, /) -> View:
+    """The distinct values of `x`.
+
+    >>> pk.unique_values(pk.asarray([2, 1, 2]))
+    View([1, 2], int64)
+    """
+    return _unique(x)[0]
+
+
+def unique_counts(x: Any, /) -> UniqueCounts:
+    """The distinct values of `x`, and how often each occurs.
+
+    >>> pk.unique_counts(pk.asarray([2, 1, 2])).counts
+    View([1, 2], int64)
+    """
+    return UniqueCounts(*_unique(x, "counts"))
+
+
+def unique_inverse(x: Any, /) -> UniqueInverse:
+    """The distinct values of `x`, and for each element its place among them.
+
+    >>> pk.unique_inverse(pk.asarray([2, 1, 2])).inverse_indices
+    View([1, 0, 1], int64)
+    """
+    return UniqueInverse(*_unique(x, "inverse"))
+
+
+def unique_all(x: Any, /) -> UniqueAll:
+    """As `unique_inverse` and `unique_counts`, and where each value first occurs in C's order.
+
+    >>> pk.unique_all(pk.asarray([2, 1, 2])).indices
+    View([1, 0], int64)
+    """
+    return UniqueAll(*_unique(x, "index", "inverse", "counts"))
+
+
+def isin(x1: Any, x2: Any, /, *, invert: bool = False) -> View:
+    """For each element of `x1`, whether it equals one of `x2`; or with `invert`, none.
+
+    >>> pk.isin(pk.asarray([1, 2]), pk.asarray([2, 5]))
+    View([False,  True], bool)
+    """
+    values, members = operands.as_operand(x1), operands.as_operand(x2)
+    if operands.is_weak(members):
+        return as_result(elementwise.apply("not_equal" if invert else "equal", values, members))
+    if operands.is_weak(values):
+        found = statistics.any(share(members) == values)
+        return ~found if invert else found
+    gpu = operands.place_of("isin", (values, members))
+    if not members.size:
+        return creation.full(values.shape, bool(invert), device=Device(gpu))
+    if "c" in (values.dtype.kind, members.dtype.kind):
+        # They have no order to search in, so each is replaced by its place among all the values.
+        both = joining.concat([values, members], axis=None)
+        places = unique_inverse(both).inverse_indices
+        return isin(
+            reshape(places[: values.size], values.shape), places[values.size :], invert=invert
+        )
+    table = sorting.sort(moved(flattened(members), gpu))
+    places = elementwise_functions.minimum(searching.searchsorted(table, values), table.size - 1)
+    nearest = indexing.take(table, places)
+    return as_result(elementwise.apply("not_equal" if invert else "equal", nearest, values))

@@ -1,0 +1,123 @@
+"""Sorting functions. Every sort is stable, and an array is sorted where it is."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from pkport import strided
+from pkport._core import as_result
+from pkport.array import operands
+from pkport.array.kernels import merge_sort
+from pkport.array.kernels.gathering import Selection
+from pkport.array.kernels.mapping import copy_into, copy_of, moved
+from pkport.array.libraries import delegation
+from pkport.array.operands import as_data
+from pkport.strided import Data
+from pkport.translator.binding import foreign
+from pkport.views import pool, small, storage
+from pkport.views.view import View
+
+
+def order_of(keys: Data, axis: int = 0, *, descending: bool = False) -> Any:
+    """The positions along `axis` that sort `keys`. Equal keys keep their order."""
+    # BinSort and the set functions must work with nothing more than pkport[cuda].
+    if not isinstance(keys, np.ndarray) and not (keys.size and delegation.can_take(keys)):
+        return merge_sort.order_along(keys, axis, descending)
+
+    def order(xp: Any, x: Any) -> Any:
+        if not descending:
+            return xp.argsort(x, axis, kind="stable")
+        return x.shape[axis] - 1 - xp.flip(xp.argsort(xp.flip(x, axis), axis, kind="stable"), axis)
+
+    return delegation.call("sort", order, keys)
+
+
+def take(data: Data, order: Data, axis: int = 0) -> Any:
+    """A copy, rearranged along `axis`. `order` is one line for all, or has the shape of `data`."""
+    order = moved(order, gpu := strided.gpu_of(data))
+    if small.is_small(data) and isinstance(order, np.ndarray):
+        return (np.take if order.ndim == 1 else np.take_along_axis)(data, order, axis)
+    if order.ndim < data.ndim:
+        order = strided.indexed(order, (..., *[None] * (data.ndim - 1 - axis)))
+    out = storage.allocate(data.shape, operands.dtype_of(data), gpu)
+    steps = tuple(step * (k != axis) for k, step in enumerate(data.strides))
+    if out.size:
+        Selection(data, data.shape, {axis: order}, steps, (axis,)).gather(out)
+    return out
+
+
+def as_keys(keys: Any, caller: str) -> Any:
+    data = as_data(keys)
+    operands.require_real(caller, data)
+    return data
+
+
+def in_place(values: Any, caller: str) -> Any:
+    """The memory of an array whose rows are to be rearranged."""
+    data = foreign.adapt(values)
+    if not isinstance(data, strided.DATA_TYPES) or not data.ndim:
+        raise TypeError(f"{caller} rearranges the rows of a View or an array, not {values!r:.60}")
+    strided.require_writeable(data, f"{caller}: the View")
+    return as_data(data)
+
+
+@pool.reclaiming
+def sort(
+    x: Any, /, *, axis: int = -1, descending: bool = False, stable: bool = True, by: Any = None
+) -> View:
+    """A sorted copy of `x`. NaN counts as greatest, and the sort is always stable.
+
+    Given `by`, it is in the order of those keys: one for each place along `axis`, or each element.
+
+    >>> pk.sort(pk.asarray([3, 1, 2]))
+    View([1, 2, 3], int64)
+    >>> pk.sort(pk.asarray([10, 20, 30]), by=pk.asarray([0.3, 0.1, 0.2]))
+    View([20, 30, 10], int64)
+    """
+    data = as_keys(x, "sort") if by is None else as_data(x)
+    axis = operands.one_axis("sort", axis, data.shape)
+    if by is None and isinstance(data, np.ndarray):
+        # Of equal elements, only 0.0 and -0.0 can be told apart, and keeping them in order is slow.
+        is_mixed = stable and data.dtype.kind == "f" and bool(np.signbit(data[data == 0]).any())
+        if not descending:
+            return as_result(np.sort(data, axis, stable=is_mixed))
+        found = np.sort(np.flip(data, axis), axis, stable=is_mixed)
+        return as_result(copy_of(np.flip(found, axis)))
+    keys = data if by is None else as_keys(by, "sort")
+    if keys.shape not in (data.shape, (data.shape[axis],)):
+        raise ValueError(
+            f"sort: keys of shape {keys.shape} fit neither shape {data.shape} nor its axis {axis}"
+        )
+    order = order_of(keys, axis if keys.ndim > 1 else 0, descending=bool(descending))
+    return as_result(take(data, order, axis))
+
+
+def argsort(x: Any, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> View:
+    """The positions along `axis` that sort `x`, as `sort` would.
+
+    >>> pk.argsort(pk.asarray([3, 1, 2]))
+    View([1, 2, 0], int64)
+    """
+    data = as_keys(x, "argsort")
+    axis = operands.one_axis("argsort", axis, data.shape)
+    return as_result(order_of(data, axis, descending=bool(descending)))
+
+
+def sort_by_key(keys: Any, /, *values: Any, descending: bool = False) -> None:
+    """Sort rank-1 `keys` in place, and move the rows of each of `values` with them. It is stable.
+
+    >>> keys, values = np.array([2, 0, 1]), np.array([0.5, 1.5, 2.5])
+    >>> pk.sort_by_key(keys, values)
+    >>> keys, values
+    (array([0, 1, 2]), array([1.5, 2.5, 0.5]))
+    """
+    arrays = [in_place(each, "sort_by_key") for each in (keys, *values)]
+    if arrays[0].ndim != 1 or any(each.shape[0] != arrays[0].size for each in arrays):
+        shapes = ", ".join(str(each.shape) for each in arrays)
+        raise ValueError(f"sort_by_key takes rank-1 keys and a row for each, not shapes {shapes}")
+    order = order_of(as_keys(arrays[0], "sort_by_key"), descending=bool(descending))
+    # All are read before any is written, since the keys may be a column of the values.
+    for target, rearranged in [(each, take(each, order)) for each in arrays]:
+        copy_into(target, rearranged, "sort")

@@ -1,0 +1,353 @@
+"""Statistical functions, and the other reductions."""
+
+from __future__ import annotations
+
+import builtins
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from pkport import dtypes, strided
+from pkport._core import as_result
+from pkport.array import operands
+from pkport.array.kernels import reducing, scanning
+from pkport.array.kernels.mapping import copy_into
+from pkport.array.operands import NOT_GIVEN, Axis, as_data, dtype_of
+from pkport.dtypes import DType, bool_, float64, int64, uint64
+from pkport.ir import reduction_operators
+from pkport.ir.reduction_operators import Fold
+from pkport.runtime.recording import recordable
+from pkport.strided import Data
+from pkport.views import small, storage
+from pkport.views.view import View
+
+_GLANCE, _FEW_TERMS = 1024, 128  # elements
+
+
+def _is_reliable(sums: Any, terms: int) -> bool:
+    """Whether sums in single precision are as good as a kernel's, which adds in double.
+
+    If so they stand, since then they are NumPy's to the last bit.
+    """
+    return terms <= _FEW_TERMS and builtins.all(
+        1e-15 < abs(each) < 1e38 for each in sums.ravel().tolist()
+    )
+
+
+def fold_along(
+    name: str,
+    inputs: Sequence[Data],
+    axis: Axis,
+    keepdims: bool,
+    dtype: DType,
+    meaning: Callable[..., Any],
+    compiled: Callable[[tuple[int, ...], int | None], Data],
+    *,
+    is_sum: bool = False,
+) -> View:
+    """`meaning(*arrays, axes, dtype)` for NumPy, or `compiled(axes, gpu)`. Both keep those axes."""
+    data = inputs[0]
+    axes = operands.several_axes(name, axis, data.shape)
+    gpu = operands.place_of(name, inputs)
+    found: Any
+    if small.is_small(data) and gpu is None:
+        found = np.asarray(small.quietly(meaning, *inputs, axes, dtype.dtype))
+        if is_sum and dtype.part is dtypes.float32 and not _is_reliable(found, data.size):
+            wide = reduction_operators.widened(dtype).dtype
+            arrays = [small.quietly(np.asarray, each, dtype.dtype).astype(wide) for each in inputs]
+            found = small.quietly(
+                np.asarray, small.quietly(meaning, *arrays, axes, wide), found.dtype
+            )
+    elif data.size:
+        found = compiled(axes, gpu)
+    else:
+        blanks = (np.empty(data.shape, each.dtype) for each in inputs)
+        alike = np.asarray(small.quietly(meaning, *blanks, axes, dtype.dtype))
+        found = storage.allocate(alike.shape, dtype_of(alike), gpu)
+        if alike.size:
+            copy_into(found, np.asarray(alike.flat[0]), name)
+    return as_result(found if keepdims else strided.viewed(found, np.ndarray.squeeze, axes))
+
+
+@np.errstate(over="raise", under="raise", invalid="ignore")
+def _in_range(multiply: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
+    """NumPy's products, or None if a partial one leaves the range, where a kernel's does not."""
+    try:
+        return multiply(*args, **keywords)
+    except FloatingPointError:
+        return None
+
+
+def _joined(
+    name: str, ufunc: np.ufunc, data: Data, axis: Axis, keepdims: bool, dtype: DType
+) -> View:
+    def compiled(axes: tuple[int, ...], gpu: int | None) -> Any:
+        return reducing.reduce(Fold.of(name, ufunc.__name__, dtype), dtype, [data], axes, gpu)
+
+    def meaning(x: Any, axes: tuple[int, ...], kind: Any) -> Any:
+        if ufunc is not np.multiply or dtype.kind not in "fc":
+            return ufunc.reduce(x, axes, kind, keepdims=True)
+        products = _in_range(ufunc.reduce, x, axes, kind, keepdims=True)
+        return compiled(axes, None) if products is None else products
+
+    return fold_along(
+        name, [data], axis, keepdims, dtype, meaning, compiled, is_sum=ufunc is np.add
+    )
+
+
+def _total_type(name: str, data: Data, dtype: Any) -> DType:
+    if dtype is not None:
+        operands.require_castable(name, data.dtype, wanted := dtypes.as_dtype(dtype))
+        return wanted
+    kind = data.dtype.kind
+    return int64 if kind in "bi" else uint64 if kind == "u" else dtype_of(data)
+
+
+def _count(data: Data, axes: Sequence[int]) -> int:
+    return math.prod(map(data.shape.__getitem__, axes))
+
+
+@recordable
+def sum(x: Any, /, axis: Axis = None, *, dtype: Any = None, keepdims: bool = False) -> View:
+    """The sum along `axis`, by default of everything. Integers are summed in 64 bits.
+
+    >>> pk.sum(pk.ones((2, 3)), axis=1)
+    View([3., 3.], float64)
+    """
+    data = as_data(x)
+    return _joined("sum", np.add, data, axis, keepdims, _total_type("sum", data, dtype))
+
+
+@recordable
+def prod(x: Any, /, axis: Axis = None, *, dtype: Any = None, keepdims: bool = False) -> View:
+    """The product along `axis`, by default of everything.
+
+    >>> pk.prod(pk.arange(1, 5))
+    View(24, int64)
+    """
+    data = as_data(x)
+    return _joined("prod", np.multiply, data, axis, keepdims, _total_type("prod", data, dtype))
+
+
+def require_elements(name: str, data: Data, axis: Axis) -> None:
+    operands.require_real(name, data)
+    if not data.size and not _count(data, operands.several_axes(name, axis, data.shape)):
+        along = "" if axis is None else f" along axis {axis}"
+        raise ValueError(f"{name}: shape {data.shape} has no elements{along}")
+
+
+@recordable
+def max(x: Any, /, axis: Axis = None, *, keepdims: bool = False) -> View:
+    """The greatest element along `axis`, by default of all; NaN if there is one.
+
+    >>> pk.max(pk.asarray([1, 7, 3]))
+    View(7, int64)
+    """
+    require_elements("max", data := as_data(x), axis)
+    return _joined("max", np.maximum, data, axis, keepdims, dtype_of(data))
+
+
+@recordable
+def min(x: Any, /, axis: Axis = None, *, keepdims: bool = False) -> View:
+    """The least element along `axis`, by default of all; NaN if there is one.
+
+    >>> pk.min(pk.asarray([1, 7, 3]))
+    View(1, int64)
+    """
+    require_elements("min", data := as_data(x), axis)
+    return _joined("min", np.minimum, data, axis, keepdims, dtype_of(data))
+
+
+def _logical(name: str, ufunc: np.ufunc, x: Any, axis: Axis, keepdims: bool) -> View:
+    data = as_data(x)
+    if axis is None and isinstance(data, np.ndarray) and data.size > small.limit > 0:
+        # The answer is often settled by the first few elements.
+        first = data[(0,) * (data.ndim - 1)][:_GLANCE]
+        if (
+            (np.count_nonzero(first) > 0)
+            if name == "any"
+            else (np.count_nonzero(first) < first.size)
+        ):
+            return as_result(np.full((1,) * (data.ndim * bool(keepdims)), name == "any"))
+    return _joined(name, ufunc, data, axis, keepdims, bool_)
+
+
+@recordable
+def all(x: Any, /, axis: Axis = None, *, keepdims: bool = False) -> View:
+    """Whether every element along `axis` is true, by default of all.
+
+    >>> pk.all(pk.asarray([1, 0]))
+    View(False, bool)
+    """
+    return _logical("all", np.multiply, x, axis, keepdims)
+
+
+@recordable
+def any(x: Any, /, axis: Axis = None, *, keepdims: bool = False) -> View:
+    """Whether some element along `axis` is true, by default of all.
+
+    >>> pk.any(pk.asarray([1, 0]))
+    View(True, bool)
+    """
+    return _logical("any", np.add, x, axis, keepdims)
+
+
+def _floating(data: Data) -> DType:
+    return dtype_of(data) if data.dtype.kind in "fc" else float64
+
+
+def _numpy_mean(x: Any, axes: tuple[int, ...], dtype: Any) -> Any:
+    total = np.asarray(np.add.reduce(x, axes, dtype, keepdims=True))
+    for part in (total.real, total.imag) if total.dtype.kind == "c" else (total,):
+        part /= _count(x, axes)
+    return total
+
+
+def _compiled_mean(data: Data, axes: tuple[int, ...], gpu: int | None) -> Any:
+    dtype = _floating(data)
+    fold = Fold("mean", "add", dtype, reduction_operators.widened(dtype), is_divided=True)
+    return reducing.reduce(fold, dtype, [data], axes, gpu, divisor=_count(data, axes))
+
+
+@recordable
+def mean(
+    x: Any = NOT_GIVEN, /, axis: Axis = None, *, keepdims: bool = False, view: Any = NOT_GIVEN
+) -> View:
+    """The mean along `axis`, by default of everything. That of integers is a float64.
+
+    >>> pk.mean(pk.asarray([1, 2]))
+    View(1.5, float64)
+    """
+    data = as_data(operands.sole_operand("mean", x, view))
+    return fold_along(
+        "mean",
+        [data],
+        axis,
+        keepdims,
+        _floating(data),
+        _numpy_mean,
+        lambda axes, gpu: _compiled_mean(data, axes, gpu),
+        is_sum=True,
+    )
+
+
+def _spread(name: str, x: Any, axis: Axis, correction: float, keepdims: bool) -> View:
+    data = as_data(x)
+    dtype, is_rooted = _floating(data), name == "std"
+
+    def freedom(axes: tuple[int, ...]) -> float:
+        left = _count(data, axes) - float(correction)
+        return left if left > 0 else math.nan
+
+    def meaning(x: Any, axes: tuple[int, ...], dtype: Any) -> Any:
+        gaps = x - _numpy_mean(x, axes, dtype)
+        squares = gaps.real**2 + gaps.imag**2 if dtype.kind == "c" else gaps * gaps
+        found = np.add.reduce(squares, axes, keepdims=True) / freedom(axes)
+        return np.sqrt(found) if is_rooted else found
+
+    def compiled(axes: tuple[int, ...], gpu: int | None) -> Any:
+        fold = Fold(name, "add", dtype, float64, reduction_operators.squared_gap, True, is_rooted)
+        centre = _compiled_mean(data, axes, gpu)
+        out = centre if dtype.kind == "f" else None
+        return reducing.reduce(
+            fold, dtype.part, [data, centre], axes, gpu, divisor=freedom(axes), out=out
+        )
+
+    return fold_along(name, [data], axis, keepdims, dtype, meaning, compiled, is_sum=True)
+
+
+@recordable
+def var(
+    x: Any = NOT_GIVEN,
+    /,
+    axis: Axis = None,
+    *,
+    correction: float = 0.0,
+    keepdims: bool = False,
+    view: Any = NOT_GIVEN,
+) -> View:
+    """The variance along `axis`: the squared deviations over their count less `correction`.
+
+    >>> pk.var(pk.asarray([1.0, 3.0]), correction=1)
+    View(2., float64)
+    """
+    return _spread("var", operands.sole_operand("var", x, view), axis, correction, keepdims)
+
+
+@recordable
+def std(x: Any, /, axis: Axis = None, *, correction: float = 0.0, keepdims: bool = False) -> View:
+    """The square root of `var`.
+
+    >>> pk.std(pk.asarray([1.0, 3.0]))
+    View(1., float64)
+    """
+    return _spread("std", x, axis, correction, keepdims)
+
+
+def _sums_in_double(x: Any, axis: int, dtype: DType) -> Any:
+    wide = np.complex128 if dtype.kind == "c" else np.float64
+    return np.add.accumulate(x.astype(dtype.dtype, copy=False), axis, wide).astype(dtype.dtype)
+
+
+def _cumulative(
+    name: str, ufunc: np.ufunc, x: Any, axis: int | None, dtype: Any, include_initial: bool
+) -> View:
+    data = as_data(x)
+    if axis is None and data.ndim > 1:
+        raise ValueError(f"{name} needs an axis for an array of shape {data.shape}")
+    data = data if data.ndim else strided.indexed(data, (None,))
+    axis, dtype = (
+        operands.one_axis(name, 0 if axis is None else axis, data.shape),
+        _total_type(name, data, dtype),
+    )
+    is_small = small.is_small(data)
+    is_wide = ufunc is np.add and dtype.part is dtypes.float32
+    if is_small and ufunc is np.multiply and dtype.kind in "fc":
+        products = _in_range(ufunc.accumulate, data, axis, dtype.dtype)
+        is_small = products is not None
+        if is_small and not include_initial:
+            return as_result(products)
+    if is_small and not include_initial and not is_wide:
+        return as_result(small.quietly(ufunc.accumulate, data, axis, dtype.dtype))
+    if is_small and is_wide:
+        data = small.quietly(_sums_in_double, data, axis, dtype)
+        if not include_initial:
+            return as_result(data)
+    shape = tuple(n + (k == axis and bool(include_initial)) for k, n in enumerate(data.shape))
+    out = totals = storage.allocate(shape, dtype, strided.gpu_of(data), strided.memory_order(data))
+    if include_initial:
+        copy_into(strided.along(out, axis, 0), np.asarray(ufunc.identity, dtype.dtype), name)
+        totals = strided.along(out, axis, slice(1, None))
+    if is_small and not is_wide:
+        small.quietly(ufunc.accumulate, data, axis, dtype.dtype, totals)
+    elif not is_small and data.size and data.shape[axis] > 1:
+        scanning.accumulate(Fold.of(name, ufunc.__name__, dtype), totals, data, axis)
+    else:
+        copy_into(totals, data, name)
+    return as_result(out)
+
+
+@recordable
+def cumulative_sum(
+    x: Any, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
+) -> View:
+    """The running sums along `axis`, after a zero if `include_initial`.
+
+    >>> pk.cumulative_sum(pk.asarray([1, 2, 3]), include_initial=True)
+    View([0, 1, 3, 6], int64)
+    """
+    return _cumulative("cumulative_sum", np.add, x, axis, dtype, include_initial)
+
+
+@recordable
+def cumulative_prod(
+    x: Any, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
+) -> View:
+    """The running products along `axis`, after a one if `include_initial`.
+
+    >>> pk.cumulative_prod(pk.asarray([1, 2, 3]))
+    View([1, 2, 6], int64)
+    """
+    return _cumulative("cumulative_prod", np.multiply, x, axis, dtype, include_initial)

@@ -1,0 +1,1 @@
+"""The kernels behind the array functions."""

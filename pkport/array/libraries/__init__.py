@@ -1,0 +1,1 @@
+"""Array functions that NumPy, CuPy or BLAS compute."""

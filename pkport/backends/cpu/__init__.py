@@ -1,0 +1,1 @@
+"""The CPU back end: SIMD loops as C++, compiled by g++ or clang."""

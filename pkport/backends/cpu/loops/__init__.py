@@ -1,0 +1,1 @@
+"""Passes that restructure a CPU kernel's loops."""

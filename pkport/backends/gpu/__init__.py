@@ -1,0 +1,1 @@
+"""Lowering that all GPU back ends share."""

@@ -1,0 +1,70 @@
+"""How a kernel's items are spread over a GPU's blocks and threads, and the rule that picks that.
+
+One `Shape` serves the skeletons and the core alike.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from pkport.analysis.cost import has_loops
+from pkport.backends.cpu.scheduling.default_schedule import Arrangement
+from pkport.errors import TranslationError
+from pkport.ir import layout, walk
+from pkport.ir.nodes import Body, Kernel, Load, Loop, Pattern, Store
+
+_MOST_SCAN_WORDS = 8
+
+
+@dataclass(frozen=True)
+class Shape:
+    """Teams ignore it, and a short range gets smaller blocks.
+
+    How an inexact reduction rounds follows `threads`, `row_threads` and `blocks`; a scan's follows
+    `threads` and `items`. So those must not be tuned where `Accumulator.is_exact` is false.
+    """
+
+    threads: int = 256  # in a block: a power of two from 32 to 1024
+    items: int = 1  # a thread's; it loads for all of them before it runs any
+    row_threads: int = 1024  # a block's most along the innermost axis, if there are others
+    blocks: int = 1024  # the most, where each ends by handing in a total or private bins
+    passes: int = 4  # of an inner loop with checks, whose loads go together
+    alignment: int = 1  # in rows of 8 times this or more, warps start at its multiples
+
+
+def default_shape(
+    kernel: Kernel, body: Body, schedule: Arrangement, *, width: int, streams: bool, has_bins: bool
+) -> Shape:
+    """A body that `streams` is short and starts with loads, so that it mostly waits for memory."""
+    if kernel.pattern is Pattern.SCAN:
+        return Shape(items=width * _scan_rounds(kernel, body, width))
+    if streams and has_bins and kernel.pattern is Pattern.FOR:
+        # Fewer and larger blocks have fewer copies to merge.
+        return Shape(threads=512, items=max(width, 4), blocks=512)
+    if len(kernel.indexes) == 1 and width > 1:
+        return Shape(items=width)
+    items = 4 if streams else 1
+    if schedule.tile[schedule.order[-1]] > 1:
+        # Some accesses run across the rows, so a warp takes a piece of each of several.
+        return Shape(items=items, row_threads=8)
+    if len(kernel.indexes) > 1 and _only_computes_in_a_while(body):
+        # The items of a compact warp leave it at more nearly the same time than those of a row.
+        return Shape(threads=128, row_threads=8)
+    is_aligned = kernel.pattern is Pattern.FOR and not has_loops(body)
+    return Shape(items=items, row_threads=64, alignment=32 if is_aligned else 1)
+
+
+def _scan_rounds(kernel: Kernel, body: Body, width: int) -> int:
+    """Each takes shared memory for its total and, if it is packed, registers for its loads."""
+    words = sum(layout.words(var.dtype.itemsize) for var in kernel.totals)
+    if words > _MOST_SCAN_WORDS:
+        raise TranslationError(
+            f"a scan on a GPU has at most {_MOST_SCAN_WORDS} numbers in its accumulators"
+        )
+    kept = {each.array for each in walk.statements(body) if isinstance(each, Load) and width > 1}
+    return max(8 // max(len(kept), width // 2, 1), 1) if words <= 2 else 1
+
+
+def _only_computes_in_a_while(body: Body) -> bool:
+    loops = [each for each in walk.statements(body) if isinstance(each, Loop)]
+    return bool(loops) and not any(isinstance(e, Load | Store) for e in walk.statements(loops))

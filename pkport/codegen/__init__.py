@@ -1,1 +1,0 @@
-"""From the IR to C++ text."""

@@ -1,0 +1,1 @@
+"""Spellings that exist only so that PyKokkos programs run."""

@@ -1,0 +1,166 @@
+"""PyKokkos's array functions that the array API standard lacks, or spells in another way."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from pkport import dtypes, strided
+from pkport.array import operands
+from pkport.array.api import (
+    creation,
+    data_types,
+    elementwise_functions,
+    indexing,
+    joining,
+    manipulation,
+    products,
+    sets,
+    statistics,
+)
+from pkport.array.operands import as_data
+from pkport.translator.binding import foreign
+from pkport.views.view import View, share
+
+power = elementwise_functions.pow
+true_divide = elementwise_functions.divide
+
+
+def np_matmul(viewA: Any, viewB: Any, profiler_name: str | None = None) -> View:
+    """`matmul`.
+
+    >>> pk.np_matmul(pk.ones((2,)), pk.ones((2,)))
+    View(2., float64)
+    """
+    return products.matmul(viewA, viewB)
+
+
+def dot(viewA: Any, viewB: Any, *, profiler_name: str | None = None) -> View:
+    """The inner product of two vectors, or the product of matrices.
+
+    >>> pk.dot(pk.asarray([1, 2]), pk.asarray([3, 4]))
+    View(11, int64)
+    """
+    a, b = as_data(viewA), as_data(viewB)
+    if a.ndim == b.ndim == 1:
+        return products.vecdot(elementwise_functions.conj(a) if a.dtype.kind == "c" else a, b)
+    if not (a.ndim and b.ndim):
+        product: View = elementwise_functions.multiply(a, b)
+        return product
+    return products.tensordot(a, b, axes=([-1], [-min(b.ndim, 2)]))
+
+
+def copyto(dst: Any, src: Any, profiler_name: str | None = None) -> None:
+    """`dst[...] = src`.
+
+    >>> pk.copyto(v := pk.View([2]), pk.asarray([1, 2]))
+    >>> print(v)
+    [1. 2.]
+    """
+    target = foreign.adapt(dst)
+    if not isinstance(target, strided.DATA_TYPES):
+        raise TypeError(f"copyto writes into a View or an array, not a {type(dst).__name__}")
+    share(target)[...] = src
+
+
+def broadcast_view(val: Any, like: Any) -> View:
+    """A new View of `val` stretched to the shape of `like`, and on its device.
+
+    >>> pk.broadcast_view(7, pk.View([2]))
+    View([7., 7.], float64)
+    """
+    dtype = data_types.result_type(like, val) if operands.is_weak(val) else as_data(val).dtype
+    result = creation.empty_like(like, dtype=dtype)
+    result[...] = val
+    return result
+
+
+def unique(v: Any, *, profiler_name: str | None = None) -> View:
+    """The sorted distinct values, as float64.
+
+    >>> pk.unique(pk.asarray([2, 1, 2]))
+    View([1., 2.], float64)
+    """
+    values = sets.unique_values(v)
+    result: View = data_types.astype(values, dtypes.float64, copy=False)
+    if values.dtype.is_integer and values.dtype.itemsize == 8:
+        large = values[abs(result) >= 2.0**53].tolist()
+        if rounded := [value for value in large if float(value) != value]:
+            raise OverflowError(
+                f"unique gives float64, which cannot hold {rounded[0]}; use unique_values"
+            )
+    return result
+
+
+def in1d(a: Any, b: Any, *, profiler_name: str | None = None) -> View:
+    """`isin`, as a vector of int8.
+
+    >>> pk.in1d(pk.asarray([1, 2]), pk.asarray([2]))
+    View([0, 1], int8)
+    """
+    return ravel(data_types.astype(sets.isin(a, b), dtypes.int8))
+
+
+def index(v: Any, idx: Any, profiler_name: str | None = None) -> View:
+    """`v[idx]`.
+
+    >>> pk.index(pk.asarray([5, 6]), pk.asarray([1], dtype=pk.int32))
+    View([6], int64)
+    """
+    return indexing.take(v, idx, axis=0)
+
+
+def transpose(view: Any, axes: Any = None, profiler_name: str | None = None) -> View:
+    """The axes in this order, by default reversed, over the same memory.
+
+    >>> pk.transpose(pk.View([2, 3])).shape
+    (3, 2)
+    """
+    if axes is None or isinstance(axes, str):  # PyKokkos has its label there
+        axes = tuple(reversed(range(as_data(view).ndim)))
+    return manipulation.permute_dims(view, axes)
+
+
+def ravel(view: Any, order: str = "C", profiler_name: str | None = None) -> View:
+    """The elements as a vector; with order "F", the first axis runs fastest.
+
+    >>> pk.ravel(pk.asarray([[1, 2], [3, 4]]), "F")
+    View([1, 3, 2, 4], int64)
+    """
+    return manipulation.reshape(view, (-1,), order=order)
+
+
+def hstack(viewA: Any, viewB: Any, *, profiler_name: str | None = None) -> View:
+    """Two vectors end to end, or two matrices side by side.
+
+    >>> pk.hstack(pk.asarray([1]), pk.asarray([2]))
+    View([1, 2], int64)
+    """
+    return joining.concat([viewA, viewB], axis=int(as_data(viewA).ndim > 1))
+
+
+def col(view: Any, col: int, profiler_name: str | None = None) -> View:
+    """A copy of one column.
+
+    >>> pk.col(pk.eye(2), 1)
+    View([0., 1.], float64)
+    """
+    return indexing.take(view, col, axis=1)
+
+
+def find_max(view: Any, *, profiler_name: str | None = None) -> Any:
+    """The greatest element, as a NumPy scalar.
+
+    >>> print(pk.find_max(pk.asarray([1, 7])))
+    7
+    """
+    return statistics.max(view).data[()]
+
+
+def logspace(start: float, stop: float, num: int = 50, base: float = 10) -> View:
+    """`base ** linspace(start, stop, num)`.
+
+    >>> print(pk.logspace(0, 2, 3))
+    [  1.  10. 100.]
+    """
+    result: View = elementwise_functions.pow(base, creation.linspace(start, stop, num))
+    return result

@@ -1,0 +1,115 @@
+"""Classes that kernels know: functors with their members, and classtypes."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import sys
+import weakref
+from dataclasses import dataclass
+from types import FunctionType
+from typing import Any, TypeVar
+
+from pkport.errors import TranslationError
+from pkport.translator.binding import type_hints
+from pkport.translator.source import loading, local_names
+from pkport.translator.source.decorators import function, options_of
+
+C = TypeVar("C", bound=type)
+FUNCTOR = "__pkport_functor__"  # the names of the members that are declared atomic
+CLASSTYPE = "__pkport_classtype__"
+
+
+@dataclass(frozen=True)
+class Members:
+    """The annotated `self.name: T = ...` of a class's `__init__`, and of those it inherits."""
+
+    annotations: dict[str, Any]
+    atomic: frozenset[str]
+
+
+_members: weakref.WeakKeyDictionary[type, Members] = weakref.WeakKeyDictionary()
+
+
+def mark_functor(cls: C, atomic: frozenset[str]) -> C:
+    if not isinstance(cls, type):
+        raise TypeError(f"this decorator goes directly above a class; it got {cls!r}")
+    setattr(cls, FUNCTOR, atomic.union(*(getattr(base, FUNCTOR, ()) for base in cls.__bases__)))
+    for base in cls.__mro__:
+        if isinstance(init := vars(base).get("__init__"), FunctionType):
+            loading.remember(init)
+    return cls
+
+
+def classtype(cls: C, /) -> C:
+    """Mark a small struct that kernels can construct, pass and return. Its methods need no mark.
+
+    >>> @pk.classtype
+    ... class Point:
+    ...     def __init__(self, x: float, y: float):
+    ...         self.x: float = x
+    ...         self.y: float = y
+    ...     def cross(self, other):
+    ...         return self.x * other.y - self.y * other.x
+    >>> pk.parallel_reduce(3, lambda i, acc: acc + Point(i, 1).cross(Point(0, 2)))
+    6.0
+    """
+    mark_functor(cls, frozenset())
+    setattr(cls, CLASSTYPE, True)
+    for base in cls.__mro__:
+        for member in vars(base).values():
+            for plain in (
+                member,
+                *(getattr(member, at, None) for at in ("fget", "fset", "__func__")),
+            ):
+                if isinstance(plain, FunctionType) and not options_of(plain):
+                    function(plain)
+    return cls
+
+
+def is_classtype(cls: object) -> bool:
+    return isinstance(cls, type) and hasattr(cls, CLASSTYPE)
+
+
+def members_of(cls: type) -> Members:
+    if cls not in _members:
+        found: dict[str, Any] = {}
+        for base in reversed(cls.__mro__) if hasattr(cls, FUNCTOR) else ():
+            if isinstance(init := vars(base).get("__init__"), FunctionType):
+                found |= _declared_in(base, init)
+        _members[cls] = Members(found, getattr(cls, FUNCTOR, frozenset()))
+    return _members[cls]
+
+
+def _declared_in(cls: type, init: FunctionType) -> dict[str, Any]:
+    try:
+        node = loading.find(init).node
+    except TranslationError:
+        if not init.__code__.co_filename.startswith("<string>"):
+            raise
+        # A dataclass's is generated, and its fields are annotated in the class.
+        scope = vars(sys.modules[cls.__module__]) if cls.__module__ in sys.modules else {}
+        resolve = functools.partial(type_hints.resolve_in, scope)
+        return {
+            name: type_hints.settled(each, resolve) for name, each in cls.__annotations__.items()
+        }
+    receiver = [*node.args.posonlyargs, *node.args.args][0].arg
+    resolve = functools.partial(type_hints.resolve_for, init)
+    declarations = (each for each in ast.walk(node) if isinstance(each, ast.AnnAssign))
+    found = {}
+    for each in sorted(declarations, key=lambda each: each.lineno):
+        match each.target:
+            case ast.Attribute(ast.Name(owner), name) if owner == receiver:
+                found[local_names.mangled(init.__code__, name)] = type_hints.settled(
+                    each.annotation, resolve
+                )
+    return found
+
+
+def rivalry(name: str) -> tuple[str, str]:
+    """The problem and the remedy, for a bare name that could mean two different values."""
+    return (
+        f"'{name}' is both the member self.{name} and a global or closure variable, "
+        "and their values differ",
+        f"Write self.{name}, or rename the other.",
+    )

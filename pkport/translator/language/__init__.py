@@ -1,0 +1,1 @@
+"""Translates Python's statements and expressions."""

@@ -1,0 +1,158 @@
+"""Decides what a call calls."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from types import FunctionType, MethodType
+
+from pkport.ir.hierarchy import ScratchView
+from pkport.ir.intrinsics import AtomicFunction
+from pkport.translator.binding import classes, type_hints
+from pkport.translator.frame import Frame
+from pkport.translator.language import indexing, structs
+from pkport.translator.language.arithmetic import OPERATORS
+from pkport.translator.language.conversions import stored
+from pkport.translator.library import atomics, math_functions, python_functions, registry
+from pkport.translator.parallelism import teams
+from pkport.translator.source import local_names
+from pkport.translator.source.decorators import options_of
+from pkport.translator.values import (
+    ArrayRef,
+    Bound,
+    Closure,
+    Group,
+    Host,
+    Member,
+    Method,
+    Number,
+    Struct,
+    Value,
+    describe,
+    is_number,
+)
+
+
+def _astype(frame: Frame, value: Value, dtype: Value, /) -> Value:
+    found = type_hints.scalar_type(frame.reads.pin(dtype)) if isinstance(dtype, Host) else None
+    if found is None:
+        frame.out.wrong_type(f"{describe(dtype)} is no dtype", "Pass one such as np.float32.")
+    return Number(stored(frame.out, value, found))
+
+
+_METHODS: dict[str, registry.Handler] = {
+    "extent": python_functions.extent,
+    "rank": python_functions.rank,
+    "conjugate": python_functions.conjugate,
+    "conj": python_functions.conjugate,
+    "item": python_functions.item,
+    "astype": _astype,
+}
+
+
+def call(
+    frame: Frame, callee: Value, args: Sequence[Value], keywords: Mapping[str, Value]
+) -> Value:
+    out = frame.out
+    if isinstance(callee, Method):
+        handler = (teams.METHODS if isinstance(callee.receiver, Member) else _METHODS)[callee.name]
+        return registry.invoke(frame, handler, callee.name, (callee.receiver, *args), keywords)
+    if isinstance(callee, Closure):
+        return frame.inline(frame, callee, args, keywords)
+    if isinstance(callee, Bound):
+        return call(frame, callee.function, (callee.receiver, *args), keywords)
+    if not isinstance(callee, Host):
+        out.wrong_type(f"{describe(callee)} cannot be called", "Index Views with [...].")
+    if isinstance(callee.value, MethodType):
+        function, receiver = unbind(frame, callee)
+        return call(frame, function, (receiver, *args), keywords)
+    if options := options_of(callee.value):
+        if options.is_workunit:
+            out.refuse(
+                f"'{callee.name}' is a workunit, which only a launch can run",
+                "Move the shared code into a @pk.function.",
+            )
+        return frame.inline(frame, callee, args, keywords)
+    known = frame.reads.pin(callee)
+    if classes.is_classtype(known):
+        return structs.construct(frame, callee, args, keywords)
+    if isinstance(known, ScratchView) and not keywords:
+        return teams.scratch_view(frame, known, args)
+    if isinstance(known, AtomicFunction) and not keywords:
+        return atomics.call(out, known, args)
+    if found := registry.handler_of(known):
+        if any(known is each for each in (sum, min, max, any, all)):
+            args = [indexing.as_tuple(out, arg) for arg in args]
+        return registry.invoke(frame, found, callee.name, args, keywords)
+    if isinstance(known, FunctionType) and known.__module__ == frame.function.value.__module__:
+        remedy = "Decorate it with @pk.function."
+    elif known is breakpoint:
+        remedy = "Launch on the Debug space: set PKPORT_SPACE=Debug."
+    else:
+        remedy = "It can call @pk.function helpers, and the scalar functions of math and NumPy."
+    out.refuse(f"a workunit cannot call '{callee.name}'", remedy)
+
+
+def unbind(frame: Frame, method: Host) -> tuple[Value, Value]:
+    function, receiver = (frame.reads.attribute(method, name) for name in ("__func__", "__self__"))
+    assert function and receiver
+    return function, receiver
+
+
+def outer_name(frame: Frame, name: str, *, is_called: bool = False) -> Value:
+    """A name that is no local: what Python finds, else a functor's member, else a math function."""
+    if name in frame.outer_names:
+        return frame.outer_names[name]
+    found = frame.reads.name(frame.function, frame.mangled(name))
+    receiver = _receiver(frame)
+    if receiver and not is_called and name in classes.members_of(type(receiver.value)).annotations:
+        if member := indexing.member_of(frame, receiver, name):
+            if _is_rival(found, member) and not frame.reads.agree(frame.function, receiver, name):
+                frame.out.refuse(
+                    *classes.rivalry(name),
+                )
+            return member
+    options = options_of(found.value) if isinstance(found, Host) else None
+    if name in math_functions.BARE_NAMES and (found is None or (options and options.is_workunit)):
+        return Host(math_functions.BARE_NAMES[name], None, name)
+    if found is None:
+        frame.out.refuse(f"name '{name}' is not defined", "Define it, or pass it as an argument.")
+    return found
+
+
+def _is_rival(outer: Value | None, member: Value) -> bool:
+    """Whether what Python finds could be meant just as well. A builtin such as `type` could not."""
+    if isinstance(outer, Host):
+        return isinstance(member, Host) and type(outer.value) is type(member.value)
+    return outer is not None and (is_number(outer) or isinstance(outer, ArrayRef | Group))
+
+
+def _receiver(frame: Frame) -> Host | None:
+    """The functor, if this is one of its own methods."""
+    while frame.enclosing:
+        frame = frame.enclosing
+    first = local_names.parameters(frame.source.node)[:1]
+    found = frame.scope.get(frame.key(first[0].arg)) if first else None
+    is_method = local_names.enclosing_class(frame.function.value.__code__) is not None
+    return found.value if is_method and found and isinstance(found.value, Host) else None
+
+
+def in_place(frame: Frame, name: str, target: Value, term: Value) -> Value | None:
+    """An augmented assignment's operator, where a classtype defines one."""
+    method = f"__i{OPERATORS[name].__name__.strip('_')}__"
+    cls = target.cls if isinstance(target, Struct) else target
+    if isinstance(cls, Host) and hasattr(cls.value, method):
+        return call(frame, indexing.attribute(frame, target, method), (term,), {})
+    return None
+
+
+def by_method(frame: Frame, name: str, *operands: Value) -> Value | None:
+    """An operator that a classtype defines."""
+    special = OPERATORS[name].__name__.strip("_")
+    for prefix, (own, *others) in ("", operands), ("r", operands[::-1]):
+        if isinstance(own, Struct) or (
+            isinstance(own, Host) and classes.is_classtype(type(own.value))
+        ):
+            cls = own.cls if isinstance(own, Struct) else own
+            if cls and hasattr(cls.value, method := f"__{prefix}{special}__"):
+                return call(frame, indexing.attribute(frame, own, method), others, {})
+    return None

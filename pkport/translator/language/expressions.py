@@ -1,0 +1,393 @@
+"""Python expressions."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from pkport.dtypes import bool_
+from pkport.ir import build
+from pkport.ir.build import FALSE, const
+from pkport.ir.nodes import Const, Expr, If, Statement
+from pkport.translator import limits
+from pkport.translator.emitter import Emitter, Unreachable
+from pkport.translator.frame import Frame
+from pkport.translator.language import calls, indexing, lists, scopes, strings, unsupported
+from pkport.translator.language.arithmetic import python_operator
+from pkport.translator.language.conversions import assigned, number, position, scalar, truth
+from pkport.translator.library.math_functions import MATH_EXTRAS
+from pkport.translator.source import local_names
+from pkport.translator.values import (
+    NONE,
+    ArrayRef,
+    Conflict,
+    Group,
+    Host,
+    Literal,
+    Number,
+    Scalar,
+    Slice,
+    Text,
+    Value,
+    contents,
+    describe,
+    is_number,
+)
+
+LONGEST_NESTED_CHAIN = 32  # of `and`, `or` or `elif`
+OPERATOR_NAMES: dict[type[ast.AST], str] = {
+    **{ast.Add: "add", ast.Sub: "subtract", ast.Mult: "multiply", ast.Div: "divide"},
+    **{ast.FloorDiv: "floor_divide", ast.Mod: "remainder", ast.Pow: "power"},
+    **{ast.LShift: "left_shift", ast.RShift: "right_shift"},
+    **{ast.BitAnd: "bitwise_and", ast.BitOr: "bitwise_or", ast.BitXor: "bitwise_xor"},
+    **{ast.USub: "negative", ast.UAdd: "positive", ast.Invert: "invert"},
+    **{ast.Eq: "equal", ast.NotEq: "not_equal", ast.Lt: "less", ast.LtE: "less_equal"},
+    **{ast.Gt: "greater", ast.GtE: "greater_equal"},
+}
+
+
+def translate(frame: Frame, node: ast.expr) -> Value:
+    with frame.at(node):
+        return _bounded(frame.out, _translate(frame, node))
+
+
+def _bounded(out: Emitter, value: Value) -> Value:
+    """Parts can be shared, so a few lines could otherwise make a value of any size."""
+    if isinstance(value, Number):
+        expr = out.bounded(value.expr)
+        return value if expr is value.expr else Number(expr, value.weak)
+    size, level = 0, [value]
+    for _ in range(limits.DEEPEST_NESTING):
+        size += sum(map(len, inner := list(map(contents, level))))
+        if size > limits.LARGEST_VALUE:
+            break
+        if not (level := [each for part in inner for each in part]):
+            out.spend(size)
+            return value
+    out.over_limit(
+        f"{limits.LARGEST_VALUE:,} items, or {limits.DEEPEST_NESTING} levels, in one value",
+        "Use a View.",
+    )
+
+
+def _owner(frame: Frame, node: ast.expr) -> Value:
+    """What a part is taken from. Looking it up costs the same whatever its size."""
+    if not isinstance(node, ast.Name | ast.Attribute):
+        return translate(frame, node)
+    with frame.at(node):
+        return _translate(frame, node)
+
+
+def _translate(frame: Frame, node: ast.expr) -> Value:
+    out = frame.out
+    match node:
+        case ast.Constant(value):
+            return Literal(value)
+        case ast.Name(name):
+            return frame.read(name) if frame.owner(name) else calls.outer_name(frame, name)
+        case ast.Tuple(items) | ast.List(items):
+            return Group(tuple(_arguments(frame, items)), is_list=isinstance(node, ast.List))
+        case ast.Slice(lower, upper, step):
+            return Slice(
+                *(translate(frame, each) if each else NONE for each in (lower, upper, step))
+            )
+        case ast.Lambda():
+            return frame.closure(local_names.as_definition(node))
+        case ast.BinOp():
+            return _operator_chain(frame, node)
+        case ast.UnaryOp(ast.Not(), inner):
+            return _as_bool(build.invert(condition(frame, inner)))
+        case ast.UnaryOp(op, inner):
+            return _operator(frame, op, translate(frame, inner))
+        case ast.BoolOp(op, values):
+            return _short_circuit(frame, op, values, translate)
+        case ast.Compare(left, ops, comparators):
+            return _comparison_chain(frame, translate(frame, left), ops, comparators)
+        case ast.IfExp(test, body, orelse):
+            arms = (functools.partial(translate, frame, arm) for arm in (body, orelse))
+            return _choose(frame, condition(frame, test), *arms)
+        case ast.Call(function, args, keywords):
+            callee = _callee(frame, function)
+            with frame.holding(callee):
+                given = _arguments(frame, args)
+            if any(keyword.arg is None for keyword in keywords):
+                out.refuse("a workunit cannot unpack with **", "Name each argument.")
+            with frame.holding(callee, *given):
+                found_values = _arguments(frame, [keyword.value for keyword in keywords])
+            named = dict(zip((str(each.arg) for each in keywords), found_values, strict=True))
+            return calls.call(frame, callee, given, named)
+        case ast.Attribute(base, name):
+            owner = _owner(frame, base)
+            if isinstance(owner, Host) and owner.value is math and name in MATH_EXTRAS:
+                frame.reads.pin(owner)
+                return Host(MATH_EXTRAS[name], None, name)
+            return indexing.attribute(frame, owner, name)
+        case ast.Subscript(base, key):
+            owner = _owner(frame, base)
+            # Unlike a View's slice, a list's is a copy.
+            if isinstance(key, ast.Slice) and isinstance(
+                whole := indexing.as_tuple(out, owner), Group
+            ):
+                is_list = whole is not owner or whole.is_list
+                return Group(whole.items[_constant_slice(frame, key)], is_list=is_list)
+            return indexing.subscript(frame, owner, translate(frame, key))
+        case ast.NamedExpr(ast.Name(name), inner):
+            frame.assign(name, translate(frame, inner))
+            return frame.read(name)
+        case ast.JoinedStr(pieces):
+            return strings.concatenate(
+                strings.as_text(out, translate(frame, each)) for each in pieces
+            )
+        case ast.FormattedValue(inner, conversion, spec):
+            style: strings.Style = (
+                "format" if conversion < 0 else "str" if conversion == ord("s") else "repr"
+            )
+            found, wanted = translate(frame, inner), translate(frame, spec) if spec else Text(())
+            if not isinstance(wanted, Text) or wanted.values:
+                out.refuse("a format must be known before the launch", "Write it as a literal.")
+            return strings.as_text(out, found, style, "".join(map(str, wanted.template)))
+    unsupported.refuse(out, node)
+
+
+def condition(frame: Frame, node: ast.expr) -> Expr:
+    """The truth of an expression. The operands of its `and` and `or` need no common type."""
+    with frame.at(node):
+        if isinstance(node, ast.BoolOp):
+            value = _short_circuit(
+                frame, node.op, node.values, lambda *args: Number(condition(*args))
+            )
+            return truth(frame.out, value)
+        return truth(frame.out, translate(frame, node))
+
+
+def binary(frame: Frame, op: ast.operator, left: Value, right: Value) -> Value:
+    return _bounded(frame.out, _binary(frame, op, left, right))
+
+
+def _binary(frame: Frame, op: ast.operator, left: Value, right: Value) -> Value:
+    match op, left, right:
+        case ast.MatMult(), _, _:
+            unsupported.refuse(frame.out, op)
+        case ast.Add(), Group(), Group():
+            return Group(left.items + right.items, is_list=left.is_list)
+        case (ast.Mult(), Group() as group, count) | (ast.Mult(), count, Group() as group):
+            times = frame.reads.settled(position(frame.out, count, "a count"))
+            if (
+                not isinstance(times, Const)
+                or times.value.real * len(group.items) > lists.LONGEST_LIST
+            ):
+                frame.out.refuse(
+                    f"a list's length must be a constant, up to {lists.LONGEST_LIST}",
+                    "Write it as a literal or a global int, or pass a pk.Const[int].",
+                )
+            if any(isinstance(item, Group) and item.is_list for item in group.items):
+                frame.out.refuse(
+                    "the rows of this list would all be one list", "Write each row out."
+                )
+            return Group(group.items * int(times.value.real), is_list=group.is_list)
+        case ast.Add(), Text() | Literal(str()), Text() | Literal(str()):
+            return strings.concatenate(strings.as_text(frame.out, each) for each in (left, right))
+        case ast.Mod(), Literal(str()), _:
+            return strings.percent(
+                frame.out, left, right.items if isinstance(right, Group) else [right]
+            )
+    return _operator(frame, op, left, right)
+
+
+def _operator(frame: Frame, op: ast.AST, *operands: Value) -> Value:
+    name = OPERATOR_NAMES[type(op)]
+    return calls.by_method(frame, name, *operands) or python_operator(frame.out, name, *operands)
+
+
+def _callee(frame: Frame, node: ast.expr) -> Value:
+    if not isinstance(node, ast.Name) or frame.owner(node.id):
+        return translate(frame, node)
+    with frame.at(node):
+        return calls.outer_name(frame, node.id, is_called=True)
+
+
+def _operator_chain(frame: Frame, node: ast.expr) -> Value:
+    """A loop and no recursion: generated formulas have thousands of terms."""
+    links = []
+    while isinstance(node, ast.BinOp):
+        links.append(node)
+        node = node.left
+    value = translate(frame, node)
+    for link in reversed(links):
+        with frame.at(link, levels=0):
+            with frame.holding(value):
+                right = translate(frame, link.right)
+            value = binary(frame, link.op, value, right)
+    return value
+
+
+def _arguments(frame: Frame, nodes: Sequence[ast.expr]) -> list[Value]:
+    values: list[Value] = []
+    with contextlib.ExitStack() as held:
+        for node in nodes:
+            count = len(values)
+            if not isinstance(node, ast.Starred):
+                values.append(translate(frame, node))
+            elif isinstance(
+                group := indexing.as_tuple(frame.out, translate(frame, node.value)), Group
+            ):
+                values += group.items
+            else:
+                frame.out.wrong_type(f"* takes a tuple, not {describe(group)}", "Name each item.")
+            if node is not nodes[-1]:
+                held.enter_context(frame.holding(*values[count:]))
+    return values
+
+
+def _constant_slice(frame: Frame, node: ast.Slice) -> slice:
+    bounds = [
+        bound and position(frame.out, translate(frame, bound), "a slice's bound")
+        for bound in (node.lower, node.upper, node.step)
+    ]
+    if not all(isinstance(bound, Const | None) for bound in bounds) or bounds[2] == const(0):
+        frame.out.refuse(
+            "a slice of a tuple or a list needs constant bounds", "Write them as literals."
+        )
+    return slice(*(bound.value if isinstance(bound, Const) else None for bound in bounds))
+
+
+def _as_bool(test: Expr) -> Scalar:
+    return Literal(test.value) if isinstance(test, Const) else Number(test, weak=True)
+
+
+def _short_circuit(
+    frame: Frame,
+    op: ast.boolop,
+    nodes: Sequence[ast.expr],
+    evaluate: Callable[[Frame, ast.expr], Value],
+) -> Value:
+    if len(nodes) == 1:
+        return evaluate(frame, nodes[0])
+    # A long chain is taken in halves, so that its branches do not nest deeply.
+    cut = 1 if len(nodes) <= LONGEST_NESTED_CHAIN else len(nodes) // 2
+    first = _short_circuit(frame, op, nodes[:cut], evaluate)
+    if isinstance(first, Number):
+        first = Number(frame.out.share(first.expr), first.weak)
+
+    def rest() -> Value:
+        with frame.out.at(frame.out.position):
+            return _short_circuit(frame, op, nodes[cut:], evaluate)
+
+    arms = [rest, lambda: first]
+    return _choose(
+        frame, truth(frame.out, first), *(arms if isinstance(op, ast.And) else arms[::-1])
+    )
+
+
+def _choose(frame: Frame, test: Expr, *arms: Callable[[], Value]) -> Value:
+    """The first arm's value if `test` holds, else the second's. Only that arm runs."""
+    out, before = frame.out, frame.scope
+    if isinstance(test, Const):
+        return arms[not test.value]()
+    test = out.share(test)
+    bodies: list[list[Statement]] = []
+    values: list[Value | None] = []
+    paths = []
+    for arm in arms:
+        frame.scope = dict(before)
+        with out.into() as body:
+            bodies.append(body)
+            try:
+                value = arm()
+                values.append(scalar(out, value) if is_number(value) else value)
+                paths.append(scopes.Path(frame.scope, body))
+            except Unreachable:
+                values.append(None)
+    first, second = values
+    result = scopes.holder("choice", [first, second]) if first and second else first or second
+    if isinstance(result, Conflict) and first and second:
+        out.wrong_type(
+            f"this is either {describe(first)} or {describe(second)}, which have no common type",
+            "Write an if statement, with the work in each branch.",
+        )
+    if first and second and result:
+        exprs = []
+        for body, path, value in zip(bodies, paths, (first, second), strict=True):
+            with out.into(body):
+                if isinstance(result, Number):
+                    exprs.append(assigned(out, scalar(out, value), result))
+                else:
+                    chosen = {scopes.RESULT: scopes.Binding(value)}
+                    scopes.mark_aliases(result, value, path.scope | chosen)
+                    scopes.copy(out, result, value)
+        if isinstance(result, Number):
+            result = Number(build.select(test, *exprs), result.weak)
+    frame.scope = scopes.merge(out, paths) or before
+    if any(bodies):
+        out.emit(If(test, *map(tuple, bodies)))
+    if result is None:
+        raise Unreachable
+    return result
+
+
+def _comparison_chain(
+    frame: Frame, left: Value, ops: Sequence[ast.cmpop], nodes: Sequence[ast.expr]
+) -> Value:
+    right = translate(frame, nodes[0])
+    if len(ops) == 1:
+        return _compare(frame, ops[0], left, right)
+    if isinstance(right, Number):
+        right = Number(frame.out.share(right.expr), right.weak)
+    first = number(frame.out, _compare(frame, ops[0], left, right))
+    rest = functools.partial(_comparison_chain, frame, right, ops[1:], nodes[1:])
+    with frame.out.at(frame.out.position):
+        return _choose(frame, truth(frame.out, first), rest, lambda: Number(FALSE, first.weak))
+
+
+def _compare(frame: Frame, op: ast.cmpop, left: Value, right: Value) -> Value:
+    out = frame.out
+    match op:
+        case ast.In() | ast.NotIn():
+            if not isinstance(right := indexing.as_tuple(out, right), Group):
+                out.wrong_type(f"`in` takes a tuple, not {describe(right)}", "Write a loop.")
+            tests = [_equal(frame, left, item) for item in right.items]
+            test = functools.reduce(lambda a, b: out.share(build.either(a, b)), tests, FALSE)
+        case ast.Is() | ast.IsNot():
+            if NONE in (left, right) and not any(
+                isinstance(each, Conflict) for each in (left, right)
+            ):
+                test = const(left == right, bool_)
+            elif isinstance(left, Host) and isinstance(right, Host):
+                test = const(frame.reads.pin(left) is frame.reads.pin(right), bool_)
+            else:
+                out.wrong_type(
+                    f"`is` cannot compare {describe(left)} with {describe(right)}", "Write ==."
+                )
+        case ast.Eq() | ast.NotEq() if not (is_number(left) and is_number(right)):
+            test = _equal(frame, left, right)
+        case _:
+            return _operator(frame, op, left, right)
+    return _as_bool(
+        build.invert(test) if isinstance(op, ast.NotIn | ast.IsNot | ast.NotEq) else test
+    )
+
+
+def _equal(frame: Frame, left: Value, right: Value) -> Expr:
+    if isinstance(left, Group) and isinstance(right, Group):
+        if len(left.items) != len(right.items):
+            return FALSE
+        tests = [_equal(frame, *pair) for pair in zip(left.items, right.items, strict=True)]
+        return build.joined(build.both, tests)
+    constants: list[Any] = [
+        frame.reads.pin(value) if isinstance(value, Host) else value.value
+        for value in (left, right)
+        if isinstance(value, Literal) or (isinstance(value, Host) and _is_immutable(value.value))
+    ]
+    if len(constants) == 2:
+        return const(constants[0] == constants[1], bool_)
+    if NONE in (left, right) and isinstance(right if left == NONE else left, Number | ArrayRef):
+        return FALSE
+    return truth(frame.out, python_operator(frame.out, "equal", left, right))
+
+
+def _is_immutable(value: object) -> bool:
+    return type(value).__hash__ is not None

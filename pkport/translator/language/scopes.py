@@ -1,0 +1,278 @@
+"""Local names, and what becomes of them where paths of control meet.
+
+Every assignment makes a new IR variable, so a name may change its type. Where paths meet, the name
+gets one more variable, of the common type, and each path converts into it.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from pkport.dtypes import bool_, int64
+from pkport.ir.build import FALSE, TRUE
+from pkport.ir.nodes import Assign, Const, Exit, Extent, Label, Statement, Var
+from pkport.translator.emitter import Emitter
+from pkport.translator.language.conversions import assigned, common_type, is_unsigned_int
+from pkport.translator.values import (
+    ArrayRef,
+    Bound,
+    Conflict,
+    Group,
+    Host,
+    Literal,
+    Number,
+    Scalar,
+    Spread,
+    Struct,
+    Value,
+    describe,
+    is_number,
+    leaves,
+    map_leaves,
+)
+
+
+@dataclass(eq=False, slots=True)
+class Binding:
+    value: Value
+    is_set: Var | None = None  # None where the name is sure to be set
+    stays_wide: bool = False  # it started from a Python int, so it keeps 64 bits
+    may_be_negative: bool = False  # it may hold a negative literal, which must not turn unsigned
+    may_hold_structs: bool = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.may_hold_structs = isinstance(self.value, Struct | Group | Bound)
+
+
+Scope = dict[str, Binding]
+RESULT = "return"  # the name under which a helper's paths carry its result
+
+
+@dataclass(frozen=True, slots=True)
+class Path:
+    """One way to reach a meeting point, with room for its conversions."""
+
+    scope: Scope
+    conversions: list[Statement]
+
+
+@dataclass(slots=True)
+class Junction:
+    """The end of a block, and the paths that lead there."""
+
+    label: Label
+    paths: list[Path] = field(default_factory=list)
+
+    def arrive(self, out: Emitter, scope: Scope) -> None:
+        self.paths.append(Path(scope, out.gap()))
+
+    def jump(self, out: Emitter, scope: Scope) -> None:
+        self.arrive(out, scope)
+        out.emit(Exit(self.label))
+
+
+def merge(out: Emitter, paths: Sequence[Path]) -> Scope | None:
+    """The scope after `paths` meet. None if there is no way to get there."""
+    if len(paths) < 2:
+        return dict(paths[0].scope) if paths else None
+    # Most names are the same on every path, and Python's own loops pass over those quickly.
+    first, merged = paths[0].scope, dict(paths[0].scope)
+    differing: set[str] = set()
+    for path in paths[1:]:
+        differing.update(name for name, _ in first.items() ^ path.scope.items())
+        merged |= path.scope
+    changed = list(filter(differing.__contains__, merged))
+    out.spend(len(changed) * len(paths))
+    for name in changed:
+        merged[name] = join(name, [path.scope.get(name) for path in paths], share=True)
+    for path in paths:
+        connect(out, path, merged, changed)
+    return merged
+
+
+def join(name: str, bindings: Sequence[Binding | None], *, share: bool = False) -> Binding:
+    """New variables that can hold any of `bindings`. With `share`, old ones if all agree."""
+    present = [binding for binding in bindings if binding]
+    values = [binding.value for binding in present]
+    agree = share and all(value is values[0] for value in values)
+    is_sure = len(present) == len(bindings) and not any(binding.is_set for binding in present)
+    return Binding(
+        values[0] if agree else holder(name, values),
+        None if is_sure else Var(f"{name.rpartition(':')[2]}_is_set", bool_),
+        any(binding.stays_wide for binding in present),
+        any(binding.may_be_negative for binding in present),
+    )
+
+
+def holder(name: str, values: Sequence[Value]) -> Value:
+    """A value made of new variables, into which any of `values` can be converted."""
+    first, name = values[0], name.rpartition(":")[2]
+    scalars = [value for value in values if isinstance(value, Scalar) and is_number(value)]
+    if len(scalars) == len(values):
+        dtype, weak = common_type(scalars)
+        return Number(Var(name, dtype), weak)
+    for value in values:
+        if isinstance(value, Conflict):
+            return value
+        if not same_layout(first, value):
+            subject = "a function's result" if name == RESULT else f"'{name}'"
+            return Conflict(f"{subject}, which is either {describe(first)} or {describe(value)}")
+    if isinstance(first, Group):
+        columns = zip(*(value.items for value in values if isinstance(value, Group)), strict=True)
+        return Group(tuple(holder(name, column) for column in columns), first.fields)
+    if isinstance(first, Struct):
+        structs = [value for value in values if isinstance(value, Struct)]
+        fields = {key: holder(key, [each.fields[key] for each in structs]) for key in first.fields}
+        return Struct(first.cls, fields, is_copied=any(each.is_copied for each in structs))
+    if not isinstance(first, ArrayRef | Spread):
+        return first
+    # What is the same constant on every path stays one.
+    choices = zip(*map(leaves, values), strict=True)
+    return map_leaves(
+        first,
+        lambda leaf: (
+            leaf if len(set(next(choices))) == 1 and _is_fixed(leaf) else Number(Var(name, int64))
+        ),
+    )
+
+
+def _is_fixed(leaf: Number) -> bool:
+    return isinstance(leaf.expr, Const | Extent)
+
+
+def same_layout(a: Value, b: Value) -> bool:
+    match a, b:
+        case Group(), Group():
+            return len(a.items) == len(b.items) and a.fields == b.fields
+        case ArrayRef(), ArrayRef():
+            targets = [[axis.target for axis in each.axes] for each in (a, b)]
+            return a.array is b.array and targets[0] == targets[1]
+        case Struct(), Struct():
+            return (a.cls and a.cls.value) is (b.cls and b.cls.value) and list(a.fields) == list(
+                b.fields
+            )
+        case Spread(), Spread():
+            return a.level is b.level and len(a.bounds) == len(b.bounds)
+        case Host(), Host():
+            return a.value is b.value and a.slot == b.slot
+        case Number(), Number():
+            return True
+    return a == b
+
+
+def structs_in(value: Value) -> Iterator[Struct]:
+    match value:
+        case Struct(_, fields):
+            yield value
+            yield from structs_in(Group(tuple(fields.values())))
+        case Group(items):
+            for item in items:
+                yield from structs_in(item)
+        case Bound(_, receiver):
+            yield from structs_in(receiver)
+
+
+def structs_of(scope: Scope) -> Iterator[Struct]:
+    for binding in filter(operator.attrgetter("may_hold_structs"), scope.values()):
+        yield from structs_in(binding.value)
+
+
+def names_for(struct: Struct, scope: Scope) -> int:
+    return sum(each is struct for each in structs_of(scope))
+
+
+def count_copied(scope: Scope) -> int:
+    return sum(each.is_copied for each in structs_of(scope))
+
+
+def mark_aliases(target: Value, source: Value, scope: Scope, own_names: int = 1) -> bool:
+    """A copy of a struct with another name parts what Python keeps as one. True if that is news."""
+    is_news = False
+    for to, origin in zip(structs_in(target), structs_in(source), strict=False):
+        is_shared = origin.convert or origin.is_copied or names_for(origin, scope) > own_names
+        if to is not origin and is_shared:
+            is_news |= not to.is_copied
+            to.mark_copied()
+            origin.mark_copied()
+    return is_news
+
+
+def snapshot(out: Emitter, value: Value) -> Value:
+    """What the structs in `value` hold now."""
+    match value:
+        case Struct(cls, fields):
+
+            def now(leaf: Number) -> Number:
+                return Number(out.variable("field", leaf.expr), leaf.weak)
+
+            kept = {key: map_leaves(each, now) for key, each in fields.items()}
+            return Struct(cls, {key: snapshot(out, each) for key, each in kept.items()})
+        case Group(items, fields_):
+            return Group(tuple(snapshot(out, item) for item in items), fields_)
+    return value
+
+
+def _outline(value: Value) -> object:
+    """It shows where an item of a tuple or a field has come into conflict."""
+    if isinstance(value, Group | Struct):
+        parts = value.items if isinstance(value, Group) else value.fields.values()
+        return type(value), [*map(_outline, parts)]
+    return type(value)
+
+
+def same_type(a: Binding | None, b: Binding) -> bool:
+    def key(binding: Binding) -> object:
+        types = [(leaf.dtype, leaf.weak, _is_fixed(leaf)) for leaf in leaves(binding.value)]
+        copied = [each.is_copied for each in structs_in(binding.value)]
+        return _outline(binding.value), types, copied, binding.is_set is None, binding.stays_wide
+
+    return a is not None and key(a) == key(b)
+
+
+def connect(out: Emitter, path: Path, target: Scope, names: Iterable[str]) -> None:
+    """Have `path` put its values of `names` into the variables of `target`."""
+    with out.into(path.conversions):
+        names = [name for name in names if name in target]
+        # One name's struct may be copied from where another's is copied to.
+        held = {
+            name: snapshot(out, path.scope[name].value)
+            for name in names
+            if name in path.scope and path.scope[name].value is not target[name].value
+        }
+        for name in names:
+            binding, source = target[name], path.scope.get(name)
+            if source and source.may_be_negative and is_unsigned_int(binding.value):
+                out.wrong_type(
+                    f"'{name.rpartition(':')[2]}' holds either a negative int or an unsigned one",
+                    "Start it from 0, or from the mask if all its bits should be set.",
+                )
+            if source and name in held:
+                mark_aliases(binding.value, source.value, path.scope)
+                copy(out, binding.value, held[name])
+            is_set = FALSE if source is None else source.is_set or TRUE
+            if binding.is_set and binding.is_set is not is_set:
+                out.emit(Assign(binding.is_set, is_set))
+
+
+def copy(out: Emitter, target: Value, source: Value) -> None:
+    """Convert `source` into the variables of a `holder`."""
+    if target is source:
+        return
+    match target, source:
+        case Number(Var() as var), Number() | Literal():
+            out.emit(Assign(var, assigned(out, source, target)))
+        case Number() | Group() | Struct(), Conflict(description):
+            out.wrong_type(
+                f"a workunit cannot use {description}", "Make a new one from its fields."
+            )
+        case Group(), Group():
+            for pair in zip(target.items, source.items, strict=True):
+                copy(out, *pair)
+        case Struct(), Struct():
+            for key, each in target.fields.items():
+                copy(out, each, source.fields[key])
+        case (ArrayRef(), ArrayRef()) | (Spread(), Spread()):
+            for pair in zip(leaves(target), leaves(source), strict=True):
+                copy(out, *pair)

@@ -1,0 +1,453 @@
+"""Python statements. Each function here raises Unreachable if control never gets past it."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Sequence
+
+from pkport.dtypes import int64
+from pkport.ir import build
+from pkport.ir.build import const
+from pkport.ir.nodes import Block, Const, Expr, For, If, Label, Loop, Statement, Var
+from pkport.translator.binding import type_hints
+from pkport.translator.emitter import Unreachable
+from pkport.translator.frame import Frame, is_narrow
+from pkport.translator.language import (
+    calls,
+    conversions,
+    expressions,
+    indexing,
+    lists,
+    scopes,
+    strings,
+    structs,
+    unsupported,
+)
+from pkport.translator.language.conversions import scalar
+from pkport.translator.language.expressions import condition
+from pkport.translator.language.scopes import RESULT, Binding, Junction, Path, Scope
+from pkport.translator.library import atomics
+from pkport.translator.parallelism.accumulation import Accumulation
+from pkport.translator.parallelism.updates import Update
+from pkport.translator.source import local_names
+from pkport.translator.values import (
+    NONE,
+    ArrayRef,
+    Closure,
+    Group,
+    Host,
+    Number,
+    Range,
+    Value,
+    describe,
+)
+
+_LEVELS_IN_A_LOOP = 3  # the blocks for `continue`, `break` and `else`
+
+
+def translate_all(frame: Frame, nodes: Sequence[ast.stmt]) -> None:
+    for node in nodes:
+        with frame.at(node):
+            _translate(frame, node)
+
+
+def _translate(frame: Frame, node: ast.stmt) -> None:
+    out = frame.out
+    match node:
+        case _ if found_update := frame.pure_update(node):
+            _accumulate(frame, *found_update)
+        case ast.Pass() | ast.Expr(ast.Constant()):
+            pass
+        case ast.Nonlocal(names):
+            _nonlocal(frame, names)
+        case ast.FunctionDef(name, decorator_list=[]):
+            frame.assign(name, frame.closure(node))
+        case ast.Expr(value):
+            expressions.translate(frame, value)
+        case ast.Assign(targets, value):
+            _assignment(frame, targets, value, lambda: expressions.translate(frame, value))
+        case ast.AugAssign():
+            _augmented(frame, node)
+        case ast.AnnAssign():
+            _declaration(frame, node)
+        case ast.If():
+            _if(frame, node)
+        case ast.While():
+            _while(frame, node)
+        case ast.For():
+            _for(frame, node)
+        case ast.Break() | ast.Continue():
+            frame.loops[-1][isinstance(node, ast.Continue)].jump(out, frame.scope)
+            raise Unreachable
+        case ast.Return(result):
+            leave(frame, expressions.translate(frame, result) if result else NONE)
+        case ast.Raise(error, cause):
+            _raise(frame, None if cause else error)
+        case ast.Assert(test, message):
+            if __debug__:
+                _assert(frame, test, message)
+        case _:
+            unsupported.refuse(out, node)
+
+
+def _nonlocal(frame: Frame, names: Sequence[str]) -> None:
+    for name in names:
+        if not frame.owner(name) and name in local_names.assigned_in(frame.source.node):
+            frame.out.refuse(
+                f"a workunit cannot assign to '{name}', which belongs to the Python around it",
+                "Store into a View, or make it the accumulator of a parallel_reduce.",
+            )
+
+
+def _declaration(frame: Frame, node: ast.AnnAssign) -> None:
+    name = getattr(node.target, "id", None)
+    frame.expected = frame.annotation(node.annotation) if name else None
+    try:
+        found = expressions.translate(frame, node.value) if node.value else None
+        if name:
+            declared = (frame.owner(name) or frame).declared
+            declared.pop(name, None)
+            if dtype := type_hints.scalar_type(frame.expected):
+                declared[name] = dtype, False
+        if found:
+            assign(frame, node.target, found)
+    finally:
+        frame.expected = None
+
+
+def leave(frame: Frame, value: Value) -> None:
+    out = frame.out
+    if frame.caller is None and value != NONE:
+        out.refuse(
+            "a workunit cannot return a value",
+            "Store it into a View, or add it to the accumulator of a parallel_reduce.",
+        )
+    if dtype := type_hints.scalar_type(frame.result):
+        value = conversions.declared(out, value, dtype, weak=frame.result is int)
+    if isinstance(value, Closure) and value.frame is frame:
+        out.refuse("a function in a workunit cannot return its inner function", "Call it here.")
+    outer = dict(frame.scope) if frame.caller else {}
+    for key in frame.keys.intersection(outer) if len(outer) < len(frame.keys) else frame.keys:
+        outer.pop(key, None)
+    outer[RESULT] = Binding(value)
+    frame.returns.jump(out, outer)
+    raise Unreachable
+
+
+def assign(frame: Frame, target: ast.expr, value: Value, *, keeps_type: bool = False) -> None:
+    with frame.at(target):
+        match target:
+            case ast.Name(name):
+                frame.assign(name, value, keeps_type=keeps_type)
+            case ast.Tuple(targets) | ast.List(targets):
+                for starred in (each for each in targets if isinstance(each, ast.Starred)):
+                    with frame.at(starred):
+                        unsupported.refuse(frame.out, starred)
+                for pair in zip(
+                    targets, indexing.unpack(frame.out, value, len(targets)), strict=True
+                ):
+                    assign(frame, *pair)
+            case ast.Subscript():
+                indexing.store(frame.out, _element(frame, target), value)
+            case ast.Attribute(owner, name):
+                structs.set_field(
+                    frame, expressions.translate(frame, owner), frame.mangled(name), value
+                )
+            case _:
+                unsupported.refuse(frame.out, target)
+
+
+def _element(frame: Frame, node: ast.Subscript) -> ArrayRef:
+    base = expressions.translate(frame, node.value)
+    return indexing.element(frame.out, base, expressions.translate(frame, node.slice))
+
+
+def _assignment(
+    frame: Frame,
+    targets: Sequence[ast.expr],
+    source: ast.expr | None,
+    evaluate: Callable[[], Value],
+) -> None:
+    keeps_type = isinstance(source, ast.Call) and _names_dtype(frame, source.func)
+    value = evaluate() if keeps_type else _without_wrapping(frame, targets[0], evaluate)
+    if len(targets) > 1 and isinstance(value, Group):
+        # All the targets name one list.
+        made = lists.made(frame.out, "items", value, None) if value.is_list else value
+        value = frame.at_run_time(made)
+    if len(targets) > 1 and not all(isinstance(target, ast.Name) for target in targets):
+        for struct in scopes.structs_in(value):
+            struct.mark_copied()
+    for target in targets:
+        assign(frame, target, value, keeps_type=keeps_type)
+
+
+def _names_dtype(frame: Frame, node: ast.expr) -> bool:
+    found = frame.outer_value(node)
+    return isinstance(found, Host) and type_hints.scalar_type(found.value) is not None
+
+
+def _without_wrapping(frame: Frame, target: ast.expr, evaluate: Callable[[], Value]) -> Value:
+    """Evaluate so that `s += pixel` adds in 64 bits when `s` holds a Python int."""
+    name = frame.key(getattr(target, "id", ""))
+    binding = frame.scope.get(name)
+    old = binding.value if binding else None
+    if not (binding and isinstance(old, Number) and old.weak and old.dtype is int64):
+        return evaluate()
+    before, drop = dict(frame.scope), frame.out.checkpoint()
+    first_try: list[Statement] = []
+    try:
+        with frame.out.into(first_try):
+            value = evaluate()
+        if not (isinstance(value, Number) and is_narrow(value)):
+            return value
+        first_try.clear()
+        drop()
+    finally:
+        frame.out.extend(first_try)
+    frame.scope = before | {name: Binding(Number(old.expr), binding.is_set, stays_wide=True)}
+    return evaluate()
+
+
+def _augmented(frame: Frame, node: ast.AugAssign) -> None:
+    def combined(old: Value) -> Value:
+        if isinstance(old, ArrayRef):
+            frame.out.wrong_type(
+                f"cannot update {describe(old)} as a whole", "Index it: x[i], or x[()]."
+            )
+        term, name = (
+            expressions.translate(frame, node.value),
+            expressions.OPERATOR_NAMES.get(type(node.op)),
+        )
+        in_place = calls.in_place(frame, name, old, term) if name else None
+        return in_place or expressions.binary(frame, node.op, old, term)
+
+    match node.target:
+        case ast.Name(name):
+            _assignment(frame, [node.target], None, lambda: combined(frame.read(name)))
+        case ast.Subscript():
+            element = _element(frame, node.target)
+            if element.array.is_atomic and type(node.op) in expressions.OPERATOR_NAMES:
+                op = expressions.OPERATOR_NAMES[type(node.op)]
+                atomics.augment(frame.out, op, element, expressions.translate(frame, node.value))
+            else:
+                indexing.store(frame.out, element, combined(scalar(frame.out, element)))
+        case ast.Attribute(base, name):
+            owner = expressions.translate(frame, base)
+            value = combined(indexing.attribute(frame, owner, name))
+            structs.set_field(frame, owner, frame.mangled(name), value)
+        case _:
+            unsupported.refuse(frame.out, node.target)
+
+
+def _accumulate(frame: Frame, accumulation: Accumulation, update: Update) -> None:
+    def combine() -> None:
+        for term in update.terms:
+            accumulation.combine(
+                frame.out,
+                expressions.translate(frame, term.node),
+                is_subtracted=term.is_subtracted,
+                is_logical=update.is_logical,
+            )
+
+    test = condition(frame, update.guard) if update.guard else build.TRUE
+    branch(frame, test, combine, lambda: None)
+
+
+def _raise(frame: Frame, node: ast.expr | None) -> None:
+    is_call = isinstance(node, ast.Call) and not node.keywords
+    name, args = (node.func, node.args) if isinstance(node, ast.Call) and is_call else (node, [])
+    found = (
+        expressions.translate(frame, name) if isinstance(name, ast.Name | ast.Attribute) else NONE
+    )
+    kind = frame.reads.pin(found) if isinstance(found, Host) else None
+    if not (isinstance(kind, type) and issubclass(kind, BaseException)):
+        frame.out.refuse(
+            "a workunit can raise only a new exception", 'Write raise ValueError("...").'
+        )
+    values = [expressions.translate(frame, arg) for arg in args]
+    message, exprs = strings.exception(frame.out, kind, values)
+    frame.out.fail(message, *exprs)
+
+
+def _assert(frame: Frame, test: ast.expr, note: ast.expr | None) -> None:
+    def fail() -> None:
+        values = [expressions.translate(frame, note)] if note else []
+        message, exprs = strings.exception(frame.out, AssertionError, values)
+        frame.out.fail(message, *exprs)
+
+    branch(frame, build.invert(condition(frame, test)), fail, lambda: None)
+
+
+def _runner(frame: Frame, nodes: Sequence[ast.stmt]) -> Callable[[], None]:
+    return lambda: translate_all(frame, nodes)
+
+
+def _continue_from(frame: Frame, paths: Sequence[Path]) -> None:
+    scope = scopes.merge(frame.out, paths)
+    if scope is None:
+        raise Unreachable
+    frame.scope = scope
+
+
+def branch(frame: Frame, test: Expr, *arms: Callable[[], None]) -> None:
+    out, before = frame.out, frame.scope
+    if isinstance(test, Const):
+        arms[not test.value]()
+        return
+    bodies, paths = [], []
+    for arm in arms:
+        frame.scope = dict(before)
+        with out.into() as body, contextlib.suppress(Unreachable):
+            bodies.append(body)
+            arm()
+            paths.append(Path(frame.scope, out.gap()))
+    out.emit(If(test, *map(tuple, bodies)))
+    _continue_from(frame, paths)
+
+
+@contextlib.contextmanager
+def block(frame: Frame, end: Junction) -> Iterator[None]:
+    """Statements that may jump to `end`. Afterwards, the scope is that of all paths to there."""
+    with frame.out.into() as body, contextlib.suppress(Unreachable):
+        yield
+        end.arrive(frame.out, frame.scope)
+    frame.out.emit(Block(end.label, tuple(body)))
+    _continue_from(frame, end.paths)
+
+
+def _if(frame: Frame, node: ast.If) -> None:
+    """The branches of a long chain of `elif` follow each other, since C++ limits nesting."""
+    chain = [node]
+    while len(rest := chain[-1].orelse) == 1 and isinstance(rest[0], ast.If):
+        if frame.pure_update(rest[0]):
+            break
+        chain.append(rest[0])
+    if len(chain) <= expressions.LONGEST_NESTED_CHAIN:
+        arms = _runner(frame, node.body), _runner(frame, node.orelse)
+        branch(frame, condition(frame, node.test), *arms)
+        return
+    end = Junction(Label("end_if"))
+
+    def take(link: ast.If) -> None:
+        translate_all(frame, link.body)
+        end.jump(frame.out, frame.scope)
+        raise Unreachable
+
+    with block(frame, end):
+        for link in chain:
+            with frame.at(link):
+                test = condition(frame, link.test)
+                branch(frame, test, functools.partial(take, link), lambda: None)
+        translate_all(frame, rest)
+
+
+def _one_pass(frame: Frame, node: ast.For | ast.While, after: Junction) -> None:
+    end = Junction(Label("next"))
+    frame.loops.append((after, end))
+    try:
+        with frame.at(node, _LEVELS_IN_A_LOOP), block(frame, end):
+            translate_all(frame, node.body)
+    finally:
+        frame.loops.pop()
+
+
+def repeat(
+    frame: Frame,
+    nodes: Sequence[ast.AST],
+    one_pass: Callable[[], None],
+    make_loop: Callable[[tuple[Statement, ...]], Statement],
+    ends: Sequence[Junction],
+) -> Scope:
+    """Translate a loop's body again and again until the types at its head stop changing."""
+    out, entry, declared = frame.out, frame.scope, frame.declared
+    assigned, drop = local_names.assigned_in(*nodes), out.checkpoint()
+    names = list(dict.fromkeys(map(frame.key, assigned)) | frame.unit.shared_keys)
+    head = entry | {name: scopes.join(name, [entry[name]]) for name in names if name in entry}
+    for name in names:
+        if name in entry:
+            scopes.mark_aliases(head[name].value, entry[name].value, entry)
+    junctions = [*ends, frame.returns, *(end for pair in frame.loops for end in pair)]
+    counts = [len(junction.paths) for junction in junctions]
+    while True:
+        frame.scope, frame.declared, back = dict(head), dict(declared), None
+        copied = scopes.count_copied(head)
+        with out.into() as body, contextlib.suppress(Unreachable):
+            one_pass()
+            back = Path(frame.scope, out.gap())
+        again = back.scope if back else {}
+        joined = {
+            name: scopes.join(name, [head.get(name), again[name]])
+            for name in names
+            if name in again
+        }
+        changed = {
+            name: each
+            for name, each in joined.items()
+            if not scopes.same_type(head.get(name), each)
+        }
+        head |= changed
+        parted = [
+            scopes.mark_aliases(head[name].value, again[name].value, again) for name in joined
+        ]
+        # A struct that is parted late in one pass must not be changed early in the next.
+        if not (changed or any(parted) or scopes.count_copied(head) > copied):
+            break
+        for junction, count in zip(junctions, counts, strict=True):
+            del junction.paths[count:]
+        drop()
+    for path in [Path(entry, out.gap())] + ([back] if back else []):
+        scopes.connect(out, path, head, names)
+    out.emit(make_loop(tuple(body)))
+    return dict(head)
+
+
+def _while(frame: Frame, node: ast.While) -> None:
+    after = Junction(Label("after_loop"))
+    finished = Junction(Label("finished")) if node.orelse else after
+
+    def stop() -> None:
+        finished.jump(frame.out, frame.scope)
+        raise Unreachable
+
+    def one_pass() -> None:
+        branch(frame, build.invert(condition(frame, node.test)), stop, lambda: None)
+        _one_pass(frame, node, after)
+
+    with block(frame, after):
+        with block(frame, finished) if node.orelse else contextlib.nullcontext():
+            repeat(frame, [node], one_pass, Loop, [after, finished])
+            raise Unreachable
+        translate_all(frame, node.orelse)
+
+
+def _for(frame: Frame, node: ast.For) -> None:
+    out = frame.out
+    iterable = expressions.translate(frame, node.iter)
+    after = Junction(Label("after_loop"))
+
+    def one_pass(item: Value) -> None:
+        assign(frame, node.target, item, keeps_type=True)
+        _one_pass(frame, node, after)
+
+    with frame.holding(iterable), block(frame, after):
+        if isinstance(iterable, Group):
+            for item in iterable.items:
+                out.count_expansion()
+                one_pass(item)
+        else:
+            counter = Var(
+                getattr(node.target, "id", "k") if isinstance(iterable, Range) else "k", int64
+            )
+            series = None if isinstance(iterable, Range) else indexing.series(out, iterable)
+            bounds = Range(const(0), series.length, const(1)) if series else iterable
+            assert isinstance(bounds, Range)
+            frame.scope = repeat(
+                frame,
+                [node],
+                lambda: one_pass(series.item(counter) if series else Number(counter, weak=True)),
+                lambda body: For(counter, bounds.start, bounds.stop, bounds.step, body),
+                [after],
+            )
+        translate_all(frame, node.orelse)

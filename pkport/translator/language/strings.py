@@ -1,0 +1,77 @@
+"""Strings in a kernel: `print`, `printf`, f-strings and the arguments of exceptions."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import Literal as Choice
+
+from pkport.ir.intrinsics import CONVERSION
+from pkport.ir.messages import Message, Slot
+from pkport.ir.nodes import Expr, Print
+from pkport.translator.emitter import Emitter
+from pkport.translator.language.conversions import number
+from pkport.translator.values import Group, Literal, Text, Value, describe
+
+Style = Choice["format", "str", "repr", "percent", "value"]
+
+
+def concatenate(pieces: Iterable[Text], separator: str = "") -> Text:
+    listed = list(pieces)
+    template = [part for piece in listed for part in (separator, *piece.template)][1:]
+    return Text(tuple(template), tuple(value for piece in listed for value in piece.values))
+
+
+def as_text(out: Emitter, value: Value, style: Style = "str", spec: str = "") -> Text:
+    match value:
+        case Text() if not spec and style != "repr":
+            return value
+        case Group(items) if not spec:
+            inside = concatenate((as_text(out, item, "repr") for item in items), ", ")
+            return concatenate([Text(("(",)), inside, Text((",)" if len(items) == 1 else ")",))])
+        case Literal(constant) if style != "value" or isinstance(constant, str):
+            return Text((_render(out, Slot(False, style, spec), constant),))
+    found = number(out, value)
+    slot = Slot(found.weak, style, spec)
+    _render(out, Slot(False, style, spec), found.dtype(1).item())
+    return Text((slot,), (found.expr,))
+
+
+def _render(out: Emitter, slot: Slot, sample: object) -> str:
+    if re.search(r"[1-9]\d{4}", slot.spec):
+        out.refuse(f"the format '{slot.spec:.40}' is too wide", "Keep its numbers below 10,000.")
+    try:
+        return str(slot.render(sample))
+    except (OverflowError, TypeError, ValueError) as error:
+        out.refuse(
+            f"bad format '{slot.spec}': {error}", "Use a format that suits the value's type."
+        )
+
+
+def percent(out: Emitter, template: Value, values: Sequence[Value]) -> Text:
+    """`template % values`, with C's length modifiers allowed."""
+    if not (isinstance(template, Literal) and isinstance(template.value, str)):
+        out.wrong_type(f"the format must be a string, not {describe(template)}", "Use a literal.")
+    parts = CONVERSION.split(template.value)
+    specs = [start + letter for start, letter in zip(parts[1::3], parts[2::3], strict=True)]
+    wanted = sum(spec != "%%" for spec in specs)
+    if wanted != len(values):
+        out.refuse(f"the format takes {wanted} value(s), not {len(values)}", "Give one for each %.")
+    remaining = iter(values)
+    pieces = [Text((parts[0],))]
+    for spec, after in zip(specs, parts[3::3], strict=True):
+        field = Text(("%",)) if spec == "%%" else as_text(out, next(remaining), "percent", spec)
+        pieces += field, Text((after,))
+    return concatenate(pieces)
+
+
+def write(out: Emitter, text: Text) -> None:
+    out.emit(Print(Message((text.template,)), text.values))
+
+
+def exception(
+    out: Emitter, kind: type[BaseException], arguments: Sequence[Value]
+) -> tuple[Message, list[Expr]]:
+    texts = [as_text(out, argument, "value") for argument in arguments]
+    message = Message(tuple(text.template for text in texts), kind, is_users=True)
+    return message, [value for text in texts for value in text.values]

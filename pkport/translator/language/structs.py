@@ -1,0 +1,173 @@
+"""Instances of classtypes, and accumulators with fields: variables that change in place."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Mapping, Sequence
+from types import FunctionType
+
+from pkport.ir.nodes import Assign, Var
+from pkport.translator.binding import classes, type_hints
+from pkport.translator.frame import Frame
+from pkport.translator.language import scopes
+from pkport.translator.language.conversions import annotated, assigned, common_type, number, scalar
+from pkport.translator.values import (
+    NONE,
+    Bound,
+    Conflict,
+    Host,
+    Number,
+    Struct,
+    Value,
+    describe,
+    is_number,
+    map_leaves,
+)
+
+
+def construct(
+    frame: Frame, cls: Host, args: Sequence[Value], keywords: Mapping[str, Value]
+) -> Struct:
+    struct = Struct(cls, {}, is_new=True)
+    init = frame.reads.attribute(cls, "__init__")
+    if not (isinstance(init, Host) and isinstance(init.value, FunctionType)):
+        frame.out.refuse(f"classtype '{cls.name}' has no __init__", "Annotate its fields in one.")
+    if hasattr(cls.value, "__dataclass_fields__") and init.value.__code__.co_filename == "<string>":
+        try:
+            given = inspect.signature(cls.value).bind(*args, **keywords).arguments
+        except TypeError as error:
+            frame.out.wrong_type(f"{cls.name}(): {error}", "Give each field a value.")
+        if hasattr(cls.value, "__post_init__"):
+            frame.out.refuse(
+                "a workunit cannot run a dataclass's __post_init__", "Write an __init__."
+            )
+        for name in cls.value.__dataclass_fields__:
+            value = given.get(name) or frame.reads.attribute(cls, name)
+            if value is None:
+                frame.out.refuse(
+                    f"a workunit cannot make the default of '{name}'", "Pass its value."
+                )
+            set_field(frame, struct, name, value)
+    else:
+        frame.inline(frame, init, (struct, *args), keywords)
+    for name in struct.fields:
+        _require_set(frame, struct, name)
+        del frame.scope[_mark_of(struct, name)]
+    struct.is_new = False
+    return struct
+
+
+def _mark_of(struct: Struct, name: str) -> str:
+    """A key that is in the scope on those paths through `__init__` that have set the field."""
+    return f"field of {id(struct)}:{name}"
+
+
+def _require_set(frame: Frame, struct: Struct, name: str) -> None:
+    mark = frame.scope.get(_mark_of(struct, name))
+    if not mark or mark.is_set:
+        frame.out.refuse(
+            f"only some paths through __init__ set the field '{name}' of {describe(struct)}",
+            "Give it a value first, outside any branch or loop.",
+        )
+
+
+def member(frame: Frame, struct: Struct, name: str) -> Value | None:
+    """A field's value as it is now, a bound method, or a property's value."""
+    if name in struct.fields:
+        if struct.is_new:
+            _require_set(frame, struct, name)
+        found = struct.fields[name]
+        return map_leaves(
+            found, lambda leaf: Number(frame.out.variable(name, leaf.expr), leaf.weak)
+        )
+    found_in_class = struct.cls and frame.reads.attribute(struct.cls, name)
+    if not (struct.cls and isinstance(found_in_class, Host)):
+        return found_in_class or None
+    if isinstance(found_in_class.value, property):
+        getter = frame.reads.attribute(found_in_class, "fget")
+        assert isinstance(getter, Host)
+        return frame.inline(frame, getter, (struct,), {})
+    is_method = isinstance(inspect.getattr_static(struct.cls.value, name), FunctionType)
+    return Bound(found_in_class, struct) if is_method else found_in_class
+
+
+def set_field(frame: Frame, owner: Value, name: str, value: Value) -> None:
+    out = frame.out
+    if not isinstance(owner, Struct):
+        out.refuse(
+            f"a workunit cannot assign to an attribute of {describe(owner)}",
+            "Store into a View, or use parallel_reduce.",
+        )
+    if owner.cls and isinstance(getattr(owner.cls.value, name, None), property):
+        found = frame.reads.attribute(owner.cls, name)
+        setter = frame.reads.attribute(found, "fset") if isinstance(found, Host) else None
+        if not isinstance(setter, Host):
+            out.wrong_type(f"the property '{name}' has no setter", "Assign to a field.")
+        frame.inline(frame, setter, (owner, value), {})
+        return
+    if owner.is_copied:
+        out.refuse(
+            f"{describe(owner)} has more than one name here, depending on the path taken, so a "
+            "workunit cannot change it",
+            "Construct a new one with the fields that you want.",
+        )
+    old = owner.fields.get(name)
+    if owner.convert:
+        if not (isinstance(old, Number) and isinstance(old.expr, Var)):
+            out.wrong_type(
+                f"the accumulator has no number '{name}'", f"It has {', '.join(owner.fields)}."
+            )
+        out.emit(Assign(old.expr, owner.convert(old.expr, value)))
+        return
+    annotation = classes.members_of(owner.cls.value).annotations.get(name) if owner.cls else None
+    if dtype := type_hints.scalar_type(annotation):
+        value = Number(annotated(out, value, dtype))
+    if owner.is_new:
+        frame.scope[_mark_of(owner, name)] = scopes.Binding(NONE)
+    if old is None:
+        if not owner.is_new:
+            out.refuse(f"{describe(owner)} has no field '{name}'", "Set it in __init__ first.")
+        value = number(out, value) if is_number(value) else frame.at_run_time(value)
+        owner.fields[name] = map_leaves(
+            value, lambda leaf: Number(out.variable(name, leaf.expr), leaf.weak)
+        )
+    elif isinstance(old, Number) and isinstance(old.expr, Var):
+        new = scalar(out, value)
+        if common_type([old, new])[0] is not old.dtype:
+            out.wrong_type(
+                f"the field '{name}' holds {describe(old)}, and this is {describe(new)}",
+                f"Annotate it in __init__, as in self.{name}: float = 0.",
+            )
+        out.emit(Assign(old.expr, assigned(out, new, old)))
+    elif old is not value:
+        if not (isinstance(old, Struct) and scopes.same_layout(old, value)):
+            out.wrong_type(
+                f"the field '{name}' holds {describe(old)}, and this is {describe(value)}",
+                "Keep its type.",
+            )
+        assert isinstance(value, Struct)
+        owner.fields[name] = _replaced(frame, owner, name, old, value)
+
+
+def _replaced(frame: Frame, owner: Struct, name: str, old: Struct, new: Struct) -> Struct:
+    """Python would make the field another name for `new`. Here `old` takes its values."""
+    out, scope = frame.out, frame.scope
+    known = scopes.names_for(owner, scope)
+    if any(scopes.names_for(each, scope) > known for each in scopes.structs_in(old)):
+        out.refuse(
+            f"the struct in the field '{name}' has another name too",
+            "Assign to its fields one by one.",
+        )
+    scopes.mark_aliases(old, new, scope | {scopes.RESULT: scopes.Binding(new)})
+    scopes.copy(out, old, scopes.snapshot(out, new))
+    return _handed_over(old, Conflict(f"what the field '{name}' held before it was assigned"))
+
+
+def _handed_over(old: Struct, gone: Conflict) -> Struct:
+    """A struct with the variables of `old`, which an unfinished expression may still hold."""
+    fields = {
+        name: _handed_over(each, gone) if isinstance(each, Struct) else each
+        for name, each in old.fields.items()
+    }
+    old.fields = dict.fromkeys(fields, gone)
+    return Struct(old.cls, fields, is_copied=old.is_copied)

@@ -1,0 +1,65 @@
+"""Calls of the atomic functions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from pkport.dtypes import int64
+from pkport.ir import build
+from pkport.ir.intrinsics import MODULAR, AtomicFunction
+from pkport.ir.messages import Slot, fault
+from pkport.ir.nodes import Atomic, Expr, Storage, Var
+from pkport.ir.primitives import PRIMITIVES
+from pkport.translator.emitter import Emitter
+from pkport.translator.language import indexing
+from pkport.translator.language.arithmetic import OPERATORS, check_operand
+from pkport.translator.language.conversions import annotated, narrowed, number, stored
+from pkport.translator.values import NONE, ArrayRef, Literal, Number, Value, describe
+
+
+def call(out: Emitter, function: AtomicFunction, args: Sequence[Value]) -> Value:
+    name = function.__name__
+    if len(args) != 2 + function.arity:
+        values = ", value" * function.arity
+        out.wrong_type(f"{name}() got {len(args)} arguments", f"Write {name}(view, [i]{values}).")
+    return update(out, function, indexing.element(out, args[0], args[1]), args[2:])
+
+
+def augment(out: Emitter, op: str, target: ArrayRef, value: Value) -> None:
+    """`view[i] += value`, on a View with the Atomic trait."""
+    update(out, AtomicFunction(f"an atomic {op}", op, OPERATORS[op]), target, [value])
+
+
+def update(
+    out: Emitter, function: AtomicFunction, target: ArrayRef, values: Sequence[Value]
+) -> Value:
+    name = function.__name__
+    if target.array.storage is Storage.LIST:
+        out.wrong_type(f"{describe(target)} is private, and needs no atomic", "Update it plainly.")
+    dtype, op = target.array.dtype, function.op
+    if op.name == "divide" and dtype.is_integer:
+        op = PRIMITIVES["floor_divide"]
+    # The parts of a complex sum can be added one after the other, if nobody looks in between.
+    if op.spelling(dtype) is None or (dtype.kind == "c" and (function.fetches or op.name != "add")):
+        out.wrong_type(f"{name} is not defined for {dtype}", "Use a View of another dtype.")
+    operands = tuple(_operand(out, value, target, op.name) for value in values or [Literal(1)])
+    check_operand(out, op, operands[0])
+    old = Var("old", dtype) if function.fetches else None
+    out.emit(Atomic(old, target.array, target.origin, op, operands))
+    return Number(old) if old else NONE
+
+
+def _operand(out: Emitter, value: Value, target: ArrayRef, op: str) -> Expr:
+    found, dtype = number(out, value), target.array.dtype
+    if not dtype.is_integer:
+        return out.share(stored(out, found, dtype))
+    expr = out.share(found.expr)
+    if expr.dtype.kind == "f":
+        message = fault(
+            ValueError, f"'{target.name}' holds {dtype}, and ", Slot(), " is no integer"
+        )
+        out.check(build.compare("equal", build.call("trunc", expr), expr), message, expr)
+        expr = annotated(out, Number(expr), dtype if dtype.itemsize == 8 else int64)
+    if expr.dtype.is_integer and op not in MODULAR:
+        expr = narrowed(out, expr, dtype, "integer ")
+    return out.share(stored(out, Number(expr), dtype))

@@ -1,0 +1,354 @@
+"""The scalar functions of `math`, `cmath` and NumPy."""
+
+from __future__ import annotations
+
+import cmath
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from pkport import dtypes
+from pkport.dtypes import DType, complex128, float32, float64, int64
+from pkport.ir import build, intrinsics
+from pkport.ir.functions import FUNCTIONS
+from pkport.ir.primitives import PRIMITIVES, Primitive
+from pkport.translator.frame import Frame
+from pkport.translator.language import indexing
+from pkport.translator.language.arithmetic import apply, python_operator
+from pkport.translator.language.conversions import (
+    annotated,
+    dtype_of,
+    is_weak,
+    number,
+    operand,
+    position,
+    scalar,
+    stored,
+    to_int,
+    truth,
+)
+from pkport.translator.library import composite_functions, python_functions
+from pkport.translator.library.registry import Handler, call_library, translates
+from pkport.translator.values import NONE, Group, Literal, Number, Value, map_leaves
+
+_TRIGONOMETRIC = "sin", "cos", "tan", "sinh", "cosh", "tanh"
+_INVERSES = {f"a{name}": f"arc{name}" for name in _TRIGONOMETRIC}
+_SHARED = "exp", "sqrt", "isnan", "isinf", "isfinite", *_TRIGONOMETRIC
+_REAL_ONLY = "exp2 expm1 log2 log10 log1p cbrt erf erfc gamma lgamma fabs copysign fmod nextafter"
+
+# The primitive behind each function of `math` and `cmath` that is nothing more than one.
+OF_MATH = {
+    **{name: name for name in (*_SHARED, *_REAL_ONLY.split())},
+    **_INVERSES,
+    **{"atan2": "arctan2", "pow": "power", "remainder": "ieee_remainder"},
+}
+OF_CMATH = {**{name: name for name in _SHARED}, **_INVERSES}
+
+
+def _with_arity(arity: int, handler: Handler) -> Handler:
+    if arity == 1:
+        return lambda frame, x, /: handler(frame, x)
+    return lambda frame, x, y, /: handler(frame, x, y)
+
+
+def _arity(name: str) -> int:
+    ufunc = PRIMITIVES[name].types
+    assert ufunc
+    return ufunc.nin
+
+
+def _as_python(value: Value) -> Value:
+    """`math` gives Python numbers, except that float32 stays float32."""
+    return map_leaves(value, lambda leaf: Number(leaf.expr, leaf.dtype in dtypes.PYTHON_TYPE))
+
+
+def _reals(frame: Frame, *values: Value) -> list[Number]:
+    operands = [scalar(frame.out, value) for value in values]
+    strong = {dtype_of(value) for value in operands if not is_weak(value)}
+    dtype = float32 if strong == {float32} else float64
+    return [Number(stored(frame.out, value, dtype)) for value in operands]
+
+
+def _math(name: str, frame: Frame, *values: Value) -> Value:
+    return _as_python(apply(frame.out, name, *_reals(frame, *values)))
+
+
+def _cmath(name: str, frame: Frame, z: Value, /) -> Value:
+    return _as_python(apply(frame.out, name, Number(stored(frame.out, z, complex128))))
+
+
+def _numpy(op: Primitive, frame: Frame, *values: Value) -> Value:
+    return apply(frame.out, op, *values)
+
+
+for _name, _primitive in OF_MATH.items():
+    translates(getattr(math, _name))(
+        _with_arity(_arity(_primitive), functools.partial(_math, _primitive))
+    )
+for _name, _primitive in OF_CMATH.items():
+    translates(getattr(cmath, _name))(functools.partial(_cmath, _primitive))
+for _op in (*PRIMITIVES.values(), *FUNCTIONS.values()):
+    if isinstance(_op.reference, np.ufunc):
+        translates(_op.reference)(_with_arity(_op.reference.nin, functools.partial(_numpy, _op)))
+
+
+def _to_whole(name: str, frame: Frame, x: Value, /) -> Value:
+    value = scalar(frame.out, x)
+    return to_int(
+        frame.out, apply(frame.out, name, value) if dtype_of(value).kind == "f" else value
+    )
+
+
+for _name in "floor", "ceil", "trunc":
+    translates(getattr(math, _name))(functools.partial(_to_whole, _name))
+
+
+@translates(math.log)
+def _log(frame: Frame, x: Value, base: Value | None = None, /) -> Value:
+    if base is None:
+        return _math("log", frame, x)
+    logs = (apply(frame.out, "log", each) for each in _reals(frame, x, base))
+    return _as_python(apply(frame.out, "divide", *logs))
+
+
+@translates(cmath.log)
+def _complex_log(frame: Frame, z: Value, base: Value | None = None, /) -> Value:
+    if base is None:
+        return _cmath("log", frame, z)
+    return python_operator(frame.out, "divide", *(_cmath("log", frame, each) for each in (z, base)))
+
+
+translates(cmath.log10)(lambda frame, z, /: _complex_log(frame, z, Literal(10)))
+
+
+def _isclose(dtype: DType, frame: Frame, a: Value, b: Value, **tolerances: Value) -> Value:
+    pair = (Number(stored(frame.out, each, dtype), weak=True) for each in (a, b))
+    return call_library(frame, composite_functions.isclose, *pair, **tolerances)
+
+
+translates(math.isclose)(functools.partial(_isclose, float64))
+translates(cmath.isclose)(functools.partial(_isclose, complex128))
+
+
+@translates(math.hypot)
+def _hypot(frame: Frame, first: Value, /, *others: Value) -> Value:
+    if not others:
+        return _math("fabs", frame, first)
+    hypot = functools.partial(apply, frame.out, "hypot")
+    return _as_python(functools.reduce(hypot, _reals(frame, first, *others)))
+
+
+@translates(math.dist)
+def _dist(frame: Frame, p: Value, q: Value, /) -> Value:
+    first = python_functions.items_of(frame, p, "dist")
+    pairs = zip(first, indexing.unpack(frame.out, q, len(first)), strict=True)
+    gaps = [_math("subtract", frame, *pair) for pair in pairs]
+    return _hypot(frame, *gaps or [Literal(0)])
+
+
+@translates(math.ldexp)
+def _ldexp(frame: Frame, x: Value, exponent: Value, /) -> Value:
+    power = Number(position(frame.out, exponent, "the exponent"))
+    return _as_python(apply(frame.out, "ldexp", *_reals(frame, x), power))
+
+
+@translates(math.frexp)
+def _frexp(frame: Frame, x: Value, /) -> Value:
+    value = frame.out.share(_reals(frame, x)[0].expr)
+    exponent = frame.out.share(build.call("binary_exponent", value, dtype=int64))
+    fraction = build.call("ldexp", value, build.call("negative", exponent))
+    return _as_python(Group((Number(fraction), Number(exponent))))
+
+
+@translates(math.modf)
+def _modf(frame: Frame, x: Value, /) -> Value:
+    return _as_python(call_library(frame, composite_functions.modf, *_reals(frame, x)))
+
+
+def _scaled(new: float, old: float, is_math: bool, frame: Frame, x: Value, /) -> Value:
+    value = _reals(frame, x)[0] if is_math else apply(frame.out, "copysign", x, x)
+    factor = build.const(value.dtype(new) / value.dtype(old), value.dtype)
+    product = apply(frame.out, "multiply", value, Number(factor))
+    return _as_python(product) if is_math else product
+
+
+translates(math.degrees)(functools.partial(_scaled, 180, math.pi, True))
+translates(math.radians)(functools.partial(_scaled, math.pi, 180, True))
+translates(np.degrees, np.rad2deg)(functools.partial(_scaled, 180, math.pi, False))
+translates(np.radians, np.deg2rad)(functools.partial(_scaled, math.pi, 180, False))
+
+
+def _integers(frame: Frame, *values: Value) -> list[Number]:
+    return [Number(position(frame.out, value, "this argument"), weak=True) for value in values]
+
+
+@translates(math.gcd)
+def _gcd(frame: Frame, /, *values: Value) -> Value:
+    gcd = functools.partial(apply, frame.out, "gcd")
+    return _as_python(functools.reduce(gcd, _integers(frame, Literal(0), *values)))
+
+
+@translates(math.lcm)
+def _lcm(frame: Frame, /, *values: Value) -> Value:
+    result: Value = Literal(1)
+    for value in _integers(frame, *values):
+        result = _as_python(call_library(frame, composite_functions.lcm, result, value))
+    return result
+
+
+def _on_integers(function: Any, frame: Frame, /, *values: Value) -> Value:
+    return call_library(frame, function, *_integers(frame, *values))
+
+
+def _as_it_is(function: Any, frame: Frame, /, *values: Value, **keywords: Value) -> Value:
+    return call_library(frame, function, *values, **keywords)
+
+
+def _like_ufunc(ufunc: np.ufunc, function: Any, frame: Frame, *values: Value) -> Value:
+    """`function` on operands that are converted as `ufunc` would convert them."""
+    operands = [scalar(frame.out, value) for value in values]
+    dtype = apply(frame.out, ufunc.__name__, *operands * (ufunc.nin // len(operands))).dtype
+    return call_library(frame, function, *(Number(operand(frame.out, x, dtype)) for x in operands))
+
+
+for _name in "isqrt", "factorial", "perm", "comb":
+    translates(getattr(math, _name))(
+        functools.partial(_on_integers, getattr(composite_functions, _name))
+    )
+_PLAIN: list[tuple[Any, Callable[..., Any]]] = [
+    *(
+        (cmath.phase, composite_functions.phase),
+        (cmath.polar, composite_functions.polar),
+        (cmath.rect, composite_functions.rect),
+    ),
+    *(
+        (np.isclose, composite_functions.numpy_isclose),
+        (np.sinc, composite_functions.sinc),
+        (np.angle, composite_functions.angle),
+    ),
+]
+for _outer, _inner in _PLAIN:
+    translates(_outer)(functools.partial(_as_it_is, _inner))
+for _name in "heaviside", "modf", "lcm":
+    _rule = np.gcd if _name == "lcm" else np.hypot
+    _handler = functools.partial(_like_ufunc, _rule, getattr(composite_functions, _name))
+    translates(getattr(np, _name))(_with_arity(getattr(np, _name).nin, _handler))
+
+
+def _logical(name: str, frame: Frame, *values: Value) -> Value:
+    return Number(build.call(name, *(truth(frame.out, value) for value in values)))
+
+
+translates(np.logical_not)(_with_arity(1, functools.partial(_logical, "invert")))
+for _name in "and", "or", "xor":
+    _handler = functools.partial(_logical, f"bitwise_{_name}")
+    translates(getattr(np, f"logical_{_name}"))(_with_arity(2, _handler))
+
+
+@translates(np.reciprocal)
+def _reciprocal(frame: Frame, x: Value, /) -> Value:
+    value = number(frame.out, x)
+    if value.dtype.kind not in "fc":
+        frame.out.wrong_type("the reciprocal of an integer is nearly always 0", "Write 1 / x.")
+    return apply(frame.out, "divide", Literal(1), value)
+
+
+@translates(np.float_power)
+def _float_power(frame: Frame, x: Value, y: Value, /) -> Value:
+    widened = (
+        apply(frame.out, "multiply", each, Number(build.const(1, float64))) for each in (x, y)
+    )
+    return apply(frame.out, "power", *widened)
+
+
+@translates(np.divmod)
+def _divmod(frame: Frame, x: Value, y: Value, /) -> Value:
+    return Group((apply(frame.out, "floor_divide", x, y), apply(frame.out, "remainder", x, y)))
+
+
+@translates(np.round, np.around)
+def _round(frame: Frame, a: Value, decimals: Value = Literal(0)) -> Value:
+    value = Number(number(frame.out, a).expr)
+    if decimals == Literal(0):
+        return apply(frame.out, "rint", value) if value.dtype.kind in "fc" else value
+    return python_functions.round_(frame, value, decimals)
+
+
+@translates(np.clip)
+def _clip(
+    frame: Frame,
+    a: Value,
+    a_min: Value = NONE,
+    a_max: Value = NONE,
+    *,
+    min: Value = NONE,
+    max: Value = NONE,
+) -> Value:
+    result = Number(number(frame.out, a).expr)
+    bounds = ("maximum", a_min), ("maximum", min), ("minimum", a_max), ("minimum", max)
+    for name, bound in bounds:
+        if result.dtype.is_integer and isinstance(bound, Literal) and type(bound.value) is int:
+            low, high = result.dtype.limits
+            if bound.value < low if name == "maximum" else bound.value > high:
+                continue
+        if bound != NONE:
+            result = apply(frame.out, name, result, bound)
+    return result
+
+
+@translates(np.where)
+def _where(frame: Frame, condition: Value, x: Value, y: Value, /) -> Value:
+    values = [scalar(frame.out, value) for value in (x, y)]
+    dtype = apply(frame.out, "add", *values).dtype
+    choices = (operand(frame.out, value, dtype) for value in values)
+    return Number(build.select(truth(frame.out, condition), *choices))
+
+
+translates(intrinsics.cyl_bessel_j0)(_with_arity(1, functools.partial(_math, "bessel_j0")))
+translates(intrinsics.cyl_bessel_j1)(_with_arity(1, functools.partial(_math, "bessel_j1")))
+translates(np.real)(lambda frame, z, /: indexing.attribute(frame, z, "real"))
+translates(np.imag)(lambda frame, z, /: indexing.attribute(frame, z, "imag"))
+translates(intrinsics.fma)(lambda frame, x, y, z, /: apply(frame.out, "fma", x, y, z))
+
+
+def convert(
+    dtype: DType, frame: Frame, x: Value = Literal(0), imag: Value | None = None, /
+) -> Value:
+    """A call of a dtype. As in NumPy, a Python int must fit."""
+    if imag is not None:
+        x = python_functions.make_complex(frame, x, imag)
+    value = scalar(frame.out, x)
+    if is_weak(value) and dtype.is_integer and dtype_of(value) is int64:
+        return Number(operand(frame.out, value, dtype))
+    return Number(annotated(frame.out, value, dtype))
+
+
+for _dtype in dtypes.ALL:
+    translates(_dtype, _dtype.dtype.type)(functools.partial(convert, _dtype))
+
+
+def nan(tag: str = "") -> float:
+    return math.nan
+
+
+translates(nan)(lambda frame, tag=None, /: Literal(math.nan))
+
+# What a name that Python cannot find means in a kernel.
+BARE_NAMES: dict[str, Any] = {
+    **{name: getattr(math, name) for name in (*OF_MATH, "log", "hypot", "floor", "ceil", "trunc")},
+    **{name: getattr(np, name) for name in ("fmax", "fmin", "rint", "sign", "square", "conj")},
+    **{name: getattr(np, name) for name in ("reciprocal", "positive", "negative")},
+    **{"tgamma": math.gamma, "rsqrt": composite_functions.rsqrt, "nan": nan, "double": float64},
+    **{"printf": intrinsics.printf, "fma": intrinsics.fma},
+    **{name: getattr(intrinsics, name) for name in ("cyl_bessel_j0", "cyl_bessel_j1")},
+}
+
+# C's names, which a kernel may look up in `math` although Python's lacks them.
+MATH_EXTRAS: dict[str, Any] = {
+    name: function
+    for name, function in (BARE_NAMES | {"abs": abs, "round": round}).items()
+    if not hasattr(math, name)
+}

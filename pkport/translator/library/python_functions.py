@@ -1,0 +1,261 @@
+"""Python's builtins, and the methods of numbers and Views."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+
+from pkport.dtypes import complex128, float64, int64
+from pkport.ir import build
+from pkport.ir.build import const
+from pkport.ir.intrinsics import printf
+from pkport.ir.messages import fault
+from pkport.ir.nodes import Expr
+from pkport.translator.frame import Frame
+from pkport.translator.language import arithmetic, indexing, strings
+from pkport.translator.language.conversions import (
+    dtype_of,
+    is_weak,
+    number,
+    position,
+    scalar,
+    stored,
+    to_int,
+    truth,
+)
+from pkport.translator.library import composite_functions
+from pkport.translator.library.registry import call_library, translates
+from pkport.translator.values import (
+    NONE,
+    ArrayRef,
+    Group,
+    Literal,
+    Number,
+    Range,
+    Series,
+    Text,
+    Value,
+    describe,
+)
+
+_ZERO, _ONE = Literal(0), Literal(1)
+
+
+@translates(int)
+def _int(frame: Frame, x: Value = _ZERO, /) -> Value:
+    return to_int(frame.out, x)
+
+
+@translates(float)
+def _float(frame: Frame, x: Value = _ZERO, /) -> Value:
+    if isinstance(x, Literal) and isinstance(x.value, str):
+        try:
+            return Literal(float(x.value))
+        except ValueError as error:
+            frame.out.fail(fault(ValueError, str(error)))
+    return Number(stored(frame.out, x, float64), weak=True)
+
+
+@translates(bool)
+def _bool(frame: Frame, x: Value = _ZERO, /) -> Value:
+    return Number(truth(frame.out, x), weak=True)
+
+
+@translates(complex)
+def make_complex(frame: Frame, real: Value = _ZERO, imag: Value | None = None) -> Number:
+    if imag is None:
+        return Number(stored(frame.out, real, complex128), weak=True)
+    parts = (stored(frame.out, part, float64) for part in (real, imag))
+    return Number(build.call("complex", *parts, dtype=complex128), weak=True)
+
+
+@translates(abs)
+def _abs(frame: Frame, x: Value, /) -> Value:
+    return arithmetic.python_operator(frame.out, "absolute", x)
+
+
+@translates(pow)
+def _pow(frame: Frame, base: Value, exp: Value, mod: Value = NONE) -> Value:
+    if mod == NONE:
+        return arithmetic.python_operator(frame.out, "power", base, exp)
+    integers = (
+        Number(position(frame.out, each, "pow()'s argument"), True) for each in (base, exp, mod)
+    )
+    return call_library(frame, composite_functions.modular_power, *integers)
+
+
+@translates(divmod)
+def _divmod(frame: Frame, a: Value, b: Value, /) -> Value:
+    names = "floor_divide", "remainder"
+    return Group(tuple(arithmetic.python_operator(frame.out, name, a, b) for name in names))
+
+
+@translates(round)
+def round_(frame: Frame, number: Value, ndigits: Value = NONE) -> Value:
+    out = frame.out
+    x = scalar(out, number)
+    is_float = dtype_of(x).kind == "f"
+    if ndigits == NONE:
+        return to_int(out, arithmetic.apply(out, "rint", x) if is_float else x)
+    digits = Number(position(out, ndigits, "the number of digits"), weak=True)
+    if is_float:
+        function = (
+            composite_functions.round_python_float
+            if is_weak(x)
+            else composite_functions.round_numpy_float
+        )
+        return call_library(frame, function, x, digits)
+    rounded = call_library(frame, composite_functions.round_integer, to_int(out, x), digits)
+    return rounded if is_weak(x) else Number(stored(out, rounded, dtype_of(x)))
+
+
+def items_of(frame: Frame, value: Value, name: str) -> Sequence[Value]:
+    if not isinstance(value, Group):
+        frame.out.wrong_type(f"{name}() takes a tuple here, not {describe(value)}", "Write a loop.")
+    return value.items
+
+
+def _extreme(name: str, frame: Frame, first: Value, /, *others: Value) -> Value:
+    values = (first, *others) if others else items_of(frame, first, name)
+    if not values:
+        frame.out.fail(fault(ValueError, f"{name}() of an empty tuple"))
+    return arithmetic.extreme(frame.out, name, values)
+
+
+translates(min)(functools.partial(_extreme, "min"))
+translates(max)(functools.partial(_extreme, "max"))
+
+
+@translates(sum)
+def _sum(frame: Frame, values: Value, /, start: Value = _ZERO) -> Value:
+    add = functools.partial(arithmetic.python_operator, frame.out, "add")
+    return functools.reduce(add, items_of(frame, values, "sum"), start)
+
+
+@translates(math.prod)
+def _prod(frame: Frame, values: Value, /, *, start: Value = _ONE) -> Value:
+    multiply = functools.partial(arithmetic.python_operator, frame.out, "multiply")
+    return functools.reduce(multiply, items_of(frame, values, "prod"), start)
+
+
+@translates(any)
+def _any(frame: Frame, values: Value, /) -> Value:
+    truths = [truth(frame.out, value) for value in items_of(frame, values, "any")]
+    return Number(build.joined(build.either, truths), weak=True)
+
+
+@translates(all)
+def _all(frame: Frame, values: Value, /) -> Value:
+    truths = [truth(frame.out, value) for value in items_of(frame, values, "all")]
+    return Number(build.joined(build.both, truths), weak=True)
+
+
+@translates(len)
+def _len(frame: Frame, value: Value, /) -> Value:
+    if isinstance(value, Group):
+        return Literal(len(value.items))
+    if not isinstance(value, ArrayRef | Range) or (isinstance(value, ArrayRef) and not value.rank):
+        frame.out.wrong_type(f"{describe(value)} has no len()", "Pass a View or a tuple.")
+    return Number(indexing.series(frame.out, value).length, weak=True)
+
+
+@translates(range)
+def _range(frame: Frame, first: Value, stop: Value | None = None, step: Value = _ONE, /) -> Value:
+    out = frame.out
+    bounds = (_ZERO, first, step) if stop is None else (first, stop, step)
+    found = Range(*(out.share(position(out, bound, "a range's bound")) for bound in bounds))
+    message = fault(ValueError, "range() arg 3 must not be zero")
+    out.check(build.compare("not_equal", found.step, const(0)), message)
+    return found
+
+
+@translates(zip)
+def _zip(frame: Frame, first: Value, /, *others: Value, strict: Value = _ZERO) -> Value:
+    out, values = frame.out, (first, *others)
+    columns = [indexing.series(out, value) for value in values]
+    length = columns[0].length
+    for column in columns[1:]:
+        is_even = build.compare("equal", length, column.length)
+        message = fault(ValueError, "zip() arguments have different lengths")
+        out.check(build.either(build.invert(truth(out, strict)), is_even), message)
+        length = out.share(build.call("min", length, column.length))
+    if len(groups := [value.items for value in values if isinstance(value, Group)]) == len(values):
+        return Group(tuple(map(Group, zip(*groups, strict=False))))
+
+    def row(k: Expr) -> Value:
+        out.spend(len(columns))
+        return Group(tuple(column.item(k) for column in columns))
+
+    return Series(length, row)
+
+
+@translates(enumerate)
+def _enumerate(frame: Frame, iterable: Value, start: Value = _ZERO) -> Value:
+    out = frame.out
+
+    def pair(count: Value, item: Value) -> Group:
+        return Group((arithmetic.python_operator(out, "add", first, count), item))
+
+    first = to_int(out, Number(out.share(position(out, start, "enumerate()'s start"))))
+    if isinstance(iterable, Group):
+        return Group(tuple(pair(Literal(k), item) for k, item in enumerate(iterable.items)))
+    found = indexing.series(out, iterable)
+    return Series(found.length, lambda k: pair(Number(k, weak=True), found.item(k)))
+
+
+@translates(reversed)
+def _reversed(frame: Frame, value: Value, /) -> Value:
+    if isinstance(value, Group):
+        return Group(value.items[::-1])
+    found = indexing.series(frame.out, value)
+    last = frame.out.share(build.call("subtract", found.length, const(1)))
+    return Series(found.length, lambda k: found.item(build.call("subtract", last, k)))
+
+
+@translates(print)
+def _print(
+    frame: Frame, /, *values: Value, sep: Value = NONE, end: Value = NONE, flush: Value = NONE
+) -> Value:
+    out = frame.out
+    separator = Text((" ",)) if sep == NONE else strings.as_text(out, sep)
+    pieces = [piece for value in values for piece in (separator, strings.as_text(out, value))][1:]
+    pieces.append(Text(("\n",)) if end == NONE else strings.as_text(out, end))
+    strings.write(out, strings.concatenate(pieces))
+    return NONE
+
+
+@translates(printf)
+def _printf(frame: Frame, template: Value, /, *values: Value) -> Value:
+    strings.write(frame.out, strings.percent(frame.out, template, values))
+    return NONE
+
+
+@translates(str)
+def _str(frame: Frame, value: Value, /) -> Value:
+    return strings.as_text(frame.out, value)
+
+
+def extent(frame: Frame, view: ArrayRef, axis: Value, /) -> Value:
+    index = position(frame.out, axis, "an axis")
+    return indexing.pick(frame.out, indexing.shape(view).items, index, "axis")
+
+
+def rank(frame: Frame, view: ArrayRef, /) -> Value:
+    return Literal(view.rank)
+
+
+def conjugate(frame: Frame, value: Value, /) -> Value:
+    found = number(frame.out, value)
+    return (
+        Number(build.call("conjugate", found.expr), found.weak)
+        if found.dtype.kind == "c"
+        else found
+    )
+
+
+def item(frame: Frame, value: Value, /) -> Value:
+    if is_weak(found := number(frame.out, value)):
+        return found
+    dtype = {"f": float64, "c": complex128, "b": found.dtype}.get(found.dtype.kind, int64)
+    return Number(build.cast(found.expr, dtype), weak=True)

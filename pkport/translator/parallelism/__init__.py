@@ -1,0 +1,1 @@
+"""Translates accumulators, teams and nested launches."""

@@ -1,0 +1,240 @@
+"""The accumulator of a reduction or a scan: its type, and the IR of its updates."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from pkport import dtypes
+from pkport.dtypes import DType, bool_, int64, uint64
+from pkport.ir import build, scaled_products
+from pkport.ir.nodes import Assign, Body, Call, Const, Expr, Var
+from pkport.ir.primitives import PRIMITIVES
+from pkport.translator.emitter import Emitter
+from pkport.translator.language.conversions import (
+    annotated,
+    common_type,
+    dtype_of,
+    number,
+    scalar,
+    truth,
+)
+from pkport.translator.parallelism.updates import Updates
+from pkport.translator.values import Group, Host, Literal, Number, Scalar, Struct, Value, describe
+
+_ARITHMETIC = ("add", "multiply")
+Guess = tuple[DType, bool]  # a dtype, and whether it is weak
+FIRST_GUESS: Guess = int64, True
+
+
+def kept_type(op: str | None, dtype: DType) -> DType:
+    """A float32 sum is kept in float64, and rounded once at the end."""
+    return dtypes.promote(dtype, dtypes.float64) if op == "add" and dtype.kind in "fc" else dtype
+
+
+@dataclass
+class Part:
+    """One number of an accumulator, at one attempt at its type. The next uses `wanted_type`."""
+
+    name: str
+    op: str | None  # gives the identity, unless there is a `start`
+    guess: Guess
+    is_declared: bool
+    start: Scalar | None = None
+    terms: list[Scalar] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.dtype, self.weak = self.guess
+        self.var = Var(self.name, kept_type(self.op, self.dtype))
+        self.other = Var(f"other_{self.name}", self.var.dtype)  # what a join combines it with
+        # A floating-point product has an exponent, and `var` is its mantissa.
+        self.exponent: Part | None = None
+        if scaled_products.is_scaled(self.op, self.dtype):
+            self.exponent = Part(f"{self.name} exponent", "add", (int64, False), True)
+
+    @property
+    def stored(self) -> list[Part]:
+        """What the IR's accumulator holds for it."""
+        return [self, self.exponent] if self.exponent else [self]
+
+    @property
+    def value(self) -> Expr:
+        if self.exponent:
+            return scaled_products.value(self.var, self.exponent.var)
+        return build.cast(self.var, self.dtype)
+
+    def assigned(self, value: Expr) -> Body:
+        reset = [Assign(self.exponent.var, build.const(0))] if self.exponent else []
+        return Assign(self.var, value), *reset
+
+    def joined(self) -> Body:
+        """Combines it with `other`, by its operator."""
+        if exponent := self.exponent:
+            return scaled_products.join(self.var, exponent.var, self.other, exponent.other)
+        return (Assign(self.var, build.call(str(self.op), self.var, self.other)),)
+
+    def identity(self, out: Emitter) -> Const:
+        found = (
+            self.converted(out, self.start)
+            if self.start
+            else build.identity(PRIMITIVES[str(self.op)], self.var.dtype)
+        )
+        # An attempt that will be dropped may have the wrong type for it.
+        return found if isinstance(found, Const) else build.const(0, self.var.dtype)
+
+    def converted(self, out: Emitter, value: Value) -> Expr:
+        """A term or an initial value, in the type that the part is kept in."""
+        term = scalar(out, value)
+        self.terms.append(term)
+        if self.is_declared or common_type([term, Number(self.var)])[0].kind == self.dtype.kind:
+            return annotated(out, term, self.var.dtype)
+        # Either a mix of signs, or an attempt that will be dropped.
+        return build.cast(number(out, term).expr, self.var.dtype)
+
+    def wanted_type(self) -> Guess:
+        if self.is_declared or not self.terms:
+            return self.guess
+        dtype, weak = common_type(self.terms)
+        if self.op and dtype.kind in "fc":
+            dtype = dtypes.promote(dtype, dtypes.float64)
+        elif self.op in _ARITHMETIC and dtype is not uint64:
+            dtype = int64
+        elif isinstance(self.start, Literal) and dtype.is_integer and dtype.itemsize < 8:
+            dtype = int64  # as for a local that starts from a Python int
+        return dtype, weak
+
+
+@dataclass(frozen=True)
+class Fields:
+    """The shape of an accumulator that is a struct or, with no names, a tuple."""
+
+    items: tuple[Fields | Part, ...]
+    names: tuple[str, ...] = ()
+    is_struct: bool = False
+    cls: Host | None = None
+    make: Callable[[Sequence[Any]], Any] = tuple  # the Python result, from its items
+
+
+def parts_of(shape: Fields | Part) -> Iterator[Part]:
+    if isinstance(shape, Part):
+        yield shape
+    else:
+        for item in shape.items:
+            yield from parts_of(item)
+
+
+def as_value(shape: Fields | Part, leaf: Callable[[Part], Number]) -> Value:
+    if isinstance(shape, Part):
+        return leaf(shape)
+    items = tuple(as_value(item, leaf) for item in shape.items)
+    if shape.is_struct:
+        return Struct(shape.cls, dict(zip(shape.names, items, strict=True)))
+    return Group(items, shape.names)
+
+
+def paired(out: Emitter, shape: Fields | Part, value: Value) -> Iterator[tuple[Part, Value]]:
+    """Each part with its share of `value`."""
+    if isinstance(shape, Part):
+        yield shape, value
+        return
+    items = getattr(value, "items", ())
+    if isinstance(value, Struct) and set(value.fields) == set(shape.names):
+        items = [value.fields[name] for name in shape.names]
+    if len(items) != len(shape.items):
+        out.wrong_type(
+            f"the accumulator has {len(shape.items)} parts, unlike {describe(value)}",
+            "Give it a value of the identity's shape.",
+        )
+    for pair in zip(shape.items, items, strict=True):
+        yield from paired(out, *pair)
+
+
+@dataclass
+class Accumulation:
+    """With `updates`, its one part changes only through those. Without, the workunit is free."""
+
+    name: str
+    shape: Fields | Part
+    updates: Updates | None
+    may_read: bool
+    is_logical: bool = False
+    # Puts the combination of two values of `shape` into the first.
+    join: Callable[[Accumulation, Emitter, Value], None] | None = None
+    keeps_order: bool = False
+
+    @property
+    def parts(self) -> list[Part]:
+        return list(parts_of(self.shape))
+
+    def read(self, out: Emitter) -> Value:
+        self._require_order(out)
+        if isinstance(self.shape, Fields) and self.shape.is_struct:
+            return self._in_place(out, self.shape)
+        return self.result(out)
+
+    def result(self, out: Emitter) -> Value:
+        """A copy of its value."""
+        return as_value(
+            self.shape, lambda part: Number(out.variable(part.name, part.value), part.weak)
+        )
+
+    def _in_place(self, out: Emitter, shape: Fields) -> Struct:
+        fields: dict[str, Value] = {}
+        for name, item in zip(shape.names, shape.items, strict=True):
+            is_struct = isinstance(item, Fields) and item.is_struct
+            fields[name] = (
+                self._in_place(out, item)
+                if isinstance(item, Fields) and is_struct
+                else as_value(item, lambda part: Number(part.var, part.weak))
+            )
+        by_variable = {part.var: part for part in parts_of(shape)}
+        return Struct(
+            shape.cls, fields, convert=lambda var, value: by_variable[var].converted(out, value)
+        )
+
+    def overwrite(self, out: Emitter, value: Value) -> None:
+        self._require_order(out)
+        self.set(out, value)
+
+    def set(self, out: Emitter, value: Value) -> None:
+        new = [
+            (part, out.variable(part.name, part.converted(out, each)))
+            for part, each in paired(out, self.shape, value)
+        ]
+        for part, converted in new:
+            out.emit(*part.assigned(converted))
+
+    def combine(self, out: Emitter, value: Value, *, is_subtracted: bool, is_logical: bool) -> None:
+        (part,) = self.parts
+        term, op = (
+            Number(truth(out, value)) if self.is_logical else scalar(out, value),
+            str(part.op),
+        )
+        if is_logical and dtype_of(term) is not bool_:
+            out.wrong_type(
+                f"`and` and `or` can reduce bools, not {describe(term)}",
+                "Write a comparison, or bool(x).",
+            )
+        name = "subtract" if is_subtracted else op
+        for primitive, dtype in (name, part.var.dtype), (op, dtype_of(term)):
+            if PRIMITIVES[primitive].spelling(dtype) is None:
+                out.wrong_type(f"{name} cannot reduce {dtype}", "Convert the value first.")
+        expr = part.converted(out, term)
+        is_product = (
+            isinstance(expr, Call) and expr.op.name == "multiply" and expr.dtype.kind == "f"
+        )
+        if part.exponent:
+            out.emit(*scaled_products.multiply(part.var, part.exponent.var, expr))
+        elif out.contract and name == "add" and is_product and isinstance(expr, Call):
+            out.emit(Assign(part.var, build.call("fma", *expr.args, part.var)))
+        else:
+            out.emit(Assign(part.var, build.call(name, part.var, expr)))
+
+    def _require_order(self, out: Emitter) -> None:
+        if not self.may_read:
+            out.refuse(
+                f"a parallel reduction cannot read '{self.name}', which holds only a part of it",
+                "Use parallel_scan for a running total, a reducer such as pk.MinLoc, "
+                "or the Serial space.",
+            )

@@ -1,0 +1,122 @@
+"""Refuses a parameter that is treated as an accumulator where it is only an item's own copy."""
+
+from __future__ import annotations
+
+import ast
+import functools
+from typing import Any
+
+from pkport.dtypes import bool_
+from pkport.ir.nodes import Var
+from pkport.ir.primitives import PRIMITIVES
+from pkport.translator.binding import type_hints
+from pkport.translator.frame import Frame
+from pkport.translator.language.conversions import dtype_of
+from pkport.translator.parallelism import updates
+from pkport.translator.source import local_names
+from pkport.translator.values import ArrayRef, Number, Scalar, Value, is_number
+
+_PURE = {"abs", "bool", "float", "int", *PRIMITIVES}
+_REDUCE = "Launch with parallel_reduce, with no argument for it, and use the launch's result."
+_SCAN = "Launch with parallel_scan, with no argument for it or for the final-pass flag."
+
+
+def _only_sets(statement: ast.stmt, names: frozenset[str]) -> bool:
+    match statement:
+        case ast.Assign(targets):
+            parts = (part for target in targets for part in getattr(target, "elts", [target]))
+            return all(getattr(part, "id", None) in names for part in parts)
+        case ast.AugAssign(ast.Name(name)):
+            return name in names
+        case ast.If(_, body, orelse):
+            return all(_only_sets(each, names) for each in (*body, *orelse))
+    return False
+
+
+def _outside_calls(statement: ast.stmt) -> set[ast.AST]:
+    """Its nodes, but for those in calls that may have an effect, such as a helper's store."""
+    nodes, pending = set[ast.AST](), list[ast.AST]([statement])
+    while pending:
+        match node := pending.pop():
+            case ast.Call(ast.Name(name) | ast.Attribute(attr=name)) if name not in _PURE:
+                continue
+        nodes.add(node)
+        pending += ast.iter_child_nodes(node)
+    return nodes
+
+
+@functools.lru_cache(maxsize=256)
+def _unused_updates(function: ast.FunctionDef) -> dict[str, ast.Name]:
+    """The parameters that are assigned, and read only to assign such parameters."""
+    nodes = list(ast.walk(function))
+    mentions = [each for each in nodes if isinstance(each, ast.Name)]
+    stores = {each.id: each for each in reversed(mentions) if isinstance(each.ctx, ast.Store)}
+    unused = frozenset(each.arg for each in local_names.parameters(function) if each.arg in stores)
+    while unused:
+        idle, pending = set[ast.AST](), list[ast.AST](function.body)
+        while pending:
+            if isinstance(node := pending.pop(), ast.stmt) and _only_sets(node, unused):
+                idle.update(_outside_calls(node))
+            else:
+                pending += ast.iter_child_nodes(node)
+        used = unused & {x.id for x in mentions if x not in idle and isinstance(x.ctx, ast.Load)}
+        if not used:
+            break
+        unused -= used
+    return {name: stores[name] for name in unused}
+
+
+def _is_accumulator(frame: Frame, value: Value) -> bool:
+    """Whether it is the copy that reading an accumulator gives."""
+    match value:
+        case Number(Var(name)):
+            return frame.accumulation(name) is not None
+    return False
+
+
+def _is_augmented(function: ast.FunctionDef, name: str) -> bool:
+    updates = (each for each in ast.walk(function) if isinstance(each, ast.AugAssign))
+    return name in local_names.assigned(each.target for each in updates)
+
+
+def require_used(frame: Frame, name: str, value: Value) -> None:
+    """`value` is the argument. A struct or a list may be changed in place, so it is left alone."""
+    store = _unused_updates(frame.source.node).get(name)
+    if not store or not (is_number(value) or isinstance(value, ArrayRef)):
+        return
+    if frame.caller and not _is_accumulator(frame.caller, value):
+        return
+    if isinstance(value, ArrayRef) and value.rank and _is_augmented(frame.source.node, name):
+        return  # that has an error of its own
+    remedy = "Return the term, and update the accumulator with it." if frame.caller else _REDUCE
+    if isinstance(value, ArrayRef):
+        remedy = f"To store into the View, index it, as in {name}[i] = x. {remedy}"
+    with frame.at(store):
+        frame.out.wrong_type(
+            f"this assignment to the parameter '{name}' is lost: nothing reads it", remedy
+        )
+
+
+def require_no_accumulator(
+    frame: Frame, arguments: dict[str, Value], annotations: dict[str, Any]
+) -> None:
+    """For the `arguments` of a parallel_for, which follow its indexes."""
+    names, function = list(arguments), frame.source.node
+    if not names or not is_number(arguments[names[0]]):
+        return
+    flag = arguments[names[1]] if names[1:] else None
+    has_flag = isinstance(flag, Scalar) and is_number(flag) and dtype_of(flag) is bool_
+    is_scan = has_flag and any(word in names[1].lower() for word in ("final", "last"))
+    if function.name == "<lambda>":
+        (statement,) = function.body
+        is_total = isinstance(statement, ast.Expr) and updates.is_update(
+            statement.value, names[0], frame.outer_object
+        )
+    else:
+        is_marked = isinstance(annotations.get(names[0]), type_hints.AccAnnotation)
+        is_total = (is_marked or is_scan) and names[0] in local_names.assigned_in(function)
+    if is_total:
+        frame.out.wrong_type(
+            f"'{names[0]}' is an accumulator, and a parallel_for would lose its updates",
+            _SCAN if is_scan else _REDUCE,
+        )

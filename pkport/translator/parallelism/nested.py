@@ -1,0 +1,346 @@
+"""Launches inside a team's workunit."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Iterator, Sequence
+from types import MethodType
+
+from pkport import _core
+from pkport.dtypes import int64
+from pkport.ir import build, hierarchy, reducers
+from pkport.ir.build import call, const
+from pkport.ir.nodes import (
+    Accumulator,
+    Assign,
+    Body,
+    Combine,
+    Expr,
+    For,
+    Level,
+    Pattern,
+    Statement,
+    Var,
+)
+from pkport.translator.frame import Frame
+from pkport.translator.language import calls, inlining, statements
+from pkport.translator.language.conversions import annotated, dtype_of, position, scalar
+from pkport.translator.library import randoms
+from pkport.translator.library.registry import translates
+from pkport.translator.parallelism import reductions, teams
+from pkport.translator.parallelism.accumulation import Accumulation, Guess
+from pkport.translator.source import local_names
+from pkport.translator.source.decorators import options_of
+from pkport.translator.values import (
+    NONE,
+    Bound,
+    Closure,
+    Group,
+    Host,
+    Literal,
+    Member,
+    Number,
+    Once,
+    Spread,
+    Value,
+    describe,
+    is_number,
+)
+
+
+def _count(frame: Frame, value: Value) -> Expr:
+    """A float truncates, as it does in PyKokkos."""
+    if dtype_of(found := scalar(frame.out, value)).kind == "f":
+        return frame.out.share(annotated(frame.out, found, int64))
+    return frame.out.share(position(frame.out, value, "a range's bound"))
+
+
+def _require_team(frame: Frame, team: Value, name: str) -> None:
+    if not isinstance(team, Member):
+        frame.out.wrong_type(
+            f"{name} takes the team first, not {describe(team)}",
+            "Launch with a TeamPolicy, and pass the workunit's first parameter.",
+        )
+
+
+def _line(
+    level: Level, frame: Frame, team: Value, first: Value, end: Value | None = None, /
+) -> Value:
+    _require_team(frame, team, "a nested range")
+    bounds = (Literal(0), first) if end is None else (first, end)
+    start, stop = (_count(frame, each) for each in bounds)
+    return Spread(level, (Number(start), Number(stop)))
+
+
+translates(hierarchy.TeamThreadRange)(functools.partial(_line, Level.THREAD))
+translates(hierarchy.ThreadVectorRange)(functools.partial(_line, Level.VECTOR))
+
+
+@translates(hierarchy.TeamThreadMDRange)
+def _box(frame: Frame, team: Value, first: Value, /, *others: Value) -> Value:
+    _require_team(frame, team, "a nested range")
+    extents = (_count(frame, each) for each in (first, *others))
+    return Spread(
+        Level.THREAD, tuple(Number(bound) for extent in extents for bound in (const(0), extent))
+    )
+
+
+def _once(is_per_team: bool, frame: Frame, team: Value, /) -> Value:
+    _require_team(frame, team, "PerTeam" if is_per_team else "PerThread")
+    return Once(is_per_team)
+
+
+translates(hierarchy.PerTeam)(functools.partial(_once, True))
+translates(hierarchy.PerThread)(functools.partial(_once, False))
+
+
+def _is_first(frame: Frame) -> Expr:
+    return build.compare("equal", teams.team_of(frame).own_rank, const(0))
+
+
+@translates(hierarchy.single)
+def _single(frame: Frame, who: Value, function: Value, /) -> Value:
+    if not (isinstance(who, Once) and isinstance(function, Host | Closure | Bound)):
+        frame.out.wrong_type(
+            "single takes pk.PerTeam(team) or pk.PerThread(team), and a function",
+            "Write pk.single(pk.PerTeam(team), f).",
+        )
+    if Level.VECTOR in frame.unit.levels or (who.is_per_team and frame.unit.levels):
+        frame.out.refuse(
+            "this single would run once for each index of the nested launch around it",
+            "Move it out of that launch.",
+        )
+
+    def run() -> None:
+        calls.call(frame, function, (), {})
+
+    statements.branch(frame, _is_first(frame) if who.is_per_team else build.TRUE, run, lambda: None)
+    return NONE
+
+
+def _reducer(kind: type, frame: Frame, /) -> Value:
+    return Host(kind, None, kind.__name__)
+
+
+for _kind in vars(reducers).values():
+    if reductions.is_reducer(_kind) and _kind is not reducers.Reducer:
+        translates(_kind)(functools.partial(_reducer, _kind))
+
+
+def _launch(
+    pattern: Pattern, frame: Frame, /, *args: Value, initial_value: Value | None = None
+) -> Value:
+    out = frame.out
+    if args and isinstance(args[0], Literal) and isinstance(args[0].value, str | None):
+        args = args[1:]
+    if (
+        len(args) < 2
+        or not isinstance(spread := args[0], Spread)
+        or not isinstance(function := args[1], Host | Closure | Bound)
+    ):
+        out.refuse(
+            "inside a workunit, a launch takes a nested range and a function",
+            "Launch with a TeamPolicy and use pk.TeamThreadRange(team, n), or write a for loop.",
+        )
+    if Level.VECTOR in frame.unit.levels or spread.level in frame.unit.levels:
+        out.refuse(
+            "only a ThreadVectorRange can be nested in another range, and only in a thread range",
+            "Write a for loop.",
+        )
+    wishes = []
+    for extra in (*args[2:], *filter(None, [initial_value])):
+        if isinstance(extra, Host) and reductions.is_reducer(extra.value):
+            wishes.append(reductions.wish_of(frame, extra))
+        elif is_number(extra):
+            wishes.append(reductions.Wish(initial=extra))
+        else:
+            out.wrong_type(
+                f"expected a reducer or an initial value, not {describe(extra)}",
+                "A nested launch returns its result.",
+            )
+    if any(wish.destination for wish in wishes) or (wishes and pattern is Pattern.FOR):
+        out.wrong_type(
+            "this nested launch takes no such argument", "Use the value that it returns."
+        )
+    before, emitted, drop = frame.scope, list[Statement](), out.checkpoint()
+
+    def attempt(guesses: Iterator[Guess]) -> tuple[Value, Sequence[Accumulation]]:
+        emitted.clear()
+        drop()
+        frame.scope = dict(before)
+        with out.into(emitted):
+            return _Launch(frame, pattern, spread, function, wishes, guesses).run()
+
+    try:
+        return reductions.until_types_settle(attempt)
+    finally:
+        out.extend(emitted)
+
+
+for _pattern, _dispatch in zip(
+    Pattern, (_core.parallel_for, _core.parallel_reduce, _core.parallel_scan), strict=True
+):
+    translates(_dispatch)(functools.partial(_launch, _pattern))
+
+
+def _unbound(frame: Frame, function: Value) -> tuple[Host | Closure, Value | None]:
+    """A nested launch's function and, if it is a method, its `self`."""
+    receiver: Value | None = None
+    if isinstance(function, Bound):
+        receiver, function = function.receiver, function.function
+    elif isinstance(function, Host) and isinstance(function.value, MethodType):
+        function, receiver = calls.unbind(frame, function)
+    if isinstance(function, Closure) or (isinstance(function, Host) and options_of(function.value)):
+        return function, receiver
+    frame.out.refuse(
+        f"a nested launch cannot run {describe(function)}",
+        "Pass an inner function, a lambda or a @pk.function.",
+    )
+
+
+class _Launch:
+    def __init__(
+        self,
+        frame: Frame,
+        pattern: Pattern,
+        spread: Spread,
+        function: Value,
+        wishes: Sequence[reductions.Wish],
+        guesses: Iterator[Guess],
+    ) -> None:
+        self.frame, self.pattern, self.level = frame, pattern, spread.level
+        self.function, self.receiver = _unbound(frame, function)
+        self.team = teams.team_of(frame)
+        bounds = [bound.expr for bound in spread.bounds]
+        self.axes = list(zip(bounds[::2], bounds[1::2], strict=True))
+        inner = inlining.open_frame(frame, self.function)
+        self.names = [each.arg for each in local_names.parameters(inner.source.node)]
+        self.receiver_name = self.names.pop(0) if self.receiver and self.names else ""
+        totals = self.names[len(self.axes) : len(self.names) - (pattern is Pattern.SCAN)]
+        if (
+            len(self.names) < len(self.axes)
+            or bool(totals) != (pattern is not Pattern.FOR)
+            or len(wishes) not in (0, len(totals))
+        ):
+            roles = ["", ", then the accumulator", ", the accumulator and the final-pass flag"][
+                pattern
+            ]
+            frame.out.wrong_type(
+                f"this launch's function must take {len(self.axes)} index(es){roles}",
+                f"It takes ({', '.join(self.names)}).",
+            )
+        if inner.source.node.name == "<lambda>":
+            inner.source = dataclasses.replace(
+                inner.source,
+                node=local_names.with_result_in(inner.source.node, local_names.target_for(totals)),
+            )
+        self.source, self.declared = inner.source, inlining.declared_types(inner)
+        self.wishes = wishes or [reductions.Wish()] * len(totals)
+        self.accumulations = [
+            reductions.begin(
+                inner,
+                name,
+                self.declared.get(name),
+                wish,
+                guesses,
+                may_read=pattern is Pattern.SCAN,
+            )
+            for name, wish in zip(totals, self.wishes, strict=True)
+        ]
+
+    def run(self) -> tuple[Value, Sequence[Accumulation]]:
+        frame, out = self.frame, self.frame.out
+        total = reductions.described(frame, self.accumulations) if self.accumulations else None
+        # What must happen in order is left to one thread, which then tells the others.
+        in_order = self.pattern is Pattern.SCAN or bool(total and total.keeps_order)
+        is_shared = self.level is Level.THREAD and not self.team.is_solo
+        if total:
+            out.emit(*map(Assign, total.variables, total.identity))
+            is_alone = _is_first(frame) if is_shared else build.TRUE
+            if in_order:
+                statements.branch(frame, is_alone, self._start, lambda: None)
+        frame.unit.levels.append(self.level)
+        try:
+            with randoms.nested_streams(frame) as self.seed_stream:
+                loops = functools.partial(
+                    self._loops, None if in_order else self.level, total, self.axes, []
+                )
+                statements.branch(
+                    frame,
+                    _is_first(frame) if in_order and is_shared else build.TRUE,
+                    loops,
+                    lambda: None,
+                )
+        finally:
+            frame.unit.levels.pop()
+        if total is None:
+            return NONE, ()
+        if is_shared:
+            out.emit(
+                Combine(Level.THREAD, dataclasses.replace(total, join=()) if in_order else total)
+            )
+        if not in_order and any(wish.initial for wish in self.wishes):
+            out.emit(
+                *map(Assign, total.others, total.variables),
+                *map(Assign, total.variables, total.identity),
+            )
+            self._start()
+            out.emit(*total.join)
+        results = tuple(each.result(out) for each in self.accumulations)
+        return Group(results) if len(results) > 1 else results[0], self.accumulations
+
+    def _start(self) -> None:
+        for accumulation, wish in zip(self.accumulations, self.wishes, strict=True):
+            if wish.initial:
+                accumulation.set(self.frame.out, wish.initial)
+
+    def _loops(
+        self,
+        level: Level | None,
+        total: Accumulator | None,
+        axes: Sequence[tuple[Expr, Expr]],
+        indexes: list[Expr],
+    ) -> None:
+        if not axes:
+            self._item(indexes)
+            return
+        frame, (start, stop) = self.frame, axes[0]
+        counter = Var(self.names[len(indexes)], int64)
+        inner = functools.partial(self._loops, level, total, axes[1:], [*indexes, counter])
+        if len(axes) > 1 and level and not self.team.is_solo:
+            # One loop over the whole box gives every thread a share.
+            extents = [frame.out.share(call("max", end, const(0))) for _, end in axes]
+            stop = frame.out.share(functools.reduce(lambda a, b: call("multiply", a, b), extents))
+            inner = lambda: self._item(_unravelled(frame, counter, extents))  # type: ignore[assignment]  # noqa: E731
+
+        def make_loop(body: Body) -> Statement:
+            return For(counter, start, stop, const(1), body, level, total if level else None)
+
+        with frame.out.at(frame.out.position):
+            frame.scope = statements.repeat(frame, [], inner, make_loop, [])
+
+    def _item(self, indexes: Sequence[Expr]) -> None:
+        inner = inlining.open_frame(self.frame, self.function)
+        inner.source = self.source
+        inner.accumulations = {each.name: each for each in self.accumulations}
+        self.seed_stream(indexes)
+        if self.receiver:
+            inner.assign(self.receiver_name, self.receiver)
+        for name, index in zip(self.names, indexes, strict=False):
+            inlining.bind(inner, name, self.declared.get(name), Number(index, weak=True))
+        if self.pattern is Pattern.SCAN:
+            inlining.bind(inner, self.names[-1], None, Literal(True))
+        if inlining.run_body(inner) != NONE:
+            self.frame.out.refuse(
+                "the function of a nested launch cannot return a value",
+                "Update the accumulator, or store into a View.",
+            )
+
+
+def _unravelled(frame: Frame, flat: Expr, extents: Sequence[Expr]) -> list[Expr]:
+    indexes: list[Expr] = []
+    for extent in extents[:0:-1]:
+        indexes.insert(0, frame.out.share(call("remainder", flat, extent)))
+        flat = frame.out.share(call("floor_divide", flat, extent))
+    return [flat, *indexes]

@@ -1,0 +1,128 @@
+"""A team member's methods, and scratch memory."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+
+from pkport.dtypes import float64, int64
+from pkport.ir import build, hierarchy
+from pkport.ir.build import call, compare, const
+from pkport.ir.messages import Slot, fault
+from pkport.ir.nodes import Array, Assign, Barrier, Const, Expr, Level, Storage, Team, Var
+from pkport.translator.frame import Frame
+from pkport.translator.language.conversions import position
+from pkport.translator.library.registry import Handler
+from pkport.translator.values import NONE, ArrayRef, Number, Scratch, Value, describe
+
+
+def team_of(frame: Frame) -> Team:
+    assert frame.unit.team
+    return frame.unit.team
+
+
+def _barrier(frame: Frame, member: Value, /) -> Value:
+    if frame.unit.levels:
+        frame.out.refuse(
+            "only some of the team's threads would reach a barrier inside a nested launch",
+            "Move it after the launch.",
+        )
+    if not team_of(frame).is_solo:
+        frame.out.emit(Barrier(Level.THREAD))
+    return NONE
+
+
+def _scratch(is_private: bool, frame: Frame, member: Value, level: Value, /) -> Value:
+    found = position(frame.out, level, "a scratch level")
+    if not (isinstance(found, Const) and found.value in (0, 1)):
+        frame.out.refuse(
+            "a scratch level is 0 or 1", "Write it as a literal, or pass a pk.Const[int]."
+        )
+    return Scratch(int(found.value == 1), is_private)
+
+
+METHODS: dict[str, Handler] = {
+    "league_rank": lambda frame, member, /: Number(frame.unit.indexes[0], weak=True),
+    "league_size": lambda frame, member, /: Number(frame.unit.spans[0], weak=True),
+    "team_rank": lambda frame, member, /: Number(team_of(frame).own_rank, weak=True),
+    "team_size": lambda frame, member, /: Number(team_of(frame).own_size, weak=True),
+    "team_barrier": _barrier,
+    "team_scratch": functools.partial(_scratch, False),
+    "team_shmem": lambda frame, member, /: Scratch(0, False),
+    "thread_scratch": functools.partial(_scratch, True),
+}
+
+
+def _rounded_up(size: Expr, unit: int) -> Expr:
+    return call("bitwise_and", call("add", size, const(unit - 1)), const(-unit))
+
+
+def scratch_view(frame: Frame, kind: hierarchy.ScratchView, args: Sequence[Value]) -> ArrayRef:
+    """Takes the next bytes of a pool: the team's bytes, then each thread's."""
+    out, known = frame.out, frame.unit.scratch
+    if (
+        not args
+        or not isinstance(memory := args[0], Scratch)
+        or len(args) not in (1, 1 + kind.rank)
+    ):
+        out.wrong_type(
+            f"ScratchView{kind.rank}D takes scratch memory and {kind.rank} extent(s), not "
+            f"{', '.join(map(describe, args)) or 'nothing'}",
+            "Write pk.ScratchView1D(team.team_scratch(0), n).",
+        )
+    if frame.unit.levels:
+        out.refuse("scratch cannot be taken inside a nested launch", "Take it before the launch.")
+    if kind.element is None and isinstance(frame.expected, hierarchy.ScratchView):
+        kind = kind[frame.expected.element]
+    try:
+        dtype = kind.dtype
+    except (TypeError, ValueError):
+        out.wrong_type(
+            f"scratch holds numbers, not {kind.element!r:.60}", "Name a dtype, such as pk.float64."
+        )
+    team, level = team_of(frame), memory.level
+    extents = [out.share(position(out, each, "an extent")) for each in args[1:]] or [
+        const(0)
+    ] * kind.rank
+
+    if memory not in known:
+        known[memory] = Var("scratch_used", int64)
+        with out.into(frame.unit.preamble):
+            out.emit(Assign(known[memory], const(0)))  # type: ignore[arg-type]
+    used = known[memory]
+    array = known.setdefault(
+        (level, dtype), Array(f"scratch{level}_{dtype}", dtype, 1, 0, Storage.SCRATCH, level=level)
+    )
+    assert isinstance(used, Var) and isinstance(array, Array)
+    of_team, of_thread = team.reserved[2 * level : 2 * level + 2]
+    reserved = of_thread if memory.is_private else of_team
+    start = out.variable("start", _rounded_up(used, dtype.itemsize))
+
+    # In floats, so that no product of extents can wrap around and seem small.
+    wanted: Expr = const(dtype.itemsize, float64)
+    for extent in extents:
+        message = fault(ValueError, "a scratch View cannot have the negative extent ", Slot())
+        out.check(compare("greater_equal", extent, const(0)), message, extent)
+        wanted = call("multiply", wanted, build.cast(extent, wanted.dtype))
+    end = out.variable("end", call("add", wanted, build.cast(start, wanted.dtype)))
+    whose = "PerThread" if memory.is_private else "PerTeam"
+    message = fault(
+        MemoryError,
+        f"scratch level {level} needs ",
+        Slot(True, "format", ".0f"),
+        " bytes here, and ",
+        Slot(),
+        f" are reserved; ask for more with policy.set_scratch_size({level}, pk.{whose}(bytes))",
+    )
+    out.check(compare("less_equal", end, build.cast(reserved, end.dtype)), message, end, reserved)
+    out.emit(Assign(used, call("convert", end, dtype=int64)))
+
+    first: Expr = start
+    if memory.is_private:
+        unit = hierarchy.SCRATCH_ALIGNMENT
+        own = call("multiply", team.own_rank, _rounded_up(of_thread, unit))
+        first = call("add", call("add", _rounded_up(of_team, unit), own), start)
+    offset = out.variable(
+        "offset", call("shift_down", first, const(dtype.itemsize.bit_length() - 1))
+    )
+    return ArrayRef.dense(array, "", offset, extents)

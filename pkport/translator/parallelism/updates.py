@@ -1,0 +1,196 @@
+"""Reads off a workunit's syntax which operator updates its accumulator."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from pkport.errors import TranslationError
+from pkport.ir.depth import deep_trees
+from pkport.translator.source import local_names
+from pkport.translator.source.loading import FunctionSource
+
+Resolver = Callable[[ast.expr], Any]  # a dotted name's object; raises LookupError
+
+_CHAINS: dict[type, str] = {
+    ast.Add: "add",
+    ast.Sub: "add",
+    ast.Mult: "multiply",
+    ast.BitAnd: "bitwise_and",
+    ast.BitOr: "bitwise_or",
+    ast.BitXor: "bitwise_xor",
+}
+_FUNCTIONS: list[tuple[Any, str]] = [
+    *((min, "min"), (np.fmin, "min"), (np.minimum, "minimum"), (np.add, "add")),
+    *((max, "max"), (np.fmax, "max"), (np.maximum, "maximum"), (np.multiply, "multiply")),
+]
+_FORMS = (
+    "Update it with +=, -=, *=, &=, |=, ^=, `and`, `or`, `{0} = min({0}, x)`, `{0} = max({0}, x)` "
+    "or `if x < {0}: {0} = x`, and with the same one throughout."
+)
+
+
+@dataclass(frozen=True)
+class Term:
+    node: ast.expr
+    is_subtracted: bool = False
+
+
+@dataclass(frozen=True)
+class Update:
+    op: str
+    terms: list[Term]
+    is_logical: bool = False
+    guard: ast.expr | None = None  # the update happens only where this holds
+
+
+@dataclass
+class Updates:
+    op: str = "add"
+    # The statements that do nothing but combine terms with the accumulator.
+    pure: dict[ast.stmt, Update] = field(default_factory=dict)
+
+
+@deep_trees()
+def find(source: FunctionSource, name: str, resolve: Resolver, *, any_form: bool) -> Updates:
+    """`any_form` allows updates that have no identity, which then need none."""
+    found = Updates()
+    matcher = _Matcher(name, resolve)
+    ops: list[tuple[str | None, ast.stmt | ast.expr]] = []
+
+    def visit(node: ast.AST, explained: ast.AST | None = None) -> None:
+        if isinstance(node, ast.stmt) and (update := matcher.statement(node)):
+            found.pure[node] = update
+            ops.append((update.op, node))
+        elif isinstance(node, ast.If) and (guarded := matcher.guarded(node)):
+            ops.append((guarded[0].op, node))
+            for child in ast.iter_child_nodes(node):
+                if child is not guarded[1]:
+                    visit(child)
+        elif isinstance(node, ast.FunctionDef | ast.Lambda) and node is not source.node:
+            if isinstance(node, ast.FunctionDef) and name not in local_names.locals_of(
+                node
+            ) - local_names.only_updated(node):
+                for child in node.body:
+                    visit(child)
+        elif isinstance(node, ast.Name):
+            if node.id == name and isinstance(node.ctx, ast.Store):
+                ops.append((None, node))
+        else:
+            for child in ast.iter_child_nodes(node):
+                if not isinstance(child, ast.BinOp):
+                    visit(child)
+
+    visit(source.node)
+    for op, node in ops:
+        if not any_form and (op is None or op != ops[0][0]):
+            problem = "fits no reduction" if op is None else f"mixes {op} with {ops[0][0]}"
+            raise TranslationError.at(
+                source.position(node), f"this update of '{name}' {problem}", _FORMS.format(name)
+            )
+    if len({op for op, _ in ops}) > 1:
+        found.pure.clear()
+    found.op = ops[0][0] or "add" if ops else "add"
+    return found
+
+
+def is_update(value: ast.expr, name: str, resolve: Resolver) -> bool:
+    """Whether `name = value` would be a reduction's update."""
+    assignment = ast.Assign([ast.Name(name, ast.Store())], value)
+    return _Matcher(name, resolve).statement(assignment) is not None
+
+
+def _joined(op: ast.boolop, operands: list[ast.expr], whole: ast.expr) -> ast.expr:
+    return ast.copy_location(ast.BoolOp(op, operands), whole) if operands[1:] else operands[0]
+
+
+@dataclass(frozen=True)
+class _Matcher:
+    name: str
+    resolve: Resolver
+
+    def statement(self, node: ast.stmt) -> Update | None:
+        match node:
+            case ast.AugAssign(target, op, value) if self._is_it(target) and type(op) in _CHAINS:
+                return Update(_CHAINS[type(op)], [Term(value, isinstance(op, ast.Sub))])
+            case ast.Assign([target], value) if self._is_it(target):
+                return self._expression(value)
+            case ast.If(body=[_], orelse=[]) if guarded := self.guarded(node):
+                return guarded[0]
+        return None
+
+    def guarded(self, node: ast.If) -> tuple[Update, ast.stmt] | None:
+        """`if x < acc:` with `acc = x` in its body."""
+        test, guard = node.test, None
+        if isinstance(test, ast.BoolOp) and isinstance(test.op, ast.And):
+            *others, test = test.values
+            guard = _joined(ast.And(), others, node.test)
+        for statement in node.body:
+            match statement:
+                case ast.Assign([target], value) if self._is_it(target):
+                    if op := self._chosen_by(test, value):
+                        return Update(op, [Term(value)], guard=guard), statement
+        return None
+
+    def _is_it(self, node: ast.expr) -> bool:
+        return isinstance(node, ast.Name) and node.id == self.name
+
+    def _chosen_by(self, test: ast.expr, value: ast.expr) -> str | None:
+        """The operator of taking `value` when `test` holds."""
+        match test:
+            case ast.Compare(left, [ast.Lt() | ast.LtE() | ast.Gt() | ast.GtE() as op], [right]):
+                for other, own, less in (left, right, "min"), (right, left, "max"):
+                    if self._is_it(own) and ast.dump(other) == ast.dump(value):
+                        greater = "max" if less == "min" else "min"
+                        return less if isinstance(op, ast.Lt | ast.LtE) else greater
+        return None
+
+    def _expression(self, node: ast.expr) -> Update | None:
+        match node:
+            case ast.BinOp(op=op) if type(op) in _CHAINS:
+                return self._without_it(_CHAINS[type(op)], self._chain(node, _CHAINS[type(op)]))
+            case ast.BoolOp(op, values):
+                name = "bitwise_and" if isinstance(op, ast.And) else "bitwise_or"
+                others = [value for value in values if not self._is_it(value)]
+                if len(others) == len(values) - 1:
+                    return Update(name, [Term(_joined(op, others, node))], is_logical=True)
+            case ast.Call(function, args, []) if chosen := self._function(function):
+                return self._without_it(chosen, [Term(arg) for arg in args])
+            case ast.IfExp(test, value, own) if self._is_it(own):
+                if chosen := self._chosen_by(test, value):
+                    return Update(chosen, [Term(value)])
+            case ast.IfExp(test, own, value) if self._is_it(own):
+                if chosen := self._chosen_by(test, value):
+                    return Update("max" if chosen == "min" else "min", [Term(value)])
+        return None
+
+    def _function(self, node: ast.expr) -> str | None:
+        with contextlib.suppress(LookupError):
+            function = self.resolve(node)
+            return next((op for known, op in _FUNCTIONS if known is function), None)
+        return {"fmin": "min", "fmax": "max"}.get(getattr(node, "id", ""))
+
+    def _chain(self, node: ast.expr, op: str) -> list[Term]:
+        """`acc + x - y` as its terms. Parts that do not hold the accumulator stay whole."""
+        terms: list[Term] = []
+        while isinstance(node, ast.BinOp) and _CHAINS.get(type(node.op)) == op:
+            if self._is_it(node.right):
+                return [
+                    Term(node.left),
+                    Term(node.right, isinstance(node.op, ast.Sub)),
+                    *terms[::-1],
+                ]
+            terms.append(Term(node.right, isinstance(node.op, ast.Sub)))
+            node = node.left
+        return [Term(node), *terms[::-1]]
+
+    def _without_it(self, op: str, terms: list[Term]) -> Update | None:
+        own = [term for term in terms if self._is_it(term.node)]
+        if len(own) != 1 or own[0].is_subtracted or len(terms) < 2:
+            return None
+        return Update(op, [term for term in terms if term is not own[0]])

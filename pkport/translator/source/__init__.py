@@ -1,0 +1,1 @@
+"""Finds the source of a function, and the names that it binds."""

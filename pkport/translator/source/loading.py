@@ -1,0 +1,251 @@
+"""Finds a function's syntax tree, and makes sure that it is the code that Python loaded."""
+
+from __future__ import annotations
+
+import ast
+import bisect
+import dis
+import functools
+import inspect
+import linecache
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from types import CodeType, FunctionType
+from typing import Any
+
+from pkport.errors import Position, TranslationError
+from pkport.ir.depth import deep_trees
+from pkport.translator import limits
+from pkport.translator.source import ipython, local_names
+
+_SNAPSHOT = "__pkport_source__"
+_ATTACHED = "__pkport_tree__"
+_INCIDENTAL = "PUSH_NULL", "EXTENDED_ARG", "NOP", "RESUME", "COPY_FREE_VARS"
+
+# The latest lines of each file in which a function was decorated, newest first.
+_snapshots: dict[str, list[list[str]]] = {}
+
+
+@dataclass(frozen=True)
+class FunctionSource:
+    node: ast.FunctionDef
+    file: str
+    lines: list[str]
+
+    def position(
+        self, node: ast.stmt | ast.expr | ast.arg, caller: Position | None = None
+    ) -> Position:
+        text = self.lines[node.lineno - 1].rstrip("\r\n")
+        stop = node.end_col_offset if node.end_lineno == node.lineno else None
+        stop = stop or len(text.encode())
+        return Position(self.file, node.lineno, self.node.name, text, node.col_offset, stop, caller)
+
+
+def remember(function: FunctionType) -> None:
+    """Keep the source as it is now, in case the file is edited before the first launch."""
+    file = function.__code__.co_filename
+    linecache.checkcache(file)
+    if lines := ipython.running(function.__code__):
+        # Not filed under the file's name, which all such cells share.
+        return setattr(function, _SNAPSHOT, lines)
+    lines = linecache.getlines(file, function.__globals__)
+    setattr(function, _SNAPSHOT, lines)
+    older = [each for each in _snapshots.get(file, []) if each is not lines]
+    _snapshots[file] = [lines, *older[:7]]
+
+
+def attach(function: FunctionType, found: FunctionSource) -> None:
+    """For a function that was compiled from a tree, and not from its file."""
+    setattr(function, _ATTACHED, found)
+
+
+@deep_trees()
+def find(function: FunctionType) -> FunctionSource:
+    code = function.__code__
+    name = _title(code)
+    if attached := getattr(function, _ATTACHED, None):
+        assert isinstance(attached, FunctionSource)
+        return attached
+    candidates = [getattr(function, _SNAPSHOT, []), *_snapshots.get(code.co_filename, [])]
+    # No decorator has seen a lambda.
+    candidates.append(linecache.getlines(code.co_filename, function.__globals__))
+    for lines in candidates:
+        if found := _definition(code, lines):
+            return found
+    if found := _under_magic(code):
+        return found
+    # A reloader, such as IPython's, gives a function new code that it compiles out of context.
+    for file in dict.fromkeys((code.co_filename, function.__globals__.get("__file__") or "")):
+        linecache.checkcache(file)
+        candidates.append(lines := linecache.getlines(file, function.__globals__))
+        if found := _moved_definition(code, file, lines):
+            return found
+    # Python 3.13 files the text of `python -c` under the name that `exec` gives all its code.
+    if any(candidates[:-1]) and code.co_filename != "<string>":
+        raise TranslationError(
+            f"the source of {name} is no longer the code that Python loaded. "
+            "Reload its module, or restart Python."
+        )
+    raise TranslationError(
+        f"the source of {name} cannot be found, and pkport translates source. "
+        "Define it in a file, in IPython or in a notebook."
+    )
+
+
+def _under_magic(code: CodeType) -> FunctionSource | None:
+    running = ipython.running(code)
+    found = {
+        ast.dump(each.node): each
+        for lines in ([running] if running else ipython.earlier(code))
+        if (each := _definition(code, lines))
+    }
+    # Annotations leave no trace in bytecode.
+    if len(found) > 1:
+        raise TranslationError(
+            f"cells that ran under a magic such as %%time hold {len(found)} versions of "
+            f"{_title(code)}, and pkport cannot tell which this is. Run its cell without the magic."
+        )
+    return next(iter(found.values()), None)
+
+
+def _title(code: CodeType) -> str:
+    return f"'{code.co_qualname}' ({code.co_filename}, line {code.co_firstlineno})"
+
+
+@functools.lru_cache(maxsize=16)
+def _definitions(text: str, of_lambdas: bool) -> dict[tuple[str, int], list[ast.FunctionDef]]:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            pending: list[ast.AST] = [ast.parse(text)]
+    except (SyntaxError, ValueError):
+        return {}
+    found: dict[tuple[str, int], list[ast.FunctionDef]] = {}
+    while pending:
+        node = pending.pop()
+        if isinstance(node, ast.FunctionDef):
+            first = node.decorator_list[0] if node.decorator_list else node
+            found[node.name, first.lineno] = [node]
+        elif isinstance(node, ast.Lambda):
+            found.setdefault(("<lambda>", node.lineno), []).append(local_names.as_definition(node))
+        children = ast.iter_child_nodes(node)
+        pending += (child for child in children if of_lambdas or not isinstance(child, ast.expr))
+    return found
+
+
+def _definition(code: CodeType, lines: list[str]) -> FunctionSource | None:
+    definitions = _definitions("".join(lines), code.co_name == "<lambda>")
+    nodes = definitions.get((code.co_name, code.co_firstlineno), [])
+    found = (FunctionSource(node, code.co_filename, lines) for node in nodes)
+    return next((each for each in found if _compiles_to(each, code)), None)
+
+
+def _moved_definition(code: CodeType, file: str, lines: list[str]) -> FunctionSource | None:
+    """The one definition of this name that does the same, wherever it stands."""
+    definitions = _definitions("".join(lines), code.co_name == "<lambda>").items()
+    nodes = [node for (name, _), group in definitions if name == code.co_name for node in group]
+    # Local annotations leave no trace in bytecode, so they might have been edited unnoticed.
+    is_reloaded = code.co_firstlineno == 1 or not any(
+        isinstance(each, ast.AnnAssign) for node in nodes for each in ast.walk(node)
+    )
+    sources = (FunctionSource(node, file, lines) for node in nodes)
+    found = [each for each in sources if is_reloaded and _compiles_to(each, code, anywhere=True)]
+    return found[0] if len(found) == 1 else None
+
+
+def _compiles_to(found: FunctionSource, code: CodeType, *, anywhere: bool = False) -> bool:
+    limits.check_syntax(node := found.node, found.position)
+    try:
+        compiled = compile_like(node, code)
+    except SyntaxError:
+        return False
+    ignored: set[int | None] = set()
+    if any(name.startswith("@py") for name in code.co_names + code.co_varnames):
+        # pytest has rewritten the assert statements.
+        for each in ast.walk(node):
+            if isinstance(each, ast.Assert):
+                ignored.update(range(each.lineno, (each.end_lineno or each.lineno) + 1))
+    if anywhere:
+        return _actions(compiled) == _actions(code)
+    return _fingerprint(compiled, ignored) == _fingerprint(code, ignored)
+
+
+def _actions(code: CodeType) -> list[Any]:
+    """The instructions and their jumps, without their places in the source."""
+    steps = [step for step in dis.get_instructions(code) if step.opname not in _INCIDENTAL]
+    offsets = [step.offset for step in steps]
+    return [
+        _actions(step.argval)
+        if isinstance(step.argval, CodeType)
+        else (
+            step.opname.replace("LOAD_METHOD", "LOAD_ATTR"),
+            bisect.bisect_left(offsets, step.argval)
+            if step.opcode in dis.hasjrel
+            else repr(step.argval),
+        )
+        for step in steps
+    ] + [code.co_varnames]
+
+
+def compile_like(node: ast.FunctionDef, code: CodeType, extra: tuple[str, ...] = ()) -> CodeType:
+    """Compile a definition with the free variables and the enclosing class that `code` had."""
+    outer = ast.parse(f"def outer({', '.join(code.co_freevars + extra)}): pass")
+    holder = ast.parse(f"class {local_names.enclosing_class(code) or '_'}: pass").body[0]
+    assert isinstance(outer.body[0], ast.FunctionDef) and isinstance(holder, ast.ClassDef)
+    holder.body = [node]
+    # Without this, a method's body would see its own class as a free variable.
+    shadowed = [] if holder.name in code.co_freevars else [ast.Global([holder.name])]
+    outer.body[0].body = [*shadowed, holder]
+    with deep_trees(), warnings.catch_warnings(action="ignore"):
+        try:
+            tree = ast.fix_missing_locations(outer)
+            module = compile(tree, code.co_filename, "exec", _flags(code), True)
+        except RecursionError:
+            raise TranslationError(
+                f"{_title(code)} is nested too deeply to translate. Split its longest expression."
+            ) from None
+    generic = ["type parameters"] * bool(getattr(node, "type_params", ()))
+    for _ in "outer", "class", *generic, "function":
+        module = [each for each in module.co_consts if isinstance(each, CodeType)][-1]
+    assert isinstance(module, CodeType)
+    return module
+
+
+def _flags(code: CodeType) -> int:
+    import __future__
+
+    return code.co_flags & __future__.annotations.compiler_flag
+
+
+def _fingerprint(code: CodeType, ignored: set[int | None]) -> tuple[Any, ...]:
+    return code.co_varnames[: code.co_argcount + code.co_kwonlyargcount], *_steps(code, ignored)
+
+
+def _steps(code: CodeType, ignored: set[int | None]) -> Iterator[tuple[Any, ...]]:
+    """What the bytecode does and where, less the choices that depend on the surrounding module."""
+    for step in dis.get_instructions(code):
+        where = step.positions
+        name = step.opname.replace("LOAD_METHOD", "LOAD_ATTR").removesuffix("_CHECK")
+        if where is None or where.lineno is None or where.lineno in ignored:
+            continue
+        # The body of a class holds its qualified name.
+        if name in _INCIDENTAL or (not code.co_flags & inspect.CO_NEWLOCALS and "CONST" in name):
+            continue
+        if name.startswith("RETURN") and code.co_name == "<lambda>":
+            yield from [(repr(step.argval),)] * (
+                name == "RETURN_CONST"
+            )  # it has no place of its own
+        elif "_FAST" in name:
+            # Python 3.13 pairs these up, if the locals' numbers are small enough.
+            names = step.argval if isinstance(step.argval, tuple) else (step.argval,)
+            for verb, local in zip(name.split("_FAST_"), names, strict=False):
+                yield verb.removesuffix("_FAST"), local, where.lineno
+        elif isinstance(step.argval, CodeType):
+            yield _fingerprint(step.argval, ignored)
+        elif step.opcode in dis.hasjrel:
+            # Rewritten asserts move jumps about.
+            yield from () if ignored else [(name, where.lineno)]
+        elif not (ignored and (name.startswith("RETURN") or step.argval is None)):
+            value = step.argval
+            value = sorted(map(repr, value)) if isinstance(value, frozenset) else repr(value)
+            yield name, value, where.lineno, where.col_offset

@@ -1,0 +1,86 @@
+"""The stand-in can fail the product: each planted mistake is caught, and its control passes."""
+
+import re
+import textwrap
+
+import pytest
+from backends.cuda import kit
+
+pytestmark = pytest.mark.simulated
+
+PROGRAM = """
+    values = np.arange(9000.0)
+    for device in 0, 1:
+        pk.set_device(device)
+        x, y = kit.on_gpu(values), np.zeros(9000)
+        assert pk.parallel_reduce(9000, kit.total, x=x) == values.sum()
+        pk.parallel_scan(9000, kit.running, y=y, x=x)
+        assert (y == values.cumsum()).all(), "the host array is stale"
+    print("right")
+"""
+
+
+def without_barrier_after(line):
+    return f"""
+    from pkport.backends.cuda import nvrtc
+
+    def binary(source, architecture, whole=nvrtc.binary):
+        return whole(source.replace({line!r} + "\\n  __syncthreads();", {line!r}), architecture)
+
+    nvrtc.binary = binary
+    """
+
+
+PLANTS = {
+    "a reduction's barrier": (
+        without_barrier_after("of_warp[thread / 32] = value;"),
+        "stand-in: device 0: .*shared",
+    ),
+    "a scan's barrier": (
+        without_barrier_after("of_warp[warp] = carried;"),
+        "stand-in: device 0: .*shared",
+    ),
+    "memory on the wrong device": (
+        """
+        from pkport import _core
+
+        class Allocation(_core.Allocation):
+            def __init__(self, device, *others):
+                super(Allocation, self).__init__(_core.Gpu.get(0), *others)
+
+        _core.Allocation = Allocation
+        """,
+        "stand-in: .*memory of another device",
+    ),
+    "a module on the wrong device": (
+        """
+        from pkport.backends.cuda.executable import CudaExecutable
+
+        load = CudaExecutable.load
+        CudaExecutable.load = lambda self, gpu, *variant: load(self, 0, *variant)
+        """,
+        "stand-in: .*context",
+    ),
+    "no copy back": (
+        """
+        from pkport.runtime.staging import Staging
+
+        Staging.copy_back = lambda self: None
+        """,
+        "the host array is stale",
+    ),
+}
+
+
+def test_the_program_passes_with_nothing_planted(tmp_path):
+    assert kit.outcome(tmp_path, PROGRAM) == (0, "right\n", "")
+
+
+@pytest.mark.parametrize("mistake", PLANTS)
+def test_a_planted_mistake_is_caught(tmp_path, mistake):
+    plant, complaint = PLANTS[mistake]
+    status, output, errors = kit.outcome(
+        tmp_path, textwrap.dedent(plant) + textwrap.dedent(PROGRAM)
+    )
+    assert (status, output) == (1, "")
+    assert re.search(complaint, errors), errors
