@@ -31,4 +31,4 @@ def test_a_root_in_an_inner_loop_is_rounded_correctly(dtype, bits):
     launch = pk.prepare(pk.parallel_for, pk.RangePolicy(pk.OpenMP, 0, 2**16), roots, out=out, x=x)
     launch()
     assert_same(out, expected)
-    assert ("newton_sqrt" in launch.source()) == this_cpu().target.has_slow_roots
+    assert ("pk_newton_sqrt" in launch.source()) == this_cpu().target.has_slow_roots
