@@ -17,7 +17,7 @@ from pkport._core import DeviceArray
 Data = NDArray[Any] | DeviceArray
 DATA_TYPES = np.ndarray, DeviceArray
 MOST_AXES = 32
-_TRACED_ON_HOST = -2
+TRACED_ON_HOST = -2
 _NOTHING = np.empty((), [])
 
 has_distinct_elements = _core.has_distinct_elements
@@ -29,18 +29,18 @@ def address(data: Data) -> int:
 
 def gpu_of(data: Any) -> int | None:
     """None for anything on the host."""
-    if not isinstance(data, DeviceArray) or (device := data.device) == _TRACED_ON_HOST:
+    if not isinstance(data, DeviceArray) or (device := data.device) == TRACED_ON_HOST:
         return None
-    return device if device >= 0 else _TRACED_ON_HOST - 1 - device
+    return device if device >= 0 else TRACED_ON_HOST - 1 - device
 
 
 def traced_device(gpu: int | None) -> int:
     """The `device` of a DeviceArray that only stands for an array there."""
-    return _TRACED_ON_HOST if gpu is None else _TRACED_ON_HOST - 1 - gpu
+    return TRACED_ON_HOST if gpu is None else TRACED_ON_HOST - 1 - gpu
 
 
 def is_traced(data: Any) -> bool:
-    return isinstance(data, DeviceArray) and data.device <= _TRACED_ON_HOST
+    return isinstance(data, DeviceArray) and data.device <= TRACED_ON_HOST
 
 
 def is_writeable(data: Data) -> bool:

@@ -30,7 +30,7 @@ def asarray(
     wanted, data = None if dtype is None else dtypes.as_dtype(dtype), adapted(obj)
     # An array stays where it is, and anything else goes to the default space's memory.
     stays = device is None and isinstance(data, strided.DATA_TYPES)
-    gpu = strided.gpu_of(data) if stays else devices.resolve(device)
+    gpu = strided.gpu_of(data) if stays else devices.resolve(device).index
     if not is_usable(data):
         if copy is False:
             raise ValueError(f"asarray must copy this {type(obj).__name__}, but copy is False")

@@ -50,7 +50,7 @@ def create_mirror_view(view: View, /, space: Any = MemorySpace.HostSpace) -> Vie
     """
     if not isinstance(view, View):
         raise TypeError(f"create_mirror_view takes a View, not a {type(view).__name__}")
-    gpu = devices.resolve(space)
+    gpu = devices.resolve(space).index
     if devices.holds(space, gpu, view._array):
         return view
     return empty(view.shape, view.dtype, view.layout, gpu, zeroed=True, device=space)
@@ -64,7 +64,7 @@ def to_device(x: Any, device: Any, /) -> View:
     >>> pk.to_device(np.arange(2), "cpu")
     View([0, 1], int64)
     """
-    data, gpu = as_data(x), devices.resolve(device)
+    data, gpu = as_data(x), devices.resolve(device).index
     view = x if isinstance(x, View) else share(data)
     if devices.holds(device, gpu, data):
         return view

@@ -31,7 +31,7 @@ from pkport.ir.nodes import (
     Var,
 )  # fmt: skip
 from pkport.ir.verify import InvalidKernelError, verify
-from pkport.parallel.request import Program
+from pkport.parallel.request import IRWorkunit
 from pkport.views import small
 
 __all__ = [
@@ -62,7 +62,7 @@ def call(name: str, *operands: Expr | float) -> Expr:
     return build.apply(FUNCTIONS[name], tuple(args), dtype)
 
 
-def kernel(function: Callable[..., Iterable[Statement]]) -> Program:
+def kernel(function: Callable[..., Iterable[Statement]]) -> IRWorkunit:
     """Work for `parallel_for` whose body is the statements that `function` gives.
 
     It gets a Var for each index, and then by keyword a Var for each number and an Array for each
@@ -76,7 +76,7 @@ def kernel(function: Callable[..., Iterable[Statement]]) -> Program:
     >>> out
     array([0, 1, 4, 9])
     """
-    return Program(function.__name__, functools.partial(_built, function), RaceChecks.ALL)
+    return IRWorkunit(function.__name__, functools.partial(_built, function), RaceChecks.ALL)
 
 
 def _built(function: Callable[..., Any], empty: Kernel, *parameters: Array | Var) -> Kernel:

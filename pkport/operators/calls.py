@@ -110,7 +110,7 @@ class Operator:
         inputs = [arguments.memory_of(name, tensor, value) for tensor, value in pairs]
         shapes = tuple([each.shape for each in inputs])
         self._sizes(shapes, ())
-        gpu = operands.place_of(name, inputs) if inputs else devices.resolve(None)
+        gpu = operands.place_of(name, inputs) if inputs else devices.resolve(None).index
         if gpu is not None:
             inputs = [mapping.moved(each, gpu) for each in inputs]
         arrays.update(zip(program.inputs, inputs, strict=True))

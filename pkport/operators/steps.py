@@ -18,7 +18,7 @@ from pkport.operators.sizes import Size
 from pkport.operators.strategy import Plan, Worker
 from pkport.operators.terms import Tensor
 from pkport.parallel.policies import MDRangePolicy, Policy, TeamPolicy
-from pkport.parallel.request import Program
+from pkport.parallel.request import IRWorkunit
 
 _LONG_ROW = 1024  # elements, from which a row gets a whole block of a GPU's threads
 
@@ -43,7 +43,7 @@ class Step:
         self.keywords: dict[str, Tensor | Size] = {}
         for number, each in enumerate(trial.parameters):
             self.keywords[sys.intern(_keyword(each, number))] = each
-        self.work = Program(self.result.name, self._build)
+        self.work = IRWorkunit(self.result.name, self._build)
 
     def _build(self, empty: Kernel, *parameters: Array | Var) -> Kernel:
         axes = [self.plan.stage.result.axes[axis] for axis in self._axes]

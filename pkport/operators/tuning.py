@@ -53,4 +53,4 @@ def _example(operator: Operator, tensor: Tensor) -> Any:
         parts = data.reshape(-1).view(tensor.dtype.part.dtype)
         np.random.default_rng(0).random(dtype=parts.dtype, out=parts)
         parts += 0.5
-    return asarray(data, device=devices.Device(devices.resolve(None)))
+    return asarray(data, device=devices.resolve(None))

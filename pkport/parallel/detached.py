@@ -10,7 +10,7 @@ from typing import Any
 from pkport.analysis.effects import written_arrays
 from pkport.ir.nodes import Array, Kernel, Var
 from pkport.ir.structure import fingerprint
-from pkport.parallel.request import Program, Request
+from pkport.parallel.request import IRWorkunit, Request
 from pkport.translator.binding.reads import ABSENT, Expect, Read, Reads, Step
 from pkport.translator.values import Host
 from pkport.translator.workunit import Translation
@@ -66,7 +66,7 @@ def keywords_for(count: int) -> tuple[str, ...]:
     return tuple(sys.intern(f"input{k}") for k in range(count))
 
 
-class Detached(Program):
+class Detached(IRWorkunit):
     """It takes each parameter as a keyword, in their order; for one of `counters`, the owner."""
 
     def __init__(self, kernel: Kernel, counters: dict[int, str]) -> None:

@@ -11,7 +11,7 @@ from pkport import _core
 from pkport._core import parallel_for, parallel_reduce, parallel_scan
 from pkport.ir.nodes import Pattern
 from pkport.parallel import policies
-from pkport.parallel.request import Program, Request
+from pkport.parallel.request import IRWorkunit, Request
 from pkport.runtime.spaces import ExecutionSpace
 from pkport.translator.binding import foreign
 from pkport.translator.binding.launch_site import parameters_of
@@ -28,7 +28,7 @@ def _interpret(fields: tuple[Any, ...]) -> Any:
     request = Request.from_core(fields)
     if isinstance(request.work, list | tuple):
         return _run_each(request)
-    if isinstance(request.work, Program):
+    if isinstance(request.work, IRWorkunit):
         raise TypeError(f"'{request.work.__name__}' is IR, with no Python for Debug to run")
     from pkport.debug.runner import run
 

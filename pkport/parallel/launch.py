@@ -13,7 +13,7 @@ from pkport import _core
 from pkport.errors import DataRaceError, DeviceError, TracingError
 from pkport.ir.schedule import Schedule
 from pkport.parallel.policies import AUTO, Policy, RangePolicy
-from pkport.parallel.request import Program, Request
+from pkport.parallel.request import IRWorkunit, Request
 from pkport.runtime import devices, spaces
 from pkport.runtime.executable import Executable
 from pkport.runtime.spaces import ExecutionSpace
@@ -159,7 +159,7 @@ def prepare(dispatch: Callable[..., Any], /, *positional: Any, **arguments: Any)
             f"prepare takes parallel_for, parallel_reduce or parallel_scan, not {dispatch!r}"
         )
     request = Request.from_core(_PARSERS[dispatch](*positional, **arguments))
-    if not isinstance(request.work, list | tuple | Program):
+    if not isinstance(request.work, list | tuple | IRWorkunit):
         parameters_of(request.site())
     # A count fixes the space now, as a policy does.
     policy = request.policy

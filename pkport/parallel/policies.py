@@ -77,7 +77,7 @@ class Policy:
             self._pkport_range = _core.get_default_space(), *bounds
             return
         if isinstance(space, ExecutionSpaceInstance):
-            self._pkport_queue, space = (space.device, space.handle, space), space.space
+            self._pkport_queue, space = (space.device.index, space.handle, space), space.space
         number = _NUMBERS.get(id(space))
         self._pkport_range = (
             spaces.AVAILABLE.index(spaces.resolve(space)) if number is None else number,

@@ -11,6 +11,7 @@ from typing import Any
 from pkport import _core
 from pkport.analysis.effects import written_arrays
 from pkport.backends.cpu.executable import HostExecutable
+from pkport.backends.interface import HOST, Device, device_with_code
 from pkport.dtypes import int64
 from pkport.ir.nodes import Kernel, Pattern, RaceChecks, Team, Var
 from pkport.ir.schedule import Schedule
@@ -31,7 +32,7 @@ DISPATCH: dict[Pattern, Callable[..., Any]] = {
 STAGE = "_pkport_stage"
 
 
-class Program:
+class IRWorkunit:
     """Work that is written directly in the IR, and launched as a workunit is.
 
     `build` gets a kernel with no body, and then a parameter for each keyword, in their order.
@@ -83,6 +84,10 @@ class Request:
         return cls(Pattern(pattern), label, AVAILABLE[space], *others)
 
     @property
+    def device(self) -> Device:
+        return HOST if self.space.is_host else device_with_code(self.gpu)
+
+    @property
     def extents(self) -> list[int]:
         return [end - begin for begin, end in zip(self.begin, self.end, strict=True)]
 
@@ -106,7 +111,7 @@ class Request:
         )
 
     def translation(self) -> Translation:
-        if isinstance(self.work, Program):
+        if isinstance(self.work, IRWorkunit):
             return self.work.translate(self)
         found = translate(self.site())
         return self.keywords[STAGE](found, self) if STAGE in self.keywords else found

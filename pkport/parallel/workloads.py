@@ -113,7 +113,7 @@ def execute(space: ExecutionSpace | ExecutionSpaceInstance | str, workload: obje
         raise TypeError(f"execute takes an instance of a @pk.workload class, not {workload!r:.60}")
     gpu = None
     if isinstance(space, ExecutionSpaceInstance):
-        gpu, space = space.device, space.space
+        gpu, space = space.device.index, space.space
     number = spaces.AVAILABLE.index(spaces.resolve(space))
     if _STEPS not in vars(cls):
         setattr(cls, _STEPS, _steps(cls))

@@ -10,11 +10,12 @@ import os
 import sys
 import traceback
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, SupportsIndex
 
 from pkport import _core, dtypes, strided
 from pkport._core import DeviceArray, Gpu
+from pkport.backends.interface import HOST, device_of
+from pkport.backends.interface import Device as Device
 from pkport.dtypes import DType
 from pkport.errors import CudaError, DeviceError
 from pkport.runtime import background
@@ -25,20 +26,6 @@ from pkport.runtime.spaces import (
     get_default_space,
     is_uvm_enabled,
 )
-
-
-@dataclass(frozen=True)
-class Device:
-    """Where a View's memory is: the host, or the GPU numbered `index`.
-
-    >>> str(pk.View([1], space=pk.HostSpace).device)
-    'cpu'
-    """
-
-    index: int | None = None
-
-    def __str__(self) -> str:
-        return "cpu" if self.index is None else f"cuda:{self.index}"
 
 
 def device_count() -> int:
@@ -81,29 +68,34 @@ def gpu(number: SupportsIndex) -> Gpu:
     return Gpu.get(operator.index(number))
 
 
-def resolve(device: Any) -> int | None:
-    """The GPU's number, or None for the host. None itself means the default space's memory."""
-    if device is None and get_default_space() is not ExecutionSpace.Cuda:
-        return None
+def current(space: ExecutionSpace) -> Device:
+    """The device that runs a launch on `space`, unless its policy names another."""
+    return HOST if space.is_host else space.backend.current()
+
+
+def resolve(device: Any) -> Device:
+    """The Device that a user's `device=` or `space=` names. None means the default space's."""
+    if device is None and get_default_space().is_host:
+        return HOST
     match device:
         case None | MemorySpace.MemorySpaceDefault:
             return resolve(get_default_memory_space())
         case ExecutionSpace():
             return resolve(get_default_memory_space(device))
-        case Device(None) | MemorySpace.HostSpace | "cpu":
-            return None
+        case Device(index=None) | MemorySpace.HostSpace | "cpu":
+            return HOST
         case MemorySpace.CudaSpace | MemorySpace.CudaUVMSpace | "cuda":
-            return gpu(get_device()).number
+            return Device(gpu(get_device()).number)
         case MemorySpace():
             raise RuntimeError(
                 f"pkport has no {device.name}; choose from HostSpace, CudaSpace, CudaUVMSpace"
             )
-        case Device(int(index)):
-            return gpu(index).number
+        case Device(index=int(index)):
+            return Device(gpu(index).number)
         case str() if device.startswith("cuda:") and device[5:].isdecimal():
-            return gpu(int(device[5:])).number
+            return Device(gpu(int(device[5:])).number)
         case _ if hasattr(device, "__index__"):
-            return gpu(device).number
+            return Device(gpu(device).number)
     raise ValueError(
         f"{device!r} is no device; use 'cpu', 'cuda', 'cuda:N', a number or a memory space"
     )
@@ -121,14 +113,14 @@ def is_managed(data: strided.Data) -> bool:
     return isinstance(owner, _core.Allocation) and owner.is_managed
 
 
-def holds(device: Any, number: int | None, data: strided.Data) -> bool:
-    """Whether `data` is on `device`, which resolves to `number`."""
-    is_wrong_kind = device is MemorySpace.CudaUVMSpace and not is_managed(data)
-    return number == strided.gpu_of(data) and not is_wrong_kind
+def holds(named: Any, device: Device | int | None, data: strided.Data) -> bool:
+    """Whether `data` is where the user's `named` says, which resolves to `device`."""
+    is_wrong_kind = named is MemorySpace.CudaUVMSpace and not is_managed(data)
+    return Device(device) is device_of(data) and not is_wrong_kind
 
 
 def allocate(
-    number: int,
+    place: Device | int,
     shape: Sequence[int],
     dtype: DType,
     order: Sequence[int],
@@ -137,6 +129,7 @@ def allocate(
     managed: bool = False,
 ) -> DeviceArray:
     """`order` lists the axes from the longest stride to the shortest."""
+    number = Device(place).code
     size, device = math.prod(shape) * dtype.itemsize, Gpu.get(number)
     if max((size, *shape)) >= 2**62:
         raise MemoryError(f"no GPU has memory for a {dtype} View of shape {tuple(shape)}")

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, SupportsIndex
 
 from pkport import _core
+from pkport.backends.interface import HOST, Device
 from pkport.errors import DeviceError
 from pkport.runtime import background, devices, spaces
 from pkport.runtime.spaces import ExecutionSpace
@@ -42,7 +43,7 @@ class ExecutionSpaceInstance:
     ) -> None:
         self.space = spaces.resolve(space)
         self.stream = stream
-        self.device: int | None = None
+        self.device = HOST
         self.handle = LEGACY_STREAM
         if self.space is not ExecutionSpace.Cuda:
             if stream is not None or device is not None:
@@ -51,7 +52,7 @@ class ExecutionSpaceInstance:
                 )
             return
         gpu = devices.gpu(devices.get_device() if device is None else device)
-        self.device = gpu.number
+        self.device = Device(gpu.number)
         if stream is None:
             return
         self.stream = _core.Stream(gpu) if isinstance(stream, str) and stream == "new" else stream
@@ -63,7 +64,7 @@ class ExecutionSpaceInstance:
 
     def fence(self) -> None:
         """Wait for this instance's stream or, on the host, for non-blocking runs."""
-        if self.device is not None:
-            return devices.gpu(self.device).wait(self.handle)
+        if not self.device.is_host:
+            return self.device.wait(self.handle)
         for task in background.pending():
             task.wait()

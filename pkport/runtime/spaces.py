@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import enum
 import operator
-from typing import SupportsIndex
+from typing import Any, SupportsIndex
 
 from pkport import _core
+from pkport.backends.interface import Backend, Device, backend_of
 from pkport.config import MOST_THREADS, refuse, settings
 from pkport.runtime import launcher, thread_limits
+
+# The kind of device of each space that is not on the host.
+_DEVICE_KINDS = {"Cuda": "cuda"}
 
 
 class ExecutionSpace(enum.Enum):
@@ -26,6 +30,14 @@ class ExecutionSpace(enum.Enum):
     HIP = "HIP"
     OpenMPTarget = "OpenMPTarget"
     Default = "Default"
+
+    def __init__(self, name: Any) -> None:
+        self._kind = _DEVICE_KINDS.get(name, "cpu")
+        self.is_host = self._kind == "cpu"
+
+    @property
+    def backend(self) -> Backend:
+        return backend_of(self._kind)
 
 
 class MemorySpace(enum.Enum):
@@ -62,6 +74,11 @@ def resolve(space: ExecutionSpace | str) -> ExecutionSpace:
     if space not in AVAILABLE:
         raise RuntimeError(f"pkport has no {space.value} space; choose from {_NAMES}")
     return space
+
+
+def space_on(device: Device) -> ExecutionSpace:
+    """The execution space that runs in parallel on `device`."""
+    return ExecutionSpace(device.backend.space)
 
 
 def get_default_space() -> ExecutionSpace:

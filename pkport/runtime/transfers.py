@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from pkport import dtypes, strided
 from pkport._core import DeviceArray, Gpu
+from pkport.backends.interface import Device
 from pkport.runtime import devices, profiling
 from pkport.strided import Data
 
@@ -46,11 +47,11 @@ def on_host(managed: DeviceArray) -> NDArray[Any]:
     return np.asarray(SimpleNamespace(__array_interface__=interface, owner=managed))
 
 
-def dense_like(model: Data, number: int | None) -> Any:
+def dense_like(model: Data, place: Device | int | None) -> Any:
     """New memory on a GPU or the host, with the shape, dtype and order of axes of `model`."""
     order = strided.memory_order(model)
-    if number is not None:
-        return devices.allocate(number, model.shape, dtypes.as_dtype(model.dtype), order)
+    if not Device(place).is_host:
+        return devices.allocate(Device(place), model.shape, dtypes.as_dtype(model.dtype), order)
     strides = strided.dense_strides(model.shape, model.dtype.itemsize, order)
     found: NDArray[Any] = np.ndarray(
         model.shape, model.dtype, np.empty(model.size, model.dtype), 0, strides

@@ -21,7 +21,7 @@ from pkport.ir.nodes import Atomic, Load, Print
 from pkport.ir.schedule import Schedule
 from pkport.parallel.detached import followed
 from pkport.parallel.launch import Launch
-from pkport.parallel.request import DISPATCH, Program, Request
+from pkport.parallel.request import DISPATCH, IRWorkunit, Request
 from pkport.runtime import devices
 from pkport.runtime.executable import Executable
 from pkport.runtime.spaces import ExecutionSpace
@@ -36,7 +36,7 @@ _MOST_RESETS = 20  # for one sample
 Answer = list[tuple[str, NDArray[Any]]]
 
 
-class _Translated(Program):
+class _Translated(IRWorkunit):
     def __init__(self, translation: Translation) -> None:
         self.__name__ = translation.kernel.name
         self._translation = translation

@@ -11,6 +11,7 @@ from typing import Any, SupportsIndex
 import numpy as np
 
 from pkport import _core, strided
+from pkport.backends.interface import Device
 from pkport.dtypes import DType
 from pkport.runtime import devices, recording
 from pkport.strided import MOST_AXES, Data
@@ -63,7 +64,7 @@ def order_of(layout: Layout, rank: int) -> range:
 def allocate(
     shape: tuple[int, ...],
     dtype: DType,
-    gpu: int | None,
+    place: Device | int | None,
     order: Sequence[int] | None = None,
     *,
     zeroed: bool = False,
@@ -71,10 +72,11 @@ def allocate(
 ) -> Any:
     """Starts on a cache line. Large blocks are untouched until a kernel's threads write them.
 
-    `order` is C's by default, and `device` is what the user gave to name `gpu`.
+    `order` is C's by default, and `device` is what the user gave to name `place`.
     """
     if len(shape) > MOST_AXES:
         raise ValueError(f"a View has at most {MOST_AXES} axes, not {len(shape)}")
+    gpu = place.index if isinstance(place, Device) else place
     if recorder := recording.current():
         return recorder.allocate(shape, dtype, gpu, order or range(len(shape)), zeroed)
     if gpu is not None:

@@ -45,7 +45,7 @@ class View(_core.ViewBase, Operators, AsNumber, Indexed[Row]):
         trait: Trait = Trait.TraitDefault,
     ) -> None:
         space, layout = MemorySpace(space), Layout(layout)
-        gpu = devices.resolve(space)
+        gpu = devices.resolve(space).index
         if layout is Layout.LayoutDefault:
             layout = Layout.LayoutRight if gpu is None else Layout.LayoutLeft
         self.trait, self._layout, self._is_owner = Trait(trait), layout, True

@@ -50,7 +50,7 @@ def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> A
     data, wanted = as_data(x), dtypes.as_dtype(dtype)
     if copy and device is None and data.dtype.kind != "c" and data.ndim and small.is_small(data):
         return as_result(small.quietly(data.astype, wanted.dtype))
-    gpu = strided.gpu_of(data) if device is None else devices.resolve(device)
+    gpu = strided.gpu_of(data) if device is None else devices.resolve(device).index
     if not copy and wanted == data.dtype and devices.holds(device, gpu, data):
         return x if isinstance(x, View) else share(data)
     operands.require_castable("astype", data.dtype, wanted)

@@ -28,7 +28,7 @@ class NamespaceInfo:
         }
 
     def default_device(self) -> Device:
-        return Device(devices.resolve(None))
+        return devices.resolve(None)
 
     def default_dtypes(self, *, device: Any = None) -> dict[str, DType]:
         devices.resolve(device)

@@ -17,7 +17,7 @@ from pkport import strided
 from pkport.ir.nodes import Array, Expr, Kernel, Load, Statement, Var
 from pkport.parallel.dispatch import parallel_for
 from pkport.parallel.policies import MDRangePolicy, Policy
-from pkport.parallel.request import Program
+from pkport.parallel.request import IRWorkunit
 from pkport.runtime.instances import ExecutionSpaceInstance
 from pkport.runtime.spaces import ExecutionSpace, get_default_space
 from pkport.strided import Data
@@ -95,9 +95,9 @@ def read(parameter: Parameter, moves: Axes, indexes: Sequence[Expr], body: list[
 
 
 @functools.cache
-def program(name: str, build: Callable[..., Kernel], *settings: Any) -> Program:
+def program(name: str, build: Callable[..., Kernel], *settings: Any) -> IRWorkunit:
     """`build` gets the settings, a kernel with no body, and a parameter for each operand."""
-    return Program(name, functools.partial(build, *settings))
+    return IRWorkunit(name, functools.partial(build, *settings))
 
 
 @functools.cache
@@ -124,7 +124,7 @@ def _box(extents: Axes, space: ExecutionSpace | ExecutionSpaceInstance) -> Polic
 
 
 def run(
-    work: Program,
+    work: IRWorkunit,
     items: Sequence[int] | Policy,
     operands: Sequence[Any],
     dispatch: Callable[..., Any] = parallel_for,
