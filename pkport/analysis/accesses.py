@@ -11,9 +11,9 @@ import numpy as np
 
 from pkport.analysis.affine import (
     ZERO,
+    AffineForm,
     Algebra,
     Atom,
-    Form,
     unwrapped,
 )
 from pkport.dtypes import DType
@@ -39,7 +39,7 @@ from pkport.ir.nodes import (
 class Value:
     """A node of the dataflow graph: one evaluation, as it was written."""
 
-    form: Form
+    form: AffineForm
     dtype: DType
     op: str = ""
     args: tuple[Value, ...] = ()
@@ -85,10 +85,10 @@ class LoopScope:
     """A loop around an access. A `For`'s target is `start + step * counter`."""
 
     statement: For | Loop
-    counter: Form  # a leaf that counts the passes from 0
-    start: Form = ZERO
-    stop: Form = ZERO
-    step: Form = ZERO
+    counter: AffineForm  # a leaf that counts the passes from 0
+    start: AffineForm = ZERO
+    stop: AffineForm = ZERO
+    step: AffineForm = ZERO
 
     @property
     def level(self) -> Level | None:
@@ -98,13 +98,13 @@ class LoopScope:
 @dataclass(eq=False, slots=True)
 class Access:
     statement: Load | Store | Atomic
-    index: tuple[Form, ...]
+    index: tuple[AffineForm, ...]
     conditions: tuple[Condition, ...]  # all hold whenever it happens
     loops: tuple[LoopScope, ...]  # outermost first
     barriers: int  # how many of a team's come before it in the text
     is_synchronised: bool  # an atomic may have ordered it among other items' accesses
     value: Value | None = None  # what a store writes
-    old: Form = ZERO  # the element's value before it
+    old: AffineForm = ZERO  # the element's value before it
     # In `a[k] = new if test else a[k]`, this is the choice. Then `value` is `new`, and the test is
     # the last condition.
     choice: Value | None = None
@@ -124,7 +124,7 @@ class Access:
         return f"{subject} {verb} {element}" + (f" at\n{position.describe()}" if position else "")
 
 
-class Launch(NamedTuple):
+class LaunchValues(NamedTuple):
     """One launch's range, its numbers and extents, and where its arrays are."""
 
     begin: tuple[int, ...]
@@ -135,7 +135,7 @@ class Launch(NamedTuple):
     @classmethod
     def of_words(
         cls, kernel: Kernel, words: Sequence[int], begin: Sequence[int], end: Sequence[int]
-    ) -> Launch:
+    ) -> LaunchValues:
         numbers: dict[Expr, Any] = {}
         layouts = {}
         for given, offset in layout.word_offsets(kernel).items():
@@ -154,12 +154,12 @@ class Launch(NamedTuple):
 class Summary:
     kernel: Kernel
     algebra: Algebra
-    items: tuple[Form, ...]  # the index along each axis of the range
-    first: tuple[Form, ...]
-    last: tuple[Form, ...]
-    launch: Launch | None
+    items: tuple[AffineForm, ...]  # the index along each axis of the range
+    first: tuple[AffineForm, ...]
+    last: tuple[AffineForm, ...]
+    launch: LaunchValues | None
     accesses: list[Access] = field(default_factory=list)  # of all but lists, in program order
-    inductions: dict[Atom, Form] = field(default_factory=dict)  # variables that a loop steps
+    inductions: dict[Atom, AffineForm] = field(default_factory=dict)  # variables that a loop steps
     rechecks: set[Statement] = field(default_factory=set)  # checks that an earlier one has made
 
     def by_array(self) -> dict[Array, list[Access]]:

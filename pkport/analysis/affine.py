@@ -1,6 +1,6 @@
 """Affine forms: one normal form for every spelling of an index.
 
-A `Form` is a constant plus integer multiples of atoms, so `1 + i`, `i + 1` and `j - 1` with
+A `AffineForm` is a constant plus integer multiples of atoms, so `1 + i`, `i + 1` and `j - 1` with
 `j = i + 2` are equal. An `Atom` is whatever cannot be taken apart further: a variable, an extent, a
 product, a quotient, a loaded value. Atoms are hash-consed, so equal forms are equal values, of any
 dtype.
@@ -54,27 +54,27 @@ class Atom:
 
     op: str
     dtype: DType
-    args: tuple[Form, ...]
+    args: tuple[AffineForm, ...]
     source: object  # the variable, extent, constant or array that it stands for
     number: int  # in order of creation
     depends: int
 
 
-class Form(NamedTuple):
+class AffineForm(NamedTuple):
     terms: tuple[tuple[Atom, int], ...]
     constant: int
     depends: int
 
     @classmethod
-    def of_constant(cls, value: int) -> Form:
+    def of_constant(cls, value: int) -> AffineForm:
         return cls((), value, 0)
 
     @classmethod
-    def of_atom(cls, atom: Atom) -> Form:
+    def of_atom(cls, atom: Atom) -> AffineForm:
         return cls(((atom, 1),), 0, atom.depends)
 
     @classmethod
-    def of_terms(cls, terms: Iterable[tuple[Atom, int]], constant: int = 0) -> Form:
+    def of_terms(cls, terms: Iterable[tuple[Atom, int]], constant: int = 0) -> AffineForm:
         coefficients: defaultdict[Atom, int] = defaultdict(int)
         for atom, coefficient in terms:
             coefficients[atom] += coefficient
@@ -90,38 +90,38 @@ class Form(NamedTuple):
         is_bare = len(self.terms) == 1 and self.terms[0][1] == 1 and not self.constant
         return self.terms[0][0] if is_bare else None
 
-    def plus(self, other: Form | int, times: int = 1) -> Form:
+    def plus(self, other: AffineForm | int, times: int = 1) -> AffineForm:
         if isinstance(other, int):
-            return Form(self.terms, self.constant + other * times, self.depends)
+            return AffineForm(self.terms, self.constant + other * times, self.depends)
         scaled = ((atom, coefficient * times) for atom, coefficient in other.terms)
-        return Form.of_terms((*self.terms, *scaled), self.constant + other.constant * times)
+        return AffineForm.of_terms((*self.terms, *scaled), self.constant + other.constant * times)
 
-    def minus(self, other: Form | int) -> Form:
+    def minus(self, other: AffineForm | int) -> AffineForm:
         return self.plus(other, -1)
 
-    def stride(self, counter: Form) -> int | None:
+    def stride(self, counter: AffineForm) -> int | None:
         """How far it moves when `counter`, a leaf, moves by one, if that is a constant."""
         stride = dict(self.terms).get(counter.terms[0][0], 0)
-        return None if self.plus(counter, -stride).depends & own_bit(counter) else stride
+        return None if self.plus(counter, -stride).depends & leaf_bit(counter) else stride
 
 
-ZERO, ONE = Form.of_constant(0), Form.of_constant(1)
+ZERO, ONE = AffineForm.of_constant(0), AffineForm.of_constant(1)
 
 
 def _creation_order(term: tuple[Atom, int]) -> int:
     return term[0].number
 
 
-def own_bit(leaf: Form) -> int:
+def leaf_bit(leaf: AffineForm) -> int:
     """The bit by which other forms show that they depend on `leaf`."""
     return 1 << leaf.depends.bit_length() - 1
 
 
-def factors_of(atom: Atom) -> tuple[Form, ...]:
-    return atom.args if atom.op == "product" else (Form.of_atom(atom),)
+def factors_of(atom: Atom) -> tuple[AffineForm, ...]:
+    return atom.args if atom.op == "product" else (AffineForm.of_atom(atom),)
 
 
-def unwrapped(index: Form) -> Form:
+def unwrapped(index: AffineForm) -> AffineForm:
     """An index as it was written, before a negative one was counted from the end."""
     return atom.args[0] if (atom := index.atom) and atom.op == "index" else index
 
@@ -130,33 +130,43 @@ class Algebra:
     """Makes forms. Only those from one algebra can be compared."""
 
     def __init__(self) -> None:
-        self._atoms: dict[object, Form] = {}
-        self._bound: dict[Expr, Form] = {}
+        self._atoms: dict[object, AffineForm] = {}
+        self._bound: dict[Expr, AffineForm] = {}
         self._next_leaf = FIRST_LEAF
 
     def atom(
-        self, op: str, dtype: DType, args: tuple[Form, ...], source: object = None, depends: int = 0
-    ) -> Form:
+        self,
+        op: str,
+        dtype: DType,
+        args: tuple[AffineForm, ...],
+        source: object = None,
+        depends: int = 0,
+    ) -> AffineForm:
         if not (form := self._atoms.get(key := (op, dtype, args, source))):
             for arg in args:
                 depends |= arg.depends
             atom = Atom(op, dtype, args, source, len(self._atoms), depends)
-            form = self._atoms[key] = Form.of_atom(atom)
+            form = self._atoms[key] = AffineForm.of_atom(atom)
         return form
 
     def leaf(
-        self, op: str, dtype: DType, source: object, depends: int = 0, args: tuple[Form, ...] = ()
-    ) -> Form:
+        self,
+        op: str,
+        dtype: DType,
+        source: object,
+        depends: int = 0,
+        args: tuple[AffineForm, ...] = (),
+    ) -> AffineForm:
         """An atom with a bit of its own."""
         if (op, dtype, args, source) not in self._atoms:
             depends |= self._next_leaf
             self._next_leaf <<= 1
         return self.atom(op, dtype, args, source, depends)
 
-    def bind(self, name: Expr, value: Form) -> None:
+    def bind(self, name: Expr, value: AffineForm) -> None:
         self._bound[name] = value
 
-    def of(self, expr: Expr) -> Form:
+    def of(self, expr: Expr) -> AffineForm:
         """A variable or an extent that is not bound is a leaf."""
         if isinstance(expr, Call):
             args = tuple(map(self.of, expr.args))
@@ -164,12 +174,16 @@ class Algebra:
         if not isinstance(expr, Const):
             return self._bound.get(expr) or self.leaf("variable", expr.dtype, expr)
         if expr.dtype.kind in "biu":
-            return Form.of_constant(int(expr.value.real))
+            return AffineForm.of_constant(int(expr.value.real))
         return self.atom("constant", expr.dtype, (), expr)
 
     def apply(
-        self, op: str, args: tuple[Form, ...], dtype: DType = int64, operand_dtype: DType = int64
-    ) -> Form:
+        self,
+        op: str,
+        args: tuple[AffineForm, ...],
+        dtype: DType = int64,
+        operand_dtype: DType = int64,
+    ) -> AffineForm:
         """The primitive `op`. The first operand has `operand_dtype`."""
         if op == "select" and (not args[0].terms or args[1] == args[2]):
             return args[1] if args[0].constant else args[2]
@@ -186,28 +200,30 @@ class Algebra:
             return self.of(value)
         return self._opaque(op, args, dtype, operand_dtype)
 
-    def index(self, value: Form, extent: Form) -> Form:
+    def index(self, value: AffineForm, extent: AffineForm) -> AffineForm:
         """`value`, counted from the end if it is negative."""
         if not value.terms:
             return value if value.constant >= 0 else value.plus(extent)
         return self._opaque("index", (value, extent), int64, int64)
 
-    def product(self, a: Form, b: Form) -> Form:
+    def product(self, a: AffineForm, b: AffineForm) -> AffineForm:
         terms = [(atom, coefficient * b.constant) for atom, coefficient in a.terms]
         terms += ((atom, coefficient * a.constant) for atom, coefficient in b.terms)
         for left, m in a.terms:
             for right, n in b.terms:
                 monomial = self.monomial((*factors_of(left), *factors_of(right)))
                 terms.append((monomial.terms[0][0], m * n))
-        return Form.of_terms(terms, a.constant * b.constant)
+        return AffineForm.of_terms(terms, a.constant * b.constant)
 
-    def monomial(self, factors: tuple[Form, ...]) -> Form:
+    def monomial(self, factors: tuple[AffineForm, ...]) -> AffineForm:
         if len(factors) < 2:
             return factors[0] if factors else ONE
         ordered = sorted(factors, key=lambda factor: factor.terms[0][0].number)
         return self._opaque("product", tuple(ordered), int64, int64)
 
-    def _opaque(self, op: str, args: tuple[Form, ...], dtype: DType, operand_dtype: DType) -> Form:
+    def _opaque(
+        self, op: str, args: tuple[AffineForm, ...], dtype: DType, operand_dtype: DType
+    ) -> AffineForm:
         moving = [bool(arg.depends & VARYING) for arg in args]
         if op in _AFFINE_IN_A_LAUNCH and dtype is int64:
             is_modelled = sum(moving) == 1 and (moving[0] or op in ("product", "bitwise_and"))
@@ -217,12 +233,12 @@ class Algebra:
         flag = NONLINEAR if any(moving) and not is_modelled else 0
         return self.atom(op, dtype, args, operand_dtype, flag)
 
-    def _logical(self, op: str, args: tuple[Form, ...]) -> Form | None:
+    def _logical(self, op: str, args: tuple[AffineForm, ...]) -> AffineForm | None:
         match op, args:
-            case "invert", (Form((), value),):
-                return Form.of_constant(not value)
-            case (("and" | "or"), (Form((), value), other) | (other, Form((), value))):
-                return other if bool(value) == (op == "and") else Form.of_constant(value)
+            case "invert", (AffineForm((), value),):
+                return AffineForm.of_constant(not value)
+            case (("and" | "or"), (AffineForm((), value), other) | (other, AffineForm((), value))):
+                return other if bool(value) == (op == "and") else AffineForm.of_constant(value)
             case (("and" | "or"), _):
                 return self._opaque(op, args, bool_, bool_)
             case "select", (test, taken, other) if other in (test, ZERO):
@@ -231,7 +247,9 @@ class Algebra:
                 return self._logical("or", (test, other))
         return None
 
-    def _linear(self, op: str, args: tuple[Form, ...], operand_dtype: DType) -> Form | None:
+    def _linear(
+        self, op: str, args: tuple[AffineForm, ...], operand_dtype: DType
+    ) -> AffineForm | None:
         match op, args:
             case "convert", (a,) if operand_dtype.is_integer and operand_dtype.itemsize < 8:
                 return a
@@ -247,45 +265,47 @@ class Algebra:
                 return ZERO.minus(a).minus(1)
             case "multiply" | "square", _:
                 return self.product(args[0], args[-1])
-            case "left_shift", (a, Form((), bits)) if 0 <= bits < 63:
+            case "left_shift", (a, AffineForm((), bits)) if 0 <= bits < 63:
                 return ZERO.plus(a, 1 << bits)
-            case "right_shift", (a, Form((), bits)) if 0 <= bits < 63:
-                return self._quotient(a, Form.of_constant(1 << bits))
+            case "right_shift", (a, AffineForm((), bits)) if 0 <= bits < 63:
+                return self._quotient(a, AffineForm.of_constant(1 << bits))
             case "floor_divide", (a, b) if b != ZERO:
                 return self._quotient(a, b)
             case "remainder", (a, b) if b != ZERO:
                 return self._remainder(a, b)
-            case "bitwise_and", (a, Form((), mask)) | (Form((), mask), a):
+            case "bitwise_and", (a, AffineForm((), mask)) | (AffineForm((), mask), a):
                 return self._masked(a, mask)
-            case "range_length", (start, stop, Form((), step)) if step:
+            case "range_length", (start, stop, AffineForm((), step)) if step:
                 distance = stop.minus(start) if step > 0 else start.minus(stop)
-                count = self._quotient(distance.plus(abs(step) - 1), Form.of_constant(abs(step)))
+                count = self._quotient(
+                    distance.plus(abs(step) - 1), AffineForm.of_constant(abs(step))
+                )
                 return self.apply("max", (count, ZERO))
         return None
 
-    def _quotient(self, a: Form, b: Form) -> Form:
+    def _quotient(self, a: AffineForm, b: AffineForm) -> AffineForm:
         if not (a.terms or b.terms):
-            return Form.of_constant(a.constant // b.constant)
+            return AffineForm.of_constant(a.constant // b.constant)
         return a if b == ONE else self._opaque("quotient", (a, b), int64, int64)
 
-    def _remainder(self, a: Form, b: Form) -> Form:
+    def _remainder(self, a: AffineForm, b: AffineForm) -> AffineForm:
         return a.minus(self.product(b, self._quotient(a, b)))
 
-    def _masked(self, a: Form, mask: int) -> Form | None:
+    def _masked(self, a: AffineForm, mask: int) -> AffineForm | None:
         if mask == 1 and a.atom and a.atom.op == "bitwise_xor":  # which adds the lowest bits
             a = a.atom.args[0].plus(a.atom.args[1])
         if mask >= 0 and (mask + 1).bit_count() == 1:
-            return self._remainder(a, Form.of_constant(mask + 1))
+            return self._remainder(a, AffineForm.of_constant(mask + 1))
         if mask < 0 and (-mask).bit_count() == 1:
-            return a.minus(self._remainder(a, Form.of_constant(-mask)))
+            return a.minus(self._remainder(a, AffineForm.of_constant(-mask)))
         if mask > 0 and mask.bit_count() == 1:
-            return self._remainder(a, Form.of_constant(2 * mask)).minus(
-                self._remainder(a, Form.of_constant(mask))
+            return self._remainder(a, AffineForm.of_constant(2 * mask)).minus(
+                self._remainder(a, AffineForm.of_constant(mask))
             )
         return None
 
 
-def _is_tame(form: Form) -> bool:
+def _is_tame(form: AffineForm) -> bool:
     """Whether it is small enough to work with, and can be taken not to overflow."""
     return (
         len(form.terms) <= _MOST_TERMS
@@ -297,7 +317,9 @@ def _is_tame(form: Form) -> bool:
     )
 
 
-def _folded(op: str, args: tuple[Form, ...], operand_dtype: DType, dtype: DType) -> Const | None:
+def _folded(
+    op: str, args: tuple[AffineForm, ...], operand_dtype: DType, dtype: DType
+) -> Const | None:
     sources = [arg.terms[0][0].source if arg.terms else Const(arg.constant, int64) for arg in args]
     values = [source.value for source in sources if isinstance(source, Const)]
     function = _FOLDS.get(op) or PRIMITIVES[op].reference

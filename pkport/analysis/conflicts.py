@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from pkport.analysis.accesses import Access, Summary
-from pkport.analysis.affine import FIRST_LEAF, MUTABLE, VARYING, own_bit
+from pkport.analysis.affine import FIRST_LEAF, MUTABLE, VARYING, leaf_bit
 from pkport.analysis.dependence import Scope
 from pkport.analysis.effects import region_of
 from pkport.analysis.updates import FAMILIES, IDEMPOTENT
@@ -104,7 +104,7 @@ def _set_up_by_everyone(region: Sequence[Access], private: int) -> Array | None:
 
 def _is_copied(access: Access, stored: int) -> bool:
     is_plain_read = not (access.writes or access.is_synchronised)
-    return bool(is_plain_read and access.old.depends & MUTABLE and stored & own_bit(access.old))
+    return bool(is_plain_read and access.old.depends & MUTABLE and stored & leaf_bit(access.old))
 
 
 def _effect(access: Access, is_flag: bool) -> Effect:
@@ -121,7 +121,7 @@ def _effect(access: Access, is_flag: bool) -> Effect:
 
 def _is_mark(store: Access) -> bool:
     assert store.value
-    is_tested = any(test.form.depends & own_bit(store.old) for test, _, _ in store.conditions)
+    is_tested = any(test.form.depends & leaf_bit(store.old) for test, _, _ in store.conditions)
     value = store.value.before_narrowing()
     if not (is_tested and store.array.dtype.is_integer and value.op == "add"):
         return False
@@ -142,12 +142,12 @@ def scope_of(summary: Summary, parallelism: Parallelism, access: Access) -> Scop
     rank = summary.algebra.of(summary.kernel.team.rank)
     if isinstance(parallelism, For):
         (counter,) = (loop.counter for loop in access.loops if loop.statement is parallelism)
-        from_there_on = -own_bit(counter)
+        from_there_on = -leaf_bit(counter)
         return Scope(
-            (counter,), from_there_on | own_bit(rank) * (parallelism.level is Level.THREAD)
+            (counter,), from_there_on | leaf_bit(rank) * (parallelism.level is Level.THREAD)
         )
-    in_step = sum(own_bit(loop.counter) for loop in access.loops if _meets_others(loop.statement))
-    return Scope((rank,), -own_bit(rank) & ~in_step & -FIRST_LEAF)
+    in_step = sum(leaf_bit(loop.counter) for loop in access.loops if _meets_others(loop.statement))
+    return Scope((rank,), -leaf_bit(rank) & ~in_step & -FIRST_LEAF)
 
 
 def _meets_others(loop: object) -> bool:

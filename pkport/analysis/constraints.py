@@ -8,12 +8,12 @@ from dataclasses import dataclass, field
 
 from pkport.analysis import polyhedra
 from pkport.analysis.accesses import Condition, Summary
-from pkport.analysis.affine import DATA, NONLINEAR, ONE, VARYING, ZERO, Atom, Form, factors_of
+from pkport.analysis.affine import DATA, NONLINEAR, ONE, VARYING, ZERO, AffineForm, Atom, factors_of
 from pkport.analysis.polyhedra import CONSTANT, Row, combined, shifted
 from pkport.dtypes import DType
 
 # A sum of forms, each as one of the two executions computes it.
-Sum = list[tuple[Form, int]]
+Sum = list[tuple[AffineForm, int]]
 
 _MOST_ATOMS = 120  # later ones are free variables
 _MOST_TESTS = 200
@@ -97,11 +97,11 @@ class Encoder:
         self.assumes_indexes, self.assumes_signs = assumes_indexes, assumes_signs
         self.variables: dict[tuple[Atom, int], int] = {}
         self.facts = Constraints()
-        self.assumed: dict[tuple[Form, int], None] = {}
+        self.assumed: dict[tuple[AffineForm, int], None] = {}
         self.is_exact = True
         self._tests = 0
 
-    def row(self, form: Form, side: int) -> Row:
+    def row(self, form: AffineForm, side: int) -> Row:
         row = {self._variable(atom, side): coefficient for atom, coefficient in form.terms}
         return shifted(row, form.constant)
 
@@ -111,7 +111,7 @@ class Encoder:
             row = combined(row, 1, self.row(form, side), 1)
         return row
 
-    def differ(self, forms: Iterable[Form]) -> Constraints:
+    def differ(self, forms: Iterable[AffineForm]) -> Constraints:
         rows = (self.total([(form, 0), (ZERO.minus(form), 1)]) for form in forms)
         return any_of(*(alternative for row in rows for alternative in _nonzero(row)))
 
@@ -154,17 +154,17 @@ class Encoder:
         )
         return signs & self.delinearised(quotients) & self.delinearised(rests)
 
-    def _divided(self, form: Form, size: Form) -> tuple[Form, Form]:
-        quotient, rest = ZERO, Form.of_constant(form.constant)
+    def _divided(self, form: AffineForm, size: AffineForm) -> tuple[AffineForm, AffineForm]:
+        quotient, rest = ZERO, AffineForm.of_constant(form.constant)
         for atom, coefficient in form.terms:
             if size in (factors := list(factors_of(atom))):
                 factors.remove(size)
                 quotient = quotient.plus(self.summary.algebra.monomial((*factors,)), coefficient)
             else:
-                rest = rest.plus(Form.of_atom(atom), coefficient)
+                rest = rest.plus(AffineForm.of_atom(atom), coefficient)
         return quotient, rest
 
-    def _assume(self, form: Form, side: int) -> None:
+    def _assume(self, form: AffineForm, side: int) -> None:
         self.assumed[form, side] = None
         self.facts.nonnegative.append(self.row(form, side))
 
@@ -182,12 +182,12 @@ class Encoder:
         return self.variables[key]
 
     def _meaning(self, atom: Atom, side: int) -> Constraints:
-        own, summary = Form.of_atom(atom), self.summary
+        own, summary = AffineForm.of_atom(atom), self.summary
 
-        def between(low: Form, form: Form, high: Form) -> Constraints:
+        def between(low: AffineForm, form: AffineForm, high: AffineForm) -> Constraints:
             return nonnegative(self.row(form.minus(low), side), self.row(high.minus(form), side))
 
-        def equals(form: Form) -> Constraints:
+        def equals(form: AffineForm) -> Constraints:
             return zero(self.row(own.minus(form), side))
 
         match atom.op, atom.args:
@@ -225,15 +225,15 @@ class Encoder:
             case "select", (test, a, b):
                 arms = ((a, True), (b, False))
                 return any_of(*(self._test(test, holds, side) & equals(arm) for arm, holds in arms))
-            case "bitwise_and", (_, Form((), mask)) if mask >= 0:
-                return between(ZERO, own, Form.of_constant(mask))
+            case "bitwise_and", (_, AffineForm((), mask)) if mask >= 0:
+                return between(ZERO, own, AffineForm.of_constant(mask))
         self.is_exact &= bool(atom.depends & (DATA | NONLINEAR))
         if atom.dtype.kind == "b" or (atom.dtype.is_integer and atom.dtype.itemsize <= 2):
             low, high = atom.dtype.limits if atom.dtype.is_integer else (0, 1)
-            return between(Form.of_constant(low), own, Form.of_constant(high))
+            return between(AffineForm.of_constant(low), own, AffineForm.of_constant(high))
         return Constraints()
 
-    def _is_structured(self, index: Form) -> bool:
+    def _is_structured(self, index: AffineForm) -> bool:
         """Whether it is more than a value from memory, about which nothing could be proved."""
         return not index.depends & (DATA | NONLINEAR) or any(
             atom in self.summary.inductions
@@ -242,7 +242,7 @@ class Encoder:
             for atom, _ in index.terms
         )
 
-    def _test(self, test: Form, holds: bool, side: int) -> Constraints:
+    def _test(self, test: AffineForm, holds: bool, side: int) -> Constraints:
         self._tests += 1
         if self._tests > _MOST_TESTS:
             self.is_exact = False
@@ -272,6 +272,6 @@ class Encoder:
                 sign = 1 if name.startswith("greater") else -1
                 return nonnegative(shifted(excess, 0 if name.endswith("equal") else -1, sign))
 
-    def value_at(self, form: Form, side: int, point: dict[int, int]) -> int:
+    def value_at(self, form: AffineForm, side: int, point: dict[int, int]) -> int:
         row = self.row(form, side)
         return sum(c * point.get(variable, variable == CONSTANT) for variable, c in row.items())

@@ -22,6 +22,9 @@ from pkport.ir.nodes import (
     Store,
 )
 
+HEAVY_ITEM = 1000  # additions; such an item is spread like one with a loop of unknown length
+_NANOSECONDS_AN_ADDITION = 0.15
+
 
 def has_loops(body: Body) -> bool:
     return any(isinstance(each, For | Loop) for each in walk.statements(body))
@@ -54,3 +57,8 @@ def cost(body: Body) -> float:
             case If() | Block() | Lanes():
                 total += sum(map(cost, walk.bodies(statement)))
     return total
+
+
+def item_nanoseconds(body: Body) -> float:
+    work = 1 + cost(body)
+    return work * _NANOSECONDS_AN_ADDITION if work < HEAVY_ITEM else math.inf

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from pkport.analysis import polyhedra
 from pkport.analysis.accesses import Access, Summary
-from pkport.analysis.affine import DATA, NONLINEAR, VARYING, ZERO, Form, unwrapped
+from pkport.analysis.affine import DATA, NONLINEAR, VARYING, ZERO, AffineForm, unwrapped
 from pkport.analysis.constraints import (
     Budget,
     Constraints,
@@ -36,7 +36,7 @@ _CALLS_A_PAIR = 150
 class Scope(NamedTuple):
     """Which two executions: they differ in one of `distinct`, and share all but `private` bits."""
 
-    distinct: tuple[Form, ...]
+    distinct: tuple[AffineForm, ...]
     private: int = VARYING
 
 
@@ -45,7 +45,7 @@ class Witness(NamedTuple):
     executions: tuple[tuple[int, ...], ...]  # the values of the scope's `distinct` in each
 
 
-def is_affine(form: Form) -> bool:
+def is_affine(form: AffineForm) -> bool:
     """Whether it is piecewise affine in the item and the loop counters, in any one launch."""
     return not form.depends & (DATA | NONLINEAR)
 
@@ -96,7 +96,7 @@ class Tester:
             return cases.union(*(self._violation(x, (a, b)[side]) for x, side in encoder.assumed))
         return ALWAYS
 
-    def wraps(self, indexes: Iterable[Form]) -> Hazard:
+    def wraps(self, indexes: Iterable[AffineForm]) -> Hazard:
         """When one of these, which are bare items or counters, may count from the end."""
         items, first = self.summary.items, self.summary.first
         axes = (
@@ -104,24 +104,24 @@ class Tester:
         )
         return frozenset(frozenset([ZERO.minus(first[axis]).minus(1)]) for axis in axes)
 
-    def _plain(self, form: Form) -> Form:
+    def _plain(self, form: AffineForm) -> AffineForm:
         """With the definitions of its indexes and induction variables in their places."""
-        result = Form.of_constant(form.constant)
+        result = AffineForm.of_constant(form.constant)
         for atom, coefficient in form.terms:
             if atom.op == "index":
                 result = result.plus(self._plain(atom.args[0]), coefficient)
             else:
-                term = self.summary.inductions.get(atom, Form.of_atom(atom))
+                term = self.summary.inductions.get(atom, AffineForm.of_atom(atom))
                 result = result.plus(term, coefficient)
         return result
 
-    def _violation(self, assumed: Form, access: Access) -> Hazard:
+    def _violation(self, assumed: AffineForm, access: Access) -> Hazard:
         """When the form `assumed` may be negative at `access`."""
         moving = [term for term in assumed.terms if term[0].depends & VARYING]
         is_guarded = any(test.form.depends & VARYING for test, _, _ in access.conditions)
         lowest = assumed
         if len(moving) == 1 and moving[0][0].op == "item" and not is_guarded:
-            item, coefficient = Form.of_atom(moving[0][0]), moving[0][1]
+            item, coefficient = AffineForm.of_atom(moving[0][0]), moving[0][1]
             ends = self.summary.first if coefficient > 0 else self.summary.last
             lowest = assumed.plus(ends[self.summary.items.index(item)].minus(item), coefficient)
         if is_evaluable(lowest):
@@ -151,7 +151,7 @@ class Tester:
         """A case for each piece of `split` in which the paths and the facts can hold."""
         rest = encoder.facts & paths
         atoms = {number: atom for (atom, _), number in encoder.variables.items()}
-        kept = {number for number, atom in atoms.items() if is_evaluable(Form.of_atom(atom))}
+        kept = {number for number, atom in atoms.items() if is_evaluable(AffineForm.of_atom(atom))}
         cases = set()
         for piece in (split & rest.convex_part()).pieces(budget):
             if rest.disjunctions:
@@ -161,7 +161,9 @@ class Tester:
             if (rows := polyhedra.project(piece.zero, piece.nonnegative, kept)) is None:
                 continue
             forms = (
-                Form.of_terms(((atoms[v], c) for v, c in row.items() if v), row.get(CONSTANT, 0))
+                AffineForm.of_terms(
+                    ((atoms[v], c) for v, c in row.items() if v), row.get(CONSTANT, 0)
+                )
                 for row in rows
             )
             cases.add(frozenset(forms))
@@ -212,10 +214,10 @@ class Tester:
         extents = [launch.numbers[Extent(array, axis)] for axis in range(array.rank)]
         return launch.layouts[array], extents, array.dtype.itemsize
 
-    def _address(self, access: Access) -> Form:
+    def _address(self, access: Access) -> AffineForm:
         assert self.summary.launch
         start, *strides = self.summary.launch.layouts[access.array]
-        address = Form.of_constant(start)
+        address = AffineForm.of_constant(start)
         for index, stride in zip(access.index, strides, strict=True):
             address = address.plus(index, stride)
         return address
@@ -225,9 +227,11 @@ def _differences(a: Access, b: Access) -> list[Sum]:
     return [[(x, 0), (ZERO.minus(y), 1)] for x, y in zip(a.index, b.index, strict=True)]
 
 
-def _separating_indexes(a: Access, b: Access, scope: Scope) -> list[tuple[Form, Access]] | None:
+def _separating_indexes(
+    a: Access, b: Access, scope: Scope
+) -> list[tuple[AffineForm, Access]] | None:
     """The quick tests. Indexes that keep the accesses apart unless they are negative, if any do."""
-    pinned: dict[Form, list[tuple[Form, Access]]] = {}
+    pinned: dict[AffineForm, list[tuple[AffineForm, Access]]] = {}
     for x, y in zip(a.index, b.index, strict=True):
         left, right = unwrapped(x), unwrapped(y)
         if left.terms != right.terms:
@@ -237,7 +241,7 @@ def _separating_indexes(a: Access, b: Access, scope: Scope) -> list[tuple[Form, 
         if (gap % divisor if divisor else gap) and is_affine(left):
             return [(x, a), (y, b)]
         if not gap and len(moving) == 1:
-            pinned.setdefault(Form.of_atom(moving[0][0]), [(x, a), (y, b)])
+            pinned.setdefault(AffineForm.of_atom(moving[0][0]), [(x, a), (y, b)])
     if all(form in pinned for form in scope.distinct):
         return [index for form in scope.distinct for index in pinned[form]]
     return None

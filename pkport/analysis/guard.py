@@ -9,7 +9,7 @@ import enum
 from typing import NamedTuple
 
 
-class Op(enum.IntEnum):
+class GuardOp(enum.IntEnum):
     CONSTANT = 0
     ARGUMENT = enum.auto()
     AXIS = enum.auto()
@@ -35,8 +35,8 @@ class Op(enum.IntEnum):
     NOTE = enum.auto()
 
 
-class Step(NamedTuple):
-    op: Op
+class GuardInstruction(NamedTuple):
+    op: GuardOp
     a: int = 0
     b: int = 0
     c: int = 0
@@ -54,53 +54,53 @@ class Interval(NamedTuple):
         return self.has_low and self.has_high
 
 
-class Guard:
+class GuardBuilder:
     def __init__(self) -> None:
-        self._numbers: dict[Step, int] = {}
-        self.anything = Interval(self._add(Step(Op.ANYTHING)), False, False)
+        self._numbers: dict[GuardInstruction, int] = {}
+        self.anything = Interval(self._add(GuardInstruction(GuardOp.ANYTHING)), False, False)
 
-    def _add(self, step: Step) -> int:
+    def _add(self, step: GuardInstruction) -> int:
         return self._numbers.setdefault(step, len(self._numbers))
 
-    def leaf(self, op: Op, value: int) -> Interval:
-        return Interval(self._add(Step(op, value)))
+    def leaf(self, op: GuardOp, value: int) -> Interval:
+        return Interval(self._add(GuardInstruction(op, value)))
 
-    def combine(self, op: Op, a: Interval, b: Interval, c: Interval | None = None) -> Interval:
+    def combine(self, op: GuardOp, a: Interval, b: Interval, c: Interval | None = None) -> Interval:
         match op:
-            case Op.AT_LEAST | Op.ABOVE:
+            case GuardOp.AT_LEAST | GuardOp.ABOVE:
                 sides = a.has_low or b.has_low, a.has_high
-            case Op.AT_MOST | Op.BELOW:
+            case GuardOp.AT_MOST | GuardOp.BELOW:
                 sides = a.has_low, a.has_high or b.has_high
-            case Op.EXCEPT:
+            case GuardOp.EXCEPT:
                 sides = a.has_low, a.has_high
-            case Op.MINIMUM:
+            case GuardOp.MINIMUM:
                 sides = a.has_low and b.has_low, a.has_high or b.has_high
-            case Op.MAXIMUM:
+            case GuardOp.MAXIMUM:
                 sides = a.has_low or b.has_low, a.has_high and b.has_high
-            case Op.EITHER:
+            case GuardOp.EITHER:
                 sides = a.has_low and b.has_low, a.has_high and b.has_high
-            case Op.REMAINDER:
+            case GuardOp.REMAINDER:
                 sides = (b.is_bounded,) * 2
-            case Op.BITWISE_AND:
+            case GuardOp.BITWISE_AND:
                 sides = (a.is_bounded or b.is_bounded,) * 2
             case _:
                 sides = (a.is_bounded and b.is_bounded,) * 2
-        if op is Op.EITHER and a == b:
+        if op is GuardOp.EITHER and a == b:
             return a
         if not any(sides):
             return self.anything
-        return Interval(self._add(Step(op, a.step, b.step, c.step if c else 0)), *sides)
+        return Interval(self._add(GuardInstruction(op, a.step, b.step, c.step if c else 0)), *sides)
 
-    def steps(self) -> list[Step]:
+    def steps(self) -> list[GuardInstruction]:
         """The program, without the steps that no test needs."""
         used: set[int] = set()
         for step, number in reversed(self._numbers.items()):
-            if step.op >= Op.WITHIN or number in used:
-                used.update((number, *step[1:]) if step.op > Op.ANYTHING else (number,))
+            if step.op >= GuardOp.WITHIN or number in used:
+                used.update((number, *step[1:]) if step.op > GuardOp.ANYTHING else (number,))
         renumbered = {old: new for new, old in enumerate(sorted(used))}
         return [
-            Step(step.op, *(renumbered[each] for each in step[1:]))
-            if step.op > Op.ANYTHING
+            GuardInstruction(step.op, *(renumbered[each] for each in step[1:]))
+            if step.op > GuardOp.ANYTHING
             else step
             for step, number in self._numbers.items()
             if number in used

@@ -6,30 +6,30 @@ import functools
 import math
 from collections.abc import Iterable
 
-from pkport.analysis.affine import DATA, VARYING, Atom, Form
-from pkport.analysis.guard import Guard, Interval, Op, Step
+from pkport.analysis.affine import DATA, VARYING, AffineForm, Atom
+from pkport.analysis.guard import GuardBuilder, GuardInstruction, GuardOp, Interval
 from pkport.ir import layout
 from pkport.ir.nodes import Array, Extent, Kernel, Var
 
 # It holds if, in any one of its cases, all the forms are nonnegative. The atoms "overlap" and
 # "shifted_overlap" count as nonnegative where their two arrays share memory; the second only if
 # the arrays are not exactly the same elements.
-Hazard = frozenset[frozenset[Form]]
+Hazard = frozenset[frozenset[AffineForm]]
 NEVER: Hazard = frozenset()
 ALWAYS: Hazard = frozenset([frozenset()])
 
 _OPERATIONS = {
-    "product": Op.MULTIPLY,
-    "quotient": Op.FLOOR_DIVIDE,
-    "min": Op.MINIMUM,
-    "max": Op.MAXIMUM,
+    "product": GuardOp.MULTIPLY,
+    "quotient": GuardOp.FLOOR_DIVIDE,
+    "min": GuardOp.MINIMUM,
+    "max": GuardOp.MAXIMUM,
 }
 _DEEPEST = 6
 _LARGEST = 2**62
 _TYPICAL_SIZE = 1000
 
 
-def is_evaluable(form: Form, depth: int = _DEEPEST) -> bool:
+def is_evaluable(form: AffineForm, depth: int = _DEEPEST) -> bool:
     """Whether a guard can compute it."""
     if not depth or form.depends & (VARYING | DATA) or not _fits(form):
         return False
@@ -44,7 +44,7 @@ def is_evaluable(form: Form, depth: int = _DEEPEST) -> bool:
     )
 
 
-def _fits(form: Form) -> bool:
+def _fits(form: AffineForm) -> bool:
     return all(abs(number) <= _LARGEST for number in (form.constant, *(c for _, c in form.terms)))
 
 
@@ -54,7 +54,7 @@ def holds_for_size(hazard: Hazard, fraction: float) -> bool:
     That is a guess at what launches will be like. Their arrays are taken not to overlap.
     """
 
-    def value(form: Form) -> float:
+    def value(form: AffineForm) -> float:
         return form.constant + sum(c * of_atom(atom) for atom, c in form.terms)
 
     def of_atom(atom: Atom) -> float:
@@ -72,84 +72,91 @@ class HazardWriter:
     """Writes a guard that fails wherever a hazard may hold. An empty interval stands for false."""
 
     def __init__(self, kernel: Kernel) -> None:
-        self._guard = Guard()
+        self._guard = GuardBuilder()
         self._offsets = layout.word_offsets(kernel)
 
-    def steps(self) -> list[Step]:
+    def steps(self) -> list[GuardInstruction]:
         return self._guard.steps()
 
     def fail_where(self, hazard: Hazard) -> None:
         zero = self._constant(0)
         for case in hazard:
             tests = (
-                self._guard.combine(Op.AT_LEAST, self._form(f), zero) for f in case if _fits(f)
+                self._guard.combine(GuardOp.AT_LEAST, self._form(f), zero) for f in case if _fits(f)
             )
-            self._guard.combine(Op.WITHIN, self._fold(Op.MAXIMUM, [*tests] or [zero]), zero)
+            self._guard.combine(
+                GuardOp.WITHIN, self._fold(GuardOp.MAXIMUM, [*tests] or [zero]), zero
+            )
 
     def note_number(self, name: Var | Extent) -> None:
         """Launches whose noted values and ranges are equal have the same dependences."""
         self._note(self._number(name))
         if isinstance(name, Var) and name.dtype.itemsize > 8:
-            self._note(self._guard.leaf(Op.ARGUMENT, self._offsets[name] + 1))
+            self._note(self._guard.leaf(GuardOp.ARGUMENT, self._offsets[name] + 1))
 
     def note_placement(self, a: Array, b: Array) -> None:
-        where = self._guard.combine(Op.MULTIPLY, self._overlap(a, b), self._constant(0))
+        where = self._guard.combine(GuardOp.MULTIPLY, self._overlap(a, b), self._constant(0))
         (start, *rest), (other_start, *others) = self._words(a), self._words(b)
-        for word in self._guard.combine(Op.SUBTRACT, start, other_start), *rest, *others:
-            self._note(self._guard.combine(Op.ADD, word, where))
+        for word in self._guard.combine(GuardOp.SUBTRACT, start, other_start), *rest, *others:
+            self._note(self._guard.combine(GuardOp.ADD, word, where))
 
     def _note(self, value: Interval) -> None:
-        self._guard.combine(Op.NOTE, value, value)
+        self._guard.combine(GuardOp.NOTE, value, value)
 
     def _constant(self, value: int) -> Interval:
-        return self._guard.leaf(Op.CONSTANT, value)
+        return self._guard.leaf(GuardOp.CONSTANT, value)
 
-    def _fold(self, op: Op, values: Iterable[Interval]) -> Interval:
+    def _fold(self, op: GuardOp, values: Iterable[Interval]) -> Interval:
         return functools.reduce(functools.partial(self._guard.combine, op), values)
 
     def _number(self, name: Var | Extent) -> Interval:
         if isinstance(name, Extent):
             word = layout.extent_word(self._offsets[name.array], name.axis)
-            return self._guard.leaf(Op.ARGUMENT, word)
-        return self._guard.leaf(Op.ARGUMENT, self._offsets[name])
+            return self._guard.leaf(GuardOp.ARGUMENT, word)
+        return self._guard.leaf(GuardOp.ARGUMENT, self._offsets[name])
 
-    def _form(self, form: Form) -> Interval:
+    def _form(self, form: AffineForm) -> Interval:
         terms = [
-            self._fold(Op.MULTIPLY, [self._atom(atom), *[self._constant(c)] * (c != 1)])
+            self._fold(GuardOp.MULTIPLY, [self._atom(atom), *[self._constant(c)] * (c != 1)])
             for atom, c in form.terms
         ]
-        return self._fold(Op.ADD, [*terms, self._constant(form.constant)])
+        return self._fold(GuardOp.ADD, [*terms, self._constant(form.constant)])
 
     def _atom(self, atom: Atom) -> Interval:
         match atom.op, atom.source:
             case "variable", Var() | Extent() as name:
                 return self._number(name)
             case "first" | "last", int(axis):
-                return self._guard.leaf(Op.FIRST if atom.op == "first" else Op.LAST, axis)
+                return self._guard.leaf(GuardOp.FIRST if atom.op == "first" else GuardOp.LAST, axis)
             case "overlap", (Array() as a, Array() as b):
                 return self._overlap(a, b)
             case "shifted_overlap", (Array() as a, Array() as b):
                 pairs = zip(self._words(a), self._words(b), strict=True)
-                differs = self._fold(Op.EITHER, (self._fold(Op.EXCEPT, pair) for pair in pairs))
-                return self._fold(Op.MAXIMUM, [self._overlap(a, b), differs])
+                differs = self._fold(
+                    GuardOp.EITHER, (self._fold(GuardOp.EXCEPT, pair) for pair in pairs)
+                )
+                return self._fold(GuardOp.MAXIMUM, [self._overlap(a, b), differs])
         return self._fold(_OPERATIONS[atom.op], map(self._form, atom.args))
 
     def _words(self, array: Array) -> list[Interval]:
         first = self._offsets[array]
-        return [self._guard.leaf(Op.ARGUMENT, first + k) for k in range(1 + 2 * array.rank)]
+        return [self._guard.leaf(GuardOp.ARGUMENT, first + k) for k in range(1 + 2 * array.rank)]
 
     def _overlap(self, a: Array, b: Array) -> Interval:
         """The addresses that lie within the spans of both."""
         spans = self._span(a), self._span(b)
-        return self._guard.combine(Op.AT_MOST, self._fold(Op.AT_LEAST, spans), spans[1])
+        return self._guard.combine(GuardOp.AT_MOST, self._fold(GuardOp.AT_LEAST, spans), spans[1])
 
     def _span(self, array: Array) -> Interval:
         start, *axes = self._words(array)
         zero, one, size = map(self._constant, (0, 1, array.dtype.itemsize))
         offsets = (
             self._fold(
-                Op.MULTIPLY, [self._guard.combine(Op.RANGE, zero, extent, one), stride, size]
+                GuardOp.MULTIPLY,
+                [self._guard.combine(GuardOp.RANGE, zero, extent, one), stride, size],
             )
             for extent, stride in zip(axes[::2], axes[1::2], strict=True)
         )
-        return self._fold(Op.ADD, [start, self._guard.combine(Op.RANGE, zero, size, one), *offsets])
+        return self._fold(
+            GuardOp.ADD, [start, self._guard.combine(GuardOp.RANGE, zero, size, one), *offsets]
+        )

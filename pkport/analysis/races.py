@@ -15,8 +15,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from pkport.analysis.accesses import Access, Launch, Summary, launch_constants
-from pkport.analysis.affine import DATA, VARYING, Form, own_bit, unwrapped
+from pkport.analysis.accesses import Access, LaunchValues, Summary, launch_constants
+from pkport.analysis.affine import DATA, VARYING, AffineForm, leaf_bit, unwrapped
 from pkport.analysis.conflicts import (
     Effect,
     Kind,
@@ -29,7 +29,7 @@ from pkport.analysis.conflicts import (
     scope_of,
 )
 from pkport.analysis.dependence import Scope, Tester, Witness, is_affine
-from pkport.analysis.guard import Step
+from pkport.analysis.guard import GuardInstruction
 from pkport.analysis.hazards import ALWAYS, NEVER, Hazard, HazardWriter, holds_for_size
 from pkport.analysis.rows import Row, row_of
 from pkport.analysis.symbolic import summarise
@@ -185,19 +185,19 @@ class RaceAnalysis:
 
     def _is_placed_by_data(self, pair: _Pair) -> bool:
         """Whether the parallel indexes reach the elements only through data, as in `a[p[i], j]`."""
-        parallel = sum(map(own_bit, pair.scope(self.summary).distinct))
+        parallel = sum(map(leaf_bit, pair.scope(self.summary).distinct))
         indexes = map(unwrapped, pair.write.index + pair.other.index)
         atoms = [atom for index in indexes for atom, _ in index.terms if atom.depends & parallel]
         return bool(atoms) and all(atom.op == "load" for atom in atoms)
 
-    def hazard_test(self) -> list[Step]:
+    def hazard_test(self) -> list[GuardInstruction]:
         """A guard that holds for the launches that need no review."""
         hazard = NEVER.union(*map(self._hazard, self._refusable + self._conditional))
         writer = HazardWriter(self.kernel)
         writer.fail_where(hazard if len(hazard) <= _MOST_CASES else ALWAYS)
         return writer.steps()
 
-    def review_key(self) -> list[Step]:
+    def review_key(self) -> list[GuardInstruction]:
         """A guard that notes the arguments on which a review's outcome depends."""
         writer, depends = HazardWriter(self.kernel), 0
         for pair in self._refusable + self._conditional:
@@ -209,11 +209,11 @@ class RaceAnalysis:
         if self.kernel.team:
             writer.note_number(self.kernel.team.size)
         for name in launch_constants(self.kernel):
-            if depends & own_bit(self.summary.algebra.of(name)):
+            if depends & leaf_bit(self.summary.algebra.of(name)):
                 writer.note_number(name)
         return writer.steps()
 
-    def review(self, launch: Launch) -> Remedies:
+    def review(self, launch: LaunchValues) -> Remedies:
         """What `launch` needs beyond the usual. Raises DataRaceError if it is sure to race."""
         # Under AUTO, the size is given as 1, and a GPU chooses the real one later.
         is_auto = self._on_gpu and self.kernel.team and launch.numbers[self.kernel.team.size] == 1
@@ -249,7 +249,7 @@ def _signature(access: Access, effect: Effect) -> object:
     return access.array, access.index, conditions, effect, access.writes, is_implied(access)
 
 
-def _own_indexes(accesses: Sequence[Access], scope: Scope) -> list[Form]:
+def _own_indexes(accesses: Sequence[Access], scope: Scope) -> list[AffineForm]:
     """Indexes that all the accesses share, and that are the parallel indexes; or else none."""
     if len({access.array for access in accesses}) > 1:
         return []
@@ -286,7 +286,7 @@ def _is_refusable(write: Access, other: Access, effect: dict[Access, Effect], sc
         read = 0
         for index in other.index:
             read |= index.depends
-        if not all(read & own_bit(index) for index in scope.distinct):
+        if not all(read & leaf_bit(index) for index in scope.distinct):
             return False
     return effect[write].races_with(effect[other])
 
@@ -305,12 +305,12 @@ def _invariant_axes(update: Access, scope: Scope, parallelism: Parallelism) -> I
     for form in *update.index, *(test.form for test, _, _ in update.conditions):
         depends |= form.depends
     if not depends & DATA:
-        yield from (k for k, index in enumerate(scope.distinct) if not depends & own_bit(index))
+        yield from (k for k, index in enumerate(scope.distinct) if not depends & leaf_bit(index))
 
 
 def _unavoidable(pairs: Iterable[_Pair]) -> list[_Pair]:
     """The refusable pairs of which, whatever the data, at least one is reached."""
-    Choices = tuple[tuple[tuple[int, Form], bool], ...]
+    Choices = tuple[tuple[tuple[int, AffineForm], bool], ...]
 
     def choices(pair: _Pair) -> Choices:
         return tuple(

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 
-from pkport.analysis.affine import Algebra, Form
-from pkport.analysis.guard import Guard, Interval, Op
+from pkport.analysis.affine import AffineForm, Algebra
+from pkport.analysis.guard import GuardBuilder, GuardOp, Interval
 from pkport.analysis.variables import temporaries
 from pkport.dtypes import int64
 from pkport.ir import build, layout, walk
@@ -37,30 +37,34 @@ from pkport.ir.nodes import (
 Facts = dict[Var | tuple[object, ...], Interval]
 
 _ARITHMETIC = {
-    "add": Op.ADD,
-    "subtract": Op.SUBTRACT,
-    "multiply": Op.MULTIPLY,
-    "floor_divide": Op.FLOOR_DIVIDE,
-    "remainder": Op.REMAINDER,
-    "bitwise_and": Op.BITWISE_AND,
-    **dict.fromkeys(("min", "minimum"), Op.MINIMUM),
-    **dict.fromkeys(("max", "maximum"), Op.MAXIMUM),
+    "add": GuardOp.ADD,
+    "subtract": GuardOp.SUBTRACT,
+    "multiply": GuardOp.MULTIPLY,
+    "floor_divide": GuardOp.FLOOR_DIVIDE,
+    "remainder": GuardOp.REMAINDER,
+    "bitwise_and": GuardOp.BITWISE_AND,
+    **dict.fromkeys(("min", "minimum"), GuardOp.MINIMUM),
+    **dict.fromkeys(("max", "maximum"), GuardOp.MAXIMUM),
 }
 # For `a op b`: what it says of a, what it says of b, and the comparison that is its opposite.
 _COMPARISONS = {
-    "less": ([Op.BELOW], [Op.ABOVE], "greater_equal"),
-    "less_equal": ([Op.AT_MOST], [Op.AT_LEAST], "greater"),
-    "greater": ([Op.ABOVE], [Op.BELOW], "less_equal"),
-    "greater_equal": ([Op.AT_LEAST], [Op.AT_MOST], "less"),
-    "equal": ([Op.AT_LEAST, Op.AT_MOST], [Op.AT_LEAST, Op.AT_MOST], "not_equal"),
-    "not_equal": ([Op.EXCEPT], [Op.EXCEPT], "equal"),
+    "less": ([GuardOp.BELOW], [GuardOp.ABOVE], "greater_equal"),
+    "less_equal": ([GuardOp.AT_MOST], [GuardOp.AT_LEAST], "greater"),
+    "greater": ([GuardOp.ABOVE], [GuardOp.BELOW], "less_equal"),
+    "greater_equal": ([GuardOp.AT_LEAST], [GuardOp.AT_MOST], "less"),
+    "equal": (
+        [GuardOp.AT_LEAST, GuardOp.AT_MOST],
+        [GuardOp.AT_LEAST, GuardOp.AT_MOST],
+        "not_equal",
+    ),
+    "not_equal": ([GuardOp.EXCEPT], [GuardOp.EXCEPT], "equal"),
 }
-_WITHIN = [Op.AT_LEAST, Op.AT_MOST]
+_WITHIN = [GuardOp.AT_LEAST, GuardOp.AT_MOST]
 _MOST_INFERENCES = 64  # from one condition
 _DEEPEST_CONDITION = 2  # a choice inside a condition is looked at several times
 
 
-def bounded_indexes(kernel: Kernel, body: Body, guard: Guard) -> dict[Statement, Expr]:
+def bounded_indexes(kernel: Kernel, body: Body, guard: GuardBuilder) -> dict[Statement, Expr]:
     """The value of each `Index` that the launch's arguments bound. `guard` gets its check."""
     analysis = _RangeAnalysis(kernel, body, guard)
     analysis.visit(body, analysis.of_team(kernel.team) if kernel.team else {})
@@ -68,7 +72,7 @@ def bounded_indexes(kernel: Kernel, body: Body, guard: Guard) -> dict[Statement,
 
 
 class _RangeAnalysis:
-    def __init__(self, kernel: Kernel, body: Body, guard: Guard) -> None:
+    def __init__(self, kernel: Kernel, body: Body, guard: GuardBuilder) -> None:
         self.guard = guard
         self.offsets = layout.word_offsets(kernel)
         self.axes = {index: axis for axis, index in enumerate(kernel.indexes)}
@@ -87,7 +91,9 @@ class _RangeAnalysis:
 
     def of_team(self, team: Team) -> Facts:
         size = self._interval(team.size, {})
-        return {team.rank: self.guard.combine(Op.RANGE, self._constant(0), size, self._constant(1))}
+        return {
+            team.rank: self.guard.combine(GuardOp.RANGE, self._constant(0), size, self._constant(1))
+        }
 
     def visit(self, body: Body, known: Facts) -> Facts | None:
         facts: Facts | None = known
@@ -139,7 +145,7 @@ class _RangeAnalysis:
                 return self._interval(value, facts)
             case For(_, start, stop, step):
                 return guard.combine(
-                    Op.RANGE, *(self._interval(each, facts) for each in (start, stop, step))
+                    GuardOp.RANGE, *(self._interval(each, facts) for each in (start, stop, step))
                 )
             case Index(_, value, extent):
                 may_wrap = statement.wraps and value.dtype is int64
@@ -147,16 +153,16 @@ class _RangeAnalysis:
                     value = build.call("add", extent, value)
                 found, limit = self._interval(value, facts), self._interval(extent, facts)
                 if found.is_bounded and limit.is_bounded and walk.variables(extent) <= self.fixed:
-                    guard.combine(Op.WITHIN, found, limit)
+                    guard.combine(GuardOp.WITHIN, found, limit)
                     self.bounded[statement] = value
                     return found
         return guard.anything
 
     def _constant(self, value: int) -> Interval:
-        return self.guard.leaf(Op.CONSTANT, value)
+        return self.guard.leaf(GuardOp.CONSTANT, value)
 
     def _shifted(self, bounds: Interval, offset: int) -> Interval:
-        return self.guard.combine(Op.ADD, bounds, self._constant(offset)) if offset else bounds
+        return self.guard.combine(GuardOp.ADD, bounds, self._constant(offset)) if offset else bounds
 
     def _interval(self, expr: Expr, facts: Facts) -> Interval:
         guard = self.guard
@@ -172,11 +178,11 @@ class _RangeAnalysis:
             case Const(int(value)):
                 return self._constant(value)
             case Extent(array, axis):
-                return guard.leaf(Op.ARGUMENT, layout.extent_word(self.offsets[array], axis))
+                return guard.leaf(GuardOp.ARGUMENT, layout.extent_word(self.offsets[array], axis))
             case Var() if expr in self.axes:
-                return guard.leaf(Op.AXIS, self.axes[expr])
+                return guard.leaf(GuardOp.AXIS, self.axes[expr])
             case Var() if expr in self.offsets:
-                return guard.leaf(Op.ARGUMENT, self.offsets[expr])
+                return guard.leaf(GuardOp.ARGUMENT, self.offsets[expr])
             case Call(op, args):
                 return self._call(op.name, args, facts)
         return guard.anything
@@ -184,26 +190,28 @@ class _RangeAnalysis:
     def _call(self, name: str, args: tuple[Expr, ...], facts: Facts) -> Interval:
         guard, zero = self.guard, self._constant(0)
         if name == "select" and self.nesting >= _DEEPEST_CONDITION:
-            return guard.combine(Op.EITHER, *(self._interval(arm, facts) for arm in args[1:]))
+            return guard.combine(GuardOp.EITHER, *(self._interval(arm, facts) for arm in args[1:]))
         if name == "select":
             arms = zip(args[1:], (True, False), strict=True)
             found = [
                 self._interval(arm, self._assuming(args[0], holds, facts)) for arm, holds in arms
             ]
-            return guard.combine(Op.EITHER, *found)
+            return guard.combine(GuardOp.EITHER, *found)
         found = [self._interval(arg, facts) for arg in args]
         match name, args:
             case _ if name in _ARITHMETIC:
                 return guard.combine(_ARITHMETIC[name], *found)
             case "convert", (Var() as var,) if var in self.offsets and var.dtype.is_integer:
-                return guard.leaf(Op.ARGUMENT, self.offsets[var])
+                return guard.leaf(GuardOp.ARGUMENT, self.offsets[var])
             case "negative", _:
-                return guard.combine(Op.SUBTRACT, zero, found[0])
+                return guard.combine(GuardOp.SUBTRACT, zero, found[0])
             case "shift_up" | "shift_down", (_, Const(int(bits))) if bits < 63:
-                op = Op.MULTIPLY if name == "shift_up" else Op.FLOOR_DIVIDE
+                op = GuardOp.MULTIPLY if name == "shift_up" else GuardOp.FLOOR_DIVIDE
                 return guard.combine(op, found[0], self._constant(1 << bits))
             case "range_length", (_, _, Const(1)) if all(each.is_bounded for each in found):
-                return guard.combine(Op.SUBTRACT, guard.combine(Op.MAXIMUM, *found[:2]), found[0])
+                return guard.combine(
+                    GuardOp.SUBTRACT, guard.combine(GuardOp.MAXIMUM, *found[:2]), found[0]
+                )
         return guard.anything
 
     def _assuming(self, condition: Expr, holds: bool, facts: Facts) -> Facts:
@@ -235,7 +243,7 @@ class _RangeAnalysis:
                 self._narrow(a, of_a, bounds[0], facts)
                 self._narrow(b, of_b, bounds[1], facts)
 
-    def _narrow(self, expr: Expr, ops: list[Op], bound: Interval, facts: Facts) -> None:
+    def _narrow(self, expr: Expr, ops: list[GuardOp], bound: Interval, facts: Facts) -> None:
         self.inferences += 1
         if isinstance(expr, Const) or self.inferences > _MOST_INFERENCES:
             return
@@ -254,7 +262,7 @@ class _RangeAnalysis:
             self.has_compound_facts = True
         self._narrow_terms(form, of_terms, facts)
 
-    def _narrow_terms(self, form: Form, total: Interval, facts: Facts) -> None:
+    def _narrow_terms(self, form: AffineForm, total: Interval, facts: Facts) -> None:
         """Solves for each variable in a sum such as `n - i`, whose terms add up to `total`."""
         leaves = [(atom.source, sign) for atom, sign in form.terms]
         terms = [
@@ -270,10 +278,10 @@ class _RangeAnalysis:
             rest = total
             for other, other_sign in terms:
                 if other is not leaf:
-                    undo = Op.SUBTRACT if other_sign > 0 else Op.ADD
+                    undo = GuardOp.SUBTRACT if other_sign > 0 else GuardOp.ADD
                     rest = self.guard.combine(undo, rest, self._interval(other, facts))
             if sign < 0:
-                rest = self.guard.combine(Op.SUBTRACT, self._constant(0), rest)
+                rest = self.guard.combine(GuardOp.SUBTRACT, self._constant(0), rest)
             self._narrow(leaf, _WITHIN, rest, facts)
 
     def _definition(self, var: Var) -> Expr | None:
@@ -293,5 +301,5 @@ class _RangeAnalysis:
             pairs = {expr: (merged.pop(expr, None), other.get(expr)) for expr in differing}
             shared = [(a, b, expr) for expr, (a, b) in pairs.items() if a and b]
             for a, b, expr in sorted(shared, key=lambda each: each[:2]):
-                merged[expr] = self.guard.combine(Op.EITHER, a, b)
+                merged[expr] = self.guard.combine(GuardOp.EITHER, a, b)
         return merged

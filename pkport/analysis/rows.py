@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from pkport.analysis.accesses import Access, Summary
-from pkport.analysis.affine import DATA, MUTABLE, SPAN, ZERO, Form, own_bit, unwrapped
+from pkport.analysis.affine import DATA, MUTABLE, SPAN, ZERO, AffineForm, leaf_bit, unwrapped
 from pkport.ir.nodes import Array
 
 _MOST_BOUNDS = 8
@@ -16,8 +16,8 @@ _MOST_BOUNDS = 8
 class Row(NamedTuple):
     """Along one axis, unless `start` is negative, an item stays in `range(start, stop)`."""
 
-    start: Form
-    stop: Form
+    start: AffineForm
+    stop: AffineForm
 
 
 def row_of(summary: Summary, accesses: Sequence[Access]) -> Row | None:
@@ -42,16 +42,16 @@ def row_of(summary: Summary, accesses: Sequence[Access]) -> Row | None:
     return None
 
 
-def _extreme(summary: Summary, access: Access, axis: int, sign: int) -> Form | None:
+def _extreme(summary: Summary, access: Access, axis: int, sign: int) -> AffineForm | None:
     """The greatest index over the access's loops or, with a `sign` of -1, the least."""
     bound = unwrapped(access.index[axis])
     for atom, coefficient in bound.terms:
         if atom.op == "index":  # into a slice, whose length it was checked against
             end = atom.args[1].minus(1) if coefficient * sign > 0 else ZERO
-            bound = bound.plus(end.minus(Form.of_atom(atom)), coefficient)
+            bound = bound.plus(end.minus(AffineForm.of_atom(atom)), coefficient)
     counters = 0
     for loop in reversed(access.loops):
-        counters |= own_bit(loop.counter)
+        counters |= leaf_bit(loop.counter)
         if (stride := bound.stride(loop.counter)) is None:
             return None
         bound = bound.plus(loop.counter, -stride)
@@ -62,7 +62,7 @@ def _extreme(summary: Summary, access: Access, axis: int, sign: int) -> Form | N
             reach = loop.stop.minus(loop.start).minus(1 if step > 0 else -1)
             bound = bound.plus(reach, stride // step)
     if team := summary.kernel.team:
-        counters |= own_bit(summary.algebra.of(team.rank))
+        counters |= leaf_bit(summary.algebra.of(team.rank))
     return None if bound.depends & (MUTABLE | SPAN | counters) else bound
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Container, Sequence
 
-from pkport.analysis.affine import Algebra, Form
+from pkport.analysis.affine import AffineForm, Algebra
 from pkport.dtypes import int64
 from pkport.ir import walk
 from pkport.ir.nodes import Call, Const, Expr, Var
@@ -40,5 +40,5 @@ class Strides:
         form = self._algebra.apply(call.op.name, args, call.dtype, call.args[0].dtype)
         return form.stride(self._counter)
 
-    def _moving(self, stride: int) -> Form:
+    def _moving(self, stride: int) -> AffineForm:
         return self._algebra.atom("start", int64, (), object()).plus(self._counter, stride)

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from pkport.analysis.accesses import (
     Access,
     Condition,
-    Launch,
+    LaunchValues,
     LoopScope,
     Summary,
     Value,
@@ -29,8 +29,8 @@ from pkport.analysis.affine import (
     SYNCHRONISED,
     VARYING,
     ZERO,
+    AffineForm,
     Algebra,
-    Form,
 )
 from pkport.analysis.effects import region_of, written_arrays
 from pkport.analysis.variables import reached, temporaries
@@ -72,7 +72,7 @@ def summarise(
     kernel: Kernel,
     body: Body | None = None,
     *,
-    launch: Launch | None = None,
+    launch: LaunchValues | None = None,
     knows_team_size: bool = True,
 ) -> Summary:
     """With a `launch`, its numbers take the place of the symbols."""
@@ -80,7 +80,7 @@ def summarise(
     return interpreter.run(kernel.body if body is None else body)
 
 
-def _empty_summary(kernel: Kernel, launch: Launch | None, knows_team_size: bool) -> Summary:
+def _empty_summary(kernel: Kernel, launch: LaunchValues | None, knows_team_size: bool) -> Summary:
     algebra, axes, team = Algebra(), range(len(kernel.indexes)), kernel.team
     for name in launch_constants(kernel):
         if team and name is team.size and not knows_team_size:
@@ -94,8 +94,8 @@ def _empty_summary(kernel: Kernel, launch: Launch | None, knows_team_size: bool)
         for axis, window in enumerate(array.windows):
             algebra.bind(Extent(array, axis), algebra.of(window.size))
     if launch:
-        first = tuple(map(Form.of_constant, launch.begin))
-        last = tuple(Form.of_constant(end - 1) for end in launch.end)
+        first = tuple(map(AffineForm.of_constant, launch.begin))
+        last = tuple(AffineForm.of_constant(end - 1) for end in launch.end)
     else:
         first, last = (
             tuple(algebra.atom(end, int64, (), axis, SPAN) for axis in axes)
@@ -122,7 +122,7 @@ def _follows(earlier: tuple[Condition, ...], current: tuple[Condition, ...]) -> 
     )
 
 
-def _implied(outcome: tuple[Form, bool]) -> list[tuple[Form, bool]]:
+def _implied(outcome: tuple[AffineForm, bool]) -> list[tuple[AffineForm, bool]]:
     """The outcomes of a test's parts that follow from its own."""
     test, holds = outcome
     if test.atom and test.atom.op in ("invert", "and" if holds else "or"):
@@ -156,7 +156,7 @@ class _Memory(NamedTuple):
 
     number: int
     before: _Memory | None = None
-    element: tuple[Form, ...] = ()
+    element: tuple[AffineForm, ...] = ()
 
 
 @dataclass
@@ -185,9 +185,11 @@ class _Interpreter:
         self.arrivals: defaultdict[Label, list[_State]] = defaultdict(list)
         self.loops: tuple[LoopScope, ...] = ()
         self.selected: list[tuple[Value, bool]] = []  # the tests of the selects being evaluated
-        self.checked: dict[Form, tuple[Condition, ...]] = {}  # with the conditions around each
+        self.checked: dict[
+            AffineForm, tuple[Condition, ...]
+        ] = {}  # with the conditions around each
         self.order: dict[Var, int] = {}  # in which the variables were first set
-        self.loaded: dict[Load, tuple[Form, ...]] = {}
+        self.loaded: dict[Load, tuple[AffineForm, ...]] = {}
         self.barriers = self.versions = 0
         self.may_hold_lock = False
 
@@ -260,7 +262,7 @@ class _Interpreter:
         for region in arrays:
             state.memory[region] = self._memory()
 
-    def _memory(self, before: _Memory | None = None, index: tuple[Form, ...] = ()) -> _Memory:
+    def _memory(self, before: _Memory | None = None, index: tuple[AffineForm, ...] = ()) -> _Memory:
         self.versions += 1
         return _Memory(self.versions, before, index)
 
@@ -309,7 +311,7 @@ class _Interpreter:
                     self._set(result, self._unknown(result.dtype), state)
         return state
 
-    def _note_check(self, statement: Check | Index, test: Form, state: _State) -> None:
+    def _note_check(self, statement: Check | Index, test: AffineForm, state: _State) -> None:
         if test in self.checked and _follows(self.checked[test], state.conditions):
             self.summary.rechecks.add(statement)
         elif statement.message:
@@ -351,7 +353,7 @@ class _Interpreter:
             self._set(statement.target, self._unknown(statement.array.dtype, SYNCHRONISED), state)
             self.may_hold_lock |= bool(self.loops) and isinstance(self.loops[-1].statement, Loop)
 
-    def _element(self, array: Array, index: tuple[Form, ...], state: _State) -> Form:
+    def _element(self, array: Array, index: tuple[AffineForm, ...], state: _State) -> AffineForm:
         if (region := region_of(self.kernel, array)) not in self.written:
             return self.algebra.atom("load", array.dtype, index, array, DATA)
         memory = state.memory.get(region, _Memory(0))
@@ -391,7 +393,7 @@ class _Interpreter:
         variables = {var for other in others for var, _ in first ^ other}
         return sorted(variables, key=self.order.__getitem__)
 
-    def _conjunction(self, conditions: Iterable[Condition]) -> Form:
+    def _conjunction(self, conditions: Iterable[Condition]) -> AffineForm:
         result = ONE
         for test, holds, _ in conditions:
             part = test.form if holds else self.algebra.apply("invert", (test.form,), bool_, bool_)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from pkport.analysis.accesses import Access, Summary, Value
-from pkport.analysis.affine import own_bit
+from pkport.analysis.affine import leaf_bit
 from pkport.analysis.variables import temporaries
 from pkport.ir import build, walk
 from pkport.ir.nodes import Assign, Check, Expr, If, Index, Load, Statement, Store, Var
@@ -92,7 +92,7 @@ def _as_arithmetic(store: Access) -> Update | None:
 
 def _chain(value: Value, store: Access, room: int) -> list[Step] | None:
     """The steps that lead from the store's old element to `value`."""
-    if not room or not value.form.depends & own_bit(store.old):
+    if not room or not value.form.depends & leaf_bit(store.old):
         return None
     value = value.before_widening()
     if value.form == store.old:

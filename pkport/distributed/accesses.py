@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from typing import NamedTuple
 
-from pkport.analysis.affine import Form, own_bit
+from pkport.analysis.affine import AffineForm, leaf_bit
 from pkport.analysis.symbolic import summarise
 from pkport.ir.nodes import Array, Kernel
 from pkport.transforms.simplify import simplify
@@ -43,7 +43,7 @@ def accesses(kernel: Kernel) -> list[Access]:
 
 
 def _axes_of_range(
-    rank: int, indexes: list[tuple[Form, ...]], items: tuple[Form, ...]
+    rank: int, indexes: list[tuple[AffineForm, ...]], items: tuple[AffineForm, ...]
 ) -> tuple[int, ...]:
     """The last two in `f[q, x, y]`, over a range of `x` and `y`. Where nothing tells, the first."""
     count = min(len(items), rank)
@@ -52,7 +52,7 @@ def _axes_of_range(
         for index in indexes
         for axis, form in enumerate(index)
         for own, item in enumerate(items)
-        if form.depends & own_bit(item)
+        if form.depends & leaf_bit(item)
     )
     runs = (tuple(range(first, first + count)) for first in range(rank - count + 1))
     return max(runs, key=lambda run: sum(votes[pair] for pair in enumerate(run)))

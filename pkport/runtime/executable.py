@@ -9,13 +9,13 @@ from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
 from pkport import _core, dtypes
-from pkport.analysis.accesses import Launch
-from pkport.analysis.guard import Step
+from pkport.analysis.accesses import LaunchValues
+from pkport.analysis.guard import GuardInstruction
 from pkport.analysis.races import Remedy
-from pkport.backends.cpu.lower import Plan
 from pkport.backends.cpu.processor import this_cpu
-from pkport.backends.cpu.scheduling import candidates
+from pkport.backends.lowered_kernel import LoweredKernel
 from pkport.backends.printer.source import Source
+from pkport.backends.scheduling import candidates
 from pkport.errors import ScheduleError
 from pkport.ir import layout
 from pkport.ir.depth import deep_trees
@@ -24,14 +24,14 @@ from pkport.ir.printer import format_body
 from pkport.ir.schedule import Schedule
 from pkport.runtime import stored_schedules
 from pkport.runtime.spaces import AVAILABLE, ExecutionSpace
-from pkport.transforms.races.plan import USUAL, Caution, RacePlan
+from pkport.transforms.races.remedies import USUAL, Caution, RacePlan
 from pkport.translator.workunit import Translation
 
 
 class Executable(abc.ABC):
     """The core calls `stored_variant`, `review_key`, and the methods that give a version."""
 
-    plan: Plan
+    plan: LoweredKernel
 
     def __init__(
         self,
@@ -116,7 +116,7 @@ class Executable(abc.ABC):
         assert self.plan.races
         return self.plan.races
 
-    def review_key(self) -> list[Step]:
+    def review_key(self) -> list[GuardInstruction]:
         return self.races.analysis.review_key()
 
     @deep_trees()
@@ -125,7 +125,7 @@ class Executable(abc.ABC):
     ) -> _core.Variant | None:
         """For one launch; None if this one will do. Raises DataRaceError if it is sure to race."""
         analysis = self.races.analysis
-        launch = Launch.of_words(analysis.kernel, words, begin, end)
+        launch = LaunchValues.of_words(analysis.kernel, words, begin, end)
         return self._version(Caution(analysis.review(launch)))
 
     def unreviewed_version(self) -> _core.Variant | None:

@@ -5,13 +5,13 @@ k = checked(i + 1, x.shape[0])      ->      k = i + 1, and the guard tests begin
 
 from __future__ import annotations
 
-from pkport.analysis.guard import Guard
+from pkport.analysis.guard import GuardBuilder
 from pkport.analysis.ranges import bounded_indexes
 from pkport.ir import walk
 from pkport.ir.nodes import Assign, Body, Index, Kernel, Statement
 
 
-def hoist_index_checks(kernel: Kernel, body: Body, guard: Guard) -> Body:
+def hoist_index_checks(kernel: Kernel, body: Body, guard: GuardBuilder) -> Body:
     """Drop the check of each index that the launch's arguments bound, and add it to `guard`."""
     bounded = bounded_indexes(kernel, body, guard)
 

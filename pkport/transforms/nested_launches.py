@@ -127,7 +127,7 @@ def isolated(totals: Sequence[Accumulator], body: Iterable[Statement]) -> Body:
     return *before, *body, *after
 
 
-def meetings(body: Body) -> list[Barrier | Combine]:
+def team_barriers(body: Body) -> list[Barrier | Combine]:
     """Where a team's threads wait for each other."""
     found = (each for each in walk.statements(body) if isinstance(each, Barrier | Combine))
     return [each for each in found if each.level is Level.THREAD]

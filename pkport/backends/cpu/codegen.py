@@ -8,20 +8,21 @@ from typing import Any
 from pkport.analysis.cost import cost, has_loops
 from pkport.analysis.effects import synchronises, written_arrays
 from pkport.backends.cpu.loops.partition_bounds import FIRST, REACH
-from pkport.backends.cpu.loops.register_tiling import Group
-from pkport.backends.cpu.lowered_kernel import Pass, Plan
+from pkport.backends.cpu.loops.register_tiling import RegisterTile
+from pkport.backends.cpu.lowered_kernel import CpuLoop, LoweredCpuKernel
 from pkport.backends.cpu.memory.streaming import IS_LARGE, NEXT_TURN
-from pkport.backends.cpu.scheduling.default_schedule import LOGICAL_LANES, Target
 from pkport.backends.cpu.team_codegen import MemberPrinter
+from pkport.backends.cpu.vectorize.cost_model import LOGICAL_LANES
 from pkport.backends.printer import prelude
 from pkport.backends.printer.expressions import ExpressionPrinter
 from pkport.backends.printer.identifiers import element_type, scalar_type
 from pkport.backends.printer.source import Source, accumulator_fields, render, scratch_pools
+from pkport.backends.vector_target import VectorTarget
 from pkport.dtypes import bool_, int64, uint8
 from pkport.ir import layout
 from pkport.ir.depth import deep_trees
 from pkport.ir.nodes import Array, Call, Expr, Extent, Kernel, Pattern, Var
-from pkport.transforms.nested_launches import meetings
+from pkport.transforms.nested_launches import team_barriers
 
 _PRELUDE = prelude.Prelude(lambda: "".join(map(prelude.read, ("prelude.h", "lanes.h", "tiles.h"))))
 _SHORT_BODY = 24  # additions; worth unrolling so that every partial sum stays in a register
@@ -44,7 +45,7 @@ class _HostExpressions(ExpressionPrinter):
 
 
 @deep_trees()
-def generate(plan: Plan, target: Target, *, first_report: int = 0) -> Source:
+def generate(plan: LoweredCpuKernel, target: VectorTarget, *, first_report: int = 0) -> Source:
     kernel = plan.kernel
     expr = _HostExpressions(target)
     printer = MemberPrinter(expr, first_report, synchronises=synchronises(kernel.body))
@@ -109,7 +110,7 @@ def _inputs(kernel: Kernel, expr: ExpressionPrinter) -> Iterator[str]:
             yield f"const i64 {', '.join(fields)};"
 
 
-def _facts_of_the_launch(plan: Plan, expr: ExpressionPrinter) -> Iterator[str]:
+def _facts_of_the_launch(plan: LoweredCpuKernel, expr: ExpressionPrinter) -> Iterator[str]:
     if plan.schedule.stream != "never":
         yield f"const bool {expr(IS_LARGE)} = pk_caller->is_large;"
         if plan.sum:
@@ -118,7 +119,7 @@ def _facts_of_the_launch(plan: Plan, expr: ExpressionPrinter) -> Iterator[str]:
         yield f"const bool {expr(entry.is_own)} = pk_caller->own_bins >> {bit} & 1;"
 
 
-def _group(group: Group, plan: Plan, printer: MemberPrinter) -> dict[str, Any]:
+def _group(group: RegisterTile, plan: LoweredCpuKernel, printer: MemberPrinter) -> dict[str, Any]:
     expr, corners = printer.expr, group.corners
     expr.lane_bytes = group.lane_bytes
     sizes, inner = plan.schedule.group, plan.schedule.order[-1]
@@ -142,11 +143,11 @@ def _group(group: Group, plan: Plan, printer: MemberPrinter) -> dict[str, Any]:
 
 
 def _pass(
-    name: str, run: Pass, plan: Plan, printer: MemberPrinter, is_running: bool
+    name: str, run: CpuLoop, plan: LoweredCpuKernel, printer: MemberPrinter, is_running: bool
 ) -> dict[str, Any]:
     """With `is_running`, items see the total so far, and not a partial sum."""
     kernel, expr = plan.kernel, printer.expr
-    total, has_barriers = kernel.accumulator, kernel.team and meetings(run.scalar)
+    total, has_barriers = kernel.accumulator, kernel.team and team_barriers(run.scalar)
     is_running = is_running or bool(total and total.keeps_order)
     expr.lane_bytes = 8
     found: dict[str, Any] = {

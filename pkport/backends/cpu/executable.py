@@ -10,12 +10,13 @@ import warnings
 from typing import Any, NoReturn
 
 from pkport import _core, dtypes, strided
-from pkport.analysis.guard import Step
+from pkport.analysis.guard import GuardInstruction
 from pkport.analysis.races import Remedy
 from pkport.analysis.rows import scatter_of
 from pkport.backends.cpu import compiler
 from pkport.backends.cpu.codegen import generate
-from pkport.backends.cpu.lower import Plan, lower
+from pkport.backends.cpu.lower import lower_for_cpu
+from pkport.backends.cpu.lowered_kernel import LoweredCpuKernel
 from pkport.backends.cpu.memory.streaming import fewest_large_items
 from pkport.backends.cpu.processor import cached_bytes, this_cpu
 from pkport.backends.printer.source import Source
@@ -29,8 +30,8 @@ from pkport.runtime import cache
 from pkport.runtime.executable import Executable
 from pkport.runtime.spaces import ExecutionSpace
 from pkport.transforms.private_bins import Ownable, slowdown_by_atomics
-from pkport.transforms.races.dry_run import DryRun, Site, dry_run
-from pkport.transforms.races.plan import USUAL, Caution
+from pkport.transforms.races.dry_run import DryRun, ObservedAccess, dry_run
+from pkport.transforms.races.remedies import USUAL, Caution
 from pkport.transforms.races.row_test import row_test
 from pkport.translator.workunit import Translation
 
@@ -40,6 +41,8 @@ _MERGES = "add", "multiply", "min", "max", "bitwise_and", "bitwise_or", "bitwise
 
 class HostExecutable(Executable):
     """The core calls `report`, `refuse`, the `load` methods and those that deal with a race."""
+
+    plan: LoweredCpuKernel
 
     def __init__(
         self,
@@ -54,15 +57,15 @@ class HostExecutable(Executable):
         self._reports: list[Report] = []
         self._sources: dict[bool, Source] = {}
 
-    def _lower(self, wanted: Schedule | None, *, guarded: bool) -> Plan:
+    def _lower(self, wanted: Schedule | None, *, guarded: bool) -> LoweredCpuKernel:
         kernel, in_order = self.translation.kernel, self.space is ExecutionSpace.Serial
-        return lower(
+        return lower_for_cpu(
             kernel,
             this_cpu().target,
             in_order=in_order,
             guarded=guarded,
             caution=self.caution,
-            wanted=wanted,
+            requested=wanted,
         )
 
     def schedule(self) -> Schedule:
@@ -136,9 +139,11 @@ class HostExecutable(Executable):
                 self._sources[is_guarded] = source
         return compiler.load(self._sources[is_guarded].text)
 
-    def load_row_test(self) -> tuple[_core.Entries, list[Step]]:
+    def load_row_test(self) -> tuple[_core.Entries, list[GuardInstruction]]:
         kernel = row_test(self.races.analysis.kernel, self.races.rows.values())
-        plan = lower(kernel, this_cpu().target, in_order=False, wanted=Schedule(stream="never"))
+        plan = lower_for_cpu(
+            kernel, this_cpu().target, in_order=False, requested=Schedule(stream="never")
+        )
         return compiler.load(generate(plan, this_cpu().target).text), plan.guard
 
     @functools.cached_property
@@ -146,8 +151,8 @@ class HostExecutable(Executable):
         with deep_trees():
             return dry_run(self.races.analysis.summary, self.races.arrays(Remedy.WATCH))
 
-    def load_dry_run(self) -> tuple[_core.Entries, list[Site]]:
-        plan = lower(self._dry_run.kernel, this_cpu().target, in_order=True, guarded=False)
+    def load_dry_run(self) -> tuple[_core.Entries, list[ObservedAccess]]:
+        plan = lower_for_cpu(self._dry_run.kernel, this_cpu().target, in_order=True, guarded=False)
         return compiler.load(generate(plan, this_cpu().target).text), self._dry_run.sites
 
     @functools.cached_property

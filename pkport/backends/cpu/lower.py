@@ -9,30 +9,22 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from typing import NamedTuple
 
-from pkport.analysis.cost import cost, has_loops
-from pkport.analysis.guard import Guard
+from pkport.analysis.cost import HEAVY_ITEM, cost, has_loops, item_nanoseconds
+from pkport.analysis.guard import GuardBuilder
 from pkport.analysis.races import Remedy
 from pkport.backends.cpu.loops import partition_loops, register_tiling
 from pkport.backends.cpu.loops.eliminate_redundancy import keep_in_registers, remove_repeats
 from pkport.backends.cpu.loops.partition_bounds import stretch_of
-from pkport.backends.cpu.loops.split_scan import summing_pass
 from pkport.backends.cpu.loops.teams import lower_team
 from pkport.backends.cpu.loops.unroll_and_jam import jam_items, jam_vectors
-from pkport.backends.cpu.loops.unroll_fully import write_out_table_loops
-from pkport.backends.cpu.lowered_kernel import Pass, Plan
+from pkport.backends.cpu.lowered_kernel import CpuLoop, LoweredCpuKernel
 from pkport.backends.cpu.memory import streaming
 from pkport.backends.cpu.memory.packing import Corners, Packable, with_packs
 from pkport.backends.cpu.memory.pipeline_atomics import with_late_updates
 from pkport.backends.cpu.memory.version_atomic_loops import with_own_loops
-from pkport.backends.cpu.scheduling.default_schedule import (
-    Target,
-    lane_count,
-    lanes_pay,
-    possible_widths,
-)
-from pkport.backends.cpu.scheduling.resolve_schedule import arrange_loops
+from pkport.backends.cpu.resolve_schedule import arrange_loops
+from pkport.backends.cpu.vectorize.cost_model import lane_count, lanes_pay, possible_widths
 from pkport.backends.cpu.vectorize.newton_sqrt import relieve_divider
 from pkport.backends.cpu.vectorize.vectorize_inner_loops import passes_in_lanes
 from pkport.backends.cpu.vectorize.vectorize_items import (
@@ -41,6 +33,7 @@ from pkport.backends.cpu.vectorize.vectorize_items import (
     first_lanes_only,
     run_in_lanes,
 )
+from pkport.backends.vector_target import VectorTarget
 from pkport.dtypes import as_dtype, bool_
 from pkport.errors import ScheduleError
 from pkport.ir import walk
@@ -48,77 +41,46 @@ from pkport.ir.build import call
 from pkport.ir.depth import deep_trees
 from pkport.ir.nodes import Atomic, Body, Index, Kernel, Pattern, Statement, Var
 from pkport.ir.schedule import Schedule, When
-from pkport.ir.verify import verify
 from pkport.transforms.hoist_index_checks import hoist_index_checks
 from pkport.transforms.inner_loops import add_polls, check_before_loops, unrolled
-from pkport.transforms.localize_indexes import in_local_terms
+from pkport.transforms.prepare import PreparedKernel, prepare
 from pkport.transforms.private_bins import Ownable, implied_atomics, private_bins
-from pkport.transforms.races.plan import USUAL, Caution, RacePlan, with_race_remedies
+from pkport.transforms.races.remedies import USUAL, Caution
 from pkport.transforms.simplify import simplify
 
-__all__ = ["Pass", "Plan", "analysed", "item_nanoseconds", "lower"]
-
-_NANOSECONDS_AN_ADDITION = 0.15
-_HEAVY_ITEM = 1000  # additions; such an item is spread like one with a loop of unknown length
 _SHORT_ITEM = 12  # statements
 _MOST_BINS = 32  # arrays; the core has a bit for each
 
 
-class Analysed(NamedTuple):
-    """What lowering starts from, on any space."""
-
-    kernel: Kernel
-    summing_pass: Body | None  # of a parallel scan
-    in_order: bool
-    races: RacePlan | None
-
-
-def analysed(kernel: Kernel, *, in_order: bool, on_gpu: bool, caution: Caution) -> Analysed:
-    verify(kernel)
-    kernel = dataclasses.replace(kernel, body=simplify(kernel.body, kernel.totals))
-    first = races = None
-    if kernel.pattern is Pattern.SCAN and not in_order:
-        first = summing_pass(kernel)
-        in_order = first is None
-    if not in_order:
-        kernel, races = with_race_remedies(kernel, on_gpu=on_gpu, caution=caution)
-    if kernel.pattern is not Pattern.SCAN and not kernel.team:
-        kernel = dataclasses.replace(kernel, body=write_out_table_loops(kernel.body, kernel.totals))
-    return Analysed(in_local_terms(kernel), first, in_order, races)
-
-
-def item_nanoseconds(body: Body) -> float:
-    work = 1 + cost(body)
-    return work * _NANOSECONDS_AN_ADDITION if work < _HEAVY_ITEM else math.inf
-
-
 @deep_trees()
-def lower(
+def lower_for_cpu(
     kernel: Kernel,
-    target: Target,
+    target: VectorTarget,
     *,
     in_order: bool,
     guarded: bool = True,
     caution: Caution = USUAL,
-    wanted: Schedule | None = None,
-) -> Plan:
+    requested: Schedule | None = None,
+) -> LoweredCpuKernel:
     """Without `guarded`, every index is checked where it is used: the code for a failed guard."""
-    start = analysed(kernel, in_order=in_order, on_gpu=False, caution=caution)
-    return _Lowering(start, target, wanted or Schedule(), guarded).plan(start.summing_pass)
+    start = prepare(kernel, in_order=in_order, on_gpu=False, caution=caution)
+    return _Lowering(start, target, requested or Schedule(), guarded).plan(start.summing_pass)
 
 
 class _Lowering:
-    """Each step settles some fields of `schedule`, or says why it cannot do what is `wanted`."""
+    """Each step settles some fields of `schedule`, or says why it cannot do what is `requested`."""
 
-    def __init__(self, start: Analysed, target: Target, wanted: Schedule, guarded: bool) -> None:
+    def __init__(
+        self, start: PreparedKernel, target: VectorTarget, requested: Schedule, guarded: bool
+    ) -> None:
         self.kernel, _, self.in_order, self.races = start
         self.target = target
-        self.wanted = wanted
+        self.requested = requested
         self.guarded = guarded
-        self.schedule = arrange_loops(self.kernel, wanted, in_order=self.in_order)
-        self.guard = Guard()
+        self.schedule = arrange_loops(self.kernel, requested, in_order=self.in_order)
+        self.guard = GuardBuilder()
 
-    def plan(self, first: Body | None) -> Plan:
+    def plan(self, first: Body | None) -> LoweredCpuKernel:
         kernel = self.kernel
         body, self.ownable = self._with_bins(kernel.body)
         run = self._tidied(body)
@@ -132,7 +94,7 @@ class _Lowering:
         run, summing = self._streamed(run, summing, group)
         if group:
             group = dataclasses.replace(group, body=self._finished(group.body, group.width))
-        return Plan(
+        return LoweredCpuKernel(
             kernel=kernel,
             schedule=self.schedule,
             in_order=self.in_order,
@@ -149,7 +111,7 @@ class _Lowering:
         self.schedule = dataclasses.replace(self.schedule, **fields)  # type: ignore[arg-type]
 
     def _settle_when(self, name: str, obstacle: str, *, pays: bool = True) -> bool:
-        asked: When = getattr(self.wanted, name) or ("auto" if pays else "never")
+        asked: When = getattr(self.requested, name) or ("auto" if pays else "never")
         if obstacle and asked == "always":
             raise ScheduleError(f"'{self.kernel.name}' cannot take {name}='always': {obstacle}")
         self._settle(**{name: "never" if obstacle else asked})
@@ -191,7 +153,7 @@ class _Lowering:
 
         return walk.rewrite(body, change), ownable
 
-    def _tidied(self, body: Body) -> Pass:
+    def _tidied(self, body: Body) -> CpuLoop:
         kernel = self.kernel
         if self.guarded:
             body = simplify(hoist_index_checks(kernel, body, self.guard), kernel.totals)
@@ -201,33 +163,33 @@ class _Lowering:
             body = lower_team(
                 kernel, body, self.target, racy, in_order=self.in_order, with_lanes=self.guarded
             )
-        return Pass(body, check_before_loops(body, kernel.totals, prefetch=True))
+        return CpuLoop(body, check_before_loops(body, kernel.totals, prefetch=True))
 
-    def _in_lanes(self, run: Pass, asked: int | None) -> Pass:
+    def _in_lanes(self, run: CpuLoop, asked: int | None) -> CpuLoop:
         """With as many lanes as `asked` or, if it cannot have so many, as it can."""
         if why := self._obstacle() or ("the schedule has none" if asked == 1 else ""):
             return dataclasses.replace(run, why_scalar=why)
         return self._widened(run, run.item, asked)
 
-    def _in_interior_lanes(self, run: Pass) -> Pass | None:
-        kernel, wanted = self.kernel, self.wanted
-        is_grouped = math.prod(wanted.jam or ()) > 1 or kernel.pattern is Pattern.SCAN
-        if self._obstacle(in_interior=True) or wanted.width == 1 or is_grouped:
+    def _in_interior_lanes(self, run: CpuLoop) -> CpuLoop | None:
+        kernel, requested = self.kernel, self.requested
+        is_grouped = math.prod(requested.jam or ()) > 1 or kernel.pattern is Pattern.SCAN
+        if self._obstacle(in_interior=True) or requested.width == 1 or is_grouped:
             return None
         index, are_masks_dear = self._inner_index(), self.target.vector_bytes < 64
         if not (
             body := partition_loops.specialised(kernel, run.item, index, for_tests=are_masks_dear)
         ):
             return None
-        run = self._widened(run, body, wanted.width)
-        if not run.wide or wanted.width not in (None, run.width):
+        run = self._widened(run, body, requested.width)
+        if not run.wide or requested.width not in (None, run.width):
             return None
         return dataclasses.replace(run, has_edges=True)
 
     def _inner_index(self) -> Var:
         return self.kernel.indexes[self.schedule.order[-1]]
 
-    def _widened(self, run: Pass, body: Body, asked: int | None) -> Pass:
+    def _widened(self, run: CpuLoop, body: Body, asked: int | None) -> CpuLoop:
         target, index = self.target, self._inner_index()
         try:
             wide = run_in_lanes(body, index, self.kernel.totals)
@@ -245,50 +207,50 @@ class _Lowering:
         kernel = self.kernel
         # Gathers gain nothing, but only whole vectors can be streamed.
         if len(kernel.indexes) > 1 and kernel.pattern is Pattern.FOR and not has_loops(item):
-            if streaming.is_mere_copy(wide) and self.wanted.stream != "never":
+            if streaming.is_mere_copy(wide) and self.requested.stream != "never":
                 if streaming.streamed_vectors(kernel, wide, width, may_store=True).leader:
                     return True
         return lanes_pay(passes_in_lanes(kernel, item, self.target), wide, width, self.target)
 
-    def _check_width(self, run: Pass) -> None:
-        if (asked := self.wanted.width) not in (None, run.width):
+    def _check_width(self, run: CpuLoop) -> None:
+        if (asked := self.requested.width) not in (None, run.width):
             widths = possible_widths(run.wide.body, self.target) if run.wide else []
             why = run.why_scalar or f"on this processor its types allow {[1, *widths]}"
             raise ScheduleError(f"'{self.kernel.name}' cannot take width={asked}: {why}")
 
-    def _unroll(self, run: Pass) -> int:
+    def _unroll(self, run: CpuLoop) -> int:
         """A compiler neither vectorises nor unrolls a loop with a check, however short its body."""
         kernel, inside = self.kernel, list(walk.statements(run.item))
         is_plain = self.guarded and kernel.pattern is Pattern.FOR and not (run.wide or kernel.team)
         is_short = len(inside) <= _SHORT_ITEM and not has_loops(run.item)
         return 4 if is_plain and is_short and any(isinstance(x, Index) for x in inside) else 1
 
-    def _grouped(self, run: Pass) -> tuple[Pass, register_tiling.Group | None]:
+    def _grouped(self, run: CpuLoop) -> tuple[CpuLoop, register_tiling.RegisterTile | None]:
         """Settles the lanes, the jam and the packs."""
-        kernel, wanted, rank = self.kernel, self.wanted, len(self.kernel.indexes)
+        kernel, requested, rank = self.kernel, self.requested, len(self.kernel.indexes)
         obstacle, corners = self._obstacle(), Corners.of(kernel)
         loads = register_tiling.chosen_packs(
-            kernel, run.item, self.schedule, wanted, may_group=not obstacle
+            kernel, run.item, self.schedule, requested, may_group=not obstacle
         )
         if not loads and (inside := self._in_interior_lanes(run)):
-            self._settle(width=inside.width, unroll=wanted.unroll or 1)
+            self._settle(width=inside.width, unroll=requested.unroll or 1)
             return inside, None
-        run = trial = self._in_lanes(run, wanted.width)
+        run = trial = self._in_lanes(run, requested.width)
         if loads:
             # Packed loads are never gathers, which may change how many lanes fit and pay.
             packed, _ = with_packs(kernel, run.item, loads, (1,) * rank, corners)
-            trial = self._in_lanes(Pass(packed, packed), wanted.width)
-            if wanted.pack is None and not trial.wide:
+            trial = self._in_lanes(CpuLoop(packed, packed), requested.width)
+            if requested.pack is None and not trial.wide:
                 loads, trial = [], run
             elif trial.wide and not run.wide:
                 run = self._in_lanes(dataclasses.replace(run, why_scalar=""), trial.width)
         self._check_width(trial)
         names = tuple(sorted({each.load.array.name for each in loads}))
-        self._settle(width=trial.width, pack=names, unroll=wanted.unroll or self._unroll(trial))
-        jam = wanted.jam or self.schedule.jam
-        if wanted.jam is None and trial.wide:
+        self._settle(width=trial.width, pack=names, unroll=requested.unroll or self._unroll(trial))
+        jam = requested.jam or self.schedule.jam
+        if requested.jam is None and trial.wide:
             jam = register_tiling.default_jam(kernel, trial.wide.body, self.schedule, self.target)
-        elif wanted.jam is None and not (obstacle or kernel.accumulator or wanted.width):
+        elif requested.jam is None and not (obstacle or kernel.accumulator or requested.width):
             jam = register_tiling.default_scalar_jam(kernel, run.item, self.schedule)
         self._settle(jam=jam)
         register_tiling.check_jam(kernel, run.item, self.schedule, obstacle)
@@ -297,13 +259,13 @@ class _Lowering:
             return dataclasses.replace(run, wide=wide), None
         if not loads and math.prod(jam) == 1:
             return run, None
-        if wanted.tile is None:
+        if requested.tile is None:
             self.schedule = register_tiling.tile_for_groups(self.schedule)
         return run, self._group(run.item, trial, loads, corners)
 
     def _group(
-        self, item: Body, trial: Pass, loads: list[Packable], corners: Corners
-    ) -> register_tiling.Group:
+        self, item: Body, trial: CpuLoop, loads: list[Packable], corners: Corners
+    ) -> register_tiling.RegisterTile:
         """In the lanes of `trial`, if that has any."""
         kernel, jam, (*outer, inner) = self.kernel, self.schedule.jam, self.schedule.order
         body, packs = with_packs(kernel, item, loads, self.schedule.group, corners)
@@ -319,11 +281,13 @@ class _Lowering:
         if not trial.wide:
             body = check_before_loops(body, ())
         packs = tuple(dataclasses.replace(each, copy=add_polls(each.copy)) for each in packs)
-        return register_tiling.Group(body, trial.width, trial.lane_bytes, packs, corners, is_masked)
+        return register_tiling.RegisterTile(
+            body, trial.width, trial.lane_bytes, packs, corners, is_masked
+        )
 
     def _streamed(
-        self, run: Pass, summing: Pass | None, group: register_tiling.Group | None
-    ) -> tuple[Pass, Pass | None]:
+        self, run: CpuLoop, summing: CpuLoop | None, group: register_tiling.RegisterTile | None
+    ) -> tuple[CpuLoop, CpuLoop | None]:
         kernel, changed = self.kernel, run
         obstacle = "no array is read or written item by item in lanes, outside inner loops"
         if group:
@@ -337,10 +301,10 @@ class _Lowering:
             if found.body is not run.wide.body:
                 wide = dataclasses.replace(run.wide, body=found.body)
                 changed = dataclasses.replace(run, wide=wide, leader=found.leader)
-        pays = cost(run.item) < _HEAVY_ITEM
+        pays = cost(run.item) < HEAVY_ITEM
         if not self._settle_when("stream", obstacle if changed is run else "", pays=pays):
             return run, summing
-        if changed.wide and changed.leader and self.wanted.tile is None:
+        if changed.wide and changed.leader and self.requested.tile is None:
             self.schedule = streaming.tile_for_streams(self.schedule, changed.wide.body)
         return changed, summing
 
@@ -351,7 +315,7 @@ class _Lowering:
             body = with_own_loops(body, self.kernel.totals)
         return unrolled(add_polls(body), self.schedule.unroll)
 
-    def _finished_pass(self, run: Pass) -> Pass:
+    def _finished_pass(self, run: CpuLoop) -> CpuLoop:
         wide = run.wide
         if not wide and self.guarded and not self.kernel.team:
             item = passes_in_lanes(self.kernel, run.item, self.target)

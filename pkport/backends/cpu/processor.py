@@ -9,7 +9,7 @@ import platform
 from dataclasses import dataclass
 from pathlib import Path
 
-from pkport.backends.cpu.scheduling.default_schedule import Target
+from pkport.backends.vector_target import VectorTarget
 from pkport.config import refuse, settings
 from pkport.runtime.launcher import seat
 
@@ -36,7 +36,7 @@ _STABLE_FIELDS = {
 class Cpu:
     identity: str  # differs wherever the same flags could give other machine code
     flags: tuple[str, ...]
-    target: Target
+    target: VectorTarget
 
 
 def _first_processor() -> dict[str, str]:
@@ -90,7 +90,7 @@ def this_cpu() -> Cpu:
     identity = repr((platform.machine(), platform.libc_ver(), sorted(fields.items())))
     registers = 32 if size == 64 or is_arm else 16
     has_slow_roots = size == 64 and fields.get("vendor_id") == "GenuineIntel"
-    target = Target(size, functools.partial(_vector_routine, size), registers, has_slow_roots)
+    target = VectorTarget(size, functools.partial(_vector_routine, size), registers, has_slow_roots)
     return Cpu(identity, flags, target)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from pkport.analysis.effects import synchronises, written_arrays
 from pkport.backends.cuda.dialect import CudaExpressions, CudaStatements, in_cuda_words
-from pkport.backends.gpu.lower import GpuPlan, ThreadPass
+from pkport.backends.gpu.lower import GpuLoop, LoweredGpuKernel
 from pkport.backends.printer import prelude
 from pkport.backends.printer.identifiers import Names, element_type, scalar_type
 from pkport.backends.printer.source import Source, accumulator_fields, render, scratch_pools
@@ -15,7 +15,7 @@ from pkport.errors import TranslationError
 from pkport.ir import layout
 from pkport.ir.depth import deep_trees
 from pkport.ir.nodes import Kernel, Pattern, Var
-from pkport.transforms.nested_launches import meetings
+from pkport.transforms.nested_launches import team_barriers
 
 _MOST_WORDS = 4096 // 8  # what every driver accepts
 _OWN_WORDS = 14
@@ -34,7 +34,9 @@ def kernel_name(kernel: Kernel) -> str:
     return f"pk_kernel_{Names().fresh(kernel.name)}"
 
 
-def generate(plan: GpuPlan, *, is_narrow: bool = True, counters: Collection[int] = ()) -> Source:
+def generate(
+    plan: LoweredGpuKernel, *, is_narrow: bool = True, counters: Collection[int] = ()
+) -> Source:
     """`is_narrow` says that every offset into an array, and the count of items, fits in 31 bits.
 
     `counters` are the words that hold the address of a replay's `pk_counter`, in place of a number.
@@ -46,7 +48,7 @@ def generate(plan: GpuPlan, *, is_narrow: bool = True, counters: Collection[int]
 
 @deep_trees()
 def kernel_code(
-    plan: GpuPlan, *, is_narrow: bool, counters: Collection[int], is_virtual: bool
+    plan: LoweredGpuKernel, *, is_narrow: bool, counters: Collection[int], is_virtual: bool
 ) -> Source:
     """With no prelude. With `is_virtual` it is a function for a persistent kernel to call."""
     kernel = plan.kernel
@@ -107,7 +109,7 @@ def kernel_code(
     return Source(freed + code, printer.reports)
 
 
-def skeleton(plan: GpuPlan) -> str:
+def skeleton(plan: LoweredGpuKernel) -> str:
     kernel = plan.kernel
     if kernel.pattern is Pattern.SCAN:
         return "in_order" if plan.in_order else "scan"
@@ -115,10 +117,10 @@ def skeleton(plan: GpuPlan) -> str:
     return "team" if kernel.team else "runs" if keeps_order else "grid"
 
 
-def _team(plan: GpuPlan, printer: CudaStatements) -> dict[str, Any] | None:
+def _team(plan: LoweredGpuKernel, printer: CudaStatements) -> dict[str, Any] | None:
     if not (plan.kernel.team and (team := plan.run.team)):
         return None
-    barriers = meetings(plan.run.scalar)
+    barriers = team_barriers(plan.run.scalar)
     printer.start_team(barriers, has_lanes=team.has_lanes, may_diverge=team.may_diverge)
     names = {"rank": plan.kernel.team.rank, "lane": team.lane, "lanes": team.lanes}
     return {"has_barriers": bool(barriers)} | {key: printer.expr(var) for key, var in names.items()}
@@ -153,7 +155,7 @@ def _unpacked(var: Var, expr: CudaExpressions) -> str:
     return f"const {kind} {expr(var)} = pk_from_words<{kind}>({words});"
 
 
-def _bins(run: ThreadPass, printer: CudaStatements) -> dict[str, Any] | None:
+def _bins(run: GpuLoop, printer: CudaStatements) -> dict[str, Any] | None:
     if not run.bins:
         return None
     expr = printer.expr
@@ -171,7 +173,7 @@ def _bins(run: ThreadPass, printer: CudaStatements) -> dict[str, Any] | None:
     return {"is_on": expr(run.bins.is_on), "copies": copies}
 
 
-def _pass(run: ThreadPass, kernel: Kernel, printer: CudaStatements) -> dict[str, Any]:
+def _pass(run: GpuLoop, kernel: Kernel, printer: CudaStatements) -> dict[str, Any]:
     expr = printer.expr
     outer = [*(pack.element for pack in run.packs), *kernel.totals]
     packs = [

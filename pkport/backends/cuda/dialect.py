@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 
-from pkport.backends.cpu.scheduling.default_schedule import Target
 from pkport.backends.printer.expressions import ExpressionPrinter
 from pkport.backends.printer.identifiers import literal, scalar_type
 from pkport.backends.printer.source import braced, struct_of
 from pkport.backends.printer.statements import MISSED_BARRIER, StatementPrinter
+from pkport.backends.vector_target import VectorTarget
 from pkport.dtypes import float32
 from pkport.errors import TranslationError
 from pkport.ir import build, layout
@@ -67,7 +67,7 @@ def in_cuda_words(text: str) -> str:
 
 class CudaExpressions(ExpressionPrinter):
     def __init__(self) -> None:
-        super().__init__(Target(0, lambda *_: None))
+        super().__init__(VectorTarget(0, lambda *_: None))
 
     def _print(self, expr: Expr) -> tuple[str, bool]:
         return (

@@ -11,7 +11,7 @@ from pkport._core import Gpu
 from pkport.analysis.effects import written_arrays
 from pkport.backends.cuda import nvrtc
 from pkport.backends.cuda.codegen import generate, kernel_name
-from pkport.backends.gpu.lower import GpuPlan, lower_for_gpu, overwritten_axes
+from pkport.backends.gpu.lower import LoweredGpuKernel, lower_for_gpu, overwritten_axes
 from pkport.backends.printer.source import Source
 from pkport.backends.printer.statements import Report
 from pkport.errors import DeviceError
@@ -20,7 +20,7 @@ from pkport.runtime import cache, devices
 from pkport.runtime.executable import Executable
 from pkport.runtime.spaces import ExecutionSpace
 from pkport.runtime.staging import Staging
-from pkport.transforms.races.plan import USUAL, Caution
+from pkport.transforms.races.remedies import USUAL, Caution
 from pkport.translator.workunit import Translation
 
 _CANCELLED = -1
@@ -69,7 +69,7 @@ def load_function(gpu: int, source: str, name: str) -> int:
 class CudaExecutable(Executable):
     """The core calls `load` and `stage`."""
 
-    plan: GpuPlan
+    plan: LoweredGpuKernel
 
     def __init__(
         self,
@@ -80,7 +80,7 @@ class CudaExecutable(Executable):
         caution: Caution = USUAL,
     ) -> None:
         super().__init__(translation, space, wanted, caution=caution)
-        self.plan = lower_for_gpu(translation.kernel, caution=caution, wanted=wanted)
+        self.plan = lower_for_gpu(translation.kernel, caution=caution, requested=wanted)
         self._written = written_arrays(self.plan.kernel.body + self.plan.kernel.finish)
         self._overwritten = overwritten_axes(self.plan.kernel)
 
@@ -113,11 +113,11 @@ class CudaExecutable(Executable):
             gains_from_threads=bool(team and team.gains_from_threads),
         )
 
-    def plan_for(self, is_guarded: bool) -> GpuPlan:
+    def plan_for(self, is_guarded: bool) -> LoweredGpuKernel:
         if is_guarded:
             return self.plan
         return lower_for_gpu(
-            self.translation.kernel, guarded=False, caution=self.caution, wanted=self.wanted
+            self.translation.kernel, guarded=False, caution=self.caution, requested=self.wanted
         )
 
     def load(

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pkport.backends.cuda import codegen
-from pkport.backends.gpu.lower import GpuPlan
+from pkport.backends.gpu.lower import LoweredGpuKernel
 from pkport.backends.printer import prelude
 from pkport.backends.printer.source import render
 
@@ -58,7 +58,7 @@ def next_source() -> str:
     return f"{prelude.INTEGERS}\n\n{codegen.PRELUDE.needed_by(_NEXT)}\n\n{_NEXT}\n"
 
 
-def own_shared_bytes(plan: GpuPlan) -> int:
+def own_shared_bytes(plan: LoweredGpuKernel) -> int:
     """What a routine takes from dynamic shared memory that its kernel would declare itself."""
     if codegen.skeleton(plan) != "scan":
         return 0

@@ -1,6 +1,6 @@
 """How a kernel's items are spread over a GPU's blocks and threads, and the rule that picks that.
 
-One `Shape` serves the skeletons and the core alike.
+One `LaunchShape` serves the skeletons and the core alike.
 """
 
 from __future__ import annotations
@@ -8,7 +8,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from pkport.analysis.cost import has_loops
-from pkport.backends.cpu.scheduling.default_schedule import Arrangement
+from pkport.backends.scheduling.resolved import ResolvedSchedule
 from pkport.errors import TranslationError
 from pkport.ir import layout, walk
 from pkport.ir.nodes import Body, Kernel, Load, Loop, Pattern, Store
@@ -17,7 +17,7 @@ _MOST_SCAN_WORDS = 8
 
 
 @dataclass(frozen=True)
-class Shape:
+class LaunchShape:
     """Teams ignore it, and a short range gets smaller blocks.
 
     How an inexact reduction rounds follows `threads`, `row_threads` and `blocks`; a scan's follows
@@ -33,25 +33,31 @@ class Shape:
 
 
 def default_shape(
-    kernel: Kernel, body: Body, schedule: Arrangement, *, width: int, streams: bool, has_bins: bool
-) -> Shape:
+    kernel: Kernel,
+    body: Body,
+    schedule: ResolvedSchedule,
+    *,
+    width: int,
+    streams: bool,
+    has_bins: bool,
+) -> LaunchShape:
     """A body that `streams` is short and starts with loads, so that it mostly waits for memory."""
     if kernel.pattern is Pattern.SCAN:
-        return Shape(items=width * _scan_rounds(kernel, body, width))
+        return LaunchShape(items=width * _scan_rounds(kernel, body, width))
     if streams and has_bins and kernel.pattern is Pattern.FOR:
         # Fewer and larger blocks have fewer copies to merge.
-        return Shape(threads=512, items=max(width, 4), blocks=512)
+        return LaunchShape(threads=512, items=max(width, 4), blocks=512)
     if len(kernel.indexes) == 1 and width > 1:
-        return Shape(items=width)
+        return LaunchShape(items=width)
     items = 4 if streams else 1
     if schedule.tile[schedule.order[-1]] > 1:
         # Some accesses run across the rows, so a warp takes a piece of each of several.
-        return Shape(items=items, row_threads=8)
+        return LaunchShape(items=items, row_threads=8)
     if len(kernel.indexes) > 1 and _only_computes_in_a_while(body):
         # The items of a compact warp leave it at more nearly the same time than those of a row.
-        return Shape(threads=128, row_threads=8)
+        return LaunchShape(threads=128, row_threads=8)
     is_aligned = kernel.pattern is Pattern.FOR and not has_loops(body)
-    return Shape(items=items, row_threads=64, alignment=32 if is_aligned else 1)
+    return LaunchShape(items=items, row_threads=64, alignment=32 if is_aligned else 1)
 
 
 def _scan_rounds(kernel: Kernel, body: Body, width: int) -> int:

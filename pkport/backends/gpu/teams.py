@@ -60,7 +60,7 @@ def lower_team(kernel: Kernel, body: Body) -> tuple[Body, GpuTeam]:
         if isinstance(each, For) and each.level is Level.THREAD
     ]
     found = divergence(body, [team.rank, *shared], arrays(body, Storage.LIST))
-    may_diverge = any(each in found.statements for each in nested_launches.meetings(body))
+    may_diverge = any(each in found.statements for each in nested_launches.team_barriers(body))
     uses_threads = bool(shared) or any(
         team.rank in walk.reads(each) for each in walk.statements(body)
     )
@@ -117,7 +117,7 @@ def _shares_locals(kernel: Kernel, body: Body) -> bool:
     totals = {*kernel.totals}.union(
         *(
             each.total.variables
-            for each in nested_launches.meetings(body)
+            for each in nested_launches.team_barriers(body)
             if isinstance(each, Combine)
         )
     )

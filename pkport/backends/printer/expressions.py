@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 
-from pkport.backends.cpu.scheduling.default_schedule import Target
 from pkport.backends.printer.identifiers import Names, literal, scalar_type, short_type
+from pkport.backends.vector_target import VectorTarget
 from pkport.dtypes import DType, as_dtype, bool_, float32, int8, int32, int64, uint8
 from pkport.ir.nodes import Array, Call, Const, Expr, Extent, Var
 
@@ -15,7 +15,7 @@ _BITWISE = re.compile(r"\{0\} [&|^] \{1\}")
 
 
 class ExpressionPrinter:
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: VectorTarget) -> None:
         self.target = target
         self.names = Names()
         self.width = 1

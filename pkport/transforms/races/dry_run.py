@@ -42,7 +42,7 @@ from pkport.transforms.simplify import simplify
 _BITS = 15  # that tell sites apart in a shadow cell. Bit 0 is for the accesses that cannot race
 
 
-class Site(NamedTuple):
+class ObservedAccess(NamedTuple):
     """An access, as bindings/watch.cpp needs it."""
 
     bit: int
@@ -55,7 +55,7 @@ class Site(NamedTuple):
 class DryRun(NamedTuple):
     kernel: Kernel
     may_alias: bool
-    sites: list[Site]
+    sites: list[ObservedAccess]
     accesses: list[Access]  # for each site
 
     def describe_race(self, site: int, rival_bits: int, remedy: str) -> tuple[str, Position | None]:
@@ -95,7 +95,7 @@ class _Writer:
             region_of(self.kernel, access.array) for access in summary.accesses if access.writes
         }
         self.valued = self._needed_values()
-        self.sites: list[Site] = []
+        self.sites: list[ObservedAccess] = []
         self.accesses: list[Access] = []
         self.item: Expr = kernel.indexes[0]
         for index, span in zip(kernel.indexes[1:], kernel.spans[1:], strict=True):
@@ -184,7 +184,9 @@ class _Writer:
         bit, rivals = (self.bits[access], self.rivals[access]) if effect else (1, 0)
         has_value = region_of(self.kernel, access.array) in self.valued
         is_mark = bool(effect and effect.kind is Kind.MARK)
-        self.sites.append(Site(bit, rivals, access.array.dtype.itemsize, has_value, is_mark))
+        self.sites.append(
+            ObservedAccess(bit, rivals, access.array.dtype.itemsize, has_value, is_mark)
+        )
         self.accesses.append(access)
         statement, site = access.statement, len(self.sites) - 1
         place = Var("shadow", int64)

@@ -11,7 +11,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterable
 
-from pkport.analysis.affine import Atom, Form
+from pkport.analysis.affine import AffineForm, Atom
 from pkport.analysis.rows import Row
 from pkport.dtypes import DType, bool_, int64
 from pkport.ir import build
@@ -63,7 +63,7 @@ class _Emitter:
         self._body, self._item = body, item
         self._values: dict[Atom, Expr] = {}
 
-    def form(self, form: Form, dtype: DType = int64) -> Expr:
+    def form(self, form: AffineForm, dtype: DType = int64) -> Expr:
         if form.atom:
             return cast(self._atom(form.atom), dtype)
         total: Expr = const(form.constant, dtype)

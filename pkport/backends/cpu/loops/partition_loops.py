@@ -18,8 +18,6 @@ from pkport.analysis.strides import Strides
 from pkport.analysis.uniformity import divergence
 from pkport.analysis.variables import temporaries
 from pkport.backends.cpu.loops.partition_bounds import ENDLESS, FIRST
-from pkport.backends.cpu.loops.rename_variables import with_temporaries
-from pkport.backends.cpu.loops.unroll_fully import write_out_short_loops
 from pkport.backends.cpu.vectorize.if_conversion import without_branches
 from pkport.backends.cpu.vectorize.vectorize_items import is_too_long
 from pkport.dtypes import bool_, int64, uint64
@@ -43,7 +41,9 @@ from pkport.ir.nodes import (
     Var,
 )
 from pkport.ir.primitives import COMPARISONS
+from pkport.transforms.rename_variables import with_temporaries
 from pkport.transforms.simplify import simplify
+from pkport.transforms.unroll_fully import write_out_short_loops
 
 _HEAVIEST = 6000  # additions
 _MOST_WRITTEN_OUT = 600  # statements

@@ -12,7 +12,9 @@ from pkport.analysis.effects import synchronises
 from pkport.analysis.uniformity import divergence
 from pkport.analysis.variables import temporaries
 from pkport.backends.cpu.memory.packing import Corners, Pack, Packable, packable_loads
-from pkport.backends.cpu.scheduling.default_schedule import LOGICAL_LANES, Arrangement, Target
+from pkport.backends.cpu.vectorize.cost_model import LOGICAL_LANES
+from pkport.backends.scheduling.resolved import ResolvedSchedule
+from pkport.backends.vector_target import VectorTarget
 from pkport.errors import ScheduleError
 from pkport.ir import walk
 from pkport.ir.nodes import (
@@ -40,7 +42,7 @@ _SHORT_LOOP = 8  # passes; the processor overlaps one item's with the next item'
 
 
 @dataclass(frozen=True)
-class Group:
+class RegisterTile:
     """The body for a whole group of items. What is left of a tile runs without it."""
 
     body: Body
@@ -52,28 +54,28 @@ class Group:
 
 
 def chosen_packs(
-    kernel: Kernel, body: Body, schedule: Arrangement, wanted: Schedule, *, may_group: bool
+    kernel: Kernel, body: Body, schedule: ResolvedSchedule, requested: Schedule, *, may_group: bool
 ) -> list[Packable]:
     """By default, what every row of a tile reads again."""
     found = packable_loads(kernel, body) if may_group and not kernel.accumulator else []
-    if wanted.pack is None:
-        is_reused = len(schedule.order) > 1 and wanted.width != 1 and _is_short(body)
+    if requested.pack is None:
+        is_reused = len(schedule.order) > 1 and requested.width != 1 and _is_short(body)
         found = [each for each in found if is_reused and each.axis == schedule.order[-1]]
         return found if len(found) <= _MOST_PACKS else []
-    for name in wanted.pack:
+    for name in requested.pack:
         if not any(each.load.array.name == name for each in found):
             raise ScheduleError(
                 f"'{kernel.name}' cannot pack '{name}'. That takes a parallel_for whose items all "
                 "read the array, and none writes it, in a loop with the same bounds for all, at an "
                 "index that follows that loop and one axis of the range"
             )
-    found = [each for each in found if each.load.array.name in wanted.pack]
+    found = [each for each in found if each.load.array.name in requested.pack]
     if len(found) > _MOST_PACKS:
-        raise ScheduleError(f"pack={wanted.pack} needs {len(found)} copies; the most is 4")
+        raise ScheduleError(f"pack={requested.pack} needs {len(found)} copies; the most is 4")
     return found
 
 
-def check_jam(kernel: Kernel, body: Body, schedule: Arrangement, obstacle: str) -> None:
+def check_jam(kernel: Kernel, body: Body, schedule: ResolvedSchedule, obstacle: str) -> None:
     copies = math.prod(schedule.jam)
     if copies == 1:
         return
@@ -91,7 +93,7 @@ def check_jam(kernel: Kernel, body: Body, schedule: Arrangement, obstacle: str) 
 
 
 def default_jam(
-    kernel: Kernel, wide: Body, schedule: Arrangement, target: Target
+    kernel: Kernel, wide: Body, schedule: ResolvedSchedule, target: VectorTarget
 ) -> tuple[int, ...]:
     """As many running values as the registers hold, where inner loops would wait for their own."""
     jam = [1] * len(schedule.order)
@@ -129,7 +131,7 @@ def _vectors_side_by_side(loops: list[Statement], room: int) -> int:
     return 4 if room >= 8 else 2 if room >= 3 else 1
 
 
-def default_scalar_jam(kernel: Kernel, item: Body, schedule: Arrangement) -> tuple[int, ...]:
+def default_scalar_jam(kernel: Kernel, item: Body, schedule: ResolvedSchedule) -> tuple[int, ...]:
     """Four items, where each only adds up floats, and so waits for every addition."""
     inner, local = schedule.order[-1], temporaries(item)
     found = divergence(item, [kernel.indexes[inner]])
@@ -217,7 +219,7 @@ def _rows_share_loads(kernel: Kernel, wide: Body, loops: list[Statement], axis: 
     )
 
 
-def masks_pay(wide: Body, schedule: Arrangement, target: Target) -> bool:
+def masks_pay(wide: Body, schedule: ResolvedSchedule, target: VectorTarget) -> bool:
     """Whether a group that is partly empty beats running what is left of its rows one by one."""
     loops = filter(_is_innermost_loop, walk.statements(wide))
     loads = (each for each in walk.statements(loops) if isinstance(each, Load) and each.target.wide)
@@ -225,7 +227,7 @@ def masks_pay(wide: Body, schedule: Arrangement, target: Target) -> bool:
     return are_free and math.prod(schedule.jam[axis] for axis in schedule.order[:-1]) > 1
 
 
-def tile_for_groups(schedule: Arrangement) -> Arrangement:
+def tile_for_groups(schedule: ResolvedSchedule) -> ResolvedSchedule:
     """Whole groups. Where rows share what they load, the core picks a nearly square tile."""
     pairs = zip(schedule.tile, schedule.group, strict=True)
     tile = (0 if schedule.shares_rows else -(-size // step) * step for size, step in pairs)

@@ -9,8 +9,9 @@ from collections.abc import Collection, Iterable, Sequence
 
 from pkport.analysis.effects import written_arrays
 from pkport.analysis.variables import temporaries
-from pkport.backends.cpu.scheduling.default_schedule import Target, lane_count, lanes_pay
+from pkport.backends.cpu.vectorize.cost_model import lane_count, lanes_pay
 from pkport.backends.cpu.vectorize.vectorize_items import NoLanesError, run_in_lanes
+from pkport.backends.vector_target import VectorTarget
 from pkport.dtypes import int64
 from pkport.ir import walk
 from pkport.ir.build import ONE, call, const
@@ -43,7 +44,7 @@ def _partial_sums(totals: Sequence[Accumulator]) -> int:
 def lower_team(
     kernel: Kernel,
     body: Body,
-    target: Target,
+    target: VectorTarget,
     racy: Collection[Array],
     *,
     in_order: bool,
@@ -65,13 +66,13 @@ def lower_team(
         return *before, *_interleaved(loop, totals, in_lanes)
 
     body = nested_launches.rewrite_launches(kernel, body, change)
-    if team.is_solo or nested_launches.meetings(body):
+    if team.is_solo or nested_launches.team_barriers(body):
         return body
     return (For(team.rank, const(0), team.size, ONE, body),)
 
 
 def _in_lanes(
-    loop: For, totals: Sequence[Accumulator], target: Target
+    loop: For, totals: Sequence[Accumulator], target: VectorTarget
 ) -> tuple[Lanes, tuple[Var, ...]] | None:
     try:
         wide = run_in_lanes(
@@ -206,10 +207,10 @@ def kept_across(body: Body) -> dict[Statement, list[Var | Array]]:
     visit(body)
     # A vector lives only within its lanes.
     scalars = [each for each in owned if not (isinstance(each, Var) and each.wide)]
-    meetings = sorted(nested_launches.meetings(body), key=first.__getitem__)
-    times = [first[each] for each in meetings]
-    kept: dict[Statement, list[Var | Array]] = {each: [] for each in meetings}
+    team_barriers = sorted(nested_launches.team_barriers(body), key=first.__getitem__)
+    times = [first[each] for each in team_barriers]
+    kept: dict[Statement, list[Var | Array]] = {each: [] for each in team_barriers}
     for each in scalars:
         for k in range(bisect.bisect(times, first[each]), bisect.bisect(times, last[each])):
-            kept[meetings[k]].append(each)
+            kept[team_barriers[k]].append(each)
     return kept

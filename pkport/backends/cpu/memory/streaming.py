@@ -14,8 +14,8 @@ from dataclasses import dataclass
 
 from pkport.analysis.strides import Strides
 from pkport.analysis.variables import formulas
-from pkport.backends.cpu.scheduling.default_schedule import Arrangement
 from pkport.backends.cpu.vectorize.vectorize_items import as_column
+from pkport.backends.scheduling.resolved import ResolvedSchedule
 from pkport.dtypes import bool_, int64
 from pkport.ir import walk
 from pkport.ir.build import call, const
@@ -113,7 +113,7 @@ def _column_hints(
             yield Prefetch(load.array, index, _SIDEWAYS)
 
 
-def tile_for_streams(schedule: Arrangement, wide: Body) -> Arrangement:
+def tile_for_streams(schedule: ResolvedSchedule, wide: Body) -> ResolvedSchedule:
     """Where only the stores go along a row, two cache lines of each row are enough.
 
     The loads then go along only a few columns at once, which the processor can fetch ahead.

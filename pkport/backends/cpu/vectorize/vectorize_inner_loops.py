@@ -13,13 +13,14 @@ from pkport.analysis.cost import has_loops
 from pkport.analysis.effects import synchronises, written_arrays
 from pkport.analysis.strides import Strides
 from pkport.analysis.variables import formulas, temporaries
-from pkport.backends.cpu.scheduling.default_schedule import Target, lane_count, lanes_pay
+from pkport.backends.cpu.vectorize.cost_model import lane_count, lanes_pay
 from pkport.backends.cpu.vectorize.vectorize_items import (
     NoLanesError,
     count_readers,
     is_too_long,
     run_in_lanes,
 )
+from pkport.backends.vector_target import VectorTarget
 from pkport.dtypes import int64
 from pkport.ir import walk
 from pkport.ir.build import ONE, call, const
@@ -46,7 +47,7 @@ from pkport.ir.walk import exits
 from pkport.transforms.inner_loops import renamed, with_prefetches
 
 
-def passes_in_lanes(kernel: Kernel, body: Body, target: Target) -> Body:
+def passes_in_lanes(kernel: Kernel, body: Body, target: VectorTarget) -> Body:
     """`body` itself if no loop gains. A loop of plain arithmetic is left to the C++ compiler."""
     if kernel.overlap or synchronises(body) or not has_loops(body):
         return body
@@ -162,7 +163,7 @@ def _is_independent(loop: For, local: set[Var], own: set[Var], known: dict[Var, 
 
 
 def _in_lanes(
-    loop: For, steps: Body, updates: list[Assign], local: set[Var], target: Target
+    loop: For, steps: Body, updates: list[Assign], local: set[Var], target: VectorTarget
 ) -> Body:
     """The terms of the updates wait in lists, to be added in the loop's own order."""
     first, rest, lane = Var("first", int64), Var("rest", int64), Var("lane", int64)

@@ -2,14 +2,10 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
-from collections import Counter
-from collections.abc import Callable
-from dataclasses import dataclass
 
 from pkport.analysis.cost import cost, trip_count
-from pkport.analysis.uniformity import divergence
+from pkport.backends.vector_target import VectorTarget
 from pkport.dtypes import int64
 from pkport.ir import walk
 from pkport.ir.nodes import (
@@ -20,78 +16,17 @@ from pkport.ir.nodes import (
     For,
     If,
     Index,
-    Kernel,
     Lanes,
     Load,
     Loop,
     Statement,
     Store,
 )
-from pkport.ir.schedule import When
 
 LOGICAL_LANES = 16  # a reduction's partial sums in one tile, whatever the vector width
-_CROSSED_TILE = 32
 _TYPICAL_TRIPS = 32
 _WRAPPED = 3  # additions, for a periodic index, which seldom needs its division
 _MISPREDICTED = 12  # additions, for a choice in a `while`, which seldom follows a pattern
-
-
-@dataclass(frozen=True)
-class Target:
-    """What the transforms and the printer need to know of a CPU."""
-
-    vector_bytes: int
-    vector_routine: Callable[[str, int, int], str | None]  # from (name, arity, itemsize)
-    registers: int = 16  # for vectors
-    has_slow_roots: bool = False  # slower than Newton's method from its estimate
-
-
-@dataclass(frozen=True)
-class Arrangement:
-    """A `Schedule` with every field settled. On a GPU, `width` is the items of one thread."""
-
-    order: tuple[int, ...]
-    threads: tuple[int, ...]
-    tile: tuple[int, ...]
-    split: tuple[int, ...]
-    jam: tuple[int, ...]
-    width: int = 1
-    unroll: int = 1
-    pack: tuple[str, ...] = ()
-    stream: When = "never"
-    bins: When = "never"
-
-    @property
-    def group(self) -> tuple[int, ...]:
-        """By axis, the items that run together."""
-        return tuple(n * (self.width if k == self.order[-1] else 1) for k, n in enumerate(self.jam))
-
-    @property
-    def shares_rows(self) -> bool:
-        """Whether a tile's rows gain from each other's loads."""
-        outer = self.order[:-1]
-        return bool(outer and self.pack) or any(self.jam[axis] > 1 for axis in outer)
-
-
-def default_schedule(kernel: Kernel, *, in_order: bool) -> Arrangement:
-    """Put innermost the axis that walks through memory. If two do, tile them both."""
-    axes = tuple(range(len(kernel.indexes)))
-    plain = Arrangement(axes, axes, (0,) * len(axes), (0,) * len(axes), (1,) * len(axes))
-    if in_order or len(axes) == 1:
-        return plain
-    votes: Counter[int] = Counter()
-    for axis, index in enumerate(kernel.indexes):
-        found = divergence(kernel.body, [index])
-        for access in walk.statements(kernel.body):
-            if isinstance(access, Load | Store) and access.array.unit_axis is not None:
-                along = access.array.unit_axis
-                # A rank-1 array is small beside the range, so it stays in the cache either way.
-                if found.varies(access.index[along]) and access.array.rank > 1:
-                    votes[axis] += 3 if isinstance(access, Store) else 2
-    order = tuple(sorted(axes, key=lambda axis: votes[axis]))
-    crossed = order[-2:] if votes[order[-2]] else ()
-    tile = tuple(_CROSSED_TILE if axis in crossed else 0 for axis in axes)
-    return dataclasses.replace(plain, order=order, tile=tile)
 
 
 def _lane_sizes(wide: Body) -> set[int]:
@@ -102,12 +37,12 @@ def _lane_sizes(wide: Body) -> set[int]:
     return sizes
 
 
-def lane_count(wide: Body, target: Target) -> int:
+def lane_count(wide: Body, target: VectorTarget) -> int:
     """As many as fill a register with the widest type."""
     return target.vector_bytes // max({4, *_lane_sizes(wide)})
 
 
-def possible_widths(wide: Body, target: Target) -> list[int]:
+def possible_widths(wide: Body, target: VectorTarget) -> list[int]:
     """Two narrow numbers are too few for any vector instruction."""
     most, least = lane_count(wide, target), 2 if _lane_sizes(wide) == {8} else 4
     return [width for width in (2, 4, 8, 16) if min(least, most) <= width <= most]
@@ -128,13 +63,13 @@ def _is_narrow_integer_work(body: Body) -> bool:
     )
 
 
-def lanes_pay(scalar: Body, wide: Body, width: int, target: Target) -> bool:
+def lanes_pay(scalar: Body, wide: Body, width: int, target: VectorTarget) -> bool:
     if _is_narrow_integer_work(scalar):
         return False
     return _cost(wide, width, target) < 0.75 * width * _cost(scalar, width, target)
 
 
-def _cost(body: Body, width: int, target: Target) -> float:
+def _cost(body: Body, width: int, target: VectorTarget) -> float:
     total = 0.0
     for statement in body:
         total += _own_cost(statement, width, target)
@@ -154,7 +89,7 @@ def _is_two_way(statement: Statement) -> bool:
     return isinstance(statement, If) and bool(statement.orelse)
 
 
-def _own_cost(statement: Statement, width: int, target: Target) -> float:
+def _own_cost(statement: Statement, width: int, target: VectorTarget) -> float:
     total = 0.0
     if isinstance(statement, Load | Store):
         total += 2 * width if any(index.wide for index in statement.index) else 1

@@ -13,7 +13,6 @@ from typing import Any
 
 from pkport.analysis.cost import trip_count
 from pkport.analysis.variables import temporaries
-from pkport.backends.cpu.loops.rename_variables import with_temporaries
 from pkport.dtypes import bool_
 from pkport.ir import build, walk
 from pkport.ir.nodes import (
@@ -37,6 +36,7 @@ from pkport.ir.nodes import (
     Var,
 )
 from pkport.ir.primitives import COMPARISONS
+from pkport.transforms.rename_variables import with_temporaries
 from pkport.transforms.simplify import simplify, with_zeros
 
 _MOST_PASSES = 32

@@ -1,0 +1,15 @@
+"""The description of a processor's vector unit, for the vectoriser and the printer."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class VectorTarget:
+    vector_bytes: int
+    # The symbol of a vector math routine, if there is one, given its name, arity and itemsize.
+    vector_routine: Callable[[str, int, int], str | None]
+    registers: int = 16  # how many vector registers there are
+    has_slow_roots: bool = False  # whether sqrt is slower than Newton's method from an estimate
