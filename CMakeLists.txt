@@ -41,6 +41,7 @@ pybind11_add_module(_core NO_EXTRAS
   bindings/segments.cpp
   bindings/share.cpp
   bindings/small.cpp
+  bindings/steps.cpp
   bindings/supervisor.cpp
   bindings/tensors.cpp
   bindings/threads.cpp

@@ -15,6 +15,7 @@
 #include "replay.hpp"
 #include "share.hpp"
 #include "small.hpp"
+#include "steps.hpp"
 #include "tensors.hpp"
 #include "threads.hpp"
 #include "view.hpp"
@@ -171,6 +172,7 @@ PYBIND11_MODULE(_core, module) {
   add_replay(module);
   add_blas(module);
   add_fused(module);
+  add_steps(module);
   add_queue(module);
   add_record(module);
   add_tensors(module);
