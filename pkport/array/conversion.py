@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from pkport import dtypes, strided
+from pkport import classifier, dtypes, strided
 from pkport.array.kernels.mapping import copy_into
-from pkport.array.operands import adapted, is_usable, require_castable, through_numpy
+from pkport.array.operands import require_castable, through_numpy
+from pkport.classifier import accept, is_usable
 from pkport.dtypes import DType
 from pkport.runtime import devices, recording
 from pkport.runtime.spaces import MemorySpace
 from pkport.strided import Data
-from pkport.translator.binding import foreign
 from pkport.views.storage import Layout
 from pkport.views.view import View, empty, share
 
@@ -27,7 +27,7 @@ def asarray(
     """
     if isinstance(obj, View) and dtype is None and device is None and not copy:
         return obj
-    wanted, data = None if dtype is None else dtypes.as_dtype(dtype), adapted(obj)
+    wanted, data = None if dtype is None else dtypes.as_dtype(dtype), accept(obj)
     # An array stays where it is, and anything else goes to the default space's memory.
     stays = device is None and isinstance(data, strided.DATA_TYPES)
     gpu = strided.gpu_of(data) if stays else devices.resolve(device).index
@@ -67,7 +67,7 @@ def array(obj: Any, space: MemorySpace | None = None, layout: Layout | None = No
         view = share(view._array)
         view._layout = layout
         return view
-    if isinstance(foreign.adapt(obj), strided.DATA_TYPES):
+    if classifier.array_of(obj) is not None:
         raise ValueError(
             f"this array has {view.layout.name}, so a {layout.name} View cannot share it"
         )
@@ -83,7 +83,7 @@ def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> V
     if not hasattr(x, "__dlpack__") or not hasattr(x, "__dlpack_device__"):
         raise AttributeError(f"from_dlpack: a {type(x).__name__} has no __dlpack__; try asarray")
     try:
-        data = foreign.adapt(x)
+        data = classifier.adapt(x)
         dtypes.as_dtype(data.dtype)
     except TypeError as error:
         raise BufferError(f"from_dlpack cannot take this {type(x).__name__}: {error}") from None

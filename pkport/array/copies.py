@@ -6,13 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from pkport import dtypes, strided
+from pkport import classifier, dtypes
 from pkport.array.api.creation import fill
 from pkport.array.kernels.mapping import copy_into
 from pkport.array.operands import as_data
 from pkport.runtime import devices
 from pkport.runtime.spaces import MemorySpace
-from pkport.translator.binding import foreign
 from pkport.views.view import View, empty, share
 
 
@@ -24,8 +23,8 @@ def deep_copy(target: Any, source: Any, /) -> None:
     >>> print(v)
     [1. 2.]
     """
-    to = foreign.adapt(target)
-    if not isinstance(to, strided.DATA_TYPES):
+    to = classifier.array_of(target)
+    if to is None:
         raise TypeError(f"deep_copy writes into a View or an array, not a {type(target).__name__}")
     if isinstance(source, int | float | complex | np.generic):
         fill(to, source, "deep_copy")

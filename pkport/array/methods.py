@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from pkport import _core, strided
+from pkport import _core, classifier, strided
 from pkport._core import as_result
 from pkport.array import elementwise, operands
 from pkport.array.api import inspection, searching, statistics
@@ -22,13 +22,12 @@ from pkport.array.api.products import matmul
 from pkport.array.copies import deep_copy, to_device
 from pkport.array.kernels.mapping import copy_into
 from pkport.ir.functions import FUNCTIONS
-from pkport.translator.binding import foreign
 from pkport.views import pool
 from pkport.views.view import View
 
 __all__ = ["assign", "copy_into", "deep_copy", "fill", "imag", "real", "select", "to_device"]
 
-_OPERAND_TYPES = *operands.NUMBERS, *strided.DATA_TYPES, list, tuple
+_OPERAND_TYPES = *classifier.NUMBERS, *strided.DATA_TYPES, list, tuple
 _OF_UFUNC = {
     _same: name
     for name in FUNCTIONS
@@ -44,12 +43,12 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 
 
 def operator(name: str, *given: Any, in_place: bool = False) -> Any:
-    if isinstance(given[-1], foreign.TensorBase):
+    if isinstance(given[-1], classifier.TensorBase):
         if not in_place:
             return NotImplemented
-        operands.adapted(given[-1])  # which words the refusal to lose a gradient
+        classifier.accept(given[-1])  # which words the refusal to lose a gradient
     values: list[Any] = [
-        operands.as_data(x) if type(x) is View else foreign.adapt(x) for x in given
+        operands.as_data(x) if type(x) is View else classifier.adapt(x) for x in given
     ]
     if not all(isinstance(each, _OPERAND_TYPES) for each in values):
         return NotImplemented
@@ -61,10 +60,10 @@ def operator(name: str, *given: Any, in_place: bool = False) -> Any:
 
 
 def product(x1: Any, x2: Any, *, in_place: bool = False) -> Any:
-    if isinstance(x2, foreign.TensorBase) and not in_place:
+    if isinstance(x2, classifier.TensorBase) and not in_place:
         return NotImplemented
     if not all(
-        isinstance(x, View) or isinstance(foreign.adapt(x), _OPERAND_TYPES) for x in (x1, x2)
+        isinstance(x, View) or isinstance(classifier.adapt(x), _OPERAND_TYPES) for x in (x1, x2)
     ):
         return NotImplemented
     result = matmul(x1, x2)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import NDArray
 
-from pkport import _core, dtypes, strided
+from pkport import classifier, dtypes, strided
 from pkport._core import DeviceArray
 from pkport.dtypes import DType
 from pkport.errors import DeviceError
@@ -18,30 +18,13 @@ from pkport.ir.primitives import OperandType
 from pkport.runtime import recording
 from pkport.runtime.devices import Device
 from pkport.strided import Data
-from pkport.translator.binding import foreign
 from pkport.views import pool, small, storage
 from pkport.views.view import View
 
 Axis = int | Sequence[int] | None
-WEAK = int, float, complex
-NUMBERS = *WEAK, np.number, np.bool_
 NOT_GIVEN: Any = object()
 
 _ERRORS = np.exceptions.AxisError, np.linalg.LinAlgError, IndexError, ValueError, TypeError
-
-
-def adapted(obj: Any) -> Any:
-    try:
-        found = foreign.adapt(obj)
-        if strided.gpu_of(found) is not None:
-            foreign.require_usable(found)
-    except TypeError as error:
-        raise TypeError(f"pkport cannot take this {type(obj).__name__}: {error}") from None
-    return found
-
-
-def is_usable(data: Any) -> bool:
-    return isinstance(data, strided.DATA_TYPES) and bool(_core.describe(data))
 
 
 @pool.reclaiming
@@ -59,8 +42,8 @@ def as_data(obj: Any) -> Any:
         if recorder.is_replayed and not strided.is_traced(obj._array):
             obj._is_element = False  # the graph must see what `*=` does to it afterwards
         return recorder.alias(obj._array)
-    data = adapted(obj)
-    if is_usable(data):
+    data = classifier.accept(obj)
+    if classifier.is_usable(data):
         return recording.traced(data)
     data = through_numpy(data, None)
     return recording.traced(data) if data.ndim else data
@@ -72,7 +55,7 @@ def as_operand(obj: Any) -> Any:
 
 
 def is_weak(operand: Any) -> bool:
-    return type(operand) in WEAK
+    return type(operand) in classifier.PYTHON_NUMBERS
 
 
 def as_element(number: Any, dtype: Any) -> Any:

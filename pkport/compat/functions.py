@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from pkport import dtypes, strided
+from pkport import classifier, dtypes
 from pkport.array import operands
 from pkport.array.api import (
     creation,
@@ -18,7 +18,6 @@ from pkport.array.api import (
     statistics,
 )
 from pkport.array.operands import as_data
-from pkport.translator.binding import foreign
 from pkport.views.view import View, share
 
 power = elementwise_functions.pow
@@ -56,8 +55,8 @@ def copyto(dst: Any, src: Any, profiler_name: str | None = None) -> None:
     >>> print(v)
     [1. 2.]
     """
-    target = foreign.adapt(dst)
-    if not isinstance(target, strided.DATA_TYPES):
+    target = classifier.array_of(dst)
+    if target is None:
         raise TypeError(f"copyto writes into a View or an array, not a {type(dst).__name__}")
     share(target)[...] = src
 

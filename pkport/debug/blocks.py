@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 
 from pkport import strided
+from pkport.classifier import BlockBase
 from pkport.debug import numbers
 from pkport.debug.memory import Elements, Place, Watcher
 from pkport.errors import DeviceError
 from pkport.ir.messages import index_fault, window_fault
-from pkport.translator.binding.foreign import BlockBase
 
 
 @dataclass(frozen=True)

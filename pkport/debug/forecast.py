@@ -13,14 +13,14 @@ from pkport.errors import KernelTypeError, TranslationError
 from pkport.ir import walk
 from pkport.ir.nodes import Accumulator, For
 from pkport.ir.random import RandomPool
-from pkport.translator.binding.launch_site import Site
-from pkport.translator.binding.reads import Read, Step
+from pkport.translator.binding.launch_site import LaunchSite
+from pkport.translator.binding.reads import ReadSource, RecordedRead
 from pkport.translator.limits import LimitError
 from pkport.translator.workunit import translate
 
 
 class Forecast:
-    def __init__(self, site: Site) -> None:
+    def __init__(self, site: LaunchSite) -> None:
         self.types: Sequence[DType] = ()  # of each number of the launch's accumulators
         self.pools: list[RandomPool] = []  # they move on even if no item comes to draw
         self._nested: list[tuple[str, Accumulator]] = []
@@ -56,20 +56,20 @@ def _is_named(total: Accumulator, names: Sequence[str]) -> bool:
     return own == list(names) or (len(names) == 1 and total.is_single and total.is_free)
 
 
-def _object_in(site: Site, reads: Sequence[Read], slot: int) -> Any:
+def _object_in(site: LaunchSite, reads: Sequence[RecordedRead], slot: int) -> Any:
     if not slot:
         return site.work
     read = reads[slot - 1]
     parent = _object_in(site, reads, read.parent)
     match read.step:
-        case Step.KEYWORD:
+        case ReadSource.KEYWORD:
             return site.keywords[read.key]
-        case Step.ATTRIBUTE:
+        case ReadSource.ATTRIBUTE:
             return getattr(parent, read.key, None)
-        case Step.ITEM if parent is not None:
+        case ReadSource.ITEM if parent is not None:
             return parent[read.key]
-        case Step.GLOBAL if parent is not None:
+        case ReadSource.GLOBAL if parent is not None:
             return parent.__globals__.get(read.key)
-        case Step.CELL if parent is not None:
+        case ReadSource.CELL if parent is not None:
             return parent.__closure__[read.key].cell_contents
     return None

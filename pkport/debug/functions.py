@@ -49,7 +49,7 @@ class Functions:
         is_own = objects.is_functor(receiver) and local_names.enclosing_class(function.__code__)
         outside = Outside(function, receiver if is_own else None, extra or {}, self.atomic)
         declared = {
-            name: type_hints.settled(each, outside.resolve)
+            name: type_hints.evaluate_or_none(each, outside.resolve)
             for name, each in function.__annotations__.items()
         }
         return Definition(found or loading.find(function), outside, declared)

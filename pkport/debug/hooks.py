@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from pkport import _core, dtypes, strided
+from pkport import _core, classifier, dtypes, strided
 from pkport.debug import blocks, lists, nested, numbers, objects, teams
 from pkport.debug.forecast import Forecast
 from pkport.debug.functions import Functions, mark_inner
@@ -29,7 +29,7 @@ from pkport.errors import DeviceError
 from pkport.ir import hierarchy, intrinsics, random
 from pkport.ir.intrinsics import AtomicFunction
 from pkport.ir.nodes import Pattern
-from pkport.translator.binding import classes, foreign
+from pkport.translator.binding import classes
 from pkport.translator.library.math_functions import MATH_EXTRAS
 from pkport.views.view import share
 
@@ -83,7 +83,7 @@ class Hooks:
             raise returned_value(place.position, place.name)
 
     def view(self, value: Any) -> Any:
-        return share(array) if isinstance(array := foreign.adapt(value), np.ndarray) else value
+        return share(array) if isinstance(array := classifier.adapt(value), np.ndarray) else value
 
     def attributes(self, value: Any, place: Place) -> Any:
         if value is math:
@@ -93,7 +93,7 @@ class Hooks:
         return objects.Attributes(value, place, self.functions.helper, self.functions.atomic)
 
     def elements(self, value: Any, place: Place) -> Any:
-        if isinstance(value, foreign.BlockBase | blocks.Part):
+        if isinstance(value, classifier.BlockBase | blocks.Part):
             return blocks.Part.of(value, place, self.watcher)
         array = adapted(value)
         if (gpu := strided.gpu_of(array)) is not None:
@@ -145,7 +145,7 @@ class Hooks:
     def _atomic(
         self, function: AtomicFunction, place: Place, view: Any, index: Any, *values: Any
     ) -> Any:
-        if isinstance(view, foreign.BlockBase | blocks.Part):
+        if isinstance(view, classifier.BlockBase | blocks.Part):
             view, index = blocks.Part.of(view, place, self.watcher).element(index, is_written=True)
         array = adapted(view)
         found = locate(array, tuple(index) if isinstance(index, list) else index, place)

@@ -10,12 +10,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pkport import _core, dtypes, strided
+from pkport import _core, classifier, dtypes, strided
 from pkport.debug import numbers
 from pkport.debug.races import Actor, History, Item, Strand
 from pkport.errors import DataRaceError, Position
 from pkport.ir.messages import index_fault
-from pkport.translator.binding import foreign
 
 
 @dataclass(frozen=True)
@@ -41,10 +40,10 @@ class ScratchArray(np.ndarray[Any, Any]):
 
 
 def adapted(value: Any, *, is_atomic: bool = False) -> Any:
-    """`foreign.adapt`, but an array keeps what Debug must know of it."""
+    """`classifier.adapt`, but an array keeps what Debug must know of it."""
     if isinstance(value, AtomicArray | ScratchArray):
         return value
-    found = foreign.adapt(value)
+    found = classifier.adapt(value)
     is_atomic = is_atomic or (isinstance(value, _core.ViewBase) and value._is_atomic)
     return found.view(AtomicArray) if is_atomic and isinstance(found, np.ndarray) else found
 

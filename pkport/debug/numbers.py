@@ -98,7 +98,7 @@ def _on_unsigned(name: str, operands: tuple[Any, ...], roles: str) -> Any:
         is_weak = result.dtype == np.uint64 and np.uint64 not in map(type, values)
         return Unsigned(result) if is_weak else result
     kinds = [
-        unsigned.Operand(
+        unsigned.IntOperand(
             type(value) is Unsigned,
             int(value) if _is_literal(value, role) else None,
             type(value) is Unsigned and value.is_part,

@@ -115,7 +115,7 @@ class Rewriter(ast.NodeTransformer):
         """An inner function's Rewriter, and a decorator that tells launches of its definition."""
         written = {each.arg: each.annotation for each in local_names.parameters(node)}
         declared = {
-            name: type_hints.settled(each, self.outside.resolve)
+            name: type_hints.evaluate_or_none(each, self.outside.resolve)
             for name, each in (written | {"return": node.returns}).items()
         }
         found = dataclasses.replace(self.source, node=node)
@@ -276,7 +276,7 @@ class Rewriter(ast.NodeTransformer):
         try:
             return type_hints.evaluate(node, self.outside.resolve)
         except LookupError as error:
-            raise type_hints.unknown(self.source.position(node), error) from None
+            raise type_hints.unknown_type_error(self.source.position(node), error) from None
 
     def visit_Assign(self, node: ast.Assign) -> list[ast.stmt]:
         is_cast = isinstance(node.value, ast.Call) and self._is_dtype(node.value.func)

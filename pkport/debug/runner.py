@@ -26,7 +26,7 @@ from pkport.runtime import profiling
 from pkport.translator.binding import type_hints
 from pkport.translator.binding.launch_site import (
     DESTINATION,
-    Parameters,
+    ParameterRoles,
     is_destination,
     parameters_of,
 )
@@ -50,7 +50,9 @@ def _on_host(name: str, value: Any, *, is_atomic: bool = False) -> Any:
     return found
 
 
-def _arguments(request: Request, names: Parameters, declared: Mapping[str, Any]) -> dict[str, Any]:
+def _arguments(
+    request: Request, names: ParameterRoles, declared: Mapping[str, Any]
+) -> dict[str, Any]:
     defaults = inspect.signature(names.function, follow_wrapped=False).parameters
     found = {}
     for name in names.users:

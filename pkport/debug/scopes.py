@@ -9,16 +9,13 @@ from dataclasses import dataclass, field
 from types import FunctionType
 from typing import Any
 
-from pkport import strided
-from pkport.debug import numbers, objects
+from pkport.debug import objects
 from pkport.dtypes import DType
-from pkport.errors import Position, TranslationError
-from pkport.translator.binding import classes, foreign, type_hints
-from pkport.translator.binding.reads import same_value
+from pkport.errors import Position
+from pkport.translator.binding import bare_names, type_hints
 from pkport.translator.library.math_functions import BARE_NAMES
 from pkport.translator.parallelism import updates
 from pkport.translator.source import local_names
-from pkport.translator.source.decorators import options_of
 from pkport.translator.source.loading import FunctionSource
 
 
@@ -44,31 +41,14 @@ class Outside:
         try:
             found = self.resolve(ast.Name(name))
         except LookupError:
-            found = _NOTHING
-        if not is_called and self._is_member(name):
+            found = bare_names.ABSENT
+        if not is_called and bare_names.is_member(self.functor, name):
             member = getattr(self.functor, name)
-            if _is_rival(found, member) and not same_value(found, member):
-                raise TranslationError.at(
-                    position,
-                    *classes.rivalry(name),
-                )
+            bare_names.require_unambiguous(name, found, member, position)
             return objects.member(self.functor, name, self.atomic)
-        if found is _NOTHING or ((options := options_of(found)) and options.is_workunit):
+        if bare_names.yields_to_math(found):
             return BARE_NAMES[name]
         raise LookupError
-
-    def _is_member(self, name: str) -> bool:
-        members = classes.members_of(type(self.functor)).annotations
-        return name in members and hasattr(self.functor, name)
-
-
-_NOTHING = object()
-
-
-def _is_rival(outer: Any, member: Any) -> bool:
-    """Whether what Python finds could be meant just as well. A builtin such as `type` could not."""
-    is_data = isinstance(foreign.adapt(outer), (*strided.DATA_TYPES, tuple, list))
-    return is_data or numbers.is_number(outer) or type(outer) is type(member)
 
 
 @dataclass(eq=False)
@@ -79,13 +59,13 @@ class Definition:
     outside: Outside
     declared: Mapping[str, Any]  # the annotations of its parameters and its result
     enclosing: Scope | None = None
-    _updates: dict[str, updates.Updates] = field(default_factory=dict)
+    _updates: dict[str, updates.ReductionUpdates] = field(default_factory=dict)
 
     @functools.cached_property
     def parameters(self) -> list[str]:
         return [each.arg for each in local_names.parameters(self.source.node)]
 
-    def updates_of(self, name: str) -> updates.Updates:
+    def updates_of(self, name: str) -> updates.ReductionUpdates:
         if name not in self._updates:
             resolve = self.outside.resolve
             self._updates[name] = updates.find(self.source, name, resolve, any_form=False)

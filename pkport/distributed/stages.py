@@ -15,13 +15,13 @@ from pkport.ir import walk
 from pkport.ir.build import ONE, const
 from pkport.ir.nodes import Array, Extent, For, Load, Var
 from pkport.parallel.request import STAGE, Request
-from pkport.translator.binding.reads import Expect, Read, Reads, Step
+from pkport.translator.binding.reads import Expect, ReadRecorder, ReadSource, RecordedRead
 from pkport.translator.workunit import Translation
 
 
 def _marked(found: Translation, stage: Callable[..., Translation]) -> Translation:
     return dataclasses.replace(
-        found, reads=[*found.reads, Read(0, Step.KEYWORD, STAGE, Expect.SAME, stage)]
+        found, reads=[*found.reads, RecordedRead(0, ReadSource.KEYWORD, STAGE, Expect.SAME, stage)]
     )
 
 
@@ -51,7 +51,7 @@ def items(found: Translation, request: Request) -> Translation:
 
 def join(found: Translation, request: Request) -> Translation:
     """One item, which joins the ranks' partial results in order."""
-    kernel, total, extra = found.kernel, found.kernel.accumulator, Reads()
+    kernel, total, extra = found.kernel, found.kernel.accumulator, ReadRecorder()
     assert total
     for name in map(partial_name, range(len(total.others))):
         extra.keyword(name, request.keywords[name])
@@ -69,4 +69,4 @@ def join(found: Translation, request: Request) -> Translation:
         dataclasses.replace(each, written=False) if each.expect is Expect.SCALAR else each
         for each in found.reads
     ]
-    return _marked(dataclasses.replace(found, kernel=kernel, reads=reads + extra.program), join)
+    return _marked(dataclasses.replace(found, kernel=kernel, reads=reads + extra.recorded), join)

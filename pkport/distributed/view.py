@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from pkport import dtypes, strided
 from pkport.array.api.creation import fill
 from pkport.array.operands import as_data
+from pkport.classifier import BlockBase
 from pkport.distributed import gathering
 from pkport.distributed.halo import make_halo
 from pkport.distributed.placement import Block
@@ -25,7 +26,6 @@ from pkport.dtypes import DType
 from pkport.errors import TracingError
 from pkport.runtime import recording
 from pkport.runtime.spaces import MemorySpace
-from pkport.translator.binding.foreign import BlockBase
 from pkport.views import storage
 from pkport.views import view as views
 from pkport.views.storage import Layout

@@ -10,11 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from pkport import _core
-from pkport.array import operands
+from pkport import _core, classifier
 from pkport.graph import escapes
 from pkport.graph.stand_ins import NumPyStandIn
-from pkport.translator.binding import foreign
 from pkport.views.view import View, share
 
 # These tell a View from an ndarray, and no stand-in hears of them. `shuffle` would lose rows.
@@ -42,10 +40,10 @@ def _stand_in(value: Any) -> View | None:
     else:
         return None
     try:
-        data = foreign.adapt(value)
+        data = classifier.adapt(value)
     except TypeError:
         return None
-    if not operands.is_usable(data):
+    if not classifier.is_usable(data):
         return None
     view = share(data)
     view.__class__ = kind

@@ -8,12 +8,11 @@ doubt, the array counts as reachable, and each call that reads it runs at once.
 
 from __future__ import annotations
 
-import array
+import contextlib
 import contextvars
 import ctypes
 import functools
 import gc
-import mmap
 import queue
 import sys
 import threading
@@ -24,14 +23,13 @@ from typing import Any
 
 import numpy as np
 
-from pkport import strided
-from pkport.translator.binding import foreign
+from pkport import classifier, strided
+from pkport.classifier import ValueKind
 from pkport.views.view import View
 
 # The search visits few enough objects to take less time than a kernel over the arrays does.
 _FEWEST_OBJECTS, _BYTES_AN_OBJECT = 256, 2048
 _ATOMS = {type(None), bool, int, float, complex, str, bytes}
-_BUFFERS = {memoryview, bytearray, array.array, mmap.mmap}
 # Nothing tells what these lead to. Through a lock, it may be another thread.
 _OPAQUE = (
     weakref.ProxyType,
@@ -70,17 +68,12 @@ def unreachable(views: Sequence[View], roots: Sequence[Any]) -> list[View]:
 
 
 def _foreign_memory(value: Any) -> Any:
-    kind = type(value)
-    if issubclass(kind, np.ndarray):
-        return None if value.dtype.hasobject else np.asarray(value)
-    if issubclass(kind, View | foreign.TensorBase):
-        return None  # pkport hears of all that is done through these
-    if kind in _BUFFERS or hasattr(kind, "__dlpack__"):
-        try:
-            data = foreign.adapt(value.detach() if hasattr(kind, "detach") else value)
-        except (TypeError, ValueError):
-            return None
-        return data if isinstance(data, strided.DATA_TYPES) else None
+    match classifier.kind_of(value):  # pkport hears of all that is done through Views and Tensors
+        case ValueKind.NUMPY:
+            return None if value.dtype.hasobject else np.asarray(value)
+        case ValueKind.TORCH | ValueKind.CUPY | ValueKind.DLPACK | ValueKind.BUFFER:
+            with contextlib.suppress(TypeError, ValueError):
+                return classifier.array_of(value.detach() if hasattr(value, "detach") else value)
     return None
 
 

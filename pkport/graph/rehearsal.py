@@ -11,7 +11,7 @@ from typing import Any
 
 from pkport import _core, strided
 from pkport.array.kernels.mapping import copy_into, copy_of
-from pkport.array.operands import is_usable
+from pkport.classifier import is_usable
 from pkport.graph.segments import SegmentPlan
 from pkport.parallel.request import Request
 from pkport.runtime import profiling

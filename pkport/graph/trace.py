@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from pkport import _core, strided
+from pkport import _core, classifier, strided
 from pkport._core import as_result
 from pkport.array import operands
 from pkport.array.kernels import mapping
@@ -31,7 +31,6 @@ from pkport.runtime import recording
 from pkport.runtime.instances import LEGACY_STREAM
 from pkport.runtime.spaces import ExecutionSpace
 from pkport.strided import Data
-from pkport.translator.binding import foreign
 from pkport.translator.binding.reads import Expect
 from pkport.translator.workunit import Translation
 from pkport.views.view import View
@@ -167,7 +166,7 @@ def _values(request: Request, translation: Translation, numbers: dict[str, Numbe
         elif not read.parent and read.key in numbers:
             values.append(numbers[read.key])
         else:
-            values.append(parameters[len(values)].dtype(foreign.adapt(value)))
+            values.append(parameters[len(values)].dtype(classifier.adapt(value)))
     return values
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from pkport import strided
+from pkport import classifier, strided
 from pkport.array import operands
 from pkport.operators import sizes
 from pkport.operators.terms import Program, Tensor
@@ -45,7 +45,7 @@ def memory_of(name: str, tensor: Tensor, value: Any) -> Data:
         raise TypeError(mismatch(name, tensor, data.dtype, data.shape))
     if data.ndim != len(tensor.shape):
         raise ValueError(mismatch(name, tensor, data.dtype, data.shape))
-    if not operands.is_usable(data):
+    if not classifier.is_usable(data):
         data = operands.through_numpy(data, tensor.dtype)
     return recording.traced(data)  # type: ignore[no-any-return]
 
@@ -63,7 +63,7 @@ def _adapted(name: str, tensor: Tensor, value: Any) -> Any:
             )
         value = value.detach().resolve_conj().resolve_neg()
     try:
-        data = np.array(value) if isinstance(value, np.generic) else operands.adapted(value)
+        data = np.array(value) if isinstance(value, np.generic) else classifier.accept(value)
     except TypeError as error:
         if getattr(value, "requires_grad", False):  # a pk.Tensor refuses, except under no_grad
             raise RuntimeError(

@@ -11,8 +11,9 @@ from pkport.analysis.effects import written_arrays
 from pkport.ir.nodes import Array, Kernel, Var
 from pkport.ir.structure import fingerprint
 from pkport.parallel.request import IRWorkunit, Request
-from pkport.translator.binding.reads import ABSENT, Expect, Read, Reads, Step
-from pkport.translator.values import Host
+from pkport.translator.binding.bare_names import ABSENT
+from pkport.translator.binding.reads import Expect, ReadRecorder, ReadSource, RecordedRead
+from pkport.translator.values import PythonObject
 from pkport.translator.workunit import Translation
 
 _MOST_DETACHED = 512
@@ -27,7 +28,7 @@ class Counter:
     name: str
 
 
-def followed(request: Request, reads: Sequence[Read]) -> list[Any]:
+def followed(request: Request, reads: Sequence[RecordedRead]) -> list[Any]:
     """The workunit, and then what each read finds: the slots of bindings/reads.cpp."""
     slots = [request.work]
     for read in reads:
@@ -35,25 +36,25 @@ def followed(request: Request, reads: Sequence[Read]) -> list[Any]:
     return slots
 
 
-def _follow(request: Request, read: Read, parent: Any) -> Any:
+def _follow(request: Request, read: RecordedRead, parent: Any) -> Any:
     if read.expect is Expect.MISSING:
         return ABSENT
     match read.step:
-        case Step.KEYWORD:
+        case ReadSource.KEYWORD:
             return request.keywords[read.key]
-        case Step.INITIAL:
+        case ReadSource.INITIAL:
             return request.initial
-        case Step.EXTRA:
+        case ReadSource.EXTRA:
             return request.extras[read.key]
-        case Step.GLOBAL:
+        case ReadSource.GLOBAL:
             return parent.__globals__.get(read.key, parent.__builtins__.get(read.key))
-        case Step.CELL:
+        case ReadSource.CELL:
             return parent.__closure__[read.key].cell_contents
-        case Step.ATTRIBUTE:
+        case ReadSource.ATTRIBUTE:
             return getattr(parent, read.key)
-        case Step.ITEM:
+        case ReadSource.ITEM:
             return parent[read.key]
-        case Step.AGAIN:
+        case ReadSource.AGAIN:
             return parent
 
 
@@ -74,10 +75,10 @@ class Detached(IRWorkunit):
         self._kernel, self._counters = kernel, counters
 
     def translate(self, request: Request) -> Translation:
-        reads, kernel = Reads(), self._kernel
+        reads, kernel = ReadRecorder(), self._kernel
         for k, (name, value) in enumerate(request.keywords.items()):
             found = reads.keyword(name, value)
-            if isinstance(found, Host):
+            if isinstance(found, PythonObject):
                 reads.counter(found, self._counters[k])
         written = written_arrays(kernel.body + kernel.finish)
         pairs = zip(given_parameters(kernel), reads.parameters, strict=True)
@@ -85,7 +86,7 @@ class Detached(IRWorkunit):
             {new for own, new in pairs if own in written and isinstance(new, Array)}
         )
         return Translation(
-            dataclasses.replace(kernel, overlap=overlap), reads.program, returns=False
+            dataclasses.replace(kernel, overlap=overlap), reads.recorded, returns=False
         )
 
 

@@ -7,13 +7,12 @@ import itertools
 from collections.abc import Iterable
 from typing import Any
 
-from pkport import _core
+from pkport import _core, classifier
 from pkport._core import parallel_for, parallel_reduce, parallel_scan
 from pkport.ir.nodes import Pattern
 from pkport.parallel import policies
 from pkport.parallel.request import IRWorkunit, Request
 from pkport.runtime.spaces import ExecutionSpace
-from pkport.translator.binding import foreign
 from pkport.translator.binding.launch_site import parameters_of
 
 __all__ = ["parallel_for", "parallel_reduce", "parallel_scan"]
@@ -64,7 +63,7 @@ def _run_each(request: Request) -> None:
 
 
 _core.set_hooks(
-    adapt=foreign.adapt,
+    adapt=classifier.adapt,
     as_policy=policies.as_policy,
     specialise=_specialise,
     interpret=_interpret,

@@ -12,13 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from pkport import dtypes, strided
+from pkport import dtypes
 from pkport.debug import numbers
-from pkport.errors import Position, TranslationError
+from pkport.errors import Position
 from pkport.ir.depth import deep_trees
-from pkport.parallel.host_rewrite import HOOKS, HostRewriter, outer_value
-from pkport.translator.binding import classes, foreign, type_hints
-from pkport.translator.binding.reads import same_value
+from pkport.parallel.host_rewrite import HOOKS, HostRewriter
+from pkport.translator.binding import bare_names, classes, type_hints
 from pkport.translator.source import loading
 from pkport.translator.source.decorators import options_of
 
@@ -89,13 +88,8 @@ class Hooks:
     def unrivalled(self, value: Any, receiver: Any, uses: dict[str, Position]) -> Any:
         """`value`, provided that no member that is named bare differs from a global of its name."""
         for name, position in uses.items():
-            rival = foreign.adapt(outer_value(self.function, name))
-            is_rival = isinstance(rival, (*_NUMBERS, *strided.DATA_TYPES))
-            if is_rival and not same_value(rival, getattr(receiver, name)):
-                raise TranslationError.at(
-                    position,
-                    *classes.rivalry(name),
-                )
+            outer = bare_names.outer_value(self.function, name)
+            bare_names.require_unambiguous(name, outer, getattr(receiver, name), position)
         return value
 
     def attach(self, found: loading.FunctionSource, function: FunctionType) -> FunctionType:

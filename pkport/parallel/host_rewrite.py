@@ -108,7 +108,7 @@ class HostRewriter(ast.NodeTransformer):
         nodes = list(local_names.own_nodes(node))
         binders = ast.AnnAssign, ast.comprehension, ast.For
         targets = (each.target for each in nodes if isinstance(each, binders))
-        own = set(local_names.assigned(leaf for each in targets for leaf in _leaves(each)))
+        own = set(local_names.assigned_names(leaf for each in targets for leaf in _leaves(each)))
         return (local_names.only_updated(node) & set(self.members)) - own
 
     @property
@@ -125,7 +125,7 @@ class HostRewriter(ast.NodeTransformer):
 
     def _annotation(self, written: Any) -> Any:
         """Its value, if it is one that converts."""
-        found = type_hints.settled(written, self.resolve)
+        found = type_hints.evaluate_or_none(written, self.resolve)
         return (
             found if type_hints.scalar_type(found) or type_hints.list_element_type(found) else None
         )

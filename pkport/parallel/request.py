@@ -17,8 +17,8 @@ from pkport.ir.nodes import Kernel, Pattern, RaceChecks, Team, Var
 from pkport.ir.schedule import Schedule
 from pkport.runtime.executable import Executable
 from pkport.runtime.spaces import AVAILABLE, ExecutionSpace
-from pkport.translator.binding.launch_site import Site
-from pkport.translator.binding.reads import Reads
+from pkport.translator.binding.launch_site import LaunchSite
+from pkport.translator.binding.reads import ReadRecorder
 from pkport.translator.workunit import Translation, translate
 
 DISPATCH: dict[Pattern, Callable[..., Any]] = {
@@ -46,7 +46,7 @@ class IRWorkunit:
         self._build = build
 
     def translate(self, request: Request) -> Translation:
-        reads, rank = Reads(), len(request.begin)
+        reads, rank = ReadRecorder(), len(request.begin)
         for name, value in request.keywords.items():
             reads.keyword(name, value)
         indexes, spans = (tuple(Var(f"{x}{axis}", int64) for axis in range(rank)) for x in "in")
@@ -57,7 +57,7 @@ class IRWorkunit:
         overlap = reads.finish(written_arrays(kernel.body).intersection(reads.parameters))
         return Translation(
             dataclasses.replace(kernel, overlap=overlap, race_checks=self._race_checks),
-            reads.program,
+            reads.recorded,
             returns=False,
         )
 
@@ -95,10 +95,10 @@ class Request:
     def size_class(self) -> int:
         return _core.size_class(math.prod(self.extents))
 
-    def site(self) -> Site:
+    def site(self) -> LaunchSite:
         in_order = self.space is ExecutionSpace.Serial
         team_size = (None, 1, 0)[self.team]
-        return Site(
+        return LaunchSite(
             self.work,
             self.pattern,
             len(self.begin),

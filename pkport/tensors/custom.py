@@ -6,15 +6,14 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from pkport import classifier
 from pkport.runtime.devices import Device
-from pkport.strided import DATA_TYPES
 from pkport.tensors import pending
 from pkport.tensors.inputs import read_only, snapshot
 from pkport.tensors.nodes import Node, Spec
 from pkport.tensors.saved import SavedObject
 from pkport.tensors.tape import Link, is_recording
 from pkport.tensors.tensor import Tensor, wrap
-from pkport.translator.binding.foreign import adapt
 from pkport.views.view import View
 
 _IMMUTABLE = {View, type(None), bool, int, float, complex, str}  # the Views are read-only copies
@@ -109,7 +108,7 @@ def _frozen_item(value: Any) -> Any:
         )
     if isinstance(value, Tensor):
         return _frozen(value)
-    return read_only(snapshot(value).value) if isinstance(adapt(value), DATA_TYPES) else value
+    return value if classifier.array_of(value) is None else read_only(snapshot(value).value)
 
 
 def _frozen_keyword(name: str, key: str, value: Any) -> Any:

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from pkport import dtypes
+from pkport import classifier, dtypes
 from pkport.array import norms, operands
 from pkport.array.api import (
     creation,
@@ -234,7 +234,7 @@ def diff(
     edge = (*found.shape[:axis], 1, *found.shape[axis + 1 :])
     parts = []
     for each in prepend, found, append:
-        if type(each) in operands.WEAK:
+        if type(each) in classifier.PYTHON_NUMBERS:
             each = np.asarray(each, np.result_type(found.dtype, each))
         if each is not None:
             parts.append(part if (part := as_tensor(each)).ndim else broadcast_to(part, edge))

@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from pkport import strided
+from pkport import classifier, strided
 from pkport.array import conversion, operands
 from pkport.array.api import indexing, searching
 from pkport.array.kernels.gathering import out_of_bounds
+from pkport.classifier import TensorBase
 from pkport.ir.primitives import COMPARISONS
 from pkport.runtime.devices import Device
 from pkport.tensors import arranging
 from pkport.tensors.nodes import Node, Shape, Spec, known, spec_of
 from pkport.tensors.pending import BYTES_AN_OPERATION, local, require_no_trace
-from pkport.translator.binding.foreign import TensorBase
 from pkport.views import small
 from pkport.views.view import View, share
 
@@ -42,7 +42,7 @@ def snapshot(data: Any, dtype: Any = None, device: Any = None) -> Node:
     """A copy, since its owner may overwrite `data` before anything is computed from it."""
     require_no_trace()
     if type(data) is np.ndarray and dtype is device is None and small.is_small(data):
-        view = share(data.copy("K")) if operands.is_usable(data) else conversion.asarray(data)
+        view = share(data.copy("K")) if classifier.is_usable(data) else conversion.asarray(data)
     else:
         view = conversion.asarray(data, dtype=dtype, device=device, copy=True)
         local.pending.room -= view.nbytes // BYTES_AN_OPERATION

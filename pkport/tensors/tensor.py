@@ -11,8 +11,9 @@ from weakref import ref
 import numpy as np
 from numpy.typing import NDArray
 
-from pkport import _core, dtypes
-from pkport.array import conversion, copies, methods, operands
+from pkport import _core, classifier, dtypes
+from pkport.array import conversion, copies, methods
+from pkport.classifier import TensorBase
 from pkport.dtypes import DType
 from pkport.runtime import devices
 from pkport.runtime.devices import Device
@@ -21,12 +22,10 @@ from pkport.tensors.inputs import integers, read_only, snapshot
 from pkport.tensors.nodes import Node, Op, Spec, known, serials, spec_of
 from pkport.tensors.pending import local
 from pkport.tensors.tape import Link, Origin, is_recording
-from pkport.translator.binding import foreign
-from pkport.translator.binding.foreign import TensorBase
 from pkport.views.view import View, share
 
 _USUAL_EXPONENTS = -2, -1, -0.5, 0, 0.5, 1, 2, 3, 4
-_ARRAYS = View, np.ndarray, list, tuple, *operands.NUMBERS, TensorBase
+_ARRAYS = View, np.ndarray, list, tuple, *classifier.NUMBERS, TensorBase
 _ELEMENTS = View, np.ndarray, TensorBase
 _new = object.__new__
 
@@ -50,7 +49,7 @@ def _binary(name: str, *, reflected: bool = False) -> Callable[[Tensor, Any], An
         pair = (other, self) if reflected else (self, other)
         if type(other) is Tensor or (type(other) is float and takes_floats):
             return apply(make, settings, pair)
-        if not isinstance(other, _ARRAYS) and not operands.is_usable(foreign.adapt(other)):
+        if not isinstance(other, _ARRAYS) and not classifier.is_usable(classifier.adapt(other)):
             return NotImplemented
         return elementwise(name, *pair) if settings else apply(make, settings, pair)
 
@@ -279,7 +278,7 @@ class Tensor(TensorBase):
         return self._view().data.item()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
-        return share(operands.adapted(self)).__array__(dtype, copy)
+        return share(classifier.accept(self)).__array__(dtype, copy)
 
     def __float__(self) -> float:
         if self._origin and is_recording.get():
@@ -477,7 +476,7 @@ def elementwise(name: str, *values: Any, make: Callable[..., Op] = maps.function
         return apply(maps.power, (values[1],), values[:1])
     given = list(values)
     for k, each in enumerate(values):
-        if type(each) in operands.WEAK:
+        if type(each) in classifier.PYTHON_NUMBERS:
             given[k] = inputs.number(name, k, values)
     return apply(make, (name,), given)
 

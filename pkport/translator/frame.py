@@ -18,11 +18,11 @@ from pkport.errors import Position
 from pkport.ir.messages import fault
 from pkport.ir.nodes import Array, Const, Extent, Label, Level, Statement, Storage, Team, Var
 from pkport.translator.binding import type_hints
-from pkport.translator.binding.reads import Reads
-from pkport.translator.emitter import Emitter
+from pkport.translator.binding.reads import ReadRecorder
+from pkport.translator.builder import IRBuilder
 from pkport.translator.language import lists
-from pkport.translator.language.conversions import annotated, declared, number
-from pkport.translator.language.scopes import (
+from pkport.translator.language.conversions import convert_annotated, declared_number, number
+from pkport.translator.language.ssa import (
     Binding,
     Junction,
     Scope,
@@ -31,19 +31,19 @@ from pkport.translator.language.scopes import (
     structs_of,
 )
 from pkport.translator.parallelism.accumulation import Accumulation
-from pkport.translator.parallelism.updates import Update
+from pkport.translator.parallelism.updates import ReductionUpdate
 from pkport.translator.source import local_names
 from pkport.translator.source.loading import FunctionSource
 from pkport.translator.values import (
     ArrayRef,
     Closure,
-    Group,
-    Host,
+    FormatString,
+    LazySequence,
     Literal,
     Number,
+    PythonObject,
     Range,
-    Series,
-    Text,
+    TupleValue,
     Value,
     describe,
     is_number,
@@ -51,20 +51,20 @@ from pkport.translator.values import (
     map_leaves,
 )
 
-Inliner = Callable[["Frame", Host | Closure, Sequence[Value], Mapping[str, Value]], Value]
+Inliner = Callable[["Frame", PythonObject | Closure, Sequence[Value], Mapping[str, Value]], Value]
 
 
 @dataclass
-class Unit:
+class KernelContext:
     """What all the frames of one kernel share."""
 
-    out: Emitter
-    reads: Reads
+    out: IRBuilder
+    reads: ReadRecorder
     inline: Inliner
     indexes: tuple[Var, ...]
     spans: tuple[Var, ...]
     team: Team | None = None
-    receiver: Host | None = None  # the `self` of a functor's workunit
+    receiver: PythonObject | None = None  # the `self` of a functor's workunit
     arguments: list[Value] = field(default_factory=list)
     # The locals of every open frame, so that an inner function can assign to an outer one's.
     scope: Scope = field(default_factory=dict)
@@ -81,8 +81,8 @@ class Unit:
 
 @dataclass(eq=False)
 class Frame:
-    unit: Unit
-    function: Host  # for an inner function, the outermost one around it
+    context: KernelContext
+    function: PythonObject  # for an inner function, the outermost one around it
     source: FunctionSource
     caller: Frame | None = None
     call_site: Position | None = None
@@ -97,16 +97,20 @@ class Frame:
     expected: Any = None  # the annotation of the name that is being assigned
 
     def __post_init__(self) -> None:
-        self.out, self.reads, self.inline = self.unit.out, self.unit.reads, self.unit.inline
-        self.prefix = f"{next(self.unit.numbers)}:"
+        self.out, self.reads, self.inline = (
+            self.context.out,
+            self.context.reads,
+            self.context.inline,
+        )
+        self.prefix = f"{next(self.context.numbers)}:"
 
     @property
     def scope(self) -> Scope:
-        return self.unit.scope
+        return self.context.scope
 
     @scope.setter
     def scope(self, scope: Scope) -> None:
-        self.unit.scope = scope
+        self.context.scope = scope
 
     def at(
         self, node: ast.stmt | ast.expr | ast.arg, levels: int = 1
@@ -138,7 +142,7 @@ class Frame:
     def accumulation(self, name: str) -> Accumulation | None:
         return (self.owner(name) or self).accumulations.get(name)
 
-    def pure_update(self, node: ast.stmt) -> tuple[Accumulation, Update] | None:
+    def pure_update(self, node: ast.stmt) -> tuple[Accumulation, ReductionUpdate] | None:
         for each in self.accumulations.values():
             if each.updates and node in each.updates.pure:
                 return each, each.updates.pure[node]
@@ -151,11 +155,11 @@ class Frame:
             )
         # A loop that calls it must know which of this function's names it may change.
         changed = filter(self.owner, local_names.assigned_in(*node.body))
-        self.unit.shared_keys |= dict.fromkeys(map(self.key, changed))
+        self.context.shared_keys |= dict.fromkeys(map(self.key, changed))
         return Closure(node, self)
 
     def mangled(self, name: str) -> str:
-        return local_names.mangled(self.function.value.__code__, name)
+        return local_names.mangle(self.function.value.__code__, name)
 
     def read(self, name: str) -> Value:
         """The value of a local."""
@@ -178,7 +182,7 @@ class Frame:
             self._part_from(accumulation, value)
             accumulation.overwrite(out, value)
             return
-        if isinstance(value, Range | Series | Text):
+        if isinstance(value, Range | LazySequence | FormatString):
             out.refuse(
                 f"a workunit cannot keep {describe(value)} in a variable",
                 "Write it where it is used.",
@@ -186,10 +190,10 @@ class Frame:
         stays_wide = not keeps_type and key in self.scope and self.scope[key].stays_wide
         is_negative = isinstance(value, Literal) and type(value.value) is int and value.value < 0
         if annotation := (self.owner(name) or self).declared.get(name):
-            value = declared(out, value, annotation[0], weak=annotation[1])
+            value = declared_number(out, value, annotation[0], weak=annotation[1])
         elif stays_wide and isinstance(value, Number) and is_narrow(value):
-            value = Number(annotated(out, value, int64))
-        elif isinstance(value, Group) and value.is_list:
+            value = Number(convert_annotated(out, value, int64))
+        elif isinstance(value, TupleValue) and value.is_list:
             value = lists.made(out, name, value, self.expected)
         elif isinstance(value, ArrayRef) and value.array.storage is Storage.SCRATCH:
             value = dataclasses.replace(value, label=value.label or name)
@@ -208,9 +212,9 @@ class Frame:
     @contextlib.contextmanager
     def holding(self, *values: Value) -> Iterator[None]:
         """Count the structs in values that are still to be used as having one more name."""
-        key = f"{self.prefix}{next(self.unit.numbers)}"
-        if structs := tuple(structs_in(Group(values))):
-            self.scope[key] = Binding(Group(structs))
+        key = f"{self.prefix}{next(self.context.numbers)}"
+        if structs := tuple(structs_in(TupleValue(values))):
+            self.scope[key] = Binding(TupleValue(structs))
             self.keys.add(key)
         try:
             yield
@@ -231,14 +235,14 @@ class Frame:
                 struct.mark_copied()
 
     def at_run_time(self, value: Value) -> Value:
-        if isinstance(value, Group):
-            return Group(tuple(map(self.at_run_time, value.items)), value.fields)
+        if isinstance(value, TupleValue):
+            return TupleValue(tuple(map(self.at_run_time, value.items)), value.fields)
         return number(self.out, value) if isinstance(value, Literal) and is_number(value) else value
 
     def outer_object(self, node: ast.expr) -> Any:
         """The Python object that a dotted name refers to. Raises LookupError."""
         found = self.outer_value(node)
-        if not isinstance(found, Host):
+        if not isinstance(found, PythonObject):
             raise LookupError
         return self.reads.pin(found)
 
@@ -248,7 +252,9 @@ class Frame:
                 return binding.value if (binding := self.scope.get(self.key(name))) else None
             case ast.Name(name):
                 return self.reads.name(self.function, name)
-            case ast.Attribute(base, name) if isinstance(owner := self.outer_value(base), Host):
+            case ast.Attribute(base, name) if isinstance(
+                owner := self.outer_value(base), PythonObject
+            ):
                 return self.reads.attribute(owner, name)
         return None
 
@@ -256,7 +262,7 @@ class Frame:
         try:
             return type_hints.evaluate(node, self.outer_object)
         except LookupError as error:
-            raise type_hints.unknown(self.out.position, error) from None
+            raise type_hints.unknown_type_error(self.out.position, error) from None
 
 
 def is_narrow(value: Number) -> bool:

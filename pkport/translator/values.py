@@ -40,7 +40,7 @@ class Number:
 
 
 @dataclass(frozen=True, slots=True)
-class Group:
+class TupleValue:
     """A tuple. It exists only while translating: each item has variables of its own."""
 
     items: tuple[Value, ...]
@@ -49,7 +49,7 @@ class Group:
 
 
 @dataclass(frozen=True, slots=True)
-class Axis:
+class ViewAxis:
     """An axis of a View. Each index along it moves `step` along the array's axis `target`."""
 
     target: int
@@ -64,23 +64,23 @@ class ArrayRef:
 
     array: Array
     origin: tuple[Expr, ...]
-    axes: tuple[Axis, ...]
+    axes: tuple[ViewAxis, ...]
     label: str = ""
     weak: bool = False  # a list of Python numbers
     inferred_at: Position | None = None  # where a list with no annotation was made
 
     @classmethod
     def whole(cls, array: Array) -> ArrayRef:
-        axes = (Axis(k, const(1), Extent(array, k), k) for k in range(array.rank))
+        axes = (ViewAxis(k, const(1), Extent(array, k), k) for k in range(array.rank))
         return cls(array, (const(0),) * array.rank, tuple(axes))
 
     @classmethod
     def dense(cls, array: Array, label: str, offset: Expr, extents: Sequence[Expr]) -> ArrayRef:
         """In C's order, within a rank-1 array."""
-        axes: list[Axis] = []
+        axes: list[ViewAxis] = []
         step: Expr = const(1)
         for k, extent in reversed(list(enumerate(extents))):
-            axes.insert(0, Axis(0, step, extent, k))
+            axes.insert(0, ViewAxis(0, step, extent, k))
             step = product(step, extent)
         return cls(array, (offset,), tuple(axes), label)
 
@@ -92,7 +92,7 @@ class ArrayRef:
     def name(self) -> str:
         return self.label or self.array.name
 
-    def moved(self, axis: Axis, index: Expr, axes: Sequence[Axis]) -> ArrayRef:
+    def moved(self, axis: ViewAxis, index: Expr, axes: Sequence[ViewAxis]) -> ArrayRef:
         """With its origin at `index` along `axis`, and with other axes."""
         origin, distance = list(self.origin), product(index, axis.step)
         start = origin[axis.target]
@@ -113,7 +113,7 @@ def product(a: Expr, b: Expr) -> Expr:
 class Struct:
     """An instance of a classtype. Its numbers are variables that assignments change in place."""
 
-    cls: Host | None
+    cls: PythonObject | None
     fields: dict[str, Value]
     convert: Callable[[Var, Value], Expr] | None = None  # for an accumulator's own fields
     is_copied: bool = False  # Python's one object is two here, so neither may change
@@ -127,10 +127,10 @@ class Struct:
 
 
 @dataclass(frozen=True, slots=True)
-class Bound:
+class StructMethod:
     """A method of a Struct."""
 
-    function: Host
+    function: PythonObject
     receiver: Struct
 
 
@@ -150,18 +150,18 @@ class Slice:
 
 
 @dataclass(frozen=True, slots=True)
-class Member:
+class TeamValue:
     """The TeamMember."""
 
 
 @dataclass(frozen=True, slots=True)
-class Scratch:
+class ScratchValue:
     level: int
     is_private: bool
 
 
 @dataclass(frozen=True, slots=True)
-class Spread:
+class NestedRangeValue:
     """A nested range, with a start and a stop for each axis."""
 
     level: Level
@@ -169,14 +169,14 @@ class Spread:
 
 
 @dataclass(frozen=True, slots=True)
-class Once:
+class SingleValue:
     """`PerTeam(team)` or `PerThread(team)`."""
 
     is_per_team: bool
 
 
 @dataclass(frozen=True, eq=False, slots=True)
-class Host:
+class PythonObject:
     """Any other Python object. `slot` says how a launch finds it again; None, that it is fixed."""
 
     value: Any
@@ -185,13 +185,13 @@ class Host:
 
 
 @dataclass(frozen=True, slots=True)
-class Method:
+class BuiltinMethod:
     receiver: Value
     name: str
 
 
 @dataclass(frozen=True, slots=True)
-class Text:
+class FormatString:
     """A string with run-time values in it."""
 
     template: Template
@@ -206,7 +206,7 @@ class Range:
 
 
 @dataclass(frozen=True, eq=False, slots=True)
-class Series:
+class LazySequence:
     """What `zip`, `enumerate` and `reversed` give. `item` may emit statements."""
 
     length: Expr
@@ -223,22 +223,22 @@ class Conflict:
 Value = (
     Literal
     | Number
-    | Group
+    | TupleValue
     | ArrayRef
-    | Host
-    | Method
-    | Text
+    | PythonObject
+    | BuiltinMethod
+    | FormatString
     | Range
-    | Series
+    | LazySequence
     | Conflict
     | Struct
-    | Bound
+    | StructMethod
     | Closure
     | Slice
-    | Member
-    | Scratch
-    | Spread
-    | Once
+    | TeamValue
+    | ScratchValue
+    | NestedRangeValue
+    | SingleValue
 )
 Scalar = Literal | Number
 
@@ -254,13 +254,13 @@ def is_number(value: Value) -> bool:
 def contents(value: Value) -> Sequence[Any]:
     """What lies directly inside a value."""
     match value:
-        case Group(items):
+        case TupleValue(items):
             return items
         case Struct(_, fields):
             return list(fields.values())
-        case Text(template):
+        case FormatString(template):
             return template
-        case Bound(_, receiver):
+        case StructMethod(_, receiver):
             return (receiver,)
         case Slice(start, stop, step):
             return start, stop, step
@@ -272,7 +272,7 @@ def leaves(value: Value) -> Iterator[Number]:
     match value:
         case Number():
             yield value
-        case Group(items):
+        case TupleValue(items):
             for item in items:
                 yield from leaves(item)
         case ArrayRef(_, origin, axes):
@@ -280,8 +280,8 @@ def leaves(value: Value) -> Iterator[Number]:
                 Number, (*origin, *(x for axis in axes for x in (axis.step, axis.length)))
             )
         case Struct(_, fields):
-            yield from leaves(Group(tuple(fields.values())))
-        case Spread(_, bounds):
+            yield from leaves(TupleValue(tuple(fields.values())))
+        case NestedRangeValue(_, bounds):
             yield from bounds
 
 
@@ -294,30 +294,31 @@ def map_leaves(value: Value, change: Callable[[Number], Number]) -> Value:
     match value:
         case Number():
             return change(value)
-        case Group(items, fields):
-            return Group(tuple(map_leaves(item, change) for item in items), fields)
+        case TupleValue(items, fields):
+            return TupleValue(tuple(map_leaves(item, change) for item in items), fields)
         case ArrayRef(_, origin, axes):
             origin = tuple(map(new, origin))
             axes = tuple(
-                Axis(each.target, new(each.step), new(each.length), each.number) for each in axes
+                ViewAxis(each.target, new(each.step), new(each.length), each.number)
+                for each in axes
             )
             return dataclasses.replace(value, origin=origin, axes=axes)
-        case Spread(level, bounds):
-            return Spread(level, tuple(map(change, bounds)))
+        case NestedRangeValue(level, bounds):
+            return NestedRangeValue(level, tuple(map(change, bounds)))
     return value
 
 
 def describe(value: Value) -> str:
     """For error messages: "a float32", "'x' (a rank-2 View)"."""
     match value:
-        case Literal(constant, name) | Host(constant, _, name):
+        case Literal(constant, name) | PythonObject(constant, _, name):
             kind = "None" if constant is None else _with_article(type(constant).__name__)
             return f"'{name}' ({kind})" if name else kind
         case Number(expr, weak):
             return _with_article(
                 PYTHON_TYPE.get(expr.dtype, int).__name__ if weak else expr.dtype.name
             )
-        case Group(items):
+        case TupleValue(items):
             return f"a tuple of {len(items)}"
         case ArrayRef(array) if array.storage is not Storage.PARAMETER:
             kind = "list" if array.storage is Storage.LIST else f"rank-{value.rank} scratch View"
@@ -327,18 +328,22 @@ def describe(value: Value) -> str:
             return f"{part}'{array.name}' (a rank-{array.rank} View of {array.dtype})"
         case Struct(cls):
             return _with_article(cls.value.__name__) if cls else "the accumulator"
-        case Closure() | Bound():
+        case Closure() | StructMethod():
             return "a function"
-        case Member():
+        case TeamValue():
             return "a TeamMember"
-        case Slice() | Scratch() | Spread() | Once():
-            names = {Slice: "a slice", Scratch: "scratch memory", Spread: "a nested range"}
+        case Slice() | ScratchValue() | NestedRangeValue() | SingleValue():
+            names = {
+                Slice: "a slice",
+                ScratchValue: "scratch memory",
+                NestedRangeValue: "a nested range",
+            }
             return names.get(type(value), "a PerTeam or a PerThread")
         case Conflict(description):
             return description
-        case Method(_, name):
+        case BuiltinMethod(_, name):
             return f"the method '{name}'"
-        case Text():
+        case FormatString():
             return "a str"
     return "an iterator"
 

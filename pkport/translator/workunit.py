@@ -16,34 +16,34 @@ from pkport.ir.nodes import Accumulator, Kernel, Pattern, RaceChecks, Statement,
 from pkport.translator.binding import classes, type_hints
 from pkport.translator.binding.launch_site import (
     DESTINATION,
-    Parameters,
-    Site,
+    LaunchSite,
+    ParameterRoles,
     is_destination,
     parameters_of,
 )
-from pkport.translator.binding.reads import Expect, Read, Reads, Step
-from pkport.translator.emitter import Emitter, Learnt, Unreachable, close_gaps
-from pkport.translator.frame import Frame, Unit
+from pkport.translator.binding.reads import Expect, ReadRecorder, ReadSource, RecordedRead
+from pkport.translator.builder import IRBuilder, RetryState, Unreachable, close_gaps
+from pkport.translator.frame import Frame, KernelContext
 from pkport.translator.language import (
     inlining,
     lists,
 )
-from pkport.translator.language.conversions import narrowed, scalar
+from pkport.translator.language.conversions import narrow, scalar
 from pkport.translator.library import randoms
 from pkport.translator.parallelism import (
     lost_updates,
     nested,  # noqa: F401
     reductions,
 )
-from pkport.translator.parallelism.accumulation import Accumulation, Guess, Part
+from pkport.translator.parallelism.accumulation import Accumulation, AccumulatorLeaf, Guess
 from pkport.translator.source.decorators import MARK
 from pkport.translator.values import (
     NONE,
-    Group,
-    Host,
     Literal,
-    Member,
     Number,
+    PythonObject,
+    TeamValue,
+    TupleValue,
     Value,
     describe,
     is_number,
@@ -56,15 +56,15 @@ _KINDS = "buifc"
 @dataclass(frozen=True)
 class Translation:
     kernel: Kernel
-    reads: list[Read]
+    reads: list[RecordedRead]
     # Turns the accumulators' numbers into the launch's result; None where that is the one number.
     shape_result: Callable[[Sequence[Any]], Any] | None = None
     returns: bool = True  # False where Views take every result
 
 
 @deep_trees()
-def translate(site: Site) -> Translation:
-    attempt = functools.partial(_attempt, site, parameters_of(site), learnt := Learnt())
+def translate(site: LaunchSite) -> Translation:
+    attempt = functools.partial(_attempt, site, parameters_of(site), learnt := RetryState())
     while True:
         try:
             return reductions.until_types_settle(attempt)
@@ -74,43 +74,43 @@ def translate(site: Site) -> Translation:
             pass
 
 
-def _open(site: Site, parameters: Parameters, learnt: Learnt) -> Frame:
+def _open(site: LaunchSite, parameters: ParameterRoles, learnt: RetryState) -> Frame:
     options, found = parameters.options, parameters.source
-    out = Emitter(
+    out = IRBuilder(
         found.position(found.node), learnt, checked=options.checked, contract=options.contract
     )
-    reads = Reads(set(options.atomic))
+    reads = ReadRecorder(set(options.atomic))
     names = parameters.indexes if site.team_size is None else ["league_rank"]
     indexes = tuple(Var(name, int64) for name in names)
-    unit = Unit(
+    context = KernelContext(
         out, reads, inlining.inline, indexes, tuple(Var(f"{name}_span", int64) for name in names)
     )
     if site.team_size is not None:
-        unit.team = Team.new(is_solo=site.team_size == 1)
-        reads.parameters += unit.team.parameters
-    function: Value | None = Host(site.work, 0, "self")
-    assert isinstance(function, Host)
-    if isinstance(receiver := reads.method_receiver(function), Host):
-        unit.receiver = receiver
+        context.team = Team.new(is_solo=site.team_size == 1)
+        reads.parameters += context.team.parameters
+    function: Value | None = PythonObject(site.work, 0, "self")
+    assert isinstance(function, PythonObject)
+    if isinstance(receiver := reads.method_receiver(function), PythonObject):
+        context.receiver = receiver
         members = options.atomic | classes.members_of(type(receiver.value)).atomic
         reads.atomic |= {f"self.{name}" for name in members}
     if receiver:
         function = reads.attribute(function, "__func__")
-        assert isinstance(function, Host)
+        assert isinstance(function, PythonObject)
     if hasattr(parameters.function, MARK):
         reads.opaque(function, MARK, Expect.EQUAL)
-    frame = Frame(unit, function, found)
+    frame = Frame(context, function, found)
     if receiver:
-        with out.into(unit.preamble):
+        with out.into(context.preamble):
             frame.assign(parameters.receiver[0], receiver)
     return frame
 
 
 def _attempt(
-    site: Site, parameters: Parameters, learnt: Learnt, guesses: Iterator[Guess]
+    site: LaunchSite, parameters: ParameterRoles, learnt: RetryState, guesses: Iterator[Guess]
 ) -> tuple[Translation, Sequence[Accumulation]]:
     frame = _open(site, parameters, learnt)
-    unit, out = frame.unit, frame.out
+    context, out = frame.context, frame.out
     declared = inlining.declared_types(frame)
     wishes = _wishes(site, frame, len(parameters.accumulators))
     may_read = site.in_order or site.pattern is Pattern.SCAN
@@ -131,8 +131,8 @@ def _attempt(
     )
     finish: list[Statement] = []
     for accumulation, wish in zip(accumulations, wishes, strict=True):
-        with out.into(unit.setup), contextlib.suppress(Unreachable):
-            if wish.initial and isinstance(accumulation.shape, Part):
+        with out.into(context.setup), contextlib.suppress(Unreachable):
+            if wish.initial and isinstance(accumulation.shape, AccumulatorLeaf):
                 if not is_number(wish.initial):
                     raise TypeError(
                         f"the initial value must be a number, not {describe(wish.initial)}"
@@ -167,30 +167,30 @@ def _attempt(
                 f"'{each.name}' is spread over ranks. Launch with pkport.distributed's "
                 f"parallel_for or parallel_reduce, or pass {each.name}.local."
             )
-    statements, ending = close_gaps(unit.preamble + body), close_gaps(finish)
+    statements, ending = close_gaps(context.preamble + body), close_gaps(finish)
     written = {
         array for array in written_arrays(statements + ending) if array.storage is Storage.PARAMETER
     }
     kernel = Kernel(
         name=parameters.function.__name__,
         pattern=site.pattern,
-        indexes=unit.indexes,
-        spans=unit.spans,
+        indexes=context.indexes,
+        spans=context.spans,
         parameters=tuple(frame.reads.parameters),
         body=statements,
-        setup=close_gaps(unit.setup),
+        setup=close_gaps(context.setup),
         accumulator=total,
         overlap=frame.reads.finish(written),
         finish=ending,
-        team=unit.team,
+        team=context.team,
         race_checks=RaceChecks.ALL if parameters.options.checked else RaceChecks.CERTAIN,
     )
     shape_result = reductions.result_shaper([each.shape for each in accumulations])
     returns = not all(wish.destination for wish in wishes)
-    return Translation(kernel, frame.reads.program, shape_result, returns), accumulations
+    return Translation(kernel, frame.reads.recorded, shape_result, returns), accumulations
 
 
-def _wishes(site: Site, frame: Frame, count: int) -> list[reductions.Wish]:
+def _wishes(site: LaunchSite, frame: Frame, count: int) -> list[reductions.ReductionRequest]:
     if not count:
         return []
     wishes = []
@@ -201,32 +201,32 @@ def _wishes(site: Site, frame: Frame, count: int) -> list[reductions.Wish]:
             extra,
             "result" if is_view else "reducer" if reductions.is_reducer(extra) else "initial_value",
         )
-        if isinstance(value, Host) and reductions.is_reducer(extra):
+        if isinstance(value, PythonObject) and reductions.is_reducer(extra):
             wishes.append(reductions.wish_of(frame, value))
         else:
             wishes.append(
-                reductions.Wish(destination=value)
+                reductions.ReductionRequest(destination=value)
                 if is_view
-                else reductions.Wish(initial=None if value == NONE else value)
+                else reductions.ReductionRequest(initial=None if value == NONE else value)
             )
-    wishes = wishes or [reductions.Wish()] * count
+    wishes = wishes or [reductions.ReductionRequest()] * count
     if initial := frame.reads.initial(site.initial):
-        initials = initial.items if count > 1 and isinstance(initial, Group) else [initial]
+        initials = initial.items if count > 1 and isinstance(initial, TupleValue) else [initial]
         if len(initials) != count:
             raise TypeError(
                 f"initial_value needs a tuple with a value for each of the {count} accumulators"
             )
         wishes = [
-            reductions.Wish(wish.reducer, each, wish.destination)
+            reductions.ReductionRequest(wish.reducer, each, wish.destination)
             for wish, each in zip(wishes, initials, strict=True)
         ]
     return wishes
 
 
 def _bind_parameters(
-    site: Site, parameters: Parameters, frame: Frame, declared: dict[str, Any]
+    site: LaunchSite, parameters: ParameterRoles, frame: Frame, declared: dict[str, Any]
 ) -> None:
-    unit, reads = frame.unit, frame.reads
+    context, reads = frame.context, frame.reads
     for name in parameters.users:
         annotation = declared.get(name)
         if isinstance(annotation, type_hints.ConstAnnotation):
@@ -235,22 +235,22 @@ def _bind_parameters(
             value = reads.keyword(name, site.keywords[name], type_hints.scalar_type(annotation))
         else:
             value = inlining.default(frame, name)
-        with frame.out.into(unit.setup):
+        with frame.out.into(context.setup):
             _check_argument(frame, name, annotation, value)
         inlining.bind(frame, name, annotation, value)
-        unit.arguments.append(value)
-    arguments = dict(zip(parameters.users, unit.arguments, strict=True))
+        context.arguments.append(value)
+    arguments = dict(zip(parameters.users, context.arguments, strict=True))
     if site.pattern is Pattern.FOR:
         lost_updates.require_no_accumulator(frame, arguments, declared)
     for name, value in arguments.items():
         lost_updates.require_used(frame, name, value)
     if site.extras and not parameters.accumulators:
         frame.outer_names[DESTINATION] = reads.extra(0, site.extras[0], "view")
-    for name, index in zip(parameters.indexes, unit.indexes, strict=True):
-        given = Member() if unit.team else Number(index, weak=True)
-        if declared.get(name) is TeamMember and not unit.team:
+    for name, index in zip(parameters.indexes, context.indexes, strict=True):
+        given = TeamValue() if context.team else Number(index, weak=True)
+        if declared.get(name) is TeamMember and not context.team:
             raise TypeError(f"'{name}' is annotated TeamMember, so the launch needs a TeamPolicy")
-        if unit.team and type_hints.scalar_type(declared.get(name)):
+        if context.team and type_hints.scalar_type(declared.get(name)):
             raise TypeError(f"under a TeamPolicy, '{name}' is a TeamMember, and not an index")
         inlining.bind(frame, name, declared.get(name), given)
         lost_updates.require_used(frame, name, given)
@@ -259,10 +259,12 @@ def _bind_parameters(
         inlining.bind(frame, name, None, Literal(True))
 
 
-def _constant(site: Site, frame: Frame, name: str, annotation: type_hints.ConstAnnotation) -> Value:
+def _constant(
+    site: LaunchSite, frame: Frame, name: str, annotation: type_hints.ConstAnnotation
+) -> Value:
     """Each value of a `pk.Const` parameter has a kernel of its own."""
     if name in site.keywords:
-        value = frame.reads.constant(0, Step.KEYWORD, name, site.keywords[name])
+        value = frame.reads.constant(0, ReadSource.KEYWORD, name, site.keywords[name])
     else:
         function, code = frame.function.value, frame.function.value.__code__
         is_named = name in (function.__kwdefaults__ or {})
@@ -270,7 +272,7 @@ def _constant(site: Site, frame: Frame, name: str, annotation: type_hints.ConstA
             frame.function, "__kwdefaults__" if is_named else "__defaults__"
         )
         key = name if is_named else code.co_varnames.index(name) - code.co_argcount
-        value = frame.reads.constant(defaults.slot or 0, Step.ITEM, key, defaults.value[key])
+        value = frame.reads.constant(defaults.slot or 0, ReadSource.ITEM, key, defaults.value[key])
     plain = value.item() if hasattr(value, "item") else value
     kind = annotation.element or type(plain)
     if type(plain) not in {int: (bool, int), float: (bool, int, float), bool: (bool,)}.get(
@@ -294,4 +296,4 @@ def _check_argument(frame: Frame, name: str, annotation: Any, value: Value) -> N
     if not isinstance(given, Number) or _KINDS.index(given.dtype.kind) > rank:
         raise TypeError(f"{subject} is annotated {dtype}, but got {describe(given)}")
     if dtype.is_integer and given.dtype.is_integer:
-        narrowed(frame.out, given.expr, dtype, f"{subject}: ")
+        narrow(frame.out, given.expr, dtype, f"{subject}: ")

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pkport import classifier
 from pkport.analysis.effects import written_arrays
 from pkport.ir import walk
 from pkport.ir.nodes import Atomic, Load, Print
@@ -25,8 +26,7 @@ from pkport.parallel.request import DISPATCH, IRWorkunit, Request
 from pkport.runtime import devices
 from pkport.runtime.executable import Executable
 from pkport.runtime.spaces import ExecutionSpace
-from pkport.translator.binding import foreign
-from pkport.translator.binding.reads import Expect, Read, Step
+from pkport.translator.binding.reads import Expect, ReadSource, RecordedRead
 from pkport.translator.workunit import Translation
 from pkport.tuning import copies, timing
 
@@ -119,17 +119,17 @@ class Sandbox:
         return contextlib.redirect_stdout(None) if self._prints else contextlib.nullcontext()
 
 
-def _inputs(request: Request, reads: list[Read]) -> tuple[list[Read], list[Any]]:
+def _inputs(request: Request, reads: list[RecordedRead]) -> tuple[list[RecordedRead], list[Any]]:
     """The kernel's numbers and arrays in order, and reads that find them among keywords."""
-    flat, values = list[Read](), []
+    flat, values = list[RecordedRead](), []
     for read, found in zip(reads, followed(request, reads)[1:], strict=True):
         if read.expect in (Expect.SCALAR, Expect.ARRAY):
-            values.append(foreign.adapt(found))
+            values.append(classifier.adapt(found))
             flat.append(
                 dataclasses.replace(
                     read,
                     parent=0,
-                    step=Step.KEYWORD,
+                    step=ReadSource.KEYWORD,
                     key=sys.intern(f"input{len(flat)}"),
                     written=read.written and read.expect is Expect.ARRAY,
                     is_atomic=False,

@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from pkport import _core, dtypes, strided
+from pkport import _core, classifier, dtypes, strided
 from pkport._core import as_result
 from pkport.array import elementwise, operands
 from pkport.array.kernels import ramps
 from pkport.array.kernels.mapping import copy_into
-from pkport.array.operands import NUMBERS, as_data
+from pkport.array.operands import as_data
+from pkport.classifier import NUMBERS
 from pkport.runtime import devices
 from pkport.runtime.recording import recordable
-from pkport.translator.binding import foreign
 from pkport.translator.language.conversions import fits
 from pkport.views import small, storage
 from pkport.views import view as views
@@ -33,12 +33,12 @@ def fill(target: Any, value: Any, label: str = "fill") -> None:
         and _core.queue_assignment(target, value)
     ):
         return
-    data: Any = target._array if isinstance(target, View) else foreign.adapt(target)
+    data: Any = target._array if isinstance(target, View) else classifier.adapt(target)
     if type(value) in (int, float) and data.dtype.kind == "f" and small.is_small(data):
         strided.begin_write(data)
         small.quietly(data.fill, value)
         return
-    scalar = foreign.adapt(value)
+    scalar = classifier.adapt(value)
     dtype = dtypes.as_dtype(data.dtype)
     if not (isinstance(scalar, NUMBERS) or getattr(scalar, "shape", None) == ()):
         raise TypeError(f"{label} needs one number to fill with, not {value!r:.60}")
@@ -110,7 +110,7 @@ def full(shape: Shape, fill_value: Any, *, dtype: Any = None, device: Any = None
     """
     if dtype is None:
         dtype = dtypes.OF_PYTHON.get(fill_value.__class__) or getattr(
-            foreign.adapt(fill_value), "dtype", None
+            classifier.adapt(fill_value), "dtype", None
         )
     return _filled("full", _new(shape, dtype, device), fill_value)
 
@@ -152,8 +152,8 @@ def full_like(x: Any, /, fill_value: Any, *, dtype: Any = None, device: Any = No
 
 
 def _number(name: str, value: Any) -> Any:
-    if isinstance(value, foreign.TensorBase):
-        value = operands.adapted(value)  # which refuses to lose a gradient
+    if isinstance(value, classifier.TensorBase):
+        value = classifier.accept(value)  # which refuses to lose a gradient
     if isinstance(value, np.generic) or getattr(value, "shape", None) == ():
         return value.item()
     if not isinstance(value, NUMBERS):

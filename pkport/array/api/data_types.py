@@ -11,14 +11,15 @@ from pkport import dtypes, strided
 from pkport._core import as_result
 from pkport.array import operands
 from pkport.array.kernels.mapping import copy_into
-from pkport.array.operands import NUMBERS, as_data
+from pkport.array.operands import as_data
+from pkport.classifier import NUMBERS
 from pkport.dtypes import DType
 from pkport.runtime import devices
 from pkport.runtime.recording import recordable
 from pkport.translator.frame import Frame
-from pkport.translator.language.conversions import number, stored
+from pkport.translator.language.conversions import cast_value, number
 from pkport.translator.library.registry import translates
-from pkport.translator.values import Host, Number, Value
+from pkport.translator.values import Number, PythonObject, Value
 from pkport.views import small, storage
 from pkport.views.view import View, share
 
@@ -65,10 +66,10 @@ def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> A
 
 @translates(astype)
 def _astype(frame: Frame, x: Value, dtype: Value, /) -> Value:
-    if not isinstance(dtype, Host):
+    if not isinstance(dtype, PythonObject):
         frame.out.wrong_type("astype takes a number and a dtype", "Write pk.astype(x, pk.float32).")
     wanted = dtypes.as_dtype(frame.reads.pin(dtype))
-    return Number(stored(frame.out, Number(number(frame.out, x).expr), wanted))
+    return Number(cast_value(frame.out, Number(number(frame.out, x).expr), wanted))
 
 
 def can_cast(from_: Any, to: Any, /) -> bool:

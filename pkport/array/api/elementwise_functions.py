@@ -13,11 +13,11 @@ from pkport._core import as_result, call_small
 from pkport.array import elementwise, operands
 from pkport.array.api.signatures import Binary, KeepsInts, Test, Unary
 from pkport.array.kernels.mapping import copy_of
-from pkport.array.operands import NOT_GIVEN, NUMBERS, WEAK, as_data
+from pkport.array.operands import NOT_GIVEN, as_data
+from pkport.classifier import NUMBERS, PYTHON_NUMBERS, TensorBase
 from pkport.ir.functions import FUNCTIONS
 from pkport.ir.primitives import COMPARISONS
 from pkport.runtime.recording import recordable
-from pkport.translator.binding.foreign import TensorBase
 from pkport.translator.language import arithmetic
 from pkport.translator.library.registry import handler_of, translates
 from pkport.views import small, storage
@@ -38,7 +38,7 @@ def compute(name: str, *values: Any) -> Any:
     if name in COMPARISONS and all(type(each) is int for each in values):
         return np.bool_(arithmetic.OPERATORS[name](*values))
     types: list[Any] = [
-        type(x) if type(x) in WEAK else dtypes.as_dtype(np.result_type(x)) for x in values
+        type(x) if type(x) in PYTHON_NUMBERS else dtypes.as_dtype(np.result_type(x)) for x in values
     ]
     return np.asarray(small.quietly(small.meaning(name, *types), *values))[()]
 

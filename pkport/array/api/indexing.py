@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from pkport import _core, strided
+from pkport import _core, classifier, strided
 from pkport._core import DeviceArray, as_result
 from pkport.array import operands
 from pkport.array.api import creation, searching, sorting, statistics
@@ -21,7 +21,6 @@ from pkport.array.operands import as_data, dtype_of
 from pkport.dtypes import int64
 from pkport.runtime import devices, recording, transfers
 from pkport.strided import DATA_TYPES, Data
-from pkport.translator.binding import foreign
 from pkport.views import pool, small, storage
 from pkport.views.view import View, share
 
@@ -179,8 +178,8 @@ def select(view: Any, key: Any) -> View:
 @pool.reclaiming
 def _assigned(value: Any, data: Data) -> Any:
     """The value as an array. Numbers and lists must fit the dtype, as NumPy has it."""
-    source = foreign.adapt(value)
-    if operands.is_usable(source) and (
+    source = classifier.adapt(value)
+    if classifier.is_usable(source) and (
         source.ndim or isinstance(source, DeviceArray) or recording.current()
     ):
         operands.require_castable("assignment", source.dtype, data.dtype)

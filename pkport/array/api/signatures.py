@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar, overload
 if TYPE_CHECKING:
     import numpy as np
 
-    from pkport.translator.binding.foreign import TensorBase
+    from pkport.classifier import TensorBase
     from pkport.views.indexed import Values as Operand
     from pkport.views.view import View
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pkport import strided
+from pkport import classifier, strided
 from pkport._core import as_result
 from pkport.array import operands
 from pkport.array.kernels import merge_sort
@@ -15,7 +15,6 @@ from pkport.array.kernels.mapping import copy_into, copy_of, moved
 from pkport.array.libraries import delegation
 from pkport.array.operands import as_data
 from pkport.strided import Data
-from pkport.translator.binding import foreign
 from pkport.views import pool, small, storage
 from pkport.views.view import View
 
@@ -56,8 +55,8 @@ def as_keys(keys: Any, caller: str) -> Any:
 
 def in_place(values: Any, caller: str) -> Any:
     """The memory of an array whose rows are to be rearranged."""
-    data = foreign.adapt(values)
-    if not isinstance(data, strided.DATA_TYPES) or not data.ndim:
+    data = classifier.array_of(values)
+    if data is None or not data.ndim:
         raise TypeError(f"{caller} rearranges the rows of a View or an array, not {values!r:.60}")
     strided.require_writeable(data, f"{caller}: the View")
     return as_data(data)

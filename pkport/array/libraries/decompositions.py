@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pkport import dtypes, strided
+from pkport import classifier, dtypes, strided
 from pkport.array import operands
 from pkport.array.api import data_types, elementwise_functions, searching
 from pkport.array.api.products import matmul
@@ -182,7 +182,7 @@ def _significant(values: View, shape: tuple[int, ...], rtol: Any) -> View:
     """Which singular values are above `rtol` times the greatest."""
     if rtol is None:
         rtol = max(shape[-2:]) * data_types.finfo(values).eps
-    elif not isinstance(rtol, operands.NUMBERS):
+    elif not isinstance(rtol, classifier.NUMBERS):
         rtol = strided.indexed(as_data(rtol), (..., None))
     result: View = values > values[..., :1] * rtol
     return result

@@ -91,7 +91,8 @@ def _declared_in(cls: type, init: FunctionType) -> dict[str, Any]:
         scope = vars(sys.modules[cls.__module__]) if cls.__module__ in sys.modules else {}
         resolve = functools.partial(type_hints.resolve_in, scope)
         return {
-            name: type_hints.settled(each, resolve) for name, each in cls.__annotations__.items()
+            name: type_hints.evaluate_or_none(each, resolve)
+            for name, each in cls.__annotations__.items()
         }
     receiver = [*node.args.posonlyargs, *node.args.args][0].arg
     resolve = functools.partial(type_hints.resolve_for, init)
@@ -100,16 +101,7 @@ def _declared_in(cls: type, init: FunctionType) -> dict[str, Any]:
     for each in sorted(declarations, key=lambda each: each.lineno):
         match each.target:
             case ast.Attribute(ast.Name(owner), name) if owner == receiver:
-                found[local_names.mangled(init.__code__, name)] = type_hints.settled(
+                found[local_names.mangle(init.__code__, name)] = type_hints.evaluate_or_none(
                     each.annotation, resolve
                 )
     return found
-
-
-def rivalry(name: str) -> tuple[str, str]:
-    """The problem and the remedy, for a bare name that could mean two different values."""
-    return (
-        f"'{name}' is both the member self.{name} and a global or closure variable, "
-        "and their values differ",
-        f"Write self.{name}, or rename the other.",
-    )

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from types import FunctionType, MethodType
 from typing import Any
 
-from pkport import strided
+from pkport import classifier, strided
 from pkport.ir.depth import deep_trees
 from pkport.ir.nodes import Pattern
-from pkport.translator.binding import foreign, type_hints
+from pkport.translator.binding import type_hints
 from pkport.translator.parallelism.reductions import is_reducer
 from pkport.translator.source import loading, local_names
 from pkport.translator.source.decorators import Options, options_of
@@ -21,7 +21,7 @@ DESTINATION = "pk_destination"  # what a lambda that stores its value calls the 
 
 
 @dataclass(frozen=True)
-class Site:
+class LaunchSite:
     work: Any
     pattern: Pattern
     rank: int
@@ -34,7 +34,7 @@ class Site:
 
 
 @dataclass(frozen=True)
-class Parameters:
+class ParameterRoles:
     """A workunit's parameter names, by their role."""
 
     function: FunctionType
@@ -50,11 +50,11 @@ class Parameters:
 def is_destination(extra: Any) -> bool:
     """Whether it is a View for a result. One element read from a View is a number."""
     return not getattr(extra, "_is_element", False) and isinstance(
-        foreign.model_of(extra), strided.DATA_TYPES
+        classifier.model_of(extra), strided.DATA_TYPES
     )
 
 
-def _usage(site: Site) -> TypeError:
+def _usage(site: LaunchSite) -> TypeError:
     extra = {Pattern.FOR: ""}.get(
         site.pattern, "[, a reducer or initial_value for each accumulator]"
     )
@@ -65,7 +65,7 @@ def _usage(site: Site) -> TypeError:
 
 
 @deep_trees()
-def parameters_of(site: Site) -> Parameters:
+def parameters_of(site: LaunchSite) -> ParameterRoles:
     """Raises TypeError unless the launch's arguments are those that the workunit takes."""
     is_method = isinstance(site.work, MethodType)
     function = site.work.__func__ if is_method else site.work
@@ -137,7 +137,7 @@ def parameters_of(site: Site) -> Parameters:
             else local_names.target_for(accumulators)
         )
         code = dataclasses.replace(code, node=local_names.with_result_in(code.node, target))
-    return Parameters(
+    return ParameterRoles(
         function,
         options,
         code,

@@ -138,13 +138,13 @@ def evaluate(node: ast.expr, lookup: Callable[[ast.Name | ast.Attribute], Any]) 
     return None
 
 
-def unknown(position: Position, error: LookupError) -> TranslationError:
+def unknown_type_error(position: Position, error: LookupError) -> TranslationError:
     """For an annotation that `evaluate` could not resolve."""
     remedy = "Use int, float, bool, complex or a dtype, or leave the annotation out."
     return TranslationError.at(position, f"the annotation '{error.args[0]}' names no type", remedy)
 
 
-def settled(annotation: Any, lookup: Callable[[ast.expr], Any]) -> Any:
+def evaluate_or_none(annotation: Any, lookup: Callable[[ast.expr], Any]) -> Any:
     """The value of an annotation that Python never evaluated; None if it names nothing."""
     node = ast.Constant(annotation) if isinstance(annotation, str) else annotation
     try:

@@ -13,9 +13,10 @@ from pkport.ir.build import cast, const
 from pkport.ir.messages import fault
 from pkport.ir.nodes import Assign, Call, Const, Expr, If
 from pkport.ir.primitives import COMPARISONS, PRIMITIVES, OperandType, Primitive
-from pkport.translator.emitter import Emitter
+from pkport.translator.builder import IRBuilder
 from pkport.translator.language import unsigned
 from pkport.translator.language.conversions import (
+    cast_value,
     common_type,
     dtype_of,
     fits,
@@ -23,7 +24,6 @@ from pkport.translator.language.conversions import (
     is_weak,
     operand,
     scalar,
-    stored,
 )
 from pkport.translator.limits import LONGEST_INTEGER
 from pkport.translator.values import Literal, Number, Scalar, Value
@@ -60,7 +60,7 @@ class _VastError(Exception):
     """Literals would combine to an integer that is over the limit."""
 
 
-def python_operator(out: Emitter, name: str, *values: Value) -> Scalar:
+def python_operator(out: IRBuilder, name: str, *values: Value) -> Scalar:
     """`a + b`, `-a`, `a < b`: Python numbers give a Python number."""
     operands = [scalar(out, value) for value in values]
     try:
@@ -75,7 +75,7 @@ def python_operator(out: Emitter, name: str, *values: Value) -> Scalar:
         return Number(result.expr, weak=result.dtype is uint64 and not has_uint64)
     if name not in COMPARISONS and all(dtype_of(each).kind in "biu" for each in operands):
         kinds = [
-            unsigned.Operand(
+            unsigned.IntOperand(
                 is_unsigned_int(x),
                 int(x.value) if isinstance(x, Literal) else None,
                 isinstance(x, Number) and x.is_part,
@@ -121,21 +121,21 @@ def python_operator(out: Emitter, name: str, *values: Value) -> Scalar:
     return Number(apply(out, name, *operands).expr, weak=True)
 
 
-def _on_unsigned(out: Emitter, name: str, operands: Sequence[Scalar]) -> Expr:
+def _on_unsigned(out: IRBuilder, name: str, operands: Sequence[Scalar]) -> Expr:
     """An operator on Python ints, modulo 2**64. One that cannot wrap needs operands that fit."""
     left, right = operands[0], operands[-1]
     if name == "remainder" and right == Literal(2**64):
-        return stored(out, left, uint64)
+        return cast_value(out, left, uint64)
     if name.endswith("_shift"):
         right = _shift_count(out, right)
     if name in _WRAPPING:
-        args = [stored(out, value, uint64) for value in operands]
+        args = [cast_value(out, value, uint64) for value in operands]
     else:
         args = [operand(out, value, uint64) for value in (left, right)[: len(operands)]]
     return apply(out, name, *map(Number, args)).expr
 
 
-def _shift_count(out: Emitter, value: Scalar) -> Number:
+def _shift_count(out: IRBuilder, value: Scalar) -> Number:
     if isinstance(value, Number) and value.dtype is uint64:
         return Number(cast(build.call("min", value.expr, const(64, uint64)), int64), weak=True)
     count = out.share(operand(out, value, int64))
@@ -145,7 +145,7 @@ def _shift_count(out: Emitter, value: Scalar) -> Number:
     return Number(count, weak=True)
 
 
-def apply(out: Emitter, primitive: str | Primitive, *values: Value) -> Number:
+def apply(out: IRBuilder, primitive: str | Primitive, *values: Value) -> Number:
     """The primitive, as NumPy's function of that name would compute it."""
     op = PRIMITIVES[primitive] if isinstance(primitive, str) else primitive
     name = op.name
@@ -165,12 +165,12 @@ def apply(out: Emitter, primitive: str | Primitive, *values: Value) -> Number:
     return Number(out.bounded(expr or build.apply(op, args, result)))
 
 
-def check_operand(out: Emitter, op: Primitive, right: Expr) -> None:
+def check_operand(out: IRBuilder, op: Primitive, right: Expr) -> None:
     for check in build.domain_checks(op, right):
         out.check(check.condition, check.message)
 
 
-def extreme(out: Emitter, name: str, values: Sequence[Value]) -> Scalar:
+def extreme(out: IRBuilder, name: str, values: Sequence[Value]) -> Scalar:
     """Python's `min` or `max`."""
     operands = [scalar(out, value) for value in values]
     dtype, weak = common_type(operands)
@@ -230,7 +230,7 @@ def _fold(name: str, operands: Sequence[Scalar]) -> Literal | None:
     return None if turned_complex else Literal(result)
 
 
-def _compare_integers(out: Emitter, name: str, a: Scalar, b: Scalar) -> Expr:
+def _compare_integers(out: IRBuilder, name: str, a: Scalar, b: Scalar) -> Expr:
     """Exact, whatever the widths and signs."""
     types: list[DType] = []
     for value, other in (a, b), (b, a):
@@ -249,7 +249,7 @@ def _compare_integers(out: Emitter, name: str, a: Scalar, b: Scalar) -> Expr:
     )
 
 
-def _compare_int_with_float(out: Emitter, name: str, a: Scalar, b: Scalar) -> Expr | None:
+def _compare_int_with_float(out: IRBuilder, name: str, a: Scalar, b: Scalar) -> Expr | None:
     """Python compares its own ints and floats exactly, where NumPy rounds the int."""
     integer, real = (a, b) if dtype_of(a) is int64 else (b, a)
     if dtype_of(real) is not float64 or dtype_of(integer) is not int64:
@@ -274,7 +274,7 @@ def _is_int64(value: Scalar) -> bool:
     return dtype_of(value) is int64 and (isinstance(value, Number) or fits(value.value, int64))
 
 
-def _quotient(out: Emitter, a: Expr, b: Expr) -> Expr:
+def _quotient(out: IRBuilder, a: Expr, b: Expr) -> Expr:
     """Python divides its ints exactly and rounds once, where NumPy first rounds each to a float."""
     quotient = out.variable("quotient", build.call("divide", cast(a, float64), cast(b, float64)))
     is_large = build.FALSE

@@ -7,36 +7,35 @@ from types import FunctionType, MethodType
 
 from pkport.ir.hierarchy import ScratchView
 from pkport.ir.intrinsics import AtomicFunction
-from pkport.translator.binding import classes, type_hints
+from pkport.translator.binding import bare_names, classes, type_hints
 from pkport.translator.frame import Frame
 from pkport.translator.language import indexing, structs
 from pkport.translator.language.arithmetic import OPERATORS
-from pkport.translator.language.conversions import stored
+from pkport.translator.language.conversions import cast_value
 from pkport.translator.library import atomics, math_functions, python_functions, registry
 from pkport.translator.parallelism import teams
 from pkport.translator.source import local_names
 from pkport.translator.source.decorators import options_of
 from pkport.translator.values import (
-    ArrayRef,
-    Bound,
+    BuiltinMethod,
     Closure,
-    Group,
-    Host,
-    Member,
-    Method,
     Number,
+    PythonObject,
     Struct,
+    StructMethod,
+    TeamValue,
     Value,
     describe,
-    is_number,
 )
 
 
 def _astype(frame: Frame, value: Value, dtype: Value, /) -> Value:
-    found = type_hints.scalar_type(frame.reads.pin(dtype)) if isinstance(dtype, Host) else None
+    found = (
+        type_hints.scalar_type(frame.reads.pin(dtype)) if isinstance(dtype, PythonObject) else None
+    )
     if found is None:
         frame.out.wrong_type(f"{describe(dtype)} is no dtype", "Pass one such as np.float32.")
-    return Number(stored(frame.out, value, found))
+    return Number(cast_value(frame.out, value, found))
 
 
 _METHODS: dict[str, registry.Handler] = {
@@ -53,14 +52,16 @@ def call(
     frame: Frame, callee: Value, args: Sequence[Value], keywords: Mapping[str, Value]
 ) -> Value:
     out = frame.out
-    if isinstance(callee, Method):
-        handler = (teams.METHODS if isinstance(callee.receiver, Member) else _METHODS)[callee.name]
+    if isinstance(callee, BuiltinMethod):
+        handler = (teams.METHODS if isinstance(callee.receiver, TeamValue) else _METHODS)[
+            callee.name
+        ]
         return registry.invoke(frame, handler, callee.name, (callee.receiver, *args), keywords)
     if isinstance(callee, Closure):
         return frame.inline(frame, callee, args, keywords)
-    if isinstance(callee, Bound):
+    if isinstance(callee, StructMethod):
         return call(frame, callee.function, (callee.receiver, *args), keywords)
-    if not isinstance(callee, Host):
+    if not isinstance(callee, PythonObject):
         out.wrong_type(f"{describe(callee)} cannot be called", "Index Views with [...].")
     if isinstance(callee.value, MethodType):
         function, receiver = unbind(frame, callee)
@@ -92,55 +93,46 @@ def call(
     out.refuse(f"a workunit cannot call '{callee.name}'", remedy)
 
 
-def unbind(frame: Frame, method: Host) -> tuple[Value, Value]:
+def unbind(frame: Frame, method: PythonObject) -> tuple[Value, Value]:
     function, receiver = (frame.reads.attribute(method, name) for name in ("__func__", "__self__"))
     assert function and receiver
     return function, receiver
 
 
 def outer_name(frame: Frame, name: str, *, is_called: bool = False) -> Value:
-    """A name that is no local: what Python finds, else a functor's member, else a math function."""
+    """The value of a name that is no local, by the rules of `bare_names`."""
     if name in frame.outer_names:
         return frame.outer_names[name]
-    found = frame.reads.name(frame.function, frame.mangled(name))
-    receiver = _receiver(frame)
-    if receiver and not is_called and name in classes.members_of(type(receiver.value)).annotations:
-        if member := indexing.member_of(frame, receiver, name):
-            if _is_rival(found, member) and not frame.reads.agree(frame.function, receiver, name):
-                frame.out.refuse(
-                    *classes.rivalry(name),
-                )
+    outer = frame.reads.name(frame.function, frame.mangled(name))
+    functor = _receiver(frame)
+    if functor and not is_called and name in classes.members_of(type(functor.value)).annotations:
+        # The read is recorded even if the member is missing, since a later launch may have it.
+        if member := indexing.member_of(frame, functor, name):
+            frame.reads.require_unambiguous(frame.function, functor, name, frame.out.position)
             return member
-    options = options_of(found.value) if isinstance(found, Host) else None
-    if name in math_functions.BARE_NAMES and (found is None or (options and options.is_workunit)):
-        return Host(math_functions.BARE_NAMES[name], None, name)
-    if found is None:
+    if name in math_functions.BARE_NAMES:
+        if bare_names.yields_to_math(bare_names.outer_value(frame.function.value, name)):
+            return PythonObject(math_functions.BARE_NAMES[name], None, name)
+    if outer is None:
         frame.out.refuse(f"name '{name}' is not defined", "Define it, or pass it as an argument.")
-    return found
+    return outer
 
 
-def _is_rival(outer: Value | None, member: Value) -> bool:
-    """Whether what Python finds could be meant just as well. A builtin such as `type` could not."""
-    if isinstance(outer, Host):
-        return isinstance(member, Host) and type(outer.value) is type(member.value)
-    return outer is not None and (is_number(outer) or isinstance(outer, ArrayRef | Group))
-
-
-def _receiver(frame: Frame) -> Host | None:
+def _receiver(frame: Frame) -> PythonObject | None:
     """The functor, if this is one of its own methods."""
     while frame.enclosing:
         frame = frame.enclosing
     first = local_names.parameters(frame.source.node)[:1]
     found = frame.scope.get(frame.key(first[0].arg)) if first else None
     is_method = local_names.enclosing_class(frame.function.value.__code__) is not None
-    return found.value if is_method and found and isinstance(found.value, Host) else None
+    return found.value if is_method and found and isinstance(found.value, PythonObject) else None
 
 
 def in_place(frame: Frame, name: str, target: Value, term: Value) -> Value | None:
     """An augmented assignment's operator, where a classtype defines one."""
     method = f"__i{OPERATORS[name].__name__.strip('_')}__"
     cls = target.cls if isinstance(target, Struct) else target
-    if isinstance(cls, Host) and hasattr(cls.value, method):
+    if isinstance(cls, PythonObject) and hasattr(cls.value, method):
         return call(frame, indexing.attribute(frame, target, method), (term,), {})
     return None
 
@@ -150,7 +142,7 @@ def by_method(frame: Frame, name: str, *operands: Value) -> Value | None:
     special = OPERATORS[name].__name__.strip("_")
     for prefix, (own, *others) in ("", operands), ("r", operands[::-1]):
         if isinstance(own, Struct) or (
-            isinstance(own, Host) and classes.is_classtype(type(own.value))
+            isinstance(own, PythonObject) and classes.is_classtype(type(own.value))
         ):
             cls = own.cls if isinstance(own, Struct) else own
             if cls and hasattr(cls.value, method := f"__{prefix}{special}__"):

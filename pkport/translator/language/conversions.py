@@ -11,13 +11,13 @@ from pkport.ir import build
 from pkport.ir.build import cast, compare, const
 from pkport.ir.messages import Slot, fault
 from pkport.ir.nodes import Const, Expr, If, Load, Var
-from pkport.translator.emitter import Emitter
+from pkport.translator.builder import IRBuilder
 from pkport.translator.values import (
     ArrayRef,
-    Group,
     Literal,
     Number,
     Scalar,
+    TupleValue,
     Value,
     describe,
     is_number,
@@ -26,7 +26,7 @@ from pkport.translator.values import (
 _KINDS = "biufc"
 
 
-def scalar(out: Emitter, value: Value) -> Scalar:
+def scalar(out: IRBuilder, value: Value) -> Scalar:
     """`value` where a number is needed. A rank-0 View gives its element."""
     if not is_number(value):
         remedy = "Index it down to one element." if isinstance(value, ArrayRef) else "Use a number."
@@ -41,7 +41,7 @@ def scalar(out: Emitter, value: Value) -> Scalar:
     return value
 
 
-def require_plain_access(out: Emitter, element: ArrayRef) -> None:
+def require_plain_access(out: IRBuilder, element: ArrayRef) -> None:
     if element.array.is_atomic and element.array.dtype.kind == "c":
         out.wrong_type(
             f"'{element.name}' has the Atomic trait, and complex numbers cannot be read or "
@@ -71,7 +71,7 @@ def fits(value: int, dtype: DType) -> bool:
     return dtype.limits[0] <= value <= dtype.limits[1]
 
 
-def number(out: Emitter, value: Value) -> Number:
+def number(out: IRBuilder, value: Value) -> Number:
     """A run-time scalar. A literal that only a uint64 can hold becomes one."""
     found = scalar(out, value)
     if isinstance(found, Number):
@@ -81,7 +81,7 @@ def number(out: Emitter, value: Value) -> Number:
     return Number(const(found.value, dtype_of(found)), weak=True)
 
 
-def operand(out: Emitter, value: Scalar, dtype: DType) -> Expr:
+def operand(out: IRBuilder, value: Scalar, dtype: DType) -> Expr:
     """Convert for an operation. As in NumPy, a Python int must fit."""
     if isinstance(value, Literal):
         _require_finite(out, value)
@@ -89,18 +89,18 @@ def operand(out: Emitter, value: Scalar, dtype: DType) -> Expr:
             out.fail(
                 fault(OverflowError, f"Python integer {value.value} out of bounds for {dtype}")
             )
-        return stored(out, value, dtype)
+        return cast_value(out, value, dtype)
     if value.weak and value.dtype.is_integer and dtype.is_integer:
-        return narrowed(out, value.expr, dtype, "Python integer ")
-    return stored(out, value, dtype)
+        return narrow(out, value.expr, dtype, "Python integer ")
+    return cast_value(out, value, dtype)
 
 
-def _require_finite(out: Emitter, literal: Literal) -> None:
+def _require_finite(out: IRBuilder, literal: Literal) -> None:
     if dtype_of(literal) is int64 and literal.value.bit_length() > 1023:
         out.fail(fault(OverflowError, "this integer is too large for any dtype"))
 
 
-def narrowed(out: Emitter, value: Expr, dtype: DType, subject: str) -> Expr:
+def narrow(out: IRBuilder, value: Expr, dtype: DType, subject: str) -> Expr:
     """Convert between integer types, raising OverflowError if the value changes."""
     (low, high), (least, most) = dtype.limits, value.dtype.limits
     if low > least or high < most:
@@ -114,7 +114,7 @@ def narrowed(out: Emitter, value: Expr, dtype: DType, subject: str) -> Expr:
     return cast(value, dtype)
 
 
-def stored(out: Emitter, value: Value, dtype: DType) -> Expr:
+def cast_value(out: IRBuilder, value: Value, dtype: DType) -> Expr:
     """Convert as `astype` does."""
     found = scalar(out, value)
     source = dtype_of(found)
@@ -138,13 +138,13 @@ def stored(out: Emitter, value: Value, dtype: DType) -> Expr:
     return cast(expr, dtype)
 
 
-def to_int(out: Emitter, value: Value) -> Scalar:
+def to_int(out: IRBuilder, value: Value) -> Scalar:
     """Python's `int`, in 64 bits."""
     found = scalar(out, value)
     if dtype_of(found).kind != "f":
         if isinstance(found, Literal) and dtype_of(found) is not dtypes.complex128:
             return Literal(int(found.value))
-        return found if is_unsigned_int(found) else Number(stored(out, found, int64), weak=True)
+        return found if is_unsigned_int(found) else Number(cast_value(out, found, int64), weak=True)
     x = out.share(number(out, found).expr)
     if isinstance(x, Const) and abs(x.value) < 2.0**63:
         return Number(const(x.value), weak=True)
@@ -158,7 +158,7 @@ def to_int(out: Emitter, value: Value) -> Scalar:
     return Number(build.call("convert", x, dtype=int64), weak=True)
 
 
-def annotated(out: Emitter, value: Value, dtype: DType) -> Expr:
+def convert_annotated(out: IRBuilder, value: Value, dtype: DType) -> Expr:
     """Convert as an annotation does: floats truncate and integers wrap."""
     found = scalar(out, value)
     if dtype_of(found).kind == "f" and dtype is uint64:
@@ -169,23 +169,23 @@ def annotated(out: Emitter, value: Value, dtype: DType) -> Expr:
         return cast(x, uint64)
     if dtype_of(found).kind == "f" and dtype.is_integer:
         found = to_int(out, found)
-    return stored(out, found, dtype)
+    return cast_value(out, found, dtype)
 
 
-def declared(out: Emitter, value: Value, dtype: DType, *, weak: bool) -> Number:
+def declared_number(out: IRBuilder, value: Value, dtype: DType, *, weak: bool) -> Number:
     """Convert for an annotation. A weak one is an `int` that leaves a Python int as it is."""
     is_unsigned = weak and (_is_large(value) or is_unsigned_int(value))
-    return Number(annotated(out, value, uint64 if is_unsigned else dtype), weak)
+    return Number(convert_annotated(out, value, uint64 if is_unsigned else dtype), weak)
 
 
-def assigned(out: Emitter, value: Scalar, target: Number) -> Expr:
+def convert_assigned(out: IRBuilder, value: Scalar, target: Number) -> Expr:
     """Convert for a variable that holds several values. A Python int that turns unsigned wraps."""
     if is_unsigned_int(target) and isinstance(value, Number):
         return cast(value.expr, uint64)
     return operand(out, value, target.dtype)
 
 
-def position(out: Emitter, value: Value, role: str) -> Expr:
+def as_int64(out: IRBuilder, value: Value, role: str) -> Expr:
     """An int64, where Python needs an integer: a bound of a range, say."""
     found = scalar(out, value)
     if dtype_of(found).kind not in ("biu" if is_weak(found) else "iu"):
@@ -193,15 +193,15 @@ def position(out: Emitter, value: Value, role: str) -> Expr:
             f"{role} must be an integer, not {describe(found)}", "Convert it with int()."
         )
     if isinstance(found, Number) and found.dtype is uint64:
-        return narrowed(out, found.expr, int64, "integer ")
+        return narrow(out, found.expr, int64, "integer ")
     return operand(out, found, int64)
 
 
-def truth(out: Emitter, value: Value) -> Expr:
+def truth(out: IRBuilder, value: Value) -> Expr:
     match value:
         case Literal(constant):
             return const(bool(constant), bool_)
-        case Group(items):
+        case TupleValue(items):
             return const(bool(items), bool_)
     return cast(number(out, value).expr, bool_)
 

@@ -14,24 +14,24 @@ from pkport.ir import build
 from pkport.ir.build import FALSE, const
 from pkport.ir.nodes import Const, Expr, If, Statement
 from pkport.translator import limits
-from pkport.translator.emitter import Emitter, Unreachable
+from pkport.translator.builder import IRBuilder, Unreachable
 from pkport.translator.frame import Frame
-from pkport.translator.language import calls, indexing, lists, scopes, strings, unsupported
+from pkport.translator.language import calls, indexing, lists, ssa, strings, unsupported
 from pkport.translator.language.arithmetic import python_operator
-from pkport.translator.language.conversions import assigned, number, position, scalar, truth
+from pkport.translator.language.conversions import as_int64, convert_assigned, number, scalar, truth
 from pkport.translator.library.math_functions import MATH_EXTRAS
 from pkport.translator.source import local_names
 from pkport.translator.values import (
     NONE,
     ArrayRef,
     Conflict,
-    Group,
-    Host,
+    FormatString,
     Literal,
     Number,
+    PythonObject,
     Scalar,
     Slice,
-    Text,
+    TupleValue,
     Value,
     contents,
     describe,
@@ -55,7 +55,7 @@ def translate(frame: Frame, node: ast.expr) -> Value:
         return _bounded(frame.out, _translate(frame, node))
 
 
-def _bounded(out: Emitter, value: Value) -> Value:
+def _bounded(out: IRBuilder, value: Value) -> Value:
     """Parts can be shared, so a few lines could otherwise make a value of any size."""
     if isinstance(value, Number):
         expr = out.bounded(value.expr)
@@ -90,7 +90,7 @@ def _translate(frame: Frame, node: ast.expr) -> Value:
         case ast.Name(name):
             return frame.read(name) if frame.owner(name) else calls.outer_name(frame, name)
         case ast.Tuple(items) | ast.List(items):
-            return Group(tuple(_arguments(frame, items)), is_list=isinstance(node, ast.List))
+            return TupleValue(tuple(_arguments(frame, items)), is_list=isinstance(node, ast.List))
         case ast.Slice(lower, upper, step):
             return Slice(
                 *(translate(frame, each) if each else NONE for each in (lower, upper, step))
@@ -122,18 +122,18 @@ def _translate(frame: Frame, node: ast.expr) -> Value:
             return calls.call(frame, callee, given, named)
         case ast.Attribute(base, name):
             owner = _owner(frame, base)
-            if isinstance(owner, Host) and owner.value is math and name in MATH_EXTRAS:
+            if isinstance(owner, PythonObject) and owner.value is math and name in MATH_EXTRAS:
                 frame.reads.pin(owner)
-                return Host(MATH_EXTRAS[name], None, name)
+                return PythonObject(MATH_EXTRAS[name], None, name)
             return indexing.attribute(frame, owner, name)
         case ast.Subscript(base, key):
             owner = _owner(frame, base)
             # Unlike a View's slice, a list's is a copy.
             if isinstance(key, ast.Slice) and isinstance(
-                whole := indexing.as_tuple(out, owner), Group
+                whole := indexing.as_tuple(out, owner), TupleValue
             ):
                 is_list = whole is not owner or whole.is_list
-                return Group(whole.items[_constant_slice(frame, key)], is_list=is_list)
+                return TupleValue(whole.items[_constant_slice(frame, key)], is_list=is_list)
             return indexing.subscript(frame, owner, translate(frame, key))
         case ast.NamedExpr(ast.Name(name), inner):
             frame.assign(name, translate(frame, inner))
@@ -146,8 +146,11 @@ def _translate(frame: Frame, node: ast.expr) -> Value:
             style: strings.Style = (
                 "format" if conversion < 0 else "str" if conversion == ord("s") else "repr"
             )
-            found, wanted = translate(frame, inner), translate(frame, spec) if spec else Text(())
-            if not isinstance(wanted, Text) or wanted.values:
+            found, wanted = (
+                translate(frame, inner),
+                translate(frame, spec) if spec else FormatString(()),
+            )
+            if not isinstance(wanted, FormatString) or wanted.values:
                 out.refuse("a format must be known before the launch", "Write it as a literal.")
             return strings.as_text(out, found, style, "".join(map(str, wanted.template)))
     unsupported.refuse(out, node)
@@ -172,10 +175,14 @@ def _binary(frame: Frame, op: ast.operator, left: Value, right: Value) -> Value:
     match op, left, right:
         case ast.MatMult(), _, _:
             unsupported.refuse(frame.out, op)
-        case ast.Add(), Group(), Group():
-            return Group(left.items + right.items, is_list=left.is_list)
-        case (ast.Mult(), Group() as group, count) | (ast.Mult(), count, Group() as group):
-            times = frame.reads.settled(position(frame.out, count, "a count"))
+        case ast.Add(), TupleValue(), TupleValue():
+            return TupleValue(left.items + right.items, is_list=left.is_list)
+        case (ast.Mult(), TupleValue() as group, count) | (
+            ast.Mult(),
+            count,
+            TupleValue() as group,
+        ):
+            times = frame.reads.settled(as_int64(frame.out, count, "a count"))
             if (
                 not isinstance(times, Const)
                 or times.value.real * len(group.items) > lists.LONGEST_LIST
@@ -184,16 +191,16 @@ def _binary(frame: Frame, op: ast.operator, left: Value, right: Value) -> Value:
                     f"a list's length must be a constant, up to {lists.LONGEST_LIST}",
                     "Write it as a literal or a global int, or pass a pk.Const[int].",
                 )
-            if any(isinstance(item, Group) and item.is_list for item in group.items):
+            if any(isinstance(item, TupleValue) and item.is_list for item in group.items):
                 frame.out.refuse(
                     "the rows of this list would all be one list", "Write each row out."
                 )
-            return Group(group.items * int(times.value.real), is_list=group.is_list)
-        case ast.Add(), Text() | Literal(str()), Text() | Literal(str()):
+            return TupleValue(group.items * int(times.value.real), is_list=group.is_list)
+        case ast.Add(), FormatString() | Literal(str()), FormatString() | Literal(str()):
             return strings.concatenate(strings.as_text(frame.out, each) for each in (left, right))
         case ast.Mod(), Literal(str()), _:
             return strings.percent(
-                frame.out, left, right.items if isinstance(right, Group) else [right]
+                frame.out, left, right.items if isinstance(right, TupleValue) else [right]
             )
     return _operator(frame, op, left, right)
 
@@ -233,7 +240,7 @@ def _arguments(frame: Frame, nodes: Sequence[ast.expr]) -> list[Value]:
             if not isinstance(node, ast.Starred):
                 values.append(translate(frame, node))
             elif isinstance(
-                group := indexing.as_tuple(frame.out, translate(frame, node.value)), Group
+                group := indexing.as_tuple(frame.out, translate(frame, node.value)), TupleValue
             ):
                 values += group.items
             else:
@@ -245,7 +252,7 @@ def _arguments(frame: Frame, nodes: Sequence[ast.expr]) -> list[Value]:
 
 def _constant_slice(frame: Frame, node: ast.Slice) -> slice:
     bounds = [
-        bound and position(frame.out, translate(frame, bound), "a slice's bound")
+        bound and as_int64(frame.out, translate(frame, bound), "a slice's bound")
         for bound in (node.lower, node.upper, node.step)
     ]
     if not all(isinstance(bound, Const | None) for bound in bounds) or bounds[2] == const(0):
@@ -299,11 +306,11 @@ def _choose(frame: Frame, test: Expr, *arms: Callable[[], Value]) -> Value:
             try:
                 value = arm()
                 values.append(scalar(out, value) if is_number(value) else value)
-                paths.append(scopes.Path(frame.scope, body))
+                paths.append(ssa.Path(frame.scope, body))
             except Unreachable:
                 values.append(None)
     first, second = values
-    result = scopes.holder("choice", [first, second]) if first and second else first or second
+    result = ssa.holder("choice", [first, second]) if first and second else first or second
     if isinstance(result, Conflict) and first and second:
         out.wrong_type(
             f"this is either {describe(first)} or {describe(second)}, which have no common type",
@@ -314,14 +321,14 @@ def _choose(frame: Frame, test: Expr, *arms: Callable[[], Value]) -> Value:
         for body, path, value in zip(bodies, paths, (first, second), strict=True):
             with out.into(body):
                 if isinstance(result, Number):
-                    exprs.append(assigned(out, scalar(out, value), result))
+                    exprs.append(convert_assigned(out, scalar(out, value), result))
                 else:
-                    chosen = {scopes.RESULT: scopes.Binding(value)}
-                    scopes.mark_aliases(result, value, path.scope | chosen)
-                    scopes.copy(out, result, value)
+                    chosen = {ssa.RESULT: ssa.Binding(value)}
+                    ssa.mark_aliases(result, value, path.scope | chosen)
+                    ssa.copy(out, result, value)
         if isinstance(result, Number):
             result = Number(build.select(test, *exprs), result.weak)
-    frame.scope = scopes.merge(out, paths) or before
+    frame.scope = ssa.merge(out, paths) or before
     if any(bodies):
         out.emit(If(test, *map(tuple, bodies)))
     if result is None:
@@ -347,7 +354,7 @@ def _compare(frame: Frame, op: ast.cmpop, left: Value, right: Value) -> Value:
     out = frame.out
     match op:
         case ast.In() | ast.NotIn():
-            if not isinstance(right := indexing.as_tuple(out, right), Group):
+            if not isinstance(right := indexing.as_tuple(out, right), TupleValue):
                 out.wrong_type(f"`in` takes a tuple, not {describe(right)}", "Write a loop.")
             tests = [_equal(frame, left, item) for item in right.items]
             test = functools.reduce(lambda a, b: out.share(build.either(a, b)), tests, FALSE)
@@ -356,7 +363,7 @@ def _compare(frame: Frame, op: ast.cmpop, left: Value, right: Value) -> Value:
                 isinstance(each, Conflict) for each in (left, right)
             ):
                 test = const(left == right, bool_)
-            elif isinstance(left, Host) and isinstance(right, Host):
+            elif isinstance(left, PythonObject) and isinstance(right, PythonObject):
                 test = const(frame.reads.pin(left) is frame.reads.pin(right), bool_)
             else:
                 out.wrong_type(
@@ -372,15 +379,16 @@ def _compare(frame: Frame, op: ast.cmpop, left: Value, right: Value) -> Value:
 
 
 def _equal(frame: Frame, left: Value, right: Value) -> Expr:
-    if isinstance(left, Group) and isinstance(right, Group):
+    if isinstance(left, TupleValue) and isinstance(right, TupleValue):
         if len(left.items) != len(right.items):
             return FALSE
         tests = [_equal(frame, *pair) for pair in zip(left.items, right.items, strict=True)]
         return build.joined(build.both, tests)
     constants: list[Any] = [
-        frame.reads.pin(value) if isinstance(value, Host) else value.value
+        frame.reads.pin(value) if isinstance(value, PythonObject) else value.value
         for value in (left, right)
-        if isinstance(value, Literal) or (isinstance(value, Host) and _is_immutable(value.value))
+        if isinstance(value, Literal)
+        or (isinstance(value, PythonObject) and _is_immutable(value.value))
     ]
     if len(constants) == 2:
         return const(constants[0] == constants[1], bool_)

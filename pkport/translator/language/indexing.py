@@ -12,43 +12,43 @@ from pkport.ir.hierarchy import ScratchView
 from pkport.ir.messages import Slot, fault, index_fault
 from pkport.ir.nodes import Const, Expr, If, Index, Storage, Store, Var
 from pkport.translator.binding import classes, type_hints
-from pkport.translator.emitter import Emitter
+from pkport.translator.builder import IRBuilder
 from pkport.translator.frame import Frame
-from pkport.translator.language import lists, scopes, structs
+from pkport.translator.language import lists, ssa, structs
 from pkport.translator.language.conversions import (
-    annotated,
+    as_int64,
+    cast_value,
+    convert_annotated,
     number,
-    position,
     require_plain_access,
     scalar,
-    stored,
 )
 from pkport.translator.parallelism import teams
 from pkport.translator.values import (
     NONE,
     ArrayRef,
-    Axis,
+    BuiltinMethod,
     Conflict,
-    Group,
-    Host,
+    LazySequence,
     Literal,
-    Member,
-    Method,
     Number,
+    PythonObject,
     Range,
-    Series,
     Slice,
     Struct,
+    TeamValue,
+    TupleValue,
     Value,
+    ViewAxis,
     describe,
     is_number,
     product,
 )
 
 
-def locate(out: Emitter, base: ArrayRef, key: Value) -> ArrayRef:
+def locate(out: IRBuilder, base: ArrayRef, key: Value) -> ArrayRef:
     """The part of `base` that `key` selects, with every index checked."""
-    keys = list(key.items if isinstance(key, Group) else (key,))
+    keys = list(key.items if isinstance(key, TupleValue) else (key,))
     if Literal(...) in keys:
         gap = keys.index(Literal(...))
         keys[gap : gap + 1] = [Slice(NONE, NONE, NONE)] * (base.rank - len(keys) + 1)
@@ -56,7 +56,7 @@ def locate(out: Emitter, base: ArrayRef, key: Value) -> ArrayRef:
         out.wrong_type(f"too many indexes for {describe(base)}", "Give it one for each axis.")
     if base.array.storage is Storage.LIST and any(isinstance(each, Slice) for each in keys):
         out.wrong_type(f"{describe(base)} cannot be sliced like this", "Index it item by item.")
-    found, kept = base, list[Axis]()
+    found, kept = base, list[ViewAxis]()
     for k, (each, axis) in enumerate(zip(keys, base.axes, strict=False)):
         if isinstance(each, Slice):
             _refuse_window(out, base, axis, each)
@@ -68,7 +68,7 @@ def locate(out: Emitter, base: ArrayRef, key: Value) -> ArrayRef:
     return found
 
 
-def _checked(out: Emitter, base: ArrayRef, axis: Axis, key: Value) -> Expr:
+def _checked(out: IRBuilder, base: ArrayRef, axis: ViewAxis, key: Value) -> Expr:
     value = number(out, key)
     if not value.dtype.is_integer:
         out.wrong_type(
@@ -84,7 +84,7 @@ def _checked(out: Emitter, base: ArrayRef, axis: Axis, key: Value) -> Expr:
     return target
 
 
-def _refuse_window(out: Emitter, base: ArrayRef, axis: Axis, key: Slice) -> None:
+def _refuse_window(out: IRBuilder, base: ArrayRef, axis: ViewAxis, key: Slice) -> None:
     """`u[i - 1 : i + 2]` would be cut short at the very ends where `u[i - 1]` wraps."""
     is_periodic = base.array.windows and base.array.windows[axis.target].is_periodic
     if is_periodic and not all(isinstance(each, Literal) for each in (key.start, key.stop)):
@@ -94,11 +94,11 @@ def _refuse_window(out: Emitter, base: ArrayRef, axis: Axis, key: Slice) -> None
         )
 
 
-def _sliced(out: Emitter, axis: Axis, key: Slice) -> tuple[Expr, Axis]:
+def _sliced(out: IRBuilder, axis: ViewAxis, key: Slice) -> tuple[Expr, ViewAxis]:
     """Where a slice starts, and what is left of the axis. As in Python, its ends are clamped."""
     if key == Slice(NONE, NONE, NONE):
         return const(0), axis
-    step = const(1) if key.step == NONE else position(out, key.step, "a slice's step")
+    step = const(1) if key.step == NONE else as_int64(out, key.step, "a slice's step")
     if not isinstance(step, Const) or not step.value:
         out.refuse("a slice's step must be a constant other than 0", "Write it as a literal.")
     is_forward = step.value.real > 0
@@ -111,16 +111,16 @@ def _sliced(out: Emitter, axis: Axis, key: Slice) -> tuple[Expr, Axis]:
     def end(given: Value, otherwise: Expr) -> Expr:
         if given == NONE:
             return out.share(otherwise)
-        k = out.share(position(out, given, "a slice's bound"))
+        k = out.share(as_int64(out, given, "a slice's bound"))
         k = build.select(build.compare("less", k, const(0)), build.call("add", k, axis.length), k)
         return out.variable("bound", build.call("min", build.call("max", k, low), high))
 
     start, stop = map(end, (key.start, key.stop), (low, high) if is_forward else (high, low))
     length = out.variable("length", build.call("range_length", start, stop, step))
-    return start, Axis(axis.target, product(axis.step, step), length, axis.number)
+    return start, ViewAxis(axis.target, product(axis.step, step), length, axis.number)
 
 
-def element(out: Emitter, base: Value, key: Value) -> ArrayRef:
+def element(out: IRBuilder, base: Value, key: Value) -> ArrayRef:
     """The one element that an assignment or an atomic refers to."""
     if not isinstance(base, ArrayRef):
         out.wrong_type(f"cannot store into {describe(base)}", "Only a View's elements can be set.")
@@ -130,12 +130,12 @@ def element(out: Emitter, base: Value, key: Value) -> ArrayRef:
     return found
 
 
-def store(out: Emitter, target: ArrayRef, value: Value) -> None:
+def store(out: IRBuilder, target: ArrayRef, value: Value) -> None:
     dtype, found = target.array.dtype, scalar(out, value)
     require_plain_access(out, target)
     lists.make_room(out, target, found)
     if target.array not in out.widened:
-        out.emit(Store(target.array, target.origin, stored(out, found, dtype)))
+        out.emit(Store(target.array, target.origin, cast_value(out, found, dtype)))
 
 
 def subscript(frame: Frame, base: Value, key: Value) -> Value:
@@ -144,11 +144,11 @@ def subscript(frame: Frame, base: Value, key: Value) -> Value:
         case ArrayRef(), _:
             found = locate(out, base, key)
             return found if found.rank else scalar(out, found)
-        case Group(items), _:
-            return pick(out, items, position(out, key, "a tuple's index"), "tuple index")
-        case Host(ScratchView()), Host():
-            return Host(frame.reads.pin(base)[frame.reads.pin(key)], None, base.name)
-        case Host(dict(), _, name), Literal(constant):
+        case TupleValue(items), _:
+            return pick(out, items, as_int64(out, key, "a tuple's index"), "tuple index")
+        case PythonObject(ScratchView()), PythonObject():
+            return PythonObject(frame.reads.pin(base)[frame.reads.pin(key)], None, base.name)
+        case PythonObject(dict(), _, name), Literal(constant):
             if found_item := frame.reads.item(base, constant, f"{name}[{constant!r}]"):
                 return found_item
             out.fail(fault(KeyError, f"{name} has no key {constant!r}"))
@@ -157,7 +157,7 @@ def subscript(frame: Frame, base: Value, key: Value) -> Value:
     out.wrong_type(f"{subject} cannot be indexed", "Pass a View, an array or a tuple.")
 
 
-def pick(out: Emitter, items: Sequence[Value], index: Expr, subject: str) -> Value:
+def pick(out: IRBuilder, items: Sequence[Value], index: Expr, subject: str) -> Value:
     """`items[index]`."""
     count = len(items)
     message = fault(IndexError, f"{subject} ", Slot(), f" is out of range for length {count}")
@@ -173,7 +173,7 @@ def pick(out: Emitter, items: Sequence[Value], index: Expr, subject: str) -> Val
     above = build.compare("greater_equal", index, const(-count))
     out.check(build.both(above, build.compare("less", index, const(count))), message, index)
     index = out.variable("index", build.call("remainder", index, const(count)))
-    result = scopes.holder("item", items)
+    result = ssa.holder("item", items)
     if isinstance(result, Conflict):
         out.wrong_type(
             "a tuple of unlike items needs a constant index",
@@ -181,22 +181,22 @@ def pick(out: Emitter, items: Sequence[Value], index: Expr, subject: str) -> Val
         )
     for number_, item in enumerate(items):
         with out.into() as body:
-            scopes.mark_aliases(result, item, {}, -1)
-            scopes.copy(out, result, item)
+            ssa.mark_aliases(result, item, {}, -1)
+            ssa.copy(out, result, item)
         out.emit(If(build.compare("equal", index, const(number_)), tuple(body)))
     return result
 
 
-def shape(base: ArrayRef) -> Group:
-    return Group(tuple(Number(axis.length, weak=True) for axis in base.axes))
+def shape(base: ArrayRef) -> TupleValue:
+    return TupleValue(tuple(Number(axis.length, weak=True) for axis in base.axes))
 
 
-def member_of(frame: Frame, owner: Host, name: str) -> Value | None:
+def member_of(frame: Frame, owner: PythonObject, name: str) -> Value | None:
     """An attribute. If it is a functor's member, its annotation converts it."""
     found = frame.reads.attribute(owner, name)
     annotation = classes.members_of(type(owner.value)).annotations.get(name)
     if found and is_number(found) and (dtype := type_hints.scalar_type(annotation)):
-        return Number(annotated(frame.out, found, dtype), weak=annotation is int)
+        return Number(convert_annotated(frame.out, found, dtype), weak=annotation is int)
     return found
 
 
@@ -211,49 +211,49 @@ def attribute(frame: Frame, base: Value, name: str) -> Value:
             lengths = (axis.length for axis in base.axes)
             return Number(functools.reduce(product, lengths, build.ONE), weak=True)
         case ArrayRef(), "extent" | "rank":
-            return Method(base, name)
+            return BuiltinMethod(base, name)
         case ArrayRef(array), "dtype":
-            return Host(array.dtype, None, name)
+            return PythonObject(array.dtype, None, name)
         case Number(weak=False), "dtype":
-            return Host(base.dtype, None, name)
-        case Group(items, fields), _ if name in fields:
+            return PythonObject(base.dtype, None, name)
+        case TupleValue(items, fields), _ if name in fields:
             return items[fields.index(name)]
-        case Host(), _:
+        case PythonObject(), _:
             if found := member_of(frame, base, frame.mangled(name)):
                 return found
         case Struct(), _:
             if found := structs.member(frame, base, frame.mangled(name)):
                 return found
-        case Member(), _ if name in teams.METHODS:
-            return Method(base, name)
+        case TeamValue(), _ if name in teams.METHODS:
+            return BuiltinMethod(base, name)
         case _, "real" | "imag" if is_number(base):
             value = number(out, base)
             return Number((build.real if name == "real" else build.imag)(value.expr), value.weak)
         case _, "conjugate" | "conj" | "item" | "astype" if is_number(base):
-            return Method(base, name)
+            return BuiltinMethod(base, name)
     out.wrong_type(
         f"{describe(base)} has no attribute '{name}' that a workunit can use",
         "Views have shape, size, ndim, dtype and extent(); numbers have real and imag.",
     )
 
 
-def series(out: Emitter, value: Value) -> Series:
+def as_sequence(out: IRBuilder, value: Value) -> LazySequence:
     """Anything that a `for` can go through, as a length and a way to get each item."""
     match value:
-        case Series():
+        case LazySequence():
             return value
-        case Group(items):
-            return Series(const(len(items)), lambda k: pick(out, items, k, "tuple index"))
+        case TupleValue(items):
+            return LazySequence(const(len(items)), lambda k: pick(out, items, k, "tuple index"))
         case ArrayRef(axes=(first, *others)):
 
             def row(k: Expr) -> Value:
                 found = value.moved(first, out.share(k), others)
                 return found if found.rank else scalar(out, found)
 
-            return Series(first.length, row)
+            return LazySequence(first.length, row)
         case Range(start, stop, step):
             length = out.share(build.call("range_length", start, stop, step))
-            return Series(
+            return LazySequence(
                 length,
                 lambda k: Number(build.call("add", start, build.call("multiply", k, step)), True),
             )
@@ -262,22 +262,22 @@ def series(out: Emitter, value: Value) -> Series:
     )
 
 
-def as_tuple(out: Emitter, value: Value) -> Value:
+def as_tuple(out: IRBuilder, value: Value) -> Value:
     """The items that a list holds now. Any other value stays as it is."""
     if isinstance(value, ArrayRef) and value.array.storage is Storage.LIST:
-        found = series(out, value)
+        found = as_sequence(out, value)
         assert isinstance(found.length, Const)
-        return Group(tuple(found.item(const(k)) for k in range(int(found.length.value.real))))
+        return TupleValue(tuple(found.item(const(k)) for k in range(int(found.length.value.real))))
     return value
 
 
-def unpack(out: Emitter, value: Value, count: int) -> Sequence[Value]:
+def unpack(out: IRBuilder, value: Value, count: int) -> Sequence[Value]:
     """The items of `a, b = value`."""
     message = fault(ValueError, "cannot unpack ", Slot(), f" values into {count} names")
-    if isinstance(value, Group):
+    if isinstance(value, TupleValue):
         if len(value.items) != count:
             out.fail(message, const(len(value.items)))
         return value.items
-    found = series(out, value)
+    found = as_sequence(out, value)
     out.check(build.compare("equal", found.length, const(count)), message, found.length)
     return [found.item(const(k)) for k in range(count)]

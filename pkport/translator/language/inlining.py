@@ -14,31 +14,33 @@ from pkport.translator.binding.reads import Expect
 from pkport.translator.frame import Frame
 from pkport.translator.language import statements
 from pkport.translator.language.conversions import number
-from pkport.translator.language.scopes import RESULT, Binding
+from pkport.translator.language.ssa import RESULT, Binding
 from pkport.translator.parallelism import lost_updates
 from pkport.translator.source import loading, local_names
 from pkport.translator.values import (
     NONE,
     ArrayRef,
     Closure,
-    Group,
-    Host,
     Number,
+    PythonObject,
+    TupleValue,
     Value,
     describe,
     is_number,
 )
 
 
-def open_frame(caller: Frame, function: Host | Closure) -> Frame:
+def open_frame(caller: Frame, function: PythonObject | Closure) -> Frame:
     out = caller.out
     if isinstance(function, Closure):
         found = dataclasses.replace(function.frame.source, node=function.node)
         frame = Frame(
-            caller.unit, function.frame.function, found, caller, out.position, function.frame
+            caller.context, function.frame.function, found, caller, out.position, function.frame
         )
     else:
-        frame = Frame(caller.unit, function, _looked_up(caller, function)[0], caller, out.position)
+        frame = Frame(
+            caller.context, function, _looked_up(caller, function)[0], caller, out.position
+        )
     outer: Frame | None = caller
     while outer:
         if outer.source.node is frame.source.node and outer.function.value is frame.function.value:
@@ -50,16 +52,18 @@ def open_frame(caller: Frame, function: Host | Closure) -> Frame:
     return frame
 
 
-def _looked_up(frame: Frame, helper: Host) -> tuple[loading.FunctionSource, inspect.Signature]:
+def _looked_up(
+    frame: Frame, helper: PythonObject
+) -> tuple[loading.FunctionSource, inspect.Signature]:
     """Once for each kernel, since finding a source reads its whole file."""
-    known, function = frame.unit.helpers, helper.value
+    known, function = frame.context.helpers, helper.value
     if function not in known:
         known[function] = loading.find(function), inspect.signature(function, follow_wrapped=False)
     return known[function]
 
 
-def _signature(frame: Frame, function: Host | Closure) -> inspect.Signature:
-    if isinstance(function, Host):
+def _signature(frame: Frame, function: PythonObject | Closure) -> inspect.Signature:
+    if isinstance(function, PythonObject):
         return _looked_up(frame, function)[1]
     args, kinds = function.node.args, inspect.Parameter
     groups = (
@@ -74,10 +78,13 @@ def _signature(frame: Frame, function: Host | Closure) -> inspect.Signature:
 
 
 def inline(
-    caller: Frame, function: Host | Closure, args: Sequence[Value], keywords: Mapping[str, Value]
+    caller: Frame,
+    function: PythonObject | Closure,
+    args: Sequence[Value],
+    keywords: Mapping[str, Value],
 ) -> Value:
     out, frame, signature = caller.out, open_frame(caller, function), _signature(caller, function)
-    title = function.name if isinstance(function, Host) else function.node.name
+    title = function.name if isinstance(function, PythonObject) else function.node.name
     try:
         given = signature.bind(*args, **keywords).arguments
     except TypeError as error:
@@ -88,7 +95,7 @@ def inline(
         if parameter.kind is parameter.VAR_KEYWORD:
             out.refuse(f"'{title}' takes **{name}", "Name each parameter.")
         elif parameter.kind is parameter.VAR_POSITIONAL:
-            value: Value = Group(given.get(name, ()))
+            value: Value = TupleValue(given.get(name, ()))
         else:
             value = given[name] if name in given else default(frame, name)
         if problem := mismatch(declared.get(name), value):

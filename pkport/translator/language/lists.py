@@ -11,10 +11,18 @@ from pkport.errors import TranslationError
 from pkport.ir.build import const
 from pkport.ir.nodes import Array, Storage, Store, Var
 from pkport.translator.binding import type_hints
-from pkport.translator.emitter import Emitter
-from pkport.translator.language.conversions import annotated, common_type, operand, scalar
+from pkport.translator.builder import IRBuilder
+from pkport.translator.language.conversions import common_type, convert_annotated, operand, scalar
 from pkport.translator.limits import LimitError
-from pkport.translator.values import ArrayRef, Group, Number, Scalar, Value, describe, is_number
+from pkport.translator.values import (
+    ArrayRef,
+    Number,
+    Scalar,
+    TupleValue,
+    Value,
+    describe,
+    is_number,
+)
 
 LONGEST_LIST = 1024
 
@@ -23,11 +31,11 @@ class WiderListError(Exception):
     """A list needs another dtype, so the kernel must be translated again."""
 
 
-def made(out: Emitter, name: str, value: Group, annotation: Any) -> Value:
+def made(out: IRBuilder, name: str, value: TupleValue, annotation: Any) -> Value:
     """A list of numbers, or of equal lists of them, gets memory. Any other is read-only."""
     shape, items = [], list[Value]([value])
-    while items and all(isinstance(item, Group) and item.is_list for item in items):
-        rows = [item.items for item in items if isinstance(item, Group)]
+    while items and all(isinstance(item, TupleValue) and item.is_list for item in items):
+        rows = [item.items for item in items if isinstance(item, TupleValue)]
         if len(set(map(len, rows))) > 1:
             return value
         shape.append(len(rows[0]))
@@ -43,7 +51,11 @@ def made(out: Emitter, name: str, value: Group, annotation: Any) -> Value:
     dtype, weak = (declared, False) if declared else _holding([*numbers, *stored])
     array = Array(name, dtype, 1, 0, Storage.LIST, len(items))
     for k, item in enumerate(numbers):
-        out.emit(Store(array, (const(k),), (annotated if declared else operand)(out, item, dtype)))
+        out.emit(
+            Store(
+                array, (const(k),), (convert_annotated if declared else operand)(out, item, dtype)
+            )
+        )
     found = ArrayRef.dense(array, name, const(0), [const(extent) for extent in shape])
     return ArrayRef(array, found.origin, found.axes, name, weak, None if declared else out.position)
 
@@ -55,7 +67,7 @@ def _holding(numbers: Sequence[Scalar]) -> tuple[DType, bool]:
     return int64 if has_python_int and dtype.is_integer and dtype.itemsize < 8 else dtype, weak
 
 
-def make_room(out: Emitter, target: ArrayRef, value: Scalar) -> None:
+def make_room(out: IRBuilder, target: ArrayRef, value: Scalar) -> None:
     """A list with no annotation takes the promotion of all that is stored into it."""
     if place := target.inferred_at:
         dtype, weak = out.widened.get(target.array, (target.array.dtype, target.weak))
@@ -69,7 +81,7 @@ def make_room(out: Emitter, target: ArrayRef, value: Scalar) -> None:
 
 
 @contextlib.contextmanager
-def widening(out: Emitter) -> Iterator[None]:
+def widening(out: IRBuilder) -> Iterator[None]:
     """An attempt goes on past a list that is too narrow, so that it finds the other such lists."""
     try:
         yield

@@ -12,7 +12,7 @@ from pkport.ir import build
 from pkport.ir.build import const
 from pkport.ir.nodes import Block, Const, Expr, For, If, Label, Loop, Statement, Var
 from pkport.translator.binding import type_hints
-from pkport.translator.emitter import Unreachable
+from pkport.translator.builder import Unreachable
 from pkport.translator.frame import Frame, is_narrow
 from pkport.translator.language import (
     calls,
@@ -20,26 +20,26 @@ from pkport.translator.language import (
     expressions,
     indexing,
     lists,
-    scopes,
+    ssa,
     strings,
     structs,
     unsupported,
 )
 from pkport.translator.language.conversions import scalar
 from pkport.translator.language.expressions import condition
-from pkport.translator.language.scopes import RESULT, Binding, Junction, Path, Scope
+from pkport.translator.language.ssa import RESULT, Binding, Junction, Path, Scope
 from pkport.translator.library import atomics
 from pkport.translator.parallelism.accumulation import Accumulation
-from pkport.translator.parallelism.updates import Update
+from pkport.translator.parallelism.updates import ReductionUpdate
 from pkport.translator.source import local_names
 from pkport.translator.values import (
     NONE,
     ArrayRef,
     Closure,
-    Group,
-    Host,
     Number,
+    PythonObject,
     Range,
+    TupleValue,
     Value,
     describe,
 )
@@ -125,7 +125,7 @@ def leave(frame: Frame, value: Value) -> None:
             "Store it into a View, or add it to the accumulator of a parallel_reduce.",
         )
     if dtype := type_hints.scalar_type(frame.result):
-        value = conversions.declared(out, value, dtype, weak=frame.result is int)
+        value = conversions.declared_number(out, value, dtype, weak=frame.result is int)
     if isinstance(value, Closure) and value.frame is frame:
         out.refuse("a function in a workunit cannot return its inner function", "Call it here.")
     outer = dict(frame.scope) if frame.caller else {}
@@ -172,12 +172,12 @@ def _assignment(
 ) -> None:
     keeps_type = isinstance(source, ast.Call) and _names_dtype(frame, source.func)
     value = evaluate() if keeps_type else _without_wrapping(frame, targets[0], evaluate)
-    if len(targets) > 1 and isinstance(value, Group):
+    if len(targets) > 1 and isinstance(value, TupleValue):
         # All the targets name one list.
         made = lists.made(frame.out, "items", value, None) if value.is_list else value
         value = frame.at_run_time(made)
     if len(targets) > 1 and not all(isinstance(target, ast.Name) for target in targets):
-        for struct in scopes.structs_in(value):
+        for struct in ssa.structs_in(value):
             struct.mark_copied()
     for target in targets:
         assign(frame, target, value, keeps_type=keeps_type)
@@ -185,7 +185,7 @@ def _assignment(
 
 def _names_dtype(frame: Frame, node: ast.expr) -> bool:
     found = frame.outer_value(node)
-    return isinstance(found, Host) and type_hints.scalar_type(found.value) is not None
+    return isinstance(found, PythonObject) and type_hints.scalar_type(found.value) is not None
 
 
 def _without_wrapping(frame: Frame, target: ast.expr, evaluate: Callable[[], Value]) -> Value:
@@ -241,7 +241,7 @@ def _augmented(frame: Frame, node: ast.AugAssign) -> None:
             unsupported.refuse(frame.out, node.target)
 
 
-def _accumulate(frame: Frame, accumulation: Accumulation, update: Update) -> None:
+def _accumulate(frame: Frame, accumulation: Accumulation, update: ReductionUpdate) -> None:
     def combine() -> None:
         for term in update.terms:
             accumulation.combine(
@@ -261,7 +261,7 @@ def _raise(frame: Frame, node: ast.expr | None) -> None:
     found = (
         expressions.translate(frame, name) if isinstance(name, ast.Name | ast.Attribute) else NONE
     )
-    kind = frame.reads.pin(found) if isinstance(found, Host) else None
+    kind = frame.reads.pin(found) if isinstance(found, PythonObject) else None
     if not (isinstance(kind, type) and issubclass(kind, BaseException)):
         frame.out.refuse(
             "a workunit can raise only a new exception", 'Write raise ValueError("...").'
@@ -285,7 +285,7 @@ def _runner(frame: Frame, nodes: Sequence[ast.stmt]) -> Callable[[], None]:
 
 
 def _continue_from(frame: Frame, paths: Sequence[Path]) -> None:
-    scope = scopes.merge(frame.out, paths)
+    scope = ssa.merge(frame.out, paths)
     if scope is None:
         raise Unreachable
     frame.scope = scope
@@ -363,42 +363,36 @@ def repeat(
     """Translate a loop's body again and again until the types at its head stop changing."""
     out, entry, declared = frame.out, frame.scope, frame.declared
     assigned, drop = local_names.assigned_in(*nodes), out.checkpoint()
-    names = list(dict.fromkeys(map(frame.key, assigned)) | frame.unit.shared_keys)
-    head = entry | {name: scopes.join(name, [entry[name]]) for name in names if name in entry}
+    names = list(dict.fromkeys(map(frame.key, assigned)) | frame.context.shared_keys)
+    head = entry | {name: ssa.join(name, [entry[name]]) for name in names if name in entry}
     for name in names:
         if name in entry:
-            scopes.mark_aliases(head[name].value, entry[name].value, entry)
+            ssa.mark_aliases(head[name].value, entry[name].value, entry)
     junctions = [*ends, frame.returns, *(end for pair in frame.loops for end in pair)]
     counts = [len(junction.paths) for junction in junctions]
     while True:
         frame.scope, frame.declared, back = dict(head), dict(declared), None
-        copied = scopes.count_copied(head)
+        copied = ssa.count_copied(head)
         with out.into() as body, contextlib.suppress(Unreachable):
             one_pass()
             back = Path(frame.scope, out.gap())
         again = back.scope if back else {}
         joined = {
-            name: scopes.join(name, [head.get(name), again[name]])
-            for name in names
-            if name in again
+            name: ssa.join(name, [head.get(name), again[name]]) for name in names if name in again
         }
         changed = {
-            name: each
-            for name, each in joined.items()
-            if not scopes.same_type(head.get(name), each)
+            name: each for name, each in joined.items() if not ssa.same_type(head.get(name), each)
         }
         head |= changed
-        parted = [
-            scopes.mark_aliases(head[name].value, again[name].value, again) for name in joined
-        ]
+        parted = [ssa.mark_aliases(head[name].value, again[name].value, again) for name in joined]
         # A struct that is parted late in one pass must not be changed early in the next.
-        if not (changed or any(parted) or scopes.count_copied(head) > copied):
+        if not (changed or any(parted) or ssa.count_copied(head) > copied):
             break
         for junction, count in zip(junctions, counts, strict=True):
             del junction.paths[count:]
         drop()
     for path in [Path(entry, out.gap())] + ([back] if back else []):
-        scopes.connect(out, path, head, names)
+        ssa.connect(out, path, head, names)
     out.emit(make_loop(tuple(body)))
     return dict(head)
 
@@ -432,7 +426,7 @@ def _for(frame: Frame, node: ast.For) -> None:
         _one_pass(frame, node, after)
 
     with frame.holding(iterable), block(frame, after):
-        if isinstance(iterable, Group):
+        if isinstance(iterable, TupleValue):
             for item in iterable.items:
                 out.count_expansion()
                 one_pass(item)
@@ -440,7 +434,7 @@ def _for(frame: Frame, node: ast.For) -> None:
             counter = Var(
                 getattr(node.target, "id", "k") if isinstance(iterable, Range) else "k", int64
             )
-            series = None if isinstance(iterable, Range) else indexing.series(out, iterable)
+            series = None if isinstance(iterable, Range) else indexing.as_sequence(out, iterable)
             bounds = Range(const(0), series.length, const(1)) if series else iterable
             assert isinstance(bounds, Range)
             frame.scope = repeat(

@@ -9,35 +9,37 @@ from typing import Literal as Choice
 from pkport.ir.intrinsics import CONVERSION
 from pkport.ir.messages import Message, Slot
 from pkport.ir.nodes import Expr, Print
-from pkport.translator.emitter import Emitter
+from pkport.translator.builder import IRBuilder
 from pkport.translator.language.conversions import number
-from pkport.translator.values import Group, Literal, Text, Value, describe
+from pkport.translator.values import FormatString, Literal, TupleValue, Value, describe
 
 Style = Choice["format", "str", "repr", "percent", "value"]
 
 
-def concatenate(pieces: Iterable[Text], separator: str = "") -> Text:
+def concatenate(pieces: Iterable[FormatString], separator: str = "") -> FormatString:
     listed = list(pieces)
     template = [part for piece in listed for part in (separator, *piece.template)][1:]
-    return Text(tuple(template), tuple(value for piece in listed for value in piece.values))
+    return FormatString(tuple(template), tuple(value for piece in listed for value in piece.values))
 
 
-def as_text(out: Emitter, value: Value, style: Style = "str", spec: str = "") -> Text:
+def as_text(out: IRBuilder, value: Value, style: Style = "str", spec: str = "") -> FormatString:
     match value:
-        case Text() if not spec and style != "repr":
+        case FormatString() if not spec and style != "repr":
             return value
-        case Group(items) if not spec:
+        case TupleValue(items) if not spec:
             inside = concatenate((as_text(out, item, "repr") for item in items), ", ")
-            return concatenate([Text(("(",)), inside, Text((",)" if len(items) == 1 else ")",))])
+            return concatenate(
+                [FormatString(("(",)), inside, FormatString((",)" if len(items) == 1 else ")",))]
+            )
         case Literal(constant) if style != "value" or isinstance(constant, str):
-            return Text((_render(out, Slot(False, style, spec), constant),))
+            return FormatString((_render(out, Slot(False, style, spec), constant),))
     found = number(out, value)
     slot = Slot(found.weak, style, spec)
     _render(out, Slot(False, style, spec), found.dtype(1).item())
-    return Text((slot,), (found.expr,))
+    return FormatString((slot,), (found.expr,))
 
 
-def _render(out: Emitter, slot: Slot, sample: object) -> str:
+def _render(out: IRBuilder, slot: Slot, sample: object) -> str:
     if re.search(r"[1-9]\d{4}", slot.spec):
         out.refuse(f"the format '{slot.spec:.40}' is too wide", "Keep its numbers below 10,000.")
     try:
@@ -48,7 +50,7 @@ def _render(out: Emitter, slot: Slot, sample: object) -> str:
         )
 
 
-def percent(out: Emitter, template: Value, values: Sequence[Value]) -> Text:
+def percent(out: IRBuilder, template: Value, values: Sequence[Value]) -> FormatString:
     """`template % values`, with C's length modifiers allowed."""
     if not (isinstance(template, Literal) and isinstance(template.value, str)):
         out.wrong_type(f"the format must be a string, not {describe(template)}", "Use a literal.")
@@ -58,19 +60,21 @@ def percent(out: Emitter, template: Value, values: Sequence[Value]) -> Text:
     if wanted != len(values):
         out.refuse(f"the format takes {wanted} value(s), not {len(values)}", "Give one for each %.")
     remaining = iter(values)
-    pieces = [Text((parts[0],))]
+    pieces = [FormatString((parts[0],))]
     for spec, after in zip(specs, parts[3::3], strict=True):
-        field = Text(("%",)) if spec == "%%" else as_text(out, next(remaining), "percent", spec)
-        pieces += field, Text((after,))
+        field = (
+            FormatString(("%",)) if spec == "%%" else as_text(out, next(remaining), "percent", spec)
+        )
+        pieces += field, FormatString((after,))
     return concatenate(pieces)
 
 
-def write(out: Emitter, text: Text) -> None:
+def write(out: IRBuilder, text: FormatString) -> None:
     out.emit(Print(Message((text.template,)), text.values))
 
 
 def exception(
-    out: Emitter, kind: type[BaseException], arguments: Sequence[Value]
+    out: IRBuilder, kind: type[BaseException], arguments: Sequence[Value]
 ) -> tuple[Message, list[Expr]]:
     texts = [as_text(out, argument, "value") for argument in arguments]
     message = Message(tuple(text.template for text in texts), kind, is_users=True)

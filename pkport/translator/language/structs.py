@@ -9,15 +9,21 @@ from types import FunctionType
 from pkport.ir.nodes import Assign, Var
 from pkport.translator.binding import classes, type_hints
 from pkport.translator.frame import Frame
-from pkport.translator.language import scopes
-from pkport.translator.language.conversions import annotated, assigned, common_type, number, scalar
+from pkport.translator.language import ssa
+from pkport.translator.language.conversions import (
+    common_type,
+    convert_annotated,
+    convert_assigned,
+    number,
+    scalar,
+)
 from pkport.translator.values import (
     NONE,
-    Bound,
     Conflict,
-    Host,
     Number,
+    PythonObject,
     Struct,
+    StructMethod,
     Value,
     describe,
     is_number,
@@ -26,11 +32,11 @@ from pkport.translator.values import (
 
 
 def construct(
-    frame: Frame, cls: Host, args: Sequence[Value], keywords: Mapping[str, Value]
+    frame: Frame, cls: PythonObject, args: Sequence[Value], keywords: Mapping[str, Value]
 ) -> Struct:
     struct = Struct(cls, {}, is_new=True)
     init = frame.reads.attribute(cls, "__init__")
-    if not (isinstance(init, Host) and isinstance(init.value, FunctionType)):
+    if not (isinstance(init, PythonObject) and isinstance(init.value, FunctionType)):
         frame.out.refuse(f"classtype '{cls.name}' has no __init__", "Annotate its fields in one.")
     if hasattr(cls.value, "__dataclass_fields__") and init.value.__code__.co_filename == "<string>":
         try:
@@ -81,14 +87,14 @@ def member(frame: Frame, struct: Struct, name: str) -> Value | None:
             found, lambda leaf: Number(frame.out.variable(name, leaf.expr), leaf.weak)
         )
     found_in_class = struct.cls and frame.reads.attribute(struct.cls, name)
-    if not (struct.cls and isinstance(found_in_class, Host)):
+    if not (struct.cls and isinstance(found_in_class, PythonObject)):
         return found_in_class or None
     if isinstance(found_in_class.value, property):
         getter = frame.reads.attribute(found_in_class, "fget")
-        assert isinstance(getter, Host)
+        assert isinstance(getter, PythonObject)
         return frame.inline(frame, getter, (struct,), {})
     is_method = isinstance(inspect.getattr_static(struct.cls.value, name), FunctionType)
-    return Bound(found_in_class, struct) if is_method else found_in_class
+    return StructMethod(found_in_class, struct) if is_method else found_in_class
 
 
 def set_field(frame: Frame, owner: Value, name: str, value: Value) -> None:
@@ -100,8 +106,8 @@ def set_field(frame: Frame, owner: Value, name: str, value: Value) -> None:
         )
     if owner.cls and isinstance(getattr(owner.cls.value, name, None), property):
         found = frame.reads.attribute(owner.cls, name)
-        setter = frame.reads.attribute(found, "fset") if isinstance(found, Host) else None
-        if not isinstance(setter, Host):
+        setter = frame.reads.attribute(found, "fset") if isinstance(found, PythonObject) else None
+        if not isinstance(setter, PythonObject):
             out.wrong_type(f"the property '{name}' has no setter", "Assign to a field.")
         frame.inline(frame, setter, (owner, value), {})
         return
@@ -121,9 +127,9 @@ def set_field(frame: Frame, owner: Value, name: str, value: Value) -> None:
         return
     annotation = classes.members_of(owner.cls.value).annotations.get(name) if owner.cls else None
     if dtype := type_hints.scalar_type(annotation):
-        value = Number(annotated(out, value, dtype))
+        value = Number(convert_annotated(out, value, dtype))
     if owner.is_new:
-        frame.scope[_mark_of(owner, name)] = scopes.Binding(NONE)
+        frame.scope[_mark_of(owner, name)] = ssa.Binding(NONE)
     if old is None:
         if not owner.is_new:
             out.refuse(f"{describe(owner)} has no field '{name}'", "Set it in __init__ first.")
@@ -138,9 +144,9 @@ def set_field(frame: Frame, owner: Value, name: str, value: Value) -> None:
                 f"the field '{name}' holds {describe(old)}, and this is {describe(new)}",
                 f"Annotate it in __init__, as in self.{name}: float = 0.",
             )
-        out.emit(Assign(old.expr, assigned(out, new, old)))
+        out.emit(Assign(old.expr, convert_assigned(out, new, old)))
     elif old is not value:
-        if not (isinstance(old, Struct) and scopes.same_layout(old, value)):
+        if not (isinstance(old, Struct) and ssa.same_layout(old, value)):
             out.wrong_type(
                 f"the field '{name}' holds {describe(old)}, and this is {describe(value)}",
                 "Keep its type.",
@@ -152,14 +158,14 @@ def set_field(frame: Frame, owner: Value, name: str, value: Value) -> None:
 def _replaced(frame: Frame, owner: Struct, name: str, old: Struct, new: Struct) -> Struct:
     """Python would make the field another name for `new`. Here `old` takes its values."""
     out, scope = frame.out, frame.scope
-    known = scopes.names_for(owner, scope)
-    if any(scopes.names_for(each, scope) > known for each in scopes.structs_in(old)):
+    known = ssa.names_for(owner, scope)
+    if any(ssa.names_for(each, scope) > known for each in ssa.structs_in(old)):
         out.refuse(
             f"the struct in the field '{name}' has another name too",
             "Assign to its fields one by one.",
         )
-    scopes.mark_aliases(old, new, scope | {scopes.RESULT: scopes.Binding(new)})
-    scopes.copy(out, old, scopes.snapshot(out, new))
+    ssa.mark_aliases(old, new, scope | {ssa.RESULT: ssa.Binding(new)})
+    ssa.copy(out, old, ssa.snapshot(out, new))
     return _handed_over(old, Conflict(f"what the field '{name}' held before it was assigned"))
 
 

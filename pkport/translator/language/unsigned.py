@@ -14,7 +14,7 @@ _SMALL = 2**31
 _BY_A_LITERAL = "bitwise_and", "bitwise_or", "bitwise_xor", "add"
 
 
-class Operand(NamedTuple):
+class IntOperand(NamedTuple):
     is_unsigned: bool
     literal: int | None = None
     is_part: bool = False  # unsigned but surely below 2**63, as half of a hash is
@@ -24,7 +24,7 @@ class Operand(NamedTuple):
         return self.literal is not None and 2**63 <= self.literal < 2**64
 
 
-def computes_unsigned(name: str, operands: Sequence[Operand]) -> bool:
+def computes_unsigned(name: str, operands: Sequence[IntOperand]) -> bool:
     """Whether this operator on Python ints works on uint64s."""
     if name == "remainder" and operands[1].literal == 2**64:
         return True
@@ -35,7 +35,7 @@ def computes_unsigned(name: str, operands: Sequence[Operand]) -> bool:
     return name != "divide" and any(each.is_unsigned for each in operands)
 
 
-def stays_unsigned(name: str, operands: Sequence[Operand]) -> bool:
+def stays_unsigned(name: str, operands: Sequence[IntOperand]) -> bool:
     """Whether the result of an operator that `computes_unsigned` is unsigned too."""
     right = operands[-1]
     if all(x.is_part or not (x.is_unsigned or x.is_large) for x in operands):
@@ -58,7 +58,7 @@ def stays_unsigned(name: str, operands: Sequence[Operand]) -> bool:
     return True
 
 
-def gives_part(name: str, operands: Sequence[Operand]) -> bool:
+def gives_part(name: str, operands: Sequence[IntOperand]) -> bool:
     """Whether the result of an operator that `stays_unsigned` is surely below 2**63."""
     below = [x.is_part or (x.literal is not None and 0 <= x.literal < 2**63) for x in operands]
     match name:

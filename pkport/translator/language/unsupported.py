@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from typing import NoReturn
 
-from pkport.translator.emitter import Emitter
+from pkport.translator.builder import IRBuilder
 
 _LOOP = "Write a for loop."
 _OUTSIDE = "Do that before the launch."
@@ -29,7 +29,7 @@ _ADVICE: dict[type[ast.AST] | tuple[type[ast.AST], ...], tuple[str, str]] = {
 }
 
 
-def refuse(out: Emitter, node: ast.AST) -> NoReturn:
+def refuse(out: IRBuilder, node: ast.AST) -> NoReturn:
     for kinds, (action, remedy) in _ADVICE.items():
         if isinstance(node, kinds):
             out.refuse(f"a workunit cannot {action}", remedy)

@@ -10,14 +10,14 @@ from pkport.ir.intrinsics import MODULAR, AtomicFunction
 from pkport.ir.messages import Slot, fault
 from pkport.ir.nodes import Atomic, Expr, Storage, Var
 from pkport.ir.primitives import PRIMITIVES
-from pkport.translator.emitter import Emitter
+from pkport.translator.builder import IRBuilder
 from pkport.translator.language import indexing
 from pkport.translator.language.arithmetic import OPERATORS, check_operand
-from pkport.translator.language.conversions import annotated, narrowed, number, stored
+from pkport.translator.language.conversions import cast_value, convert_annotated, narrow, number
 from pkport.translator.values import NONE, ArrayRef, Literal, Number, Value, describe
 
 
-def call(out: Emitter, function: AtomicFunction, args: Sequence[Value]) -> Value:
+def call(out: IRBuilder, function: AtomicFunction, args: Sequence[Value]) -> Value:
     name = function.__name__
     if len(args) != 2 + function.arity:
         values = ", value" * function.arity
@@ -25,13 +25,13 @@ def call(out: Emitter, function: AtomicFunction, args: Sequence[Value]) -> Value
     return update(out, function, indexing.element(out, args[0], args[1]), args[2:])
 
 
-def augment(out: Emitter, op: str, target: ArrayRef, value: Value) -> None:
+def augment(out: IRBuilder, op: str, target: ArrayRef, value: Value) -> None:
     """`view[i] += value`, on a View with the Atomic trait."""
     update(out, AtomicFunction(f"an atomic {op}", op, OPERATORS[op]), target, [value])
 
 
 def update(
-    out: Emitter, function: AtomicFunction, target: ArrayRef, values: Sequence[Value]
+    out: IRBuilder, function: AtomicFunction, target: ArrayRef, values: Sequence[Value]
 ) -> Value:
     name = function.__name__
     if target.array.storage is Storage.LIST:
@@ -49,17 +49,17 @@ def update(
     return Number(old) if old else NONE
 
 
-def _operand(out: Emitter, value: Value, target: ArrayRef, op: str) -> Expr:
+def _operand(out: IRBuilder, value: Value, target: ArrayRef, op: str) -> Expr:
     found, dtype = number(out, value), target.array.dtype
     if not dtype.is_integer:
-        return out.share(stored(out, found, dtype))
+        return out.share(cast_value(out, found, dtype))
     expr = out.share(found.expr)
     if expr.dtype.kind == "f":
         message = fault(
             ValueError, f"'{target.name}' holds {dtype}, and ", Slot(), " is no integer"
         )
         out.check(build.compare("equal", build.call("trunc", expr), expr), message, expr)
-        expr = annotated(out, Number(expr), dtype if dtype.itemsize == 8 else int64)
+        expr = convert_annotated(out, Number(expr), dtype if dtype.itemsize == 8 else int64)
     if expr.dtype.is_integer and op not in MODULAR:
-        expr = narrowed(out, expr, dtype, "integer ")
-    return out.share(stored(out, Number(expr), dtype))
+        expr = narrow(out, expr, dtype, "integer ")
+    return out.share(cast_value(out, Number(expr), dtype))

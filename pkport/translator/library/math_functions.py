@@ -19,20 +19,20 @@ from pkport.translator.frame import Frame
 from pkport.translator.language import indexing
 from pkport.translator.language.arithmetic import apply, python_operator
 from pkport.translator.language.conversions import (
-    annotated,
+    as_int64,
+    cast_value,
+    convert_annotated,
     dtype_of,
     is_weak,
     number,
     operand,
-    position,
     scalar,
-    stored,
     to_int,
     truth,
 )
 from pkport.translator.library import composite_functions, python_functions
 from pkport.translator.library.registry import Handler, call_library, translates
-from pkport.translator.values import NONE, Group, Literal, Number, Value, map_leaves
+from pkport.translator.values import NONE, Literal, Number, TupleValue, Value, map_leaves
 
 _TRIGONOMETRIC = "sin", "cos", "tan", "sinh", "cosh", "tanh"
 _INVERSES = {f"a{name}": f"arc{name}" for name in _TRIGONOMETRIC}
@@ -69,7 +69,7 @@ def _reals(frame: Frame, *values: Value) -> list[Number]:
     operands = [scalar(frame.out, value) for value in values]
     strong = {dtype_of(value) for value in operands if not is_weak(value)}
     dtype = float32 if strong == {float32} else float64
-    return [Number(stored(frame.out, value, dtype)) for value in operands]
+    return [Number(cast_value(frame.out, value, dtype)) for value in operands]
 
 
 def _math(name: str, frame: Frame, *values: Value) -> Value:
@@ -77,7 +77,7 @@ def _math(name: str, frame: Frame, *values: Value) -> Value:
 
 
 def _cmath(name: str, frame: Frame, z: Value, /) -> Value:
-    return _as_python(apply(frame.out, name, Number(stored(frame.out, z, complex128))))
+    return _as_python(apply(frame.out, name, Number(cast_value(frame.out, z, complex128))))
 
 
 def _numpy(op: Primitive, frame: Frame, *values: Value) -> Value:
@@ -125,7 +125,7 @@ translates(cmath.log10)(lambda frame, z, /: _complex_log(frame, z, Literal(10)))
 
 
 def _isclose(dtype: DType, frame: Frame, a: Value, b: Value, **tolerances: Value) -> Value:
-    pair = (Number(stored(frame.out, each, dtype), weak=True) for each in (a, b))
+    pair = (Number(cast_value(frame.out, each, dtype), weak=True) for each in (a, b))
     return call_library(frame, composite_functions.isclose, *pair, **tolerances)
 
 
@@ -151,7 +151,7 @@ def _dist(frame: Frame, p: Value, q: Value, /) -> Value:
 
 @translates(math.ldexp)
 def _ldexp(frame: Frame, x: Value, exponent: Value, /) -> Value:
-    power = Number(position(frame.out, exponent, "the exponent"))
+    power = Number(as_int64(frame.out, exponent, "the exponent"))
     return _as_python(apply(frame.out, "ldexp", *_reals(frame, x), power))
 
 
@@ -160,7 +160,7 @@ def _frexp(frame: Frame, x: Value, /) -> Value:
     value = frame.out.share(_reals(frame, x)[0].expr)
     exponent = frame.out.share(build.call("binary_exponent", value, dtype=int64))
     fraction = build.call("ldexp", value, build.call("negative", exponent))
-    return _as_python(Group((Number(fraction), Number(exponent))))
+    return _as_python(TupleValue((Number(fraction), Number(exponent))))
 
 
 @translates(math.modf)
@@ -182,7 +182,7 @@ translates(np.radians, np.deg2rad)(functools.partial(_scaled, math.pi, 180, Fals
 
 
 def _integers(frame: Frame, *values: Value) -> list[Number]:
-    return [Number(position(frame.out, value, "this argument"), weak=True) for value in values]
+    return [Number(as_int64(frame.out, value, "this argument"), weak=True) for value in values]
 
 
 @translates(math.gcd)
@@ -266,7 +266,7 @@ def _float_power(frame: Frame, x: Value, y: Value, /) -> Value:
 
 @translates(np.divmod)
 def _divmod(frame: Frame, x: Value, y: Value, /) -> Value:
-    return Group((apply(frame.out, "floor_divide", x, y), apply(frame.out, "remainder", x, y)))
+    return TupleValue((apply(frame.out, "floor_divide", x, y), apply(frame.out, "remainder", x, y)))
 
 
 @translates(np.round, np.around)
@@ -323,7 +323,7 @@ def convert(
     value = scalar(frame.out, x)
     if is_weak(value) and dtype.is_integer and dtype_of(value) is int64:
         return Number(operand(frame.out, value, dtype))
-    return Number(annotated(frame.out, value, dtype))
+    return Number(convert_annotated(frame.out, value, dtype))
 
 
 for _dtype in dtypes.ALL:

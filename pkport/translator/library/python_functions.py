@@ -15,12 +15,12 @@ from pkport.ir.nodes import Expr
 from pkport.translator.frame import Frame
 from pkport.translator.language import arithmetic, indexing, strings
 from pkport.translator.language.conversions import (
+    as_int64,
+    cast_value,
     dtype_of,
     is_weak,
     number,
-    position,
     scalar,
-    stored,
     to_int,
     truth,
 )
@@ -29,12 +29,12 @@ from pkport.translator.library.registry import call_library, translates
 from pkport.translator.values import (
     NONE,
     ArrayRef,
-    Group,
+    FormatString,
+    LazySequence,
     Literal,
     Number,
     Range,
-    Series,
-    Text,
+    TupleValue,
     Value,
     describe,
 )
@@ -54,7 +54,7 @@ def _float(frame: Frame, x: Value = _ZERO, /) -> Value:
             return Literal(float(x.value))
         except ValueError as error:
             frame.out.fail(fault(ValueError, str(error)))
-    return Number(stored(frame.out, x, float64), weak=True)
+    return Number(cast_value(frame.out, x, float64), weak=True)
 
 
 @translates(bool)
@@ -65,8 +65,8 @@ def _bool(frame: Frame, x: Value = _ZERO, /) -> Value:
 @translates(complex)
 def make_complex(frame: Frame, real: Value = _ZERO, imag: Value | None = None) -> Number:
     if imag is None:
-        return Number(stored(frame.out, real, complex128), weak=True)
-    parts = (stored(frame.out, part, float64) for part in (real, imag))
+        return Number(cast_value(frame.out, real, complex128), weak=True)
+    parts = (cast_value(frame.out, part, float64) for part in (real, imag))
     return Number(build.call("complex", *parts, dtype=complex128), weak=True)
 
 
@@ -80,7 +80,7 @@ def _pow(frame: Frame, base: Value, exp: Value, mod: Value = NONE) -> Value:
     if mod == NONE:
         return arithmetic.python_operator(frame.out, "power", base, exp)
     integers = (
-        Number(position(frame.out, each, "pow()'s argument"), True) for each in (base, exp, mod)
+        Number(as_int64(frame.out, each, "pow()'s argument"), True) for each in (base, exp, mod)
     )
     return call_library(frame, composite_functions.modular_power, *integers)
 
@@ -88,7 +88,7 @@ def _pow(frame: Frame, base: Value, exp: Value, mod: Value = NONE) -> Value:
 @translates(divmod)
 def _divmod(frame: Frame, a: Value, b: Value, /) -> Value:
     names = "floor_divide", "remainder"
-    return Group(tuple(arithmetic.python_operator(frame.out, name, a, b) for name in names))
+    return TupleValue(tuple(arithmetic.python_operator(frame.out, name, a, b) for name in names))
 
 
 @translates(round)
@@ -98,7 +98,7 @@ def round_(frame: Frame, number: Value, ndigits: Value = NONE) -> Value:
     is_float = dtype_of(x).kind == "f"
     if ndigits == NONE:
         return to_int(out, arithmetic.apply(out, "rint", x) if is_float else x)
-    digits = Number(position(out, ndigits, "the number of digits"), weak=True)
+    digits = Number(as_int64(out, ndigits, "the number of digits"), weak=True)
     if is_float:
         function = (
             composite_functions.round_python_float
@@ -107,11 +107,11 @@ def round_(frame: Frame, number: Value, ndigits: Value = NONE) -> Value:
         )
         return call_library(frame, function, x, digits)
     rounded = call_library(frame, composite_functions.round_integer, to_int(out, x), digits)
-    return rounded if is_weak(x) else Number(stored(out, rounded, dtype_of(x)))
+    return rounded if is_weak(x) else Number(cast_value(out, rounded, dtype_of(x)))
 
 
 def items_of(frame: Frame, value: Value, name: str) -> Sequence[Value]:
-    if not isinstance(value, Group):
+    if not isinstance(value, TupleValue):
         frame.out.wrong_type(f"{name}() takes a tuple here, not {describe(value)}", "Write a loop.")
     return value.items
 
@@ -153,18 +153,18 @@ def _all(frame: Frame, values: Value, /) -> Value:
 
 @translates(len)
 def _len(frame: Frame, value: Value, /) -> Value:
-    if isinstance(value, Group):
+    if isinstance(value, TupleValue):
         return Literal(len(value.items))
     if not isinstance(value, ArrayRef | Range) or (isinstance(value, ArrayRef) and not value.rank):
         frame.out.wrong_type(f"{describe(value)} has no len()", "Pass a View or a tuple.")
-    return Number(indexing.series(frame.out, value).length, weak=True)
+    return Number(indexing.as_sequence(frame.out, value).length, weak=True)
 
 
 @translates(range)
 def _range(frame: Frame, first: Value, stop: Value | None = None, step: Value = _ONE, /) -> Value:
     out = frame.out
     bounds = (_ZERO, first, step) if stop is None else (first, stop, step)
-    found = Range(*(out.share(position(out, bound, "a range's bound")) for bound in bounds))
+    found = Range(*(out.share(as_int64(out, bound, "a range's bound")) for bound in bounds))
     message = fault(ValueError, "range() arg 3 must not be zero")
     out.check(build.compare("not_equal", found.step, const(0)), message)
     return found
@@ -173,44 +173,46 @@ def _range(frame: Frame, first: Value, stop: Value | None = None, step: Value = 
 @translates(zip)
 def _zip(frame: Frame, first: Value, /, *others: Value, strict: Value = _ZERO) -> Value:
     out, values = frame.out, (first, *others)
-    columns = [indexing.series(out, value) for value in values]
+    columns = [indexing.as_sequence(out, value) for value in values]
     length = columns[0].length
     for column in columns[1:]:
         is_even = build.compare("equal", length, column.length)
         message = fault(ValueError, "zip() arguments have different lengths")
         out.check(build.either(build.invert(truth(out, strict)), is_even), message)
         length = out.share(build.call("min", length, column.length))
-    if len(groups := [value.items for value in values if isinstance(value, Group)]) == len(values):
-        return Group(tuple(map(Group, zip(*groups, strict=False))))
+    if len(groups := [value.items for value in values if isinstance(value, TupleValue)]) == len(
+        values
+    ):
+        return TupleValue(tuple(map(TupleValue, zip(*groups, strict=False))))
 
     def row(k: Expr) -> Value:
         out.spend(len(columns))
-        return Group(tuple(column.item(k) for column in columns))
+        return TupleValue(tuple(column.item(k) for column in columns))
 
-    return Series(length, row)
+    return LazySequence(length, row)
 
 
 @translates(enumerate)
 def _enumerate(frame: Frame, iterable: Value, start: Value = _ZERO) -> Value:
     out = frame.out
 
-    def pair(count: Value, item: Value) -> Group:
-        return Group((arithmetic.python_operator(out, "add", first, count), item))
+    def pair(count: Value, item: Value) -> TupleValue:
+        return TupleValue((arithmetic.python_operator(out, "add", first, count), item))
 
-    first = to_int(out, Number(out.share(position(out, start, "enumerate()'s start"))))
-    if isinstance(iterable, Group):
-        return Group(tuple(pair(Literal(k), item) for k, item in enumerate(iterable.items)))
-    found = indexing.series(out, iterable)
-    return Series(found.length, lambda k: pair(Number(k, weak=True), found.item(k)))
+    first = to_int(out, Number(out.share(as_int64(out, start, "enumerate()'s start"))))
+    if isinstance(iterable, TupleValue):
+        return TupleValue(tuple(pair(Literal(k), item) for k, item in enumerate(iterable.items)))
+    found = indexing.as_sequence(out, iterable)
+    return LazySequence(found.length, lambda k: pair(Number(k, weak=True), found.item(k)))
 
 
 @translates(reversed)
 def _reversed(frame: Frame, value: Value, /) -> Value:
-    if isinstance(value, Group):
-        return Group(value.items[::-1])
-    found = indexing.series(frame.out, value)
+    if isinstance(value, TupleValue):
+        return TupleValue(value.items[::-1])
+    found = indexing.as_sequence(frame.out, value)
     last = frame.out.share(build.call("subtract", found.length, const(1)))
-    return Series(found.length, lambda k: found.item(build.call("subtract", last, k)))
+    return LazySequence(found.length, lambda k: found.item(build.call("subtract", last, k)))
 
 
 @translates(print)
@@ -218,9 +220,9 @@ def _print(
     frame: Frame, /, *values: Value, sep: Value = NONE, end: Value = NONE, flush: Value = NONE
 ) -> Value:
     out = frame.out
-    separator = Text((" ",)) if sep == NONE else strings.as_text(out, sep)
+    separator = FormatString((" ",)) if sep == NONE else strings.as_text(out, sep)
     pieces = [piece for value in values for piece in (separator, strings.as_text(out, value))][1:]
-    pieces.append(Text(("\n",)) if end == NONE else strings.as_text(out, end))
+    pieces.append(FormatString(("\n",)) if end == NONE else strings.as_text(out, end))
     strings.write(out, strings.concatenate(pieces))
     return NONE
 
@@ -237,7 +239,7 @@ def _str(frame: Frame, value: Value, /) -> Value:
 
 
 def extent(frame: Frame, view: ArrayRef, axis: Value, /) -> Value:
-    index = position(frame.out, axis, "an axis")
+    index = as_int64(frame.out, axis, "an axis")
     return indexing.pick(frame.out, indexing.shape(view).items, index, "axis")
 
 

@@ -11,17 +11,17 @@ from pkport.ir import build, random
 from pkport.ir.build import call, cast, const
 from pkport.ir.nodes import Assign, Expr, Level, Var
 from pkport.translator.binding import type_hints
-from pkport.translator.emitter import Emitter
+from pkport.translator.builder import IRBuilder
 from pkport.translator.frame import Frame
 from pkport.translator.library.registry import translates
-from pkport.translator.values import Host, Number, Value, describe
+from pkport.translator.values import Number, PythonObject, Value, describe
 
 # SplitMix64's increment, and the shifts and multipliers of its output function.
 STEP = 0x9E3779B97F4A7C15
 ROUNDS = (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)
 
 
-def _mixed(out: Emitter, x: Expr) -> Expr:
+def _mixed(out: IRBuilder, x: Expr) -> Expr:
     for shift, factor in ROUNDS:
         x = out.share(x)
         x = call(
@@ -32,7 +32,7 @@ def _mixed(out: Emitter, x: Expr) -> Expr:
     return out.variable("bits", x)
 
 
-def _derived(out: Emitter, state: Expr, numbers: Sequence[Expr]) -> Expr:
+def _derived(out: IRBuilder, state: Expr, numbers: Sequence[Expr]) -> Expr:
     """A state that shares nothing with those for any other numbers."""
     for each in numbers:
         offset = call(
@@ -47,51 +47,51 @@ class NoStreamsError(Exception):
 
 
 def start_streams(frame: Frame) -> None:
-    unit, out = frame.unit, frame.out
-    unit.stream = Var("stream", uint64)
-    with out.into(unit.preamble):
-        rank = [unit.team.own_rank] if unit.team else []
-        out.emit(Assign(unit.stream, _derived(out, const(0, uint64), [*unit.indexes, *rank])))
-        if unit.team:
-            unit.team_stream = out.variable(
-                "team_stream", _derived(out, const(1, uint64), unit.indexes)
+    context, out = frame.context, frame.out
+    context.stream = Var("stream", uint64)
+    with out.into(context.preamble):
+        rank = [context.team.own_rank] if context.team else []
+        out.emit(Assign(context.stream, _derived(out, const(0, uint64), [*context.indexes, *rank])))
+        if context.team:
+            context.team_stream = out.variable(
+                "team_stream", _derived(out, const(1, uint64), context.indexes)
             )
 
 
 @contextlib.contextmanager
 def nested_streams(frame: Frame) -> Iterator[Callable[[Sequence[Expr]], None]]:
     """Gives each index of a nested launch its stream, whichever thread runs it."""
-    unit, out = frame.unit, frame.out
-    if not (unit.stream and unit.team_stream):
+    context, out = frame.context, frame.out
+    if not (context.stream and context.team_stream):
         yield lambda indexes: None
         return
-    stream = unit.stream
-    parent = unit.team_stream if unit.levels[-1] is Level.THREAD else stream
+    stream = context.stream
+    parent = context.team_stream if context.levels[-1] is Level.THREAD else stream
     out.emit(Assign(parent, call("add", parent, const(STEP, uint64))))
     base = out.variable("base", parent)
 
     def seed(indexes: Sequence[Expr]) -> None:
-        unit.stream = out.variable("stream", _derived(out, base, indexes))
+        context.stream = out.variable("stream", _derived(out, base, indexes))
 
     try:
         yield seed
     finally:
-        unit.stream = stream
+        context.stream = stream
 
 
 def is_pool(value: Value) -> bool:
-    return isinstance(value, Host) and isinstance(value.value, random.RandomPool)
+    return isinstance(value, PythonObject) and isinstance(value.value, random.RandomPool)
 
 
 @translates(random.RandomPool.rand)
-def _draw(frame: Frame, pool: Host, dtype: Value | None = None, /) -> Value:
-    unit, out = frame.unit, frame.out
+def _draw(frame: Frame, pool: PythonObject, dtype: Value | None = None, /) -> Value:
+    context, out = frame.context, frame.out
     if not is_pool(pool):
         out.wrong_type(f"{describe(pool)} is no RandomPool", "Write pool.rand(pk.float64).")
     wanted = (
         float64
         if dtype is None
-        else isinstance(dtype, Host) and type_hints.scalar_type(frame.reads.pin(dtype))
+        else isinstance(dtype, PythonObject) and type_hints.scalar_type(frame.reads.pin(dtype))
     )
     if not wanted or wanted.kind not in "iuf":
         out.wrong_type(
@@ -100,11 +100,11 @@ def _draw(frame: Frame, pool: Host, dtype: Value | None = None, /) -> Value:
         )
     seed, launches = frame.reads.attribute(pool, "seed"), frame.reads.counter(pool, "launches")
     assert isinstance(seed, Number)
-    if not unit.stream:
+    if not context.stream:
         raise NoStreamsError
     key = _derived(out, const(0, uint64), (seed.expr, launches.expr))
-    out.emit(Assign(unit.stream, call("add", unit.stream, const(STEP, uint64))))
-    bits = _mixed(out, call("bitwise_xor", _mixed(out, unit.stream), key))
+    out.emit(Assign(context.stream, call("add", context.stream, const(STEP, uint64))))
+    bits = _mixed(out, call("bitwise_xor", _mixed(out, context.stream), key))
     count = {float32: 24, float64: 53}.get(wanted) or wanted.limits[1].bit_length()
     top = call("shift_down", bits, const(64 - count, uint64))
     if wanted.is_integer:
@@ -116,11 +116,11 @@ def _draw(frame: Frame, pool: Host, dtype: Value | None = None, /) -> Value:
 
 @translates(random.rand)
 def _draw_from_the_pool(frame: Frame, dtype: Value | None = None, /) -> Value:
-    receiver, candidates = frame.unit.receiver, list(frame.unit.arguments)
+    receiver, candidates = frame.context.receiver, list(frame.context.arguments)
     for name, each in getattr(receiver and receiver.value, "__dict__", {}).items():
         if receiver and isinstance(each, random.RandomPool):
             candidates += filter(None, [frame.reads.attribute(receiver, name)])
-    pools = [each for each in candidates if isinstance(each, Host) and is_pool(each)]
+    pools = [each for each in candidates if isinstance(each, PythonObject) and is_pool(each)]
     if len(pools) != 1:
         frame.out.refuse(
             f"pk.rand needs one pool among the workunit's arguments or members, "

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from pkport.translator.frame import Frame
-from pkport.translator.values import Host, Value
+from pkport.translator.values import PythonObject, Value
 
 # Takes the frame, then the call's arguments as Values.
 Handler = Callable[..., Value]
@@ -39,4 +39,4 @@ def invoke(
 
 
 def call_library(frame: Frame, function: Any, *args: Value, **keywords: Value) -> Value:
-    return frame.inline(frame, Host(function, None, function.__name__), args, keywords)
+    return frame.inline(frame, PythonObject(function, None, function.__name__), args, keywords)

@@ -11,17 +11,26 @@ from pkport.dtypes import DType, bool_, int64, uint64
 from pkport.ir import build, scaled_products
 from pkport.ir.nodes import Assign, Body, Call, Const, Expr, Var
 from pkport.ir.primitives import PRIMITIVES
-from pkport.translator.emitter import Emitter
+from pkport.translator.builder import IRBuilder
 from pkport.translator.language.conversions import (
-    annotated,
     common_type,
+    convert_annotated,
     dtype_of,
     number,
     scalar,
     truth,
 )
-from pkport.translator.parallelism.updates import Updates
-from pkport.translator.values import Group, Host, Literal, Number, Scalar, Struct, Value, describe
+from pkport.translator.parallelism.updates import ReductionUpdates
+from pkport.translator.values import (
+    Literal,
+    Number,
+    PythonObject,
+    Scalar,
+    Struct,
+    TupleValue,
+    Value,
+    describe,
+)
 
 _ARITHMETIC = ("add", "multiply")
 Guess = tuple[DType, bool]  # a dtype, and whether it is weak
@@ -34,7 +43,7 @@ def kept_type(op: str | None, dtype: DType) -> DType:
 
 
 @dataclass
-class Part:
+class AccumulatorLeaf:
     """One number of an accumulator, at one attempt at its type. The next uses `wanted_type`."""
 
     name: str
@@ -49,12 +58,12 @@ class Part:
         self.var = Var(self.name, kept_type(self.op, self.dtype))
         self.other = Var(f"other_{self.name}", self.var.dtype)  # what a join combines it with
         # A floating-point product has an exponent, and `var` is its mantissa.
-        self.exponent: Part | None = None
+        self.exponent: AccumulatorLeaf | None = None
         if scaled_products.is_scaled(self.op, self.dtype):
-            self.exponent = Part(f"{self.name} exponent", "add", (int64, False), True)
+            self.exponent = AccumulatorLeaf(f"{self.name} exponent", "add", (int64, False), True)
 
     @property
-    def stored(self) -> list[Part]:
+    def stored(self) -> list[AccumulatorLeaf]:
         """What the IR's accumulator holds for it."""
         return [self, self.exponent] if self.exponent else [self]
 
@@ -74,7 +83,7 @@ class Part:
             return scaled_products.join(self.var, exponent.var, self.other, exponent.other)
         return (Assign(self.var, build.call(str(self.op), self.var, self.other)),)
 
-    def identity(self, out: Emitter) -> Const:
+    def identity(self, out: IRBuilder) -> Const:
         found = (
             self.converted(out, self.start)
             if self.start
@@ -83,12 +92,12 @@ class Part:
         # An attempt that will be dropped may have the wrong type for it.
         return found if isinstance(found, Const) else build.const(0, self.var.dtype)
 
-    def converted(self, out: Emitter, value: Value) -> Expr:
+    def converted(self, out: IRBuilder, value: Value) -> Expr:
         """A term or an initial value, in the type that the part is kept in."""
         term = scalar(out, value)
         self.terms.append(term)
         if self.is_declared or common_type([term, Number(self.var)])[0].kind == self.dtype.kind:
-            return annotated(out, term, self.var.dtype)
+            return convert_annotated(out, term, self.var.dtype)
         # Either a mix of signs, or an attempt that will be dropped.
         return build.cast(number(out, term).expr, self.var.dtype)
 
@@ -109,33 +118,35 @@ class Part:
 class Fields:
     """The shape of an accumulator that is a struct or, with no names, a tuple."""
 
-    items: tuple[Fields | Part, ...]
+    items: tuple[Fields | AccumulatorLeaf, ...]
     names: tuple[str, ...] = ()
     is_struct: bool = False
-    cls: Host | None = None
+    cls: PythonObject | None = None
     make: Callable[[Sequence[Any]], Any] = tuple  # the Python result, from its items
 
 
-def parts_of(shape: Fields | Part) -> Iterator[Part]:
-    if isinstance(shape, Part):
+def parts_of(shape: Fields | AccumulatorLeaf) -> Iterator[AccumulatorLeaf]:
+    if isinstance(shape, AccumulatorLeaf):
         yield shape
     else:
         for item in shape.items:
             yield from parts_of(item)
 
 
-def as_value(shape: Fields | Part, leaf: Callable[[Part], Number]) -> Value:
-    if isinstance(shape, Part):
+def as_value(shape: Fields | AccumulatorLeaf, leaf: Callable[[AccumulatorLeaf], Number]) -> Value:
+    if isinstance(shape, AccumulatorLeaf):
         return leaf(shape)
     items = tuple(as_value(item, leaf) for item in shape.items)
     if shape.is_struct:
         return Struct(shape.cls, dict(zip(shape.names, items, strict=True)))
-    return Group(items, shape.names)
+    return TupleValue(items, shape.names)
 
 
-def paired(out: Emitter, shape: Fields | Part, value: Value) -> Iterator[tuple[Part, Value]]:
+def paired(
+    out: IRBuilder, shape: Fields | AccumulatorLeaf, value: Value
+) -> Iterator[tuple[AccumulatorLeaf, Value]]:
     """Each part with its share of `value`."""
-    if isinstance(shape, Part):
+    if isinstance(shape, AccumulatorLeaf):
         yield shape, value
         return
     items = getattr(value, "items", ())
@@ -155,31 +166,31 @@ class Accumulation:
     """With `updates`, its one part changes only through those. Without, the workunit is free."""
 
     name: str
-    shape: Fields | Part
-    updates: Updates | None
+    shape: Fields | AccumulatorLeaf
+    updates: ReductionUpdates | None
     may_read: bool
     is_logical: bool = False
     # Puts the combination of two values of `shape` into the first.
-    join: Callable[[Accumulation, Emitter, Value], None] | None = None
+    join: Callable[[Accumulation, IRBuilder, Value], None] | None = None
     keeps_order: bool = False
 
     @property
-    def parts(self) -> list[Part]:
+    def parts(self) -> list[AccumulatorLeaf]:
         return list(parts_of(self.shape))
 
-    def read(self, out: Emitter) -> Value:
+    def read(self, out: IRBuilder) -> Value:
         self._require_order(out)
         if isinstance(self.shape, Fields) and self.shape.is_struct:
             return self._in_place(out, self.shape)
         return self.result(out)
 
-    def result(self, out: Emitter) -> Value:
+    def result(self, out: IRBuilder) -> Value:
         """A copy of its value."""
         return as_value(
             self.shape, lambda part: Number(out.variable(part.name, part.value), part.weak)
         )
 
-    def _in_place(self, out: Emitter, shape: Fields) -> Struct:
+    def _in_place(self, out: IRBuilder, shape: Fields) -> Struct:
         fields: dict[str, Value] = {}
         for name, item in zip(shape.names, shape.items, strict=True):
             is_struct = isinstance(item, Fields) and item.is_struct
@@ -193,11 +204,11 @@ class Accumulation:
             shape.cls, fields, convert=lambda var, value: by_variable[var].converted(out, value)
         )
 
-    def overwrite(self, out: Emitter, value: Value) -> None:
+    def overwrite(self, out: IRBuilder, value: Value) -> None:
         self._require_order(out)
         self.set(out, value)
 
-    def set(self, out: Emitter, value: Value) -> None:
+    def set(self, out: IRBuilder, value: Value) -> None:
         new = [
             (part, out.variable(part.name, part.converted(out, each)))
             for part, each in paired(out, self.shape, value)
@@ -205,7 +216,9 @@ class Accumulation:
         for part, converted in new:
             out.emit(*part.assigned(converted))
 
-    def combine(self, out: Emitter, value: Value, *, is_subtracted: bool, is_logical: bool) -> None:
+    def combine(
+        self, out: IRBuilder, value: Value, *, is_subtracted: bool, is_logical: bool
+    ) -> None:
         (part,) = self.parts
         term, op = (
             Number(truth(out, value)) if self.is_logical else scalar(out, value),
@@ -231,7 +244,7 @@ class Accumulation:
         else:
             out.emit(Assign(part.var, build.call(name, part.var, expr)))
 
-    def _require_order(self, out: Emitter) -> None:
+    def _require_order(self, out: IRBuilder) -> None:
         if not self.may_read:
             out.refuse(
                 f"a parallel reduction cannot read '{self.name}', which holds only a part of it",

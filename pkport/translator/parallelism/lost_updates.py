@@ -76,7 +76,7 @@ def _is_accumulator(frame: Frame, value: Value) -> bool:
 
 def _is_augmented(function: ast.FunctionDef, name: str) -> bool:
     updates = (each for each in ast.walk(function) if isinstance(each, ast.AugAssign))
-    return name in local_names.assigned(each.target for each in updates)
+    return name in local_names.assigned_names(each.target for each in updates)
 
 
 def require_used(frame: Frame, name: str, value: Value) -> None:

@@ -25,7 +25,7 @@ from pkport.ir.nodes import (
 )
 from pkport.translator.frame import Frame
 from pkport.translator.language import calls, inlining, statements
-from pkport.translator.language.conversions import annotated, dtype_of, position, scalar
+from pkport.translator.language.conversions import as_int64, convert_annotated, dtype_of, scalar
 from pkport.translator.library import randoms
 from pkport.translator.library.registry import translates
 from pkport.translator.parallelism import reductions, teams
@@ -34,15 +34,15 @@ from pkport.translator.source import local_names
 from pkport.translator.source.decorators import options_of
 from pkport.translator.values import (
     NONE,
-    Bound,
     Closure,
-    Group,
-    Host,
     Literal,
-    Member,
+    NestedRangeValue,
     Number,
-    Once,
-    Spread,
+    PythonObject,
+    SingleValue,
+    StructMethod,
+    TeamValue,
+    TupleValue,
     Value,
     describe,
     is_number,
@@ -52,12 +52,12 @@ from pkport.translator.values import (
 def _count(frame: Frame, value: Value) -> Expr:
     """A float truncates, as it does in PyKokkos."""
     if dtype_of(found := scalar(frame.out, value)).kind == "f":
-        return frame.out.share(annotated(frame.out, found, int64))
-    return frame.out.share(position(frame.out, value, "a range's bound"))
+        return frame.out.share(convert_annotated(frame.out, found, int64))
+    return frame.out.share(as_int64(frame.out, value, "a range's bound"))
 
 
 def _require_team(frame: Frame, team: Value, name: str) -> None:
-    if not isinstance(team, Member):
+    if not isinstance(team, TeamValue):
         frame.out.wrong_type(
             f"{name} takes the team first, not {describe(team)}",
             "Launch with a TeamPolicy, and pass the workunit's first parameter.",
@@ -70,7 +70,7 @@ def _line(
     _require_team(frame, team, "a nested range")
     bounds = (Literal(0), first) if end is None else (first, end)
     start, stop = (_count(frame, each) for each in bounds)
-    return Spread(level, (Number(start), Number(stop)))
+    return NestedRangeValue(level, (Number(start), Number(stop)))
 
 
 translates(hierarchy.TeamThreadRange)(functools.partial(_line, Level.THREAD))
@@ -81,14 +81,14 @@ translates(hierarchy.ThreadVectorRange)(functools.partial(_line, Level.VECTOR))
 def _box(frame: Frame, team: Value, first: Value, /, *others: Value) -> Value:
     _require_team(frame, team, "a nested range")
     extents = (_count(frame, each) for each in (first, *others))
-    return Spread(
+    return NestedRangeValue(
         Level.THREAD, tuple(Number(bound) for extent in extents for bound in (const(0), extent))
     )
 
 
 def _once(is_per_team: bool, frame: Frame, team: Value, /) -> Value:
     _require_team(frame, team, "PerTeam" if is_per_team else "PerThread")
-    return Once(is_per_team)
+    return SingleValue(is_per_team)
 
 
 translates(hierarchy.PerTeam)(functools.partial(_once, True))
@@ -101,12 +101,14 @@ def _is_first(frame: Frame) -> Expr:
 
 @translates(hierarchy.single)
 def _single(frame: Frame, who: Value, function: Value, /) -> Value:
-    if not (isinstance(who, Once) and isinstance(function, Host | Closure | Bound)):
+    if not (
+        isinstance(who, SingleValue) and isinstance(function, PythonObject | Closure | StructMethod)
+    ):
         frame.out.wrong_type(
             "single takes pk.PerTeam(team) or pk.PerThread(team), and a function",
             "Write pk.single(pk.PerTeam(team), f).",
         )
-    if Level.VECTOR in frame.unit.levels or (who.is_per_team and frame.unit.levels):
+    if Level.VECTOR in frame.context.levels or (who.is_per_team and frame.context.levels):
         frame.out.refuse(
             "this single would run once for each index of the nested launch around it",
             "Move it out of that launch.",
@@ -120,7 +122,7 @@ def _single(frame: Frame, who: Value, function: Value, /) -> Value:
 
 
 def _reducer(kind: type, frame: Frame, /) -> Value:
-    return Host(kind, None, kind.__name__)
+    return PythonObject(kind, None, kind.__name__)
 
 
 for _kind in vars(reducers).values():
@@ -136,24 +138,24 @@ def _launch(
         args = args[1:]
     if (
         len(args) < 2
-        or not isinstance(spread := args[0], Spread)
-        or not isinstance(function := args[1], Host | Closure | Bound)
+        or not isinstance(spread := args[0], NestedRangeValue)
+        or not isinstance(function := args[1], PythonObject | Closure | StructMethod)
     ):
         out.refuse(
             "inside a workunit, a launch takes a nested range and a function",
             "Launch with a TeamPolicy and use pk.TeamThreadRange(team, n), or write a for loop.",
         )
-    if Level.VECTOR in frame.unit.levels or spread.level in frame.unit.levels:
+    if Level.VECTOR in frame.context.levels or spread.level in frame.context.levels:
         out.refuse(
             "only a ThreadVectorRange can be nested in another range, and only in a thread range",
             "Write a for loop.",
         )
     wishes = []
     for extra in (*args[2:], *filter(None, [initial_value])):
-        if isinstance(extra, Host) and reductions.is_reducer(extra.value):
+        if isinstance(extra, PythonObject) and reductions.is_reducer(extra.value):
             wishes.append(reductions.wish_of(frame, extra))
         elif is_number(extra):
-            wishes.append(reductions.Wish(initial=extra))
+            wishes.append(reductions.ReductionRequest(initial=extra))
         else:
             out.wrong_type(
                 f"expected a reducer or an initial value, not {describe(extra)}",
@@ -184,14 +186,16 @@ for _pattern, _dispatch in zip(
     translates(_dispatch)(functools.partial(_launch, _pattern))
 
 
-def _unbound(frame: Frame, function: Value) -> tuple[Host | Closure, Value | None]:
+def _unbound(frame: Frame, function: Value) -> tuple[PythonObject | Closure, Value | None]:
     """A nested launch's function and, if it is a method, its `self`."""
     receiver: Value | None = None
-    if isinstance(function, Bound):
+    if isinstance(function, StructMethod):
         receiver, function = function.receiver, function.function
-    elif isinstance(function, Host) and isinstance(function.value, MethodType):
+    elif isinstance(function, PythonObject) and isinstance(function.value, MethodType):
         function, receiver = calls.unbind(frame, function)
-    if isinstance(function, Closure) or (isinstance(function, Host) and options_of(function.value)):
+    if isinstance(function, Closure) or (
+        isinstance(function, PythonObject) and options_of(function.value)
+    ):
         return function, receiver
     frame.out.refuse(
         f"a nested launch cannot run {describe(function)}",
@@ -204,9 +208,9 @@ class _Launch:
         self,
         frame: Frame,
         pattern: Pattern,
-        spread: Spread,
+        spread: NestedRangeValue,
         function: Value,
-        wishes: Sequence[reductions.Wish],
+        wishes: Sequence[reductions.ReductionRequest],
         guesses: Iterator[Guess],
     ) -> None:
         self.frame, self.pattern, self.level = frame, pattern, spread.level
@@ -236,7 +240,7 @@ class _Launch:
                 node=local_names.with_result_in(inner.source.node, local_names.target_for(totals)),
             )
         self.source, self.declared = inner.source, inlining.declared_types(inner)
-        self.wishes = wishes or [reductions.Wish()] * len(totals)
+        self.wishes = wishes or [reductions.ReductionRequest()] * len(totals)
         self.accumulations = [
             reductions.begin(
                 inner,
@@ -260,7 +264,7 @@ class _Launch:
             is_alone = _is_first(frame) if is_shared else build.TRUE
             if in_order:
                 statements.branch(frame, is_alone, self._start, lambda: None)
-        frame.unit.levels.append(self.level)
+        frame.context.levels.append(self.level)
         try:
             with randoms.nested_streams(frame) as self.seed_stream:
                 loops = functools.partial(
@@ -273,7 +277,7 @@ class _Launch:
                     lambda: None,
                 )
         finally:
-            frame.unit.levels.pop()
+            frame.context.levels.pop()
         if total is None:
             return NONE, ()
         if is_shared:
@@ -288,7 +292,7 @@ class _Launch:
             self._start()
             out.emit(*total.join)
         results = tuple(each.result(out) for each in self.accumulations)
-        return Group(results) if len(results) > 1 else results[0], self.accumulations
+        return TupleValue(results) if len(results) > 1 else results[0], self.accumulations
 
     def _start(self) -> None:
         for accumulation, wish in zip(self.accumulations, self.wishes, strict=True):

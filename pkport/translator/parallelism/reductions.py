@@ -19,24 +19,24 @@ from pkport.ir.nodes import Accumulator, Assign, If, Var
 from pkport.ir.primitives import PRIMITIVES
 from pkport.translator.binding import classes, type_hints
 from pkport.translator.binding.reads import Expect
-from pkport.translator.emitter import Emitter, close_gaps
+from pkport.translator.builder import IRBuilder, close_gaps
 from pkport.translator.frame import Frame
 from pkport.translator.language import indexing
 from pkport.translator.parallelism import updates
 from pkport.translator.parallelism.accumulation import (
     FIRST_GUESS,
     Accumulation,
+    AccumulatorLeaf,
     Fields,
     Guess,
-    Part,
     as_value,
 )
 from pkport.translator.values import (
     NONE,
     ArrayRef,
-    Host,
     Literal,
     Number,
+    PythonObject,
     Scalar,
     Value,
     describe,
@@ -47,10 +47,10 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Wish:
+class ReductionRequest:
     """What a launch says of one accumulator."""
 
-    reducer: Host | None = None  # an instance of a reducer, or its class
+    reducer: PythonObject | None = None  # an instance of a reducer, or its class
     initial: Value | None = None
     destination: Value | None = None
 
@@ -66,12 +66,12 @@ def is_reducer(value: object) -> bool:
     )
 
 
-def wish_of(frame: Frame, reducer: Host) -> Wish:
+def wish_of(frame: Frame, reducer: PythonObject) -> ReductionRequest:
     if isinstance(reducer.value, type):
         frame.reads.pin(reducer)
-        return Wish(reducer)
+        return ReductionRequest(reducer)
     destination = frame.reads.attribute(reducer, "result")
-    return Wish(reducer, destination=None if destination == NONE else destination)
+    return ReductionRequest(reducer, destination=None if destination == NONE else destination)
 
 
 def until_types_settle(attempt: Callable[[Iterator[Guess]], tuple[T, Sequence[Accumulation]]]) -> T:
@@ -90,7 +90,7 @@ def begin(
     frame: Frame,
     name: str,
     annotation: Any,
-    wish: Wish,
+    wish: ReductionRequest,
     guesses: Iterator[Guess],
     *,
     may_read: bool,
@@ -108,9 +108,9 @@ def begin(
         op: str | None,
         start: Scalar | None = None,
         dtype: dtypes.DType | None = declared,
-    ) -> Part:
+    ) -> AccumulatorLeaf:
         guess = next(guesses, FIRST_GUESS)
-        return Part(label, op, (dtype, False) if dtype else guess, bool(dtype), start)
+        return AccumulatorLeaf(label, op, (dtype, False) if dtype else guess, bool(dtype), start)
 
     if kind is None or kind.ops:
         found = updates.find(frame.source, name, frame.outer_object, any_form=any_form)
@@ -121,7 +121,7 @@ def begin(
             )
         op = found.op if found.pure or not kind else kind.ops[0]
         is_logical = bool(kind and kind.is_logical)
-        shape: Fields | Part = part(name, op, dtype=bool_ if is_logical else declared)
+        shape: Fields | AccumulatorLeaf = part(name, op, dtype=bool_ if is_logical else declared)
         made = Accumulation(name, shape, found, may_read, is_logical, _join_by_operators)
     elif issubclass(kind, reducers.MinMax):
         ends = part("min_val", "min"), part("max_val", "max")
@@ -158,15 +158,15 @@ def begin(
 
 
 def _shape_of(
-    frame: Frame, identity: Host, name: str, part: Callable[[str, Scalar], Part]
-) -> Fields | Part:
+    frame: Frame, identity: PythonObject, name: str, part: Callable[[str, Scalar], AccumulatorLeaf]
+) -> Fields | AccumulatorLeaf:
     value = identity.value
     if isinstance(value, np.generic):
         return part(name, Number(build.const(value, dtypes.as_dtype(value.dtype))))
     if type(value) in dtypes.OF_PYTHON:
         return part(name, Literal(value))
     if isinstance(value, tuple):
-        items = (_shape_of(frame, Host(each, None, name), name, part) for each in value)
+        items = (_shape_of(frame, PythonObject(each, None, name), name, part) for each in value)
         return Fields(
             tuple(items), getattr(value, "_fields", ()), make=getattr(value, "_make", tuple)
         )
@@ -175,10 +175,12 @@ def _shape_of(
     annotations, fields = classes.members_of(type(value)).annotations, {}
     for field, each in vars(value).items():
         dtype = type_hints.scalar_type(annotations.get(field))
-        inner = Host(dtype(each), None, field) if dtype else frame.reads.opaque(identity, field)
+        inner = (
+            PythonObject(dtype(each), None, field) if dtype else frame.reads.opaque(identity, field)
+        )
         fields[field] = _shape_of(frame, inner, field, part)
-        if dtype and isinstance(found := fields[field], Part):
-            fields[field] = Part(field, None, (dtype, False), True, found.start)
+        if dtype and isinstance(found := fields[field], AccumulatorLeaf):
+            fields[field] = AccumulatorLeaf(field, None, (dtype, False), True, found.start)
 
     def make(items: Sequence[Any]) -> Any:
         result = copy.copy(value)
@@ -194,12 +196,12 @@ def _variables(value: Value) -> list[Var]:
     return [leaf.expr for leaf in leaves(value) if isinstance(leaf.expr, Var)]
 
 
-def _join_by_operators(accumulation: Accumulation, out: Emitter, other: Value) -> None:
+def _join_by_operators(accumulation: Accumulation, out: IRBuilder, other: Value) -> None:
     for part in accumulation.parts:
         out.emit(*part.joined())
 
 
-def _join_located(accumulation: Accumulation, out: Emitter, other: Value) -> None:
+def _join_located(accumulation: Accumulation, out: IRBuilder, other: Value) -> None:
     (val, loc), (other_val, other_loc) = (
         (part.var for part in accumulation.parts),
         _variables(other),
@@ -216,7 +218,7 @@ def _join_located(accumulation: Accumulation, out: Emitter, other: Value) -> Non
 
 
 def _join_by_function(
-    frame: Frame, combine: Value | None, accumulation: Accumulation, out: Emitter, other: Value
+    frame: Frame, combine: Value | None, accumulation: Accumulation, out: IRBuilder, other: Value
 ) -> None:
     from pkport.translator.language.calls import call
 
@@ -253,7 +255,7 @@ def described(frame: Frame, accumulations: Sequence[Accumulation]) -> Accumulato
     )
 
 
-def unscale(out: Emitter, accumulation: Accumulation) -> None:
+def unscale(out: IRBuilder, accumulation: Accumulation) -> None:
     """Leaves each floating-point product's value in its mantissa, which the launch returns."""
     for part in accumulation.parts:
         if part.exponent:
@@ -270,7 +272,7 @@ def store_result(frame: Frame, accumulation: Accumulation, destination: Value) -
     values = [Number(build.cast(part.var, part.dtype)) for part in parts]
     if destination.rank or len(parts) > 1:
         length = destination.axes[0].length if destination.rank else build.const(1)
-        with out.into(frame.unit.setup):
+        with out.into(frame.context.setup):
             message = fault(
                 ValueError, f"the result has {len(parts)} number(s), and its View has ", Slot()
             )
@@ -280,20 +282,22 @@ def store_result(frame: Frame, accumulation: Accumulation, destination: Value) -
         indexing.store(out, place, value)
 
 
-def result_shaper(shapes: Sequence[Fields | Part]) -> Callable[[Sequence[Any]], Any] | None:
+def result_shaper(
+    shapes: Sequence[Fields | AccumulatorLeaf],
+) -> Callable[[Sequence[Any]], Any] | None:
     """From the accumulators' numbers to the launch's result; None where that is the one number."""
     match shapes:
-        case [Part(exponent=None)] | []:
+        case [AccumulatorLeaf(exponent=None)] | []:
             return None
-        case [Part()]:
+        case [AccumulatorLeaf()]:
             return operator.itemgetter(0)
     return functools.partial(_python_result, shapes)
 
 
-def _python_result(shapes: Sequence[Fields | Part], numbers: Sequence[Any]) -> Any:
+def _python_result(shapes: Sequence[Fields | AccumulatorLeaf], numbers: Sequence[Any]) -> Any:
     remaining = iter(numbers)
 
-    def result(shape: Fields | Part) -> Any:
+    def result(shape: Fields | AccumulatorLeaf) -> Any:
         if isinstance(shape, Fields):
             return shape.make([result(item) for item in shape.items])
         number, *_ = (next(remaining) for _ in shape.stored)

@@ -11,18 +11,18 @@ from pkport.ir.build import call, compare, const
 from pkport.ir.messages import Slot, fault
 from pkport.ir.nodes import Array, Assign, Barrier, Const, Expr, Level, Storage, Team, Var
 from pkport.translator.frame import Frame
-from pkport.translator.language.conversions import position
+from pkport.translator.language.conversions import as_int64
 from pkport.translator.library.registry import Handler
-from pkport.translator.values import NONE, ArrayRef, Number, Scratch, Value, describe
+from pkport.translator.values import NONE, ArrayRef, Number, ScratchValue, Value, describe
 
 
 def team_of(frame: Frame) -> Team:
-    assert frame.unit.team
-    return frame.unit.team
+    assert frame.context.team
+    return frame.context.team
 
 
 def _barrier(frame: Frame, member: Value, /) -> Value:
-    if frame.unit.levels:
+    if frame.context.levels:
         frame.out.refuse(
             "only some of the team's threads would reach a barrier inside a nested launch",
             "Move it after the launch.",
@@ -33,36 +33,36 @@ def _barrier(frame: Frame, member: Value, /) -> Value:
 
 
 def _scratch(is_private: bool, frame: Frame, member: Value, level: Value, /) -> Value:
-    found = position(frame.out, level, "a scratch level")
+    found = as_int64(frame.out, level, "a scratch level")
     if not (isinstance(found, Const) and found.value in (0, 1)):
         frame.out.refuse(
             "a scratch level is 0 or 1", "Write it as a literal, or pass a pk.Const[int]."
         )
-    return Scratch(int(found.value == 1), is_private)
+    return ScratchValue(int(found.value == 1), is_private)
 
 
 METHODS: dict[str, Handler] = {
-    "league_rank": lambda frame, member, /: Number(frame.unit.indexes[0], weak=True),
-    "league_size": lambda frame, member, /: Number(frame.unit.spans[0], weak=True),
+    "league_rank": lambda frame, member, /: Number(frame.context.indexes[0], weak=True),
+    "league_size": lambda frame, member, /: Number(frame.context.spans[0], weak=True),
     "team_rank": lambda frame, member, /: Number(team_of(frame).own_rank, weak=True),
     "team_size": lambda frame, member, /: Number(team_of(frame).own_size, weak=True),
     "team_barrier": _barrier,
     "team_scratch": functools.partial(_scratch, False),
-    "team_shmem": lambda frame, member, /: Scratch(0, False),
+    "team_shmem": lambda frame, member, /: ScratchValue(0, False),
     "thread_scratch": functools.partial(_scratch, True),
 }
 
 
-def _rounded_up(size: Expr, unit: int) -> Expr:
-    return call("bitwise_and", call("add", size, const(unit - 1)), const(-unit))
+def _rounded_up(size: Expr, multiple: int) -> Expr:
+    return call("bitwise_and", call("add", size, const(multiple - 1)), const(-multiple))
 
 
 def scratch_view(frame: Frame, kind: hierarchy.ScratchView, args: Sequence[Value]) -> ArrayRef:
     """Takes the next bytes of a pool: the team's bytes, then each thread's."""
-    out, known = frame.out, frame.unit.scratch
+    out, known = frame.out, frame.context.scratch
     if (
         not args
-        or not isinstance(memory := args[0], Scratch)
+        or not isinstance(memory := args[0], ScratchValue)
         or len(args) not in (1, 1 + kind.rank)
     ):
         out.wrong_type(
@@ -70,7 +70,7 @@ def scratch_view(frame: Frame, kind: hierarchy.ScratchView, args: Sequence[Value
             f"{', '.join(map(describe, args)) or 'nothing'}",
             "Write pk.ScratchView1D(team.team_scratch(0), n).",
         )
-    if frame.unit.levels:
+    if frame.context.levels:
         out.refuse("scratch cannot be taken inside a nested launch", "Take it before the launch.")
     if kind.element is None and isinstance(frame.expected, hierarchy.ScratchView):
         kind = kind[frame.expected.element]
@@ -81,13 +81,13 @@ def scratch_view(frame: Frame, kind: hierarchy.ScratchView, args: Sequence[Value
             f"scratch holds numbers, not {kind.element!r:.60}", "Name a dtype, such as pk.float64."
         )
     team, level = team_of(frame), memory.level
-    extents = [out.share(position(out, each, "an extent")) for each in args[1:]] or [
+    extents = [out.share(as_int64(out, each, "an extent")) for each in args[1:]] or [
         const(0)
     ] * kind.rank
 
     if memory not in known:
         known[memory] = Var("scratch_used", int64)
-        with out.into(frame.unit.preamble):
+        with out.into(frame.context.preamble):
             out.emit(Assign(known[memory], const(0)))  # type: ignore[arg-type]
     used = known[memory]
     array = known.setdefault(
@@ -119,9 +119,9 @@ def scratch_view(frame: Frame, kind: hierarchy.ScratchView, args: Sequence[Value
 
     first: Expr = start
     if memory.is_private:
-        unit = hierarchy.SCRATCH_ALIGNMENT
-        own = call("multiply", team.own_rank, _rounded_up(of_thread, unit))
-        first = call("add", call("add", _rounded_up(of_team, unit), own), start)
+        alignment = hierarchy.SCRATCH_ALIGNMENT
+        own = call("multiply", team.own_rank, _rounded_up(of_thread, alignment))
+        first = call("add", call("add", _rounded_up(of_team, alignment), own), start)
     offset = out.variable(
         "offset", call("shift_down", first, const(dtype.itemsize.bit_length() - 1))
     )

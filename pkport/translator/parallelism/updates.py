@@ -42,7 +42,7 @@ class Term:
 
 
 @dataclass(frozen=True)
-class Update:
+class ReductionUpdate:
     op: str
     terms: list[Term]
     is_logical: bool = False
@@ -50,16 +50,18 @@ class Update:
 
 
 @dataclass
-class Updates:
+class ReductionUpdates:
     op: str = "add"
     # The statements that do nothing but combine terms with the accumulator.
-    pure: dict[ast.stmt, Update] = field(default_factory=dict)
+    pure: dict[ast.stmt, ReductionUpdate] = field(default_factory=dict)
 
 
 @deep_trees()
-def find(source: FunctionSource, name: str, resolve: Resolver, *, any_form: bool) -> Updates:
+def find(
+    source: FunctionSource, name: str, resolve: Resolver, *, any_form: bool
+) -> ReductionUpdates:
     """`any_form` allows updates that have no identity, which then need none."""
-    found = Updates()
+    found = ReductionUpdates()
     matcher = _Matcher(name, resolve)
     ops: list[tuple[str | None, ast.stmt | ast.expr]] = []
 
@@ -114,17 +116,17 @@ class _Matcher:
     name: str
     resolve: Resolver
 
-    def statement(self, node: ast.stmt) -> Update | None:
+    def statement(self, node: ast.stmt) -> ReductionUpdate | None:
         match node:
             case ast.AugAssign(target, op, value) if self._is_it(target) and type(op) in _CHAINS:
-                return Update(_CHAINS[type(op)], [Term(value, isinstance(op, ast.Sub))])
+                return ReductionUpdate(_CHAINS[type(op)], [Term(value, isinstance(op, ast.Sub))])
             case ast.Assign([target], value) if self._is_it(target):
                 return self._expression(value)
             case ast.If(body=[_], orelse=[]) if guarded := self.guarded(node):
                 return guarded[0]
         return None
 
-    def guarded(self, node: ast.If) -> tuple[Update, ast.stmt] | None:
+    def guarded(self, node: ast.If) -> tuple[ReductionUpdate, ast.stmt] | None:
         """`if x < acc:` with `acc = x` in its body."""
         test, guard = node.test, None
         if isinstance(test, ast.BoolOp) and isinstance(test.op, ast.And):
@@ -134,7 +136,7 @@ class _Matcher:
             match statement:
                 case ast.Assign([target], value) if self._is_it(target):
                     if op := self._chosen_by(test, value):
-                        return Update(op, [Term(value)], guard=guard), statement
+                        return ReductionUpdate(op, [Term(value)], guard=guard), statement
         return None
 
     def _is_it(self, node: ast.expr) -> bool:
@@ -150,7 +152,7 @@ class _Matcher:
                         return less if isinstance(op, ast.Lt | ast.LtE) else greater
         return None
 
-    def _expression(self, node: ast.expr) -> Update | None:
+    def _expression(self, node: ast.expr) -> ReductionUpdate | None:
         match node:
             case ast.BinOp(op=op) if type(op) in _CHAINS:
                 return self._without_it(_CHAINS[type(op)], self._chain(node, _CHAINS[type(op)]))
@@ -158,15 +160,15 @@ class _Matcher:
                 name = "bitwise_and" if isinstance(op, ast.And) else "bitwise_or"
                 others = [value for value in values if not self._is_it(value)]
                 if len(others) == len(values) - 1:
-                    return Update(name, [Term(_joined(op, others, node))], is_logical=True)
+                    return ReductionUpdate(name, [Term(_joined(op, others, node))], is_logical=True)
             case ast.Call(function, args, []) if chosen := self._function(function):
                 return self._without_it(chosen, [Term(arg) for arg in args])
             case ast.IfExp(test, value, own) if self._is_it(own):
                 if chosen := self._chosen_by(test, value):
-                    return Update(chosen, [Term(value)])
+                    return ReductionUpdate(chosen, [Term(value)])
             case ast.IfExp(test, own, value) if self._is_it(own):
                 if chosen := self._chosen_by(test, value):
-                    return Update("max" if chosen == "min" else "min", [Term(value)])
+                    return ReductionUpdate("max" if chosen == "min" else "min", [Term(value)])
         return None
 
     def _function(self, node: ast.expr) -> str | None:
@@ -189,8 +191,8 @@ class _Matcher:
             node = node.left
         return [Term(node), *terms[::-1]]
 
-    def _without_it(self, op: str, terms: list[Term]) -> Update | None:
+    def _without_it(self, op: str, terms: list[Term]) -> ReductionUpdate | None:
         own = [term for term in terms if self._is_it(term.node)]
         if len(own) != 1 or own[0].is_subtracted or len(terms) < 2:
             return None
-        return Update(op, [term for term in terms if term is not own[0]])
+        return ReductionUpdate(op, [term for term in terms if term is not own[0]])

@@ -28,7 +28,7 @@ def own_nodes(node: ast.FunctionDef) -> Iterator[ast.AST]:
             pending += ast.iter_child_nodes(each)
 
 
-def assigned(nodes: Iterable[ast.AST]) -> list[str]:
+def assigned_names(nodes: Iterable[ast.AST]) -> list[str]:
     return [
         each.name if isinstance(each, ast.FunctionDef) else each.id
         for each in nodes
@@ -39,7 +39,7 @@ def assigned(nodes: Iterable[ast.AST]) -> list[str]:
 
 def assigned_in(*nodes: ast.AST) -> list[str]:
     """At any depth."""
-    return assigned(each for node in nodes for each in ast.walk(node))
+    return assigned_names(each for node in nodes for each in ast.walk(node))
 
 
 @functools.lru_cache(maxsize=256)
@@ -47,7 +47,7 @@ def locals_of(node: ast.FunctionDef) -> frozenset[str]:
     outer = {
         name for each in own_nodes(node) if isinstance(each, ast.Nonlocal) for name in each.names
     }
-    own = set(assigned(own_nodes(node))) - outer
+    own = set(assigned_names(own_nodes(node))) - outer
     return frozenset({each.arg for each in parameters(node)} | own)
 
 
@@ -96,7 +96,7 @@ def enclosing_class(code: CodeType) -> str | None:
     return classes[-1] if classes else None
 
 
-def mangled(code: CodeType, name: str) -> str:
+def mangle(code: CodeType, name: str) -> str:
     """The name as Python stores it: inside a class, `__x` stands for `_Class__x`."""
     cls = enclosing_class(code)
     is_private = name.startswith("__") and not name.endswith("__")

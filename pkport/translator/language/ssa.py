@@ -13,19 +13,19 @@ from dataclasses import dataclass, field
 from pkport.dtypes import bool_, int64
 from pkport.ir.build import FALSE, TRUE
 from pkport.ir.nodes import Assign, Const, Exit, Extent, Label, Statement, Var
-from pkport.translator.emitter import Emitter
-from pkport.translator.language.conversions import assigned, common_type, is_unsigned_int
+from pkport.translator.builder import IRBuilder
+from pkport.translator.language.conversions import common_type, convert_assigned, is_unsigned_int
 from pkport.translator.values import (
     ArrayRef,
-    Bound,
     Conflict,
-    Group,
-    Host,
     Literal,
+    NestedRangeValue,
     Number,
+    PythonObject,
     Scalar,
-    Spread,
     Struct,
+    StructMethod,
+    TupleValue,
     Value,
     describe,
     is_number,
@@ -43,7 +43,7 @@ class Binding:
     may_hold_structs: bool = field(init=False)
 
     def __post_init__(self) -> None:
-        self.may_hold_structs = isinstance(self.value, Struct | Group | Bound)
+        self.may_hold_structs = isinstance(self.value, Struct | TupleValue | StructMethod)
 
 
 Scope = dict[str, Binding]
@@ -65,15 +65,15 @@ class Junction:
     label: Label
     paths: list[Path] = field(default_factory=list)
 
-    def arrive(self, out: Emitter, scope: Scope) -> None:
+    def arrive(self, out: IRBuilder, scope: Scope) -> None:
         self.paths.append(Path(scope, out.gap()))
 
-    def jump(self, out: Emitter, scope: Scope) -> None:
+    def jump(self, out: IRBuilder, scope: Scope) -> None:
         self.arrive(out, scope)
         out.emit(Exit(self.label))
 
 
-def merge(out: Emitter, paths: Sequence[Path]) -> Scope | None:
+def merge(out: IRBuilder, paths: Sequence[Path]) -> Scope | None:
     """The scope after `paths` meet. None if there is no way to get there."""
     if len(paths) < 2:
         return dict(paths[0].scope) if paths else None
@@ -119,14 +119,16 @@ def holder(name: str, values: Sequence[Value]) -> Value:
         if not same_layout(first, value):
             subject = "a function's result" if name == RESULT else f"'{name}'"
             return Conflict(f"{subject}, which is either {describe(first)} or {describe(value)}")
-    if isinstance(first, Group):
-        columns = zip(*(value.items for value in values if isinstance(value, Group)), strict=True)
-        return Group(tuple(holder(name, column) for column in columns), first.fields)
+    if isinstance(first, TupleValue):
+        columns = zip(
+            *(value.items for value in values if isinstance(value, TupleValue)), strict=True
+        )
+        return TupleValue(tuple(holder(name, column) for column in columns), first.fields)
     if isinstance(first, Struct):
         structs = [value for value in values if isinstance(value, Struct)]
         fields = {key: holder(key, [each.fields[key] for each in structs]) for key in first.fields}
         return Struct(first.cls, fields, is_copied=any(each.is_copied for each in structs))
-    if not isinstance(first, ArrayRef | Spread):
+    if not isinstance(first, ArrayRef | NestedRangeValue):
         return first
     # What is the same constant on every path stays one.
     choices = zip(*map(leaves, values), strict=True)
@@ -144,7 +146,7 @@ def _is_fixed(leaf: Number) -> bool:
 
 def same_layout(a: Value, b: Value) -> bool:
     match a, b:
-        case Group(), Group():
+        case TupleValue(), TupleValue():
             return len(a.items) == len(b.items) and a.fields == b.fields
         case ArrayRef(), ArrayRef():
             targets = [[axis.target for axis in each.axes] for each in (a, b)]
@@ -153,9 +155,9 @@ def same_layout(a: Value, b: Value) -> bool:
             return (a.cls and a.cls.value) is (b.cls and b.cls.value) and list(a.fields) == list(
                 b.fields
             )
-        case Spread(), Spread():
+        case NestedRangeValue(), NestedRangeValue():
             return a.level is b.level and len(a.bounds) == len(b.bounds)
-        case Host(), Host():
+        case PythonObject(), PythonObject():
             return a.value is b.value and a.slot == b.slot
         case Number(), Number():
             return True
@@ -166,11 +168,11 @@ def structs_in(value: Value) -> Iterator[Struct]:
     match value:
         case Struct(_, fields):
             yield value
-            yield from structs_in(Group(tuple(fields.values())))
-        case Group(items):
+            yield from structs_in(TupleValue(tuple(fields.values())))
+        case TupleValue(items):
             for item in items:
                 yield from structs_in(item)
-        case Bound(_, receiver):
+        case StructMethod(_, receiver):
             yield from structs_in(receiver)
 
 
@@ -199,7 +201,7 @@ def mark_aliases(target: Value, source: Value, scope: Scope, own_names: int = 1)
     return is_news
 
 
-def snapshot(out: Emitter, value: Value) -> Value:
+def snapshot(out: IRBuilder, value: Value) -> Value:
     """What the structs in `value` hold now."""
     match value:
         case Struct(cls, fields):
@@ -209,15 +211,15 @@ def snapshot(out: Emitter, value: Value) -> Value:
 
             kept = {key: map_leaves(each, now) for key, each in fields.items()}
             return Struct(cls, {key: snapshot(out, each) for key, each in kept.items()})
-        case Group(items, fields_):
-            return Group(tuple(snapshot(out, item) for item in items), fields_)
+        case TupleValue(items, fields_):
+            return TupleValue(tuple(snapshot(out, item) for item in items), fields_)
     return value
 
 
 def _outline(value: Value) -> object:
     """It shows where an item of a tuple or a field has come into conflict."""
-    if isinstance(value, Group | Struct):
-        parts = value.items if isinstance(value, Group) else value.fields.values()
+    if isinstance(value, TupleValue | Struct):
+        parts = value.items if isinstance(value, TupleValue) else value.fields.values()
         return type(value), [*map(_outline, parts)]
     return type(value)
 
@@ -231,7 +233,7 @@ def same_type(a: Binding | None, b: Binding) -> bool:
     return a is not None and key(a) == key(b)
 
 
-def connect(out: Emitter, path: Path, target: Scope, names: Iterable[str]) -> None:
+def connect(out: IRBuilder, path: Path, target: Scope, names: Iterable[str]) -> None:
     """Have `path` put its values of `names` into the variables of `target`."""
     with out.into(path.conversions):
         names = [name for name in names if name in target]
@@ -256,23 +258,23 @@ def connect(out: Emitter, path: Path, target: Scope, names: Iterable[str]) -> No
                 out.emit(Assign(binding.is_set, is_set))
 
 
-def copy(out: Emitter, target: Value, source: Value) -> None:
+def copy(out: IRBuilder, target: Value, source: Value) -> None:
     """Convert `source` into the variables of a `holder`."""
     if target is source:
         return
     match target, source:
         case Number(Var() as var), Number() | Literal():
-            out.emit(Assign(var, assigned(out, source, target)))
-        case Number() | Group() | Struct(), Conflict(description):
+            out.emit(Assign(var, convert_assigned(out, source, target)))
+        case Number() | TupleValue() | Struct(), Conflict(description):
             out.wrong_type(
                 f"a workunit cannot use {description}", "Make a new one from its fields."
             )
-        case Group(), Group():
+        case TupleValue(), TupleValue():
             for pair in zip(target.items, source.items, strict=True):
                 copy(out, *pair)
         case Struct(), Struct():
             for key, each in target.fields.items():
                 copy(out, each, source.fields[key])
-        case (ArrayRef(), ArrayRef()) | (Spread(), Spread()):
+        case (ArrayRef(), ArrayRef()) | (NestedRangeValue(), NestedRangeValue()):
             for pair in zip(leaves(target), leaves(source), strict=True):
                 copy(out, *pair)

@@ -14,7 +14,7 @@ from pkport.ir.build import FALSE, TRUE
 from pkport.ir.messages import Message
 from pkport.ir.nodes import Array, Assign, Body, Call, Check, Expr, Statement, Var
 from pkport.translator import limits
-from pkport.translator.binding.reads import UnusableError
+from pkport.translator.binding.reads import UnusableValueError
 
 _EXPANDED = "Calls of helpers and loops over tuples are expanded in place: loop over a range."
 _DEEPEST_EXPRESSION = 24
@@ -31,7 +31,7 @@ class _Gap(Statement):
 
 
 @dataclasses.dataclass
-class Learnt:
+class RetryState:
     """What an attempt at translating finds out too late, and the next knows from the start."""
 
     draws: bool = False
@@ -40,9 +40,9 @@ class Learnt:
     steps: int = 0  # of all attempts
 
 
-class Emitter:
+class IRBuilder:
     def __init__(
-        self, position: Position, learnt: Learnt, *, checked: bool, contract: bool
+        self, position: Position, learnt: RetryState, *, checked: bool, contract: bool
     ) -> None:
         self.position = position
         self.learnt = learnt
@@ -112,7 +112,7 @@ class Emitter:
                     "Keep inner parts in variables, or call fewer helpers from within each other.",
                 )
             yield
-        except UnusableError as error:
+        except UnusableValueError as error:
             raise KernelTypeError.at(position, str(error), "Use a number or a View.") from None
         finally:
             self.position = outer

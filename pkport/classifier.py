@@ -1,0 +1,268 @@
+"""The argument classifier: what a user's value is, and where its memory lies.
+
+Launches, array functions, `fuse`, operators and Tensors all ask here, and add only their own
+policy. A refusal is a TypeError that gives the reason ("it is a masked array..."), and the caller
+says which argument it was. The core recognises the commonest values by itself, and calls `adapt`
+for the rest.
+"""
+
+from __future__ import annotations
+
+import array
+import enum
+import mmap
+import os
+import sys
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from pkport import _core, dtypes, strided, view_fields
+from pkport.strided import DATA_TYPES, MOST_AXES, Data
+
+PYTHON_NUMBERS = int, float, complex
+NUMBERS = *PYTHON_NUMBERS, np.number, np.bool_
+
+_DLPACK_CUDA = 2, 13  # plain and managed memory
+_LEGACY_STREAM = 1
+_MASKED = "it is a masked array, whose mask would be ignored"
+
+
+class TensorBase:
+    """The base class of `pk.Tensor`, by which earlier layers recognise one."""
+
+    __slots__ = ()
+
+    if TYPE_CHECKING:
+
+        def _memory(self) -> Any:
+            """Its computed elements, read-only. Raises TypeError if that would lose a gradient."""
+
+        @staticmethod
+        def _elementwise(name: str, *values: Any) -> Any: ...
+
+
+class BlockBase:
+    """The base class of `pkport.distributed.View`, by which earlier layers recognise one."""
+
+    periodic: tuple[bool, ...]
+    _pkport_cells: Data  # the cells that kernels may touch just now
+    _windows: tuple[int, ...]  # axis after axis, the values of the variables of a `Window`
+
+
+class ValueKind(enum.IntEnum):
+    """What a value is. For an array, that includes the library that it came from."""
+
+    VIEW = enum.auto()
+    TENSOR = enum.auto()
+    DISTRIBUTED = enum.auto()
+    DEVICE_ARRAY = enum.auto()  # a View's memory on a GPU
+    NUMPY = enum.auto()  # an ndarray, or a subclass's instance
+    TORCH = enum.auto()
+    CUPY = enum.auto()
+    DLPACK = enum.auto()  # an array of any other library
+    BUFFER = enum.auto()  # of the standard library
+    NUMPY_SCALAR = enum.auto()
+    PYTHON_NUMBER = enum.auto()
+    SEQUENCE = enum.auto()  # a list or a tuple
+    OTHER = enum.auto()
+
+
+_KINDS: dict[type, ValueKind] = {
+    _core.ViewBase: ValueKind.VIEW,
+    TensorBase: ValueKind.TENSOR,
+    BlockBase: ValueKind.DISTRIBUTED,
+    _core.DeviceArray: ValueKind.DEVICE_ARRAY,
+    np.ndarray: ValueKind.NUMPY,
+    **dict.fromkeys((memoryview, bytearray, array.array, mmap.mmap), ValueKind.BUFFER),
+    **dict.fromkeys((np.generic, *np.sctypeDict.values()), ValueKind.NUMPY_SCALAR),
+    **dict.fromkeys(dtypes.OF_PYTHON, ValueKind.PYTHON_NUMBER),
+    **dict.fromkeys((list, tuple), ValueKind.SEQUENCE),
+}
+
+
+def kind_of(value: object) -> ValueKind:
+    """Classify `value` by its type alone, which runs none of the value's own code."""
+    cls = type(value)
+    for base in cls.__mro__:
+        if base in _KINDS:
+            return _KINDS[base]
+    if (torch := sys.modules.get("torch")) and issubclass(cls, torch.Tensor):
+        return ValueKind.TORCH
+    if cls.__module__ == "cupy" and hasattr(cls, "__cuda_array_interface__"):
+        return ValueKind.CUPY
+    return ValueKind.DLPACK if hasattr(cls, "__dlpack__") else ValueKind.OTHER
+
+
+def adapt(value: Any) -> Any:
+    """An ndarray or a DeviceArray over an array's memory, a plain number, or else `value`."""
+    adapter = _ADAPTERS.get(kind_of(value))
+    return adapter(value) if adapter else value
+
+
+def array_of(value: Any) -> Data | None:
+    """The memory of an array, or None for any other value."""
+    data = adapt(value)
+    return data if isinstance(data, DATA_TYPES) else None
+
+
+def model_of(value: Any) -> Any:
+    """As `adapt`, for a caller that reads no elements, and so need not wait for a View's."""
+    return view_fields.metadata_of(value) if isinstance(value, _core.ViewBase) else adapt(value)
+
+
+def accept(value: Any) -> Any:
+    """As `adapt`, for a caller that copies host memory which no kernel could address.
+
+    Such memory on a GPU is refused, and a refusal names the value's type.
+    """
+    try:
+        data = adapt(value)
+        if isinstance(data, _core.DeviceArray):
+            require_usable(data)
+    except TypeError as error:
+        raise TypeError(f"pkport cannot take this {type(value).__name__}: {error}") from None
+    return data
+
+
+def is_usable(data: Any) -> bool:
+    """Whether `data` is memory that a kernel can address in place."""
+    return isinstance(data, DATA_TYPES) and bool(_core.describe(data))
+
+
+def require_usable(data: Data) -> None:
+    """Raise TypeError, with the reason, unless a kernel can address `data` in place."""
+    if _core.describe(data):
+        return
+    if not data.dtype.isnative:
+        raise TypeError("it is byte-swapped; convert it with .astype(x.dtype.newbyteorder('='))")
+    dtypes.as_dtype(data.dtype)
+    _require_few_axes(data.ndim)
+    raise TypeError(
+        "its elements are unaligned, or its strides are no whole number of them; "
+        "pass a .copy(), and copy results back"
+    )
+
+
+def result_converter(
+    arguments: Sequence[Any], as_view: Callable[[Any], Any], *, on_host: bool
+) -> Callable[[Any], Any]:
+    """The function that returns a result's memory as an array of the arguments' library.
+
+    PyTorch outranks Views, and Views outrank NumPy. `as_view` makes a View of memory.
+    """
+    kinds = [*map(kind_of, arguments)]
+    if ValueKind.TORCH in kinds:
+        torch = sys.modules["torch"]
+        return torch.from_numpy if on_host else lambda data: torch.from_dlpack(as_view(data))
+    return np.asarray if on_host and kinds and ValueKind.VIEW not in kinds else as_view
+
+
+def _from_numpy(value: Any) -> Any:
+    if (masked := sys.modules.get("numpy.ma")) and isinstance(value, masked.MaskedArray):
+        raise TypeError(f"{_MASKED}; pass .filled(...)")
+    return _core.settled(np.asarray(value))
+
+
+def _from_number(value: Any) -> Any:
+    """A subclass's instance, such as a member of an IntEnum, becomes a plain number."""
+    for plain in dtypes.OF_PYTHON:
+        if isinstance(value, plain):
+            return plain(value)
+
+
+def _from_torch(tensor: Any) -> Any:
+    # PyTorch's DLPack export would drop a pending negation.
+    if tensor.is_neg():
+        raise TypeError("it is a negated view; pass .resolve_neg()")
+    if not tensor.is_cuda:
+        return _core.settled(tensor.numpy())
+    cuda = sys.modules["torch"].cuda
+    # PyTorch exports only from its current device.
+    with cuda.device(tensor.device):
+        data = _from_gpu_dlpack(tensor, cuda.current_stream().cuda_stream or _LEGACY_STREAM)
+    # The core looks for the tensor among the owners, to raise its version on a write.
+    where = data.device, data.writeable, (data.owner, tensor), data.stream
+    return _core.DeviceArray(data.address, data.kind, data.shape, data.strides, *where)
+
+
+def _from_cupy(value: Any) -> Any:
+    """Also lets the core read CuPy's later arrays by itself, if stream 0 is the legacy stream."""
+    if (cupy := sys.modules.get("cupy")) and type(value) is cupy.ndarray:
+        if "CUPY_CUDA_PER_THREAD_DEFAULT_STREAM" not in os.environ:
+            _core.know_cupy(cupy.ndarray, cupy.cuda.get_current_stream)
+    return _from_protocol(value)
+
+
+def _from_protocol(value: Any) -> Any:
+    """The memory behind CUDA's array interface, DLPack or the buffer protocol, or else `value`."""
+    if isinstance(value, str | type):
+        return value
+    if interface := getattr(value, "__cuda_array_interface__", None):
+        return _from_cuda_interface(interface, value)
+    if hasattr(type(value), "__dlpack__"):
+        if value.__dlpack_device__()[0] in _DLPACK_CUDA:
+            return _from_gpu_dlpack(value, _LEGACY_STREAM)
+        return _core.settled(np.from_dlpack(value))
+    try:
+        return _core.settled(np.asarray(memoryview(value)))
+    except TypeError:
+        return value
+
+
+def _from_gpu_dlpack(value: Any, stream: int) -> _core.DeviceArray:
+    """The producer makes `stream` wait for its own work, and launches wait for `stream`."""
+    try:
+        capsule = value.__dlpack__(stream=stream, max_version=(1, 0))
+    except TypeError:  # the standard's way to tell a producer from before DLPack 1.0
+        capsule = value.__dlpack__(stream=stream)
+    array = _core.DeviceArray.from_dlpack(capsule)
+    array.stream = stream
+    return array
+
+
+def _from_cuda_interface(interface: dict[str, Any], owner: Any) -> _core.DeviceArray:
+    if interface.get("mask") is not None:
+        raise TypeError(_MASKED)
+    if interface.get("stream") == 0:
+        raise TypeError("its __cuda_array_interface__ names stream 0, which is not allowed")
+    dtype, shape = dtypes.as_dtype(interface["typestr"]), interface["shape"]
+    _require_few_axes(len(shape))
+    address, is_read_only = interface["data"]
+    strides = interface.get("strides") or strided.dense_strides(
+        shape, dtype.itemsize, range(len(shape))
+    )
+    gpu = _core.gpu_of(address) if address else _core.get_gpu()
+    kind, stream = dtypes.ALL.index(dtype), interface.get("stream") or 0
+    return _core.DeviceArray(address, kind, shape, strides, gpu, not is_read_only, owner, stream)
+
+
+def _require_few_axes(count: int) -> None:
+    if count > MOST_AXES:
+        raise TypeError(f"it has {count} axes, and the limit is {MOST_AXES}")
+
+
+def _foreign(export: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """`export`, with another library's failure to share its memory turned into a refusal."""
+
+    def adapter(value: Any) -> Any:
+        try:
+            return export(value)
+        except (BufferError, RuntimeError) as error:
+            raise TypeError(f"its memory cannot be shared: {error}") from error
+
+    return adapter
+
+
+_ADAPTERS: dict[ValueKind, Callable[[Any], Any]] = {
+    ValueKind.VIEW: view_fields.memory_of,
+    ValueKind.TENSOR: lambda tensor: tensor._memory(),
+    ValueKind.NUMPY: _from_numpy,
+    ValueKind.PYTHON_NUMBER: _from_number,
+    ValueKind.TORCH: _foreign(_from_torch),
+    ValueKind.CUPY: _foreign(_from_cupy),
+    **dict.fromkeys(
+        (ValueKind.DLPACK, ValueKind.BUFFER, ValueKind.OTHER), _foreign(_from_protocol)
+    ),
+}
