@@ -7,10 +7,16 @@ find_package(OpenMP REQUIRED)
 
 # One translation unit: pybind11 is parsed once, and the launch path inlines across files.
 pybind11_add_module(_core NO_EXTRAS
-  bindings/aliases.cpp
-  bindings/bins.cpp
-  bindings/blas.cpp
-  bindings/call.cpp
+  bindings/cpu/bins.cpp
+  bindings/cpu/blas.cpp
+  bindings/cpu/distinct.cpp
+  bindings/cpu/execute.cpp
+  bindings/cpu/job.cpp
+  bindings/cpu/replay.cpp
+  bindings/cpu/supervisor.cpp
+  bindings/cpu/threads.cpp
+  bindings/cpu/tiling.cpp
+  bindings/cpu/watch.cpp
   bindings/cuda/cupy.cpp
   bindings/cuda/device.cpp
   bindings/cuda/dlpack.cpp
@@ -22,34 +28,28 @@ pybind11_add_module(_core NO_EXTRAS
   bindings/cuda/parameters.cpp
   bindings/cuda/replay.cpp
   bindings/cuda/waiting.cpp
-  bindings/deferred.cpp
-  bindings/dispatch.cpp
-  bindings/distinct.cpp
-  bindings/execute.cpp
-  bindings/frozen.cpp
-  bindings/fused.cpp
-  bindings/guard.cpp
-  bindings/halo.cpp
-  bindings/job.cpp
+  bindings/dispatch/call.cpp
+  bindings/dispatch/dispatch.cpp
+  bindings/dispatch/guard.cpp
+  bindings/dispatch/races.cpp
+  bindings/dispatch/reads.cpp
   bindings/module.cpp
-  bindings/pages.cpp
-  bindings/queue.cpp
-  bindings/races.cpp
-  bindings/reads.cpp
-  bindings/record.cpp
-  bindings/replay.cpp
-  bindings/segments.cpp
-  bindings/share.cpp
-  bindings/small.cpp
-  bindings/steps.cpp
-  bindings/supervisor.cpp
-  bindings/tensors.cpp
-  bindings/threads.cpp
-  bindings/tiling.cpp
-  bindings/values.cpp
-  bindings/view.cpp
-  bindings/watch.cpp
-  bindings/writes.cpp)
+  bindings/recording/deferred.cpp
+  bindings/recording/fused.cpp
+  bindings/recording/queue.cpp
+  bindings/recording/record.cpp
+  bindings/recording/segments.cpp
+  bindings/recording/tensors.cpp
+  bindings/steps/frozen.cpp
+  bindings/steps/halo.cpp
+  bindings/steps/share.cpp
+  bindings/steps/steps.cpp
+  bindings/views/aliases.cpp
+  bindings/views/pages.cpp
+  bindings/views/small.cpp
+  bindings/views/values.cpp
+  bindings/views/view.cpp
+  bindings/views/writes.cpp)
 set_target_properties(_core PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_compile_features(_core PRIVATE cxx_std_17)
 target_compile_options(_core PRIVATE -Wall -Wextra)

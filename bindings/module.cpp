@@ -6,20 +6,20 @@
 
 #include <cstring>
 
-#include "blas.hpp"
+#include "cpu/blas.hpp"
+#include "cpu/replay.hpp"
+#include "cpu/threads.hpp"
 #include "cuda/launch.hpp"
-#include "dispatch.hpp"
-#include "fused.hpp"
-#include "pages.hpp"
-#include "record.hpp"
-#include "replay.hpp"
-#include "share.hpp"
-#include "small.hpp"
-#include "steps.hpp"
-#include "tensors.hpp"
-#include "threads.hpp"
-#include "view.hpp"
-#include "writes.hpp"
+#include "dispatch/dispatch.hpp"
+#include "recording/fused.hpp"
+#include "recording/record.hpp"
+#include "recording/tensors.hpp"
+#include "steps/share.hpp"
+#include "steps/steps.hpp"
+#include "views/pages.hpp"
+#include "views/small.hpp"
+#include "views/view.hpp"
+#include "views/writes.hpp"
 
 namespace pkport {
 namespace {

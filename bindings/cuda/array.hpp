@@ -1,7 +1,7 @@
 // Strided memory on a GPU: the counterpart of an ndarray, with no access to the elements.
 #pragma once
 
-#include "../values.hpp"
+#include "../views/values.hpp"
 #include "driver.hpp"
 
 namespace pkport::cuda {

@@ -1,8 +1,8 @@
 // Queues a variant on a GPU. Reductions and scans then wait for their result.
 #pragma once
 
-#include "../stopwatch.hpp"
-#include "../variant.hpp"
+#include "../dispatch/stopwatch.hpp"
+#include "../dispatch/variant.hpp"
 #include "device.hpp"
 
 namespace pkport::cuda {

@@ -2,7 +2,7 @@
 // compiles the kernels, in pkport/backends/cuda/replay.py.
 #pragma once
 
-#include "../frozen.hpp"
+#include "../steps/frozen.hpp"
 #include "graph.hpp"
 
 namespace pkport::cuda {

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <chrono>
 
-#include "../supervisor.hpp"
+#include "../cpu/supervisor.hpp"
 #include "device.hpp"
 
 namespace pkport::cuda {

@@ -1,0 +1,182 @@
+#include "replay.hpp"
+
+#include <omp.h>
+#include <pybind11/stl.h>
+
+#include <algorithm>
+
+#include "../dispatch/dispatch.hpp"
+#include "../dispatch/stopwatch.hpp"
+#include "threads.hpp"
+
+namespace pkport {
+
+// The barrier between steps. The leader opens it for each step that threads can share, and when no
+// tile is left closes it and waits for those inside. So a thread that is asleep, or has lost its
+// core, holds nobody up.
+class alignas(64) HostReplay::Gate {
+ public:
+  template <class Work>
+  void share(Worker& leader, Planned* step, Work work) {
+    step_ = step;
+    state_.fetch_add(turn, std::memory_order_release);
+    work();
+    state_.fetch_add(turn, std::memory_order_relaxed);
+    leader.wait_until([&] { return state_.load(std::memory_order_acquire) % turn == 0; });
+  }
+
+  void end() { has_ended_.store(true, std::memory_order_relaxed); }
+
+  void help(Worker& worker, int thread) {
+    for (std::uint64_t seen = 0;;) {
+      worker.wait_until([&] {
+        std::uint64_t turns = state_.load(std::memory_order_relaxed) / turn;
+        return (turns % 2 && turns != seen) || has_ended_.load(std::memory_order_relaxed);
+      });
+      if (has_ended_.load(std::memory_order_relaxed)) return;
+      seen = state_.fetch_add(1, std::memory_order_acquire) / turn;
+      if (seen % 2 && thread < step_->job->threads()) {
+        step_->job->take_part(worker, thread, step_->bins[thread]);
+      }
+      state_.fetch_sub(1, std::memory_order_release);
+    }
+  }
+
+ private:
+  // The state counts the threads inside, and above them its turns. After an odd number it is open.
+  static constexpr std::uint64_t turn = 1 << 20;
+
+  std::atomic<std::uint64_t> state_{0};
+  std::atomic<bool> has_ended_{false};
+  Planned* step_ = nullptr;
+};
+
+HostReplay::HostReplay(Steps steps) : steps_(std::move(steps)) { plan(dispatcher.threads); }
+
+HostReplay::Planned HostReplay::planned(Frozen& step, Variant& variant, int threads) {
+  const Word* words = step.packed.words.data();
+  bool is_usual = &variant == step.variant.get();
+  bool guard_moves = is_usual ? step.guard_moves() : !step.counters.empty();
+  bool guard_held = !step.items || (!guard_moves && guard_holds(variant.guard, words, step.box));
+  load_for_host(variant, guard_held);
+  auto job = std::make_unique<Job>(variant, words, step.box, step.items, guard_held, threads);
+  if (guard_moves) job->guard_each_tile();
+  std::vector<OwnBins> bins;
+  for (int thread = 0; thread < job->threads(); ++thread) bins.push_back(job->new_bins());
+  return {step, variant, std::move(job), std::move(bins), {}};
+}
+
+void HostReplay::plan(int threads) {
+  std::vector<Planned> steps;
+  int most = 1;
+  for (const auto& step : steps_) {
+    steps.push_back(planned(*step, *step->variant, threads));
+    most = std::max(most, steps.back().job->threads());
+  }
+  memory_.resize(most);
+  planned_ = std::move(steps);
+  planned_threads_ = threads;
+}
+
+// Earlier steps may have written the data, so it can be looked at only now.
+HostReplay::Planned& HostReplay::for_data(Planned& step) {
+  auto version = [&](bool has_gil) {
+    Frozen& frozen = step.frozen;
+    return version_for_data(step.variant, frozen.packed.words.data(), frozen.box, frozen.items, 1,
+                            has_gil);
+  };
+  Variant* chosen = version(false);
+  if (!chosen) running_->attempt([&] { chosen = version(true); });
+  if (!chosen || chosen == &step.variant) return step;
+  std::vector<Planned>& others = step.other_versions;
+  for (Planned& other : others) {
+    if (&other.variant == chosen) return other;
+  }
+  running_->attempt([&] { others.push_back(planned(step.frozen, *chosen, memory_.size())); });
+  return running_->stopped() ? step : others.back();
+}
+
+void HostReplay::lead(Worker& worker, Gate& gate, i64 iterations, const std::vector<Word>& counts,
+                      double* seconds) {
+  Supervisor& supervisor = *running_;
+  for (i64 iteration = 0; iteration < iterations; ++iteration) {
+    for (Planned& usual : planned_) {
+      usual.frozen.set_counters(counts, iteration);
+      bool depends_on_data = usual.variant.races.depends_on_data(usual.frozen.items);
+      Planned& step = depends_on_data ? for_data(usual) : usual;
+      Job& job = *step.job;
+      Timing timing;
+      {
+        Stopwatch stopwatch(seconds ? &timing : nullptr);
+        supervisor.report_to(step.variant.owner);
+        if (!worker.is_stopped() && job.begin(worker)) {
+          auto work = [&] { job.take_part(worker, 0, step.bins[0]); };
+          job.threads() == 1 ? work() : gate.share(worker, &step, work);
+          job.end(worker);
+        }
+      }
+      if (seconds) seconds[&usual - planned_.data()] += timing.seconds;
+      bool looks = !job.is_cheap() || &usual == &planned_.back();
+      if (looks ? worker.must_stop() : worker.is_stopped()) {
+        last_step_ = &usual - planned_.data();
+        return;
+      }
+    }
+  }
+}
+
+void HostReplay::run(i64 iterations, const std::vector<Word>& counts, double* seconds) {
+  if (steps_.empty()) return;
+  if (planned_threads_ != dispatcher.threads) plan(dispatcher.threads);
+  start_threads(memory_.size());
+  for (const auto& step : steps_) step->packed.note_writes();
+  Supervisor supervisor(py::handle{});
+  running_ = &supervisor;
+  {
+    WithoutGil released;
+    Gate gate;
+    auto take_part = [&](int thread) {
+      Worker worker(supervisor, thread == 0, &memory_[thread]);
+      if (thread) return gate.help(worker, thread);
+      lead(worker, gate, iterations, counts, seconds);
+      gate.end();
+    };
+    if (memory_.size() == 1) {
+      take_part(0);
+    } else {
+#pragma omp parallel num_threads(memory_.size())
+      take_part(omp_get_thread_num());
+    }
+  }
+  running_ = nullptr;
+  supervisor.raise_if_stopped();
+}
+
+void HostReplay::cancel() {
+  if (running_) running_->stop();
+}
+
+void add_replay(py::module_& module) {
+  py::class_<Frozen, std::shared_ptr<Frozen>>(module, "Frozen")
+      .def("load", [](Frozen& self) { load_for_host(*self.variant, self.guard_always_holds()); })
+      .def("count_in", [](Frozen& self, size_t word, size_t pool, Word offset,
+                          Word stride) { self.counters.push_back({word, pool, offset, stride}); })
+      .def_property_readonly("executable", [](const Frozen& self) { return self.variant->owner; })
+      .def_property_readonly("arrays", [](const Frozen& self) { return self.packed.arrays(); })
+      .def_property_readonly("bytes", [](const Frozen& self) { return self.packed.bytes(); });
+  module.def("freeze", &freeze);
+  py::class_<HostReplay>(module, "HostReplay")
+      .def(py::init<Steps>())
+      .def("run", [](HostReplay& self, i64 iterations,
+                     const std::vector<Word>& counts) { self.run(iterations, counts, nullptr); })
+      .def("run_timed",
+           [](HostReplay& self, i64 iterations, const std::vector<Word>& counts) {
+             std::vector<double> seconds(self.size());
+             self.run(iterations, counts, seconds.data());
+             return seconds;
+           })
+      .def("cancel", &HostReplay::cancel)
+      .def_property_readonly("last_step", &HostReplay::last_step);
+}
+
+}  // namespace pkport

@@ -1,0 +1,144 @@
+#include "supervisor.hpp"
+
+#include <ctime>
+
+#include "../views/pages.hpp"
+
+namespace pkport {
+namespace {
+
+#if defined(__x86_64__)
+constexpr std::uint64_t default_float_mode = 0x1f80, float_control_bits = 0xffc0;
+std::uint64_t get_float_mode() { return __builtin_ia32_stmxcsr(); }
+void set_float_mode(std::uint64_t mode) { __builtin_ia32_ldmxcsr(mode); }
+#else
+constexpr std::uint64_t default_float_mode = 0, float_control_bits = ~std::uint64_t{0};
+std::uint64_t get_float_mode() {
+  std::uint64_t mode;
+  asm volatile("mrs %0, fpcr" : "=r"(mode));
+  return mode;
+}
+void set_float_mode(std::uint64_t mode) { asm volatile("msr fpcr, %0" : : "r"(mode)); }
+#endif
+
+bool is_default(std::uint64_t mode) { return (mode & float_control_bits) == default_float_mode; }
+
+i64 milliseconds() {
+  timespec now;
+  clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+  return now.tv_sec * 1000 + now.tv_nsec / 1000000;
+}
+
+// At exit, Python ends a daemon thread that asks for the GIL by unwinding its stack, which would
+// run our destructors without the GIL. Such a thread sleeps until the process is gone instead.
+template <class Call>
+auto or_sleep_forever(Call call) {
+  try {
+    return call();
+  } catch (...) {
+    for (;;) pause();
+  }
+}
+
+}  // namespace
+
+WithoutGil::~WithoutGil() {
+  or_sleep_forever([this] { PyEval_RestoreThread(state_); });
+}
+
+template <class Call>
+void Supervisor::in_python(Call call) {
+  or_sleep_forever([&] {
+    PyGILState_STATE state = PyGILState_Ensure();
+    if (!stopped() && !call()) {
+      py::error_already_set error;
+      if (!stopped_.exchange(true)) error_ = std::move(error);
+    }
+    PyGILState_Release(state);
+  });
+}
+
+void Supervisor::attempt(const std::function<void()>& action) {
+  in_python([&] {
+    try {
+      action();
+    } catch (py::error_already_set& error) {
+      error.restore();
+    } catch (const std::bad_alloc&) {
+      PyErr_NoMemory();
+    }
+    return !PyErr_Occurred();
+  });
+}
+
+void Supervisor::raise_if_stopped() {
+  if (error_) throw *error_;
+}
+
+Worker::Worker(Supervisor& supervisor, bool is_caller, Memory* kept)
+    : Context{[](Context* self) -> int { return static_cast<Worker*>(self)->must_stop(); },
+              report_to_python, own_memory},
+      memory_(kept ? *kept : own_memory_),
+      supervisor_(supervisor),
+      is_caller_(is_caller),
+      float_mode_(get_float_mode()) {
+  if (!is_default(float_mode_)) set_float_mode(default_float_mode);
+}
+
+Worker::~Worker() {
+  if (!is_default(float_mode_)) set_float_mode(float_mode_);
+}
+
+bool Worker::must_stop() {
+  constexpr i64 interval = 50;
+  if (is_caller_) {
+    i64 now = milliseconds();
+    if (now >= next_signal_check_) {
+      if (next_signal_check_) supervisor_.in_python([] { return PyErr_CheckSignals() == 0; });
+      next_signal_check_ = now + interval;
+    }
+  }
+  return supervisor_.stopped();
+}
+
+void* Worker::own_memory(Context* context, int slot, i64 bytes) {
+  auto& worker = *static_cast<Worker*>(context);
+  auto& lines = worker.memory_.lines[slot];
+  auto allocate = [&] {
+    lines.reset(new (std::nothrow) Memory::Line[bytes / sizeof(Memory::Line) + 1]);
+    worker.memory_.bytes[slot] = bytes;
+    return lines != nullptr;
+  };
+  if ((!lines || worker.memory_.bytes[slot] < bytes) && !allocate()) {
+    worker.supervisor_.in_python([&] {
+      try {
+        release_pool();
+      } catch (py::error_already_set& error) {
+        error.restore();
+        return false;
+      }
+      if (allocate()) return true;
+      return PyErr_Format(PyExc_MemoryError,
+                          slot < 3 ? "there is no memory for a team's %lld bytes of scratch"
+                                   : "there is no memory for %lld bytes of a packed array",
+                          static_cast<long long>(bytes)) != nullptr;
+    });
+  }
+  return lines.get();
+}
+
+int Worker::report_to_python(Context* context, int message, const Word* values, int count) {
+  auto& worker = *static_cast<Worker*>(context);
+  if (worker.quiet) return 1;
+  Supervisor& supervisor = worker.supervisor_;
+  supervisor.in_python([&] {
+    PyObject* words =
+        PyBytes_FromStringAndSize(reinterpret_cast<const char*>(values), count * sizeof(Word));
+    PyObject* result = PyObject_CallMethod(supervisor.owner_.ptr(), "report", "iN", message, words);
+    Py_XDECREF(result);
+    return result != nullptr;
+  });
+  return supervisor.stopped();
+}
+
+}  // namespace pkport

@@ -1,0 +1,101 @@
+// A running launch's link to Python: faults, prints and Ctrl-C.
+#pragma once
+
+#include <pybind11/pybind11.h>
+#include <sched.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <functional>
+#include <memory>
+#include <optional>
+
+#include "../abi.hpp"
+
+namespace pkport {
+
+namespace py = pybind11;
+
+// Shared by the threads of one launch. Keeps the first exception.
+class Supervisor {
+ public:
+  explicit Supervisor(py::handle owner) : owner_(owner) {}
+
+  bool stopped() const { return stopped_.load(std::memory_order_relaxed); }
+  void stop() { stopped_ = true; }  // with no exception
+  void raise_if_stopped();
+  // Runs `action` under the GIL. If it raises, the launch stops with that exception.
+  void attempt(const std::function<void()>& action);
+  void report_to(py::handle owner) { owner_ = owner; }
+
+ private:
+  friend class Worker;
+
+  // Runs `call`, which returns false with a Python exception set, under the GIL.
+  template <class Call>
+  void in_python(Call call);
+
+  py::handle owner_;
+  std::atomic<bool> stopped_{false};
+  std::optional<py::error_already_set> error_;
+};
+
+// One thread's part in a launch. While it lives, the thread computes in IEEE's default mode,
+// whatever another library has set.
+class Worker : public Context {
+ public:
+  struct Memory {
+    struct alignas(64) Line {
+      char bytes[64];
+    };
+    static constexpr int slots = 7;  // scratch levels 0 and 1, a team's waiting threads, 4 packs
+    std::unique_ptr<Line[]> lines[slots];
+    i64 bytes[slots] = {};
+  };
+
+  // With `kept`, what the kernels ask for outlives the worker.
+  Worker(Supervisor& supervisor, bool is_caller, Memory* kept = nullptr);
+  ~Worker();
+  Worker(const Worker&) = delete;
+
+  bool is_stopped() const { return supervisor_.stopped(); }
+  // On the calling thread, this also runs Python's signal handlers now and then.
+  bool must_stop();
+
+  // Waits for other threads without going deaf to Ctrl-C, or starving them of a core.
+  template <class Condition>
+  void wait_until(Condition condition) {
+    for (i64 tries = 0; !condition(); ++tries) {
+      if (tries < 2048) continue;
+      must_stop();
+      tries < 16384 ? sched_yield() : usleep(50);
+    }
+  }
+
+  // While set, a fault stops the kernel but is not raised.
+  bool quiet = false;
+
+ private:
+  static int report_to_python(Context*, int message, const Word* values, int count);
+
+  static void* own_memory(Context*, int slot, i64 bytes);
+
+  Memory own_memory_;
+  Memory& memory_;
+  Supervisor& supervisor_;
+  bool is_caller_;
+  i64 next_signal_check_ = 0;
+  std::uint64_t float_mode_;
+};
+
+class WithoutGil {
+ public:
+  WithoutGil() : state_(PyEval_SaveThread()) {}
+  ~WithoutGil();
+  WithoutGil(const WithoutGil&) = delete;
+
+ private:
+  PyThreadState* state_;
+};
+
+}  // namespace pkport

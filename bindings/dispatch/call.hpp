@@ -1,0 +1,58 @@
+// The arguments of `parallel_for`, `parallel_reduce` or `parallel_scan`, taken apart.
+#pragma once
+
+#include <string>
+
+#include "../cuda/driver.hpp"
+#include "variant.hpp"
+
+namespace pkport {
+
+// Its objects are borrowed.
+struct Call {
+  Pattern pattern;
+  PyObject* label = Py_None;
+  int space;
+  int device = -1;  // the current one
+  cuda::Handle stream = cuda::legacy_stream;
+  Box box;
+  i64 items = 1;
+  TeamKind team_kind = TeamKind::None;
+  TeamShape team;
+  PyObject* policy;
+  PyObject* schedule = Py_None;
+  Inputs inputs;
+};
+
+void init_calls();
+
+void parse(Call& call, PyObject* const* args, Py_ssize_t count, PyObject* names);
+
+// Sets `call.items` from `call.box`.
+void count_items(Call& call);
+
+[[noreturn]] void refuse(const Call& call, PyObject* type, const std::string& problem);
+
+int device_of(const Call& call);
+
+// The fields of pkport.parallel.request.Request.
+py::tuple to_request(const Call& call);
+
+template <Pattern pattern, auto act>
+PyObject* entry(PyObject*, PyObject* const* args, Py_ssize_t count, PyObject* names) {
+  return raising_in_python([&] {
+    Call call;
+    call.pattern = pattern;
+    parse(call, args, count, names);
+    return act(call);
+  });
+}
+
+// A function of Python's that takes a launch's arguments, and returns `act(call)`.
+template <Pattern pattern, auto act>
+PyMethodDef method(const char* name, const char* doc = nullptr) {
+  return {name, reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(entry<pattern, act>)),
+          METH_FASTCALL | METH_KEYWORDS, doc};
+}
+
+}  // namespace pkport

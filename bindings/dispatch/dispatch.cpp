@@ -1,0 +1,308 @@
+#include "dispatch.hpp"
+
+#include <algorithm>
+#include <memory>
+#include <string>
+#include <unordered_map>
+#include <utility>
+
+#include "../cpu/execute.hpp"
+#include "../cpu/job.hpp"
+#include "../cuda/launch.hpp"
+#include "../recording/fused.hpp"
+#include "../recording/record.hpp"
+#include "../steps/frozen.hpp"
+#include "../views/small.hpp"
+
+namespace pkport {
+
+Dispatcher dispatcher;
+thread_local int own_space = -1;
+
+namespace {
+
+constexpr size_t most_variants = 256;
+
+using Variants = std::vector<std::shared_ptr<Variant>>;  // most recently used first
+
+// Keyed by code object, so that every closure of one `def` shares its variants.
+auto& tables = *new std::unordered_map<PyObject*, Variants>;
+
+PyObject* table_key(PyObject* work) {
+  if (PyMethod_Check(work)) work = PyMethod_GET_FUNCTION(work);
+  return PyFunction_Check(work) ? PyFunction_GET_CODE(work) : work;
+}
+
+bool fits(const Variant& variant, const Call& call, Packed& packed) {
+  if (variant.pattern != call.pattern || variant.space != call.space ||
+      variant.rank != call.box.rank || variant.keywords != call.inputs.keywords.size() ||
+      variant.extras != call.inputs.extra_count || variant.team != call.team_kind ||
+      variant.schedule.ptr() != call.schedule) {
+    return false;
+  }
+  packed.words.clear();
+  for (int axis = 0; axis < call.box.rank; ++axis) {
+    packed.words.push_back(call.box.end[axis] - call.box.begin[axis]);
+  }
+  if (call.team_kind != TeamKind::None) {
+    packed.words.push_back(std::max<i64>(call.team.size, 1));
+    for (const auto& level : call.team.scratch)
+      packed.words.insert(packed.words.end(), level, level + 2);
+  }
+  return replay(variant.reads, call.inputs, packed) &&
+         variant.overlap == packed.written_memory_overlaps();
+}
+
+void remember(const py::object& key, std::shared_ptr<Variant> variant) {
+  if (!tables.count(key.ptr())) {
+    py::cpp_function forget([address = key.ptr()](py::handle reference) {
+      auto doomed = tables.extract(address);
+      reference.dec_ref();
+    });
+    py::weakref(key, forget).release();
+  }
+  Variants& variants = tables[key.ptr()];
+  variants.insert(variants.begin(), std::move(variant));
+  if (variants.size() > most_variants) {
+    auto doomed = std::move(variants.back());
+    variants.pop_back();
+  }
+}
+
+std::shared_ptr<Variant> find_variant(const Call& call, Packed& packed) {
+  auto key = py::reinterpret_borrow<py::object>(table_key(call.inputs.work));
+  if (auto table = tables.find(key.ptr()); table != tables.end()) {
+    // A property can run Python, and so other threads, which may reorder the table meanwhile.
+    Variants& variants = table->second;
+    for (size_t k = 0; k < variants.size(); ++k) {
+      std::shared_ptr<Variant> variant = variants[k];
+      if (!fits(*variant, call, packed)) continue;
+      if (k && k < variants.size()) {
+        std::rotate(variants.begin(), variants.begin() + k, variants.begin() + k + 1);
+      }
+      return variant;
+    }
+  }
+  for (int attempt = 0; attempt < 3; ++attempt) {
+    auto variant =
+        py::handle(dispatcher.specialise)(to_request(call)).cast<std::shared_ptr<Variant>>();
+    variant->schedule = py::reinterpret_borrow<py::object>(call.schedule);
+    remember(key, variant);
+    if (fits(*variant, call, packed)) return variant;
+  }
+  refuse(call, PyExc_RuntimeError,
+         "a global or an attribute that the workunit uses changes its type each time it is read");
+}
+
+// The same code under the schedule that tuning stored for launches of this size, if there is one.
+std::shared_ptr<Variant> stored_variant(Variant& variant, int size, int device) {
+  if (variant.stored_version != dispatcher.stored_version) {
+    variant.stored_version = dispatcher.stored_version;
+    auto doomed = std::exchange(variant.stored, {});
+  }
+  for (const Variant::Stored& each : variant.stored) {
+    if (each.size_class == size && each.device == device) return each.variant;
+  }
+  i64 version = dispatcher.stored_version;
+  auto found = variant.owner.attr("stored_variant")(size, device).cast<std::shared_ptr<Variant>>();
+  // Another thread may have stored a schedule meanwhile.
+  if (version == variant.stored_version) variant.stored.push_back({size, device, found});
+  return found;
+}
+
+struct Measurement : Timing {
+  double bytes = 0;  // stays 0 if the launch raises
+};
+
+py::object run_compiled(const Call& call, Measurement* measured) {
+  cuda::Device* gpu = call.space == Cuda ? &cuda::Device::get(device_of(call)) : nullptr;
+  Packed packed;
+  std::shared_ptr<Variant> variant = choose_variant(call, packed);
+  advance_counters(variant->reads, packed);
+  packed.note_writes();
+
+  Accumulator total = gpu ? cuda::launch(*variant, packed, call.box, call.items, call.team,
+                                         {*gpu, call.stream}, call.label, measured)
+                          : execute(*variant, packed.words.data(), call.box, call.items,
+                                    step_is_brief ? 1 : dispatcher.threads, measured);
+  if (measured) measured->bytes = packed.bytes();
+  if (!variant->returns) return py::none();
+  auto number = [&](const Variant::Part& part) {
+    return to_python(total.words + part.word, part.stored, part.result);
+  };
+  if (variant->shape_result.is_none()) return number(variant->parts[0]);
+  py::list numbers;
+  for (const Variant::Part& part : variant->parts) numbers.append(number(part));
+  return variant->shape_result(numbers);
+}
+
+// The executable that would run the call, as far as can be told without compiling.
+py::object executable_of(const Call& call) {
+  Packed packed;
+  std::shared_ptr<Variant> variant = choose_variant(call, packed);
+  Variant* version =
+      version_for_data(*variant, packed.words.data(), call.box, call.items, 1, false);
+  return version ? version->owner : variant->owner;
+}
+
+// Out of line, so that it adds nothing to the path of a launch that nobody observes.
+[[gnu::noinline]] py::object run_observed(const Call& call) {
+  Measurement measured;
+  bool is_timing = dispatcher.is_timing;
+  auto observe = py::reinterpret_borrow<py::object>(dispatcher.observe);
+  py::object observation = observe(py::handle(call.label), py::handle(call.inputs.work));
+  auto end = [&] { observation.attr("end")(measured.start, measured.seconds, measured.bytes); };
+  py::object result;
+  try {
+    result = run_compiled(call, is_timing ? &measured : nullptr);
+  } catch (const std::exception&) {
+    end();
+    throw;
+  }
+  end();
+  return result;
+}
+
+py::object run_now(const Call& call) {
+  return dispatcher.observe ? run_observed(call) : run_compiled(call, nullptr);
+}
+
+// In a fused function. The kernels of array functions come here only when those run as usual.
+[[gnu::noinline]] py::object queue_or_run(const Call& call) {
+  py::object observer = current_queue->observer;
+  PyObject* work = call.inputs.work;
+  bool may_wait = (PyFunction_Check(work) || PyMethod_Check(work)) &&
+                  call.team_kind == TeamKind::None && call.stream == cuda::legacy_stream;
+  if (!may_wait && !observer) return run_now(call);
+  Packed packed;
+  packed.peeks = true;
+  std::shared_ptr<Variant> variant = find_variant(call, packed);
+  if (py::object result = may_wait ? record_launch(call, *variant, packed) : py::object()) {
+    return result;
+  }
+  py::object result = run_now(call);
+  if (observer) observer.attr("note_launch")(to_request(call), variant->owner);
+  return result;
+}
+
+// Compiles what the call would run on the host. Its arrays may be traced.
+py::object load_ahead(const Call& call) {
+  Packed packed;
+  packed.peeks = true;
+  std::shared_ptr<Variant> variant = find_variant(call, packed);
+  if (call.schedule == Py_None) {
+    if (auto tuned = stored_variant(*variant, size_class(call.items), 0)) variant = tuned;
+  }
+  load_for_host(*variant,
+                !call.items || guard_holds(variant->guard, packed.words.data(), call.box));
+  return py::none();
+}
+
+constexpr const char* for_doc = R"(parallel_for([label,] policy, workunit, **arguments)
+
+Run `workunit(i, **arguments)` for each index of `policy`, in any order.
+
+>>> @pk.workunit
+... def square(i, out):
+...     out[i] = i * i
+>>> out = pk.View([4], pk.int64)
+>>> pk.parallel_for(4, square, out=out)
+>>> print(out)
+[0 1 4 9]
+)";
+
+constexpr const char* reduce_doc =
+    R"(parallel_reduce([label,] policy, workunit[, initial_value], **arguments)
+
+Run `workunit(i, acc, **arguments)` for each index, and return the combined accumulator. After the
+workunit may come, for each accumulator, an initial value, a reducer, or a View for the result.
+
+>>> @pk.workunit
+... def add_squares(i, acc):
+...     acc += i * i
+>>> pk.parallel_reduce(4, add_squares)
+14
+)";
+
+constexpr const char* scan_doc =
+    R"(parallel_scan([label,] policy, workunit[, initial_value], **arguments)
+
+Run `workunit(i, acc, final, **arguments)` with `acc` holding the total of all earlier items, and
+return the total of all.
+
+>>> @pk.workunit
+... def offsets(i, acc, final, out):
+...     if final:
+...         out[i] = acc
+...     acc += i
+>>> out = pk.View([4], pk.int64)
+>>> pk.parallel_scan(4, offsets, out=out)
+6
+>>> print(out)
+[0 0 1 3]
+)";
+
+}  // namespace
+
+std::shared_ptr<Variant> choose_variant(const Call& call, Packed& packed) {
+  packed.words.reserve(48);
+  std::shared_ptr<Variant> variant = find_variant(call, packed);
+  if (call.schedule == Py_None) {
+    auto tuned = stored_variant(*variant, size_class(call.items), device_of(call));
+    if (tuned) variant = tuned;
+  }
+  for (const Packed::Span& span : packed.spans) {
+    if (span.device < on_host) refuse_traced();
+  }
+  if (call.space != Cuda && !packed.is_all_on(on_host)) {
+    variant->owner.attr("refuse")(packed.arrays());
+  }
+  if (variant->races.hazard_test.empty()) return variant;
+  return version_for_arguments(std::move(variant), packed.words.data(), call.box, call.items);
+}
+
+py::object launch(const Call& call) {
+  bool is_list = PyList_CheckExact(call.inputs.work) || PyTuple_CheckExact(call.inputs.work);
+  if (recorder && !is_list) return py::handle(recorder).attr("launch")(to_request(call));
+  if (call.space == Debug || is_list) return py::handle(dispatcher.interpret)(to_request(call));
+  return pending_work && current_queue ? queue_or_run(call) : run_now(call);
+}
+
+py::tuple freeze(int pattern, const py::tuple& values, const py::tuple& names) {
+  Call call;
+  call.pattern = static_cast<Pattern>(pattern);
+  parse(call, PySequence_Fast_ITEMS(values.ptr()), values.size() - names.size(), names.ptr());
+  auto frozen = std::make_shared<Frozen>();
+  Packed& packed = frozen->packed;
+  frozen->device = call.space == Cuda ? cuda::Device::get(device_of(call)).number : on_host;
+  frozen->variant = choose_variant(call, packed);
+  frozen->box = call.box;
+  frozen->items = call.items;
+  if (call.team_kind != TeamKind::None) frozen->team = call.team;
+  py::list attributes = frozen->int_attributes();
+  std::vector<py::object> arrays;
+  for (const Packed::Span& span : packed.spans) {
+    arrays.push_back(py::reinterpret_borrow<py::object>(span.object));
+  }
+  packed.slots = std::move(arrays);
+  return py::make_tuple(frozen, attributes);
+}
+
+void add_dispatch_functions(py::module_& module) {
+  static PyMethodDef methods[] = {method<Pattern::For, launch>("parallel_for", for_doc),
+                                  method<Pattern::Reduce, launch>("parallel_reduce", reduce_doc),
+                                  method<Pattern::Scan, launch>("parallel_scan", scan_doc),
+                                  method<Pattern::For, load_ahead>("load_for"),
+                                  method<Pattern::Reduce, load_ahead>("load_reduce"),
+                                  method<Pattern::Scan, load_ahead>("load_scan"),
+                                  method<Pattern::For, to_request>("parse_for"),
+                                  method<Pattern::Reduce, to_request>("parse_reduce"),
+                                  method<Pattern::Scan, to_request>("parse_scan"),
+                                  method<Pattern::For, executable_of>("executable_for"),
+                                  method<Pattern::Reduce, executable_of>("executable_reduce"),
+                                  method<Pattern::Scan, executable_of>("executable_scan"),
+                                  {}};
+  if (PyModule_AddFunctions(module.ptr(), methods)) throw py::error_already_set();
+}
+
+}  // namespace pkport

@@ -1,0 +1,58 @@
+// The test that replaces per-access index checks: interval arithmetic over a box of items and the
+// launch's arguments. pkport/analysis/guard.py writes these programs.
+#pragma once
+
+#include <pybind11/pybind11.h>
+
+#include <optional>
+#include <vector>
+
+#include "../abi.hpp"
+
+namespace pkport {
+
+enum class GuardOp {
+  Constant,  // a
+  Argument,  // word a
+  Axis,      // the box along axis a
+  First,     // its first index
+  Last,
+  Anything,
+  // From here on, a, b and c name earlier steps.
+  Add,
+  Subtract,
+  Multiply,
+  FloorDivide,
+  Remainder,
+  BitwiseAnd,
+  Minimum,
+  Maximum,
+  Either,
+  AtLeast,
+  AtMost,
+  Above,
+  Below,
+  Except,
+  Range,   // the values of range(a, b, c)
+  Within,  // the guard fails unless 0 <= a < b
+  Note,    // a is appended to the notes
+};
+
+struct GuardStep {
+  GuardOp op;
+  i64 a, b, c;
+};
+
+// True if every hoisted index is in bounds, and not negative, for every item of `box`.
+bool guard_holds(const std::vector<GuardStep>& steps, const Word* arguments, const Box& box,
+                 std::vector<i64>* notes = nullptr);
+
+// From a list of pkport.analysis.guard.Step.
+std::vector<GuardStep> to_guard(pybind11::handle steps);
+
+// The box less a few layers at its edges, if the guard holds there, as it does where a stencil
+// wraps.
+std::optional<Box> guarded_inside(const std::vector<GuardStep>& steps, const Word* arguments,
+                                  const Box& box);
+
+}  // namespace pkport

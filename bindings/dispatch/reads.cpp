@@ -1,0 +1,228 @@
+#include "reads.hpp"
+
+#include <algorithm>
+
+#include "../cuda/cupy.hpp"
+#include "../views/view.hpp"
+#include "../views/writes.hpp"
+
+namespace pkport {
+
+PyObject* adapt_hook = nullptr;
+
+namespace {
+
+py::object borrow(PyObject* object) { return py::reinterpret_borrow<py::object>(object); }
+
+// A failed lookup is a mismatch: the translator then repeats it and words the error.
+py::object unless_failed(PyObject* result) {
+  if (!result) {
+    if (!PyErr_ExceptionMatches(PyExc_Exception)) throw py::error_already_set();
+    PyErr_Clear();
+  }
+  return py::reinterpret_steal<py::object>(result);
+}
+
+PyObject* find_keyword(const Inputs& inputs, PyObject* name) {
+  for (const Keyword& keyword : inputs.keywords) {
+    if (keyword.name == name) return keyword.value;
+  }
+  for (const Keyword& keyword : inputs.keywords) {
+    if (PyUnicode_Compare(keyword.name, name) == 0) return keyword.value;
+  }
+  return nullptr;
+}
+
+py::object take_step(const Read& read, PyObject* parent, const Inputs& inputs) {
+  PyObject* key = read.key.ptr();
+  auto* function = reinterpret_cast<PyFunctionObject*>(parent);
+  switch (read.step) {
+    case Step::Keyword:
+      return borrow(find_keyword(inputs, key));
+    case Step::Initial:
+      return borrow(inputs.initial == Py_None ? nullptr : inputs.initial);
+    case Step::Global: {
+      if (!PyFunction_Check(parent)) return {};
+      PyObject* value = PyDict_GetItem(function->func_globals, key);
+      return borrow(value ? value : PyDict_GetItem(function->func_builtins, key));
+    }
+    case Step::Cell:
+      if (!PyFunction_Check(parent)) return {};
+      return borrow(PyCell_GET(PyTuple_GET_ITEM(function->func_closure, PyLong_AsLong(key))));
+    case Step::Attribute:
+      return unless_failed(PyObject_GetAttr(parent, key));
+    case Step::Extra:
+      return borrow(inputs.extras[PyLong_AsLong(key)]);
+    case Step::Again:
+      return borrow(parent);
+    case Step::Item:
+      return unless_failed(PyObject_GetItem(parent, key));
+  }
+  return {};
+}
+
+py::object adapt(const py::object& value) {
+  return unless_failed(PyObject_CallOneArg(adapt_hook, value.ptr()));
+}
+
+bool pack_scalar(const Read& read, const py::object& value, Packed& packed) {
+  Word words[2];
+  Kind kind = read_scalar(value.ptr(), words);
+  if (kind == Unsupported && !peek_array(value.ptr())) {
+    if (py::object plain = adapt(value)) kind = read_scalar(plain.ptr(), words);
+  }
+  if (kind != read.kind) return false;
+  packed.words.push_back(words[0]);
+  if (size_shift(kind) > 3) packed.words.push_back(words[1]);
+  return true;
+}
+
+bool is_element(PyObject* object) {
+  return PyObject_TypeCheck(object, view_type) && reinterpret_cast<ViewBase*>(object)->is_element;
+}
+
+bool pack_array(const Read& read, py::object& value, Packed& packed) {
+  auto find = [&] {
+    return packed.peeks ? peek_array(value.ptr()) : find_array(value.ptr(), read.written);
+  };
+  std::optional<Array> array = find();
+  if (!array && cuda::is_cupy(value.ptr()) &&
+      cuda::read_cupy(value, packed.of_cupy.emplace_front())) {
+    array = of_device_array(value.ptr(), packed.of_cupy.front());
+  }
+  if (!array) {
+    if (PyFloat_CheckExact(value.ptr()) || PyLong_CheckExact(value.ptr())) return false;
+    value = adapt(value);
+    if (!value || !(array = find())) return false;
+  }
+  if (array->kind != read.kind || array->rank != read.size) return false;
+  // One element of a View is an initial value, where a View itself is the place for a result.
+  if (read.step == Step::Extra && read.written == is_element(value.ptr())) return false;
+  if (array->is_atomic != read.is_atomic) return false;
+  if (read.written && !(array->writeable && has_distinct_elements(*array))) return false;
+  if (read.unit_axis >= 0 ? !has_unit_stride(*array, read.unit_axis) : unit_axis(*array) >= 0) {
+    return false;
+  }
+  packed.add(*array, read.written);
+  // Hold the array itself: another thread may resize the View around it.
+  if (!packed.peeks) value = borrow(array->object);
+  return true;
+}
+
+bool meets(const Read& read, py::object& value, Packed& packed) {
+  PyObject* object = value.ptr();
+  PyObject* expected = read.expected.ptr();
+  if (!object) return read.expect == Expect::Missing;
+  switch (read.expect) {
+    case Expect::Anything:
+      return true;
+    case Expect::Missing:
+      return false;
+    case Expect::Same:
+      return object == expected;
+    case Expect::Equal:
+      return object == expected ||
+             (Py_TYPE(object) == Py_TYPE(expected) &&
+              unless_failed(PyObject_RichCompare(object, expected, Py_EQ)).ptr() == Py_True);
+    case Expect::Type:
+      return reinterpret_cast<PyObject*>(Py_TYPE(object)) == expected;
+    case Expect::Length:
+      return reinterpret_cast<PyObject*>(Py_TYPE(object)) == expected &&
+             Py_SIZE(object) == read.size;
+    case Expect::Code:
+      return PyFunction_Check(object) && PyFunction_GET_CODE(object) == expected;
+    case Expect::Twin: {
+      PyObject* twin = packed.slots[read.size].ptr();
+      return object == twin ||
+             unless_failed(PyObject_CallFunctionObjArgs(expected, object, twin, nullptr)).ptr() ==
+                 Py_True;
+    }
+    case Expect::Scalar:
+      return pack_scalar(read, value, packed);
+    case Expect::Array:
+      return pack_array(read, value, packed);
+  }
+  return false;
+}
+
+}  // namespace
+
+void Packed::add(const Array& array, bool written) {
+  int shift = size_shift(array.kind);
+  Span span{array.data,      array.data + (1 << shift),
+            i64{1} << shift, shift,
+            written,         array.device,
+            words.size(),    array.object,
+            array.foreign};
+  words.push_back(reinterpret_cast<Word>(array.data));
+  for (int axis = 0; axis < array.rank; ++axis) {
+    i64 extent = array.shape[axis], stride = array.strides[axis];
+    words.push_back(extent);
+    words.push_back(stride >> shift);
+    (stride < 0 ? span.low : span.high) += (extent - 1) * stride;
+    span.bytes *= extent;
+  }
+  if (!span.bytes) span.low = span.high = nullptr;
+  spans.push_back(span);
+}
+
+void Packed::note_writes() const {
+  for (const Span& span : spans) {
+    if (PyObject* tensor = span.written ? tensor_behind(span.object) : nullptr) {
+      raise_version(tensor);
+    }
+  }
+}
+
+bool Packed::is_all_on(int device) const {
+  return std::all_of(spans.begin(), spans.end(),
+                     [&](const Span& span) { return span.device == device; });
+}
+
+py::list Packed::arrays() const {
+  py::list found;
+  for (const Span& span : spans) {
+    found.append(cuda::is_cupy(span.object) ? py::cast(*span.foreign) : borrow(span.object));
+  }
+  return found;
+}
+
+double Packed::bytes() const {
+  double sum = 0;
+  for (const Span& span : spans) sum += span.bytes;
+  return sum;
+}
+
+bool Packed::written_memory_overlaps() const {
+  for (const Span& a : spans) {
+    if (!a.written) continue;
+    for (const Span& b : spans) {
+      if (&a != &b && a.low < b.high && b.low < a.high) return true;
+    }
+  }
+  return false;
+}
+
+void advance_counters(const std::vector<Read>& reads, const Packed& packed) {
+  for (size_t k = 0; k < reads.size(); ++k) {
+    if (reads[k].written && reads[k].expect == Expect::Scalar) {
+      py::setattr(packed.slots[reads[k].parent], reads[k].key, packed.slots[k + 1] + py::int_(1));
+    }
+  }
+}
+
+bool replay(const std::vector<Read>& reads, const Inputs& inputs, Packed& packed) {
+  packed.spans.clear();
+  packed.spans.reserve(8);
+  packed.slots.clear();
+  packed.slots.reserve(reads.size() + 1);
+  packed.slots.push_back(borrow(inputs.work));
+  for (const Read& read : reads) {
+    py::object value = take_step(read, packed.slots[read.parent].ptr(), inputs);
+    if (!meets(read, value, packed)) return false;
+    packed.slots.push_back(std::move(value));
+  }
+  return true;
+}
+
+}  // namespace pkport

@@ -1,0 +1,81 @@
+// Replays what the translator looked up (arguments, globals, closure cells, attributes), to tell
+// whether a compiled variant fits a call and to pack its arguments.
+// pkport/translator/binding/reads.py writes these programs.
+#pragma once
+
+#include <forward_list>
+#include <vector>
+
+#include "../cuda/array.hpp"
+#include "../views/values.hpp"
+
+namespace pkport {
+
+enum class Step { Keyword, Initial, Global, Cell, Attribute, Item, Extra, Again };
+enum class Expect { Anything, Missing, Same, Equal, Type, Length, Code, Scalar, Array, Twin };
+
+// Read k fills slot k + 1. Slot 0 holds the workunit.
+struct Read {
+  int parent;
+  Step step;
+  py::object key;
+  Expect expect;
+  py::object expected;
+  int kind;
+  int size;  // a rank, a length, or the slot of a twin
+  int unit_axis;
+  bool written;  // of a number: each launch adds one to it
+  bool is_atomic;
+};
+
+struct Keyword {
+  PyObject* name;
+  PyObject* value;
+};
+
+// What a call offers to a read program. All borrowed.
+struct Inputs {
+  PyObject* work = nullptr;
+  PyObject* initial = nullptr;
+  PyObject* const* extras = nullptr;  // the positional arguments after the workunit
+  size_t extra_count = 0;
+  std::vector<Keyword> keywords;
+};
+
+struct Packed {
+  struct Span {
+    const char* low;
+    const char* high;
+    i64 bytes;
+    int size_shift;
+    bool written;
+    int device;
+    size_t word;  // where its words start
+    PyObject* object;
+    const cuda::DeviceArray* foreign;
+  };
+
+  bool peeks = false;  // it waits for no View, and its slots keep the Views themselves
+  std::vector<Word> words;
+  std::vector<py::object> slots;  // keeps the arrays alive while the GIL is released
+  std::vector<Span> spans;
+  std::forward_list<cuda::DeviceArray> of_cupy;  // these have no Python object of pkport's
+
+  void add(const Array& array, bool written);
+  void note_writes() const;  // before each run: raises the versions of the tensors that it writes
+  bool written_memory_overlaps() const;
+  bool is_all_on(int device) const;
+  py::list arrays() const;
+  double bytes() const;
+};
+
+// Turns tensors, buffers and subclasses into plain ndarrays and numbers, or raises.
+extern PyObject* adapt_hook;
+
+// Appends to `packed.words`. False if anything differs from what the translator saw.
+bool replay(const std::vector<Read>& reads, const Inputs& inputs, Packed& packed);
+
+// Moves on the random pools that a launch is about to draw from.
+void advance_counters(const std::vector<Read>& reads, const Packed& packed);
+
+}  // namespace pkport

@@ -1,0 +1,360 @@
+#include "record.hpp"
+
+#include <pybind11/stl.h>
+#include <structmember.h>
+
+#include <algorithm>
+
+#include "../cuda/device.hpp"
+#include "../dispatch/dispatch.hpp"
+#include "../views/view.hpp"
+
+namespace pkport {
+namespace {
+
+constexpr size_t most_operations = 1 << 12, longest_key = 1024;
+
+auto& operations = *new std::unordered_map<Key, std::shared_ptr<Operation>, KeyHash>;
+PyObject *describe_call, *describe_launch, *constant_types;
+
+// What follows each of these in a key tells it from the others of its kind.
+enum Tag : i64 { ArrayTag, NumberTag, ConstantTag, ObjectTag, TupleTag, ListTag };
+
+Operation::Result as_result_of(const py::tuple& fields) {
+  Operation::Result result{fields[0].cast<int>(), nullptr, 0, false, false, false, py::object()};
+  if (fields[1].is_none()) return result;
+  ViewBase* view = as_view(fields[1].ptr());
+  auto layout = std::make_shared<Layout>(*peek_array(view->array));
+  layout->device = fields[3].is_none() ? on_host : fields[3].cast<int>();
+  py::dict attributes = fields[1].attr("__dict__");
+  return {result.source,
+          std::move(layout),
+          fields[2].cast<i64>(),
+          bool(view->is_element),
+          bool(view->is_owner),
+          bool(view->is_atomic),
+          attributes.empty() ? py::object() : attributes};
+}
+
+std::shared_ptr<Operation> as_operation(py::object description) {
+  static i64 serials = 0;
+  auto operation = std::make_shared<Operation>();
+  operation->serial = ++serials;
+  operation->description = description;
+  if (description.is_none()) return operation;
+  for (py::handle writes : description.attr("writes")) {
+    operation->writes.push_back(writes.cast<bool>());
+  }
+  operation->converters = description.attr("converters").cast<std::vector<py::object>>();
+  operation->constant_exponents =
+      description.attr("constant_exponents").cast<std::vector<double>>();
+  operation->made = description.attr("made").cast<size_t>();
+  for (py::handle fields : description.attr("results")) {
+    operation->results.push_back(as_result_of(fields.cast<py::tuple>()));
+  }
+  operation->finish = description.attr("finish");
+  operation->has_steps = description.attr("has_steps").cast<bool>();
+  operation->may_fault = description.attr("may_fault").cast<bool>();
+  return operation;
+}
+
+// One call on its way into the queue.
+class Recording {
+ public:
+  Recording(i64 form, PyObject* function) {
+    key_.reserve(48);
+    key_ = {form, default_space(), cuda::chosen_device};
+    add_object(function);
+  }
+
+  void add_word(i64 word) { key_.push_back(word); }
+
+  void add_object(PyObject* object) {
+    key_.insert(key_.end(), {ObjectTag, reinterpret_cast<i64>(object)});
+    key_parts_.push_back(py::reinterpret_borrow<py::object>(object));
+  }
+
+  void add_text(PyObject* text) {
+    Py_INCREF(text);
+    PyUnicode_InternInPlace(&text);
+    add_object(checked(text).ptr());
+  }
+
+  bool add_array(PyObject* object) {
+    std::optional<Deferred> operand = as_deferred(object);
+    if (!operand) return false;
+    const Layout& layout = *operand->layout;
+    ViewBase* view = as_view(object);
+    i64 flags = view ? 1 | view->is_element << 1 | view->is_atomic << 2 : 0;
+    key_.insert(key_.end(),
+                {ArrayTag, layout.kind, layout.device, layout.writeable, flags, layout.rank()});
+    key_.insert(key_.end(), layout.shape.begin(), layout.shape.end());
+    key_.insert(key_.end(), layout.strides.begin(), layout.strides.end());
+    call_.operands.push_back(std::move(*operand));
+    originals_.push_back(object);
+    return true;
+  }
+
+  // Its type is in the key, and its value is an argument of the plan.
+  bool add_number(PyObject* object) {
+    Word unused[2];
+    Kind kind = read_scalar(object, unused);
+    if (kind == Unsupported || kind == PythonUnsigned) return false;
+    key_.insert(key_.end(), {NumberTag, kind});
+    call_.numbers.push_back(py::reinterpret_borrow<py::object>(object));
+    return true;
+  }
+
+  // An array, or a setting such as an axis, a shape or a dtype, or a tuple or a list of them.
+  bool add_argument(PyObject* object) {
+    if (key_.size() > longest_key) return false;
+    Word words[2];
+    if (Kind kind = read_scalar(object, words); kind != Unsupported) {
+      key_.insert(key_.end(), {ConstantTag, kind, words[0], words[1]});
+    } else if (PyTuple_CheckExact(object) || PyList_CheckExact(object)) {
+      key_.insert(key_.end(), {PyList_Check(object) ? ListTag : TupleTag, Py_SIZE(object)});
+      PyObject** items = PySequence_Fast_ITEMS(object);
+      return std::all_of(items, items + Py_SIZE(object),
+                         [&](PyObject* item) { return add_argument(item); });
+    } else if (PyUnicode_CheckExact(object)) {
+      add_text(object);
+    } else if (!add_array(object)) {
+      if (object != Py_None && PyObject_IsInstance(object, constant_types) != 1) return false;
+      add_object(object);
+    }
+    return true;
+  }
+
+  // NumPy does arithmetic on single elements faster than a kernel could be launched.
+  bool is_on_known_elements() const {
+    return std::all_of(call_.operands.begin(), call_.operands.end(), [](const Deferred& operand) {
+      return !operand.layout->rank() && operand.layout->device == on_host &&
+             operand.buffer->memory() && !current_queue->conflicts(operand.extent(), true);
+    });
+  }
+
+  bool is_all_on(int device) const {
+    return std::all_of(call_.operands.begin(), call_.operands.end(),
+                       [&](const Deferred& operand) { return operand.layout->device == device; });
+  }
+
+  // `describe(operands)` gives the Python object, for a call that has not been seen before.
+  template <class Describe>
+  const Operation& find_operation(Describe describe) {
+    if (auto known = operations.find(key_); known != operations.end()) {
+      return *(call_.operation = known->second);
+    }
+    py::list operands;
+    for (const Deferred& operand : call_.operands) operands.append(operand.layout->traced(nullptr));
+    UsingQueue suspended(nullptr);
+    call_.operation = as_operation(describe(operands));
+    call_.operation->key_parts = std::move(key_parts_);
+    if (operations.size() >= most_operations) std::exchange(operations, {});
+    operations.emplace(key_, call_.operation);
+    return *call_.operation;
+  }
+
+  py::object finish() && {
+    std::shared_ptr<Operation> operation = call_.operation;
+    if (operation->description.is_none() || (operation->may_fault && !current_queue->is_pure) ||
+        !convert_numbers()) {
+      return {};
+    }
+    for (size_t k = 0; k < operation->made; ++k) {
+      call_.made.push_back(std::make_shared<Buffer>(current_queue));
+    }
+    bool is_plain = operation->finish.is_none();
+    py::object result = is_plain ? py::object(py::none()) : py::list();
+    for (const Operation::Result& source : operation->results) {
+      is_plain ? void(result = view_of(source)) : void(result.attr("append")(view_of(source)));
+    }
+    if (operation->has_steps || operation->made) current_queue->push(std::move(call_));
+    return is_plain ? result : operation->finish(result);
+  }
+
+ private:
+  // False for a number that does not fit, which the plain call must then complain of.
+  bool convert_numbers() {
+    const std::vector<py::object>& converters = call_.operation->converters;
+    for (size_t k = 0; k < converters.size(); ++k) {
+      if (converters[k].is_none()) continue;
+      py::object& number = call_.numbers[k];
+      number = checked(PyObject_CallOneArg(converters[k].ptr(), number.ptr()));
+      if (number.is_none()) return false;
+    }
+    return true;
+  }
+
+  py::object view_of(const Operation::Result& result) const {
+    if (!result.layout) return py::reinterpret_borrow<py::object>(originals_[result.source]);
+    Deferred part = result.source < 0 ? Deferred{call_.made[~result.source], {}}
+                                      : call_.operands[result.source];
+    part.layout = result.layout;
+    part.offset += result.offset;
+    py::object object = deferred_view(std::move(part));
+    ViewBase* view = as_view(object.ptr());
+    view->is_element = result.is_element;
+    view->is_owner = result.is_owner;
+    view->is_atomic = result.is_atomic;
+    if (result.attributes) object.attr("__dict__").attr("update")(result.attributes);
+    return object;
+  }
+
+  Key key_;
+  std::vector<py::object> key_parts_;
+  std::vector<PyObject*> originals_;  // of the operands
+  QueuedCall call_;
+};
+
+py::object record_call(Form form, PyObject* function, PyObject* const* args, size_t count,
+                       PyObject* names, bool fixes_exponent) {
+  Recording recording(static_cast<i64>(form), function);
+  size_t total = count + (names ? PyTuple_GET_SIZE(names) : 0);
+  for (size_t k = 0; k < total; ++k) {
+    if (k >= count) recording.add_text(PyTuple_GET_ITEM(names, k - count));
+    bool is_constant = form == Form::Function || (fixes_exponent && k == 1);
+    if (is_constant ? !recording.add_argument(args[k])
+                    : !recording.add_array(args[k]) && !recording.add_number(args[k])) {
+      return {};
+    }
+  }
+  if (form != Form::Function && form != Form::OfScalars && recording.is_on_known_elements()) {
+    return {};
+  }
+  const Operation& operation = recording.find_operation([&](const py::list& operands) {
+    py::tuple values(total);
+    for (size_t k = 0; k < total; ++k) values[k] = py::handle(args[k]);
+    return py::handle(describe_call)(static_cast<int>(form), py::handle(function), values,
+                                     names ? py::handle(names) : py::tuple(), operands,
+                                     fixes_exponent);
+  });
+  if (const std::vector<double>& exponents = operation.constant_exponents; !exponents.empty()) {
+    double exponent = PyFloat_AsDouble(args[1]);
+    if (std::count(exponents.begin(), exponents.end(), exponent)) {
+      return record_call(form, function, args, count, names, true);
+    }
+  }
+  return std::move(recording).finish();
+}
+
+// An array function that a fused function records. It is in the core to add nothing to other calls.
+struct Recordable {
+  PyObject_HEAD vectorcallfunc call;
+  PyObject* function;
+  PyObject* attributes;
+};
+
+PyObject* call_recordable(PyObject* self, PyObject* const* args, size_t flags, PyObject* names) {
+  PyObject* function = reinterpret_cast<Recordable*>(self)->function;
+  if (is_queueing()) {
+    PyObject* result = raising_in_python(
+        [&] { return record(Form::Function, function, args, PyVectorcall_NARGS(flags), names); });
+    if (result || PyErr_Occurred()) return result;
+  }
+  return PyObject_Vectorcall(function, args, flags, names);
+}
+
+py::object make_recordable_type() {
+  static PyMemberDef members[] = {
+      {"__vectorcalloffset__", T_PYSSIZET, offsetof(Recordable, call), READONLY, nullptr},
+      {"__dictoffset__", T_PYSSIZET, offsetof(Recordable, attributes), READONLY, nullptr},
+      {}};
+  static PyGetSetDef properties[] = {
+      {"__dict__", PyObject_GenericGetDict, nullptr, nullptr, nullptr}, {}};
+  static PyMethodDef methods[] = {
+      {"__reduce__",
+       [](PyObject* self, PyObject*) { return PyObject_GetAttrString(self, "__qualname__"); },
+       METH_NOARGS, nullptr},
+      {}};
+  // With `__get__`, `inspect` and `help` take it for a function.
+  descrgetfunc get = [](PyObject* self, PyObject*, PyObject*) { return Py_NewRef(self); };
+  reprfunc repr = [](PyObject* self) {
+    return PyObject_Repr(reinterpret_cast<Recordable*>(self)->function);
+  };
+  static PyType_Slot slots[] = {{Py_tp_call, reinterpret_cast<void*>(PyVectorcall_Call)},
+                                {Py_tp_descr_get, reinterpret_cast<void*>(get)},
+                                {Py_tp_repr, reinterpret_cast<void*>(repr)},
+                                {Py_tp_members, members},
+                                {Py_tp_getset, properties},
+                                {Py_tp_methods, methods},
+                                {}};
+  static PyType_Spec spec = {
+      "pkport._core.Recordable", sizeof(Recordable), 0,
+      Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_VECTORCALL | Py_TPFLAGS_DISALLOW_INSTANTIATION, slots};
+  return checked(PyType_FromSpec(&spec));
+}
+
+// queue_update(table, target, operand) and queue_assignment(target, value): whether it was queued.
+template <Form form>
+PyObject* queue_write(PyObject*, PyObject* const* args, Py_ssize_t count) {
+  if (!is_queueing() || count != (form == Form::InPlace ? 3 : 2)) Py_RETURN_FALSE;
+  return raising_in_python([&] {
+    return py::bool_(bool(record(form, count == 3 ? args[0] : Py_None, args + count - 2, 2)));
+  });
+}
+
+}  // namespace
+
+py::object record(Form form, PyObject* function, PyObject* const* args, size_t count,
+                  PyObject* names) {
+  return record_call(form, function, args, count, names, false);
+}
+
+py::object record_launch(const Call& call, const Variant& variant, const Packed& packed) {
+  // A launch that may fault, race or warn of a race does so at once.
+  auto holds = [&](const auto& guard) { return guard_holds(guard, packed.words.data(), call.box); };
+  if (!call.items || !holds(variant.guard) || !holds(variant.races.hazard_test) ||
+      variant.races.depends_on_data(call.items)) {
+    return {};
+  }
+  Recording recording(-1, variant.owner.ptr());
+  call.label == Py_None ? recording.add_object(Py_None) : recording.add_text(call.label);
+  for (int axis = 0; axis < call.box.rank; ++axis) {
+    recording.add_word(call.box.begin[axis]);
+    recording.add_word(call.box.end[axis]);
+  }
+  for (size_t k = 0; k < variant.reads.size(); ++k) {
+    const Read& read = variant.reads[k];
+    PyObject* value = packed.slots[k + 1].ptr();
+    if (read.expect == Expect::Array && !recording.add_array(value)) return {};
+    // A number that is written counts a random pool's launches.
+    if (read.expect == Expect::Scalar && (read.written || !recording.add_number(value))) return {};
+  }
+  int device = call.space == Cuda ? device_of(call) : on_host;
+  if (!recording.is_all_on(device)) return {};
+  recording.add_word(device);
+  recording.find_operation([&](const py::list& operands) {
+    return py::handle(describe_launch)(variant.owner, to_request(call), operands);
+  });
+  return std::move(recording).finish();
+}
+
+void add_record(py::module_& module) {
+  static PyMethodDef methods[] = {
+      {"queue_update",
+       reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(queue_write<Form::InPlace>)),
+       METH_FASTCALL, nullptr},
+      {"queue_assignment",
+       reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(queue_write<Form::Assignment>)),
+       METH_FASTCALL, nullptr},
+      {"is_recording",
+       [](PyObject*, PyObject*) { return PyBool_FromLong(current_queue || recorder); }, METH_NOARGS,
+       nullptr},
+      {}};
+  if (PyModule_AddFunctions(module.ptr(), methods)) throw py::error_already_set();
+  auto* type = reinterpret_cast<PyTypeObject*>(make_recordable_type().release().ptr());
+  module.def("recordable", [type](py::object function) {
+    py::object object = checked(type->tp_alloc(type, 0));
+    auto* recordable = reinterpret_cast<Recordable*>(object.ptr());
+    recordable->call = call_recordable;
+    recordable->function = function.release().ptr();  // it lasts as long as its module
+    return object;
+  });
+  module.def("set_describers", [](py::object call, py::object launch, py::tuple constants) {
+    describe_call = call.release().ptr();
+    describe_launch = launch.release().ptr();
+    constant_types = constants.release().ptr();
+  });
+}
+
+}  // namespace pkport

@@ -1,0 +1,28 @@
+// Turns an array call or a launch into an entry of this thread's queue. What each call does is
+// asked of pkport/graph/operations.py once, so recording it again runs no Python.
+//
+// Each function returns a null object for a call that cannot be recorded. The caller then runs it
+// as usual, and the barrier in queue.hpp first runs whatever it depends on.
+#pragma once
+
+#include "../dispatch/call.hpp"
+#include "../views/small.hpp"
+#include "queue.hpp"
+
+namespace pkport {
+
+// As `Form` in pkport/graph/operations.py.
+enum class Form { Function, Elementwise, InPlace, Assignment, OfScalars };
+
+// A graph that records inside a fused function takes the calls instead.
+inline bool is_queueing() { return current_queue && !recorder; }
+
+py::object record(Form form, PyObject* function, PyObject* const* args, size_t count,
+                  PyObject* names = nullptr);
+
+// `packed` comes from a replay of the variant's reads that only peeked at the Views.
+py::object record_launch(const Call& call, const Variant& variant, const Packed& packed);
+
+void add_record(py::module_& module);
+
+}  // namespace pkport

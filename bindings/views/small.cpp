@@ -1,0 +1,115 @@
+#include "small.hpp"
+
+#include <pybind11/stl.h>
+
+#include <algorithm>
+
+#include "../recording/record.hpp"
+#include "values.hpp"
+#include "view.hpp"
+
+namespace pkport {
+
+i64 small_limit = 0;
+thread_local PyObject* recorder = nullptr;
+
+void refuse_traced() {
+  py::set_error(py::module_::import("pkport.errors").attr("TracingError"),
+                "this View was recorded, and has no elements: launch its graph first");
+  throw py::error_already_set();
+}
+
+namespace {
+
+constexpr int most_operands = 3;
+PyObject* quiet_context = nullptr;  // in which NumPy neither warns nor raises for IEEE's results
+
+// `extents` runs from the last axis to the first.
+bool broadcast_into(i64* extents, const Array& array) {
+  for (int axis = 0; axis < array.rank; ++axis) {
+    i64 own = array.shape[array.rank - 1 - axis];
+    if (extents[axis] == 1) extents[axis] = own;
+    if (own != 1 && own != extents[axis]) return false;
+  }
+  return true;
+}
+
+// call_small(table, *operands) is table[their kinds](*operands) as a View. It is None unless they
+// are host arrays and numbers that broadcast to a small shape, and the table has a function.
+// A fused function records the call instead, whatever the size.
+py::object call_small(PyObject* const* args, Py_ssize_t count) {
+  if (recorder || count < 2 || count > 1 + most_operands) return py::none();
+  if (pending_work && current_queue) {
+    if (py::object result = record(Form::Elementwise, args[0], args + 1, count - 1)) return result;
+  }
+  py::object held[most_operands];
+  PyObject* operands[most_operands];
+  i64 extents[max_rank];
+  std::fill_n(extents, max_rank, 1);
+  long key = 0;
+  int rank = -1;  // the greatest of the arrays'
+  for (int k = 0; k < count - 1; ++k) {
+    Word unused[2];
+    std::optional<Array> array = find_array(args[k + 1], false);
+    Kind kind = array ? array->kind : read_scalar(args[k + 1], unused);
+    if (kind == Unsupported || kind == PythonUnsigned) return py::none();
+    if (array && (array->device != on_host || !broadcast_into(extents, *array))) return py::none();
+    if (array) rank = std::max(rank, array->rank);
+    held[k] = py::reinterpret_borrow<py::object>(array ? array->object : args[k + 1]);
+    operands[k] = held[k].ptr();
+    key = key << 8 | (kind + 1);
+  }
+  double size = 1;
+  for (int axis = 0; axis < rank; ++axis) size *= extents[axis];
+  if (rank < 0 || size == 0 || size >= small_limit) return py::none();
+
+  py::object function = checked(PyObject_GetItem(args[0], py::int_(key).ptr()));
+  if (function.is_none()) return function;
+  // A context serves one thread at a time.
+  py::object context = checked(PyContext_Copy(quiet_context));
+  if (PyContext_Enter(context.ptr())) throw py::error_already_set();
+  PyObject* result = PyObject_Vectorcall(function.ptr(), operands, count - 1, nullptr);
+  PyContext_Exit(context.ptr());
+  return view_of_result(checked(result));
+}
+
+PyObject* call_small_entry(PyObject*, PyObject* const* args, Py_ssize_t count) {
+  return raising_in_python([&] { return call_small(args, count); });
+}
+
+PyObject* as_result_entry(PyObject*, PyObject* result) {
+  return raising_in_python([&] { return view_of_result(result); });
+}
+
+py::array restrided(const py::array& array, std::vector<Py_ssize_t> shape,
+                    std::vector<Py_ssize_t> strides, Py_ssize_t offset) {
+  const char* start = static_cast<const char*>(array.data()) + offset;
+  return py::array(array.dtype(), std::move(shape), std::move(strides), start, array);
+}
+
+}  // namespace
+
+void add_small_functions(py::module_& module) {
+  static PyMethodDef methods[] = {
+      {"call_small", reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(call_small_entry)),
+       METH_FASTCALL, nullptr},
+      {"get_recorder",
+       [](PyObject*, PyObject*) { return Py_NewRef(recorder ? recorder : Py_None); }, METH_NOARGS,
+       nullptr},
+      {"as_result", as_result_entry, METH_O, nullptr},
+      {}};
+  if (PyModule_AddFunctions(module.ptr(), methods)) throw py::error_already_set();
+  module.def("set_small", [](i64 limit, py::object context) {
+    small_limit = limit;
+    Py_XSETREF(quiet_context, context.release().ptr());
+  });
+  module.def("set_recorder", [](py::object given) {
+    Py_XSETREF(recorder, given.is_none() ? nullptr : given.release().ptr());
+  });
+  module.def("refuse_traced", &refuse_traced);
+  module.def("restrided", &restrided);
+  module.def("address",
+             [](const py::array& array) { return reinterpret_cast<std::uintptr_t>(array.data()); });
+}
+
+}  // namespace pkport

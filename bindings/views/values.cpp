@@ -1,0 +1,197 @@
+#include "values.hpp"
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+#include <vector>
+
+#include "../cuda/array.hpp"
+#include "../recording/queue.hpp"
+#include "view.hpp"
+
+namespace pkport {
+namespace {
+
+std::vector<std::pair<PyTypeObject*, Kind>> scalar_types;
+std::vector<Kind> kind_of_type_number;
+PyObject* numpy_dtypes[Complex128 + 1];
+
+template <class T>
+T element(const Word* value, int index = 0) {
+  T result;
+  std::memcpy(&result, reinterpret_cast<const char*>(value) + index * sizeof(T), sizeof(T));
+  return result;
+}
+
+Kind read_int(PyObject* object, Word& word) {
+  int overflow;
+  word = PyLong_AsLongLongAndOverflow(object, &overflow);
+  if (!overflow) return PythonInt;
+  word = static_cast<Word>(PyLong_AsUnsignedLongLong(object));
+  if (!PyErr_Occurred()) return PythonUnsigned;
+  PyErr_Clear();
+  return Unsupported;
+}
+
+bool has_whole_strides(const Array& array) {
+  for (int axis = 0; axis < array.rank; ++axis) {
+    if (array.shape[axis] > 1 && array.strides[axis] & ((1 << size_shift(array.kind)) - 1)) {
+      return false;
+    }
+  }
+  return true;
+}
+
+Array of_ndarray(PyObject* object) {
+  using Flags = py::detail::npy_api;
+  const auto& fields = *py::detail::array_proxy(object);
+  const auto& descriptor = *py::detail::array_descriptor_proxy(fields.descr);
+  bool writeable = fields.flags & Flags::NPY_ARRAY_WRITEABLE_;
+  Array array{object,         fields.data, Unsupported, fields.nd, fields.dimensions,
+              fields.strides, writeable,   on_host,     nullptr};
+  size_t number = descriptor.type_num;
+  if (number < kind_of_type_number.size() && descriptor.byteorder != '>' &&
+      fields.flags & Flags::NPY_ARRAY_ALIGNED_ && fields.nd <= max_rank) {
+    array.kind = kind_of_type_number[number];
+    // Complex elements are aligned like their parts, so a stride may be no whole number of them.
+    if (array.kind >= Complex64 && !has_whole_strides(array)) array.kind = Unsupported;
+  }
+  return array;
+}
+
+}  // namespace
+
+PyTypeObject* ndarray_type = nullptr;
+PyTypeObject* device_array_type = nullptr;
+
+void init_values() {
+  py::module_ numpy = py::module_::import("numpy");
+  ndarray_type = reinterpret_cast<PyTypeObject*>(numpy.attr("ndarray").ptr());
+  const std::pair<const char*, Kind> names[] = {
+      {"float64", Float64},  {"int64", Int64},         {"float32", Float32},
+      {"int32", Int32},      {"bool", Bool},           {"int8", Int8},
+      {"int16", Int16},      {"uint8", UInt8},         {"uint16", UInt16},
+      {"uint32", UInt32},    {"uint64", UInt64},       {"longlong", Int64},
+      {"ulonglong", UInt64}, {"complex64", Complex64}, {"complex128", Complex128}};
+  for (auto [name, kind] : names) {
+    scalar_types.emplace_back(reinterpret_cast<PyTypeObject*>(numpy.attr(name).ptr()), kind);
+    if (!numpy_dtypes[kind]) numpy_dtypes[kind] = py::dtype(name).release().ptr();
+    size_t number = py::dtype(name).num();
+    kind_of_type_number.resize(std::max(kind_of_type_number.size(), number + 1), Unsupported);
+    kind_of_type_number[number] = kind;
+  }
+}
+
+int size_shift(Kind kind) {
+  static constexpr int shifts[] = {0, 0, 1, 2, 3, 0, 1, 2, 3, 2, 3, 3, 4, 0, 3, 3, 4, 3};
+  return shifts[kind];
+}
+
+Kind read_scalar(PyObject* object, Word words[2]) {
+  words[0] = words[1] = 0;
+  PyTypeObject* type = Py_TYPE(object);
+  if (type == &PyFloat_Type) {
+    std::memcpy(words, &reinterpret_cast<PyFloatObject*>(object)->ob_fval, 8);
+    return PythonFloat;
+  }
+  if (type == &PyLong_Type) return read_int(object, words[0]);
+  if (type == &PyBool_Type) {
+    words[0] = object == Py_True;
+    return PythonBool;
+  }
+  if (type == &PyComplex_Type) {
+    std::memcpy(words, &reinterpret_cast<PyComplexObject*>(object)->cval, 16);
+    return PythonComplex;
+  }
+  for (auto [candidate, kind] : scalar_types) {
+    if (type != candidate) continue;
+    // NumPy's scalars keep their value right behind the object header.
+    std::memcpy(words, object + 1, size_t{1} << size_shift(kind));
+    if (kind >= Int8 && kind < Int64) {
+      // Guards read an integer of any width as a whole word.
+      Word sign = Word{1} << ((8 << size_shift(kind)) - 1);
+      words[0] = (words[0] ^ sign) - sign;
+    }
+    return kind;
+  }
+  return Unsupported;
+}
+
+py::object numpy_dtype(Kind kind) { return py::reinterpret_borrow<py::object>(numpy_dtypes[kind]); }
+
+Array of_device_array(PyObject* object, const cuda::DeviceArray& fields) {
+  Array array{object,
+              reinterpret_cast<char*>(fields.address),
+              fields.kind,
+              fields.rank,
+              fields.shape,
+              fields.strides,
+              fields.writeable,
+              fields.device,
+              fields.is_foreign ? &fields : nullptr};
+  int alignment = 1 << (size_shift(array.kind) - (array.kind >= Complex64));
+  if (fields.address % alignment || !has_whole_strides(array)) array.kind = Unsupported;
+  return array;
+}
+
+std::optional<Array> find_array(PyObject* object, bool writes) {
+  std::optional<Array> array = peek_array(object);
+  if (!array) return array;
+  if (ViewBase* view =
+          array->object == object && Py_TYPE(object) != ndarray_type ? as_view(object) : nullptr) {
+    materialise(view);
+    array = peek_array(object);
+  }
+  if (!pending_work) return array;
+  settle(*array, writes);
+  return peek_array(object);  // another thread may have resized it meanwhile
+}
+
+std::optional<Array> peek_array(PyObject* object) {
+  bool is_atomic = false;
+  if (ViewBase* view = Py_TYPE(object) != ndarray_type ? as_view(object) : nullptr) {
+    is_atomic = view->is_atomic;
+    if (const Deferred* part = view->deferred) {
+      const Layout& layout = *part->layout;
+      return Array{object,           part->address(),     layout.kind,
+                   layout.rank(),    layout.shape.data(), layout.strides.data(),
+                   layout.writeable, layout.device,       nullptr,
+                   is_atomic};
+    }
+    object = view->array;
+    if (!object) return {};
+  }
+  if (Py_TYPE(object) != ndarray_type && Py_TYPE(object) != device_array_type) return {};
+  Array array = Py_TYPE(object) == ndarray_type
+                    ? of_ndarray(object)
+                    : of_device_array(object, py::handle(object).cast<const cuda::DeviceArray&>());
+  array.is_atomic = is_atomic;
+  return array;
+}
+
+bool has_unit_stride(const Array& array, int axis) {
+  return array.strides[axis] == 1 << size_shift(array.kind) || array.shape[axis] == 1 ||
+         std::count(array.shape, array.shape + array.rank, 0);
+}
+
+int unit_axis(const Array& array) {
+  if (array.rank == 0 || has_unit_stride(array, array.rank - 1)) return array.rank - 1;
+  return has_unit_stride(array, 0) ? 0 : -1;
+}
+
+py::object to_python(const Word* value, Kind stored, Kind result) {
+  auto part = [&](int index) -> double {
+    if (stored == Float32 || stored == Complex64) return element<float>(value, index);
+    double wide = element<double>(value, index);
+    return stored == result ? wide : static_cast<float>(wide);
+  };
+  int unused_bits = 64 - (8 << size_shift(stored));
+  auto bits = element<std::uint64_t>(value);
+  if (stored == Bool) return py::bool_(element<char>(value) != 0);
+  if (stored <= Int64) return py::int_(static_cast<i64>(bits << unused_bits) >> unused_bits);
+  if (stored <= UInt64) return py::int_(bits << unused_bits >> unused_bits);
+  if (stored <= Float64) return py::float_(part(0));
+  return py::reinterpret_steal<py::object>(PyComplex_FromDoubles(part(0), part(1)));
+}
+
+}  // namespace pkport

@@ -1,0 +1,121 @@
+#include "writes.hpp"
+
+#include <cstdlib>
+#include <cstring>
+
+#include "../cuda/array.hpp"
+
+namespace pkport {
+namespace {
+
+struct Strides {
+  int rank;
+  const Py_ssize_t* shape;
+  const Py_ssize_t* strides;
+  i64 element_bytes;
+};
+
+template <class AnyArray>
+Strides strides_of(const AnyArray& array) {
+  return {array.rank, array.shape, array.strides, 1 << size_shift(array.kind)};
+}
+
+// Whether each axis steps over all that the axes with shorter strides span. Slices, transposes and
+// reshapes of dense memory nearly all do.
+bool axes_nest(const Strides& layout) {
+  for (int axis = 0; axis < layout.rank; ++axis) {
+    i64 step = std::abs(layout.strides[axis]), span = layout.element_bytes;
+    for (int other = 0; other < layout.rank; ++other) {
+      i64 inner = std::abs(layout.strides[other]);
+      if (other != axis && inner <= step) span += inner * (layout.shape[other] - 1);
+    }
+    if (layout.shape[axis] > 1 && step < span) return false;
+  }
+  return true;
+}
+
+[[gnu::cold]] bool overlaps_itself(const Strides& layout) {
+  py::tuple shape(layout.rank), strides(layout.rank);
+  for (int axis = 0; axis < layout.rank; ++axis) {
+    shape[axis] = layout.shape[axis];
+    strides[axis] = layout.strides[axis];
+  }
+  py::object search = py::module_::import("pkport.strided").attr("overlaps_itself");
+  return search(shape, strides, layout.element_bytes).cast<bool>();
+}
+
+[[gnu::noinline]] bool are_distinct(const Strides& layout) {
+  return axes_nest(layout) || !overlaps_itself(layout);
+}
+
+// For an ndarray of any class and dtype, too.
+bool data_has_distinct_elements(py::handle data) {
+  if (Py_TYPE(data.ptr()) == device_array_type) {
+    return are_distinct(strides_of(data.cast<const cuda::DeviceArray&>()));
+  }
+  auto array = data.cast<py::array>();
+  return are_distinct({int(array.ndim()), array.shape(), array.strides(), array.itemsize()});
+}
+
+// By the name of its C base class, since pkport never imports PyTorch.
+bool is_tensor(PyObject* object) {
+  for (PyTypeObject* type = Py_TYPE(object); type; type = type->tp_base) {
+    const char* name = type->tp_name;
+    if (name[0] == 't' && !std::strcmp(name, "torch._C.TensorBase")) return true;
+  }
+  return false;
+}
+
+// `Tensor.numpy()` makes a tensor the array's base, and on a GPU
+// pkport/translator/binding/foreign.py pairs it with the memory's owner. Slices keep both.
+[[gnu::noinline]] PyObject* tensor_among_owners(PyObject* object) {
+  if (Py_TYPE(object) == device_array_type) {
+    PyObject* owner = py::handle(object).cast<const cuda::DeviceArray&>().owner.ptr();
+    bool is_pair = PyTuple_CheckExact(owner) && PyTuple_GET_SIZE(owner) == 2;
+    return is_pair ? tensor_behind(PyTuple_GET_ITEM(owner, 1)) : nullptr;
+  }
+  if (PyMemoryView_Check(object)) return tensor_behind(PyMemoryView_GET_BASE(object));
+  if (PyObject_TypeCheck(object, ndarray_type)) {
+    return tensor_behind(py::detail::array_proxy(object)->base);
+  }
+  return is_tensor(object) ? object : nullptr;
+}
+
+}  // namespace
+
+bool has_distinct_elements(const Array& array) {
+  using Flags = py::detail::npy_api;
+  constexpr int contiguous = Flags::NPY_ARRAY_C_CONTIGUOUS_ | Flags::NPY_ARRAY_F_CONTIGUOUS_;
+  if (Py_TYPE(array.object) == ndarray_type &&
+      py::detail::array_proxy(array.object)->flags & contiguous) {
+    return true;
+  }
+  return are_distinct(strides_of(array));
+}
+
+PyObject* tensor_behind(PyObject* array) {
+  while (array && Py_TYPE(array) == ndarray_type) array = py::detail::array_proxy(array)->base;
+  return array && !PyCapsule_CheckExact(array) ? tensor_among_owners(array) : nullptr;
+}
+
+bool is_plain_target(const Array& array) noexcept {
+  return array.kind != Unsupported && axes_nest(strides_of(array)) && !tensor_behind(array.object);
+}
+
+void raise_version(PyObject* tensor) {
+  static PyObject* increment = nullptr;
+  if (!increment) {
+    py::object found = py::module_::import("torch.autograd.graph").attr("increment_version");
+    increment = found.release().ptr();
+  }
+  py::handle{increment}(py::handle(tensor));
+}
+
+void add_writes(py::module_& module) {
+  module.def("has_distinct_elements", &data_has_distinct_elements);
+  module.def("note_write", [](py::handle data) {
+    if (PyObject* tensor = tensor_behind(data.ptr())) raise_version(tensor);
+  });
+}
+
+}  // namespace pkport
