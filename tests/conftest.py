@@ -18,7 +18,7 @@ import pkport as pk
 from pkport import cgroups
 from pkport.config import settings
 from pkport.graph.segments import SegmentPlan, compile_ahead
-from pkport.runtime import stored_schedules
+from pkport.runtime import store
 from pkport.views import small, storage
 
 pytest.register_assert_rewrite("support")
@@ -88,7 +88,7 @@ def data_dir(tmp_path, monkeypatch):
     """An empty data folder for this test and its child processes."""
     folder = tmp_path / "data"
     monkeypatch.setenv("PKPORT_DATA_DIR", str(folder))
-    monkeypatch.setattr(stored_schedules, "settings", replace(settings, data_dir=folder))
+    monkeypatch.setattr(store, "settings", replace(settings, data_dir=folder))
     pk._core.forget_stored_schedules()
     yield folder
     pk._core.forget_stored_schedules()

@@ -109,5 +109,5 @@ def _list() -> Answer:
             found.append(
                 {"name": name, "file": str(records.path_of(name)), "problem": error.args[0]}
             )
-    lines = [f"{counted(len(found), 'operator')} in {records.folder()}", *map(_text, found)]
-    return Answer({"folder": str(records.folder()), "operators": found}, "\n".join(lines))
+    lines = [f"{counted(len(found), 'operator')} in {records.STORE.folder}", *map(_text, found)]
+    return Answer({"folder": str(records.STORE.folder), "operators": found}, "\n".join(lines))

@@ -76,8 +76,8 @@ def _info(options: argparse.Namespace) -> Answer:
             "cap_bytes": settings.cache_bytes,
         },
         "tuned": {
-            "folder": str(stored_schedules.folder()),
-            "schedules": len(stored_schedules.files()),
+            "folder": str(stored_schedules.STORE.folder),
+            "schedules": len(stored_schedules.ids()),
         },
     }
     return Answer(fields, _text(fields))

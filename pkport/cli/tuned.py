@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-from pathlib import Path
 from typing import Any
 
 from pkport.cli.command import (
@@ -18,6 +17,7 @@ from pkport.cli.command import (
 )
 from pkport.ir.schedule import Schedule
 from pkport.runtime import stored_schedules
+from pkport.runtime.stored_schedules import STORE
 
 
 def register(commands: Commands) -> None:
@@ -31,23 +31,26 @@ def register(commands: Commands) -> None:
     which.add_argument("--all", action="store_true", help="every stored schedule")
 
 
-def _describe(path: Path) -> dict[str, Any]:
-    known = {"id": path.stem, "file": str(path)}
+def _describe(entry_id: str) -> dict[str, Any]:
+    fields = {"id": entry_id, "file": str(STORE.path(entry_id))}
     try:
-        return known | {"problem": None} | stored_schedules.to_fields(stored_schedules.read(path))
-    except (OSError, stored_schedules.UnusableError) as error:
-        return known | {"problem": str(error)}
+        entry = stored_schedules.read(entry_id)
+    except stored_schedules.UnusableEntryError as error:
+        return fields | {"problem": str(error)}
+    return fields | ({"problem": None} | entry.to_fields() if entry else {"problem": "it is gone"})
 
 
 def _list(options: argparse.Namespace) -> Answer:
-    found = [*map(_describe, stored_schedules.files())]
-    found.sort(key=lambda each: (each.get("workunit", ""), each.get("size_class", 0)))
-    lines = [f"{counted(len(found), 'schedule')} in {stored_schedules.folder()}"]
-    if usable := [each for each in found if not each["problem"]]:
+    entries = [*map(_describe, stored_schedules.ids())]
+    entries.sort(key=lambda entry: (entry.get("workunit", ""), entry.get("size_class", 0)))
+    lines = [f"{counted(len(entries), 'schedule')} in {STORE.folder}"]
+    if usable := [entry for entry in entries if not entry["problem"]]:
         head = "id", "workunit", "space", "device", "items up to", "default µs", "tuned µs", ""
         lines.append(table([head, *map(_row, usable)], "<<<<>>><"))
-    lines += (f"{each['file']} is unusable: {each['problem']}" for each in found if each["problem"])
-    return Answer({"folder": str(stored_schedules.folder()), "schedules": found}, "\n".join(lines))
+    lines += (
+        f"{entry['file']} is unusable: {entry['problem']}" for entry in entries if entry["problem"]
+    )
+    return Answer({"folder": str(STORE.folder), "schedules": entries}, "\n".join(lines))
 
 
 def _row(fields: dict[str, Any]) -> list[str]:
@@ -60,18 +63,18 @@ def _row(fields: dict[str, Any]) -> list[str]:
 
 
 def _drop(options: argparse.Namespace) -> Answer:
-    names = {
-        path: {path.stem, _describe(path).get("workunit")} for path in stored_schedules.files()
-    }
+    workunits = {name: _describe(name).get("workunit") for name in stored_schedules.ids()}
     for name in options.names:
-        if not any(name in own for own in names.values()):
+        if name not in workunits and name not in workunits.values():
             raise CommandError(
                 f"no stored schedule has the id or the workunit {name!r}, so none was dropped. "
                 "`pkport tuned list` shows them."
             )
-    doomed = [path for path, own in names.items() if options.all or own & set(options.names)]
-    for path in doomed:
-        stored_schedules.remove(path)
-    return Answer(
-        {"dropped": [path.stem for path in doomed]}, f"Dropped {counted(len(doomed), 'schedule')}"
-    )
+    dropped = [
+        entry_id
+        for entry_id, workunit in workunits.items()
+        if options.all or entry_id in options.names or workunit in options.names
+    ]
+    for entry_id in dropped:
+        stored_schedules.remove(entry_id)
+    return Answer({"dropped": dropped}, f"Dropped {counted(len(dropped), 'schedule')}")

@@ -45,7 +45,7 @@ def items(found: Translation, request: Request) -> Translation:
             ),
             finish=(),
         )
-        found = Translation(kernel, found.reads, tuple)
+        found = Translation(kernel, found.reads, tuple, origin=found.origin)
     return _marked(found, items)
 
 

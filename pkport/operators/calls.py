@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import logging
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -11,11 +10,10 @@ from typing import Any
 from pkport import _core, strided
 from pkport.array import operands
 from pkport.array.kernels import launching, mapping
-from pkport.errors import ScheduleError
 from pkport.ir.schedule import Schedule
 from pkport.operators import arguments, sizes, statements
 from pkport.operators.fusion import stages_of
-from pkport.operators.records import Record
+from pkport.operators.records import KernelKey, Record
 from pkport.operators.steps import Step
 from pkport.operators.strategy import plans_of
 from pkport.operators.terms import Tensor
@@ -127,7 +125,12 @@ class Operator:
                 }
                 if (key := (step, space)) not in self._schedules:
                     launch = Launch(parallel_for, None, policy, step.work, **keywords)
-                    self._schedules[key] = _DEFAULT if is_reversed else self._schedule(launch)
+                    namesakes = [x for x, _ in steps if x.result.name == step.result.name]
+                    # Tuning sees only C-ordered arrays.
+                    is_c_order = units == tuple(x.ndim - 1 for x in inputs)
+                    self._schedules[key] = (
+                        self._schedule(launch, namesakes.index(step)) if is_c_order else _DEFAULT
+                    )
                 keywords["_pkport_schedule"] = self._schedules[key]
                 yield step, policy, keywords
             for each in done:
@@ -167,21 +170,9 @@ class Operator:
             for step, _ in steps
         ]
 
-    def _schedule(self, launch: Launch) -> str:
+    def _schedule(self, launch: Launch, position: int) -> str:
         """Naming one, if only the default, keeps a launch from looking for one for each size."""
         if not self.record.schedules:
             return _DEFAULT
-        key = launch.schedule_key()
-        for each in self.record.schedules:
-            if (each.kernel, each.device) == (key.kernel, key.device):
-                try:
-                    launch.with_schedule(each.schedule)
-                except ScheduleError as error:
-                    logging.getLogger("pkport").warning(
-                        "pkport is using the default schedule for the operator '%s': %s. "
-                        "Run `pkport export --retune %s`.",
-                        *(self.name, error, self.name),
-                    )
-                else:
-                    return sys.intern(each.schedule.to_json())
-        return _DEFAULT
+        key = KernelKey.of(launch.schedule_key(), position)
+        return sys.intern(self.record.schedule_for(self.name, key, launch.with_schedule).to_json())

@@ -2,38 +2,41 @@
 
 from __future__ import annotations
 
-import contextlib
+import collections
 import dataclasses
-import fcntl
-import json
-import os
+import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
-from pkport.errors import OperatorError
+from pkport.errors import OperatorError, ScheduleError
 from pkport.ir.schedule import Schedule
-from pkport.runtime import stored_schedules
-
-VERSION = 1
+from pkport.runtime import store
+from pkport.runtime.store import DamagedFileError, Fields, NewerFileError, Store
+from pkport.runtime.stored_schedules import Key
 
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,99}")
-_TUNED_FIELDS = {"result": str, "space": str, "trials": int, "kernel": str, "device": str}
-_KINDS = {str: "a string", int: "a whole number", list: "a list", dict: "an object"}
 
 
-@dataclass(frozen=True)
-class Tuned:
-    """The schedule that tuning chose for one kernel on one kind of device."""
+class KernelKey(NamedTuple):
+    """One kernel of an operator, on one kind of device."""
 
-    result: str
+    result: str  # what the kernel writes
+    position: int  # among the operator's kernels that write a result of this name
     space: str
-    trials: int
-    kernel: str
     device: str
+
+    @classmethod
+    def of(cls, key: Key, position: int) -> KernelKey:
+        """From the `schedule_key()` of the kernel's launch."""
+        return cls(key.workunit, position, key.space, key.device)
+
+
+class TunedSchedule(NamedTuple):
     schedule: Schedule
+    trials: int
 
 
 @dataclass(frozen=True)
@@ -41,64 +44,107 @@ class Record:
     ir: str
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
-    schedules: tuple[Tuned, ...] = ()
+    schedules: dict[KernelKey, TunedSchedule] = dataclasses.field(default_factory=dict)
 
     def is_same_operator(self, other: Record) -> bool:
-        """Whether only spaces and schedules tell them apart."""
+        """Whether the two differ only in whitespace and schedules."""
         ours, theirs = (
-            [re.findall(r"\w+|\S", text) for text in (x.ir, *x.inputs)] for x in (self, other)
+            [re.findall(r"\w+|\S", text) for text in (record.ir, *record.inputs)]
+            for record in (self, other)
         )
         return ours == theirs and self.outputs == other.outputs
 
-    def with_schedules(self, new: tuple[Tuned, ...]) -> Record:
-        by_key = {(each.kernel, each.device): each for each in (*self.schedules, *new)}
-        return dataclasses.replace(self, schedules=tuple(by_key.values()))
+    def with_schedules(self, schedules: dict[KernelKey, TunedSchedule]) -> Record:
+        return dataclasses.replace(self, schedules=self.schedules | schedules)
 
-    def to_fields(self) -> dict[str, Any]:
-        schedules = [vars(each) | {"schedule": each.schedule.to_dict()} for each in self.schedules]
-        return {"version": VERSION, **vars(self), "schedules": schedules}
+    def schedule_for(
+        self, operator_name: str, key: KernelKey, check: Callable[[Schedule], object]
+    ) -> Schedule:
+        """The kernel's tuned schedule; the default if it has none, or if `check` rejects it."""
+        if key not in self.schedules:
+            return Schedule()
+        try:
+            check(self.schedules[key].schedule)
+        except ScheduleError as error:
+            logging.getLogger("pkport").warning(
+                "pkport is using the default schedule for the operator '%s': %s. "
+                "Run `pkport export --retune %s`.",
+                *(operator_name, error, operator_name),
+            )
+            return Schedule()
+        return self.schedules[key].schedule
+
+    def to_fields(self) -> Fields:
+        schedules = [
+            key._asdict() | {"trials": tuned.trials, "schedule": tuned.schedule.to_dict()}
+            for key, tuned in self.schedules.items()
+        ]
+        return {"version": STORE.version, **vars(self), "schedules": schedules}
 
 
-def folder() -> Path:
-    return stored_schedules.folder().with_name("operators")
+def _parse(fields: Fields) -> Record:
+    schedules = {}
+    for entry in store.field(fields, "schedules", list):
+        key = store.typed_fields(entry, result=str, position=int, space=str, device=str)
+        schedule = Schedule.from_dict(store.field(entry, "schedule", dict))
+        schedules[KernelKey(**key)] = TunedSchedule(schedule, store.field(entry, "trials", int))
+    inputs, outputs = (_strings(fields, name) for name in ("inputs", "outputs"))
+    return Record(store.field(fields, "ir", str), inputs, outputs, schedules)
 
 
-def is_name(name: object) -> bool:
+def _strings(fields: Fields, name: str) -> tuple[str, ...]:
+    items = tuple(store.field(fields, name, list))
+    if not all(isinstance(item, str) for item in items):
+        raise ValueError(f'"{name}" must hold only strings')
+    return items
+
+
+def _from_version_1(fields: Fields) -> Fields:
+    """Version 1 told kernels apart by a hash of their IR, and listed them in order."""
+    counts = collections.Counter[tuple[str, ...]]()
+    for entry in store.field(fields, "schedules", list):
+        kernel = tuple(store.typed_fields(entry, result=str, space=str, device=str).values())
+        entry["position"] = counts[kernel]
+        counts[kernel] += 1
+    return fields
+
+
+STORE = Store("operators", _parse, (_from_version_1,))
+
+
+def _is_name(name: object) -> bool:
     return isinstance(name, str) and bool(_NAME.fullmatch(name))
 
 
 def path_of(name: str) -> Path:
-    if not is_name(name):
+    if not _is_name(name):
         raise OperatorError(
             f"{name!r:.120} cannot name an operator. A name is an ASCII letter and then up to 99 "
             "letters, digits and underscores."
         )
-    return folder() / f"{name}.json"
+    return STORE.path(name)
 
 
 def names() -> list[str]:
-    return sorted(path.stem for path in folder().glob("*.json") if is_name(path.stem))
+    return [*filter(_is_name, STORE.names())]
 
 
 def stamp(name: str) -> object:
-    """It changes whenever the file does. None if there is no file."""
-    if not is_name(name):
-        return None
-    path = path_of(name)
+    """A value that changes whenever the operator's file does, or None if there is no file."""
     try:
-        found = path.stat()
+        status = _is_name(name) and STORE.path(name).stat()
     except (FileNotFoundError, NotADirectoryError):
         return None
     except OSError as error:
-        raise _unreadable(path, error) from None
-    return found.st_dev, found.st_ino, found.st_size, found.st_ctime_ns
+        raise _unreadable(name, error) from None
+    return (status.st_dev, status.st_ino, status.st_size, status.st_ctime_ns) if status else None
 
 
-def _unreadable(path: Path, error: OSError) -> OperatorError:
-    return OperatorError(f"the operator file {path} cannot be read: {error.strerror}")
+def _unreadable(name: str, error: OSError) -> OperatorError:
+    return OperatorError(f"the operator file {path_of(name)} cannot be read: {error.strerror}")
 
 
-def damaged(name: str, cause: object) -> OperatorError:
+def damage_error(name: str, cause: object) -> OperatorError:
     return OperatorError(
         f"the operator file {path_of(name)} is damaged: {cause}\n"
         f"Mend it, export '{name}' again with replace=True, or run `pkport export --remove {name}`."
@@ -108,63 +154,13 @@ def damaged(name: str, cause: object) -> OperatorError:
 def read(name: str) -> Record | None:
     path = path_of(name)
     try:
-        fields = json.loads(path.read_bytes())
-        version = _field(fields, "version", int)
-        if version <= VERSION:
-            return _parse(fields, version)
-    except (FileNotFoundError, NotADirectoryError):
-        return None
+        return STORE.read(name)
     except OSError as error:
-        raise _unreadable(path, error) from None
-    except (ValueError, RecursionError) as error:
-        raise damaged(name, error) from None
-    raise OperatorError(
-        f"the operator file {path} has version {version} of the format, and this pkport reads up "
-        f"to {VERSION}. Upgrade pkport."
-    )
-
-
-def _parse(fields: Any, version: int) -> Record:
-    if version < 1:
-        raise ValueError(f"there is no version {version}")
-    schedules = tuple(
-        Tuned(
-            **{name: _field(each, name, kind) for name, kind in _TUNED_FIELDS.items()},
-            schedule=Schedule.from_dict(_field(each, "schedule", dict)),
-        )
-        for each in _field(fields, "schedules", list)
-    )
-    inputs, outputs = (_strings(fields, name) for name in ("inputs", "outputs"))
-    return Record(_field(fields, "ir", str), inputs, outputs, schedules)
-
-
-def _field(fields: Any, name: str, kind: type) -> Any:
-    if not isinstance(fields, dict) or name not in fields:
-        raise ValueError(f'"{name}" is missing')
-    if type(fields[name]) is not kind:
-        raise ValueError(f'"{name}" must be {_KINDS[kind]}, not {json.dumps(fields[name]):.40}')
-    return fields[name]
-
-
-def _strings(fields: Any, name: str) -> tuple[str, ...]:
-    found = tuple(_field(fields, name, list))
-    if not all(isinstance(each, str) for each in found):
-        raise ValueError(f'"{name}" must hold only strings')
-    return found
-
-
-@contextlib.contextmanager
-def locked() -> Iterator[None]:
-    """While one process looks at a file and then writes it, no other does."""
-    folder().mkdir(parents=True, exist_ok=True)
-    handle = os.open(folder(), os.O_RDONLY)
-    try:
-        fcntl.flock(handle, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(handle)
-
-
-def write(name: str, record: Record) -> None:
-    text = json.dumps(record.to_fields(), indent=2) + "\n"
-    stored_schedules.write_atomically(path_of(name), text)
+        raise _unreadable(name, error) from None
+    except DamagedFileError as error:
+        raise damage_error(name, error) from None
+    except NewerFileError as error:
+        raise OperatorError(
+            f"the operator file {path} has version {error.version} of the format, and this pkport "
+            f"reads up to {STORE.version}. Upgrade pkport."
+        ) from None

@@ -9,31 +9,31 @@ import numpy as np
 from pkport.array.conversion import asarray
 from pkport.operators import sizes
 from pkport.operators.calls import Operator
-from pkport.operators.records import Tuned
+from pkport.operators.records import KernelKey, TunedSchedule
 from pkport.operators.terms import Tensor
+from pkport.parallel.launch import Launch
 from pkport.runtime import devices
 from pkport.runtime.spaces import get_default_space
 from pkport.tuning import search
 from pkport.views import storage
 
 
-def tune(operator: Operator, trials: int, *, again: bool) -> tuple[Tuned, ...]:
-    """On the default space. Unless `again`, a kernel that has had as many trials is left alone."""
-    known = {(each.kernel, each.device): each for each in operator.record.schedules}
-    found = []
+def tune(operator: Operator, trials: int, *, again: bool) -> dict[KernelKey, TunedSchedule]:
+    """Tune on the default space. Unless `again`, skip each kernel that has had as many trials."""
+    stored, tuned = operator.record.schedules, {}
     try:
-        launches = operator.launches(*(_example(operator, x) for x in operator.program.inputs))
-        keys = [each.schedule_key() for each in launches]
-        earlier = [known.get((key.kernel, key.device)) for key in keys]
-        are_due = [again or not each or each.trials < trials for each in earlier]
-        for launch, key, is_due in zip(launches, keys, are_due, strict=True):
-            if is_due:
-                schedule = search.tune(launch, trials, progress=True, store=False).schedule()
-                request = launch._request()
-                name, space = request.work.__name__, request.space.name
-                found.append(Tuned(name, space, trials, key.kernel, key.device, schedule))
-            if any(are_due):
-                launch()  # for the kernels that read its result
+        inputs = (_example(operator, tensor) for tensor in operator.program.inputs)
+        launches: dict[KernelKey, Launch] = {}
+        for launch in operator.launches(*inputs):
+            key = launch.schedule_key()
+            position = sum(earlier.result == key.workunit for earlier in launches)
+            launches[KernelKey.of(key, position)] = launch
+        due = {key for key in launches if again or key not in stored or stored[key].trials < trials}
+        for kernel, launch in launches.items() if due else ():
+            if kernel in due:
+                best = search.tune(launch, trials, progress=True, store=False)
+                tuned[kernel] = TunedSchedule(best.schedule(), trials)
+            launch()  # for the kernels that read its result
         devices.fence()
     except (IndexError, ArithmeticError, ValueError) as error:
         error.add_note(
@@ -41,12 +41,12 @@ def tune(operator: Operator, trials: int, *, again: bool) -> tuple[Tuned, ...]:
             "from 0.5 to 1.5 and integers of 1. Nothing was stored."
         )
         raise
-    return tuple(found)
+    return tuned
 
 
 def _example(operator: Operator, tensor: Tensor) -> Any:
     """Ones are a valid index, divisor and exponent alike."""
-    shape = tuple(sizes.value_of(each, operator.program.typical) for each in tensor.shape)
+    shape = tuple(sizes.value_of(size, operator.program.typical) for size in tensor.shape)
     data = storage.allocate(shape, tensor.dtype, None)
     data.fill(1)
     if tensor.dtype.kind in "fc":

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import abc
 import functools
-import hashlib
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
@@ -20,9 +19,9 @@ from pkport.errors import ScheduleError
 from pkport.ir import layout
 from pkport.ir.depth import deep_trees
 from pkport.ir.nodes import Array
-from pkport.ir.printer import format_body
 from pkport.ir.schedule import Schedule
 from pkport.runtime import stored_schedules
+from pkport.runtime.kernel_digest import kernel_digest
 from pkport.runtime.spaces import AVAILABLE, ExecutionSpace
 from pkport.transforms.races.remedies import USUAL, Caution, RacePlan
 from pkport.translator.workunit import Translation
@@ -82,29 +81,14 @@ class Executable(abc.ABC):
                 seen.add(settled)
                 yield settled
 
-    @functools.cached_property
-    def _digest(self) -> str:
-        kernel = self.translation.kernel
-        types = [
-            (each.name, each.dtype.name, getattr(each, "rank", 0), getattr(each, "unit_axis", 0))
-            for each in (*kernel.indexes, *kernel.parameters, *kernel.totals)
-        ]
-        team = kernel.team and kernel.team.is_solo
-        facts = self.space.name, kernel.pattern.name, kernel.overlap, team, types
-        return hashlib.sha256(f"{facts}{format_body(kernel.body)}".encode()).hexdigest()
-
     def key(self, size_class: int, gpu: int) -> stored_schedules.Key:
-        return stored_schedules.Key(self._digest, size_class, self.device(gpu))
+        space, name = self.space.name, self.translation.kernel.name
+        digest = kernel_digest(self.translation, space)
+        return stored_schedules.Key(digest, size_class, self.device(gpu), name, space)
 
     def stored(self, size_class: int, gpu: int) -> Self | None:
         """Under the schedule that tuning found. One that is no longer legal is passed over."""
-        key = self.key(size_class, gpu)
-        found = stored_schedules.find(key)
-        try:
-            return self.rescheduled(found) if found else None
-        except ScheduleError as error:
-            stored_schedules.pass_over(key, error)
-            return None
+        return stored_schedules.find(self.key(size_class, gpu), self.rescheduled)
 
     def stored_variant(self, size_class: int, gpu: int) -> _core.Variant | None:
         """It is reached only through this one's variant, so no call is ever matched against it."""

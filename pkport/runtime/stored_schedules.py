@@ -5,197 +5,200 @@ Each is a JSON file in the user's data folder. docs/tuning.md describes the form
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import hashlib
-import json
 import logging
-import os
-import tempfile
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 from pkport import _core
-from pkport.config import settings
+from pkport.errors import ScheduleError
 from pkport.ir.schedule import Schedule
+from pkport.runtime import store
+from pkport.runtime.store import DamagedFileError, Fields, NewerFileError, Store
 
-VERSION = 1
+T = TypeVar("T")
 
-_KEY_FIELDS = {"kernel": str, "size_class": int, "device": str}
-_NOTE_FIELDS = {
-    "workunit": str,
-    "space": str,
-    "threads": int,
-    "seconds": float,
-    "default_seconds": float,
-}
-_KINDS = {str: "a string", int: "a whole number", float: "a number"}
+# The `kernel` of an entry that serves every kernel of its name, as those of version 1 do.
+_ANY_KERNEL = "*"
+# The length of an id tells version 1's files from later ones, without opening them.
+_ID_DIGITS, _VERSION_1_ID_DIGITS = 20, 16
+
+_log = logging.getLogger("pkport")
 
 
 @dataclass(frozen=True)
 class Key:
-    kernel: str  # a hex digest of its code, argument types and space, the same in every process
+    kernel: str  # see kernel_digest.py
     size_class: int  # c, for a range of more than 4**(c - 1) items and at most 4**c
     device: str  # the kind of processor or GPU
+    workunit: str  # its name and its space, which `kernel` covers too
+    space: str
+
+    @property
+    def id(self) -> str:
+        text = f"{self.kernel}\n{self.size_class}\n{self.device}"
+        return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:_ID_DIGITS]
 
     @property
     def path(self) -> Path:
-        text = f"{self.kernel}\n{self.size_class}\n{self.device}"
-        return folder() / f"{hashlib.sha256(text.encode()).hexdigest()[:16]}.json"
+        return STORE.path(self.id)
 
 
 class Entry(NamedTuple):
-    """A launch needs the key and the schedule. The rest tells people what was tuned."""
+    """A launch needs the key and the schedule. The rest tells people what tuning measured."""
 
     key: Key
     schedule: Schedule
-    workunit: str
-    space: str
     threads: int
     seconds: float
     default_seconds: float
 
+    def to_fields(self) -> Fields:
+        fields = {"version": STORE.version, **vars(self.key), **self._asdict()}
+        del fields["key"]
+        return fields | {"schedule": self.schedule.to_dict()}
 
-class UnusableError(ValueError):
+
+class UnusableEntryError(Exception):
     """A file holds no entry that this pkport can use."""
 
 
-class NewerError(UnusableError):
-    """A later pkport wrote the file, so this one neither reads nor replaces it."""
+def _parse(fields: Fields) -> Entry:
+    key = Key(
+        **store.typed_fields(
+            fields, kernel=str, size_class=int, device=str, workunit=str, space=str
+        )
+    )
+    if not 0 <= key.size_class <= 32:
+        raise ValueError(f"there is no size_class {key.size_class}")
+    measured = store.typed_fields(fields, threads=int, seconds=float, default_seconds=float)
+    return Entry(key, Schedule.from_dict(fields.get("schedule")), **measured)
 
+
+def _from_version_1(fields: Fields) -> Fields:
+    """Version 1's `kernel` is a hash of one compiler's IR, which no other can compute."""
+    return fields | {"kernel": _ANY_KERNEL}
+
+
+STORE = Store("schedules", _parse, (_from_version_1,))
 
 # What this process could not write down. None stands for the default schedule.
 _unsaved: dict[Path, Schedule | None] = {}
 
 
-def folder() -> Path:
-    return settings.data_dir / "schedules"
+def ids() -> list[str]:
+    lengths = _ID_DIGITS, _VERSION_1_ID_DIGITS
+    return [name for name in STORE.names() if len(name) in lengths and _is_hex(name)]
 
 
-def files() -> list[Path]:
-    return sorted(folder().glob(f"{'[0-9a-f]' * 16}.json"))
+def _is_hex(name: str) -> bool:
+    return not name.strip("0123456789abcdef")
 
 
-def find(key: Key) -> Schedule | None:
-    """A launch asks once for each variant, size class and device, until lookups are forgotten."""
-    if key.path in _unsaved:
-        return _unsaved[key.path]
+def read(entry_id: str) -> Entry | None:
+    """None if there is no such file."""
     try:
-        return read(key.path).schedule
-    except (FileNotFoundError, NotADirectoryError):
-        return None
-    except (OSError, UnusableError) as error:
-        pass_over(key, error)
-        return None
+        entry = STORE.read(entry_id)
+    except DamagedFileError as error:
+        raise UnusableEntryError(f"it is damaged ({error})") from None
+    except (NewerFileError, OSError) as error:
+        raise UnusableEntryError(error) from error
+    is_by_name = entry and entry.key.kernel == _ANY_KERNEL and len(entry_id) == _VERSION_1_ID_DIGITS
+    if entry and not is_by_name and entry.key.id != entry_id:
+        raise UnusableEntryError("its kernel, size_class and device do not match its file name")
+    return entry
 
 
-def pass_over(key: Key, reason: Exception) -> None:
-    """Tell the user that a launch runs under the default schedule, and not the stored one."""
-    is_ours = not isinstance(reason, NewerError | OSError)
-    remedy = "Tune again, or remove" if is_ours else "To silence this, remove"
-    _warn_once(
-        f"pkport is using the default schedule in place of the one in {key.path}: {reason}. "
-        f"{remedy} it with `pkport tuned drop {key.path.stem}`."
+def find(key: Key, apply: Callable[[Schedule], T]) -> T | None:
+    """`apply` of the stored schedule, or None if there is none that it accepts as legal.
+
+    A launch asks once for each variant, size class and device, until the core forgets its lookups.
+    """
+    try:
+        if key.path in _unsaved:
+            return apply(schedule) if (schedule := _unsaved[key.path]) else None
+        if entry := read(key.id):
+            return apply(entry.schedule)
+    except (UnusableEntryError, ScheduleError) as error:
+        is_kept = isinstance(error.__cause__, NewerFileError | OSError)
+        _warn_once(_passed_over(key.id, error, tuning_replaces=not is_kept))
+        return None
+    for entry in _entries_for_name(key):
+        # An illegal one was tuned for another kernel of this name, so it deserves no warning.
+        with contextlib.suppress(ScheduleError):
+            return apply(entry.schedule)
+    return None
+
+
+def _entries_for_name(key: Key) -> list[Entry]:
+    """The entries of version 1 that may be this kernel's, the greatest saving first."""
+    old_ids = tuple(name for name in ids() if len(name) == _VERSION_1_ID_DIGITS)
+    by_key = _index(STORE.folder, old_ids)
+    return by_key.get(dataclasses.replace(key, kernel=_ANY_KERNEL), [])
+
+
+@functools.lru_cache(1)
+def _index(folder: Path, entry_ids: tuple[str, ...]) -> dict[Key, list[Entry]]:
+    """Reads the files once, and again only if the folder or its listing changes."""
+    entries: list[Entry] = []
+    for entry_id in entry_ids:
+        try:
+            entries += filter(None, [read(entry_id)])
+        except UnusableEntryError as error:
+            _warn_once(_passed_over(entry_id, error, tuning_replaces=False))
+    by_key: dict[Key, list[Entry]] = {}
+    for entry in sorted(entries, key=lambda entry: entry.seconds - entry.default_seconds):
+        by_key.setdefault(entry.key, []).append(entry)
+    return by_key
+
+
+def _passed_over(entry_id: str, reason: Exception, *, tuning_replaces: bool) -> str:
+    remedy = "Tune again, or remove" if tuning_replaces else "To silence this, remove"
+    return (
+        f"pkport is using the default schedule in place of the one in {STORE.path(entry_id)}: "
+        f"{reason}. {remedy} it with `pkport tuned drop {entry_id}`."
     )
 
 
 @functools.cache
 def _warn_once(text: str) -> None:
-    logging.getLogger("pkport").warning("%s", text)
+    _log.warning("%s", text)
 
 
-def read(path: Path) -> Entry:
-    try:
-        entry = _parse(json.loads(path.read_bytes()))
-        is_misplaced = entry.key.path.name != path.name
-    except UnusableError:
-        raise
-    except (ValueError, OverflowError, RecursionError) as error:
-        raise UnusableError(f"it is damaged ({error})") from None
-    if is_misplaced:
-        raise UnusableError("its kernel, size_class and device do not match its file name")
-    return entry
-
-
-def _parse(fields: Any) -> Entry:
-    if not isinstance(fields, dict):
-        raise ValueError("it holds no JSON object")
-    version = _field(fields, "version", int)
-    if version > VERSION:
-        raise NewerError(f"its format is version {version}, and this pkport reads up to {VERSION}")
-    if version < 1:
-        raise ValueError(f"there is no version {version}")
-    key = Key(**{name: _field(fields, name, kind) for name, kind in _KEY_FIELDS.items()})
-    if not 0 <= key.size_class <= 32:
-        raise ValueError(f"there is no size_class {key.size_class}")
-    notes = {name: _field(fields, name, kind) for name, kind in _NOTE_FIELDS.items()}
-    return Entry(key, Schedule.from_dict(fields.get("schedule")), **notes)
-
-
-def _field(fields: dict[str, Any], name: str, kind: type) -> Any:
-    if name not in fields:
-        raise ValueError(f'"{name}" is missing')
-    value = fields[name]
-    if type(value) is not kind and (type(value), kind) != (int, float):
-        raise ValueError(f'"{name}" must be {_KINDS[kind]}, not {json.dumps(value):.40}')
-    return kind(value)
-
-
-def to_fields(entry: Entry) -> dict[str, Any]:
-    return {
-        "version": VERSION,
-        **{name: getattr(entry, name) for name in _NOTE_FIELDS},
-        **dataclasses.asdict(entry.key),
-        "schedule": entry.schedule.to_dict(),
-    }
-
-
-def record(key: Key, entry: Entry | None) -> None:
-    """Make later launches use `entry`, or with None the default.
+def record(entry: Entry, *, is_default: bool = False) -> None:
+    """Make later launches use the entry's schedule, or with `is_default` the default one.
 
     If the disk refuses, the result still holds in this process.
     """
-    path = key.path
+    key = entry.key
     try:
-        _refuse_newer(path)
-        if entry:
-            write_atomically(path, json.dumps(to_fields(entry), indent=2) + "\n")
-        elif path.exists():
-            path.unlink(missing_ok=True)
-    except (OSError, NewerError) as error:
-        _unsaved[path] = entry.schedule if entry else None
-        logging.getLogger("pkport").warning(
+        with contextlib.suppress(DamagedFileError):
+            STORE.read(key.id)  # a newer or unreadable file is never replaced
+        if not is_default:
+            STORE.write(key.id, entry.to_fields())
+        elif _entries_for_name(key):
+            # Those may be other kernels' results, so they are overridden and not deleted.
+            STORE.write(key.id, entry._replace(schedule=Schedule()).to_fields())
+        elif key.path.exists():
+            key.path.unlink(missing_ok=True)
+    except (OSError, NewerFileError) as error:
+        _unsaved[key.path] = None if is_default else entry.schedule
+        _log.warning(
             "pkport could not store a tuning result in %s, so it holds only in this process: %s",
-            path,
+            key.path,
             error,
         )
     else:
-        _unsaved.pop(path, None)
+        _unsaved.pop(key.path, None)
     _core.forget_stored_schedules()
 
 
-def remove(path: Path) -> None:
-    path.unlink(missing_ok=True)
-    _unsaved.pop(path, None)
+def remove(entry_id: str) -> None:
+    STORE.path(entry_id).unlink(missing_ok=True)
+    _unsaved.pop(STORE.path(entry_id), None)
     _core.forget_stored_schedules()
-
-
-def _refuse_newer(path: Path) -> None:
-    try:
-        read(path)
-    except NewerError:
-        raise
-    except (FileNotFoundError, NotADirectoryError, UnusableError):
-        pass
-
-
-def write_atomically(path: Path, text: str) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    # Unlike a temporary file, one made inside a temporary folder gets the usual permissions.
-    with tempfile.TemporaryDirectory(prefix=".writing-", dir=path.parent) as scratch:
-        with open(draft := Path(scratch, path.name), "w", encoding="utf-8") as file:
-            file.write(text)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import contextlib
 import functools
 from collections.abc import Callable, Iterator, Sequence
@@ -36,7 +37,7 @@ from pkport.translator.parallelism import (
     reductions,
 )
 from pkport.translator.parallelism.accumulation import Accumulation, AccumulatorLeaf, Guess
-from pkport.translator.source.decorators import MARK
+from pkport.translator.source.decorators import MARK, Options
 from pkport.translator.values import (
     NONE,
     Literal,
@@ -54,12 +55,22 @@ _KINDS = "buifc"
 
 
 @dataclass(frozen=True)
+class Origin:
+    """What the user wrote for a kernel."""
+
+    qualified_name: str
+    options: Options
+    definitions: tuple[ast.FunctionDef, ...]  # of the workunit and of the functions that it calls
+
+
+@dataclass(frozen=True)
 class Translation:
     kernel: Kernel
     reads: list[RecordedRead]
     # Turns the accumulators' numbers into the launch's result; None where that is the one number.
     shape_result: Callable[[Sequence[Any]], Any] | None = None
     returns: bool = True  # False where Views take every result
+    origin: Origin | None = None  # None for a kernel that was built in the IR
 
 
 @deep_trees()
@@ -187,7 +198,18 @@ def _attempt(
     )
     shape_result = reductions.result_shaper([each.shape for each in accumulations])
     returns = not all(wish.destination for wish in wishes)
-    return Translation(kernel, frame.reads.recorded, shape_result, returns), accumulations
+    origin = _origin(parameters, frame)
+    return Translation(kernel, frame.reads.recorded, shape_result, returns, origin), accumulations
+
+
+def _origin(parameters: ParameterRoles, frame: Frame) -> Origin:
+    helpers = (
+        source.node
+        for function, (source, _) in frame.context.helpers.items()
+        if not str(function.__module__).startswith("pkport.")
+    )
+    name = parameters.function.__code__.co_qualname
+    return Origin(name, parameters.options, (parameters.source.node, *helpers))
 
 
 def _wishes(site: LaunchSite, frame: Frame, count: int) -> list[reductions.ReductionRequest]:

@@ -19,6 +19,7 @@ from pkport.parallel.launch import Launch
 from pkport.parallel.request import Request
 from pkport.runtime import devices, spaces, stored_schedules
 from pkport.runtime.spaces import ExecutionSpace
+from pkport.runtime.stored_schedules import Entry
 from pkport.tuning import timing
 from pkport.tuning.sandbox import Sandbox
 
@@ -70,17 +71,9 @@ def tune(launch: Launch, trials: int, *, progress: bool, store: bool = True) -> 
         bar.set_postfix_str(_comparison(winner, default))
 
     key = search.executable.key(search.request.size_class, search.request.gpu)
-    entry = stored_schedules.Entry(
-        key,
-        winner.schedule,
-        workunit=name,
-        space=search.request.space.name,
-        threads=search.threads,
-        seconds=winner.seconds,
-        default_seconds=default.seconds,
-    )
     if store:
-        stored_schedules.record(key, None if winner is default else entry)
+        entry = Entry(key, winner.schedule, search.threads, winner.seconds, default.seconds)
+        stored_schedules.record(entry, is_default=winner is default)
     return launch.with_schedule(winner.schedule)
 
 

@@ -15,9 +15,9 @@ from pkport.runtime import stored_schedules
 
 
 def store(workunit, size_class=5):
-    key = stored_schedules.Key(workunit.encode().hex(), size_class, "a device")
-    entry = stored_schedules.Entry(key, pk.Schedule(width=4), workunit, "OpenMP", 2, 1e-6, 3e-6)
-    stored_schedules.record(key, entry)
+    key = stored_schedules.Key(workunit.encode().hex(), size_class, "a device", workunit, "OpenMP")
+    entry = stored_schedules.Entry(key, pk.Schedule(width=4), 2, 1e-6, 3e-6)
+    stored_schedules.record(entry)
     return key.path
 
 
@@ -96,9 +96,9 @@ def test_tuned_drop_takes_workunits_ids_or_all(command):
     assert "--all" in command("tuned", "drop", status=2)
     assert set(command("tuned", "drop", "add", "--json")["dropped"]) == {first.stem, second.stem}
     assert command("tuned", "drop", damaged.stem) == "Dropped 1 schedule\n"
-    assert stored_schedules.files() == [other]
+    assert stored_schedules.ids() == [other.stem]
     command("tuned", "drop", "--all")
-    assert not stored_schedules.files()
+    assert not stored_schedules.ids()
 
 
 def test_a_reader_that_leaves_early_is_no_error(tmp_path):

@@ -49,7 +49,34 @@ def test_a_file_of_version_1_opens(file):
     shutil.copy(SAMPLE, file.with_name("row_mean.json"))
     total, mean = pk.ops.row_mean(np.float32([[1, 2], [3, 5]]))
     assert (total.tolist(), mean.tolist()) == ([3, 8], [1.5, 4])
-    assert pk.ops.row_mean.record.schedules[0].schedule == pk.Schedule(tile=[1024], width=8)
+    (tuned,) = pk.ops.row_mean.record.schedules.values()
+    assert tuned == (pk.Schedule(tile=[1024], width=8), 5)
+
+
+def test_a_schedule_of_version_1_is_used_and_survives_the_first_write(file, put, parallel_space):
+    device = pk.export(*DOUBLE).launches(put(X))[0].schedule_key().device
+    field, value = ("items", 2) if parallel_space is pk.Cuda else ("unroll", 3)
+    here = {"result": "double", "space": parallel_space.name, "trials": 5, "kernel": "cf5a774a"}
+    here |= {"device": device, "schedule": {field: value}}
+    elsewhere = here | {"device": "another"}
+    schedules = [elsewhere, here, elsewhere | {"kernel": "0b", "trials": 6}]
+    edit(file, lambda fields: fields.update(version=1, schedules=schedules))
+    written = file.read_bytes()
+    operator = pk.export(*DOUBLE, config="tune:5")
+    assert getattr(operator.launches(put(X))[0].schedule(), field) == value
+    assert file.read_bytes() == written
+
+    registry.retune("double", 1)
+    fields = json.loads(file.read_text())
+    kept = [(x["position"], x["trials"], x["schedule"]) for x in fields["schedules"][::2]]
+    assert fields["version"] == 2 and kept == [(0, 5, {field: value}), (1, 6, {field: value})]
+
+
+def test_a_schedule_serves_only_the_layout_that_it_was_tuned_for(file):
+    pk.set_default_space(pk.OpenMP)
+    pk.export(*DOUBLE, config="tune:1")
+    edit(file, lambda fields: fields["schedules"][0].update(schedule={"unroll": 3}))
+    assert [pk.ops.double.launches(x)[0].schedule().unroll for x in (X, X[::2])] == [3, 1]
 
 
 def test_a_different_operator_takes_a_name_only_when_told_to(file):
@@ -106,7 +133,7 @@ def test_listing_and_removing():
         (lambda text: "", "damaged"),
         (lambda text: "[" * 100_000, "damaged"),
         (lambda text: "[]", '"version" is missing'),
-        (lambda text: text.replace('"version": 1', '"version": 2'), "version 2 of the format"),
+        (lambda text: text.replace('"version": 2', '"version": 3'), "version 3 of the format"),
         (lambda text: text.replace('"outputs": []', '"outputs": [1]'), "only strings"),
         (lambda text: text.replace('"schedules": []', '"schedules": [3]'), '"result" is missing'),
         (lambda text: text.replace("2 * x", "2 * * x"), "column 17"),
@@ -155,13 +182,13 @@ def test_retuning_covers_each_kernel_and_keeps_other_devices_schedules(file, par
     file.parent.mkdir(parents=True)
     shutil.copy(SAMPLE, file)
     edit(file, lambda fields: fields.update(inputs=["x=float32[N:256, K:8]"]))
-    found = registry.retune("double", 1).record.schedules
-    assert [(each.result, each.trials) for each in found] == [
+    schedules = registry.retune("double", 1).record.schedules
+    assert [(key.result, tuned.trials) for key, tuned in schedules.items()] == [
         ("mean", 5),
         ("total", 1),
         ("mean", 1),
     ]
-    assert found[-1].space == parallel_space.name
+    assert [*schedules][-1].space == parallel_space.name
 
 
 def test_a_fault_in_tuning_stores_nothing(data_dir):

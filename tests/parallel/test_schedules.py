@@ -126,22 +126,23 @@ def test_candidates_are_legal_and_distinct():
         assert all(launch.with_schedule(each).schedule() == each for each in found)
 
 
-def test_a_stored_schedule_is_looked_up_once_for_each_size_class(monkeypatch):
-    asked, stored = [], {}
-    monkeypatch.setattr(stored_schedules, "find", lambda key: asked.append(key) or stored.get(key))
+def test_a_stored_schedule_is_looked_up_once_for_each_size_class(monkeypatch, data_dir):
+    asked, find = [], stored_schedules.find
+    monkeypatch.setattr(
+        stored_schedules, "find", lambda key, apply: asked.append(key) or find(key, apply)
+    )
     pk._core.forget_stored_schedules()
     for rows in 17, 18, 64, 65, 17:
         marking(rows, 1)[0]()
     assert [key.size_class for key in asked] == [3, 4]
 
     launch, seen = marking()
-    stored[launch.schedule_key()] = pk.Schedule(order=[1, 0])
-    pk._core.forget_stored_schedules()
+    entry = stored_schedules.Entry(launch.schedule_key(), pk.Schedule(order=[1, 0]), 2, 1, 2)
+    stored_schedules.record(entry)
     assert launch.schedule().order == (1, 0)
     assert launch.with_schedule(pk.Schedule()).schedule().order == (0, 1)
     launch()
     assert_same(seen, np.add.outer(100.0 * np.arange(37), np.arange(53)))
 
-    stored[launch.schedule_key()] = pk.Schedule(order=[0])
+    stored_schedules.record(entry._replace(schedule=pk.Schedule(order=[0])))
     assert launch.schedule().order == (0, 1)
-    pk._core.forget_stored_schedules()

@@ -51,8 +51,8 @@ def test_a_clear_winner_is_returned_stored_and_used_by_later_launches(launch, cl
     assert len(set(timed)) == 1 + 3
     assert tuned.schedule() == launch.schedule() == fast
     assert launch.with_schedule(pk.Schedule()).schedule() == default
-    (entry,) = map(stored_schedules.read, stored_schedules.files())
-    assert (entry.workunit, entry.seconds, entry.default_seconds) == ("double", 0.5, 1.0)
+    (entry,) = map(stored_schedules.read, stored_schedules.ids())
+    assert (entry.key.workunit, entry.seconds, entry.default_seconds) == ("double", 0.5, 1.0)
     larger = pk.prepare(pk.parallel_for, 2000, double, y=pk.View([2000]), x=pk.ones((2000,)))
     assert larger.schedule() == default
     launch()
@@ -70,7 +70,7 @@ def test_a_lucky_sample_does_not_unseat_the_default(launch, clock):
     default, luck = launch.schedule(), itertools.chain([0.5], itertools.cycle([0.9, 1.1, 0.95]))
     clock(lambda schedule: 1.0 if schedule == default else next(luck))
     assert launch.tune(trials=1, progress=False).schedule() == default
-    assert not stored_schedules.files()
+    assert not stored_schedules.ids()
 
 
 def test_tuning_again_defends_the_stored_schedule_and_drops_it_once_beaten(launch, clock):
@@ -80,7 +80,7 @@ def test_tuning_again_defends_the_stored_schedule_and_drops_it_once_beaten(launc
     assert launch.tune(trials=1, progress=False).schedule() == fast
     clock(lambda schedule: 1.0)
     assert launch.tune(trials=1, progress=False).schedule() == launch.schedule() == default
-    assert not stored_schedules.files()
+    assert not stored_schedules.ids()
 
 
 @pytest.mark.parametrize("fault", ["'y' differs from the default's", "RuntimeError: planted"])

@@ -1,5 +1,6 @@
 """Tuned schedules on disk: they last, and no file can break a launch."""
 
+import hashlib
 import json
 import os
 
@@ -7,6 +8,7 @@ import pytest
 from support import run_script
 
 import pkport as pk
+from pkport.cli.main import main
 from pkport.runtime import stored_schedules
 
 KERNEL = """
@@ -29,12 +31,17 @@ def double(i, y):
 
 def store(launch):
     schedule, key = next(launch.candidates()), launch.schedule_key()
-    stored_schedules.record(key, stored_schedules.Entry(key, schedule, "double", "any", 2, 1, 2))
+    stored_schedules.record(stored_schedules.Entry(key, schedule, 2, 1, 2))
     return schedule, key.path
 
 
+def keep_the_default(launch):
+    entry = stored_schedules.Entry(launch.schedule_key(), launch.schedule(), 2, 1, 1)
+    stored_schedules.record(entry, is_default=True)
+
+
 @pytest.fixture
-def launch(parallel_space):
+def launch(parallel_space, data_dir):
     return pk.prepare(pk.parallel_for, 100, double, y=pk.View([100]))
 
 
@@ -51,7 +58,7 @@ def test_another_process_finds_it_after_the_file_has_moved(tmp_path, parallel_sp
     saving = """
 from pkport.runtime.stored_schedules import Entry, record
 key, schedule = launch.schedule_key(), next(launch.candidates())
-record(key, Entry(key, schedule, "scale", "any", 2, 1, 2))
+record(Entry(key, schedule, 2, 1, 2))
 print(schedule)
 """
     loading = """
@@ -68,7 +75,7 @@ print(launch.schedule())
 
 
 def test_the_default_folder_is_the_users_data_folder(tmp_path):
-    source = "print(pk.runtime.stored_schedules.folder())"
+    source = "print(pk.runtime.stored_schedules.STORE.folder)"
     printed = run_script(tmp_path, source, PKPORT_DATA_DIR=None, XDG_DATA_HOME=tmp_path)
     assert printed == f"{tmp_path}/pkport/schedules\n"
 
@@ -81,8 +88,8 @@ def test_the_default_folder_is_the_users_data_folder(tmp_path):
         (lambda content: b"\xff\x00\xfe" * 9, "it is damaged"),
         (lambda content: b"[" * 100_000, "it is damaged"),
         (lambda content: b"[]", "holds no JSON object"),
-        (lambda content: b'{"version": 1}', '"kernel" is missing'),
-        (edited(version=2), "version 2, and this pkport reads up to 1"),
+        (lambda content: b'{"version": 2}', '"kernel" is missing'),
+        (edited(version=3), "version 3, and this pkport reads up to 2"),
         (edited(version="1"), '"version" must be a whole number, not "1"'),
         (edited(size_class=9), "do not match its file name"),
         (edited(schedule={"width": "wide"}), "width must be a whole number"),
@@ -114,11 +121,11 @@ def test_a_damaged_file_is_replaced_and_a_newer_one_is_not(launch, caplog):
     rewrite(path, b"{")
     store(launch)
     assert path.read_bytes() == good
-    rewrite(path, newer := edited(version=2)(good))
+    rewrite(path, newer := edited(version=3)(good))
     store(launch)
     assert path.read_bytes() == newer and "holds only in this process" in caplog.text
     assert launch.schedule() == schedule
-    stored_schedules.record(launch.schedule_key(), None)
+    keep_the_default(launch)
     assert path.read_bytes() == newer
 
 
@@ -142,3 +149,81 @@ def test_a_data_folder_that_is_a_file_breaks_nothing(launch, data_dir, caplog):
     schedule, path = store(launch)
     assert launch.schedule() == schedule and str(path) in caplog.text
     assert data_dir.read_text() == "mine"
+
+
+def store_version_1(launch, schedule, kernel="4162f231", **changes):
+    """Writes a file as the first release did. Its `kernel` was a hash of printed IR."""
+    key = launch.schedule_key()
+    fields = {"version": 1, "workunit": "double", "space": key.space, "threads": 2}
+    fields |= {"seconds": 1e-5, "default_seconds": 2e-5, "kernel": kernel}
+    fields |= {"size_class": key.size_class, "device": key.device, "schedule": schedule.to_dict()}
+    fields |= changes
+    name = "{kernel}\n{size_class}\n{device}".format(**fields)
+    path = key.path.with_stem(hashlib.sha256(name.encode()).hexdigest()[:16])
+    path.parent.mkdir(parents=True, exist_ok=True)
+    rewrite(path, json.dumps(fields, indent=2).encode())
+    return path
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def test_a_file_of_version_1_is_used_and_nothing_is_written(launch, monkeypatch, caplog):
+    schedule = next(launch.candidates())
+    folder = store_version_1(launch, schedule).parent
+    before, asked = (contents(folder), folder.stat().st_mtime_ns), []
+    find = stored_schedules.find
+    monkeypatch.setattr(stored_schedules, "find", lambda *a: asked.append(find(*a)) or asked[-1])
+    launch()
+    assert [executable.schedule() for executable in asked] == [schedule]
+    assert launch.keywords["y"].data.tolist() == [*range(0, 200, 2)]
+    assert (contents(folder), folder.stat().st_mtime_ns) == before and not caplog.messages
+
+
+@pytest.mark.parametrize(
+    "other", [{"workunit": "halve"}, {"space": "Serial"}, {"size_class": 9}, {"device": "cpu-0"}]
+)
+def test_a_file_of_version_1_serves_no_other_name_space_size_or_device(launch, other):
+    default = launch.schedule()
+    store_version_1(launch, next(launch.candidates()), **other)
+    assert launch.schedule() == default
+
+
+def test_of_old_files_with_one_name_the_legal_one_that_saved_most_is_used(launch, caplog):
+    lesser, greater, *_ = launch.candidates()
+    store_version_1(launch, lesser, "a", default_seconds=1.0)
+    store_version_1(launch, greater, "b", default_seconds=2.0)
+    store_version_1(launch, pk.Schedule(order=[1, 0]), "c", default_seconds=3.0)
+    assert launch.schedule() == greater and not caplog.messages
+
+
+def test_tuning_again_overrides_an_old_file_and_leaves_it_to_its_namesakes(launch):
+    default, (new, old, *_) = launch.schedule(), launch.candidates()
+    namesake = pk.prepare(pk.parallel_for, 100, double, y=pk.View([100], pk.int64))
+    path = store_version_1(launch, old)
+    content, namesakes_schedule = path.read_bytes(), namesake.schedule()
+    store(launch)
+    assert launch.schedule() == new
+    keep_the_default(launch)
+    assert launch.schedule() == default
+    assert path.read_bytes() == content and namesake.schedule() == namesakes_schedule
+
+
+def test_the_command_lists_and_drops_files_of_both_versions(launch, capsys):
+    default = launch.schedule()
+    paths = store_version_1(launch, next(launch.candidates())), store(launch)[1]
+    main(["tuned", "list"])
+    rows = [line.split()[:2] for line in capsys.readouterr().out.splitlines()[2:]]
+    assert sorted(rows) == sorted([path.stem, "double"] for path in paths)
+    main(["tuned", "drop", "double"])
+    assert not contents(paths[0].parent) and launch.schedule() == default
+
+
+def test_a_damaged_file_of_version_1_is_named_and_hides_no_other(launch, caplog):
+    schedule = next(launch.candidates())
+    store_version_1(launch, schedule)
+    damaged = store_version_1(launch, schedule, "b", seconds="soon")
+    assert launch.schedule() == launch.schedule() == schedule
+    (message,) = caplog.messages
+    assert str(damaged) in message and '"seconds" must be a number' in message

@@ -1,0 +1,78 @@
+"""Identifies a kernel in stored schedules, by what the user wrote and passed.
+
+Users' files hold these digests, so they must be the same in every process, Python and version of
+pkport. Nothing may enter that the compiler chooses, such as IR, generated names or enum numbers.
+"""
+
+from __future__ import annotations
+
+import ast
+import hashlib
+from collections.abc import Iterator
+from typing import Any
+
+from pkport import dtypes
+from pkport.translator.binding.reads import Expect, ReadSource, RecordedRead
+from pkport.translator.workunit import Translation
+
+_IGNORED_FIELDS = {"ctx", "kind", "type_comment", "decorator_list"}
+_SCALAR_TYPES = *(dtype.name for dtype in dtypes.ALL), "bool", "int", "float", "complex", "int"
+
+
+def kernel_digest(translation: Translation, space: str) -> str:
+    """A kernel that was built in the IR has no source, so its name and signature identify it."""
+    kernel, origin = translation.kernel, translation.origin
+    lines = [
+        f"{space} {kernel.pattern.name.lower()} rank={len(kernel.indexes)}",
+        f"overlap={kernel.overlap} solo={kernel.team and kernel.team.is_solo}",
+        *sorted(filter(None, map(_argument, translation.reads))),
+        origin.qualified_name if origin else kernel.name,
+    ]
+    if origin:
+        lines.append(f"checked={origin.options.checked} contract={origin.options.contract}")
+        lines += sorted({" ".join(_tokens(definition)) for definition in origin.definitions})
+    return hashlib.sha256("\n".join(lines).encode(errors="replace")).hexdigest()
+
+
+def _argument(read: RecordedRead) -> str | None:
+    """Describes an array from anywhere, or a number or a constant that the launch passes."""
+    if read.expect is Expect.ARRAY:
+        return f"{read.key}: {dtypes.ALL[read.kind].name}[{read.size}] unit={read.unit_axis}"
+    if read.step in (ReadSource.KEYWORD, ReadSource.INITIAL, ReadSource.EXTRA):
+        if read.expect is Expect.SCALAR:
+            return f"{read.key}: {_SCALAR_TYPES[read.kind]}"
+        if read.expect is Expect.EQUAL:
+            return f"{read.key} = {read.expected}"
+    return None
+
+
+def _tokens(definition: ast.FunctionDef) -> Iterator[str]:
+    """The tree in prefix order, without positions, decorators or docstrings.
+
+    Unlike `ast.dump`, it leaves out empty fields, which is how Python's versions differ.
+    """
+    pending: list[Any] = [definition]
+    if definition.name == "<lambda>":
+        # The statement around a lambda's expression is the translator's own.
+        pending = [definition.args, vars(definition.body[0])["value"]]
+    while pending:
+        match pending.pop():
+            case ast.Constant(value):
+                yield hex(value) if type(value) is int else ascii(value)
+            case ast.AST() as node:
+                yield type(node).__name__
+                for name, value in sorted(ast.iter_fields(node)):
+                    if name not in _IGNORED_FIELDS and value is not None and value != []:
+                        pending += value, name
+            case list(items):
+                pending += "]", *(item for item in items if not _is_filler(item))
+            case leaf:
+                yield str(leaf)
+
+
+def _is_filler(node: Any) -> bool:
+    """A docstring, or the empty text that some Pythons put into an f-string."""
+    match node:
+        case ast.Expr(ast.Constant(str())) | ast.Constant(""):
+            return True
+    return False
