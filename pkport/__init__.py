@@ -106,7 +106,7 @@ from pkport.runtime.spaces import (
     get_default_space, get_num_threads, is_uvm_enabled, set_default_space, set_num_threads,
 )  # fmt: skip
 from pkport.runtime.timer import Timer
-from pkport.tensors import dispatch as _dispatch
+from pkport.tensors import functions as _tensor_functions  # noqa: F401 (it fills their table)
 from pkport.tensors.custom import differentiable
 from pkport.tensors.tape import no_grad
 from pkport.tensors.tensor import Tensor
@@ -149,7 +149,6 @@ else:
     ScratchView7D = _ScratchView(7)
     ScratchView8D = _ScratchView(8)
 
-_dispatch.accept_tensors(globals(), vars(linalg))
 _profiled_script.start_if_asked()
 
 __version__ = "0.1.0"

@@ -40,7 +40,15 @@ class TensorBase:
             """Its computed elements, read-only. Raises TypeError if that would lose a gradient."""
 
         @staticmethod
-        def _elementwise(name: str, *values: Any) -> Any: ...
+        def __pkport_override__(name: str) -> Any:
+            """The form for Tensors of the array function `name`, or None if it has none."""
+
+
+def tensor_among(*values: Any) -> TensorBase | None:
+    for value in values:
+        if isinstance(value, TensorBase):
+            return value
+    return None
 
 
 class BlockBase:

@@ -90,12 +90,12 @@ def dgemm(alpha: float, view_a: Any, view_b: Any, beta: float = 0.0, view_c: Any
     >>> pk.linalg.dgemm(2.0, pk.eye(1), pk.eye(1), 3.0, pk.eye(1))
     View([[5.]], float64)
     """
-    a, b = (data_types.astype(each, dtypes.float64, copy=False) for each in (view_a, view_b))
+    a, b = (data_types.astype(as_data(x), dtypes.float64, copy=False) for x in (view_a, view_b))
     if a.ndim != 2 or b.ndim != 2 or a.shape[1] != b.shape[0]:
         raise ValueError(f"dgemm: shapes {a.shape} and {b.shape} cannot be multiplied")
     result = matmul(a, b)
     result *= alpha
     # As in BLAS, what C holds does not matter when beta is zero.
     if view_c is not None and beta != 0:
-        result += beta * data_types.astype(view_c, dtypes.float64, copy=False)
+        result += beta * data_types.astype(as_data(view_c), dtypes.float64, copy=False)
     return result

@@ -237,16 +237,28 @@ py::object record_call(Form form, PyObject* function, PyObject* const* args, siz
   return std::move(recording).finish();
 }
 
-// An array function that a fused function records. It is in the core to add nothing to other calls.
-struct Recordable {
+// An array function that hands calls over to a Tensor, and that a fused function may record. It is
+// in the core to add nothing to other calls.
+struct ArrayFunction {
   PyObject_HEAD vectorcallfunc call;
   PyObject* function;
   PyObject* attributes;
+  bool is_recordable;
 };
 
-PyObject* call_recordable(PyObject* self, PyObject* const* args, size_t flags, PyObject* names) {
-  PyObject* function = reinterpret_cast<Recordable*>(self)->function;
-  if (is_queueing()) {
+PyObject* call_array_function(PyObject* self, PyObject* const* args, size_t flags,
+                              PyObject* names) {
+  PyObject* function = reinterpret_cast<ArrayFunction*>(self)->function;
+  for (Py_ssize_t k = 0; k < PyVectorcall_NARGS(flags); ++k) {
+    if (Py_TYPE(args[k]) != tensor_type) continue;
+    return raising_in_python([&] {
+      py::object form =
+          py::handle(args[k]).attr("__pkport_override__")(py::handle(function).attr("__name__"));
+      return checked(
+          PyObject_Vectorcall(form.is_none() ? function : form.ptr(), args, flags, names));
+    });
+  }
+  if (is_queueing() && reinterpret_cast<ArrayFunction*>(self)->is_recordable) {
     PyObject* result = raising_in_python(
         [&] { return record(Form::Function, function, args, PyVectorcall_NARGS(flags), names); });
     if (result || PyErr_Occurred()) return result;
@@ -254,10 +266,10 @@ PyObject* call_recordable(PyObject* self, PyObject* const* args, size_t flags, P
   return PyObject_Vectorcall(function, args, flags, names);
 }
 
-py::object make_recordable_type() {
+py::object make_array_function_type() {
   static PyMemberDef members[] = {
-      {"__vectorcalloffset__", T_PYSSIZET, offsetof(Recordable, call), READONLY, nullptr},
-      {"__dictoffset__", T_PYSSIZET, offsetof(Recordable, attributes), READONLY, nullptr},
+      {"__vectorcalloffset__", T_PYSSIZET, offsetof(ArrayFunction, call), READONLY, nullptr},
+      {"__dictoffset__", T_PYSSIZET, offsetof(ArrayFunction, attributes), READONLY, nullptr},
       {}};
   static PyGetSetDef properties[] = {
       {"__dict__", PyObject_GenericGetDict, nullptr, nullptr, nullptr}, {}};
@@ -269,7 +281,7 @@ py::object make_recordable_type() {
   // With `__get__`, `inspect` and `help` take it for a function.
   descrgetfunc get = [](PyObject* self, PyObject*, PyObject*) { return Py_NewRef(self); };
   reprfunc repr = [](PyObject* self) {
-    return PyObject_Repr(reinterpret_cast<Recordable*>(self)->function);
+    return PyObject_Repr(reinterpret_cast<ArrayFunction*>(self)->function);
   };
   static PyType_Slot slots[] = {{Py_tp_call, reinterpret_cast<void*>(PyVectorcall_Call)},
                                 {Py_tp_descr_get, reinterpret_cast<void*>(get)},
@@ -279,7 +291,7 @@ py::object make_recordable_type() {
                                 {Py_tp_methods, methods},
                                 {}};
   static PyType_Spec spec = {
-      "pkport._core.Recordable", sizeof(Recordable), 0,
+      "pkport._core.ArrayFunction", sizeof(ArrayFunction), 0,
       Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_VECTORCALL | Py_TPFLAGS_DISALLOW_INSTANTIATION, slots};
   return checked(PyType_FromSpec(&spec));
 }
@@ -342,12 +354,13 @@ void add_record(py::module_& module) {
        nullptr},
       {}};
   if (PyModule_AddFunctions(module.ptr(), methods)) throw py::error_already_set();
-  auto* type = reinterpret_cast<PyTypeObject*>(make_recordable_type().release().ptr());
-  module.def("recordable", [type](py::object function) {
+  auto* type = reinterpret_cast<PyTypeObject*>(make_array_function_type().release().ptr());
+  module.def("array_function", [type](py::object function, bool is_recordable) {
     py::object object = checked(type->tp_alloc(type, 0));
-    auto* recordable = reinterpret_cast<Recordable*>(object.ptr());
-    recordable->call = call_recordable;
-    recordable->function = function.release().ptr();  // it lasts as long as its module
+    auto* wrapper = reinterpret_cast<ArrayFunction*>(object.ptr());
+    wrapper->is_recordable = is_recordable;
+    wrapper->call = call_array_function;
+    wrapper->function = function.release().ptr();  // it lasts as long as its module
     return object;
   });
   module.def("set_describers", [](py::object call, py::object launch, py::tuple constants) {

@@ -14,6 +14,8 @@ namespace pkport {
 // As `Form` in pkport/graph/operations.py.
 enum class Form { Function, Elementwise, InPlace, Assignment, OfScalars };
 
+inline PyTypeObject* tensor_type = nullptr;  // `pk.Tensor`
+
 // A graph that records inside a fused function takes the calls instead.
 inline bool is_queueing() { return current_queue && !recorder; }
 

@@ -330,7 +330,10 @@ void pkport::add_tensors(py::module_& module) {
       {}};
   py::module_ inner = module.def_submodule("tensors");
   if (PyModule_AddFunctions(inner.ptr(), methods)) throw py::error_already_set();
-  inner.def("introduce", [](const py::kwargs& given) { the = new Names{given}; });
+  inner.def("introduce", [](const py::kwargs& given) {
+    the = new Names{given};
+    tensor_type = reinterpret_cast<PyTypeObject*>(the->Tensor.ptr());
+  });
   inner.def("gradients", &gradients);
   inner.def("held", &held);
   inner.def("compute", &compute_nodes);

@@ -11,6 +11,7 @@ from pkport.array.api.creation import fill
 from pkport.array.kernels.mapping import copy_into
 from pkport.array.operands import as_data
 from pkport.runtime import devices
+from pkport.runtime.recording import overridable
 from pkport.runtime.spaces import MemorySpace
 from pkport.views.view import View, empty, share
 
@@ -55,6 +56,7 @@ def create_mirror_view(view: View, /, space: Any = MemorySpace.HostSpace) -> Vie
     return empty(view.shape, view.dtype, view.layout, gpu, zeroed=True, device=space)
 
 
+@overridable
 def to_device(x: Any, device: Any, /) -> View:
     """`x` as a View on `device`: 'cpu', 'cuda', a GPU's number or a memory space.
 

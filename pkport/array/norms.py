@@ -15,7 +15,7 @@ from pkport.array.libraries import decompositions
 from pkport.array.operands import Axis
 from pkport.ir import reduction_operators
 from pkport.ir.reduction_operators import Fold
-from pkport.runtime.recording import recordable
+from pkport.runtime.recording import overridable, recordable
 from pkport.views.view import View
 
 
@@ -76,6 +76,7 @@ def vector_norm(x: Any, /, *, axis: Axis = None, keepdims: bool = False, ord: fl
     return result
 
 
+@overridable
 def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: float | str = "fro") -> View:
     """Each matrix's norm: "fro", "nuc", or the operator norm 1, 2 or inf, or its least for minus.
 

@@ -18,6 +18,7 @@ from pkport.array.api import (
     statistics,
 )
 from pkport.array.operands import as_data
+from pkport.runtime.recording import overridable
 from pkport.views.view import View, share
 
 power = elementwise_functions.pow
@@ -30,9 +31,10 @@ def np_matmul(viewA: Any, viewB: Any, profiler_name: str | None = None) -> View:
     >>> pk.np_matmul(pk.ones((2,)), pk.ones((2,)))
     View(2., float64)
     """
-    return products.matmul(viewA, viewB)
+    return products.matmul(as_data(viewA), as_data(viewB))
 
 
+@overridable
 def dot(viewA: Any, viewB: Any, *, profiler_name: str | None = None) -> View:
     """The inner product of two vectors, or the product of matrices.
 
@@ -68,7 +70,7 @@ def broadcast_view(val: Any, like: Any) -> View:
     View([7., 7.], float64)
     """
     dtype = data_types.result_type(like, val) if operands.is_weak(val) else as_data(val).dtype
-    result = creation.empty_like(like, dtype=dtype)
+    result = creation.empty_like(like if isinstance(like, View) else as_data(like), dtype=dtype)
     result[...] = val
     return result
 
@@ -96,7 +98,9 @@ def in1d(a: Any, b: Any, *, profiler_name: str | None = None) -> View:
     >>> pk.in1d(pk.asarray([1, 2]), pk.asarray([2]))
     View([0, 1], int8)
     """
-    return ravel(data_types.astype(sets.isin(a, b), dtypes.int8))
+    return ravel(
+        data_types.astype(sets.isin(classifier.accept(a), classifier.accept(b)), dtypes.int8)
+    )
 
 
 def index(v: Any, idx: Any, profiler_name: str | None = None) -> View:
@@ -105,9 +109,10 @@ def index(v: Any, idx: Any, profiler_name: str | None = None) -> View:
     >>> pk.index(pk.asarray([5, 6]), pk.asarray([1], dtype=pk.int32))
     View([6], int64)
     """
-    return indexing.take(v, idx, axis=0)
+    return indexing.take(as_data(v), classifier.accept(idx), axis=0)
 
 
+@overridable
 def transpose(view: Any, axes: Any = None, profiler_name: str | None = None) -> View:
     """The axes in this order, by default reversed, over the same memory.
 
@@ -128,6 +133,7 @@ def ravel(view: Any, order: str = "C", profiler_name: str | None = None) -> View
     return manipulation.reshape(view, (-1,), order=order)
 
 
+@overridable
 def hstack(viewA: Any, viewB: Any, *, profiler_name: str | None = None) -> View:
     """Two vectors end to end, or two matrices side by side.
 
@@ -143,7 +149,7 @@ def col(view: Any, col: int, profiler_name: str | None = None) -> View:
     >>> pk.col(pk.eye(2), 1)
     View([0., 1.], float64)
     """
-    return indexing.take(view, col, axis=1)
+    return indexing.take(as_data(view), classifier.accept(col), axis=1)
 
 
 def find_max(view: Any, *, profiler_name: str | None = None) -> Any:
@@ -152,7 +158,7 @@ def find_max(view: Any, *, profiler_name: str | None = None) -> Any:
     >>> print(pk.find_max(pk.asarray([1, 7])))
     7
     """
-    return statistics.max(view).data[()]
+    return statistics.max(as_data(view)).data[()]
 
 
 def logspace(start: float, stop: float, num: int = 50, base: float = 10) -> View:

@@ -59,12 +59,17 @@ def traced(data: Any) -> Any:
     return data if recorder is None else recorder.alias(data)
 
 
+def overridable(function: F) -> F:
+    """Hands a call with a Tensor among its positional arguments to its `__pkport_override__`."""
+    return cast(F, functools.update_wrapper(_core.array_function(function, False), function))
+
+
 def recordable(function: F) -> F:
-    """Lets a fused function queue calls of this array function, and run them later.
+    """As `overridable`, and lets a fused function queue calls of it and run them later.
 
     Its results must be Views that depend only on its arguments, which it must be able to trace.
     """
-    return cast(F, functools.update_wrapper(_core.recordable(function), function))
+    return cast(F, functools.update_wrapper(_core.array_function(function, True), function))
 
 
 def not_a_kernel(name: str) -> TracingError:

@@ -9,7 +9,7 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -27,10 +27,12 @@ from pkport.array.api import (
 )
 from pkport.array.api import elementwise_functions as on_views
 from pkport.array.api import products as view_products
+from pkport.ir.functions import FUNCTIONS
 from pkport.tensors import arranging, maps, products, reductions
 from pkport.tensors.inputs import integers, require_within
 from pkport.tensors.nodes import known, spec_of
 from pkport.tensors.tensor import (
+    ON_TENSORS,
     Tensor,
     alias_of,
     apply,
@@ -45,9 +47,8 @@ from pkport.views.view import View
 
 Function = Callable[..., Any]
 F = TypeVar("F", bound=Function)
-ON_TENSORS: dict[str, Function] = {
-    name: functools.partial(reduce, name) for name in reductions.REDUCTIONS
-}
+ON_TENSORS.update({name: functools.partial(elementwise, name) for name in FUNCTIONS})
+ON_TENSORS.update({name: functools.partial(reduce, name) for name in reductions.REDUCTIONS})
 _ALL = slice(None)
 
 
@@ -95,7 +96,7 @@ for _adapter, _functions in (
     (_like, (creation.empty_like, creation.full_like, creation.ones_like, creation.zeros_like)),
     (_stepwise, (sorting.argsort, searching.nonzero, searching.searchsorted, sets.isin)),
 ):
-    ON_TENSORS.update({each.__name__: _adapter(each) for each in _functions})
+    ON_TENSORS.update({each.__name__: _adapter(cast(Any, each).__wrapped__) for each in _functions})
 
 
 # Types and places
@@ -110,7 +111,7 @@ def astype(x: Tensor, dtype: Any, /, *, copy: bool = True, device: Any = None) -
 
 @_listed
 def to_device(x: Tensor, device: Any, /) -> Tensor:
-    return x.to_device(device)
+    return x.to_device(operator.index(device) if type(device) is Tensor else device)
 
 
 @_listed
@@ -170,6 +171,7 @@ def matrix_transpose(x: Tensor, /) -> Tensor:
 
 @_listed
 def moveaxis(x: Tensor, source: Any, destination: Any, /) -> Any:
+    source, destination = integers(source), integers(destination)
     manipulation.moveaxis(_model(x), source, destination)
     numbered = spec_of(tuple(range(x.ndim)), x.dtype, None).model()
     return permute_dims(x, manipulation.moveaxis(numbered, source, destination).shape)
@@ -273,7 +275,7 @@ def _line(x: Tensor, axis: int) -> View:
 def repeat(x: Any, repeats: Any, /, *, axis: int | None = None) -> Any:
     x = as_tensor(x).ravel() if axis is None else as_tensor(x)
     axis = operands.one_axis("repeat", axis or 0, x.shape)
-    return take(x, joining.repeat(_line(x, axis), repeats), axis=axis)
+    return take(x, joining.repeat(_line(x, axis), classifier.accept(repeats)), axis=axis)
 
 
 @_listed
@@ -305,7 +307,9 @@ def sort(
     x: Any, /, *, axis: int = -1, descending: bool = False, stable: bool = True, by: Any = None
 ) -> Any:
     if by is not None:
-        return wrap(known(sorting.sort(x, axis=axis, descending=descending, by=by)))
+        return wrap(
+            known(sorting.sort(classifier.accept(x), axis=axis, descending=descending, by=by))
+        )
     return take_along_axis(
         x, sorting.argsort(x._view(), axis=axis, descending=descending), axis=axis
     )

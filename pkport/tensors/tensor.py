@@ -28,6 +28,7 @@ _USUAL_EXPONENTS = -2, -1, -0.5, 0, 0.5, 1, 2, 3, 4
 _ARRAYS = View, np.ndarray, list, tuple, *classifier.NUMBERS, TensorBase
 _ELEMENTS = View, np.ndarray, TensorBase
 _new = object.__new__
+ON_TENSORS: dict[str, Callable[..., Any]] = {}
 
 # A linked list of the Tensors with which an array would share its memory, the nearest first.
 _Sources = tuple["ref[Tensor]", "_Sources | None"]
@@ -106,6 +107,10 @@ class Tensor(TensorBase):
         self._node, self._origin = snapshot(data, dtype, device), None
         if requires_grad:
             self.requires_grad = True
+
+    @staticmethod
+    def __pkport_override__(name: str) -> Any:
+        return ON_TENSORS.get(name)
 
     def __init_subclass__(cls) -> None:
         raise TypeError("Tensor cannot be subclassed, since functions know one by its exact type")
@@ -528,7 +533,6 @@ def _as_gradient(name: str, given: Any, owner: Tensor) -> Tensor:
     return _converted(wrap(gradient._node), owner)
 
 
-Tensor._elementwise = staticmethod(elementwise)  # type: ignore[method-assign]
 _core.tensors.introduce(
     **{each.__name__: each for each in (Tensor, Node, Origin, Op, Spec, DType, pending.Pending)},
     local=local,

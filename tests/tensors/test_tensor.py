@@ -18,8 +18,8 @@ from support import assert_same
 
 import pkport as pk
 from pkport.tensors import pending
-from pkport.tensors.functions import ON_TENSORS
 from pkport.tensors.nodes import Node
+from pkport.tensors.tensor import ON_TENSORS
 
 
 @pk.workunit
@@ -453,7 +453,7 @@ def test_a_gradient_returns_to_the_host_from_a_gpu():
 
 
 def test_the_public_functions_keep_their_signatures_and_docstrings():
-    for name in ON_TENSORS:
+    for name in ON_TENSORS.keys() & {*dir(pk), *dir(pk.linalg)}:
         function = getattr(pk, name, None) or getattr(pk.linalg, name)
         assert f"{name}(" in function.__doc__
         assert "args" not in inspect.signature(function).parameters

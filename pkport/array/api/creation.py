@@ -16,7 +16,7 @@ from pkport.array.kernels.mapping import copy_into
 from pkport.array.operands import as_data
 from pkport.classifier import NUMBERS
 from pkport.runtime import devices
-from pkport.runtime.recording import recordable
+from pkport.runtime.recording import overridable, recordable
 from pkport.translator.language.conversions import fits
 from pkport.views import small, storage
 from pkport.views import view as views
@@ -115,6 +115,7 @@ def full(shape: Shape, fill_value: Any, *, dtype: Any = None, device: Any = None
     return _filled("full", _new(shape, dtype, device), fill_value)
 
 
+@overridable
 def empty_like(x: Any, /, *, dtype: Any = None, device: Any = None) -> View:
     """As `empty`, with the shape and layout of `x`, and by default its dtype and device.
 
@@ -124,6 +125,7 @@ def empty_like(x: Any, /, *, dtype: Any = None, device: Any = None) -> View:
     return _new_like(x, dtype, device)
 
 
+@overridable
 def zeros_like(x: Any, /, *, dtype: Any = None, device: Any = None) -> View:
     """As `empty_like`, filled with zeros.
 
@@ -133,6 +135,7 @@ def zeros_like(x: Any, /, *, dtype: Any = None, device: Any = None) -> View:
     return _new_like(x, dtype, device, zeroed=True)
 
 
+@overridable
 def ones_like(x: Any, /, *, dtype: Any = None, device: Any = None) -> View:
     """As `empty_like`, filled with ones.
 
@@ -142,6 +145,7 @@ def ones_like(x: Any, /, *, dtype: Any = None, device: Any = None) -> View:
     return _filled("ones_like", _new_like(x, dtype, device), 1)
 
 
+@overridable
 def full_like(x: Any, /, fill_value: Any, *, dtype: Any = None, device: Any = None) -> View:
     """As `empty_like`, filled with `fill_value`.
 

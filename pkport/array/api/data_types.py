@@ -15,7 +15,7 @@ from pkport.array.operands import as_data
 from pkport.classifier import NUMBERS
 from pkport.dtypes import DType
 from pkport.runtime import devices
-from pkport.runtime.recording import recordable
+from pkport.runtime.recording import overridable, recordable
 from pkport.translator.frame import Frame
 from pkport.translator.language.conversions import cast_value, number
 from pkport.translator.library.registry import translates
@@ -72,6 +72,7 @@ def _astype(frame: Frame, x: Value, dtype: Value, /) -> Value:
     return Number(cast_value(frame.out, Number(number(frame.out, x).expr), wanted))
 
 
+@overridable
 def can_cast(from_: Any, to: Any, /) -> bool:
     """Whether promotion can turn `from_`, a dtype or an array's, into `to`.
 
@@ -81,6 +82,7 @@ def can_cast(from_: Any, to: Any, /) -> bool:
     return bool(np.can_cast(_named(from_).dtype, dtypes.as_dtype(to).dtype))
 
 
+@overridable
 def result_type(*arrays_and_dtypes: Any) -> DType:
     """The dtype that these promote to. A Python number follows the others.
 
@@ -135,6 +137,7 @@ class IntegerLimits:
     dtype: DType
 
 
+@overridable
 def finfo(type: Any, /) -> FloatLimits:
     """The limits of a floating-point dtype or of an array's; of a complex one, its parts'.
 
@@ -149,6 +152,7 @@ def finfo(type: Any, /) -> FloatLimits:
     return FloatLimits(found.bits, eps, most, least, normal, dtype)
 
 
+@overridable
 def iinfo(type: Any, /) -> IntegerLimits:
     """The limits of an integer dtype or of an array's.
 

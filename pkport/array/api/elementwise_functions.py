@@ -14,10 +14,10 @@ from pkport.array import elementwise, operands
 from pkport.array.api.signatures import Binary, KeepsInts, Test, Unary
 from pkport.array.kernels.mapping import copy_of
 from pkport.array.operands import NOT_GIVEN, as_data
-from pkport.classifier import NUMBERS, PYTHON_NUMBERS, TensorBase
+from pkport.classifier import NUMBERS, PYTHON_NUMBERS, tensor_among
 from pkport.ir.functions import FUNCTIONS
 from pkport.ir.primitives import COMPARISONS
-from pkport.runtime.recording import recordable
+from pkport.runtime.recording import overridable, recordable
 from pkport.translator.language import arithmetic
 from pkport.translator.library.registry import handler_of, translates
 from pkport.views import small, storage
@@ -30,9 +30,8 @@ def compute(name: str, *values: Any) -> Any:
     """Numbers give a NumPy scalar, and anything else gives a View."""
     if (found := call_small(small.TABLES[name], *values)) is not None:
         return found
-    for each in values:
-        if isinstance(each, TensorBase):
-            return each._elementwise(name, *values)
+    if (tensor := tensor_among(*values)) is not None:
+        return tensor.__pkport_override__(name)(*values)
     if not all(isinstance(each, NUMBERS) for each in values):
         return as_result(elementwise.apply(name, *values))
     if name in COMPARISONS and all(type(each) is int for each in values):
@@ -205,6 +204,8 @@ def clip(x: Any, /, min: Any = None, max: Any = None) -> Any:
     >>> print(pk.clip(pk.asarray([1, 5, 9]), 2, 6))
     [2 5 6]
     """
+    if (tensor := tensor_among(x, min, max)) is not None:
+        return tensor.__pkport_override__("clip")(x, min, max)
     if isinstance(x, View):
         dtype = x.dtype.dtype
     else:
@@ -218,6 +219,7 @@ def clip(x: Any, /, min: Any = None, max: Any = None) -> Any:
 
 
 @in_kernels_as(np.real)
+@overridable
 def real(x: Any, /) -> Any:
     """The real part. Where a dtype is expected, `pk.real` itself means the default precision.
 
@@ -231,6 +233,7 @@ real.names_default_precision = True  # type: ignore[attr-defined]
 
 
 @in_kernels_as(np.imag)
+@overridable
 def imag(x: Any, /) -> Any:
     """The imaginary part. That of a complex array is over the same memory, as its real part is.
 

@@ -20,6 +20,7 @@ from pkport.array.kernels.mapping import copy_into, copy_of, map_into, moved
 from pkport.array.operands import as_data, dtype_of
 from pkport.dtypes import int64
 from pkport.runtime import devices, recording, transfers
+from pkport.runtime.recording import overridable
 from pkport.strided import DATA_TYPES, Data
 from pkport.views import pool, small, storage
 from pkport.views.view import View, share
@@ -273,6 +274,7 @@ def _positions(name: str, indices: Any) -> Any:
     return found
 
 
+@overridable
 def take(x: Any, indices: Any, /, *, axis: int | None = None) -> View:
     """A copy of the slices of `x` at `indices` along `axis`.
 
@@ -288,6 +290,7 @@ def take(x: Any, indices: Any, /, *, axis: int | None = None) -> View:
     return share(data)[(*before, chosen) if before else chosen]
 
 
+@overridable
 def take_along_axis(x: Any, indices: Any, /, *, axis: int = -1) -> View:
     """From each line of `x` along `axis`, the elements that the same line of `indices` names.
 

@@ -6,7 +6,7 @@ import contextlib
 import itertools
 import operator
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -17,8 +17,9 @@ from pkport.array.api import creation, indexing, searching, statistics
 from pkport.array.api.manipulation import flattened, reshape
 from pkport.array.kernels.mapping import copy_into, moved
 from pkport.array.operands import Axis, as_data
+from pkport.classifier import tensor_among
 from pkport.runtime.devices import Device
-from pkport.runtime.recording import recordable
+from pkport.runtime.recording import overridable, recordable
 from pkport.strided import Data
 from pkport.views import small, storage
 from pkport.views.view import View
@@ -49,6 +50,8 @@ def concat(arrays: Sequence[Any], /, *, axis: int | None = 0) -> View:
     >>> pk.concat([pk.arange(2), pk.arange(3)])
     View([0, 1, 0, 1, 2], int64)
     """
+    if (tensor := tensor_among(*(arrays := [*arrays]))) is not None:
+        return cast(View, tensor.__pkport_override__("concat")(arrays, axis=axis))
     parts = _listed("concat", arrays)
     if _are_few(parts):
         with contextlib.suppress(ValueError, TypeError):  # which the checks below word
@@ -77,6 +80,8 @@ def stack(arrays: Sequence[Any], /, *, axis: int = 0) -> View:
     >>> pk.stack([pk.zeros((3,)), pk.ones((3,))], axis=1).shape
     (3, 2)
     """
+    if (tensor := tensor_among(*(arrays := [*arrays]))) is not None:
+        return cast(View, tensor.__pkport_override__("stack")(arrays, axis=axis))
     parts = _listed("stack", arrays)
     first = parts[0].shape
     for each in parts:
@@ -125,6 +130,7 @@ def tile(x: Any, repetitions: Sequence[int], /) -> View:
     return as_result(out)
 
 
+@overridable
 def repeat(x: Any, repeats: Any, /, *, axis: int | None = None) -> View:
     """Each slice along `axis`, or each element, as often as `repeats` says for all or for each.
 

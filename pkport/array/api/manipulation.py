@@ -12,7 +12,7 @@ from pkport._core import as_result
 from pkport.array import operands
 from pkport.array.kernels.mapping import copy_of
 from pkport.array.operands import Axis, as_data
-from pkport.runtime.recording import recordable
+from pkport.runtime.recording import overridable, recordable
 from pkport.strided import Data
 from pkport.views import small, storage
 from pkport.views.storage import Shape
@@ -53,6 +53,7 @@ def broadcast_to(x: Any, /, shape: Shape) -> View:
     return _viewed("broadcast_to", x, np.broadcast_to, extents)
 
 
+@overridable
 def broadcast_arrays(*arrays: Any) -> tuple[View, ...]:
     """The arrays stretched to one shape. Those that had to be are read-only.
 

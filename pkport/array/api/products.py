@@ -105,7 +105,11 @@ def tensordot(x1: Any, x2: Any, /, *, axes: int | Sequence[Sequence[int]] = 2) -
     >>> pk.tensordot(pk.ones((2, 3)), pk.ones((2, 3)))
     View(6., float64)
     """
-    a, b = as_data(x1), as_data(x2)
+    return as_result(contract(as_data(x1), as_data(x2), axes)._array)
+
+
+def contract(a: Any, b: Any, axes: int | Sequence[Sequence[int]]) -> Any:
+    """`tensordot` as one matrix product, of two arrays or of two Tensors."""
     if isinstance(axes, Sequence):
         first, second = axes
     elif 0 <= (count := operator.index(axes)) <= min(a.ndim, b.ndim):
@@ -126,7 +130,7 @@ def tensordot(x1: Any, x2: Any, /, *, axes: int | Sequence[Sequence[int]] = 2) -
     length = math.prod(a.shape[k] for k in pairs[0])
     rows = reshape(permute_dims(a, (*kept[0], *pairs[0])), (math.prod(left), length))
     columns = reshape(permute_dims(b, (*pairs[1], *kept[1])), (length, math.prod(right)))
-    return as_result(reshape(matmul(rows, columns), (*left, *right))._array)
+    return reshape(matmul(rows, columns), (*left, *right))
 
 
 def as_vectors(name: str, x1: Any, x2: Any, axis: int) -> list[Any]:

@@ -16,7 +16,7 @@ from pkport.array.kernels.mapping import moved
 from pkport.array.operands import Axis, as_data, dtype_of
 from pkport.dtypes import bool_, int32, int64
 from pkport.ir.reduction_operators import Fold
-from pkport.runtime.recording import recordable
+from pkport.runtime.recording import overridable, recordable
 from pkport.views import small, storage
 from pkport.views.view import View
 
@@ -81,6 +81,7 @@ def count_nonzero(x: Any, /, *, axis: Axis = None, keepdims: bool = False) -> Vi
     )
 
 
+@overridable
 def nonzero(x: Any, /) -> tuple[View, ...]:
     """For each axis, the indexes of the elements that are not zero, in C's order.
 
@@ -98,6 +99,7 @@ def nonzero(x: Any, /) -> tuple[View, ...]:
     return tuple(map(as_result, outputs))
 
 
+@overridable
 def searchsorted(x1: Any, x2: Any, /, *, side: str = "left", sorter: Any = None) -> View:
     """Where each of `x2` would go into the sorted vector `x1`: before its equals, or after them.
 

@@ -23,6 +23,7 @@ from pkport.array.kernels.mapping import moved
 from pkport.array.operands import as_data
 from pkport.dtypes import bool_
 from pkport.runtime.devices import Device
+from pkport.runtime.recording import overridable
 from pkport.strided import Data
 from pkport.views import pool, small
 from pkport.views.view import View, share
@@ -121,6 +122,7 @@ def unique_all(x: Any, /) -> UniqueAll:
     return UniqueAll(*_unique(x, "index", "inverse", "counts"))
 
 
+@overridable
 def isin(x1: Any, x2: Any, /, *, invert: bool = False) -> View:
     """For each element of `x1`, whether it equals one of `x2`; or with `invert`, none.
 

@@ -14,6 +14,7 @@ from pkport.array.kernels.gathering import Selection
 from pkport.array.kernels.mapping import copy_into, copy_of, moved
 from pkport.array.libraries import delegation
 from pkport.array.operands import as_data
+from pkport.runtime.recording import overridable
 from pkport.strided import Data
 from pkport.views import pool, small, storage
 from pkport.views.view import View
@@ -62,6 +63,7 @@ def in_place(values: Any, caller: str) -> Any:
     return as_data(data)
 
 
+@overridable
 @pool.reclaiming
 def sort(
     x: Any, /, *, axis: int = -1, descending: bool = False, stable: bool = True, by: Any = None
@@ -93,6 +95,7 @@ def sort(
     return as_result(take(data, order, axis))
 
 
+@overridable
 def argsort(x: Any, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> View:
     """The positions along `axis` that sort `x`, as `sort` would.
 

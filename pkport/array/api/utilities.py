@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from pkport.array import elementwise, operands
 from pkport.array.api import joining
 from pkport.array.kernels.mapping import copy_of
 from pkport.array.operands import as_data
+from pkport.classifier import tensor_among
 from pkport.runtime.recording import recordable
 from pkport.views.view import View
 
@@ -24,6 +25,9 @@ def diff(x: Any, /, *, axis: int = -1, n: int = 1, prepend: Any = None, append: 
     >>> pk.diff(pk.asarray([1, 4, 9]), prepend=0)
     View([1, 3, 5], int64)
     """
+    if (tensor := tensor_among(x, prepend, append)) is not None:
+        on_tensors = tensor.__pkport_override__("diff")
+        return cast(View, on_tensors(x, axis=axis, n=n, prepend=prepend, append=append))
     data = as_data(x)
     axis = operands.one_axis("diff", axis, data.shape)
     if (n := operator.index(n)) < 0:
