@@ -153,6 +153,13 @@ def require_usable(data: Data) -> None:
     )
 
 
+def torch_needs_gradient(tensor: Any) -> bool:
+    """Whether PyTorch would differentiate an operation on `tensor`, in either mode."""
+    torch = sys.modules["torch"]
+    has_tangent = torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None
+    return has_tangent or bool(tensor.requires_grad and torch.is_grad_enabled())
+
+
 def result_converter(
     arguments: Sequence[Any], as_view: Callable[[Any], Any], *, on_host: bool
 ) -> Callable[[Any], Any]:

@@ -1,4 +1,4 @@
-"""The arguments that array functions have in common: arrays, their places, dtypes and axes."""
+"""The arguments that array functions have in common: arrays, their devices, dtypes and axes."""
 
 from __future__ import annotations
 
@@ -12,12 +12,13 @@ from numpy.typing import NDArray
 
 from pkport import classifier, dtypes, strided
 from pkport._core import DeviceArray
+from pkport.backends.interface import HOST, Device, device_of
 from pkport.dtypes import DType
 from pkport.errors import DeviceError
 from pkport.ir.primitives import OperandType
 from pkport.runtime import recording
-from pkport.runtime.devices import Device
 from pkport.strided import Data
+from pkport.view_fields import memory_of, set_flags
 from pkport.views import pool, small, storage
 from pkport.views.view import View
 
@@ -29,19 +30,21 @@ _ERRORS = np.exceptions.AxisError, np.linalg.LinAlgError, IndexError, ValueError
 
 @pool.reclaiming
 def through_numpy(data: Any, dtype: DType | None) -> NDArray[Any]:
-    found = np.array(data, dtype and dtype.dtype)
-    storage.as_shape(found.shape)
-    return found.astype(dtypes.as_dtype(found.dtype.newbyteorder("=")).dtype, copy=False)
+    """A new host array that kernels can address, converted by NumPy."""
+    array = np.array(data, dtype and dtype.dtype)
+    storage.as_shape(array.shape)
+    return array.astype(dtypes.as_dtype(array.dtype.newbyteorder("=")).dtype, copy=False)
 
 
 def as_data(obj: Any) -> Any:
-    """The memory of an array, where it is; anything else as a new host array."""
+    """An array's own memory, traced if a graph is recording. Other values become a host array."""
     if isinstance(obj, View):
+        data = memory_of(obj)
         if not (recorder := recording.current()):
-            return obj._array
-        if recorder.is_replayed and not strided.is_traced(obj._array):
-            obj._is_element = False  # the graph must see what `*=` does to it afterwards
-        return recorder.alias(obj._array)
+            return data
+        if recorder.is_replayed and not strided.is_traced(data):
+            set_flags(obj, element=False)  # the graph must see what a later `*=` does to it
+        return recorder.alias(data)
     data = classifier.accept(obj)
     if classifier.is_usable(data):
         return recording.traced(data)
@@ -59,12 +62,12 @@ def is_weak(operand: Any) -> bool:
 
 
 def as_element(number: Any, dtype: Any) -> Any:
-    """A number as an array of rank 0. A Python int must fit."""
+    """A number as an array of rank 0. Raises OverflowError if a Python int does not fit."""
     return small.quietly(np.asarray, number, dtype)
 
 
 def sole_operand(name: str, x: Any, view: Any) -> Any:
-    """PyKokkos passes the operand as `view=`."""
+    """The one operand of a function that also takes it as `view=`, as PyKokkos's does."""
     if (x is NOT_GIVEN) == (view is NOT_GIVEN):
         raise TypeError(f"{name} takes one number or array")
     return view if x is NOT_GIVEN else x
@@ -78,14 +81,17 @@ def type_of(operand: Any) -> OperandType:
     return type(operand) if is_weak(operand) else dtype_of(operand)
 
 
-def place_of(name: str, arrays: Iterable[Any]) -> int | None:
-    """The GPU that any of them is on. Those on the host are copied there by whatever uses them."""
-    places = (strided.gpu_of(each) for each in arrays if type(each) is DeviceArray)
-    gpus = {gpu for gpu in places if gpu is not None}
-    if len(gpus) > 1:
-        listed = " and ".join(str(Device(gpu)) for gpu in sorted(gpus))
+def common_device(name: str, arrays: Iterable[Any]) -> Device:
+    """The device that computes with `arrays`: a GPU if any is on one, and else the host."""
+    devices = {device_of(data) for data in arrays if type(data) is DeviceArray} - {HOST}
+    if len(devices) > 1:
+        listed = " and ".join(sorted(map(str, devices)))
         raise DeviceError(f"{name}: the operands are on {listed}; move one with .to_device(...)")
-    return gpus.pop() if gpus else None
+    return devices.pop() if devices else HOST
+
+
+def place_of(name: str, arrays: Iterable[Any]) -> int | None:
+    return common_device(name, arrays).index
 
 
 def common_shape(name: str, shapes: Sequence[tuple[int, ...]]) -> tuple[int, ...]:
@@ -108,8 +114,8 @@ def require_real(name: str, data: Data) -> None:
 
 def require_rank(name: str, data: Data, least: int, most: int = strided.MOST_AXES) -> None:
     if not least <= data.ndim <= most:
-        wanted = f"rank {least}" + " or more" * (most > least)
-        raise ValueError(f"{name} takes an array of {wanted}, not one of shape {data.shape}")
+        expected = f"rank {least}" + " or more" * (most > least)
+        raise ValueError(f"{name} takes an array of {expected}, not one of shape {data.shape}")
 
 
 def one_axis(name: str, axis: Any, shape: tuple[int, ...]) -> int:
@@ -123,21 +129,21 @@ def one_axis(name: str, axis: Any, shape: tuple[int, ...]) -> int:
 
 
 def several_axes(name: str, axis: Axis, shape: tuple[int, ...]) -> tuple[int, ...]:
-    """None stands for all of them."""
+    """The axes that `axis` names, counted from 0. None names all of them."""
     if axis is None:
         return tuple(range(len(shape)))
     if not isinstance(axis, tuple | list):
         return (one_axis(name, axis, shape),)
-    axes = tuple(one_axis(name, each, shape) for each in axis)
+    axes = tuple(one_axis(name, number, shape) for number in axis)
     if len(set(axes)) < len(axes):
         raise ValueError(f"{name}: the axes {tuple(axis)} of shape {shape} repeat one")
     return axes
 
 
 def explained(name: str, error: Exception, *arrays: Data) -> Exception:
-    """A library's error, with the function and what it was given."""
-    kind = next((each for each in _ERRORS if isinstance(error, each)), None)
+    """A library's error, reworded to name the function and its operands."""
+    kind = next((base for base in _ERRORS if isinstance(error, base)), None)
     if kind is None or isinstance(error, DeviceError):
         return error
-    given = " and ".join(f"{each.dtype} of shape {each.shape}" for each in arrays)
-    return kind(f"{name}: {str(error).strip()} (given {given})")
+    operands = " and ".join(f"{data.dtype} of shape {data.shape}" for data in arrays)
+    return kind(f"{name}: {str(error).strip()} (given {operands})")

@@ -15,12 +15,13 @@ from pkport.graph import escapes
 from pkport.graph.stand_ins import NumPyStandIn
 from pkport.views.view import View, share
 
-# These tell a View from an ndarray, and no stand-in hears of them. `shuffle` would lose rows.
-_SEE_THROUGH_A_VIEW = {"shuffle", "ndarray", "isscalar", "errstate", "from_numpy"}
+# A function that uses one of these names keeps its ndarrays: they tell a View from an ndarray
+# without calling any method of the stand-in. `shuffle` would even lose rows.
+_NEED_NDARRAYS = {"shuffle", "ndarray", "isscalar", "errstate", "from_numpy"}
 
 
 def _map_tuples(leaf: Callable[[Any], Any], value: Any) -> Any:
-    """Lists and dicts are left alone, since the function may change the caller's own."""
+    """Apply `leaf` inside tuples. Lists and dicts are not copied: the function may change them."""
     kind = type(value)
     if not (kind is tuple or (issubclass(kind, tuple) and hasattr(kind, "_make"))):
         return leaf(value)
@@ -31,13 +32,9 @@ def _map_tuples(leaf: Callable[[Any], Any], value: Any) -> Any:
 
 
 def _stand_in(value: Any) -> View | None:
-    """None for anything that a View could not replace, such as a masked or a float16 array."""
-    kind: type[View]
-    if type(value) is np.ndarray:
-        kind = NumPyStandIn
-    elif type(value).__module__ == "cupy":
-        kind = View
-    else:
+    """A View of `value`, or None if a View could not replace it, as for a float16 array."""
+    is_numpy = type(value) is np.ndarray  # a subclass has behaviour of its own
+    if not is_numpy and classifier.kind_of(value) is not classifier.ValueKind.CUPY:
         return None
     try:
         data = classifier.adapt(value)
@@ -46,30 +43,31 @@ def _stand_in(value: Any) -> View | None:
     if not classifier.is_usable(data):
         return None
     view = share(data)
-    view.__class__ = kind
+    if is_numpy:
+        view.__class__ = NumPyStandIn
     return view
 
 
 class StandIns:
     """One call's arguments, with a View in place of each foreign array.
 
-    `unshared` has the large ones that the function can reach only through its parameters.
+    `unshared` lists the large Views that the function can reach only through its parameters.
     """
 
     def __init__(self, function: Callable[..., Any], args: Any, keywords: dict[str, Any]) -> None:
-        self.kind: type[View] | None = None  # of the Views that the call makes
+        self.kind: type[View] | None = None  # the class of the Views that the call makes
         self._views: dict[int, View] = {}  # by the id of the original
         self._originals: dict[int, Any] = {}  # by the id of the View
         self._large: list[View] = []
         self._others: list[Any] = [function]
         code = getattr(function, "__code__", None)
         names = escapes.names_in(code) if code else frozenset()
-        self._keeps_ndarrays = bool(names & _SEE_THROUGH_A_VIEW) or "raise" in np.geterr().values()
-        self.args = _map_tuples(self._replaced, args)
-        self.keywords = {key: _map_tuples(self._replaced, x) for key, x in keywords.items()}
+        self._keeps_ndarrays = bool(names & _NEED_NDARRAYS) or "raise" in np.geterr().values()
+        self.args = _map_tuples(self._replace, args)
+        self.keywords = {key: _map_tuples(self._replace, arg) for key, arg in keywords.items()}
         self.unshared = escapes.unreachable(self._large, self._others) if self._large else []
 
-    def _replaced(self, value: Any) -> Any:
+    def _replace(self, value: Any) -> Any:
         view = value if isinstance(value, View) else self._views.get(id(value))
         if view is None:
             is_kept = self._keeps_ndarrays and isinstance(value, np.ndarray)
@@ -84,7 +82,7 @@ class StandIns:
         return view
 
     def restored(self, result: Any) -> Any:
-        """`result`, with an argument in place of its stand-in."""
+        """`result`, with each stand-in replaced by the argument that it stood for."""
         if isinstance(result, View):
             return self._originals.get(id(result), result)
         if isinstance(result, tuple):

@@ -1,22 +1,24 @@
-"""Checks a call's arrays against an operator's inputs, and gives results the arguments' kind."""
+"""Checks a call's arrays against an operator's inputs, and returns results in their library."""
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from pkport import classifier, strided
+from pkport import classifier, strided, view_fields
 from pkport.array import operands
+from pkport.backends.interface import Device
+from pkport.classifier import ValueKind
 from pkport.operators import sizes
 from pkport.operators.terms import Program, Tensor
 from pkport.runtime import recording
 from pkport.strided import Data
 from pkport.views.view import View, share
 
-_TAKES = {bool: "biufc", int: "iufc", float: "fc", complex: "c"}
+# The kinds of dtype that each Python number converts to.
+_FITTING_KINDS = {bool: "biufc", int: "iufc", float: "fc", complex: "c"}
 
 
 def in_order(name: str, program: Program, given: Sequence[Any], named: Mapping[str, Any]) -> Any:
@@ -33,14 +35,14 @@ def memory_of(name: str, tensor: Tensor, value: Any) -> Data:
     if type(value) is np.ndarray:
         data = value
     elif type(value) is View:
-        data = value._array
-    elif type(value) in _TAKES and tensor.dtype.kind in _TAKES[type(value)]:
+        data = view_fields.memory_of(value)
+    elif type(value) in _FITTING_KINDS and tensor.dtype.kind in _FITTING_KINDS[type(value)]:
         try:
             data = np.array(value, tensor.dtype.dtype)
         except OverflowError:
             raise OverflowError(f"{name}: '{tensor.name}' does not fit in {tensor.dtype}") from None
     else:
-        data = _adapted(name, tensor, value)
+        data = _array_of(name, tensor, value)
     if data.dtype != tensor.dtype.dtype and data.dtype.newbyteorder("=") != tensor.dtype.dtype:
         raise TypeError(mismatch(name, tensor, data.dtype, data.shape))
     if data.ndim != len(tensor.shape):
@@ -50,25 +52,28 @@ def memory_of(name: str, tensor: Tensor, value: Any) -> Data:
     return recording.traced(data)  # type: ignore[no-any-return]
 
 
-def _adapted(name: str, tensor: Tensor, value: Any) -> Any:
-    if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
-        dtype = str(value.dtype).removeprefix("torch.")
-        if dtype != tensor.dtype.name:
+def _array_of(name: str, tensor: Tensor, value: Any) -> Data:
+    kind = classifier.kind_of(value)
+    if kind is ValueKind.NUMPY_SCALAR:
+        return np.array(value)
+    no_derivative = f"{name} has no derivative, and '{tensor.name}' requires a gradient. Pass"
+    if kind is ValueKind.TORCH:
+        # Checked here, since some of PyTorch's dtypes have no counterpart in NumPy.
+        if (dtype := str(value.dtype).removeprefix("torch.")) != tensor.dtype.name:
             raise TypeError(mismatch(name, tensor, dtype, value.shape))
-        has_tangent = torch.autograd.forward_ad.unpack_dual(value).tangent is not None
-        if has_tangent or (value.requires_grad and torch.is_grad_enabled()):
+        if classifier.torch_needs_gradient(value):
             raise RuntimeError(
-                f"{name} has no derivative, and '{tensor.name}' requires a gradient. Pass it "
-                f"detached, or give {name}.to_torch() a backward function with register_autograd."
+                f"{no_derivative} it detached, or give {name}.to_torch() a backward function with "
+                "register_autograd."
             )
         value = value.detach().resolve_conj().resolve_neg()
     try:
-        data = np.array(value) if isinstance(value, np.generic) else classifier.accept(value)
+        data = classifier.accept(value)
     except TypeError as error:
-        if getattr(value, "requires_grad", False):  # a pk.Tensor refuses, except under no_grad
+        if kind is ValueKind.TENSOR and value.requires_grad:
             raise RuntimeError(
-                f"{name} has no derivative, and '{tensor.name}' requires a gradient. Pass its "
-                f".detach(), or give {name} a backward function with pk.differentiable."
+                f"{no_derivative} its .detach(), or give {name} a backward function with "
+                "pk.differentiable."
             ) from None
         raise TypeError(f"{name}: '{tensor.name}' must be {tensor}; {error}") from None
     if not isinstance(data, strided.DATA_TYPES):
@@ -120,11 +125,8 @@ def named_sizes(name: str, program: Program, shapes: Sequence[Sequence[Any]]) ->
     return found
 
 
-def wrapper(values: Sequence[Any], gpu: int | None) -> Callable[[Any], Any]:
-    """PyTorch's tensors outrank Views, and Views outrank NumPy's arrays."""
+def wrapper(values: Sequence[Any], device: Device | int | None) -> Callable[[Any], Any]:
+    """The function that turns a result's memory into what a call with `values` returns."""
     if recording.current():
         return share
-    if (torch := sys.modules.get("torch")) and any(isinstance(x, torch.Tensor) for x in values):
-        return torch.from_numpy if gpu is None else lambda data: torch.from_dlpack(share(data))
-    is_numpy = gpu is None and values and not any(isinstance(each, View) for each in values)
-    return np.asarray if is_numpy else share
+    return classifier.result_converter(values, share, on_host=Device(device).is_host)

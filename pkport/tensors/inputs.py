@@ -19,6 +19,7 @@ from pkport.runtime.devices import Device
 from pkport.tensors import arranging
 from pkport.tensors.nodes import Node, Shape, Spec, known, spec_of
 from pkport.tensors.pending import BYTES_AN_OPERATION, local, require_no_trace
+from pkport.view_fields import memory_of
 from pkport.views import small
 from pkport.views.view import View, share
 
@@ -26,20 +27,20 @@ _BASIC = {int, slice, type(None), type(...)}
 _INT = spec_of((), int, None)
 
 
-def integers(given: Any) -> tuple[int, ...]:
+def integers(value: Any) -> tuple[int, ...]:
     """A shape or some axes, in a form that can key a cache."""
     try:
-        return tuple(map(operator.index, given if np.iterable(given) else [given]))
+        return tuple(map(operator.index, value if np.iterable(value) else [value]))
     except TypeError:
-        raise TypeError(f"a shape or a list of axes holds integers, not {given!r:.60}") from None
+        raise TypeError(f"a shape or a list of axes holds integers, not {value!r:.60}") from None
 
 
 def read_only(view: View) -> View:
-    return share(strided.viewed(view._array, np.broadcast_to, view.shape))
+    return share(strided.viewed(memory_of(view), np.broadcast_to, view.shape))
 
 
 def snapshot(data: Any, dtype: Any = None, device: Any = None) -> Node:
-    """A copy, since its owner may overwrite `data` before anything is computed from it."""
+    """A node that holds a copy of `data`, since its owner may overwrite it before it is used."""
     require_no_trace()
     if type(data) is np.ndarray and dtype is device is None and small.is_small(data):
         view = share(data.copy("K")) if classifier.is_usable(data) else conversion.asarray(data)
@@ -55,7 +56,10 @@ def one(spec: Spec) -> Node:
 
 
 def number(name: str, place: int, values: Sequence[Any]) -> Node | float:
-    """A Python number takes the type of the arrays. It is an argument, so no new one recompiles."""
+    """The Python number `values[place]` as an operand of the function `name`.
+
+    It takes the type of the arrays. It is a run-time argument, so a new value does not recompile.
+    """
     value = values[place]
     if name != "pow" and type(value) is float:
         return value
@@ -77,25 +81,21 @@ def _ends(part: slice) -> tuple[int | None, ...]:
     )
 
 
-def _entry(given: Any) -> Any:
-    is_lazy = isinstance(given, TensorBase)
-    return given if is_lazy and given.ndim and given.dtype.is_integer else indexing._entry(given)
+def _entry(entry: Any) -> Any:
+    is_lazy = isinstance(entry, TensorBase)
+    return entry if is_lazy and entry.ndim and entry.dtype.is_integer else indexing._entry(entry)
 
 
-def selection(x: Spec, given: Any) -> tuple[Shape, tuple[Any, ...], list[Any]]:
-    """`x[given]` as the shape to see `x` in, a key that can be hashed, and its arrays of indexes.
+def selection(x: Spec, subscript: Any) -> tuple[Shape, tuple[Any, ...], list[Any]]:
+    """Split `x[subscript]` into the shape to view `x` in, a hashable key, and its index arrays.
 
     A mask is read now, since the result's shape depends on it.
     """
     key: list[Any] = []
     arrays, axis = [], 0
-    entries: Sequence[Any] = given if isinstance(given, tuple) else (given,)
+    entries: Sequence[Any] = subscript if isinstance(subscript, tuple) else (subscript,)
     if _BASIC.issuperset(map(type, entries)):
-        return (
-            x.shape,
-            tuple([_ends(each) if type(each) is slice else each for each in entries]),
-            [],
-        )
+        return x.shape, tuple([_ends(k) if type(k) is slice else k for k in entries]), []
     entries = [*map(_entry, entries)]
     widths = [*map(indexing._width, entries)]
     for place, entry in enumerate(entries):
@@ -104,26 +104,26 @@ def selection(x: Spec, given: Any) -> tuple[Shape, tuple[Any, ...], list[Any]]:
         elif not hasattr(entry, "shape"):
             key.append(entry)
         else:
-            found = [entry]
+            indexes = [entry]
             if entry.dtype.kind == "b":
-                indexing._require_mask(entry, x.model()._array, axis)
-                found = [*searching.nonzero(entry if entry.ndim else share(entry)[None])]
+                indexing._require_mask(entry, memory_of(x.model()), axis)
+                indexes = [*searching.nonzero(entry if entry.ndim else share(entry)[None])]
                 if not entry.ndim:  # it picks from a new axis of extent 1
                     x = spec_of((*x.shape[:axis], 1, *x.shape[axis:]), x.dtype, x.gpu)
                     widths[place] = 1
             elif 0 <= axis < len(x.shape):
                 require_within(entry, axis, x.shape[axis])
-            key += [arranging.ARRAY] * len(found)
-            arrays += found
+            key += [arranging.ARRAY] * len(indexes)
+            arrays += indexes
         axis += len(x.shape) - sum(widths) if entry is ... else widths[place]
     return x.shape, tuple(key), arrays
 
 
 def require_within(indices: Any, axis: int, extent: int) -> None:
-    """Indexes that are at hand are checked at the call. A kernel checks the others."""
+    """Check indexes that are already computed and on the host. A kernel checks the others."""
     if node := getattr(indices, "_node", None):
         indices = node.value
-    data = getattr(indices, "_array", indices)
+    data = memory_of(indices) if isinstance(indices, View) else indices
     if type(data) is np.ndarray and data.size and data.dtype.kind in "iu":
         for index in data.item(data.argmin()), data.item(data.argmax()):
             if not -extent <= index < extent:
