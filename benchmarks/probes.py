@@ -76,7 +76,7 @@ def compile_cubins(kernels: list[str]) -> dict[str, Any]:
     from gpu.launches import ARCHITECTURE, prepared
 
     import pkport as pk
-    import pkport.backends.cuda.executable
+    import pkport.backends.cuda.backend
 
     imported = time.perf_counter()
     from cuda.bindings import nvrtc

@@ -3,17 +3,26 @@
 from __future__ import annotations
 
 import os
+import re
 import shlex
 import sys
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 import platformdirs
 
 from pkport import _core, cgroups
 
 MOST_THREADS = 1024
+# Slurm's come last, since mpiexec may itself run under srun.
+_RANK_VARIABLES = (
+    ("OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE"),
+    ("MPI_LOCALRANKID", "MPI_LOCALNRANKS"),  # MPICH and Intel MPI
+    ("MV2_COMM_WORLD_LOCAL_RANK", "MV2_COMM_WORLD_LOCAL_SIZE"),
+    ("PALS_LOCAL_RANKID", "PALS_LOCAL_SIZE"),
+    ("SLURM_LOCALID", "SLURM_STEP_TASKS_PER_NODE"),
+)
 
 
 @dataclass(frozen=True)
@@ -28,6 +37,26 @@ class Settings:
     always_compile: bool
     data_dir: Path
     cuda_aware_mpi: bool | None
+
+
+class NodeRank(NamedTuple):
+    rank: int  # on the node
+    ranks: int
+    variable: str  # the environment variable that gave the rank
+
+
+def node_rank() -> NodeRank | None:
+    """This process's place on its node, if mpiexec or srun started it."""
+    for rank_name, size_name in _RANK_VARIABLES:
+        rank, size = os.environ.get(rank_name, ""), os.environ.get(size_name, "")
+        # Slurm lists every node, as in "4(x2),3".
+        runs = re.findall(r"(\d{1,6})(?:\(x(\d{1,6})\))?", size)
+        sizes = [int(count) for count, repeats in runs for _ in range(int(repeats or 1))]
+        node = os.environ.get("SLURM_NODEID", "")
+        if re.fullmatch(r"\d{1,6}", rank) and sizes:
+            number = min(int(node), len(sizes) - 1) if node.isdecimal() else 0
+            return NodeRank(int(rank), max(sizes[number], 1), rank_name)
+    return None
 
 
 def refuse(problem: str) -> NoReturn:

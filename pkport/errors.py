@@ -73,7 +73,11 @@ class CompilerError(RuntimeError):
     """The C++ compiler or NVRTC is missing, or it failed."""
 
 
-class CudaError(RuntimeError):
+class DriverError(RuntimeError):
+    """A back end has no usable device, or its driver reported an error."""
+
+
+class CudaError(DriverError):
     """There is no usable GPU, or its driver reported an error."""
 
 

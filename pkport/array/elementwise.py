@@ -17,7 +17,7 @@ from pkport.ir import build
 from pkport.ir.functions import FUNCTIONS
 from pkport.ir.primitives import COMPARISONS
 from pkport.runtime import recording
-from pkport.runtime.devices import Device, gpu
+from pkport.runtime.devices import Device
 from pkport.strided import Data
 from pkport.views import small, storage
 
@@ -88,7 +88,7 @@ def apply(name: str, *operands: Any, out: Data | None = None) -> Any:
             name, arrays = "hypot", [strided.part(arrays[0], which) for which in (0, 1)]
         map_into(result, name, *arrays, is_new=is_new)
         if may_fault and place is not None and not recording.current():
-            gpu(place).wait()
+            Device(place).wait()
     if out is None or result is out:
         return result
     copy_into(out, result, name)

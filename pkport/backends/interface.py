@@ -6,15 +6,31 @@ import abc
 import functools
 import importlib
 import operator
-from typing import Any, ClassVar
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, TypeVar
 
 from pkport._core import DeviceArray
+from pkport.dtypes import DType, as_dtype
 from pkport.errors import DeviceError
-from pkport.strided import TRACED_ON_HOST
+from pkport.strided import TRACED_ON_HOST, Data, memory_order
+
+if TYPE_CHECKING:
+    from pkport.backends.hardware import Hardware
+    from pkport.backends.lowered_kernel import LoweredKernel
+    from pkport.backends.printer.source import Source
+    from pkport.ir.nodes import Kernel
+    from pkport.ir.schedule import Schedule
+
+T = TypeVar("T")
+Lowered = TypeVar("Lowered", bound="LoweredKernel")
+Scratch = Callable[[int], AbstractContextManager[Path]]  # a private folder with that many bytes
 
 # Each kind of device has its back end in `pkport.backends.<kind>.backend`.
 GPU_KINDS = ("cuda",)
 DEFAULT_STREAM = 1
+MISSING_FUNCTION = 'the source defines no extern "C" function named {!r}'
 _CODES_PER_KIND = 1 << 16
 
 
@@ -61,7 +77,7 @@ class Device:
         return "the host" if self.is_host else f"GPU {self.index}"
 
     @property
-    def backend(self) -> Backend:
+    def backend(self) -> Backend[Any]:
         return backend_of(self.kind)
 
     @property
@@ -75,6 +91,15 @@ class Device:
     def traced_code(self) -> int:
         """The `device` of a DeviceArray that has no memory, and stands for an array here."""
         return TRACED_ON_HOST - 1 - self.code
+
+    def allocate(
+        self, shape: Sequence[int], dtype: DType, order: Sequence[int], **how: bool
+    ) -> Any:
+        return self.backend.allocate(self, shape, dtype, order, **how)
+
+    def allocate_like(self, model: Data) -> Any:
+        """A dense array here, with the shape, dtype and order of axes of `model`."""
+        return self.allocate(model.shape, as_dtype(model.dtype), memory_order(model))
 
     def wait(self, stream: int = DEFAULT_STREAM) -> None:
         """Wait for the work queued on a stream, and raise its first fault."""
@@ -105,26 +130,161 @@ def device_of(data: object) -> Device:
     return device_with_code(data.device) if type(data) is DeviceArray else HOST
 
 
-@functools.cache
-def backend_of(kind: str) -> Backend:
-    """The back end for a kind of device. It is imported only now, to keep `import pkport` quick."""
-    backend: Backend = importlib.import_module(f"pkport.backends.{kind}.backend").BACKEND
-    return backend
+backends_in_use: dict[str, Backend[Any]] = {}
 
 
-class Backend(abc.ABC):
-    """Compiles and runs kernels for one kind of device, and manages those devices' memory."""
+def backend_of(kind: str) -> Backend[Any]:
+    """The back end for a kind of device, imported on first use to keep `import pkport` quick."""
+    if kind not in backends_in_use:
+        backends_in_use[kind] = importlib.import_module(f"pkport.backends.{kind}.backend").BACKEND
+    return backends_in_use[kind]
+
+
+class Binary(Protocol):
+    """Compiled code, as the kernel cache hands it to `Backend.load`."""
+
+    @property
+    def content(self) -> bytes: ...
+
+    def open(self, loader: Callable[[Path], T]) -> T:
+        """Call `loader` on a file that holds the content."""
+
+
+class Backend(abc.ABC, Generic[Lowered]):
+    """Compiles and runs kernels for one kind of device, and manages those devices' memory.
+
+    A kernel goes through `lower`, `print`, `compile` and `load`. The methods that are not abstract
+    suit a device that has no driver to start, no streams and no managed memory.
+    """
 
     space: str  # the name of the execution space that runs in parallel on these devices
+    compiler_name: str
+    dlpack_type: int  # DLPack's DLDeviceType
+
+    # Kernels
+
+    @abc.abstractmethod
+    def lower(self, kernel: Kernel, *, in_order: bool = False, **options: Any) -> Lowered:
+        """Run the back end's passes. The options are `guarded`, `caution` and `requested`."""
+
+    @abc.abstractmethod
+    def schedule(self, lowered: Lowered) -> Schedule:
+        """The schedule that lowering chose, with every field set that applies to these devices."""
+
+    @abc.abstractmethod
+    def variant_fields(self, lowered: Lowered) -> dict[str, Any]:
+        """The fields of `_core.Variant` that only this back end's launches read."""
+
+    @abc.abstractmethod
+    def print(self, lowered: Lowered, **options: Any) -> Source:
+        """The source text of a kernel. The options are those of the back end's code generator."""
+
+    def entry_point(self, kernel: Kernel) -> str | None:
+        """The name to `load` a printed kernel by; None if the core finds its functions itself."""
+        return None
+
+    @abc.abstractmethod
+    def compile(self, source: str, target: Device | str, scratch: Scratch) -> bytes:
+        """Compile for a device, or for an architecture that is named. The caller caches."""
+
+    @abc.abstractmethod
+    def compiler_identity(self, target: Device | str) -> object:
+        """All that decides the result of `compile` besides the source, for the cache's key."""
+
+    @abc.abstractmethod
+    def compiler_info(self) -> dict[str, Any]:
+        """The compiler's `version` and other facts for `pkport info`. Raises if it is missing."""
+
+    @abc.abstractmethod
+    def load(self, device: Device, binary: Binary, name: str | None) -> Any:
+        """A handle to the function `name`, for `launch` or for the core."""
+
+    @abc.abstractmethod
+    def launch(
+        self, device: Device, function: Any, arguments: Sequence[Any], blocks: int, threads: int
+    ) -> None:
+        """Run a loaded function on ctypes values, and wait. The core launches workunits itself."""
+
+    # Devices
+
+    @abc.abstractmethod
+    def devices(self) -> list[Device]:
+        """Every device of this kind. Raises DriverError if there is no usable driver."""
+
+    def start(self, device: Device) -> None:
+        """Make the device ready for use, or raise an exception that says why it cannot be."""
+
+    def started(self) -> list[Device]:
+        """The devices that may have work queued."""
+        return []
 
     @abc.abstractmethod
     def current(self) -> Device:
         """This thread's current device. Asking does not start the driver."""
 
+    def select(self, device: Device, *, in_array_library: bool = False) -> None:
+        """Make `device` this thread's current one, and if asked the array library's too."""
+
     @abc.abstractmethod
+    def identity(self, device: Device) -> str:
+        """A name that two devices share if the same schedules are fast on both."""
+
+    @abc.abstractmethod
+    def hardware(self, device: Device, threads: int) -> Hardware:
+        """The device's name, cache and peak rates; on the host, when it runs that many threads."""
+
+    # Memory
+
+    @abc.abstractmethod
+    def allocate(
+        self, device: Device, shape: Sequence[int], dtype: DType, order: Sequence[int], **how: bool
+    ) -> Any:
+        """A dense array, perhaps `zeroed` or `managed`. `order` lists the axes, outermost first."""
+
+    @abc.abstractmethod
+    def copy(self, target: Any, source: Any) -> None:
+        """Copy between dense arrays of one layout. One of them may be on the host."""
+
+    def is_managed(self, data: Any) -> bool:
+        """Whether `data` is in a GPU's memory that the host can address too."""
+        return False
+
+    # Streams
+
+    def stream(self, device: Device, named: Any) -> tuple[Any, int]:
+        """The stream that a user named, as an object that keeps it alive and as a handle."""
+        raise NotImplementedError(f"the {self.space} space has no streams")
+
     def wait(self, device: Device, stream: int) -> None:
         """Wait for the work queued on a stream, and raise its first fault."""
 
-    @abc.abstractmethod
     def follow(self, device: Device, stream: int) -> None:
         """Order later work on the default stream behind what is now queued on `stream`."""
+
+    def abandon_work(self, device: Device) -> None:
+        """Stop the queued work as soon as possible, and drop its faults."""
+
+    # Other libraries
+
+    @abc.abstractmethod
+    def has_array_library(self) -> bool:
+        """Whether a library with NumPy's interface is installed for these devices."""
+
+    @abc.abstractmethod
+    def call_array_library(
+        self, device: Device, name: str, function: Callable[..., Any], arrays: Sequence[Data]
+    ) -> Any:
+        """`function(library, *arrays)`, with no copies. If the library is missing, blame `name`."""
+
+    @abc.abstractmethod
+    def is_reachable_by_mpi(self) -> bool:
+        """Whether the MPI library, which has been started, takes addresses on these devices."""
+
+    @abc.abstractmethod
+    def to_dlpack(
+        self, data: Any, stream: Any, max_version: tuple[int, int] | None, *, is_copy: bool
+    ) -> Any:
+        """A DLPack capsule, for the arguments of `__dlpack__`."""
+
+    def cuda_array_interface(self, data: Any) -> dict[str, Any]:
+        raise AttributeError(f"a View on {device_of(data).title} has no __cuda_array_interface__")

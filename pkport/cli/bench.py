@@ -7,6 +7,7 @@ import os
 from collections.abc import Callable
 from typing import Any
 
+from pkport.backends.hardware import Hardware
 from pkport.cli import workloads
 from pkport.cli.command import (
     Answer,
@@ -26,7 +27,6 @@ from pkport.cli.workloads import Measurement
 from pkport.runtime import devices, spaces
 from pkport.runtime.spaces import ExecutionSpace
 from pkport.tuning import hardware
-from pkport.tuning.hardware import Hardware
 
 _LEAST_ELEMENTS = 2**24
 
@@ -70,7 +70,7 @@ def _memory(options: argparse.Namespace) -> Answer:
     device = _enter(options)
     # Each array is twice the cache, so a pass finds nothing of the one before.
     size = options.size or max(2 * (device.cache_bytes or 0) // 8, _LEAST_ELEMENTS)
-    if spaces.get_default_space() is not ExecutionSpace.Cuda:
+    if spaces.get_default_space().is_host:
         _require_room(3 * 8 * size)
     subject = f"arrays of {size:,} float64"
     return _answer("memory", subject, size, "GB/s", device, workloads.memory(size, device))
@@ -78,8 +78,8 @@ def _memory(options: argparse.Namespace) -> Answer:
 
 def _flops(options: argparse.Namespace) -> Answer:
     device = _enter(options)
-    on_gpu = spaces.get_default_space() is ExecutionSpace.Cuda
-    size = options.size or (2**22 if on_gpu else 2**14 * _threads())
+    space = spaces.get_default_space()
+    size = options.size or (2**14 * spaces.threads_of(space) if space.is_host else 2**22)
     _require_room(6 * 8 * size)
     subject = f"{counted(size, 'item')} of {workloads.MULTIPLY_ADDS:,} multiply-adds"
     return _answer("flops", subject, size, "GFLOP/s", device, workloads.flops(size, device))
@@ -90,7 +90,7 @@ def _matmul(options: argparse.Namespace) -> Answer:
     _require_room(12 * 4 * size**2)
     rows = workloads.matmul(size, device, options.tune)
     answer = _answer("matmul", f"{size} x {size} float32", size, "GFLOP/s", device, rows)
-    ours, numpys = ([row for row in rows if bool(row.schedule) is own] for own in (True, False))
+    ours, numpys = [row for row in rows if row.schedule], [row for row in rows if not row.schedule]
     notes = [f"default: {ours[0].schedule}"]
     for row in ours[1:]:
         is_kept = row.schedule == ours[0].schedule
@@ -100,27 +100,23 @@ def _matmul(options: argparse.Namespace) -> Answer:
     return Answer(answer.fields, "\n".join([answer.text, *notes]))
 
 
-def _threads() -> int:
-    return spaces.get_num_threads() if spaces.get_default_space() is ExecutionSpace.OpenMP else 1
-
-
 def _answer(
     name: str, subject: str, size: int, unit: str, device: Hardware, rows: list[Measurement]
 ) -> Answer:
     space = spaces.get_default_space()
-    gpu = devices.get_device() if space is ExecutionSpace.Cuda else None
+    threads = spaces.threads_of(space)
     results = [*map(_result, rows)]
     fields = {
         "benchmark": name,
         "space": space.name,
-        "device": str(devices.Device(gpu)),
+        "device": str(devices.current(space)),
         "name": device.name,
-        "threads": _threads() if gpu is None else None,
+        "threads": threads if space.is_host else None,
         "size": size,
         "unit": unit,
         "results": results,
     }
-    where = counted(_threads(), "thread") if gpu is None else fields["device"]
+    where = counted(threads, "thread") if space.is_host else fields["device"]
     head = "", f"actual {unit}", f"theoretical {unit}", "of peak", "ms"
     lines = [
         f"{name}: {subject}, on {space.name}: {device.name}, {where}",

@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 import argparse
+import functools
 import platform
-import shlex
 import subprocess
 from collections.abc import Callable
 from importlib import metadata
 from typing import Any
 
-from pkport import _core
-from pkport.backends.cpu import toolchain
-from pkport.backends.cpu.processor import this_cpu
-from pkport.backends.cuda import nvrtc
+from pkport.backends.interface import Device
 from pkport.cli.command import (
     Answer,
     Commands,
@@ -26,10 +23,9 @@ from pkport.cli.command import (
     table,
 )
 from pkport.config import settings
-from pkport.errors import CompilerError, CudaError
+from pkport.errors import CompilerError, DriverError
 from pkport.runtime import cache, spaces, stored_schedules
 from pkport.runtime.spaces import ExecutionSpace
-from pkport.tuning import hardware
 
 Fields = dict[str, Any]
 
@@ -43,21 +39,16 @@ def _info(options: argparse.Namespace) -> Answer:
     default = spaces.get_default_space()
     is_narrowed = options.space or options.device is not None
     shown = [enter_place(options)] if is_narrowed else spaces.AVAILABLE
-    cxx, cuda, driver = _probe(_cxx), _probe(_nvrtc), _probe(lambda: {"gpus": _core.gpu_count()})
-    problems = {
-        ExecutionSpace.OpenMP: cxx["problem"],
-        ExecutionSpace.Serial: cxx["problem"],
-        ExecutionSpace.Cuda: driver["problem"] or cuda["problem"],
-        ExecutionSpace.Debug: None,
-    }
-    devices, compilers = [], {}
-    if host := next((space for space in shown if space is not ExecutionSpace.Cuda), None):
-        devices.append(_cpu(spaces.get_num_threads() if host is ExecutionSpace.OpenMP else 1))
-        compilers["C++"] = cxx
-    if ExecutionSpace.Cuda in shown:
-        numbers = range(driver.get("gpus", 0)) if options.device is None else [options.device]
-        devices += [_device(f"cuda:{number}", hardware.describe_gpu(number)) for number in numbers]
-        compilers["NVRTC"] = cuda
+    problems: dict[ExecutionSpace, str | None] = {}
+    devices, compilers, drivers = [], {}, {}
+    for space in shown:
+        backend = space.backend
+        if backend not in drivers:  # the host's spaces share a back end
+            compilers[backend.compiler_name] = _probe(backend.compiler_info)
+            drivers[backend] = _probe(functools.partial(_devices, space, options.device))
+            devices += drivers[backend].get("devices", [])
+        problem = drivers[backend]["problem"] or compilers[backend.compiler_name]["problem"]
+        problems[space] = None if space is ExecutionSpace.Debug else problem
     kernels = cache.entries()
     fields = {
         "version": metadata.version("pkport"),
@@ -84,39 +75,33 @@ def _info(options: argparse.Namespace) -> Answer:
 
 
 def _probe(look: Callable[[], Fields]) -> Fields:
-    """What is missing is the very thing that a user runs this command to learn."""
+    """The fields from `look`, or why it failed, which is what a user runs this command to learn."""
     try:
         return look() | {"problem": None}
-    except (CompilerError, CudaError, OSError, ValueError, subprocess.CalledProcessError) as error:
+    except (
+        CompilerError,
+        DriverError,
+        OSError,
+        ValueError,
+        subprocess.CalledProcessError,
+    ) as error:
         return {"problem": str(error)}
 
 
-def _cxx() -> Fields:
-    command = toolchain.find().compiler
-    banner = subprocess.check_output([*command, "--version"], text=True, errors="replace")
+def _devices(space: ExecutionSpace, number: int | None) -> Fields:
+    threads, devices = spaces.threads_of(space), space.backend.devices()
+    return {"devices": [_device(one, threads) for one in devices if number in (None, one.index)]}
+
+
+def _device(device: Device, threads: int) -> Fields:
+    hardware = device.backend.hardware(device, threads)
     return {
-        "version": banner.partition("\n")[0],
-        "command": shlex.join([*command, *this_cpu().flags]),
-        "vector_bits": 8 * this_cpu().target.vector_bytes,
-    }
-
-
-def _nvrtc() -> Fields:
-    return {"version": "{}.{}".format(*nvrtc._library()[1])}
-
-
-def _cpu(threads: int) -> Fields:
-    return _device("cpu", hardware.describe_cpu(threads)) | {"threads": threads}
-
-
-def _device(device: str, found: hardware.Hardware) -> Fields:
-    return {
-        "device": device,
-        "name": found.name,
-        "cache_bytes": found.cache_bytes,
-        "peak_gb_per_s": billions(found.bandwidth.rate),
-        "peak_gflop_per_s": {dtype: billions(peak.rate) for dtype, peak in found.flops.items()},
-    }
+        "device": str(device),
+        "name": hardware.name,
+        "cache_bytes": hardware.cache_bytes,
+        "peak_gb_per_s": billions(hardware.bandwidth.rate),
+        "peak_gflop_per_s": {dtype: billions(peak.rate) for dtype, peak in hardware.flops.items()},
+    } | ({"threads": threads} if device.is_host else {})
 
 
 def _text(fields: Fields) -> str:
@@ -130,10 +115,10 @@ def _text(fields: Fields) -> str:
         peaks = {"GB/s": device["peak_gb_per_s"]}
         peaks |= {f"{dtype} GFLOP/s": rate for dtype, rate in device["peak_gflop_per_s"].items()}
         rows += [("", "", f"peak {unit}: {figure(rate)}") for unit, rate in peaks.items()]
-    for name, found in fields["compilers"].items():
-        rows.append(("compiler", name, found["problem"] or found["version"]))
-        if "command" in found:
-            rows.append(("", "", f"{found['command']}, {found['vector_bits']}-bit vectors"))
+    for name, compiler in fields["compilers"].items():
+        rows.append(("compiler", name, compiler["problem"] or compiler["version"]))
+        if "command" in compiler:
+            rows.append(("", "", f"{compiler['command']}, {compiler['vector_bits']}-bit vectors"))
     held, tuned = fields["cache"], fields["tuned"]
     use = f"{held['bytes'] / 2**20:.1f} of {held['cap_bytes'] // 2**20} MB"
     rows.append(("cache", counted(held["kernels"], "kernel"), f"{held['folder']} ({use})"))

@@ -11,6 +11,7 @@ import numpy as np
 
 from pkport import dtypes
 from pkport.array.api.creation import full
+from pkport.backends.hardware import Hardware, Peak
 from pkport.cli.command import CommandError
 from pkport.ir.schedule import Schedule
 from pkport.parallel.dispatch import parallel_for, parallel_reduce
@@ -19,7 +20,6 @@ from pkport.parallel.policies import MDRangePolicy
 from pkport.runtime import spaces
 from pkport.runtime.spaces import ExecutionSpace
 from pkport.translator.source.decorators import workunit
-from pkport.tuning.hardware import Hardware, Peak
 from pkport.tuning.timing import best_seconds
 from pkport.views.storage import Layout
 from pkport.views.view import View
@@ -118,7 +118,7 @@ def flops(size: int, device: Hardware) -> list[Measurement]:
             size,
             multiply_add,
             out=out,
-            start=_placed(start.astype(dtype.dtype)),
+            start=_copy_to_default_space(start.astype(dtype.dtype)),
             steps=_STEPS,
             factor=dtype(factor),
         )
@@ -133,16 +133,23 @@ def matmul(size: int, device: Hardware, trials: int | None) -> list[Measurement]
     c = View([size, size], dtypes.float32, layout=Layout.LayoutRight)
     a, b = np.random.default_rng(0).random((2, size, size), np.float32)
     policy = MDRangePolicy([0, 0], [size, size])
-    launch = prepare(parallel_for, policy, multiply, c=c, a=_placed(a), b=_placed(b))
+    launch = prepare(
+        parallel_for,
+        policy,
+        multiply,
+        c=c,
+        a=_copy_to_default_space(a),
+        b=_copy_to_default_space(b),
+    )
     launches = {"default": launch.with_schedule(Schedule())}
     if trials:
         launches["tuned"] = launch.tune(trials=trials)
     elif launch.schedule() != launches["default"].schedule():
         launches["stored"] = launch
     blas = functools.partial(np.matmul, a, b, out=np.empty_like(a))
-    for each in launches.values():
+    for candidate in launches.values():
         c[...] = 0
-        each()
+        candidate()
         _require(np.allclose(c.data, blas(), rtol=1e-4), "matmul")
     runs: dict[str, Callable[[], object]] = dict(launches)
     if spaces.get_default_space() is ExecutionSpace.OpenMP:
@@ -161,7 +168,7 @@ def matmul(size: int, device: Hardware, trials: int | None) -> list[Measurement]
     ]
 
 
-def _placed(array: Any) -> View:
+def _copy_to_default_space(array: Any) -> View:
     """A copy in the default space's memory, aligned as any new View is."""
     view = View(array.shape, array.dtype, layout=Layout.LayoutRight)
     view[...] = array

@@ -12,10 +12,10 @@ import numpy as np
 from pkport import _core, strided
 from pkport.array.kernels.mapping import copy_into
 from pkport.array.operands import dtype_of
-from pkport.backends.cuda import mpi_support
+from pkport.backends.interface import device_of
 from pkport.distributed.split import Box, Split, within
 from pkport.distributed.world import Channel, mpi, wait
-from pkport.runtime import aborting, devices
+from pkport.runtime import aborting
 from pkport.runtime.transfers import copy_block, dense_like
 from pkport.strided import Data
 from pkport.views import storage
@@ -41,7 +41,7 @@ class _Parcels:
         dtype, gpu = dtype_of(block), strided.gpu_of(block)
         size = sum(each.size for own in parts.values() for each in own)
         packed = wire = storage.allocate((size,), dtype, gpu)
-        if gpu is not None and not mpi_support.is_supported():
+        if not device_of(block).backend.is_reachable_by_mpi():
             wire = dense_like(packed, None)
         self._memory = packed, wire
         self.messages: list[tuple[Any, int]] = []
@@ -113,7 +113,7 @@ def make_halo(
         (_message(strided.address(each), each.size * each.dtype.itemsize), other)
         for other, each in direct.items()
     ]
-    gpu = strided.gpu_of(block)
+    device = device_of(block)
     statuses = [mpi().Status() for _ in range(2 * len(incoming))]
 
     def posts(post: Callable[..., Any], messages: Sequence[tuple[Any, int]]) -> list[Task]:
@@ -127,7 +127,7 @@ def make_halo(
                 copy()
 
     # MPI knows nothing of streams, so kernels must be done with memory that it is given.
-    settling = [devices.gpu(gpu).wait] if gpu is not None and mpi_support.is_supported() else []
+    settling = [device.wait] if not device.is_host and device.backend.is_reachable_by_mpi() else []
     _finish_at_exit()
     return _core.Halo(
         memory=(block, inbox, outbox),

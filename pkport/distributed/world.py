@@ -12,8 +12,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from pkport.config import node_rank
 from pkport.distributed import steps
-from pkport.runtime import aborting, launcher, profiling
+from pkport.runtime import aborting, profiling
 
 T = TypeVar("T")
 
@@ -38,7 +39,7 @@ def mpi() -> Any:
             "none, install one, as with `apt install mpich libmpich-dev`. mpi4py's wheel does not "
             f"find every MPI, and not the MPICH of Debian or Ubuntu: {_REBUILD}."
         ) from error
-    if (seat := launcher.seat()) and seat.ranks > MPI.COMM_WORLD.size:
+    if (seat := node_rank()) and seat.ranks > MPI.COMM_WORLD.size:
         raise RuntimeError(
             f"the launcher started {seat.ranks} ranks on this node, and mpi4py's "
             f"{MPI.get_vendor()[0]} sees {MPI.COMM_WORLD.size} in all, so each would do the whole "

@@ -287,7 +287,7 @@ def of_launch(
 ) -> Operation | None:
     """The core has seen that the guard holds, so only the checks outside the guard remain."""
     request, translation = Request.from_core(fields), executable.translation
-    kernel, plan = translation.kernel, executable.plan
+    kernel, plan = translation.kernel, executable.lowered
     remaining = kernel.setup + plan.run.item + kernel.finish
     remaining += kernel.accumulator.join if kernel.accumulator else ()
     if kernel.pattern is Pattern.SCAN or may_fault(remaining) or prints(remaining):

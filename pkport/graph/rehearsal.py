@@ -45,7 +45,7 @@ class Rehearsal:
         request = Request.from_core(fields)
         label = request.label or profiling.name_of(request.work)
         extents = " x ".join(map(str, request.extents))
-        loops = textwrap.indent(executable.plan.loop_tree(), "  ")
+        loops = textwrap.indent(executable.lowered.loop_tree(), "  ")
         self._parts.append(f"kernel {label}, over {extents} on {request.space.name}\n{loops}")
 
     def note_view(self, view: View) -> None:

@@ -51,7 +51,7 @@ class Launch(functools.partial[Any]):
             # A schedule belongs to the space that it was given for.
             request = dataclasses.replace(request, space=space, schedule=None)
         if request.team:
-            is_solo = space is not ExecutionSpace.Cuda and request.policy.team_size in (1, AUTO)
+            is_solo = space.is_host and request.policy.team_size in (1, AUTO)
             request = dataclasses.replace(request, team=1 if is_solo else 2)
         if isinstance(request.work, list | tuple):
             raise TypeError("a list of workunits is several kernels; prepare each one by itself")
@@ -64,15 +64,15 @@ class Launch(functools.partial[Any]):
     def _executable(self, space: ExecutionSpace | None = None) -> Executable:
         request = self._request(space)
         executable = request.executable()
-        has_device = request.space is not ExecutionSpace.Cuda or devices.device_count()
-        if executable.plan.races and has_device and request.space is self._request_space():
+        has_device = devices.available(request.space.kind)
+        if executable.lowered.races and has_device and request.space is self._request_space():
             # What is done about races depends on the arguments, and on what earlier launches saw.
             with contextlib.suppress(DataRaceError, DeviceError, TracingError):
                 version = _CHOOSERS[self.func](*self.args, **self.keywords)
                 if (version.caution, version.space) != (executable.caution, executable.space):
                     return version
         if request.schedule is None and has_device:
-            return executable.stored(request.size_class, request.gpu) or executable
+            return executable.stored(request.size_class, request.device) or executable
         return executable
 
     def schedule(self, space: ExecutionSpace | None = None) -> Schedule:
@@ -128,11 +128,11 @@ class Launch(functools.partial[Any]):
     def schedule_key(self) -> Key:
         """What a tuned schedule for this launch is stored under."""
         request = self._request()
-        return request.executable().key(request.size_class, request.gpu)
+        return request.executable().key(request.size_class, request.device)
 
     def loop_tree(self, space: ExecutionSpace | None = None) -> str:
         """The scheduled loops, with the index checks that remain in them."""
-        return self._executable(space).plan.loop_tree()
+        return self._executable(space).lowered.loop_tree()
 
     def source(self, space: ExecutionSpace | None = None) -> str:
         """The generated code, for the policy's own space by default."""
@@ -140,7 +140,7 @@ class Launch(functools.partial[Any]):
 
     def binary(self, space: ExecutionSpace | None = None, *, arch: str | None = None) -> bytes:
         """A shared library or, for Cuda, a cubin. Given an `arch` ("sm_90"), it needs no GPU."""
-        return self._executable(space).binary(arch)
+        return self._executable(space).binary(self._request(space).device if arch is None else arch)
 
 
 def prepare(dispatch: Callable[..., Any], /, *positional: Any, **arguments: Any) -> Launch:
@@ -154,7 +154,7 @@ def prepare(dispatch: Callable[..., Any], /, *positional: Any, **arguments: Any)
     >>> launch(), launch(), x
     (None, None, array([2., 2.]))
     """
-    if not any(dispatch is known for known in _PARSERS):
+    if not any(dispatch is function for function in _PARSERS):
         raise TypeError(
             f"prepare takes parallel_for, parallel_reduce or parallel_scan, not {dispatch!r}"
         )

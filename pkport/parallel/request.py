@@ -10,7 +10,6 @@ from typing import Any
 
 from pkport import _core
 from pkport.analysis.effects import written_arrays
-from pkport.backends.cpu.executable import HostExecutable
 from pkport.backends.interface import HOST, Device, device_with_code
 from pkport.dtypes import int64
 from pkport.ir.nodes import Kernel, Pattern, RaceChecks, Team, Var
@@ -102,7 +101,7 @@ class Request:
             self.work,
             self.pattern,
             len(self.begin),
-            {name: each for name, each in self.keywords.items() if not name.startswith(STAGE)},
+            {name: value for name, value in self.keywords.items() if not name.startswith(STAGE)},
             self.extras,
             self.initial,
             in_order,
@@ -113,16 +112,9 @@ class Request:
     def translation(self) -> Translation:
         if isinstance(self.work, IRWorkunit):
             return self.work.translate(self)
-        found = translate(self.site())
-        return self.keywords[STAGE](found, self) if STAGE in self.keywords else found
+        translation = translate(self.site())
+        return self.keywords[STAGE](translation, self) if STAGE in self.keywords else translation
 
     def executable(self) -> Executable:
-        found = self.translation()
-        wanted = None if self.schedule is None else Schedule.from_json(self.schedule)
-        if self.space is ExecutionSpace.Cuda:
-            from pkport.backends.cuda.executable import (
-                CudaExecutable,  # only a GPU's users pay for this import
-            )
-
-            return CudaExecutable(found, self.space, wanted)
-        return HostExecutable(found, self.space, wanted)
+        requested = None if self.schedule is None else Schedule.from_json(self.schedule)
+        return Executable(self.translation(), self.space, requested)

@@ -16,7 +16,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import IO, TypeVar
+from typing import IO, NamedTuple, TypeVar
 
 from pkport.config import settings
 from pkport.errors import CompilerError
@@ -36,9 +36,9 @@ _locks: dict[str, threading.RLock] = {}
 os.register_at_fork(after_in_child=_locks.clear)
 
 
-def key(source: str, *toolchain: object) -> str:
+def key(source: str, compiler: object) -> str:
     # Moving a workunit within its file, or to another notebook cell, changes no machine code.
-    return hashlib.sha256(repr((_LINE_DIRECTIVE.sub("", source), toolchain)).encode()).hexdigest()
+    return hashlib.sha256(repr((_LINE_DIRECTIVE.sub("", source), compiler)).encode()).hexdigest()
 
 
 def lock(key: str) -> threading.RLock:
@@ -146,18 +146,22 @@ def scratch(size: int) -> Iterator[Path]:
     )
 
 
-def load(key: str, content: bytes, open_library: Callable[[Path], T]) -> T:
-    """`open_library` of a file that holds `content`, which is the entry for `key`."""
-    try:
-        # A private copy, since truncating a mapped file would crash this process.
-        with scratch(len(content)) as private:
-            (path := private / f"{key}.so").write_bytes(content)
-            return open_library(path)
-    except (OSError, CompilerError):
-        if read(key) != content:
-            raise
-    # With every disk full, the entry itself serves: a loader ignores the digest at its end.
-    return open_library(_path(key))
+class CachedBinary(NamedTuple):
+    key: str
+    content: bytes
+
+    def open(self, loader: Callable[[Path], T]) -> T:
+        """Call `loader` on a file that holds the content."""
+        try:
+            # A private copy, since truncating a mapped file would crash this process.
+            with scratch(len(self.content)) as private:
+                (path := private / f"{self.key}.so").write_bytes(self.content)
+                return loader(path)
+        except (OSError, CompilerError):
+            if read(self.key) != self.content:
+                raise
+        # With every disk full, the entry itself serves: a loader ignores the digest at its end.
+        return loader(_path(self.key))
 
 
 def _path(key: str) -> Path:

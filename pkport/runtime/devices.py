@@ -1,10 +1,9 @@
-"""GPUs: choosing one, memory on it, and waiting for it."""
+"""Devices as users name them: choosing one, and waiting for them all."""
 
 from __future__ import annotations
 
 import atexit
 import functools
-import math
 import operator
 import os
 import sys
@@ -12,20 +11,28 @@ import traceback
 from collections.abc import Callable, Sequence
 from typing import Any, SupportsIndex
 
-from pkport import _core, dtypes, strided
-from pkport._core import DeviceArray, Gpu
-from pkport.backends.interface import HOST, device_of
+from pkport import _core
+from pkport.backends.interface import GPU_KINDS, HOST, backend_of, backends_in_use, device_of
 from pkport.backends.interface import Device as Device
 from pkport.dtypes import DType
-from pkport.errors import CudaError, DeviceError
-from pkport.runtime import background
-from pkport.runtime.spaces import (
-    ExecutionSpace,
-    MemorySpace,
-    get_default_memory_space,
-    get_default_space,
-    is_uvm_enabled,
-)
+from pkport.errors import DeviceError, DriverError
+from pkport.runtime import background, spaces
+from pkport.runtime.spaces import ExecutionSpace, MemorySpace
+from pkport.strided import Data
+
+
+def _gpu_kind() -> str:
+    """The kind of GPU that a bare number names: the default space's, or else the first."""
+    space = spaces.get_default_space()
+    return GPU_KINDS[0] if space.is_host else space.kind
+
+
+def available(kind: str) -> list[Device]:
+    """The devices of one kind; none where its driver is missing."""
+    try:
+        return backend_of(kind).devices()
+    except DriverError:
+        return []
 
 
 def device_count() -> int:
@@ -34,10 +41,7 @@ def device_count() -> int:
     >>> pk.device_count() >= 0
     True
     """
-    try:
-        return _core.gpu_count()
-    except CudaError:
-        return 0
+    return len(available(_gpu_kind()))
 
 
 def get_device() -> int:
@@ -46,7 +50,7 @@ def get_device() -> int:
     >>> pk.get_device()
     0
     """
-    return _core.get_gpu()
+    return backend_of(_gpu_kind()).current().index or 0
 
 
 def set_device(number: SupportsIndex) -> None:
@@ -55,17 +59,18 @@ def set_device(number: SupportsIndex) -> None:
     >>> for device in reversed(range(pk.device_count())):
     ...     pk.set_device(device)
     """
-    _core.set_gpu(gpu(number).number)
-    if cupy := sys.modules.get("cupy"):
-        cupy.cuda.Device(get_device()).use()
+    device = numbered(_gpu_kind(), number)
+    device.backend.select(device, in_array_library=True)
 
 
-def gpu(number: SupportsIndex) -> Gpu:
-    if isinstance(number, bool) or not hasattr(number, "__index__"):
+def numbered(kind: str, number: SupportsIndex | None) -> Device:
+    """A GPU that is ready for use. Raises an exception if there is no such GPU."""
+    if number is None or isinstance(number, bool) or not hasattr(number, "__index__"):
         raise TypeError(f"a GPU is named by its number, not by {number!r}")
     if abs(operator.index(number)) >= 2**31:
         raise DeviceError(f"there is no GPU {number}: choose a number below pk.device_count()")
-    return Gpu.get(operator.index(number))
+    backend_of(kind).start(device := Device(operator.index(number), kind))
+    return device
 
 
 def current(space: ExecutionSpace) -> Device:
@@ -73,71 +78,63 @@ def current(space: ExecutionSpace) -> Device:
     return HOST if space.is_host else space.backend.current()
 
 
-def resolve(device: Any) -> Device:
+def resolve(named: Any) -> Device:
     """The Device that a user's `device=` or `space=` names. None means the default space's."""
-    if device is None and get_default_space().is_host:
+    if named is HOST or (named is None and spaces.get_default_space().is_host):
         return HOST
-    match device:
+    match named:
         case None | MemorySpace.MemorySpaceDefault:
-            return resolve(get_default_memory_space())
+            return resolve(spaces.get_default_space().kind)
         case ExecutionSpace():
-            return resolve(get_default_memory_space(device))
-        case Device(index=None) | MemorySpace.HostSpace | "cpu":
-            return HOST
-        case MemorySpace.CudaSpace | MemorySpace.CudaUVMSpace | "cuda":
-            return Device(gpu(get_device()).number)
+            return resolve(spaces.resolve(named).kind)
+        case MemorySpace(kind=None):
+            choices = ", ".join(space.name for space in MemorySpace if space.kind)
+            raise RuntimeError(f"pkport has no {named.name}; choose from {choices}")
         case MemorySpace():
-            raise RuntimeError(
-                f"pkport has no {device.name}; choose from HostSpace, CudaSpace, CudaUVMSpace"
-            )
-        case Device(index=int(index)):
-            return Device(gpu(index).number)
-        case str() if device.startswith("cuda:") and device[5:].isdecimal():
-            return Device(gpu(int(device[5:])).number)
-        case _ if hasattr(device, "__index__"):
-            return Device(gpu(device).number)
-    raise ValueError(
-        f"{device!r} is no device; use 'cpu', 'cuda', 'cuda:N', a number or a memory space"
-    )
+            return resolve(named.kind)
+        case Device():
+            return numbered(named.kind, named.index)
+        case "cpu":
+            return HOST
+        case str():
+            kind, colon, number = named.partition(":")
+            if kind in GPU_KINDS and (number.isdecimal() or not colon):
+                return numbered(kind, int(number) if colon else backend_of(kind).current().index)
+        case _ if hasattr(named, "__index__"):
+            return numbered(_gpu_kind(), named)
+    kinds = "".join(f"'{kind}', '{kind}:N', " for kind in GPU_KINDS)
+    raise ValueError(f"{named!r} is no device; use 'cpu', {kinds}a number or a memory space")
 
 
-def wants_managed(device: Any) -> bool:
-    """Whether a new View on a GPU is in managed memory, if `device` is how that GPU was named."""
-    return device is MemorySpace.CudaUVMSpace or (
-        is_uvm_enabled() and device is not MemorySpace.CudaSpace
-    )
+def wants_managed(named: Any) -> bool:
+    """Whether a new View on a GPU is in managed memory, given how the user named that GPU."""
+    if isinstance(named, MemorySpace) and named.kind:
+        return named.is_managed
+    return spaces.is_uvm_enabled()
 
 
-def is_managed(data: strided.Data) -> bool:
-    owner = data.owner if isinstance(data, DeviceArray) else None
-    return isinstance(owner, _core.Allocation) and owner.is_managed
+def is_managed(data: Data) -> bool:
+    return device_of(data).backend.is_managed(data)
 
 
-def holds(named: Any, device: Device | int | None, data: strided.Data) -> bool:
+def memory_space_of(data: Data) -> MemorySpace:
+    return spaces.memory_space(device_of(data).kind, is_managed=is_managed(data))
+
+
+def holds(named: Any, device: Device | int | None, data: Data) -> bool:
     """Whether `data` is where the user's `named` says, which resolves to `device`."""
-    is_wrong_kind = named is MemorySpace.CudaUVMSpace and not is_managed(data)
+    is_wrong_kind = isinstance(named, MemorySpace) and named.is_managed and not is_managed(data)
     return Device(device) is device_of(data) and not is_wrong_kind
 
 
 def allocate(
-    place: Device | int,
-    shape: Sequence[int],
-    dtype: DType,
-    order: Sequence[int],
-    *,
-    zeroed: bool = False,
-    managed: bool = False,
-) -> DeviceArray:
-    """`order` lists the axes from the longest stride to the shortest."""
-    number = Device(place).code
-    size, device = math.prod(shape) * dtype.itemsize, Gpu.get(number)
-    if max((size, *shape)) >= 2**62:
-        raise MemoryError(f"no GPU has memory for a {dtype} View of shape {tuple(shape)}")
-    block = _core.Allocation(device, size, managed)
-    if zeroed and not managed:  # which starts as zeros
-        device.zero(block.address, size)
-    strides = strided.dense_strides(shape, dtype.itemsize, order)
-    return DeviceArray(block.address, dtypes.ALL.index(dtype), shape, strides, number, True, block)
+    place: Device | int, shape: Sequence[int], dtype: DType, order: Sequence[int], **how: bool
+) -> Any:
+    return Device(place).allocate(shape, dtype, order, **how)
+
+
+def _started() -> list[Device]:
+    return [device for backend in [*backends_in_use.values()] for device in backend.started()]
 
 
 def fence() -> None:
@@ -149,7 +146,7 @@ def fence() -> None:
     first: Exception | None = None
     waits: list[tuple[str, Callable[[], None]]] = [
         *(("A non-blocking run", task.wait) for task in background.pending()),
-        *((f"GPU {device.number}", device.wait) for device in filter(None, Gpu.started())),
+        *((device.title, device.wait) for device in _started()),
     ]
     for name, wait in waits:
         try:
@@ -166,16 +163,16 @@ def fence() -> None:
 
 
 def _abandon_work_after_ctrl_c() -> None:
-    """If that is what ends the program. An interactive session's last error may be long past."""
+    """Cancel all work if Ctrl-C ended the program. A prompt's last error may be long past."""
     if isinstance(getattr(sys, "last_value", None), KeyboardInterrupt) and not hasattr(sys, "ps1"):
         background.cancel_all()
-        for device in filter(None, Gpu.started()):
-            device.abandon_work()
+        for device in _started():
+            device.backend.abandon_work(device)
 
 
 @functools.cache
 def fence_at_exit(process: int) -> None:
-    """A fault that nobody waited for must still end the program badly."""
+    """Make a fault that nobody waited for end the program with an erro"""
 
     @atexit.register
     def finish() -> None:

@@ -2,70 +2,100 @@
 
 from __future__ import annotations
 
-import abc
 import functools
+import warnings
 from collections.abc import Iterator, Sequence
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 from pkport import _core, dtypes
 from pkport.analysis.accesses import LaunchValues
 from pkport.analysis.guard import GuardInstruction
 from pkport.analysis.races import Remedy
 from pkport.backends.cpu.processor import this_cpu
+from pkport.backends.gpu.loaded_kernel import LoadedKernel
+from pkport.backends.interface import HOST, Device, backend_of, device_of, device_with_code
 from pkport.backends.lowered_kernel import LoweredKernel
 from pkport.backends.printer.source import Source
+from pkport.backends.printer.statements import Report
 from pkport.backends.scheduling import candidates
-from pkport.errors import ScheduleError
+from pkport.errors import DataRaceError, DataRaceWarning, ScheduleError
 from pkport.ir import layout
 from pkport.ir.depth import deep_trees
 from pkport.ir.nodes import Array
 from pkport.ir.schedule import Schedule
-from pkport.runtime import stored_schedules
+from pkport.runtime import cache, loading, stored_schedules, transfers
 from pkport.runtime.kernel_digest import kernel_digest
 from pkport.runtime.spaces import AVAILABLE, ExecutionSpace
+from pkport.strided import Data
+from pkport.transforms.races.dry_run import DryRun, ObservedAccess, dry_run
 from pkport.transforms.races.remedies import USUAL, Caution, RacePlan
+from pkport.transforms.races.row_test import row_test
 from pkport.translator.workunit import Translation
 
+if TYPE_CHECKING:
+    from pkport.backends.gpu.staging import Stager, Staging
 
-class Executable(abc.ABC):
-    """The core calls `stored_variant`, `review_key`, and the methods that give a version."""
 
-    plan: LoweredKernel
+# Every launch on the host needs this back end, and it checks PKPORT_CPU as it is imported.
+backend_of(HOST.kind)
+
+
+class Executable:
+    """A kernel that its space's back end has lowered. It loads code when the core asks for some."""
 
     def __init__(
         self,
         translation: Translation,
         space: ExecutionSpace,
-        wanted: Schedule | None = None,
+        requested: Schedule | None = None,
         *,
         caution: Caution = USUAL,
     ) -> None:
         self.translation = translation
         self.space = space
-        self.wanted = wanted
+        self.backend = space.backend
+        self.requested = requested
         self.caution = caution
+        self.arrays = [value for value in translation.kernel.parameters if isinstance(value, Array)]
+        self.lowered = self._lower(requested, guarded=True)
         self._versions: dict[Caution, _core.Variant] = {}  # the core only borrows them
-        self.arrays = [each for each in translation.kernel.parameters if isinstance(each, Array)]
+        self._host_sources: dict[bool, Source] = {}
+        self._host_reports: list[Report] = []
 
-    @abc.abstractmethod
+    def _lower(self, requested: Schedule | None, *, guarded: bool) -> LoweredKernel:
+        lowered: LoweredKernel = self.backend.lower(
+            self.translation.kernel,
+            in_order=self.space is ExecutionSpace.Serial,
+            guarded=guarded,
+            caution=self.caution,
+            requested=requested,
+        )
+        return lowered
+
+    def lowered_for(self, is_guarded: bool) -> LoweredKernel:
+        """The usual code, or that for a launch whose guard failed, which checks every index."""
+        if is_guarded:
+            return self.lowered
+        same_order = Schedule(order=self.lowered.schedule.order)
+        return self._lower(same_order if self.space.is_host else self.requested, guarded=False)
+
     def schedule(self) -> Schedule:
-        """With every field set that applies to the space."""
+        return self.backend.schedule(self.lowered)
 
-    @abc.abstractmethod
-    def device(self, gpu: int) -> str:
-        """The same wherever the same schedules are fast."""
+    def source(self) -> Source:
+        return self.backend.print(self.lowered)
 
-    @abc.abstractmethod
-    def source(self) -> Source: ...
+    def binary(self, target: Device | str) -> bytes:
+        """The kernel compiled for a device, or for a GPU architecture that is named."""
+        if self.space.is_host and target is not HOST:
+            raise ValueError(f"arch is for the Cuda space; {self.space.name} compiles for this CPU")
+        return loading.binary(self.backend, self.source().text, target).content
 
-    @abc.abstractmethod
-    def binary(self, architecture: str | None) -> bytes: ...
-
-    def rescheduled(self, wanted: Schedule) -> Self:
-        return type(self)(self.translation, self.space, wanted, caution=self.caution)
+    def rescheduled(self, requested: Schedule) -> Self:
+        return type(self)(self.translation, self.space, requested, caution=self.caution)
 
     def candidates(self, extents: Sequence[int], near: Schedule | None) -> Iterator[Schedule]:
-        kernel, start = self.plan.kernel, self.rescheduled(near or Schedule()).schedule()
+        kernel, start = self.lowered.kernel, self.rescheduled(near or Schedule()).schedule()
         proposals = (
             candidates.neighbours(kernel, start, extents)
             if near
@@ -81,24 +111,26 @@ class Executable(abc.ABC):
                 seen.add(settled)
                 yield settled
 
-    def key(self, size_class: int, gpu: int) -> stored_schedules.Key:
+    def key(self, size_class: int, device: Device) -> stored_schedules.Key:
         space, name = self.space.name, self.translation.kernel.name
         digest = kernel_digest(self.translation, space)
-        return stored_schedules.Key(digest, size_class, self.device(gpu), name, space)
+        return stored_schedules.Key(digest, size_class, self.backend.identity(device), name, space)
 
-    def stored(self, size_class: int, gpu: int) -> Self | None:
+    def stored(self, size_class: int, device: Device) -> Self | None:
         """Under the schedule that tuning found. One that is no longer legal is passed over."""
-        return stored_schedules.find(self.key(size_class, gpu), self.rescheduled)
+        return stored_schedules.find(self.key(size_class, device), self.rescheduled)
 
-    def stored_variant(self, size_class: int, gpu: int) -> _core.Variant | None:
-        """It is reached only through this one's variant, so no call is ever matched against it."""
-        found = self.stored(size_class, gpu)
-        return found.variant(0, 0) if found else None
+    def stored_variant(self, size_class: int, code: int) -> _core.Variant | None:
+        """The variant for a tuned schedule. The core reaches it only through the default's."""
+        tuned = self.stored(size_class, HOST if self.space.is_host else device_with_code(code))
+        return tuned.variant() if tuned else None
+
+    # The core calls these to choose a version of the kernel in which the items do not race.
 
     @property
     def races(self) -> RacePlan:
-        assert self.plan.races
-        return self.plan.races
+        assert self.lowered.races
+        return self.lowered.races
 
     def review_key(self) -> list[GuardInstruction]:
         return self.races.analysis.review_key()
@@ -107,7 +139,7 @@ class Executable(abc.ABC):
     def reviewed_version(
         self, words: Sequence[int], begin: Sequence[int], end: Sequence[int]
     ) -> _core.Variant | None:
-        """For one launch; None if this one will do. Raises DataRaceError if it is sure to race."""
+        """The variant for one launch; None if this one will do. Raises if it is sure to race."""
         analysis = self.races.analysis
         launch = LaunchValues.of_words(analysis.kernel, words, begin, end)
         return self._version(Caution(analysis.review(launch)))
@@ -123,37 +155,119 @@ class Executable(abc.ABC):
         if caution != self.caution and caution not in self._versions:
             version = functools.partial(type(self), self.translation, self.space, caution=caution)
             try:
-                executable = version(self.wanted)
+                executable = version(self.requested)
             except ScheduleError:  # atomics rule out some schedules, and none changes a result
-                executable = version(Schedule(threads=self.wanted.threads if self.wanted else None))
-            self._versions.setdefault(caution, executable.variant(0, 0))
+                executable = version(Schedule(threads=(self.requested or Schedule()).threads))
+            self._versions.setdefault(caution, executable.variant())
         return self._versions.get(caution)
 
-    def variant(self, keywords: int, extras: int, **code: Any) -> _core.Variant:
-        plan, total, team = self.plan, self.plan.kernel.accumulator, self.plan.kernel.team
-        identity, parts, races = b"", [], plan.races
+    # The core calls these to test a launch on the host for races as it runs.
+
+    def load_row_test(self) -> tuple[_core.Entries, list[GuardInstruction]]:
+        kernel = row_test(self.races.analysis.kernel, self.races.rows.values())
+        lowered = self.backend.lower(kernel, requested=Schedule(stream="never"))
+        return loading.load(HOST, self.backend.print(lowered).text), lowered.guard
+
+    @functools.cached_property
+    def _dry_run(self) -> DryRun:
+        with deep_trees():
+            return dry_run(self.races.analysis.summary, self.races.arrays(Remedy.WATCH))
+
+    def load_dry_run(self) -> tuple[_core.Entries, list[ObservedAccess]]:
+        lowered = self.backend.lower(self._dry_run.kernel, in_order=True, guarded=False)
+        return loading.load(HOST, self.backend.print(lowered).text), self._dry_run.sites
+
+    @functools.cached_property
+    def _in_order(self) -> _core.Variant:
+        return Executable(self.translation, ExecutionSpace.Serial).variant()
+
+    def in_order_version(self, site: int, rival_bits: int) -> _core.Variant:
+        """The serial variant, which runs once the dry run has seen a race."""
+        if any(array.windows for array in self.arrays):
+            remedy = "and no order can hold across ranks. Write into a second View."
+            raise DataRaceError(self._dry_run.describe_race(site, rival_bits, remedy)[0])
+        return self._in_order
+
+    def warn_of_race(self, site: int, rival_bits: int) -> None:
+        remedy = (
+            "so this launch and later ones run in order, on one thread. To run in parallel, write "
+            "into a second View or use atomics; to keep the order, use the Serial space."
+        )
+        text, position = self._dry_run.describe_race(site, rival_bits, remedy)
+        file, line = (position.file, position.line) if position else (self.lowered.kernel.name, 0)
+        warnings.warn_explicit(text, DataRaceWarning, file, line)
+
+    # The core calls these to launch on the host.
+
+    def load(self, *version: Any) -> Any:
+        return self.load_on_host(*version) if self.space.is_host else self.load_on_gpu(*version)
+
+    def load_on_host(self, is_guarded: bool) -> Any:
+        """Each version's messages are numbered after those of the versions loaded before it."""
+        with cache.lock("messages"):
+            if is_guarded not in self._host_sources:
+                lowered = self.lowered_for(is_guarded)
+                source = self.backend.print(lowered, first_report=len(self._host_reports))
+                self._host_reports += source.reports
+                self._host_sources[is_guarded] = source
+        return loading.load(HOST, self._host_sources[is_guarded].text)
+
+    def report(self, number: int, words: bytes) -> None:
+        self._host_reports[number].deliver(words)
+
+    def refuse(self, arrays: list[Data]) -> NoReturn:
+        """Raise the error for the first of `arrays` that is on a GPU."""
+        pairs = zip(self.arrays, map(device_of, arrays), strict=True)
+        name, device = next((array.name, device) for array, device in pairs if not device.is_host)
+        raise device.unreachable(name, self.space.name)
+
+    # The core calls these to launch on a GPU.
+
+    def load_on_gpu(
+        self, code: int, is_guarded: bool, is_narrow: bool, counters: tuple[int, ...] = ()
+    ) -> LoadedKernel:
+        lowered = self.lowered_for(is_guarded)
+        source = self.backend.print(lowered, is_narrow=is_narrow, counters=counters)
+        name = self.backend.entry_point(lowered.kernel)
+        function = loading.load(device_with_code(code), source.text, name)
+        return LoadedKernel(lowered.kernel.name, function, source.reports)
+
+    @functools.cached_property
+    def _stager(self) -> Stager:
+        from pkport.backends.gpu.staging import Stager  # only a GPU's users pay for this import
+
+        return Stager(self.lowered.kernel, transfers.copy_block)
+
+    def stage(self, code: int, arrays: list[Data], box: list[tuple[int, int]]) -> Staging:
+        """Copy those of `arrays` that are on the host to the GPU, for a launch over `box`."""
+        return self._stager.stage(device_with_code(code), arrays, box)
+
+    def variant(self, keywords: int = 0, extras: int = 0) -> _core.Variant:
+        lowered, kernel = self.lowered, self.lowered.kernel
+        total, team = kernel.accumulator, kernel.team
+        identity, parts, races = b"", [], lowered.races
         for value, result in zip(total.identity, total.results, strict=True) if total else ():
             dtype = value.dtype
             parts.append((len(identity) // 8, dtypes.ALL.index(dtype), dtypes.ALL.index(result)))
             identity += dtype(value.value).tobytes().ljust(8, b"\0")
         return _core.Variant(
-            pattern=plan.kernel.pattern,
+            pattern=kernel.pattern,
             space=AVAILABLE.index(self.space),
             keywords=keywords,
-            overlap=plan.kernel.overlap,
+            overlap=kernel.overlap,
             reads=self.translation.reads,
-            guard=plan.guard,
-            words=layout.word_count(plan.kernel),
+            guard=lowered.guard,
+            words=layout.word_count(kernel),
             hazard_test=races.analysis.hazard_test() if races and self.caution == USUAL else [],
             tests_rows=bool(races and races.rows),
             is_watched=bool(races and races.arrays(Remedy.WATCH)),
-            ordered=plan.in_order,
-            order=plan.schedule.order,
-            threaded=plan.schedule.threads,
-            tile=plan.schedule.tile,
-            group=plan.schedule.group,
-            width=plan.schedule.width,
-            item_cost=plan.item_nanoseconds,
+            ordered=lowered.in_order,
+            order=lowered.schedule.order,
+            threaded=lowered.schedule.threads,
+            tile=lowered.schedule.tile,
+            group=lowered.schedule.group,
+            width=lowered.schedule.width,
+            item_cost=lowered.item_nanoseconds,
             extras=extras,
             team=0 if team is None else 1 if team.is_solo else 2,
             identity=identity,
@@ -163,5 +277,5 @@ class Executable(abc.ABC):
             returns=self.translation.returns,
             shape_result=self.translation.shape_result,
             owner=self,
-            **code,
+            **self.backend.variant_fields(lowered),
         )

@@ -12,8 +12,8 @@ from time import perf_counter
 from typing import Any
 
 from pkport import _core
-from pkport.backends.cuda import nsight
-from pkport.runtime.profiles import Path, Profile
+from pkport.backends import profilers
+from pkport.runtime.profiles import Path, Profile, printable
 
 REPLAY = "replay"
 _NO_LAUNCH = "(no launch)"
@@ -28,7 +28,7 @@ class _Thread(threading.local):
 
 active: tuple[Profile, ...] = ()
 is_observed = False
-_ranges = nsight.attach()
+_ranges = profilers.attach(printable)
 _thread = _Thread()
 # Each thread has regions of its own, and so has each of asyncio's tasks.
 _regions = contextvars.ContextVar[Regions]("pkport regions", default=())

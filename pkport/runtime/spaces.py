@@ -4,15 +4,23 @@ from __future__ import annotations
 
 import enum
 import operator
-from typing import Any, SupportsIndex
+from typing import Any, NamedTuple, SupportsIndex
 
 from pkport import _core
 from pkport.backends.interface import Backend, Device, backend_of
 from pkport.config import MOST_THREADS, refuse, settings
 from pkport.runtime import launcher, thread_limits
 
-# The kind of device of each space that is not on the host.
-_DEVICE_KINDS = {"Cuda": "cuda"}
+
+class _GpuSpaces(NamedTuple):
+    execution: str
+    memory: str
+    managed_memory: str
+
+
+# The names of each GPU back end's spaces, by the kind of its devices. Others are the host's.
+_GPU_SPACES = {"cuda": _GpuSpaces("Cuda", "CudaSpace", "CudaUVMSpace")}
+_KINDS = {name: kind for kind, names in _GPU_SPACES.items() for name in names}
 
 
 class ExecutionSpace(enum.Enum):
@@ -32,12 +40,12 @@ class ExecutionSpace(enum.Enum):
     Default = "Default"
 
     def __init__(self, name: Any) -> None:
-        self._kind = _DEVICE_KINDS.get(name, "cpu")
-        self.is_host = self._kind == "cpu"
+        self.kind = _KINDS.get(name, "cpu")
+        self.is_host = self.kind == "cpu"
 
     @property
-    def backend(self) -> Backend:
-        return backend_of(self._kind)
+    def backend(self) -> Backend[Any]:
+        return backend_of(self.kind)
 
 
 class MemorySpace(enum.Enum):
@@ -54,6 +62,10 @@ class MemorySpace(enum.Enum):
     HIPManagedSpace = "HIPManagedSpace"
     OpenMPTargetSpace = "OpenMPTargetSpace"
     MemorySpaceDefault = "MemorySpaceDefault"
+
+    def __init__(self, name: Any) -> None:
+        self.kind = "cpu" if name == "HostSpace" else _KINDS.get(name)  # None: pkport lacks it
+        self.is_managed = name in (names.managed_memory for names in _GPU_SPACES.values())
 
 
 # The core knows a space by its place here.
@@ -104,9 +116,13 @@ def get_default_memory_space(space: ExecutionSpace = ExecutionSpace.Default) -> 
     >>> pk.get_default_memory_space(pk.Cuda).name
     'CudaSpace'
     """
-    if resolve(space) is not ExecutionSpace.Cuda:
+    return memory_space(resolve(space).kind, is_managed=_Uvm.is_enabled)
+
+
+def memory_space(kind: str, *, is_managed: bool) -> MemorySpace:
+    if not (names := _GPU_SPACES.get(kind)):
         return MemorySpace.HostSpace
-    return MemorySpace.CudaUVMSpace if _Uvm.is_enabled else MemorySpace.CudaSpace
+    return MemorySpace[names.managed_memory if is_managed else names.memory]
 
 
 class _Uvm:
@@ -150,6 +166,11 @@ def get_num_threads() -> int:
     return _core.get_threads()
 
 
+def threads_of(space: ExecutionSpace) -> int:
+    """How many of the host's threads a launch on `space` may use."""
+    return get_num_threads() if space is ExecutionSpace.OpenMP else 1
+
+
 def set_num_threads(count: SupportsIndex) -> None:
     """Set the threads of later launches. Other libraries' threads are not affected.
 
@@ -163,7 +184,7 @@ def set_num_threads(count: SupportsIndex) -> None:
 
 
 set_num_threads(settings.threads)
-launcher.take_part()
+launcher.take_share_of_node()
 thread_limits.register()
 try:
     set_default_space(settings.space)

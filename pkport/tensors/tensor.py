@@ -13,10 +13,9 @@ from numpy.typing import NDArray
 
 from pkport import _core, classifier, dtypes
 from pkport.array import conversion, copies, methods
+from pkport.backends.interface import Device, device_with_code
 from pkport.classifier import TensorBase
 from pkport.dtypes import DType
-from pkport.runtime import devices
-from pkport.runtime.devices import Device
 from pkport.tensors import arranging, inputs, maps, pending, products, reductions, tape
 from pkport.tensors.inputs import integers, read_only, snapshot
 from pkport.tensors.nodes import Node, Op, Spec, known, serials, spec_of
@@ -537,7 +536,7 @@ _core.tensors.introduce(
     **{each.__name__: each for each in (Tensor, Node, Origin, Op, Spec, DType, pending.Pending)},
     local=local,
     serials=serials,
-    wait_for_gpu=lambda number: devices.gpu(number).wait(),
+    wait_for_gpu=lambda code: device_with_code(code).wait(),
     is_recording=is_recording,
     float_spec=spec_of((), float, None),
     make_room=pending.make_room,

@@ -61,7 +61,7 @@ def tune(launch: Launch, trials: int, *, progress: bool, store: bool = True) -> 
 
     with tqdm(total=trials, desc=f"tuning {name}", unit="trial", disable=not progress) as bar:
         # What was given or stored competes too, so that tuning again never loses ground.
-        stored = search.executable.stored(search.request.size_class, search.request.gpu)
+        stored = search.executable.stored(search.request.size_class, search.request.device)
         search.try_all([launch.schedule(), *([stored.schedule()] if stored else [])])
         for _ in search.explore(trials):
             bar.set_postfix_str(_comparison(search.best, search.default), refresh=False)
@@ -70,7 +70,7 @@ def tune(launch: Launch, trials: int, *, progress: bool, store: bool = True) -> 
         winner, default = search.final()
         bar.set_postfix_str(_comparison(winner, default))
 
-    key = search.executable.key(search.request.size_class, search.request.gpu)
+    key = search.executable.key(search.request.size_class, search.request.device)
     if store:
         entry = Entry(key, winner.schedule, search.threads, winner.seconds, default.seconds)
         stored_schedules.record(entry, is_default=winner is default)
@@ -170,13 +170,11 @@ class _Search:
 
     def _compile(self, batch: list[Schedule]) -> None:
         """Fill the cache in parallel, and wait, so that no compiler runs beside a measurement."""
-        on_gpu = self.request.space is ExecutionSpace.Cuda
-        architecture = f"sm_{devices.gpu(self.request.gpu).architecture}" if on_gpu else None
         pool = ThreadPoolExecutor(_LARGEST_BATCH)
         try:
             # A compile that fails here fails again in its trial, which reports it.
             executables = map(self.executable.rescheduled, batch)
-            wait([pool.submit(each.binary, architecture) for each in executables])
+            wait([pool.submit(each.binary, self.request.device) for each in executables])
         finally:
             pool.shutdown(wait=False)  # Ctrl-C does not wait for the compilers
 

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from pkport import _core, dtypes, strided
 from pkport._core import DeviceArray
+from pkport.backends.interface import device_of
 from pkport.dtypes import DType
 from pkport.runtime import devices, recording, transfers
 from pkport.runtime.spaces import MemorySpace
@@ -244,7 +245,11 @@ class View(_core.ViewBase, Operators, AsNumber, Indexed[Row]):
         copy: bool | None = None,
     ) -> Any:
         recording.require_readable(self._array)
-        gpu = self.device.index if dl_device is None else interchange.requested_gpu(dl_device)
+        gpu = (
+            self.device.index
+            if dl_device is None
+            else interchange.requested_device(dl_device).index
+        )
         # PyTorch ends the process when it is handed a negative stride.
         if interchange.is_reversed(self._array) and not copy:
             raise BufferError("a reversed View cannot be shared by DLPack; export a copy")
@@ -312,7 +317,7 @@ def share(data: Data) -> View:
         data = data.view()
     elif data.stream:
         # The View may outlive the producer's stream, so it is ordered after it now, once.
-        devices.gpu(data.device).follow(data.stream)
+        (device := device_of(data)).backend.follow(device, data.stream)
         data = strided.restrided(data, data.shape, data.strides)
         data.stream = 0
     view: View = _wrap(View, data)

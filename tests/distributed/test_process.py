@@ -66,7 +66,7 @@ def test_a_file_system_with_no_locks_still_compiles(monkeypatch):
         raise OSError(38, "Function not implemented")
 
     monkeypatch.setattr(fcntl, "lockf", refuse)
-    assert cache.compiled(cache.key(repr(os.urandom(8))), lambda: b"code") == b"code"
+    assert cache.compiled(cache.key(repr(os.urandom(8)), "compiler"), lambda: b"code") == b"code"
 
 
 RUNNER = "-m", "mpi4py"
@@ -274,7 +274,7 @@ def launch(monkeypatch):
         monkeypatch.setattr(launcher, "_cores_of_launcher", lambda variable: 16)
         monkeypatch.setattr(launcher.aborting, "install", lambda: None)
         pk.set_num_threads(own_cores)
-        launcher.take_part()
+        launcher.take_share_of_node()
         monkeypatch.undo()
         return pk.get_num_threads()
 

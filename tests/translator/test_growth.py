@@ -7,7 +7,7 @@ from translator import shapes
 
 import pkport as pk
 from pkport.backends.cpu.vectorize import vectorize_items
-from pkport.backends.cuda.executable import CudaExecutable
+from pkport.runtime.executable import Executable
 from pkport.transforms import simplify
 from pkport.translator.language import expressions
 
@@ -29,7 +29,7 @@ def calls(folder, shape, lines):
     with cProfile.Profile() as profile:
         on_cpu = launch._executable()
         on_cpu.source()
-        CudaExecutable(on_cpu.translation, pk.Cuda).source()
+        Executable(on_cpu.translation, pk.Cuda).source()
     return {each.code: each.callcount for each in profile.getstats()}
 
 

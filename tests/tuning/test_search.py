@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 
 import pkport as pk
-from pkport.backends.cpu import compiler
-from pkport.runtime import stored_schedules
+from pkport.runtime import loading, stored_schedules
 from pkport.tuning import timing
 from pkport.tuning.sandbox import Sandbox
 
@@ -110,15 +109,15 @@ def test_a_kernel_that_cannot_repeat_its_answer_is_left_alone(launch, monkeypatc
 
 def test_candidates_compile_at_the_same_time(monkeypatch, clock):
     pk.set_default_space(pk.OpenMP)
-    both, real, met = threading.Barrier(2, timeout=60), compiler.binary, []
+    both, real, met = threading.Barrier(2, timeout=60), loading.binary, []
 
-    def binary(source):
+    def binary(backend, source, target):
         if threading.current_thread() is not threading.main_thread() and len(met) < 2:
             both.wait()
             met.append(source)
-        return real(source)
+        return real(backend, source, target)
 
-    monkeypatch.setattr(compiler, "binary", binary)
+    monkeypatch.setattr(loading, "binary", binary)
     clock(lambda schedule: 1.0)
     pk.prepare(pk.parallel_for, 300, double, y=np.ones(300), x=np.ones(300)).tune(3, progress=False)
     assert len(met) >= 2

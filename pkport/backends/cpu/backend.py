@@ -2,20 +2,112 @@
 
 from __future__ import annotations
 
-from pkport.backends.interface import HOST, Backend, Device
+import ctypes
+import dataclasses
+import hashlib
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from pkport import _core, strided
+from pkport.backends.cpu import codegen, compiler, hardware
+from pkport.backends.cpu.lower import lower_for_cpu
+from pkport.backends.cpu.lowered_kernel import LoweredCpuKernel
+from pkport.backends.cpu.processor import this_cpu
+from pkport.backends.cpu.variant_fields import variant_fields
+from pkport.backends.hardware import Hardware
+from pkport.backends.interface import HOST, MISSING_FUNCTION, Backend, Binary, Device, Scratch
+from pkport.backends.printer.source import Source
+from pkport.dtypes import DType
+from pkport.errors import CompilerError
+from pkport.ir.nodes import Kernel
+from pkport.ir.schedule import Schedule
+from pkport.strided import Data
 
 
-class CpuBackend(Backend):
-    space = "OpenMP"
+class CpuBackend(Backend[LoweredCpuKernel]):
+    space, compiler_name, dlpack_type = "OpenMP", "C++", 1
+
+    def lower(self, kernel: Kernel, *, in_order: bool = False, **options: Any) -> LoweredCpuKernel:
+        return lower_for_cpu(kernel, this_cpu().target, in_order=in_order, **options)
+
+    def schedule(self, lowered: LoweredCpuKernel) -> Schedule:
+        return Schedule(**dataclasses.asdict(lowered.schedule))
+
+    def print(self, lowered: LoweredCpuKernel, **options: Any) -> Source:
+        return codegen.generate(lowered, this_cpu().target, **options)
+
+    def variant_fields(self, lowered: LoweredCpuKernel) -> dict[str, Any]:
+        return variant_fields(lowered)
+
+    def compiler_identity(self, target: Device | str) -> object:
+        return compiler.identity()
+
+    def compiler_info(self) -> dict[str, Any]:
+        return compiler.describe()
+
+    def compile(self, source: str, target: Device | str, scratch: Scratch) -> bytes:
+        return compiler.compile_library(source, scratch)
+
+    def load(self, device: Device, binary: Binary, name: str | None) -> Any:
+        if name is None:
+            return binary.open(lambda path: _core.Entries(os.fsencode(path)))
+        try:
+            function = binary.open(lambda path: ctypes.CDLL(str(path)))[name]
+        except AttributeError:
+            raise CompilerError(MISSING_FUNCTION.format(name)) from None
+        except OSError as error:
+            raise CompilerError(f"the compiled source cannot be loaded: {error}") from None
+        function.restype = None
+        return function
+
+    def launch(
+        self, device: Device, function: Any, arguments: Sequence[Any], blocks: int, threads: int
+    ) -> None:
+        if (blocks, threads) != (1, 1):
+            raise ValueError("blocks and threads are for a GPU; on the CPU a function runs once")
+        function(*arguments)
+
+    def devices(self) -> list[Device]:
+        return [HOST]
 
     def current(self) -> Device:
         return HOST
 
-    def wait(self, device: Device, stream: int) -> None:
-        """A launch on the host has finished when it returns."""
+    def identity(self, device: Device) -> str:
+        cpu = this_cpu()
+        return f"cpu-{hashlib.sha256(repr((cpu.identity, cpu.flags)).encode()).hexdigest()[:16]}"
 
-    def follow(self, device: Device, stream: int) -> None:
-        """The host has no streams."""
+    def hardware(self, device: Device, threads: int) -> Hardware:
+        return hardware.describe(threads)
+
+    def allocate(
+        self, device: Device, shape: Sequence[int], dtype: DType, order: Sequence[int], **how: bool
+    ) -> Any:
+        block = (np.zeros if how.get("zeroed") else np.empty)(shape, dtype.dtype)
+        strides = strided.dense_strides(shape, dtype.itemsize, order)
+        return np.ndarray(shape, dtype.dtype, block, 0, strides)
+
+    def copy(self, target: Any, source: Any) -> None:
+        target[...] = source
+
+    def has_array_library(self) -> bool:
+        return True
+
+    def call_array_library(
+        self, device: Device, name: str, function: Callable[..., Any], arrays: Sequence[Data]
+    ) -> Any:
+        return function(np, *arrays)
+
+    def is_reachable_by_mpi(self) -> bool:
+        return True
+
+    def to_dlpack(
+        self, data: Any, stream: Any, max_version: tuple[int, int] | None, *, is_copy: bool
+    ) -> Any:
+        return data.__dlpack__(stream=stream, max_version=max_version)
 
 
 BACKEND = CpuBackend()

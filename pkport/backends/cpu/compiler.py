@@ -1,4 +1,4 @@
-"""Turns C++ text into loaded code, running the compiler only when the cache has nothing."""
+"""Turns C++ text into a shared library, by running the C++ compiler."""
 
 from __future__ import annotations
 
@@ -6,17 +6,13 @@ import os
 import shlex
 import signal
 import subprocess
-from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
+from typing import Any
 
-from pkport import _core
 from pkport.backends.cpu import toolchain
 from pkport.backends.cpu.processor import this_cpu
+from pkport.backends.interface import Scratch
 from pkport.errors import CompilerError
-from pkport.runtime import cache
-
-T = TypeVar("T")
 
 _SCRATCH_BYTES = 2**20  # for the object file and the library, which are rarely a tenth of that
 _FLAGS = (
@@ -31,12 +27,19 @@ _FLAGS = (
     *("-fno-exceptions", "-fno-stack-protector", "-fno-asynchronous-unwind-tables"),
 )
 
-_loaded: dict[str, _core.Entries] = {}
+
+def identity() -> object:
+    return toolchain.find().identity, _FLAGS, this_cpu().flags, this_cpu().identity
 
 
-def _key(source: str) -> str:
-    cpu = this_cpu()
-    return cache.key(source, toolchain.find().identity, _FLAGS, cpu.flags, cpu.identity)
+def describe() -> dict[str, Any]:
+    command = toolchain.find().compiler
+    banner = subprocess.check_output([*command, "--version"], text=True, errors="replace")
+    return {
+        "version": banner.partition("\n")[0],
+        "command": shlex.join([*command, *this_cpu().flags]),
+        "vector_bits": 8 * this_cpu().target.vector_bytes,
+    }
 
 
 def _run(command: list[str], source: str, folder: Path) -> None:
@@ -61,27 +64,11 @@ def _run(command: list[str], source: str, folder: Path) -> None:
         raise CompilerError(f"the C++ compiler failed: {shlex.join(command)}\n{details}")
 
 
-def _compile(source: str) -> bytes:
-    with cache.scratch(_SCRATCH_BYTES) as scratch:
+def compile_library(source: str, scratch: Scratch) -> bytes:
+    with scratch(_SCRATCH_BYTES) as folder:
         for step, command in enumerate(toolchain.find().commands([*_FLAGS, *this_cpu().flags])):
-            _run(command, "" if step else source, scratch)
-        library = scratch / toolchain.LIBRARY
+            _run(command, "" if step else source, folder)
+        library = folder / toolchain.LIBRARY
         if not library.exists():
             raise CompilerError(f"the C++ compiler wrote no library: {shlex.join(command)}")
         return library.read_bytes()
-
-
-def binary(source: str) -> bytes:
-    return cache.compiled(_key(source), lambda: _compile(source))
-
-
-def open_library(source: str, opener: Callable[[Path], T]) -> T:
-    return cache.load(_key(source), binary(source), opener)
-
-
-def load(source: str) -> _core.Entries:
-    key = _key(source)
-    with cache.lock(key):
-        if key not in _loaded:
-            _loaded[key] = open_library(source, lambda path: _core.Entries(os.fsencode(path)))
-        return _loaded[key]

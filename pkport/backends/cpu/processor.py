@@ -10,8 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pkport.backends.vector_target import VectorTarget
-from pkport.config import refuse, settings
-from pkport.runtime.launcher import seat
+from pkport.config import node_rank, refuse, settings
 
 _AVX512 = {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"}
 _X86_LEVELS = {
@@ -21,7 +20,7 @@ _X86_LEVELS = {
 }
 # A larger cache is shared with many other cores, and often with other machines.
 _LEAST_CACHED, _MOST_CACHED = 16 * 2**20, 64 * 2**20
-_STABLE_FIELDS = {
+_STABLE_FIELDS = (
     "vendor_id",
     "cpu family",
     "model",
@@ -29,7 +28,7 @@ _STABLE_FIELDS = {
     "CPU implementer",
     "CPU part",
     "Features",
-}
+)
 
 
 @dataclass(frozen=True)
@@ -39,12 +38,11 @@ class Cpu:
     target: VectorTarget
 
 
-def _first_processor() -> dict[str, str]:
-    with open("/proc/cpuinfo") as lines:
+def cpuinfo(root: Path = Path("/")) -> dict[str, str]:
+    """The fields of the first processor in /proc/cpuinfo."""
+    with open(root / "proc/cpuinfo") as lines:
         pairs = (line.partition(":") for line in itertools.takewhile(str.strip, lines))
-        return {
-            key.strip(): value.strip() for key, _, value in pairs if key.strip() in _STABLE_FIELDS
-        }
+        return {key.strip(): value.strip() for key, _, value in pairs}
 
 
 @functools.cache
@@ -61,20 +59,20 @@ def _vector_routine(vector_bytes: int, name: str, arity: int, itemsize: int) -> 
 def cached_bytes() -> int:
     """How much data a launch may expect to find in the cache when it runs again.
 
-    The ranks on a node share it.
+    The ranks on a node share the cache.
     """
     sizes = Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size")
     try:
-        largest = max(int(each.read_text().strip().removesuffix("K")) for each in sizes) * 2**10
+        largest = max(int(file.read_text().strip().removesuffix("K")) for file in sizes) * 2**10
     except (OSError, ValueError):
         largest = _MOST_CACHED
-    sharers = found.ranks if (found := seat()) else 1
+    sharers = node.ranks if (node := node_rank()) else 1
     return max(min(largest, _MOST_CACHED) // sharers, _LEAST_CACHED)
 
 
 @functools.cache
 def this_cpu() -> Cpu:
-    fields = _first_processor()
+    fields = {key: value for key, value in cpuinfo().items() if key in _STABLE_FIELDS}
     features = set(fields.get("flags", "").split())
     if settings.cpu != "native":
         usable = [level for level, needs in _X86_LEVELS.items() if needs <= features]

@@ -2,22 +2,147 @@
 
 from __future__ import annotations
 
-from pkport import _core
-from pkport._core import Gpu
-from pkport.backends.interface import Backend, Device
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from pkport import _core, strided
+from pkport._core import DeviceArray, Gpu
+from pkport.backends.cuda import codegen, driver, hardware, interchange, mpi_support, nvrtc
+from pkport.backends.gpu.backend import GpuBackend
+from pkport.backends.gpu.lower import LoweredGpuKernel
+from pkport.backends.hardware import Hardware
+from pkport.backends.interface import DEFAULT_STREAM, MISSING_FUNCTION, Binary, Device, Scratch
+from pkport.backends.printer.source import Source
+from pkport.errors import CompilerError, CudaError, DeviceError
+from pkport.ir.nodes import Kernel
+from pkport.strided import Data
 
 
-class CudaBackend(Backend):
-    space = "Cuda"
+def _architecture(target: Device | str) -> str:
+    return target if isinstance(target, str) else f"sm_{Gpu.get(target.code).architecture}"
+
+
+class CudaBackend(GpuBackend):
+    space, compiler_name, dlpack_type = "Cuda", "NVRTC", 2
+
+    def print(self, lowered: LoweredGpuKernel, **options: Any) -> Source:
+        return codegen.generate(lowered, **options)
+
+    def entry_point(self, kernel: Kernel) -> str:
+        return codegen.kernel_name(kernel)
+
+    def compiler_identity(self, target: Device | str) -> object:
+        return _architecture(target), nvrtc.version(), nvrtc.FLAGS
+
+    def compiler_info(self) -> dict[str, Any]:
+        return {"version": nvrtc.version()}
+
+    def compile(self, source: str, target: Device | str, scratch: Scratch) -> bytes:
+        return nvrtc.compile_with_log(source, _architecture(target))[0]
+
+    def load(self, device: Device, binary: Binary, name: str | None) -> int:
+        assert name is not None
+        try:
+            return Gpu.get(device.code).load(binary.content, name)
+        except CudaError as error:
+            if "NOT_FOUND" not in str(error):
+                raise
+            raise CompilerError(MISSING_FUNCTION.format(name)) from None
+
+    def launch(
+        self, device: Device, function: Any, arguments: Sequence[Any], blocks: int, threads: int
+    ) -> None:
+        driver.launch(device.code, function, arguments, blocks, threads)
+
+    def devices(self) -> list[Device]:
+        return [Device(number, "cuda") for number in range(_core.gpu_count())]
+
+    def started(self) -> list[Device]:
+        return [Device(gpu.number, "cuda") for gpu in Gpu.started() if gpu]
+
+    def start(self, device: Device) -> None:
+        Gpu.get(device.code)
 
     def current(self) -> Device:
         return Device(_core.get_gpu(), "cuda")
 
-    def wait(self, device: Device, stream: int) -> None:
+    def select(self, device: Device, *, in_array_library: bool = False) -> None:
+        _core.set_gpu(device.code)
+        if in_array_library and (cupy := sys.modules.get("cupy")):
+            cupy.cuda.Device(device.code).use()
+
+    def identity(self, device: Device) -> str:
+        return f"{Gpu.get(device.code).name}, {_architecture(device)}"
+
+    def hardware(self, device: Device, threads: int) -> Hardware:
+        return hardware.describe(Gpu.get(device.code))
+
+    def allocate_bytes(
+        self, device: Device, size: int, zeroed: bool = False, managed: bool = False
+    ) -> _core.Allocation:
+        block = _core.Allocation(gpu := Gpu.get(device.code), size, managed)
+        if zeroed and not managed:  # managed memory starts as zeros
+            gpu.zero(block.address, size)
+        return block
+
+    def is_managed(self, data: Any) -> bool:
+        return isinstance(data.owner, _core.Allocation) and data.owner.is_managed
+
+    def copy(self, target: Any, source: Any) -> None:
+        to, origin, size = strided.address(target), strided.address(source), source.size
+        size *= source.dtype.itemsize
+        if not isinstance(target, DeviceArray):
+            Gpu.get(source.device).download(to, origin, size)
+        elif not isinstance(source, DeviceArray):
+            Gpu.get(target.device).upload(to, origin, size)
+        else:
+            Gpu.get(target.device).copy_from(to, Gpu.get(source.device), origin, size)
+
+    def stream(self, device: Device, named: Any) -> tuple[Any, int]:
+        gpu = Gpu.get(device.code)
+        stream = _core.Stream(gpu) if isinstance(named, str) and named == "new" else named
+        if not gpu.owns_stream(handle := interchange.stream_handle(stream)):
+            raise DeviceError(
+                f"this stream is not on {device.title}; pass device=, or call pk.set_device"
+            )
+        return stream, handle
+
+    def wait(self, device: Device, stream: int = DEFAULT_STREAM) -> None:
         Gpu.get(device.code).wait(stream)
 
     def follow(self, device: Device, stream: int) -> None:
         Gpu.get(device.code).follow(stream)
+
+    def abandon_work(self, device: Device) -> None:
+        Gpu.get(device.code).abandon_work()
+
+    def has_array_library(self) -> bool:
+        return interchange.has_cupy()
+
+    def call_array_library(
+        self, device: Device, name: str, function: Callable[..., Any], arrays: Sequence[Data]
+    ) -> Any:
+        return interchange.call_cupy(Gpu.get(device.code), name, function, arrays)
+
+    def is_reachable_by_mpi(self) -> bool:
+        return mpi_support.is_supported()
+
+    def to_dlpack(
+        self, data: Any, stream: Any, max_version: tuple[int, int] | None, *, is_copy: bool
+    ) -> Any:
+        if not (stream is None or (isinstance(stream, int) and (stream > 0 or stream == -1))):
+            raise ValueError(
+                f"{stream!r} is no DLPack stream: 1 is the legacy stream, and 2 the thread's"
+            )
+        # This is how mpi4py asks, and an MPI that took the address for the host's would crash.
+        if stream == -1 and not self.is_managed(data):
+            mpi_support.refuse_if_unsupported()
+        interchange.prepare_export(data)
+        return data.to_dlpack(max_version is not None and max_version[0] >= 1, is_copy)
+
+    def cuda_array_interface(self, data: Any) -> dict[str, Any]:
+        return interchange.cuda_array_interface(data)
 
 
 BACKEND = CudaBackend()

@@ -12,7 +12,7 @@ from pkport.config import settings
 
 @functools.cache
 def is_supported() -> bool:
-    """For a process in which MPI has started."""
+    """Call it only once MPI has been started."""
     if settings.cuda_aware_mpi is not None:
         return settings.cuda_aware_mpi
     if os.environ.get("MPICH_GPU_SUPPORT_ENABLED") == "1":  # Cray's switch
@@ -23,7 +23,11 @@ def is_supported() -> bool:
     return bool(query and query() == 1)
 
 
-def is_ruled_out() -> bool:
-    """Whether MPI is running, and cannot."""
+def refuse_if_unsupported() -> None:
     mpi = sys.modules.get("mpi4py.MPI")
-    return bool(mpi and mpi.Is_initialized() and not mpi.Is_finalized() and not is_supported())
+    if mpi and mpi.Is_initialized() and not mpi.Is_finalized() and not is_supported():
+        raise BufferError(
+            "this MPI is not CUDA-aware, so it cannot take a View on a GPU. Pass what "
+            "`with pkport.distributed.staged(view) as buffer:` gives, or if it is CUDA-aware "
+            "after all, set PKPORT_CUDA_AWARE_MPI=1."
+        )

@@ -8,9 +8,8 @@ import signal
 from typing import Any
 
 from pkport.errors import CompilerError
-from pkport.runtime import cache
 
-_FLAGS = (
+FLAGS = (
     *("--std=c++17", "-default-device", "--minimal", "-w"),
     "--fmad=false",  # a multiply and an add round separately, as in Python
     "--generate-line-info",  # profilers then show the workunit's own lines
@@ -19,7 +18,7 @@ _FLAGS = (
 
 
 @functools.cache
-def _library() -> tuple[Any, tuple[int, int]]:
+def _library() -> tuple[Any, str]:
     try:
         from cuda.bindings import nvrtc
 
@@ -29,18 +28,22 @@ def _library() -> tuple[Any, tuple[int, int]]:
             f"the Cuda space needs NVRTC, which could not be loaded ({error}). "
             'Install pkport with its cuda extra: pip install ".[cuda]"'
         ) from error
-    return nvrtc, (major, minor)
+    return nvrtc, f"{major}.{minor}"
+
+
+def version() -> str:
+    return _library()[1]
 
 
 def compile_with_log(source: str, architecture: str, *options: str) -> tuple[bytes, str]:
-    nvrtc, version = _library()
-    known = [f"sm_{number}" for number in nvrtc.nvrtcGetSupportedArchs()[1]]
-    if re.sub("[af]$", "", architecture) not in known:
+    nvrtc, _ = _library()
+    supported = [f"sm_{number}" for number in nvrtc.nvrtcGetSupportedArchs()[1]]
+    if re.sub("[af]$", "", architecture) not in supported:
         raise CompilerError(
-            f"NVRTC {version[0]}.{version[1]} cannot compile for {architecture!r}; "
-            f"it knows {', '.join(known)}"
+            f"NVRTC {version()} cannot compile for {architecture!r}; "
+            f"it knows {', '.join(supported)}"
         )
-    flags = [flag.encode() for flag in (f"--gpu-architecture={architecture}", *_FLAGS, *options)]
+    flags = [flag.encode() for flag in (f"--gpu-architecture={architecture}", *FLAGS, *options)]
     _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], [])
     try:
         (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), flags)
@@ -56,13 +59,3 @@ def compile_with_log(source: str, architecture: str, *options: str) -> tuple[byt
         # NVRTC leaves SIGINT set to restart system calls, so Ctrl-C could no longer end a wait.
         signal.siginterrupt(signal.SIGINT, True)
         nvrtc.nvrtcDestroyProgram(program)
-
-
-def key(source: str, architecture: str) -> str:
-    return cache.key(source, _library()[1], _FLAGS, architecture)
-
-
-def binary(source: str, architecture: str) -> bytes:
-    return cache.compiled(
-        key(source, architecture), lambda: compile_with_log(source, architecture)[0]
-    )

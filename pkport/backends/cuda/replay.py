@@ -6,16 +6,17 @@ import functools
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pkport import _core
 from pkport._core import Gpu
 from pkport.backends.cuda import codegen, replay_codegen
-from pkport.backends.cuda.executable import CudaExecutable, deliver, load_function
 from pkport.backends.cuda.replay_codegen import Routine
+from pkport.backends.gpu.loaded_kernel import deliver
+from pkport.backends.interface import device_with_code
 from pkport.backends.printer.statements import Report
 from pkport.errors import CompilerError, CudaError, DeviceError
-from pkport.runtime import profiling
+from pkport.runtime import loading, profiling
 from pkport.runtime.engine import Engine, Step, in_parallel, observed
 
 
@@ -28,7 +29,7 @@ class Layout(NamedTuple):
     words: int
 
 
-Kind = tuple[CudaExecutable, bool, bool, tuple[int, ...]]  # what decides a kernel's code
+Kind = tuple[Any, bool, bool, tuple[int, ...]]  # what decides a kernel's code
 
 
 @dataclass(eq=False)
@@ -50,7 +51,7 @@ class GpuEngine(Engine):
     def __init__(self, steps: Sequence[Step], gpu: int, *, is_persistent: bool) -> None:
         self._steps, self._gpu = steps, Gpu.get(gpu)
         reporter = _Reporter([str(step) for step in steps], [])
-        put = load_function(gpu, replay_codegen.put_source(), "pk_put")
+        put = loading.load(device_with_code(gpu), replay_codegen.put_source(), "pk_put")
         self._core = _core.GpuReplay(self._gpu, [step.frozen for step in steps], put, reporter)
         layouts = [Layout(*fields) for fields in self._core.layouts()]
         kinds: list[Kind] = [
@@ -66,14 +67,14 @@ class GpuEngine(Engine):
     def _make_graph(self, kinds: Sequence[Kind]) -> list[list[Report]]:
         gpu, distinct = self._gpu.number, dict(zip(kinds, self._steps, strict=True))
         loads = [
-            step.loader(functools.partial(kind[0].load, gpu, *kind[1:]))
+            step.loader(functools.partial(kind[0].load_on_gpu, gpu, *kind[1:]))
             for kind, step in distinct.items()
         ]
         kernels = dict(zip(distinct, in_parallel(loads), strict=True))
         functions = [kernels[kind].function for kind in kinds]
         self._core.make_graph(functions)
         try:
-            next_one = load_function(gpu, replay_codegen.next_source(), "pk_next")
+            next_one = loading.load(device_with_code(gpu), replay_codegen.next_source(), "pk_next")
             self._core.make_loop(functions, next_one)
         except CudaError as error:
             logging.getLogger("pkport").warning(
@@ -88,14 +89,17 @@ class GpuEngine(Engine):
     ) -> list[list[Report]]:
         sources = {
             (each, is_guarded, is_narrow, counters): codegen.kernel_code(
-                each.plan_for(is_guarded), is_narrow=is_narrow, counters=counters, is_virtual=True
+                each.lowered_for(is_guarded),
+                is_narrow=is_narrow,
+                counters=counters,
+                is_virtual=True,
             )
             for each, is_guarded, is_narrow, counters in dict.fromkeys(kinds)
         }
         numbers: dict[Routine, int] = {}
         order, shared_bytes = [], 0
         for kind, layout in zip(kinds, layouts, strict=True):
-            plan, code = kind[0].plan_for(layout.is_guarded), sources[kind].text
+            plan, code = kind[0].lowered_for(layout.is_guarded), sources[kind].text
             routine = Routine(codegen.kernel_name(plan.kernel), code, layout.block, layout.words)
             order.append(numbers.setdefault(routine, len(numbers)))
             shared_bytes = max(
@@ -104,7 +108,7 @@ class GpuEngine(Engine):
         routines = list(numbers)
         try:
             source = replay_codegen.persistent_source(routines)
-            function = load_function(self._gpu.number, source, "pk_replay")
+            function = loading.load(device_with_code(self._gpu.number), source, "pk_replay")
         except CompilerError as error:
             if "too much shared data" not in str(error):
                 raise

@@ -13,7 +13,7 @@ def bins_of(folder, lines, dtype="i8", is_aliased=False):
     x = np.zeros(4, dtype)
     y = x if is_aliased else x.copy()
     launch = pk.prepare(pk.parallel_for, 4, load_module(folder, source).update, x=x, y=y)
-    found = private_bins(launch._executable(pk.OpenMP).plan.kernel)
+    found = private_bins(launch._executable(pk.OpenMP).lowered.kernel)
     return [(each.array.name, each.op.name, repr(each.identity.value)) for each in found]
 
 

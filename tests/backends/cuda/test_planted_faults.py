@@ -22,12 +22,12 @@ PROGRAM = """
 
 def without_barrier_after(line):
     return f"""
-    from pkport.backends.cuda import nvrtc
+    from pkport.runtime import loading
 
-    def binary(source, architecture, whole=nvrtc.binary):
-        return whole(source.replace({line!r} + "\\n  __syncthreads();", {line!r}), architecture)
+    def binary(backend, source, device, whole=loading.binary):
+        return whole(backend, source.replace({line!r} + "\\n  __syncthreads();", {line!r}), device)
 
-    nvrtc.binary = binary
+    loading.binary = binary
     """
 
 
@@ -54,16 +54,16 @@ PLANTS = {
     ),
     "a module on the wrong device": (
         """
-        from pkport.backends.cuda.executable import CudaExecutable
+        from pkport.runtime.executable import Executable
 
-        load = CudaExecutable.load
-        CudaExecutable.load = lambda self, gpu, *variant: load(self, 0, *variant)
+        load = Executable.load_on_gpu
+        Executable.load_on_gpu = lambda self, gpu, *variant: load(self, 0, *variant)
         """,
         "stand-in: .*context",
     ),
     "no copy back": (
         """
-        from pkport.runtime.staging import Staging
+        from pkport.backends.gpu.staging import Staging
 
         Staging.copy_back = lambda self: None
         """,

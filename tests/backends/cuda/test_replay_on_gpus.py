@@ -9,9 +9,9 @@ from backends.cuda.kit import InterfaceArray, add_one, double, is_simulated, on,
 from support import assert_same
 
 import pkport as pk
-from pkport.backends.cuda import nvrtc
 from pkport.errors import DeviceError
 from pkport.parallel.replay import Replay
+from pkport.runtime import loading
 
 pytestmark = pytest.mark.gpu
 KINDS = pytest.mark.parametrize("persistent", [False, True], ids=["graph", "persistent"])
@@ -106,8 +106,10 @@ def test_a_fault_before_a_teams_barrier_ends_a_persistent_kernel(size):
 
 
 def test_a_persistent_kernel_never_loads_through_the_read_only_cache(monkeypatch):
-    cubins, binary = [], nvrtc.binary
-    monkeypatch.setattr(nvrtc, "binary", lambda *given: cubins.append(binary(*given)) or cubins[-1])
+    cubins, binary = [], loading.binary
+    monkeypatch.setattr(
+        loading, "binary", lambda *given: cubins.append(binary(*given)) or cubins[-1]
+    )
     x, y = pk.View([999], pk.int16), pk.View([999], pk.int16)
     launches = [
         pk.prepare(pk.parallel_for, 999, double, y=y, x=x),
@@ -115,8 +117,8 @@ def test_a_persistent_kernel_never_loads_through_the_read_only_cache(monkeypatch
         pk.prepare(pk.parallel_reduce, 999, total, x=x),
     ]
     Replay(launches, persistent=True)
-    assert b"pk_replay" in cubins[-1] and re.search(rb"ld\.global\.", cubins[-1])
-    assert not re.search(rb"ldu?\.global\.nc|ldu\.", cubins[-1])
+    assert b"pk_replay" in cubins[-1].content and re.search(rb"ld\.global\.", cubins[-1].content)
+    assert not re.search(rb"ldu?\.global\.nc|ldu\.", cubins[-1].content)
 
 
 def test_places_do_not_mix():

@@ -8,8 +8,8 @@ from backends.cuda.kit import on_gpu
 from support import assert_same, load_module
 
 import pkport as pk
-from pkport.backends.cuda.executable import CudaExecutable
 from pkport.backends.gpu import lower
+from pkport.runtime.executable import Executable
 
 pytestmark = pytest.mark.gpu
 
@@ -55,9 +55,9 @@ def kernels_with(tmp_path, monkeypatch):
 @pytest.mark.parametrize("offset_bits", [32, 64])
 @pytest.mark.parametrize(("threads", "items"), [(32, 1), (64, 6), (256, 4), (1024, 8)])
 def test_each_item_runs_once(kernels_with, monkeypatch, threads, items, offset_bits):
-    load = CudaExecutable.load
+    load = Executable.load_on_gpu
     monkeypatch.setattr(
-        CudaExecutable, "load", lambda *given: load(*given[:-1], is_narrow=offset_bits == 32)
+        Executable, "load_on_gpu", lambda *given: load(*given[:-1], is_narrow=offset_bits == 32)
     )
     kernels, rng = kernels_with(threads=threads, items=items), np.random.default_rng(0)
     for begin, end in (1, 2), (2, 9001), (33, 8192):

@@ -4,15 +4,15 @@ import numpy as np
 from checking import MPI, numbers, run, same, spread
 
 import pkport as pk
+from pkport import _core
 from pkport.distributed import halo, world
-from pkport.runtime import devices
 
 
 class AwareComm:
     """The driver refuses these copies unless the addresses are on the GPU."""
 
     def __init__(self, comm):
-        self.comm, self.gpu, self.arriving = comm, devices.gpu(pk.get_device()), []
+        self.comm, self.gpu, self.arriving = comm, _core.Gpu.get(pk.get_device()), []
 
     def __getattr__(self, name):
         return getattr(self.comm, name)

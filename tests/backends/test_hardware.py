@@ -2,7 +2,10 @@ import os
 
 import pytest
 
-from pkport.tuning import hardware
+from pkport import _core
+from pkport.backends.cpu import hardware as cpu_hardware
+from pkport.backends.cuda import hardware
+from pkport.backends.hardware import Peak
 
 HASWELL = {"vendor_id": "GenuineIntel", "cpu family": 6, "model": 60, "model name": "Core"}
 
@@ -21,12 +24,12 @@ def machine(root, clock="3000000", **changes):
     for name, text in files.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_text(f"{text}\n")
-    return hardware.describe_cpu(2, root)
+    return cpu_hardware.describe(2, root)
 
 
 def test_a_known_core_gives_its_peak_and_its_threads_share_it(tmp_path):
     found = machine(tmp_path)
-    assert found.flops["float32"] == hardware.Peak(96e9, "1 core x 16 multiply-adds x 3 GHz")
+    assert found.flops["float32"] == Peak(96e9, "1 core x 16 multiply-adds x 3 GHz")
     assert found.flops["float64"].rate == 48e9
     assert (found.name, found.cache_bytes, found.bandwidth.rate) == ("Core", 2**23, None)
 
@@ -48,7 +51,7 @@ def test_a_peak_is_never_guessed(tmp_path, changes, reason):
 
 @pytest.mark.simulated
 def test_a_gpus_peaks_come_from_its_driver():
-    found = hardware.describe_gpu(1)
+    found = hardware.describe(_core.Gpu.get(1))
     assert found.bandwidth.rate == 256 / 8 * 2 * 1e9
     assert found.flops["float32"].rate == 2 * found.flops["float64"].rate == 4 * 128 * 2 * 1e9
 
@@ -56,6 +59,6 @@ def test_a_gpus_peaks_come_from_its_driver():
 @pytest.mark.gpu
 def test_what_a_gpu_does_not_tell_is_unknown(monkeypatch):
     monkeypatch.setattr(hardware, "_GPU_UNITS", {})
-    assert hardware.describe_gpu(0).flops["float32"].rate is None
+    assert hardware.describe(_core.Gpu.get(0)).flops["float32"].rate is None
     monkeypatch.setattr(hardware, "_BUS_BITS", 10**6)  # which the driver refuses
-    assert hardware.describe_gpu(0).bandwidth.rate is None
+    assert hardware.describe(_core.Gpu.get(0)).bandwidth.rate is None

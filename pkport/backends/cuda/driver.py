@@ -1,0 +1,46 @@
+"""The two rare driver calls that the core does not wrap: attributes, and launches of user code."""
+
+from __future__ import annotations
+
+import ctypes
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+from pkport.backends.interface import DEFAULT_STREAM
+from pkport.errors import CudaError
+
+
+def _call(name: str, *arguments: Any) -> None:
+    driver = ctypes.CDLL("libcuda.so.1")
+    if status := driver[name](*arguments):
+        driver.cuGetErrorName(status, ctypes.byref(text := ctypes.c_char_p()))
+        raise CudaError(f"{name} failed: {text.value.decode() if text.value else status}")
+
+
+def _handle(number: int) -> ctypes.c_int:
+    _call("cuDeviceGet", ctypes.byref(handle := ctypes.c_int()), number)
+    return handle
+
+
+def attribute(number: int, which: int) -> int | None:
+    """A CUdevice_attribute of a GPU, or None if the driver does not tell it."""
+    try:
+        _call("cuDeviceGetAttribute", ctypes.byref(value := ctypes.c_int()), which, _handle(number))
+    except CudaError:
+        return None
+    return value.value or None
+
+
+def launch(number: int, function: int, arguments: Sequence[Any], blocks: int, threads: int) -> None:
+    if not all(0 < operator.index(count) < 2**31 for count in (blocks, threads)):
+        raise ValueError(f"a launch cannot have {blocks} blocks of {threads} threads")
+    pointers = (ctypes.c_void_p * len(arguments))(*map(ctypes.addressof, arguments))
+    shape, stream = (int(blocks), 1, 1, int(threads), 1, 1), ctypes.c_void_p(DEFAULT_STREAM)
+    _call("cuDevicePrimaryCtxRetain", ctypes.byref(context := ctypes.c_void_p()), _handle(number))
+    _call("cuCtxPushCurrent_v2", context)
+    try:
+        _call("cuLaunchKernel", ctypes.c_void_p(function), *shape, 0, stream, pointers, None)
+        _call("cuStreamSynchronize", stream)
+    finally:
+        _call("cuCtxPopCurrent_v2", ctypes.byref(context))
