@@ -25,12 +25,13 @@ import numpy as np
 
 from pkport import classifier, strided
 from pkport.classifier import ValueKind
+from pkport.view_fields import metadata_of
 from pkport.views.view import View
 
 # The search visits few enough objects to take less time than a kernel over the arrays does.
 _FEWEST_OBJECTS, _BYTES_AN_OBJECT = 256, 2048
 _ATOMS = {type(None), bool, int, float, complex, str, bytes}
-# Nothing tells what these lead to. Through a lock, it may be another thread.
+# The search cannot see what these refer to. A lock suggests that another thread shares the data.
 _OPAQUE = (
     weakref.ProxyType,
     weakref.CallableProxyType,
@@ -40,12 +41,12 @@ _OPAQUE = (
     queue.SimpleQueue,
 )
 _READ_ANY_NAME = {"globals", "eval", "exec", "getattr", "vars", "__dict__"}
-# Their globals hold none of the program's arrays.
+# These libraries' globals hold none of the program's arrays.
 _LIBRARIES = {"pkport", "numpy", "scipy", "torch", "cupy", *sys.stdlib_module_names}
 
 
 def unreachable(views: Sequence[View], roots: Sequence[Any]) -> list[View]:
-    """Those of `views` whose memory no foreign array that `roots` lead to overlaps."""
+    """The `views` that overlap no other library's array that can be reached from `roots`."""
     candidates = list(views)
     budget = _FEWEST_OBJECTS + sum(view.nbytes for view in views) // _BYTES_AN_OBJECT
     stack, seen = list(roots), dict[int, Any]()
@@ -57,7 +58,7 @@ def unreachable(views: Sequence[View], roots: Sequence[Any]) -> list[View]:
             return []
         seen[id(value)] = value
         if (data := _foreign_memory(value)) is not None:
-            candidates = [x for x in candidates if not strided.may_overlap(x._model, data)]
+            candidates = [x for x in candidates if not strided.may_overlap(metadata_of(x), data)]
             continue
         referents = _referents(value)
         budget -= 1 + len(referents) // 8
@@ -68,7 +69,7 @@ def unreachable(views: Sequence[View], roots: Sequence[Any]) -> list[View]:
 
 
 def _foreign_memory(value: Any) -> Any:
-    match classifier.kind_of(value):  # pkport hears of all that is done through Views and Tensors
+    match classifier.kind_of(value):  # pkport sees every access through Views and Tensors
         case ValueKind.NUMPY:
             return None if value.dtype.hasobject else np.asarray(value)
         case ValueKind.TORCH | ValueKind.CUPY | ValueKind.DLPACK | ValueKind.BUFFER:
@@ -108,7 +109,7 @@ def _referents(value: Any) -> list[Any]:
 
 
 def _named_by(function: FunctionType) -> Iterable[Any]:
-    """The globals and the modules whose names occur in it, and its own attributes."""
+    """The globals and the modules that the function's code names, and its attributes."""
     names, scope = names_in(function.__code__), function.__globals__
     if function.__dict__:
         yield function.__dict__

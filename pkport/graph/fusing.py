@@ -42,10 +42,10 @@ class Fused:
         self._function = function
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
-        return self if instance is None else _Bound(self, instance)
+        return self if instance is None else _FusedMethod(self, instance)
 
     def __reduce__(self) -> str | tuple[Any, ...]:
-        """As its function would be pickled: by name where that finds it, and else by value."""
+        """Pickle it as a function is pickled: by name if the name leads to it, else by value."""
         name = getattr(self, "__qualname__", "")
         named: Any = sys.modules.get(self.__module__)
         for part in name.split("."):
@@ -53,25 +53,32 @@ class Fused:
         if named is not self:
             return Fused, (self._function,)
         is_in_script = self.__module__ == "__main__" and isinstance(self._function, FunctionType)
-        return (Fused, (self._twin,)) if is_in_script else name
+        return (Fused, (self._named_copy,)) if is_in_script else name
 
     @functools.cached_property
-    def _twin(self) -> FunctionType:
-        """The function, under a name that leads to it.
+    def _named_copy(self) -> FunctionType:
+        """A copy of the function, whose qualified name leads to that copy.
 
-        joblib sends a script's functions by value, and pickle by name. This serves both.
+        joblib sends a script's functions by value, and pickle by name. The copy works for both.
         """
-        model = cast(FunctionType, self._function)
-        twin = FunctionType(
-            model.__code__, model.__globals__, None, model.__defaults__, model.__closure__
+        original = cast(FunctionType, self._function)
+        copy = FunctionType(
+            original.__code__,
+            original.__globals__,
+            None,
+            original.__defaults__,
+            original.__closure__,
         )
-        functools.update_wrapper(twin, model)
-        del twin.__dict__["__wrapped__"]
-        twin.__kwdefaults__, twin.__qualname__ = model.__kwdefaults__, f"{model.__qualname__}._twin"
-        return twin
+        functools.update_wrapper(copy, original)
+        del copy.__dict__["__wrapped__"]
+        copy.__kwdefaults__, copy.__qualname__ = (
+            original.__kwdefaults__,
+            f"{original.__qualname__}._named_copy",
+        )
+        return copy
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
-        # Python may touch managed memory at any time, so no work on it could wait.
+        # Python may touch managed memory at any time, so work on it cannot be deferred.
         if not _core.may_start_queue() or is_uvm_enabled():
             return self._function(*args, **keywords)
         return self._run(args, keywords, None)
@@ -102,7 +109,7 @@ class Fused:
         return str(rehearsal)
 
 
-class _Bound(functools.partial[Any]):
+class _FusedMethod(functools.partial[Any]):
     def schedule(self, /, *args: Any, **keywords: Any) -> str:
         assert isinstance(self.func, Fused)
         return self.func.schedule(*self.args, *args, **keywords)

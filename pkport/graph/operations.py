@@ -1,8 +1,8 @@
 """What an array call or a launch does, given only the layouts of its arrays.
 
-The core asks once for each function, layouts and settings. The answer comes from tracing the call,
-so shapes, dtypes and errors are decided by the code that decides them in a plain call. None means
-that the call cannot wait in a queue, and must run as usual.
+The answer is an `Operation`. It comes from tracing the call, so shapes, dtypes and errors are
+decided by the code that decides them in a plain call. The core's queue asks once for each function,
+layouts and settings, and so do Tensors.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ import enum
 import functools
 import math
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,7 @@ from pkport.array import elementwise, operands
 from pkport.array.api import elementwise_functions
 from pkport.array.formulas import Map, Reduction
 from pkport.array.kernels.mapping import copy_into
+from pkport.backends.interface import device_of
 from pkport.dtypes import DType
 from pkport.graph import steps as each_step
 from pkport.graph.memory import Block, block_of, placed
@@ -37,10 +38,11 @@ from pkport.parallel.detached import given_parameters
 from pkport.parallel.request import Request
 from pkport.runtime.executable import Executable
 from pkport.translator.language.conversions import fits
+from pkport.view_fields import is_atomic, is_element, memory_of, set_flags
 from pkport.views import small
 from pkport.views.view import View, share
 
-# Settings of these types are told apart by their identity.
+# The core compares settings of these types by identity.
 CONSTANT_TYPES = DType, enum.Enum, np.dtype, type
 _MEMORY_BYTES = min(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), 2**40)
 
@@ -51,6 +53,8 @@ Converter = Callable[[Any], Any]
 
 
 class Form(enum.IntEnum):
+    """The kinds of call that the core records. It has the same enum."""
+
     FUNCTION = 0  # whose numbers are settings, such as an axis
     ELEMENTWISE = 1  # here and below, numbers may change from call to call
     IN_PLACE = 2
@@ -59,15 +63,15 @@ class Form(enum.IntEnum):
 
 
 class Operation:
-    """The core reads these fields.
+    """One traced call, which can be traced again on other operands. The core reads these fields:
 
     writes: for each operand, whether the call writes to it.
     converters: for each number, a `Converter` or None.
     constant_exponents: the values of the second operand that get an Operation of their own.
     made: how many new blocks of memory the results are in.
-    results: (operand k or ~k for a new block, a traced View, its offset there, its GPU). The View
-        is None where the result is the operand itself.
-    finish: makes the return value of the list of results. None stands for the only one, if any.
+    results: (operand k or ~k for a new block, a traced View, its offset there, its device's
+        code). The View is None where the result is the operand itself.
+    finish: turns the list of results into the return value. None returns the only result, if any.
     """
 
     def __init__(
@@ -98,7 +102,7 @@ class Operation:
             return self._body(trace, arrays, [*map(trace.new_number, self._number_types)])
 
     def replay(self, trace: Trace, blocks: Sequence[Block], offsets: Sequence[int]) -> list[Block]:
-        """Adds its steps, for operands at these places, to `trace`. Returns the new blocks."""
+        """Add the call to `trace`, for operands at these places. Returns the new blocks."""
         return _made_blocks(self._trace(trace, blocks, offsets), blocks)
 
 
@@ -110,19 +114,19 @@ def _views(returned: Any) -> Sequence[View]:
 
 
 def _made_blocks(returned: Any, given: Sequence[Block] = ()) -> list[Block]:
-    blocks = dict.fromkeys(block_of(view._array) for view in _views(returned))
+    blocks = dict.fromkeys(block_of(memory_of(view)) for view in _views(returned))
     return [block for block in blocks if block and block.is_made and block not in given]
 
 
-def _result(view: View, sources: dict[Block, int]) -> tuple[int, View | None, int, int | None]:
-    data = view._array
+def _result(view: View, sources: dict[Block, int]) -> tuple[int, View | None, int, int]:
+    data = memory_of(view)
     block = block_of(data)
     if block is None:
         raise TypeError("a result is a constant")
-    if isinstance(view, _Operand):
-        return sources[block], None, 0, None
+    if isinstance(view, _OperandView):
+        return sources[block], None, 0, 0
     offset = strided.address(data) - block.address if data.size else 0
-    return sources[block], view, offset, block.gpu
+    return sources[block], view, offset, device_of(data).code
 
 
 def _may_fault(step: Step) -> bool:
@@ -132,14 +136,14 @@ def _may_fault(step: Step) -> bool:
     return isinstance(step, Launched) and may_fault(step.kernel.body)
 
 
-class _Operand(View):
+class _OperandView(View):
     """Marks a traced operand, so that a call which returns it can return the very object."""
 
     __slots__ = ()
 
 
 def _template(value: Any) -> Callable[[Iterator[DeviceArray]], Any]:
-    """Rebuilds an argument around traced arrays. It keeps none of the real ones alive."""
+    """A function that rebuilds `value` around traced arrays, and keeps no real array alive."""
     kind = type(value)
     if kind in (tuple, list):
         items = [*map(_template, value)]
@@ -148,11 +152,12 @@ def _template(value: Any) -> Callable[[Iterator[DeviceArray]], Any]:
         return next
     if not isinstance(value, View):
         return lambda _: value
-    is_element, is_atomic = value._is_element, value._is_atomic
+    flags = {"element": is_element(value), "atomic": is_atomic(value)}
 
     def traced(arrays: Iterator[DeviceArray]) -> View:
         view = share(next(arrays))
-        view.__class__, view._is_element, view._is_atomic = _Operand, is_element, is_atomic
+        view.__class__ = _OperandView
+        set_flags(view, **flags)
         return view
 
     return traced
@@ -176,10 +181,10 @@ def _body(function: Callable[..., Any], values: Sequence[Any], variable: Sequenc
     return body
 
 
-def converter(given: type, dtype: DType) -> Converter | None:
-    """For numbers of one type. None if they need no conversion."""
+def _converter(number_type: type, dtype: DType) -> Converter | None:
+    """The converter from `number_type` to `dtype`, or None if no conversion is needed."""
     scalar = dtype.dtype.type
-    if given is scalar or (given is float and dtype is dtypes.float64):
+    if number_type is scalar or (number_type is float and dtype is dtypes.float64):
         return None
     if dtype.is_integer:
         return lambda number: scalar(number) if fits(int(number), dtype) else None
@@ -195,9 +200,15 @@ def _within_domain(convert: Converter | None, holds: Callable[[Any], Any]) -> Co
     return checked
 
 
-def _of_elementwise(
-    form: Form, name: str, values: Sequence[Any], layouts: Sequence[DeviceArray], is_fixed: bool
+def trace_elementwise(
+    name: str,
+    values: Sequence[Any],
+    layouts: Sequence[DeviceArray],
+    constants: Collection[int],
+    *,
+    in_place: bool = False,
 ) -> Operation:
+    """The numbers among `values` may change from call to call, except those at `constants`."""
     remaining = iter(layouts)
     types: list[Any] = [
         operands.dtype_of(next(remaining))
@@ -211,22 +222,20 @@ def _of_elementwise(
         other = types[types[0] is int]
         types = [other] * 2 if isinstance(other, DType) and other.is_integer else types
     inputs, result = small.signature(name, *types)
-    variable = [not _is_array(x) and not (is_fixed and k == 1) for k, x in enumerate(values)]
+    variable = [not _is_array(x) and k not in constants for k, x in enumerate(values)]
     settled: list[Any] = [inputs[k] if is_free else types[k] for k, is_free in enumerate(variable)]
     if small.signature(name, *settled) != (inputs, result):
         raise TypeError("converting the numbers first would change the result's type")
 
     def update(target: View, operand: Any) -> None:
-        elementwise.apply(name, target, operand, out=target._array)
+        elementwise.apply(name, target, operand, out=memory_of(target))
 
-    function = (
-        update if form is Form.IN_PLACE else functools.partial(elementwise_functions.compute, name)
-    )
+    function = update if in_place else functools.partial(elementwise_functions.compute, name)
     free = [k for k, is_free in enumerate(variable) if is_free]
     operation = Operation(_body(function, values, variable), layouts, [inputs[k] for k in free])
-    converters = [converter(type(values[k]), inputs[k]) for k in free]
+    converters = [_converter(type(values[k]), inputs[k]) for k in free]
     if (domain := FUNCTIONS[name].domain_for(inputs[-1])) and not _is_array(values[-1]):
-        # The number is tried when the call is recorded, so the kernel cannot fault.
+        # The number is checked when the call is recorded, so the kernel cannot fault.
         if variable[-1]:
             converters[-1] = _within_domain(converters[-1], domain.holds)
         operation.may_fault = not (variable[-1] or domain.holds(values[-1]))
@@ -236,24 +245,38 @@ def _of_elementwise(
     return operation
 
 
-def _of_assignment(values: Sequence[Any], layouts: Sequence[DeviceArray]) -> Operation:
+def _trace_assignment(values: Sequence[Any], layouts: Sequence[DeviceArray]) -> Operation:
     def assign(target: View, source: Any) -> None:
         data = operands.as_data(source)
         operands.require_castable("assignment", data.dtype, target.dtype)
-        copy_into(target._array, data, "assign")
+        copy_into(memory_of(target), data, "assign")
 
     source, dtype = values[1], operands.dtype_of(layouts[0])
-    own = operands.dtype_of(layouts[1]) if _is_array(source) else dtypes.as_dtype(type(source))
     if _is_array(source):
         # One element is assigned as a number is, so it must fit, which only its value can tell.
-        if not layouts[1].ndim and dtype.is_integer and not np.can_cast(own.dtype, dtype.dtype):
+        is_narrowing = dtype.is_integer and not np.can_cast(layouts[1].dtype, dtype.dtype)
+        if is_narrowing and not layouts[1].ndim:
             raise OverflowError("the element may not fit")
         return Operation(_body(assign, values, [False, False]), layouts)
-    if "biufc".index(own.kind.replace("u", "i")) > "biufc".index(dtype.kind):
-        raise TypeError("only the plain call knows how the number is cut short")
+    kind = dtypes.as_dtype(type(source)).kind.replace("u", "i")
+    if "biufc".index(kind) > "biufc".index(dtype.kind):
+        raise TypeError("only the plain call knows how the number is truncated")
     operation = Operation(_body(assign, values, [False, True]), layouts, [dtype])
-    operation.converters = [converter(type(source), dtype)]
+    operation.converters = [_converter(type(source), dtype)]
     return operation
+
+
+def trace_function(
+    function: Callable[..., Any],
+    values: Sequence[Any],
+    layouts: Sequence[DeviceArray],
+    *,
+    numbers_vary: bool = False,
+) -> Operation:
+    """The arrays among `values` have these layouts. Errors are those of the plain call."""
+    variable = [numbers_vary and not _is_array(x) for x in values]
+    types = [dtypes.as_dtype(type(x)) for k, x in enumerate(values) if variable[k]]
+    return Operation(_body(function, values, variable), layouts, types)
 
 
 def of_call(
@@ -264,28 +287,34 @@ def of_call(
     layouts: Sequence[DeviceArray],
     is_exponent_fixed: bool,
 ) -> Operation | None:
-    """The last of `values` go by `names`. An elementwise function comes as its `small.TABLES`."""
+    """The core's question about an array call. None means that the call cannot be queued.
+
+    The last `values` are keywords, with these `names`. An elementwise `function` is its entry of
+    `small.TABLES`.
+    """
+    count = len(values) - len(names)
+
+    def call(*args: Any) -> Any:
+        return function(*args[:count], **dict(zip(names, args[count:], strict=True)))
+
     try:
         if form == Form.ASSIGNMENT:
-            return _of_assignment(values, layouts)
+            return _trace_assignment(values, layouts)
         if form in (Form.ELEMENTWISE, Form.IN_PLACE):
-            return _of_elementwise(Form(form), function.name, values, layouts, is_exponent_fixed)
-        count = len(values) - len(names)
-
-        def call(*given: Any) -> Any:
-            return function(*given[:count], **dict(zip(names, given[count:], strict=True)))
-
-        variable = [form == Form.OF_SCALARS and not _is_array(x) for x in values]
-        types = [dtypes.as_dtype(type(x)) for k, x in enumerate(values) if variable[k]]
-        return Operation(_body(call, values, variable), layouts, types)
+            constants, in_place = [1] if is_exponent_fixed else [], form == Form.IN_PLACE
+            return trace_elementwise(function.name, values, layouts, constants, in_place=in_place)
+        return trace_function(call, values, layouts, numbers_vary=form == Form.OF_SCALARS)
     except Exception:
-        return None  # the plain call gives the answer, or words the error
+        return None  # the plain call gives the answer, or raises the error
 
 
 def of_launch(
     executable: Executable, fields: tuple[Any, ...], layouts: Sequence[DeviceArray]
 ) -> Operation | None:
-    """The core has seen that the guard holds, so only the checks outside the guard remain."""
+    """The core's question about a launch. None means that it cannot be queued.
+
+    The core has checked the guard, so only the checks that the guard does not cover can fault.
+    """
     request, translation = Request.from_core(fields), executable.translation
     kernel, plan = translation.kernel, executable.lowered
     remaining = kernel.setup + plan.run.item + kernel.finish
@@ -300,8 +329,8 @@ def of_launch(
         values = [
             next_array() if isinstance(x, Array) else Number.of(next_number()) for x in parameters
         ]
-        own = dataclasses.replace(translation, kernel=clone(kernel))
-        return tuple(trace.add_launch(label, own, values, policy, schedule)) or None
+        copy = dataclasses.replace(translation, kernel=clone(kernel))
+        return tuple(trace.add_launch(label, copy, values, policy, schedule)) or None
 
     def finish(totals: list[View]) -> Any:
         numbers = [total.item() for total in totals]

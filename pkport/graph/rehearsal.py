@@ -30,7 +30,7 @@ def as_text(parts: Iterable[object]) -> str:
 
 
 class Rehearsal:
-    """The core calls `save` and each `note_` method."""
+    """Observes one fused call. The core calls `save` and the `note_` methods."""
 
     def __init__(self) -> None:
         self._parts: list[SegmentPlan | str] = []
@@ -41,7 +41,7 @@ class Rehearsal:
         self._parts.append(plan)
 
     def note_launch(self, fields: tuple[Any, ...], executable: Any) -> None:
-        """One that could not wait in the queue."""
+        """Note a launch that could not be queued."""
         request = Request.from_core(fields)
         label = request.label or profiling.name_of(request.work)
         extents = " x ".join(map(str, request.extents))
@@ -52,14 +52,17 @@ class Rehearsal:
         self._views.append(weakref.ref(view))
 
     def save(self, data: Data) -> None:
-        """Before anything that may write to it."""
+        """Keep the elements of `data` for `undo`, before a call that may write to them."""
         key = strided.address(data), data.shape, data.strides, data.dtype
         is_writeable = strided.is_writeable(data) and _core.has_distinct_elements(data)
         if key not in self._saved and is_writeable and is_usable(data):
             self._saved[key] = data, copy_of(data)
 
     def undo(self) -> None:
-        """A call that kept a new View has moved its state on, so its other writes must stand."""
+        """Restore the saved elements, unless the call kept a new View.
+
+        Such a call has advanced its own state, and its other writes must stay consistent with that.
+        """
         if any(view() is not None for view in self._views):
             gc.collect()
         if all(view() is None for view in self._views):

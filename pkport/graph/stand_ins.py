@@ -1,4 +1,4 @@
-"""Views in the place of NumPy's arrays. What a View cannot do, they hand back to NumPy."""
+"""The Views that replace ndarrays in a fused call. They use NumPy for what a View cannot do."""
 
 from __future__ import annotations
 
@@ -23,12 +23,12 @@ _NO_ARRAY = np.empty(0)
 def _call_on_ndarrays(function: Any, args: Any, keywords: Mapping[str, Any]) -> Any:
     """Calls `function` with the ndarray of each stand-in, also of those in lists and tuples."""
 
-    def unwrapped(value: Any) -> Any:
+    def unwrap(value: Any) -> Any:
         if type(value) in (tuple, list):
-            return type(value)(map(unwrapped, value))
+            return type(value)(map(unwrap, value))
         return value.data if isinstance(value, NumPyStandIn) else value
 
-    return function(*unwrapped(args), **{key: unwrapped(x) for key, x in keywords.items()})
+    return function(*unwrap(args), **{key: unwrap(x) for key, x in keywords.items()})
 
 
 class NumPyStandIn(View):
@@ -45,7 +45,7 @@ class NumPyStandIn(View):
         return self.transpose()
 
     def __array_function__(self, function: Any, types: Any, args: Any, keywords: Any) -> Any:
-        """NumPy's own code, which calls a View's methods, but writes only to a real ndarray."""
+        """Run NumPy's implementation. It can read a View, but needs a real ndarray to write to."""
 
         def call(*args: Any, **keywords: Any) -> Any:
             return _NO_ARRAY.__array_function__(function, (), args, keywords)
@@ -55,20 +55,22 @@ class NumPyStandIn(View):
         return call(*args, **keywords)
 
 
-def _or_numpys(name: str, refusals: tuple[type[Exception], ...]) -> Callable[..., Any]:
-    own = getattr(View, name)
+def _with_numpy_fallback(name: str, refusals: tuple[type[Exception], ...]) -> Callable[..., Any]:
+    view_method = getattr(View, name)
 
     def method(self: NumPyStandIn, *args: Any, **keywords: Any) -> Any:
         try:
-            return own(self, *args, **keywords)
+            return view_method(self, *args, **keywords)
         except refusals:
-            pass  # NumPy takes more, and otherwise has its own message
+            pass  # NumPy accepts more, or raises its own error
         return _call_on_ndarrays(getattr(self.data, name), args, keywords)
 
     return method
 
 
 for _name in _PURE:
-    setattr(NumPyStandIn, _name, _or_numpys(_name, (TypeError, ValueError, ZeroDivisionError)))
+    setattr(
+        NumPyStandIn, _name, _with_numpy_fallback(_name, (TypeError, ValueError, ZeroDivisionError))
+    )
 for _name in _IN_PLACE:  # a TypeError comes before any write
-    setattr(NumPyStandIn, _name, _or_numpys(_name, (TypeError,)))
+    setattr(NumPyStandIn, _name, _with_numpy_fallback(_name, (TypeError,)))

@@ -9,7 +9,8 @@ from typing import Any
 from pkport.array import elementwise, operands
 from pkport.array.api import data_types, elementwise_functions
 from pkport.dtypes import DType
-from pkport.graph.operations import Converter, converter
+from pkport.graph.operations import Converter
+from pkport.graph.operations import _converter as converter
 from pkport.ir import derivatives
 from pkport.ir.derivatives import DERIVATIVES, Formula
 from pkport.ir.functions import FUNCTIONS
