@@ -4,9 +4,6 @@
 
 import os as _os
 
-# In a checkout, this folder hides an installed pkport. The compiled core is then found there.
-__path__ = __import__("pkgutil").extend_path(__path__, __name__)
-
 # Under OMP_PROC_BIND, loading the core pins this thread, and so any program that it starts.
 _CORES_AT_IMPORT = _os.sched_getaffinity(0)
 
@@ -17,14 +14,16 @@ if not {"GOMP_SPINCOUNT", "OMP_WAIT_POLICY"} & _os.environ.keys():
     __import__("pkport._core")
     _os.unsetenv("GOMP_SPINCOUNT")
 
+import sys as _sys
 import typing as _typing
 from math import e, inf, nan, pi
 
 from pkport import fft as fft
 from pkport import linalg as linalg
+from pkport.array import methods as _array_methods  # gives View its operators
 from pkport.array.api import inspection as _inspection
 from pkport.array.binning import BinOp1D, BinOp3D, BinSort
-from pkport.array.conversion import array, asarray, from_dlpack
+from pkport.array.conversion import asarray, from_dlpack
 from pkport.array.copies import create_mirror_view, deep_copy, to_device
 from pkport.array.api.creation import (
     arange, empty, empty_like, eye, full, full_like, linspace, meshgrid, ones, ones_like, tril,
@@ -87,9 +86,10 @@ from pkport.parallel.functors import functor
 from pkport.parallel.launch import Launch, prepare
 from pkport.parallel.policies import AUTO, Iterate, MDRangePolicy, RangePolicy, Rank, TeamPolicy
 from pkport.parallel.workloads import callback, execute, main, workload
+from pkport.compat import methods as _compat_methods  # noqa: F401 (it gives View more methods)
 from pkport.compat.functions import (
-    broadcast_view, col, copyto, dot, find_max, hstack, in1d, index, logspace, np_matmul, power,
-    ravel, transpose, true_divide, unique,
+    array, broadcast_view, col, copyto, dot, find_max, hstack, in1d, index, logspace, np_matmul,
+    power, ravel, transpose, true_divide, unique,
 )  # fmt: skip
 from pkport.compat.names import (
     HIP, DataType, HIPManagedSpace, HIPSpace, OpenMPTarget, OpenMPTargetSpace, Subview, Threads,
@@ -149,6 +149,7 @@ else:
     ScratchView7D = _ScratchView(7)
     ScratchView8D = _ScratchView(8)
 
+_array_methods.set_namespace(_sys.modules[__name__])
 _profiled_script.start_if_asked()
 
 __version__ = "0.1.0"

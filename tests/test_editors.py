@@ -44,6 +44,8 @@ def test_every_public_name_is_completed(at_end):
     [
         ("pk.linalg.", "solve"),
         ("pk.zeros((3,)).", "extent"),
+        ("pk.zeros((3,)).", "astype"),
+        ("pk.zeros((3,)).", "resize"),
         ("pk.TeamPolicy(1, 1).", "set_scratch_size"),
         ("pk.prepare(pk.parallel_for, 1, f).", "loop_tree"),
         ("pk.export('', ", "replace="),

@@ -1,4 +1,4 @@
-"""Views of other arrays, and of lists and numbers."""
+"""The creation functions that convert other arrays, lists and numbers to Views."""
 
 from __future__ import annotations
 
@@ -7,12 +7,10 @@ from typing import Any
 from pkport import classifier, dtypes, strided
 from pkport.array.kernels.mapping import copy_into
 from pkport.array.operands import require_castable, through_numpy
+from pkport.backends.interface import device_of
 from pkport.classifier import accept, is_usable
-from pkport.dtypes import DType
 from pkport.runtime import devices, recording
-from pkport.runtime.spaces import MemorySpace
-from pkport.strided import Data
-from pkport.views.storage import Layout
+from pkport.view_fields import memory_of
 from pkport.views.view import View, empty, share
 
 
@@ -27,51 +25,26 @@ def asarray(
     """
     if isinstance(obj, View) and dtype is None and device is None and not copy:
         return obj
-    wanted, data = None if dtype is None else dtypes.as_dtype(dtype), accept(obj)
+    dtype, data = None if dtype is None else dtypes.as_dtype(dtype), accept(obj)
     # An array stays where it is, and anything else goes to the default space's memory.
     stays = device is None and isinstance(data, strided.DATA_TYPES)
-    gpu = strided.gpu_of(data) if stays else devices.resolve(device).index
+    target = device_of(data) if stays else devices.resolve(device)
     if not is_usable(data):
         if copy is False:
             raise ValueError(f"asarray must copy this {type(obj).__name__}, but copy is False")
-        obj = data = through_numpy(data, wanted)
+        obj = data = through_numpy(data, dtype)
         copy = True if recording.current() else None  # each run must start from these values
     view = obj if isinstance(obj, View) else share(data)
-    if wanted in (None, view.dtype) and devices.holds(device, gpu, view._array) and not copy:
+    if dtype in (None, view.dtype) and devices.holds(device, target, data) and not copy:
         return view
+    dtype = dtype or view.dtype
     if copy is False:
-        change = f"{view.dtype} on {view.device} to {wanted or view.dtype} on {devices.Device(gpu)}"
+        change = f"{view.dtype} on {view.device} to {dtype} on {target}"
         raise ValueError(f"asarray must copy to convert {change}, but copy is False")
-    return _converted(data, wanted or view.dtype, view.layout, gpu, device)
-
-
-def _converted(data: Data, dtype: DType, layout: Layout, gpu: int | None, device: Any) -> View:
     require_castable("asarray", data.dtype, dtype)
-    result = empty(data.shape, dtype, layout, gpu, device=device)
-    copy_into(result._array, data, "asarray")
+    result = empty(data.shape, dtype, view.layout, target, space=device)
+    copy_into(memory_of(result), data, "asarray")
     return result
-
-
-def array(obj: Any, space: MemorySpace | None = None, layout: Layout | None = None) -> View:
-    """PyKokkos's `asarray`. `layout` never forces a copy of an array, and applies to a list.
-
-    >>> data = np.zeros(2)
-    >>> pk.array(data)[0] = 1
-    >>> data
-    array([1., 0.])
-    """
-    view = asarray(obj, device=space)
-    if layout is None or Layout(layout) in (Layout.LayoutDefault, view.layout):
-        return view
-    if view.ndim < 2:
-        view = share(view._array)
-        view._layout = layout
-        return view
-    if classifier.array_of(obj) is not None:
-        raise ValueError(
-            f"this array has {view.layout.name}, so a {layout.name} View cannot share it"
-        )
-    return _converted(view._array, view.dtype, layout, view.device.index, view.space)
 
 
 def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> View:

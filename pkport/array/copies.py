@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from pkport import classifier, dtypes
+from pkport import classifier
 from pkport.array.api.creation import fill
 from pkport.array.kernels.mapping import copy_into
 from pkport.array.operands import as_data
 from pkport.runtime import devices
 from pkport.runtime.recording import overridable
 from pkport.runtime.spaces import MemorySpace
+from pkport.view_fields import memory_of
 from pkport.views.view import View, empty, share
 
 
@@ -24,21 +25,21 @@ def deep_copy(target: Any, source: Any, /) -> None:
     >>> print(v)
     [1. 2.]
     """
-    to = classifier.array_of(target)
-    if to is None:
+    destination = classifier.array_of(target)
+    if destination is None:
         raise TypeError(f"deep_copy writes into a View or an array, not a {type(target).__name__}")
     if isinstance(source, int | float | complex | np.generic):
-        fill(to, source, "deep_copy")
+        fill(destination, source, "deep_copy")
         return
     origin = as_data(source)
-    if origin.ndim and origin.shape != to.shape:
-        raise ValueError(f"deep_copy: the shapes differ: {to.shape} and {origin.shape}")
-    if not np.can_cast(origin.dtype, to.dtype, "same_kind"):
+    if origin.ndim and origin.shape != destination.shape:
+        raise ValueError(f"deep_copy: the shapes differ: {destination.shape} and {origin.shape}")
+    if not np.can_cast(origin.dtype, destination.dtype, "same_kind"):
         raise TypeError(
-            f"deep_copy: {origin.dtype} does not fit in {to.dtype}; "
+            f"deep_copy: {origin.dtype} does not fit in {destination.dtype}; "
             "convert it with pk.asarray(x, dtype=...)"
         )
-    copy_into(to, origin)
+    copy_into(destination, origin)
 
 
 def create_mirror_view(view: View, /, space: Any = MemorySpace.HostSpace) -> View:
@@ -50,10 +51,10 @@ def create_mirror_view(view: View, /, space: Any = MemorySpace.HostSpace) -> Vie
     """
     if not isinstance(view, View):
         raise TypeError(f"create_mirror_view takes a View, not a {type(view).__name__}")
-    gpu = devices.resolve(space).index
-    if devices.holds(space, gpu, view._array):
+    device = devices.resolve(space)
+    if devices.holds(space, device, memory_of(view)):
         return view
-    return empty(view.shape, view.dtype, view.layout, gpu, zeroed=True, device=space)
+    return empty(view.shape, view.dtype, view.layout, device, zeroed=True, space=space)
 
 
 @overridable
@@ -65,10 +66,10 @@ def to_device(x: Any, device: Any, /) -> View:
     >>> pk.to_device(np.arange(2), "cpu")
     View([0, 1], int64)
     """
-    data, gpu = as_data(x), devices.resolve(device).index
+    data, target = as_data(x), devices.resolve(device)
     view = x if isinstance(x, View) else share(data)
-    if devices.holds(device, gpu, data):
+    if devices.holds(device, target, data):
         return view
-    moved = empty(data.shape, dtypes.as_dtype(data.dtype), view.layout, gpu, device=device)
-    copy_into(moved._array, data)
+    moved = empty(data.shape, view.dtype, view.layout, target, space=device)
+    copy_into(memory_of(moved), data)
     return moved

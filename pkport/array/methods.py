@@ -1,8 +1,8 @@
-"""What View's operators and methods call, and how NumPy's functions treat a View."""
+"""View's operators and array methods, and how NumPy's ufuncs treat a View."""
 
 from __future__ import annotations
 
-import sys
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from types import ModuleType
 from typing import Any
@@ -10,56 +10,101 @@ from typing import Any
 import numpy as np
 
 from pkport import _core, classifier, strided
-from pkport._core import as_result
-from pkport.array import elementwise, operands
-from pkport.array.api import inspection, searching, statistics
-from pkport.array.api.creation import fill
+from pkport._core import as_result, call_small, queue_update
+from pkport.array import copies, elementwise, operands
+from pkport.array.api import creation, indexing, inspection, searching, statistics
 from pkport.array.api.data_types import astype
 from pkport.array.api.elementwise_functions import compute, imag, real
-from pkport.array.api.indexing import assign, select
 from pkport.array.api.manipulation import matrix_transpose, permute_dims, reshape
 from pkport.array.api.products import matmul
-from pkport.array.copies import deep_copy, to_device
 from pkport.array.kernels.mapping import copy_into
 from pkport.ir.functions import FUNCTIONS
+from pkport.runtime import recording
+from pkport.view_fields import memory_of, metadata_of
 from pkport.views import pool
-from pkport.views.view import View
-
-__all__ = ["assign", "copy_into", "deep_copy", "fill", "imag", "real", "select", "to_device"]
+from pkport.views.small import TABLES
+from pkport.views.view import View, add_methods, part_of
 
 _OPERAND_TYPES = *classifier.NUMBERS, *strided.DATA_TYPES, list, tuple
 _OF_UFUNC = {
-    _same: name
+    ufunc: name
     for name in FUNCTIONS
-    if isinstance(_same := getattr(np, name, None), np.ufunc) and name != "reciprocal"
+    if isinstance(ufunc := getattr(np, name, None), np.ufunc) and name != "reciprocal"
 }
-_FUNCTIONS: dict[str, Callable[..., Any]] = {
-    **{
-        name: getattr(statistics, name)
-        for name in ["all", "any", "max", "mean", "min", "prod", "std", "sum", "var"]
-    },
-    **{"argmax": searching.argmax, "argmin": searching.argmin},
-}
+_REDUCTIONS: dict[str, Callable[..., Any]] = {
+    name: getattr(statistics, name)
+    for name in ["all", "any", "max", "mean", "min", "prod", "std", "sum", "var"]
+} | {"argmax": searching.argmax, "argmin": searching.argmin}
 
 
-def operator(name: str, *given: Any, in_place: bool = False) -> Any:
-    if isinstance(given[-1], classifier.TensorBase):
+def _apply(name: str, *arguments: Any, in_place: bool = False) -> Any:
+    """An operator's general case, for operands that `call_small` declined."""
+    if isinstance(arguments[-1], classifier.TensorBase):
         if not in_place:
             return NotImplemented
-        classifier.accept(given[-1])  # which words the refusal to lose a gradient
+        classifier.accept(arguments[-1])  # raises if a gradient would be lost
     values: list[Any] = [
-        operands.as_data(x) if type(x) is View else classifier.adapt(x) for x in given
+        operands.as_data(x) if type(x) is View else classifier.adapt(x) for x in arguments
     ]
-    if not all(isinstance(each, _OPERAND_TYPES) for each in values):
+    if not all(isinstance(value, _OPERAND_TYPES) for value in values):
         return NotImplemented
-    if name == "multiply" and any(isinstance(each, list | tuple) for each in values):
-        if not any(getattr(each, "ndim", 0) for each in values):
+    if name == "multiply" and any(isinstance(value, list | tuple) for value in values):
+        if not any(getattr(value, "ndim", 0) for value in values):
             return NotImplemented  # `[0] * v[i]` repeats the list, as it does for any number
     result = elementwise.apply(name, *values, out=values[0] if in_place else None)
-    return given[0] if in_place else as_result(result)
+    return arguments[0] if in_place else as_result(result)
 
 
-def product(x1: Any, x2: Any, *, in_place: bool = False) -> Any:
+def _unary(name: str) -> Callable[[Any], Any]:
+    table = TABLES[name]
+
+    def method(self: View, /) -> Any:
+        result = call_small(table, self)
+        return _apply(name, self) if result is None else result
+
+    return method
+
+
+def _binary(name: str) -> Callable[[Any, Any], Any]:
+    table = TABLES[name]
+
+    def method(self: View, other: Any, /) -> Any:
+        result = call_small(table, self, other)
+        return _apply(name, self, other) if result is None else result
+
+    return method
+
+
+def _outlives_replay(element: View) -> bool:
+    """Whether a graph's next run must see `element += x`, so rebinding the name is not enough."""
+    recorder = recording.current()
+    return bool(recorder and recorder.is_replayed and not strided.is_traced(memory_of(element)))
+
+
+def _three_forms(name: str) -> tuple[Callable[[Any, Any], Any], ...]:
+    """The methods for `a + b`, `b + a` and `a += b`, or the like for another operator."""
+    table, plain = TABLES[name], _binary(name)
+
+    def reflected(self: View, other: Any, /) -> Any:
+        result = call_small(table, other, self)
+        return _apply(name, other, self) if result is None else result
+
+    def in_place(self: View, other: Any, /) -> Any:
+        if self._is_element and not _outlives_replay(self):
+            return plain(self, other)
+        if queue_update(table, self, other):
+            return self
+        if (result := call_small(table, self, other)) is not None:
+            data, result = memory_of(self), memory_of(result)
+            if result.dtype is data.dtype and result.shape == data.shape:
+                self[...] = result
+                return self
+        return _apply(name, self, other, in_place=True)
+
+    return plain, reflected, in_place
+
+
+def _matmul(x1: Any, x2: Any, *, in_place: bool = False) -> Any:
     if isinstance(x2, classifier.TensorBase) and not in_place:
         return NotImplemented
     if not all(
@@ -69,30 +114,28 @@ def product(x1: Any, x2: Any, *, in_place: bool = False) -> Any:
     result = matmul(x1, x2)
     if not in_place:
         return result
-    elementwise.require_fit("matmul", x1._array, result.shape, result.dtype, result.device.index)
-    copy_into(x1._array, result._array)
+    out = memory_of(x1)
+    elementwise.require_fit("matmul", out, result.shape, result.dtype, result.device.index)
+    copy_into(out, memory_of(result))
     return x1
 
 
-def namespace(version: str | None) -> ModuleType:
-    if version is not None and version not in inspection.VERSIONS:
-        raise ValueError(
-            f"pkport has the array API {', '.join(inspection.VERSIONS)}, not {version!r}"
-        )
-    return sys.modules["pkport"]
-
-
-def transposed(view: View) -> View:
-    if view._model.ndim != 2:
+def _transpose(view: View) -> View:
+    if metadata_of(view).ndim != 2:
         raise ValueError(
             f".T is for a matrix, not for shape {view.shape}; see .mT and permute_dims"
         )
-    if _core.is_recording() or type(data := view._array) is not np.ndarray:
+    if _core.is_recording() or type(data := memory_of(view)) is not np.ndarray:
         return matrix_transpose(view)
-    # The general way would cost a small formula more than its arithmetic.
-    turned: View = as_result(data.T)
-    turned._is_owner, turned._is_atomic = False, view._is_atomic
-    return turned
+    # `matrix_transpose` would cost a small formula more than its arithmetic does.
+    return part_of(view, data.T)
+
+
+def _complex_part(part: Callable[[View], View], summary: str) -> property:
+    def assign(view: View, value: Any) -> None:
+        part(view)[...] = value  # the last step of `z.real += 1`
+
+    return property(part, assign, doc=summary)
 
 
 def _for_numpy(value: Any) -> Any:
@@ -107,8 +150,8 @@ def _begin_writes(name: str, outputs: Sequence[Any]) -> None:
             strided.begin_write(output.data, f"{name}: the output")
 
 
-def method(name: str, view: View, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
-    """pkport's function of that name; or NumPy's method, for an option that only that has."""
+def _call_method(name: str, view: View, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+    """Call pkport's function `name`, or NumPy's method if only NumPy has one of the options."""
     options = {key: value for key, value in keywords.items() if value is not None}
     if name in ("reshape", "ravel") and options.keys() <= {"order", "copy"}:
         if name == "ravel":
@@ -127,22 +170,30 @@ def method(name: str, view: View, args: Sequence[Any], keywords: Mapping[str, An
         return astype(view, args[0], **options)
     if "ddof" in options:
         options["correction"] = options.pop("ddof")
-    known = {"axis", "keepdims", "dtype" if name in ("sum", "prod") else "correction"}
-    if name in _FUNCTIONS and len(args) <= 1 and options.keys() <= known:
-        return _FUNCTIONS[name](view, *args, **options)
+    supported = {"axis", "keepdims", "dtype" if name in ("sum", "prod") else "correction"}
+    if name in _REDUCTIONS and len(args) <= 1 and options.keys() <= supported:
+        return _REDUCTIONS[name](view, *args, **options)
     plain = {key: _for_numpy(value) for key, value in keywords.items()}
     _begin_writes(name, [keywords.get("out")])
     return pool.call(getattr(view.data, name), *_for_numpy(tuple(args)), **plain)
 
 
-def ufunc(function: np.ufunc, how: str, inputs: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+def _method(name: str) -> Callable[..., Any]:
+    def method(self: View, /, *args: Any, **keywords: Any) -> Any:
+        return _call_method(name, self, args, keywords)
+
+    method.__name__, method.__doc__ = name, f"As NumPy's `ndarray.{name}`."
+    return method
+
+
+def _call_ufunc(view: View, function: np.ufunc, how: str, /, *inputs: Any, **keywords: Any) -> Any:
     """A function that pkport has runs where its operands are. NumPy reads the rest on the host."""
     if how == "__call__" and all(_core.describe(x) for x in inputs):
         name, (out, *_) = _OF_UFUNC.get(function), keywords.get("out", (None,))
         if name and not keywords:
             return compute(name, *inputs)
         if name and len(keywords) == 1 and isinstance(out, View):
-            elementwise.apply(name, *inputs, out=out._array)
+            elementwise.apply(name, *inputs, out=memory_of(out))
             return out
         if function is np.matmul and not keywords:
             return matmul(*inputs)
@@ -153,3 +204,82 @@ def ufunc(function: np.ufunc, how: str, inputs: Sequence[Any], keywords: Mapping
     _begin_writes(function.__name__, inputs[:1] if how == "at" else outputs)
     result = pool.call(getattr(function, how), *_for_numpy(tuple(inputs)), **plain)
     return outputs[0] if len(outputs) == 1 else result
+
+
+@add_methods
+class _Methods:
+    __eq__, __ne__ = _binary("equal"), _binary("not_equal")
+    __lt__, __le__ = _binary("less"), _binary("less_equal")
+    __gt__, __ge__ = _binary("greater"), _binary("greater_equal")
+    __neg__, __pos__ = _unary("negative"), _unary("positive")
+    __abs__, __invert__ = _unary("abs"), _unary("bitwise_invert")
+    __add__, __radd__, __iadd__ = _three_forms("add")
+    __sub__, __rsub__, __isub__ = _three_forms("subtract")
+    __mul__, __rmul__, __imul__ = _three_forms("multiply")
+    __truediv__, __rtruediv__, __itruediv__ = _three_forms("divide")
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _three_forms("floor_divide")
+    __mod__, __rmod__, __imod__ = _three_forms("remainder")
+    _power, __rpow__, __ipow__ = _three_forms("pow")
+    __and__, __rand__, __iand__ = _three_forms("bitwise_and")
+    __or__, __ror__, __ior__ = _three_forms("bitwise_or")
+    __xor__, __rxor__, __ixor__ = _three_forms("bitwise_xor")
+    __lshift__, __rlshift__, __ilshift__ = _three_forms("bitwise_left_shift")
+    __rshift__, __rrshift__, __irshift__ = _three_forms("bitwise_right_shift")
+    __matmul__, __array_ufunc__ = _matmul, _call_ufunc
+
+    def __pow__(self: Any, other: Any, /, modulus: Any = None) -> Any:
+        if modulus is None:
+            return self._power(other)
+        return pow(*map(operator.index, (self, other, modulus)))
+
+    def __divmod__(self: Any, other: Any, /) -> tuple[Any, Any]:
+        return self // other, self % other
+
+    def __rdivmod__(self: Any, other: Any, /) -> tuple[Any, Any]:
+        return other // self, other % self
+
+    def __rmatmul__(self, other: Any, /) -> Any:
+        return _matmul(other, self)
+
+    def __imatmul__(self, other: Any, /) -> Any:  # type: ignore[misc]
+        return _matmul(self, other, in_place=True)
+
+    T = property(_transpose, doc="The transpose of a matrix, over the same memory.")
+    mT = property(matrix_transpose, doc="The last two axes swapped, over the same memory.")
+    real = _complex_part(real, "The real parts, over the same memory.")
+    imag = _complex_part(imag, "The imaginary parts, over the same memory.")
+
+    all, any, argmax, argmin = map(_method, ("all", "any", "argmax", "argmin"))
+    max, min, prod, sum = map(_method, ("max", "min", "prod", "sum"))
+    mean, std, var = map(_method, ("mean", "std", "var"))
+    astype, copy, ravel, reshape = map(_method, ("astype", "copy", "ravel", "reshape"))
+    conj, flatten, transpose = map(_method, ("conj", "flatten", "transpose"))
+
+    def fill(self, value: Any) -> None:
+        """Set every element to `value`."""
+        creation.fill(self, value)
+
+    def to_device(self, device: Any, /, *, stream: None = None) -> Any:
+        """This View on `device`: 'cpu', 'cuda' or a GPU's number. A copy, unless it is there."""
+        if stream is not None:
+            raise ValueError("to_device takes no stream: the copy is complete when it returns")
+        return copies.to_device(self, device)
+
+    def from_numpy(self, array: Any, /) -> None:
+        """Copy in an array of the same shape."""
+        copies.deep_copy(self, array)
+
+    # The core calls the first two for the subscripts that it does not hand to NumPy.
+    _select, _assign, _copy = indexing.select, indexing.assign, staticmethod(copy_into)
+
+
+def set_namespace(namespace: ModuleType) -> None:
+    """Make `namespace`, the `pkport` module, the array API namespace of Views."""
+
+    @add_methods
+    class Namespace:
+        def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
+            if api_version is not None and api_version not in inspection.VERSIONS:
+                versions = ", ".join(inspection.VERSIONS)
+                raise ValueError(f"pkport has the array API {versions}, not {api_version!r}")
+            return namespace

@@ -17,12 +17,38 @@ from pkport.array.api import (
     sets,
     statistics,
 )
+from pkport.array.conversion import asarray
 from pkport.array.operands import as_data
 from pkport.runtime.recording import overridable
+from pkport.runtime.spaces import MemorySpace
+from pkport.views import view as views
+from pkport.views.storage import Layout
 from pkport.views.view import View, share
 
 power = elementwise_functions.pow
 true_divide = elementwise_functions.divide
+
+
+def array(obj: Any, space: MemorySpace | None = None, layout: Layout | None = None) -> View:
+    """`asarray`, with a `layout` that applies to a list, and never forces a copy of an array.
+
+    >>> data = np.zeros(2)
+    >>> pk.array(data)[0] = 1
+    >>> data
+    array([1., 0.])
+    """
+    view = asarray(obj, device=space)
+    if layout is None or Layout(layout) in (Layout.LayoutDefault, view.layout):
+        return view
+    if view.ndim < 2:
+        return views.with_layout(view, layout)
+    if classifier.array_of(obj) is not None:
+        raise ValueError(
+            f"this array has {view.layout.name}, so a {layout.name} View cannot share it"
+        )
+    result = views.empty(view.shape, view.dtype, layout, view.device, space=view.space)
+    result[...] = view
+    return result
 
 
 def np_matmul(viewA: Any, viewB: Any, profiler_name: str | None = None) -> View:

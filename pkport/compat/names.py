@@ -9,6 +9,7 @@ from pkport.array.api.elementwise_functions import real
 from pkport.runtime import devices, spaces
 from pkport.runtime.instances import ExecutionSpaceInstance
 from pkport.runtime.spaces import ExecutionSpace, MemorySpace
+from pkport.view_fields import is_owner
 from pkport.views.storage import Layout
 from pkport.views.view import View
 
@@ -43,12 +44,12 @@ class DataType:
     real = staticmethod(real)
 
 
-class _Borrowers(type):
+class _SubviewType(type):
     def __instancecheck__(cls, instance: object) -> bool:
-        return isinstance(instance, View) and not instance._is_owner
+        return isinstance(instance, View) and not is_owner(instance)
 
 
-class Subview(View, metaclass=_Borrowers):
+class Subview(View, metaclass=_SubviewType):
     """`Subview(view, key)` is `view[key]`. Any View that borrows its memory counts as one.
 
     >>> v = pk.View([4])
@@ -85,15 +86,15 @@ def is_host_execution_space(space: ExecutionSpace | ExecutionSpaceInstance | str
         space = space.space
     if space in (HIP, OpenMPTarget):
         return False
-    return spaces.resolve(space) is not ExecutionSpace.Cuda
+    return spaces.resolve(space).is_host
 
 
 def get_default_layout(memory_space: MemorySpace) -> Layout:
-    """The layout of a new View in that memory that names none.
+    """The layout that a new View in `memory_space` has by default.
 
     >>> pk.get_default_layout(pk.CudaSpace).name
     'LayoutLeft'
     """
-    if (found := MemorySpace(memory_space)) is MemorySpace.MemorySpaceDefault:
-        found = spaces.get_default_memory_space()
-    return Layout.LayoutRight if found is MemorySpace.HostSpace else Layout.LayoutLeft
+    if (space := MemorySpace(memory_space)) is MemorySpace.MemorySpaceDefault:
+        space = spaces.get_default_memory_space()
+    return Layout.LayoutRight if space is MemorySpace.HostSpace else Layout.LayoutLeft

@@ -1,4 +1,4 @@
-"""What lets a View of one element stand wherever a number does."""
+"""The conversions that let a View of one element be used wherever a number is."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ class AsNumber:
         return operator.index(self.data)
 
     def __round__(self, digits: int | None = None) -> Any:
-        self.item()
+        self.item()  # raises TypeError unless there is one element
         element: Any = self.data.reshape(())[()]
         return round(element, digits)
 

@@ -21,20 +21,20 @@ T = TypeVar("T")
 LEAST_BYTES = 2**18
 _MOST_BLOCKS = 64
 
-# Oldest first. A finaliser can run at any point, so there is no lock: who pops a block has it.
+# Oldest first. A finaliser can run at any point, so there is no lock: a pop claims a block.
 _free: dict[int, NDArray[np.uint8]] = {}
 
 
 def _capacity() -> int:
-    """Under `ulimit -v` or `-d`, most of the limit stays free for other libraries."""
+    """The most bytes to keep. Under `ulimit -v` or `-d`, most of the limit is left for others."""
     limits = (resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA))
     return min([settings.pool_bytes, *(limit // 16 for limit in limits if limit > 0)])
 
 
 class _Loan:
-    """The base of every array over a block, so it ends with the last of them."""
+    """The `base` of every array over a block. When the last array goes, the block is kept."""
 
-    capacity = 0  # of the pool, as of the last fresh block
+    capacity = 0  # the pool's, as read when the last fresh block was allocated
 
     def __init__(self, block: NDArray[np.uint8]) -> None:
         self.block = block
@@ -45,7 +45,7 @@ class _Loan:
             return
         free[id(self.block)] = self.block
         blocks = free.copy()
-        kept, count = sum(each.size for each in blocks.values()), len(blocks)
+        kept, count = sum(block.size for block in blocks.values()), len(blocks)
         for key, block in blocks.items():
             if kept <= cap and count <= _MOST_BLOCKS:
                 break
@@ -57,17 +57,17 @@ _core.add_owner_type(_Loan)
 
 
 def fresh(size: int, *, zeroed: bool) -> NDArray[np.uint8]:
-    """In huge pages if it fills one, which speeds up stencils over a few MB."""
+    """New bytes, in huge pages if they fill one, which speeds up stencils over a few MB."""
     if _core.HUGE_PAGE <= size <= sys.maxsize:
         return _core.zeroed_pages(size)
     return np.zeros(size, np.uint8) if zeroed else np.empty(size, np.uint8)
 
 
 def take(size: int) -> NDArray[np.uint8]:
-    """At least `size` bytes, and at most a sixteenth more."""
+    """A kept block or a new one, of at least `size` bytes and at most a sixteenth more."""
     for key, block in reversed(_free.copy().items()):
-        if size <= block.size <= size + size // 16 and (won := _free.pop(key, None)) is not None:
-            return np.asarray(_Loan(won))
+        if size <= block.size <= size + size // 16 and _free.pop(key, None) is not None:
+            return np.asarray(_Loan(block))
     _Loan.capacity = _capacity()
     return np.asarray(_Loan(fresh(size, zeroed=False)))
 
@@ -82,7 +82,7 @@ def release() -> bool:
 def reclaiming(function: Callable[P, T]) -> Callable[P, T]:
     """After a MemoryError, `function` is called again with the kept blocks given back.
 
-    It suits whatever allocates much on the host, and changes nothing before it has done so.
+    Use it on a function that allocates much host memory, and has no effect until it has done so.
     """
 
     @functools.wraps(function)

@@ -64,24 +64,25 @@ def order_of(layout: Layout, rank: int) -> range:
 def allocate(
     shape: tuple[int, ...],
     dtype: DType,
-    place: Device | int | None,
+    device: Device | int | None,
     order: Sequence[int] | None = None,
     *,
     zeroed: bool = False,
-    device: Any = None,
+    space: Any = None,
 ) -> Any:
-    """Starts on a cache line. Large blocks are untouched until a kernel's threads write them.
+    """New memory that starts on a cache line. A large block is untouched until it is written.
 
-    `order` is C's by default, and `device` is what the user gave to name `place`.
+    `order` lists the axes from the longest stride to the shortest, by default in C's order. `space`
+    is the user's `space=` or `device=` argument, which decides whether GPU memory is managed.
     """
+    device = device if type(device) is Device else Device(device)
     if len(shape) > MOST_AXES:
         raise ValueError(f"a View has at most {MOST_AXES} axes, not {len(shape)}")
-    gpu = place.index if isinstance(place, Device) else place
     if recorder := recording.current():
-        return recorder.allocate(shape, dtype, gpu, order or range(len(shape)), zeroed)
-    if gpu is not None:
-        order, managed = order or range(len(shape)), devices.wants_managed(device)
-        return devices.allocate(gpu, shape, dtype, order, zeroed=zeroed, managed=managed)
+        return recorder.allocate(shape, dtype, device.index, order or range(len(shape)), zeroed)
+    if not device.is_host:
+        order, managed = order or range(len(shape)), devices.wants_managed(space)
+        return devices.allocate(device, shape, dtype, order, zeroed=zeroed, managed=managed)
     size = math.prod(shape) * dtype.itemsize
     try:
         raw = _host_bytes(size + _CACHE_LINE, zeroed)
@@ -101,6 +102,7 @@ def _host_bytes(size: int, zeroed: bool) -> Any:
 
 
 def layout_of(data: Data) -> Layout:
+    """The layout that the strides are closest to."""
     strides = [
         abs(stride) for stride, extent in zip(data.strides, data.shape, strict=True) if extent > 1
     ]

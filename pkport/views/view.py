@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from types import FunctionType
 from typing import Any, Self
 
 import numpy as np
@@ -10,21 +11,20 @@ from numpy.typing import NDArray
 
 from pkport import _core, dtypes, strided
 from pkport._core import DeviceArray
-from pkport.backends.interface import device_of
+from pkport.backends.interface import GPU_KINDS, HOST, Device, backend_of, device_of
 from pkport.dtypes import DType
 from pkport.runtime import devices, recording, transfers
 from pkport.runtime.spaces import MemorySpace
 from pkport.strided import Data
-from pkport.views import interchange, pool, storage
-from pkport.views.indexed import Indexed, Row
+from pkport.views import pool, storage
+from pkport.views.declarations import Declarations, Row
 from pkport.views.numbers import AsNumber
-from pkport.views.operators import Operators
 from pkport.views.storage import Layout, Trait
 
 _new = _core.ViewBase.__new__
 
 
-class View(_core.ViewBase, Operators, AsNumber, Indexed[Row]):
+class View(_core.ViewBase, AsNumber, Declarations[Row]):
     """An array of rank 0 to 32, filled with zeros, on the host or a GPU. Slices share its memory.
 
     >>> v = pk.View([2, 3], pk.int32)
@@ -46,17 +46,17 @@ class View(_core.ViewBase, Operators, AsNumber, Indexed[Row]):
         trait: Trait = Trait.TraitDefault,
     ) -> None:
         space, layout = MemorySpace(space), Layout(layout)
-        gpu = devices.resolve(space).index
+        device = devices.resolve(space)
         if layout is Layout.LayoutDefault:
-            layout = Layout.LayoutRight if gpu is None else Layout.LayoutLeft
+            layout = Layout.LayoutRight if device.is_host else Layout.LayoutLeft
         self.trait, self._layout, self._is_owner = Trait(trait), layout, True
         extents, dtype = storage.as_shape(shape), dtypes.of_elements(dtype)
         order = storage.order_of(layout, len(extents))
-        self._array = storage.allocate(extents, dtype, gpu, order, zeroed=True, device=space)
+        self._array = storage.allocate(extents, dtype, device, order, zeroed=True, space=space)
         self._enrol()
 
     def _enrol(self) -> None:
-        """A graph must know the Views of its arrays: to keep those, and to give them memory."""
+        """Register a View of a traced array with its graph, which later gives it real memory."""
         if isinstance(data := self._array, DeviceArray) and strided.is_traced(data):
             data.owner.enrol(self)  # type: ignore[attr-defined]
 
@@ -92,7 +92,7 @@ class View(_core.ViewBase, Operators, AsNumber, Indexed[Row]):
 
     @property
     def trait(self) -> Trait:
-        """How kernels treat its memory. It can be assigned to."""
+        """How kernels treat the memory. The trait can be assigned to."""
         if self._is_atomic:
             return Trait.Atomic
         return self._trait or (Trait.TraitDefault if self._is_owner else Trait.Unmanaged)
@@ -102,18 +102,16 @@ class View(_core.ViewBase, Operators, AsNumber, Indexed[Row]):
         self._trait, self._is_atomic = trait, trait is Trait.Atomic
 
     @property
-    def device(self) -> devices.Device:
+    def device(self) -> Device:
         """Where the elements are: the host, or a GPU."""
-        return devices.Device(strided.gpu_of(self._model))
+        return device_of(self._model)
 
     @property
     def space(self) -> MemorySpace:
-        """The kind of memory that it is in."""
-        if strided.gpu_of(self._model) is None:
+        """The kind of memory that the elements are in."""
+        if self.device.is_host:
             return MemorySpace.HostSpace
-        return (
-            MemorySpace.CudaUVMSpace if devices.is_managed(self._array) else MemorySpace.CudaSpace
-        )
+        return devices.memory_space_of(self._array)
 
     @property
     def data(self) -> NDArray[Any]:
@@ -143,7 +141,7 @@ class View(_core.ViewBase, Operators, AsNumber, Indexed[Row]):
         recording.require_readable(self._array)
         if not isinstance(self._array, DeviceArray):
             return self._array.copy("K")
-        copied: NDArray[Any] = transfers.dense_like(self._array, None)
+        copied: NDArray[Any] = transfers.dense_like(self._array, HOST)
         self._copy(copied, self._array)
         return copied
 
@@ -156,37 +154,6 @@ class View(_core.ViewBase, Operators, AsNumber, Indexed[Row]):
         if not -self.ndim <= axis < self.ndim:
             raise IndexError(f"axis {axis} is out of range for a rank-{self.ndim} View")
         return int(self._model.shape[axis])
-
-    def resize(self, axis: int, size: int) -> None:
-        """Change one extent, zeroing what is new. Earlier slices keep the old memory."""
-        recording.require_readable(self._array)
-        self.extent(axis)
-        shape = list(self.shape)
-        shape[axis] = size
-        resized = empty(
-            storage.as_shape(shape),
-            self.dtype,
-            self.layout,
-            self.device.index,
-            zeroed=True,
-            device=self.space,
-        )
-        overlap = tuple(slice(min(pair)) for pair in zip(self.shape, resized.shape, strict=True))
-        resized[overlap] = self[overlap]
-        self._move_to(resized._array)
-
-    def set_precision(self, dtype: Any) -> None:
-        """Convert the elements to `dtype`. Earlier slices keep the old memory."""
-        recording.require_readable(self._array)
-        converted = empty(
-            self.shape, dtypes.of_elements(dtype), self.layout, self.device.index, device=self.space
-        )
-        converted[...] = self
-        self._move_to(converted._array)
-
-    def _move_to(self, data: Data) -> None:
-        recording.note_move(self._array)
-        self._array = data
 
     @pool.reclaiming
     def tolist(self) -> Any:
@@ -211,8 +178,6 @@ class View(_core.ViewBase, Operators, AsNumber, Indexed[Row]):
     def __contains__(self, value: Any) -> bool:
         return value in self.data
 
-    __hash__ = AsNumber.__hash__
-
     def __str__(self) -> str:
         return str(self.data)
 
@@ -225,15 +190,15 @@ class View(_core.ViewBase, Operators, AsNumber, Indexed[Row]):
 
     @pool.reclaiming
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
-        if copy is False and self.space is MemorySpace.CudaSpace:
+        if copy is False and not (self.device.is_host or self.space.is_managed):
             raise ValueError(f"NumPy cannot share the memory of a View on {self.device}")
         return np.array(self.data, dtype, copy=copy)
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
-        if strided.gpu_of(self._array) is not None:
+        if not self.device.is_host:
             recording.require_readable(self._array)
-        return interchange.cuda_array_interface(self._array)
+        return self.device.backend.cuda_array_interface(self._array)
 
     def __dlpack__(
         self,
@@ -245,49 +210,40 @@ class View(_core.ViewBase, Operators, AsNumber, Indexed[Row]):
         copy: bool | None = None,
     ) -> Any:
         recording.require_readable(self._array)
-        gpu = (
-            self.device.index
-            if dl_device is None
-            else interchange.requested_device(dl_device).index
-        )
+        device = self.device if dl_device is None else _from_dlpack_device(dl_device)
         # PyTorch ends the process when it is handed a negative stride.
-        if interchange.is_reversed(self._array) and not copy:
+        steps = zip(self._array.strides, self.shape, strict=True)
+        if not copy and any(stride < 0 and extent > 1 for stride, extent in steps):
             raise BufferError("a reversed View cannot be shared by DLPack; export a copy")
-        if gpu != self.device.index and copy is False:
+        if device is not self.device and copy is False:
             raise BufferError(f"a View on {self.device} can go to another device only as a copy")
-        is_copy = bool(copy) or gpu != self.device.index
-        data = self._duplicate(gpu) if is_copy else self._array
-        return interchange.dlpack(data, stream, max_version, is_copy=is_copy)
+        is_copy = bool(copy) or device is not self.device
+        data = self._duplicate(device) if is_copy else self._array
+        return device.backend.to_dlpack(data, stream, max_version, is_copy=is_copy)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return interchange.dlpack_device(self._array)
+        return self.device.backend.dlpack_type, self.device.index or 0
 
-    def _duplicate(self, gpu: int | None, space: MemorySpace | None = None) -> Data:
-        if gpu is None and not recording.current():
+    def _duplicate(self, device: Device, space: MemorySpace | None = None) -> Data:
+        """A copy of the elements on `device`, in managed memory if `space` or this View is."""
+        if device.is_host and not recording.current():
             return self.to_numpy()
-        copied: Data = (
-            empty(self.shape, self.dtype, self.layout, gpu, device=MemorySpace.CudaUVMSpace)._array
-            if (space or self.space) is MemorySpace.CudaUVMSpace
-            else storage.allocate(self.shape, self.dtype, gpu, strided.memory_order(self._array))
-        )
+        if (space := space or self.space).is_managed:
+            copied = empty(self.shape, self.dtype, self.layout, device, space=space)._array
+        else:
+            order = strided.memory_order(self._array)
+            copied = storage.allocate(self.shape, self.dtype, device, order)
         self._copy(copied, self._array)
         return copied
 
     def __reduce__(self) -> tuple[Any, ...]:
         recording.require_readable(self._array)
-        gpu = self.device.index
-        array = self._array if gpu is None else self.to_numpy()
-        return (
-            _unpickle,
-            (type(self), array, gpu, self.space),
-            (
-                self.__dict__,
-                {"_is_element": self._is_element, "_is_atomic": self._is_atomic, "_is_owner": True},
-            ),
-        )
+        array = self._array if self.device.is_host else self.to_numpy()
+        flags = {"_is_element": self._is_element, "_is_atomic": self._is_atomic, "_is_owner": True}
+        return _unpickle, (type(self), array, self.device, self.space), (self.__dict__, flags)
 
     def __copy__(self) -> Self:
-        copied: Self = _wrap(type(self), self._duplicate(self.device.index))
+        copied: Self = _wrap(type(self), self._duplicate(self.device))
         copied.__dict__.update(self.__dict__)
         copied._is_element, copied._is_atomic = self._is_element, self._is_atomic
         copied._is_owner = True
@@ -297,27 +253,60 @@ class View(_core.ViewBase, Operators, AsNumber, Indexed[Row]):
 _core.set_view_class(View)
 
 
-def _wrap(kind: type[View], data: Data) -> Any:
-    view = _new(kind)
+def part_of(view: View, data: Data) -> View:
+    """A View over `data`, a new array that rearranges `view`'s memory. It stays Atomic."""
+    part = _core.as_result(data)
+    part._is_owner, part._is_atomic = False, view._is_atomic
+    return part
+
+
+def with_layout(view: View, layout: Layout) -> View:
+    """A View of rank 0 or 1 over the same memory, which reports `layout` as its own."""
+    labelled = share(view._array)
+    labelled._layout = layout
+    return labelled
+
+
+def add_methods(cls: type) -> type:
+    """A class decorator by which a later layer gives View methods. declarations.pyi lists them."""
+    for name, member in vars(cls).items():
+        if isinstance(member, FunctionType | staticmethod | property):
+            setattr(View, name, member)
+    return cls
+
+
+def _from_dlpack_device(dl_device: tuple[int, int]) -> Device:
+    dlpack_type, number = dl_device
+    for kind in HOST.kind, *GPU_KINDS:
+        if backend_of(kind).dlpack_type == dlpack_type:
+            return Device(number, kind) if kind in GPU_KINDS else HOST
+    raise BufferError(f"pkport cannot export to the DLPack device {dl_device}")
+
+
+def _wrap(cls: type[View], data: Data) -> Any:
+    view = _new(cls)
     view._array = data
     if type(data) is DeviceArray:
         view._enrol()
     return view
 
 
-def _unpickle(kind: type[View], array: NDArray[Any], gpu: int | None, space: MemorySpace) -> Any:
-    return _wrap(kind, array if gpu is None else share(array)._duplicate(gpu, space))
+def _unpickle(cls: type[View], array: NDArray[Any], where: Any, space: MemorySpace) -> Any:
+    """Stored pickles name this function. In some, `where` is a GPU's number or None."""
+    device = Device(where)
+    return _wrap(cls, array if device.is_host else share(array)._duplicate(device, space))
 
 
 def share(data: Data) -> View:
-    """A View of memory that kernels can use."""
+    """A View over `data`, which must be memory that kernels can address."""
     if not isinstance(data, DeviceArray):
         if data.ndim > strided.MOST_AXES:
             raise ValueError(f"a View has at most {strided.MOST_AXES} axes, not {data.ndim}")
         data = data.view()
     elif data.stream:
         # The View may outlive the producer's stream, so it is ordered after it now, once.
-        (device := device_of(data)).backend.follow(device, data.stream)
+        device = device_of(data)
+        device.backend.follow(device, data.stream)
         data = strided.restrided(data, data.shape, data.strides)
         data.stream = 0
     view: View = _wrap(View, data)
@@ -328,14 +317,14 @@ def empty(
     shape: tuple[int, ...],
     dtype: DType,
     layout: Layout,
-    gpu: int | None,
+    device: Device,
     *,
     zeroed: bool = False,
-    device: Any = None,
+    space: Any = None,
 ) -> View:
+    """A View of new memory. `zeroed` and `space` are as for `storage.allocate`."""
     order = storage.order_of(layout, len(shape))
-    view: View = _wrap(
-        View, storage.allocate(shape, dtype, gpu, order, zeroed=zeroed, device=device)
-    )
+    data = storage.allocate(shape, dtype, device, order, zeroed=zeroed, space=space)
+    view: View = _wrap(View, data)
     view._is_owner, view._layout = True, layout
     return view

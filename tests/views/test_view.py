@@ -1,7 +1,10 @@
 """Making, slicing and changing Views from Python."""
 
+import ast
 import copy
+import inspect
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,6 +12,7 @@ from support import assert_same
 
 import pkport as pk
 from pkport.dtypes import ALL
+from pkport.views import declarations
 
 LAYOUTS = [pk.LayoutRight, pk.LayoutLeft]
 
@@ -175,3 +179,18 @@ def test_a_copy_has_its_own_memory(duplicate):
     view.fill(9)
     assert_same(copied, [[0, 1], [2, 3]])
     assert copied.layout is pk.LayoutLeft
+
+
+def test_type_checkers_see_just_the_methods_that_later_layers_supply():
+    stub = ast.parse(Path(declarations.__file__).with_suffix(".pyi").read_text())
+    declared = set()
+    for node in ast.walk(stub.body[-1]):
+        if isinstance(node, ast.FunctionDef):
+            declared.add(node.name)
+        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            declared.add(node.id)
+    own = ast.parse(inspect.getsource(pk.View)).body[0].body
+    defined = {node.name for node in own if isinstance(node, ast.FunctionDef)}
+    members = vars(pk.View).items()
+    methods = {name for name, x in members if callable(x) or isinstance(x, property)}
+    assert methods - defined - {"_assign", "_power", "_select"} == declared

@@ -57,17 +57,17 @@ def fill(target: Any, value: Any, label: str = "fill") -> None:
 @recordable
 def _new(shape: Shape, dtype: Any, device: Any, *, zeroed: bool = False) -> View:
     dtype = dtypes.float64 if dtype is None else dtypes.as_dtype(dtype)
-    extents, gpu = storage.as_shape(shape), devices.resolve(device).index
-    if gpu is None and extents and all(extents) and small.is_few(math.prod(extents)):
+    extents, target = storage.as_shape(shape), devices.resolve(device)
+    if target.is_host and extents and all(extents) and small.is_few(math.prod(extents)):
         return as_result((np.zeros if zeroed else np.empty)(extents, dtype.dtype))
-    return views.empty(extents, dtype, Layout.LayoutRight, gpu, zeroed=zeroed, device=device)
+    return views.empty(extents, dtype, Layout.LayoutRight, target, zeroed=zeroed, space=device)
 
 
 def _new_like(x: Any, dtype: Any, device: Any, *, zeroed: bool = False) -> View:
     like = x if isinstance(x, View) else share(as_data(x))
     dtype = like.dtype if dtype is None else dtypes.as_dtype(dtype)
-    gpu = like.device.index if device is None else devices.resolve(device).index
-    return _empty_view(like.shape, dtype, like.layout, gpu, zeroed=zeroed, device=device)
+    target = like.device if device is None else devices.resolve(device)
+    return _empty_view(like.shape, dtype, like.layout, target, zeroed=zeroed, space=device)
 
 
 def _filled(label: str, view: View, value: Any) -> View:
@@ -176,7 +176,7 @@ def arange(
     """
     start, stop = (0, start) if stop is None else (start, stop)
     if type(start) is type(stop) is type(step) is int and step and dtype is None:
-        if small.is_few(abs(start) + abs(stop)) and devices.resolve(device).index is None:
+        if small.is_few(abs(start) + abs(stop)) and devices.resolve(device).is_host:
             return as_result(np.arange(start, stop, step))
     start, stop, step = given = [_number("arange", each) for each in (start, stop, step)]
     is_whole = all(isinstance(each, int) for each in given)

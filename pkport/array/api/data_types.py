@@ -55,7 +55,7 @@ def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> A
     if not copy and wanted == data.dtype and devices.holds(device, gpu, data):
         return x if isinstance(x, View) else share(data)
     operands.require_castable("astype", data.dtype, wanted)
-    result = storage.allocate(data.shape, wanted, gpu, strided.memory_order(data), device=device)
+    result = storage.allocate(data.shape, wanted, gpu, strided.memory_order(data), space=device)
     copy_into(result, data, "astype")
     return (
         result[()]

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     import numpy as np
 
     from pkport.classifier import TensorBase
-    from pkport.views.indexed import Values as Operand
+    from pkport.views.declarations import Values as Operand
     from pkport.views.view import View
 
     Scalar = complex | np.generic
