@@ -98,10 +98,10 @@ def as_dtype(value: Any) -> DType:
         return value
     if is_real(value):
         return _Precision.default
-    found = OF_NUMPY.get(np.dtype(value))
-    if found is None:
+    dtype = OF_NUMPY.get(np.dtype(value))
+    if dtype is None:
         raise TypeError(f"pkport has no dtype {np.dtype(value)}; it has {', '.join(map(str, ALL))}")
-    return found
+    return dtype
 
 
 def promote(a: DType, b: DType) -> DType:

@@ -59,14 +59,14 @@ def require_writeable(data: Data, subject: str = "the View", use: str = "") -> N
 
 
 def begin_write(data: Data, subject: str = "the View", use: str = "") -> None:
-    """Call it before any write that is not a launch's. It raises a PyTorch tensor's version."""
+    """Check and announce a write outside a launch. A PyTorch tensor's version goes up."""
     require_writeable(data, subject, use)
     _core.note_write(data)
 
 
 @functools.lru_cache(256)
 def overlaps_itself(shape: tuple[int, ...], strides: tuple[int, ...], itemsize: int) -> bool:
-    """The search that `has_distinct_elements` makes where axes interleave.
+    """Whether two elements share memory. `has_distinct_elements` asks where axes interleave.
 
     Two indexes first differ along some axis, and only their difference matters. So it is enough to
     compare each axis's first slice with its other slices.
@@ -79,7 +79,7 @@ def overlaps_itself(shape: tuple[int, ...], strides: tuple[int, ...], itemsize: 
 
 
 def may_share_elements(a: NDArray[Any], b: NDArray[Any]) -> bool:
-    """Exact, unless the strides are so entangled that the search gives up and says yes."""
+    """Whether they overlap. If the strides are so entangled that NumPy gives up, says yes."""
     return np.may_share_memory(a, b, max_work=1_000_000)  # type: ignore[arg-type]
 
 
@@ -88,7 +88,7 @@ def bounds(data: Data) -> tuple[int, int]:
     if not data.size:
         return 0, 0
     reach = [stride * (extent - 1) for stride, extent in zip(data.strides, data.shape, strict=True)]
-    low = address(data) + sum(each for each in reach if each < 0)
+    low = address(data) + sum(step for step in reach if step < 0)
     return low, low + sum(map(abs, reach)) + data.dtype.itemsize
 
 
@@ -133,7 +133,7 @@ def is_dense(data: Data) -> bool:
 
 
 def restrided(data: Any, shape: Sequence[int], strides: Sequence[int], offset: int = 0) -> Any:
-    """Other elements of the same memory. The caller keeps them inside it."""
+    """An array over the same memory, with another layout. The caller keeps it in bounds."""
     if not isinstance(data, DeviceArray):
         return _core.restrided(data, shape, strides, offset)
     where = data.device, data.writeable, data.owner, data.stream
@@ -144,17 +144,17 @@ def viewed(data: Any, change: Callable[..., Any], *args: Any) -> Any:
     """`change(data, *args)`, for a NumPy function that gives an array over the same memory."""
     if not isinstance(data, DeviceArray):
         return change(data, *args)
-    # NumPy works it out, and words the errors, on elements of no bytes.
+    # NumPy computes the new layout, and words any error, on an array of zero-byte elements.
     model = _core.restrided(_NOTHING, data.shape, data.strides, 0)
-    found = change(model, *args)
-    if found.ndim > MOST_AXES:
-        raise ValueError(f"a View has at most {MOST_AXES} axes, not {found.ndim}")
-    offset = address(found) - address(model) if found.size else 0
+    changed = change(model, *args)
+    if changed.ndim > MOST_AXES:
+        raise ValueError(f"a View has at most {MOST_AXES} axes, not {changed.ndim}")
+    offset = address(changed) - address(model) if changed.size else 0
     # What NumPy takes for the stride of a single element is an element's size.
-    steps = zip(found.shape, found.strides, strict=True)
+    steps = zip(changed.shape, changed.strides, strict=True)
     strides = [stride if extent > 1 else data.dtype.itemsize for extent, stride in steps]
-    where = data.device, data.writeable and found.flags.writeable, data.owner, data.stream
-    return DeviceArray(data.address + offset, data.kind, found.shape, strides, *where)
+    where = data.device, data.writeable and changed.flags.writeable, data.owner, data.stream
+    return DeviceArray(data.address + offset, data.kind, changed.shape, strides, *where)
 
 
 def part(data: Any, which: int) -> Any:
@@ -176,16 +176,16 @@ def along(data: Any, axis: int, chosen: int | slice) -> Any:
     return indexed(data, (*[slice(None)] * axis, chosen))
 
 
-def require_broadcast(own: tuple[int, ...], shape: tuple[int, ...]) -> None:
-    if len(shape) < len(own) or any(
-        n not in (1, m) for n, m in zip(own[::-1], shape[::-1], strict=False)
+def require_broadcast(original: tuple[int, ...], shape: tuple[int, ...]) -> None:
+    if len(shape) < len(original) or any(
+        n not in (1, m) for n, m in zip(original[::-1], shape[::-1], strict=False)
     ):
-        raise ValueError(f"shape {own} does not broadcast to {shape}")
+        raise ValueError(f"shape {original} does not broadcast to {shape}")
 
 
 def broadcast(data: Any, shape: tuple[int, ...]) -> Any:
     if data.shape == shape:
         return data
     require_broadcast(data.shape, shape)
-    own = [stride * (extent > 1) for stride, extent in zip(data.strides, data.shape, strict=True)]
-    return restrided(data, shape, [0] * (len(shape) - data.ndim) + own)
+    steps = [stride * (extent > 1) for stride, extent in zip(data.strides, data.shape, strict=True)]
+    return restrided(data, shape, [0] * (len(shape) - data.ndim) + steps)

@@ -50,14 +50,14 @@ def register(commands: Commands) -> None:
     )
 
 
-def _enter(options: argparse.Namespace) -> Hardware:
+def _select_device(options: argparse.Namespace) -> Hardware:
     if enter_place(options) is ExecutionSpace.Debug:
         raise CommandError("the Debug space runs Python; choose --space OpenMP, Serial or Cuda")
     return hardware.describe()
 
 
 def _require_room(size: int) -> None:
-    """Linux grants more memory than it has, and kills the process that goes on to use it."""
+    """Refuse a size that cannot fit. Linux would grant it, then kill the process for using it."""
     room = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     if size > room:
         raise CommandError(
@@ -67,7 +67,7 @@ def _require_room(size: int) -> None:
 
 
 def _memory(options: argparse.Namespace) -> Answer:
-    device = _enter(options)
+    device = _select_device(options)
     # Each array is twice the cache, so a pass finds nothing of the one before.
     size = options.size or max(2 * (device.cache_bytes or 0) // 8, _LEAST_ELEMENTS)
     if spaces.get_default_space().is_host:
@@ -77,7 +77,7 @@ def _memory(options: argparse.Namespace) -> Answer:
 
 
 def _flops(options: argparse.Namespace) -> Answer:
-    device = _enter(options)
+    device = _select_device(options)
     space = spaces.get_default_space()
     size = options.size or (2**14 * spaces.threads_of(space) if space.is_host else 2**22)
     _require_room(6 * 8 * size)
@@ -86,7 +86,7 @@ def _flops(options: argparse.Namespace) -> Answer:
 
 
 def _matmul(options: argparse.Namespace) -> Answer:
-    device, size = _enter(options), options.size or 1024
+    device, size = _select_device(options), options.size or 1024
     _require_room(12 * 4 * size**2)
     rows = workloads.matmul(size, device, options.tune)
     answer = _answer("matmul", f"{size} x {size} float32", size, "GFLOP/s", device, rows)

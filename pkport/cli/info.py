@@ -90,7 +90,11 @@ def _probe(look: Callable[[], Fields]) -> Fields:
 
 def _devices(space: ExecutionSpace, number: int | None) -> Fields:
     threads, devices = spaces.threads_of(space), space.backend.devices()
-    return {"devices": [_device(one, threads) for one in devices if number in (None, one.index)]}
+    return {
+        "devices": [
+            _device(device, threads) for device in devices if number in (None, device.index)
+        ]
+    }
 
 
 def _device(device: Device, threads: int) -> Fields:

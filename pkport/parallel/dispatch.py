@@ -1,4 +1,4 @@
-"""The dispatch functions. They live in the core, which comes here for all that is not warm."""
+"""The dispatch functions. They live in the core, which calls this module on a cold launch."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ def _specialise(fields: tuple[Any, ...]) -> _core.Variant:
 def _interpret(fields: tuple[Any, ...]) -> Any:
     request = Request.from_core(fields)
     if isinstance(request.work, list | tuple):
-        return _run_each(request)
+        return _run_list(request)
     if isinstance(request.work, IRWorkunit):
         raise TypeError(f"'{request.work.__name__}' is IR, with no Python for Debug to run")
     from pkport.debug.runner import run
@@ -34,7 +34,7 @@ def _interpret(fields: tuple[Any, ...]) -> Any:
     return run(request)
 
 
-def _run_each(request: Request) -> None:
+def _run_list(request: Request) -> None:
     """`parallel_for(policy, [first, second], args_0={...}, args_1={...})`."""
     names = [f"args_{k}" for k in range(len(request.work))]
     if request.pattern is not Pattern.FOR or request.extras:

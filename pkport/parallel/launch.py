@@ -45,8 +45,11 @@ class Launch(functools.partial[Any]):
         }
         super().__setstate__((func, args, keywords, attributes))  # type: ignore[misc]
 
+    def _parse(self) -> Request:
+        return Request.from_core(_PARSERS[self.func](*self.args, **self.keywords))
+
     def _request(self, space: ExecutionSpace | None = None) -> Request:
-        request = Request.from_core(_PARSERS[self.func](*self.args, **self.keywords))
+        request = self._parse()
         if (space := spaces.resolve(space or request.space)) is not request.space:
             # A schedule belongs to the space that it was given for.
             request = dataclasses.replace(request, space=space, schedule=None)
@@ -65,7 +68,7 @@ class Launch(functools.partial[Any]):
         request = self._request(space)
         executable = request.executable()
         has_device = devices.available(request.space.kind)
-        if executable.lowered.races and has_device and request.space is self._request_space():
+        if executable.lowered.races and has_device and request.space is self._parse().space:
             # What is done about races depends on the arguments, and on what earlier launches saw.
             with contextlib.suppress(DataRaceError, DeviceError, TracingError):
                 version = _CHOOSERS[self.func](*self.args, **self.keywords)
@@ -76,7 +79,7 @@ class Launch(functools.partial[Any]):
         return executable
 
     def schedule(self, space: ExecutionSpace | None = None) -> Schedule:
-        """The one in force: that given, or else that stored by tuning, or else the default."""
+        """The schedule in force: the one given, or else one stored by tuning, or the default."""
         return self._executable(space).schedule()
 
     def with_schedule(self, schedule: Schedule) -> Launch:
@@ -94,7 +97,7 @@ class Launch(functools.partial[Any]):
         # The core tells schedules apart by the identity of this string.
         keywords = self.keywords | {_SCHEDULE: sys.intern(schedule.to_json())}
         launch = Launch(self.func, *self.args, **keywords)
-        if self._request_space() is not ExecutionSpace.Debug:
+        if self._parse().space is not ExecutionSpace.Debug:
             launch._executable()
         return launch
 
@@ -115,9 +118,6 @@ class Launch(functools.partial[Any]):
 
         return tune(self, trials, progress=progress)
 
-    def _request_space(self) -> ExecutionSpace:
-        return Request.from_core(_PARSERS[self.func](*self.args, **self.keywords)).space
-
     def candidates(self, near: Schedule | None = None) -> Iterator[Schedule]:
         """Legal schedules, each once: the most promising first, or those a step from `near`."""
         if not isinstance(near, Schedule | None):
@@ -126,7 +126,7 @@ class Launch(functools.partial[Any]):
         return request.executable().candidates(request.extents, near)
 
     def schedule_key(self) -> Key:
-        """What a tuned schedule for this launch is stored under."""
+        """The key under which a tuned schedule for this launch is stored."""
         request = self._request()
         return request.executable().key(request.size_class, request.device)
 

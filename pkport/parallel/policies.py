@@ -60,13 +60,12 @@ def _listed(name: str, values: Any) -> Sequence[Any]:
 
 
 class Policy:
-    # What the core reads: the space's number, then the begin and the end of each axis; and for an
-    # instance of Cuda, its GPU, its stream and itself; and for teams,
-    # `TeamShape` of bindings/abi.hpp.
+    # The core reads these. The range is the space's number, then each axis's begin and end. The
+    # queue is an instance's device code, its stream and the instance. The team is a `TeamShape`.
     __slots__ = ("_pkport_queue", "_pkport_range", "_pkport_team")
 
     def __init__(self, space: Space, bounds: Sequence[Any]) -> None:
-        """Programs make a policy for each launch, so the usual case takes few steps."""
+        """Scripts make a policy for each launch, so the usual case takes few steps."""
         self._pkport_queue = None
         self._pkport_team: tuple[int, ...] | None = None
         for bound in bounds:
@@ -77,7 +76,8 @@ class Policy:
             self._pkport_range = _core.get_default_space(), *bounds
             return
         if isinstance(space, ExecutionSpaceInstance):
-            self._pkport_queue, space = (space.device.index, space.handle, space), space.space
+            code = None if space.device.is_host else space.device.code
+            self._pkport_queue, space = (code, space.handle, space), space.space
         number = _NUMBERS.get(id(space))
         self._pkport_range = (
             spaces.AVAILABLE.index(spaces.resolve(space)) if number is None else number,
@@ -209,8 +209,8 @@ class TeamPolicy(Policy):
         self, space: Space, league_size: Any, team_size: Any, vector_length: Any = AUTO
     ) -> None:
         size, length = (
-            0 if isinstance(each, str) and each == AUTO else _bound(each) or -1
-            for each in (team_size, vector_length)
+            0 if isinstance(count, str) and count == AUTO else _bound(count) or -1
+            for count in (team_size, vector_length)
         )
         if not 0 <= size <= LARGEST_TEAM:
             raise ValueError(
@@ -237,7 +237,7 @@ class TeamPolicy(Policy):
         """Reserve scratch. On a GPU, level 0 is shared memory, and level 1 is global memory."""
         if level not in (0, 1):
             raise ValueError(f"a scratch level is 0 or 1, not {level!r}")
-        if not amounts or not all(isinstance(each, PerTeam | PerThread) for each in amounts):
+        if not amounts or not all(isinstance(amount, PerTeam | PerThread) for amount in amounts):
             raise TypeError(
                 "set_scratch_size takes a level, then pk.PerTeam(bytes) or pk.PerThread(bytes)"
             )

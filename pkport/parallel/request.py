@@ -26,8 +26,8 @@ DISPATCH: dict[Pattern, Callable[..., Any]] = {
     Pattern.SCAN: _core.parallel_scan,
 }
 
-# Under this keyword, a distributed launch has a function that reshapes the translation. Its other
-# keywords that the workunit does not take begin with the same text.
+# A distributed launch passes a function that rewrites the translation under this keyword. Other
+# keywords that are not the workunit's start with the same text.
 STAGE = "_pkport_stage"
 
 

@@ -14,7 +14,7 @@ import sys
 
 
 def failure() -> BaseException | None:
-    """While the interpreter exits: the uncaught exception, if there was one."""
+    """The uncaught exception that ended the program, if any. Call it from an exit handler."""
     # Test runners and debuggers set `last_value` too, to what has not reached the outermost frame.
     trace = getattr(sys, "last_traceback", None)
     if trace and trace.tb_frame.f_back is None and not hasattr(sys, "ps1"):

@@ -1,4 +1,4 @@
-"""Work that runs on a thread of its own. `pk.fence` waits for it, and raises what nobody has."""
+"""Work that runs on a thread of its own. `pk.fence` waits for it, and raises its exception."""
 
 from __future__ import annotations
 
@@ -9,15 +9,15 @@ from collections.abc import Callable
 from pkport import _core
 from pkport.strided import Data
 
-# Those that are running, or have an exception that is yet to be raised. Oldest first.
+# The tasks that are running, or whose exception is yet to be raised. Oldest first.
 _pending: dict[Task, None] = {}
 os.register_at_fork(after_in_child=_pending.clear)
 
 
 class Task:
-    """`cancel` is called from another thread, again and again until `work` returns.
+    """Runs `work` on a new thread. Any use of `arrays` through pkport first waits for the task.
 
-    Whatever touches one of `arrays` through pkport waits for it first.
+    To stop it, another thread calls `cancel` repeatedly until `work` returns.
     """
 
     def __init__(

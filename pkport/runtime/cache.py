@@ -46,10 +46,10 @@ def lock(key: str) -> threading.RLock:
 
 
 def compiled(key: str, compile_it: Callable[[], bytes]) -> bytes:
-    """The entry. If it has to be made, one thread of one process does that."""
+    """The entry for `key`. If it is missing, only one thread of one process compiles it."""
     with lock(key), contextlib.ExitStack() as stack:
         if (content := read(key)) is None:
-            stack.enter_context(_turn(key))
+            stack.enter_context(_compile_lock(key))
             content = read(key)
         if content is None:
             with profiling.compiling():
@@ -59,7 +59,7 @@ def compiled(key: str, compile_it: Callable[[], bytes]) -> bytes:
 
 
 @contextlib.contextmanager
-def _turn(key: str) -> Iterator[None]:
+def _compile_lock(key: str) -> Iterator[None]:
     """Wait while another process compiles this entry. Its lock ends with it, however it ends.
 
     The lock only saves work, so a file system with none, or a stopped holder, holds nobody up.
@@ -97,16 +97,16 @@ def _is_private(path: Path) -> bool:
 @functools.cache
 def folder() -> Path:
     """Kernels are code, so they come only from a folder that no other user can write."""
-    wanted = settings.cache_dir
+    configured = settings.cache_dir
     try:
-        wanted.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if _is_private(wanted):
-            return wanted
+        configured.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if _is_private(configured):
+            return configured
         reason = "it is unwritable, or other users can write it"
     except OSError as error:
         reason = error.strerror or str(error)
     logging.getLogger("pkport").warning(
-        "pkport is using a temporary kernel cache in place of %s: %s", wanted, reason
+        "pkport is using a temporary kernel cache in place of %s: %s", configured, reason
     )
     private, owner = Path(tempfile.mkdtemp(prefix="pkport-")), os.getpid()
 
@@ -129,10 +129,10 @@ def scratch(size: int) -> Iterator[Path]:
         with contextlib.ExitStack() as stack:
             try:
                 Path(parent := find_parent()).mkdir(mode=0o700, parents=True, exist_ok=True)
-                made = tempfile.TemporaryDirectory(
+                temporary = tempfile.TemporaryDirectory(
                     prefix="scratch-", dir=parent, ignore_cleanup_errors=True
                 )
-                path = Path(stack.enter_context(made))
+                path = Path(stack.enter_context(temporary))
                 with tempfile.TemporaryFile(dir=path) as trial:
                     os.posix_fallocate(trial.fileno(), 0, size)
             except OSError as error:
@@ -173,7 +173,7 @@ def _digest(key: str, content: bytes) -> bytes:
 
 
 def read(key: str) -> bytes | None:
-    """None if the entry is missing or damaged."""
+    """The entry's content; None if it is missing or damaged."""
     try:
         stored = _path(key).read_bytes()
     except OSError:
@@ -201,17 +201,17 @@ def write(key: str, content: bytes) -> None:
 
 def entries() -> dict[Path, int]:
     """Each entry of the configured folder, with its size. Other files there are not the cache's."""
-    found = _statuses(settings.cache_dir.glob("kernels-?/*"))
-    return {path: status.st_size for path, status in found.items()}
+    statuses = _statuses(settings.cache_dir.glob("kernels-?/*"))
+    return {path: status.st_size for path, status in statuses.items()}
 
 
 def _statuses(paths: Iterable[Path]) -> dict[Path, os.stat_result]:
-    found = {}
+    statuses = {}
     for path in paths:
         if _ENTRY.fullmatch(path.name):
             with contextlib.suppress(FileNotFoundError):  # another process has just dropped it
-                found[path] = path.stat()
-    return found
+                statuses[path] = path.stat()
+    return statuses
 
 
 def _trim(shard: Path) -> None:

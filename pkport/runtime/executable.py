@@ -1,4 +1,4 @@
-"""A translated kernel on one space: what the core's variant calls back into."""
+"""A translated kernel on one space. The core's variant calls back into it for all but launches."""
 
 from __future__ import annotations
 
@@ -117,7 +117,7 @@ class Executable:
         return stored_schedules.Key(digest, size_class, self.backend.identity(device), name, space)
 
     def stored(self, size_class: int, device: Device) -> Self | None:
-        """Under the schedule that tuning found. One that is no longer legal is passed over."""
+        """This kernel under the schedule that tuning stored, if there is a legal one."""
         return stored_schedules.find(self.key(size_class, device), self.rescheduled)
 
     def stored_variant(self, size_class: int, code: int) -> _core.Variant | None:

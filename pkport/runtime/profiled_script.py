@@ -1,4 +1,4 @@
-"""The half of `pkport profile` that is in the script's process: from the import to the exit."""
+"""The part of `pkport profile` that runs in the script's process, from import to exit."""
 
 from __future__ import annotations
 
@@ -65,7 +65,7 @@ def _text(recorded: Profile, fields: dict[str, Any]) -> str:
 
 
 def _print(text: str) -> None:
-    """In one piece, which other ranks do not cut. The script may have replaced `sys.stdout`."""
+    """Print in one write, which ranks do not interleave, and past a replaced `sys.stdout`."""
     for stream in sys.stdout, sys.__stdout__:
         with contextlib.suppress(AttributeError, OSError, ValueError):
             stream.flush()  # type: ignore[union-attr]

@@ -17,7 +17,7 @@ Path = tuple[str, ...]  # the names of nested regions, outermost first
 # A program may well put its step's number in each label, and so make millions of them.
 MOST_ROWS = 1000
 OTHER_REGIONS = "(other regions)"
-_WIDEST_LABEL = 60  # a longer one pushes only its own row aside
+_WIDEST_LABEL = 60  # a longer label shifts only its own row
 
 
 @dataclass(slots=True)
@@ -44,7 +44,7 @@ class Totals:
 class RegionTotals:
     calls: int = 0
     seconds: float = 0.0
-    # Those launched in it directly, and not in a region inside it.
+    # The launches directly in this region, and not those in a region nested in it.
     by_label: defaultdict[str, Totals] = field(default_factory=lambda: defaultdict(Totals))
 
 
@@ -67,42 +67,44 @@ class Profile:
     trace: Trace | None = field(default=None, repr=False)
 
     def row_for(self, label: str, name: str) -> str:
-        """Once the table is full, a new label gives way to `name`, its workunit's."""
+        """The row for `label`. Once the table is full, a new label counts under `name`."""
         return label if label in self.by_label or len(self.by_label) < MOST_ROWS else name
 
     def region(self, path: Path) -> RegionTotals:
         if path not in self.by_region:
             if len(self.by_region) >= MOST_ROWS:
-                known = sum(path[:depth] in self.by_region for depth in range(1, len(path)))
-                path = path[:known] + (OTHER_REGIONS,) * (len(path) - known)
+                listed = sum(path[:depth] in self.by_region for depth in range(1, len(path)))
+                path = path[:listed] + (OTHER_REGIONS,) * (len(path) - listed)
             for depth in range(1, len(path) + 1):
                 self.by_region.setdefault(path[:depth], RegionTotals())
         return self.by_region[path]
 
     def fields(self) -> dict[str, Any]:
-        """For JSON."""
+        """The profile as a dict that can be written as JSON."""
         regions = [
             {
                 "path": path,
-                "calls": each.calls,
-                "seconds": each.seconds,
-                "labels": _rows(each.by_label, ("calls", "seconds", "bytes")),
+                "calls": totals.calls,
+                "seconds": totals.seconds,
+                "labels": _rows(totals.by_label, ("calls", "seconds", "bytes")),
             }
-            for path, each in list(self.by_region.items())
+            for path, totals in list(self.by_region.items())
         ]
         return {
             "launches": self.launches,
             "compiles": self.compiles,
             "copies": self.copies,
-            "labels": _rows(self.by_label, [each.name for each in dataclasses.fields(Totals)]),
+            "labels": _rows(self.by_label, [column.name for column in dataclasses.fields(Totals)]),
             "regions": regions,
         }
 
     def __str__(self) -> str:
         rows = [["label", "calls", "time (ms)", "GB/s", "compiles", "compiling (ms)", "copies"]]
-        for label, each in _slowest_first(self.by_label):
-            compiling = f"{each.compile_seconds * 1e3:.1f}"
-            rows.append([label, *each.cells(), str(each.compiles), compiling, str(each.copies)])
+        for label, totals in _slowest_first(self.by_label):
+            compiling = f"{totals.compile_seconds * 1e3:.1f}"
+            rows.append(
+                [label, *totals.cells(), str(totals.compiles), compiling, str(totals.copies)]
+            )
         lines = _table(rows)
         if self.by_region:
             lines += ["", *_table([["region", "calls", "time (ms)", "GB/s"], *self._tree()]), ""]
@@ -111,19 +113,19 @@ class Profile:
 
     def _tree(self) -> Iterator[list[str]]:
         regions = dict(self.by_region)
-        ranks = {path: (-each.seconds, path[-1]) for path, each in regions.items()}
+        ranks = {path: (-region.seconds, path[-1]) for path, region in regions.items()}
         for path in sorted(regions, key=lambda p: [ranks[p[: k + 1]] for k in range(len(p))]):
-            each, indent = regions[path], "  " * (len(path) - 1)
-            yield [f"{indent}[{path[-1]}]", *Totals(each.calls, each.seconds).cells()]
-            for label, totals in _slowest_first(each.by_label):
+            region, indent = regions[path], "  " * (len(path) - 1)
+            yield [f"{indent}[{path[-1]}]", *Totals(region.calls, region.seconds).cells()]
+            for label, totals in _slowest_first(region.by_label):
                 yield [f"{indent}  {label}", *totals.cells()]
 
 
 def printable(text: str) -> str:
-    """With escapes for what would break a line, steer a terminal or fail to encode."""
+    """Escape the characters that would break a line, steer a terminal or fail to encode."""
     if text.isprintable():
         return text
-    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 
 def _slowest_first(by_label: Mapping[str, Totals]) -> list[tuple[str, Totals]]:
@@ -132,8 +134,8 @@ def _slowest_first(by_label: Mapping[str, Totals]) -> list[tuple[str, Totals]]:
 
 def _rows(by_label: Mapping[str, Totals], names: Sequence[str]) -> list[dict[str, Any]]:
     return [
-        {"label": label} | {name: getattr(each, name) for name in names}
-        for label, each in _slowest_first(by_label)
+        {"label": label} | {name: getattr(totals, name) for name in names}
+        for label, totals in _slowest_first(by_label)
     ]
 
 

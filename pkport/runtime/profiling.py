@@ -22,8 +22,8 @@ Regions = tuple[tuple[str, float], ...]  # the name and the start of each, outer
 
 
 class _Thread(threading.local):
-    # Whom a compile or a copy is for: a label, and what to call it if the table is full.
-    payer: tuple[str, str] | None = None
+    # The launch that a compile or a copy counts for: its label, and its name for a full table.
+    owner: tuple[str, str] | None = None
 
 
 active: tuple[Profile, ...] = ()
@@ -41,13 +41,13 @@ def _set_active(profiles: tuple[Profile, ...]) -> None:
     _core.set_observer(Observation if is_observed else None, bool(profiles))
 
 
-def _leave_to_parent() -> None:
-    """What a forked child counted, its parent would never see."""
+def _stop_in_child() -> None:
+    """Stop profiling in a forked child, since the parent would never see what it counted."""
     global _lock
     _lock = threading.RLock()
-    for each in active:
-        if each.trace:
-            each.trace.abandon()
+    for recorded in active:
+        if recorded.trace:
+            recorded.trace.abandon()
     _set_active(())
 
 
@@ -83,7 +83,7 @@ def recording(recorded: Profile) -> Iterator[None]:
         _core.flush_own_queue()
     finally:
         with _lock:
-            _set_active(tuple(each for each in active if each is not recorded))
+            _set_active(tuple(other for other in active if other is not recorded))
             if recorded.trace:
                 recorded.trace.close()
 
@@ -108,8 +108,8 @@ def region(name: str) -> contextlib._GeneratorContextManager[None]:
 def _region(name: str) -> Iterator[None]:
     if is_observed:
         _core.flush_own_queue()
-    outer, own = _regions.get(), (name, start := perf_counter())
-    _regions.set((*outer, own))
+    outer, entry = _regions.get(), (name, start := perf_counter())
+    _regions.set((*outer, entry))
     if _ranges:
         _ranges.push(name)
     try:
@@ -120,9 +120,9 @@ def _region(name: str) -> Iterator[None]:
         if _ranges:
             _ranges.pop()
         # A generator's region may end before one that began after it.
-        _regions.set(tuple(each for each in _regions.get() if each is not own))
+        _regions.set(tuple(other for other in _regions.get() if other is not entry))
         if active:
-            _count_region((*outer, own), start, perf_counter() - start)
+            _count_region((*outer, entry), start, perf_counter() - start)
 
 
 def _path(recorded: Profile, regions: Regions) -> Path:
@@ -131,13 +131,13 @@ def _path(recorded: Profile, regions: Regions) -> Path:
 
 def _count_region(regions: Regions, start: float, seconds: float) -> None:
     with _lock:
-        for each in active:
-            if path := _path(each, regions):
-                totals = each.region(path)
+        for recorded in active:
+            if path := _path(recorded, regions):
+                totals = recorded.region(path)
                 totals.calls += 1
                 totals.seconds += seconds
-                if each.trace:
-                    each.trace.add("region", path[-1], start, seconds)
+                if recorded.trace:
+                    recorded.trace.add("region", path[-1], start, seconds)
 
 
 def _add(
@@ -149,7 +149,7 @@ def _add(
 
 
 def name_of(work: Any) -> str:
-    """What a launch with no label is called."""
+    """The name under which a launch with no label is listed."""
     name: str = getattr(work, "__name__", "")
     if name == "<lambda>" and hasattr(work, "__code__"):  # a kernel written in the IR has none
         return f"{name}:{work.__code__.co_firstlineno}"
@@ -157,36 +157,36 @@ def name_of(work: Any) -> str:
 
 
 class Observation:
-    """One launch, with its compiles and copies. The core makes and ends it."""
+    """Observes one launch, with its compiles and copies. The core creates and ends it."""
 
     __slots__ = ("_label", "_name", "_outer", "_profiles")
 
     def __init__(self, label: str | None, work: Any) -> None:
         self._name = name_of(work)
         self._label = self._name if label is None else label
-        self._profiles, self._outer = active, _thread.payer
-        _thread.payer = self._label, self._name
+        self._profiles, self._outer = active, _thread.owner
+        _thread.owner = self._label, self._name
         if _ranges:
             _ranges.push(self._label)
 
     def end(self, start: float, seconds: float, size: float) -> None:
         """`start` is 0 if the kernel never ran, or was not timed."""
-        _thread.payer = self._outer
+        _thread.owner = self._outer
         if _ranges:
             _ranges.pop()
         if start:
             with _lock:
-                for each in self._profiles:
-                    each.launches += 1
-                    row = each.row_for(self._label, self._name)
-                    _add(each, _regions.get(), row, 1, seconds, size)
-                    if each.trace:
-                        each.trace.add("kernel", self._label, start, seconds, size)
+                for recorded in self._profiles:
+                    recorded.launches += 1
+                    row = recorded.row_for(self._label, self._name)
+                    _add(recorded, _regions.get(), row, 1, seconds, size)
+                    if recorded.trace:
+                        recorded.trace.add("kernel", self._label, start, seconds, size)
 
 
 @contextlib.contextmanager
 def launching(label: str | None, work: Any, size: float) -> Iterator[None]:
-    """For a launch that the core does not run."""
+    """Observe a launch that the core does not run."""
     observation, start = Observation(label, work), perf_counter()
     try:
         yield
@@ -195,10 +195,10 @@ def launching(label: str | None, work: Any, size: float) -> Iterator[None]:
 
 
 class ReplayRun:
-    """Made where a replay is run, and entered on the thread that runs it.
+    """Observes one run of a replay. The caller creates it, and the thread that runs enters it.
 
-    `steps` has the label and the bytes of each. Unless `seconds` is set to the time of each, which
-    a GPU does not tell, the whole run's time has a row of its own.
+    `steps` has each step's label and bytes. If `seconds` is not set to each step's time, which a
+    GPU cannot tell, the whole run's time gets a row of its own.
     """
 
     def __init__(self, steps: Sequence[tuple[str, float]], iterations: int) -> None:
@@ -225,32 +225,34 @@ class ReplayRun:
         for (label, _size), spent in zip(steps, self.seconds, strict=False):
             times[f"{label} (ms)"] += spent * 1e3
         with _lock:
-            for each in self.profiles:
-                each.launches += calls * len(steps)
+            for recorded in self.profiles:
+                recorded.launches += calls * len(steps)
                 for k, (label, size) in enumerate(steps):
                     spent = self.seconds[k] if self.seconds else 0.0
-                    row = each.row_for(label, REPLAY)
-                    _add(each, self._regions, row, calls, spent, calls * size)
+                    row = recorded.row_for(label, REPLAY)
+                    _add(recorded, self._regions, row, calls, spent, calls * size)
                 if not self.seconds:
-                    _add(each, self._regions, REPLAY, 1, seconds, total)
-                if each.trace:
+                    _add(recorded, self._regions, REPLAY, 1, seconds, total)
+                if recorded.trace:
                     details = {"iterations": calls, **times}
-                    each.trace.add("replay", self._title(), self._start, seconds, total, details)
+                    recorded.trace.add(
+                        "replay", self._title(), self._start, seconds, total, details
+                    )
 
 
 @contextlib.contextmanager
 def charged_to(label: str) -> Iterator[None]:
-    """For compiles that are made ahead of their launch."""
-    outer, _thread.payer = _thread.payer, (label, REPLAY)
+    """Count compiles under `label`, when they are made ahead of that launch."""
+    outer, _thread.owner = _thread.owner, (label, REPLAY)
     try:
         yield
     finally:
-        _thread.payer = outer
+        _thread.owner = outer
 
 
 @contextlib.contextmanager
 def compiling() -> Iterator[None]:
-    label, name = _thread.payer or (_NO_LAUNCH, _NO_LAUNCH)
+    label, name = _thread.owner or (_NO_LAUNCH, _NO_LAUNCH)
     title, start = f"compile {label}", perf_counter()
     if _ranges:
         _ranges.push(title)
@@ -261,37 +263,27 @@ def compiling() -> Iterator[None]:
             _ranges.pop()
     seconds = perf_counter() - start
     with _lock:
-        for each in active:
-            totals = each.by_label[each.row_for(label, name)]
-            each.compiles += 1
+        for recorded in active:
+            totals = recorded.by_label[recorded.row_for(label, name)]
+            recorded.compiles += 1
             totals.compiles += 1
             totals.compile_seconds += seconds
-            if each.trace:
-                each.trace.add("compile", title, start, seconds)
+            if recorded.trace:
+                recorded.trace.add("compile", title, start, seconds)
 
 
-def count_wait(label: str, start: float) -> None:
-    """It ends now."""
+def count_wait(label: str, start: float, size: float = 0, *, is_copy: bool = False) -> None:
+    """Give a wait that ends now a row of its own. A copy also counts for the launch that needs it."""
     seconds = perf_counter() - start
     with _lock:
-        for each in active:
-            _add(each, _regions.get(), label, 1, seconds, 0)
-            if each.trace:
-                each.trace.add("wait", label, start, seconds)
-
-
-def count_copy(label: str, start: float, size: float) -> None:
-    """It ends now. Its time has a row of its own, and the launch that needed it counts it."""
-    seconds = perf_counter() - start
-    with _lock:
-        for each in active:
-            each.copies += 1
-            _add(each, _regions.get(), label, 1, seconds, size)
-            if _thread.payer:
-                each.by_label[each.row_for(*_thread.payer)].copies += 1
-            if each.trace:
-                each.trace.add("copy", label, start, seconds, size)
+        for recorded in active:
+            _add(recorded, _regions.get(), label, 1, seconds, size)
+            recorded.copies += is_copy
+            if is_copy and _thread.owner:
+                recorded.by_label[recorded.row_for(*_thread.owner)].copies += 1
+            if recorded.trace:
+                recorded.trace.add("copy" if is_copy else "wait", label, start, seconds, size)
 
 
 _set_active(())
-os.register_at_fork(after_in_child=_leave_to_parent)
+os.register_at_fork(after_in_child=_stop_in_child)

@@ -54,7 +54,7 @@ current: Callable[[], Recorder | None] = _core.get_recorder
 
 
 def traced(data: Any) -> Any:
-    """`data` as array functions must see it."""
+    """`data` itself, or while this thread records, the traced array that stands for it."""
     recorder = current()
     return data if recorder is None else recorder.alias(data)
 
@@ -80,7 +80,7 @@ def not_a_kernel(name: str) -> TracingError:
 
 
 def require_readable(data: Data, *, is_number: bool = False) -> None:
-    """What was read while recording would be out of date when the record runs."""
+    """Refuse to read elements while recording: they would be stale when the record runs."""
     if current() and (strided.is_traced(data) or not is_number):
         raise TracingError(
             f"the elements of this array of shape {data.shape} are not known while a "
@@ -93,7 +93,7 @@ def require_readable(data: Data, *, is_number: bool = False) -> None:
 
 
 class MemoryWatch:
-    """Tells a graph that a View which it uses has gone on to other memory."""
+    """Tells a graph that a View which it uses has been given new memory."""
 
     def __init__(self) -> None:
         self.arrays: list[Data] = []  # the very objects that the Views had

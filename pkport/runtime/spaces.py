@@ -68,7 +68,7 @@ class MemorySpace(enum.Enum):
         self.is_managed = name in (names.managed_memory for names in _GPU_SPACES.values())
 
 
-# The core knows a space by its place here.
+# The core knows a space by its index in this tuple.
 AVAILABLE = ExecutionSpace.OpenMP, ExecutionSpace.Serial, ExecutionSpace.Cuda, ExecutionSpace.Debug
 _NAMES = ", ".join(space.value for space in AVAILABLE)
 

@@ -30,21 +30,21 @@ _RANKS = "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "PALS_RANKID"
 def rank() -> int | None:
     # Slurm numbers a batch script and an interactive shell too, which are no ranks.
     is_step = os.environ.get("SLURM_STEP_NUM_TASKS", "1") != "1"
-    found = (os.environ.get(name, "") for name in (*_RANKS, *["SLURM_PROCID"] * is_step))
-    return next((int(each) for each in found if each.isdecimal()), None)
+    values = (os.environ.get(name, "") for name in (*_RANKS, *["SLURM_PROCID"] * is_step))
+    return next((int(value) for value in values if value.isdecimal()), None)
 
 
-def _marked(path: Path, mark: str) -> Path:
-    return path.with_name(f"{path.stem}.{mark}{path.suffix}")
+def _tagged(path: Path, tag: str) -> Path:
+    return path.with_name(f"{path.stem}.{tag}{path.suffix}")
 
 
-def destination(wanted: str | os.PathLike[str]) -> Path:
+def destination(requested: str | os.PathLike[str]) -> Path:
     """This rank's file. Raises OSError if it cannot be written, or holds anything but a trace."""
-    path = Path(wanted).absolute()
+    path = Path(requested).absolute()
     if path.is_dir():
         raise IsADirectoryError(f"a trace is a file, and {path} is a folder")
     if (number := rank()) is not None:
-        path = _marked(path, f"rank{number}")
+        path = _tagged(path, f"rank{number}")
     _require_free(path)
     return path
 
@@ -64,7 +64,7 @@ def _is_trace(path: Path) -> bool:
 
 
 def _claim(path: Path) -> int | None:
-    """An empty file, unless another profile is writing it."""
+    """Open, lock and empty the file; None if another profile is writing it."""
     handle = os.open(path, os.O_WRONLY | os.O_CREAT, 0o666)
     try:
         fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -83,29 +83,29 @@ def _quoted(text: str) -> str:
 
 
 class Trace:
-    """Written in batches. After each it is whole, in case the process is killed.
+    """A trace file. It is written in batches, and is valid after each, in case of a kill.
 
-    Its caller lets one thread in at a time.
+    It is not thread-safe: the caller holds a lock.
     """
 
-    def __init__(self, wanted: str | os.PathLike[str], most_events: int = MOST_EVENTS) -> None:
-        self.path = destination(wanted)
+    def __init__(self, requested: str | os.PathLike[str], most_events: int = MOST_EVENTS) -> None:
+        self.path = destination(requested)
         self._pid = os.getpid()
         while (handle := _claim(self.path)) is None:
-            _require_free(path := _marked(self.path, str(self._pid)))
+            _require_free(path := _tagged(self.path, str(self._pid)))
             self.path = path
         self._handle: int | None = handle
         self.events = self.left_out = 0
-        self.failure: OSError | None = None  # what ended it early
+        self.failure: OSError | None = None  # the error that cut the trace short
         self._most_events, self._full_at = most_events, math.inf
         self._threads = threading.local()
         self._batch: list[str] = []
         self._size, self._next_write = 0, 0.0
         name = printable(os.path.basename(sys.argv[0]))
         name = name if rank() is None else f"{name}, rank {rank()}"
-        self._append(_HEAD + self._naming("process", 0, name).encode())
+        self._append(_HEAD + self._name_event("process", 0, name).encode())
 
-    def _naming(self, what: str, thread: int, name: str) -> str:
+    def _name_event(self, what: str, thread: int, name: str) -> str:
         return (
             f'{{"ph":"M","name":"{what}_name","pid":{self._pid},"tid":{thread},'
             f'"args":{{"name":{_quoted(name)}}}}}'
@@ -120,16 +120,16 @@ class Trace:
         size: float = 0,
         details: Mapping[str, float] | None = None,
     ) -> None:
-        """Something that has just ended, on this thread."""
+        """Record an event that has just ended on this thread."""
         if self._handle is None:
             return
-        # What was under way when the trace filled up is still added: the regions around the rest.
+        # Events that began before the trace filled up are still added, such as enclosing regions.
         if start > self._full_at:
             self.left_out += 1
             return
         if (thread := getattr(self._threads, "number", None)) is None:
             thread = self._threads.number = threading.get_native_id()
-            self._batch.append(self._naming("thread", thread, threading.current_thread().name))
+            self._batch.append(self._name_event("thread", thread, threading.current_thread().name))
         args = f'"bytes":{size:.0f}' if size else ""
         if details:
             pairs = (f"{_quoted(key)}:{value}" for key, value in details.items())

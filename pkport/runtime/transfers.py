@@ -1,4 +1,4 @@
-"""Copies of whole blocks of memory between the host and GPUs. `pk.profile` shows each."""
+"""Copies of whole blocks of memory between the host and GPUs. `pk.profile` shows every copy."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def copy_block(target: Data, source: Data) -> None:
     start = time.perf_counter()
     (origin if to.is_host else to).backend.copy(target, source)
     label = "to host" if to.is_host else "to device" if origin.is_host else "between devices"
-    profiling.count_copy(f"copy {label}", start, source.size * source.dtype.itemsize)
+    profiling.count_wait(f"copy {label}", start, source.size * source.dtype.itemsize, is_copy=True)
 
 
 def on_host(managed: DeviceArray) -> NDArray[Any]:

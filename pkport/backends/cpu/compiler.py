@@ -55,7 +55,7 @@ def _run(command: list[str], source: str, folder: Path) -> None:
         try:
             output, _ = process.communicate(source.encode())
         except BaseException:
-            # The driver's children would go on working after Ctrl-C.
+            # The compiler's child processes would go on working after Ctrl-C.
             if process.returncode is None:
                 os.killpg(process.pid, signal.SIGKILL)
             raise

@@ -27,7 +27,7 @@ class Toolchain:
     identity: str  # tells this compiler from any other without running it
 
     def commands(self, flags: Sequence[str]) -> list[list[str]]:
-        """The first reads the source from its input, and the last writes `LIBRARY`."""
+        """The commands to run. The first reads the source from stdin; the last writes `LIBRARY`."""
         translate = [*self.compiler, *flags, "-x", "c++", "-"]
         link = ["-shared", "-o", LIBRARY, *_c_libraries()]
         if self.linker:
@@ -42,7 +42,7 @@ class _LinkMap(ctypes.Structure):
 
 @functools.cache
 def _c_libraries() -> list[str]:
-    """The very files that this process runs on.
+    """The paths of the C libraries that this process has loaded, for kernels to link against.
 
     `-lm` would need the C library's development package, and a compiler that brings its own, as
     conda's does, may have an older one with no vector routines.
@@ -53,9 +53,9 @@ def _c_libraries() -> list[str]:
             handle = ctypes.c_void_p(ctypes.CDLL(name)._handle)
         except OSError:
             continue  # glibc has vector routines for only some processors
-        found = ctypes.POINTER(_LinkMap)()
-        ctypes.CDLL("libdl.so.2").dlinfo(handle, _LINK_MAP, ctypes.byref(found))
-        paths.append(os.path.abspath(os.fsdecode(found.contents.path)))
+        link_map = ctypes.POINTER(_LinkMap)()
+        ctypes.CDLL("libdl.so.2").dlinfo(handle, _LINK_MAP, ctypes.byref(link_map))
+        paths.append(os.path.abspath(os.fsdecode(link_map.contents.path)))
     return paths
 
 
@@ -65,11 +65,11 @@ def _identity(files: Iterable[str], options: Sequence[str]) -> str:
 
 
 def _on_path(program: str, options: Sequence[str]) -> Toolchain | None:
-    if not (found := shutil.which(program)):
+    if not (path := shutil.which(program)):
         return None
-    files = [found, *filter(None, map(shutil.which, options))]  # as in "ccache g++"
-    # It runs in another folder.
-    return Toolchain((os.path.abspath(found), *options), (), _identity(files, options))
+    files = [path, *filter(None, map(shutil.which, options))]  # as in "ccache g++"
+    # The path is absolute because the compiler runs in another folder.
+    return Toolchain((os.path.abspath(path), *options), (), _identity(files, options))
 
 
 def _in_ziglang(options: Sequence[str]) -> Toolchain | None:
@@ -89,8 +89,8 @@ def _in_ziglang(options: Sequence[str]) -> Toolchain | None:
 @functools.cache
 def find() -> Toolchain:
     for program, *options in [settings.compiler] if settings.compiler else _USUAL:
-        if found := _in_ziglang(options) if program == _ZIGLANG else _on_path(program, options):
-            return found
+        if toolchain := _in_ziglang(options) if program == _ZIGLANG else _on_path(program, options):
+            return toolchain
     missing = f"{program!r}, which PKPORT_CXX or CXX names" if settings.compiler else "one"
     raise CompilerError(
         f"pkport needs a C++ compiler, and cannot find {missing}. Install the toolchain extra "
