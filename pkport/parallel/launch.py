@@ -48,6 +48,9 @@ class Launch(functools.partial[Any]):
     def _parse(self) -> Request:
         return Request.from_core(_PARSERS[self.func](*self.args, **self.keywords))
 
+    def _request_space(self) -> ExecutionSpace:
+        return self._parse().space
+
     def _request(self, space: ExecutionSpace | None = None) -> Request:
         request = self._parse()
         if (space := spaces.resolve(space or request.space)) is not request.space:
@@ -68,7 +71,7 @@ class Launch(functools.partial[Any]):
         request = self._request(space)
         executable = request.executable()
         has_device = devices.available(request.space.kind)
-        if executable.lowered.races and has_device and request.space is self._parse().space:
+        if executable.lowered.races and has_device and request.space is self._request_space():
             # What is done about races depends on the arguments, and on what earlier launches saw.
             with contextlib.suppress(DataRaceError, DeviceError, TracingError):
                 version = _CHOOSERS[self.func](*self.args, **self.keywords)
@@ -97,7 +100,7 @@ class Launch(functools.partial[Any]):
         # The core tells schedules apart by the identity of this string.
         keywords = self.keywords | {_SCHEDULE: sys.intern(schedule.to_json())}
         launch = Launch(self.func, *self.args, **keywords)
-        if self._parse().space is not ExecutionSpace.Debug:
+        if self._request_space() is not ExecutionSpace.Debug:
             launch._executable()
         return launch
 

@@ -172,7 +172,7 @@ def _abandon_work_after_ctrl_c() -> None:
 
 @functools.cache
 def fence_at_exit(process: int) -> None:
-    """Make a fault that nobody waited for end the program with an erro"""
+    """Fence at exit, so that a fault that nobody waited for still fails the program."""
 
     @atexit.register
     def finish() -> None:

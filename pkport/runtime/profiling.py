@@ -273,7 +273,7 @@ def compiling() -> Iterator[None]:
 
 
 def count_wait(label: str, start: float, size: float = 0, *, is_copy: bool = False) -> None:
-    """Give a wait that ends now a row of its own. A copy also counts for the launch that needs it."""
+    """Give a wait that ends now a row of its own. A copy also counts for its launch."""
     seconds = perf_counter() - start
     with _lock:
         for recorded in active:
