@@ -2,6 +2,7 @@
 
 # ruff: noqa: E402, I001, RUF022 (a line for each name would triple this file)
 
+import builtins as _builtins
 import os as _os
 
 # Under OMP_PROC_BIND, loading the core pins this thread, and so any program that it starts.
@@ -21,6 +22,7 @@ from math import e, inf, nan, pi
 from pkport import fft as fft
 from pkport import linalg as linalg
 from pkport.array import methods as _array_methods  # gives View its operators
+from pkport.array.api import elementwise_functions as _elementwise
 from pkport.array.api import inspection as _inspection
 from pkport.array.binning import BinOp1D, BinOp3D, BinSort
 from pkport.array.conversion import asarray, from_dlpack
@@ -30,19 +32,7 @@ from pkport.array.api.creation import (
     triu, zeros, zeros_like,
 )  # fmt: skip
 from pkport.array.api.data_types import astype, can_cast, finfo, iinfo, isdtype, result_type
-from pkport.array.api.elementwise_functions import abs as abs
-from pkport.array.api.elementwise_functions import (
-    acos, acosh, add, asin, asinh, atan, atan2, atanh, bitwise_and, bitwise_invert,
-    bitwise_left_shift, bitwise_or, bitwise_right_shift, bitwise_xor, cbrt, ceil, clip, conj,
-    copysign, cos, cosh, divide, equal, erf, erfc, exp, exp2, expm1, fabs, floor, floor_divide,
-    fmax, fmin, fmod, greater, greater_equal, hypot, imag, isfinite, isinf, isnan, less, less_equal,
-    lgamma, log, log1p, log2, log10, logaddexp, logaddexp2, logical_and, logical_not, logical_or,
-    logical_xor, maximum, minimum, multiply, negative, nextafter, not_equal, positive,
-    reciprocal, remainder, rint, rsqrt, sign, signbit, sin, sinh, sqrt, square, subtract, tan, tanh,
-    tgamma, trunc,
-)  # fmt: skip
-from pkport.array.api.elementwise_functions import pow as pow
-from pkport.array.api.elementwise_functions import round as round
+from pkport.array.api.elementwise_functions import clip, imag
 from pkport.array.api.indexing import take, take_along_axis
 from pkport.array.api.joining import concat, repeat, roll, stack, tile
 from pkport.array.api.manipulation import (
@@ -125,6 +115,7 @@ if _typing.TYPE_CHECKING:
     )  # fmt: skip
     from pkport._typed import bool as bool
     from pkport._typed import float as float
+    from pkport.array.api.signatures import *  # noqa: F403
 else:
     from pkport.array.api.elementwise_functions import real
     from pkport.dtypes import (
@@ -140,6 +131,7 @@ else:
         Acc, Const, View1D, View2D, View3D, View4D, View5D, View6D, View7D, View8D,
     )  # fmt: skip
 
+    globals().update(_elementwise.OF_ROWS)
     ScratchView1D = _ScratchView(1)
     ScratchView2D = _ScratchView(2)
     ScratchView3D = _ScratchView(3)
@@ -193,37 +185,30 @@ __all__ = [
     "TeamThreadMDRange", "TeamThreadRange", "Tensor", "ThreadVectorRange", "Threads", "Timer",
     "TracingError", "Trait", "TraitDefault", "TranslationError", "Unmanaged", "View", "View1D",
     "View2D", "View3D", "View4D", "View5D", "View6D", "View7D", "View8D", "ViewType",
-    "ViewTypeInfo", "acos", "acosh", "add", "arange", "argmax", "argmin", "argsort", "array",
-    "asarray", "asin", "asinh", "astype", "atan", "atan2", "atanh", "atomic_add",
-    "atomic_compare_exchange", "atomic_exchange", "atomic_fetch_add", "atomic_fetch_and",
-    "atomic_fetch_div", "atomic_fetch_lshift", "atomic_fetch_max", "atomic_fetch_min",
-    "atomic_fetch_mod", "atomic_fetch_mul", "atomic_fetch_or", "atomic_fetch_rshift",
-    "atomic_fetch_sub", "atomic_fetch_xor", "atomic_increment", "bitwise_and", "bitwise_invert",
-    "bitwise_left_shift", "bitwise_or", "bitwise_right_shift", "bitwise_xor", "broadcast_arrays",
-    "broadcast_shapes", "broadcast_to", "broadcast_view", "callback", "can_cast", "cbrt", "ceil",
-    "classtype", "clip", "col", "complex128", "complex64", "concat", "conj", "copysign", "copyto",
-    "cos", "cosh", "count_nonzero", "create_mirror_view", "cumulative_prod", "cumulative_sum",
-    "cyl_bessel_j0", "cyl_bessel_j1", "deep_copy", "device_count", "diff", "differentiable",
-    "disable_uvm", "divide", "dot", "double", "e", "empty", "empty_like", "enable_uvm", "equal",
-    "erf", "erfc", "execute", "exp", "exp2", "expand_dims", "expm1", "export", "eye", "fabs",
-    "fence", "finalize", "find_max", "finfo", "flip", "float32", "float64", "floor", "floor_divide",
-    "flush", "fma", "fmax", "fmin", "fmod", "from_dlpack", "full", "full_like", "function",
-    "functor", "fuse", "get_default_layout", "get_default_memory_space", "get_default_precision",
-    "get_default_space", "get_device", "get_num_threads", "greater", "greater_equal", "hstack",
-    "hypot", "iinfo", "imag", "in1d", "index", "inf", "initialize", "int16", "int32", "int64",
-    "int8", "is_host_execution_space", "is_uvm_enabled", "isdtype", "isfinite", "isin", "isinf",
-    "isnan", "less", "less_equal", "lgamma", "linspace", "log", "log10", "log1p", "log2",
-    "logaddexp", "logaddexp2", "logical_and", "logical_not", "logical_or", "logical_xor",
-    "logspace", "main", "matmul", "matrix_transpose", "maximum", "mean", "meshgrid", "minimum",
-    "moveaxis", "multiply", "nan", "negative", "newaxis", "nextafter", "no_grad", "nonzero",
-    "not_equal", "np_matmul", "ones", "ones_like", "ops", "parallel_for", "parallel_reduce",
-    "parallel_scan", "permute_dims", "pi", "positive", "power", "prepare", "printf", "prod",
-    "profile", "rand", "ravel", "real", "reciprocal", "region", "remainder", "repeat", "reshape",
-    "result_type", "rint", "roll", "rsqrt", "searchsorted", "set_default_precision",
-    "set_default_space", "set_device", "set_device_id", "set_num_threads", "sign", "signbit", "sin",
-    "single", "sinh", "sort", "sort_by_key", "sqrt", "square", "squeeze", "stack", "std",
-    "subtract", "take", "take_along_axis", "tan", "tanh", "tensordot", "tgamma", "tile",
-    "to_device", "transpose", "tril", "triu", "true_divide", "trunc", "uint16", "uint32", "uint64",
-    "uint8", "unique", "unique_all", "unique_counts", "unique_inverse", "unique_values", "unstack",
-    "var", "vecdot", "where", "workload", "workunit", "zeros", "zeros_like",
+    "ViewTypeInfo", "arange", "argmax", "argmin", "argsort", "array", "asarray", "astype",
+    "atomic_add", "atomic_compare_exchange", "atomic_exchange", "atomic_fetch_add",
+    "atomic_fetch_and", "atomic_fetch_div", "atomic_fetch_lshift", "atomic_fetch_max",
+    "atomic_fetch_min", "atomic_fetch_mod", "atomic_fetch_mul", "atomic_fetch_or",
+    "atomic_fetch_rshift", "atomic_fetch_sub", "atomic_fetch_xor", "atomic_increment",
+    "broadcast_arrays", "broadcast_shapes", "broadcast_to", "broadcast_view", "callback",
+    "can_cast", "classtype", "clip", "col", "complex128", "complex64", "concat", "copyto",
+    "count_nonzero", "create_mirror_view", "cumulative_prod", "cumulative_sum", "cyl_bessel_j0",
+    "cyl_bessel_j1", "deep_copy", "device_count", "diff", "differentiable", "disable_uvm", "dot",
+    "double", "e", "empty", "empty_like", "enable_uvm", "execute", "expand_dims", "export", "eye",
+    "fence", "finalize", "find_max", "finfo", "flip", "float32", "float64", "flush", "fma",
+    "from_dlpack", "full", "full_like", "function", "functor", "fuse", "get_default_layout",
+    "get_default_memory_space", "get_default_precision", "get_default_space", "get_device",
+    "get_num_threads", "hstack", "iinfo", "imag", "in1d", "index", "inf", "initialize", "int16",
+    "int32", "int64", "int8", "is_host_execution_space", "is_uvm_enabled", "isdtype", "isin",
+    "linspace", "logspace", "main", "matmul", "matrix_transpose", "mean", "meshgrid", "moveaxis",
+    "nan", "newaxis", "no_grad", "nonzero", "np_matmul", "ones", "ones_like", "ops", "parallel_for",
+    "parallel_reduce", "parallel_scan", "permute_dims", "pi", "power", "prepare", "printf", "prod",
+    "profile", "rand", "ravel", "real", "region", "repeat", "reshape", "result_type", "roll",
+    "searchsorted", "set_default_precision", "set_default_space", "set_device", "set_device_id",
+    "set_num_threads", "single", "sort", "sort_by_key", "squeeze", "stack", "std", "take",
+    "take_along_axis", "tensordot", "tile", "to_device", "transpose", "tril", "triu", "true_divide",
+    "uint16", "uint32", "uint64", "uint8", "unique", "unique_all", "unique_counts",
+    "unique_inverse", "unique_values", "unstack", "var", "vecdot", "where", "workload", "workunit",
+    "zeros", "zeros_like",
 ]  # fmt: skip
+__all__ += [name for name in _elementwise.OF_ROWS if not hasattr(_builtins, name)]

@@ -14,8 +14,7 @@ from pkport.array import operands as arguments
 from pkport.array.kernels.mapping import copy_into, map_into
 from pkport.errors import DeviceError
 from pkport.ir import build
-from pkport.ir.functions import FUNCTIONS
-from pkport.ir.primitives import COMPARISONS
+from pkport.ir.primitives import COMPARISONS, FUNCTIONS, function_signature
 from pkport.runtime import recording
 from pkport.runtime.devices import Device
 from pkport.strided import Data
@@ -62,7 +61,7 @@ def apply(name: str, *operands: Any, out: Data | None = None) -> Any:
     values = [*map(arguments.as_operand, operands)]
     if name in COMPARISONS:
         values = [exactly_compared(*values), exactly_compared(*values[::-1])]
-    inputs, dtype = small.signature(name, *map(arguments.type_of, values))
+    inputs, dtype = function_signature(name, *map(arguments.type_of, values))
     arrays = [
         arguments.as_element(value, wanted.dtype) if arguments.is_weak(value) else value
         for value, wanted in zip(values, inputs, strict=True)

@@ -11,11 +11,10 @@ from typing import NamedTuple
 
 from pkport.dtypes import DType
 from pkport.ir import build
-from pkport.ir.functions import FUNCTIONS
 from pkport.ir.nodes import Assign, Const, Expr, Statement, Var
+from pkport.ir.primitives import FUNCTIONS, function_signature
 from pkport.ir.reduction_operators import Fold
 from pkport.strided import Data
-from pkport.views import small
 
 COPY = "copy"
 
@@ -60,7 +59,7 @@ class Formula(NamedTuple):
         for name, operands, dtype in self.instructions:
             result, *_ = values = [*map(value, operands)]
             if name != COPY:
-                types, own = small.signature(name, *(each.dtype for each in values))
+                types, own = function_signature(name, *(each.dtype for each in values))
                 args = tuple(map(build.cast, values, types))
                 body += build.domain_checks(FUNCTIONS[name], args[-1])
                 result = build.apply(FUNCTIONS[name], args, own)

@@ -18,7 +18,7 @@ from pkport.array.api.elementwise_functions import compute, imag, real
 from pkport.array.api.manipulation import matrix_transpose, permute_dims, reshape
 from pkport.array.api.products import matmul
 from pkport.array.kernels.mapping import copy_into
-from pkport.ir.functions import FUNCTIONS
+from pkport.ir.primitives import FUNCTIONS
 from pkport.runtime import recording
 from pkport.view_fields import memory_of, metadata_of
 from pkport.views import pool

@@ -14,7 +14,7 @@ from pkport import _core, dtypes
 from pkport.dtypes import DType
 from pkport.ir import intrinsics
 from pkport.ir.build import const
-from pkport.ir.primitives import COMPARISONS, PRIMITIVES
+from pkport.ir.primitives import COMPARISONS
 from pkport.translator.language import unsigned
 from pkport.translator.language.arithmetic import OPERATORS
 from pkport.translator.language.conversions import common_type
@@ -326,7 +326,7 @@ def _substitutes() -> dict[Any, Callable[..., Any]]:
         found[bessel] = partial(_ieee, bessel)
     for module, table, function in (math, OF_MATH, _ieee), (cmath, OF_CMATH, _ieee_complex):
         for name, primitive in table.items():
-            found[getattr(module, name)] = partial(function, PRIMITIVES[primitive].reference)
+            found[getattr(module, name)] = partial(function, primitive.reference)
     for name in OPERATORS:
         found[getattr(np, name)] = partial(_ufunc, name)
     for dtype in dtypes.ALL:

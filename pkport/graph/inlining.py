@@ -16,8 +16,8 @@ from pkport.array.kernels import launching
 from pkport.graph import steps as each_step
 from pkport.graph.memory import Block, block_of, covers, made_block, rehoused
 from pkport.graph.steps import Step
-from pkport.ir.functions import FUNCTIONS
 from pkport.ir.nodes import Const
+from pkport.ir.primitives import FUNCTIONS
 from pkport.strided import Data
 
 # Past these, a kernel runs out of registers and of streams that the processor can prefetch.
@@ -123,7 +123,7 @@ def _pays(producer: Map, block: Block, readers: Sequence[Map | Reduction]) -> bo
     if name == COPY or sum(uses) <= producer.out.size:
         return True
     op = FUNCTIONS[name]
-    is_cheap = name in CHEAP_FORMULAS or (not op.expand and op.cost <= _CHEAP)
+    is_cheap = name in CHEAP_FORMULAS or (not op.formula and op.cost <= _CHEAP)
     return is_cheap and len(uses) <= _MOST_COPIES
 
 

@@ -30,9 +30,8 @@ from pkport.graph import steps as each_step
 from pkport.graph.memory import Block, block_of, placed
 from pkport.graph.steps import Launched, Number, Step
 from pkport.graph.trace import Trace, fixed_policy
-from pkport.ir.functions import FUNCTIONS
 from pkport.ir.nodes import Array, Pattern
-from pkport.ir.primitives import COMPARISONS
+from pkport.ir.primitives import COMPARISONS, FUNCTIONS, function_signature
 from pkport.ir.structure import clone
 from pkport.parallel.detached import given_parameters
 from pkport.parallel.request import Request
@@ -221,10 +220,10 @@ def trace_elementwise(
     if name in COMPARISONS and int in types:  # which is exact, so the int must fit the other's type
         other = types[types[0] is int]
         types = [other] * 2 if isinstance(other, DType) and other.is_integer else types
-    inputs, result = small.signature(name, *types)
+    inputs, result = function_signature(name, *types)
     variable = [not _is_array(x) and k not in constants for k, x in enumerate(values)]
     settled: list[Any] = [inputs[k] if is_free else types[k] for k, is_free in enumerate(variable)]
-    if small.signature(name, *settled) != (inputs, result):
+    if function_signature(name, *settled) != (inputs, result):
         raise TypeError("converting the numbers first would change the result's type")
 
     def update(target: View, operand: Any) -> None:

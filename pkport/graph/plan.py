@@ -19,8 +19,8 @@ from pkport.graph import steps as each_step
 from pkport.graph.memory import Block, Part, made_block
 from pkport.graph.steps import Called, Launched, Number, Step
 from pkport.graph.trace import Trace
-from pkport.ir.functions import FUNCTIONS
 from pkport.ir.nodes import Pattern
+from pkport.ir.primitives import FUNCTIONS
 from pkport.parallel.detached import Counter, detach, keywords_for
 from pkport.parallel.launch import Launch
 from pkport.parallel.request import DISPATCH
@@ -160,6 +160,6 @@ def _cost(step: Map | Reduction) -> float:
     """A function that is made of others counts as a dear one, unless it only chooses."""
     ops = (FUNCTIONS[each.name] for each in step.formula.instructions if each.name != COPY)
     each = sum(
-        80 if op.expand and op.name not in inlining.CHEAP_FORMULAS else op.cost for op in ops
+        80 if op.formula and op.name not in inlining.CHEAP_FORMULAS else op.cost for op in ops
     )
     return math.prod(step.shape) * (each + len(step.inputs) + 1)

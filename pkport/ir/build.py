@@ -141,14 +141,40 @@ def _float_to_integer(value: Expr, dtype: DType) -> Expr:
 
 def apply(op: Primitive, args: tuple[Expr, ...], dtype: DType) -> Expr:
     """Call `op` on operands that already have the types of its signature."""
-    if op.expand:
-        expanded: Expr = op.expand(*args)
+    if op.formula:
+        expanded: Expr = op.formula(_InIR(), *args)
         return expanded
     if op.name in COMPARISONS:
         return compare(op.name, *args)
     if len(args) == 2 and isinstance(args[1], Const):
         return _with_constant(op.name, args[0], args[1]) or call(op.name, *args, dtype=dtype)
     return call(op.name, *args, dtype=dtype)
+
+
+class _InIR:
+    """The `m` with which a primitive's formula builds IR. It has each primitive by name."""
+
+    real, imag, astype = staticmethod(real), staticmethod(imag), staticmethod(cast)
+
+    @staticmethod
+    def _typed(operands: tuple[Any, ...]) -> tuple[Expr, ...]:
+        """A Python number takes the type of the other operands."""
+        dtype = next(x.dtype for x in operands if isinstance(x, Expr))
+        return tuple(x if isinstance(x, Expr) else const(x, dtype) for x in operands)
+
+    def __getattr__(self, name: str) -> Callable[..., Expr]:
+        def function(*operands: Any) -> Expr:
+            op, args = PRIMITIVES[name], self._typed(operands)
+            return apply(op, args, op.signature(*(arg.dtype for arg in args))[1])
+
+        return function
+
+    def where(self, condition: Expr, *choices: Any) -> Expr:
+        return select(condition, *self._typed(choices))
+
+    def complex(self, *parts: Any) -> Expr:
+        re, im = self._typed(parts)
+        return call("complex", re, im, dtype=dtypes.promote(re.dtype, dtypes.complex64))
 
 
 def updated(atomic: Atomic, old: Expr, operands: Sequence[Expr]) -> Expr:

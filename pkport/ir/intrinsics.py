@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from pkport import strided
-from pkport.ir.libm import scalar_function
 from pkport.ir.primitives import PRIMITIVES
+from pkport.ir.primitives.libm import scalar_function
 
 # A C conversion: its flags, width and precision; a length that Python has no use for; its letter.
 CONVERSION = re.compile(r"(%[-+ #0]*\d*(?:\.\d*)?)(?:hh|ll|[hlLzjt])?(.?)", re.DOTALL)

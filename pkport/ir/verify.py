@@ -52,7 +52,7 @@ def verify(kernel: Kernel) -> None:
 def _type_problem(statement: Statement) -> str | None:
     for expr in walk.subexpressions(*walk.operands(statement)):
         if isinstance(expr, Call):
-            if expr.op.spelling(expr.args[0].dtype) is None:
+            if not expr.op.takes(expr.args[0].dtype):
                 return f"applies {expr.op.name} to {expr.args[0].dtype}"
             alike = expr.args[expr.op.name == "select" :]
             if expr.op.name != "ldexp" and any(arg.dtype is not alike[0].dtype for arg in alike):

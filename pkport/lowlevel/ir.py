@@ -11,7 +11,6 @@ from typing import Any
 from pkport.dtypes import bool_, int64
 from pkport.ir import build, walk
 from pkport.ir.build import cast, const
-from pkport.ir.functions import FUNCTIONS
 from pkport.ir.messages import Slot, fault
 from pkport.ir.nodes import (
     Array,
@@ -30,9 +29,9 @@ from pkport.ir.nodes import (
     Store,
     Var,
 )  # fmt: skip
+from pkport.ir.primitives import FUNCTIONS, function_signature
 from pkport.ir.verify import InvalidKernelError, verify
 from pkport.parallel.request import IRWorkunit
-from pkport.views import small
 
 __all__ = [
     "Assign", "Extent", "For", "If", "InvalidKernelError", "Load", "Store", "Var", "call", "cast",
@@ -54,7 +53,7 @@ def call(name: str, *operands: Expr | float) -> Expr:
         if not isinstance(each, Expr | int | float | complex):
             raise TypeError(f"{name} takes expressions, not {each!r:.60}; Load an array's element")
     kinds: list[Any] = [x.dtype if isinstance(x, Expr) else type(x) for x in given]
-    types, dtype = small.signature(name, *kinds)
+    types, dtype = function_signature(name, *kinds)
     args = (
         cast(x, wanted) if isinstance(x, Expr) else const(wanted(x), wanted)
         for x, wanted in zip(given, types, strict=True)

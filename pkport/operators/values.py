@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import difflib
-import inspect
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,13 +10,11 @@ from dataclasses import dataclass
 from pkport import dtypes
 from pkport.dtypes import DType, bool_, int64
 from pkport.ir import build
-from pkport.ir.functions import FUNCTIONS
 from pkport.ir.nodes import Const
-from pkport.ir.primitives import PRIMITIVES, OperandType
+from pkport.ir.primitives import FUNCTIONS, PRIMITIVES, OperandType, function_signature
 from pkport.operators.sizes import Size
 from pkport.operators.syntax import Node
 from pkport.operators.terms import Apply, Axis, Cast, Choice, Length, Read, Tensor, Term
-from pkport.views import small
 
 _BINARY = {
     **{"+": "add", "-": "subtract", "*": "multiply", "/": "divide", "//": "floor_divide"},
@@ -98,20 +95,14 @@ def _converted(value: Value, dtype: DType, node: Node) -> Term:
 
 
 def _arity(name: str) -> int:
-    if name not in FUNCTIONS:
-        return 1
-    op = FUNCTIONS[name]
-    if op.expand:
-        return len(inspect.signature(op.expand).parameters)
-    assert op.types
-    return op.types.nin
+    return FUNCTIONS[name].arity if name in FUNCTIONS else 1
 
 
 def _coerced(name: str, values: Sequence[Value], node: Node) -> tuple[tuple[Term, ...], DType]:
     """For "where", the first of `values` is the condition."""
     beside = values[name == "where" :]
     try:
-        types, dtype = small.signature(name, *(each.type_beside(beside) for each in values))
+        types, dtype = function_signature(name, *(each.type_beside(beside) for each in values))
     except TypeError as error:
         raise node.span.error(str(error), "Convert an operand with .cast(dtype).") from None
     pairs = zip(values, types, strict=True)

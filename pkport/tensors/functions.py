@@ -27,7 +27,7 @@ from pkport.array.api import (
 )
 from pkport.array.api import elementwise_functions as on_views
 from pkport.array.api import products as view_products
-from pkport.ir.functions import FUNCTIONS
+from pkport.ir.primitives import FUNCTIONS
 from pkport.tensors import arranging, maps, products, reductions
 from pkport.tensors.inputs import integers, require_within
 from pkport.tensors.nodes import known, spec_of

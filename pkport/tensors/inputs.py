@@ -14,7 +14,7 @@ from pkport.array import conversion, operands
 from pkport.array.api import indexing, searching
 from pkport.array.kernels.gathering import out_of_bounds
 from pkport.classifier import TensorBase
-from pkport.ir.primitives import COMPARISONS
+from pkport.ir.primitives import COMPARISONS, function_signature
 from pkport.runtime.devices import Device
 from pkport.tensors import arranging
 from pkport.tensors.nodes import Node, Shape, Spec, known, spec_of
@@ -68,7 +68,7 @@ def number(name: str, place: int, values: Sequence[Any]) -> Node | float:
     types = (
         x.dtype if hasattr(x, "_node") else operands.type_of(operands.as_operand(x)) for x in values
     )
-    dtype = small.signature(name, *types)[0][place]
+    dtype = function_signature(name, *types)[0][place]
     converted = small.quietly(np.asarray, value, dtype.dtype)  # which raises if it does not fit
     if name != "pow" and dtype.kind != "b" and type(value) is int:
         return Node(_INT, value)

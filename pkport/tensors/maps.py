@@ -11,12 +11,9 @@ from pkport.array.api import data_types, elementwise_functions
 from pkport.dtypes import DType
 from pkport.graph.operations import Converter
 from pkport.graph.operations import _converter as converter
-from pkport.ir import derivatives
-from pkport.ir.derivatives import DERIVATIVES, Formula
-from pkport.ir.functions import FUNCTIONS
-from pkport.ir.primitives import COMPARISONS
+from pkport.ir.primitives import COMPARISONS, FUNCTIONS, function_signature
+from pkport.ir.primitives.table import Formula, unchanged
 from pkport.tensors.nodes import CACHED, Op, Rule, Spec, place_of, rule, spec_of
-from pkport.views import small
 
 _PLACES = {"a": 0, "b": 1, "c": 2, "out": -1}
 
@@ -30,7 +27,7 @@ def _rule(formula: Formula | None, operand: Spec, result: Spec) -> Rule | None:
     if formula is None:
         return None
     is_alike = (operand.shape, operand.dtype) == (result.shape, result.dtype)
-    if formula is derivatives.unchanged and is_alike:
+    if formula is unchanged and is_alike:
         return Rule(None)
     names = formula.__code__.co_varnames[2 : formula.__code__.co_argcount]
     return rule(operand, functools.partial(formula, _Functions()), *map(_PLACES.__getitem__, names))
@@ -47,10 +44,10 @@ def _converter(name: str, own: Any, wanted: DType, specs: Sequence[Spec]) -> Con
 
 @functools.lru_cache(CACHED)
 def function(name: str, *specs: Spec) -> Op:
-    inputs, dtype = small.signature(name, *(each.dtype for each in specs))
+    inputs, dtype = function_signature(name, *(each.dtype for each in specs))
     shape = operands.common_shape(name, [each.shape for each in specs])
     result = spec_of(shape, dtype, place_of(name, specs))
-    formulas = DERIVATIVES[name] if dtype.kind == "f" else ()
+    formulas = FUNCTIONS[name].derivative if dtype.kind == "f" else ()
     return Op(
         functools.partial(elementwise_functions.compute, name),
         result,
@@ -68,7 +65,7 @@ def power(exponent: float, x: Spec) -> Op:
     """With the exponent in the code, where it may become products or a root."""
     kind: Any = type(exponent)
     op = function("pow", x, spec_of((), kind, None))
-    formula = DERIVATIVES["pow"][0]
+    formula = FUNCTIONS["pow"].derivative[0]
     assert formula
     return Op(
         lambda a: op.run(a, exponent),

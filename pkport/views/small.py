@@ -1,4 +1,4 @@
-"""Small host arrays wait for no compiler: they get each primitive's NumPy meaning."""
+"""Operations on small host arrays run in NumPy, so that they never wait for a compiler."""
 
 from __future__ import annotations
 
@@ -13,8 +13,7 @@ from numpy.typing import NDArray
 from pkport import _core, dtypes
 from pkport.config import settings
 from pkport.dtypes import DType
-from pkport.ir.functions import FUNCTIONS
-from pkport.ir.primitives import COMPARISONS, HalfPrecisionError, OperandType, Signature
+from pkport.ir.primitives import COMPARISONS, FUNCTIONS, OperandType, function_signature
 from pkport.runtime import recording
 
 T = TypeVar("T")
@@ -47,37 +46,25 @@ def is_small(data: Any) -> TypeGuard[NDArray[Any]]:
 
 
 def quietly(function: Callable[..., T], *args: Any, **keywords: Any) -> T:
-    """Call it with NumPy's floating-point warnings off, as kernels have none."""
+    """Call `function` with NumPy's floating-point warnings off, since kernels have none."""
     return _QUIET.copy().run(function, *args, **keywords)
 
 
 @functools.cache
-def signature(name: str, *operands: OperandType) -> Signature:
-    """As the primitive's, but where NumPy would compute in float16, arrays use float32."""
-    op = FUNCTIONS[name]
-    try:
-        return op.signature(*operands)
-    except HalfPrecisionError:
-        return op.signature(*(dtypes.float32 if isinstance(x, DType) else x for x in operands))
-    except TypeError as error:
-        raise TypeError(str(error).replace(op.name, name, 1)) from None
-
-
-@functools.cache
 def meaning(name: str, *operands: OperandType) -> Callable[..., Any]:
-    """The function of NumPy arrays and numbers of these types."""
-    op, (inputs, _) = FUNCTIONS[name], signature(name, *operands)
-    reference = op.types if inputs[0].kind in op.agrees else op.reference
+    """`pk.<name>` as a function of NumPy arrays and numbers of these types."""
+    op, (inputs, _) = FUNCTIONS[name], function_signature(name, *operands)
+    reference = op.ufunc if inputs[0].kind in op.agrees else op.reference
     assert reference
-    types, domain = [each.dtype for each in inputs], op.domain_for(inputs[-1])
+    types, domain = [dtype.dtype for dtype in inputs], op.domain_for(inputs[-1])
 
     def converting(*values: Any) -> Any:
         return reference(*map(np.asarray, values, types))
 
     compute = converting
     if isinstance(reference, np.ufunc):
-        given = (each.dtype if isinstance(each, DType) else each for each in operands)
-        if name in COMPARISONS or [*reference.resolve_dtypes((*given, None))[:-1]] == types:
+        kinds = (x.dtype if isinstance(x, DType) else x for x in operands)
+        if name in COMPARISONS or [*reference.resolve_dtypes((*kinds, None))[:-1]] == types:
             compute = reference
     if not domain:
         return compute

@@ -9,7 +9,7 @@ from pkport.array.api import elementwise_functions
 
 NAMES = sorted(
     name
-    for name, each in vars(functions).items()
+    for name, each in vars(elementwise_functions).items()
     if getattr(each, "__module__", "") == elementwise_functions.__name__ and hasattr(pk, name)
 )
 OUTSIDE_NUMPY = {

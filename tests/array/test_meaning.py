@@ -12,7 +12,7 @@ import pytest
 from support import assert_same, run_script
 
 import pkport as pk
-from pkport.ir.functions import FUNCTIONS
+from pkport.ir.primitives import FUNCTIONS
 from pkport.views import pool, small
 
 inf, nan = math.inf, math.nan

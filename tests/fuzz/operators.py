@@ -8,7 +8,7 @@ from fuzz.campaign import Refused
 from fuzz.grammar import DTYPES
 
 import pkport as pk
-from pkport.ir.functions import FUNCTIONS
+from pkport.ir.primitives import FUNCTIONS
 from pkport.operators.calls import Operator
 from pkport.operators.records import Record
 from pkport.operators.terms import Tensor

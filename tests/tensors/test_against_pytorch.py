@@ -11,8 +11,7 @@ import pytest
 
 import pkport as pk
 from pkport.config import settings
-from pkport.ir.derivatives import DERIVATIVES
-from pkport.ir.functions import FUNCTIONS
+from pkport.ir.primitives import FUNCTIONS
 
 torch = pytest.importorskip("torch")
 linalg, inf, nan = torch.linalg, math.inf, math.nan
@@ -76,13 +75,15 @@ def test_every_function_that_can_give_floats_has_a_derivative():
                 continue
         return False
 
-    assert {name for name, op in FUNCTIONS.items() if gives_floats(op)} == set(DERIVATIVES)
+    assert {name for name, op in FUNCTIONS.items() if gives_floats(op)} == {
+        name for name, op in FUNCTIONS.items() if op.derivative
+    }
 
 
 @pytest.mark.parametrize("arity", [1, 2])
 def test_elementwise_functions(check, arity):
     cases = {}
-    for name in (name for name, row in DERIVATIVES.items() if len(row) == arity):
+    for name in (name for name, op in FUNCTIONS.items() if len(op.derivative) == arity):
         low, high = DOMAINS.get(name, (-3, 3))
         operands = [uniform(12, low=low, high=high, seed=k) for k in range(arity)]
         cases[name] = getattr(pk, name), RENAMED.get(name) or getattr(torch, name), *operands

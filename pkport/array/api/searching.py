@@ -15,6 +15,7 @@ from pkport.array.kernels import gathering, reducing, scanning
 from pkport.array.kernels.mapping import moved
 from pkport.array.operands import Axis, as_data, dtype_of
 from pkport.dtypes import bool_, int32, int64
+from pkport.ir.primitives import function_signature
 from pkport.ir.reduction_operators import Fold
 from pkport.runtime.recording import overridable, recordable
 from pkport.views import small, storage
@@ -123,7 +124,7 @@ def searchsorted(x1: Any, x2: Any, /, *, side: str = "left", sorter: Any = None)
             )
         table = as_result(table)[order]._array
     gpu = operands.place_of("searchsorted", (table, values))
-    types, _ = small.signature("less", dtype_of(table), dtype_of(values))
+    types, _ = function_signature("less", dtype_of(table), dtype_of(values))
     # NumPy would compare signed with unsigned 64-bit integers as floats.
     if isinstance(table, np.ndarray) and small.is_small(values) and types[0] is types[1]:
         if table.dtype == types[0].dtype or small.is_small(table):

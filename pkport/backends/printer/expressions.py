@@ -127,8 +127,7 @@ class ExpressionPrinter:
 
     def _spelling(self, expr: Call) -> str:
         op, first = expr.op, expr.args[0]
-        spelling = op.spelling(first.dtype)
-        assert spelling is not None, expr
+        spelling = op.spelling(first.dtype, "cpu").replace("{lib}", "__builtin_")
         if op.vector_routine and first.dtype.kind == "f" and (name := self._routine(expr)):
             return f"{name}({_placeholders(expr)})"
         if not expr.wide:

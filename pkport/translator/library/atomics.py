@@ -40,7 +40,7 @@ def update(
     if op.name == "divide" and dtype.is_integer:
         op = PRIMITIVES["floor_divide"]
     # The parts of a complex sum can be added one after the other, if nobody looks in between.
-    if op.spelling(dtype) is None or (dtype.kind == "c" and (function.fetches or op.name != "add")):
+    if not op.takes(dtype) or (dtype.kind == "c" and (function.fetches or op.name != "add")):
         out.wrong_type(f"{name} is not defined for {dtype}", "Use a View of another dtype.")
     operands = tuple(_operand(out, value, target, op.name) for value in values or [Literal(1)])
     check_operand(out, op, operands[0])

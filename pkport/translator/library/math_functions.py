@@ -13,8 +13,7 @@ import numpy as np
 from pkport import dtypes
 from pkport.dtypes import DType, complex128, float32, float64, int64
 from pkport.ir import build, intrinsics
-from pkport.ir.functions import FUNCTIONS
-from pkport.ir.primitives import PRIMITIVES, Primitive
+from pkport.ir.primitives import FUNCTIONS, PRIMITIVES, Primitive
 from pkport.translator.frame import Frame
 from pkport.translator.language import indexing
 from pkport.translator.language.arithmetic import apply, python_operator
@@ -34,30 +33,26 @@ from pkport.translator.library import composite_functions, python_functions
 from pkport.translator.library.registry import Handler, call_library, translates
 from pkport.translator.values import NONE, Literal, Number, TupleValue, Value, map_leaves
 
-_TRIGONOMETRIC = "sin", "cos", "tan", "sinh", "cosh", "tanh"
-_INVERSES = {f"a{name}": f"arc{name}" for name in _TRIGONOMETRIC}
-_SHARED = "exp", "sqrt", "isnan", "isinf", "isfinite", *_TRIGONOMETRIC
-_REAL_ONLY = "exp2 expm1 log2 log10 log1p cbrt erf erfc gamma lgamma fabs copysign fmod nextafter"
-
 # The primitive behind each function of `math` and `cmath` that is nothing more than one.
-OF_MATH = {
-    **{name: name for name in (*_SHARED, *_REAL_ONLY.split())},
-    **_INVERSES,
-    **{"atan2": "arctan2", "pow": "power", "remainder": "ieee_remainder"},
-}
-OF_CMATH = {**{name: name for name in _SHARED}, **_INVERSES}
+OF_MATH, OF_CMATH = (
+    {
+        function.__name__: op
+        for op in (*PRIMITIVES.values(), *FUNCTIONS.values())
+        for function in op.translates
+        if getattr(function, "__self__", None) is module
+    }
+    for module in (math, cmath)
+)
 
 
 def _with_arity(arity: int, handler: Handler) -> Handler:
-    if arity == 1:
-        return lambda frame, x, /: handler(frame, x)
-    return lambda frame, x, y, /: handler(frame, x, y)
-
-
-def _arity(name: str) -> int:
-    ufunc = PRIMITIVES[name].types
-    assert ufunc
-    return ufunc.nin
+    """Gives `handler` a signature, against which the arguments of a call are checked."""
+    handlers: dict[int, Handler] = {
+        1: lambda frame, x, /: handler(frame, x),
+        2: lambda frame, x, y, /: handler(frame, x, y),
+        3: lambda frame, x, y, z, /: handler(frame, x, y, z),
+    }
+    return handlers[arity]
 
 
 def _as_python(value: Value) -> Value:
@@ -72,27 +67,27 @@ def _reals(frame: Frame, *values: Value) -> list[Number]:
     return [Number(cast_value(frame.out, value, dtype)) for value in operands]
 
 
-def _math(name: str, frame: Frame, *values: Value) -> Value:
-    return _as_python(apply(frame.out, name, *_reals(frame, *values)))
+def _math(op: str | Primitive, frame: Frame, *values: Value) -> Value:
+    return _as_python(apply(frame.out, op, *_reals(frame, *values)))
 
 
-def _cmath(name: str, frame: Frame, z: Value, /) -> Value:
-    return _as_python(apply(frame.out, name, Number(cast_value(frame.out, z, complex128))))
+def _cmath(op: str | Primitive, frame: Frame, z: Value, /) -> Value:
+    return _as_python(apply(frame.out, op, Number(cast_value(frame.out, z, complex128))))
 
 
-def _numpy(op: Primitive, frame: Frame, *values: Value) -> Value:
-    return apply(frame.out, op, *values)
+def numpy_handler(op: Primitive) -> Handler:
+    """Translates a call to `op` with NumPy's type rule."""
+    return _with_arity(op.arity, lambda frame, *values: apply(frame.out, op, *values))
 
 
-for _name, _primitive in OF_MATH.items():
-    translates(getattr(math, _name))(
-        _with_arity(_arity(_primitive), functools.partial(_math, _primitive))
-    )
-for _name, _primitive in OF_CMATH.items():
-    translates(getattr(cmath, _name))(functools.partial(_cmath, _primitive))
 for _op in (*PRIMITIVES.values(), *FUNCTIONS.values()):
-    if isinstance(_op.reference, np.ufunc):
-        translates(_op.reference)(_with_arity(_op.reference.nin, functools.partial(_numpy, _op)))
+    if _op.translates:
+        translates(*_op.translates)(numpy_handler(_op))
+# `math` and `cmath` have Python's type rule instead.
+for _name, _op in OF_MATH.items():
+    translates(getattr(math, _name))(_with_arity(_op.arity, functools.partial(_math, _op)))
+for _name, _op in OF_CMATH.items():
+    translates(getattr(cmath, _name))(functools.partial(_cmath, _op))
 
 
 def _to_whole(name: str, frame: Frame, x: Value, /) -> Value:

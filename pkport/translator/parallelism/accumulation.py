@@ -231,7 +231,7 @@ class Accumulation:
             )
         name = "subtract" if is_subtracted else op
         for primitive, dtype in (name, part.var.dtype), (op, dtype_of(term)):
-            if PRIMITIVES[primitive].spelling(dtype) is None:
+            if not PRIMITIVES[primitive].takes(dtype):
                 out.wrong_type(f"{name} cannot reduce {dtype}", "Convert the value first.")
         expr = part.converted(out, term)
         is_product = (

@@ -233,7 +233,7 @@ def described(frame: Frame, accumulations: Sequence[Accumulation]) -> Accumulato
     out = frame.out
     parts = [stored for each in accumulations for part in each.parts for stored in part.stored]
     for part in parts:
-        if part.op and not PRIMITIVES[part.op].spelling(part.var.dtype):
+        if part.op and not PRIMITIVES[part.op].takes(part.var.dtype):
             out.wrong_type(
                 f"'{part.name}' holds {part.dtype}, which cannot be reduced by {part.op}",
                 "Give the accumulator another type, or use a pk.Reducer.",

@@ -11,9 +11,8 @@ from collections.abc import Iterable
 from pkport.analysis.cost import has_loops
 from pkport.ir import walk
 from pkport.ir.nodes import Body, Call, Expr, For, If, Statement
-from pkport.ir.primitives import Primitive
+from pkport.ir.primitives import PRIMITIVES
 
-_NEWTON_SQRT = Primitive("newton_sqrt", {"f": "pk_newton_sqrt({0})"}, vector_kinds="f", cost=10)
 # Cycles for a 512-bit register on Intel's cores, by the size of an element.
 _ON_THE_DIVIDER = {"sqrt": {8: 19, 4: 12}, "divide": {8: 16, 4: 11}}
 _NEWTON_CYCLES = 8
@@ -41,7 +40,7 @@ def relieve_divider(wide: Body, width: int) -> Body:
         def replaced(expr: Expr) -> Expr:
             if not isinstance(expr, Call):
                 return expr
-            op = _NEWTON_SQRT if expr in chosen else expr.op
+            op = PRIMITIVES["newton_sqrt"] if expr in chosen else expr.op
             return dataclasses.replace(expr, op=op, args=tuple(map(replaced, expr.args)))
 
         body = tuple(walk.map_operands(each, replaced) for each in loop.body)

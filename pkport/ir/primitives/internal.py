@@ -1,0 +1,29 @@
+"""The rows that only the compiler uses. They have no type rule: `build` gives the result's type."""
+
+from pkport.ir.primitives.table import REAL, call, row, simd_row
+
+simd_row("and", {"b": "{0} && {1}"})
+simd_row("or", {"b": "{0} || {1}"})
+simd_row("select", {"b": "{0} ? {1} : {2}"})
+row("convert", {REAL: "({T}){0}", "c": "pk_convert<{T}>({0})"}, vector_kinds="iuf")
+simd_row("keep_below", {"f": call("pk_keep_below", 2)})  # x if |x| < limit, else -limit
+simd_row("shift_up", {"iu": "{0} << {1}"}, overflows=True)  # by a constant below the width
+simd_row("shift_down", {"iu": "{0} >> {1}"})
+row("real", {"c": "{0}.re"})
+row("imag", {"c": "{0}.im"})
+row("complex", {"f": "{T}{{{0}, {1}}}"})
+row("python_divide", {"c": call("pk_python_divide", 2)}, cost=16)  # rounds unlike NumPy's
+row("exact_quotient", {"i": call("pk_exact_quotient", 2)})  # too rarely run to cost anything
+row("binary_exponent", {"f": "pk_binary_exponent({0})"}, cost=16)
+row("range_length", {"i": call("pk_range_length", 3)}, cost=16)
+row("exchange", {REAL: "{1}"})
+row("compare_exchange", {REAL: "{0} == {1} ? {2} : {0}"})
+row("strip_end", {"i": call("pk_strip_end", 2)})
+
+# Only vectorised code has these.
+simd_row("splat", {REAL: "pk_splat<{T}>({0})"})
+simd_row("count_from", {"i": "pk_count_from<{T}>({0})"})  # x, x + 1, x + 2...
+simd_row("any_lane", {"b": "pk_any({0})"})
+simd_row("rarely_any_lane", {"b": "PK_UNLIKELY(pk_any({0}))"})
+simd_row("first_lane", {REAL: "{0}[pk_first({1})]"})  # the first for which the mask is set
+simd_row("newton_sqrt", {"f": "pk_newton_sqrt({0})"}, cost=10)

@@ -1,0 +1,67 @@
+"""Rows that call a function of C's math library."""
+
+from __future__ import annotations
+
+import cmath
+import ctypes
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from pkport.ir.primitives.table import Spelling, call, row
+
+
+@functools.cache
+def _routine(name: str, arity: int, is_single: bool) -> Callable[..., float]:
+    number = ctypes.c_float if is_single else ctypes.c_double
+    prototype = ctypes.CFUNCTYPE(number, *[number] * arity)
+    return prototype((name + "f" * is_single, ctypes.CDLL("libm.so.6")))
+
+
+def scalar_function(name: str) -> Callable[..., Any]:
+    """The C function `name`, on NumPy's scalars, and on arrays one element at a time."""
+
+    def compute(*operands: Any) -> Any:
+        dtype = np.float32 if np.result_type(*operands) == np.float32 else np.float64
+        routine = _routine(name, len(operands), dtype is np.float32)
+        if not any(map(np.ndim, operands)):
+            return dtype(routine(*map(float, operands)))
+        return np.vectorize(routine, [dtype])(*operands)
+
+    return compute
+
+
+def on_reals(function: str, arity: int = 1) -> str:
+    return call(f"{{lib}}{function}{{f}}", arity)
+
+
+def on_complex(function: str) -> Spelling:
+    """CUDA has no complex math library, so its prelude has these, in double precision."""
+    return {
+        "cpu": f"pk_from_c({{lib}}c{function}{{f}}(pk_to_c({{0}})))",
+        "cuda": f"pk_from_c<{{T}}>(pk_c{function}(pk_to_c({{0}})))",
+    }
+
+
+def libm_row(
+    function: str, spellings: Any = (), *, name: str = "", is_complex: bool = False, **columns: Any
+) -> None:
+    """Add a row for a function that has this name in C, in `math` and in `pk`.
+
+    With `is_complex`, C has it for complex numbers too, and so has `cmath`. Its name in the IR is
+    that of NumPy's ufunc, if there is one: `asin` is `arcsin`. If not, C gives it its meaning.
+    """
+    ufunc = vars(np).get(function)
+    if not isinstance(ufunc, np.ufunc):
+        columns = {"types": np.cbrt, "reference": scalar_function(function), **columns}
+    name = name or getattr(ufunc, "__name__", function)
+    spellings = dict(spellings, f=on_reals(function, (ufunc or columns["types"]).nin))
+    if is_complex:
+        spellings["c"] = on_complex(function)
+    modules = (math, cmath) if is_complex else (math,)
+    python = (vars(module).get(function) or vars(module).get(name) for module in modules)
+    columns.setdefault("translates", tuple(filter(None, python)))
+    row(name, spellings, public=function, **{"vector_routine": function, "cost": 40, **columns})
