@@ -1,4 +1,4 @@
-"""What rewritten code calls."""
+"""What the code from `kernel_rewriter.py` calls."""
 
 from __future__ import annotations
 
@@ -12,7 +12,8 @@ import numpy as np
 from pkport import _core, classifier, dtypes, strided
 from pkport.debug import blocks, lists, nested, numbers, objects, teams
 from pkport.debug.forecast import Forecast
-from pkport.debug.functions import Functions, mark_inner
+from pkport.debug.functions import RewrittenFunctions, mark_inner
+from pkport.debug.kernel_rewriter import returned_value_error
 from pkport.debug.memory import (
     AtomicArray,
     Elements,
@@ -23,7 +24,6 @@ from pkport.debug.memory import (
     locate,
 )
 from pkport.debug.randoms import Draws
-from pkport.debug.rewrite import returned_value
 from pkport.dtypes import DType
 from pkport.errors import DeviceError
 from pkport.ir import hierarchy, intrinsics, random
@@ -38,16 +38,16 @@ _DISPATCHES = _core.parallel_for, _core.parallel_reduce, _core.parallel_scan
 _MATH = SimpleNamespace(**vars(math), **MATH_EXTRAS)
 
 
-class Hooks:
+class DebugHooks:
     assigned = staticmethod(numbers.assigned)
     convert = staticmethod(numbers.declared)
-    typed = staticmethod(lists.typed)
+    typed_list = staticmethod(lists.typed)
     new_set = set
 
     def __init__(self, forecast: Forecast, atomic: frozenset[str]) -> None:
         self.watcher = Watcher()
         self.draws = Draws(self.watcher)
-        self.functions = Functions(self, atomic)
+        self.functions = RewrittenFunctions(self, atomic)
         self.constants = self.functions.constants
         partial = functools.partial
         # These take the call's place first.
@@ -61,7 +61,7 @@ class Hooks:
             },
         }
 
-    def inner(self, definition: Any) -> Any:
+    def mark_inner(self, definition: Any) -> Any:
         return functools.partial(mark_inner, definition)
 
     def operate(self, name: str, roles: str, *operands: Any) -> Any:
@@ -74,13 +74,13 @@ class Hooks:
             return self.functions.helper(method)(term)
         return self.operate(name, roles, old, term)
 
-    def parameter(self, value: Any, declared: tuple[DType, bool]) -> Any:
+    def convert_parameter(self, value: Any, declared: tuple[DType, bool]) -> Any:
         return None if value is None else numbers.declared(value, declared)
 
-    def nothing(self, value: Any, place: Place) -> None:
-        """What a launched function returns."""
+    def require_none(self, value: Any, place: Place) -> None:
+        """Checks what a launched function returns."""
         if value is not None:
-            raise returned_value(place.position, place.name)
+            raise returned_value_error(place.position, place.name)
 
     def view(self, value: Any) -> Any:
         return share(array) if isinstance(array := classifier.adapt(value), np.ndarray) else value

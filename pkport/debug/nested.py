@@ -10,15 +10,16 @@ from typing import Any
 
 from pkport.debug import numbers, randoms, totals
 from pkport.debug.forecast import Forecast
-from pkport.debug.functions import Functions
+from pkport.debug.functions import RewrittenFunctions
+from pkport.debug.kernel_rewriter import LaunchRole
 from pkport.debug.memory import Place
 from pkport.debug.races import Item
-from pkport.debug.scopes import Role
 from pkport.debug.teams import Member
 from pkport.errors import KernelTypeError, TranslationError
 from pkport.ir import hierarchy, reducers
 from pkport.ir.nodes import Level, Pattern
 from pkport.translator.parallelism.reductions import is_reducer
+from pkport.translator.source import local_names
 
 
 def box(begin: Item, end: Item) -> Iterator[Item]:
@@ -38,7 +39,7 @@ def _member(place: Place, team: Any) -> Member:
     return team
 
 
-def single(functions: Functions, place: Place, who: Any, function: Any, /) -> None:
+def single(functions: RewrittenFunctions, place: Place, who: Any, function: Any, /) -> None:
     member = _member(place, getattr(who, "value", None))
     is_per_team = isinstance(who, hierarchy.PerTeam)
     if Level.VECTOR in member.levels or (is_per_team and member.levels):
@@ -72,7 +73,7 @@ def _wish(place: Place, extra: Any) -> totals.Wish:
 
 
 def launch(
-    functions: Functions,
+    functions: RewrittenFunctions,
     forecast: Forecast,
     pattern: Pattern,
     place: Place,
@@ -98,7 +99,8 @@ def launch(
             "Write a for loop.",
         )
     is_scan = pattern is Pattern.SCAN
-    parameters = definition.parameters[hasattr(function, "__self__") :]
+    parameters = [arg.arg for arg in local_names.parameters(definition.source.node)]
+    parameters = parameters[hasattr(function, "__self__") :]
     names = tuple(parameters[len(begin) : len(parameters) - is_scan])
     wishes = [_wish(place, each) for each in extras if each is not None]
     if bool(names) == (pattern is Pattern.FOR) or len(wishes) not in (0, len(names)):
@@ -108,9 +110,9 @@ def launch(
             f"It takes ({', '.join(parameters)}).",
         )
     wishes = wishes or [totals.Wish()] * len(names)
-    definition = functions.with_result_in(definition, names)
-    role = Role(tuple(zip(names, (wish.is_free for wish in wishes), strict=True)), is_scan)
-    body = functions.made(function, definition, role)
+    definition = definition.with_result_in(names)
+    role = LaunchRole(tuple(zip(names, (wish.is_free for wish in wishes), strict=True)), is_scan)
+    body = functions.rewrite(function, definition, role)
     known = forecast.nested_types(parameters[0], names)
     sums = [
         totals.begin(definition, name, wish, known, is_sure=False)

@@ -12,11 +12,11 @@ import numpy as np
 from pkport import dtypes, strided
 from pkport.debug import numbers, totals
 from pkport.debug.forecast import Forecast
-from pkport.debug.hooks import Hooks
+from pkport.debug.hooks import DebugHooks
+from pkport.debug.kernel_rewriter import LaunchRole
 from pkport.debug.memory import Watcher, adapted
 from pkport.debug.nested import box
 from pkport.debug.races import Actor, Strand
-from pkport.debug.scopes import Role
 from pkport.debug.teams import Team
 from pkport.errors import DeviceError
 from pkport.ir.nodes import Pattern
@@ -130,7 +130,7 @@ def run(request: Request) -> Any:
     receiver = request.work.__self__ if names.receiver else None
     stores = request.extras and not names.accumulators
     extra = {DESTINATION: _on_host("view", request.extras[0])} if stores else {}
-    hooks = Hooks(forecast, names.options.atomic)
+    hooks = DebugHooks(forecast, names.options.atomic)
     definition = hooks.functions.define(names.function, receiver, names.source, extra)
     keywords = _arguments(request, names, definition.declared)
 
@@ -144,8 +144,10 @@ def run(request: Request) -> Any:
             _require_room(wish.destination, len(sums[-1].parts()))
 
     is_scan = request.pattern is Pattern.SCAN
-    role = Role(tuple(zip(names.accumulators, (w.is_free for w in wishes), strict=True)), is_scan)
-    function = hooks.functions.made(request.work, definition, role)
+    role = LaunchRole(
+        tuple(zip(names.accumulators, (w.is_free for w in wishes), strict=True)), is_scan
+    )
+    function = hooks.functions.rewrite(request.work, definition, role)
     at_hand = *keywords.values(), *getattr(receiver, "__dict__", {}).values()
     hooks.draws.at_hand = [each for each in at_hand if isinstance(each, RandomPool)]
     for pool in forecast.pools:

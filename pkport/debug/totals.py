@@ -13,7 +13,7 @@ import numpy as np
 
 from pkport import dtypes
 from pkport.debug import numbers, objects
-from pkport.debug.scopes import Definition
+from pkport.debug.kernel_rewriter import KernelFunction
 from pkport.dtypes import DType
 from pkport.errors import TranslationError
 from pkport.ir import build, reducers, scaled_products
@@ -202,7 +202,7 @@ def _filled(shape: Any, leaves: Iterator[Any], make: Callable[[Any, list[Any]], 
 
 
 def begin(
-    definition: Definition, name: str, wish: Wish, known: Iterator[DType], *, is_sure: bool
+    definition: KernelFunction, name: str, wish: Wish, known: Iterator[DType], *, is_sure: bool
 ) -> Total:
     """`known` has the type that translating found for each number; if not `is_sure`, a guess."""
     kind, declared = wish.kind, type_hints.scalar_type(definition.declared.get(name))
@@ -225,7 +225,7 @@ def begin(
     return total
 
 
-def _operator(definition: Definition, name: str, kind: Any) -> str:
+def _operator(definition: KernelFunction, name: str, kind: Any) -> str:
     found = definition.updates_of(name)
     if kind and found.pure and found.op not in kind.ops:
         raise TranslationError.at(

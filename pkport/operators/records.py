@@ -14,7 +14,7 @@ from typing import NamedTuple
 from pkport.errors import OperatorError, ScheduleError
 from pkport.ir.schedule import Schedule
 from pkport.runtime import store
-from pkport.runtime.store import DamagedFileError, Fields, NewerFileError, Store
+from pkport.runtime.store import DamagedFileError, Fields, NewerFileError, VersionedStore
 from pkport.runtime.stored_schedules import Key
 
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,99}")
@@ -109,7 +109,7 @@ def _from_version_1(fields: Fields) -> Fields:
     return fields
 
 
-STORE = Store("operators", _parse, (_from_version_1,))
+STORE = VersionedStore("operators", _parse, (_from_version_1,))
 
 
 def _is_name(name: object) -> bool:

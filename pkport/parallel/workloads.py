@@ -83,7 +83,7 @@ def callback(method: F, /) -> F:
 
 def _steps(cls: type) -> tuple[list[FunctionType], list[FunctionType]]:
     """The class's `main`, if it has one, and its callbacks, with those of its bases first."""
-    from pkport.parallel.host_code import for_host  # only workloads pay for this import
+    from pkport.parallel.main_hooks import rewrite_for_main  # only workloads pay for this import
 
     methods = functools.reduce(dict.__or__, (dict(vars(base)) for base in reversed(cls.__mro__)))
     functions = dict.fromkeys(each for each in methods.values() if isinstance(each, FunctionType))
@@ -94,7 +94,7 @@ def _steps(cls: type) -> tuple[list[FunctionType], list[FunctionType]]:
     if len(mains) > 1:
         names = " and ".join(f"'{each.__name__}'" for each in mains)
         raise TypeError(f"a workload has at most one @pk.main, and {cls.__name__} has {names}")
-    return [for_host(each, cls) for each in mains], callbacks
+    return [rewrite_for_main(each, cls) for each in mains], callbacks
 
 
 def execute(space: ExecutionSpace | ExecutionSpaceInstance | str, workload: object, /) -> None:

@@ -45,7 +45,7 @@ class NewerFileError(Exception):
 
 
 @dataclass(frozen=True)
-class Store(Generic[T]):
+class VersionedStore(Generic[T]):
     """One folder of files that share a format. `parse` and the migrations raise ValueError."""
 
     folder_name: str

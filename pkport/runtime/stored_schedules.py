@@ -19,7 +19,7 @@ from pkport import _core
 from pkport.errors import ScheduleError
 from pkport.ir.schedule import Schedule
 from pkport.runtime import store
-from pkport.runtime.store import DamagedFileError, Fields, NewerFileError, Store
+from pkport.runtime.store import DamagedFileError, Fields, NewerFileError, VersionedStore
 
 T = TypeVar("T")
 
@@ -85,7 +85,7 @@ def _from_version_1(fields: Fields) -> Fields:
     return fields | {"kernel": _ANY_KERNEL}
 
 
-STORE = Store("schedules", _parse, (_from_version_1,))
+STORE = VersionedStore("schedules", _parse, (_from_version_1,))
 
 # What this process could not write down. None stands for the default schedule.
 _unsaved: dict[Path, Schedule | None] = {}

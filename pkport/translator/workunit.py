@@ -55,7 +55,7 @@ _KINDS = "buifc"
 
 
 @dataclass(frozen=True)
-class Origin:
+class KernelOrigin:
     """What the user wrote for a kernel."""
 
     qualified_name: str
@@ -70,7 +70,7 @@ class Translation:
     # Turns the accumulators' numbers into the launch's result; None where that is the one number.
     shape_result: Callable[[Sequence[Any]], Any] | None = None
     returns: bool = True  # False where Views take every result
-    origin: Origin | None = None  # None for a kernel that was built in the IR
+    origin: KernelOrigin | None = None  # None for a kernel that was built in the IR
 
 
 @deep_trees()
@@ -202,14 +202,14 @@ def _attempt(
     return Translation(kernel, frame.reads.recorded, shape_result, returns, origin), accumulations
 
 
-def _origin(parameters: ParameterRoles, frame: Frame) -> Origin:
+def _origin(parameters: ParameterRoles, frame: Frame) -> KernelOrigin:
     helpers = (
         source.node
         for function, (source, _) in frame.context.helpers.items()
         if not str(function.__module__).startswith("pkport.")
     )
     name = parameters.function.__code__.co_qualname
-    return Origin(name, parameters.options, (parameters.source.node, *helpers))
+    return KernelOrigin(name, parameters.options, (parameters.source.node, *helpers))
 
 
 def _wishes(site: LaunchSite, frame: Frame, count: int) -> list[reductions.ReductionRequest]:

@@ -22,7 +22,7 @@ from kernel_generator import write_program
 from support import ROOT
 
 import pkport as pk
-from pkport.debug.functions import Functions
+from pkport.debug.functions import RewrittenFunctions
 from pkport.translator import limits
 
 FILE = "<fuzzed>"
@@ -217,8 +217,8 @@ def attempt(case):
         launch.source(pk.Cuda)
         if len(case.source) % 4 == 0:
             launch.loop_tree(pk.Serial)
-            functions = Functions(None, frozenset())
-            functions.made(kernel, functions.define(kernel, None), None)
+            functions = RewrittenFunctions(None, frozenset())
+            functions.rewrite(kernel, functions.define(kernel, None), None)
     except (pk.TranslationError, TypeError) as error:
         if LOCATED.search(str(error)) or UNSUITED.match(str(error)):
             raise Refused(error) from None

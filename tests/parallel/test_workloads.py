@@ -275,3 +275,16 @@ def test_math_has_the_names_of_c_and_a_nested_range_truncates_its_count(space):
 
     pk.execute(space, names := Names())
     assert names.out.data.tolist() == [1.5, 2.5, 3.5, 0]
+
+
+def test_a_name_that_main_imports_is_not_taken_for_a_math_function():
+    @pk.workload
+    class Imports:
+        @pk.main
+        def run(self):
+            from cmath import sqrt
+
+            self.root = sqrt(-4)
+
+    pk.execute(pk.Serial, imports := Imports())
+    assert imports.root == 2j

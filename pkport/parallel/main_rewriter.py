@@ -1,0 +1,185 @@
+"""Rewrites a workload's `main`, and the helpers that it calls, to use `main_hooks.MainHooks`.
+
+Beyond names and annotations, it truncates floats that serve as counts, and makes division follow
+IEEE 754. Lambdas and decorated inner functions are kernels, and are left for the translator.
+"""
+
+from __future__ import annotations
+
+import ast
+import copy
+import dataclasses
+import math
+import typing
+from typing import Any
+
+from pkport.debug.rewriter import (
+    AnnotationRewriter,
+    NameRewriter,
+    SourceFunction,
+    as_load,
+    hook,
+    load,
+    unpacked,
+)
+from pkport.errors import Position
+from pkport.ir.hierarchy import PerTeam, PerThread
+from pkport.parallel.dispatch import parallel_for, parallel_reduce, parallel_scan
+from pkport.parallel.policies import MDRangePolicy, RangePolicy, TeamPolicy
+from pkport.translator.binding.type_hints import list_element_type, scalar_type
+from pkport.translator.library.math_functions import MATH_EXTRAS
+from pkport.translator.source import local_names
+
+_LAUNCHES = parallel_for, parallel_reduce, parallel_scan
+_TAKE_COUNTS = RangePolicy, MDRangePolicy, TeamPolicy, PerTeam, PerThread, range
+_MAY_RAISE = {ast.Div: "truediv", ast.FloorDiv: "floordiv", ast.Mod: "mod", ast.Pow: "pow"}
+
+
+class _MethodRewriter(NameRewriter[SourceFunction]):
+    """Writes `self.x` for the bare member `x`."""
+
+    @property
+    def receiver(self) -> str:
+        return self.function.outermost.__code__.co_varnames[0]
+
+    def implicit_nonlocals(self, updated: frozenset[str]) -> frozenset[str]:
+        binders = ast.AnnAssign, ast.comprehension, ast.For
+        nodes = local_names.own_nodes(self.node)
+        targets = (node.target for node in nodes if isinstance(node, binders))
+        bound = local_names.assigned_names(leaf for target in targets for leaf in unpacked(target))
+        return updated.intersection(self.function.members).difference(bound)
+
+    def member(self, node: ast.Name) -> ast.expr:
+        receiver = ast.copy_location(load(self.receiver), node)
+        return ast.copy_location(ast.Attribute(receiver, node.id, node.ctx), node)
+
+
+class _KernelInMain(_MethodRewriter):
+    """Spells out a kernel's bare members, since it is no method, and changes nothing else."""
+
+    def __init__(self, function: SourceFunction, uses: dict[str, Position]) -> None:
+        super().__init__(function, [])
+        self.uses = uses  # of bare members
+
+    def member(self, node: ast.Name) -> ast.expr:
+        self.uses[node.id] = self.source.position(node)
+        return super().member(node)
+
+    def math_function(self, node: ast.Name) -> ast.expr:
+        return node
+
+    def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.stmt:
+        node.value = node.value and self.visit(node.value)
+        return node
+
+    def visit_Lambda(self, node: ast.Lambda) -> ast.expr:
+        return _KernelInMain(self.inner_function(node), self.uses).rewrite_lambda()
+
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.stmt:
+        return _KernelInMain(self.inner_function(node), self.uses).rewrite()
+
+
+class MainRewriter(_MethodRewriter, AnnotationRewriter[SourceFunction]):
+    def member(self, node: ast.Name) -> ast.expr:
+        member = super().member(node)
+        if not isinstance(node.ctx, ast.Load):
+            return member
+        return self._checked(self.stored(node, member), {node.id: self.source.position(node)})
+
+    def _checked(self, value: ast.expr, uses: dict[str, Position]) -> ast.expr:
+        """`value`, after a check that the bare members in `uses` are not ambiguous."""
+        if not uses:
+            return value
+        return hook("require_unambiguous", value, load(self.receiver), self.constant(uses))
+
+    def converted(self, value: ast.expr, annotation: Any) -> ast.expr:
+        if not (scalar_type(annotation) or list_element_type(annotation)):
+            return value
+        return hook("convert", value, self.constant(annotation))
+
+    def stored(self, target: ast.expr, value: ast.expr, annotation: Any = None) -> ast.expr:
+        return self.converted(value, self._annotation_of(target) or annotation)
+
+    def _annotation_of(self, target: ast.expr) -> Any:
+        """The annotation that governs a target that is not yet rewritten."""
+        match target:
+            case ast.Name(name) if owner := self.owner(name):
+                return owner.declared.get(name)
+            case ast.Name(name):
+                annotation = self.function.members.get(name)
+            case ast.Attribute(ast.Name(base), name) if name in self.function.members:
+                owner = self.owner(base)
+                is_member = base == self.receiver and owner and not owner.enclosing
+                annotation = self.function.members[name] if is_member else None
+            case ast.Subscript(container, key) if not isinstance(key, ast.Slice):
+                annotation = self._annotation_of(container)
+                return typing.get_args(annotation)[0] if list_element_type(annotation) else None
+            case _:
+                return None
+        return annotation if scalar_type(annotation) else None
+
+    def visit_Attribute(self, node: ast.Attribute) -> ast.expr:
+        if node.attr in MATH_EXTRAS and self.function.resolve_or_none(node.value) is math:
+            return self.constant(MATH_EXTRAS[node.attr])
+        annotation = self._annotation_of(node) if isinstance(node.ctx, ast.Load) else None
+        self.generic_visit(node)
+        return self.converted(node, annotation)
+
+    def visit_Call(self, node: ast.Call) -> ast.expr:
+        callee = self.function.resolve_or_none(node.func)
+        is_shmem_size = getattr(node.func, "attr", "") == "shmem_size"
+        super().visit_Call(node)
+        if any(callee is launch for launch in _LAUNCHES):
+            has_label = node.args and isinstance(getattr(node.args[0], "value", None), str)
+            policies = slice(1 if has_label else 0, 2)
+            node.args[policies] = map(_as_count, node.args[policies])
+        elif is_shmem_size or any(callee is function for function in _TAKE_COUNTS):
+            node.args = [*map(_as_count, node.args)]
+            for keyword in node.keywords:
+                keyword.value = _as_count(keyword.value)
+        else:
+            node.func = ast.copy_location(hook("callee", node.func), node.func)
+        return node
+
+    def visit_Slice(self, node: ast.Slice) -> ast.expr:
+        self.generic_visit(node)
+        node.lower, node.upper = (bound and _as_count(bound) for bound in (node.lower, node.upper))
+        return node
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
+        self.generic_visit(node)
+        name = _MAY_RAISE.get(type(node.op))
+        return hook("operate", ast.Constant(name), node.left, node.right) if name else node
+
+    def visit_AugAssign(self, node: ast.AugAssign) -> Any:
+        target, name = node.target, _MAY_RAISE.get(type(node.op))
+        if scalar_type(self._annotation_of(target)):
+            value = ast.copy_location(ast.BinOp(as_load(target), node.op, node.value), node)
+            return self.visit_Assign(ast.Assign([target], value))
+        if name and isinstance(target, ast.Name):
+            operands = self.visit(as_load(target)), self.visit(node.value)
+            updated = hook("operate", ast.Constant(f"i{name}"), *operands)
+            return ast.Assign([self.visit(target)], updated)
+        return self.generic_visit(node)
+
+    def visit_Lambda(self, node: ast.Lambda) -> ast.expr:
+        kernel = _KernelInMain(self.inner_function(node), {})
+        node = kernel.rewrite_lambda()
+        return ast.Call(self._source_decorator(kernel, local_names.as_definition(node)), [node], [])
+
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.stmt:
+        if not node.decorator_list:
+            return MainRewriter(self.inner_function(node), self.constants).rewrite()
+        kernel = _KernelInMain(self.inner_function(node), {})
+        node = kernel.rewrite()
+        node.decorator_list.append(ast.copy_location(self._source_decorator(kernel, node), node))
+        return node
+
+    def _source_decorator(self, kernel: _KernelInMain, node: ast.FunctionDef) -> ast.expr:
+        """A decorator that gives a kernel its rewritten tree, for the translator to find."""
+        source = dataclasses.replace(self.source, node=copy.deepcopy(node))
+        return self._checked(hook("attach_source", self.constant(source)), kernel.uses)
+
+
+def _as_count(node: ast.expr) -> ast.expr:
+    return node if isinstance(node, ast.Starred) else hook("count", node)
