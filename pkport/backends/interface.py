@@ -171,6 +171,10 @@ class Backend(abc.ABC, Generic[Lowered]):
     def schedule(self, lowered: Lowered) -> Schedule:
         """The schedule that lowering chose, with every field set that applies to these devices."""
 
+    def vector_registers(self) -> int:
+        """How many there are for register tiling, which decides the shapes that tuning tries."""
+        return 0
+
     @abc.abstractmethod
     def variant_fields(self, lowered: Lowered) -> dict[str, Any]:
         """The fields of `_core.Variant` that only this back end's launches read."""

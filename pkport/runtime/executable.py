@@ -11,7 +11,6 @@ from pkport import _core, dtypes
 from pkport.analysis.accesses import LaunchValues
 from pkport.analysis.guard import GuardInstruction
 from pkport.analysis.races import Remedy
-from pkport.backends.cpu.processor import this_cpu
 from pkport.backends.gpu.loaded_kernel import LoadedKernel
 from pkport.backends.interface import HOST, Device, backend_of, device_of, device_with_code
 from pkport.backends.lowered_kernel import LoweredKernel
@@ -99,7 +98,7 @@ class Executable:
         proposals = (
             candidates.neighbours(kernel, start, extents)
             if near
-            else candidates.promising(kernel, start, extents, this_cpu().target.registers)
+            else candidates.promising(kernel, start, extents, self.backend.vector_registers())
         )
         seen = {start}
         for proposal in proposals:

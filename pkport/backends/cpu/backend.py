@@ -36,6 +36,9 @@ class CpuBackend(Backend[LoweredCpuKernel]):
     def schedule(self, lowered: LoweredCpuKernel) -> Schedule:
         return Schedule(**dataclasses.asdict(lowered.schedule))
 
+    def vector_registers(self) -> int:
+        return this_cpu().target.registers
+
     def print(self, lowered: LoweredCpuKernel, **options: Any) -> Source:
         return codegen.generate(lowered, this_cpu().target, **options)
 
