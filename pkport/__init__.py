@@ -24,8 +24,8 @@ from pkport import linalg as linalg
 from pkport.array import methods as _array_methods  # gives View its operators
 from pkport.array.api import elementwise_functions as _elementwise
 from pkport.array.api import inspection as _inspection
-from pkport.array.binning import BinOp1D, BinOp3D, BinSort
-from pkport.array.conversion import asarray, from_dlpack
+from pkport.compat.binning import BinOp1D, BinOp3D, BinSort
+from pkport.array.api.conversion import asarray, from_dlpack
 from pkport.array.copies import create_mirror_view, deep_copy, to_device
 from pkport.array.api.creation import (
     arange, empty, empty_like, eye, full, full_like, linspace, meshgrid, ones, ones_like, tril,

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from pkport import dtypes
+from pkport._core import as_result
 from pkport.array import operands
 from pkport.array.api import creation, data_types, joining
 from pkport.array.libraries import delegation
@@ -36,10 +37,8 @@ def _transform(name: str, x: Any, size: Any, axis: Any, norm: str) -> View:
         size = None if size is None else tuple(map(operator.index, size))
     else:
         axis = operands.one_axis(name, axis, data.shape)
-    result: View = delegation.view(
-        name, lambda xp, x: getattr(xp.fft, name)(x, size, axis, norm), data
-    )
-    return result
+    result = delegation.call(name, lambda xp, x: getattr(xp.fft, name)(x, size, axis, norm), data)
+    return as_result(result)
 
 
 def fft(x: Any, /, *, n: int | None = None, axis: int = -1, norm: str = "backward") -> View:
@@ -133,16 +132,16 @@ def irfftn(x: Any, /, *, s: Sizes = None, axes: Sizes = None, norm: str = "backw
 
 
 def _frequencies(name: str, n: int, d: float, dtype: Any, device: Any) -> View:
-    wanted = dtypes.float64 if dtype is None else dtypes.as_dtype(dtype)
-    if wanted.kind != "f":
-        raise TypeError(f"{name} gives real floating-point numbers, not {wanted}")
+    dtype = dtypes.float64 if dtype is None else dtypes.as_dtype(dtype)
+    if dtype.kind != "f":
+        raise TypeError(f"{name} gives real floating-point numbers, not {dtype}")
     if operator.index(n) < 1 or d == 0:
         raise ValueError(f"{name} needs at least one sample and a spacing, not n={n} and d={d}")
     if name == "rfftfreq":
         cycles = creation.arange(n // 2 + 1, device=device)
     else:
         cycles = ifftshift(creation.arange(-(n // 2), (n + 1) // 2, device=device))
-    result: View = data_types.astype(cycles * (1 / (n * d)), wanted, copy=False)
+    result: View = data_types.astype(cycles * (1 / (n * d)), dtype, copy=False)
     return result
 
 
@@ -164,7 +163,7 @@ def rfftfreq(n: int, /, *, d: float = 1.0, dtype: Any = None, device: Any = None
     return _frequencies("rfftfreq", n, d, dtype, device)
 
 
-def _shifted(name: str, x: Any, axes: Axis, sign: int) -> View:
+def _shift(name: str, x: Any, axes: Axis, sign: int) -> View:
     data = as_data(x)
     chosen = operands.several_axes(name, axes, data.shape)
     return joining.roll(data, [sign * (data.shape[k] // 2) for k in chosen], axis=chosen)
@@ -176,7 +175,7 @@ def fftshift(x: Any, /, *, axes: Axis = None) -> View:
     >>> print(pk.fft.fftshift(pk.asarray([0, 1, -1])))
     [-1  0  1]
     """
-    return _shifted("fftshift", x, axes, 1)
+    return _shift("fftshift", x, axes, 1)
 
 
 def ifftshift(x: Any, /, *, axes: Axis = None) -> View:
@@ -185,4 +184,4 @@ def ifftshift(x: Any, /, *, axes: Axis = None) -> View:
     >>> print(pk.fft.ifftshift(pk.asarray([-1, 0, 1])))
     [ 0  1 -1]
     """
-    return _shifted("ifftshift", x, axes, -1)
+    return _shift("ifftshift", x, axes, -1)

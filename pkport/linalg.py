@@ -7,13 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.linalg import LinAlgError
 
-from pkport import dtypes, strided
+from pkport import strided
 from pkport._core import as_result
 from pkport.array import elementwise, operands
-from pkport.array.api import data_types, joining, products, statistics
-from pkport.array.api.manipulation import diagonal, matrix_transpose
-from pkport.array.api.products import matmul, tensordot, vecdot
-from pkport.array.libraries.decompositions import (
+from pkport.array.api import joining, products, statistics
+from pkport.array.api.decompositions import (
     cholesky,
     det,
     eig,
@@ -30,8 +28,11 @@ from pkport.array.libraries.decompositions import (
     svd,
     svdvals,
 )
-from pkport.array.norms import matrix_norm, vector_norm
+from pkport.array.api.manipulation import diagonal, matrix_transpose
+from pkport.array.api.norms import matrix_norm, vector_norm
+from pkport.array.api.products import matmul, tensordot, vecdot
 from pkport.array.operands import as_data
+from pkport.compat.functions import dgemm
 from pkport.runtime.recording import recordable
 from pkport.views.view import View, share
 
@@ -57,7 +58,8 @@ def cross(x1: Any, x2: Any, /, *, axis: int = -1) -> View:
         raise ValueError(f"cross takes vectors of 3 elements, not of {a.shape[-1]}")
     x, y, z = (slice(k, k + 1) for k in range(3))
     parts = [a[..., i] * b[..., j] - a[..., j] * b[..., i] for i, j in ((y, z), (z, x), (x, y))]
-    return as_result(strided.viewed(joining.concat(parts, axis=-1)._array, np.moveaxis, -1, axis))
+    vectors = as_data(joining.concat(parts, axis=-1))
+    return as_result(strided.viewed(vectors, np.moveaxis, -1, axis))
 
 
 @recordable
@@ -82,20 +84,3 @@ def trace(x: Any, /, *, offset: int = 0, dtype: Any = None) -> View:
     """
     operands.require_rank("trace", as_data(x), 2)
     return statistics.sum(diagonal(x, offset=offset), -1, dtype=dtype)
-
-
-def dgemm(alpha: float, view_a: Any, view_b: Any, beta: float = 0.0, view_c: Any = None) -> View:
-    """PyKokkos's `alpha * A @ B + beta * C`, as a new float64 View.
-
-    >>> pk.linalg.dgemm(2.0, pk.eye(1), pk.eye(1), 3.0, pk.eye(1))
-    View([[5.]], float64)
-    """
-    a, b = (data_types.astype(as_data(x), dtypes.float64, copy=False) for x in (view_a, view_b))
-    if a.ndim != 2 or b.ndim != 2 or a.shape[1] != b.shape[0]:
-        raise ValueError(f"dgemm: shapes {a.shape} and {b.shape} cannot be multiplied")
-    result = matmul(a, b)
-    result *= alpha
-    # As in BLAS, what C holds does not matter when beta is zero.
-    if view_c is not None and beta != 0:
-        result += beta * data_types.astype(as_data(view_c), dtypes.float64, copy=False)
-    return result

@@ -1,4 +1,4 @@
-"""Copies between Views and arrays, wherever each of them is."""
+"""Fills, and copies between Views and arrays on any devices."""
 
 from __future__ import annotations
 
@@ -6,15 +6,40 @@ from typing import Any
 
 import numpy as np
 
-from pkport import classifier
-from pkport.array.api.creation import fill
+from pkport import _core, classifier, dtypes, strided
 from pkport.array.kernels.mapping import copy_into
-from pkport.array.operands import as_data
+from pkport.array.operands import as_data, as_element
+from pkport.classifier import NUMBERS
 from pkport.runtime import devices
 from pkport.runtime.recording import overridable
 from pkport.runtime.spaces import MemorySpace
+from pkport.translator.language.conversions import fits
 from pkport.view_fields import memory_of
+from pkport.views import small
 from pkport.views.view import View, empty, share
+
+
+def fill(target: Any, value: Any, label: str = "fill") -> None:
+    """Set every element of an array to one number. `label` names the call in errors."""
+    is_view = isinstance(target, View)
+    if is_view and isinstance(value, NUMBERS) and _core.queue_assignment(target, value):
+        return
+    data: Any = memory_of(target) if is_view else classifier.adapt(target)
+    if type(value) in (int, float) and data.dtype.kind == "f" and small.is_small(data):
+        strided.begin_write(data)
+        small.quietly(data.fill, value)
+        return
+    scalar = classifier.adapt(value)
+    dtype = dtypes.as_dtype(data.dtype)
+    if not (isinstance(scalar, NUMBERS) or getattr(scalar, "shape", None) == ()):
+        raise TypeError(f"{label} needs one number to fill with, not {value!r:.60}")
+    is_complex = isinstance(scalar, complex) or getattr(scalar, "dtype", dtype).kind == "c"
+    if is_complex and dtype.kind not in "bc":
+        raise TypeError(f"{label}: a {dtype} View cannot hold {value!r}")
+    if isinstance(scalar, int) and dtype.is_integer and not fits(scalar, dtype):
+        raise OverflowError(f"{label}: Python integer {scalar} out of bounds for {dtype}")
+    scalar = as_element(scalar, dtype.dtype) if isinstance(scalar, NUMBERS) else as_data(scalar)
+    copy_into(data, scalar, label)
 
 
 def deep_copy(target: Any, source: Any, /) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 from pkport import _core, classifier, strided
 from pkport._core import as_result, call_small, queue_update
 from pkport.array import copies, elementwise, operands
-from pkport.array.api import creation, indexing, inspection, searching, statistics
+from pkport.array.api import indexing, inspection, searching, statistics
 from pkport.array.api.data_types import astype
 from pkport.array.api.elementwise_functions import compute, imag, real
 from pkport.array.api.manipulation import matrix_transpose, permute_dims, reshape
@@ -26,7 +26,7 @@ from pkport.views.small import TABLES
 from pkport.views.view import View, add_methods, part_of
 
 _OPERAND_TYPES = *classifier.NUMBERS, *strided.DATA_TYPES, list, tuple
-_OF_UFUNC = {
+NAME_OF_UFUNC = {
     ufunc: name
     for name in FUNCTIONS
     if isinstance(ufunc := getattr(np, name, None), np.ufunc) and name != "reciprocal"
@@ -115,7 +115,7 @@ def _matmul(x1: Any, x2: Any, *, in_place: bool = False) -> Any:
     if not in_place:
         return result
     out = memory_of(x1)
-    elementwise.require_fit("matmul", out, result.shape, result.dtype, result.device.index)
+    elementwise.require_fit("matmul", out, result.shape, result.dtype, result.device)
     copy_into(out, memory_of(result))
     return x1
 
@@ -189,7 +189,7 @@ def _method(name: str) -> Callable[..., Any]:
 def _call_ufunc(view: View, function: np.ufunc, how: str, /, *inputs: Any, **keywords: Any) -> Any:
     """A function that pkport has runs where its operands are. NumPy reads the rest on the host."""
     if how == "__call__" and all(_core.describe(x) for x in inputs):
-        name, (out, *_) = _OF_UFUNC.get(function), keywords.get("out", (None,))
+        name, (out, *_) = NAME_OF_UFUNC.get(function), keywords.get("out", (None,))
         if name and not keywords:
             return compute(name, *inputs)
         if name and len(keywords) == 1 and isinstance(out, View):
@@ -257,7 +257,7 @@ class _Methods:
 
     def fill(self, value: Any) -> None:
         """Set every element to `value`."""
-        creation.fill(self, value)
+        copies.fill(self, value)
 
     def to_device(self, device: Any, /, *, stream: None = None) -> Any:
         """This View on `device`: 'cpu', 'cuda' or a GPU's number. A copy, unless it is there."""

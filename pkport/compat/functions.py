@@ -17,7 +17,7 @@ from pkport.array.api import (
     sets,
     statistics,
 )
-from pkport.array.conversion import asarray
+from pkport.array.api.conversion import asarray
 from pkport.array.operands import as_data
 from pkport.runtime.recording import overridable
 from pkport.runtime.spaces import MemorySpace
@@ -194,4 +194,21 @@ def logspace(start: float, stop: float, num: int = 50, base: float = 10) -> View
     [  1.  10. 100.]
     """
     result: View = elementwise_functions.pow(base, creation.linspace(start, stop, num))
+    return result
+
+
+def dgemm(alpha: float, view_a: Any, view_b: Any, beta: float = 0.0, view_c: Any = None) -> View:
+    """`alpha * A @ B + beta * C`, as a new float64 View.
+
+    >>> pk.linalg.dgemm(2.0, pk.eye(1), pk.eye(1), 3.0, pk.eye(1))
+    View([[5.]], float64)
+    """
+    a, b = (data_types.astype(as_data(x), dtypes.float64, copy=False) for x in (view_a, view_b))
+    if a.ndim != 2 or b.ndim != 2 or a.shape[1] != b.shape[0]:
+        raise ValueError(f"dgemm: shapes {a.shape} and {b.shape} cannot be multiplied")
+    result = products.matmul(a, b)
+    result *= alpha
+    # As in BLAS, what C holds does not matter when beta is zero.
+    if view_c is not None and beta != 0:
+        result += beta * data_types.astype(as_data(view_c), dtypes.float64, copy=False)
     return result

@@ -110,7 +110,7 @@ class Operator:
         self._sizes(shapes, ())
         gpu = operands.place_of(name, inputs) if inputs else devices.resolve(None).index
         if gpu is not None:
-            inputs = [mapping.moved(each, gpu) for each in inputs]
+            inputs = [mapping.moved(each, devices.Device(gpu)) for each in inputs]
         arrays.update(zip(program.inputs, inputs, strict=True))
         units = tuple([(_core.describe(each) or (0, -1))[1] for each in inputs])
         steps, is_reversed = self._steps(units, gpu is not None)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pkport.array.conversion import asarray
+from pkport.array.api.conversion import asarray
 from pkport.operators import sizes
 from pkport.operators.calls import Operator
 from pkport.operators.records import KernelKey, TunedSchedule

@@ -145,7 +145,7 @@ def _added_back(x: Spec, g: View, pick: Callable[[View], View]) -> View:
 def gather(key: tuple[Any, ...], x: Spec, *indexes: Spec) -> Op:
     """Indexing by arrays of integers."""
     models = [each.model()._array for each in indexes]
-    shape = indexing._selection(x.model()._array, _filled_in(key, models)).shape
+    shape = indexing.selection_of(x.model()._array, _filled_in(key, models)).shape
 
     def added_back(g: View, *arrays: View) -> View:
         return _added_back(x, g, lambda a: a[_filled_in(key, arrays)])

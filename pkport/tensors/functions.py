@@ -14,13 +14,14 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from pkport import classifier, dtypes
-from pkport.array import norms, operands
+from pkport.array import operands
 from pkport.array.api import (
     creation,
     data_types,
     indexing,
     joining,
     manipulation,
+    norms,
     searching,
     sets,
     sorting,
@@ -253,7 +254,7 @@ def diff(
 @_listed
 def take(x: Any, indices: Any, /, *, axis: int | None = None) -> Tensor:
     source = as_tensor(x)
-    indexing._positions("take", _model(indices))
+    indexing.as_indices("take", _model(indices))
     if axis is None and source.ndim > 1:
         raise ValueError(f"take needs an axis for an array of shape {source.shape}")
     return source[(*[_ALL] * operands.one_axis("take", axis or 0, source.shape), indices)]

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from pkport import classifier, strided
-from pkport.array import conversion, operands
-from pkport.array.api import indexing, searching
+from pkport.array import operands
+from pkport.array.api import conversion, indexing, searching
 from pkport.array.kernels.gathering import out_of_bounds
 from pkport.classifier import TensorBase
 from pkport.ir.primitives import COMPARISONS, function_signature
@@ -83,7 +83,7 @@ def _ends(part: slice) -> tuple[int | None, ...]:
 
 def _entry(entry: Any) -> Any:
     is_lazy = isinstance(entry, TensorBase)
-    return entry if is_lazy and entry.ndim and entry.dtype.is_integer else indexing._entry(entry)
+    return entry if is_lazy and entry.ndim and entry.dtype.is_integer else indexing.as_entry(entry)
 
 
 def selection(x: Spec, subscript: Any) -> tuple[Shape, tuple[Any, ...], list[Any]]:
@@ -97,7 +97,7 @@ def selection(x: Spec, subscript: Any) -> tuple[Shape, tuple[Any, ...], list[Any
     if _BASIC.issuperset(map(type, entries)):
         return x.shape, tuple([_ends(k) if type(k) is slice else k for k in entries]), []
     entries = [*map(_entry, entries)]
-    widths = [*map(indexing._width, entries)]
+    widths = [*map(indexing.axes_indexed_by, entries)]
     for place, entry in enumerate(entries):
         if isinstance(entry, slice):
             key.append(_ends(entry))
@@ -106,7 +106,7 @@ def selection(x: Spec, subscript: Any) -> tuple[Shape, tuple[Any, ...], list[Any
         else:
             indexes = [entry]
             if entry.dtype.kind == "b":
-                indexing._require_mask(entry, memory_of(x.model()), axis)
+                indexing.require_mask(entry, memory_of(x.model()), axis)
                 indexes = [*searching.nonzero(entry if entry.ndim else share(entry)[None])]
                 if not entry.ndim:  # it picks from a new axis of extent 1
                     x = spec_of((*x.shape[:axis], 1, *x.shape[axis:]), x.dtype, x.gpu)

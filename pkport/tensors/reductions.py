@@ -11,8 +11,15 @@ from typing import Any
 import numpy as np
 
 from pkport import dtypes
-from pkport.array import norms, operands
-from pkport.array.api import data_types, elementwise_functions, manipulation, searching, statistics
+from pkport.array import operands
+from pkport.array.api import (
+    data_types,
+    elementwise_functions,
+    manipulation,
+    norms,
+    searching,
+    statistics,
+)
 from pkport.array.api.searching import where
 from pkport.tensors.nodes import CACHED, Op, Rule, Shape, Spec, rule, spec_of
 

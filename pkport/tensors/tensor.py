@@ -12,7 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pkport import _core, classifier, dtypes
-from pkport.array import conversion, copies, methods
+from pkport.array import copies, methods
+from pkport.array.api import conversion
 from pkport.backends.interface import Device, device_with_code
 from pkport.classifier import TensorBase
 from pkport.dtypes import DType
@@ -358,7 +359,7 @@ class Tensor(TensorBase):
         if how == "__call__" and not keywords:
             if ufunc is np.matmul:
                 return apply(products.matmul, (), given)
-            if name := methods._OF_UFUNC.get(ufunc):
+            if name := methods.NAME_OF_UFUNC.get(ufunc):
                 return elementwise(name, *given)
         written = *keywords.get("out", ()), *given[: how == "at"]
         if Tensor in map(type, written):

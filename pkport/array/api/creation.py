@@ -8,50 +8,25 @@ from typing import Any
 
 import numpy as np
 
-from pkport import _core, classifier, dtypes, strided
+from pkport import classifier, dtypes, strided
 from pkport._core import as_result
 from pkport.array import elementwise, operands
+from pkport.array.copies import fill
 from pkport.array.kernels import ramps
 from pkport.array.kernels.mapping import copy_into
 from pkport.array.operands import as_data
+from pkport.backends.interface import device_of
 from pkport.classifier import NUMBERS
 from pkport.runtime import devices
 from pkport.runtime.recording import overridable, recordable
 from pkport.translator.language.conversions import fits
+from pkport.view_fields import memory_of
 from pkport.views import small, storage
 from pkport.views import view as views
 from pkport.views.storage import Layout, Shape
 from pkport.views.view import View, share
 
 _empty_view = recordable(views.empty)
-
-
-def fill(target: Any, value: Any, label: str = "fill") -> None:
-    if (
-        isinstance(target, View)
-        and isinstance(value, NUMBERS)
-        and _core.queue_assignment(target, value)
-    ):
-        return
-    data: Any = target._array if isinstance(target, View) else classifier.adapt(target)
-    if type(value) in (int, float) and data.dtype.kind == "f" and small.is_small(data):
-        strided.begin_write(data)
-        small.quietly(data.fill, value)
-        return
-    scalar = classifier.adapt(value)
-    dtype = dtypes.as_dtype(data.dtype)
-    if not (isinstance(scalar, NUMBERS) or getattr(scalar, "shape", None) == ()):
-        raise TypeError(f"{label} needs one number to fill with, not {value!r:.60}")
-    is_complex = isinstance(scalar, complex) or getattr(scalar, "dtype", dtype).kind == "c"
-    if is_complex and dtype.kind not in "bc":
-        raise TypeError(f"{label}: a {dtype} View cannot hold {value!r}")
-    if isinstance(scalar, int) and dtype.is_integer and not fits(scalar, dtype):
-        raise OverflowError(f"{label}: Python integer {scalar} out of bounds for {dtype}")
-    if isinstance(scalar, NUMBERS):
-        scalar = operands.as_element(scalar, dtype.dtype)
-    else:
-        scalar = as_data(scalar)
-    copy_into(data, scalar, label)
 
 
 @recordable
@@ -157,7 +132,7 @@ def full_like(x: Any, /, fill_value: Any, *, dtype: Any = None, device: Any = No
 
 def _number(name: str, value: Any) -> Any:
     if isinstance(value, classifier.TensorBase):
-        value = classifier.accept(value)  # which refuses to lose a gradient
+        value = classifier.accept(value)  # raises if a gradient would be lost
     if isinstance(value, np.generic) or getattr(value, "shape", None) == ():
         return value.item()
     if not isinstance(value, NUMBERS):
@@ -178,21 +153,21 @@ def arange(
     if type(start) is type(stop) is type(step) is int and step and dtype is None:
         if small.is_few(abs(start) + abs(stop)) and devices.resolve(device).is_host:
             return as_result(np.arange(start, stop, step))
-    start, stop, step = given = [_number("arange", each) for each in (start, stop, step)]
-    is_whole = all(isinstance(each, int) for each in given)
-    if any(isinstance(each, complex) for each in given):
+    start, stop, step = numbers = [_number("arange", x) for x in (start, stop, step)]
+    is_whole = all(isinstance(x, int) for x in numbers)
+    if any(isinstance(x, complex) for x in numbers):
         raise TypeError(f"arange takes real numbers, not {start}, {stop} and {step}")
     if step == 0 or not (is_whole or math.isfinite((stop - start) / step)):
         raise ValueError(f"arange cannot count from {start} to {stop} in steps of {step}")
     count = max(-((start - stop) // step) if is_whole else math.ceil((stop - start) / step), 0)
-    # A quotient may underflow, where the first value still belongs.
+    # The quotient may underflow to 0, although `start` itself is in the range.
     count = count or int(start < stop if step > 0 else start > stop)
-    wanted = dtypes.as_dtype((int if is_whole else float) if dtype is None else dtype)
-    ends = (start, start + (count - 1) * step) if count and wanted.is_integer else ()
-    if not all(fits(int(each), wanted) for each in ends):
-        raise OverflowError(f"arange: the values from {start} to {stop} do not fit in {wanted}")
-    result = _new((count,), wanted, device)
-    ramps.fill(result._array, start, step, "arange")
+    dtype = dtypes.as_dtype((int if is_whole else float) if dtype is None else dtype)
+    ends = (start, start + (count - 1) * step) if count and dtype.is_integer else ()
+    if not all(fits(int(end), dtype) for end in ends):
+        raise OverflowError(f"arange: the values from {start} to {stop} do not fit in {dtype}")
+    result = _new((count,), dtype, device)
+    ramps.fill(memory_of(result), start, step, "arange")
     return result
 
 
@@ -220,15 +195,15 @@ def linspace(
     if dtype is not None and dtypes.as_dtype(dtype).is_integer and kind is float:
         exact = linspace(start, stop, count, device=device, endpoint=endpoint)
         whole = _new((count,), dtype, device)
-        copy_into(whole._array, elementwise.apply("floor", exact), "linspace")
+        copy_into(memory_of(whole), elementwise.apply("floor", exact), "linspace")
         return whole
     result = _new((count,), kind if dtype is None else dtype, device)
     operands.require_castable("linspace", np.dtype(kind), result.dtype)
-    step = (stop - start) / gaps if math.isfinite(abs(stop / 2 - start / 2) * 2) else None
-    if step is None:  # the distance overflows, and half of it does not
-        ramps.fill(result._array, start / 2, (stop / 2 - start / 2) / gaps, "linspace", scale=2)
+    # Where the distance overflows, half of it does not.
+    if math.isfinite(abs(half := stop / 2 - start / 2) * 2):
+        ramps.fill(memory_of(result), start, (stop - start) / gaps, "linspace")
     else:
-        ramps.fill(result._array, start, step, "linspace")
+        ramps.fill(memory_of(result), start / 2, half / gaps, "linspace", scale=2)
     if count:
         fill(result[:1], start)
     if endpoint and count > 1:
@@ -249,7 +224,7 @@ def eye(
     result = zeros((n_rows, n_rows if n_cols is None else n_cols), dtype=dtype, device=device)
     rows, columns = result.shape
     k = max(-rows, min(operator.index(k), columns))
-    corner = strided.indexed(result._array, (slice(max(-k, 0), None), slice(max(k, 0), None)))
+    corner = strided.indexed(memory_of(result), (slice(max(-k, 0), None), slice(max(k, 0), None)))
     fill(strided.restrided(corner, [min(corner.shape)], [sum(corner.strides)]), 1, "eye")
     return result
 
@@ -257,9 +232,9 @@ def eye(
 def _triangle(name: str, x: Any, k: int, comparison: str) -> View:
     data = as_data(x)
     operands.require_rank(name, data, 2)
-    (rows, columns), gpu = data.shape[-2:], strided.gpu_of(data)
-    # One line of flags serves all the diagonals.
-    offsets = storage.allocate((max(rows + columns - 1, 0),), dtypes.int64, gpu)
+    (rows, columns), device = data.shape[-2:], device_of(data)
+    # One flag for each diagonal, which strides then spread over the matrix.
+    offsets = storage.allocate((max(rows + columns - 1, 0),), dtypes.int64, device)
     ramps.fill(offsets, 1 - rows, 1, name)
     flags = elementwise.apply(comparison, offsets, operator.index(k))
     inside = strided.restrided(flags, (rows, columns), (-1, 1), max(rows - 1, 0))
@@ -300,12 +275,12 @@ def meshgrid(*arrays: Any, indexing: str = "xy") -> tuple[View, ...]:
     vectors, axes = [*map(as_data, arrays)], [*range(len(arrays))]
     if indexing == "xy":
         axes[:2] = axes[:2][::-1]
-    for each in vectors:
-        operands.require_rank("meshgrid", each, 1, 1)
-    shape, gpu = [vectors[k].size for k in axes], operands.place_of("meshgrid", vectors)
+    for vector in vectors:
+        operands.require_rank("meshgrid", vector, 1, 1)
+    shape, device = [vectors[k].size for k in axes], operands.common_device("meshgrid", vectors)
     grids = []
     for axis, vector in zip(axes, vectors, strict=True):
-        grids.append(grid := _new(shape, vector.dtype, devices.Device(gpu)))
+        grids.append(grid := _new(shape, vector.dtype, device))
         spread = strided.indexed(vector, (..., *[None] * (len(axes) - 1 - axis)))
-        copy_into(grid._array, spread, "meshgrid")
+        copy_into(memory_of(grid), spread, "meshgrid")
     return tuple(grids)

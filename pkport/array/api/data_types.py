@@ -12,6 +12,7 @@ from pkport._core import as_result
 from pkport.array import operands
 from pkport.array.kernels.mapping import copy_into
 from pkport.array.operands import as_data
+from pkport.backends.interface import device_of
 from pkport.classifier import NUMBERS
 from pkport.dtypes import DType
 from pkport.runtime import devices
@@ -34,8 +35,8 @@ _KINDS = {
 }
 
 
-def _named(value: Any) -> DType:
-    """A dtype, or an array's."""
+def _dtype_of(value: Any) -> DType:
+    """The dtype that `value` names, or that its elements have if it is an array."""
     is_array = not isinstance(value, type) and hasattr(value, "shape") and hasattr(value, "ndim")
     is_array = is_array and not isinstance(value, np.dtype)
     return operands.dtype_of(as_data(value)) if is_array else dtypes.as_dtype(value)
@@ -48,28 +49,25 @@ def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> A
     >>> pk.astype(pk.asarray([1.7, -1.7]), pk.int32)
     View([ 1, -1], int32)
     """
-    data, wanted = as_data(x), dtypes.as_dtype(dtype)
+    data, dtype = as_data(x), dtypes.as_dtype(dtype)
     if copy and device is None and data.dtype.kind != "c" and data.ndim and small.is_small(data):
-        return as_result(small.quietly(data.astype, wanted.dtype))
-    gpu = strided.gpu_of(data) if device is None else devices.resolve(device).index
-    if not copy and wanted == data.dtype and devices.holds(device, gpu, data):
+        return as_result(small.quietly(data.astype, dtype.dtype))
+    target = device_of(data) if device is None else devices.resolve(device)
+    if not copy and dtype == data.dtype and devices.holds(device, target, data):
         return x if isinstance(x, View) else share(data)
-    operands.require_castable("astype", data.dtype, wanted)
-    result = storage.allocate(data.shape, wanted, gpu, strided.memory_order(data), space=device)
+    operands.require_castable("astype", data.dtype, dtype)
+    result = storage.allocate(data.shape, dtype, target, strided.memory_order(data), space=device)
     copy_into(result, data, "astype")
-    return (
-        result[()]
-        if isinstance(x, NUMBERS) and isinstance(result, np.ndarray)
-        else as_result(result)
-    )
+    is_number = isinstance(x, NUMBERS) and isinstance(result, np.ndarray)
+    return result[()] if is_number else as_result(result)
 
 
 @translates(astype)
 def _astype(frame: Frame, x: Value, dtype: Value, /) -> Value:
     if not isinstance(dtype, PythonObject):
         frame.out.wrong_type("astype takes a number and a dtype", "Write pk.astype(x, pk.float32).")
-    wanted = dtypes.as_dtype(frame.reads.pin(dtype))
-    return Number(cast_value(frame.out, Number(number(frame.out, x).expr), wanted))
+    target = dtypes.as_dtype(frame.reads.pin(dtype))
+    return Number(cast_value(frame.out, Number(number(frame.out, x).expr), target))
 
 
 @overridable
@@ -79,7 +77,7 @@ def can_cast(from_: Any, to: Any, /) -> bool:
     >>> pk.can_cast(pk.int8, pk.int16), pk.can_cast(pk.int8, pk.uint8)
     (True, False)
     """
-    return bool(np.can_cast(_named(from_).dtype, dtypes.as_dtype(to).dtype))
+    return bool(np.can_cast(_dtype_of(from_).dtype, dtypes.as_dtype(to).dtype))
 
 
 @overridable
@@ -91,11 +89,11 @@ def result_type(*arrays_and_dtypes: Any) -> DType:
     """
     if not arrays_and_dtypes:
         raise ValueError("result_type needs at least one array or dtype")
-    found: Any = (
-        x.__class__() if x.__class__ in dtypes.OF_PYTHON else _named(x).dtype
+    types: Any = (
+        x.__class__() if x.__class__ in dtypes.OF_PYTHON else _dtype_of(x).dtype
         for x in arrays_and_dtypes
     )
-    return dtypes.as_dtype(np.result_type(*found))
+    return dtypes.as_dtype(np.result_type(*types))
 
 
 def isdtype(dtype: Any, kind: Any) -> bool:
@@ -107,7 +105,7 @@ def isdtype(dtype: Any, kind: Any) -> bool:
     if not isinstance(dtype, DType | np.dtype | type):
         raise TypeError(f"isdtype takes a dtype, not {dtype!r:.60}")
     if isinstance(kind, tuple):
-        return any([isdtype(dtype, each) for each in kind])  # noqa: C419 (each must be valid)
+        return any([isdtype(dtype, x) for x in kind])  # noqa: C419 (all must be valid)
     if not isinstance(kind, str):
         return bool(np.dtype(dtype) == np.dtype(kind))
     if kind not in _KINDS:
@@ -144,12 +142,12 @@ def finfo(type: Any, /) -> FloatLimits:
     >>> pk.finfo(pk.complex128).eps
     2.220446049250313e-16
     """
-    if (dtype := _named(type).part).kind != "f":
+    if (dtype := _dtype_of(type).part).kind != "f":
         raise ValueError(f"finfo describes floating-point dtypes, not {dtype}; see iinfo")
-    found = np.finfo(dtype.dtype)
-    numbers = found.eps, found.max, found.min, found.smallest_normal
+    limits = np.finfo(dtype.dtype)
+    numbers = limits.eps, limits.max, limits.min, limits.smallest_normal
     eps, most, least, normal = map(float, numbers)
-    return FloatLimits(found.bits, eps, most, least, normal, dtype)
+    return FloatLimits(limits.bits, eps, most, least, normal, dtype)
 
 
 @overridable
@@ -159,6 +157,6 @@ def iinfo(type: Any, /) -> IntegerLimits:
     >>> pk.iinfo(pk.int8).max
     127
     """
-    if not (dtype := _named(type)).is_integer:
+    if not (dtype := _dtype_of(type)).is_integer:
         raise ValueError(f"iinfo describes integer dtypes, not {dtype}; see finfo")
     return IntegerLimits(8 * dtype.itemsize, *dtype.limits, dtype)

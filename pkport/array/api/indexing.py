@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 import operator
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,31 +14,33 @@ from pkport import _core, classifier, strided
 from pkport._core import DeviceArray, as_result
 from pkport.array import operands
 from pkport.array.api import creation, searching, sorting, statistics
-from pkport.array.api.manipulation import flattened
+from pkport.array.api.manipulation import flatten
 from pkport.array.kernels import scanning
 from pkport.array.kernels.gathering import Selection, out_of_bounds
 from pkport.array.kernels.mapping import copy_into, copy_of, map_into, moved
 from pkport.array.operands import as_data, dtype_of
+from pkport.backends.interface import HOST, device_of
 from pkport.dtypes import int64
 from pkport.runtime import devices, recording, transfers
 from pkport.runtime.recording import overridable
 from pkport.strided import DATA_TYPES, Data
+from pkport.view_fields import is_atomic, set_flags
 from pkport.views import pool, small, storage
 from pkport.views.view import View, share
 
 _EVERYTHING = slice(None)
 
 
-def _entry(given: Any) -> Any:
-    """An int, a slice, None, an ellipsis, or an array of integers or bools."""
-    if given is None or given is ... or type(given) in (int, slice):
-        return given
-    if not isinstance(given, bool | list | tuple | range) and not hasattr(given, "shape"):
-        if hasattr(given, "__index__"):
-            return operator.index(given)
-        raise IndexError(f"a View is indexed by integers, slices and arrays, not by {given!r:.60}")
-    array = as_data(given)
-    if isinstance(given, list | tuple | range) and not array.size:
+def as_entry(value: Any) -> Any:
+    """One entry of a key as an int, a slice, None, an ellipsis or an array of ints or bools."""
+    if value is None or value is ... or type(value) in (int, slice):
+        return value
+    if not isinstance(value, bool | list | tuple | range) and not hasattr(value, "shape"):
+        if hasattr(value, "__index__"):
+            return operator.index(value)
+        raise IndexError(f"a View is indexed by integers, slices and arrays, not by {value!r:.60}")
+    array = as_data(value)
+    if isinstance(value, list | tuple | range) and not array.size:
         return as_data(np.empty(array.shape, np.int64))
     if array.dtype.kind not in "biu":
         raise IndexError(f"an array of indexes holds integers or bools, not {array.dtype}")
@@ -49,34 +52,33 @@ def _entry(given: Any) -> Any:
 
 
 def _entries(key: Any) -> tuple[Any, ...]:
-    return tuple(map(_entry, key if isinstance(key, tuple) else (key,)))
+    return tuple(map(as_entry, key if isinstance(key, tuple) else (key,)))
 
 
 def _arrays(entries: tuple[Any, ...]) -> list[Any]:
-    return [each for each in entries if isinstance(each, DATA_TYPES)]
+    return [entry for entry in entries if isinstance(entry, DATA_TYPES)]
 
 
 def _on_host(entries: tuple[Any, ...]) -> tuple[Any, ...]:
-    return tuple(moved(x, None) if isinstance(x, DeviceArray) else x for x in entries)
+    return tuple(moved(x, HOST) if isinstance(x, DeviceArray) else x for x in entries)
 
 
 def _is_mask(entry: Any) -> bool:
     return isinstance(entry, DATA_TYPES) and entry.dtype.kind == "b"
 
 
-def _width(entry: Any) -> int:
-    """How many axes it indexes."""
+def axes_indexed_by(entry: Any) -> int:
     return entry.ndim if _is_mask(entry) else int(entry is not None and entry is not ...)
 
 
 def _is_cheap(data: Data, entries: tuple[Any, ...]) -> bool:
-    """Whether NumPy would surely do little."""
-    sizes = [each.size for each in _arrays(entries) if not _is_mask(each)]
+    """Whether `data[entries]` is on the host and surely small enough to leave to NumPy."""
+    sizes = [index.size for index in _arrays(entries) if not _is_mask(index)]
     return isinstance(data, np.ndarray) and data.size * math.prod(sizes) < small.limit
 
 
-def _require_mask(mask: Data, data: Data, axis: int) -> None:
-    """As the standard says, an empty axis of a mask fits any."""
+def require_mask(mask: Data, data: Data, axis: int) -> None:
+    """Raise unless `mask` fits the axes from `axis` on. By the standard, an empty axis fits any."""
     extents = data.shape[axis : axis + mask.ndim]
     if len(extents) < mask.ndim or any(
         m not in (n, 0) for m, n in zip(mask.shape, extents, strict=True)
@@ -86,10 +88,10 @@ def _require_mask(mask: Data, data: Data, axis: int) -> None:
         )
 
 
-def _selection(data: Data, entries: tuple[Any, ...]) -> Selection:
-    """NumPy's rules for a key that holds arrays."""
-    gpu, skipped = strided.gpu_of(data), data.ndim - sum(map(_width, entries))
-    if skipped < 0 or sum(each is ... for each in entries) > 1:
+def selection_of(data: Data, entries: tuple[Any, ...]) -> Selection:
+    """The elements that a key with arrays in it picks, by NumPy's rules."""
+    device, skipped = device_of(data), data.ndim - sum(map(axes_indexed_by, entries))
+    if skipped < 0 or sum(entry is ... for entry in entries) > 1:
         raise IndexError(f"there are too many indexes or ellipses for shape {data.shape}")
     plain: list[Any] = []
     indexes: dict[int, Data] = {}
@@ -97,33 +99,33 @@ def _selection(data: Data, entries: tuple[Any, ...]) -> Selection:
     for place, entry in enumerate(entries):
         if entry is None or entry is ... or isinstance(entry, slice):
             plain += [_EVERYTHING] * skipped if entry is ... else [entry]
-            axis += skipped if entry is ... else _width(entry)
+            axis += skipped if entry is ... else axes_indexed_by(entry)
             continue
         places.append(place)
         if isinstance(entry, int):
             _require_index(entry, axis, data.shape[axis])
-            found: list[Data] = [np.asarray(entry)]
+            arrays: Sequence[Data] = [np.asarray(entry)]
         elif _is_mask(entry):
-            _require_mask(entry, data, axis)
-            found = [x._array for x in searching.nonzero(entry if entry.ndim else flattened(entry))]
+            require_mask(entry, data, axis)
+            arrays = searching.nonzero_indexes(entry if entry.ndim else flatten(entry))
         else:
-            found = [entry]
-        for k, each in enumerate(found):
-            indexes[len(plain)] = moved(each, gpu) if each.ndim else each
+            arrays = [entry]
+        for k, index in enumerate(arrays):
+            indexes[len(plain)] = moved(index, device) if index.ndim else index
             names.append(axis + k)
-            plain.append(_EVERYTHING if _width(entry) else None)
-        axis += _width(entry)
+            plain.append(_EVERYTHING if axes_indexed_by(entry) else None)
+        axis += axes_indexed_by(entry)
     table = strided.indexed(data, tuple(plain))
     try:
-        picked = operands.common_shape("indexing", [each.shape for each in indexes.values()])
+        picked = operands.common_shape("indexing", [index.shape for index in indexes.values()])
     except ValueError as error:
         raise IndexError(str(error)) from None
     rest = [k for k in range(table.ndim) if k not in indexes]
     at = min(indexes) if places[-1] - places[0] == len(places) - 1 else 0
-    extents, steps = ([each[k] for k in rest] for each in (table.shape, table.strides))
+    extents, steps = [table.shape[k] for k in rest], [table.strides[k] for k in rest]
     shape = storage.as_shape((*extents[:at], *picked, *extents[at:]))
     trailing = (..., *[None] * (len(rest) - at))
-    indexes = {k: strided.indexed(each, trailing) for k, each in indexes.items()}
+    indexes = {k: strided.indexed(index, trailing) for k, index in indexes.items()}
     return Selection(
         table, shape, indexes, (*steps[:at], *[0] * len(picked), *steps[at:]), tuple(names)
     )
@@ -135,50 +137,51 @@ def _require_index(index: int, axis: int, extent: int) -> None:
 
 
 def _require_within(selection: Selection) -> None:
-    """While recording, only the kernel can check."""
-    for name, (axis, each) in zip(selection.axes, selection.indexes.items(), strict=True):
+    """Raise for an index out of bounds. While a graph records, only the kernel can check."""
+    for name, (axis, index) in zip(selection.axes, selection.indexes.items(), strict=True):
         for extreme in () if recording.current() else (statistics.min, statistics.max):
-            _require_index(int(extreme(each)), name, selection.table.shape[axis])
+            _require_index(int(extreme(index)), name, selection.table.shape[axis])
 
 
-def _gathered(selection: Selection) -> Any:
+def _gather(selection: Selection) -> Any:
     table = selection.table
-    out = storage.allocate(selection.shape, dtype_of(table), strided.gpu_of(table))
+    out = storage.allocate(selection.shape, dtype_of(table), device_of(table))
     if out.size:
         selection.gather(out)
-    elif all(each.size for each in selection.indexes.values()):
+    elif all(index.size for index in selection.indexes.values()):
         _require_within(selection)
     return out
 
 
 def select(view: Any, key: Any) -> View:
+    """`view[key]`."""
     data, entries = as_data(view), _entries(key)
     if not _arrays(entries):
-        found = share(strided.indexed(data, entries))
-        if len(entries) == data.ndim and all(isinstance(each, int) for each in entries):
-            return as_result(copy_of(found._array) if recording.current() else found.data[()])
-        found._is_atomic = view._is_atomic
-        return found
+        part = strided.indexed(data, entries)
+        if len(entries) == data.ndim and all(isinstance(entry, int) for entry in entries):
+            return as_result(copy_of(part) if recording.current() else share(part).data[()])
+        set_flags(result := share(part), atomic=is_atomic(view))
+        return result
     if _is_cheap(data, entries):
         return as_result(data[_on_host(entries)])
     mask = entries[0]
     if len(entries) == 1 and _is_mask(mask) and mask.ndim == data.ndim:
-        _require_mask(mask, data, 0)
-        mask = moved(mask, strided.gpu_of(data))
+        require_mask(mask, data, 0)
+        mask = moved(mask, device_of(data))
         count = int(searching.count_nonzero(mask))
-        out = storage.allocate((count,), dtype_of(data), strided.gpu_of(data))
+        out = storage.allocate((count,), dtype_of(data), device_of(data))
         if count:
             scanning.pick_elements(out, mask, data)
         return as_result(out)
-    selection = _selection(data, entries)
+    selection = selection_of(data, entries)
     if isinstance(data, np.ndarray) and math.prod(selection.shape) < small.limit:
         return as_result(data[_on_host(entries)])
-    return as_result(_gathered(selection))
+    return as_result(_gather(selection))
 
 
 @pool.reclaiming
-def _assigned(value: Any, data: Data) -> Any:
-    """The value as an array. Numbers and lists must fit the dtype, as NumPy has it."""
+def _as_source(value: Any, data: Data) -> Any:
+    """The value to assign to `data`, as an array. As in NumPy, numbers must fit the dtype."""
     source = classifier.adapt(value)
     if classifier.is_usable(source) and (
         source.ndim or isinstance(source, DeviceArray) or recording.current()
@@ -199,6 +202,7 @@ def _is_choice(view: View, key: Any, value: Any) -> bool:
 
 
 def assign(view: View, key: Any, value: Any) -> None:
+    """`view[key] = value`."""
     if _core.is_recording() and not recording.current() and _is_choice(view, key, value):
         view[...] = searching.where(key, value, view)
         return
@@ -206,8 +210,8 @@ def assign(view: View, key: Any, value: Any) -> None:
     if _arrays(entries):
         strided.require_writeable(data)
     if isinstance(value, list | tuple) and [*map(type, entries)] == [int] * data.ndim:
-        np.empty(1, data.dtype)[0] = value  # one element: NumPy's own refusal of a sequence
-    source = _assigned(value, data)
+        np.empty(1, data.dtype)[0] = value  # raises as NumPy does for a sequence in one element
+    source = _as_source(value, data)
     if devices.is_managed(data) and isinstance(source, np.ndarray):
         data = transfers.on_host(data)
     if not _arrays(entries):
@@ -219,59 +223,59 @@ def assign(view: View, key: Any, value: Any) -> None:
         and source.size == 1
         and not small.is_small(data)
     ):
-        _require_mask(mask, data, 0)
+        require_mask(mask, data, 0)
         mask = strided.indexed(mask, (..., *[None] * (data.ndim - mask.ndim)))
-        number = storage.allocate((), dtype_of(data), gpu := strided.gpu_of(data))
+        number = storage.allocate((), dtype_of(data), device := device_of(data))
         copy_into(number, source)
-        map_into(data, "where", moved(mask, gpu), number, data, label="assign")
+        map_into(data, "where", moved(mask, device), number, data, label="assign")
     elif isinstance(data, np.ndarray):
         # The last of several writes to one element must win, which is work for one thread.
         _core.note_write(data)
-        small.quietly(pool.call, data.__setitem__, _on_host(entries), moved(source, None))
+        small.quietly(pool.call, data.__setitem__, _on_host(entries), moved(source, HOST))
     else:
-        _scatter(_selection(data, entries), source)
+        _scatter(selection_of(data, entries), source)
 
 
 def _scatter(selection: Selection, source: Data) -> None:
-    table, gpu = selection.table, strided.gpu_of(selection.table)
+    table, device = selection.table, device_of(selection.table)
     while source.ndim > len(selection.shape) and source.shape[0] == 1:
         source = strided.along(source, 0, 0)
     strided.require_broadcast(source.shape, selection.shape)
     if not math.prod(selection.shape):
         return
     # Nothing is written before every index is known to be good, nor read after it is overwritten.
-    flat: Any = creation.zeros((1,) * len(selection.shape), dtype=int64, device=devices.Device(gpu))
+    flat: Any = creation.zeros((1,) * len(selection.shape), dtype=int64, device=device)
     indexes = {}
     _require_within(selection)
-    for axis, each in selection.indexes.items():
-        indexes[axis] = copy_of(each, int64)
+    for axis, index in selection.indexes.items():
+        indexes[axis] = copy_of(index, int64)
         flat = flat * table.shape[axis] + as_result(indexes[axis]) % table.shape[axis]
-    source = moved(source, gpu) if strided.gpu_of(source) != gpu else copy_of(source)
+    source = moved(source, device) if device_of(source) is not device else copy_of(source)
     if source.size > 1 and flat.size > 1:
-        source = _last_of_each(flat._array, strided.broadcast(source, selection.shape))
+        source = _last_writes(flat, strided.broadcast(source, selection.shape))
     dataclasses.replace(selection, indexes=indexes).scatter(source)
 
 
-def _last_of_each(targets: Data, values: Data) -> Any:
-    """`values`, where each of several with one target has the value of the last of them."""
-    line = flattened(targets)
+def _last_writes(targets: View, values: Data) -> Any:
+    """`values`, where all that have the same target are replaced by the last of them."""
+    line = flatten(as_data(targets))
     order = as_result(sorting.order_of(line))
     last = order[searching.searchsorted(as_result(line)[order], line, side="right") - 1]
     indexes = {}
     for axis in reversed([k for k, n in enumerate(targets.shape) if n > 1]):
-        last, own = divmod(last, targets.shape[axis])
-        indexes[axis] = strided.viewed(own._array, np.ndarray.reshape, targets.shape)
+        last, index = divmod(last, targets.shape[axis])
+        indexes[axis] = strided.viewed(as_data(index), np.ndarray.reshape, targets.shape)
     steps = tuple(0 if k in indexes else step for k, step in enumerate(values.strides))
-    return _gathered(Selection(values, values.shape, indexes, steps, tuple(indexes)))
+    return _gather(Selection(values, values.shape, indexes, steps, tuple(indexes)))
 
 
-def _positions(name: str, indices: Any) -> Any:
-    found = _entry(indices) if isinstance(indices, list | tuple) else as_data(indices)
-    if found.dtype == np.uint64:
-        _entry(found)
-    if found.dtype.kind not in "iu":
-        raise TypeError(f"{name}: the indices are integers, not {found.dtype}")
-    return found
+def as_indices(name: str, indices: Any) -> Any:
+    data = as_entry(indices) if isinstance(indices, list | tuple) else as_data(indices)
+    if data.dtype == np.uint64:
+        as_entry(data)
+    if data.dtype.kind not in "iu":
+        raise TypeError(f"{name}: the indices are integers, not {data.dtype}")
+    return data
 
 
 @overridable
@@ -281,12 +285,12 @@ def take(x: Any, indices: Any, /, *, axis: int | None = None) -> View:
     >>> pk.take(pk.asarray([5, 6, 7]), pk.asarray([2, -3]))
     View([7, 5], int64)
     """
-    data, chosen = as_data(x), _positions("take", indices)
+    data, chosen = as_data(x), as_indices("take", indices)
     if axis is None and data.ndim > 1:
         raise ValueError(f"take needs an axis for an array of shape {data.shape}")
     before = [_EVERYTHING] * operands.one_axis("take", 0 if axis is None else axis, data.shape)
     if not chosen.ndim and not strided.is_traced(chosen):
-        return as_result(copy_of(strided.indexed(data, (*before, _entry(chosen)))))
+        return as_result(copy_of(strided.indexed(data, (*before, as_entry(chosen)))))
     return share(data)[(*before, chosen) if before else chosen]
 
 
@@ -297,8 +301,8 @@ def take_along_axis(x: Any, indices: Any, /, *, axis: int = -1) -> View:
     >>> pk.take_along_axis(pk.asarray([[5, 6], [7, 8]]), pk.asarray([[1], [0]])).tolist()
     [[6], [7]]
     """
-    data, chosen = as_data(x), _positions("take_along_axis", indices)
-    axis, gpu = operands.one_axis("take_along_axis", axis, data.shape), strided.gpu_of(data)
+    data, chosen = as_data(x), as_indices("take_along_axis", indices)
+    axis, device = operands.one_axis("take_along_axis", axis, data.shape), device_of(data)
     pairs = [*zip(data.shape, chosen.shape, strict=False)]
     if chosen.ndim != data.ndim or any(
         n != m and 1 not in (n, m) and k != axis for k, (n, m) in enumerate(pairs)
@@ -308,6 +312,6 @@ def take_along_axis(x: Any, indices: Any, /, *, axis: int = -1) -> View:
         )
     shape = tuple(m if k == axis or n == 1 else n for k, (n, m) in enumerate(pairs))
     if isinstance(data, np.ndarray) and small.is_few(math.prod(shape)):
-        return as_result(np.take_along_axis(data, moved(chosen, None), axis))
+        return as_result(np.take_along_axis(data, moved(chosen, HOST), axis))
     steps = tuple(step * (k != axis and pairs[k][0] > 1) for k, step in enumerate(data.strides))
-    return as_result(_gathered(Selection(data, shape, {axis: moved(chosen, gpu)}, steps, (axis,))))
+    return as_result(_gather(Selection(data, shape, {axis: moved(chosen, device)}, steps, (axis,))))

@@ -1,4 +1,4 @@
-"""What the namespace says of itself."""
+"""The inspection API: the namespace's capabilities, devices and dtypes."""
 
 from __future__ import annotations
 
@@ -6,9 +6,9 @@ from typing import Any
 
 from pkport import dtypes, strided
 from pkport.array.api.data_types import isdtype
+from pkport.backends.interface import HOST, Device
 from pkport.dtypes import DType
 from pkport.runtime import devices
-from pkport.runtime.devices import Device
 
 VERSIONS = "2021.12", "2022.12", "2023.12", "2024.12", "2025.12"
 
@@ -40,8 +40,8 @@ class NamespaceInfo:
         }
 
     def devices(self) -> tuple[Device, ...]:
-        return Device(), *map(Device, range(devices.device_count()))
+        return HOST, *map(Device, range(devices.device_count()))
 
     def dtypes(self, *, device: Any = None, kind: Any = None) -> dict[str, DType]:
         devices.resolve(device)
-        return {each.name: each for each in dtypes.ALL if kind is None or isdtype(each, kind)}
+        return {x.name: x for x in dtypes.ALL if kind is None or isdtype(x, kind)}

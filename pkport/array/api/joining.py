@@ -14,11 +14,11 @@ from pkport import dtypes, strided
 from pkport._core import as_result
 from pkport.array import operands
 from pkport.array.api import creation, indexing, searching, statistics
-from pkport.array.api.manipulation import flattened, reshape
+from pkport.array.api.manipulation import flatten, reshape
 from pkport.array.kernels.mapping import copy_into, moved
 from pkport.array.operands import Axis, as_data
+from pkport.backends.interface import device_of
 from pkport.classifier import tensor_among
-from pkport.runtime.devices import Device
 from pkport.runtime.recording import overridable, recordable
 from pkport.strided import Data
 from pkport.views import small, storage
@@ -26,20 +26,20 @@ from pkport.views.view import View
 
 
 def _new(name: str, shape: Sequence[int], arrays: Sequence[Data]) -> Any:
-    dtype = dtypes.as_dtype(np.result_type(*{each.dtype for each in arrays}))
-    return storage.allocate(tuple(shape), dtype, operands.place_of(name, arrays))
+    dtype = dtypes.as_dtype(np.result_type(*{data.dtype for data in arrays}))
+    return storage.allocate(tuple(shape), dtype, operands.common_device(name, arrays))
 
 
-def _listed(name: str, arrays: Any) -> list[Any]:
-    if not (found := [*map(as_data, arrays)]):
+def _as_parts(name: str, arrays: Any) -> list[Any]:
+    if not (parts := [*map(as_data, arrays)]):
         raise ValueError(f"{name} needs at least one array")
-    return found
+    return parts
 
 
 def _are_few(parts: Sequence[Data]) -> bool:
     size = 0
-    for each in parts:
-        size += each.size if type(each) is np.ndarray else small.limit
+    for part in parts:
+        size += part.size if type(part) is np.ndarray else small.limit
     return size < small.limit
 
 
@@ -52,24 +52,26 @@ def concat(arrays: Sequence[Any], /, *, axis: int | None = 0) -> View:
     """
     if (tensor := tensor_among(*(arrays := [*arrays]))) is not None:
         return cast(View, tensor.__pkport_override__("concat")(arrays, axis=axis))
-    parts = _listed("concat", arrays)
+    parts = _as_parts("concat", arrays)
     if _are_few(parts):
-        with contextlib.suppress(ValueError, TypeError):  # which the checks below word
+        with contextlib.suppress(ValueError, TypeError):  # the checks below give better messages
             return as_result(np.concatenate(parts, axis))
     first = parts[0].shape
     if axis is None:
-        place, lengths, before, after = 0, [each.size for each in parts], (), ()
+        place, lengths, before, after = 0, [part.size for part in parts], (), ()
     else:
         place = operands.one_axis("concat", axis, first)
         before, after = first[:place], first[place + 1 :]
-        for shape in (each.shape for each in parts):
+        for shape in (part.shape for part in parts):
             if (len(shape), shape[:place], shape[place + 1 :]) != (len(first), before, after):
                 raise ValueError(f"concat: shapes {first} and {shape} differ beyond axis {axis}")
-        lengths = [each.shape[place] for each in parts]
+        lengths = [part.shape[place] for part in parts]
     out = _new("concat", (*before, sum(lengths), *after), parts)
     for part, length, end in zip(parts, lengths, itertools.accumulate(lengths), strict=True):
         target = strided.along(out, place, slice(end - length, end))
-        copy_into(reshape(target, part.shape)._array if axis is None else target, part, "concat")
+        if axis is None:
+            target = strided.viewed(target, np.ndarray.reshape, part.shape)
+        copy_into(target, part, "concat")
     return as_result(out)
 
 
@@ -82,11 +84,11 @@ def stack(arrays: Sequence[Any], /, *, axis: int = 0) -> View:
     """
     if (tensor := tensor_among(*(arrays := [*arrays]))) is not None:
         return cast(View, tensor.__pkport_override__("stack")(arrays, axis=axis))
-    parts = _listed("stack", arrays)
+    parts = _as_parts("stack", arrays)
     first = parts[0].shape
-    for each in parts:
-        if each.shape != first:
-            raise ValueError(f"stack takes arrays of one shape, not {first} and {each.shape}")
+    for part in parts:
+        if part.shape != first:
+            raise ValueError(f"stack takes arrays of one shape, not {first} and {part.shape}")
     axis = operands.one_axis("stack", axis, (*first, len(parts)))
     out = _new("stack", (*first[:axis], len(parts), *first[axis:]), parts)
     for k, part in enumerate(parts):
@@ -94,8 +96,8 @@ def stack(arrays: Sequence[Any], /, *, axis: int = 0) -> View:
     return as_result(out)
 
 
-def _spread(name: str, out: Data, data: Data, loops: Sequence[tuple[int, int, int]]) -> None:
-    """Copy along loops that each give their extent, the step in `out` and the step in `data`."""
+def _copy_nest(name: str, out: Data, data: Data, loops: Sequence[tuple[int, int, int]]) -> None:
+    """Copy by a nest of loops. Each is its extent, its stride in `out` and that in `data`."""
     loops = [loop for loop in loops if loop[0] != 1]
     if len(loops) > strided.MOST_AXES:
         (extent, out_step, step), *rest = sorted(loops)
@@ -104,7 +106,7 @@ def _spread(name: str, out: Data, data: Data, loops: Sequence[tuple[int, int, in
                 strided.restrided(out, (), (), k * out_step),
                 strided.restrided(data, (), (), k * step),
             )
-            _spread(name, *starts, rest)
+            _copy_nest(name, *starts, rest)
     elif out.size:
         shape, out_steps, steps = ([loop[k] for loop in loops] for k in range(3))
         copy_into(
@@ -126,7 +128,7 @@ def tile(x: Any, repetitions: Sequence[int], /) -> View:
     loops: list[tuple[int, int, int]] = []
     for count, n, out_step, step in zip(counts, data.shape, out.strides, data.strides, strict=True):
         loops += (count, n * out_step, 0), (n, out_step, step)
-    _spread("tile", out, data, loops)
+    _copy_nest("tile", out, data, loops)
     return as_result(out)
 
 
@@ -137,7 +139,7 @@ def repeat(x: Any, repeats: Any, /, *, axis: int | None = None) -> View:
     >>> pk.repeat(pk.arange(3), pk.asarray([2, 0, 1]))
     View([0, 0, 2], int64)
     """
-    data, counts = flattened(as_data(x)) if axis is None else as_data(x), as_data(repeats)
+    data, counts = flatten(as_data(x)) if axis is None else as_data(x), as_data(repeats)
     axis = operands.one_axis("repeat", 0 if axis is None else axis, data.shape)
     if counts.dtype.kind not in "iu":
         raise TypeError(f"repeat: the counts are integers, not {counts.dtype}")
@@ -156,13 +158,13 @@ def repeat(x: Any, repeats: Any, /, *, axis: int | None = None) -> View:
         loops = [*zip(data.shape, out.strides, data.strides, strict=True)]
         n, out_step, step = loops[axis]
         loops[axis : axis + 1] = (n, out_step * least, step), (least, out_step, 0)
-        _spread("repeat", out, data, loops)
+        _copy_nest("repeat", out, data, loops)
         return as_result(out)
     if counts.size and float(statistics.sum(counts, dtype=dtypes.float64)) >= 2.0**62:
         raise MemoryError(f"repeat: the counts for shape {data.shape} add up to more than 2**62")
-    gpu = strided.gpu_of(data)
-    ends = statistics.cumulative_sum(moved(counts, gpu), dtype=dtypes.int64)
-    places = creation.arange(ends[-1] if ends.size else 0, device=Device(gpu))
+    device = device_of(data)
+    ends = statistics.cumulative_sum(moved(counts, device), dtype=dtypes.int64)
+    places = creation.arange(ends[-1] if ends.size else 0, device=device)
     return indexing.take(data, searching.searchsorted(ends, places, side="right"), axis=axis)
 
 
@@ -177,18 +179,15 @@ def roll(x: Any, /, shift: int | Sequence[int], *, axis: Axis = None) -> View:
     """
     data = as_data(x)
     if axis is None:
-        return reshape(roll(flattened(data), shift, axis=0), data.shape)
-    axes, shifts = (
-        tuple(each) if isinstance(each, tuple | list) else (each,) for each in (axis, shift)
-    )
+        return reshape(roll(flatten(data), shift, axis=0), data.shape)
+    axes, shifts = (tuple(v) if isinstance(v, tuple | list) else (v,) for v in (axis, shift))
     if len(shifts) != len(axes) and 1 not in (len(shifts), len(axes)):
         raise ValueError(f"roll: there are {len(shifts)} shifts for {len(axes)} axes")
     totals = [0] * data.ndim
     count = len(axes) if len(shifts) == 1 else len(shifts)
     for k in range(count):
-        totals[operands.one_axis("roll", axes[k % len(axes)], data.shape)] += operator.index(
-            shifts[k % len(shifts)]
-        )
+        rolled = operands.one_axis("roll", axes[k % len(axes)], data.shape)
+        totals[rolled] += operator.index(shifts[k % len(shifts)])
     halves = []
     for total, n in zip(totals, data.shape, strict=True):
         by = total % (n or 1)

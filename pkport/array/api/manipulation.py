@@ -14,18 +14,21 @@ from pkport.array.kernels.mapping import copy_of
 from pkport.array.operands import Axis, as_data
 from pkport.runtime.recording import overridable, recordable
 from pkport.strided import Data
+from pkport.view_fields import is_atomic, memory_of, set_flags
 from pkport.views import small, storage
 from pkport.views.storage import Shape
 from pkport.views.view import View, share
 
 
-def _viewed(name: str, x: Any, change: Callable[..., Any], *args: Any) -> View:
+def _rearrange(name: str, x: Any, change: Callable[..., Any], *args: Any) -> View:
+    """A View of `change(x, *args)`, where `change` is a NumPy function that copies nothing."""
     data = as_data(x)
     try:
         view = share(strided.viewed(data, change, *args))
     except (ValueError, TypeError, IndexError) as error:
         raise operands.explained(name, error, data) from None
-    view._is_atomic = getattr(x, "_is_atomic", False)
+    if is_atomic(x):
+        set_flags(view, atomic=True)
     return view
 
 
@@ -50,7 +53,7 @@ def broadcast_to(x: Any, /, shape: Shape) -> View:
         strided.require_broadcast(as_data(x).shape, extents)
     except ValueError as error:
         raise ValueError(f"broadcast_to: {error}") from None
-    return _viewed("broadcast_to", x, np.broadcast_to, extents)
+    return _rearrange("broadcast_to", x, np.broadcast_to, extents)
 
 
 @overridable
@@ -60,9 +63,9 @@ def broadcast_arrays(*arrays: Any) -> tuple[View, ...]:
     >>> pk.broadcast_arrays(pk.asarray(7), pk.arange(2))
     (View([7, 7], int64), View([0, 1], int64))
     """
-    found = [*map(as_data, arrays)]
-    shape = operands.common_shape("broadcast_arrays", [each.shape for each in found] or [()])
-    return tuple(share(x) if x.shape == shape else broadcast_to(x, shape) for x in found)
+    inputs = [*map(as_data, arrays)]
+    shape = operands.common_shape("broadcast_arrays", [x.shape for x in inputs] or [()])
+    return tuple(share(x) if x.shape == shape else broadcast_to(x, shape) for x in inputs)
 
 
 @recordable
@@ -72,7 +75,7 @@ def expand_dims(x: Any, /, axis: int | Sequence[int] = 0) -> View:
     >>> pk.expand_dims(pk.zeros((3,)), (0, -1)).shape
     (1, 3, 1)
     """
-    return _viewed("expand_dims", x, np.expand_dims, axis)
+    return _rearrange("expand_dims", x, np.expand_dims, axis)
 
 
 @recordable
@@ -82,7 +85,7 @@ def squeeze(x: Any, /, axis: Axis = None) -> View:
     >>> pk.squeeze(pk.zeros((1, 3)), 0).shape
     (3,)
     """
-    return _viewed("squeeze", x, np.ndarray.squeeze, axis)
+    return _rearrange("squeeze", x, np.ndarray.squeeze, axis)
 
 
 @recordable
@@ -94,8 +97,8 @@ def flip(x: Any, /, *, axis: Axis = None) -> View:
     """
     shape = as_data(x).shape
     axes = operands.several_axes("flip", axis, shape)
-    key = tuple(slice(None, None, -1 if each in axes else 1) for each in range(len(shape)))
-    return _viewed("flip", x, np.ndarray.__getitem__, (*key, ...))
+    key = tuple(slice(None, None, -1 if k in axes else 1) for k in range(len(shape)))
+    return _rearrange("flip", x, np.ndarray.__getitem__, (*key, ...))
 
 
 @recordable
@@ -105,7 +108,7 @@ def moveaxis(x: Any, source: int | Sequence[int], destination: int | Sequence[in
     >>> pk.moveaxis(pk.zeros((2, 3, 4)), 0, -1).shape
     (3, 4, 2)
     """
-    return _viewed("moveaxis", x, np.moveaxis, source, destination)
+    return _rearrange("moveaxis", x, np.moveaxis, source, destination)
 
 
 @recordable
@@ -115,7 +118,7 @@ def permute_dims(x: Any, /, axes: Sequence[int]) -> View:
     >>> pk.permute_dims(pk.zeros((2, 3, 4)), (1, 2, 0)).shape
     (3, 4, 2)
     """
-    return _viewed("permute_dims", x, np.ndarray.transpose, axes)
+    return _rearrange("permute_dims", x, np.ndarray.transpose, axes)
 
 
 @recordable
@@ -126,7 +129,7 @@ def matrix_transpose(x: Any, /) -> View:
     (2, 4, 3)
     """
     operands.require_rank("matrix_transpose", as_data(x), 2)
-    return _viewed("matrix_transpose", x, np.ndarray.swapaxes, -1, -2)
+    return _rearrange("matrix_transpose", x, np.ndarray.swapaxes, -1, -2)
 
 
 @recordable
@@ -137,15 +140,16 @@ def diagonal(x: Any, /, *, offset: int = 0) -> View:
     View([0, 3], int64)
     """
     operands.require_rank("diagonal", as_data(x), 2)
-    return _viewed("diagonal", x, np.ndarray.diagonal, offset, -2, -1)
+    return _rearrange("diagonal", x, np.ndarray.diagonal, offset, -2, -1)
 
 
-def _reshaped(data: Any, shape: Any, order: Any, copy: bool | None = False) -> Any:
+def _numpy_reshape(data: Any, shape: Any, order: Any, copy: bool | None = False) -> Any:
     return data.reshape(shape, order=order, copy=copy)
 
 
-def flattened(data: Data) -> Any:
-    return reshape(data, (-1,))._array
+def flatten(data: Data) -> Any:
+    """The elements as a vector in C's order, over the same memory if possible."""
+    return memory_of(reshape(data, (-1,)))
 
 
 @recordable
@@ -162,20 +166,20 @@ def reshape(x: Any, /, shape: Shape, *, copy: bool | None = None, order: str = "
     if order not in ("C", "F"):
         raise ValueError(f"reshape's order is 'C' or 'F', not {order!r}")
     if copy is None and small.is_small(data):
-        return _viewed("reshape", x, _reshaped, shape, order, None)
+        return _rearrange("reshape", x, _numpy_reshape, shape, order, None)
     if not copy:
         try:
-            return _viewed("reshape", x, _reshaped, shape, order)
+            return _rearrange("reshape", x, _numpy_reshape, shape, order)
         except ValueError:
             pass
     blank = strided.restrided(data, data.shape, (0,) * data.ndim)
-    wanted = _viewed("reshape", blank, _reshaped, shape, order).shape
+    extents = _rearrange("reshape", blank, _numpy_reshape, shape, order).shape
     if copy is False:
         raise ValueError(
-            f"reshape must copy to turn shape {data.shape} into {wanted}, but copy is False"
+            f"reshape must copy to turn shape {data.shape} into {extents}, but copy is False"
         )
     dense = copy_of(data, order=range(data.ndim)[:: 1 if order == "C" else -1])
-    return as_result(strided.viewed(dense, _reshaped, wanted, order))
+    return as_result(strided.viewed(dense, _numpy_reshape, extents, order))
 
 
 @recordable

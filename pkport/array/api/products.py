@@ -19,10 +19,12 @@ from pkport.array.kernels import reducing
 from pkport.array.kernels.mapping import copy_into, moved
 from pkport.array.libraries import blas, delegation
 from pkport.array.operands import as_data, dtype_of
+from pkport.backends.interface import device_of
 from pkport.ir import reduction_operators
 from pkport.ir.reduction_operators import Fold
 from pkport.runtime import recording
 from pkport.runtime.recording import recordable
+from pkport.view_fields import memory_of
 from pkport.views import small, storage
 from pkport.views.view import View
 
@@ -45,55 +47,51 @@ def matmul(x1: Any, x2: Any, /) -> View:
         except ValueError:
             raise ValueError(f"matmul: shapes {a.shape} and {b.shape} do not broadcast") from None
     if not delegation.can_take(a, b):
-        return _folded_product(a, b)
+        return _matmul_by_kernel(a, b)
     if not (recorder := recording.current()):
-        result: View = delegation.view(
-            "matmul", lambda xp, a, b: (blas if xp is np else xp).matmul(a, b), a, b
-        )
-        return result
+        return as_result(delegation.call("matmul", _library_matmul, a, b))
     stack = operands.common_shape("matmul", [a.shape[:-2], b.shape[:-2]])
     shape = (*stack, *a.shape[-2:-1], *b.shape[-1:][: b.ndim - 1])
     dtype = dtypes.promote(dtype_of(a), dtype_of(b))
-    out = storage.allocate(shape, dtype, operands.place_of("matmul", (a, b)))
-    if strided.gpu_of(out) is None:
-        recorder.call("matmul", blas.multiply_into, [out], [a, b])
-    else:
-        recorder.call("matmul", _multiply_into, [out], [a, b])
+    out = storage.allocate(shape, dtype, operands.common_device("matmul", (a, b)))
+    multiply = blas.multiply_into if device_of(out).is_host else _multiply_into
+    recorder.call("matmul", multiply, [out], [a, b])
     return as_result(out)
 
 
+def _library_matmul(xp: Any, a: Any, b: Any) -> Any:
+    return (blas if xp is np else xp).matmul(a, b)
+
+
 def _multiply_into(out: Any, a: Any, b: Any) -> None:
-    copy_into(out, matmul(a, b)._array)
+    copy_into(out, memory_of(matmul(a, b)))
 
 
-def _folded_product(a: Any, b: Any) -> View:
-    """By pkport's own kernel, for a graph and for a GPU without CuPy."""
+def _matmul_by_kernel(a: Any, b: Any) -> View:
+    """The product as a reduction, for a graph and for a GPU that has no array library."""
     if b.ndim > 1:
         b = strided.viewed(b, np.ndarray.swapaxes, -1, -2)
         if a.ndim > 1:
-            a, b = (
-                strided.indexed(a, (..., None, slice(None))),
-                strided.indexed(b, (..., None, slice(None), slice(None))),
-            )
+            a = strided.indexed(a, (..., None, slice(None)))
+            b = strided.indexed(b, (..., None, slice(None), slice(None)))
     # The loops follow the first operand, which should be the one that moves along most of them.
     pair = as_vectors("matmul", *((b, a) if b.ndim > 1 else (a, b)), -1)
-    return _inner("matmul", pair, reduction_operators.product)
+    return _sum_of_products("matmul", pair, reduction_operators.product)
 
 
-def _inner(name: str, pair: list[Any], term: Callable[..., Any]) -> View:
+def _sum_of_products(name: str, pair: list[Any], term: Callable[..., Any]) -> View:
     dtype = dtypes.promote(*map(dtype_of, pair))
     fold = dataclasses.replace(Fold.of(name, "add", dtype), term=term)
-    conjugated = (
-        np.conj if term is reduction_operators.product and dtype.kind == "c" else np.asarray
-    )
-    return statistics.fold_along(
+    # np.vecdot conjugates its first operand, which a plain product must undo.
+    undo = np.conj if term is reduction_operators.product and dtype.kind == "c" else np.asarray
+    return statistics.reduce_along(
         name,
         pair,
         -1,
         False,
         dtype,
-        lambda a, b, *_: np.vecdot(conjugated(a), b)[..., None],
-        lambda axes, gpu: reducing.reduce(fold, dtype, pair, axes, gpu),
+        lambda a, b, *_: np.vecdot(undo(a), b)[..., None],
+        lambda axes, device: reducing.reduce(fold, dtype, pair, axes, device),
         is_sum=True,
     )
 
@@ -105,7 +103,7 @@ def tensordot(x1: Any, x2: Any, /, *, axes: int | Sequence[Sequence[int]] = 2) -
     >>> pk.tensordot(pk.ones((2, 3)), pk.ones((2, 3)))
     View(6., float64)
     """
-    return as_result(contract(as_data(x1), as_data(x2), axes)._array)
+    return as_result(memory_of(contract(as_data(x1), as_data(x2), axes)))
 
 
 def contract(a: Any, b: Any, axes: int | Sequence[Sequence[int]]) -> Any:
@@ -126,7 +124,7 @@ def contract(a: Any, b: Any, axes: int | Sequence[Sequence[int]]) -> Any:
         [k for k in range(x.ndim) if k not in summed]
         for x, summed in zip((a, b), pairs, strict=True)
     ]
-    left, right = ([x.shape[k] for k in own] for x, own in zip((a, b), kept, strict=True))
+    left, right = ([x.shape[k] for k in free] for x, free in zip((a, b), kept, strict=True))
     length = math.prod(a.shape[k] for k in pairs[0])
     rows = reshape(permute_dims(a, (*kept[0], *pairs[0])), (math.prod(left), length))
     columns = reshape(permute_dims(b, (*pairs[1], *kept[1])), (length, math.prod(right)))
@@ -134,20 +132,20 @@ def contract(a: Any, b: Any, axes: int | Sequence[Sequence[int]]) -> Any:
 
 
 def as_vectors(name: str, x1: Any, x2: Any, axis: int) -> list[Any]:
-    """Both with `axis` last, and broadcast along the others."""
-    given = as_data(x1), as_data(x2)
+    """Both arrays on one device, with `axis` last, and broadcast along the other axes."""
+    inputs = as_data(x1), as_data(x2)
     a, b = (
-        strided.viewed(x, np.moveaxis, operands.one_axis(name, axis, x.shape), -1) for x in given
+        strided.viewed(x, np.moveaxis, operands.one_axis(name, axis, x.shape), -1) for x in inputs
     )
-    shapes = f"shapes {given[0].shape} and {given[1].shape}"
+    shapes = f"shapes {inputs[0].shape} and {inputs[1].shape}"
     if a.shape[-1] != b.shape[-1]:
         raise ValueError(f"{name}: {shapes} differ along axis {axis}")
     try:
         shape = operands.common_shape(name, [a.shape, b.shape])
     except ValueError:
         raise ValueError(f"{name}: {shapes} do not broadcast") from None
-    gpu = operands.place_of(name, given)
-    return [strided.broadcast(moved(each, gpu), shape) for each in (a, b)]
+    device = operands.common_device(name, inputs)
+    return [strided.broadcast(moved(x, device), shape) for x in (a, b)]
 
 
 @recordable
@@ -159,6 +157,8 @@ def vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> View:
     """
     a, b = as_data(x1), as_data(x2)
     if small.is_small(a) and small.is_small(b) and a.shape == b.shape != () and axis == -1:
-        if (found := small.quietly(np.vecdot, a, b)).dtype.char not in "fF":  # or see `fold_along`
-            return as_result(found)
-    return _inner("vecdot", as_vectors("vecdot", x1, x2, axis), reduction_operators.inner_product)
+        # Sums in single precision need the check that `reduce_along` makes.
+        if (result := small.quietly(np.vecdot, a, b)).dtype.char not in "fF":
+            return as_result(result)
+    pair = as_vectors("vecdot", x1, x2, axis)
+    return _sum_of_products("vecdot", pair, reduction_operators.inner_product)

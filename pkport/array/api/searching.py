@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from pkport import strided
 from pkport._core import as_result
 from pkport.array import operands
 from pkport.array.api import statistics
@@ -14,10 +14,12 @@ from pkport.array.api.elementwise_functions import compute, in_kernels_as
 from pkport.array.kernels import gathering, reducing, scanning
 from pkport.array.kernels.mapping import moved
 from pkport.array.operands import Axis, as_data, dtype_of
+from pkport.backends.interface import device_of
 from pkport.dtypes import bool_, int32, int64
 from pkport.ir.primitives import function_signature
 from pkport.ir.reduction_operators import Fold
 from pkport.runtime.recording import overridable, recordable
+from pkport.strided import Data
 from pkport.views import small, storage
 from pkport.views.view import View
 
@@ -29,14 +31,14 @@ def _locate(name: str, op: str, x: Any, axis: int | None, keepdims: bool) -> Vie
     if small.is_small(data):
         return as_result(getattr(data, name)(axis, keepdims=bool(keepdims)))
     fold = Fold.of(name, op, dtype_of(data), is_located=True)
-    return statistics.fold_along(
+    return statistics.reduce_along(
         name,
         [data],
         axis,
         keepdims,
         int64,
         lambda x, *_: getattr(x, name)(axis, keepdims=True),
-        lambda axes, gpu: reducing.reduce(fold, int64, [data], axes, gpu),
+        lambda axes, device: reducing.reduce(fold, int64, [data], axes, device),
     )
 
 
@@ -71,14 +73,14 @@ def count_nonzero(x: Any, /, *, axis: Axis = None, keepdims: bool = False) -> Vi
     if axis is None and not keepdims and small.is_small(data):
         return as_result(np.count_nonzero(data))
     fold = Fold("count_nonzero", "add", bool_, int32 if data.size < 2**31 else int64)
-    return statistics.fold_along(
+    return statistics.reduce_along(
         fold.name,
         [data],
         axis,
         keepdims,
         int64,
         lambda x, axes, dtype: np.add.reduce(x.astype(bool), axes, dtype, keepdims=True),
-        lambda axes, gpu: reducing.reduce(fold, int64, [data], axes, gpu),
+        lambda axes, device: reducing.reduce(fold, int64, [data], axes, device),
     )
 
 
@@ -91,13 +93,17 @@ def nonzero(x: Any, /) -> tuple[View, ...]:
     """
     data = as_data(x)
     operands.require_rank("nonzero", data, 1)
+    return tuple(map(as_result, nonzero_indexes(data)))
+
+
+def nonzero_indexes(data: Data) -> Sequence[Data]:
     if small.is_small(data):
-        return tuple(map(as_result, data.nonzero()))
+        return data.nonzero()
     count = int(count_nonzero(data))
-    outputs = [storage.allocate((count,), int64, strided.gpu_of(data)) for _ in data.shape]
+    outputs = [storage.allocate((count,), int64, device_of(data)) for _ in data.shape]
     if count:
         scanning.pick_indexes(outputs, data)
-    return tuple(map(as_result, outputs))
+    return outputs
 
 
 @overridable
@@ -113,8 +119,8 @@ def searchsorted(x1: Any, x2: Any, /, *, side: str = "left", sorter: Any = None)
     operands.require_rank("searchsorted", table, 1, 1)
     if operands.is_weak(x2) and table.dtype.kind == "f" and values.dtype.kind != "c":
         values = operands.as_element(x2, table.dtype)
-    for each in table, values:
-        operands.require_real("searchsorted", each)
+    operands.require_real("searchsorted", table)
+    operands.require_real("searchsorted", values)
     if sorter is not None:
         order = as_data(sorter)
         if order.shape != table.shape or order.dtype.kind not in "iu":
@@ -122,16 +128,16 @@ def searchsorted(x1: Any, x2: Any, /, *, side: str = "left", sorter: Any = None)
                 f"searchsorted: the sorter for shape {table.shape} is integers of that shape, "
                 f"not {order.dtype} of shape {order.shape}"
             )
-        table = as_result(table)[order]._array
-    gpu = operands.place_of("searchsorted", (table, values))
+        table = as_data(as_result(table)[order])
+    device = operands.common_device("searchsorted", (table, values))
     types, _ = function_signature("less", dtype_of(table), dtype_of(values))
     # NumPy would compare signed with unsigned 64-bit integers as floats.
     if isinstance(table, np.ndarray) and small.is_small(values) and types[0] is types[1]:
         if table.dtype == types[0].dtype or small.is_small(table):
             return as_result(table.searchsorted(values, "left" if side == "left" else "right"))
-    out = storage.allocate(values.shape, int64, gpu)
+    out = storage.allocate(values.shape, int64, device)
     if out.size:
-        gathering.search(out, moved(table, gpu), values, types, side == "right")
+        gathering.search(out, moved(table, device), values, types, side == "right")
     return as_result(out)
 
 

@@ -18,13 +18,11 @@ from pkport.array.api import (
     sorting,
     statistics,
 )
-from pkport.array.api.manipulation import flattened, reshape
+from pkport.array.api.manipulation import flatten, reshape
 from pkport.array.kernels.mapping import moved
 from pkport.array.operands import as_data
 from pkport.dtypes import bool_
-from pkport.runtime.devices import Device
 from pkport.runtime.recording import overridable
-from pkport.strided import Data
 from pkport.views import pool, small
 from pkport.views.view import View, share
 
@@ -46,44 +44,37 @@ class UniqueInverse(NamedTuple):
     inverse_indices: View
 
 
-def _order(line: Data) -> View:
-    """Complex numbers go by their real parts, and then by their imaginary ones."""
-    if line.dtype.kind != "c":
-        return as_result(sorting.order_of(line))
-    order = as_result(sorting.order_of(strided.part(line, 1)))
-    by_real: View = order[sorting.order_of(share(strided.part(line, 0))[order]._array)]
-    return by_real
-
-
 @pool.reclaiming
-def _unique(x: Any, *wanted: str) -> list[View]:
-    """The values, and then their "index", "inverse" or "counts"."""
+def _unique(x: Any, *extras: str) -> list[View]:
+    """The distinct values, and then those of "index", "inverse" and "counts" in `extras`."""
     data = as_data(x)
     if isinstance(data, np.ndarray):
-        flags: dict[str, Any] = {f"return_{name}": True for name in wanted}
-        if wanted:
+        flags: dict[str, Any] = {f"return_{name}": True for name in extras}
+        if extras:
             values, *others = small.quietly(np.unique, data, equal_nan=False, **flags)
         else:  # NumPy would hash them, which is slower and leaves them unsorted
             values, others = np.sort(data, None), []
             values = values[np.append(True, values[1:] != values[:-1])[: values.size]]
         return [*map(as_result, (values, *others))]
-    line = flattened(data)
-    order = _order(line)
+    line = flatten(data)
+    # Complex numbers go by their real parts, and then by their imaginary ones.
+    keys = [strided.part(line, 1), strided.part(line, 0)] if line.dtype.kind == "c" else [line]
+    order = sorting.lexical_order(keys)
     ranked = share(line)[order]
     is_first = creation.ones_like(ranked, dtype=bool_)
     is_first[1:] = ranked[1:] != ranked[:-1]
     (starts,) = searching.nonzero(is_first)
-    found = [ranked[starts]]
-    if "index" in wanted:
-        found.append(order[starts])
-    if "inverse" in wanted:
+    results = [ranked[starts]]
+    if "index" in extras:
+        results.append(share(order)[starts])
+    if "inverse" in extras:
         ranks = statistics.cumulative_sum(is_first) - 1
-        found.append(reshape(ranks[sorting.order_of(order._array)], data.shape))
-    if "counts" in wanted:
+        results.append(reshape(ranks[sorting.order_of(order)], data.shape))
+    if "counts" in extras:
         ends = creation.full_like(starts, data.size)
         ends[:-1] = starts[1:]
-        found.append(ends - starts)
-    return found
+        results.append(ends - starts)
+    return results
 
 
 def unique_values(x: Any, /) -> View:
@@ -133,11 +124,11 @@ def isin(x1: Any, x2: Any, /, *, invert: bool = False) -> View:
     if operands.is_weak(members):
         return as_result(elementwise.apply("not_equal" if invert else "equal", values, members))
     if operands.is_weak(values):
-        found = statistics.any(share(members) == values)
-        return ~found if invert else found
-    gpu = operands.place_of("isin", (values, members))
+        is_member = statistics.any(share(members) == values)
+        return ~is_member if invert else is_member
+    device = operands.common_device("isin", (values, members))
     if not members.size:
-        return creation.full(values.shape, bool(invert), device=Device(gpu))
+        return creation.full(values.shape, bool(invert), device=device)
     if "c" in (values.dtype.kind, members.dtype.kind):
         # They have no order to search in, so each is replaced by its place among all the values.
         both = joining.concat([values, members], axis=None)
@@ -145,7 +136,7 @@ def isin(x1: Any, x2: Any, /, *, invert: bool = False) -> View:
         return isin(
             reshape(places[: values.size], values.shape), places[values.size :], invert=invert
         )
-    table = sorting.sort(moved(flattened(members), gpu))
+    table = sorting.sort(moved(flatten(members), device))
     places = elementwise_functions.minimum(searching.searchsorted(table, values), table.size - 1)
     nearest = indexing.take(table, places)
     return as_result(elementwise.apply("not_equal" if invert else "equal", nearest, values))

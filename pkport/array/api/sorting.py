@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from pkport.array.kernels.gathering import Selection
 from pkport.array.kernels.mapping import copy_into, copy_of, moved
 from pkport.array.libraries import delegation
 from pkport.array.operands import as_data
+from pkport.backends.interface import device_of
 from pkport.runtime.recording import overridable
 from pkport.strided import Data
 from pkport.views import pool, small, storage
@@ -22,7 +24,7 @@ from pkport.views.view import View
 
 def order_of(keys: Data, axis: int = 0, *, descending: bool = False) -> Any:
     """The positions along `axis` that sort `keys`. Equal keys keep their order."""
-    # BinSort and the set functions must work with nothing more than pkport[cuda].
+    # BinSort and the set functions must also work on a GPU that has no array library.
     if not isinstance(keys, np.ndarray) and not (keys.size and delegation.can_take(keys)):
         return merge_sort.order_along(keys, axis, descending)
 
@@ -34,14 +36,22 @@ def order_of(keys: Data, axis: int = 0, *, descending: bool = False) -> Any:
     return delegation.call("sort", order, keys)
 
 
-def take(data: Data, order: Data, axis: int = 0) -> Any:
+def lexical_order(keys: Sequence[Data]) -> Any:
+    """The positions that sort by the last of these vectors, and break ties by the earlier ones."""
+    order = order_of(keys[0])
+    for key in keys[1:]:
+        order = permute(order, order_of(permute(key, order)))
+    return order
+
+
+def permute(data: Data, order: Data, axis: int = 0) -> Any:
     """A copy, rearranged along `axis`. `order` is one line for all, or has the shape of `data`."""
-    order = moved(order, gpu := strided.gpu_of(data))
+    order = moved(order, device := device_of(data))
     if small.is_small(data) and isinstance(order, np.ndarray):
         return (np.take if order.ndim == 1 else np.take_along_axis)(data, order, axis)
     if order.ndim < data.ndim:
         order = strided.indexed(order, (..., *[None] * (data.ndim - 1 - axis)))
-    out = storage.allocate(data.shape, operands.dtype_of(data), gpu)
+    out = storage.allocate(data.shape, operands.dtype_of(data), device)
     steps = tuple(step * (k != axis) for k, step in enumerate(data.strides))
     if out.size:
         Selection(data, data.shape, {axis: order}, steps, (axis,)).gather(out)
@@ -54,8 +64,8 @@ def as_keys(keys: Any, caller: str) -> Any:
     return data
 
 
-def in_place(values: Any, caller: str) -> Any:
-    """The memory of an array whose rows are to be rearranged."""
+def as_rows(values: Any, caller: str) -> Any:
+    """The memory of an array whose rows are to be rearranged in place."""
     data = classifier.array_of(values)
     if data is None or not data.ndim:
         raise TypeError(f"{caller} rearranges the rows of a View or an array, not {values!r:.60}")
@@ -84,15 +94,15 @@ def sort(
         is_mixed = stable and data.dtype.kind == "f" and bool(np.signbit(data[data == 0]).any())
         if not descending:
             return as_result(np.sort(data, axis, stable=is_mixed))
-        found = np.sort(np.flip(data, axis), axis, stable=is_mixed)
-        return as_result(copy_of(np.flip(found, axis)))
+        result = np.sort(np.flip(data, axis), axis, stable=is_mixed)
+        return as_result(copy_of(np.flip(result, axis)))
     keys = data if by is None else as_keys(by, "sort")
     if keys.shape not in (data.shape, (data.shape[axis],)):
         raise ValueError(
             f"sort: keys of shape {keys.shape} fit neither shape {data.shape} nor its axis {axis}"
         )
     order = order_of(keys, axis if keys.ndim > 1 else 0, descending=bool(descending))
-    return as_result(take(data, order, axis))
+    return as_result(permute(data, order, axis))
 
 
 @overridable
@@ -115,11 +125,11 @@ def sort_by_key(keys: Any, /, *values: Any, descending: bool = False) -> None:
     >>> keys, values
     (array([0, 1, 2]), array([1.5, 2.5, 0.5]))
     """
-    arrays = [in_place(each, "sort_by_key") for each in (keys, *values)]
-    if arrays[0].ndim != 1 or any(each.shape[0] != arrays[0].size for each in arrays):
-        shapes = ", ".join(str(each.shape) for each in arrays)
+    arrays = [as_rows(data, "sort_by_key") for data in (keys, *values)]
+    if arrays[0].ndim != 1 or any(data.shape[0] != arrays[0].size for data in arrays):
+        shapes = ", ".join(str(data.shape) for data in arrays)
         raise ValueError(f"sort_by_key takes rank-1 keys and a row for each, not shapes {shapes}")
     order = order_of(as_keys(arrays[0], "sort_by_key"), descending=bool(descending))
     # All are read before any is written, since the keys may be a column of the values.
-    for target, rearranged in [(each, take(each, order)) for each in arrays]:
+    for target, rearranged in [(data, permute(data, order)) for data in arrays]:
         copy_into(target, rearranged, "sort")

@@ -15,6 +15,7 @@ from pkport.array import operands
 from pkport.array.kernels import reducing, scanning
 from pkport.array.kernels.mapping import copy_into
 from pkport.array.operands import NOT_GIVEN, Axis, as_data, dtype_of
+from pkport.backends.interface import HOST, Device, device_of
 from pkport.dtypes import DType, bool_, float64, int64, uint64
 from pkport.ir import reduction_operators
 from pkport.ir.reduction_operators import Fold
@@ -23,84 +24,88 @@ from pkport.strided import Data
 from pkport.views import small, storage
 from pkport.views.view import View
 
-_GLANCE, _FEW_TERMS = 1024, 128  # elements
+_GLANCE = 1024  # elements that `all` and `any` look at before they launch a kernel
+_FEW_TERMS = 128
 
 
 def _is_reliable(sums: Any, terms: int) -> bool:
     """Whether sums in single precision are as good as a kernel's, which adds in double.
 
-    If so they stand, since then they are NumPy's to the last bit.
+    Such sums are kept, since they match NumPy's to the last bit.
     """
     return terms <= _FEW_TERMS and builtins.all(
-        1e-15 < abs(each) < 1e38 for each in sums.ravel().tolist()
+        1e-15 < abs(total) < 1e38 for total in sums.ravel().tolist()
     )
 
 
-def fold_along(
+def reduce_along(
     name: str,
     inputs: Sequence[Data],
     axis: Axis,
     keepdims: bool,
     dtype: DType,
-    meaning: Callable[..., Any],
-    compiled: Callable[[tuple[int, ...], int | None], Data],
+    with_numpy: Callable[..., Any],
+    with_kernel: Callable[[tuple[int, ...], Device], Data],
     *,
     is_sum: bool = False,
 ) -> View:
-    """`meaning(*arrays, axes, dtype)` for NumPy, or `compiled(axes, gpu)`. Both keep those axes."""
+    """Reduce by `with_numpy(*inputs, axes, dtype)`, or by `with_kernel(axes, device)`.
+
+    The first is for small host arrays. Both leave the reduced axes with an extent of 1.
+    """
     data = inputs[0]
     axes = operands.several_axes(name, axis, data.shape)
-    gpu = operands.place_of(name, inputs)
-    found: Any
-    if small.is_small(data) and gpu is None:
-        found = np.asarray(small.quietly(meaning, *inputs, axes, dtype.dtype))
-        if is_sum and dtype.part is dtypes.float32 and not _is_reliable(found, data.size):
+    device = operands.common_device(name, inputs)
+    result: Any
+    if small.is_small(data) and device.is_host:
+        result = np.asarray(small.quietly(with_numpy, *inputs, axes, dtype.dtype))
+        if is_sum and dtype.part is dtypes.float32 and not _is_reliable(result, data.size):
             wide = reduction_operators.widened(dtype).dtype
-            arrays = [small.quietly(np.asarray, each, dtype.dtype).astype(wide) for each in inputs]
-            found = small.quietly(
-                np.asarray, small.quietly(meaning, *arrays, axes, wide), found.dtype
+            arrays = [small.quietly(np.asarray, x, dtype.dtype).astype(wide) for x in inputs]
+            result = small.quietly(
+                np.asarray, small.quietly(with_numpy, *arrays, axes, wide), result.dtype
             )
     elif data.size:
-        found = compiled(axes, gpu)
+        result = with_kernel(axes, device)
     else:
-        blanks = (np.empty(data.shape, each.dtype) for each in inputs)
-        alike = np.asarray(small.quietly(meaning, *blanks, axes, dtype.dtype))
-        found = storage.allocate(alike.shape, dtype_of(alike), gpu)
-        if alike.size:
-            copy_into(found, np.asarray(alike.flat[0]), name)
-    return as_result(found if keepdims else strided.viewed(found, np.ndarray.squeeze, axes))
+        blanks = (np.empty(data.shape, x.dtype) for x in inputs)
+        identities = np.asarray(small.quietly(with_numpy, *blanks, axes, dtype.dtype))
+        result = storage.allocate(identities.shape, dtype_of(identities), device)
+        if identities.size:
+            copy_into(result, np.asarray(identities.flat[0]), name)
+    return as_result(result if keepdims else strided.viewed(result, np.ndarray.squeeze, axes))
 
 
 @np.errstate(over="raise", under="raise", invalid="ignore")
-def _in_range(multiply: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
-    """NumPy's products, or None if a partial one leaves the range, where a kernel's does not."""
+def _products_in_range(multiply: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
+    """NumPy's products, or None if a partial product overflows or underflows, unlike a kernel's."""
     try:
         return multiply(*args, **keywords)
     except FloatingPointError:
         return None
 
 
-def _joined(
+def _reduce_by(
     name: str, ufunc: np.ufunc, data: Data, axis: Axis, keepdims: bool, dtype: DType
 ) -> View:
-    def compiled(axes: tuple[int, ...], gpu: int | None) -> Any:
-        return reducing.reduce(Fold.of(name, ufunc.__name__, dtype), dtype, [data], axes, gpu)
+    def with_kernel(axes: tuple[int, ...], device: Device) -> Any:
+        return reducing.reduce(Fold.of(name, ufunc.__name__, dtype), dtype, [data], axes, device)
 
-    def meaning(x: Any, axes: tuple[int, ...], kind: Any) -> Any:
+    def with_numpy(x: Any, axes: tuple[int, ...], kind: Any) -> Any:
         if ufunc is not np.multiply or dtype.kind not in "fc":
             return ufunc.reduce(x, axes, kind, keepdims=True)
-        products = _in_range(ufunc.reduce, x, axes, kind, keepdims=True)
-        return compiled(axes, None) if products is None else products
+        products = _products_in_range(ufunc.reduce, x, axes, kind, keepdims=True)
+        return with_kernel(axes, HOST) if products is None else products
 
-    return fold_along(
-        name, [data], axis, keepdims, dtype, meaning, compiled, is_sum=ufunc is np.add
+    return reduce_along(
+        name, [data], axis, keepdims, dtype, with_numpy, with_kernel, is_sum=ufunc is np.add
     )
 
 
 def _total_type(name: str, data: Data, dtype: Any) -> DType:
     if dtype is not None:
-        operands.require_castable(name, data.dtype, wanted := dtypes.as_dtype(dtype))
-        return wanted
+        operands.require_castable(name, data.dtype, requested := dtypes.as_dtype(dtype))
+        return requested
     kind = data.dtype.kind
     return int64 if kind in "bi" else uint64 if kind == "u" else dtype_of(data)
 
@@ -117,7 +122,7 @@ def sum(x: Any, /, axis: Axis = None, *, dtype: Any = None, keepdims: bool = Fal
     View([3., 3.], float64)
     """
     data = as_data(x)
-    return _joined("sum", np.add, data, axis, keepdims, _total_type("sum", data, dtype))
+    return _reduce_by("sum", np.add, data, axis, keepdims, _total_type("sum", data, dtype))
 
 
 @recordable
@@ -128,7 +133,7 @@ def prod(x: Any, /, axis: Axis = None, *, dtype: Any = None, keepdims: bool = Fa
     View(24, int64)
     """
     data = as_data(x)
-    return _joined("prod", np.multiply, data, axis, keepdims, _total_type("prod", data, dtype))
+    return _reduce_by("prod", np.multiply, data, axis, keepdims, _total_type("prod", data, dtype))
 
 
 def require_elements(name: str, data: Data, axis: Axis) -> None:
@@ -146,7 +151,7 @@ def max(x: Any, /, axis: Axis = None, *, keepdims: bool = False) -> View:
     View(7, int64)
     """
     require_elements("max", data := as_data(x), axis)
-    return _joined("max", np.maximum, data, axis, keepdims, dtype_of(data))
+    return _reduce_by("max", np.maximum, data, axis, keepdims, dtype_of(data))
 
 
 @recordable
@@ -157,7 +162,7 @@ def min(x: Any, /, axis: Axis = None, *, keepdims: bool = False) -> View:
     View(1, int64)
     """
     require_elements("min", data := as_data(x), axis)
-    return _joined("min", np.minimum, data, axis, keepdims, dtype_of(data))
+    return _reduce_by("min", np.minimum, data, axis, keepdims, dtype_of(data))
 
 
 def _logical(name: str, ufunc: np.ufunc, x: Any, axis: Axis, keepdims: bool) -> View:
@@ -165,13 +170,10 @@ def _logical(name: str, ufunc: np.ufunc, x: Any, axis: Axis, keepdims: bool) -> 
     if axis is None and isinstance(data, np.ndarray) and data.size > small.limit > 0:
         # The answer is often settled by the first few elements.
         first = data[(0,) * (data.ndim - 1)][:_GLANCE]
-        if (
-            (np.count_nonzero(first) > 0)
-            if name == "any"
-            else (np.count_nonzero(first) < first.size)
-        ):
+        count = np.count_nonzero(first)
+        if count > 0 if name == "any" else count < first.size:
             return as_result(np.full((1,) * (data.ndim * bool(keepdims)), name == "any"))
-    return _joined(name, ufunc, data, axis, keepdims, bool_)
+    return _reduce_by(name, ufunc, data, axis, keepdims, bool_)
 
 
 @recordable
@@ -194,7 +196,7 @@ def any(x: Any, /, axis: Axis = None, *, keepdims: bool = False) -> View:
     return _logical("any", np.add, x, axis, keepdims)
 
 
-def _floating(data: Data) -> DType:
+def _mean_type(data: Data) -> DType:
     return dtype_of(data) if data.dtype.kind in "fc" else float64
 
 
@@ -205,10 +207,10 @@ def _numpy_mean(x: Any, axes: tuple[int, ...], dtype: Any) -> Any:
     return total
 
 
-def _compiled_mean(data: Data, axes: tuple[int, ...], gpu: int | None) -> Any:
-    dtype = _floating(data)
+def _kernel_mean(data: Data, axes: tuple[int, ...], device: Device) -> Any:
+    dtype = _mean_type(data)
     fold = Fold("mean", "add", dtype, reduction_operators.widened(dtype), is_divided=True)
-    return reducing.reduce(fold, dtype, [data], axes, gpu, divisor=_count(data, axes))
+    return reducing.reduce(fold, dtype, [data], axes, device, divisor=_count(data, axes))
 
 
 @recordable
@@ -221,41 +223,41 @@ def mean(
     View(1.5, float64)
     """
     data = as_data(operands.sole_operand("mean", x, view))
-    return fold_along(
+    return reduce_along(
         "mean",
         [data],
         axis,
         keepdims,
-        _floating(data),
+        _mean_type(data),
         _numpy_mean,
-        lambda axes, gpu: _compiled_mean(data, axes, gpu),
+        lambda axes, device: _kernel_mean(data, axes, device),
         is_sum=True,
     )
 
 
-def _spread(name: str, x: Any, axis: Axis, correction: float, keepdims: bool) -> View:
+def _variance(name: str, x: Any, axis: Axis, correction: float, keepdims: bool) -> View:
     data = as_data(x)
-    dtype, is_rooted = _floating(data), name == "std"
+    dtype, is_rooted = _mean_type(data), name == "std"
 
     def freedom(axes: tuple[int, ...]) -> float:
         left = _count(data, axes) - float(correction)
         return left if left > 0 else math.nan
 
-    def meaning(x: Any, axes: tuple[int, ...], dtype: Any) -> Any:
+    def with_numpy(x: Any, axes: tuple[int, ...], dtype: Any) -> Any:
         gaps = x - _numpy_mean(x, axes, dtype)
         squares = gaps.real**2 + gaps.imag**2 if dtype.kind == "c" else gaps * gaps
-        found = np.add.reduce(squares, axes, keepdims=True) / freedom(axes)
-        return np.sqrt(found) if is_rooted else found
+        variance = np.add.reduce(squares, axes, keepdims=True) / freedom(axes)
+        return np.sqrt(variance) if is_rooted else variance
 
-    def compiled(axes: tuple[int, ...], gpu: int | None) -> Any:
+    def with_kernel(axes: tuple[int, ...], device: Device) -> Any:
         fold = Fold(name, "add", dtype, float64, reduction_operators.squared_gap, True, is_rooted)
-        centre = _compiled_mean(data, axes, gpu)
+        centre = _kernel_mean(data, axes, device)
         out = centre if dtype.kind == "f" else None
         return reducing.reduce(
-            fold, dtype.part, [data, centre], axes, gpu, divisor=freedom(axes), out=out
+            fold, dtype.part, [data, centre], axes, device, divisor=freedom(axes), out=out
         )
 
-    return fold_along(name, [data], axis, keepdims, dtype, meaning, compiled, is_sum=True)
+    return reduce_along(name, [data], axis, keepdims, dtype, with_numpy, with_kernel, is_sum=True)
 
 
 @recordable
@@ -273,7 +275,7 @@ def var(
     >>> pk.var(pk.asarray([1.0, 3.0]), correction=1)
     View(2., float64)
     """
-    return _spread("var", operands.sole_operand("var", x, view), axis, correction, keepdims)
+    return _variance("var", operands.sole_operand("var", x, view), axis, correction, keepdims)
 
 
 @recordable
@@ -283,7 +285,7 @@ def std(x: Any, /, axis: Axis = None, *, correction: float = 0.0, keepdims: bool
     >>> pk.std(pk.asarray([1.0, 3.0]))
     View(1., float64)
     """
-    return _spread("std", x, axis, correction, keepdims)
+    return _variance("std", x, axis, correction, keepdims)
 
 
 def _sums_in_double(x: Any, axis: int, dtype: DType) -> Any:
@@ -298,14 +300,12 @@ def _cumulative(
     if axis is None and data.ndim > 1:
         raise ValueError(f"{name} needs an axis for an array of shape {data.shape}")
     data = data if data.ndim else strided.indexed(data, (None,))
-    axis, dtype = (
-        operands.one_axis(name, 0 if axis is None else axis, data.shape),
-        _total_type(name, data, dtype),
-    )
+    axis = operands.one_axis(name, 0 if axis is None else axis, data.shape)
+    dtype = _total_type(name, data, dtype)
     is_small = small.is_small(data)
     is_wide = ufunc is np.add and dtype.part is dtypes.float32
     if is_small and ufunc is np.multiply and dtype.kind in "fc":
-        products = _in_range(ufunc.accumulate, data, axis, dtype.dtype)
+        products = _products_in_range(ufunc.accumulate, data, axis, dtype.dtype)
         is_small = products is not None
         if is_small and not include_initial:
             return as_result(products)
@@ -316,7 +316,7 @@ def _cumulative(
         if not include_initial:
             return as_result(data)
     shape = tuple(n + (k == axis and bool(include_initial)) for k, n in enumerate(data.shape))
-    out = totals = storage.allocate(shape, dtype, strided.gpu_of(data), strided.memory_order(data))
+    out = totals = storage.allocate(shape, dtype, device_of(data), strided.memory_order(data))
     if include_initial:
         copy_into(strided.along(out, axis, 0), np.asarray(ufunc.identity, dtype.dtype), name)
         totals = strided.along(out, axis, slice(1, None))

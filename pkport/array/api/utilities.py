@@ -34,18 +34,17 @@ def diff(x: Any, /, *, axis: int = -1, n: int = 1, prepend: Any = None, append: 
         raise ValueError(f"diff cannot be taken {n} times")
     edge = (*data.shape[:axis], 1, *data.shape[axis + 1 :])
     parts = []
-    for each in prepend, data, append:
-        if operands.is_weak(each):
-            each = operands.as_element(each, np.result_type(data.dtype, each.__class__()))
-        if each is not None:
-            part = as_data(each)
+    for operand in prepend, data, append:
+        if operands.is_weak(operand):
+            operand = operands.as_element(operand, np.result_type(data.dtype, operand.__class__()))
+        if operand is not None:
+            part = as_data(operand)
             parts.append(part if part.ndim else strided.broadcast(part, edge))
     if len(parts) > 1:
-        data = joining.concat(parts, axis=axis)._array
+        data = as_data(joining.concat(parts, axis=axis))
     steps = min(n, data.shape[axis])
+    difference = "not_equal" if data.dtype.kind == "b" else "subtract"
     for _ in range(steps):
         later, earlier = (strided.along(data, axis, end) for end in (slice(1, None), slice(-1)))
-        data = elementwise.apply(
-            "not_equal" if data.dtype.kind == "b" else "subtract", later, earlier
-        )
+        data = elementwise.apply(difference, later, earlier)
     return as_result(data if steps or len(parts) > 1 else copy_of(data))

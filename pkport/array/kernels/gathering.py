@@ -40,14 +40,15 @@ def out_of_bounds(index: Any, axis: int, extent: Any) -> tuple[Any, ...]:
 def _transfer(
     axes: Axes, moves: tuple[Axes, ...], scatters: bool, empty: Kernel, *parameters: Any
 ) -> Kernel:
+    """The kernel for `dense[i] = table[indexes[i], i]`, or if it `scatters`, for the reverse."""
     table, dense, *indexes = parameters if scatters else (*parameters[1::-1], *parameters[2:])
     body: list[Statement] = []
     place: list[Expr] = []
-    for k, (axis, each, own) in enumerate(zip(axes, indexes, moves[2:], strict=True)):
-        given = launching.read(each, own, empty.indexes, body)
+    for k, (axis, parameter, loops) in enumerate(zip(axes, indexes, moves[2:], strict=True)):
+        position = launching.read(parameter, loops, empty.indexes, body)
         message = fault(IndexError, *out_of_bounds(Slot(), axis, Slot()))
         place.append(index := Var(f"index{k}", int64))
-        body.append(Index(index, given, Extent(table, k), message))
+        body.append(Index(index, position, Extent(table, k), message))
     place += (empty.indexes[loop] for loop in moves[0])
     if scatters:
         value = launching.read(dense, moves[1], empty.indexes, body)
@@ -65,8 +66,8 @@ class Selection:
     table: Data
     shape: tuple[int, ...]
     indexes: Mapping[int, Data]  # by the axis of `table`; each broadcasts to `shape`
-    steps: tuple[int, ...]  # how far `table` moves besides, along each axis of `shape`
-    axes: Axes  # what errors call the indexed axes
+    steps: tuple[int, ...]  # the stride in `table` of each axis of `shape`; 0 where indexes move
+    axes: Axes  # the user's numbers for the indexed axes, for error messages
 
     def _run(self, dense: Data, *, scatters: bool) -> None:
         table, shape = self.table, self.shape
@@ -86,12 +87,12 @@ class Selection:
         self._run(out, scatters=False)
 
     def scatter(self, values: Data) -> None:
-        """Indexes that repeat must come with equal values."""
+        """Store `values` in the elements. Indexes that repeat must come with equal values."""
         self._run(values, scatters=True)
 
 
 def _precedes(a: Expr, b: Expr) -> Expr:
-    """NaN is greater than everything, as it is in a sort."""
+    """`a < b`, where NaN is greater than everything, as it is in a sort."""
     if a.dtype.kind != "f":
         return compare("less", a, b)
     is_before_nan = call("bitwise_and", compare("equal", a, a), compare("not_equal", b, b))
@@ -104,24 +105,26 @@ def _search(
     moves: tuple[Axes, ...],
     empty: Kernel,
     out: Array,
-    wanted: Parameter,
+    values: Parameter,
     table: Array,
 ) -> Kernel:
     low, high, middle = (Var(name, int64) for name in ("low", "high", "middle"))
     body: list[Statement] = [Assign(low, const(0)), Assign(high, Extent(table, 0))]
-    value = cast(launching.read(wanted, moves[1], empty.indexes, body), types[1])
-    entry, found = Var("entry", table.dtype), Label("found")
-    met = cast(entry, types[0])
-    is_beyond = build.invert(_precedes(value, met)) if is_right else _precedes(met, value)
+    value = cast(launching.read(values, moves[1], empty.indexes, body), types[1])
+    entry, done = Var("entry", table.dtype), Label("found")
+    candidate = cast(entry, types[0])
+    is_beyond = (
+        build.invert(_precedes(value, candidate)) if is_right else _precedes(candidate, value)
+    )
     halve = (
-        If(compare("greater_equal", low, high), (Exit(found),)),
+        If(compare("greater_equal", low, high), (Exit(done),)),
         Assign(middle, call("shift_down", call("add", low, high), ONE)),
         Load(entry, table, (middle,)),
         Assign(high, build.select(is_beyond, high, middle)),
         Assign(low, build.select(is_beyond, call("add", middle, ONE), low)),
     )
     store = Store(out, tuple(empty.indexes[loop] for loop in moves[0]), low)
-    return dataclasses.replace(empty, body=(*body, Block(found, (Loop(halve),)), store))
+    return dataclasses.replace(empty, body=(*body, Block(done, (Loop(halve),)), store))
 
 
 def search(out: Data, table: Data, values: Data, types: tuple[DType, ...], is_right: bool) -> None:

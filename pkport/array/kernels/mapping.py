@@ -13,6 +13,7 @@ from pkport.array.formulas import COPY, Formula, Instruction, Map, Operand
 from pkport.array.kernels import launching
 from pkport.array.kernels.launching import Axes, Parameter
 from pkport.array.operands import dtype_of
+from pkport.backends.interface import Device, device_of
 from pkport.dtypes import DType
 from pkport.ir.nodes import Array, Const, Kernel, Statement, Store
 from pkport.runtime import recording
@@ -89,11 +90,11 @@ def copy_of(data: Data, dtype: DType | None = None, order: Sequence[int] | None 
     return copied
 
 
-def moved(data: Data, gpu: int | None) -> Any:
-    """`data` itself if it is on that GPU, or on the host for None; or else a copy there."""
-    if strided.gpu_of(data) == gpu:
+def moved(data: Data, device: Device) -> Any:
+    """`data` itself if it is on `device`, or else a copy there."""
+    if device_of(data) is device:
         return data
-    arrived = storage.allocate(data.shape, dtype_of(data), gpu, strided.memory_order(data))
+    arrived = storage.allocate(data.shape, dtype_of(data), device, strided.memory_order(data))
     copy_into(arrived, data)
     return arrived
 

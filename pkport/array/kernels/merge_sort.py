@@ -9,21 +9,22 @@ import numpy as np
 
 from pkport import dtypes, strided
 from pkport._core import DeviceArray
-from pkport.array.api.manipulation import reshape
 from pkport.array.kernels.launching import space_of
 from pkport.array.kernels.mapping import copy_into
+from pkport.array.operands import dtype_of
+from pkport.backends.interface import device_of
 from pkport.parallel.dispatch import parallel_for
 from pkport.parallel.policies import MDRangePolicy
 from pkport.translator.source.decorators import function, workunit
 from pkport.views import storage
 
-# What one item merges. It is about log n, so that the search for its start costs no more than that.
+# The elements that one item merges: about log n, so that the search for its start costs no more.
 _PIECE = 16
 
 
 @function
 def _precedes(a: Any, b: Any, descending: Any) -> Any:
-    """NaN is greater than everything, as it is for NumPy."""
+    """Whether `a` sorts before `b`. NaN is greater than everything, as it is for NumPy."""
     if descending:
         a, b = b, a
     return a < b or (a == a and b != b)
@@ -54,29 +55,20 @@ def _merge(  # type: ignore[no-untyped-def]
         new_order[row, k] = taken if run == 1 else order[row, taken]
 
 
-def _like(data: DeviceArray, dtype: Any) -> Any:
-    return storage.allocate(data.shape, dtypes.as_dtype(dtype), strided.gpu_of(data))
-
-
-def _order_of_rows(rows: DeviceArray, descending: bool) -> Any:
-    """For each row of a rank-2 array, the positions of its elements in sorted order."""
-    keys, new_keys = _like(rows, rows.dtype), _like(rows, rows.dtype)
-    order, new_order = _like(rows, dtypes.int64), _like(rows, dtypes.int64)
-    copy_into(keys, rows, "sort")
-    count, n = rows.shape
+def order_along(data: DeviceArray, axis: int, descending: bool) -> Any:
+    """The positions along `axis` that sort `data`."""
+    lines = strided.viewed(data, np.moveaxis, axis, -1)
+    count, n = math.prod(lines.shape[:-1]), lines.shape[-1]
+    keys, new_keys, order, new_order = (
+        storage.allocate((count, n), dtype, device_of(data))
+        for dtype in (dtype_of(data), dtype_of(data), dtypes.int64, dtypes.int64)
+    )
+    copy_into(strided.viewed(keys, np.ndarray.reshape, lines.shape), lines, "sort")
     for run in (2**step for step in range(max(n - 1, 1).bit_length())):
         piece = min(_PIECE, 2 * run)
-        policy = MDRangePolicy([0, 0], [count, -(-n // piece)], space=space_of(rows))
+        policy = MDRangePolicy([0, 0], [count, -(-n // piece)], space=space_of(data))
         arrays = {"keys": keys, "order": order, "new_keys": new_keys, "new_order": new_order}
         parallel_for("sort", policy, _merge, run=run, piece=piece, descending=descending, **arrays)
         keys, new_keys, order, new_order = new_keys, keys, new_order, order
-    return order
-
-
-def order_along(keys: DeviceArray, axis: int, descending: bool) -> DeviceArray:
-    lines = strided.viewed(keys, np.moveaxis, axis, -1)
-    rows = reshape(lines, (math.prod(lines.shape[:-1]), lines.shape[-1]))._array
-    assert isinstance(rows, DeviceArray)
-    order = strided.viewed(_order_of_rows(rows, descending), np.ndarray.reshape, lines.shape)
-    found: DeviceArray = strided.viewed(order, np.moveaxis, -1, axis)
-    return found
+    order = strided.viewed(order, np.ndarray.reshape, lines.shape)
+    return strided.viewed(order, np.moveaxis, -1, axis)

@@ -14,6 +14,7 @@ from pkport import strided
 from pkport.array.formulas import Formula, Reduction
 from pkport.array.kernels import launching
 from pkport.array.kernels.launching import Axes, Nest
+from pkport.backends.interface import Device
 from pkport.dtypes import DType, int64
 from pkport.ir import build
 from pkport.ir.build import ONE, call, const
@@ -251,7 +252,7 @@ def reduce(
     dtype: DType,
     inputs: Sequence[Data],
     axes: Axes,
-    gpu: int | None,
+    device: Device,
     *,
     divisor: float = 1.0,
     out: Data | None = None,
@@ -263,7 +264,7 @@ def reduce(
     model = inputs[0]
     if out is None:
         shape = tuple(1 if axis in axes else n for axis, n in enumerate(model.shape))
-        out = storage.allocate(shape, dtype, gpu, strided.memory_order(model))
+        out = storage.allocate(shape, dtype, device, strided.memory_order(model))
     formula = Formula.of_inputs(len(inputs))
     step = Reduction(fold.name, out, formula, inputs, fold, model, axes, float(divisor))
     if recorder := recording.current():

@@ -1,4 +1,4 @@
-"""Kernels that carry a running total: cumulative folds, and picking what a mask marks."""
+"""Kernels that carry a running total: cumulative reductions, and compaction by a mask."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from typing import Any
 from pkport import strided
 from pkport.array.kernels import launching
 from pkport.array.kernels.launching import Axes, Parameter
+from pkport.backends.interface import device_of
 from pkport.dtypes import bool_, int64
 from pkport.ir import build
 from pkport.ir.build import ONE, cast, const
@@ -36,7 +37,7 @@ _LONG_LINE, _FEW_ON_CPU, _FEW_ON_GPU = 2**15, 8, 1024
 _COUNT = Fold("count", "add", int64, int64)
 
 
-def _one_line(fold: Fold, moves: Axes, empty: Kernel, out: Array, x: Parameter) -> Kernel:
+def _scan_in_parallel(fold: Fold, moves: Axes, empty: Kernel, out: Array, x: Parameter) -> Kernel:
     total = fold.accumulator()
     if fold.op == "add" and fold.dtype.kind in "fc":  # a first element of -0.0 stays as it is
         zero = complex(-0.0, -0.0) if fold.dtype.kind == "c" else -0.0
@@ -48,51 +49,55 @@ def _one_line(fold: Fold, moves: Axes, empty: Kernel, out: Array, x: Parameter) 
     return dataclasses.replace(empty, body=tuple(body), accumulator=total)
 
 
-def _each_line(fold: Fold, moves: Axes, empty: Kernel, out: Array, x: Parameter) -> Kernel:
+def _scan_per_item(fold: Fold, moves: Axes, empty: Kernel, out: Array, x: Parameter) -> Kernel:
     total, k = fold.accumulator(), Var("k", int64)
-    own = total.variables
+    variables = total.variables
 
     def step(at: Expr, update: Callable[[Expr], Body]) -> Body:
         body: list[Statement] = []
         indexes = (*empty.indexes[: out.rank - 1], at)
         value = fold.value([launching.read(x, moves, indexes, body)])
-        return *body, *update(value), Store(out, indexes, fold.result(own, ONE, out.dtype))
+        return *body, *update(value), Store(out, indexes, fold.result(variables, ONE, out.dtype))
 
-    first = step(const(0), lambda value: tuple(map(Assign, own, (value, *total.identity[1:]))))
-    later = step(k, lambda value: fold.step(own, value, k))
+    first = step(
+        const(0), lambda value: tuple(map(Assign, variables, (value, *total.identity[1:])))
+    )
+    later = step(k, lambda value: fold.step(variables, value, k))
     loop = For(k, ONE, Extent(out, out.rank - 1), ONE, later)
     return dataclasses.replace(empty, body=(*first, loop))
 
 
 def accumulate(fold: Fold, out: Data, data: Data, axis: int) -> None:
-    """`out` has the shape of `data`, with more than one element along `axis`."""
-    others = [each for each in strided.memory_order(out) if each != axis]
+    """Store the running totals along `axis`, which has more than one element, in `out`."""
+    others = [k for k in strided.memory_order(out) if k != axis]
     nest = launching.nest_of(out.shape, [others, [axis]], [out, data])
     lines, length = nest.extents[:-1], nest.extents[-1]
-    few = _FEW_ON_CPU if strided.gpu_of(out) is None else _FEW_ON_GPU
+    few = _FEW_ON_CPU if device_of(out).is_host else _FEW_ON_GPU
     if fold.keeps_order or (lines and (math.prod(lines) >= few or length < _LONG_LINE)):
         launching.run(
-            launching.program(fold.name, _each_line, fold, nest.moves[1]), lines, nest.operands
+            launching.program(fold.name, _scan_per_item, fold, nest.moves[1]), lines, nest.operands
         )
         return
-    work = launching.program(fold.name, _one_line, fold, (0,) * (len(lines) in nest.moves[1]))
+    work = launching.program(
+        fold.name, _scan_in_parallel, fold, (0,) * (len(lines) in nest.moves[1])
+    )
     for place in itertools.product(*map(range, lines)):
         line = [
-            strided.indexed(each, (*(place[loop] for loop in moves if loop < len(place)), ...))
-            for each, moves in zip(nest.operands, nest.moves, strict=True)
+            strided.indexed(operand, (*(place[loop] for loop in moves if loop < len(place)), ...))
+            for operand, moves in zip(nest.operands, nest.moves, strict=True)
         ]
         launching.run(work, [length], line, parallel_scan)
 
 
-def _marked(moves: tuple[Axes, ...], empty: Kernel, *parameters: Any) -> Kernel:
-    """With a second input it picks that input's elements, and with none, their indexes."""
+def _compact(moves: tuple[Axes, ...], empty: Kernel, *parameters: Any) -> Kernel:
+    """A kernel that stores a second input's elements where a mask is set, or else their indexes."""
     outputs, (mask, *sources) = parameters[: -len(moves)], parameters[-len(moves) :]
     total = _COUNT.accumulator()
     (count,), is_marked = total.variables, Var("is_marked", bool_)
     body: list[Statement] = []
     picks: list[Statement] = []
     flag = launching.read(mask, moves[0], empty.indexes, body)
-    values = [launching.read(each, moves[1], empty.indexes, picks) for each in sources]
+    values = [launching.read(source, moves[1], empty.indexes, picks) for source in sources]
     picks += (
         Store(out, (count,), x) for out, x in zip(outputs, values or empty.indexes, strict=True)
     )
@@ -106,11 +111,11 @@ def _marked(moves: tuple[Axes, ...], empty: Kernel, *parameters: Any) -> Kernel:
 def pick_elements(out: Data, mask: Data, data: Data) -> None:
     """`out[:] = data[mask]`, for a mask of the same shape."""
     nest = launching.nest_of(data.shape, [range(data.ndim)], [mask, data])
-    work = launching.program("mask", _marked, nest.moves)
+    work = launching.program("mask", _compact, nest.moves)
     launching.run(work, nest.extents, [out, *nest.operands], parallel_scan)
 
 
 def pick_indexes(outputs: Sequence[Data], mask: Data) -> None:
-    """The indexes of the elements that are not zero, with an output for each axis."""
-    work = launching.program("nonzero", _marked, (tuple(range(mask.ndim)),))
+    """Store the indexes of the elements that are not zero, with an output for each axis."""
+    work = launching.program("nonzero", _compact, (tuple(range(mask.ndim)),))
     launching.run(work, mask.shape, [*outputs, mask], parallel_scan)

@@ -1,9 +1,9 @@
-"""Matrix products on the host, by NumPy's OpenBLAS but, unless they are long, not on its threads.
+"""Matrix products on the host, by NumPy's OpenBLAS on pkport's threads.
 
-Those spin for a while after each product, as OpenMP's do after each kernel. Where products and
-kernels take turns, each would wait milliseconds for the other's threads to give up the cores. So
-OpenBLAS is held to one thread during a product, and pkport shares out the blocks. Decompositions
-keep OpenBLAS's threads.
+OpenBLAS's threads spin for a while after each product, as OpenMP's do after each kernel. Where
+products and kernels take turns, each would wait milliseconds for the other's threads to give up the
+cores. So OpenBLAS is held to one thread during a product, and pkport shares out the blocks.
+Decompositions, and long products that pkport cannot share out, keep OpenBLAS's threads.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ _OWN_THREADS = 1  # as `openblas_get_parallel` has it
 
 @functools.cache
 def _library() -> _core.Blas | None:
-    """None if NumPy has another BLAS, or one that already shares OpenMP's threads."""
+    """NumPy's OpenBLAS; None if NumPy has another BLAS, or one that shares OpenMP's threads."""
     linked = ctypes.CDLL(np._core._multiarray_umath.__file__)  # type: ignore[attr-defined]
     names = "cblas_sgemm", "cblas_dgemm", "openblas_get_num_threads", "openblas_set_num_threads"
     for spelling in "scipy_{}64_", "{}64_", "scipy_{}", "{}":
@@ -38,7 +38,7 @@ def _library() -> _core.Blas | None:
             continue
         describe.restype = ctypes.c_char_p
         routines += [getattr(linked, f"blas_memory_{name}", None) for name in ("alloc", "free")]
-        addresses = [ctypes.cast(each, ctypes.c_void_p).value or 0 for each in routines]
+        addresses = [ctypes.cast(routine, ctypes.c_void_p).value or 0 for routine in routines]
         words = set(describe().decode().lower().split())
         # NumPy's own build has smaller buffers than OpenBLAS's default.
         buffer_bytes = (33 if spelling.startswith("scipy_") else 129) * 2**20
@@ -65,7 +65,7 @@ def matmul(a: Any, b: Any) -> Any:
 
 @pool.reclaiming
 def multiply_into(out: Any, a: Any, b: Any) -> Any:
-    """`out` overlaps neither, or is None for a new array."""
+    """`np.matmul(a, b, out)`, where `out` overlaps neither operand, or is None for a new array."""
     # For `a @ a.T`, NumPy has a routine whose result is exactly symmetric.
     is_symmetric = a.strides == b.strides[::-1] and _core.address(a) == _core.address(b)
     if (blas := _library()) and not is_symmetric and blas.multiply(out, a, b):

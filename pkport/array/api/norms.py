@@ -9,9 +9,8 @@ import numpy as np
 
 from pkport import dtypes
 from pkport.array import operands
-from pkport.array.api import elementwise_functions, statistics
+from pkport.array.api import decompositions, elementwise_functions, statistics
 from pkport.array.kernels import reducing
-from pkport.array.libraries import decompositions
 from pkport.array.operands import Axis
 from pkport.ir import reduction_operators
 from pkport.ir.reduction_operators import Fold
@@ -21,33 +20,27 @@ from pkport.views.view import View
 
 def _root_of_squares(data: Any, axis: Axis, keepdims: bool) -> View:
     dtype = operands.dtype_of(data)
-    fold = Fold(
-        "vector_norm",
-        "add",
-        dtype,
-        dtypes.float64,
-        reduction_operators.squared_size,
-        is_rooted=True,
-    )
+    term = reduction_operators.squared_size
+    fold = Fold("vector_norm", "add", dtype, dtypes.float64, term, is_rooted=True)
 
-    def meaning(x: Any, axes: tuple[int, ...], _: Any) -> Any:
+    def with_numpy(x: Any, axes: tuple[int, ...], _: Any) -> Any:
         wide = np.asarray(x, reduction_operators.widened(dtype).dtype)
         squares = wide.real**2 + wide.imag**2 if dtype.kind == "c" else wide * wide
         return np.sqrt(np.add.reduce(squares, axes, keepdims=True)).astype(dtype.part.dtype)
 
-    return statistics.fold_along(
+    return statistics.reduce_along(
         "vector_norm",
         [data],
         axis,
         keepdims,
         dtype,
-        meaning,
-        lambda axes, gpu: reducing.reduce(fold, dtype.part, [data], axes, gpu),
+        with_numpy,
+        lambda axes, device: reducing.reduce(fold, dtype.part, [data], axes, device),
     )
 
 
 def _greatest(sizes: View, axis: Axis, keepdims: bool) -> View:
-    """0 where there is nothing to choose from."""
+    """The maximum along `axis`, which is 0 for an empty array."""
     return (statistics.max if sizes.size else statistics.sum)(sizes, axis, keepdims=keepdims)
 
 
@@ -58,7 +51,7 @@ def vector_norm(x: Any, /, *, axis: Axis = None, keepdims: bool = False, ord: fl
     >>> pk.linalg.vector_norm(pk.asarray([3.0, 4.0]))
     View(5., float64)
     """
-    data = decompositions.floating(x)
+    data = decompositions.as_floating(x)
     if isinstance(ord, str):
         raise ValueError(f"vector_norm's ord is a number, not {ord!r}")
     if ord == 2:
@@ -83,7 +76,7 @@ def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: float | str = "fro") 
     >>> pk.linalg.matrix_norm(pk.ones((2, 2)))
     View(2., float64)
     """
-    data = decompositions.floating(x)
+    data = decompositions.as_floating(x)
     operands.require_rank("matrix_norm", data, 2)
     if ord == "fro":
         return _root_of_squares(data, (-2, -1), keepdims)
@@ -94,7 +87,7 @@ def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: float | str = "fro") 
     else:
         raise ValueError(f"matrix_norm's ord is 'fro', 'nuc', or ±1, ±2 or ±inf, not {ord!r}")
     if isinstance(ord, str):
-        found = statistics.sum(sizes, -1)
+        norm = statistics.sum(sizes, -1)
     else:
-        found = _greatest(sizes, -1, False) if ord > 0 else statistics.min(sizes, -1)
-    return found[..., None, None] if keepdims else found
+        norm = _greatest(sizes, -1, False) if ord > 0 else statistics.min(sizes, -1)
+    return norm[..., None, None] if keepdims else norm

@@ -10,25 +10,26 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from pkport import dtypes
+from pkport import dtypes, strided
 from pkport._core import DeviceArray
-from pkport.array.api.sorting import as_keys, in_place, order_of, take
+from pkport.array.api.sorting import as_keys, as_rows, lexical_order, permute
 from pkport.array.kernels.launching import space_of
 from pkport.array.kernels.mapping import copy_into
+from pkport.backends.interface import device_of
 from pkport.ir.intrinsics import atomic_increment
 from pkport.parallel.dispatch import parallel_for, parallel_reduce, parallel_scan
 from pkport.parallel.policies import RangePolicy
-from pkport.runtime import devices
 from pkport.strided import Data
 from pkport.translator.source.decorators import workunit
-from pkport.views import pool
+from pkport.view_fields import memory_of
+from pkport.views import pool, storage
 from pkport.views.view import View, share
 
 _MOST = 2**31 - 1  # of bins and of keys, since the results are int32
 
 
 @dataclass(frozen=True)
-class _Axis:
+class _BinAxis:
     """A key's bin is `int(scale * (key - low))`, which must be less than `bins`."""
 
     bins: int
@@ -36,8 +37,8 @@ class _Axis:
     scale: float
 
 
-def _axis(keys: Data, n: Any, low: Any, high: Any, *, extra_bins: int) -> _Axis:
-    n, low, high = (np.asarray(each).item() for each in (n, low, high))
+def _axis(keys: Data, n: Any, low: Any, high: Any, *, extra_bins: int) -> _BinAxis:
+    n, low, high = (np.asarray(x).item() for x in (n, low, high))
     has_integers = keys.dtype.kind != "f"
     is_range = low < high or (low == high and has_integers)
     if not (is_range and math.isfinite(high - low) and int(n) >= 1):
@@ -49,11 +50,11 @@ def _axis(keys: Data, n: Any, low: Any, high: Any, *, extra_bins: int) -> _Axis:
     is_exact = has_integers and keys.dtype.itemsize == 8 and isinstance(low, int)
     is_exact = is_exact and np.iinfo(keys.dtype).min <= low <= np.iinfo(keys.dtype).max
     is_exact = is_exact and high - low < 2**62
-    return _Axis(int(n) + extra_bins, (keys.dtype.type if is_exact else np.float64)(low), scale)
+    return _BinAxis(int(n) + extra_bins, (keys.dtype.type if is_exact else np.float64)(low), scale)
 
 
 class _BinOp:
-    def __init__(self, axes: Sequence[_Axis]) -> None:
+    def __init__(self, axes: Sequence[_BinAxis]) -> None:
         self._axes = axes
         if self.max_bins() > _MOST:
             raise ValueError(f"there can be at most {_MOST:,} bins, not {self.max_bins():,}")
@@ -65,11 +66,11 @@ class _BinOp:
     def _columns(self, keys: Data) -> list[Data]:
         rank = len(self._axes)
         if keys.shape[1:] != ((rank,) if rank > 1 else ()) or not keys.ndim:
-            wanted = "(m,)" if rank == 1 else f"(m, {rank})"
+            expected = "(m,)" if rank == 1 else f"(m, {rank})"
             raise ValueError(
-                f"{type(self).__name__} takes keys of shape {wanted}, not {keys.shape}"
+                f"{type(self).__name__} takes keys of shape {expected}, not {keys.shape}"
             )
-        return [keys] if rank == 1 else [share(keys)[:, k]._array for k in range(rank)]
+        return [keys] if rank == 1 else [strided.along(keys, 1, k) for k in range(rank)]
 
 
 class BinOp1D(_BinOp):
@@ -98,11 +99,11 @@ class BinOp3D(_BinOp):
         data = as_keys(keys, "BinOp3D")
         if not len(n) == len(lo) == len(hi) == 3:
             raise ValueError("BinOp3D takes three counts, three lower bounds and three upper ones")
-        super().__init__([_axis(data, *each, extra_bins=0) for each in zip(n, lo, hi, strict=True)])
+        super().__init__([_axis(data, *grid, extra_bins=0) for grid in zip(n, lo, hi, strict=True)])
         self._columns(data)
 
 
-def _refuse(column: Data, axis: _Axis, row: int) -> NoReturn:
+def _refuse(column: Data, axis: _BinAxis, row: int) -> NoReturn:
     raise ValueError(
         f"BinSort: the key {share(column)[row]} in row {row} is outside the bins, "
         f"which cover [{axis.low}, {axis.low + axis.bins / axis.scale})"
@@ -150,7 +151,7 @@ def _offset(i, total, final, counts, offsets):  # type: ignore[no-untyped-def]
 def _bin_on_gpu(columns: Sequence[Any], op: _BinOp) -> tuple[Data, Data, Data]:
     space, n = space_of(columns[0]), columns[0].size
     bins, counts, offsets = (
-        devices.allocate(columns[0].device, (size,), dtypes.int32, (0,), zeroed=True)
+        storage.allocate((size,), dtypes.int32, device_of(columns[0]), zeroed=True)
         for size in (n, op.max_bins(), op.max_bins())
     )
     keys = RangePolicy(space, 0, n)
@@ -194,11 +195,7 @@ class BinSort:
         """Bin the keys as they are now. Raises ValueError for one outside the bins."""
         place = _bin_on_gpu if isinstance(self._columns[0], DeviceArray) else _bin_on_host
         bins, counts, offsets = place(self._columns, self._op)
-        # Stable sorts, from the least significant key to the most.
-        least, *others = [*self._columns[::-1], bins] if self._sorts_within_bins else [bins]
-        order = order_of(least)
-        for keys in others:
-            order = take(order, order_of(take(keys, order)))
+        order = lexical_order([*self._columns[::-1], bins] if self._sorts_within_bins else [bins])
         (permutation := share(order)).set_precision(dtypes.int32)
         self._results = [share(counts), share(offsets), permutation]
 
@@ -221,8 +218,8 @@ class BinSort:
 
     def sort(self, values: Any) -> None:
         """Rearrange the rows of `values` in place. Any beyond the number of keys stay put."""
-        order, data = self.get_permute_vector(), in_place(values, "BinSort.sort")
+        order, data = self.get_permute_vector(), as_rows(values, "BinSort.sort")
         if data.shape[0] < order.size:
             raise ValueError(f"BinSort.sort: {order.size} keys, but only {data.shape[0]} rows")
-        rows = share(data)[: order.size]._array
-        copy_into(rows, take(rows, order._array), "BinSort")
+        rows = strided.along(data, 0, slice(order.size))
+        copy_into(rows, permute(rows, memory_of(order)), "BinSort")

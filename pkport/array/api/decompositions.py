@@ -8,8 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pkport import classifier, dtypes, strided
+from pkport._core import as_result
 from pkport.array import operands
 from pkport.array.api import data_types, elementwise_functions, searching
+from pkport.array.api.manipulation import matrix_transpose
 from pkport.array.api.products import matmul
 from pkport.array.kernels.mapping import copy_of
 from pkport.array.libraries import blas, delegation
@@ -38,7 +40,7 @@ class SVD(NamedTuple):
     Vh: View
 
 
-def floating(x: Any) -> Any:
+def as_floating(x: Any) -> Any:
     data = as_data(x)
     return data if data.dtype.kind in "fc" else copy_of(data, dtypes.float64)
 
@@ -53,16 +55,12 @@ def _matrices(name: str, x: Any, *, square: bool = True) -> Any:
 
 
 def _call(name: str, x: Any, *args: Any, square: bool = True, caller: str = "") -> Any:
-    data = floating(_matrices(caller or name, x, square=square))
-    return delegation.view(caller or name, lambda xp, x: getattr(xp.linalg, name)(x, *args), data)
+    """The memory of the result, or of each result, of the library's `linalg.<name>(x, *args)`."""
+    data = as_floating(_matrices(caller or name, x, square=square))
+    return delegation.call(caller or name, lambda xp, x: getattr(xp.linalg, name)(x, *args), data)
 
 
-def _one(name: str, x: Any, *args: Any, **options: Any) -> View:
-    result: View = _call(name, x, *args, **options)
-    return result
-
-
-def _complex(array: Any) -> Any:
+def _as_complex(array: Any) -> Any:
     return array.astype(np.promote_types(array.dtype, np.complex64), copy=False)
 
 
@@ -73,12 +71,10 @@ def cholesky(x: Any, /, *, upper: bool = False) -> View:
     View([[2.]], float64)
     """
     if not upper:
-        return _one("cholesky", x)
+        return as_result(_call("cholesky", x))
     # The transpose of x has conj(L), so only the upper triangle is read.
-    result: View = _one(
-        "cholesky", strided.viewed(_matrices("cholesky", x), np.ndarray.swapaxes, -1, -2)
-    ).mT
-    return result
+    transpose = strided.viewed(_matrices("cholesky", x), np.ndarray.swapaxes, -1, -2)
+    return matrix_transpose(as_result(_call("cholesky", transpose)))
 
 
 def det(x: Any, /) -> View:
@@ -87,7 +83,7 @@ def det(x: Any, /) -> View:
     >>> pk.linalg.det(2 * pk.eye(2))
     View(4., float64)
     """
-    return _one("det", x)
+    return as_result(_call("det", x))
 
 
 def slogdet(x: Any, /) -> SignAndLog:
@@ -96,7 +92,7 @@ def slogdet(x: Any, /) -> SignAndLog:
     >>> pk.linalg.slogdet(-pk.eye(1)).sign
     View(-1., float64)
     """
-    return SignAndLog(*_call("slogdet", x))
+    return SignAndLog(*map(as_result, _call("slogdet", x)))
 
 
 def eig(x: Any, /) -> Eigen:
@@ -105,10 +101,9 @@ def eig(x: Any, /) -> Eigen:
     >>> pk.linalg.eig(2 * pk.eye(1)).eigenvalues
     View([2.+0.j], complex128)
     """
-    data = floating(_matrices("eig", x))
-    return Eigen(
-        *delegation.view("eig", lambda xp, x: tuple(map(_complex, xp.linalg.eig(x))), data)
-    )
+    data = as_floating(_matrices("eig", x))
+    results = delegation.call("eig", lambda xp, x: tuple(map(_as_complex, xp.linalg.eig(x))), data)
+    return Eigen(*map(as_result, results))
 
 
 def eigvals(x: Any, /) -> View:
@@ -117,9 +112,10 @@ def eigvals(x: Any, /) -> View:
     >>> pk.linalg.eigvals(2 * pk.eye(1))
     View([2.+0.j], complex128)
     """
-    data = floating(_matrices("eigvals", x))
-    result: View = delegation.view("eigvals", lambda xp, x: _complex(xp.linalg.eigvals(x)), data)
-    return result
+    data = as_floating(_matrices("eigvals", x))
+    return as_result(
+        delegation.call("eigvals", lambda xp, x: _as_complex(xp.linalg.eigvals(x)), data)
+    )
 
 
 def eigh(x: Any, /) -> Eigen:
@@ -128,7 +124,7 @@ def eigh(x: Any, /) -> Eigen:
     >>> pk.linalg.eigh(2 * pk.eye(1)).eigenvalues
     View([2.], float64)
     """
-    return Eigen(*_call("eigh", x))
+    return Eigen(*map(as_result, _call("eigh", x)))
 
 
 def eigvalsh(x: Any, /) -> View:
@@ -137,7 +133,7 @@ def eigvalsh(x: Any, /) -> View:
     >>> pk.linalg.eigvalsh(2 * pk.eye(2))
     View([2., 2.], float64)
     """
-    return _one("eigvalsh", x)
+    return as_result(_call("eigvalsh", x))
 
 
 def inv(x: Any, /) -> View:
@@ -146,7 +142,7 @@ def inv(x: Any, /) -> View:
     >>> pk.linalg.inv(2 * pk.eye(1))
     View([[0.5]], float64)
     """
-    return _one("inv", x)
+    return as_result(_call("inv", x))
 
 
 def qr(x: Any, /, *, mode: str = "reduced") -> QR:
@@ -157,7 +153,7 @@ def qr(x: Any, /, *, mode: str = "reduced") -> QR:
     """
     if mode not in ("reduced", "complete"):
         raise ValueError(f"qr's mode is 'reduced' or 'complete', not {mode!r}")
-    return QR(*_call("qr", x, mode, square=False))
+    return QR(*map(as_result, _call("qr", x, mode, square=False)))
 
 
 def svd(x: Any, /, *, full_matrices: bool = True) -> SVD:
@@ -166,7 +162,7 @@ def svd(x: Any, /, *, full_matrices: bool = True) -> SVD:
     >>> pk.linalg.svd(pk.ones((3, 2)), full_matrices=False).U.shape
     (3, 2)
     """
-    return SVD(*_call("svd", x, bool(full_matrices), square=False))
+    return SVD(*map(as_result, _call("svd", x, bool(full_matrices), square=False)))
 
 
 def svdvals(x: Any, /) -> View:
@@ -175,7 +171,7 @@ def svdvals(x: Any, /) -> View:
     >>> pk.linalg.svdvals(2 * pk.eye(2))
     View([2., 2.], float64)
     """
-    return _one("svd", x, False, False, square=False, caller="svdvals")
+    return as_result(_call("svd", x, False, False, square=False, caller="svdvals"))
 
 
 def _significant(values: View, shape: tuple[int, ...], rtol: Any) -> View:
@@ -220,10 +216,9 @@ def matrix_power(x: Any, n: int, /) -> View:
     View([[0.25]], float64)
     """
     data, power = _matrices("matrix_power", x), operator.index(n)
-    result: View = delegation.view(
-        "matrix_power", lambda xp, x: xp.linalg.matrix_power(x, power), data
+    return as_result(
+        delegation.call("matrix_power", lambda xp, x: xp.linalg.matrix_power(x, power), data)
     )
-    return result
 
 
 def solve(x1: Any, x2: Any, /) -> View:
@@ -232,15 +227,14 @@ def solve(x1: Any, x2: Any, /) -> View:
     >>> pk.linalg.solve(2 * pk.eye(2), pk.ones((2,)))
     View([0.5, 0.5], float64)
     """
-    a, b = floating(_matrices("solve", x1)), floating(x2)
+    a, b = as_floating(_matrices("solve", x1)), as_floating(x2)
     if not b.ndim or b.shape[-min(b.ndim, 2)] != a.shape[-1]:
         raise ValueError(f"solve: shapes {a.shape} and {b.shape} do not make a linear system")
 
     def solution(xp: Any, a: Any, b: Any) -> Any:
         columns = b[:, None] if b.ndim == 1 else b
         stack = np.broadcast_shapes(a.shape[:-2], columns.shape[:-2])
-        found = xp.linalg.solve(*(xp.broadcast_to(x, stack + x.shape[-2:]) for x in (a, columns)))
-        return found[..., 0] if b.ndim == 1 else found
+        y = xp.linalg.solve(*(xp.broadcast_to(x, stack + x.shape[-2:]) for x in (a, columns)))
+        return y[..., 0] if b.ndim == 1 else y
 
-    result: View = delegation.view("solve", solution, a, b)
-    return result
+    return as_result(delegation.call("solve", solution, a, b))
