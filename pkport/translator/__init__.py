@@ -1,1 +1,1 @@
-"""From a workunit's Python source to the IR."""
+"""Translates a workunit's Python source to the IR. `workunit.translate` is the entry point."""

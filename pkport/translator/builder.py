@@ -32,20 +32,20 @@ class _Gap(Statement):
 
 @dataclasses.dataclass
 class RetryState:
-    """What an attempt at translating finds out too late, and the next knows from the start."""
+    """What one attempt at translating discovers too late, and the next knows from the start."""
 
-    draws: bool = False
+    draws: bool = False  # whether the kernel draws random numbers
     # What has been stored into the list made at each place: a dtype, and if it is weak.
     list_types: dict[Position, tuple[DType, bool]] = dataclasses.field(default_factory=dict)
-    steps: int = 0  # of all attempts
+    steps: int = 0  # the work of all attempts so far
 
 
 class IRBuilder:
     def __init__(
-        self, position: Position, learnt: RetryState, *, checked: bool, contract: bool
+        self, position: Position, retry: RetryState, *, checked: bool, contract: bool
     ) -> None:
         self.position = position
-        self.learnt = learnt
+        self.retry = retry
         self.checked = checked
         self.contract = contract
         self._count = self._expansions = 0
@@ -54,8 +54,9 @@ class IRBuilder:
         self._depth = 0
 
     def spend(self, steps: int) -> None:
-        self.learnt.steps += steps
-        if self.learnt.steps > limits.MOST_STEPS:
+        """Count work against the limit that keeps translation from taking minutes."""
+        self.retry.steps += steps
+        if self.retry.steps > limits.MOST_STEPS:
             self.over_limit(
                 f"{limits.MOST_STEPS:,} steps of translation",
                 "A loop is translated again when its variables change type: annotate them.",
@@ -67,7 +68,7 @@ class IRBuilder:
             self.over_limit(f"{limits.MOST_EXPANSIONS:,} expansions", _EXPANDED)
 
     def checkpoint(self) -> Callable[[], None]:
-        """Call the result on dropping all that was emitted since, so that it no longer counts."""
+        """A function to call if all that is emitted from now on is discarded, to uncount it."""
         counts = self._count, self._expansions
 
         def drop() -> None:
@@ -91,7 +92,7 @@ class IRBuilder:
 
     @contextmanager
     def into(self, statements: list[Statement] | None = None) -> Iterator[list[Statement]]:
-        """Send statements to another list for a while."""
+        """Within the context, emit into `statements` or into a new list."""
         outer = self._statements
         self._statements = [] if statements is None else statements
         try:
@@ -101,7 +102,7 @@ class IRBuilder:
 
     @contextmanager
     def at(self, position: Position, levels: int = 1) -> Iterator[None]:
-        """For what lies `levels` deeper than the present place."""
+        """Within the context, translate the code at `position`, nested `levels` deeper."""
         outer, self.position = self.position, position
         self._depth += levels
         try:
@@ -119,7 +120,7 @@ class IRBuilder:
             self._depth -= levels
 
     def gap(self) -> list[Statement]:
-        """Leave room here for statements that are not known yet."""
+        """Leave a gap here, and return its list. What that holds by `close_gaps` fills it."""
         gap = _Gap([])
         self._statements.append(gap)
         return gap.later
@@ -163,5 +164,7 @@ class IRBuilder:
 def close_gaps(statements: list[Statement]) -> Body:
     return walk.rewrite(
         tuple(statements),
-        lambda each: close_gaps(each.later) if isinstance(each, _Gap) else (each,),
+        lambda statement: (
+            close_gaps(statement.later) if isinstance(statement, _Gap) else (statement,)
+        ),
     )

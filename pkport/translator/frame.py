@@ -68,7 +68,9 @@ class KernelContext:
     arguments: list[Value] = field(default_factory=list)
     # The locals of every open frame, so that an inner function can assign to an outer one's.
     scope: Scope = field(default_factory=dict)
-    shared_keys: dict[str, None] = field(default_factory=dict)  # those that one may assign
+    shared_keys: dict[str, None] = field(
+        default_factory=dict
+    )  # those that an inner function assigns
     levels: list[Level] = field(default_factory=list)  # of the open nested launches
     preamble: list[Statement] = field(default_factory=list)  # runs first in each item
     setup: list[Statement] = field(default_factory=list)
@@ -88,11 +90,11 @@ class Frame:
     call_site: Position | None = None
     enclosing: Frame | None = None  # for an inner function, the frame that defined it
     accumulations: dict[str, Accumulation] = field(default_factory=dict)
-    outer_names: dict[str, Value] = field(default_factory=dict)  # ahead of Python's own
+    outer_names: dict[str, Value] = field(default_factory=dict)  # these shadow the globals
     declared: dict[str, tuple[DType, bool]] = field(default_factory=dict)  # dtype, and if weak
     loops: list[tuple[Junction, Junction]] = field(default_factory=list)  # break, continue
     returns: Junction = field(default_factory=lambda: Junction(Label("done")))
-    keys: set[str] = field(default_factory=set)  # all that it may have in the scope
+    keys: set[str] = field(default_factory=set)  # its locals' keys in the shared scope
     result: Any = None  # the return annotation
     expected: Any = None  # the annotation of the name that is being assigned
 
@@ -112,9 +114,8 @@ class Frame:
     def scope(self, scope: Scope) -> None:
         self.context.scope = scope
 
-    def at(
-        self, node: ast.stmt | ast.expr | ast.arg, levels: int = 1
-    ) -> AbstractContextManager[None]:
+    def at(self, node: ast.stmt | ast.expr, levels: int = 1) -> AbstractContextManager[None]:
+        """A context in which statements and errors are attributed to `node`."""
         # pkport's own helpers are reported at the user's call.
         if self.function.slot is None:
             return self.out.at(self.out.position, levels)
@@ -135,6 +136,7 @@ class Frame:
         return self if name in self._locals else self.enclosing and self.enclosing.owner(name)
 
     def key(self, name: str) -> str:
+        """The key of the local `name` in the scope, which all frames share."""
         owner = self.owner(name) or self
         owner.keys.add(key := owner.prefix + name)
         return key
@@ -143,9 +145,10 @@ class Frame:
         return (self.owner(name) or self).accumulations.get(name)
 
     def pure_update(self, node: ast.stmt) -> tuple[Accumulation, ReductionUpdate] | None:
-        for each in self.accumulations.values():
-            if each.updates and node in each.updates.pure:
-                return each, each.updates.pure[node]
+        """The accumulator and its update, if `node` does nothing but update an accumulator."""
+        for total in self.accumulations.values():
+            if total.updates and node in total.updates.pure:
+                return total, total.updates.pure[node]
         return self.enclosing.pure_update(node) if self.enclosing else None
 
     def closure(self, node: ast.FunctionDef) -> Closure:
@@ -158,7 +161,7 @@ class Frame:
         self.context.shared_keys |= dict.fromkeys(map(self.key, changed))
         return Closure(node, self)
 
-    def mangled(self, name: str) -> str:
+    def mangle(self, name: str) -> str:
         return local_names.mangle(self.function.value.__code__, name)
 
     def read(self, name: str) -> Value:
@@ -176,10 +179,10 @@ class Frame:
         return binding.value
 
     def assign(self, name: str, value: Value, *, keeps_type: bool = False) -> None:
-        """`keeps_type` says that the user has just chosen the value's type."""
+        """Bind the local `name`. `keeps_type` says that the user chose the value's type."""
         out, key = self.out, self.key(name)
         if accumulation := self.accumulation(name):
-            self._part_from(accumulation, value)
+            self._detach_aliases(accumulation, value)
             accumulation.overwrite(out, value)
             return
         if isinstance(value, Range | LazySequence | FormatString):
@@ -194,24 +197,24 @@ class Frame:
         elif stays_wide and isinstance(value, Number) and is_narrow(value):
             value = Number(convert_annotated(out, value, int64))
         elif isinstance(value, TupleValue) and value.is_list:
-            value = lists.made(out, name, value, self.expected)
+            value = lists.allocate(out, name, value, self.expected)
         elif isinstance(value, ArrayRef) and value.array.storage is Storage.SCRATCH:
             value = dataclasses.replace(value, label=value.label or name)
 
-        def kept(leaf: Number) -> Number:
+        def to_variable(leaf: Number) -> Number:
             is_fixed = isinstance(value, ArrayRef) and isinstance(leaf.expr, Const | Extent)
-            return (
-                leaf if is_fixed else dataclasses.replace(leaf, expr=out.variable(name, leaf.expr))
-            )
+            if is_fixed:
+                return leaf
+            return dataclasses.replace(leaf, expr=out.variable(name, leaf.expr))
 
-        held = map_leaves(self.at_run_time(value), kept)
-        if isinstance(held, Number):
-            stays_wide = held.dtype.is_integer and (held.weak or stays_wide)
-        self.scope[key] = Binding(held, None, stays_wide, is_negative)
+        stored = map_leaves(self.at_run_time(value), to_variable)
+        if isinstance(stored, Number):
+            stays_wide = stored.dtype.is_integer and (stored.weak or stays_wide)
+        self.scope[key] = Binding(stored, None, stays_wide, is_negative)
 
     @contextlib.contextmanager
     def holding(self, *values: Value) -> Iterator[None]:
-        """Count the structs in values that are still to be used as having one more name."""
+        """Within the context, count the structs in `values` as having one more name."""
         key = f"{self.prefix}{next(self.context.numbers)}"
         if structs := tuple(structs_in(TupleValue(values))):
             self.scope[key] = Binding(TupleValue(structs))
@@ -221,11 +224,11 @@ class Frame:
         finally:
             self.scope.pop(key, None)
 
-    def _part_from(self, accumulation: Accumulation, value: Value) -> None:
-        """Python would rebind the name. Here the accumulator's own variables take the values."""
-        own = {part.var for part in accumulation.parts}
+    def _detach_aliases(self, accumulation: Accumulation, value: Value) -> None:
+        """Prepare to overwrite an accumulator in place, where Python would only rebind its name."""
+        variables = {leaf.var for leaf in accumulation.leaves}
         for struct in structs_of(self.scope):
-            if struct.convert and any(leaf.expr in own for leaf in leaves(struct)):
+            if struct.convert and any(leaf.expr in variables for leaf in leaves(struct)):
                 self.out.refuse(
                     f"the accumulator '{accumulation.name}' has another name too",
                     "Keep its fields in variables instead.",
@@ -235,16 +238,17 @@ class Frame:
                 struct.mark_copied()
 
     def at_run_time(self, value: Value) -> Value:
+        """`value`, with its numeric literals turned into run-time scalars."""
         if isinstance(value, TupleValue):
             return TupleValue(tuple(map(self.at_run_time, value.items)), value.fields)
         return number(self.out, value) if isinstance(value, Literal) and is_number(value) else value
 
     def outer_object(self, node: ast.expr) -> Any:
         """The Python object that a dotted name refers to. Raises LookupError."""
-        found = self.outer_value(node)
-        if not isinstance(found, PythonObject):
+        value = self.outer_value(node)
+        if not isinstance(value, PythonObject):
             raise LookupError
-        return self.reads.pin(found)
+        return self.reads.pin(value)
 
     def outer_value(self, node: ast.expr) -> Value | None:
         match node:

@@ -23,7 +23,7 @@ class LimitError(TranslationError):
 
 
 def check_syntax(function: ast.FunctionDef, position: Callable[[ast.stmt], Position]) -> None:
-    """Runs ahead of everything that would recurse over the tree."""
+    """Refuse a function that is too large. Call this before anything recurses over its tree."""
 
     def refuse(where: ast.stmt, problem: str, remedy: str = "Split it, or use a loop.") -> None:
         raise LimitError.at(position(where), problem, remedy)

@@ -1,4 +1,4 @@
-"""What a Python expression stands for while it is translated."""
+"""The translator's values: what a Python expression stands for while it is translated."""
 
 from __future__ import annotations
 
@@ -28,11 +28,11 @@ class Literal:
 
 @dataclass(frozen=True, slots=True)
 class Number:
-    """A run-time scalar. A weak one is a Python number, any other a NumPy scalar."""
+    """A run-time scalar. A weak one is a Python number, and any other is a NumPy scalar."""
 
     expr: Expr
     weak: bool = False
-    is_part: bool = False  # see `unsigned.Operand`
+    is_part: bool = False  # see `unsigned.IntOperand`
 
     @property
     def dtype(self) -> DType:
@@ -45,17 +45,17 @@ class TupleValue:
 
     items: tuple[Value, ...]
     fields: tuple[str, ...] = ()
-    is_list: bool = False  # it gets memory once it has a name
+    is_list: bool = False  # a list display, which gets memory when it is assigned to a name
 
 
 @dataclass(frozen=True, slots=True)
 class ViewAxis:
-    """An axis of a View. Each index along it moves `step` along the array's axis `target`."""
+    """An axis of a View. One step along it is `step` elements along the array's axis `target`."""
 
     target: int
     step: Expr
     length: Expr
-    number: int  # what messages call it
+    number: int  # the axis's number in error messages
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,7 +76,7 @@ class ArrayRef:
 
     @classmethod
     def dense(cls, array: Array, label: str, offset: Expr, extents: Sequence[Expr]) -> ArrayRef:
-        """In C's order, within a rank-1 array."""
+        """A row-major array of these extents, which starts at `offset` in the rank-1 `array`."""
         axes: list[ViewAxis] = []
         step: Expr = const(1)
         for k, extent in reversed(list(enumerate(extents))):
@@ -92,8 +92,8 @@ class ArrayRef:
     def name(self) -> str:
         return self.label or self.array.name
 
-    def moved(self, axis: ViewAxis, index: Expr, axes: Sequence[ViewAxis]) -> ArrayRef:
-        """With its origin at `index` along `axis`, and with other axes."""
+    def with_origin(self, axis: ViewAxis, index: Expr, axes: Sequence[ViewAxis]) -> ArrayRef:
+        """The part that starts at `index` along `axis`, and has the given `axes`."""
         origin, distance = list(self.origin), product(index, axis.step)
         start = origin[axis.target]
         if isinstance(start, Const) and isinstance(distance, Const):
@@ -116,19 +116,19 @@ class Struct:
     cls: PythonObject | None
     fields: dict[str, Value]
     convert: Callable[[Var, Value], Expr] | None = None  # for an accumulator's own fields
-    is_copied: bool = False  # Python's one object is two here, so neither may change
+    is_copied: bool = False  # two Structs stand for one Python object, so neither may change
     is_new: bool = False  # its __init__ is running, so it may still get more fields
 
     def mark_copied(self) -> None:
         self.is_copied = True
-        for each in self.fields.values():
-            if isinstance(each, Struct):
-                each.mark_copied()
+        for member in self.fields.values():
+            if isinstance(member, Struct):
+                member.mark_copied()
 
 
 @dataclass(frozen=True, slots=True)
 class StructMethod:
-    """A method of a Struct."""
+    """A method that is bound to a Struct."""
 
     function: PythonObject
     receiver: Struct
@@ -151,11 +151,13 @@ class Slice:
 
 @dataclass(frozen=True, slots=True)
 class TeamValue:
-    """The TeamMember."""
+    """The workunit's TeamMember."""
 
 
 @dataclass(frozen=True, slots=True)
 class ScratchValue:
+    """`team.team_scratch(level)` or, if private, `team.thread_scratch(level)`."""
+
     level: int
     is_private: bool
 
@@ -177,7 +179,7 @@ class SingleValue:
 
 @dataclass(frozen=True, eq=False, slots=True)
 class PythonObject:
-    """Any other Python object. `slot` says how a launch finds it again; None, that it is fixed."""
+    """Any other object. `slot` numbers the read that finds it again; None, if it is fixed."""
 
     value: Any
     slot: int | None
@@ -215,7 +217,7 @@ class LazySequence:
 
 @dataclass(frozen=True, slots=True)
 class Conflict:
-    """Stands where values of no common type meet. Only using it is an error."""
+    """The result where values of no common type meet. It is an error only if it is used."""
 
     description: str
 
@@ -243,6 +245,16 @@ Value = (
 Scalar = Literal | Number
 
 NONE = Literal(None)
+_NOUNS = {
+    Closure: "a function",
+    StructMethod: "a function",
+    TeamValue: "a TeamMember",
+    Slice: "a slice",
+    ScratchValue: "scratch memory",
+    NestedRangeValue: "a nested range",
+    SingleValue: "a PerTeam or a PerThread",
+    FormatString: "a str",
+}
 
 
 def is_number(value: Value) -> bool:
@@ -276,9 +288,9 @@ def leaves(value: Value) -> Iterator[Number]:
             for item in items:
                 yield from leaves(item)
         case ArrayRef(_, origin, axes):
-            yield from map(
-                Number, (*origin, *(x for axis in axes for x in (axis.step, axis.length)))
-            )
+            yield from map(Number, origin)
+            for axis in axes:
+                yield from (Number(axis.step), Number(axis.length))
         case Struct(_, fields):
             yield from leaves(TupleValue(tuple(fields.values())))
         case NestedRangeValue(_, bounds):
@@ -286,7 +298,7 @@ def leaves(value: Value) -> Iterator[Number]:
 
 
 def map_leaves(value: Value, change: Callable[[Number], Number]) -> Value:
-    """A Struct stays the one that it is."""
+    """`value`, with `change` applied to each scalar. A Struct is returned as it is."""
 
     def new(expr: Expr) -> Expr:
         return change(Number(expr)).expr
@@ -299,8 +311,8 @@ def map_leaves(value: Value, change: Callable[[Number], Number]) -> Value:
         case ArrayRef(_, origin, axes):
             origin = tuple(map(new, origin))
             axes = tuple(
-                ViewAxis(each.target, new(each.step), new(each.length), each.number)
-                for each in axes
+                ViewAxis(axis.target, new(axis.step), new(axis.length), axis.number)
+                for axis in axes
             )
             return dataclasses.replace(value, origin=origin, axes=axes)
         case NestedRangeValue(level, bounds):
@@ -309,15 +321,14 @@ def map_leaves(value: Value, change: Callable[[Number], Number]) -> Value:
 
 
 def describe(value: Value) -> str:
-    """For error messages: "a float32", "'x' (a rank-2 View)"."""
+    """A value as error messages name it: "a float32", "'x' (a rank-2 View)"."""
     match value:
         case Literal(constant, name) | PythonObject(constant, _, name):
             kind = "None" if constant is None else _with_article(type(constant).__name__)
             return f"'{name}' ({kind})" if name else kind
         case Number(expr, weak):
-            return _with_article(
-                PYTHON_TYPE.get(expr.dtype, int).__name__ if weak else expr.dtype.name
-            )
+            name = PYTHON_TYPE.get(expr.dtype, int).__name__ if weak else expr.dtype.name
+            return _with_article(name)
         case TupleValue(items):
             return f"a tuple of {len(items)}"
         case ArrayRef(array) if array.storage is not Storage.PARAMETER:
@@ -328,24 +339,11 @@ def describe(value: Value) -> str:
             return f"{part}'{array.name}' (a rank-{array.rank} View of {array.dtype})"
         case Struct(cls):
             return _with_article(cls.value.__name__) if cls else "the accumulator"
-        case Closure() | StructMethod():
-            return "a function"
-        case TeamValue():
-            return "a TeamMember"
-        case Slice() | ScratchValue() | NestedRangeValue() | SingleValue():
-            names = {
-                Slice: "a slice",
-                ScratchValue: "scratch memory",
-                NestedRangeValue: "a nested range",
-            }
-            return names.get(type(value), "a PerTeam or a PerThread")
         case Conflict(description):
             return description
         case BuiltinMethod(_, name):
             return f"the method '{name}'"
-        case FormatString():
-            return "a str"
-    return "an iterator"
+    return _NOUNS.get(type(value), "an iterator")
 
 
 def _with_article(noun: str) -> str:

@@ -58,10 +58,8 @@ def classtype(cls: C, /) -> C:
     setattr(cls, CLASSTYPE, True)
     for base in cls.__mro__:
         for member in vars(base).values():
-            for plain in (
-                member,
-                *(getattr(member, at, None) for at in ("fget", "fset", "__func__")),
-            ):
+            wrapped = (getattr(member, name, None) for name in ("fget", "fset", "__func__"))
+            for plain in member, *wrapped:
                 if isinstance(plain, FunctionType) and not options_of(plain):
                     function(plain)
     return cls
@@ -73,11 +71,11 @@ def is_classtype(cls: object) -> bool:
 
 def members_of(cls: type) -> Members:
     if cls not in _members:
-        found: dict[str, Any] = {}
+        annotations: dict[str, Any] = {}
         for base in reversed(cls.__mro__) if hasattr(cls, FUNCTOR) else ():
             if isinstance(init := vars(base).get("__init__"), FunctionType):
-                found |= _declared_in(base, init)
-        _members[cls] = Members(found, getattr(cls, FUNCTOR, frozenset()))
+                annotations |= _declared_in(base, init)
+        _members[cls] = Members(annotations, getattr(cls, FUNCTOR, frozenset()))
     return _members[cls]
 
 
@@ -87,21 +85,21 @@ def _declared_in(cls: type, init: FunctionType) -> dict[str, Any]:
     except TranslationError:
         if not init.__code__.co_filename.startswith("<string>"):
             raise
-        # A dataclass's is generated, and its fields are annotated in the class.
+        # A dataclass's __init__ is generated, and its fields are annotated in the class.
         scope = vars(sys.modules[cls.__module__]) if cls.__module__ in sys.modules else {}
         resolve = functools.partial(type_hints.resolve_in, scope)
         return {
-            name: type_hints.evaluate_or_none(each, resolve)
-            for name, each in cls.__annotations__.items()
+            name: type_hints.evaluate_or_none(text, resolve)
+            for name, text in cls.__annotations__.items()
         }
     receiver = [*node.args.posonlyargs, *node.args.args][0].arg
     resolve = functools.partial(type_hints.resolve_for, init)
-    declarations = (each for each in ast.walk(node) if isinstance(each, ast.AnnAssign))
-    found = {}
-    for each in sorted(declarations, key=lambda each: each.lineno):
-        match each.target:
+    declarations = (child for child in ast.walk(node) if isinstance(child, ast.AnnAssign))
+    annotations = {}
+    for child in sorted(declarations, key=lambda declaration: declaration.lineno):
+        match child.target:
             case ast.Attribute(ast.Name(owner), name) if owner == receiver:
-                found[local_names.mangle(init.__code__, name)] = type_hints.evaluate_or_none(
-                    each.annotation, resolve
+                annotations[local_names.mangle(init.__code__, name)] = type_hints.evaluate_or_none(
+                    child.annotation, resolve
                 )
-    return found
+    return annotations

@@ -1,25 +1,22 @@
 """Looks up what a workunit uses from outside, and records each lookup.
 
-The core replays the record on every launch (bindings/reads.hpp). Numbers and arrays become kernel
-parameters, so they may change freely; anything else must still be as it was.
+The core repeats the lookups at every launch (bindings/reads.hpp). Numbers and arrays become kernel
+parameters, so they may change freely. Anything else must be as it was, or the workunit is
+translated again.
 """
 
 from __future__ import annotations
 
-import builtins
-import cmath
 import enum
-import math
-import operator
 import sys
 from collections.abc import Collection
 from dataclasses import dataclass
-from types import MethodType
-from typing import Any
+from types import ModuleType
+from typing import Any, cast
 
 import numpy as np
 
-from pkport import _core, classifier, dtypes, strided
+from pkport import _core, classifier, dtypes, strided, view_fields
 from pkport.dtypes import DType
 from pkport.errors import Position
 from pkport.ir.build import const
@@ -32,25 +29,31 @@ from pkport.translator.values import ArrayRef, Literal, Number, PythonObject, Tu
 
 LONGEST_TUPLE = 256
 
+# Their attributes are constants, so a launch need not read them again.
+_FIXED_MODULES = {"builtins", "cmath", "math", "operator", "numpy", "pkport"}
 _PYTHON_KINDS = (*dtypes.OF_PYTHON.values(), dtypes.uint64)
 
 
 class UnusableValueError(TypeError):
-    """A kernel cannot take this value. Whoever knows the line that asked for it adds that."""
+    """A kernel cannot take this value. The builder adds the line that asked for it."""
 
 
 class ReadSource(enum.IntEnum):
+    """Where a read finds its object, given the object in its parent's slot and its key."""
+
     KEYWORD = 0
-    INITIAL = 1
+    INITIAL = 1  # the launch's `initial_value`
     GLOBAL = 2
     CELL = 3
     ATTRIBUTE = 4
     ITEM = 5
-    EXTRA = 6
-    AGAIN = 7
+    EXTRA = 6  # a positional argument after the workunit
+    AGAIN = 7  # the parent's own object, for a second test of it
 
 
 class Expect(enum.IntEnum):
+    """What a later launch must find there, if it is to use the same kernel."""
+
     ANYTHING = 0
     MISSING = 1
     SAME = 2
@@ -60,86 +63,82 @@ class Expect(enum.IntEnum):
     CODE = 6
     SCALAR = 7
     ARRAY = 8
-    TWIN = 9
+    TWIN = 9  # `expected(object, other)` is true, where `other` is in the slot `size`
 
 
 @dataclass(slots=True)
 class RecordedRead:
-    parent: int
+    """One lookup. Slot 0 holds the workunit, and slot k what the k-th read finds."""
+
+    parent: int  # a slot
     step: ReadSource
     key: Any
     expect: Expect = Expect.ANYTHING
     expected: Any = None
-    kind: int = 0
-    size: int = 0
+    kind: int = 0  # the core's number for a dtype
+    size: int = 0  # a rank, a length or a slot
     unit_axis: int = -1
-    written: bool = False  # of a number: each launch adds one to it
+    written: bool = False  # of a number, this means that each launch adds one to it
     is_atomic: bool = False
+
+
+_Place = tuple[int, ReadSource, Any]  # a read's parent, source and key
 
 
 class ReadRecorder:
     def __init__(self, atomic: Collection[str] = ()) -> None:
         self.atomic = set(atomic)  # the names of the arrays that are declared atomic
-        self._found: dict[
-            tuple[int, ReadSource, Any], tuple[int, Any]
-        ] = {}  # the slot and its object
         self.recorded: list[RecordedRead] = []
         self.parameters: list[Array | Var] = []
         self._arrays: dict[Array, tuple[RecordedRead, strided.Data]] = {}
-        self._seen: dict[tuple[int, ReadSource, Any], Value | None] = {}
+        self._objects: dict[_Place, tuple[int, Any]] = {}  # the slot and its object
+        self._values: dict[_Place, Value | None] = {}
         self._outer_integers: dict[Expr, tuple[int, int]] = {}  # the slot and the value
         self._items = self._depth = 0  # of the nested tuples that are being read
 
-    def keyword(self, name: str, value: Any, wanted: DType | None = None) -> Value:
-        """`wanted` is the dtype that the parameter's annotation asks for."""
+    def keyword(self, name: str, value: Any, dtype: DType | None = None) -> Value:
+        """A launch's keyword argument. `dtype` is what the parameter's annotation asks for."""
         if isinstance(value, list):
             raise TypeError(f"'{name}' is a list; pass pk.array({name}), or a tuple")
-        takes_large = wanted is not None and (wanted is dtypes.uint64 or wanted.kind in "fc")
+        takes_large = dtype is not None and (dtype is dtypes.uint64 or dtype.kind in "fc")
         if type(value) is int and not -(2**63) <= value < (2**64 if takes_large else 2**63):
             remedy = f"; pass np.uint64({name}) for an unsigned one" if 0 < value < 2**64 else ""
             raise OverflowError(f"'{name}' does not fit in a 64-bit integer{remedy}")
-        found = self._follow(0, ReadSource.KEYWORD, sys.intern(name), value, name, is_argument=True)
-        assert found
-        return found
+        return self._argument(ReadSource.KEYWORD, sys.intern(name), value, name)
 
     def initial(self, value: Any) -> Value | None:
         value = ABSENT if value is None else value
-        return self._follow(0, ReadSource.INITIAL, None, value, "initial_value", is_argument=True)
+        return self._follow(0, ReadSource.INITIAL, None, value, "initial_value")
 
     def extra(self, number: int, value: Any, name: str) -> Value:
         """What follows the workunit among a launch's positional arguments."""
-        found = self._follow(0, ReadSource.EXTRA, number, value, name, is_argument=True)
-        assert found
-        return found
+        return self._argument(ReadSource.EXTRA, number, value, name)
 
     def constant(self, parent: int, step: ReadSource, key: Any, value: Any) -> Any:
+        """Record that the kernel is specialised for `value`, and return it."""
         key = sys.intern(key) if isinstance(key, str) else key
         if isinstance(value, float | np.floating) and not abs(float(value)) > 0:
-            # `==` takes -0.0 for 0.0, and no NaN for any.
+            # `==` would confuse -0.0 with 0.0, and would never match a NaN.
             slot, text = self._record(RecordedRead(parent, step, key)), repr(value)
-            self._record(
-                RecordedRead(
-                    slot, ReadSource.AGAIN, None, Expect.TWIN, lambda a, _: repr(a) == text
-                )
-            )
+            self._retest(slot, Expect.TWIN, lambda later, _: repr(later) == text)
         else:
             self._record(RecordedRead(parent, step, key, Expect.EQUAL, value))
         return value
 
-    def settled(self, expr: Expr) -> Expr:
-        """An int from a global or a closure becomes a constant, with a kernel for each value."""
+    def specialize(self, expr: Expr) -> Expr:
+        """Turn an int from a global or a closure into a constant, with a kernel for each value."""
         if expr not in self._outer_integers:
             return expr
         slot, value = self._outer_integers[expr]
-        self._record(RecordedRead(slot, ReadSource.AGAIN, None, Expect.EQUAL, value))
+        self._retest(slot, Expect.EQUAL, value)
         return const(value)
 
-    def counter(self, host: PythonObject, name: str) -> Number:
-        """An int attribute, to which each launch adds one."""
-        found = self.attribute(host, name)
-        assert isinstance(found, Number) and host.slot is not None
-        self.recorded[self._found[host.slot, ReadSource.ATTRIBUTE, name][0] - 1].written = True
-        return found
+    def counter(self, owner: PythonObject, name: str) -> Number:
+        """Read an int attribute, and make each launch add one to it."""
+        number = self.attribute(owner, name)
+        assert isinstance(number, Number) and owner.slot is not None
+        self.recorded[self._objects[owner.slot, ReadSource.ATTRIBUTE, name][0] - 1].written = True
+        return number
 
     def require_unambiguous(
         self, function: PythonObject, functor: PythonObject, name: str, position: Position
@@ -148,63 +147,60 @@ class ReadRecorder:
 
         Both must have been read already.
         """
-        outer_slot, outer = self._found.get(
-            (function.slot or 0, *_outer_source(function, name)), (0, ABSENT)
-        )
-        member_slot, member = self._found[functor.slot or 0, ReadSource.ATTRIBUTE, name]
+        place = function.slot or 0, *_outer_source(function, name)
+        outer_slot, outer = self._objects.get(place, (0, ABSENT))
+        member_slot, member = self._objects[functor.slot or 0, ReadSource.ATTRIBUTE, name]
         if bare_names.is_rival(outer, member):
             bare_names.require_unambiguous(name, outer, member, position)
-            twin = Expect.TWIN, bare_names.same_value
-            self._record(RecordedRead(outer_slot, ReadSource.AGAIN, None, *twin, size=member_slot))
+            self._retest(outer_slot, Expect.TWIN, bare_names.same_value, member_slot)
 
     def name(self, function: PythonObject, name: str) -> Value | None:
         """A closure variable, a global or a builtin, as `function` sees it."""
         value = bare_names.outer_value(function.value, name)
         return self._follow(function.slot, *_outer_source(function, name), value, name)
 
-    def attribute(self, host: PythonObject, name: str) -> Value | None:
-        slot = host.slot
-        if any(host.value is module for module in _fixed_modules()):
-            slot = self.pin(host) and None
-        value = getattr(host.value, name, ABSENT)
-        label = host.name if name.startswith("__") else f"{host.name}.{name}"
+    def attribute(self, owner: PythonObject, name: str) -> Value | None:
+        slot = owner.slot
+        if _is_fixed_module(owner.value):
+            slot = self.pin(owner) and None
+        value = getattr(owner.value, name, ABSENT)
+        label = owner.name if name.startswith("__") else f"{owner.name}.{name}"
         return self._follow(slot, ReadSource.ATTRIBUTE, sys.intern(name), value, label)
 
-    def method_receiver(self, work: PythonObject) -> Value | None:
-        """The `self` of a bound workunit."""
-        return self.attribute(work, "__self__") if isinstance(work.value, MethodType) else None
-
-    def item(self, host: PythonObject, key: Any, name: str) -> Value | None:
+    def item(self, owner: PythonObject, key: Any, name: str) -> Value | None:
         try:
-            value = host.value[key]
+            value = owner.value[key]
         except LookupError:
             value = ABSENT
-        return self._follow(host.slot, ReadSource.ITEM, key, value, name)
+        return self._follow(owner.slot, ReadSource.ITEM, key, value, name)
 
     def opaque(
-        self, host: PythonObject, name: str, expect: Expect = Expect.ANYTHING
+        self, owner: PythonObject, name: str, expect: Expect = Expect.ANYTHING
     ) -> PythonObject:
         """An attribute that is not itself a kernel's value, such as a function's defaults."""
-        value = getattr(host.value, name)
-        if host.slot is None:
+        value = getattr(owner.value, name)
+        if owner.slot is None:
             return PythonObject(value, None, name)
-        if (host.slot, ReadSource.ATTRIBUTE, name) not in self._seen:
+        if (place := (owner.slot, ReadSource.ATTRIBUTE, sys.intern(name))) not in self._values:
             expected = dict(value) if isinstance(value, dict) else value
-            read = RecordedRead(host.slot, ReadSource.ATTRIBUTE, sys.intern(name), expect)
-            read.expected = None if expect is Expect.ANYTHING else expected
-            self._seen[host.slot, ReadSource.ATTRIBUTE, name] = PythonObject(
-                value, self._record(read), name
-            )
-        found = self._seen[host.slot, ReadSource.ATTRIBUTE, name]
-        assert isinstance(found, PythonObject)
-        return found
+            read = RecordedRead(*place, expect, None if expect is Expect.ANYTHING else expected)
+            self._values[place] = PythonObject(value, self._record(read), name)
+        return cast(PythonObject, self._values[place])
 
-    def pin(self, host: PythonObject) -> Any:
-        """The object itself, which later launches must then find again."""
-        if host.slot:
-            read = self.recorded[host.slot - 1]
-            read.expect, read.expected = Expect.SAME, host.value
-        return host.value
+    def default_of(self, function: PythonObject, name: str) -> tuple[PythonObject, int | str]:
+        """The tuple or the dict that holds a parameter's default value, and the key of that."""
+        if name in (function.value.__kwdefaults__ or {}):
+            return self.opaque(function, "__kwdefaults__"), name
+        code = function.value.__code__
+        from_end = code.co_varnames.index(name) - code.co_argcount
+        return self.opaque(function, "__defaults__"), from_end
+
+    def pin(self, outer: PythonObject) -> Any:
+        """Return the Python object, and require that later launches find this very object."""
+        if outer.slot:
+            read = self.recorded[outer.slot - 1]
+            read.expect, read.expected = Expect.SAME, outer.value
+        return outer.value
 
     def finish(self, written: set[Array]) -> bool:
         """Note which arrays are written. Returns whether one of them may overlap another array."""
@@ -224,42 +220,42 @@ class ReadRecorder:
         self.recorded.append(read)
         return len(self.recorded)
 
+    def _retest(self, slot: int, expect: Expect, expected: Any, other: int = 0) -> None:
+        self._record(RecordedRead(slot, ReadSource.AGAIN, None, expect, expected, size=other))
+
+    def _argument(self, step: ReadSource, key: Any, value: Any, name: str) -> Value:
+        return cast(Value, self._follow(0, step, key, value, name))
+
     def _follow(
-        self,
-        parent: int | None,
-        step: ReadSource,
-        key: Any,
-        value: Any,
-        name: str,
-        is_argument: bool = False,
+        self, parent: int | None, step: ReadSource, key: Any, value: Any, name: str
     ) -> Value | None:
+        """Record a read, unless it is recorded already or its parent never changes."""
         if parent is None:
             return None if value is ABSENT else _fixed(value, name)
-        if (parent, step, key) not in self._seen:
+        if (place := (parent, step, key)) not in self._values:
             try:
-                found = self._classify(RecordedRead(parent, step, key), value, name, is_argument)
+                self._values[place] = self._to_value(RecordedRead(*place), value, name)
             except UnusableValueError:
                 raise
             except TypeError as error:
                 raise UnusableValueError(f"a workunit cannot use '{name:.60}': {error}") from None
-            self._seen[parent, step, key] = found
-        return self._seen[parent, step, key]
+        return self._values[place]
 
-    def _classify(
-        self, read: RecordedRead, value: Any, name: str, is_argument: bool
-    ) -> Value | None:
+    def _to_value(self, read: RecordedRead, value: Any, name: str) -> Value | None:
+        """Record `read`, with what later launches must find, and return the kernel's value."""
         slot = self._record(read)
-        self._found[read.parent, read.step, read.key] = slot, value
+        self._objects[read.parent, read.step, read.key] = slot, value
         if value is ABSENT:
             read.expect = Expect.MISSING
             return None
         plain = classifier.model_of(value)
+        is_argument = read.step in (ReadSource.KEYWORD, ReadSource.INITIAL, ReadSource.EXTRA)
         is_large = type(plain) is int and not -(2**63) <= plain < 2 ** (64 if is_argument else 63)
         if value is None or isinstance(value, str) or is_large:
             read.expect, read.expected = Expect.EQUAL, value
             return Literal(plain, name)
         if isinstance(plain, strided.DATA_TYPES):
-            read.is_atomic = isinstance(value, _core.ViewBase) and value._is_atomic
+            read.is_atomic = view_fields.is_atomic(value)
             return self._array(read, plain, name)
         if description := _core.describe(plain):
             read.expect, read.kind = Expect.SCALAR, description[0]
@@ -269,26 +265,26 @@ class ReadRecorder:
                 self._outer_integers[var] = slot, value
             return Number(var, weak=read.kind >= len(dtypes.ALL) and dtype is not dtypes.uint64)
         if isinstance(plain, np.generic):
-            dtypes.as_dtype(plain.dtype)
-        host = PythonObject(value, slot, name)
+            dtypes.as_dtype(plain.dtype)  # raises, since the core did not know the dtype
+        outer = PythonObject(value, slot, name)
         read.expect, read.expected = Expect.TYPE, type(value)
         if isinstance(value, classifier.BlockBase):
-            return self._block(host)
+            return self._distributed_view(outer)
         if options_of(value):
             read.expect, read.expected = Expect.CODE, value.__code__
         elif isinstance(value, tuple | list):
             read.expect, read.size = Expect.LENGTH, len(value)
-            return self._group(host)
-        return host
+            return self._tuple(outer)
+        return outer
 
-    def _block(self, host: PythonObject) -> ArrayRef:
-        numbers, windows = self.opaque(host, "_windows"), []
-        for axis, is_periodic in enumerate(self.opaque(host, "periodic", Expect.EQUAL).value):
+    def _distributed_view(self, view: PythonObject) -> ArrayRef:
+        numbers, windows = self.opaque(view, "_windows"), []
+        for axis, is_periodic in enumerate(self.opaque(view, "periodic", Expect.EQUAL).value):
             for k, role in enumerate(("size", "origin", "margin", "count")):
-                self.item(numbers, 4 * axis + k, f"{host.name}_{role}{axis}")
+                self.item(numbers, 4 * axis + k, f"{view.name}_{role}{axis}")
             windows.append(Window(is_periodic, *self.parameters[-4:]))  # type: ignore[arg-type]
-        self._record(read := RecordedRead(host.slot or 0, ReadSource.ATTRIBUTE, "_pkport_cells"))
-        return self._array(read, host.value._pkport_cells, host.name, tuple(windows))
+        self._record(read := RecordedRead(view.slot or 0, ReadSource.ATTRIBUTE, "_pkport_cells"))
+        return self._array(read, view.value._pkport_cells, view.name, tuple(windows))
 
     def _array(
         self, read: RecordedRead, data: strided.Data, name: str, windows: tuple[Window, ...] = ()
@@ -304,20 +300,20 @@ class ReadRecorder:
         self._arrays[array] = read, data
         return ArrayRef.whole(array)
 
-    def _group(self, host: PythonObject) -> TupleValue:
-        if len(host.value) > LONGEST_TUPLE:
+    def _tuple(self, outer: PythonObject) -> TupleValue:
+        if len(outer.value) > LONGEST_TUPLE:
             raise TypeError(f"it has over {LONGEST_TUPLE} items; make it an array")
-        self._items = len(host.value) + (self._items if self._depth else 0)
+        self._items = len(outer.value) + (self._items if self._depth else 0)
         if self._items > LARGEST_VALUE or self._depth >= DEEPEST_NESTING:
             raise TypeError(
                 f"it is over {LARGEST_VALUE:,} items or {DEEPEST_NESTING} levels in all"
             )
         self._depth += 1
         try:
-            items = [self.item(host, k, f"{host.name}[{k}]") for k in range(len(host.value))]
+            items = [self.item(outer, k, f"{outer.name}[{k}]") for k in range(len(outer.value))]
         finally:
             self._depth -= 1
-        fields = getattr(host.value, "__match_args__", ())
+        fields = getattr(outer.value, "__match_args__", ())
         return TupleValue(tuple(item for item in items if item), fields)
 
 
@@ -329,12 +325,13 @@ def _outer_source(function: PythonObject, name: str) -> tuple[ReadSource, Any]:
     return ReadSource.GLOBAL, sys.intern(name)
 
 
-def _fixed_modules() -> tuple[Any, ...]:
-    """Modules whose attributes are constants, so that a launch need not read them again."""
-    return builtins, cmath, math, operator, np, sys.modules["pkport"]
+def _is_fixed_module(value: Any) -> bool:
+    name = value.__name__ if isinstance(value, ModuleType) else ""
+    return name in _FIXED_MODULES and sys.modules.get(name) is value
 
 
 def _fixed(value: Any, name: str) -> Value:
+    """The value of something that never changes, and so needs no recorded read."""
     if value is None or type(value) in (bool, int, float, complex, str):
         return Literal(value)
     if isinstance(value, np.bool_):

@@ -95,7 +95,7 @@ def scalar_type(annotation: Any) -> DType | None:
 
 
 def list_element_type(annotation: Any) -> DType | None:
-    """For `List[T]`, or lists of those."""
+    """The dtype `T` of the annotation `List[T]`, or of nested lists of it."""
     if typing.get_origin(annotation) is not list:
         return None
     element = (*typing.get_args(annotation), None)[0]
@@ -139,7 +139,7 @@ def evaluate(node: ast.expr, lookup: Callable[[ast.Name | ast.Attribute], Any]) 
 
 
 def unknown_type_error(position: Position, error: LookupError) -> TranslationError:
-    """For an annotation that `evaluate` could not resolve."""
+    """The error for an annotation that `evaluate` could not resolve."""
     remedy = "Use int, float, bool, complex or a dtype, or leave the annotation out."
     return TranslationError.at(position, f"the annotation '{error.args[0]}' names no type", remedy)
 
@@ -164,7 +164,7 @@ def resolve_in(scope: Mapping[str, Any], node: ast.expr) -> Any:
 
 
 def resolve_for(function: Any, node: ast.expr) -> Any:
-    """The same, as `function` would find it from outside its own locals."""
+    """As `resolve_in`, in the closure and the globals of `function`. A local is not found."""
     code, root = function.__code__, node
     while isinstance(root, ast.Attribute):
         root = root.value
@@ -174,8 +174,7 @@ def resolve_for(function: Any, node: ast.expr) -> Any:
     if name not in code.co_freevars:
         return resolve_in(function.__globals__, node)
     try:
-        return resolve_in(
-            {name: function.__closure__[code.co_freevars.index(name)].cell_contents}, node
-        )
+        value = function.__closure__[code.co_freevars.index(name)].cell_contents
     except ValueError:
         raise LookupError from None
+    return resolve_in({name: value}, node)

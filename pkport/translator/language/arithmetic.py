@@ -56,7 +56,7 @@ _BITWISE = ("bitwise_and", "bitwise_or", "bitwise_xor")
 _WRAPPING = ("add", "subtract", "multiply", *_BITWISE)
 
 
-class _VastError(Exception):
+class _HugeIntegerError(Exception):
     """Literals would combine to an integer that is over the limit."""
 
 
@@ -66,36 +66,31 @@ def python_operator(out: IRBuilder, name: str, *values: Value) -> Scalar:
     try:
         if (folded := _fold(name, operands)) is not None:
             return folded
-    except _VastError:
+    except _HugeIntegerError:
         out.over_limit(f"{LONGEST_INTEGER:,} bits in an integer", "No dtype holds it.")
     if not all(map(is_weak, operands)):
         result = apply(out, name, *operands)
         # An unsigned int that takes in bytes, as in `h ^= data[k]`, is still a Python int.
-        has_uint64 = any(dtype_of(each) is uint64 and not is_weak(each) for each in operands)
+        has_uint64 = any(dtype_of(value) is uint64 and not is_weak(value) for value in operands)
         return Number(result.expr, weak=result.dtype is uint64 and not has_uint64)
-    if name not in COMPARISONS and all(dtype_of(each).kind in "biu" for each in operands):
+    if name not in COMPARISONS and all(dtype_of(value).kind in "biu" for value in operands):
         kinds = [
             unsigned.IntOperand(
-                is_unsigned_int(x),
-                int(x.value) if isinstance(x, Literal) else None,
-                isinstance(x, Number) and x.is_part,
+                is_unsigned_int(value),
+                int(value.value) if isinstance(value, Literal) else None,
+                isinstance(value, Number) and value.is_part,
             )
-            for x in operands
+            for value in operands
         ]
         if unsigned.computes_unsigned(name, kinds):
             expr = _on_unsigned(out, name, operands)
             if unsigned.stays_unsigned(name, kinds):
                 return Number(expr, True, unsigned.gives_part(name, kinds))
             return Number(cast(expr, int64), True)
-    # A `pk.Const` is no literal, but what is made of constants is still known.
-    known = [
-        Literal(each.expr.value)
-        if isinstance(each, Number) and isinstance(each.expr, Const)
-        else each
-        for each in operands
-    ]
-    with contextlib.suppress(_VastError):
-        if (folded := _fold(name, known)) is not None:
+    # A `pk.Const` is no literal, but an operation on constants still folds.
+    constants = [*map(_as_literal, operands)]
+    with contextlib.suppress(_HugeIntegerError):
+        if (folded := _fold(name, constants)) is not None:
             return Number(const(folded.value, dtype_of(folded)), weak=True)
     if name not in _BITWISE:
         operands = [_bool_as_int(value) for value in operands]
@@ -113,16 +108,15 @@ def python_operator(out: IRBuilder, name: str, *values: Value) -> Scalar:
     if name == "divide" and any(map(is_unsigned_int, operands)):
         operands = [Number(operand(out, value, float64), weak=True) for value in operands]
     if name == "divide" and all(map(_is_int64, operands)):
-        return Number(
-            _quotient(out, *(out.share(operand(out, each, int64)) for each in operands)), weak=True
-        )
+        integers = (out.share(operand(out, value, int64)) for value in operands)
+        return Number(_quotient(out, *integers), weak=True)
     if name.endswith("_shift") and dtype_of(operands[1]).is_integer:
         operands[1] = _shift_count(out, operands[1])
     return Number(apply(out, name, *operands).expr, weak=True)
 
 
 def _on_unsigned(out: IRBuilder, name: str, operands: Sequence[Scalar]) -> Expr:
-    """An operator on Python ints, modulo 2**64. One that cannot wrap needs operands that fit."""
+    """An operator on Python ints, modulo 2**64. If it cannot wrap, its operands must fit."""
     left, right = operands[0], operands[-1]
     if name == "remainder" and right == Literal(2**64):
         return cast_value(out, left, uint64)
@@ -139,9 +133,8 @@ def _shift_count(out: IRBuilder, value: Scalar) -> Number:
     if isinstance(value, Number) and value.dtype is uint64:
         return Number(cast(build.call("min", value.expr, const(64, uint64)), int64), weak=True)
     count = out.share(operand(out, value, int64))
-    out.check(
-        build.compare("greater_equal", count, const(0)), fault(ValueError, "negative shift count")
-    )
+    message = fault(ValueError, "negative shift count")
+    out.check(build.compare("greater_equal", count, const(0)), message)
     return Number(count, weak=True)
 
 
@@ -161,7 +154,7 @@ def apply(out: IRBuilder, primitive: str | Primitive, *values: Value) -> Number:
     if name == "power" or op.formula or op.domain_for(result):
         args = tuple(map(out.share, args))
         check_operand(out, op, args[-1])
-    expr = _contracted(name, args) if out.contract and result.kind == "f" else None
+    expr = _contract(name, args) if out.contract and result.kind == "f" else None
     return Number(out.bounded(expr or build.apply(op, args, result)))
 
 
@@ -194,10 +187,15 @@ def _operand_types(operands: Sequence[Scalar]) -> list[OperandType]:
             continue
         dtype = dtype_of(value)
         widens = beside_signed and dtype is int64 and isinstance(value, Number)
-        types.append(
-            PYTHON_TYPE[dtype] if is_weak(value) and dtype is not bool_ and not widens else dtype
-        )
+        stays_weak = is_weak(value) and dtype is not bool_ and not widens
+        types.append(PYTHON_TYPE[dtype] if stays_weak else dtype)
     return types
+
+
+def _as_literal(value: Scalar) -> Scalar:
+    if isinstance(value, Number) and isinstance(value.expr, Const):
+        return Literal(value.expr.value)
+    return value
 
 
 def _bool_as_int(value: Scalar) -> Scalar:
@@ -209,7 +207,7 @@ def _bool_as_int(value: Scalar) -> Scalar:
 
 
 def _fold(name: str, operands: Sequence[Scalar]) -> Literal | None:
-    """Literals combine exactly, so that `2**64 - 1` means what it says."""
+    """Evaluate an operator on literals exactly, so that `2**64 - 1` means what it says."""
     constants = [_bool_as_int(value) if name == "invert" else value for value in operands]
     values = [value.value for value in constants if isinstance(value, Literal)]
     if len(values) < len(operands):
@@ -219,19 +217,19 @@ def _fold(name: str, operands: Sequence[Scalar]) -> Literal | None:
         if values[1] < 0:
             return None
         if values[0] and bits_a_step * values[1] > LONGEST_INTEGER:
-            raise _VastError
+            raise _HugeIntegerError
     try:
         result = OPERATORS[name](*values)
     except (ArithmeticError, TypeError, ValueError):
         return None
     turned_complex = isinstance(result, complex) and complex not in map(type, values)
     if isinstance(result, int) and result.bit_length() > LONGEST_INTEGER:
-        raise _VastError
+        raise _HugeIntegerError
     return None if turned_complex else Literal(result)
 
 
 def _compare_integers(out: IRBuilder, name: str, a: Scalar, b: Scalar) -> Expr:
-    """Exact, whatever the widths and signs."""
+    """Compare two integers exactly, whatever their widths and signs."""
     types: list[DType] = []
     for value, other in (a, b), (b, a):
         if not isinstance(value, Literal):
@@ -240,13 +238,12 @@ def _compare_integers(out: IRBuilder, name: str, a: Scalar, b: Scalar) -> Expr:
             types.append(dtype_of(other))
         else:
             # The literal lies beyond every value of the other's type, as it does beyond zero.
-            pair = [each.value if isinstance(each, Literal) else 0 for each in (a, b)]
+            pair = [side.value if isinstance(side, Literal) else 0 for side in (a, b)]
             return const(OPERATORS[name](*pair), bool_)
     inputs, _ = PRIMITIVES[name].signature(*types)
     exprs = [operand(out, value, dtype) for value, dtype in zip((a, b), inputs, strict=True)]
-    return build.compare(
-        name, *(map(out.share, exprs) if set(inputs) == {int64, uint64} else exprs)
-    )
+    is_mixed = set(inputs) == {int64, uint64}
+    return build.compare(name, *(map(out.share, exprs) if is_mixed else exprs))
 
 
 def _compare_int_with_float(out: IRBuilder, name: str, a: Scalar, b: Scalar) -> Expr | None:
@@ -285,8 +282,8 @@ def _quotient(out: IRBuilder, a: Expr, b: Expr) -> Expr:
     return quotient
 
 
-def _contracted(name: str, args: tuple[Expr, ...]) -> Expr | None:
-    """Fused here and not by the C++ compiler, so that every path of every space fuses alike."""
+def _contract(name: str, args: tuple[Expr, ...]) -> Expr | None:
+    """An fma for `a * b + c`. Left to the C++ compiler, contraction would differ by space."""
     if name not in ("add", "subtract"):
         return None
     a, b = args

@@ -1,4 +1,4 @@
-"""Decides what a call calls."""
+"""Resolves the names that are not locals, and translates a call by what it calls."""
 
 from __future__ import annotations
 
@@ -30,12 +30,12 @@ from pkport.translator.values import (
 
 
 def _astype(frame: Frame, value: Value, dtype: Value, /) -> Value:
-    found = (
+    target = (
         type_hints.scalar_type(frame.reads.pin(dtype)) if isinstance(dtype, PythonObject) else None
     )
-    if found is None:
+    if target is None:
         frame.out.wrong_type(f"{describe(dtype)} is no dtype", "Pass one such as np.float32.")
-    return Number(cast_value(frame.out, value, found))
+    return Number(cast_value(frame.out, value, target))
 
 
 _METHODS: dict[str, registry.Handler] = {
@@ -73,20 +73,20 @@ def call(
                 "Move the shared code into a @pk.function.",
             )
         return frame.inline(frame, callee, args, keywords)
-    known = frame.reads.pin(callee)
-    if classes.is_classtype(known):
+    target = frame.reads.pin(callee)
+    if classes.is_classtype(target):
         return structs.construct(frame, callee, args, keywords)
-    if isinstance(known, ScratchView) and not keywords:
-        return teams.scratch_view(frame, known, args)
-    if isinstance(known, AtomicFunction) and not keywords:
-        return atomics.call(out, known, args)
-    if found := registry.handler_of(known):
-        if any(known is each for each in (sum, min, max, any, all)):
+    if isinstance(target, ScratchView) and not keywords:
+        return teams.scratch_view(frame, target, args)
+    if isinstance(target, AtomicFunction) and not keywords:
+        return atomics.call(out, target, args)
+    if library := registry.handler_of(target):
+        if any(target is reducer for reducer in (sum, min, max, any, all)):
             args = [indexing.as_tuple(out, arg) for arg in args]
-        return registry.invoke(frame, found, callee.name, args, keywords)
-    if isinstance(known, FunctionType) and known.__module__ == frame.function.value.__module__:
+        return registry.invoke(frame, library, callee.name, args, keywords)
+    if isinstance(target, FunctionType) and target.__module__ == frame.function.value.__module__:
         remedy = "Decorate it with @pk.function."
-    elif known is breakpoint:
+    elif target is breakpoint:
         remedy = "Launch on the Debug space: set PKPORT_SPACE=Debug."
     else:
         remedy = "It can call @pk.function helpers, and the scalar functions of math and NumPy."
@@ -103,7 +103,7 @@ def outer_name(frame: Frame, name: str, *, is_called: bool = False) -> Value:
     """The value of a name that is no local, by the rules of `bare_names`."""
     if name in frame.outer_names:
         return frame.outer_names[name]
-    outer = frame.reads.name(frame.function, frame.mangled(name))
+    outer = frame.reads.name(frame.function, frame.mangle(name))
     functor = _receiver(frame)
     if functor and not is_called and name in classes.members_of(type(functor.value)).annotations:
         # The read is recorded even if the member is missing, since a later launch may have it.
@@ -119,32 +119,36 @@ def outer_name(frame: Frame, name: str, *, is_called: bool = False) -> Value:
 
 
 def _receiver(frame: Frame) -> PythonObject | None:
-    """The functor, if this is one of its own methods."""
+    """The functor, if `frame` is one of its methods or is nested in one."""
     while frame.enclosing:
         frame = frame.enclosing
     first = local_names.parameters(frame.source.node)[:1]
-    found = frame.scope.get(frame.key(first[0].arg)) if first else None
+    binding = frame.scope.get(frame.key(first[0].arg)) if first else None
     is_method = local_names.enclosing_class(frame.function.value.__code__) is not None
-    return found.value if is_method and found and isinstance(found.value, PythonObject) else None
+    return (
+        binding.value if is_method and binding and isinstance(binding.value, PythonObject) else None
+    )
+
+
+def _special_method(frame: Frame, owner: Value, prefix: str, name: str) -> Value | None:
+    """The method for the operator `name`. `prefix` is "", "r" (reflected) or "i" (in place)."""
+    method = f"__{prefix}{OPERATORS[name].__name__.strip('_')}__"
+    cls = owner.cls if isinstance(owner, Struct) else owner
+    is_defined = isinstance(cls, PythonObject) and hasattr(cls.value, method)
+    return indexing.attribute(frame, owner, method) if is_defined else None
 
 
 def in_place(frame: Frame, name: str, target: Value, term: Value) -> Value | None:
-    """An augmented assignment's operator, where a classtype defines one."""
-    method = f"__i{OPERATORS[name].__name__.strip('_')}__"
-    cls = target.cls if isinstance(target, Struct) else target
-    if isinstance(cls, PythonObject) and hasattr(cls.value, method):
-        return call(frame, indexing.attribute(frame, target, method), (term,), {})
-    return None
+    """Apply the operator of an augmented assignment, if the class of `target` defines one."""
+    method = _special_method(frame, target, "i", name)
+    return method and call(frame, method, (term,), {})
 
 
-def by_method(frame: Frame, name: str, *operands: Value) -> Value | None:
-    """An operator that a classtype defines."""
-    special = OPERATORS[name].__name__.strip("_")
-    for prefix, (own, *others) in ("", operands), ("r", operands[::-1]):
-        if isinstance(own, Struct) or (
-            isinstance(own, PythonObject) and classes.is_classtype(type(own.value))
-        ):
-            cls = own.cls if isinstance(own, Struct) else own
-            if cls and hasattr(cls.value, method := f"__{prefix}{special}__"):
-                return call(frame, indexing.attribute(frame, own, method), others, {})
+def struct_operator(frame: Frame, name: str, *operands: Value) -> Value | None:
+    """Apply an operator, if the classtype of an operand defines it."""
+    for prefix, (owner, *others) in ("", operands), ("r", operands[::-1]):
+        is_instance = isinstance(owner, PythonObject) and classes.is_classtype(type(owner.value))
+        if is_instance or isinstance(owner, Struct):
+            if method := _special_method(frame, owner, prefix, name):
+                return call(frame, method, others, {})
     return None

@@ -1,4 +1,4 @@
-"""From one scalar type to another: for operands, stores, annotations and meeting branches."""
+"""Conversions between scalar types: for operands, stores, annotations and merging branches."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _KINDS = "biufc"
 
 
 def scalar(out: IRBuilder, value: Value) -> Scalar:
-    """`value` where a number is needed. A rank-0 View gives its element."""
+    """`value`, which must be a number. For a rank-0 View, this loads the element."""
     if not is_number(value):
         remedy = "Index it down to one element." if isinstance(value, ArrayRef) else "Use a number."
         out.wrong_type(f"expected a number, not {describe(value)}", remedy)
@@ -59,7 +59,7 @@ def dtype_of(value: Scalar) -> DType:
 
 
 def is_unsigned_int(value: Value) -> bool:
-    """Whether it is a Python int that is held as a uint64: see `unsigned.py`."""
+    """Whether `value` is a Python int that is held as a uint64: see `unsigned.py`."""
     return isinstance(value, Number) and value.weak and value.dtype is uint64
 
 
@@ -72,13 +72,13 @@ def fits(value: int, dtype: DType) -> bool:
 
 
 def number(out: IRBuilder, value: Value) -> Number:
-    """A run-time scalar. A literal that only a uint64 can hold becomes one."""
-    found = scalar(out, value)
-    if isinstance(found, Number):
-        return found
-    if dtype_of(found) is int64 and not fits(found.value, int64):
-        return Number(operand(out, found, uint64), weak=True)
-    return Number(const(found.value, dtype_of(found)), weak=True)
+    """`value` as a run-time scalar. A literal that only a uint64 can hold becomes one."""
+    source = scalar(out, value)
+    if isinstance(source, Number):
+        return source
+    if dtype_of(source) is int64 and not fits(source.value, int64):
+        return Number(operand(out, source, uint64), weak=True)
+    return Number(const(source.value, dtype_of(source)), weak=True)
 
 
 def operand(out: IRBuilder, value: Scalar, dtype: DType) -> Expr:
@@ -86,9 +86,8 @@ def operand(out: IRBuilder, value: Scalar, dtype: DType) -> Expr:
     if isinstance(value, Literal):
         _require_finite(out, value)
         if dtype_of(value) is int64 and dtype.is_integer and not fits(value.value, dtype):
-            out.fail(
-                fault(OverflowError, f"Python integer {value.value} out of bounds for {dtype}")
-            )
+            problem = f"Python integer {value.value} out of bounds for {dtype}"
+            out.fail(fault(OverflowError, problem))
         return cast_value(out, value, dtype)
     if value.weak and value.dtype.is_integer and dtype.is_integer:
         return narrow(out, value.expr, dtype, "Python integer ")
@@ -108,51 +107,48 @@ def narrow(out: IRBuilder, value: Expr, dtype: DType, subject: str) -> Expr:
         above = compare("greater_equal", value, const(max(low, least), value.dtype))
         below = compare("less_equal", value, const(min(high, most), value.dtype))
         inside = above if high >= most else below if low <= least else build.both(above, below)
-        out.check(
-            inside, fault(OverflowError, subject, Slot(), f" out of bounds for {dtype}"), value
-        )
+        message = fault(OverflowError, subject, Slot(), f" out of bounds for {dtype}")
+        out.check(inside, message, value)
     return cast(value, dtype)
 
 
 def cast_value(out: IRBuilder, value: Value, dtype: DType) -> Expr:
     """Convert as `astype` does."""
-    found = scalar(out, value)
-    source = dtype_of(found)
+    term = scalar(out, value)
+    source = dtype_of(term)
     if source.kind == "c" and dtype.kind not in "bc":
         out.wrong_type(
             f"converting a complex number to {dtype} would lose its imaginary part",
             "Write .real, or abs(...).",
         )
-    if isinstance(found, Literal):
-        _require_finite(out, found)
-        return (
-            const(found.value, dtype)
-            if source is int64
-            else cast(const(found.value, source), dtype)
-        )
-    expr = found.expr
+    if isinstance(term, Literal):
+        _require_finite(out, term)
+        if source is int64:
+            return const(term.value, dtype)
+        return cast(const(term.value, source), dtype)
+    expr = term.expr
     if source.kind == "f" and dtype is uint64:
         expr = out.share(expr)
-    elif found.weak and source.is_integer and dtype.kind in "fc":
+    elif term.weak and source.is_integer and dtype.kind in "fc":
         expr = cast(expr, float64)
     return cast(expr, dtype)
 
 
 def to_int(out: IRBuilder, value: Value) -> Scalar:
     """Python's `int`, in 64 bits."""
-    found = scalar(out, value)
-    if dtype_of(found).kind != "f":
-        if isinstance(found, Literal) and dtype_of(found) is not dtypes.complex128:
-            return Literal(int(found.value))
-        return found if is_unsigned_int(found) else Number(cast_value(out, found, int64), weak=True)
-    x = out.share(number(out, found).expr)
+    term = scalar(out, value)
+    if dtype_of(term).kind != "f":
+        if isinstance(term, Literal) and dtype_of(term) is not dtypes.complex128:
+            return Literal(int(term.value))
+        return term if is_unsigned_int(term) else Number(cast_value(out, term, int64), weak=True)
+    x = out.share(number(out, term).expr)
     if isinstance(x, Const) and abs(x.value) < 2.0**63:
         return Number(const(x.value), weak=True)
     with out.into() as faults:
         out.check(compare("equal", x, x), fault(ValueError, "cannot convert float NaN to integer"))
         message = fault(OverflowError, "cannot convert float ", Slot(), " to a 64-bit integer")
         out.check(compare("equal", x, const(-(2.0**63), x.dtype)), message, x)
-    # One comparison, which the least int64 fails too, costs a histogram less than two.
+    # The hot path makes one comparison and not two. The least int64 fails it, and passes `faults`.
     inside = compare("less", build.call("fabs", x), const(2.0**63, x.dtype))
     out.emit(If(build.invert(inside), tuple(faults)))
     return Number(build.call("convert", x, dtype=int64), weak=True)
@@ -160,41 +156,39 @@ def to_int(out: IRBuilder, value: Value) -> Scalar:
 
 def convert_annotated(out: IRBuilder, value: Value, dtype: DType) -> Expr:
     """Convert as an annotation does: floats truncate and integers wrap."""
-    found = scalar(out, value)
-    if dtype_of(found).kind == "f" and dtype is uint64:
-        x = out.share(number(out, found).expr)
+    term = scalar(out, value)
+    if dtype_of(term).kind == "f" and dtype is uint64:
+        x = out.share(number(out, term).expr)
         is_large = compare("greater_equal", x, const(2.0**63, x.dtype))
         lowered = build.call("subtract", x, const(2.0**63, x.dtype))
         to_int(out, Number(build.select(is_large, lowered, x)))
         return cast(x, uint64)
-    if dtype_of(found).kind == "f" and dtype.is_integer:
-        found = to_int(out, found)
-    return cast_value(out, found, dtype)
+    if dtype_of(term).kind == "f" and dtype.is_integer:
+        term = to_int(out, term)
+    return cast_value(out, term, dtype)
 
 
 def declared_number(out: IRBuilder, value: Value, dtype: DType, *, weak: bool) -> Number:
-    """Convert for an annotation. A weak one is an `int` that leaves a Python int as it is."""
+    """Convert for an annotation. `weak` is for `int`, which leaves any Python int as it is."""
     is_unsigned = weak and (_is_large(value) or is_unsigned_int(value))
     return Number(convert_annotated(out, value, uint64 if is_unsigned else dtype), weak)
 
 
 def convert_assigned(out: IRBuilder, value: Scalar, target: Number) -> Expr:
-    """Convert for a variable that holds several values. A Python int that turns unsigned wraps."""
+    """Convert for a variable where paths merge. A Python int that turns unsigned wraps."""
     if is_unsigned_int(target) and isinstance(value, Number):
         return cast(value.expr, uint64)
     return operand(out, value, target.dtype)
 
 
 def as_int64(out: IRBuilder, value: Value, role: str) -> Expr:
-    """An int64, where Python needs an integer: a bound of a range, say."""
-    found = scalar(out, value)
-    if dtype_of(found).kind not in ("biu" if is_weak(found) else "iu"):
-        out.wrong_type(
-            f"{role} must be an integer, not {describe(found)}", "Convert it with int()."
-        )
-    if isinstance(found, Number) and found.dtype is uint64:
-        return narrow(out, found.expr, int64, "integer ")
-    return operand(out, found, int64)
+    """`value` as an int64, where Python needs an integer, as for a bound of a range."""
+    term = scalar(out, value)
+    if dtype_of(term).kind not in ("biu" if is_weak(term) else "iu"):
+        out.wrong_type(f"{role} must be an integer, not {describe(term)}", "Convert it with int().")
+    if isinstance(term, Number) and term.dtype is uint64:
+        return narrow(out, term.expr, int64, "integer ")
+    return operand(out, term, int64)
 
 
 def truth(out: IRBuilder, value: Value) -> Expr:
@@ -211,18 +205,18 @@ def common_type(values: Sequence[Scalar]) -> tuple[DType, bool]:
     strong = [dtype_of(value) for value in values if not is_weak(value)]
     weak = [value for value in values if is_weak(value)]
     if not strong:
-        own_types = (uint64 if _is_large(value) else dtype_of(value) for value in weak)
-        return max(own_types, key=lambda dtype: _KINDS.index(dtype.kind)), True
+        weak_types = (uint64 if _is_large(value) else dtype_of(value) for value in weak)
+        return max(weak_types, key=lambda dtype: _KINDS.index(dtype.kind)), True
     result = functools.reduce(dtypes.promote, strong)
     for value in weak:
-        own = dtype_of(value)
-        if own is int64 and result.is_integer:
+        weak_type = dtype_of(value)
+        if weak_type is int64 and result.is_integer:
             is_small = isinstance(value, Literal) and fits(value.value, result)
             result = result if is_small or result is uint64 else int64
-        elif own is uint64 and result.is_integer:
+        elif weak_type is uint64 and result.is_integer:
             result = uint64 if result.kind == "u" else int64
-        elif own.kind == "c" and result.kind == "f":
+        elif weak_type.kind == "c" and result.kind == "f":
             result = dtypes.promote(result, dtypes.complex64)
-        elif _KINDS.index(own.kind) > _KINDS.index(result.kind):
-            result = own
+        elif _KINDS.index(weak_type.kind) > _KINDS.index(result.kind):
+            result = weak_type
     return result, False

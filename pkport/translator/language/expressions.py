@@ -6,7 +6,7 @@ import ast
 import contextlib
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from pkport.dtypes import bool_
@@ -39,6 +39,7 @@ from pkport.translator.values import (
 )
 
 LONGEST_NESTED_CHAIN = 32  # of `and`, `or` or `elif`
+_STYLES: dict[int, strings.Style] = {-1: "format", ord("s"): "str"}  # by a field's `!s` or `!r`
 OPERATOR_NAMES: dict[type[ast.AST], str] = {
     **{ast.Add: "add", ast.Sub: "subtract", ast.Mult: "multiply", ast.Div: "divide"},
     **{ast.FloorDiv: "floor_divide", ast.Mod: "remainder", ast.Pow: "power"},
@@ -52,11 +53,11 @@ OPERATOR_NAMES: dict[type[ast.AST], str] = {
 
 def translate(frame: Frame, node: ast.expr) -> Value:
     with frame.at(node):
-        return _bounded(frame.out, _translate(frame, node))
+        return _limit_size(frame.out, _translate(frame, node))
 
 
-def _bounded(out: IRBuilder, value: Value) -> Value:
-    """Parts can be shared, so a few lines could otherwise make a value of any size."""
+def _limit_size(out: IRBuilder, value: Value) -> Value:
+    """Bound the size of `value`. Parts can be shared, so a few lines could make it any size."""
     if isinstance(value, Number):
         expr = out.bounded(value.expr)
         return value if expr is value.expr else Number(expr, value.weak)
@@ -65,7 +66,7 @@ def _bounded(out: IRBuilder, value: Value) -> Value:
         size += sum(map(len, inner := list(map(contents, level))))
         if size > limits.LARGEST_VALUE:
             break
-        if not (level := [each for part in inner for each in part]):
+        if not (level := [item for part in inner for item in part]):
             out.spend(size)
             return value
     out.over_limit(
@@ -75,7 +76,7 @@ def _bounded(out: IRBuilder, value: Value) -> Value:
 
 
 def _owner(frame: Frame, node: ast.expr) -> Value:
-    """What a part is taken from. Looking it up costs the same whatever its size."""
+    """Translate the `x` of `x.name` or `x[key]`, without measuring the whole of a large `x`."""
     if not isinstance(node, ast.Name | ast.Attribute):
         return translate(frame, node)
     with frame.at(node):
@@ -92,9 +93,8 @@ def _translate(frame: Frame, node: ast.expr) -> Value:
         case ast.Tuple(items) | ast.List(items):
             return TupleValue(tuple(_arguments(frame, items)), is_list=isinstance(node, ast.List))
         case ast.Slice(lower, upper, step):
-            return Slice(
-                *(translate(frame, each) if each else NONE for each in (lower, upper, step))
-            )
+            bounds = lower, upper, step
+            return Slice(*(translate(frame, bound) if bound else NONE for bound in bounds))
         case ast.Lambda():
             return frame.closure(local_names.as_definition(node))
         case ast.BinOp():
@@ -113,13 +113,15 @@ def _translate(frame: Frame, node: ast.expr) -> Value:
         case ast.Call(function, args, keywords):
             callee = _callee(frame, function)
             with frame.holding(callee):
-                given = _arguments(frame, args)
+                positional = _arguments(frame, args)
             if any(keyword.arg is None for keyword in keywords):
                 out.refuse("a workunit cannot unpack with **", "Name each argument.")
-            with frame.holding(callee, *given):
-                found_values = _arguments(frame, [keyword.value for keyword in keywords])
-            named = dict(zip((str(each.arg) for each in keywords), found_values, strict=True))
-            return calls.call(frame, callee, given, named)
+            with frame.holding(callee, *positional):
+                keyword_values = _arguments(frame, [keyword.value for keyword in keywords])
+            named = dict(
+                zip((str(keyword.arg) for keyword in keywords), keyword_values, strict=True)
+            )
+            return calls.call(frame, callee, positional, named)
         case ast.Attribute(base, name):
             owner = _owner(frame, base)
             if isinstance(owner, PythonObject) and owner.value is math and name in MATH_EXTRAS:
@@ -129,9 +131,8 @@ def _translate(frame: Frame, node: ast.expr) -> Value:
         case ast.Subscript(base, key):
             owner = _owner(frame, base)
             # Unlike a View's slice, a list's is a copy.
-            if isinstance(key, ast.Slice) and isinstance(
-                whole := indexing.as_tuple(out, owner), TupleValue
-            ):
+            whole = indexing.as_tuple(out, owner) if isinstance(key, ast.Slice) else None
+            if isinstance(key, ast.Slice) and isinstance(whole, TupleValue):
                 is_list = whole is not owner or whole.is_list
                 return TupleValue(whole.items[_constant_slice(frame, key)], is_list=is_list)
             return indexing.subscript(frame, owner, translate(frame, key))
@@ -139,20 +140,15 @@ def _translate(frame: Frame, node: ast.expr) -> Value:
             frame.assign(name, translate(frame, inner))
             return frame.read(name)
         case ast.JoinedStr(pieces):
-            return strings.concatenate(
-                strings.as_text(out, translate(frame, each)) for each in pieces
-            )
+            texts = (strings.as_text(out, translate(frame, piece)) for piece in pieces)
+            return strings.concatenate(texts)
         case ast.FormattedValue(inner, conversion, spec):
-            style: strings.Style = (
-                "format" if conversion < 0 else "str" if conversion == ord("s") else "repr"
-            )
-            found, wanted = (
-                translate(frame, inner),
-                translate(frame, spec) if spec else FormatString(()),
-            )
-            if not isinstance(wanted, FormatString) or wanted.values:
+            field = translate(frame, inner)
+            spec_text = translate(frame, spec) if spec else FormatString(())
+            if not isinstance(spec_text, FormatString) or spec_text.values:
                 out.refuse("a format must be known before the launch", "Write it as a literal.")
-            return strings.as_text(out, found, style, "".join(map(str, wanted.template)))
+            style = _STYLES.get(conversion, "repr")
+            return strings.as_text(out, field, style, "".join(map(str, spec_text.template)))
     unsupported.refuse(out, node)
 
 
@@ -168,7 +164,7 @@ def condition(frame: Frame, node: ast.expr) -> Expr:
 
 
 def binary(frame: Frame, op: ast.operator, left: Value, right: Value) -> Value:
-    return _bounded(frame.out, _binary(frame, op, left, right))
+    return _limit_size(frame.out, _binary(frame, op, left, right))
 
 
 def _binary(frame: Frame, op: ast.operator, left: Value, right: Value) -> Value:
@@ -177,37 +173,36 @@ def _binary(frame: Frame, op: ast.operator, left: Value, right: Value) -> Value:
             unsupported.refuse(frame.out, op)
         case ast.Add(), TupleValue(), TupleValue():
             return TupleValue(left.items + right.items, is_list=left.is_list)
-        case (ast.Mult(), TupleValue() as group, count) | (
-            ast.Mult(),
-            count,
-            TupleValue() as group,
-        ):
-            times = frame.reads.settled(as_int64(frame.out, count, "a count"))
-            if (
-                not isinstance(times, Const)
-                or times.value.real * len(group.items) > lists.LONGEST_LIST
-            ):
-                frame.out.refuse(
-                    f"a list's length must be a constant, up to {lists.LONGEST_LIST}",
-                    "Write it as a literal or a global int, or pass a pk.Const[int].",
-                )
-            if any(isinstance(item, TupleValue) and item.is_list for item in group.items):
-                frame.out.refuse(
-                    "the rows of this list would all be one list", "Write each row out."
-                )
-            return TupleValue(group.items * int(times.value.real), is_list=group.is_list)
+        case ast.Mult(), TupleValue(), _:
+            return _repeat(frame, left, right)
+        case ast.Mult(), _, TupleValue():
+            return _repeat(frame, right, left)
         case ast.Add(), FormatString() | Literal(str()), FormatString() | Literal(str()):
-            return strings.concatenate(strings.as_text(frame.out, each) for each in (left, right))
+            return strings.concatenate(strings.as_text(frame.out, text) for text in (left, right))
         case ast.Mod(), Literal(str()), _:
-            return strings.percent(
-                frame.out, left, right.items if isinstance(right, TupleValue) else [right]
-            )
+            fields = right.items if isinstance(right, TupleValue) else [right]
+            return strings.percent(frame.out, left, fields)
     return _operator(frame, op, left, right)
+
+
+def _repeat(frame: Frame, sequence: TupleValue, count: Value) -> TupleValue:
+    out, items = frame.out, sequence.items
+    times = frame.reads.specialize(as_int64(out, count, "a count"))
+    if not isinstance(times, Const) or times.value.real * len(items) > lists.LONGEST_LIST:
+        out.refuse(
+            f"a list's length must be a constant, up to {lists.LONGEST_LIST}",
+            "Write it as a literal or a global int, or pass a pk.Const[int].",
+        )
+    if any(isinstance(item, TupleValue) and item.is_list for item in items):
+        out.refuse("the rows of this list would all be one list", "Write each row out.")
+    return TupleValue(items * int(times.value.real), is_list=sequence.is_list)
 
 
 def _operator(frame: Frame, op: ast.AST, *operands: Value) -> Value:
     name = OPERATOR_NAMES[type(op)]
-    return calls.by_method(frame, name, *operands) or python_operator(frame.out, name, *operands)
+    return calls.struct_operator(frame, name, *operands) or python_operator(
+        frame.out, name, *operands
+    )
 
 
 def _callee(frame: Frame, node: ast.expr) -> Value:
@@ -218,7 +213,7 @@ def _callee(frame: Frame, node: ast.expr) -> Value:
 
 
 def _operator_chain(frame: Frame, node: ast.expr) -> Value:
-    """A loop and no recursion: generated formulas have thousands of terms."""
+    """Translate `a + b + c...` in a loop, since generated formulas have thousands of terms."""
     links = []
     while isinstance(node, ast.BinOp):
         links.append(node)
@@ -239,12 +234,13 @@ def _arguments(frame: Frame, nodes: Sequence[ast.expr]) -> list[Value]:
             count = len(values)
             if not isinstance(node, ast.Starred):
                 values.append(translate(frame, node))
-            elif isinstance(
-                group := indexing.as_tuple(frame.out, translate(frame, node.value)), TupleValue
-            ):
-                values += group.items
             else:
-                frame.out.wrong_type(f"* takes a tuple, not {describe(group)}", "Name each item.")
+                star = indexing.as_tuple(frame.out, translate(frame, node.value))
+                if not isinstance(star, TupleValue):
+                    frame.out.wrong_type(
+                        f"* takes a tuple, not {describe(star)}", "Name each item."
+                    )
+                values += star.items
             if node is not nodes[-1]:
                 held.enter_context(frame.holding(*values[count:]))
     return values
@@ -284,10 +280,8 @@ def _short_circuit(
         with frame.out.at(frame.out.position):
             return _short_circuit(frame, op, nodes[cut:], evaluate)
 
-    arms = [rest, lambda: first]
-    return _choose(
-        frame, truth(frame.out, first), *(arms if isinstance(op, ast.And) else arms[::-1])
-    )
+    arms = (rest, lambda: first) if isinstance(op, ast.And) else (lambda: first, rest)
+    return _choose(frame, truth(frame.out, first), *arms)
 
 
 def _choose(frame: Frame, test: Expr, *arms: Callable[[], Value]) -> Value:
@@ -359,9 +353,8 @@ def _compare(frame: Frame, op: ast.cmpop, left: Value, right: Value) -> Value:
             tests = [_equal(frame, left, item) for item in right.items]
             test = functools.reduce(lambda a, b: out.share(build.either(a, b)), tests, FALSE)
         case ast.Is() | ast.IsNot():
-            if NONE in (left, right) and not any(
-                isinstance(each, Conflict) for each in (left, right)
-            ):
+            has_conflict = isinstance(left, Conflict) or isinstance(right, Conflict)
+            if NONE in (left, right) and not has_conflict:
                 test = const(left == right, bool_)
             elif isinstance(left, PythonObject) and isinstance(right, PythonObject):
                 test = const(frame.reads.pin(left) is frame.reads.pin(right), bool_)
@@ -373,9 +366,8 @@ def _compare(frame: Frame, op: ast.cmpop, left: Value, right: Value) -> Value:
             test = _equal(frame, left, right)
         case _:
             return _operator(frame, op, left, right)
-    return _as_bool(
-        build.invert(test) if isinstance(op, ast.NotIn | ast.IsNot | ast.NotEq) else test
-    )
+    is_negated = isinstance(op, ast.NotIn | ast.IsNot | ast.NotEq)
+    return _as_bool(build.invert(test) if is_negated else test)
 
 
 def _equal(frame: Frame, left: Value, right: Value) -> Expr:
@@ -388,14 +380,10 @@ def _equal(frame: Frame, left: Value, right: Value) -> Expr:
         frame.reads.pin(value) if isinstance(value, PythonObject) else value.value
         for value in (left, right)
         if isinstance(value, Literal)
-        or (isinstance(value, PythonObject) and _is_immutable(value.value))
+        or (isinstance(value, PythonObject) and isinstance(value.value, Hashable))
     ]
     if len(constants) == 2:
         return const(constants[0] == constants[1], bool_)
     if NONE in (left, right) and isinstance(right if left == NONE else left, Number | ArrayRef):
         return FALSE
     return truth(frame.out, python_operator(frame.out, "equal", left, right))
-
-
-def _is_immutable(value: object) -> bool:
-    return type(value).__hash__ is not None

@@ -54,21 +54,21 @@ def locate(out: IRBuilder, base: ArrayRef, key: Value) -> ArrayRef:
         keys[gap : gap + 1] = [Slice(NONE, NONE, NONE)] * (base.rank - len(keys) + 1)
     if len(keys) > base.rank:
         out.wrong_type(f"too many indexes for {describe(base)}", "Give it one for each axis.")
-    if base.array.storage is Storage.LIST and any(isinstance(each, Slice) for each in keys):
+    if base.array.storage is Storage.LIST and any(isinstance(index, Slice) for index in keys):
         out.wrong_type(f"{describe(base)} cannot be sliced like this", "Index it item by item.")
-    found, kept = base, list[ViewAxis]()
-    for k, (each, axis) in enumerate(zip(keys, base.axes, strict=False)):
-        if isinstance(each, Slice):
-            _refuse_window(out, base, axis, each)
-            start, part = _sliced(out, axis, each)
+    selected, kept = base, list[ViewAxis]()
+    for k, (index, axis) in enumerate(zip(keys, base.axes, strict=False)):
+        if isinstance(index, Slice):
+            _refuse_window(out, base, axis, index)
+            start, part = _slice_axis(out, axis, index)
             kept.append(part)
         else:
-            start = _checked(out, base, axis, each)
-        found = found.moved(axis, start, (*kept, *base.axes[k + 1 :]))
-    return found
+            start = _checked_index(out, base, axis, index)
+        selected = selected.with_origin(axis, start, (*kept, *base.axes[k + 1 :]))
+    return selected
 
 
-def _checked(out: IRBuilder, base: ArrayRef, axis: ViewAxis, key: Value) -> Expr:
+def _checked_index(out: IRBuilder, base: ArrayRef, axis: ViewAxis, key: Value) -> Expr:
     value = number(out, key)
     if not value.dtype.is_integer:
         out.wrong_type(
@@ -85,16 +85,16 @@ def _checked(out: IRBuilder, base: ArrayRef, axis: ViewAxis, key: Value) -> Expr
 
 
 def _refuse_window(out: IRBuilder, base: ArrayRef, axis: ViewAxis, key: Slice) -> None:
-    """`u[i - 1 : i + 2]` would be cut short at the very ends where `u[i - 1]` wraps."""
+    """Refuse `u[i - 1 : i + 2]` on a periodic axis: it would be clamped where `u[i - 1]` wraps."""
     is_periodic = base.array.windows and base.array.windows[axis.target].is_periodic
-    if is_periodic and not all(isinstance(each, Literal) for each in (key.start, key.stop)):
+    if is_periodic and not all(isinstance(bound, Literal) for bound in (key.start, key.stop)):
         out.refuse(
             f"a slice does not wrap around axis {axis.number} of '{base.name}', which is periodic",
             "Loop over a range of indexes, which do.",
         )
 
 
-def _sliced(out: IRBuilder, axis: ViewAxis, key: Slice) -> tuple[Expr, ViewAxis]:
+def _slice_axis(out: IRBuilder, axis: ViewAxis, key: Slice) -> tuple[Expr, ViewAxis]:
     """Where a slice starts, and what is left of the axis. As in Python, its ends are clamped."""
     if key == Slice(NONE, NONE, NONE):
         return const(0), axis
@@ -102,16 +102,13 @@ def _sliced(out: IRBuilder, axis: ViewAxis, key: Slice) -> tuple[Expr, ViewAxis]
     if not isinstance(step, Const) or not step.value:
         out.refuse("a slice's step must be a constant other than 0", "Write it as a literal.")
     is_forward = step.value.real > 0
-    low, high = (
-        (const(0), axis.length)
-        if is_forward
-        else (const(-1), build.call("subtract", axis.length, const(1)))
-    )
+    low: Expr = const(0 if is_forward else -1)
+    high = axis.length if is_forward else build.call("subtract", axis.length, const(1))
 
-    def end(given: Value, otherwise: Expr) -> Expr:
-        if given == NONE:
+    def end(bound: Value, otherwise: Expr) -> Expr:
+        if bound == NONE:
             return out.share(otherwise)
-        k = out.share(as_int64(out, given, "a slice's bound"))
+        k = out.share(as_int64(out, bound, "a slice's bound"))
         k = build.select(build.compare("less", k, const(0)), build.call("add", k, axis.length), k)
         return out.variable("bound", build.call("min", build.call("max", k, low), high))
 
@@ -124,51 +121,48 @@ def element(out: IRBuilder, base: Value, key: Value) -> ArrayRef:
     """The one element that an assignment or an atomic refers to."""
     if not isinstance(base, ArrayRef):
         out.wrong_type(f"cannot store into {describe(base)}", "Only a View's elements can be set.")
-    found = locate(out, base, key)
-    if found.rank:
+    target = locate(out, base, key)
+    if target.rank:
         out.wrong_type(f"too few indexes for {describe(base)}", "Set one element at a time.")
-    return found
+    return target
 
 
 def store(out: IRBuilder, target: ArrayRef, value: Value) -> None:
-    dtype, found = target.array.dtype, scalar(out, value)
+    dtype, term = target.array.dtype, scalar(out, value)
     require_plain_access(out, target)
-    lists.make_room(out, target, found)
+    lists.widen_for(out, target, term)
     if target.array not in out.widened:
-        out.emit(Store(target.array, target.origin, cast_value(out, found, dtype)))
+        out.emit(Store(target.array, target.origin, cast_value(out, term, dtype)))
 
 
 def subscript(frame: Frame, base: Value, key: Value) -> Value:
     out = frame.out
     match base, key:
         case ArrayRef(), _:
-            found = locate(out, base, key)
-            return found if found.rank else scalar(out, found)
+            part = locate(out, base, key)
+            return part if part.rank else scalar(out, part)
         case TupleValue(items), _:
             return pick(out, items, as_int64(out, key, "a tuple's index"), "tuple index")
         case PythonObject(ScratchView()), PythonObject():
             return PythonObject(frame.reads.pin(base)[frame.reads.pin(key)], None, base.name)
         case PythonObject(dict(), _, name), Literal(constant):
-            if found_item := frame.reads.item(base, constant, f"{name}[{constant!r}]"):
-                return found_item
+            if item := frame.reads.item(base, constant, f"{name}[{constant!r}]"):
+                return item
             out.fail(fault(KeyError, f"{name} has no key {constant!r}"))
-    named = isinstance(base, Number) and isinstance(base.expr, Var)
-    subject = f"'{base.expr.name}' ({describe(base)})" if named else describe(base)  # type: ignore[union-attr]
+    subject = describe(base)
+    if isinstance(base, Number) and isinstance(base.expr, Var):
+        subject = f"'{base.expr.name}' ({subject})"
     out.wrong_type(f"{subject} cannot be indexed", "Pass a View, an array or a tuple.")
 
 
 def pick(out: IRBuilder, items: Sequence[Value], index: Expr, subject: str) -> Value:
-    """`items[index]`."""
+    """`items[index]`. For a run-time index, this emits an If for each item."""
     count = len(items)
     message = fault(IndexError, f"{subject} ", Slot(), f" is out of range for length {count}")
     if isinstance(index, Const) or not items:
-        if not (
-            isinstance(index, Const)
-            and isinstance(index.value, int)
-            and -count <= index.value < count
-        ):
+        if not (isinstance(index, Const) and -count <= index.value.real < count):
             out.fail(message, index)
-        return items[index.value]
+        return items[int(index.value.real)]
     index = out.share(index)
     above = build.compare("greater_equal", index, const(-count))
     out.check(build.both(above, build.compare("less", index, const(count))), message, index)
@@ -179,11 +173,11 @@ def pick(out: IRBuilder, items: Sequence[Value], index: Expr, subject: str) -> V
             "a tuple of unlike items needs a constant index",
             "Loop over the tuple itself, or unpack it.",
         )
-    for number_, item in enumerate(items):
+    for k, item in enumerate(items):
         with out.into() as body:
             ssa.mark_aliases(result, item, {}, -1)
             ssa.copy(out, result, item)
-        out.emit(If(build.compare("equal", index, const(number_)), tuple(body)))
+        out.emit(If(build.compare("equal", index, const(k)), tuple(body)))
     return result
 
 
@@ -192,12 +186,12 @@ def shape(base: ArrayRef) -> TupleValue:
 
 
 def member_of(frame: Frame, owner: PythonObject, name: str) -> Value | None:
-    """An attribute. If it is a functor's member, its annotation converts it."""
-    found = frame.reads.attribute(owner, name)
+    """An attribute of a Python object. A functor's member is converted by its annotation."""
+    value = frame.reads.attribute(owner, name)
     annotation = classes.members_of(type(owner.value)).annotations.get(name)
-    if found and is_number(found) and (dtype := type_hints.scalar_type(annotation)):
-        return Number(convert_annotated(frame.out, found, dtype), weak=annotation is int)
-    return found
+    if value and is_number(value) and (dtype := type_hints.scalar_type(annotation)):
+        return Number(convert_annotated(frame.out, value, dtype), weak=annotation is int)
+    return value
 
 
 def attribute(frame: Frame, base: Value, name: str) -> Value:
@@ -219,11 +213,11 @@ def attribute(frame: Frame, base: Value, name: str) -> Value:
         case TupleValue(items, fields), _ if name in fields:
             return items[fields.index(name)]
         case PythonObject(), _:
-            if found := member_of(frame, base, frame.mangled(name)):
-                return found
+            if member := member_of(frame, base, frame.mangle(name)):
+                return member
         case Struct(), _:
-            if found := structs.member(frame, base, frame.mangled(name)):
-                return found
+            if member := structs.member(frame, base, frame.mangle(name)):
+                return member
         case TeamValue(), _ if name in teams.METHODS:
             return BuiltinMethod(base, name)
         case _, "real" | "imag" if is_number(base):
@@ -238,7 +232,7 @@ def attribute(frame: Frame, base: Value, name: str) -> Value:
 
 
 def as_sequence(out: IRBuilder, value: Value) -> LazySequence:
-    """Anything that a `for` can go through, as a length and a way to get each item."""
+    """Anything that a `for` can iterate over, as a length and a way to get each item."""
     match value:
         case LazySequence():
             return value
@@ -247,8 +241,8 @@ def as_sequence(out: IRBuilder, value: Value) -> LazySequence:
         case ArrayRef(axes=(first, *others)):
 
             def row(k: Expr) -> Value:
-                found = value.moved(first, out.share(k), others)
-                return found if found.rank else scalar(out, found)
+                part = value.with_origin(first, out.share(k), others)
+                return part if part.rank else scalar(out, part)
 
             return LazySequence(first.length, row)
         case Range(start, stop, step):
@@ -265,9 +259,11 @@ def as_sequence(out: IRBuilder, value: Value) -> LazySequence:
 def as_tuple(out: IRBuilder, value: Value) -> Value:
     """The items that a list holds now. Any other value stays as it is."""
     if isinstance(value, ArrayRef) and value.array.storage is Storage.LIST:
-        found = as_sequence(out, value)
-        assert isinstance(found.length, Const)
-        return TupleValue(tuple(found.item(const(k)) for k in range(int(found.length.value.real))))
+        sequence = as_sequence(out, value)
+        assert isinstance(sequence.length, Const)
+        return TupleValue(
+            tuple(sequence.item(const(k)) for k in range(int(sequence.length.value.real)))
+        )
     return value
 
 
@@ -278,6 +274,6 @@ def unpack(out: IRBuilder, value: Value, count: int) -> Sequence[Value]:
         if len(value.items) != count:
             out.fail(message, const(len(value.items)))
         return value.items
-    found = as_sequence(out, value)
-    out.check(build.compare("equal", found.length, const(count)), message, found.length)
-    return [found.item(const(k)) for k in range(count)]
+    sequence = as_sequence(out, value)
+    out.check(build.compare("equal", sequence.length, const(count)), message, sequence.length)
+    return [sequence.item(const(k)) for k in range(count)]

@@ -31,16 +31,16 @@ from pkport.translator.values import (
 
 
 def open_frame(caller: Frame, function: PythonObject | Closure) -> Frame:
-    out = caller.out
+    out, enclosing = caller.out, None
     if isinstance(function, Closure):
-        found = dataclasses.replace(function.frame.source, node=function.node)
-        frame = Frame(
-            caller.context, function.frame.function, found, caller, out.position, function.frame
+        enclosing, source = (
+            function.frame,
+            dataclasses.replace(function.frame.source, node=function.node),
         )
+        function = enclosing.function
     else:
-        frame = Frame(
-            caller.context, function, _looked_up(caller, function)[0], caller, out.position
-        )
+        source = _helper(caller, function)[0]
+    frame = Frame(caller.context, function, source, caller, out.position, enclosing)
     outer: Frame | None = caller
     while outer:
         if outer.source.node is frame.source.node and outer.function.value is frame.function.value:
@@ -52,19 +52,20 @@ def open_frame(caller: Frame, function: PythonObject | Closure) -> Frame:
     return frame
 
 
-def _looked_up(
-    frame: Frame, helper: PythonObject
-) -> tuple[loading.FunctionSource, inspect.Signature]:
-    """Once for each kernel, since finding a source reads its whole file."""
-    known, function = frame.context.helpers, helper.value
-    if function not in known:
-        known[function] = loading.find(function), inspect.signature(function, follow_wrapped=False)
-    return known[function]
+def _helper(frame: Frame, helper: PythonObject) -> tuple[loading.FunctionSource, inspect.Signature]:
+    """A helper's source and signature, cached because finding a source reads its whole file."""
+    helpers, function = frame.context.helpers, helper.value
+    if function not in helpers:
+        helpers[function] = (
+            loading.find(function),
+            inspect.signature(function, follow_wrapped=False),
+        )
+    return helpers[function]
 
 
 def _signature(frame: Frame, function: PythonObject | Closure) -> inspect.Signature:
     if isinstance(function, PythonObject):
-        return _looked_up(frame, function)[1]
+        return _helper(frame, function)[1]
     args, kinds = function.node.args, inspect.Parameter
     groups = (
         (args.posonlyargs, kinds.POSITIONAL_ONLY),
@@ -73,7 +74,7 @@ def _signature(frame: Frame, function: PythonObject | Closure) -> inspect.Signat
         (args.kwonlyargs, kinds.KEYWORD_ONLY),
     )
     return inspect.Signature(
-        [inspect.Parameter(each.arg, kind) for group, kind in groups for each in group]
+        [inspect.Parameter(arg.arg, kind) for group, kind in groups for arg in group]
     )
 
 
@@ -86,7 +87,7 @@ def inline(
     out, frame, signature = caller.out, open_frame(caller, function), _signature(caller, function)
     title = function.name if isinstance(function, PythonObject) else function.node.name
     try:
-        given = signature.bind(*args, **keywords).arguments
+        arguments = signature.bind(*args, **keywords).arguments
     except TypeError as error:
         out.wrong_type(f"{title}(): {error}", "Match its parameters.")
     declared = declared_types(frame)
@@ -95,10 +96,10 @@ def inline(
         if parameter.kind is parameter.VAR_KEYWORD:
             out.refuse(f"'{title}' takes **{name}", "Name each parameter.")
         elif parameter.kind is parameter.VAR_POSITIONAL:
-            value: Value = TupleValue(given.get(name, ()))
+            value: Value = TupleValue(arguments.get(name, ()))
         else:
-            value = given[name] if name in given else default(frame, name)
-        if problem := mismatch(declared.get(name), value):
+            value = arguments[name] if name in arguments else default(frame, name)
+        if problem := view_mismatch(declared.get(name), value):
             out.wrong_type(f"{title}(): '{name}' {problem}", "Change one or the other.")
         lost_updates.require_used(frame, name, value)
         bind(frame, name, declared.get(name), value)
@@ -111,7 +112,7 @@ def run_body(frame: Frame) -> Value:
         statements.translate_all(frame, frame.source.node.body)
         # Falling off the end gives None, which is an error only if the caller uses it.
         frame.result = None
-        statements.leave(frame, NONE)
+        statements.emit_return(frame, NONE)
     return frame.scope.pop(RESULT).value
 
 
@@ -119,47 +120,42 @@ def declared_types(frame: Frame) -> dict[str, Any]:
     """The annotations of the parameters and the result."""
     if frame.enclosing:
         node = frame.source.node
-        nodes = {each.arg: each.annotation for each in local_names.parameters(node)} | {
-            "return": node.returns
-        }
-        return {name: frame.enclosing.annotation(each) for name, each in nodes.items() if each}
+        nodes = {arg.arg: arg.annotation for arg in local_names.parameters(node)}
+        nodes["return"] = node.returns
+        return {name: frame.enclosing.annotation(hint) for name, hint in nodes.items() if hint}
     if not frame.function.value.__annotations__:
         return {}
-    # Closures of one `def` may differ in these.
+    # Closures of one `def` share their code but may differ in annotations, so these are a read.
     written = frame.reads.opaque(frame.function, "__annotations__", Expect.EQUAL).value
     own_class = local_names.enclosing_class(frame.function.value.__code__)
     return {
-        name: frame.annotation(ast.Constant(each)) if isinstance(each, str) else each
-        for name, each in written.items()
-        if not (isinstance(each, str) and each.strip("'\"") == own_class)
+        name: frame.annotation(ast.Constant(hint)) if isinstance(hint, str) else hint
+        for name, hint in written.items()
+        if not (isinstance(hint, str) and hint.strip("'\"") == own_class)
     }
 
 
 def default(frame: Frame, name: str) -> Value:
     """A parameter's default value, which is read at each launch like a global."""
-    function, code = frame.function.value, frame.function.value.__code__
-    key: int | str = name
-    if name not in (function.__kwdefaults__ or {}):
-        key = code.co_varnames.index(name) - code.co_argcount
-    holder = frame.reads.opaque(frame.function, "__kwdefaults__" if key == name else "__defaults__")
-    found = frame.reads.item(holder, key, name)
-    assert found
-    return found
+    value = frame.reads.item(*frame.reads.default_of(frame.function, name), name)
+    assert value
+    return value
 
 
-def mismatch(annotation: Any, value: Value) -> str | None:
-    """How `value` fails to be the View that `annotation` asks for."""
-    wanted = type_hints.view_type(annotation)
-    if not wanted or (isinstance(value, ArrayRef) and wanted.admits(value.rank, value.array.dtype)):
+def view_mismatch(annotation: Any, value: Value) -> str | None:
+    """Why `value` is not the View that `annotation` asks for, or None if nothing is wrong."""
+    view = type_hints.view_type(annotation)
+    if not view or (isinstance(value, ArrayRef) and view.admits(value.rank, value.array.dtype)):
         return None
-    return f"is annotated {wanted}, but got {describe(value)}"
+    return f"is annotated {view}, but got {describe(value)}"
 
 
 def bind(frame: Frame, name: str, annotation: Any, value: Value) -> None:
+    """Give the parameter `name` its argument, converted as its annotation says."""
     if isinstance(annotation, type_hints.ConstAnnotation) and is_number(value):
-        found = number(frame.out, value)
-        if isinstance(found.expr, Const):
-            frame.scope[frame.key(name)] = Binding(Number(found.expr, found.weak))
+        constant = number(frame.out, value)
+        if isinstance(constant.expr, Const):
+            frame.scope[frame.key(name)] = Binding(Number(constant.expr, constant.weak))
             return
     if value != NONE and (dtype := type_hints.scalar_type(annotation)):
         frame.declared[name] = dtype, annotation is int

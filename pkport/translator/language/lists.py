@@ -31,8 +31,8 @@ class WiderListError(Exception):
     """A list needs another dtype, so the kernel must be translated again."""
 
 
-def made(out: IRBuilder, name: str, value: TupleValue, annotation: Any) -> Value:
-    """A list of numbers, or of equal lists of them, gets memory. Any other is read-only."""
+def allocate(out: IRBuilder, name: str, value: TupleValue, annotation: Any) -> Value:
+    """Give memory to a list of numbers, or of equally long lists. Any other stays read-only."""
     shape, items = [], list[Value]([value])
     while items and all(isinstance(item, TupleValue) and item.is_list for item in items):
         rows = [item.items for item in items if isinstance(item, TupleValue)]
@@ -46,43 +46,43 @@ def made(out: IRBuilder, name: str, value: TupleValue, annotation: Any) -> Value
         out.refuse(f"a list in a workunit holds at most {LONGEST_LIST} numbers", "Use a View.")
     numbers = [scalar(out, item) for item in items]
     declared = type_hints.list_element_type(annotation)
-    learnt = out.learnt.list_types.get(out.position)
-    stored = [Number(Var(name, learnt[0]), learnt[1])] if learnt else []
-    dtype, weak = (declared, False) if declared else _holding([*numbers, *stored])
+    widened = out.retry.list_types.get(out.position)
+    stored = [Number(Var(name, widened[0]), widened[1])] if widened else []
+    dtype, weak = (declared, False) if declared else _element_type([*numbers, *stored])
     array = Array(name, dtype, 1, 0, Storage.LIST, len(items))
+    convert = convert_annotated if declared else operand
     for k, item in enumerate(numbers):
-        out.emit(
-            Store(
-                array, (const(k),), (convert_annotated if declared else operand)(out, item, dtype)
-            )
-        )
-    found = ArrayRef.dense(array, name, const(0), [const(extent) for extent in shape])
-    return ArrayRef(array, found.origin, found.axes, name, weak, None if declared else out.position)
+        out.emit(Store(array, (const(k),), convert(out, item, dtype)))
+    dense = ArrayRef.dense(array, name, const(0), [const(extent) for extent in shape])
+    return ArrayRef(array, dense.origin, dense.axes, name, weak, None if declared else out.position)
 
 
-def _holding(numbers: Sequence[Scalar]) -> tuple[DType, bool]:
-    """As for a local, a Python int among them asks for at least 64 bits."""
+def _element_type(numbers: Sequence[Scalar]) -> tuple[DType, bool]:
+    """The type that holds all of `numbers`. As for a local, a Python int needs 64 bits."""
     dtype, weak = common_type(numbers)
-    has_python_int = (int64, True) in (common_type([each]) for each in numbers)
+    has_python_int = (int64, True) in (common_type([number]) for number in numbers)
     return int64 if has_python_int and dtype.is_integer and dtype.itemsize < 8 else dtype, weak
 
 
-def make_room(out: IRBuilder, target: ArrayRef, value: Scalar) -> None:
-    """A list with no annotation takes the promotion of all that is stored into it."""
+def widen_for(out: IRBuilder, target: ArrayRef, value: Scalar) -> None:
+    """Widen a list with no annotation, for the next attempt, if it cannot hold `value`."""
     if place := target.inferred_at:
         dtype, weak = out.widened.get(target.array, (target.array.dtype, target.weak))
-        if (wanted := _holding([Number(Var(target.name, dtype), weak), value])) != (dtype, weak):
-            if out.learnt.list_types.get(place) == wanted:
+        if (wider := _element_type([Number(Var(target.name, dtype), weak), value])) != (
+            dtype,
+            weak,
+        ):
+            if out.retry.list_types.get(place) == wider:
                 out.wrong_type(
                     f"{describe(target)} cannot hold {describe(value)}",
                     "Annotate it, as in xs: List[float] = [0, 0].",
                 )
-            out.learnt.list_types[place] = out.widened[target.array] = wanted
+            out.retry.list_types[place] = out.widened[target.array] = wider
 
 
 @contextlib.contextmanager
 def widening(out: IRBuilder) -> Iterator[None]:
-    """An attempt goes on past a list that is too narrow, so that it finds the other such lists."""
+    """Raise WiderListError at the end of an attempt, which by then has found every such list."""
     try:
         yield
     except TranslationError as error:

@@ -1,7 +1,8 @@
-"""Local names, and what becomes of them where paths of control meet.
+"""Local names, and how their values merge where paths of control meet.
 
-Every assignment makes a new IR variable, so a name may change its type. Where paths meet, the name
-gets one more variable, of the common type, and each path converts into it.
+As in SSA form, every assignment makes a new IR variable, so a name may change its type. Where paths
+meet, the name gets one more variable, of the common type, and each path converts into it. A struct
+is copied there, so two Structs may stand for one Python object: see `mark_aliases`.
 """
 
 from __future__ import annotations
@@ -9,11 +10,12 @@ from __future__ import annotations
 import operator
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import NoReturn
 
 from pkport.dtypes import bool_, int64
 from pkport.ir.build import FALSE, TRUE
 from pkport.ir.nodes import Assign, Const, Exit, Extent, Label, Statement, Var
-from pkport.translator.builder import IRBuilder
+from pkport.translator.builder import IRBuilder, Unreachable
 from pkport.translator.language.conversions import common_type, convert_assigned, is_unsigned_int
 from pkport.translator.values import (
     ArrayRef,
@@ -38,8 +40,8 @@ from pkport.translator.values import (
 class Binding:
     value: Value
     is_set: Var | None = None  # None where the name is sure to be set
-    stays_wide: bool = False  # it started from a Python int, so it keeps 64 bits
-    may_be_negative: bool = False  # it may hold a negative literal, which must not turn unsigned
+    stays_wide: bool = False  # the name started from a Python int, so it keeps 64 bits
+    may_be_negative: bool = False  # it holds a negative literal, so it must not turn unsigned
     may_hold_structs: bool = field(init=False)
 
     def __post_init__(self) -> None:
@@ -52,7 +54,7 @@ RESULT = "return"  # the name under which a helper's paths carry its result
 
 @dataclass(frozen=True, slots=True)
 class Path:
-    """One way to reach a meeting point, with room for its conversions."""
+    """One edge into a Junction: its scope, and a gap at its end for its conversions."""
 
     scope: Scope
     conversions: list[Statement]
@@ -68,16 +70,17 @@ class Junction:
     def arrive(self, out: IRBuilder, scope: Scope) -> None:
         self.paths.append(Path(scope, out.gap()))
 
-    def jump(self, out: IRBuilder, scope: Scope) -> None:
+    def jump(self, out: IRBuilder, scope: Scope) -> NoReturn:
         self.arrive(out, scope)
         out.emit(Exit(self.label))
+        raise Unreachable
 
 
 def merge(out: IRBuilder, paths: Sequence[Path]) -> Scope | None:
     """The scope after `paths` meet. None if there is no way to get there."""
     if len(paths) < 2:
         return dict(paths[0].scope) if paths else None
-    # Most names are the same on every path, and Python's own loops pass over those quickly.
+    # Most names are the same on every path. Set operations skip those quickly.
     first, merged = paths[0].scope, dict(paths[0].scope)
     differing: set[str] = set()
     for path in paths[1:]:
@@ -93,7 +96,7 @@ def merge(out: IRBuilder, paths: Sequence[Path]) -> Scope | None:
 
 
 def join(name: str, bindings: Sequence[Binding | None], *, share: bool = False) -> Binding:
-    """New variables that can hold any of `bindings`. With `share`, old ones if all agree."""
+    """A binding that can hold any of `bindings`. With `share`, one that all have is reused."""
     present = [binding for binding in bindings if binding]
     values = [binding.value for binding in present]
     agree = share and all(value is values[0] for value in values)
@@ -126,8 +129,10 @@ def holder(name: str, values: Sequence[Value]) -> Value:
         return TupleValue(tuple(holder(name, column) for column in columns), first.fields)
     if isinstance(first, Struct):
         structs = [value for value in values if isinstance(value, Struct)]
-        fields = {key: holder(key, [each.fields[key] for each in structs]) for key in first.fields}
-        return Struct(first.cls, fields, is_copied=any(each.is_copied for each in structs))
+        fields = {
+            key: holder(key, [struct.fields[key] for struct in structs]) for key in first.fields
+        }
+        return Struct(first.cls, fields, is_copied=any(struct.is_copied for struct in structs))
     if not isinstance(first, ArrayRef | NestedRangeValue):
         return first
     # What is the same constant on every path stays one.
@@ -145,16 +150,16 @@ def _is_fixed(leaf: Number) -> bool:
 
 
 def same_layout(a: Value, b: Value) -> bool:
+    """Whether one `holder` could take both values, given a common type for their scalars."""
     match a, b:
         case TupleValue(), TupleValue():
             return len(a.items) == len(b.items) and a.fields == b.fields
         case ArrayRef(), ArrayRef():
-            targets = [[axis.target for axis in each.axes] for each in (a, b)]
+            targets = [[axis.target for axis in ref.axes] for ref in (a, b)]
             return a.array is b.array and targets[0] == targets[1]
         case Struct(), Struct():
-            return (a.cls and a.cls.value) is (b.cls and b.cls.value) and list(a.fields) == list(
-                b.fields
-            )
+            is_same_class = (a.cls and a.cls.value) is (b.cls and b.cls.value)
+            return is_same_class and list(a.fields) == list(b.fields)
         case NestedRangeValue(), NestedRangeValue():
             return a.level is b.level and len(a.bounds) == len(b.bounds)
         case PythonObject(), PythonObject():
@@ -182,42 +187,48 @@ def structs_of(scope: Scope) -> Iterator[Struct]:
 
 
 def names_for(struct: Struct, scope: Scope) -> int:
-    return sum(each is struct for each in structs_of(scope))
+    """How many references to `struct` the scope holds."""
+    return sum(other is struct for other in structs_of(scope))
 
 
 def count_copied(scope: Scope) -> int:
-    return sum(each.is_copied for each in structs_of(scope))
+    return sum(struct.is_copied for struct in structs_of(scope))
 
 
-def mark_aliases(target: Value, source: Value, scope: Scope, own_names: int = 1) -> bool:
-    """A copy of a struct with another name parts what Python keeps as one. True if that is news."""
-    is_news = False
+def mark_aliases(target: Value, source: Value, scope: Scope, references: int = 1) -> bool:
+    """Note that `source` is copied into `target`. Returns whether a target is newly marked.
+
+    A struct with more than `references` names in `scope` is one object in Python, and is now two.
+    Both are marked as copied, so that changing either is refused.
+    """
+    has_changed = False
     for to, origin in zip(structs_in(target), structs_in(source), strict=False):
-        is_shared = origin.convert or origin.is_copied or names_for(origin, scope) > own_names
+        is_shared = origin.convert or origin.is_copied or names_for(origin, scope) > references
         if to is not origin and is_shared:
-            is_news |= not to.is_copied
+            has_changed |= not to.is_copied
             to.mark_copied()
             origin.mark_copied()
-    return is_news
+    return has_changed
+
+
+def copy_leaves(out: IRBuilder, name: str, value: Value) -> Value:
+    """`value`, with each of its scalars copied into a new variable called `name`."""
+    return map_leaves(value, lambda leaf: Number(out.variable(name, leaf.expr), leaf.weak))
 
 
 def snapshot(out: IRBuilder, value: Value) -> Value:
-    """What the structs in `value` hold now."""
+    """`value`, with a copy of what each of its structs holds now."""
     match value:
         case Struct(cls, fields):
-
-            def now(leaf: Number) -> Number:
-                return Number(out.variable("field", leaf.expr), leaf.weak)
-
-            kept = {key: map_leaves(each, now) for key, each in fields.items()}
-            return Struct(cls, {key: snapshot(out, each) for key, each in kept.items()})
+            kept = {key: copy_leaves(out, "field", item) for key, item in fields.items()}
+            return Struct(cls, {key: snapshot(out, item) for key, item in kept.items()})
         case TupleValue(items, fields_):
             return TupleValue(tuple(snapshot(out, item) for item in items), fields_)
     return value
 
 
 def _outline(value: Value) -> object:
-    """It shows where an item of a tuple or a field has come into conflict."""
+    """The nested classes of `value`, which show whether an item or a field is a Conflict."""
     if isinstance(value, TupleValue | Struct):
         parts = value.items if isinstance(value, TupleValue) else value.fields.values()
         return type(value), [*map(_outline, parts)]
@@ -227,17 +238,17 @@ def _outline(value: Value) -> object:
 def same_type(a: Binding | None, b: Binding) -> bool:
     def key(binding: Binding) -> object:
         types = [(leaf.dtype, leaf.weak, _is_fixed(leaf)) for leaf in leaves(binding.value)]
-        copied = [each.is_copied for each in structs_in(binding.value)]
+        copied = [struct.is_copied for struct in structs_in(binding.value)]
         return _outline(binding.value), types, copied, binding.is_set is None, binding.stays_wide
 
     return a is not None and key(a) == key(b)
 
 
 def connect(out: IRBuilder, path: Path, target: Scope, names: Iterable[str]) -> None:
-    """Have `path` put its values of `names` into the variables of `target`."""
+    """Emit, at the end of `path`, the copies of its `names` into the variables of `target`."""
     with out.into(path.conversions):
         names = [name for name in names if name in target]
-        # One name's struct may be copied from where another's is copied to.
+        # All sources are read before any target is written, since two names may swap structs.
         held = {
             name: snapshot(out, path.scope[name].value)
             for name in names
@@ -273,8 +284,8 @@ def copy(out: IRBuilder, target: Value, source: Value) -> None:
             for pair in zip(target.items, source.items, strict=True):
                 copy(out, *pair)
         case Struct(), Struct():
-            for key, each in target.fields.items():
-                copy(out, each, source.fields[key])
+            for key, member in target.fields.items():
+                copy(out, member, source.fields[key])
         case (ArrayRef(), ArrayRef()) | (NestedRangeValue(), NestedRangeValue()):
             for pair in zip(leaves(target), leaves(source), strict=True):
                 copy(out, *pair)

@@ -44,6 +44,7 @@ from pkport.translator.values import (
     describe,
 )
 
+_Arm = Callable[[], object]
 _LEVELS_IN_A_LOOP = 3  # the blocks for `continue`, `break` and `else`
 
 
@@ -56,8 +57,8 @@ def translate_all(frame: Frame, nodes: Sequence[ast.stmt]) -> None:
 def _translate(frame: Frame, node: ast.stmt) -> None:
     out = frame.out
     match node:
-        case _ if found_update := frame.pure_update(node):
-            _accumulate(frame, *found_update)
+        case _ if update := frame.pure_update(node):
+            _accumulate(frame, *update)
         case ast.Pass() | ast.Expr(ast.Constant()):
             pass
         case ast.Nonlocal(names):
@@ -69,7 +70,7 @@ def _translate(frame: Frame, node: ast.stmt) -> None:
         case ast.Assign(targets, value):
             _assignment(frame, targets, value, lambda: expressions.translate(frame, value))
         case ast.AugAssign():
-            _augmented(frame, node)
+            _augmented_assignment(frame, node)
         case ast.AnnAssign():
             _declaration(frame, node)
         case ast.If():
@@ -80,14 +81,14 @@ def _translate(frame: Frame, node: ast.stmt) -> None:
             _for(frame, node)
         case ast.Break() | ast.Continue():
             frame.loops[-1][isinstance(node, ast.Continue)].jump(out, frame.scope)
-            raise Unreachable
         case ast.Return(result):
-            leave(frame, expressions.translate(frame, result) if result else NONE)
+            emit_return(frame, expressions.translate(frame, result) if result else NONE)
         case ast.Raise(error, cause):
             _raise(frame, None if cause else error)
         case ast.Assert(test, message):
             if __debug__:
-                _assert(frame, test, message)
+                fail = functools.partial(_fail, frame, AssertionError, [message] if message else [])
+                branch(frame, build.invert(condition(frame, test)), fail)
         case _:
             unsupported.refuse(out, node)
 
@@ -105,19 +106,19 @@ def _declaration(frame: Frame, node: ast.AnnAssign) -> None:
     name = getattr(node.target, "id", None)
     frame.expected = frame.annotation(node.annotation) if name else None
     try:
-        found = expressions.translate(frame, node.value) if node.value else None
+        value = expressions.translate(frame, node.value) if node.value else None
         if name:
             declared = (frame.owner(name) or frame).declared
             declared.pop(name, None)
             if dtype := type_hints.scalar_type(frame.expected):
                 declared[name] = dtype, False
-        if found:
-            assign(frame, node.target, found)
+        if value:
+            assign(frame, node.target, value)
     finally:
         frame.expected = None
 
 
-def leave(frame: Frame, value: Value) -> None:
+def emit_return(frame: Frame, value: Value) -> None:
     out = frame.out
     if frame.caller is None and value != NONE:
         out.refuse(
@@ -133,7 +134,6 @@ def leave(frame: Frame, value: Value) -> None:
         outer.pop(key, None)
     outer[RESULT] = Binding(value)
     frame.returns.jump(out, outer)
-    raise Unreachable
 
 
 def assign(frame: Frame, target: ast.expr, value: Value, *, keeps_type: bool = False) -> None:
@@ -142,19 +142,17 @@ def assign(frame: Frame, target: ast.expr, value: Value, *, keeps_type: bool = F
             case ast.Name(name):
                 frame.assign(name, value, keeps_type=keeps_type)
             case ast.Tuple(targets) | ast.List(targets):
-                for starred in (each for each in targets if isinstance(each, ast.Starred)):
+                for starred in (item for item in targets if isinstance(item, ast.Starred)):
                     with frame.at(starred):
                         unsupported.refuse(frame.out, starred)
-                for pair in zip(
-                    targets, indexing.unpack(frame.out, value, len(targets)), strict=True
-                ):
+                items = indexing.unpack(frame.out, value, len(targets))
+                for pair in zip(targets, items, strict=True):
                     assign(frame, *pair)
             case ast.Subscript():
                 indexing.store(frame.out, _element(frame, target), value)
             case ast.Attribute(owner, name):
-                structs.set_field(
-                    frame, expressions.translate(frame, owner), frame.mangled(name), value
-                )
+                struct = expressions.translate(frame, owner)
+                structs.set_field(frame, struct, frame.mangle(name), value)
             case _:
                 unsupported.refuse(frame.out, target)
 
@@ -171,11 +169,11 @@ def _assignment(
     evaluate: Callable[[], Value],
 ) -> None:
     keeps_type = isinstance(source, ast.Call) and _names_dtype(frame, source.func)
-    value = evaluate() if keeps_type else _without_wrapping(frame, targets[0], evaluate)
+    value = evaluate() if keeps_type else _evaluate_wide(frame, targets[0], evaluate)
     if len(targets) > 1 and isinstance(value, TupleValue):
         # All the targets name one list.
-        made = lists.made(frame.out, "items", value, None) if value.is_list else value
-        value = frame.at_run_time(made)
+        shared = lists.allocate(frame.out, "items", value, None) if value.is_list else value
+        value = frame.at_run_time(shared)
     if len(targets) > 1 and not all(isinstance(target, ast.Name) for target in targets):
         for struct in ssa.structs_in(value):
             struct.mark_copied()
@@ -184,12 +182,12 @@ def _assignment(
 
 
 def _names_dtype(frame: Frame, node: ast.expr) -> bool:
-    found = frame.outer_value(node)
-    return isinstance(found, PythonObject) and type_hints.scalar_type(found.value) is not None
+    value = frame.outer_value(node)
+    return isinstance(value, PythonObject) and type_hints.scalar_type(value.value) is not None
 
 
-def _without_wrapping(frame: Frame, target: ast.expr, evaluate: Callable[[], Value]) -> Value:
-    """Evaluate so that `s += pixel` adds in 64 bits when `s` holds a Python int."""
+def _evaluate_wide(frame: Frame, target: ast.expr, evaluate: Callable[[], Value]) -> Value:
+    """Call `evaluate` so that `s += pixel` adds in 64 bits when `s` holds a Python int."""
     name = frame.key(getattr(target, "id", ""))
     binding = frame.scope.get(name)
     old = binding.value if binding else None
@@ -210,33 +208,31 @@ def _without_wrapping(frame: Frame, target: ast.expr, evaluate: Callable[[], Val
     return evaluate()
 
 
-def _augmented(frame: Frame, node: ast.AugAssign) -> None:
-    def combined(old: Value) -> Value:
+def _augmented_assignment(frame: Frame, node: ast.AugAssign) -> None:
+    op = expressions.OPERATOR_NAMES.get(type(node.op))
+
+    def apply_to(old: Value) -> Value:
         if isinstance(old, ArrayRef):
             frame.out.wrong_type(
                 f"cannot update {describe(old)} as a whole", "Index it: x[i], or x[()]."
             )
-        term, name = (
-            expressions.translate(frame, node.value),
-            expressions.OPERATOR_NAMES.get(type(node.op)),
-        )
-        in_place = calls.in_place(frame, name, old, term) if name else None
+        term = expressions.translate(frame, node.value)
+        in_place = calls.in_place(frame, op, old, term) if op else None
         return in_place or expressions.binary(frame, node.op, old, term)
 
     match node.target:
         case ast.Name(name):
-            _assignment(frame, [node.target], None, lambda: combined(frame.read(name)))
+            _assignment(frame, [node.target], None, lambda: apply_to(frame.read(name)))
         case ast.Subscript():
             element = _element(frame, node.target)
-            if element.array.is_atomic and type(node.op) in expressions.OPERATOR_NAMES:
-                op = expressions.OPERATOR_NAMES[type(node.op)]
+            if element.array.is_atomic and op:
                 atomics.augment(frame.out, op, element, expressions.translate(frame, node.value))
             else:
-                indexing.store(frame.out, element, combined(scalar(frame.out, element)))
+                indexing.store(frame.out, element, apply_to(scalar(frame.out, element)))
         case ast.Attribute(base, name):
             owner = expressions.translate(frame, base)
-            value = combined(indexing.attribute(frame, owner, name))
-            structs.set_field(frame, owner, frame.mangled(name), value)
+            value = apply_to(indexing.attribute(frame, owner, name))
+            structs.set_field(frame, owner, frame.mangle(name), value)
         case _:
             unsupported.refuse(frame.out, node.target)
 
@@ -252,36 +248,24 @@ def _accumulate(frame: Frame, accumulation: Accumulation, update: ReductionUpdat
             )
 
     test = condition(frame, update.guard) if update.guard else build.TRUE
-    branch(frame, test, combine, lambda: None)
+    branch(frame, test, combine)
 
 
 def _raise(frame: Frame, node: ast.expr | None) -> None:
-    is_call = isinstance(node, ast.Call) and not node.keywords
-    name, args = (node.func, node.args) if isinstance(node, ast.Call) and is_call else (node, [])
-    found = (
-        expressions.translate(frame, name) if isinstance(name, ast.Name | ast.Attribute) else NONE
-    )
-    kind = frame.reads.pin(found) if isinstance(found, PythonObject) else None
+    name, args = node, []
+    if isinstance(node, ast.Call) and not node.keywords:
+        name, args = node.func, node.args
+    cls = expressions.translate(frame, name) if isinstance(name, ast.Name | ast.Attribute) else NONE
+    kind = frame.reads.pin(cls) if isinstance(cls, PythonObject) else None
     if not (isinstance(kind, type) and issubclass(kind, BaseException)):
         frame.out.refuse(
             "a workunit can raise only a new exception", 'Write raise ValueError("...").'
         )
-    values = [expressions.translate(frame, arg) for arg in args]
-    message, exprs = strings.exception(frame.out, kind, values)
-    frame.out.fail(message, *exprs)
+    _fail(frame, kind, args)
 
 
-def _assert(frame: Frame, test: ast.expr, note: ast.expr | None) -> None:
-    def fail() -> None:
-        values = [expressions.translate(frame, note)] if note else []
-        message, exprs = strings.exception(frame.out, AssertionError, values)
-        frame.out.fail(message, *exprs)
-
-    branch(frame, build.invert(condition(frame, test)), fail, lambda: None)
-
-
-def _runner(frame: Frame, nodes: Sequence[ast.stmt]) -> Callable[[], None]:
-    return lambda: translate_all(frame, nodes)
+def _fail(frame: Frame, kind: type[BaseException], args: Sequence[ast.expr]) -> None:
+    strings.fail(frame.out, kind, [expressions.translate(frame, arg) for arg in args])
 
 
 def _continue_from(frame: Frame, paths: Sequence[Path]) -> None:
@@ -291,8 +275,9 @@ def _continue_from(frame: Frame, paths: Sequence[Path]) -> None:
     frame.scope = scope
 
 
-def branch(frame: Frame, test: Expr, *arms: Callable[[], None]) -> None:
-    out, before = frame.out, frame.scope
+def branch(frame: Frame, test: Expr, then: _Arm, otherwise: _Arm = lambda: None) -> None:
+    """Emit an If whose arms are what `then` and `otherwise` emit, and merge their scopes."""
+    out, before, arms = frame.out, frame.scope, (then, otherwise)
     if isinstance(test, Const):
         arms[not test.value]()
         return
@@ -309,7 +294,7 @@ def branch(frame: Frame, test: Expr, *arms: Callable[[], None]) -> None:
 
 @contextlib.contextmanager
 def block(frame: Frame, end: Junction) -> Iterator[None]:
-    """Statements that may jump to `end`. Afterwards, the scope is that of all paths to there."""
+    """Emit a block whose statements may jump to `end`, and merge the scopes that reach it."""
     with frame.out.into() as body, contextlib.suppress(Unreachable):
         yield
         end.arrive(frame.out, frame.scope)
@@ -318,14 +303,14 @@ def block(frame: Frame, end: Junction) -> Iterator[None]:
 
 
 def _if(frame: Frame, node: ast.If) -> None:
-    """The branches of a long chain of `elif` follow each other, since C++ limits nesting."""
+    """Translate an `if`. A long chain of `elif` is flattened, since C++ limits nesting."""
     chain = [node]
     while len(rest := chain[-1].orelse) == 1 and isinstance(rest[0], ast.If):
         if frame.pure_update(rest[0]):
             break
         chain.append(rest[0])
     if len(chain) <= expressions.LONGEST_NESTED_CHAIN:
-        arms = _runner(frame, node.body), _runner(frame, node.orelse)
+        arms = (functools.partial(translate_all, frame, arm) for arm in (node.body, node.orelse))
         branch(frame, condition(frame, node.test), *arms)
         return
     end = Junction(Label("end_if"))
@@ -333,17 +318,16 @@ def _if(frame: Frame, node: ast.If) -> None:
     def take(link: ast.If) -> None:
         translate_all(frame, link.body)
         end.jump(frame.out, frame.scope)
-        raise Unreachable
 
     with block(frame, end):
         for link in chain:
             with frame.at(link):
                 test = condition(frame, link.test)
-                branch(frame, test, functools.partial(take, link), lambda: None)
+                branch(frame, test, functools.partial(take, link))
         translate_all(frame, rest)
 
 
-def _one_pass(frame: Frame, node: ast.For | ast.While, after: Junction) -> None:
+def _loop_body(frame: Frame, node: ast.For | ast.While, after: Junction) -> None:
     end = Junction(Label("next"))
     frame.loops.append((after, end))
     try:
@@ -353,7 +337,7 @@ def _one_pass(frame: Frame, node: ast.For | ast.While, after: Junction) -> None:
         frame.loops.pop()
 
 
-def repeat(
+def loop_to_fixed_point(
     frame: Frame,
     nodes: Sequence[ast.AST],
     one_pass: Callable[[], None],
@@ -381,12 +365,16 @@ def repeat(
             name: ssa.join(name, [head.get(name), again[name]]) for name in names if name in again
         }
         changed = {
-            name: each for name, each in joined.items() if not ssa.same_type(head.get(name), each)
+            name: binding
+            for name, binding in joined.items()
+            if not ssa.same_type(head.get(name), binding)
         }
         head |= changed
-        parted = [ssa.mark_aliases(head[name].value, again[name].value, again) for name in joined]
-        # A struct that is parted late in one pass must not be changed early in the next.
-        if not (changed or any(parted) or ssa.count_copied(head) > copied):
+        new_copies = [
+            ssa.mark_aliases(head[name].value, again[name].value, again) for name in joined
+        ]
+        # A struct that is copied late in one iteration must not be changed early in the next.
+        if not (changed or any(new_copies) or ssa.count_copied(head) > copied):
             break
         for junction, count in zip(junctions, counts, strict=True):
             del junction.paths[count:]
@@ -401,17 +389,14 @@ def _while(frame: Frame, node: ast.While) -> None:
     after = Junction(Label("after_loop"))
     finished = Junction(Label("finished")) if node.orelse else after
 
-    def stop() -> None:
-        finished.jump(frame.out, frame.scope)
-        raise Unreachable
-
     def one_pass() -> None:
-        branch(frame, build.invert(condition(frame, node.test)), stop, lambda: None)
-        _one_pass(frame, node, after)
+        is_done = build.invert(condition(frame, node.test))
+        branch(frame, is_done, lambda: finished.jump(frame.out, frame.scope))
+        _loop_body(frame, node, after)
 
     with block(frame, after):
         with block(frame, finished) if node.orelse else contextlib.nullcontext():
-            repeat(frame, [node], one_pass, Loop, [after, finished])
+            loop_to_fixed_point(frame, [node], one_pass, Loop, [after, finished])
             raise Unreachable
         translate_all(frame, node.orelse)
 
@@ -423,7 +408,7 @@ def _for(frame: Frame, node: ast.For) -> None:
 
     def one_pass(item: Value) -> None:
         assign(frame, node.target, item, keeps_type=True)
-        _one_pass(frame, node, after)
+        _loop_body(frame, node, after)
 
     with frame.holding(iterable), block(frame, after):
         if isinstance(iterable, TupleValue):
@@ -431,13 +416,12 @@ def _for(frame: Frame, node: ast.For) -> None:
                 out.count_expansion()
                 one_pass(item)
         else:
-            counter = Var(
-                getattr(node.target, "id", "k") if isinstance(iterable, Range) else "k", int64
-            )
+            name = getattr(node.target, "id", "k") if isinstance(iterable, Range) else "k"
+            counter = Var(name, int64)
             series = None if isinstance(iterable, Range) else indexing.as_sequence(out, iterable)
             bounds = Range(const(0), series.length, const(1)) if series else iterable
             assert isinstance(bounds, Range)
-            frame.scope = repeat(
+            frame.scope = loop_to_fixed_point(
                 frame,
                 [node],
                 lambda: one_pass(series.item(counter) if series else Number(counter, weak=True)),

@@ -8,7 +8,7 @@ from typing import Literal as Choice
 
 from pkport.ir.intrinsics import CONVERSION
 from pkport.ir.messages import Message, Slot
-from pkport.ir.nodes import Expr, Print
+from pkport.ir.nodes import Print
 from pkport.translator.builder import IRBuilder
 from pkport.translator.language.conversions import number
 from pkport.translator.values import FormatString, Literal, TupleValue, Value, describe
@@ -33,10 +33,10 @@ def as_text(out: IRBuilder, value: Value, style: Style = "str", spec: str = "") 
             )
         case Literal(constant) if style != "value" or isinstance(constant, str):
             return FormatString((_render(out, Slot(False, style, spec), constant),))
-    found = number(out, value)
-    slot = Slot(found.weak, style, spec)
-    _render(out, Slot(False, style, spec), found.dtype(1).item())
-    return FormatString((slot,), (found.expr,))
+    field = number(out, value)
+    slot = Slot(field.weak, style, spec)
+    _render(out, Slot(False, style, spec), field.dtype(1).item())
+    return FormatString((slot,), (field.expr,))
 
 
 def _render(out: IRBuilder, slot: Slot, sample: object) -> str:
@@ -56,9 +56,9 @@ def percent(out: IRBuilder, template: Value, values: Sequence[Value]) -> FormatS
         out.wrong_type(f"the format must be a string, not {describe(template)}", "Use a literal.")
     parts = CONVERSION.split(template.value)
     specs = [start + letter for start, letter in zip(parts[1::3], parts[2::3], strict=True)]
-    wanted = sum(spec != "%%" for spec in specs)
-    if wanted != len(values):
-        out.refuse(f"the format takes {wanted} value(s), not {len(values)}", "Give one for each %.")
+    count = sum(spec != "%%" for spec in specs)
+    if count != len(values):
+        out.refuse(f"the format takes {count} value(s), not {len(values)}", "Give one for each %.")
     remaining = iter(values)
     pieces = [FormatString((parts[0],))]
     for spec, after in zip(specs, parts[3::3], strict=True):
@@ -73,9 +73,8 @@ def write(out: IRBuilder, text: FormatString) -> None:
     out.emit(Print(Message((text.template,)), text.values))
 
 
-def exception(
-    out: IRBuilder, kind: type[BaseException], arguments: Sequence[Value]
-) -> tuple[Message, list[Expr]]:
+def fail(out: IRBuilder, kind: type[BaseException], arguments: Sequence[Value]) -> None:
+    """Emit `raise kind(*arguments)`."""
     texts = [as_text(out, argument, "value") for argument in arguments]
     message = Message(tuple(text.template for text in texts), kind, is_users=True)
-    return message, [value for text in texts for value in text.values]
+    out.fail(message, *(value for text in texts for value in text.values))

@@ -27,7 +27,6 @@ from pkport.translator.values import (
     Value,
     describe,
     is_number,
-    map_leaves,
 )
 
 
@@ -40,7 +39,7 @@ def construct(
         frame.out.refuse(f"classtype '{cls.name}' has no __init__", "Annotate its fields in one.")
     if hasattr(cls.value, "__dataclass_fields__") and init.value.__code__.co_filename == "<string>":
         try:
-            given = inspect.signature(cls.value).bind(*args, **keywords).arguments
+            arguments = inspect.signature(cls.value).bind(*args, **keywords).arguments
         except TypeError as error:
             frame.out.wrong_type(f"{cls.name}(): {error}", "Give each field a value.")
         if hasattr(cls.value, "__post_init__"):
@@ -48,7 +47,7 @@ def construct(
                 "a workunit cannot run a dataclass's __post_init__", "Write an __init__."
             )
         for name in cls.value.__dataclass_fields__:
-            value = given.get(name) or frame.reads.attribute(cls, name)
+            value = arguments.get(name) or frame.reads.attribute(cls, name)
             if value is None:
                 frame.out.refuse(
                     f"a workunit cannot make the default of '{name}'", "Pass its value."
@@ -58,18 +57,18 @@ def construct(
         frame.inline(frame, init, (struct, *args), keywords)
     for name in struct.fields:
         _require_set(frame, struct, name)
-        del frame.scope[_mark_of(struct, name)]
+        del frame.scope[_is_set_key(struct, name)]
     struct.is_new = False
     return struct
 
 
-def _mark_of(struct: Struct, name: str) -> str:
+def _is_set_key(struct: Struct, name: str) -> str:
     """A key that is in the scope on those paths through `__init__` that have set the field."""
     return f"field of {id(struct)}:{name}"
 
 
 def _require_set(frame: Frame, struct: Struct, name: str) -> None:
-    mark = frame.scope.get(_mark_of(struct, name))
+    mark = frame.scope.get(_is_set_key(struct, name))
     if not mark or mark.is_set:
         frame.out.refuse(
             f"only some paths through __init__ set the field '{name}' of {describe(struct)}",
@@ -82,19 +81,16 @@ def member(frame: Frame, struct: Struct, name: str) -> Value | None:
     if name in struct.fields:
         if struct.is_new:
             _require_set(frame, struct, name)
-        found = struct.fields[name]
-        return map_leaves(
-            found, lambda leaf: Number(frame.out.variable(name, leaf.expr), leaf.weak)
-        )
-    found_in_class = struct.cls and frame.reads.attribute(struct.cls, name)
-    if not (struct.cls and isinstance(found_in_class, PythonObject)):
-        return found_in_class or None
-    if isinstance(found_in_class.value, property):
-        getter = frame.reads.attribute(found_in_class, "fget")
+        return ssa.copy_leaves(frame.out, name, struct.fields[name])
+    attribute = struct.cls and frame.reads.attribute(struct.cls, name)
+    if not (struct.cls and isinstance(attribute, PythonObject)):
+        return attribute or None
+    if isinstance(attribute.value, property):
+        getter = frame.reads.attribute(attribute, "fget")
         assert isinstance(getter, PythonObject)
         return frame.inline(frame, getter, (struct,), {})
     is_method = isinstance(inspect.getattr_static(struct.cls.value, name), FunctionType)
-    return StructMethod(found_in_class, struct) if is_method else found_in_class
+    return StructMethod(attribute, struct) if is_method else attribute
 
 
 def set_field(frame: Frame, owner: Value, name: str, value: Value) -> None:
@@ -105,8 +101,12 @@ def set_field(frame: Frame, owner: Value, name: str, value: Value) -> None:
             "Store into a View, or use parallel_reduce.",
         )
     if owner.cls and isinstance(getattr(owner.cls.value, name, None), property):
-        found = frame.reads.attribute(owner.cls, name)
-        setter = frame.reads.attribute(found, "fset") if isinstance(found, PythonObject) else None
+        descriptor = frame.reads.attribute(owner.cls, name)
+        setter = (
+            frame.reads.attribute(descriptor, "fset")
+            if isinstance(descriptor, PythonObject)
+            else None
+        )
         if not isinstance(setter, PythonObject):
             out.wrong_type(f"the property '{name}' has no setter", "Assign to a field.")
         frame.inline(frame, setter, (owner, value), {})
@@ -129,14 +129,12 @@ def set_field(frame: Frame, owner: Value, name: str, value: Value) -> None:
     if dtype := type_hints.scalar_type(annotation):
         value = Number(convert_annotated(out, value, dtype))
     if owner.is_new:
-        frame.scope[_mark_of(owner, name)] = ssa.Binding(NONE)
+        frame.scope[_is_set_key(owner, name)] = ssa.Binding(NONE)
     if old is None:
         if not owner.is_new:
             out.refuse(f"{describe(owner)} has no field '{name}'", "Set it in __init__ first.")
         value = number(out, value) if is_number(value) else frame.at_run_time(value)
-        owner.fields[name] = map_leaves(
-            value, lambda leaf: Number(out.variable(name, leaf.expr), leaf.weak)
-        )
+        owner.fields[name] = ssa.copy_leaves(out, name, value)
     elif isinstance(old, Number) and isinstance(old.expr, Var):
         new = scalar(out, value)
         if common_type([old, new])[0] is not old.dtype:
@@ -152,28 +150,28 @@ def set_field(frame: Frame, owner: Value, name: str, value: Value) -> None:
                 "Keep its type.",
             )
         assert isinstance(value, Struct)
-        owner.fields[name] = _replaced(frame, owner, name, old, value)
+        owner.fields[name] = _replace_field(frame, owner, name, old, value)
 
 
-def _replaced(frame: Frame, owner: Struct, name: str, old: Struct, new: Struct) -> Struct:
-    """Python would make the field another name for `new`. Here `old` takes its values."""
+def _replace_field(frame: Frame, owner: Struct, name: str, old: Struct, new: Struct) -> Struct:
+    """Copy `new` into the variables of `old`, where Python would make the field refer to `new`."""
     out, scope = frame.out, frame.scope
-    known = ssa.names_for(owner, scope)
-    if any(ssa.names_for(each, scope) > known for each in ssa.structs_in(old)):
+    owner_names = ssa.names_for(owner, scope)
+    if any(ssa.names_for(struct, scope) > owner_names for struct in ssa.structs_in(old)):
         out.refuse(
             f"the struct in the field '{name}' has another name too",
             "Assign to its fields one by one.",
         )
     ssa.mark_aliases(old, new, scope | {ssa.RESULT: ssa.Binding(new)})
     ssa.copy(out, old, ssa.snapshot(out, new))
-    return _handed_over(old, Conflict(f"what the field '{name}' held before it was assigned"))
+    return _take_variables(old, Conflict(f"what the field '{name}' held before it was assigned"))
 
 
-def _handed_over(old: Struct, gone: Conflict) -> Struct:
-    """A struct with the variables of `old`, which an unfinished expression may still hold."""
+def _take_variables(old: Struct, gone: Conflict) -> Struct:
+    """Move the variables of `old` to a new struct, since an open expression may hold `old`."""
     fields = {
-        name: _handed_over(each, gone) if isinstance(each, Struct) else each
-        for name, each in old.fields.items()
+        name: _take_variables(member, gone) if isinstance(member, Struct) else member
+        for name, member in old.fields.items()
     }
     old.fields = dict.fromkeys(fields, gone)
     return Struct(old.cls, fields, is_copied=old.is_copied)

@@ -28,11 +28,11 @@ def computes_unsigned(name: str, operands: Sequence[IntOperand]) -> bool:
     """Whether this operator on Python ints works on uint64s."""
     if name == "remainder" and operands[1].literal == 2**64:
         return True
-    if name in _BY_A_LITERAL and any(each.is_large for each in operands):
+    if name in _BY_A_LITERAL and any(operand.is_large for operand in operands):
         return True
     if name in ("left_shift", "right_shift", "power"):
         return operands[0].is_unsigned
-    return name != "divide" and any(each.is_unsigned for each in operands)
+    return name != "divide" and any(operand.is_unsigned for operand in operands)
 
 
 def stays_unsigned(name: str, operands: Sequence[IntOperand]) -> bool:

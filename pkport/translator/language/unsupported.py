@@ -21,10 +21,7 @@ _ADVICE: dict[type[ast.AST] | tuple[type[ast.AST], ...], tuple[str, str]] = {
     ast.With: ("use with", _OUTSIDE),
     ast.Match: ("use match", "Write if and elif."),
     ast.Delete: ("use del", "Leave the name alone."),
-    ast.Global: (
-        "assign to a variable outside it",
-        "Store into a View, or use parallel_reduce.",
-    ),
+    ast.Global: ("assign to a variable outside it", "Store into a View, or use parallel_reduce."),
     (ast.Yield, ast.YieldFrom): ("yield", "Store the values into a View."),
 }
 

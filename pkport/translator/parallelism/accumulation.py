@@ -44,7 +44,7 @@ def kept_type(op: str | None, dtype: DType) -> DType:
 
 @dataclass
 class AccumulatorLeaf:
-    """One number of an accumulator, at one attempt at its type. The next uses `wanted_type`."""
+    """One number of an accumulator, with this attempt's guess at its type."""
 
     name: str
     op: str | None  # gives the identity, unless there is a `start`
@@ -56,7 +56,7 @@ class AccumulatorLeaf:
     def __post_init__(self) -> None:
         self.dtype, self.weak = self.guess
         self.var = Var(self.name, kept_type(self.op, self.dtype))
-        self.other = Var(f"other_{self.name}", self.var.dtype)  # what a join combines it with
+        self.other = Var(f"other_{self.name}", self.var.dtype)  # the second operand of a join
         # A floating-point product has an exponent, and `var` is its mantissa.
         self.exponent: AccumulatorLeaf | None = None
         if scaled_products.is_scaled(self.op, self.dtype):
@@ -64,7 +64,7 @@ class AccumulatorLeaf:
 
     @property
     def stored(self) -> list[AccumulatorLeaf]:
-        """What the IR's accumulator holds for it."""
+        """The variables that the IR's accumulator has for this leaf."""
         return [self, self.exponent] if self.exponent else [self]
 
     @property
@@ -73,27 +73,25 @@ class AccumulatorLeaf:
             return scaled_products.value(self.var, self.exponent.var)
         return build.cast(self.var, self.dtype)
 
-    def assigned(self, value: Expr) -> Body:
+    def assign(self, value: Expr) -> Body:
         reset = [Assign(self.exponent.var, build.const(0))] if self.exponent else []
         return Assign(self.var, value), *reset
 
-    def joined(self) -> Body:
-        """Combines it with `other`, by its operator."""
+    def join(self) -> Body:
+        """The statements that combine `var` with `other`, by the leaf's operator."""
         if exponent := self.exponent:
             return scaled_products.join(self.var, exponent.var, self.other, exponent.other)
         return (Assign(self.var, build.call(str(self.op), self.var, self.other)),)
 
     def identity(self, out: IRBuilder) -> Const:
-        found = (
-            self.converted(out, self.start)
-            if self.start
-            else build.identity(PRIMITIVES[str(self.op)], self.var.dtype)
-        )
-        # An attempt that will be dropped may have the wrong type for it.
-        return found if isinstance(found, Const) else build.const(0, self.var.dtype)
+        if not self.start:
+            return build.identity(PRIMITIVES[str(self.op)], self.var.dtype)
+        start = self.convert(out, self.start)
+        # An attempt that will be dropped may have guessed a type in which it is no constant.
+        return start if isinstance(start, Const) else build.const(0, self.var.dtype)
 
-    def converted(self, out: IRBuilder, value: Value) -> Expr:
-        """A term or an initial value, in the type that the part is kept in."""
+    def convert(self, out: IRBuilder, value: Value) -> Expr:
+        """A term or an initial value, in the type of `var`. It counts towards `next_guess`."""
         term = scalar(out, value)
         self.terms.append(term)
         if self.is_declared or common_type([term, Number(self.var)])[0].kind == self.dtype.kind:
@@ -101,7 +99,8 @@ class AccumulatorLeaf:
         # Either a mix of signs, or an attempt that will be dropped.
         return build.cast(number(out, term).expr, self.var.dtype)
 
-    def wanted_type(self) -> Guess:
+    def next_guess(self) -> Guess:
+        """The type that holds all the terms of this attempt."""
         if self.is_declared or not self.terms:
             return self.guess
         dtype, weak = common_type(self.terms)
@@ -118,22 +117,25 @@ class AccumulatorLeaf:
 class Fields:
     """The shape of an accumulator that is a struct or, with no names, a tuple."""
 
-    items: tuple[Fields | AccumulatorLeaf, ...]
+    items: tuple[Shape, ...]
     names: tuple[str, ...] = ()
     is_struct: bool = False
     cls: PythonObject | None = None
     make: Callable[[Sequence[Any]], Any] = tuple  # the Python result, from its items
 
 
-def parts_of(shape: Fields | AccumulatorLeaf) -> Iterator[AccumulatorLeaf]:
+Shape = Fields | AccumulatorLeaf
+
+
+def leaves_of(shape: Shape) -> Iterator[AccumulatorLeaf]:
     if isinstance(shape, AccumulatorLeaf):
         yield shape
     else:
         for item in shape.items:
-            yield from parts_of(item)
+            yield from leaves_of(item)
 
 
-def as_value(shape: Fields | AccumulatorLeaf, leaf: Callable[[AccumulatorLeaf], Number]) -> Value:
+def as_value(shape: Shape, leaf: Callable[[AccumulatorLeaf], Number]) -> Value:
     if isinstance(shape, AccumulatorLeaf):
         return leaf(shape)
     items = tuple(as_value(item, leaf) for item in shape.items)
@@ -142,10 +144,10 @@ def as_value(shape: Fields | AccumulatorLeaf, leaf: Callable[[AccumulatorLeaf], 
     return TupleValue(items, shape.names)
 
 
-def paired(
-    out: IRBuilder, shape: Fields | AccumulatorLeaf, value: Value
+def _match_leaves(
+    out: IRBuilder, shape: Shape, value: Value
 ) -> Iterator[tuple[AccumulatorLeaf, Value]]:
-    """Each part with its share of `value`."""
+    """Each leaf of `shape`, with the corresponding part of `value`."""
     if isinstance(shape, AccumulatorLeaf):
         yield shape, value
         return
@@ -158,25 +160,24 @@ def paired(
             "Give it a value of the identity's shape.",
         )
     for pair in zip(shape.items, items, strict=True):
-        yield from paired(out, *pair)
+        yield from _match_leaves(out, *pair)
 
 
 @dataclass
 class Accumulation:
-    """With `updates`, its one part changes only through those. Without, the workunit is free."""
+    """One accumulator. With `updates`, only those change it. Without, any assignment may."""
 
     name: str
-    shape: Fields | AccumulatorLeaf
-    updates: ReductionUpdates | None
-    may_read: bool
+    shape: Shape
+    join: Callable[[Accumulation, IRBuilder], None]  # emits `var = combine(var, other)`
+    updates: ReductionUpdates | None = None
+    may_read: bool = True
     is_logical: bool = False
-    # Puts the combination of two values of `shape` into the first.
-    join: Callable[[Accumulation, IRBuilder, Value], None] | None = None
     keeps_order: bool = False
 
     @property
-    def parts(self) -> list[AccumulatorLeaf]:
-        return list(parts_of(self.shape))
+    def leaves(self) -> list[AccumulatorLeaf]:
+        return list(leaves_of(self.shape))
 
     def read(self, out: IRBuilder) -> Value:
         self._require_order(out)
@@ -185,23 +186,21 @@ class Accumulation:
         return self.result(out)
 
     def result(self, out: IRBuilder) -> Value:
-        """A copy of its value."""
+        """A copy of the accumulator's present value."""
         return as_value(
-            self.shape, lambda part: Number(out.variable(part.name, part.value), part.weak)
+            self.shape, lambda leaf: Number(out.variable(leaf.name, leaf.value), leaf.weak)
         )
 
     def _in_place(self, out: IRBuilder, shape: Fields) -> Struct:
         fields: dict[str, Value] = {}
         for name, item in zip(shape.names, shape.items, strict=True):
-            is_struct = isinstance(item, Fields) and item.is_struct
-            fields[name] = (
-                self._in_place(out, item)
-                if isinstance(item, Fields) and is_struct
-                else as_value(item, lambda part: Number(part.var, part.weak))
-            )
-        by_variable = {part.var: part for part in parts_of(shape)}
+            if isinstance(item, Fields) and item.is_struct:
+                fields[name] = self._in_place(out, item)
+            else:
+                fields[name] = as_value(item, lambda leaf: Number(leaf.var, leaf.weak))
+        by_variable = {leaf.var: leaf for leaf in leaves_of(shape)}
         return Struct(
-            shape.cls, fields, convert=lambda var, value: by_variable[var].converted(out, value)
+            shape.cls, fields, convert=lambda var, value: by_variable[var].convert(out, value)
         )
 
     def overwrite(self, out: IRBuilder, value: Value) -> None:
@@ -210,39 +209,35 @@ class Accumulation:
 
     def set(self, out: IRBuilder, value: Value) -> None:
         new = [
-            (part, out.variable(part.name, part.converted(out, each)))
-            for part, each in paired(out, self.shape, value)
+            (leaf, out.variable(leaf.name, leaf.convert(out, item)))
+            for leaf, item in _match_leaves(out, self.shape, value)
         ]
-        for part, converted in new:
-            out.emit(*part.assigned(converted))
+        for leaf, converted in new:
+            out.emit(*leaf.assign(converted))
 
     def combine(
         self, out: IRBuilder, value: Value, *, is_subtracted: bool, is_logical: bool
     ) -> None:
-        (part,) = self.parts
-        term, op = (
-            Number(truth(out, value)) if self.is_logical else scalar(out, value),
-            str(part.op),
-        )
+        (leaf,) = self.leaves
+        term = Number(truth(out, value)) if self.is_logical else scalar(out, value)
+        op = str(leaf.op)
         if is_logical and dtype_of(term) is not bool_:
             out.wrong_type(
                 f"`and` and `or` can reduce bools, not {describe(term)}",
                 "Write a comparison, or bool(x).",
             )
         name = "subtract" if is_subtracted else op
-        for primitive, dtype in (name, part.var.dtype), (op, dtype_of(term)):
+        for primitive, dtype in (name, leaf.var.dtype), (op, dtype_of(term)):
             if not PRIMITIVES[primitive].takes(dtype):
                 out.wrong_type(f"{name} cannot reduce {dtype}", "Convert the value first.")
-        expr = part.converted(out, term)
-        is_product = (
-            isinstance(expr, Call) and expr.op.name == "multiply" and expr.dtype.kind == "f"
-        )
-        if part.exponent:
-            out.emit(*scaled_products.multiply(part.var, part.exponent.var, expr))
-        elif out.contract and name == "add" and is_product and isinstance(expr, Call):
-            out.emit(Assign(part.var, build.call("fma", *expr.args, part.var)))
+        expr = leaf.convert(out, term)
+        may_contract = out.contract and name == "add" and expr.dtype.kind == "f"
+        if leaf.exponent:
+            out.emit(*scaled_products.multiply(leaf.var, leaf.exponent.var, expr))
+        elif may_contract and isinstance(expr, Call) and expr.op.name == "multiply":
+            out.emit(Assign(leaf.var, build.call("fma", *expr.args, leaf.var)))
         else:
-            out.emit(Assign(part.var, build.call(name, part.var, expr)))
+            out.emit(Assign(leaf.var, build.call(name, leaf.var, expr)))
 
     def _require_order(self, out: IRBuilder) -> None:
         if not self.may_read:

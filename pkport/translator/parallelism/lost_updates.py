@@ -1,4 +1,4 @@
-"""Refuses a parameter that is treated as an accumulator where it is only an item's own copy."""
+"""Refuses a parameter that is updated like an accumulator, but is only an item's private copy."""
 
 from __future__ import annotations
 
@@ -29,12 +29,12 @@ def _only_sets(statement: ast.stmt, names: frozenset[str]) -> bool:
         case ast.AugAssign(ast.Name(name)):
             return name in names
         case ast.If(_, body, orelse):
-            return all(_only_sets(each, names) for each in (*body, *orelse))
+            return all(_only_sets(inner, names) for inner in (*body, *orelse))
     return False
 
 
 def _outside_calls(statement: ast.stmt) -> set[ast.AST]:
-    """Its nodes, but for those in calls that may have an effect, such as a helper's store."""
+    """The nodes of `statement`, except in calls that may have an effect, such as a helper's."""
     nodes, pending = set[ast.AST](), list[ast.AST]([statement])
     while pending:
         match node := pending.pop():
@@ -49,9 +49,11 @@ def _outside_calls(statement: ast.stmt) -> set[ast.AST]:
 def _unused_updates(function: ast.FunctionDef) -> dict[str, ast.Name]:
     """The parameters that are assigned, and read only to assign such parameters."""
     nodes = list(ast.walk(function))
-    mentions = [each for each in nodes if isinstance(each, ast.Name)]
-    stores = {each.id: each for each in reversed(mentions) if isinstance(each.ctx, ast.Store)}
-    unused = frozenset(each.arg for each in local_names.parameters(function) if each.arg in stores)
+    mentions = [child for child in nodes if isinstance(child, ast.Name)]
+    stores = {
+        mention.id: mention for mention in reversed(mentions) if isinstance(mention.ctx, ast.Store)
+    }
+    unused = frozenset(arg.arg for arg in local_names.parameters(function) if arg.arg in stores)
     while unused:
         idle, pending = set[ast.AST](), list[ast.AST](function.body)
         while pending:
@@ -59,7 +61,11 @@ def _unused_updates(function: ast.FunctionDef) -> dict[str, ast.Name]:
                 idle.update(_outside_calls(node))
             else:
                 pending += ast.iter_child_nodes(node)
-        used = unused & {x.id for x in mentions if x not in idle and isinstance(x.ctx, ast.Load)}
+        used = unused & {
+            mention.id
+            for mention in mentions
+            if mention not in idle and isinstance(mention.ctx, ast.Load)
+        }
         if not used:
             break
         unused -= used
@@ -67,7 +73,7 @@ def _unused_updates(function: ast.FunctionDef) -> dict[str, ast.Name]:
 
 
 def _is_accumulator(frame: Frame, value: Value) -> bool:
-    """Whether it is the copy that reading an accumulator gives."""
+    """Whether `value` is the copy that reading an accumulator gives."""
     match value:
         case Number(Var(name)):
             return frame.accumulation(name) is not None
@@ -75,12 +81,12 @@ def _is_accumulator(frame: Frame, value: Value) -> bool:
 
 
 def _is_augmented(function: ast.FunctionDef, name: str) -> bool:
-    updates = (each for each in ast.walk(function) if isinstance(each, ast.AugAssign))
-    return name in local_names.assigned_names(each.target for each in updates)
+    updates = (node for node in ast.walk(function) if isinstance(node, ast.AugAssign))
+    return name in local_names.assigned_names(update.target for update in updates)
 
 
 def require_used(frame: Frame, name: str, value: Value) -> None:
-    """`value` is the argument. A struct or a list may be changed in place, so it is left alone."""
+    """Refuse a lost assignment to the parameter `name`. A struct or a list may change in place."""
     store = _unused_updates(frame.source.node).get(name)
     if not store or not (is_number(value) or isinstance(value, ArrayRef)):
         return
@@ -100,7 +106,7 @@ def require_used(frame: Frame, name: str, value: Value) -> None:
 def require_no_accumulator(
     frame: Frame, arguments: dict[str, Value], annotations: dict[str, Any]
 ) -> None:
-    """For the `arguments` of a parallel_for, which follow its indexes."""
+    """Refuse a parallel_for whose first argument after the indexes is used as an accumulator."""
     names, function = list(arguments), frame.source.node
     if not names or not is_number(arguments[names[0]]):
         return

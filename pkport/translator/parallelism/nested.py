@@ -1,4 +1,4 @@
-"""Launches inside a team's workunit."""
+"""Translates launches inside a team's workunit, and their ranges."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import dataclasses
 import functools
 from collections.abc import Iterator, Sequence
 from types import MethodType
+from typing import Any
 
 from pkport import _core
 from pkport.dtypes import int64
@@ -27,9 +28,10 @@ from pkport.translator.frame import Frame
 from pkport.translator.language import calls, inlining, statements
 from pkport.translator.language.conversions import as_int64, convert_annotated, dtype_of, scalar
 from pkport.translator.library import randoms
-from pkport.translator.library.registry import translates
+from pkport.translator.library.registry import Handler
 from pkport.translator.parallelism import reductions, teams
 from pkport.translator.parallelism.accumulation import Accumulation, Guess
+from pkport.translator.parallelism.reductions import ReductionRequest
 from pkport.translator.source import local_names
 from pkport.translator.source.decorators import options_of
 from pkport.translator.values import (
@@ -48,11 +50,13 @@ from pkport.translator.values import (
     is_number,
 )
 
+_Function = PythonObject | Closure | StructMethod
+
 
 def _count(frame: Frame, value: Value) -> Expr:
-    """A float truncates, as it does in PyKokkos."""
-    if dtype_of(found := scalar(frame.out, value)).kind == "f":
-        return frame.out.share(convert_annotated(frame.out, found, int64))
+    """A nested range's bound. A float truncates, as it does in PyKokkos."""
+    if dtype_of(bound := scalar(frame.out, value)).kind == "f":
+        return frame.out.share(convert_annotated(frame.out, bound, int64))
     return frame.out.share(as_int64(frame.out, value, "a range's bound"))
 
 
@@ -64,46 +68,34 @@ def _require_team(frame: Frame, team: Value, name: str) -> None:
         )
 
 
-def _line(
+def _range(
     level: Level, frame: Frame, team: Value, first: Value, end: Value | None = None, /
 ) -> Value:
     _require_team(frame, team, "a nested range")
     bounds = (Literal(0), first) if end is None else (first, end)
-    start, stop = (_count(frame, each) for each in bounds)
+    start, stop = (_count(frame, bound) for bound in bounds)
     return NestedRangeValue(level, (Number(start), Number(stop)))
 
 
-translates(hierarchy.TeamThreadRange)(functools.partial(_line, Level.THREAD))
-translates(hierarchy.ThreadVectorRange)(functools.partial(_line, Level.VECTOR))
-
-
-@translates(hierarchy.TeamThreadMDRange)
-def _box(frame: Frame, team: Value, first: Value, /, *others: Value) -> Value:
+def _md_range(frame: Frame, team: Value, first: Value, /, *others: Value) -> Value:
     _require_team(frame, team, "a nested range")
-    extents = (_count(frame, each) for each in (first, *others))
+    extents = (_count(frame, size) for size in (first, *others))
     return NestedRangeValue(
         Level.THREAD, tuple(Number(bound) for extent in extents for bound in (const(0), extent))
     )
 
 
-def _once(is_per_team: bool, frame: Frame, team: Value, /) -> Value:
+def _per(is_per_team: bool, frame: Frame, team: Value, /) -> Value:
     _require_team(frame, team, "PerTeam" if is_per_team else "PerThread")
     return SingleValue(is_per_team)
-
-
-translates(hierarchy.PerTeam)(functools.partial(_once, True))
-translates(hierarchy.PerThread)(functools.partial(_once, False))
 
 
 def _is_first(frame: Frame) -> Expr:
     return build.compare("equal", teams.team_of(frame).own_rank, const(0))
 
 
-@translates(hierarchy.single)
 def _single(frame: Frame, who: Value, function: Value, /) -> Value:
-    if not (
-        isinstance(who, SingleValue) and isinstance(function, PythonObject | Closure | StructMethod)
-    ):
+    if not (isinstance(who, SingleValue) and isinstance(function, _Function)):
         frame.out.wrong_type(
             "single takes pk.PerTeam(team) or pk.PerThread(team), and a function",
             "Write pk.single(pk.PerTeam(team), f).",
@@ -114,20 +106,13 @@ def _single(frame: Frame, who: Value, function: Value, /) -> Value:
             "Move it out of that launch.",
         )
 
-    def run() -> None:
-        calls.call(frame, function, (), {})
-
-    statements.branch(frame, _is_first(frame) if who.is_per_team else build.TRUE, run, lambda: None)
+    test = _is_first(frame) if who.is_per_team else build.TRUE
+    statements.branch(frame, test, lambda: calls.call(frame, function, (), {}))
     return NONE
 
 
 def _reducer(kind: type, frame: Frame, /) -> Value:
     return PythonObject(kind, None, kind.__name__)
-
-
-for _kind in vars(reducers).values():
-    if reductions.is_reducer(_kind) and _kind is not reducers.Reducer:
-        translates(_kind)(functools.partial(_reducer, _kind))
 
 
 def _launch(
@@ -138,30 +123,30 @@ def _launch(
         args = args[1:]
     if (
         len(args) < 2
-        or not isinstance(spread := args[0], NestedRangeValue)
-        or not isinstance(function := args[1], PythonObject | Closure | StructMethod)
+        or not isinstance(nested_range := args[0], NestedRangeValue)
+        or not isinstance(function := args[1], _Function)
     ):
         out.refuse(
             "inside a workunit, a launch takes a nested range and a function",
             "Launch with a TeamPolicy and use pk.TeamThreadRange(team, n), or write a for loop.",
         )
-    if Level.VECTOR in frame.context.levels or spread.level in frame.context.levels:
+    if Level.VECTOR in frame.context.levels or nested_range.level in frame.context.levels:
         out.refuse(
             "only a ThreadVectorRange can be nested in another range, and only in a thread range",
             "Write a for loop.",
         )
-    wishes = []
+    requests = []
     for extra in (*args[2:], *filter(None, [initial_value])):
         if isinstance(extra, PythonObject) and reductions.is_reducer(extra.value):
-            wishes.append(reductions.wish_of(frame, extra))
+            requests.append(reductions.request_for(frame, extra))
         elif is_number(extra):
-            wishes.append(reductions.ReductionRequest(initial=extra))
+            requests.append(ReductionRequest(initial=extra))
         else:
             out.wrong_type(
                 f"expected a reducer or an initial value, not {describe(extra)}",
                 "A nested launch returns its result.",
             )
-    if any(wish.destination for wish in wishes) or (wishes and pattern is Pattern.FOR):
+    if any(request.destination for request in requests) or (requests and pattern is Pattern.FOR):
         out.wrong_type(
             "this nested launch takes no such argument", "Use the value that it returns."
         )
@@ -172,7 +157,7 @@ def _launch(
         drop()
         frame.scope = dict(before)
         with out.into(emitted):
-            return _Launch(frame, pattern, spread, function, wishes, guesses).run()
+            return _NestedLaunch(frame, pattern, nested_range, function, requests, guesses).run()
 
     try:
         return reductions.until_types_settle(attempt)
@@ -180,13 +165,7 @@ def _launch(
         out.extend(emitted)
 
 
-for _pattern, _dispatch in zip(
-    Pattern, (_core.parallel_for, _core.parallel_reduce, _core.parallel_scan), strict=True
-):
-    translates(_dispatch)(functools.partial(_launch, _pattern))
-
-
-def _unbound(frame: Frame, function: Value) -> tuple[PythonObject | Closure, Value | None]:
+def _unbind(frame: Frame, function: Value) -> tuple[PythonObject | Closure, Value | None]:
     """A nested launch's function and, if it is a method, its `self`."""
     receiver: Value | None = None
     if isinstance(function, StructMethod):
@@ -203,131 +182,109 @@ def _unbound(frame: Frame, function: Value) -> tuple[PythonObject | Closure, Val
     )
 
 
-class _Launch:
+class _NestedLaunch:
+    """One attempt at translating a nested launch."""
+
     def __init__(
         self,
         frame: Frame,
         pattern: Pattern,
-        spread: NestedRangeValue,
+        nested_range: NestedRangeValue,
         function: Value,
-        wishes: Sequence[reductions.ReductionRequest],
+        requests: Sequence[ReductionRequest],
         guesses: Iterator[Guess],
     ) -> None:
-        self.frame, self.pattern, self.level = frame, pattern, spread.level
-        self.function, self.receiver = _unbound(frame, function)
+        self.frame, self.pattern, self.level = frame, pattern, nested_range.level
+        self.function, self.receiver = _unbind(frame, function)
         self.team = teams.team_of(frame)
-        bounds = [bound.expr for bound in spread.bounds]
+        bounds = [bound.expr for bound in nested_range.bounds]
         self.axes = list(zip(bounds[::2], bounds[1::2], strict=True))
         inner = inlining.open_frame(frame, self.function)
-        self.names = [each.arg for each in local_names.parameters(inner.source.node)]
+        self.names = [arg.arg for arg in local_names.parameters(inner.source.node)]
         self.receiver_name = self.names.pop(0) if self.receiver and self.names else ""
         totals = self.names[len(self.axes) : len(self.names) - (pattern is Pattern.SCAN)]
         if (
             len(self.names) < len(self.axes)
             or bool(totals) != (pattern is not Pattern.FOR)
-            or len(wishes) not in (0, len(totals))
+            or len(requests) not in (0, len(totals))
         ):
-            roles = ["", ", then the accumulator", ", the accumulator and the final-pass flag"][
-                pattern
-            ]
+            roles = "", ", then the accumulator", ", the accumulator and the final-pass flag"
             frame.out.wrong_type(
-                f"this launch's function must take {len(self.axes)} index(es){roles}",
+                f"this launch's function must take {len(self.axes)} index(es){roles[pattern]}",
                 f"It takes ({', '.join(self.names)}).",
             )
         if inner.source.node.name == "<lambda>":
-            inner.source = dataclasses.replace(
-                inner.source,
-                node=local_names.with_result_in(inner.source.node, local_names.target_for(totals)),
-            )
+            node = local_names.with_result_in(inner.source.node, local_names.target_for(totals))
+            inner.source = dataclasses.replace(inner.source, node=node)
         self.source, self.declared = inner.source, inlining.declared_types(inner)
-        self.wishes = wishes or [reductions.ReductionRequest()] * len(totals)
+        self.requests = requests or [ReductionRequest()] * len(totals)
+        may_read = pattern is Pattern.SCAN
         self.accumulations = [
-            reductions.begin(
-                inner,
-                name,
-                self.declared.get(name),
-                wish,
-                guesses,
-                may_read=pattern is Pattern.SCAN,
-            )
-            for name, wish in zip(totals, self.wishes, strict=True)
+            reductions.begin(inner, name, self.declared.get(name), request, guesses, may_read)
+            for name, request in zip(totals, self.requests, strict=True)
         ]
 
     def run(self) -> tuple[Value, Sequence[Accumulation]]:
         frame, out = self.frame, self.frame.out
-        total = reductions.described(frame, self.accumulations) if self.accumulations else None
+        total = reductions.build_accumulator(frame, self.accumulations)
         # What must happen in order is left to one thread, which then tells the others.
         in_order = self.pattern is Pattern.SCAN or bool(total and total.keeps_order)
         is_shared = self.level is Level.THREAD and not self.team.is_solo
+        is_active = _is_first(frame) if in_order and is_shared else build.TRUE
         if total:
             out.emit(*map(Assign, total.variables, total.identity))
-            is_alone = _is_first(frame) if is_shared else build.TRUE
             if in_order:
-                statements.branch(frame, is_alone, self._start, lambda: None)
+                statements.branch(frame, is_active, self._start)
         frame.context.levels.append(self.level)
         try:
             with randoms.nested_streams(frame) as self.seed_stream:
-                loops = functools.partial(
-                    self._loops, None if in_order else self.level, total, self.axes, []
-                )
-                statements.branch(
-                    frame,
-                    _is_first(frame) if in_order and is_shared else build.TRUE,
-                    loops,
-                    lambda: None,
-                )
+                level = None if in_order else self.level
+                statements.branch(frame, is_active, lambda: self._loops(level, total, []))
         finally:
             frame.context.levels.pop()
         if total is None:
             return NONE, ()
         if is_shared:
-            out.emit(
-                Combine(Level.THREAD, dataclasses.replace(total, join=()) if in_order else total)
-            )
-        if not in_order and any(wish.initial for wish in self.wishes):
-            out.emit(
-                *map(Assign, total.others, total.variables),
-                *map(Assign, total.variables, total.identity),
-            )
+            combined = dataclasses.replace(total, join=()) if in_order else total
+            out.emit(Combine(Level.THREAD, combined))
+        if not in_order and any(request.initial for request in self.requests):
+            out.emit(*map(Assign, total.others, total.variables))
+            out.emit(*map(Assign, total.variables, total.identity))
             self._start()
             out.emit(*total.join)
-        results = tuple(each.result(out) for each in self.accumulations)
+        results = tuple(accumulation.result(out) for accumulation in self.accumulations)
         return TupleValue(results) if len(results) > 1 else results[0], self.accumulations
 
     def _start(self) -> None:
-        for accumulation, wish in zip(self.accumulations, self.wishes, strict=True):
-            if wish.initial:
-                accumulation.set(self.frame.out, wish.initial)
+        for accumulation, request in zip(self.accumulations, self.requests, strict=True):
+            if request.initial:
+                accumulation.set(self.frame.out, request.initial)
 
-    def _loops(
-        self,
-        level: Level | None,
-        total: Accumulator | None,
-        axes: Sequence[tuple[Expr, Expr]],
-        indexes: list[Expr],
-    ) -> None:
+    def _loops(self, level: Level | None, total: Accumulator | None, indexes: list[Expr]) -> None:
+        """Emit the loops over the axes that have no index yet."""
+        frame, axes = self.frame, self.axes[len(indexes) :]
         if not axes:
-            self._item(indexes)
-            return
-        frame, (start, stop) = self.frame, axes[0]
-        counter = Var(self.names[len(indexes)], int64)
-        inner = functools.partial(self._loops, level, total, axes[1:], [*indexes, counter])
+            return self._item(indexes)
+        start, stop = axes[0]
+        counter, extents = Var(self.names[len(indexes)], int64), []
         if len(axes) > 1 and level and not self.team.is_solo:
-            # One loop over the whole box gives every thread a share.
+            # Collapsing the axes into one loop gives every thread a share.
             extents = [frame.out.share(call("max", end, const(0))) for _, end in axes]
             stop = frame.out.share(functools.reduce(lambda a, b: call("multiply", a, b), extents))
-            inner = lambda: self._item(_unravelled(frame, counter, extents))  # type: ignore[assignment]  # noqa: E731
+
+        def inner() -> None:
+            self._loops(level, total, [*indexes, *_unravel(frame, counter, extents)])
 
         def make_loop(body: Body) -> Statement:
             return For(counter, start, stop, const(1), body, level, total if level else None)
 
         with frame.out.at(frame.out.position):
-            frame.scope = statements.repeat(frame, [], inner, make_loop, [])
+            frame.scope = statements.loop_to_fixed_point(frame, [], inner, make_loop, [])
 
     def _item(self, indexes: Sequence[Expr]) -> None:
         inner = inlining.open_frame(self.frame, self.function)
         inner.source = self.source
-        inner.accumulations = {each.name: each for each in self.accumulations}
+        inner.accumulations = {total.name: total for total in self.accumulations}
         self.seed_stream(indexes)
         if self.receiver:
             inner.assign(self.receiver_name, self.receiver)
@@ -342,9 +299,28 @@ class _Launch:
             )
 
 
-def _unravelled(frame: Frame, flat: Expr, extents: Sequence[Expr]) -> list[Expr]:
+def _unravel(frame: Frame, flat: Expr, extents: Sequence[Expr]) -> list[Expr]:
     indexes: list[Expr] = []
     for extent in extents[:0:-1]:
         indexes.insert(0, frame.out.share(call("remainder", flat, extent)))
         flat = frame.out.share(call("floor_divide", flat, extent))
     return [flat, *indexes]
+
+
+# How a call of each of these functions is translated. A reducer's class needs no instance here.
+HANDLERS: dict[Any, Handler] = {
+    hierarchy.TeamThreadRange: functools.partial(_range, Level.THREAD),
+    hierarchy.ThreadVectorRange: functools.partial(_range, Level.VECTOR),
+    hierarchy.TeamThreadMDRange: _md_range,
+    hierarchy.PerTeam: functools.partial(_per, True),
+    hierarchy.PerThread: functools.partial(_per, False),
+    hierarchy.single: _single,
+    _core.parallel_for: functools.partial(_launch, Pattern.FOR),
+    _core.parallel_reduce: functools.partial(_launch, Pattern.REDUCE),
+    _core.parallel_scan: functools.partial(_launch, Pattern.SCAN),
+    **{
+        kind: functools.partial(_reducer, kind)
+        for kind in vars(reducers).values()
+        if reductions.is_reducer(kind) and kind is not reducers.Reducer
+    },
+}

@@ -1,4 +1,4 @@
-"""From a launch's reducers and a workunit's updates to the accumulators of the IR."""
+"""Builds the IR's accumulators from a launch's reducers and a workunit's updates."""
 
 from __future__ import annotations
 
@@ -12,16 +12,16 @@ from typing import Any, TypeVar
 import numpy as np
 
 from pkport import dtypes
-from pkport.dtypes import bool_, int64
+from pkport.dtypes import DType, bool_, int64, uint64
 from pkport.ir import build, reducers
 from pkport.ir.messages import Slot, fault
-from pkport.ir.nodes import Accumulator, Assign, If, Var
+from pkport.ir.nodes import Accumulator, Assign, If
 from pkport.ir.primitives import PRIMITIVES
 from pkport.translator.binding import classes, type_hints
 from pkport.translator.binding.reads import Expect
 from pkport.translator.builder import IRBuilder, close_gaps
 from pkport.translator.frame import Frame
-from pkport.translator.language import indexing
+from pkport.translator.language import calls, indexing
 from pkport.translator.parallelism import updates
 from pkport.translator.parallelism.accumulation import (
     FIRST_GUESS,
@@ -29,6 +29,7 @@ from pkport.translator.parallelism.accumulation import (
     AccumulatorLeaf,
     Fields,
     Guess,
+    Shape,
     as_value,
 )
 from pkport.translator.values import (
@@ -40,7 +41,6 @@ from pkport.translator.values import (
     Scalar,
     Value,
     describe,
-    leaves,
 )
 
 T = TypeVar("T")
@@ -56,8 +56,8 @@ class ReductionRequest:
 
     @property
     def kind(self) -> Any:
-        found = self.reducer and self.reducer.value
-        return found if found is None or isinstance(found, type) else type(found)
+        reducer = self.reducer and self.reducer.value
+        return reducer if reducer is None or isinstance(reducer, type) else type(reducer)
 
 
 def is_reducer(value: object) -> bool:
@@ -66,7 +66,7 @@ def is_reducer(value: object) -> bool:
     )
 
 
-def wish_of(frame: Frame, reducer: PythonObject) -> ReductionRequest:
+def request_for(frame: Frame, reducer: PythonObject) -> ReductionRequest:
     if isinstance(reducer.value, type):
         frame.reads.pin(reducer)
         return ReductionRequest(reducer)
@@ -75,112 +75,103 @@ def wish_of(frame: Frame, reducer: PythonObject) -> ReductionRequest:
 
 
 def until_types_settle(attempt: Callable[[Iterator[Guess]], tuple[T, Sequence[Accumulation]]]) -> T:
-    """An accumulator starts as a Python int, and takes on the type of what goes into it."""
+    """Repeat `attempt` until each accumulator, at first a Python int, has the type of its terms."""
     tried: list[list[Guess]] = [[]]
     while True:
         result, accumulations = attempt(iter(tried[-1]))
-        parts = [part for each in accumulations for part in each.parts]
-        wanted = [part.wanted_type() for part in parts]
-        if wanted == [part.guess for part in parts] or wanted in tried:
+        leaves = [leaf for total in accumulations for leaf in total.leaves]
+        guesses = [leaf.next_guess() for leaf in leaves]
+        if guesses == [leaf.guess for leaf in leaves] or guesses in tried:
             return result
-        tried.append(wanted)
+        tried.append(guesses)
 
 
 def begin(
     frame: Frame,
     name: str,
     annotation: Any,
-    wish: ReductionRequest,
+    request: ReductionRequest,
     guesses: Iterator[Guess],
-    *,
     may_read: bool,
-    any_form: bool = False,
+    in_order: bool = False,
 ) -> Accumulation:
-    """Make `name` an accumulator of `frame`."""
-    out, kind = frame.out, wish.kind
+    """Make `name` an accumulator of `frame`. `in_order` says that the items run one by one."""
+    out, kind, reducer = frame.out, request.kind, request.reducer
     declared = type_hints.scalar_type(annotation)
-    if wish.reducer and not isinstance(wish.reducer.value, type):
-        asked = frame.reads.opaque(wish.reducer, "dtype", Expect.EQUAL).value
+    if reducer and not isinstance(reducer.value, type):
+        asked = frame.reads.opaque(reducer, "dtype", Expect.EQUAL).value
         declared = declared if asked is None else dtypes.as_dtype(asked)
 
-    def part(
-        label: str,
-        op: str | None,
-        start: Scalar | None = None,
-        dtype: dtypes.DType | None = declared,
+    def leaf(
+        label: str, op: str | None, start: Scalar | None = None, dtype: DType | None = declared
     ) -> AccumulatorLeaf:
         guess = next(guesses, FIRST_GUESS)
         return AccumulatorLeaf(label, op, (dtype, False) if dtype else guess, bool(dtype), start)
 
     if kind is None or kind.ops:
-        found = updates.find(frame.source, name, frame.outer_object, any_form=any_form)
-        if kind and found.pure and found.op not in kind.ops:
+        any_form = in_order and bool(request.initial)
+        syntax = updates.find(frame.source, name, frame.outer_object, any_form=any_form)
+        if kind and syntax.pure and syntax.op not in kind.ops:
             out.refuse(
-                f"'{name}' is updated with {found.op}, which pk.{kind.__name__} does not do",
+                f"'{name}' is updated with {syntax.op}, which pk.{kind.__name__} does not do",
                 "Change one or the other.",
             )
-        op = found.op if found.pure or not kind else kind.ops[0]
+        op = syntax.op if syntax.pure or not kind else kind.ops[0]
         is_logical = bool(kind and kind.is_logical)
-        shape: Fields | AccumulatorLeaf = part(name, op, dtype=bool_ if is_logical else declared)
-        made = Accumulation(name, shape, found, may_read, is_logical, _join_by_operators)
+        shape: Shape = leaf(name, op, dtype=bool_ if is_logical else declared)
+        accumulation = Accumulation(name, shape, _join_by_operators, syntax, may_read, is_logical)
     elif issubclass(kind, reducers.MinMax):
-        ends = part("min_val", "min"), part("max_val", "max")
+        ends = leaf("min_val", "min"), leaf("max_val", "max")
         shape = Fields(ends, reducers.MinMaxValue._fields, True, make=reducers.MinMaxValue._make)
-        made = Accumulation(name, shape, None, True, join=_join_by_operators)
+        accumulation = Accumulation(name, shape, _join_by_operators)
     elif issubclass(kind, reducers.MinLoc | reducers.MaxLoc):
-        both = (
-            part("val", "min" if issubclass(kind, reducers.MinLoc) else "max"),
-            part("loc", None, Literal(-1), int64),
-        )
-        shape = Fields(both, reducers.ValLoc._fields, True, make=reducers.ValLoc._make)
-        made = Accumulation(name, shape, None, True, join=_join_located)
+        op = "min" if issubclass(kind, reducers.MinLoc) else "max"
+        pair = leaf("val", op), leaf("loc", None, Literal(-1), int64)
+        shape = Fields(pair, reducers.ValLoc._fields, True, make=reducers.ValLoc._make)
+        accumulation = Accumulation(name, shape, _join_with_location)
     else:
-        if not (wish.reducer and isinstance(wish.reducer.value, reducers.Reducer)):
+        if not (reducer and isinstance(reducer.value, reducers.Reducer)):
             out.wrong_type(
                 f"pk.{kind.__name__} needs its arguments", "Write pk.Reducer(combine, identity)."
             )
-        frame.reads.opaque(wish.reducer, "key", Expect.EQUAL)
-        identity = frame.reads.opaque(wish.reducer, "identity")
-        shape = _shape_of(
-            frame, identity, name, lambda label, start: part(label, None, start, None)
+        frame.reads.opaque(reducer, "key", Expect.EQUAL)
+        identity = frame.reads.opaque(reducer, "identity")
+        shape = _shape_of(frame, identity, name, lambda key, start: leaf(key, None, start, None))
+        join = functools.partial(
+            _join_by_function, frame, frame.reads.attribute(reducer, "combine")
         )
-        combine = frame.reads.attribute(wish.reducer, "combine")
-        made = Accumulation(
-            name,
-            shape,
-            None,
-            True,
-            join=functools.partial(_join_by_function, frame, combine),
-            keeps_order=True,
-        )
-    frame.accumulations[name] = made
-    return made
+        accumulation = Accumulation(name, shape, join, keeps_order=True)
+    frame.accumulations[name] = accumulation
+    return accumulation
 
 
 def _shape_of(
-    frame: Frame, identity: PythonObject, name: str, part: Callable[[str, Scalar], AccumulatorLeaf]
-) -> Fields | AccumulatorLeaf:
+    frame: Frame, identity: PythonObject, name: str, leaf: Callable[[str, Scalar], AccumulatorLeaf]
+) -> Shape:
+    """The shape of a pk.Reducer's accumulator, which is that of its identity."""
     value = identity.value
     if isinstance(value, np.generic):
-        return part(name, Number(build.const(value, dtypes.as_dtype(value.dtype))))
+        return leaf(name, Number(build.const(value, dtypes.as_dtype(value.dtype))))
     if type(value) in dtypes.OF_PYTHON:
-        return part(name, Literal(value))
+        return leaf(name, Literal(value))
     if isinstance(value, tuple):
-        items = (_shape_of(frame, PythonObject(each, None, name), name, part) for each in value)
+        items = (_shape_of(frame, PythonObject(item, None, name), name, leaf) for item in value)
         return Fields(
             tuple(items), getattr(value, "_fields", ()), make=getattr(value, "_make", tuple)
         )
     if not classes.is_classtype(type(value)):
         raise TypeError(f"a Reducer's identity is a number, a tuple or a classtype, not {value!r}")
     annotations, fields = classes.members_of(type(value)).annotations, {}
-    for field, each in vars(value).items():
+    for field, member in vars(value).items():
         dtype = type_hints.scalar_type(annotations.get(field))
         inner = (
-            PythonObject(dtype(each), None, field) if dtype else frame.reads.opaque(identity, field)
+            PythonObject(dtype(member), None, field)
+            if dtype
+            else frame.reads.opaque(identity, field)
         )
-        fields[field] = _shape_of(frame, inner, field, part)
-        if dtype and isinstance(found := fields[field], AccumulatorLeaf):
-            fields[field] = AccumulatorLeaf(field, None, (dtype, False), True, found.start)
+        fields[field] = _shape_of(frame, inner, field, leaf)
+        if dtype and isinstance(field_shape := fields[field], AccumulatorLeaf):
+            fields[field] = AccumulatorLeaf(field, None, (dtype, False), True, field_shape.start)
 
     def make(items: Sequence[Any]) -> Any:
         result = copy.copy(value)
@@ -192,79 +183,65 @@ def _shape_of(
     )
 
 
-def _variables(value: Value) -> list[Var]:
-    return [leaf.expr for leaf in leaves(value) if isinstance(leaf.expr, Var)]
+def _join_by_operators(accumulation: Accumulation, out: IRBuilder) -> None:
+    for leaf in accumulation.leaves:
+        out.emit(*leaf.join())
 
 
-def _join_by_operators(accumulation: Accumulation, out: IRBuilder, other: Value) -> None:
-    for part in accumulation.parts:
-        out.emit(*part.joined())
-
-
-def _join_located(accumulation: Accumulation, out: IRBuilder, other: Value) -> None:
-    (val, loc), (other_val, other_loc) = (
-        (part.var for part in accumulation.parts),
-        _variables(other),
-    )
-    is_better = build.compare(
-        "less" if accumulation.parts[0].op == "min" else "greater", other_val, val
-    )
+def _join_with_location(accumulation: Accumulation, out: IRBuilder) -> None:
+    """The join of MinLoc and MaxLoc. Of equal values, the one with the lower index wins."""
+    val, loc = accumulation.leaves
+    is_better = build.compare("less" if val.op == "min" else "greater", val.other, val.var)
     # As an unsigned number, the -1 of an accumulator that has seen nothing is the highest.
-    is_earlier = build.compare(
-        "less", *(build.cast(each, dtypes.uint64) for each in (other_loc, loc))
-    )
-    wins = build.either(is_better, build.both(build.compare("equal", other_val, val), is_earlier))
-    out.emit(If(wins, (Assign(val, other_val), Assign(loc, other_loc))))
+    is_earlier = build.compare("less", build.cast(loc.other, uint64), build.cast(loc.var, uint64))
+    is_tie = build.compare("equal", val.other, val.var)
+    wins = build.either(is_better, build.both(is_tie, is_earlier))
+    out.emit(If(wins, (Assign(val.var, val.other), Assign(loc.var, loc.other))))
 
 
 def _join_by_function(
-    frame: Frame, combine: Value | None, accumulation: Accumulation, out: IRBuilder, other: Value
+    frame: Frame, combine: Value | None, accumulation: Accumulation, out: IRBuilder
 ) -> None:
-    from pkport.translator.language.calls import call
-
-    own = as_value(
-        accumulation.shape, lambda part: Number(out.variable(part.name, part.var), part.weak)
-    )
-    accumulation.set(out, call(frame, combine or NONE, (own, other), {}))
+    other = as_value(accumulation.shape, lambda leaf: Number(leaf.other, leaf.weak))
+    accumulation.set(out, calls.call(frame, combine or NONE, (accumulation.result(out), other), {}))
 
 
-def described(frame: Frame, accumulations: Sequence[Accumulation]) -> Accumulator:
-    """All of a launch's accumulators as one."""
+def build_accumulator(frame: Frame, accumulations: Sequence[Accumulation]) -> Accumulator | None:
+    """The IR's one Accumulator for all of a launch's accumulators, if it has any."""
+    if not accumulations:
+        return None
     out = frame.out
-    parts = [stored for each in accumulations for part in each.parts for stored in part.stored]
-    for part in parts:
-        if part.op and not PRIMITIVES[part.op].takes(part.var.dtype):
+    leaves = [kept for total in accumulations for leaf in total.leaves for kept in leaf.stored]
+    for leaf in leaves:
+        if leaf.op and not PRIMITIVES[leaf.op].takes(leaf.var.dtype):
             out.wrong_type(
-                f"'{part.name}' holds {part.dtype}, which cannot be reduced by {part.op}",
+                f"'{leaf.name}' holds {leaf.dtype}, which cannot be reduced by {leaf.op}",
                 "Give the accumulator another type, or use a pk.Reducer.",
             )
     with out.into() as join:
-        for each in accumulations:
-            assert each.join
-            each.join(each, out, as_value(each.shape, lambda part: Number(part.other, part.weak)))
+        for accumulation in accumulations:
+            accumulation.join(accumulation, out)
     return Accumulator(
-        variables=tuple(part.var for part in parts),
-        identity=tuple(part.identity(out) for part in parts),
-        others=tuple(part.other for part in parts),
+        variables=tuple(leaf.var for leaf in leaves),
+        identity=tuple(leaf.identity(out) for leaf in leaves),
+        others=tuple(leaf.other for leaf in leaves),
         join=close_gaps(join),
-        results=tuple(part.dtype for part in parts),
-        is_free=any(each.updates is None for each in accumulations),
-        keeps_order=any(each.keeps_order for each in accumulations),
+        results=tuple(leaf.dtype for leaf in leaves),
+        is_free=any(accumulation.updates is None for accumulation in accumulations),
+        keeps_order=any(accumulation.keeps_order for accumulation in accumulations),
         is_single=len(accumulations) == 1,
-        mantissas=tuple(part.var for part in parts if part.exponent),
+        mantissas=tuple(leaf.var for leaf in leaves if leaf.exponent),
     )
 
 
-def unscale(out: IRBuilder, accumulation: Accumulation) -> None:
-    """Leaves each floating-point product's value in its mantissa, which the launch returns."""
-    for part in accumulation.parts:
-        if part.exponent:
-            out.emit(*part.assigned(part.value))
-
-
-def store_result(frame: Frame, accumulation: Accumulation, destination: Value) -> None:
-    """Into a View with one element for each part, or of rank 0."""
-    out, parts = frame.out, accumulation.parts
+def finish(frame: Frame, accumulation: Accumulation, destination: Value | None) -> None:
+    """Emit what runs once after a reduction, such as the store of its result into a View."""
+    out, parts = frame.out, accumulation.leaves
+    for leaf in parts:
+        if leaf.exponent:  # the launch returns the mantissa, so that takes the whole value
+            out.emit(*leaf.assign(leaf.value))
+    if destination is None:
+        return
     if not (isinstance(destination, ArrayRef) and destination.rank <= 1):
         raise TypeError(
             f"a reduction's result goes into a View of rank 0 or 1, not {describe(destination)}"
@@ -283,9 +260,9 @@ def store_result(frame: Frame, accumulation: Accumulation, destination: Value) -
 
 
 def result_shaper(
-    shapes: Sequence[Fields | AccumulatorLeaf],
+    shapes: Sequence[Shape],
 ) -> Callable[[Sequence[Any]], Any] | None:
-    """From the accumulators' numbers to the launch's result; None where that is the one number."""
+    """The function from the accumulators' numbers to the launch's result. None for one number."""
     match shapes:
         case [AccumulatorLeaf(exponent=None)] | []:
             return None
@@ -294,14 +271,14 @@ def result_shaper(
     return functools.partial(_python_result, shapes)
 
 
-def _python_result(shapes: Sequence[Fields | AccumulatorLeaf], numbers: Sequence[Any]) -> Any:
+def _python_result(shapes: Sequence[Shape], numbers: Sequence[Any]) -> Any:
     remaining = iter(numbers)
 
-    def result(shape: Fields | AccumulatorLeaf) -> Any:
+    def result(shape: Shape) -> Any:
         if isinstance(shape, Fields):
             return shape.make([result(item) for item in shape.items])
         number, *_ = (next(remaining) for _ in shape.stored)
         return number
 
-    found = tuple(map(result, shapes))
-    return found if len(found) > 1 else found[0]
+    results = tuple(map(result, shapes))
+    return results if len(results) > 1 else results[0]

@@ -33,12 +33,12 @@ def _barrier(frame: Frame, member: Value, /) -> Value:
 
 
 def _scratch(is_private: bool, frame: Frame, member: Value, level: Value, /) -> Value:
-    found = as_int64(frame.out, level, "a scratch level")
-    if not (isinstance(found, Const) and found.value in (0, 1)):
+    number = as_int64(frame.out, level, "a scratch level")
+    if not (isinstance(number, Const) and number.value in (0, 1)):
         frame.out.refuse(
             "a scratch level is 0 or 1", "Write it as a literal, or pass a pk.Const[int]."
         )
-    return ScratchValue(int(found.value == 1), is_private)
+    return ScratchValue(int(number.value == 1), is_private)
 
 
 METHODS: dict[str, Handler] = {
@@ -53,18 +53,15 @@ METHODS: dict[str, Handler] = {
 }
 
 
-def _rounded_up(size: Expr, multiple: int) -> Expr:
+def _round_up(size: Expr, multiple: int) -> Expr:
     return call("bitwise_and", call("add", size, const(multiple - 1)), const(-multiple))
 
 
 def scratch_view(frame: Frame, kind: hierarchy.ScratchView, args: Sequence[Value]) -> ArrayRef:
-    """Takes the next bytes of a pool: the team's bytes, then each thread's."""
-    out, known = frame.out, frame.context.scratch
-    if (
-        not args
-        or not isinstance(memory := args[0], ScratchValue)
-        or len(args) not in (1, 1 + kind.rank)
-    ):
+    """Allocate the next bytes of a scratch level, which holds the team's and then each thread's."""
+    out, scratch = frame.out, frame.context.scratch
+    memory = args[0] if args else None
+    if not isinstance(memory, ScratchValue) or len(args) not in (1, 1 + kind.rank):
         out.wrong_type(
             f"ScratchView{kind.rank}D takes scratch memory and {kind.rank} extent(s), not "
             f"{', '.join(map(describe, args)) or 'nothing'}",
@@ -81,30 +78,29 @@ def scratch_view(frame: Frame, kind: hierarchy.ScratchView, args: Sequence[Value
             f"scratch holds numbers, not {kind.element!r:.60}", "Name a dtype, such as pk.float64."
         )
     team, level = team_of(frame), memory.level
-    extents = [out.share(as_int64(out, each, "an extent")) for each in args[1:]] or [
-        const(0)
-    ] * kind.rank
+    extents = [out.share(as_int64(out, arg, "an extent")) for arg in args[1:]]
+    extents = extents or [const(0)] * kind.rank
 
-    if memory not in known:
-        known[memory] = Var("scratch_used", int64)
+    if memory not in scratch:
+        scratch[memory] = Var("scratch_used", int64)
         with out.into(frame.context.preamble):
-            out.emit(Assign(known[memory], const(0)))  # type: ignore[arg-type]
-    used = known[memory]
-    array = known.setdefault(
+            out.emit(Assign(scratch[memory], const(0)))  # type: ignore[arg-type]
+    used = scratch[memory]
+    array = scratch.setdefault(
         (level, dtype), Array(f"scratch{level}_{dtype}", dtype, 1, 0, Storage.SCRATCH, level=level)
     )
     assert isinstance(used, Var) and isinstance(array, Array)
     of_team, of_thread = team.reserved[2 * level : 2 * level + 2]
     reserved = of_thread if memory.is_private else of_team
-    start = out.variable("start", _rounded_up(used, dtype.itemsize))
+    start = out.variable("start", _round_up(used, dtype.itemsize))
 
     # In floats, so that no product of extents can wrap around and seem small.
-    wanted: Expr = const(dtype.itemsize, float64)
+    size: Expr = const(dtype.itemsize, float64)
     for extent in extents:
         message = fault(ValueError, "a scratch View cannot have the negative extent ", Slot())
         out.check(compare("greater_equal", extent, const(0)), message, extent)
-        wanted = call("multiply", wanted, build.cast(extent, wanted.dtype))
-    end = out.variable("end", call("add", wanted, build.cast(start, wanted.dtype)))
+        size = call("multiply", size, build.cast(extent, size.dtype))
+    end = out.variable("end", call("add", size, build.cast(start, size.dtype)))
     whose = "PerThread" if memory.is_private else "PerTeam"
     message = fault(
         MemoryError,
@@ -120,9 +116,7 @@ def scratch_view(frame: Frame, kind: hierarchy.ScratchView, args: Sequence[Value
     first: Expr = start
     if memory.is_private:
         alignment = hierarchy.SCRATCH_ALIGNMENT
-        own = call("multiply", team.own_rank, _rounded_up(of_thread, alignment))
-        first = call("add", call("add", _rounded_up(of_team, alignment), own), start)
-    offset = out.variable(
-        "offset", call("shift_down", first, const(dtype.itemsize.bit_length() - 1))
-    )
-    return ArrayRef.dense(array, "", offset, extents)
+        thread_start = call("multiply", team.own_rank, _round_up(of_thread, alignment))
+        first = call("add", call("add", _round_up(of_team, alignment), thread_start), start)
+    offset = call("shift_down", first, const(dtype.itemsize.bit_length() - 1))
+    return ArrayRef.dense(array, "", out.variable("offset", offset), extents)

@@ -1,4 +1,4 @@
-"""Reads off a workunit's syntax which operator updates its accumulator."""
+"""Recognises, in a workunit's syntax, which operator updates its accumulator."""
 
 from __future__ import annotations
 
@@ -60,14 +60,14 @@ class ReductionUpdates:
 def find(
     source: FunctionSource, name: str, resolve: Resolver, *, any_form: bool
 ) -> ReductionUpdates:
-    """`any_form` allows updates that have no identity, which then need none."""
-    found = ReductionUpdates()
+    """The updates of the accumulator `name`. `any_form` also allows those that fit no reduction."""
+    updates = ReductionUpdates()
     matcher = _Matcher(name, resolve)
     ops: list[tuple[str | None, ast.stmt | ast.expr]] = []
 
-    def visit(node: ast.AST, explained: ast.AST | None = None) -> None:
+    def visit(node: ast.AST) -> None:
         if isinstance(node, ast.stmt) and (update := matcher.statement(node)):
-            found.pure[node] = update
+            updates.pure[node] = update
             ops.append((update.op, node))
         elif isinstance(node, ast.If) and (guarded := matcher.guarded(node)):
             ops.append((guarded[0].op, node))
@@ -75,9 +75,7 @@ def find(
                 if child is not guarded[1]:
                     visit(child)
         elif isinstance(node, ast.FunctionDef | ast.Lambda) and node is not source.node:
-            if isinstance(node, ast.FunctionDef) and name not in local_names.locals_of(
-                node
-            ) - local_names.only_updated(node):
+            if isinstance(node, ast.FunctionDef) and not _shadows(node, name):
                 for child in node.body:
                     visit(child)
         elif isinstance(node, ast.Name):
@@ -96,9 +94,9 @@ def find(
                 source.position(node), f"this update of '{name}' {problem}", _FORMS.format(name)
             )
     if len({op for op, _ in ops}) > 1:
-        found.pure.clear()
-    found.op = ops[0][0] or "add" if ops else "add"
-    return found
+        updates.pure.clear()
+    updates.op = ops[0][0] or "add" if ops else "add"
+    return updates
 
 
 def is_update(value: ast.expr, name: str, resolve: Resolver) -> bool:
@@ -107,7 +105,11 @@ def is_update(value: ast.expr, name: str, resolve: Resolver) -> bool:
     return _Matcher(name, resolve).statement(assignment) is not None
 
 
-def _joined(op: ast.boolop, operands: list[ast.expr], whole: ast.expr) -> ast.expr:
+def _shadows(function: ast.FunctionDef, name: str) -> bool:
+    return name in local_names.locals_of(function) - local_names.only_updated(function)
+
+
+def _bool_op(op: ast.boolop, operands: list[ast.expr], whole: ast.expr) -> ast.expr:
     return ast.copy_location(ast.BoolOp(op, operands), whole) if operands[1:] else operands[0]
 
 
@@ -118,36 +120,38 @@ class _Matcher:
 
     def statement(self, node: ast.stmt) -> ReductionUpdate | None:
         match node:
-            case ast.AugAssign(target, op, value) if self._is_it(target) and type(op) in _CHAINS:
+            case ast.AugAssign(target, op, value) if (
+                self._is_accumulator(target) and type(op) in _CHAINS
+            ):
                 return ReductionUpdate(_CHAINS[type(op)], [Term(value, isinstance(op, ast.Sub))])
-            case ast.Assign([target], value) if self._is_it(target):
+            case ast.Assign([target], value) if self._is_accumulator(target):
                 return self._expression(value)
             case ast.If(body=[_], orelse=[]) if guarded := self.guarded(node):
                 return guarded[0]
         return None
 
     def guarded(self, node: ast.If) -> tuple[ReductionUpdate, ast.stmt] | None:
-        """`if x < acc:` with `acc = x` in its body."""
+        """The update of `if x < acc:` with `acc = x` in its body, and that assignment."""
         test, guard = node.test, None
         if isinstance(test, ast.BoolOp) and isinstance(test.op, ast.And):
             *others, test = test.values
-            guard = _joined(ast.And(), others, node.test)
+            guard = _bool_op(ast.And(), others, node.test)
         for statement in node.body:
             match statement:
-                case ast.Assign([target], value) if self._is_it(target):
-                    if op := self._chosen_by(test, value):
+                case ast.Assign([target], value) if self._is_accumulator(target):
+                    if op := self._selection_op(test, value):
                         return ReductionUpdate(op, [Term(value)], guard=guard), statement
         return None
 
-    def _is_it(self, node: ast.expr) -> bool:
+    def _is_accumulator(self, node: ast.expr) -> bool:
         return isinstance(node, ast.Name) and node.id == self.name
 
-    def _chosen_by(self, test: ast.expr, value: ast.expr) -> str | None:
-        """The operator of taking `value` when `test` holds."""
+    def _selection_op(self, test: ast.expr, value: ast.expr) -> str | None:
+        """The operator, min or max, that takes `value` exactly when `test` holds."""
         match test:
             case ast.Compare(left, [ast.Lt() | ast.LtE() | ast.Gt() | ast.GtE() as op], [right]):
-                for other, own, less in (left, right, "min"), (right, left, "max"):
-                    if self._is_it(own) and ast.dump(other) == ast.dump(value):
+                for other, total, less in (left, right, "min"), (right, left, "max"):
+                    if self._is_accumulator(total) and ast.dump(other) == ast.dump(value):
                         greater = "max" if less == "min" else "min"
                         return less if isinstance(op, ast.Lt | ast.LtE) else greater
         return None
@@ -155,44 +159,44 @@ class _Matcher:
     def _expression(self, node: ast.expr) -> ReductionUpdate | None:
         match node:
             case ast.BinOp(op=op) if type(op) in _CHAINS:
-                return self._without_it(_CHAINS[type(op)], self._chain(node, _CHAINS[type(op)]))
+                return self._other_terms(_CHAINS[type(op)], self._chain(node, _CHAINS[type(op)]))
             case ast.BoolOp(op, values):
                 name = "bitwise_and" if isinstance(op, ast.And) else "bitwise_or"
-                others = [value for value in values if not self._is_it(value)]
+                others = [value for value in values if not self._is_accumulator(value)]
                 if len(others) == len(values) - 1:
-                    return ReductionUpdate(name, [Term(_joined(op, others, node))], is_logical=True)
+                    return ReductionUpdate(
+                        name, [Term(_bool_op(op, others, node))], is_logical=True
+                    )
             case ast.Call(function, args, []) if chosen := self._function(function):
-                return self._without_it(chosen, [Term(arg) for arg in args])
-            case ast.IfExp(test, value, own) if self._is_it(own):
-                if chosen := self._chosen_by(test, value):
+                return self._other_terms(chosen, [Term(arg) for arg in args])
+            case ast.IfExp(test, value, total) if self._is_accumulator(total):
+                if chosen := self._selection_op(test, value):
                     return ReductionUpdate(chosen, [Term(value)])
-            case ast.IfExp(test, own, value) if self._is_it(own):
-                if chosen := self._chosen_by(test, value):
+            case ast.IfExp(test, total, value) if self._is_accumulator(total):
+                if chosen := self._selection_op(test, value):
                     return ReductionUpdate("max" if chosen == "min" else "min", [Term(value)])
         return None
 
     def _function(self, node: ast.expr) -> str | None:
         with contextlib.suppress(LookupError):
             function = self.resolve(node)
-            return next((op for known, op in _FUNCTIONS if known is function), None)
+            return next((op for candidate, op in _FUNCTIONS if candidate is function), None)
         return {"fmin": "min", "fmax": "max"}.get(getattr(node, "id", ""))
 
     def _chain(self, node: ast.expr, op: str) -> list[Term]:
         """`acc + x - y` as its terms. Parts that do not hold the accumulator stay whole."""
         terms: list[Term] = []
         while isinstance(node, ast.BinOp) and _CHAINS.get(type(node.op)) == op:
-            if self._is_it(node.right):
-                return [
-                    Term(node.left),
-                    Term(node.right, isinstance(node.op, ast.Sub)),
-                    *terms[::-1],
-                ]
             terms.append(Term(node.right, isinstance(node.op, ast.Sub)))
+            is_last = self._is_accumulator(node.right)
             node = node.left
+            if is_last:
+                break
         return [Term(node), *terms[::-1]]
 
-    def _without_it(self, op: str, terms: list[Term]) -> ReductionUpdate | None:
-        own = [term for term in terms if self._is_it(term.node)]
-        if len(own) != 1 or own[0].is_subtracted or len(terms) < 2:
+    def _other_terms(self, op: str, terms: list[Term]) -> ReductionUpdate | None:
+        """The update by the other terms, if the accumulator occurs once and is not subtracted."""
+        totals = [term for term in terms if self._is_accumulator(term.node)]
+        if len(totals) != 1 or totals[0].is_subtracted or len(terms) < 2:
             return None
-        return ReductionUpdate(op, [term for term in terms if term is not own[0]])
+        return ReductionUpdate(op, [term for term in terms if term is not totals[0]])

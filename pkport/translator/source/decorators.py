@@ -27,7 +27,7 @@ _options = functools.cache(Options)
 
 
 def options_of(function: object) -> Options | None:
-    """A lambda needs no mark."""
+    """The options of a marked function, or of a lambda, which needs no mark. Else None."""
     if not isinstance(function, FunctionType):
         return None
     return getattr(
@@ -45,13 +45,13 @@ class ViewTypeInfo:
 
 
 def atomic_names(info: Mapping[str, Any]) -> frozenset[str]:
-    for name, each in info.items():
-        if not isinstance(each, ViewTypeInfo):
+    for name, entry in info.items():
+        if not isinstance(entry, ViewTypeInfo):
             raise TypeError(
-                f"'{name}' is no option of this decorator, and {each!r} is no ViewTypeInfo"
+                f"'{name}' is no option of this decorator, and {entry!r} is no ViewTypeInfo"
             )
     return frozenset(
-        name for name, each in info.items() if getattr(each.trait, "name", "") == "Atomic"
+        name for name, entry in info.items() if getattr(entry.trait, "name", "") == "Atomic"
     )
 
 

@@ -1,4 +1,4 @@
-"""The source of what IPython runs under a magic such as %%time, which it files nowhere."""
+"""Finds the source of what IPython runs under a magic such as %%time, which linecache lacks."""
 
 from __future__ import annotations
 
@@ -26,12 +26,12 @@ def _lines(shell: Any, text: str) -> list[str]:
 
 
 def _holds(outer: CodeType, code: CodeType) -> bool:
-    inner = (each for each in outer.co_consts if isinstance(each, CodeType))
-    return any(each is code or _holds(each, code) for each in inner)
+    inner = (constant for constant in outer.co_consts if isinstance(constant, CodeType))
+    return any(child is code or _holds(child, code) for child in inner)
 
 
 def running(code: CodeType) -> list[str]:
-    """The lines of the magic that is now running the text which `code` is a part of, if one is."""
+    """The lines of the magic that is now running the text that defines `code`, if there is one."""
     frame, is_inside = inspect.currentframe() if (shell := _shell(code)) else None, False
     while frame:
         if name := _TEXTS.get(frame.f_code.co_name):

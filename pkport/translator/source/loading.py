@@ -1,6 +1,7 @@
 """Finds a function's syntax tree, and makes sure that it is the code that Python loaded."""
 
 from __future__ import annotations
+import __future__
 
 import ast
 import bisect
@@ -51,13 +52,13 @@ def remember(function: FunctionType) -> None:
         return setattr(function, _SNAPSHOT, lines)
     lines = linecache.getlines(file, function.__globals__)
     setattr(function, _SNAPSHOT, lines)
-    older = [each for each in _snapshots.get(file, []) if each is not lines]
+    older = [snapshot for snapshot in _snapshots.get(file, []) if snapshot is not lines]
     _snapshots[file] = [lines, *older[:7]]
 
 
-def attach(function: FunctionType, found: FunctionSource) -> None:
-    """For a function that was compiled from a tree, and not from its file."""
-    setattr(function, _ATTACHED, found)
+def attach(function: FunctionType, source: FunctionSource) -> None:
+    """Give `find` the source of a function that was compiled from a tree, and not from a file."""
+    setattr(function, _ATTACHED, source)
 
 
 @deep_trees()
@@ -71,16 +72,16 @@ def find(function: FunctionType) -> FunctionSource:
     # No decorator has seen a lambda.
     candidates.append(linecache.getlines(code.co_filename, function.__globals__))
     for lines in candidates:
-        if found := _definition(code, lines):
-            return found
-    if found := _under_magic(code):
-        return found
+        if source := _definition(code, lines):
+            return source
+    if source := _under_magic(code):
+        return source
     # A reloader, such as IPython's, gives a function new code that it compiles out of context.
     for file in dict.fromkeys((code.co_filename, function.__globals__.get("__file__") or "")):
         linecache.checkcache(file)
         candidates.append(lines := linecache.getlines(file, function.__globals__))
-        if found := _moved_definition(code, file, lines):
-            return found
+        if source := _moved_definition(code, file, lines):
+            return source
     # Python 3.13 files the text of `python -c` under the name that `exec` gives all its code.
     if any(candidates[:-1]) and code.co_filename != "<string>":
         raise TranslationError(
@@ -95,18 +96,18 @@ def find(function: FunctionType) -> FunctionSource:
 
 def _under_magic(code: CodeType) -> FunctionSource | None:
     running = ipython.running(code)
-    found = {
-        ast.dump(each.node): each
+    versions = {
+        ast.dump(source.node): source
         for lines in ([running] if running else ipython.earlier(code))
-        if (each := _definition(code, lines))
+        if (source := _definition(code, lines))
     }
     # Annotations leave no trace in bytecode.
-    if len(found) > 1:
+    if len(versions) > 1:
         raise TranslationError(
-            f"cells that ran under a magic such as %%time hold {len(found)} versions of "
+            f"cells that ran under a magic such as %%time hold {len(versions)} versions of "
             f"{_title(code)}, and pkport cannot tell which this is. Run its cell without the magic."
         )
-    return next(iter(found.values()), None)
+    return next(iter(versions.values()), None)
 
 
 def _title(code: CodeType) -> str:
@@ -115,46 +116,51 @@ def _title(code: CodeType) -> str:
 
 @functools.lru_cache(maxsize=16)
 def _definitions(text: str, of_lambdas: bool) -> dict[tuple[str, int], list[ast.FunctionDef]]:
+    """The functions in `text`, by their names and first lines."""
     try:
         with warnings.catch_warnings(action="ignore"):
             pending: list[ast.AST] = [ast.parse(text)]
     except (SyntaxError, ValueError):
         return {}
-    found: dict[tuple[str, int], list[ast.FunctionDef]] = {}
+    definitions: dict[tuple[str, int], list[ast.FunctionDef]] = {}
     while pending:
         node = pending.pop()
         if isinstance(node, ast.FunctionDef):
             first = node.decorator_list[0] if node.decorator_list else node
-            found[node.name, first.lineno] = [node]
+            definitions[node.name, first.lineno] = [node]
         elif isinstance(node, ast.Lambda):
-            found.setdefault(("<lambda>", node.lineno), []).append(local_names.as_definition(node))
+            definitions.setdefault(("<lambda>", node.lineno), []).append(
+                local_names.as_definition(node)
+            )
         children = ast.iter_child_nodes(node)
         pending += (child for child in children if of_lambdas or not isinstance(child, ast.expr))
-    return found
+    return definitions
 
 
 def _definition(code: CodeType, lines: list[str]) -> FunctionSource | None:
     definitions = _definitions("".join(lines), code.co_name == "<lambda>")
     nodes = definitions.get((code.co_name, code.co_firstlineno), [])
-    found = (FunctionSource(node, code.co_filename, lines) for node in nodes)
-    return next((each for each in found if _compiles_to(each, code)), None)
+    sources = (FunctionSource(node, code.co_filename, lines) for node in nodes)
+    return next((source for source in sources if _compiles_to(source, code)), None)
 
 
 def _moved_definition(code: CodeType, file: str, lines: list[str]) -> FunctionSource | None:
-    """The one definition of this name that does the same, wherever it stands."""
+    """The definition of this name that compiles to `code` at any line, if there is just one."""
     definitions = _definitions("".join(lines), code.co_name == "<lambda>").items()
     nodes = [node for (name, _), group in definitions if name == code.co_name for node in group]
     # Local annotations leave no trace in bytecode, so they might have been edited unnoticed.
     is_reloaded = code.co_firstlineno == 1 or not any(
-        isinstance(each, ast.AnnAssign) for node in nodes for each in ast.walk(node)
+        isinstance(child, ast.AnnAssign) for node in nodes for child in ast.walk(node)
     )
     sources = (FunctionSource(node, file, lines) for node in nodes)
-    found = [each for each in sources if is_reloaded and _compiles_to(each, code, anywhere=True)]
-    return found[0] if len(found) == 1 else None
+    matches = [
+        source for source in sources if is_reloaded and _compiles_to(source, code, anywhere=True)
+    ]
+    return matches[0] if len(matches) == 1 else None
 
 
-def _compiles_to(found: FunctionSource, code: CodeType, *, anywhere: bool = False) -> bool:
-    limits.check_syntax(node := found.node, found.position)
+def _compiles_to(source: FunctionSource, code: CodeType, *, anywhere: bool = False) -> bool:
+    limits.check_syntax(node := source.node, source.position)
     try:
         compiled = compile_like(node, code)
     except SyntaxError:
@@ -162,20 +168,20 @@ def _compiles_to(found: FunctionSource, code: CodeType, *, anywhere: bool = Fals
     ignored: set[int | None] = set()
     if any(name.startswith("@py") for name in code.co_names + code.co_varnames):
         # pytest has rewritten the assert statements.
-        for each in ast.walk(node):
-            if isinstance(each, ast.Assert):
-                ignored.update(range(each.lineno, (each.end_lineno or each.lineno) + 1))
+        for child in ast.walk(node):
+            if isinstance(child, ast.Assert):
+                ignored.update(range(child.lineno, (child.end_lineno or child.lineno) + 1))
     if anywhere:
-        return _actions(compiled) == _actions(code)
+        return _unplaced_instructions(compiled) == _unplaced_instructions(code)
     return _fingerprint(compiled, ignored) == _fingerprint(code, ignored)
 
 
-def _actions(code: CodeType) -> list[Any]:
+def _unplaced_instructions(code: CodeType) -> list[Any]:
     """The instructions and their jumps, without their places in the source."""
     steps = [step for step in dis.get_instructions(code) if step.opname not in _INCIDENTAL]
     offsets = [step.offset for step in steps]
     return [
-        _actions(step.argval)
+        _unplaced_instructions(step.argval)
         if isinstance(step.argval, CodeType)
         else (
             step.opname.replace("LOAD_METHOD", "LOAD_ATTR"),
@@ -196,33 +202,30 @@ def compile_like(node: ast.FunctionDef, code: CodeType, extra: tuple[str, ...] =
     # Without this, a method's body would see its own class as a free variable.
     shadowed = [] if holder.name in code.co_freevars else [ast.Global([holder.name])]
     outer.body[0].body = [*shadowed, holder]
+    flags = code.co_flags & __future__.annotations.compiler_flag
     with deep_trees(), warnings.catch_warnings(action="ignore"):
         try:
             tree = ast.fix_missing_locations(outer)
-            module = compile(tree, code.co_filename, "exec", _flags(code), True)
+            module = compile(tree, code.co_filename, "exec", flags, True)
         except RecursionError:
             raise TranslationError(
                 f"{_title(code)} is nested too deeply to translate. Split its longest expression."
             ) from None
     generic = ["type parameters"] * bool(getattr(node, "type_params", ()))
     for _ in "outer", "class", *generic, "function":
-        module = [each for each in module.co_consts if isinstance(each, CodeType)][-1]
+        module = [constant for constant in module.co_consts if isinstance(constant, CodeType)][-1]
     assert isinstance(module, CodeType)
     return module
 
 
-def _flags(code: CodeType) -> int:
-    import __future__
-
-    return code.co_flags & __future__.annotations.compiler_flag
-
-
 def _fingerprint(code: CodeType, ignored: set[int | None]) -> tuple[Any, ...]:
-    return code.co_varnames[: code.co_argcount + code.co_kwonlyargcount], *_steps(code, ignored)
+    return code.co_varnames[: code.co_argcount + code.co_kwonlyargcount], *_instructions(
+        code, ignored
+    )
 
 
-def _steps(code: CodeType, ignored: set[int | None]) -> Iterator[tuple[Any, ...]]:
-    """What the bytecode does and where, less the choices that depend on the surrounding module."""
+def _instructions(code: CodeType, ignored: set[int | None]) -> Iterator[tuple[Any, ...]]:
+    """What the bytecode does and where, without what depends on the surrounding module."""
     for step in dis.get_instructions(code):
         where = step.positions
         name = step.opname.replace("LOAD_METHOD", "LOAD_ATTR").removesuffix("_CHECK")
@@ -232,9 +235,8 @@ def _steps(code: CodeType, ignored: set[int | None]) -> Iterator[tuple[Any, ...]
         if name in _INCIDENTAL or (not code.co_flags & inspect.CO_NEWLOCALS and "CONST" in name):
             continue
         if name.startswith("RETURN") and code.co_name == "<lambda>":
-            yield from [(repr(step.argval),)] * (
-                name == "RETURN_CONST"
-            )  # it has no place of its own
+            if name == "RETURN_CONST":  # a lambda's return has no position of its own
+                yield (repr(step.argval),)
         elif "_FAST" in name:
             # Python 3.13 pairs these up, if the locals' numbers are small enough.
             names = step.argval if isinstance(step.argval, tuple) else (step.argval,)

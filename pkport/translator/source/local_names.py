@@ -1,4 +1,4 @@
-"""Which names a function's syntax makes its own."""
+"""Finds a function's local names in its syntax, and rewrites a lambda as a `def`."""
 
 from __future__ import annotations
 
@@ -11,59 +11,57 @@ from types import CodeType
 
 def parameters(node: ast.FunctionDef | ast.Lambda) -> list[ast.arg]:
     args = node.args
-    return [
-        *args.posonlyargs,
-        *args.args,
-        *args.kwonlyargs,
-        *filter(None, (args.vararg, args.kwarg)),
-    ]
+    stars = filter(None, (args.vararg, args.kwarg))
+    return [*args.posonlyargs, *args.args, *args.kwonlyargs, *stars]
 
 
 def own_nodes(node: ast.FunctionDef) -> Iterator[ast.AST]:
-    """All of its body, but for the insides of inner functions."""
+    """The nodes of a function's body, except those inside its inner functions."""
     pending: list[ast.AST] = list(node.body)
     while pending:
-        yield (each := pending.pop())
-        if not isinstance(each, ast.FunctionDef | ast.Lambda):
-            pending += ast.iter_child_nodes(each)
+        yield (child := pending.pop())
+        if not isinstance(child, ast.FunctionDef | ast.Lambda):
+            pending += ast.iter_child_nodes(child)
 
 
 def assigned_names(nodes: Iterable[ast.AST]) -> list[str]:
     return [
-        each.name if isinstance(each, ast.FunctionDef) else each.id
-        for each in nodes
-        if isinstance(each, ast.FunctionDef)
-        or (isinstance(each, ast.Name) and isinstance(each.ctx, ast.Store))
+        node.name if isinstance(node, ast.FunctionDef) else node.id
+        for node in nodes
+        if isinstance(node, ast.FunctionDef)
+        or (isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store))
     ]
 
 
 def assigned_in(*nodes: ast.AST) -> list[str]:
-    """At any depth."""
-    return assigned_names(each for node in nodes for each in ast.walk(node))
+    """The names that are assigned anywhere inside `nodes`."""
+    return assigned_names(child for node in nodes for child in ast.walk(node))
 
 
 @functools.lru_cache(maxsize=256)
 def locals_of(node: ast.FunctionDef) -> frozenset[str]:
     outer = {
-        name for each in own_nodes(node) if isinstance(each, ast.Nonlocal) for name in each.names
+        name for child in own_nodes(node) if isinstance(child, ast.Nonlocal) for name in child.names
     }
-    own = set(assigned_names(own_nodes(node))) - outer
-    return frozenset({each.arg for each in parameters(node)} | own)
+    assigned = set(assigned_names(own_nodes(node))) - outer
+    return frozenset({arg.arg for arg in parameters(node)} | assigned)
 
 
 @functools.lru_cache(maxsize=256)
 def only_updated(node: ast.FunctionDef) -> frozenset[str]:
-    """Names that it assigns only after reading them: Python would always find them unassigned."""
+    """The names that a function assigns only after reading them, which Python would refuse."""
     updated: set[str] = set()
-    fresh = {each.arg for each in parameters(node)}
+    fresh = {arg.arg for arg in parameters(node)}
 
     def visit(statements: Iterable[ast.stmt], earlier: set[str]) -> None:
         for statement in statements:
             if isinstance(statement, ast.FunctionDef):
                 fresh.add(statement.name)
                 continue
-            head = [each for each in ast.iter_child_nodes(statement) if isinstance(each, ast.expr)]
-            read = earlier | _read(head, ast.Lambda)
+            head = [
+                child for child in ast.iter_child_nodes(statement) if isinstance(child, ast.expr)
+            ]
+            read = earlier | _names_read(head, ast.Lambda)
             for name in assigned_in(*head):
                 is_read = name in read or isinstance(statement, ast.AugAssign)
                 is_read &= not isinstance(statement, ast.For)
@@ -72,20 +70,20 @@ def only_updated(node: ast.FunctionDef) -> frozenset[str]:
                     earlier = earlier | {name}
             for body in "body", "orelse":
                 visit(getattr(statement, body, ()), read)
-            earlier = earlier | _read(head, ast.Lambda, ast.BoolOp, ast.IfExp)
+            earlier = earlier | _names_read(head, ast.Lambda, ast.BoolOp, ast.IfExp)
 
     visit(node.body, set())
     return frozenset(updated - fresh)
 
 
-def _read(nodes: Iterable[ast.AST], *skipped: type) -> set[str]:
-    found, pending = set(), list(nodes)
+def _names_read(nodes: Iterable[ast.AST], *skipped: type) -> set[str]:
+    names, pending = set(), list(nodes)
     while pending:
-        if isinstance(each := pending.pop(), ast.Name) and isinstance(each.ctx, ast.Load):
-            found.add(each.id)
-        elif not isinstance(each, skipped):
-            pending += ast.iter_child_nodes(each)
-    return found
+        if isinstance(node := pending.pop(), ast.Name) and isinstance(node.ctx, ast.Load):
+            names.add(node.id)
+        elif not isinstance(node, skipped):
+            pending += ast.iter_child_nodes(node)
+    return names
 
 
 def enclosing_class(code: CodeType) -> str | None:
@@ -121,7 +119,7 @@ def with_result_in(node: ast.FunctionDef, target: ast.expr | None) -> ast.Functi
 
 
 def target_for(accumulators: list[str]) -> ast.expr | None:
-    """Where a reduction's lambda puts its value."""
+    """The assignment target for the value of a reduction's lambda."""
     names: list[ast.expr] = [ast.Name(name, ast.Store()) for name in accumulators]
     return ast.Tuple(names, ast.Store()) if len(names) > 1 else names[0] if names else None
 
