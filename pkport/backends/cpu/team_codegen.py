@@ -1,4 +1,4 @@
-"""A team with barriers, on a CPU: each thread runs to its next barrier, and then the next does.
+"""Prints a team with barriers for a CPU, where its threads take turns from barrier to barrier.
 
 At a barrier a thread saves its live values, and later it goes on by a jump back. Unlike splitting
 loops at barriers, that works in any control flow, and shows exactly when only some threads arrive.
@@ -11,54 +11,45 @@ from collections.abc import Collection, Iterator
 
 from pkport.analysis.variables import temporaries
 from pkport.backends.cpu.loops.teams import kept_across
-from pkport.backends.printer.identifiers import element_type, scalar_type
-from pkport.backends.printer.source import render
-from pkport.backends.printer.statements import MISSED_BARRIER, StatementPrinter
-from pkport.ir import walk
-from pkport.ir.nodes import Array, Barrier, Body, Combine, Lanes, Statement, Team, Var
+from pkport.backends.cpu.statements import CpuStatements
+from pkport.backends.printer.identifiers import scalar_type
+from pkport.backends.printer.statements import MISSED_BARRIER, assigned_in_lanes, indented
+from pkport.ir.nodes import Array, Barrier, Body, Combine, Statement, Team, Var
 
 
-class MemberPrinter(StatementPrinter):
-    """A thread stops at a barrier by saving what it still needs, and goes on by a jump back."""
-
+class MemberPrinter(CpuStatements):
     def members_text(self, body: Body, team: Team, outer: Collection[Var]) -> str:
         self._kept = {
-            meeting: [each for each in kept if each not in outer]
-            for meeting, kept in kept_across(body).items()
+            barrier: [value for value in kept if value not in outer]
+            for barrier, kept in kept_across(body).items()
         }
-        self._numbers = {meeting: number for number, meeting in enumerate(self._kept, 1)}
+        self._numbers = {barrier: number for number, barrier in enumerate(self._kept, 1)}
         self._team = team
         # A jump must not pass over a declaration, so all come first but for those inside lanes.
-        in_lanes = {
-            var
-            for each in walk.statements(body)
-            if isinstance(each, Lanes)
-            for var in walk.assigned(each.body)
-        }
-        declarations = self.declarations(body, outer, temporaries(body) & in_lanes)
-        return render(
+        declarations = self.declarations(body, outer, temporaries(body) & assigned_in_lanes(body))
+        return self.expr.dialect.render(
             "members.cpp.jinja",
             fields=dict.fromkeys(
-                self._field(each) for kept in self._kept.values() for each in kept
+                self._field(value) for kept in self._kept.values() for value in kept
             ),
             rank=self.expr(team.rank),
             size=self.expr(team.size),
             declarations="\n".join(declarations),
             body="\n".join(self._body(body)),
             faults={
-                number: self._report(each, MISSED_BARRIER, ())
-                for each, number in self._numbers.items()
+                number: self._report(barrier, MISSED_BARRIER, ())
+                for barrier, number in self._numbers.items()
             },
         )
 
     def _field(self, kept: Var | Array) -> str:
         if isinstance(kept, Array):
-            return f"{element_type(kept.dtype)} {self.expr.name(kept)}[{kept.size}];"
+            return self._list_declaration(kept)
         return f"{scalar_type(kept.dtype)} {self.expr(kept)};"
 
-    def _moves(self, kept: list[Var | Array], to: str, origin: str) -> Iterator[str]:
-        for name, each in zip(map(self.expr.name, kept), kept, strict=True):
-            if isinstance(each, Array):
+    def _copies(self, kept: list[Var | Array], to: str, origin: str) -> Iterator[str]:
+        for name, value in zip(map(self.expr.name, kept), kept, strict=True):
+            if isinstance(value, Array):
                 yield f"__builtin_memcpy({to}{name}, {origin}{name}, sizeof {name});"
             else:
                 yield f"{to}{name} = {origin}{name};"
@@ -68,19 +59,19 @@ class MemberPrinter(StatementPrinter):
             yield from super()._statement(statement)
             return
         number, kept = self._numbers[statement], self._kept[statement]
-        yield from self._moves(kept, "pk_me.", "")
+        yield from self._copies(kept, "pk_me.", "")
         yield f"pk_me.pk_at = {number};"
         yield "goto pk_next_member;"
         yield f"pk_resume{number}:"
         if isinstance(statement, Combine):
-            yield from self._joined_by_the_first(statement)
-        yield from self._moves(kept, "", "pk_me.")
+            yield from self._combine_in_first_thread(statement)
+        yield from self._copies(kept, "", "pk_me.")
         yield ";"
 
-    def _joined_by_the_first(self, combine: Combine) -> Iterator[str]:
+    def _combine_in_first_thread(self, combine: Combine) -> Iterator[str]:
         total, size = combine.total, self.expr(self._team.size)
         yield f"if ({self.expr(self._team.rank)} == 0) {{"
-        yield from (f"  {line}" for line in self._moves([*total.variables], "", "pk_me."))
+        yield from indented(self._copies([*total.variables], "", "pk_me."))
         yield f"  for (i64 pk_other = 1; pk_other < {size}; ++pk_other) {{"
         for other, var in zip(total.others, total.variables, strict=True):
             yield f"    const auto {self.expr(other)} = pk_members[pk_other].{self.expr(var)};"
@@ -88,7 +79,7 @@ class MemberPrinter(StatementPrinter):
         yield "  }"
         yield f"  for (i64 pk_other = 0; pk_other < {size}; ++pk_other) {{"
         yield from (
-            f"    {line}" for line in self._moves([*total.variables], "pk_members[pk_other].", "")
+            f"    {line}" for line in self._copies([*total.variables], "pk_members[pk_other].", "")
         )
         yield "  }"
         yield "}"

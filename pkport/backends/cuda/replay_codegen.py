@@ -13,9 +13,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pkport.backends.cuda import codegen
+from pkport.backends.cuda.dialect import CUDA_DIALECT
 from pkport.backends.gpu.lower import LoweredGpuKernel
-from pkport.backends.printer import prelude
-from pkport.backends.printer.source import render
+from pkport.backends.printer.dialect import INTEGERS, Prelude
 
 _PUT = 'extern "C" __global__ void pk_put(i64* place, const i64 value) { *place = value; }'
 _NEXT = """\
@@ -26,16 +26,16 @@ extern "C" __global__ void pk_next(const u64 condition, pk_control* run, pk_stat
   cudaGraphSetConditional(condition, pk_goes_on(run, state, site));
 }"""
 # Each step has its own copy of the sections that it uses, since they see its virtual block.
-_STEP_PRELUDE = prelude.Prelude(
+_STEP_PRELUDE = Prelude(
     lambda: (
-        codegen.prelude_text()
+        CUDA_DIALECT.prelude_text()
         + "//: pk_status pk_fault pk_counter pk_virtual_pair\n// These are the whole kernel's.\n"
         + "//: pk_team_vote PK_LEFT_BARRIER\n"
         + "PK_INLINE bool pk_team_vote(bool flag) { return __syncthreads_or(flag); }\n"
         + "#define PK_LEFT_BARRIER 2\n"
     )
 )
-_MEETS = re.compile(r"__syncthreads|__shared__")
+_SYNCHRONISES = re.compile(r"__syncthreads|__shared__")
 _SEES_THE_GRID = re.compile(r"blockIdx|gridDim")
 
 
@@ -50,38 +50,40 @@ class Routine:
 
 
 def put_source() -> str:
-    return f"{prelude.INTEGERS}\n\n{_PUT}\n"
+    return codegen.with_prelude(_PUT)
 
 
 def next_source() -> str:
     """The last kernel in a graph's loop."""
-    return f"{prelude.INTEGERS}\n\n{codegen.PRELUDE.needed_by(_NEXT)}\n\n{_NEXT}\n"
+    return codegen.with_prelude(_NEXT)
 
 
-def own_shared_bytes(plan: LoweredGpuKernel) -> int:
-    """What a routine takes from dynamic shared memory that its kernel would declare itself."""
-    if codegen.skeleton(plan) != "scan":
+def own_shared_bytes(lowered: LoweredGpuKernel) -> int:
+    """The shared memory that a kernel would declare, which its routine takes dynamically."""
+    if codegen.skeleton(lowered) != "scan":
         return 0
-    size = sum(max(var.dtype.itemsize, 8) for var in plan.kernel.totals)
-    return plan.rounds * plan.shape.threads * size
+    size = sum(max(var.dtype.itemsize, 8) for var in lowered.kernel.totals)
+    return lowered.rounds * lowered.shape.threads * size
 
 
 def block_size(routines: Sequence[Routine]) -> int:
-    return max(-(-each.block[0] * each.block[1] // 32) * 32 for each in routines)
+    return max(-(-routine.block[0] * routine.block[1] // 32) * 32 for routine in routines)
 
 
 def persistent_source(routines: Sequence[Routine]) -> str:
-    """It reads the order of the steps, their grids and their arguments from a table."""
-    preludes = [_STEP_PRELUDE.needed_by(each.code) for each in routines]
-    texts = [f"{own}\n\n{each.code}" for own, each in zip(preludes, routines, strict=True)]
+    """The persistent kernel, which reads its steps, their grids and arguments from a table."""
+    preludes = [_STEP_PRELUDE.needed_by(routine.code) for routine in routines]
+    texts = [
+        f"{prelude}\n\n{routine.code}" for prelude, routine in zip(preludes, routines, strict=True)
+    ]
     meets = [
-        bool(_MEETS.search(text) or _SEES_THE_GRID.search(own))
-        for own, text in zip(preludes, texts, strict=True)
+        bool(_SYNCHRONISES.search(text) or _SEES_THE_GRID.search(prelude))
+        for prelude, text in zip(preludes, texts, strict=True)
     ]
 
     def code(texts: Sequence[str]) -> str:
         fields = {"routines": routines, "meets": meets, "threads": block_size(routines)}
-        return render("cuda_persistent.cu.jinja", texts=texts, **fields)
+        return CUDA_DIALECT.render("cuda_persistent.cu.jinja", texts=texts, **fields)
 
     shared = codegen.PRELUDE.needed_by(code(["pk_counter"] * len(routines)))
-    return f"{prelude.INTEGERS}\n\n{shared}\n\n{code(texts)}\n"
+    return f"{INTEGERS}\n\n{shared}\n\n{code(texts)}\n"

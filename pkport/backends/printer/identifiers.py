@@ -1,12 +1,10 @@
-"""C++ spellings of names, types, constants and file names. A user's text stays text."""
+"""C spellings of names, types and file names. A user's text stays text."""
 
 from __future__ import annotations
 
-import math
 import re
 
-from pkport.dtypes import DType, bool_, float32, int32
-from pkport.ir.nodes import Const
+from pkport.dtypes import DType, bool_
 
 _KEYWORDS = """
     alignas alignof and and_eq asm auto bitand bitor bool break case catch char char16_t char32_t
@@ -18,6 +16,7 @@ _KEYWORDS = """
     thread_local throw true try typedef typeid typename typeof union unsigned using virtual void
     volatile wchar_t while xor xor_eq
 """
+_C_TYPES = {"bool": "bool", "float32": "float", "float64": "double"}
 _RESERVED = re.compile(
     rf"{'|'.join(_KEYWORDS.split())}|[iufc]\d+(x\d+)?|(?i:pk)_.*|(thread|block)Idx|(block|grid)Dim"
 )
@@ -27,21 +26,21 @@ class Names:
     """Gives each thing an identifier of its own, as close to the user's name as C++ allows."""
 
     def __init__(self) -> None:
-        self._given: dict[object, str] = {}
+        self._names: dict[object, str] = {}
         self._taken: set[str] = set()
         self._counts: dict[str, int] = {}
 
-    def of(self, thing: object, wanted: str) -> str:
-        if thing not in self._given:
-            self._given[thing] = self.fresh(wanted)
-        return self._given[thing]
+    def of(self, thing: object, hint: str) -> str:
+        if thing not in self._names:
+            self._names[thing] = self.fresh(hint)
+        return self._names[thing]
 
     def possible_macros(self) -> list[str]:
-        """A compiler's own macros all have a capital letter, or an underscore in front."""
+        """Names that may be a compiler's macros, which all have a capital or a leading `_`."""
         return sorted(name for name in self._taken if not name.islower())
 
-    def fresh(self, wanted: str) -> str:
-        letters = (c if c.isascii() or not c.isalnum() else f"u{ord(c):04x}" for c in wanted)
+    def fresh(self, hint: str) -> str:
+        letters = (c if c.isascii() or not c.isalnum() else f"u{ord(c):04x}" for c in hint)
         stem = re.sub(r"[^A-Za-z0-9]+", "_", "".join(letters)).strip("_")
         if not stem[:1].isalpha() or _RESERVED.fullmatch(stem) or stem.lower() == "pk":
             stem = f"my_{stem}".rstrip("_")
@@ -58,34 +57,12 @@ def short_type(dtype: DType) -> str:
 
 
 def scalar_type(dtype: DType) -> str:
-    return {"bool": "bool", "float32": "float", "float64": "double"}.get(dtype.name) or short_type(
-        dtype
-    )
+    return _C_TYPES.get(dtype.name) or short_type(dtype)
 
 
 def element_type(dtype: DType) -> str:
-    """In memory, any byte but zero is True."""
+    """The type of an array's elements. A bool is stored as a byte, and any but zero is True."""
     return "u8" if dtype is bool_ else scalar_type(dtype)
-
-
-def literal(constant: Const) -> str:
-    value, dtype = constant.value, constant.dtype
-    if dtype is bool_:
-        return "true" if value else "false"
-    if isinstance(value, complex):
-        parts = (literal(Const(part, dtype.part)) for part in (value.real, value.imag))
-        return f"{scalar_type(dtype)}{{{', '.join(parts)}}}"
-    if dtype.kind == "f":
-        suffix = "f" * (dtype is float32)
-        size = abs(value)
-        special = f'__builtin_nan{suffix}("")' if math.isnan(size) else f"__builtin_inf{suffix}()"
-        text = f"{size!r}{suffix}" if math.isfinite(size) else special
-        return f"(-{text})" if math.copysign(1, value) < 0 else text
-    suffix = "U" * (dtype.kind == "u") + "L" * (dtype.itemsize == 8)
-    text = f"{value}{suffix}"
-    if value < 0:
-        text = f"({value + 1}{suffix} - 1)" if value == dtype.limits[0] else f"({text})"
-    return text if dtype.itemsize >= int32.itemsize else f"{scalar_type(dtype)}({text})"
 
 
 def quoted(text: str) -> str:

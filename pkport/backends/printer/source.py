@@ -1,23 +1,16 @@
-"""What the generators of all spaces share."""
+"""Generated source, and the fields that the skeletons of all back ends are filled with."""
 
 from __future__ import annotations
 
-import contextlib
-import functools
-import os
 from collections.abc import Iterable
 from dataclasses import dataclass
-from importlib.util import cache_from_source
 from typing import Any
-
-import jinja2
-from jinja2.bccache import Bucket
 
 from pkport.analysis.effects import arrays
 from pkport.backends.printer.expressions import ExpressionPrinter
 from pkport.backends.printer.identifiers import element_type, scalar_type
-from pkport.backends.printer.statements import Report, StatementPrinter
-from pkport.ir.nodes import Accumulator, Expr, Kernel, Storage
+from pkport.backends.printer.statements import Report
+from pkport.ir.nodes import Expr, Kernel, Storage
 
 
 @dataclass(frozen=True)
@@ -26,45 +19,19 @@ class Source:
     reports: list[Report]
 
 
-class _CompiledTemplates(jinja2.FileSystemBytecodeCache):
-    """Kept as Python keeps its bytecode. Compiling the templates takes as long as a kernel."""
-
-    def dump_bytecode(self, bucket: Bucket) -> None:
-        with contextlib.suppress(OSError):
-            os.makedirs(self.directory, exist_ok=True)
-            super().dump_bytecode(bucket)
-
-
-@functools.cache
-def _environment() -> jinja2.Environment:
-    return jinja2.Environment(
-        loader=jinja2.PackageLoader("pkport.backends.printer"),
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        auto_reload=False,
-        bytecode_cache=_CompiledTemplates(os.path.dirname(cache_from_source(__file__))),
-    )
-
-
-def render(template: str, /, **fields: Any) -> str:
-    return _environment().get_template(template).render(fields)
-
-
-def struct_of(total: Accumulator, name: str) -> str:
-    """Each variable takes whole words, as the core expects."""
-    fields = (f"alignas(8) {scalar_type(var.dtype)} v{k};" for k, var in enumerate(total.variables))
-    return f"struct {name} {{ {' '.join(fields)} }};"
+def word_fields(values: Iterable[Expr]) -> str:
+    """The body of a C++ struct in which each value takes whole words, as the core expects."""
+    fields = (f"alignas(8) {scalar_type(value.dtype)} v{k};" for k, value in enumerate(values))
+    return f"{{ {' '.join(fields)} }}"
 
 
 def braced(values: Iterable[Expr], expr: ExpressionPrinter) -> str:
     return f"{{{', '.join(map(expr, values))}}}"
 
 
-def accumulator_fields(kernel: Kernel, printer: StatementPrinter) -> dict[str, Any] | None:
+def accumulator_fields(kernel: Kernel, expr: ExpressionPrinter) -> dict[str, Any] | None:
     if not (total := kernel.accumulator):
         return None
-    expr = printer.expr
     parts = [
         {
             "type": scalar_type(var.dtype),
@@ -77,7 +44,7 @@ def accumulator_fields(kernel: Kernel, printer: StatementPrinter) -> dict[str, A
     ]
     return {
         "parts": parts,
-        "struct": struct_of(total, "pk_accumulator"),
+        "struct": f"struct pk_accumulator {word_fields(total.variables)};",
         "packed": braced(total.variables, expr),
         "identity": braced(total.identity, expr),
     }
@@ -88,8 +55,8 @@ def scratch_pools(kernel: Kernel, expr: ExpressionPrinter) -> dict[int, dict[str
     pools: dict[int, dict[str, Any]] = {}
     for array in arrays(kernel.body, Storage.SCRATCH):
         assert kernel.team
-        own = kernel.team.reserved[2 * array.level : 2 * array.level + 2]
-        of_team, of_thread = (f"({expr(each)} + 15 & -16)" for each in own)
+        reserved = kernel.team.reserved[2 * array.level : 2 * array.level + 2]
+        of_team, of_thread = (f"({expr(size)} + 15 & -16)" for size in reserved)
         size = f"{of_team} + {expr(kernel.team.size)} * {of_thread}"
         pool = pools.setdefault(array.level, {"bytes": size, "arrays": []})
         pool["arrays"].append((expr.name(array), element_type(array.dtype)))

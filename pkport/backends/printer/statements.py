@@ -1,34 +1,30 @@
-"""Prints the statements of one item, or of one vector of items."""
+"""Prints the statements of one item, in any dialect."""
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Collection, Iterator
+import abc
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from pkport.analysis.effects import arrays
-from pkport.analysis.updates import FAMILIES, IDEMPOTENT
 from pkport.analysis.variables import temporaries
-from pkport.backends.cpu.vectorize.vectorize_items import as_column
 from pkport.backends.printer.expressions import ExpressionPrinter
 from pkport.backends.printer.identifiers import element_type, quoted, scalar_type
-from pkport.dtypes import DType, bool_, uint8
+from pkport.dtypes import DType, bool_
 from pkport.errors import Position
 from pkport.ir import build, layout, walk
 from pkport.ir.messages import Message, fault
 from pkport.ir.nodes import (
     Accumulator,
     Address,
+    Array,
     Assign,
-    Assume,
     Atomic,
     Block,
     Body,
-    Call,
     Check,
-    Const,
     Exit,
     Expr,
     For,
@@ -53,9 +49,6 @@ from pkport.transforms.simplify import simplify
 MISSED_BARRIER = fault(
     RuntimeError, "only some of the team's threads reached this barrier, or this nested reduction"
 )
-_NATIVE_ATOMICS = {"add": "add", "subtract": "sub"} | {
-    f"bitwise_{op}": op for op in ("and", "or", "xor")
-}
 
 
 @dataclass(frozen=True)
@@ -74,11 +67,18 @@ class Report:
         self.message.deliver(values, self.position)
 
 
-def _stored(dtype: DType) -> DType:
-    return uint8 if dtype is bool_ else dtype
+def assigned_in_lanes(body: Body) -> set[Var]:
+    regions = (statement for statement in walk.statements(body) if isinstance(statement, Lanes))
+    return {var for region in regions for var in walk.assigned(region.body)}
 
 
-class StatementPrinter:
+def indented(lines: Iterable[str]) -> Iterator[str]:
+    return (f"  {line}" for line in lines)
+
+
+class StatementPrinter(abc.ABC):
+    """A back end defines the three abstract methods, and extends `_statement` for its own nodes."""
+
     def __init__(self, expr: ExpressionPrinter, first_report: int, *, synchronises: bool) -> None:
         self.expr = expr
         self.synchronises = synchronises
@@ -88,47 +88,31 @@ class StatementPrinter:
         self._labels: dict[Label, str] = {}
         self._line: tuple[str, int] | None = None
 
-    def text(self, body: Body, *, outer: Collection[Var] = (), width: int = 1) -> str:
+    def text(self, body: Body, *, outer: Collection[Var] = ()) -> str:
         """`outer` are the variables that the surrounding code declares."""
-        self.expr.width, self._line = width, None
+        self._line = None
         return "\n".join([*self.declarations(body, outer, temporaries(body)), *self._body(body)])
 
-    def shared_text(self, body: Body, width: int) -> str:
-        """The code that comes after it can read all its variables."""
-        self.expr.width, self._line = width, None
-        return "\n".join([*self.declarations(body, (), set()), *self._body(body)])
-
     def declarations(self, body: Body, outer: Collection[Var], local: set[Var]) -> list[str]:
-        """For all but the `local` variables, which are declared where they are set."""
+        """Declares the variables of `body`, but for the `local` ones: `_set` declares those."""
         self._local = local.difference(outer)
-        in_lanes = {
-            var
-            for each in walk.statements(body)
-            if isinstance(each, Lanes)
-            for var in walk.assigned(each.body)
-            if var.wide
-        }
-        lists = (
-            f"{element_type(each.dtype)} {self.expr.name(each)}[{each.size}];"
-            for each in arrays(body, Storage.LIST)
-        )
-        return [*lists, *self._declared(body, {*outer, *in_lanes})]
+        in_lanes = (var for var in assigned_in_lanes(body) if var.wide)
+        lists = map(self._list_declaration, arrays(body, Storage.LIST))
+        return [*lists, *self._declare_targets(body, {*outer, *in_lanes})]
 
-    def _declared(self, body: Body, skipped: Collection[Var]) -> Iterator[str]:
-        for var in dict.fromkeys(
-            var for each in walk.statements(body) if (var := walk.target(each))
-        ):
-            if var not in self._local and var not in skipped:
-                yield f"{self.expr.type(var.dtype, var.wide)} {self.expr(var)}{{}};"
+    def _list_declaration(self, array: Array) -> str:
+        return f"{element_type(array.dtype)} {self.expr.name(array)}[{array.size}];"
+
+    def _declare_targets(self, body: Body, skipped: Collection[Var]) -> Iterator[str]:
+        for var in dict.fromkeys(map(walk.target, walk.statements(body))):
+            if var and var not in self._local and var not in skipped:
+                yield self.expr.declaration(var)
 
     def join_text(self, total: Accumulator) -> str:
-        """It may stand in the middle of another body."""
-        local, width = self._local, self.expr.width
-        text = self.text(
-            add_polls(simplify(total.join, total.variables)),
-            outer=(*total.variables, *total.others),
-        )
-        self._local, self.expr.width = local, width
+        """Prints the accumulator's join, which may stand in the middle of another body."""
+        local, join = self._local, add_polls(simplify(total.join, total.variables))
+        text = self.text(join, outer=(*total.variables, *total.others))
+        self._local = local
         return text
 
     def _body(self, body: Body) -> Iterator[str]:
@@ -141,7 +125,7 @@ class StatementPrinter:
 
     def _braces(self, head: str, body: Body) -> Iterator[str]:
         yield f"{head} {{".lstrip()
-        yield from (f"  {line}" for line in self._body(body))
+        yield from indented(self._body(body))
         yield "}"
 
     def _set(self, var: Var, value: str, qualifier: str = "const ") -> str:
@@ -163,30 +147,16 @@ class StatementPrinter:
                 yield self._store(statement)
             case Address(target, array):
                 yield self._set(target, f"(i64)({expr.name(array)} + ({self._offset(statement)}))")
-            case Observe(target, array, _, item, site):
-                place = f"{expr.name(array)} + ({self._offset(statement)})"
-                yield self._set(target, f"pk_observe(pk_caller, {place}, {expr(item)}, {site})")
-            case Prefetch(array, index) if any(k.wide for k in index):
-                lanes = f"for (int pk_each = 0; pk_each < {expr.width}; ++pk_each)"
-                yield f"{{ const auto pk_at = {self._offset(statement)};"
-                yield f"  {lanes} __builtin_prefetch({expr.name(array)} + pk_at[pk_each], 1); }}"
-            case Prefetch(array, _, ahead, is_far):
-                place = f"{expr.name(array)} + ({self._offset(statement)})"
-                yield f"__builtin_prefetch((const char*)({place}) + {ahead}{', 0, 2' * is_far});"
-            case Atomic(is_own=Var() as is_own):
-                yield from self._binned(statement, is_own)
             case Atomic():
-                yield from self._atomic(statement)
+                yield from self._atomic_at(statement, self._element(statement))
             case Check(condition, message, values):
                 report = self._report(statement, message, values)
                 yield f"if (PK_UNLIKELY({expr(build.invert(condition))})) {report}"
-            case Assume(items):
-                yield f"if (PK_UNLIKELY({expr.operand(items)} < {expr.width})) goto pk_edge;"
             case Print(message, values):
                 yield self._report(statement, message, values)
             case Poll(work):
                 yield f"if (PK_UNLIKELY((pk_budget -= {expr(work)}) < 0)) {{"
-                yield "  if (pk_poll(pk_caller)) return 1;"
+                yield f"  if ({self._must_stop()}) return 1;"
                 yield "  pk_budget = PK_STRIP;"
                 yield "}"
             case If(condition, body, orelse):
@@ -195,52 +165,43 @@ class StatementPrinter:
                 yield from self._braces("} else", orelse) if orelse else [closing]
             case For(target, start, stop, _, body):
                 first, k = self._set(target, expr(start), ""), expr(target)
-                if statement.unroll > 1:
-                    yield f"#pragma GCC unroll {statement.unroll}"
-                advance = self._advance(statement, k)
-                yield from self._braces(
-                    f"for ({first} {k} < {expr.operand(stop)}; {advance})", body
-                )
+                head = f"for ({first} {k} < {expr.operand(stop)}; {self._advance(statement, k)})"
+                yield from self._braces(head, body)
             case Loop(body):
                 yield from self._braces("for (;;)", body)
             case Block(label, body):
                 name = self._labels[label] = expr.names.fresh(label.name)
                 yield from self._braces("", body)
                 yield f"{name}:;"
-            case Lanes(body, width):
-                expr.width = width
-                scalars = {var for var in walk.assigned(body) if not var.wide}
-                yield "{"
-                yield from (
-                    f"  {line}" for line in (*self._declared(body, scalars), *self._body(body))
-                )
-                yield "}"
             case Exit(label):
                 yield f"goto {self._labels[label]};"
 
+    @abc.abstractmethod
+    def _must_stop(self) -> str:
+        """The condition that a `Poll` tests."""
+
+    @abc.abstractmethod
+    def _report(self, where: Statement, message: Message, values: tuple[Expr, ...]) -> str:
+        """A statement that sends a message to Python, and returns if the message is a fault."""
+
+    @abc.abstractmethod
+    def _update(self, atomic: Atomic, place: str, operands: tuple[Expr, ...]) -> str:
+        """An expression that updates `place` atomically, and gives its old value."""
+
     def _advance(self, loop: For, counter: str) -> str:
-        """In a sparse row, whose checks keep it scalar, g++ would step a pointer for each array."""
-        is_row = loop.is_brief and loop.unroll <= 1 and not isinstance(loop.stop, Const)
-        if is_row and any(isinstance(each, Index) for each in loop.body):
-            return f"{counter} = pk_opaque({counter} + 1)"
         return f"++{counter}"
 
-    def _number(self, where: Statement, message: Message, values: tuple[Expr, ...]) -> int:
+    def _load(self, load: Load) -> str:
+        return self._element(load) + " != 0" * (load.array.dtype is bool_)
+
+    def _store(self, store: Store) -> str:
+        value = self.expr(store.value)
+        return f"{self._element(store)} = {value};"
+
+    def _add_report(self, where: Statement, message: Message, values: tuple[Expr, ...]) -> int:
+        """Returns the number by which the generated code names the report."""
         self.reports.append(Report(message, tuple(value.dtype for value in values), where.position))
         return self._first_report + len(self.reports) - 1
-
-    def _report(self, where: Statement, message: Message, values: tuple[Expr, ...]) -> str:
-        number = self._number(where, message, values)
-        use = "return {};" if message.exception else "if ({}) return 1;"
-        if not values:
-            return use.format(f"pk_report(pk_caller, {number}, nullptr, 0)")
-        fields = " ".join(
-            f"alignas(8) {scalar_type(each.dtype)} v{k};" for k, each in enumerate(values)
-        )
-        given = ", ".join(f"{scalar_type(each.dtype)}({self.expr(each)})" for each in values)
-        words = sum(layout.words(value.dtype.itemsize) for value in values)
-        call = use.format(f"pk_report(pk_caller, {number}, &pk_values, {words})")
-        return f"{{ const struct {{ {fields} }} pk_values{{{given}}}; {call} }}"
 
     def _index(self, statement: Index) -> Iterator[str]:
         value, message = statement.value, statement.message
@@ -277,78 +238,6 @@ class StatementPrinter:
             name = f"((volatile {element_type(array.dtype)}*){name})"
         return f"{name}[{self._offset(access)}]"
 
-    def _vector_access(self, access: Load | Store, in_a_row: str, apart: str, *extra: str) -> str:
-        is_apart = any(index.wide for index in access.index)
-        place = (
-            [self.expr.name(access.array), self._offset(access)]
-            if is_apart
-            else [f"&{self._element(access)}"]
-        )
-        name = (apart if is_apart else in_a_row) + ("_where" if access.mask else "")
-        vector = self.expr.type(_stored(access.array.dtype), True)
-        mask = [self.expr(access.mask)] if access.mask else []
-        return f"{name}<{vector}>({', '.join([*place, *extra, *mask])})"
-
-    def _load(self, load: Load) -> str:
-        is_bool = load.array.dtype is bool_
-        if not load.target.wide:
-            return self._element(load) + " != 0" * is_bool
-        if column := as_column(load):
-            axis, first = column
-            vector = self.expr.type(_stored(load.array.dtype), True)
-            place = self.address(dataclasses.replace(load, index=first))
-            text = f"pk_load_column<{vector}>({place}, {self.expr.stride(load.array, axis)})"
-        else:
-            text = self._vector_access(load, "pk_load", "pk_gather")
-        return (
-            f"({self.expr.converted(text, uint8, self.expr.mask_type())} != 0)" if is_bool else text
-        )
-
-    def _store(self, store: Store) -> str:
-        value = self.expr(store.value)
-        if store.array.dtype is bool_ and store.value.wide:
-            value = self.expr.as_bytes(self.expr.operand(store.value))
-        if store.streams:
-            kind = self.expr.type(_stored(store.array.dtype), store.value.wide)
-            return (
-                f"pk_stream<{kind}>(&{self._element(store)}, {value}, {self.expr(store.streams)});"
-            )
-        if not store.value.wide:
-            return f"{self._element(store)} = {value};"
-        return self._vector_access(store, "pk_store", "pk_scatter", value) + ";"
-
-    def address(self, access: Load | Store) -> str:
-        return f"&{self._element(access)}"
-
-    def _binned(self, atomic: Atomic, is_own: Var) -> Iterator[str]:
-        """A plain update if the thread has bins of its own. Lanes take turns."""
-        expr, dtype = self.expr, atomic.array.dtype
-        offset, (given,) = self._offset(atomic), atomic.operands
-        one, old = Var("term", given.dtype), Var("held", dtype)
-        lane = "[pk_each]" if given.wide else ""
-        place = f"{expr.name(atomic.array)}[pk_at{lane * any(k.wide for k in atomic.index)}]"
-        turns = f"for (int pk_each = 0; pk_each < {expr.width}; ++pk_each) " if lane else ""
-        if atomic.mask:
-            turns = f"PK_EACH_BIT(pk_each, pk_bits({expr(atomic.mask)})) "
-        if isinstance(given, Call) and given.op.name == "splat":
-            given, lane = given.args[0], ""
-        start = f"{turns}{{ const {scalar_type(one.dtype)} {expr(one)} = pk_given{lane};"
-        changed = expr(build.updated(atomic, old, [one]))
-        yield "{"
-        yield f"  const auto pk_at = {offset};"
-        yield f"  const auto pk_given = {expr(given)};"
-        yield f"  if ({expr(is_own)}) {{"
-        yield f"    {start} auto& {expr(old)} = {place}; {expr(old)} = {changed}; }}"
-        yield "  } else {"
-        if turns and not atomic.mask:
-            yield "#pragma GCC unroll 1"
-        shared = dataclasses.replace(atomic, operands=(one,))
-        yield f"    {start} {' '.join(self._atomic_at(shared, place))} }}"
-        yield from ("  }", "}")
-
-    def _atomic(self, atomic: Atomic) -> Iterator[str]:
-        yield from self._atomic_at(atomic, self._element(atomic))
-
     def _atomic_at(self, atomic: Atomic, place: str) -> Iterator[str]:
         if atomic.array.dtype.kind == "c":
             for member, part in ("re", build.real), ("im", build.imag):
@@ -357,18 +246,8 @@ class StatementPrinter:
         text = self._update(atomic, place, atomic.operands)
         yield self._set(atomic.target, text) if atomic.target else f"{text};"
 
-    def _update(self, atomic: Atomic, place: str, operands: tuple[Expr, ...]) -> str:
-        order = "__ATOMIC_ACQ_REL" if self.synchronises else "__ATOMIC_RELAXED"
-        dtype = atomic.array.dtype.part
-        if dtype.is_integer and (native := _NATIVE_ATOMICS.get(atomic.op.name)):
-            return f"__atomic_fetch_{native}(&{place}, {self.expr(operands[0])}, {order})"
-        # Most minima and maxima change nothing, and then need not own the cache line.
-        seldom_changes = FAMILIES.get(atomic.op.name) in IDEMPOTENT and not self.synchronises
-        function = "pk_atomic_if_changed" if seldom_changes else "pk_atomic"
-        return f"{function}<{order}>(&{place}, {self._updater(atomic, operands)})"
-
     def _updater(self, atomic: Atomic, operands: tuple[Expr, ...]) -> str:
-        """A lambda from the old element, or one part of a complex one, to the new."""
+        """For dialects of C++: a lambda from the old element (or complex part) to the new one."""
         old = Var("held", dtype := atomic.array.dtype.part)
         head = f"[&]({scalar_type(dtype)} {self.expr(old)}) -> {element_type(dtype)}"
         return f"{head} {{ return {self.expr(build.updated(atomic, old, operands))}; }}"

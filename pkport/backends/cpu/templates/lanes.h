@@ -1,3 +1,4 @@
+// The sections of the prelude for SIMD vectors.
 
 //: pk_splat
 template <class V, class T> PK_INLINE V pk_splat(T x) {

@@ -1,41 +1,8 @@
-// What kernels call. A line "//: names" starts a section.
-// Templates over T serve scalars and vectors alike, unless they branch.
-
-//: pk_context
-// The first two return nonzero when the kernel must stop.
-struct pk_context {
-  int (*poll)(pk_context*);
-  int (*report)(pk_context*, int message, const void* values, int words);
-  void* (*memory)(pk_context*, int slot, i64 bytes);  // the thread's own; null if there is none
-  bool is_large;
-  unsigned own_bins;
-  i64 row_begin, row_end, next_turn;
-  void* (*observe)(pk_context*, const void* element, i64 item, int site);  // in a dry run
-};
-
-//: PK_UNLIKELY
-#define PK_UNLIKELY(condition) __builtin_expect(!!(condition), 0)
-
-//: PK_INLINE
-#define PK_INLINE static inline __attribute__((always_inline))
-
-//: pk_report
-__attribute__((cold, noinline)) static int pk_report(pk_context* context, int message,
-                                                     const void* values, int words) {
-  return context->report(context, message, values, words);
-}
-
-//: pk_poll
-__attribute__((cold, noinline)) static int pk_poll(pk_context* context) {
-  return context->poll(context);
-}
+// The prelude that the dialects of C++ share. A line "//: names" starts a section: see dialect.py.
+// Each dialect's own header defines PK_INLINE, PK_UNLIKELY, PK_WRAPPING and PK_BUILTIN.
 
 //: PK_STRIP
 #define PK_STRIP 16384  // loop passes between two polls
-
-//: PK_WRAPPING
-// Marks an operand whose operation may overflow. Here -fwrapv sees to that.
-#define PK_WRAPPING(T, x) (x)
 
 //: pk_strip_end
 PK_INLINE i64 pk_strip_end(i64 start, i64 stop) {
@@ -101,11 +68,6 @@ template <class T> PK_INLINE T pk_right_shift(T a, T b) {
   return (b & last) == b ? T(a >> (b & last)) : T(a >> last >> 1);
 }
 
-//: pk_bit_count
-template <class T> PK_INLINE u8 pk_bit_count(T x) {
-  return __builtin_popcountl(x < 0 ? -(u64)x : (u64)x);
-}
-
 //: pk_int_fmod
 // The processor would trap on the smallest integer divided by -1.
 template <class T> PK_INLINE T pk_int_fmod(T a, T b) {
@@ -122,14 +84,6 @@ template <class T> PK_INLINE T pk_int_floor_divide(T a, T b) {
 template <class T> PK_INLINE T pk_int_remainder(T a, T b) {
   T rest = pk_int_fmod(a, b);
   return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
-}
-
-//: pk_wrapped
-// The same, for what is likely to be a periodic index, which seldom needs a division.
-PK_INLINE i64 pk_wrapped(i64 a, i64 b) {
-  const u64 period = b < 0 ? 0 : b;
-  if (!PK_UNLIKELY((u64)a >= period)) return a;
-  return a >= 0 && a - period < period ? a - b : pk_int_remainder(a, b);
 }
 
 //: pk_int_power
@@ -170,14 +124,6 @@ template <class T> static T pk_gcd(T a, T b) {
 //: PK_FOR_FLOATS
 #define PK_FOR_FLOATS(define, ...) define(double, , __VA_ARGS__) define(float, f, __VA_ARGS__)
 
-//: PK_BUILTIN
-#define PK_BUILTIN_1(T, f, name) PK_INLINE T pk_##name(T x) { return __builtin_##name##f(x); }
-#define PK_BUILTIN_2(T, f, name) \
-  PK_INLINE T pk_##name(T x, T y) { return __builtin_##name##f(x, y); }
-#define PK_BUILTIN_3(T, f, name) \
-  PK_INLINE T pk_##name(T x, T y, T z) { return __builtin_##name##f(x, y, z); }
-#define PK_BUILTIN(arity, name) PK_FOR_FLOATS(PK_BUILTIN_##arity, name)
-
 //: PK_EACH_LANE
 #define PK_EACH_LANE(T) for (unsigned lane = 0; lane < sizeof(T) / sizeof(T{}[0]); ++lane)
 
@@ -188,10 +134,6 @@ template <class V> PK_INLINE V pk_copysign(V x, V y) {
   Bits sign = (Bits)-V{};
   return (V)(((Bits)x & ~sign) | ((Bits)y & sign));
 }
-
-//: pk_j0 pk_j0f pk_j1 pk_j1f
-extern "C" double pk_j0(double) asm("j0"), pk_j1(double) asm("j1");
-extern "C" float pk_j0f(float) asm("j0f"), pk_j1f(float) asm("j1f");
 
 //: pk_fabs
 PK_BUILTIN(1, fabs)
@@ -256,10 +198,10 @@ template <class V> PK_INLINE V pk_fma(V x, V y, V z) {
 template <class T> PK_INLINE auto pk_isnan(T x) { return x != x; }
 
 //: pk_isinf
-template <class T> PK_INLINE auto pk_isinf(T x) { return pk_fabs(x) == __builtin_inff(); }
+template <class T> PK_INLINE auto pk_isinf(T x) { return pk_fabs(x) == $inf; }
 
 //: pk_isfinite
-template <class T> PK_INLINE auto pk_isfinite(T x) { return pk_fabs(x) < __builtin_inff(); }
+template <class T> PK_INLINE auto pk_isfinite(T x) { return pk_fabs(x) < $inf; }
 
 //: pk_fmod
 PK_BUILTIN(2, fmod)
@@ -284,13 +226,13 @@ template <class T> static T pk_floor_divide(T a, T b) {
 
 //: pk_ldexp
 template <class T> PK_INLINE T pk_ldexp(T x, i64 exponent) {
-  return __builtin_ldexp(x, pk_max(-4096L, pk_min(exponent, 4096L)));
+  return ${lib}ldexp(x, pk_max(-4096L, pk_min(exponent, 4096L)));
 }
 
 //: pk_binary_exponent
 PK_INLINE i64 pk_binary_exponent(double x) {
   int exponent = 0;
-  if (pk_isfinite(x)) __builtin_frexp(x, &exponent);
+  if (pk_isfinite(x)) ${lib}frexp(x, &exponent);
   return exponent;
 }
 
@@ -338,8 +280,8 @@ template <class Z, class T> PK_INLINE Z pk_convert(pk_complex<T> z) {
 template <class Z> PK_INLINE Z pk_conjugate(Z z) { return {z.re, -z.im}; }
 
 //: pk_norm
-PK_INLINE double pk_norm(c128 z) { return __builtin_hypot(z.re, z.im); }
-PK_INLINE float pk_norm(c64 z) { return __builtin_hypotf(z.re, z.im); }
+PK_INLINE double pk_norm(c128 z) { return ${lib}hypot(z.re, z.im); }
+PK_INLINE float pk_norm(c64 z) { return ${lib}hypotf(z.re, z.im); }
 
 //: pk_direction
 template <class T> static pk_complex<T> pk_direction(pk_complex<T> z) {
@@ -362,27 +304,12 @@ template <class Z> PK_INLINE bool pk_complex_isfinite(Z z) {
   return pk_isfinite(z.re) && pk_isfinite(z.im);
 }
 
-//: pk_to_c pk_from_c
-#define PK_C_COMPLEX(T, f, unused)                          \
-  PK_INLINE _Complex T pk_to_c(pk_complex<T> z) {           \
-    _Complex T result;                                      \
-    __real__ result = z.re;                                 \
-    __imag__ result = z.im;                                 \
-    return result;                                          \
-  }                                                         \
-  PK_INLINE pk_complex<T> pk_from_c(_Complex T z) { return {__real__ z, __imag__ z}; }
-PK_FOR_FLOATS(PK_C_COMPLEX, )
-
-//: pk_cpow
-PK_INLINE c64 pk_cpow(c64 a, c64 b) { return pk_from_c(__builtin_cpowf(pk_to_c(a), pk_to_c(b))); }
-PK_INLINE c128 pk_cpow(c128 a, c128 b) { return pk_from_c(__builtin_cpow(pk_to_c(a), pk_to_c(b))); }
-
 //: pk_complex_power
 // As NumPy: small whole powers are products, so that 1j ** 2 is exactly -1.
 template <class T> static pk_complex<T> pk_complex_power(pk_complex<T> a, pk_complex<T> b) {
   using Z = pk_complex<T>;
   if (b == Z{}) return {1, 0};
-  if (a == Z{}) return b.re > 0 ? Z{} : Z{__builtin_nanf(""), __builtin_nanf("")};
+  if (a == Z{}) return b.re > 0 ? Z{} : Z{$nan, $nan};
   if (b.im == 0 && pk_fabs(b.re) < 100 && b.re == (int)b.re) {
     if (b.re == 1 || b.re == 2 || b.re == 3) return b.re == 1 ? a : b.re == 2 ? a * a : a * (a * a);
     Z result{1, 0};
@@ -392,31 +319,4 @@ template <class T> static pk_complex<T> pk_complex_power(pk_complex<T> a, pk_com
     return b.re < 0 ? Z{1, 0} / result : result;
   }
   return pk_cpow(a, b);
-}
-
-//: pk_atomic
-// Replaces *place with update(*place), and returns what it held.
-template <int order, class T, class Update> PK_INLINE T pk_atomic(T* place, Update update) {
-  T old, changed;
-  __atomic_load(place, &old, __ATOMIC_RELAXED);
-  do {
-    changed = update(old);
-  } while (!__atomic_compare_exchange(place, &old, &changed, true, order, __ATOMIC_RELAXED));
-  return old;
-}
-
-//: pk_atomic_if_changed
-template <int order, class T, class Update> PK_INLINE T pk_atomic_if_changed(T* place, Update update) {
-  T old, changed;
-  __atomic_load(place, &old, __ATOMIC_RELAXED);
-  do {
-    changed = update(old);
-    if (!__builtin_memcmp(&old, &changed, sizeof(T))) break;
-  } while (!__atomic_compare_exchange(place, &old, &changed, true, order, __ATOMIC_RELAXED));
-  return old;
-}
-
-//: pk_observe
-PK_INLINE i64 pk_observe(pk_context* context, const void* element, i64 item, int site) {
-  return (i64)context->observe(context, element, item, site);
 }

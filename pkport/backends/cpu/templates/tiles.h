@@ -1,4 +1,4 @@
-// What a CPU's loops over a tile call. A line "//: names" starts a section.
+// The sections of the prelude that the loops over a tile call.
 
 //: pk_next_block
 // Moves [from, to) on to the next `size` items, or with a size of 0 to all of them.

@@ -1,7 +1,23 @@
-// The prelude's CUDA sections. One that has the name of a section of prelude.h replaces it.
+// CUDA's sections of the prelude.
 
 //: PK_INLINE
 #define PK_INLINE static __device__ __forceinline__
+
+//: PK_UNLIKELY
+#define PK_UNLIKELY(condition) __builtin_expect(!!(condition), 0)
+
+//: PK_BUILTIN
+#define PK_BUILTIN_1(T, f, name) PK_INLINE T pk_##name(T x) { return ::name##f(x); }
+#define PK_BUILTIN_2(T, f, name) \
+  PK_INLINE T pk_##name(T x, T y) { return ::name##f(x, y); }
+#define PK_BUILTIN_3(T, f, name) \
+  PK_INLINE T pk_##name(T x, T y, T z) { return ::name##f(x, y, z); }
+#define PK_BUILTIN(arity, name) PK_FOR_FLOATS(PK_BUILTIN_##arity, name)
+
+//: pk_bit_count
+template <class T> PK_INLINE u8 pk_bit_count(T x) {
+  return __popcll(x < 0 ? -(u64)x : (u64)x);
+}
 
 //: pk_inf pk_inff pk_nan pk_nanf
 PK_INLINE double pk_inf() { return __longlong_as_double(0x7ff0000000000000); }

@@ -1,0 +1,157 @@
+"""The CPU's dialect, which is the C++ that g++ and clang share, and its vector expressions."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from pkport.backends.printer.dialect import CPP_HEADER, Dialect
+from pkport.backends.printer.expressions import ExpressionPrinter
+from pkport.backends.printer.identifiers import scalar_type, short_type
+from pkport.backends.vector_target import VectorTarget
+from pkport.dtypes import DType, as_dtype, bool_, int8, int32, int64, uint8
+from pkport.ir.nodes import Call, Expr, Extent, Var
+from pkport.ir.primitives.table import call
+
+CPU_DIALECT = Dialect(
+    name="cpu",
+    templates=Path(__file__).with_name("templates"),
+    headers=(CPP_HEADER, "host.h", "lanes.h", "tiles.h"),
+    library="__builtin_",
+    infinity="__builtin_inf{f}()",
+    nan='__builtin_nan{f}("")',
+    wraps=True,  # under -fwrapv
+)
+
+
+def _signed(size: int) -> DType:
+    return as_dtype(f"i{size}")
+
+
+class CpuExpressions(ExpressionPrinter):
+    """Also prints SIMD vectors, and collects the types and helper functions that they need."""
+
+    def __init__(self, target: VectorTarget) -> None:
+        super().__init__(CPU_DIALECT)
+        self.target = target
+        self.width = 1
+        self.lane_bytes = 8  # the most that a lane of a mask needs
+        self.types: dict[str, str] = {}
+        self.helpers: dict[str, str] = {}
+
+    def type(self, dtype: DType, wide: bool) -> str:
+        if not wide:
+            return scalar_type(dtype)
+        return self._vector(self.mask_type() if dtype is bool_ else dtype, self.width)
+
+    def stored_type(self, dtype: DType, wide: bool = True) -> str:
+        """Bools are bytes in memory, and masks in a vector."""
+        return self.type(uint8 if dtype is bool_ else dtype, wide)
+
+    def _vector(self, dtype: DType, width: int) -> str:
+        name, size = f"{short_type(dtype)}x{width}", dtype.itemsize * width
+        self.types[name] = (
+            f"typedef {scalar_type(dtype)} {name} __attribute__((vector_size({size})));"
+        )
+        return name
+
+    def converted(self, vector: str, source: DType, dtype: DType) -> str:
+        """Goes in steps: g++ converts lane by lane unless the size at most doubles or halves."""
+        while source is not dtype:
+            least, most = sorted((source.itemsize, dtype.itemsize))
+            if self.width <= 8 and least == 1 < most:  # so few bytes are no vector to g++ at all
+                if source.itemsize == 1 or source is int32:
+                    source = int32 if source.itemsize == 1 else dtype
+                    vector = f"pk_convert_bytes<{self.type(source, True)}>({vector})"
+                else:
+                    vector, source = self.converted(vector, source, int32), int32
+                continue
+            if source is int32 and dtype is int64:
+                return f"pk_widen<{self.type(dtype, True)}>({vector})"
+            if most <= 2 * least and (source.is_integer == dtype.is_integer or least >= 4):
+                source = dtype
+            else:
+                size = least * 2 if source.itemsize < dtype.itemsize else most // 2
+                source = _signed(size if source.is_integer else 4)
+            vector = f"__builtin_convertvector({vector}, {self.type(source, True)})"
+        return vector
+
+    def mask_type(self) -> DType:
+        return _signed(min(self.target.vector_bytes // self.width, self.lane_bytes))
+
+    def as_bytes(self, mask: str) -> str:
+        return self.converted(f"({mask} & 1)", self.mask_type(), uint8)
+
+    def as_mask(self, comparison: str, compared: DType = int8) -> str:
+        lane = _signed(compared.itemsize)
+        return self.converted(f"({self.type(lane, True)})({comparison})", lane, self.mask_type())
+
+    def _print(self, expr: Expr) -> tuple[str, bool]:
+        if not isinstance(expr, Call):
+            return super()._print(expr)
+        name, first, last = expr.op.name, expr.args[0], expr.args[-1]
+        truncates = name == "convert" and first.dtype.kind == "f" and expr.dtype.is_integer
+        if expr.dtype is int64 and not expr.wide:
+            if truncates:
+                return f"pk_to_i64({self(first)})", True
+            if name == "remainder" and isinstance(last, Var | Extent):
+                return f"pk_wrapped({self(first)}, {self(last)})", True
+        text, is_tight = super()._print(expr)
+        if truncates:
+            return f"pk_truncated({text})", True
+        compares = expr.dtype is bool_ and first.dtype is not bool_
+        if compares and expr.wide and first.dtype.kind in expr.op.vector_kinds:
+            return self.as_mask(text, first.dtype), False
+        return text, is_tight
+
+    def _spelling(self, expr: Call) -> str:
+        op, first, spelling = expr.op, expr.args[0], super()._spelling(expr)
+        if op.vector_routine and first.dtype.kind == "f" and (name := self._routine(expr)):
+            return call(name, len(expr.args))
+        if not expr.wide:
+            return spelling
+        if op.name == "select" and first.wide:
+            lane = self.mask_type() if expr.dtype is bool_ else _signed(expr.dtype.itemsize)
+            return f"pk_select({self.converted('{0}', self.mask_type(), lane)}, {{1}}, {{2}})"
+        if op.name == "convert":
+            return self.converted("{0}", first.dtype, expr.dtype)
+        if op.name == "invert":
+            return "~{0}"
+        if first.dtype.kind in op.vector_kinds:
+            return spelling
+        return call(self._lane_by_lane(expr, spelling), len(expr.args))
+
+    def _routine(self, expr: Call) -> str | None:
+        """Defines a function that passes scalars or vectors to the C library's vector routine."""
+        dtype, arity = expr.dtype, len(expr.args)
+        symbol = self.target.vector_routine(expr.op.vector_routine or "", arity, dtype.itemsize)
+        if symbol is None:
+            return None
+        name = f"pk_{expr.op.name}_{short_type(dtype)}"
+        full = self._vector(dtype, self.target.vector_bytes // dtype.itemsize)
+        letters = "xy"[:arity]
+        padded = ", ".join(f"pk_padded<{full}>({x})" for x in letters)
+        self.helpers[name] = (
+            f'extern "C" __attribute__((const)) {full} {symbol}({", ".join([full] * arity)});\n'
+            f"template <class T> PK_INLINE T {name}({', '.join(f'T {x}' for x in letters)}) {{\n"
+            f"  return pk_unpadded<T>({symbol}({padded}));\n"
+            "}"
+        )
+        return name
+
+    def _lane_by_lane(self, expr: Call, spelling: str) -> str:
+        """Defines a function of vectors that applies a scalar spelling to each lane."""
+        result = self.type(expr.dtype, True)
+        types = [self.type(arg.dtype, True) for arg in expr.args]
+        name = f"pk_each_{expr.op.name}_{'_'.join(types)}"
+        parameters = ", ".join(f"{kind} x{k}" for k, kind in enumerate(types))
+        lanes = [f"{scalar_type(arg.dtype)}(x{k}[lane])" for k, arg in enumerate(expr.args)]
+        value = self._fill(spelling, expr, lanes, False)
+        if expr.dtype.kind in "biu":
+            value = f"pk_opaque({scalar_type(expr.dtype)}({value}))"
+        self.helpers[name] = (
+            f"PK_INLINE {result} {name}({parameters}) {{\n"
+            f"  {result} result{{}};\n"
+            f"  PK_EACH_LANE({result}) result[lane] = {'-' * (expr.dtype is bool_)}({value});\n"
+            "  return result;\n}"
+        )
+        return name

@@ -1,0 +1,178 @@
+"""Prints the statements of one item, or of one vector of items, for a CPU."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Collection, Iterator
+
+from pkport.analysis.updates import FAMILIES, IDEMPOTENT
+from pkport.backends.cpu.dialect import CpuExpressions
+from pkport.backends.cpu.vectorize.vectorize_items import as_column
+from pkport.backends.printer.identifiers import scalar_type
+from pkport.backends.printer.source import word_fields
+from pkport.backends.printer.statements import StatementPrinter, indented
+from pkport.dtypes import bool_, uint8
+from pkport.ir import build, layout, walk
+from pkport.ir.messages import Message
+from pkport.ir.nodes import (
+    Accumulator,
+    Assume,
+    Atomic,
+    Body,
+    Call,
+    Const,
+    Expr,
+    For,
+    Index,
+    Lanes,
+    Load,
+    Observe,
+    Prefetch,
+    Statement,
+    Store,
+    Var,
+)
+
+_NATIVE_ATOMICS = {"add": "add", "subtract": "sub"} | {
+    f"bitwise_{op}": op for op in ("and", "or", "xor")
+}
+
+
+class CpuStatements(StatementPrinter):
+    expr: CpuExpressions
+
+    def text(self, body: Body, *, outer: Collection[Var] = (), width: int = 1) -> str:
+        self.expr.width = width
+        return super().text(body, outer=outer)
+
+    def shared_text(self, body: Body, width: int) -> str:
+        """Prints a body whose variables the code after it can read."""
+        self.expr.width, self._line = width, None
+        return "\n".join([*self.declarations(body, (), set()), *self._body(body)])
+
+    def join_text(self, total: Accumulator) -> str:
+        width, text = self.expr.width, super().join_text(total)
+        self.expr.width = width
+        return text
+
+    def _statement(self, statement: Statement) -> Iterator[str]:
+        expr = self.expr
+        match statement:
+            case Observe(target, array, _, item, site):
+                place = f"{expr.name(array)} + ({self._offset(statement)})"
+                yield self._set(target, f"pk_observe(pk_caller, {place}, {expr(item)}, {site})")
+            case Prefetch(array, index) if any(k.wide for k in index):
+                lanes = f"for (int pk_each = 0; pk_each < {expr.width}; ++pk_each)"
+                yield f"{{ const auto pk_at = {self._offset(statement)};"
+                yield f"  {lanes} __builtin_prefetch({expr.name(array)} + pk_at[pk_each], 1); }}"
+            case Prefetch(array, _, ahead, is_far):
+                place = f"{expr.name(array)} + ({self._offset(statement)})"
+                yield f"__builtin_prefetch((const char*)({place}) + {ahead}{', 0, 2' * is_far});"
+            case Atomic(is_own=Var() as is_own):
+                yield from self._binned(statement, is_own)
+            case Assume(items):
+                yield f"if (PK_UNLIKELY({expr.operand(items)} < {expr.width})) goto pk_edge;"
+            case Lanes(body, width):
+                expr.width = width
+                scalars = {var for var in walk.assigned(body) if not var.wide}
+                lines = *self._declare_targets(body, scalars), *self._body(body)
+                yield from ("{", *indented(lines), "}")
+            case _:
+                if isinstance(statement, For) and statement.unroll > 1:
+                    yield f"#pragma GCC unroll {statement.unroll}"
+                yield from super()._statement(statement)
+
+    def _must_stop(self) -> str:
+        return "pk_poll(pk_caller)"
+
+    def _advance(self, loop: For, counter: str) -> str:
+        """Hides the counter of a checked sparse row, or g++ would step a pointer for each array."""
+        is_row = loop.is_brief and loop.unroll <= 1 and not isinstance(loop.stop, Const)
+        if is_row and any(isinstance(statement, Index) for statement in loop.body):
+            return f"{counter} = pk_opaque({counter} + 1)"
+        return super()._advance(loop, counter)
+
+    def _report(self, where: Statement, message: Message, values: tuple[Expr, ...]) -> str:
+        number = self._add_report(where, message, values)
+        use = "return {};" if message.exception else "if ({}) return 1;"
+        if not values:
+            return use.format(f"pk_report(pk_caller, {number}, nullptr, 0)")
+        casts = ", ".join(self.expr.cast(self.expr(value), value.dtype) for value in values)
+        words = sum(layout.words(value.dtype.itemsize) for value in values)
+        call = use.format(f"pk_report(pk_caller, {number}, &pk_values, {words})")
+        return f"{{ const struct {word_fields(values)} pk_values{{{casts}}}; {call} }}"
+
+    def _vector_access(
+        self, access: Load | Store, contiguous: str, indexed: str, *extra: str
+    ) -> str:
+        is_indexed = any(index.wide for index in access.index)
+        array = self.expr.name(access.array)
+        place = [array, self._offset(access)] if is_indexed else [self.address(access)]
+        name = (indexed if is_indexed else contiguous) + ("_where" if access.mask else "")
+        vector = self.expr.stored_type(access.array.dtype)
+        mask = [self.expr(access.mask)] if access.mask else []
+        return f"{name}<{vector}>({', '.join([*place, *extra, *mask])})"
+
+    def _load(self, load: Load) -> str:
+        if not load.target.wide:
+            return super()._load(load)
+        if column := as_column(load):
+            axis, first = column
+            vector = self.expr.stored_type(load.array.dtype)
+            place = self.address(dataclasses.replace(load, index=first))
+            text = f"pk_load_column<{vector}>({place}, {self.expr.stride(load.array, axis)})"
+        else:
+            text = self._vector_access(load, "pk_load", "pk_gather")
+        if load.array.dtype is bool_:
+            return f"({self.expr.converted(text, uint8, self.expr.mask_type())} != 0)"
+        return text
+
+    def _store(self, store: Store) -> str:
+        if not (store.value.wide or store.streams):
+            return super()._store(store)
+        value = self.expr(store.value)
+        if store.array.dtype is bool_ and store.value.wide:
+            value = self.expr.as_bytes(self.expr.operand(store.value))
+        if not store.streams:
+            return self._vector_access(store, "pk_store", "pk_scatter", value) + ";"
+        kind = self.expr.stored_type(store.array.dtype, store.value.wide)
+        return f"pk_stream<{kind}>({self.address(store)}, {value}, {self.expr(store.streams)});"
+
+    def address(self, access: Load | Store) -> str:
+        return f"&{self._element(access)}"
+
+    def _binned(self, atomic: Atomic, is_own: Var) -> Iterator[str]:
+        """Updates lane by lane: plainly if the thread has private bins, or else atomically."""
+        expr, dtype = self.expr, atomic.array.dtype
+        offset, (operand,) = self._offset(atomic), atomic.operands
+        term, old = Var("term", operand.dtype), Var("held", dtype)
+        lane = "[pk_each]" if operand.wide else ""
+        place = f"{expr.name(atomic.array)}[pk_at{lane * any(k.wide for k in atomic.index)}]"
+        turns = f"for (int pk_each = 0; pk_each < {expr.width}; ++pk_each) " if lane else ""
+        if atomic.mask:
+            turns = f"PK_EACH_BIT(pk_each, pk_bits({expr(atomic.mask)})) "
+        if isinstance(operand, Call) and operand.op.name == "splat":
+            operand, lane = operand.args[0], ""
+        start = f"{turns}{{ const {scalar_type(term.dtype)} {expr(term)} = pk_given{lane};"
+        changed = expr(build.updated(atomic, old, [term]))
+        yield "{"
+        yield f"  const auto pk_at = {offset};"
+        yield f"  const auto pk_given = {expr(operand)};"
+        yield f"  if ({expr(is_own)}) {{"
+        yield f"    {start} auto& {expr(old)} = {place}; {expr(old)} = {changed}; }}"
+        yield "  } else {"
+        if turns and not atomic.mask:
+            yield "#pragma GCC unroll 1"
+        shared = dataclasses.replace(atomic, operands=(term,))
+        yield f"    {start} {' '.join(self._atomic_at(shared, place))} }}"
+        yield from ("  }", "}")
+
+    def _update(self, atomic: Atomic, place: str, operands: tuple[Expr, ...]) -> str:
+        order = "__ATOMIC_ACQ_REL" if self.synchronises else "__ATOMIC_RELAXED"
+        dtype = atomic.array.dtype.part
+        if dtype.is_integer and (native := _NATIVE_ATOMICS.get(atomic.op.name)):
+            return f"__atomic_fetch_{native}(&{place}, {self.expr(operands[0])}, {order})"
+        # Most minima and maxima change nothing, and then need not own the cache line.
+        seldom_changes = FAMILIES.get(atomic.op.name) in IDEMPOTENT and not self.synchronises
+        function = "pk_atomic_if_changed" if seldom_changes else "pk_atomic"
+        return f"{function}<{order}>(&{place}, {self._updater(atomic, operands)})"
