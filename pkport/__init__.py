@@ -22,9 +22,7 @@ from math import e, inf, nan, pi
 from pkport import fft as fft
 from pkport import linalg as linalg
 from pkport.array import methods as _array_methods  # gives View its operators
-from pkport.array.api import elementwise_functions as _elementwise
 from pkport.array.api import inspection as _inspection
-from pkport.compat.binning import BinOp1D, BinOp3D, BinSort
 from pkport.array.api.conversion import asarray, from_dlpack
 from pkport.array.copies import create_mirror_view, deep_copy, to_device
 from pkport.array.api.creation import (
@@ -45,7 +43,7 @@ from pkport.array.api.sets import isin, unique_all, unique_counts, unique_invers
 from pkport.array.api.sorting import argsort, sort, sort_by_key
 from pkport.array.api.statistics import all as all
 from pkport.array.api.statistics import any as any
-from pkport.array.api.statistics import cumulative_prod, cumulative_sum, mean, prod, std, var
+from pkport.array.api.statistics import cumulative_prod, cumulative_sum, prod, std
 from pkport.array.api.statistics import max as max
 from pkport.array.api.statistics import min as min
 from pkport.array.api.statistics import sum as sum
@@ -77,6 +75,9 @@ from pkport.parallel.launch import Launch, prepare
 from pkport.parallel.policies import AUTO, Iterate, MDRangePolicy, RangePolicy, Rank, TeamPolicy
 from pkport.parallel.workloads import callback, execute, main, workload
 from pkport.compat import methods as _compat_methods  # noqa: F401 (it gives View more methods)
+from pkport.compat.arguments import ELEMENTWISE as _ELEMENTWISE
+from pkport.compat.arguments import mean, var
+from pkport.compat.binning import BinOp1D, BinOp3D, BinSort
 from pkport.compat.functions import (
     array, broadcast_view, col, copyto, dot, find_max, hstack, in1d, index, logspace, np_matmul,
     power, ravel, transpose, true_divide, unique,
@@ -131,7 +132,7 @@ else:
         Acc, Const, View1D, View2D, View3D, View4D, View5D, View6D, View7D, View8D,
     )  # fmt: skip
 
-    globals().update(_elementwise.OF_ROWS)
+    globals().update(_ELEMENTWISE)
     ScratchView1D = _ScratchView(1)
     ScratchView2D = _ScratchView(2)
     ScratchView3D = _ScratchView(3)
@@ -211,4 +212,4 @@ __all__ = [
     "unique_inverse", "unique_values", "unstack", "var", "vecdot", "where", "workload", "workunit",
     "zeros", "zeros_like",
 ]  # fmt: skip
-__all__ += [name for name in _elementwise.OF_ROWS if not hasattr(_builtins, name)]
+__all__ += [name for name in _ELEMENTWISE if not hasattr(_builtins, name)]

@@ -23,7 +23,6 @@ from pkport.views import pool, small, storage
 from pkport.views.view import View
 
 Axis = int | Sequence[int] | None
-NOT_GIVEN: Any = object()
 
 _ERRORS = np.exceptions.AxisError, np.linalg.LinAlgError, IndexError, ValueError, TypeError
 
@@ -64,13 +63,6 @@ def is_weak(operand: Any) -> bool:
 def as_element(number: Any, dtype: Any) -> Any:
     """A number as an array of rank 0. Raises OverflowError if a Python int does not fit."""
     return small.quietly(np.asarray, number, dtype)
-
-
-def sole_operand(name: str, x: Any, view: Any) -> Any:
-    """The one operand of a function that also takes it as `view=`, as PyKokkos's does."""
-    if (x is NOT_GIVEN) == (view is NOT_GIVEN):
-        raise TypeError(f"{name} takes one number or array")
-    return view if x is NOT_GIVEN else x
 
 
 def dtype_of(data: Data) -> DType:

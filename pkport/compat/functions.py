@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pkport import classifier, dtypes
 from pkport.array import operands
@@ -19,14 +19,17 @@ from pkport.array.api import (
 )
 from pkport.array.api.conversion import asarray
 from pkport.array.operands import as_data
+from pkport.compat.arguments import ELEMENTWISE
 from pkport.runtime.recording import overridable
 from pkport.runtime.spaces import MemorySpace
 from pkport.views import view as views
 from pkport.views.storage import Layout
 from pkport.views.view import View, share
 
-power = elementwise_functions.pow
-true_divide = elementwise_functions.divide
+if TYPE_CHECKING:
+    power, true_divide = elementwise_functions.pow, elementwise_functions.divide
+else:
+    power, true_divide = ELEMENTWISE["pow"], ELEMENTWISE["divide"]
 
 
 def array(obj: Any, space: MemorySpace | None = None, layout: Layout | None = None) -> View:

@@ -19,6 +19,8 @@ DataTypeClass = dtypes.DType
 ViewType = View
 flush = devices.fence
 set_device_id = devices.set_device
+# `pk.real` is the standard's function, and in PyKokkos a dtype.
+real.names_default_precision = True  # type: ignore[attr-defined]
 
 Threads = ExecutionSpace.Threads
 HIP = ExecutionSpace.HIP

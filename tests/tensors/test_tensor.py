@@ -246,7 +246,7 @@ LOSSES = {
     "pk.asarray": pk.asarray,
     "a new Tensor": pk.Tensor,
     "a float": lambda x: math.exp(x[0, 0]),
-    "a keyword": lambda x: pk.mean(view=x),
+    "a keyword": lambda x: pk.sort(pk.ones((2, 2)), by=x),
     "a fill": lambda x: pk.full_like(x, x[0, 0]),
     "into a View": lambda x: pk.zeros((2, 2)).__setitem__(..., x),
     "added into a View": lambda x: add_into(pk.zeros((2, 2)), x),

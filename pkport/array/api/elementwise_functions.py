@@ -12,7 +12,7 @@ from pkport import dtypes, strided
 from pkport._core import as_result, call_small
 from pkport.array import elementwise, operands
 from pkport.array.kernels.mapping import copy_of
-from pkport.array.operands import NOT_GIVEN, as_data
+from pkport.array.operands import as_data
 from pkport.classifier import NUMBERS, PYTHON_NUMBERS, tensor_among
 from pkport.ir.primitives import COMPARISONS, FUNCTIONS, Primitive
 from pkport.runtime.recording import overridable, recordable
@@ -41,43 +41,13 @@ def compute(name: str, *values: Any) -> Any:
     return np.asarray(small.quietly(small.meaning(name, *types), *values))[()]
 
 
-def _require_label(name: str, label: Any, expected: str) -> None:
-    if not isinstance(label, str):
-        raise TypeError(f"{name} takes {expected}, and then only a label, not {label!r:.40}")
-
-
-def _unary(name: str) -> Any:
-    table = small.TABLES[name]
-
-    # PyKokkos names the operand `view`, and takes a label for its profiler.
-    def function(
-        x: Any = NOT_GIVEN, /, profiler_name: str | None = None, *, view: Any = NOT_GIVEN
-    ) -> Any:
-        if profiler_name is not None:
-            _require_label(name, profiler_name, "one number or array")
-        if view is NOT_GIVEN and (result := call_small(table, x)) is not None:
-            return result
-        return compute(name, operands.sole_operand(name, x, view))
-
-    return function
-
-
-def _binary(name: str) -> Any:
-    table = small.TABLES[name]
-
-    def function(x1: Any, x2: Any, /, profiler_name: str | None = None) -> Any:
-        if profiler_name is not None:
-            _require_label(name, profiler_name, "two numbers or arrays")
-        result = call_small(table, x1, x2)
-        return compute(name, x1, x2) if result is None else result
-
-    return function
-
-
 def _public_function(name: str, op: Primitive) -> Any:
     assert op.doc
     summary, arguments, result = op.doc
-    function = {1: _unary, 2: _binary}[op.arity](name)
+    function: Any = {
+        1: lambda x, /: compute(name, x),
+        2: lambda x1, x2, /: compute(name, x1, x2),
+    }[op.arity]
     function.__name__ = function.__qualname__ = name
     function.__doc__ = (
         f"{summary}, of numbers or element by element.\n\n"
@@ -95,7 +65,7 @@ else:
 
 
 def in_kernels_as(model: Any) -> Callable[[F], F]:
-    """A decorator: workunits translate the function as they do NumPy's function `model`."""
+    """A decorator: workunits translate the function as they do the function `model`."""
 
     def register(function: F) -> F:
         handler = handler_of(model)
@@ -144,9 +114,6 @@ def real(x: Any, /) -> Any:
     (1.0, pkport.float64)
     """
     return x.real if isinstance(x, NUMBERS) else _part(x, 0)
-
-
-real.names_default_precision = True  # type: ignore[attr-defined]
 
 
 @in_kernels_as(np.imag)

@@ -14,7 +14,7 @@ from pkport._core import as_result
 from pkport.array import operands
 from pkport.array.kernels import reducing, scanning
 from pkport.array.kernels.mapping import copy_into
-from pkport.array.operands import NOT_GIVEN, Axis, as_data, dtype_of
+from pkport.array.operands import Axis, as_data, dtype_of
 from pkport.backends.interface import HOST, Device, device_of
 from pkport.dtypes import DType, bool_, float64, int64, uint64
 from pkport.ir import reduction_operators
@@ -214,15 +214,13 @@ def _kernel_mean(data: Data, axes: tuple[int, ...], device: Device) -> Any:
 
 
 @recordable
-def mean(
-    x: Any = NOT_GIVEN, /, axis: Axis = None, *, keepdims: bool = False, view: Any = NOT_GIVEN
-) -> View:
+def mean(x: Any, /, axis: Axis = None, *, keepdims: bool = False) -> View:
     """The mean along `axis`, by default of everything. That of integers is a float64.
 
     >>> pk.mean(pk.asarray([1, 2]))
     View(1.5, float64)
     """
-    data = as_data(operands.sole_operand("mean", x, view))
+    data = as_data(x)
     return reduce_along(
         "mean",
         [data],
@@ -261,21 +259,13 @@ def _variance(name: str, x: Any, axis: Axis, correction: float, keepdims: bool) 
 
 
 @recordable
-def var(
-    x: Any = NOT_GIVEN,
-    /,
-    axis: Axis = None,
-    *,
-    correction: float = 0.0,
-    keepdims: bool = False,
-    view: Any = NOT_GIVEN,
-) -> View:
+def var(x: Any, /, axis: Axis = None, *, correction: float = 0.0, keepdims: bool = False) -> View:
     """The variance along `axis`: the squared deviations over their count less `correction`.
 
     >>> pk.var(pk.asarray([1.0, 3.0]), correction=1)
     View(2., float64)
     """
-    return _variance("var", operands.sole_operand("var", x, view), axis, correction, keepdims)
+    return _variance("var", x, axis, correction, keepdims)
 
 
 @recordable
