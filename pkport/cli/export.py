@@ -46,7 +46,7 @@ def register(commands: Commands) -> None:
 
 
 def _run(options: argparse.Namespace) -> Answer:
-    action = next(each for each in _TAKES if getattr(options, each) is not None)
+    action = next(name for name in _TAKES if getattr(options, name) is not None)
     for option in sorted(_TAKES["ir"] - _TAKES[action]):
         if getattr(options, option) is not None:
             raise CommandError(f"--{option} does not go with --{action}")
@@ -84,8 +84,8 @@ def _retune(options: argparse.Namespace) -> Operator:
 
 
 def _describe(operator: Operator) -> dict[str, Any]:
-    known = {"name": operator.name, "file": str(records.path_of(operator.name)), "problem": None}
-    return known | {"signature": operator.signature} | operator.record.to_fields()
+    fields = {"name": operator.name, "file": str(records.path_of(operator.name)), "problem": None}
+    return fields | {"signature": operator.signature} | operator.record.to_fields()
 
 
 def _text(fields: dict[str, Any]) -> str:
@@ -93,21 +93,24 @@ def _text(fields: dict[str, Any]) -> str:
         return f"{fields['name']} is unusable: {fields['problem']}"
     lines = [fields["signature"], f"  {' '.join(fields['ir'].split())}"]
     lines += (
-        f"  {each['result']!r} is tuned on {each['space']} ({each['device']}), "
-        f"in {counted(each['trials'], 'trial')}"
-        for each in fields["schedules"]
+        f"  {tuned['result']!r} is tuned on {tuned['space']} ({tuned['device']}), "
+        f"in {counted(tuned['trials'], 'trial')}"
+        for tuned in fields["schedules"]
     )
     return "\n".join(lines)
 
 
 def _list() -> Answer:
-    found = []
+    operators = []
     for name in records.names():
         try:
-            found.append(_describe(registry.load(name)))
+            operators.append(_describe(registry.load(name)))
         except (OperatorError, KeyError) as error:
-            found.append(
+            operators.append(
                 {"name": name, "file": str(records.path_of(name)), "problem": error.args[0]}
             )
-    lines = [f"{counted(len(found), 'operator')} in {records.STORE.folder}", *map(_text, found)]
-    return Answer({"folder": str(records.STORE.folder), "operators": found}, "\n".join(lines))
+    lines = [
+        f"{counted(len(operators), 'operator')} in {records.STORE.folder}",
+        *map(_text, operators),
+    ]
+    return Answer({"folder": str(records.STORE.folder), "operators": operators}, "\n".join(lines))

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pkport.debug import objects
-from pkport.debug.memory import Place
+from pkport.debug.memory import Site
 from pkport.debug.rewriter import (
     AnnotationRewriter,
     SourceFunction,
@@ -166,8 +166,8 @@ class KernelRewriter(AnnotationRewriter[KernelFunction]):
         node = KernelRewriter(inner, self.constants).rewrite_lambda()
         return ast.Call(hook("mark_inner", self.constant(inner)), [node], [])
 
-    def _place(self, name: str, node: ast.expr | ast.stmt, axis: int = 0) -> ast.expr:
-        return self.constant(Place(name, axis, self.source.position(node), self.expected))
+    def _site(self, name: str, node: ast.expr | ast.stmt, axis: int = 0) -> ast.expr:
+        return self.constant(Site(name, axis, self.source.position(node), self.expected))
 
     def replacement(self, node: ast.AST) -> Any:
         if not (isinstance(node, ast.stmt) and node in self.reductions):
@@ -238,18 +238,18 @@ class KernelRewriter(AnnotationRewriter[KernelFunction]):
     def visit_Call(self, node: ast.Call) -> ast.expr:
         first = node.args[0] if node.args else node
         is_named = isinstance(first, ast.Name | ast.Attribute)
-        place = self._place(ast.unparse(first) if is_named else "?", node)
+        site = self._site(ast.unparse(first) if is_named else "?", node)
         roles = ast.Constant("".join(map(self._operand_role, node.args)))
         super().visit_Call(node)
-        node.func = hook("callee", node.func, place, roles)
+        node.func = hook("callee", node.func, site, roles)
         return node
 
     def visit_Attribute(self, node: ast.Attribute) -> ast.Attribute:
-        place = self._place(ast.unparse(node.value), node)
+        site = self._site(ast.unparse(node.value), node)
         self.generic_visit(node)
         if node.attr in ("extent", "rank"):
             node.value = hook("view", node.value)
-        node.value = hook("attributes", node.value, place)
+        node.value = hook("attributes", node.value, site)
         return node
 
     def visit_Subscript(self, node: ast.Subscript) -> ast.Subscript:
@@ -257,11 +257,11 @@ class KernelRewriter(AnnotationRewriter[KernelFunction]):
         while isinstance(root, ast.Subscript):
             axis += len(root.slice.elts) if isinstance(root.slice, ast.Tuple) else 1
             root = root.value
-        place = self._place(ast.unparse(root).replace(DESTINATION, "view"), node, axis)
+        site = self._site(ast.unparse(root).replace(DESTINATION, "view"), node, axis)
         updating, self.updating = self.updating, ""
         self.generic_visit(node)
         self.updating = updating
-        node.value = hook("elements", node.value, place)
+        node.value = hook("elements", node.value, site)
         return node
 
     def visit_Return(self, node: ast.Return) -> ast.stmt:
@@ -273,7 +273,7 @@ class KernelRewriter(AnnotationRewriter[KernelFunction]):
         subject = "the function of a nested launch" if self.enclosing else "a workunit"
         if not isinstance(value, _MAY_BE_NONE):
             raise returned_value_error(self.source.position(node), subject)
-        node.value = hook("require_none", self.visit(value), self._place(subject, node))
+        node.value = hook("require_none", self.visit(value), self._site(subject, node))
         return node
 
     def annotation_in(self, node: ast.AnnAssign) -> Any:
@@ -316,9 +316,9 @@ class KernelRewriter(AnnotationRewriter[KernelFunction]):
     def visit_For(self, node: ast.For) -> ast.stmt:
         self.exact_targets.add(node.target)
         conversions = self.conversions(node.target)
-        place = self._place(ast.unparse(node.iter), node.iter)
+        site = self._site(ast.unparse(node.iter), node.iter)
         self.generic_visit(node)
-        node.iter = hook("elements", node.iter, place)
+        node.iter = hook("elements", node.iter, site)
         node.body[:0] = conversions
         return node
 

@@ -8,13 +8,12 @@ import operator
 from collections.abc import Iterator
 from typing import Any
 
-from pkport.debug import numbers, randoms, totals
-from pkport.debug.forecast import Forecast
+from pkport.debug import accumulators, numbers, randoms
 from pkport.debug.functions import RewrittenFunctions
-from pkport.debug.kernel_rewriter import LaunchRole
-from pkport.debug.memory import Place
+from pkport.debug.memory import Site
 from pkport.debug.races import Item
-from pkport.debug.teams import Member
+from pkport.debug.static_facts import StaticFacts
+from pkport.debug.teams import DebugMember
 from pkport.errors import KernelTypeError, TranslationError
 from pkport.ir import hierarchy, reducers
 from pkport.ir.nodes import Level, Pattern
@@ -22,29 +21,31 @@ from pkport.translator.parallelism.reductions import is_reducer
 from pkport.translator.source import local_names
 
 
-def box(begin: Item, end: Item) -> Iterator[Item]:
-    """Its indexes in C's order. `itertools.product` would first list every index of each axis."""
+def indexes_of_box(begin: Item, end: Item) -> Iterator[Item]:
+    """A box's indexes in C order. `itertools.product` would first list every index of each axis."""
     if not begin or any(map(operator.ge, begin, end)):
         return iter([] if begin else [()])
-    return ((k, *rest) for k in range(begin[0], end[0]) for rest in box(begin[1:], end[1:]))
+    return (
+        (k, *rest) for k in range(begin[0], end[0]) for rest in indexes_of_box(begin[1:], end[1:])
+    )
 
 
-def _member(place: Place, team: Any) -> Member:
-    if not isinstance(team, Member):
+def _member(site: Site, team: Any) -> DebugMember:
+    if not isinstance(team, DebugMember):
         raise KernelTypeError.at(
-            place.position,
+            site.position,
             f"expected the team, not {team!r:.60}",
             "Launch with a TeamPolicy, and pass the workunit's first parameter.",
         )
     return team
 
 
-def single(functions: RewrittenFunctions, place: Place, who: Any, function: Any, /) -> None:
-    member = _member(place, getattr(who, "value", None))
-    is_per_team = isinstance(who, hierarchy.PerTeam)
+def single(functions: RewrittenFunctions, site: Site, scope: Any, function: Any, /) -> None:
+    member = _member(site, getattr(scope, "value", None))
+    is_per_team = isinstance(scope, hierarchy.PerTeam)
     if Level.VECTOR in member.levels or (is_per_team and member.levels):
         raise TranslationError.at(
-            place.position,
+            site.position,
             "this single would run once for each index of the nested launch around it",
             "Move it out of that launch.",
         )
@@ -52,21 +53,21 @@ def single(functions: RewrittenFunctions, place: Place, who: Any, function: Any,
         functions.helper(function)()
 
 
-def _bounds(spread: hierarchy.NestedRange) -> tuple[Item, Item]:
-    bounds = tuple(map(int, spread.bounds))
-    if isinstance(spread, hierarchy.TeamThreadMDRange):
+def _bounds(nested_range: hierarchy.NestedRange) -> tuple[Item, Item]:
+    bounds = tuple(map(int, nested_range.bounds))
+    if isinstance(nested_range, hierarchy.TeamThreadMDRange):
         return (0,) * len(bounds), bounds
     begin, end = (0, *bounds)[-2:]
     return (begin,), (end,)
 
 
-def _wish(place: Place, extra: Any) -> totals.Wish:
+def _spec_of(site: Site, extra: Any) -> accumulators.AccumulatorSpec:
     if is_reducer(extra) and getattr(extra, "result", None) is None:
-        return totals.Wish(extra)
+        return accumulators.AccumulatorSpec(extra)
     if numbers.is_number(extra):
-        return totals.Wish(initial=extra)
+        return accumulators.AccumulatorSpec(initial=extra)
     raise KernelTypeError.at(
-        place.position,
+        site.position,
         f"expected a reducer or an initial value, not {extra!r:.60}",
         "A nested launch returns its result.",
     )
@@ -74,24 +75,28 @@ def _wish(place: Place, extra: Any) -> totals.Wish:
 
 def launch(
     functions: RewrittenFunctions,
-    forecast: Forecast,
+    facts: StaticFacts,
     pattern: Pattern,
-    place: Place,
+    site: Site,
     /,
     *args: Any,
     initial_value: Any = None,
 ) -> Any:
-    where = place.position
-    spread, function, *extras = *args[isinstance((*args, 0)[0], str | None) :], None, initial_value
+    where = site.position
+    nested_range, function, *extras = (
+        *args[isinstance((*args, 0)[0], str | None) :],
+        None,
+        initial_value,
+    )
     definition = functions.definition(function)
-    if not (isinstance(spread, hierarchy.NestedRange) and definition):
+    if not (isinstance(nested_range, hierarchy.NestedRange) and definition):
         raise TranslationError.at(
             where,
             "inside a workunit, a launch takes a nested range and a function",
             "Launch with a TeamPolicy and use pk.TeamThreadRange(team, n), or write a for loop.",
         )
-    member, (begin, end) = _member(place, spread.team), _bounds(spread)
-    level = Level.VECTOR if isinstance(spread, hierarchy.ThreadVectorRange) else Level.THREAD
+    member, (begin, end) = _member(site, nested_range.team), _bounds(nested_range)
+    level = Level.VECTOR if isinstance(nested_range, hierarchy.ThreadVectorRange) else Level.THREAD
     if Level.VECTOR in member.levels or level in member.levels:
         raise TranslationError.at(
             where,
@@ -102,44 +107,43 @@ def launch(
     parameters = [arg.arg for arg in local_names.parameters(definition.source.node)]
     parameters = parameters[hasattr(function, "__self__") :]
     names = tuple(parameters[len(begin) : len(parameters) - is_scan])
-    wishes = [_wish(place, each) for each in extras if each is not None]
-    if bool(names) == (pattern is Pattern.FOR) or len(wishes) not in (0, len(names)):
+    specs = [_spec_of(site, extra) for extra in extras if extra is not None]
+    if bool(names) == (pattern is Pattern.FOR) or len(specs) not in (0, len(names)):
         raise KernelTypeError.at(
             where,
             "this launch's function does not take its indexes and its accumulators",
             f"It takes ({', '.join(parameters)}).",
         )
-    wishes = wishes or [totals.Wish()] * len(names)
+    specs = specs or [accumulators.AccumulatorSpec()] * len(names)
     definition = definition.with_result_in(names)
-    role = LaunchRole(tuple(zip(names, (wish.is_free for wish in wishes), strict=True)), is_scan)
+    role = accumulators.role_of(names, specs, is_scan=is_scan)
     body = functions.rewrite(function, definition, role)
-    known = forecast.nested_types(parameters[0], names)
-    sums = [
-        totals.begin(definition, name, wish, known, is_sure=False)
-        for name, wish in zip(names, wishes, strict=True)
+    types = facts.nested_types(parameters[0], names)
+    totals = [
+        accumulators.begin(definition, name, spec, types, is_sure=False)
+        for name, spec in zip(names, specs, strict=True)
     ]
 
-    indexes, key = box(begin, end), (member.strand.actor.barriers, where)
+    indexes, key = indexes_of_box(begin, end), (member.strand.actor.barriers, where)
     if level is Level.THREAD:
         # Members take their turns in order, so they can all add to the first one's accumulators.
-        sums = member.team.totals.setdefault(key, sums) if sums else sums
+        totals = member.team.totals.setdefault(key, totals) if totals else totals
         count = math.prod(max(stop - start, 0) for start, stop in zip(begin, end, strict=True))
-        in_order = is_scan or any(isinstance(wish.reducer, reducers.Reducer) for wish in wishes)
+        in_order = is_scan or any(isinstance(spec.reducer, reducers.Reducer) for spec in specs)
         share = count if in_order else -(-count // member.team.size)
         indexes = itertools.islice(indexes, member.rank * share, (member.rank + 1) * share)
-    for index in _entered(member, level, indexes):
-        body(*index, *sums, *[True] * is_scan)
-    if not sums:
+    for index in _enter_each(member, level, indexes):
+        body(*index, *totals, *[True] * is_scan)
+    if not totals:
         return None
     if level is Level.THREAD:
-        member.team_barrier(place)
+        member.team_barrier(site)
         member.team.totals.pop(key, None)
-    results = tuple(each.result(lambda number: number) for each in sums)
-    return results if len(results) > 1 else results[0]
+    return accumulators.result_of(totals, lambda number: number)
 
 
-def _entered(member: Member, level: Level, indexes: Iterator[Item]) -> Iterator[Item]:
-    """Makes `member` act as each index in turn."""
+def _enter_each(member: DebugMember, level: Level, indexes: Iterator[Item]) -> Iterator[Item]:
+    """Yields each index, with `member` acting as that index for races and random numbers."""
     strand, outer = member.strand, member.strand.actor
     member.launches += 1
     number = member.launches

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from pkport.debug import numbers
-from pkport.debug.memory import Place, adapted
+from pkport.debug.memory import Site, adapt
 from pkport.errors import TranslationError
 from pkport.translator.binding import classes, type_hints
 from pkport.translator.language.arithmetic import OPERATORS
@@ -27,14 +27,14 @@ def is_functor(value: Any) -> bool:
 
 
 def member(owner: Any, name: str, atomic: frozenset[str]) -> Any:
-    """`atomic` has the names that the workunit's own decorator declares atomic."""
+    """A member as a kernel sees it. `atomic` has the names that the workunit declares atomic."""
     members, value = classes.members_of(type(owner)), getattr(owner, name)
     annotation = members.annotations.get(name)
     if (dtype := type_hints.scalar_type(annotation)) and numbers.is_number(value):
         # A field that a kernel has set is a plain int64.
         is_weak = annotation is int and not (is_struct(owner) and isinstance(value, np.int64))
         return numbers.declared(value, (dtype, is_weak))
-    return adapted(value, is_atomic=True) if name in members.atomic | atomic else value
+    return adapt(value, is_atomic=True) if name in members.atomic | atomic else value
 
 
 def _as_field(struct: Any, name: str, value: Any) -> Any:
@@ -42,28 +42,30 @@ def _as_field(struct: Any, name: str, value: Any) -> Any:
     return numbers.annotated(value, dtype) if dtype else value
 
 
-class Attributes:
-    """Stands in for a functor or a struct at one dot. Python itself mangles the private names."""
+class AttributeProxy:
+    """Stands in for a functor or a struct in one `a.x`. Python itself mangles the private names."""
 
-    def __init__(self, owner: Any, place: Place, rewrite: Rewrite, atomic: frozenset[str]) -> None:
-        object.__setattr__(self, "state", (owner, place, rewrite, atomic))
+    def __init__(self, owner: Any, site: Site, rewrite: Rewrite, atomic: frozenset[str]) -> None:
+        object.__setattr__(self, "state", (owner, site, rewrite, atomic))
 
     def __getattribute__(self, name: str) -> Any:
         owner, _, rewrite, atomic = object.__getattribute__(self, "state")
-        if isinstance(found := getattr(type(owner), name, None), property) and is_struct(owner):
-            return rewrite(found.fget)(owner)
+        if isinstance(descriptor := getattr(type(owner), name, None), property) and is_struct(
+            owner
+        ):
+            return rewrite(descriptor.fget)(owner)
         return member(owner, name, atomic)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        owner, place, rewrite, _ = object.__getattribute__(self, "state")
+        owner, site, rewrite, _ = object.__getattribute__(self, "state")
         if not is_struct(owner):
             raise TranslationError.at(
-                place.position,
-                f"a workunit cannot assign to an attribute of '{place.name}'",
+                site.position,
+                f"a workunit cannot assign to an attribute of '{site.name}'",
                 "Store into a View, or use parallel_reduce.",
             )
-        if isinstance(found := getattr(type(owner), name, None), property) and found.fset:
-            rewrite(found.fset)(owner, value)
+        if isinstance(descriptor := getattr(type(owner), name, None), property) and descriptor.fset:
+            rewrite(descriptor.fset)(owner, value)
         else:
             setattr(owner, name, _as_field(owner, name, value))
 
@@ -74,7 +76,7 @@ def construct(cls: Any, rewrite: Rewrite, /, *args: Any, **keywords: Any) -> Any
         struct = object.__new__(cls)
         rewrite(init)(struct, *args, **keywords)
         return struct
-    # A dataclass's is generated, and has no source.
+    # A dataclass's `__init__` is generated, and has no source.
     struct = cls(*args, **keywords)
     for name in classes.members_of(cls).annotations.keys() & inspect.signature(cls).parameters:
         object.__setattr__(struct, name, _as_field(struct, name, getattr(struct, name)))
@@ -82,13 +84,13 @@ def construct(cls: Any, rewrite: Rewrite, /, *args: Any, **keywords: Any) -> Any
 
 
 def special_method(struct: Any, prefix: str, name: str) -> Any:
-    """For the operator `name`; with the prefix "r" if reflected, or "i" if in place."""
+    """The method for the operator `name`; `prefix` is "r" if reflected, or "i" if in place."""
     return getattr(struct, f"__{prefix}{OPERATORS[name].__name__.strip('_')}__", None)
 
 
 def operate(name: str, operands: Sequence[Any], rewrite: Rewrite) -> Any:
-    """An operator with a struct among its operands."""
-    for prefix, (own, *others) in ("", operands), ("r", operands[::-1]):
-        if is_struct(own) and (method := special_method(own, prefix, name)):
+    """Apply an operator that has a struct among its operands."""
+    for prefix, (first, *others) in ("", operands), ("r", operands[::-1]):
+        if is_struct(first) and (method := special_method(first, prefix, name)):
             return rewrite(method)(*others)
     return OPERATORS[name](*operands)

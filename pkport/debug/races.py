@@ -19,7 +19,7 @@ class Actor(NamedTuple):
     barriers: int = 0  # how many its team has passed
     path: tuple[tuple[int, Item], ...] = ()  # each open nested launch's number, and its index
 
-    def is_beside(self, other: Actor) -> bool:
+    def is_concurrent(self, other: Actor) -> bool:
         """Whether the two may run at the same time."""
         if self.item != other.item:
             return True
@@ -50,11 +50,11 @@ class Strand:
 
 
 @dataclass
-class History:
+class AccessHistory:
     """For each address, the one read and the one write that a later access may race with.
 
-    One is enough, because nested work runs depth first: whatever is beside an access that has been
-    replaced is also beside the one that replaced it.
+    One is enough, because nested work runs depth first: whatever is concurrent with an access that
+    has been replaced is also concurrent with the one that replaced it.
     """
 
     reads: dict[int, tuple[Actor, Position]] = field(default_factory=dict)
@@ -65,15 +65,15 @@ class History:
     ) -> None:
         for earlier in ("writes", "reads") if verb == "writes" else ("writes",):
             other, where = getattr(self, earlier).get(address, (actor, position))
-            if other.is_beside(actor):
+            if other.is_concurrent(actor):
                 raise DataRaceError(
                     f"data race on {element()}: {other} {earlier} it at\n{where.describe()}\n"
                     f"and {actor} {verb} it at\n{position.describe()}\n{_remedy(other, actor)}"
                 )
-        known = getattr(self, verb)
-        other, _ = known.setdefault(address, (actor, position))
-        if other != actor and not other.is_beside(actor):
-            known[address] = actor, position
+        latest = getattr(self, verb)
+        other, _ = latest.setdefault(address, (actor, position))
+        if other != actor and not other.is_concurrent(actor):
+            latest[address] = actor, position
 
 
 def _remedy(first: Actor, second: Actor) -> str:

@@ -1,4 +1,4 @@
-"""Random numbers, bit for bit as `translator.randoms` has a kernel compute them."""
+"""Random numbers, bit for bit as `translator/library/randoms.py` has a kernel compute them."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from pkport.debug.memory import Place, Watcher
+from pkport.debug.memory import RaceDetector, Site
 from pkport.debug.races import Item, Strand
 from pkport.dtypes import float32, float64
 from pkport.errors import KernelTypeError, TranslationError
@@ -15,23 +15,23 @@ from pkport.translator.binding import type_hints
 from pkport.translator.library.randoms import ROUNDS, STEP
 
 
-def _mixed(x: int) -> int:
+def _mix(x: int) -> int:
     x %= 2**64
     for shift, factor in ROUNDS:
         x = (x ^ x >> shift) * factor % 2**64
     return x
 
 
-def _derived(state: int, numbers: Iterable[int]) -> int:
-    for each in numbers:
-        state = _mixed(_mixed((each + 1) * STEP) ^ state)
+def _derive(state: int, numbers: Iterable[int]) -> int:
+    for number in numbers:
+        state = _mix(_mix((number + 1) * STEP) ^ state)
     return state % 2**64
 
 
 def _advance(strand: Strand) -> int:
     if strand.stream is None:
         item, rank, *_ = strand.actor
-        strand.stream = _derived(0, item if rank is None else (*item, rank))
+        strand.stream = _derive(0, item if rank is None else (*item, rank))
     strand.stream += STEP
     return strand.stream
 
@@ -40,51 +40,51 @@ def _advance(strand: Strand) -> int:
 def nested_streams(strand: Strand, *, is_of_team: bool) -> Iterator[Callable[[Item], None]]:
     """Gives each index of a nested launch its stream, whichever thread runs it."""
     if is_of_team:
-        known = strand.team_stream
-        base = strand.team_stream = STEP + (known or _derived(1, strand.actor.item))
+        previous = strand.team_stream
+        base = strand.team_stream = STEP + (previous or _derive(1, strand.actor.item))
     else:
         base = _advance(strand)
     outer = strand.stream
     try:
-        yield lambda index: setattr(strand, "stream", _derived(base, index))
+        yield lambda index: setattr(strand, "stream", _derive(base, index))
     finally:
         strand.stream = outer
 
 
-class Draws:
+class RandomDraws:
     """The draws of one launch."""
 
-    def __init__(self, watcher: Watcher) -> None:
-        self._watcher = watcher
+    def __init__(self, detector: RaceDetector) -> None:
+        self._detector = detector
         self._keys: dict[RandomPool, int] = {}
-        self.at_hand: list[RandomPool] = []  # among the workunit's arguments and members
+        self.pools: list[RandomPool] = []  # among the workunit's arguments and members
 
     def use(self, pool: RandomPool) -> int:
-        """Moves `pool` on, once for the launch."""
+        """The pool's key for this launch. The first use advances the pool."""
         if pool not in self._keys:
-            self._keys[pool] = _derived(0, (int(pool.seed), pool.launches))
+            self._keys[pool] = _derive(0, (int(pool.seed), pool.launches))
             pool.launches += 1
         return self._keys[pool]
 
-    def draw(self, place: Place, pool: RandomPool, dtype: Any = float, /) -> Any:
-        wanted = type_hints.scalar_type(dtype)
-        if not wanted or wanted.kind not in "iuf":
+    def draw(self, site: Site, pool: RandomPool, dtype: Any = float, /) -> Any:
+        result_type = type_hints.scalar_type(dtype)
+        if not result_type or result_type.kind not in "iuf":
             raise KernelTypeError.at(
-                place.position,
+                site.position,
                 f"rand takes an integer or a float dtype, not {dtype!r}",
                 "Write pk.rand(pk.float64).",
             )
-        bits = _mixed(_mixed(_advance(self._watcher.strand)) ^ self.use(pool))
-        count = {float32: 24, float64: 53}.get(wanted) or wanted.limits[1].bit_length()
+        bits = _mix(_mix(_advance(self._detector.strand)) ^ self.use(pool))
+        count = {float32: 24, float64: 53}.get(result_type) or result_type.limits[1].bit_length()
         top = bits >> (64 - count)
-        return wanted(top if wanted.is_integer else top * 2.0**-count)
+        return result_type(top if result_type.is_integer else top * 2.0**-count)
 
-    def draw_from_the_pool(self, place: Place, dtype: Any = float, /) -> Any:
-        if len(self.at_hand) != 1:
+    def draw_from_only_pool(self, site: Site, dtype: Any = float, /) -> Any:
+        if len(self.pools) != 1:
             raise TranslationError.at(
-                place.position,
+                site.position,
                 "pk.rand needs one pool among the workunit's arguments or members, "
-                f"and there are {len(self.at_hand)}",
+                f"and there are {len(self.pools)}",
                 "Pass a pk.RandomPool, and with several, write pool.rand(dtype).",
             )
-        return self.draw(place, self.at_hand[0], dtype)
+        return self.draw(site, self.pools[0], dtype)

@@ -10,15 +10,13 @@ from typing import Any
 import numpy as np
 
 from pkport import dtypes, strided
-from pkport.debug import numbers, totals
-from pkport.debug.forecast import Forecast
+from pkport.debug import accumulators, numbers
 from pkport.debug.hooks import DebugHooks
-from pkport.debug.kernel_rewriter import LaunchRole
-from pkport.debug.memory import Watcher, adapted
-from pkport.debug.nested import box
+from pkport.debug.memory import RaceDetector, require_on_host
+from pkport.debug.nested import indexes_of_box
 from pkport.debug.races import Actor, Strand
-from pkport.debug.teams import Team
-from pkport.errors import DeviceError
+from pkport.debug.static_facts import StaticFacts
+from pkport.debug.teams import DebugTeam
 from pkport.ir.nodes import Pattern
 from pkport.ir.random import RandomPool
 from pkport.parallel.request import STAGE, Request
@@ -34,8 +32,8 @@ from pkport.translator.language.conversions import fits
 from pkport.translator.parallelism.reductions import is_reducer
 
 
-def _require_fit(function: FunctionType, name: str, annotation: Any, value: Any) -> None:
-    """Translating leaves this check of an argument to the compiled kernel."""
+def _check_fits(function: FunctionType, name: str, annotation: Any, value: Any) -> None:
+    """Check that an integer fits its annotation, which translating leaves to the kernel."""
     dtype, value = type_hints.scalar_type(annotation), numbers.plain(value)
     if dtype and dtype.is_integer and isinstance(value, int | np.integer):
         if not fits(int(value), dtype):
@@ -43,56 +41,51 @@ def _require_fit(function: FunctionType, name: str, annotation: Any, value: Any)
             raise OverflowError(f"{subject}: {value} out of bounds for {dtype}")
 
 
-def _on_host(name: str, value: Any, *, is_atomic: bool = False) -> Any:
-    found = adapted(value, is_atomic=is_atomic)
-    if (gpu := strided.gpu_of(found)) is not None:
-        raise DeviceError.on_host(name, gpu, "Debug")
-    return found
-
-
 def _arguments(
     request: Request, names: ParameterRoles, declared: Mapping[str, Any]
 ) -> dict[str, Any]:
     defaults = inspect.signature(names.function, follow_wrapped=False).parameters
-    found = {}
+    arguments = {}
     for name in names.users:
         value, annotation = request.keywords.get(name, defaults[name].default), declared.get(name)
-        _require_fit(names.function, name, annotation, value)
-        value = _on_host(name, value, is_atomic=name in names.options.atomic)
+        _check_fits(names.function, name, annotation, value)
+        value = require_on_host(name, value, is_atomic=name in names.options.atomic)
         if isinstance(annotation, type_hints.ConstAnnotation):
             value = _as_python(value)
             value = annotation.element(value) if annotation.element else value
         if name in request.keywords or defaults[name].kind is not inspect.Parameter.POSITIONAL_ONLY:
-            found[name] = value
-    return found
+            arguments[name] = value
+    return arguments
 
 
-def _wishes(request: Request, count: int) -> list[totals.Wish]:
+def _accumulator_specs(request: Request, count: int) -> list[accumulators.AccumulatorSpec]:
     if not count:
         return []
-    is_spread = count > 1 and isinstance(request.initial, tuple | list)
+    is_tuple = count > 1 and isinstance(request.initial, tuple | list)
     initials = (
         request.initial
-        if is_spread
+        if is_tuple
         else [request.initial] * (count if request.initial is None else 1)
     )
     if len(initials) != count:
         raise TypeError(
             f"initial_value needs a tuple with a value for each of the {count} accumulators"
         )
-    wishes = []
+    specs = []
     for extra, initial in zip(request.extras or [None] * count, initials, strict=True):
         if is_reducer(extra):
-            result = _on_host("result", getattr(extra, "result", None))
-            wishes.append(totals.Wish(extra, initial, result))
+            result = require_on_host("result", getattr(extra, "result", None))
+            specs.append(accumulators.AccumulatorSpec(extra, initial, result))
         elif is_destination(extra):
-            wishes.append(totals.Wish(None, initial, _on_host("result", extra)))
+            specs.append(
+                accumulators.AccumulatorSpec(None, initial, require_on_host("result", extra))
+            )
         else:
-            wishes.append(totals.Wish(None, initial if extra is None else extra))
-    return wishes
+            specs.append(accumulators.AccumulatorSpec(None, initial if extra is None else extra))
+    return specs
 
 
-def _require_room(destination: Any, count: int) -> None:
+def _check_destination(destination: Any, count: int) -> None:
     if not (isinstance(destination, np.ndarray) and destination.ndim <= 1):
         raise TypeError("a reduction's result goes into a View of rank 0 or 1")
     strided.begin_write(destination, "'result'", ", and the launch writes to it")
@@ -104,59 +97,62 @@ def _as_python(number: Any) -> Any:
     return number.item() if isinstance(number, np.generic | np.ndarray) else number
 
 
-def _result(sums: Sequence[totals.Total], wishes: Sequence[totals.Wish]) -> Any:
-    for total, wish in zip(sums, wishes, strict=True):
-        if (view := wish.destination) is not None:
+def _result(
+    totals: Sequence[accumulators.AnyAccumulator], specs: Sequence[accumulators.AccumulatorSpec]
+) -> Any:
+    for total, spec in zip(totals, specs, strict=True):
+        if (view := spec.destination) is not None:
             view.flat = [
-                numbers.stored(each, dtypes.as_dtype(view.dtype)) for each in total.parts()
+                numbers.stored(part, dtypes.as_dtype(view.dtype)) for part in total.parts()
             ]
-    if all(wish.destination is not None for wish in wishes):
+    if all(spec.destination is not None for spec in specs):
         return None
-    results = tuple(total.result(_as_python) for total in sums)
-    return results if len(results) > 1 else results[0]
+    return accumulators.result_of(totals, _as_python)
 
 
-def _run_items(request: Request, watcher: Watcher, body: Callable[..., None]) -> None:
-    for item in box(request.begin, request.end):
+def _run_items(request: Request, detector: RaceDetector, body: Callable[..., None]) -> None:
+    for item in indexes_of_box(request.begin, request.end):
         if request.team:
-            Team(item[0], request.end[0], request.policy._pkport_team, watcher, body).run()
+            DebugTeam(item[0], request.end[0], request.policy._pkport_team, detector, body).run()
         else:
-            watcher.strand = Strand(Actor(item))
+            detector.strand = Strand(Actor(item))
             body(*item)
 
 
 def run(request: Request) -> Any:
-    names, forecast = parameters_of(request.site()), Forecast(request.site())
+    names, facts = parameters_of(request.site()), StaticFacts(request)
     receiver = request.work.__self__ if names.receiver else None
     stores = request.extras and not names.accumulators
-    extra = {DESTINATION: _on_host("view", request.extras[0])} if stores else {}
-    hooks = DebugHooks(forecast, names.options.atomic)
-    definition = hooks.functions.define(names.function, receiver, names.source, extra)
+    bindings = {DESTINATION: require_on_host("view", request.extras[0])} if stores else {}
+    hooks = DebugHooks(facts, names.options.atomic)
+    definition = hooks.functions.define(names.function, receiver, names.source, bindings)
     keywords = _arguments(request, names, definition.declared)
 
-    wishes, known, sums = _wishes(request, len(names.accumulators)), iter(forecast.types), []
+    specs, types, totals = (
+        _accumulator_specs(request, len(names.accumulators)),
+        iter(facts.types),
+        [],
+    )
     if is_partial := STAGE in request.keywords:
-        wishes = [totals.Wish(wish.reducer) for wish in wishes]
-    for name, wish in zip(names.accumulators, wishes, strict=True):
-        _require_fit(names.function, "initial_value", definition.declared.get(name), wish.initial)
-        sums.append(totals.begin(definition, name, wish, known, is_sure=True))
-        if wish.destination is not None:
-            _require_room(wish.destination, len(sums[-1].parts()))
+        specs = [accumulators.AccumulatorSpec(spec.reducer) for spec in specs]
+    for name, spec in zip(names.accumulators, specs, strict=True):
+        _check_fits(names.function, "initial_value", definition.declared.get(name), spec.initial)
+        totals.append(accumulators.begin(definition, name, spec, types, is_sure=True))
+        if spec.destination is not None:
+            _check_destination(spec.destination, len(totals[-1].parts()))
 
     is_scan = request.pattern is Pattern.SCAN
-    role = LaunchRole(
-        tuple(zip(names.accumulators, (w.is_free for w in wishes), strict=True)), is_scan
-    )
+    role = accumulators.role_of(names.accumulators, specs, is_scan=is_scan)
     function = hooks.functions.rewrite(request.work, definition, role)
-    at_hand = *keywords.values(), *getattr(receiver, "__dict__", {}).values()
-    hooks.draws.at_hand = [each for each in at_hand if isinstance(each, RandomPool)]
-    for pool in forecast.pools:
+    candidates = *keywords.values(), *getattr(receiver, "__dict__", {}).values()
+    hooks.draws.pools = [value for value in candidates if isinstance(value, RandomPool)]
+    for pool in facts.pools:
         hooks.draws.use(pool)
 
-    others = *sums, *[True] * is_scan
+    others = *totals, *[True] * is_scan
     size = sum(value.nbytes for value in keywords.values() if isinstance(value, np.ndarray))
     with profiling.launching(request.label, request.work, size), np.errstate(all="ignore"):
-        _run_items(request, hooks.watcher, lambda *item: function(*item, *others, **keywords))
+        _run_items(request, hooks.detector, lambda *item: function(*item, *others, **keywords))
         if is_partial:  # one rank's, which pkport.distributed joins with the others'
-            return [number for each in sums for number in each.unrounded()]
-        return _result(sums, wishes)
+            return [number for total in totals for number in total.unrounded()]
+        return _result(totals, specs)

@@ -11,52 +11,52 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pkport.debug.memory import Place, ScratchArray, Watcher
+from pkport.debug.memory import RaceDetector, ScratchArray, Site
 from pkport.debug.races import Actor, Strand
-from pkport.debug.turns import Turns
+from pkport.debug.team_scheduler import TeamScheduler
 from pkport.errors import KernelTypeError, Position, TranslationError
 from pkport.ir.hierarchy import ScratchView
 from pkport.ir.messages import fault
 from pkport.ir.nodes import Level
 
 
-class Team:
+class DebugTeam:
     def __init__(
         self,
         league_rank: int,
         league_size: int,
         shape: Sequence[int],
-        watcher: Watcher,
-        body: Callable[[Member], None],
+        detector: RaceDetector,
+        body: Callable[[DebugMember], None],
     ) -> None:
         """`shape` is a TeamPolicy's: the size, the vector length, then each amount of scratch."""
-        self.league_rank, self.league_size, self.watcher = league_rank, league_size, watcher
+        self.league_rank, self.league_size, self.detector = league_rank, league_size, detector
         self.size, self.reserved = shape[0] or 1, shape[2:]
-        self.turns = Turns(self.size, lambda rank: body(Member(self, rank)))
+        self.scheduler = TeamScheduler(self.size, lambda rank: body(DebugMember(self, rank)))
         self.memory: dict[tuple[int, int | None], NDArray[np.uint8]] = {}  # by level and owner
         self.totals: dict[tuple[int, Position], Any] = {}  # of the nested reduction under way
 
     def run(self) -> None:
-        self.watcher.forget_scratch()
-        self.turns.run()
+        self.detector.forget_scratch()
+        self.scheduler.run()
 
 
 @dataclass(frozen=True)
-class Scratch:
-    member: Member
+class ScratchPool:
+    member: DebugMember
     level: int
     is_private: bool
 
 
-class Member:
-    """The TeamMember of Debug. Making one gives it the turn."""
+class DebugMember:
+    """The TeamMember of Debug. Constructing one makes it the running strand."""
 
-    def __init__(self, team: Team, rank: int) -> None:
+    def __init__(self, team: DebugTeam, rank: int) -> None:
         self.team, self.rank = team, rank
-        self.strand = team.watcher.strand = Strand(Actor((team.league_rank,), rank))
+        self.strand = team.detector.strand = Strand(Actor((team.league_rank,), rank))
         self.levels: list[Level] = []  # of the open nested launches
         self.launches = 0
-        self.used: dict[Scratch, int] = {}
+        self.used: dict[ScratchPool, int] = {}
 
     def __repr__(self) -> str:
         return f"<thread {self.rank} of {self.team.size} in team {self.team.league_rank}>"
@@ -73,31 +73,31 @@ class Member:
     def team_size(self) -> int:
         return self.team.size
 
-    def team_barrier(self, place: Place) -> None:
+    def team_barrier(self, site: Site) -> None:
         if self.levels:
             raise TranslationError.at(
-                place.position,
+                site.position,
                 "only some of the team's threads would reach a barrier inside a nested launch",
                 "Move it after the launch.",
             )
-        self.team.turns.meet(self.rank, place.position)
-        self.team.watcher.strand = self.strand
+        self.team.scheduler.meet(self.rank, site.position)
+        self.team.detector.strand = self.strand
         self.strand.actor = self.strand.actor._replace(barriers=self.strand.actor.barriers + 1)
 
-    def team_scratch(self, level: int) -> Scratch:
-        return Scratch(self, operator.index(level), False)
+    def team_scratch(self, level: int) -> ScratchPool:
+        return ScratchPool(self, operator.index(level), False)
 
-    def team_shmem(self) -> Scratch:
+    def team_shmem(self) -> ScratchPool:
         return self.team_scratch(0)
 
-    def thread_scratch(self, level: int) -> Scratch:
-        return Scratch(self, operator.index(level), True)
+    def thread_scratch(self, level: int) -> ScratchPool:
+        return ScratchPool(self, operator.index(level), True)
 
 
-def scratch_view(kind: ScratchView, place: Place, pool: Any = None, /, *extents: Any) -> Any:
-    """Takes the next bytes of a pool."""
-    where = place.position
-    if not isinstance(pool, Scratch) or len(extents) not in (0, kind.rank):
+def scratch_view(kind: ScratchView, site: Site, pool: Any = None, /, *extents: Any) -> Any:
+    """A scratch View over the next free bytes of `pool`."""
+    where = site.position
+    if not isinstance(pool, ScratchPool) or len(extents) not in (0, kind.rank):
         raise KernelTypeError.at(
             where,
             f"ScratchView{kind.rank}D takes scratch memory and {kind.rank} extent(s)",
@@ -110,8 +110,8 @@ def scratch_view(kind: ScratchView, place: Place, pool: Any = None, /, *extents:
         raise TranslationError.at(
             where, "scratch cannot be taken inside a nested launch", "Take it before the launch."
         )
-    if kind.element is None and isinstance(place.expected, ScratchView):
-        kind = kind[place.expected.element]
+    if kind.element is None and isinstance(site.expected, ScratchView):
+        kind = kind[site.expected.element]
     shape, size = list(map(operator.index, extents)) or [0] * kind.rank, kind.dtype.itemsize
     if min(shape) < 0:
         problem = f"a scratch View cannot have the negative extent {min(shape)}"

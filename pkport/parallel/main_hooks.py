@@ -14,6 +14,7 @@ import numpy as np
 
 from pkport import classifier, dtypes, view_fields
 from pkport.debug import numbers
+from pkport.debug.library import SUBSTITUTES
 from pkport.debug.rewriter import SourceFunction, with_code
 from pkport.errors import Position
 from pkport.ir.depth import deep_trees
@@ -24,14 +25,14 @@ from pkport.translator.source.decorators import options_of
 
 _REWRITTEN = "__pkport_for_main__"
 _IEEE = {
-    id(function): numbers.SUBSTITUTES[id(function)]
+    id(function): SUBSTITUTES[id(function)]
     for function in vars(math).values()
-    if id(function) in numbers.SUBSTITUTES
+    if id(function) in SUBSTITUTES
 }
 
 
 class MainHooks:
-    """What rewritten code calls."""
+    """What the code from `main_rewriter.py` calls."""
 
     def __init__(self, function: FunctionType) -> None:
         self.function = function
@@ -54,13 +55,13 @@ class MainHooks:
         return converted.item() if dtype in dtypes.PYTHON_TYPE else converted
 
     def count(self, value: Any) -> Any:
-        """A float truncates where a count or a bound is wanted."""
+        """Truncate a float that serves as a count or a bound."""
         if isinstance(value, list | tuple):
             return [self.count(item) for item in value]
         return int(value) if isinstance(value, float | np.floating) else value
 
     def operate(self, name: str, left: Any, right: Any) -> Any:
-        """The operators at which Python's floats raise, or turn complex, and IEEE's do not."""
+        """Apply an operator as IEEE 754 does, where Python's floats would raise or turn complex."""
         python = getattr(operator, name)
         kinds = {type(left), type(right)}
         if kinds <= {int, float} and (float in kinds or name.endswith("truediv")):

@@ -10,6 +10,7 @@ from typing import Any, overload
 import numpy as np
 
 from pkport import _core
+from pkport.backends.interface import HOST
 from pkport.parallel.functors import functor
 from pkport.runtime import spaces
 from pkport.runtime.instances import ExecutionSpaceInstance
@@ -86,15 +87,17 @@ def _steps(cls: type) -> tuple[list[FunctionType], list[FunctionType]]:
     from pkport.parallel.main_hooks import rewrite_for_main  # only workloads pay for this import
 
     methods = functools.reduce(dict.__or__, (dict(vars(base)) for base in reversed(cls.__mro__)))
-    functions = dict.fromkeys(each for each in methods.values() if isinstance(each, FunctionType))
+    functions = dict.fromkeys(
+        value for value in methods.values() if isinstance(value, FunctionType)
+    )
     mains, callbacks = (
-        [each for each in functions if getattr(each, _ROLE, None) == role]
+        [method for method in functions if getattr(method, _ROLE, None) == role]
         for role in ("main", "callback")
     )
     if len(mains) > 1:
-        names = " and ".join(f"'{each.__name__}'" for each in mains)
+        names = " and ".join(f"'{method.__name__}'" for method in mains)
         raise TypeError(f"a workload has at most one @pk.main, and {cls.__name__} has {names}")
-    return [rewrite_for_main(each, cls) for each in mains], callbacks
+    return [rewrite_for_main(method, cls) for method in mains], callbacks
 
 
 def execute(space: ExecutionSpace | ExecutionSpaceInstance | str, workload: object, /) -> None:
@@ -111,23 +114,21 @@ def execute(space: ExecutionSpace | ExecutionSpaceInstance | str, workload: obje
     cls = type(workload)
     if not hasattr(cls, FUNCTOR):
         raise TypeError(f"execute takes an instance of a @pk.workload class, not {workload!r:.60}")
-    gpu = None
+    device = HOST
     if isinstance(space, ExecutionSpaceInstance):
-        gpu, space = space.device.index, space.space
+        device, space = space.device, space.space
     number = spaces.AVAILABLE.index(spaces.resolve(space))
     if _STEPS not in vars(cls):
         setattr(cls, _STEPS, _steps(cls))
     mains, callbacks = getattr(cls, _STEPS)
-    outer_space, outer_gpu = _core.set_own_space(number), _core.get_gpu()
+    outer_space, outer_device = _core.set_own_space(number), device.backend.current()
     try:
-        if gpu is not None:
-            _core.set_gpu(gpu)
+        device.backend.select(device)
         with np.errstate(all="ignore"):
             for step in mains:
                 step(workload)
     finally:
         _core.set_own_space(outer_space)
-        if gpu is not None:
-            _core.set_gpu(outer_gpu)
+        device.backend.select(outer_device)
     for step in callbacks:
         step(workload)

@@ -1,7 +1,7 @@
-"""A launch's kernel, cut loose from the user's objects and bound to copies of their arrays.
+"""A launch's kernel, separated from the user's objects and bound to copies of their arrays.
 
 The translator's reads say where each number and array came from: a keyword, a global, a member.
-Here each is fetched once and becomes a keyword, so running the kernel moves no random pool on.
+Here each is fetched once and becomes a keyword, so running the kernel advances no random pool.
 """
 
 from __future__ import annotations
@@ -25,7 +25,6 @@ from pkport.parallel.launch import Launch
 from pkport.parallel.request import DISPATCH, IRWorkunit, Request
 from pkport.runtime import devices
 from pkport.runtime.executable import Executable
-from pkport.runtime.spaces import ExecutionSpace
 from pkport.translator.binding.reads import Expect, ReadSource, RecordedRead
 from pkport.translator.workunit import Translation
 from pkport.tuning import copies, timing
@@ -33,10 +32,10 @@ from pkport.tuning import copies, timing
 _MOST_RESETS = 20  # for one sample
 
 # The accumulators, under "", and each written array, under its name.
-Answer = list[tuple[str, NDArray[Any]]]
+Outputs = list[tuple[str, NDArray[Any]]]
 
 
-class _Translated(IRWorkunit):
+class _Pretranslated(IRWorkunit):
     def __init__(self, translation: Translation) -> None:
         self.__name__ = translation.kernel.name
         self._translation = translation
@@ -54,21 +53,20 @@ class Sandbox:
         arrays = {array: values[k] for array, k in zip(executable.arrays, places, strict=True)}
         statements = list(walk.statements(kernel.setup + kernel.body + kernel.finish))
         written = written_arrays(kernel.body + kernel.finish)
-        loaded = {each.array for each in statements if isinstance(each, Load | Atomic)}
-        gpu = request.gpu if request.space is ExecutionSpace.Cuda else None
+        loaded = {step.array for step in statements if isinstance(step, Load | Atomic)}
 
-        self._blocks = copies.copy_arrays(arrays, written, loaded, gpu)
-        for block in self._blocks:
-            arrays |= block.arrays
+        self._copies = copies.copy_arrays(arrays, written, loaded, request.device)
+        for copy in self._copies:
+            arrays |= copy.arrays
         for k, data in zip(places, arrays.values(), strict=True):
             values[k] = data
-        self._is_repeatable = not any(each.is_written and each.is_read for each in self._blocks)
-        self._prints = any(isinstance(each, Print) for each in statements)
-        self._unordered = {each.array.name for each in statements if isinstance(each, Atomic)}
+        self._is_repeatable = not any(copy.is_written and copy.is_read for copy in self._copies)
+        self._prints = any(isinstance(step, Print) for step in statements)
+        self._unordered = {step.array.name for step in statements if isinstance(step, Atomic)}
         self._written = written
 
         returns = kernel.accumulator is not None
-        work = _Translated(Translation(kernel, reads, list, returns))
+        work = _Pretranslated(Translation(kernel, reads, list, returns))
         keywords = {read.key: value for read, value in zip(reads, values, strict=True)}
         dispatch = DISPATCH[kernel.pattern]
         self._launch = Launch(dispatch, f"tuning {kernel.name}", request.policy, work, **keywords)
@@ -76,24 +74,26 @@ class Sandbox:
     def bind(self, schedule: Schedule) -> Launch:
         return self._launch.with_schedule(schedule)
 
-    def answer(self, launch: Launch) -> Answer:
-        """What one run makes of the user's data."""
+    def answer(self, launch: Launch) -> Outputs:
+        """The results of one run on the user's data."""
         self._reset()
         with self._silenced():
             totals = launch() or ()
             devices.fence()
-        found = [("", np.asarray(total)) for total in totals]
-        for block in self._blocks:
-            if block.is_written:
-                held = block.contents().items()
-                found += ((array.name, data) for array, data in held if array in self._written)
-        return found
+        outputs = [("", np.asarray(total)) for total in totals]
+        for copy in self._copies:
+            if copy.is_written:
+                contents = copy.contents().items()
+                outputs += (
+                    (array.name, data) for array, data in contents if array in self._written
+                )
+        return outputs
 
-    def difference(self, answer: Answer, expected: Answer) -> str | None:
-        """What differs, if anything does."""
-        for (name, actual), (_, wanted) in zip(answer, expected, strict=True):
-            may_round = name in self._unordered and wanted.dtype.kind in "fc"
-            if not (_are_close if may_round else _are_same)(actual, wanted):
+    def difference(self, answer: Outputs, expected: Outputs) -> str | None:
+        """The name of the first result that differs, if any does."""
+        for (name, actual), (_, reference) in zip(answer, expected, strict=True):
+            may_round = name in self._unordered and reference.dtype.kind in "fc"
+            if not (_are_close if may_round else _are_same)(actual, reference):
                 return f"'{name}'" if name else "the result"
         return None
 
@@ -111,9 +111,9 @@ class Sandbox:
             return statistics.median(samples)
 
     def _reset(self) -> None:
-        for block in self._blocks:
-            if block.is_written:
-                block.reset()
+        for copy in self._copies:
+            if copy.is_written:
+                copy.reset()
 
     def _silenced(self) -> contextlib.AbstractContextManager[object]:
         return contextlib.redirect_stdout(None) if self._prints else contextlib.nullcontext()
@@ -122,9 +122,9 @@ class Sandbox:
 def _inputs(request: Request, reads: list[RecordedRead]) -> tuple[list[RecordedRead], list[Any]]:
     """The kernel's numbers and arrays in order, and reads that find them among keywords."""
     flat, values = list[RecordedRead](), []
-    for read, found in zip(reads, followed(request, reads)[1:], strict=True):
+    for read, value in zip(reads, followed(request, reads)[1:], strict=True):
         if read.expect in (Expect.SCALAR, Expect.ARRAY):
-            values.append(classifier.adapt(found))
+            values.append(classifier.adapt(value))
             flat.append(
                 dataclasses.replace(
                     read,
@@ -138,17 +138,17 @@ def _inputs(request: Request, reads: list[RecordedRead]) -> tuple[list[RecordedR
     return flat, values
 
 
-def _are_same(actual: NDArray[Any], wanted: NDArray[Any]) -> bool:
-    """Bit for bit, but any NaN equals any other."""
-    if wanted.dtype.kind == "c":
-        return _are_same(actual.real, wanted.real) and _are_same(actual.imag, wanted.imag)
-    bits = f"u{wanted.itemsize}"
-    differs = actual.view(bits) != wanted.view(bits)
-    return bool(np.isnan(actual[differs]).all() and np.isnan(wanted[differs]).all())
+def _are_same(actual: NDArray[Any], reference: NDArray[Any]) -> bool:
+    """Compare bit for bit, but any NaN equals any other."""
+    if reference.dtype.kind == "c":
+        return _are_same(actual.real, reference.real) and _are_same(actual.imag, reference.imag)
+    bits = f"u{reference.itemsize}"
+    differs = actual.view(bits) != reference.view(bits)
+    return bool(np.isnan(actual[differs]).all() and np.isnan(reference[differs]).all())
 
 
-def _are_close(actual: NDArray[Any], wanted: NDArray[Any]) -> bool:
+def _are_close(actual: NDArray[Any], reference: NDArray[Any]) -> bool:
     """Atomic updates come in any order, so they round differently. Half the digits must agree."""
-    tolerance = float(np.finfo(wanted.dtype).eps) ** 0.5
-    scale = float(np.abs(wanted[np.isfinite(wanted)]).max(initial=0))
-    return np.allclose(actual, wanted, rtol=0, atol=tolerance * scale, equal_nan=True)
+    tolerance = float(np.finfo(reference.dtype).eps) ** 0.5
+    scale = float(np.abs(reference[np.isfinite(reference)]).max(initial=0))
+    return np.allclose(actual, reference, rtol=0, atol=tolerance * scale, equal_nan=True)

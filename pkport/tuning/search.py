@@ -89,7 +89,7 @@ class _Search:
     def __init__(self, request: Request) -> None:
         self.request = request
         self.executable = request.executable().rescheduled(Schedule())
-        self.threads = spaces.get_num_threads() if request.space is ExecutionSpace.OpenMP else 1
+        self.threads = spaces.threads_of(request.space)
         self._sandbox = Sandbox(request, self.executable)
         schedule = self.executable.schedule()
         launch = self._sandbox.bind(schedule)
@@ -99,7 +99,7 @@ class _Search:
         self._passed: list[Trial] = []
 
     def unrepeatable(self) -> str | None:
-        """What the default schedule itself cannot give twice, if anything."""
+        """The name of a result that differs between two runs of the default, if any does."""
         again = self._sandbox.answer(self.default.launch)
         return self._sandbox.difference(again, self._expected)
 
@@ -130,25 +130,27 @@ class _Search:
             self._try(schedule)
 
     def final(self) -> tuple[Trial, Trial]:
-        """The winner and the default, timed afresh and in turns, so that drift hits all alike."""
+        """The winner and the default. Finalists are timed in turns, so drift hits all alike."""
         finalists = sorted(self._passed, key=lambda trial: trial.seconds)[:_FINALISTS]
-        field = [self.default]
-        field += (each for each in finalists if each.seconds < _FAR_BEHIND * self.best.seconds)
-        if len(field) == 1:
+        entrants = [self.default]
+        entrants += (
+            trial for trial in finalists if trial.seconds < _FAR_BEHIND * self.best.seconds
+        )
+        if len(entrants) == 1:
             return self.default, self.default
-        rounds = int(_FINAL_SECONDS / sum(each.seconds for each in field))
-        samples: list[list[float]] = [[] for _ in field]
+        rounds = int(_FINAL_SECONDS / sum(trial.seconds for trial in entrants))
+        samples: list[list[float]] = [[] for _ in entrants]
         for turn in range(min(max(rounds, _FEWEST_ROUNDS), _MOST_ROUNDS)):
-            for k in ((turn + k) % len(field) for k in range(len(field))):
-                samples[k].append(self._sandbox.seconds(field[k].launch, field[k].seconds))
+            for k in ((turn + k) % len(entrants) for k in range(len(entrants))):
+                samples[k].append(self._sandbox.seconds(entrants[k].launch, entrants[k].seconds))
         timed = [
-            Trial(each.schedule, each.launch, statistics.median(own))
-            for each, own in zip(field, samples, strict=True)
+            Trial(trial.schedule, trial.launch, statistics.median(times))
+            for trial, times in zip(entrants, samples, strict=True)
         ]
         faster = [
-            each
-            for each, own in zip(timed, samples, strict=True)
-            if timing.is_faster(own, samples[0])
+            trial
+            for trial, times in zip(timed, samples, strict=True)
+            if timing.is_faster(times, samples[0])
         ]
         return min(faster, key=lambda trial: trial.seconds, default=timed[0]), timed[0]
 
@@ -174,7 +176,7 @@ class _Search:
         try:
             # A compile that fails here fails again in its trial, which reports it.
             executables = map(self.executable.rescheduled, batch)
-            wait([pool.submit(each.binary, self.request.device) for each in executables])
+            wait([pool.submit(candidate.binary, self.request.device) for candidate in executables])
         finally:
             pool.shutdown(wait=False)  # Ctrl-C does not wait for the compilers
 

@@ -24,18 +24,18 @@ class _Cancelled(BaseException):
     """Unwinds a member whose team has failed."""
 
 
-class _Stop(NamedTuple):
+class _Barrier(NamedTuple):
     """A barrier, and the calls that led to it."""
 
     position: Position
     calls: tuple[tuple[str, int], ...]
 
 
-class _Follower:
+class _MemberThread:
     """A member other than 0, on a thread that runs only when it is given a turn."""
 
     def __init__(self, run: Callable[[], None]) -> None:
-        self.stop: _Stop | None = None  # where it waits
+        self.barrier: _Barrier | None = None  # where it waits
         self._error: BaseException | None = None
         self._is_cancelled = self._is_running = False
         self._go, self._done = threading.Semaphore(0), threading.Semaphore(0)
@@ -49,7 +49,7 @@ class _Follower:
                 run()
         except BaseException as error:
             self._error = error
-        self.stop = None
+        self.barrier = None
         self._done.release()
 
     def _wait(self) -> None:
@@ -57,14 +57,14 @@ class _Follower:
         if self._is_cancelled:
             raise _Cancelled
 
-    def pause(self, stop: _Stop) -> None:
+    def pause(self, barrier: _Barrier) -> None:
         if self._is_cancelled:
             raise _Cancelled
-        self.stop = stop
+        self.barrier = barrier
         self._done.release()
         self._wait()
 
-    def take_turn(self) -> _Stop | None:
+    def take_turn(self) -> _Barrier | None:
         self._is_running = True
         self._go.release()
         # An untimed wait sleeps through a Ctrl-C that arrives just as it begins.
@@ -73,7 +73,7 @@ class _Follower:
         self._is_running = False
         if self._error:
             raise self._error
-        return self.stop
+        return self.barrier
 
     def cancel(self) -> None:
         self._is_cancelled = True
@@ -85,48 +85,48 @@ class _Follower:
         self._thread.join(0.5 if self._is_running else None)
 
 
-class Turns:
+class TeamScheduler:
     def __init__(self, size: int, member: Callable[[int], None]) -> None:
         self._size, self._member = size, member
-        self._followers: dict[int, _Follower] = {}
+        self._threads: dict[int, _MemberThread] = {}
 
     def run(self) -> None:
         try:
             self._start(0)
-            if self._followers:
+            if self._threads:
                 self._bring_others_to(None)
             else:
                 for rank in range(1, self._size):
                     self._start(rank)
         finally:
-            for follower in self._followers.values():
-                follower.cancel()
+            for thread in self._threads.values():
+                thread.cancel()
 
     def _start(self, rank: int) -> None:
         self._member(rank)
 
     def meet(self, rank: int, position: Position) -> None:
         """Returns when every member has come to this same barrier."""
-        stop = _Stop(position, self._calls())
+        barrier = _Barrier(position, self._calls())
         if not rank:
-            self._bring_others_to(stop)
-        elif rank in self._followers:
-            self._followers[rank].pause(stop)
+            self._bring_others_to(barrier)
+        elif rank in self._threads:
+            self._threads[rank].pause(barrier)
         else:
             MISSED_BARRIER.deliver((), position)
 
     def _calls(self) -> tuple[tuple[str, int], ...]:
-        found = []
+        calls = []
         frame: FrameType | None = sys._getframe(2)
         while frame and frame.f_code is not self._start.__code__:
-            found.append((frame.f_code.co_filename, frame.f_lineno))
+            calls.append((frame.f_code.co_filename, frame.f_lineno))
             frame = frame.f_back
-        return tuple(found)
+        return tuple(calls)
 
-    def _bring_others_to(self, stop: _Stop | None) -> None:
+    def _bring_others_to(self, barrier: _Barrier | None) -> None:
         for rank in range(1, self._size):
-            if rank not in self._followers:
-                self._followers[rank] = _Follower(functools.partial(self._start, rank))
-            reached = self._followers[rank].take_turn()
-            if reached != stop and (missed := stop or reached):
+            if rank not in self._threads:
+                self._threads[rank] = _MemberThread(functools.partial(self._start, rank))
+            reached = self._threads[rank].take_turn()
+            if reached != barrier and (missed := barrier or reached):
                 MISSED_BARRIER.deliver((), missed.position)

@@ -13,7 +13,7 @@ import numpy as np
 
 from pkport import dtypes
 from pkport.debug import numbers, objects
-from pkport.debug.kernel_rewriter import KernelFunction
+from pkport.debug.kernel_rewriter import KernelFunction, LaunchRole
 from pkport.dtypes import DType
 from pkport.errors import TranslationError
 from pkport.ir import build, reducers, scaled_products
@@ -23,7 +23,7 @@ from pkport.translator.parallelism.accumulation import kept_type
 
 
 @dataclass(frozen=True)
-class Wish:
+class AccumulatorSpec:
     """What a launch says of one accumulator."""
 
     reducer: Any = None  # an instance of a reducer, or its class
@@ -40,59 +40,59 @@ class Wish:
         return bool(self.kind and not self.kind.ops)
 
 
-class OperatorTotal:
+class OperatorAccumulator:
     """One number that one operator updates. With no `dtype`, its type follows the terms."""
 
     def __init__(self, op: str, dtype: DType | None, if_empty: DType, is_logical: bool) -> None:
         self.op, self.dtype, self.is_logical = PRIMITIVES[op], dtype, is_logical
-        self.kept = dtype and kept_type(op, dtype)
+        self.running_type = dtype and kept_type(op, dtype)
         self.if_empty = if_empty
         self.is_weak = not dtype
         self.value: Any = None
 
-    def _converted(self, value: Any) -> Any:
-        if self.kept:
-            return numbers.annotated(value, self.kept)
+    def _convert(self, value: Any) -> Any:
+        if self.running_type:
+            return numbers.annotated(value, self.running_type)
         value = np.uint64(value) if type(value) is numbers.Unsigned else value
         self.is_weak &= type(value) in dtypes.OF_PYTHON
-        own = dtypes.as_dtype(np.asarray(value).dtype)
-        is_exact = own is dtypes.uint64 or (own.kind == "b" and "bitwise" in self.op.name)
-        wide = dtypes.promote(own, dtypes.float64) if own.kind in "fc" else dtypes.int64
-        return numbers.stored(value, own if is_exact else wide)
+        dtype = dtypes.as_dtype(np.asarray(value).dtype)
+        is_exact = dtype is dtypes.uint64 or (dtype.kind == "b" and "bitwise" in self.op.name)
+        wide = dtypes.promote(dtype, dtypes.float64) if dtype.kind in "fc" else dtypes.int64
+        return numbers.stored(value, dtype if is_exact else wide)
 
-    def _so_far(self, dtype: DType) -> Any:
+    def _current(self, dtype: DType) -> Any:
         return dtype(build.identity(self.op, dtype).value) if self.value is None else self.value
 
     def read(self) -> Any:
-        value = self._so_far(self.kept or self.if_empty)
+        value = self._current(self.running_type or self.if_empty)
         return self.dtype(value) if self.dtype else value.item() if self.is_weak else value
 
     def combine(self, value: Any, is_subtracted: bool, is_logical: bool) -> Any:
         value = bool(value) if self.is_logical else value
         if is_logical and not isinstance(value, bool | np.bool_):
             raise TypeError(f"`and` and `or` can reduce bools, not {value!r}")
-        term, reference = self._converted(value), self.op.reference
+        term, reference = self._convert(value), self.op.reference
         assert reference
         self.value = (np.subtract if is_subtracted else reference)(
-            self._so_far(dtypes.as_dtype(term.dtype)), term
+            self._current(dtypes.as_dtype(term.dtype)), term
         )
         return self.read()
 
     def overwrite(self, value: Any) -> Any:
-        self.value = self._converted(value)
+        self.value = self._convert(value)
         return self.read()
 
     def parts(self) -> list[Any]:
         return [self.read()]
 
     def unrounded(self) -> list[Any]:
-        return [self._so_far(self.kept or self.if_empty)]
+        return [self._current(self.running_type or self.if_empty)]
 
     def result(self, convert: Callable[[Any], Any]) -> Any:
         return convert(self.read())
 
 
-class ScaledProduct(OperatorTotal):
+class ScaledProduct(OperatorAccumulator):
     """A floating-point product: `value` is its mantissa, as in `ir/scaled_products.py`."""
 
     exponent = 0
@@ -105,21 +105,21 @@ class ScaledProduct(OperatorTotal):
         return _times(x, step**-steps)
 
     def read(self) -> Any:
-        value, most = self._so_far(self.kept or self.if_empty), scaled_products.MOST_STEPS
+        value, most = self._current(self.running_type or self.if_empty), scaled_products.MOST_STEPS
         for _ in range(min(abs(self.exponent), most)):
             step = scaled_products.scales(dtypes.as_dtype(value.dtype)).step
             value = _times(value, step if self.exponent > 0 else 1 / step)
         return value.item() if self.is_weak else value
 
     def combine(self, value: Any, is_subtracted: bool, is_logical: bool) -> Any:
-        term = self._converted(value)
-        mantissa = self._so_far(dtypes.as_dtype(term.dtype))
+        term = self._convert(value)
+        mantissa = self._current(dtypes.as_dtype(term.dtype))
         self.value = product = mantissa * term
         if product.dtype.kind in "fc":
             safe = scaled_products.scales(dtypes.as_dtype(product.dtype)).safe
             if mantissa and not 1 / safe < abs(product.real) + abs(product.imag) < safe:
-                own, other = (self._towards_one(product.dtype.type(x)) for x in (mantissa, term))
-                self.value = own * other
+                left, right = (self._towards_one(product.dtype.type(x)) for x in (mantissa, term))
+                self.value = left * right
         return self.read()
 
     def overwrite(self, value: Any) -> Any:
@@ -136,7 +136,7 @@ def _times(x: Any, factor: float) -> Any:
     return x.dtype.type(complex(x.real * factor, x.imag * factor))
 
 
-class FreeTotal:
+class FreeAccumulator:
     """A number, a tuple or a struct, shaped like `identity`, that the workunit sets itself."""
 
     def __init__(self, identity: Any, types: Sequence[DType | None]) -> None:
@@ -147,23 +147,23 @@ class FreeTotal:
         return self.value
 
     def overwrite(self, value: Any) -> Any:
-        self.value: Any = _filled(self.identity, iter(self._converted(value)), _as_record)
+        self.value: Any = _rebuild(self.identity, iter(self._convert(value)), _as_record)
         return self.value
 
-    def _converted(self, value: Any) -> list[Any]:
+    def _convert(self, value: Any) -> list[Any]:
         pairs = zip(_leaves(self.identity, value), self.types, strict=True)
-        return [numbers.annotated(each, dtype) if dtype else each for each, dtype in pairs]
+        return [numbers.annotated(leaf, dtype) if dtype else leaf for leaf, dtype in pairs]
 
     def parts(self) -> list[Any]:
-        return self._converted(self.value)
+        return self._convert(self.value)
 
     unrounded = parts
 
     def result(self, convert: Callable[[Any], Any]) -> Any:
-        return _filled(self.identity, map(convert, self.parts()), _as_tuple)
+        return _rebuild(self.identity, map(convert, self.parts()), _as_tuple)
 
 
-Total = OperatorTotal | FreeTotal
+AnyAccumulator = OperatorAccumulator | FreeAccumulator
 
 
 def _leaves(shape: Any, value: Any) -> Iterator[Any]:
@@ -185,76 +185,93 @@ def _as_tuple(shape: Any, items: list[Any]) -> Any:
 
 
 def _as_record(shape: Any, items: list[Any]) -> Any:
-    """A workunit assigns to the fields of the built-in reducers' values."""
+    """Like `_as_tuple`, but mutable where a workunit assigns to a built-in reducer's fields."""
     if isinstance(shape, reducers.ValLoc | reducers.MinMaxValue):
         return SimpleNamespace(**dict(zip(shape._fields, items, strict=True)))
     return _as_tuple(shape, items)
 
 
-def _filled(shape: Any, leaves: Iterator[Any], make: Callable[[Any, list[Any]], Any]) -> Any:
+def _rebuild(shape: Any, leaves: Iterator[Any], make: Callable[[Any, list[Any]], Any]) -> Any:
     if numbers.is_number(shape):
         return next(leaves)
     if isinstance(shape, tuple):
-        return make(shape, [_filled(each, leaves, make) for each in shape])
+        return make(shape, [_rebuild(part, leaves, make) for part in shape])
     struct = copy.copy(shape)
-    vars(struct).update({name: _filled(each, leaves, make) for name, each in vars(shape).items()})
+    vars(struct).update({name: _rebuild(part, leaves, make) for name, part in vars(shape).items()})
     return struct
 
 
+def role_of(names: Sequence[str], specs: Sequence[AccumulatorSpec], *, is_scan: bool) -> LaunchRole:
+    return LaunchRole(tuple(zip(names, (spec.is_free for spec in specs), strict=True)), is_scan)
+
+
+def result_of(totals: Sequence[AnyAccumulator], convert: Callable[[Any], Any]) -> Any:
+    """What a launch returns, with `convert` applied to each number."""
+    results = tuple(total.result(convert) for total in totals)
+    return results if len(results) > 1 else results[0]
+
+
 def begin(
-    definition: KernelFunction, name: str, wish: Wish, known: Iterator[DType], *, is_sure: bool
-) -> Total:
-    """`known` has the type that translating found for each number; if not `is_sure`, a guess."""
-    kind, declared = wish.kind, type_hints.scalar_type(definition.declared.get(name))
-    if (asked := getattr(wish.reducer, "dtype", None)) is not None:
-        declared = dtypes.as_dtype(asked)
-    total: Total
-    if wish.is_free:
-        total = _free_total(wish, declared, known)
+    definition: KernelFunction,
+    name: str,
+    spec: AccumulatorSpec,
+    types: Iterator[DType],
+    *,
+    is_sure: bool,
+) -> AnyAccumulator:
+    """A new accumulator. `types` gives each number's translated type; unless `is_sure`, a guess."""
+    kind, declared = spec.kind, type_hints.scalar_type(definition.declared.get(name))
+    if (requested := getattr(spec.reducer, "dtype", None)) is not None:
+        declared = dtypes.as_dtype(requested)
+    total: AnyAccumulator
+    if spec.is_free:
+        total = _free_accumulator(spec, declared, types)
     else:
-        is_logical, found = bool(kind and kind.is_logical), next(known, None)
-        dtype = dtypes.bool_ if is_logical else declared or (found if is_sure else None)
+        is_logical, translated = bool(kind and kind.is_logical), next(types, None)
+        dtype = dtypes.bool_ if is_logical else declared or (translated if is_sure else None)
         op = _operator(definition, name, kind)
-        is_scaled = scaled_products.is_scaled(op, dtype or found or dtypes.float64)
+        is_scaled = scaled_products.is_scaled(op, dtype or translated or dtypes.float64)
         if is_scaled:
-            next(known, None)  # its exponent's
-        total_type = ScaledProduct if is_scaled else OperatorTotal
-        total = total_type(op, dtype, found or dtypes.int64, is_logical)
-    if wish.initial is not None:
-        total.overwrite(wish.initial)
+            next(types, None)  # the exponent's type
+        total_type = ScaledProduct if is_scaled else OperatorAccumulator
+        total = total_type(op, dtype, translated or dtypes.int64, is_logical)
+    if spec.initial is not None:
+        total.overwrite(spec.initial)
     return total
 
 
 def _operator(definition: KernelFunction, name: str, kind: Any) -> str:
-    found = definition.updates_of(name)
-    if kind and found.pure and found.op not in kind.ops:
+    updates = definition.updates_of(name)
+    if kind and updates.pure and updates.op not in kind.ops:
         raise TranslationError.at(
-            definition.source.position(next(iter(found.pure))),
-            f"'{name}' is updated with {found.op}, which pk.{kind.__name__} does not do",
+            definition.source.position(next(iter(updates.pure))),
+            f"'{name}' is updated with {updates.op}, which pk.{kind.__name__} does not do",
             "Change one or the other.",
         )
-    return found.op if found.pure or not kind else str(kind.ops[0])
+    return updates.op if updates.pure or not kind else str(kind.ops[0])
 
 
-def _free_total(wish: Wish, declared: DType | None, known: Iterator[DType]) -> FreeTotal:
+def _free_accumulator(
+    spec: AccumulatorSpec, declared: DType | None, types: Iterator[DType]
+) -> FreeAccumulator:
     def extreme(op: str, dtype: DType | None) -> Any:
         if dtype:
             return build.identity(PRIMITIVES[op], dtype).value
         return math.inf if op == "min" else -math.inf
 
-    if issubclass(wish.kind, reducers.MinMax):
-        low, high = (next(known, None) or declared for _ in range(2))
+    if issubclass(spec.kind, reducers.MinMax):
+        low, high = (next(types, None) or declared for _ in range(2))
         ends = reducers.MinMaxValue(extreme("min", low), extreme("max", high))
-        return FreeTotal(ends, (low, high))
-    if issubclass(wish.kind, reducers.MinLoc | reducers.MaxLoc):
-        dtype, _ = (next(known, None) or declared for _ in range(2))
-        op = "min" if issubclass(wish.kind, reducers.MinLoc) else "max"
-        return FreeTotal(reducers.ValLoc(extreme(op, dtype), -1), (dtype, dtypes.int64))
-    identity = getattr(wish.reducer, "identity", None)
+        return FreeAccumulator(ends, (low, high))
+    if issubclass(spec.kind, reducers.MinLoc | reducers.MaxLoc):
+        dtype, _ = (next(types, None) or declared for _ in range(2))
+        op = "min" if issubclass(spec.kind, reducers.MinLoc) else "max"
+        return FreeAccumulator(reducers.ValLoc(extreme(op, dtype), -1), (dtype, dtypes.int64))
+    identity = getattr(spec.reducer, "identity", None)
     if not (
         numbers.is_number(identity) or isinstance(identity, tuple) or objects.is_struct(identity)
     ):
         raise TypeError(
             f"a Reducer's identity is a number, a tuple or a classtype, not {identity!r}"
         )
-    return FreeTotal(identity, [next(known, None) for _ in _leaves(identity, identity)])
+    return FreeAccumulator(identity, [next(types, None) for _ in _leaves(identity, identity)])

@@ -11,35 +11,34 @@ from typing import Any
 
 import numpy as np
 
-from pkport import strided
 from pkport.classifier import BlockBase
 from pkport.debug import numbers
-from pkport.debug.memory import Elements, Place, Watcher
-from pkport.errors import DeviceError
+from pkport.debug.memory import CheckedArray, RaceDetector, Site, require_on_host
 from pkport.ir.messages import index_fault, window_fault
 
 
 @dataclass(frozen=True)
-class Part:
-    """The View, or a slice of it. Along each axis it has one global index, or a range of them."""
+class DistributedSlice:
+    """A distributed View, or a slice of one: along each axis a global index, or a range of them."""
 
     block: BlockBase
     chosen: tuple[int | range, ...]
-    place: Place
-    watcher: Watcher
+    site: Site
+    detector: RaceDetector
 
     @classmethod
-    def of(cls, value: BlockBase | Part, place: Place, watcher: Watcher) -> Part:
-        if isinstance(value, Part):
-            place = dataclasses.replace(value.place, position=place.position)
-            return dataclasses.replace(value, place=place)
-        if (gpu := strided.gpu_of(value._pkport_cells)) is not None:
-            raise DeviceError.on_host(place.name, gpu, "Debug")
-        return cls(value, tuple(map(range, value._windows[::4])), place, watcher)
+    def of(
+        cls, value: BlockBase | DistributedSlice, site: Site, detector: RaceDetector
+    ) -> DistributedSlice:
+        if isinstance(value, DistributedSlice):
+            site = dataclasses.replace(value.site, position=site.position)
+            return dataclasses.replace(value, site=site)
+        require_on_host(site.name, value._pkport_cells)
+        return cls(value, tuple(map(range, value._windows[::4])), site, detector)
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return tuple(len(each) for each in self.chosen if isinstance(each, range))
+        return tuple(len(indexes) for indexes in self.chosen if isinstance(indexes, range))
 
     ndim = property(lambda self: len(self.shape))
     size = property(lambda self: math.prod(self.shape))
@@ -55,47 +54,47 @@ class Part:
         return map(self.__getitem__, range(len(self)))
 
     def __getitem__(self, key: Any) -> Any:
-        if (part := self._selected(key)).shape:
+        if (part := self._select(key)).shape:
             return part
         cells, index = part.element((), is_written=False)
-        return Elements(cells, self.place, self.watcher)[index]
+        return CheckedArray(cells, self.site, self.detector)[index]
 
     def __setitem__(self, key: Any, value: Any) -> None:
         cells, index = self.element(key, is_written=True)
-        Elements(cells, self.place, self.watcher)[index] = value
+        CheckedArray(cells, self.site, self.detector)[index] = value
 
-    def _selected(self, key: Any) -> Part:
+    def _select(self, key: Any) -> DistributedSlice:
         keys = list(key) if isinstance(key, tuple | list) else [key]
-        if gaps := [k for k, each in enumerate(keys) if each is ...]:
+        if gaps := [k for k, item in enumerate(keys) if item is ...]:
             keys[gaps[0] : gaps[0] + 1] = [slice(None)] * (len(self.shape) - len(keys) + 1)
         chosen = list(self.chosen)
-        left = [(axis, each) for axis, each in enumerate(chosen) if isinstance(each, range)]
-        for (axis, indexes), each in zip(left, keys, strict=False):
-            if isinstance(each, slice):
-                chosen[axis] = indexes[each]
+        free_axes = [(axis, span) for axis, span in enumerate(chosen) if isinstance(span, range)]
+        for (axis, indexes), item in zip(free_axes, keys, strict=False):
+            if isinstance(item, slice):
+                chosen[axis] = indexes[item]
                 continue
-            k = operator.index(numbers.plain(each))
+            k = operator.index(numbers.plain(item))
             if self.block.periodic[axis] and indexes == range(self.block._windows[4 * axis]):
                 chosen[axis] = k
                 continue
             if not -len(indexes) <= k < len(indexes):
                 shown = np.asarray(k), np.asarray(len(indexes))
-                index_fault(self.place.name, axis).deliver(shown, self.place.position)
+                index_fault(self.site.name, axis).deliver(shown, self.site.position)
             chosen[axis] = indexes[k]
         return dataclasses.replace(self, chosen=tuple(chosen))
 
     def element(self, key: Any, *, is_written: bool) -> tuple[Any, tuple[int, ...]]:
-        """The rank's array, and the index in it."""
+        """This rank's array, and the element's checked index in it."""
         cells, index = self.block._pkport_cells, []
-        for axis, k in enumerate(self._selected(key).chosen):
+        for axis, k in enumerate(self._select(key).chosen):
             size, origin, margin, count = self.block._windows[4 * axis : 4 * axis + 4]
             local, extent = operator.index(k) - origin, cells.shape[axis]  # type: ignore[arg-type]
             if self.block.periodic[axis] and size and not 0 <= local < extent:
                 local %= size
             start, stop = (margin, margin + count) if is_written else (0, extent)
             if not start <= local < stop:
-                message = window_fault(self.place.name, axis, is_written=is_written)
+                message = window_fault(self.site.name, axis, is_written=is_written)
                 shown = np.array([k, origin + start, origin + stop])
-                message.deliver(shown, self.place.position)
+                message.deliver(shown, self.site.position)
             index.append(local)
         return cells, tuple(index)
