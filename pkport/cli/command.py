@@ -51,9 +51,9 @@ def add_place_options(parser: argparse.ArgumentParser) -> None:
 def enter_place(options: argparse.Namespace) -> ExecutionSpace:
     """Make the space and the device that the options name the defaults."""
     if options.device is not None:
-        if options.space not in (None, "Cuda"):
+        if (space := spaces.resolve(options.space or "Cuda")).is_host:
             raise CommandError(f"--device names a GPU, and the {options.space} space uses none")
-        spaces.set_default_space(ExecutionSpace.Cuda)
+        spaces.set_default_space(space)
         devices.set_device(options.device)
     elif options.space:
         spaces.set_default_space(options.space)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from pkport.array.api.conversion import asarray
+from pkport.backends.interface import HOST
 from pkport.operators import sizes
 from pkport.operators.calls import Operator
 from pkport.operators.records import KernelKey, TunedSchedule
@@ -45,9 +46,9 @@ def tune(operator: Operator, trials: int, *, again: bool) -> dict[KernelKey, Tun
 
 
 def _example(operator: Operator, tensor: Tensor) -> Any:
-    """Ones are a valid index, divisor and exponent alike."""
+    """A made-up input. Integers are 1, which is a valid index, divisor and exponent alike."""
     shape = tuple(sizes.value_of(size, operator.program.typical) for size in tensor.shape)
-    data = storage.allocate(shape, tensor.dtype, None)
+    data = storage.allocate(shape, tensor.dtype, HOST)
     data.fill(1)
     if tensor.dtype.kind in "fc":
         parts = data.reshape(-1).view(tensor.dtype.part.dtype)

@@ -146,6 +146,11 @@ class Launch(functools.partial[Any]):
         return self._executable(space).binary(self._request(space).device if arch is None else arch)
 
 
+def request_of(launch: Launch) -> Request | None:
+    """The launch's arguments as the core parses them; None on Debug, which compiles nothing."""
+    return None if launch._request_space() is ExecutionSpace.Debug else launch._request()
+
+
 def prepare(dispatch: Callable[..., Any], /, *positional: Any, **arguments: Any) -> Launch:
     """Bind a call of `parallel_for`, `parallel_reduce` or `parallel_scan` without running it.
 

@@ -15,10 +15,9 @@ from tqdm import tqdm
 
 from pkport import _core
 from pkport.ir.schedule import Schedule
-from pkport.parallel.launch import Launch
+from pkport.parallel.launch import Launch, request_of
 from pkport.parallel.request import Request
 from pkport.runtime import devices, spaces, stored_schedules
-from pkport.runtime.spaces import ExecutionSpace
 from pkport.runtime.stored_schedules import Entry
 from pkport.tuning import timing
 from pkport.tuning.sandbox import Sandbox
@@ -46,10 +45,10 @@ def tune(launch: Launch, trials: int, *, progress: bool, store: bool = True) -> 
         raise TypeError(f"trials is the number of schedules to try, not {trials!r}")
     if (trials := operator.index(trials)) < 1:
         raise ValueError(f"trials must be at least 1, not {trials}")
-    if launch._request_space() is ExecutionSpace.Debug:
+    if not (request := request_of(launch)):
         raise ValueError("the Debug space has no schedules to tune; launch on another space")
     devices.fence()  # earlier launches may still be writing the arrays
-    search = _Search(launch._request())
+    search = _Search(request)
     name = search.executable.translation.kernel.name
     if what := search.unrepeatable():
         _log.warning(
@@ -61,7 +60,7 @@ def tune(launch: Launch, trials: int, *, progress: bool, store: bool = True) -> 
 
     with tqdm(total=trials, desc=f"tuning {name}", unit="trial", disable=not progress) as bar:
         # What was given or stored competes too, so that tuning again never loses ground.
-        stored = search.executable.stored(search.request.size_class, search.request.device)
+        stored = search.executable.stored(request.size_class, request.device)
         search.try_all([launch.schedule(), *([stored.schedule()] if stored else [])])
         for _ in search.explore(trials):
             bar.set_postfix_str(_comparison(search.best, search.default), refresh=False)
@@ -70,7 +69,7 @@ def tune(launch: Launch, trials: int, *, progress: bool, store: bool = True) -> 
         winner, default = search.final()
         bar.set_postfix_str(_comparison(winner, default))
 
-    key = search.executable.key(search.request.size_class, search.request.device)
+    key = search.executable.key(request.size_class, request.device)
     if store:
         entry = Entry(key, winner.schedule, search.threads, winner.seconds, default.seconds)
         stored_schedules.record(entry, is_default=winner is default)

@@ -11,6 +11,8 @@ import pkport as pk
 from pkport.cli.main import main
 from pkport.runtime import stored_schedules
 
+pytestmark = pytest.mark.usefixtures("data_dir")
+
 KERNEL = """
 @pk.workunit
 def scale(i, y, x):
@@ -41,7 +43,7 @@ def keep_the_default(launch):
 
 
 @pytest.fixture
-def launch(parallel_space, data_dir):
+def launch(parallel_space):
     return pk.prepare(pk.parallel_for, 100, double, y=pk.View([100]))
 
 
