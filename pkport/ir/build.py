@@ -30,7 +30,7 @@ def const(value: Any, dtype: DType = int64) -> Const:
 
 
 def call(name: str, *args: Expr, dtype: DType | None = None) -> Call:
-    """The bare call. Its type is the first operand's, unless given."""
+    """A call with no simplification. By default it has the first operand's type."""
     wide, depth, size = False, 0, 0
     for arg in args:
         wide |= arg.wide
@@ -61,7 +61,7 @@ def either(a: Expr, b: Expr) -> Expr:
 
 
 def joined(op: Callable[[Expr, Expr], Expr], tests: Sequence[Expr]) -> Expr:
-    """By `both` or `either`. Very many of them still make a shallow tree."""
+    """Joins `tests` by `both` or `either`, in a tree that is shallow however many there are."""
     if len(tests) <= _LONGEST_CHAIN:
         return functools.reduce(op, tests, TRUE if op is both else FALSE)
     half = len(tests) // 2
@@ -78,7 +78,7 @@ def select(condition: Expr, a: Expr, b: Expr) -> Expr:
     return call("select", condition, a, b, dtype=a.dtype)
 
 
-# By their primitives' names. Each folds away a constant condition.
+# The constructors that fold away a constant condition, by their primitives' names.
 CHOICES: dict[str, Callable[..., Expr]] = {"and": both, "or": either, "select": select}
 
 
@@ -147,7 +147,7 @@ def apply(op: Primitive, args: tuple[Expr, ...], dtype: DType) -> Expr:
     if op.name in COMPARISONS:
         return compare(op.name, *args)
     if len(args) == 2 and isinstance(args[1], Const):
-        return _with_constant(op.name, args[0], args[1]) or call(op.name, *args, dtype=dtype)
+        return _strength_reduce(op.name, args[0], args[1]) or call(op.name, *args, dtype=dtype)
     return call(op.name, *args, dtype=dtype)
 
 
@@ -178,13 +178,13 @@ class _InIR:
 
 
 def updated(atomic: Atomic, old: Expr, operands: Sequence[Expr]) -> Expr:
-    """What `atomic` makes of an element that held `old`."""
+    """The value that `atomic` stores in an element that held `old`."""
     args = cast(old, operands[0].dtype), *operands
     return cast(call(atomic.op.name, *args[:: -1 if atomic.is_reversed else 1]), old.dtype)
 
 
 def domain_checks(op: Primitive, right: Expr) -> list[Check]:
-    """Raise where an integer operation has no answer for this right operand."""
+    """The checks that fault if an integer operation is undefined for this right operand."""
     if not (domain := op.domain_for(right.dtype)):
         return []
     condition = compare(domain.comparison, right, const(0, right.dtype))
@@ -192,7 +192,7 @@ def domain_checks(op: Primitive, right: Expr) -> list[Check]:
     return [] if is_certain else [Check(condition, fault(domain.exception, domain.text))]
 
 
-def _with_constant(name: str, x: Expr, constant: Const) -> Expr | None:
+def _strength_reduce(name: str, x: Expr, constant: Const) -> Expr | None:
     value, dtype = constant.value, x.dtype
     if name == "power" and dtype.kind in "iuf":
         return _small_power(x, value)
@@ -229,7 +229,7 @@ def _small_power(x: Expr, exponent: Any) -> Expr | None:
 
 
 def identity(op: Primitive, dtype: DType) -> Const:
-    """The value that `op` leaves any other unchanged by."""
+    """The identity element of `op`, such as 0 for add."""
     if op.name in ("add", "bitwise_or", "bitwise_xor"):
         return const(0, dtype)
     if op.name == "multiply":

@@ -13,7 +13,7 @@ _users = 0
 
 
 def _count(change: int) -> None:
-    """The limit belongs to the process, so the first to come raises it and the last restores it."""
+    """The limit belongs to the process, so its first user raises it and its last restores it."""
     global _users
     with _lock:
         if 0 in (_users, _users + change):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 import re
 import sys
 import threading
@@ -12,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from pkport import strided
-from pkport.ir.primitives import PRIMITIVES
+from pkport.ir.primitives import PRIMITIVES, Primitive
 from pkport.ir.primitives.libm import scalar_function
 
-# A C conversion: its flags, width and precision; a length that Python has no use for; its letter.
+# A printf conversion. The groups are all but C's length modifier, which Python has no use for.
 CONVERSION = re.compile(r"(%[-+ #0]*\d*(?:\.\d*)?)(?:hh|ll|[hlLzjt])?(.?)", re.DOTALL)
 
 
@@ -34,14 +33,8 @@ def fma(x: float, y: float, z: float, /) -> float:
     >>> float(pk.fma(0.1, 10.0, -1.0))
     5.551115123125783e-17
     """
-    reference = PRIMITIVES["fma"].reference
-    assert reference
-    result: float = reference(x, y, z)
+    result: float = scalar_function("fma")(x, y, z)
     return result
-
-
-# Wrapping the operand first gives the same element as wrapping the result.
-MODULAR = ("add", "subtract", "multiply", "bitwise_and", "bitwise_or", "bitwise_xor", "exchange")
 
 
 def cyl_bessel_j0(x: Any, /) -> Any:
@@ -62,6 +55,8 @@ def cyl_bessel_j1(x: Any, /) -> Any:
     return scalar_function("j1")(x)
 
 
+# For these, wrapping the operand first gives the same element as wrapping the result.
+MODULAR = ("add", "subtract", "multiply", "bitwise_and", "bitwise_or", "bitwise_xor", "exchange")
 _lock = threading.Lock()
 _OPERANDS: tuple[list[str], ...] = [], ["value"], ["expected", "new"]
 _SUMMARIES = {
@@ -82,7 +77,10 @@ class AtomicFunction:
     (0, array([0, 5]))
     """
 
-    def __init__(self, name: str, op: str, update: Callable[..., Any], arity: int = 1) -> None:
+    def __init__(
+        self, name: str, op: str, update: Callable[..., Any] | None = None, arity: int = 1
+    ) -> None:
+        """`update` replaces the meaning of the primitive `op`, outside kernels."""
         self.__name__ = name
         self.op = PRIMITIVES[op]
         self.update = update
@@ -97,16 +95,25 @@ class AtomicFunction:
     def __repr__(self) -> str:
         return f"<pkport.{self.__name__}>"
 
+    def op_for(self, kind: str) -> Primitive:
+        """A quotient of integers is rounded down, so that the element can hold it."""
+        return PRIMITIVES["floor_divide"] if self.op.name == "divide" and kind in "biu" else self.op
+
     def __call__(self, view: Any, index: Any, /, *operands: Any) -> Any:
         if len(operands) != self.arity:
             raise TypeError(f"{self.__name__} takes a View, an index and {self.arity} value(s)")
         array = np.asarray(view, copy=False)
         strided.begin_write(array, f"{self.__name__}: the View")
         key = tuple(index) if isinstance(index, list | tuple) else (index,)
+        op = self.op_for(array.dtype.kind)
+        update = self.update or op.reference
+        assert update
         with _lock, np.errstate(all="ignore"):
             old = array[key]
-            converted = [self._operand(value, array.dtype) for value in operands]
-            array[key] = self.update(old, *converted)
+            values = [self._operand(value, array.dtype) for value in operands or [1]]
+            if op.domain and array.dtype.kind in "biu" and not op.domain.holds(values[0]):
+                raise op.domain.exception(op.domain.text)
+            array[key] = update(old, *values)
         return old if self.fetches else None
 
     def _operand(self, value: Any, dtype: np.dtype[Any]) -> Any:
@@ -120,38 +127,19 @@ class AtomicFunction:
         return dtype.type(int(number))
 
 
-def _nonzero(divisor: Any) -> Any:
-    if not divisor:
-        raise ZeroDivisionError("integer division or modulo by zero")
-    return divisor
-
-
-def _divide(old: Any, divisor: Any) -> Any:
-    return old / divisor if old.dtype.kind == "f" else old // _nonzero(divisor)
-
-
-def _remainder(old: Any, divisor: Any) -> Any:
-    return old % divisor if old.dtype.kind == "f" else old % _nonzero(divisor)
-
-
-atomic_add = AtomicFunction("atomic_add", "add", operator.add)
-atomic_increment = AtomicFunction("atomic_increment", "add", lambda old: old + 1, arity=0)
-atomic_fetch_add = AtomicFunction("atomic_fetch_add", "add", operator.add)
-atomic_fetch_sub = AtomicFunction("atomic_fetch_sub", "subtract", operator.sub)
-atomic_fetch_mul = AtomicFunction("atomic_fetch_mul", "multiply", operator.mul)
-atomic_fetch_div = AtomicFunction("atomic_fetch_div", "divide", _divide)
-atomic_fetch_mod = AtomicFunction("atomic_fetch_mod", "remainder", _remainder)
-atomic_fetch_max = AtomicFunction("atomic_fetch_max", "max", max)
-atomic_fetch_min = AtomicFunction("atomic_fetch_min", "min", min)
-atomic_fetch_and = AtomicFunction("atomic_fetch_and", "bitwise_and", operator.and_)
-atomic_fetch_or = AtomicFunction("atomic_fetch_or", "bitwise_or", operator.or_)
-atomic_fetch_xor = AtomicFunction("atomic_fetch_xor", "bitwise_xor", operator.xor)
-atomic_fetch_lshift = AtomicFunction("atomic_fetch_lshift", "left_shift", operator.lshift)
-atomic_fetch_rshift = AtomicFunction("atomic_fetch_rshift", "right_shift", operator.rshift)
-atomic_exchange = AtomicFunction("atomic_exchange", "exchange", lambda old, new: new)
-atomic_compare_exchange = AtomicFunction(
-    "atomic_compare_exchange",
-    "compare_exchange",
-    lambda old, expected, new: new if old == expected else old,
-    arity=2,
-)
+atomic_add = AtomicFunction("atomic_add", "add")
+atomic_increment = AtomicFunction("atomic_increment", "add", arity=0)
+atomic_fetch_add = AtomicFunction("atomic_fetch_add", "add")
+atomic_fetch_sub = AtomicFunction("atomic_fetch_sub", "subtract")
+atomic_fetch_mul = AtomicFunction("atomic_fetch_mul", "multiply")
+atomic_fetch_div = AtomicFunction("atomic_fetch_div", "divide")
+atomic_fetch_mod = AtomicFunction("atomic_fetch_mod", "remainder")
+atomic_fetch_max = AtomicFunction("atomic_fetch_max", "max")
+atomic_fetch_min = AtomicFunction("atomic_fetch_min", "min")
+atomic_fetch_and = AtomicFunction("atomic_fetch_and", "bitwise_and")
+atomic_fetch_or = AtomicFunction("atomic_fetch_or", "bitwise_or")
+atomic_fetch_xor = AtomicFunction("atomic_fetch_xor", "bitwise_xor")
+atomic_fetch_lshift = AtomicFunction("atomic_fetch_lshift", "left_shift")
+atomic_fetch_rshift = AtomicFunction("atomic_fetch_rshift", "right_shift")
+atomic_exchange = AtomicFunction("atomic_exchange", "exchange")
+atomic_compare_exchange = AtomicFunction("atomic_compare_exchange", "compare_exchange", arity=2)

@@ -9,16 +9,16 @@ from pkport.ir.nodes import Array, Kernel, Var
 
 def word_offsets(kernel: Kernel) -> dict[Array | Var, int]:
     """An array takes its address, then an extent and a stride in elements for each axis."""
-    given = *kernel.spans, *kernel.parameters
-    return dict(zip(given, itertools.accumulate(map(_words_of, given), initial=0), strict=False))
+    inputs = *kernel.spans, *kernel.parameters
+    return dict(zip(inputs, itertools.accumulate(map(_words_of, inputs), initial=0), strict=False))
 
 
 def word_count(kernel: Kernel) -> int:
     return sum(map(_words_of, (*kernel.spans, *kernel.parameters)))
 
 
-def _words_of(given: Array | Var) -> int:
-    return 1 + 2 * given.rank if isinstance(given, Array) else words(given.dtype.itemsize)
+def _words_of(value: Array | Var) -> int:
+    return 1 + 2 * value.rank if isinstance(value, Array) else words(value.dtype.itemsize)
 
 
 def words(size: int) -> int:

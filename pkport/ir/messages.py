@@ -15,7 +15,7 @@ from pkport.errors import Position
 
 @dataclass(frozen=True, slots=True)
 class Slot:
-    """Stands for the next run-time value."""
+    """A place in a message for the next run-time value."""
 
     is_python: bool = True  # shown as a Python number, not a NumPy scalar
     style: Literal["format", "str", "repr", "percent", "value"] = "str"
@@ -66,26 +66,19 @@ def fault(exception: type[BaseException], *template: str | Slot) -> Message:
 
 
 def index_fault(name: str, axis: int) -> Message:
-    """Takes the index and the extent."""
+    """An index is out of bounds. The values are the index and the extent."""
     middle = f" is out of bounds for axis {axis} of '{name}' with size "
     return fault(IndexError, "index ", Slot(), middle, Slot())
 
 
 def window_fault(name: str, axis: int, *, is_written: bool) -> Message:
-    """For a distributed View. Takes the index, and the start and stop of those that are allowed."""
-    start = (
-        "index ",
-        Slot(),
-        f" for axis {axis} of '{name}' is outside range(",
-        Slot(),
-        ", ",
-        Slot(),
-    )
+    """An index is outside a rank's block. The values are the index and the range allowed."""
+    middle = f" for axis {axis} of '{name}' is outside range("
     if is_written:
         why = "which this rank owns. An item cannot write to a ghost, or to another rank's cell."
     else:
         why = "which this rank has at hand. An item can read only as far as the ghosts are wide."
-    return fault(IndexError, *start, f"), {why}")
+    return fault(IndexError, "index ", Slot(), middle, Slot(), ", ", Slot(), f"), {why}")
 
 
 def _render(template: Template, scalars: Iterator[Any]) -> Any:

@@ -121,9 +121,8 @@ class Printer:
                 return f"if {self.expr(condition)}:"
             case For(target, start, stop, step):
                 bounds = (start, stop) if step == Const(1, step.dtype) else (start, stop, step)
-                note = (
-                    f"  # over the {statement.level.name.lower()} level" if statement.level else ""
-                )
+                level = statement.level
+                note = f"  # over the {level.name.lower()} level" if level else ""
                 if statement.unroll > 1:
                     note += f"{',' if note else '  #'} unrolled by {statement.unroll}"
                 return f"for {self.name(target)} in range({self._list(bounds)}):{note}"

@@ -9,7 +9,7 @@ import numpy as np
 
 
 class RandomPool:
-    """Pass one to a workunit, or make it a member. Each launch that draws from it moves it on.
+    """Pass one to a workunit, or make it a member. Each launch that draws from it advances it.
 
     `num_states` is accepted and not needed: no numbers depend on the threads or the space.
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
+from pkport.view_fields import is_element
+
 
 class ValLoc(NamedTuple):
     val: Any
@@ -23,12 +25,12 @@ class BaseReducer:
     `dtype` fixes the accumulator's type, as a `pk.Acc` annotation does.
     """
 
-    # The updates that it goes with; none, if the workunit sets the accumulator's fields itself.
+    # The primitives that may update it. There are none if the workunit sets its fields itself.
     ops: ClassVar[tuple[str, ...]] = ()
     is_logical: ClassVar[bool] = False
 
     def __init__(self, result: Any = None, *, dtype: Any = None) -> None:
-        if getattr(result, "_is_element", False):
+        if is_element(result):
             raise TypeError(
                 "v[i] is a copy of an element, so a result stored there would not reach v; "
                 "pass v[i : i + 1]"
@@ -56,13 +58,13 @@ class Prod(BaseReducer):
 
 
 class Min(BaseReducer):
-    """For `acc = min(acc, x)` and its kin."""
+    """For `acc = min(acc, x)` and the like."""
 
     ops = "min", "minimum"
 
 
 class Max(BaseReducer):
-    """For `acc = max(acc, x)` and its kin."""
+    """For `acc = max(acc, x)` and the like."""
 
     ops = "max", "maximum"
 
@@ -135,13 +137,13 @@ class Reducer(BaseReducer):
         super().__init__(result)
         self.combine = combine
         self.identity = identity
-        # A launch compares this, to tell whether its compiled code still fits.
-        self.key = _spelled(identity)
+        # A launch compares this key to tell whether its compiled code is still valid.
+        self.key = _identity_key(identity)
 
 
-def _spelled(value: Any) -> Any:
+def _identity_key(value: Any) -> Any:
     if isinstance(value, tuple):
-        return type(value), *map(_spelled, value)
+        return type(value), *map(_identity_key, value)
     if hasattr(value, "__dict__"):
-        return type(value), *((name, _spelled(each)) for name, each in vars(value).items())
+        return type(value), *((name, _identity_key(field)) for name, field in vars(value).items())
     return repr(value)

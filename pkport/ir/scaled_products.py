@@ -18,15 +18,15 @@ from pkport.ir import build
 from pkport.ir.build import call, compare, const
 from pkport.ir.nodes import Assign, Body, Expr, If, Var
 
-MOST_STEPS = 3  # that take any mantissa out of range
+MOST_STEPS = 3  # so many steps take any mantissa out of the range of floats
 
 
 class Scales(NamedTuple):
     """Powers of two for one precision."""
 
-    safe: float  # a plain product stands if its size is within this factor of 1
+    safe: float  # a plain product is kept if its size is within this factor of 1
     large: float  # a factor is scaled if its size is not within this factor of 1
-    step: float  # by this much, after which any product of two is `safe`
+    step: float  # the scale factor, after which any product of two is `safe`
 
 
 @functools.cache
@@ -76,9 +76,9 @@ def multiply(mantissa: Var, exponent: Var, term: Expr) -> Body:
         compare("greater", _size(product), const(1 / safe, dtype.part)),
     )
     is_settled = build.either(is_safe, compare("equal", mantissa, const(0, dtype)))
-    own_steps, own = _towards_one(mantissa, exponent)
-    other_steps, other = _towards_one(factor, exponent)
-    rescale = *own_steps, *other_steps, Assign(product, call("multiply", own, other))
+    left_steps, left = _towards_one(mantissa, exponent)
+    right_steps, right = _towards_one(factor, exponent)
+    rescale = *left_steps, *right_steps, Assign(product, call("multiply", left, right))
     return (
         Assign(factor, term),
         Assign(product, call("multiply", mantissa, factor)),

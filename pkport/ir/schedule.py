@@ -52,7 +52,7 @@ class Schedule:
 
     def __post_init__(self) -> None:
         for name, value in self.to_dict().items():
-            object.__setattr__(self, name, _checked(name, value))
+            object.__setattr__(self, name, _normalize(name, value))
 
     def __repr__(self) -> str:
         fields = (f"{name}={value!r}" for name, value in self.to_dict().items())
@@ -71,10 +71,10 @@ class Schedule:
         """The reverse of `to_dict`."""
         if not isinstance(fields, dict):
             raise ScheduleError(f"a schedule's fields come as an object, not as {fields!r}")
-        known = [field.name for field in dataclasses.fields(cls)]
+        names = [field.name for field in dataclasses.fields(cls)]
         for name in fields:
-            if name not in known:
-                raise ScheduleError(f"a schedule has no {name!r}; it has {', '.join(known)}")
+            if name not in names:
+                raise ScheduleError(f"a schedule has no {name!r}; it has {', '.join(names)}")
         return cls(**fields)
 
     def to_json(self) -> str:
@@ -91,8 +91,8 @@ class Schedule:
         return cls.from_dict(fields)
 
 
-def _checked(name: str, value: Any) -> Any:
-    """`value` in its one hashable form."""
+def _normalize(name: str, value: Any) -> Any:
+    """Checks a field's value, and returns it in its one hashable form."""
     if name in _COUNTS:
         return _number(name, value, *_COUNTS[name])
     if name in ("stream", "bins"):
@@ -104,8 +104,8 @@ def _checked(name: str, value: Any) -> Any:
         raise ScheduleError(f"{name} must be a list, as in {name}=[{value!r}]")
     entries = tuple(value)
     if name in _LISTS:
-        entries = tuple(_number(f"each entry of {name}", each, *_LISTS[name]) for each in entries)
-    elif not all(isinstance(each, str) for each in entries):
+        entries = tuple(_number(f"each entry of {name}", x, *_LISTS[name]) for x in entries)
+    elif not all(isinstance(x, str) for x in entries):
         raise ScheduleError("pack must list the names of arrays, as the workunit spells them")
     return tuple(sorted(set(entries))) if name in ("threads", "pack") else entries
 

@@ -1,4 +1,4 @@
-"""Checks that a kernel obeys the IR's rules, so that a slip in a front end never reaches C++."""
+"""Checks that a kernel obeys the IR's rules, so that a front end's mistake never reaches C++."""
 
 from __future__ import annotations
 
@@ -19,7 +19,6 @@ from pkport.ir.nodes import (
     Store,
 )
 from pkport.ir.printer import format_body
-from pkport.ir.walk import exits
 
 
 class InvalidKernelError(ValueError):
@@ -29,15 +28,15 @@ class InvalidKernelError(ValueError):
 def verify(kernel: Kernel) -> None:
     body = kernel.setup + kernel.body + kernel.finish
     inputs = {*kernel.indexes, *kernel.spans, *kernel.parameters}
-    known = inputs | walk.assigned(body)
-    known.update(kernel.totals, [kernel.team.rank] if kernel.team else [])
-    if exits(body):
+    defined = inputs | walk.assigned(body)
+    defined.update(kernel.totals, [kernel.team.rank] if kernel.team else [])
+    if walk.exits(body):
         raise InvalidKernelError(f"{kernel.name}: an exit is outside its block")
     for statement in walk.statements(body):
         problem = _type_problem(statement)
         if walk.target(statement) in inputs:
             problem = "assigns to a parameter"
-        elif not walk.reads(statement) <= known:
+        elif not walk.reads(statement) <= defined:
             problem = "reads a variable that nothing sets"
         elif (
             isinstance(statement, Load | Store | Atomic)

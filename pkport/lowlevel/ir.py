@@ -11,7 +11,7 @@ from typing import Any
 from pkport.dtypes import bool_, int64
 from pkport.ir import build, walk
 from pkport.ir.build import cast, const
-from pkport.ir.messages import Slot, fault
+from pkport.ir.messages import fault, index_fault
 from pkport.ir.nodes import (
     Array,
     Assign,
@@ -48,17 +48,17 @@ def call(name: str, *operands: Expr | float) -> Expr:
     """
     if name not in FUNCTIONS:
         raise ValueError(f"{name!r} is no elementwise function, such as 'add', 'exp' or 'where'")
-    given: list[Any] = [const(x, bool_) if type(x) is bool else x for x in operands]
-    for each in given:
-        if not isinstance(each, Expr | int | float | complex):
-            raise TypeError(f"{name} takes expressions, not {each!r:.60}; Load an array's element")
-    kinds: list[Any] = [x.dtype if isinstance(x, Expr) else type(x) for x in given]
-    types, dtype = function_signature(name, *kinds)
+    values: list[Any] = [const(x, bool_) if type(x) is bool else x for x in operands]
+    for x in values:
+        if not isinstance(x, Expr | int | float | complex):
+            raise TypeError(f"{name} takes expressions, not {x!r:.60}; Load an array's element")
+    kinds: list[Any] = [x.dtype if isinstance(x, Expr) else type(x) for x in values]
+    types, result = function_signature(name, *kinds)
     args = (
-        cast(x, wanted) if isinstance(x, Expr) else const(wanted(x), wanted)
-        for x, wanted in zip(given, types, strict=True)
+        cast(x, dtype) if isinstance(x, Expr) else const(dtype(x), dtype)
+        for x, dtype in zip(values, types, strict=True)
     )
-    return build.apply(FUNCTIONS[name], tuple(args), dtype)
+    return build.apply(FUNCTIONS[name], tuple(args), result)
 
 
 def kernel(function: Callable[..., Iterable[Statement]]) -> IRWorkunit:
@@ -75,39 +75,37 @@ def kernel(function: Callable[..., Iterable[Statement]]) -> IRWorkunit:
     >>> out
     array([0, 1, 4, 9])
     """
-    return IRWorkunit(function.__name__, functools.partial(_built, function), RaceChecks.ALL)
+    return IRWorkunit(function.__name__, functools.partial(_build_kernel, function), RaceChecks.ALL)
 
 
-def _built(function: Callable[..., Any], empty: Kernel, *parameters: Array | Var) -> Kernel:
+def _build_kernel(function: Callable[..., Any], empty: Kernel, *parameters: Array | Var) -> Kernel:
     if empty.pattern is not Pattern.FOR or empty.team:
         raise TypeError(f"'{empty.name}' runs only in a parallel_for over a range")
-    keywords = {each.name: each for each in parameters}
+    keywords = {parameter.name: parameter for parameter in parameters}
     try:
         inspect.signature(function).bind(*empty.indexes, **keywords)
     except TypeError as error:
         raise TypeError(f"kernel '{empty.name}': {error}") from None
     body = tuple(function(*empty.indexes, **keywords) or ())
-    for each in body:
-        if not isinstance(each, Statement):
-            raise TypeError(f"kernel '{empty.name}' must give statements, not {each!r:.60}")
-    for each in walk.statements(body):
-        if not all(isinstance(operand, Expr) for operand in walk.operands(each)):
+    for statement in body:
+        if not isinstance(statement, Statement):
+            raise TypeError(f"kernel '{empty.name}' must give statements, not {statement!r:.60}")
+    for statement in walk.statements(body):
+        if not all(isinstance(operand, Expr) for operand in walk.operands(statement)):
             raise TypeError(
-                f"kernel '{empty.name}': a {type(each).__name__} holds what is no expression; "
+                f"kernel '{empty.name}': a {type(statement).__name__} holds what is no expression; "
                 "write a number as const(1, dtype)"
             )
     verify(dataclasses.replace(empty, body=body))
-    return dataclasses.replace(empty, body=walk.rewrite(body, _checked))
+    return dataclasses.replace(empty, body=walk.rewrite(body, _add_checks))
 
 
-def _checked(statement: Statement) -> Iterator[Statement]:
+def _add_checks(statement: Statement) -> Iterator[Statement]:
     if isinstance(statement, Load | Store):
         array = statement.array
         indexes = tuple(Var(f"{array.name}_index", int64) for _ in statement.index)
-        for axis, (index, given) in enumerate(zip(indexes, statement.index, strict=True)):
-            text = f" is out of bounds for axis {axis} of '{array.name}' with size "
-            message = fault(IndexError, "index ", Slot(), text, Slot())
-            yield Index(index, given, Extent(array, axis), message)
+        for axis, (index, value) in enumerate(zip(indexes, statement.index, strict=True)):
+            yield Index(index, value, Extent(array, axis), index_fault(array.name, axis))
         statement = dataclasses.replace(statement, index=indexes)
     elif isinstance(statement, For):
         is_moving = build.compare("not_equal", statement.step, const(0))

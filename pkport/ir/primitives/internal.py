@@ -16,8 +16,12 @@ row("python_divide", {"c": call("pk_python_divide", 2)}, cost=16)  # rounds unli
 row("exact_quotient", {"i": call("pk_exact_quotient", 2)})  # too rarely run to cost anything
 row("binary_exponent", {"f": "pk_binary_exponent({0})"}, cost=16)
 row("range_length", {"i": call("pk_range_length", 3)}, cost=16)
-row("exchange", {REAL: "{1}"})
-row("compare_exchange", {REAL: "{0} == {1} ? {2} : {0}"})
+row("exchange", {REAL: "{1}"}, reference=lambda old, new: new)
+row(
+    "compare_exchange",
+    {REAL: "{0} == {1} ? {2} : {0}"},
+    reference=lambda old, expected, new: new if old == expected else old,
+)
 row("strip_end", {"i": call("pk_strip_end", 2)})
 
 # Only vectorised code has these.

@@ -1,4 +1,4 @@
-"""Calls of the atomic functions."""
+"""Translates calls of the atomic functions, and updates of a View with the Atomic trait."""
 
 from __future__ import annotations
 
@@ -9,10 +9,9 @@ from pkport.ir import build
 from pkport.ir.intrinsics import MODULAR, AtomicFunction
 from pkport.ir.messages import Slot, fault
 from pkport.ir.nodes import Atomic, Expr, Storage, Var
-from pkport.ir.primitives import PRIMITIVES
 from pkport.translator.builder import IRBuilder
 from pkport.translator.language import indexing
-from pkport.translator.language.arithmetic import OPERATORS, check_operand
+from pkport.translator.language.arithmetic import check_operand
 from pkport.translator.language.conversions import cast_value, convert_annotated, narrow, number
 from pkport.translator.values import NONE, ArrayRef, Literal, Number, Value, describe
 
@@ -27,7 +26,7 @@ def call(out: IRBuilder, function: AtomicFunction, args: Sequence[Value]) -> Val
 
 def augment(out: IRBuilder, op: str, target: ArrayRef, value: Value) -> None:
     """`view[i] += value`, on a View with the Atomic trait."""
-    update(out, AtomicFunction(f"an atomic {op}", op, OPERATORS[op]), target, [value])
+    update(out, AtomicFunction(f"an atomic {op}", op), target, [value])
 
 
 def update(
@@ -36,9 +35,8 @@ def update(
     name = function.__name__
     if target.array.storage is Storage.LIST:
         out.wrong_type(f"{describe(target)} is private, and needs no atomic", "Update it plainly.")
-    dtype, op = target.array.dtype, function.op
-    if op.name == "divide" and dtype.is_integer:
-        op = PRIMITIVES["floor_divide"]
+    dtype = target.array.dtype
+    op = function.op_for(dtype.kind)
     # The parts of a complex sum can be added one after the other, if nobody looks in between.
     if not op.takes(dtype) or (dtype.kind == "c" and (function.fetches or op.name != "add")):
         out.wrong_type(f"{name} is not defined for {dtype}", "Use a View of another dtype.")
@@ -50,10 +48,10 @@ def update(
 
 
 def _operand(out: IRBuilder, value: Value, target: ArrayRef, op: str) -> Expr:
-    found, dtype = number(out, value), target.array.dtype
+    operand, dtype = number(out, value), target.array.dtype
     if not dtype.is_integer:
-        return out.share(cast_value(out, found, dtype))
-    expr = out.share(found.expr)
+        return out.share(cast_value(out, operand, dtype))
+    expr = out.share(operand.expr)
     if expr.dtype.kind == "f":
         message = fault(
             ValueError, f"'{target.name}' holds {dtype}, and ", Slot(), " is no integer"
