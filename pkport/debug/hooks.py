@@ -109,8 +109,7 @@ class DebugHooks:
     ) -> None:
         owner, key, old = started
         if isinstance(owner, CheckedArray) and isinstance(owner.array, AtomicArray):
-            atomic = AtomicFunction(name, name, lambda *both: numbers.operate(name, both))
-            (intrinsics.atomic_fetch_div if name == "divide" else atomic)(owner.array, key, value)
+            AtomicFunction(name, name)(owner.array, key, value)
         else:
             owner[key] = self.augment(name, roles, old, value)
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 import sys
 import threading
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -77,13 +76,9 @@ class AtomicFunction:
     (0, array([0, 5]))
     """
 
-    def __init__(
-        self, name: str, op: str, update: Callable[..., Any] | None = None, arity: int = 1
-    ) -> None:
-        """`update` replaces the meaning of the primitive `op`, outside kernels."""
+    def __init__(self, name: str, op: str, arity: int = 1) -> None:
         self.__name__ = name
         self.op = PRIMITIVES[op]
-        self.update = update
         self.arity = arity
         self.fetches = "fetch" in name or "exchange" in name
         summary = _SUMMARIES.get(name) or f"Update one element with `{op}`"
@@ -106,14 +101,13 @@ class AtomicFunction:
         strided.begin_write(array, f"{self.__name__}: the View")
         key = tuple(index) if isinstance(index, list | tuple) else (index,)
         op = self.op_for(array.dtype.kind)
-        update = self.update or op.reference
-        assert update
+        assert op.reference
         with _lock, np.errstate(all="ignore"):
             old = array[key]
             values = [self._operand(value, array.dtype) for value in operands or [1]]
             if op.domain and array.dtype.kind in "biu" and not op.domain.holds(values[0]):
                 raise op.domain.exception(op.domain.text)
-            array[key] = update(old, *values)
+            array[key] = op.reference(old, *values)
         return old if self.fetches else None
 
     def _operand(self, value: Any, dtype: np.dtype[Any]) -> Any:
