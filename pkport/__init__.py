@@ -103,6 +103,7 @@ from pkport.tensors.tape import no_grad
 from pkport.tensors.tensor import Tensor
 from pkport.translator.binding.classes import classtype
 from pkport.translator.source.decorators import ViewTypeInfo, function, workunit
+from pkport.tuning import launch_method as _launch_method  # noqa: F401 (it gives Launch `tune`)
 from pkport.views.storage import Layout, Trait
 from pkport.views.view import View
 

@@ -10,6 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
+import pkport as pk
+
 ROOT = Path(__file__).resolve().parent.parent
 PREAMBLE = "import cmath\nimport math\n\nimport numpy as np\n\nimport pkport as pk\n\n"
 _numbers = itertools.count()
@@ -64,3 +66,10 @@ def assert_same(actual, expected):
             np.testing.assert_array_equal(
                 np.signbit(part(actual)) & numbers, np.signbit(part(expected)) & numbers
             )
+
+
+def placed(array):
+    """A copy in the default space's memory."""
+    view = pk.View(array.shape, array.dtype)
+    view[...] = array
+    return view

@@ -7,7 +7,7 @@ import dataclasses
 import functools
 import sys
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pkport import _core
 from pkport.errors import DataRaceError, DeviceError, TracingError
@@ -104,22 +104,10 @@ class Launch(functools.partial[Any]):
             launch._executable()
         return launch
 
-    def tune(self, trials: int = 20, *, progress: bool = True) -> Launch:
-        """A new launch with the fastest of `trials` schedules, which later launches then use too.
+    if TYPE_CHECKING:  # tuning/launch_method.py supplies it
 
-        The search runs on copies of the data, and keeps the default unless it is clearly beaten.
-
-        >>> @pk.workunit
-        ... def count(i, x):
-        ...     x[i] += 1
-        >>> x = np.zeros(3)
-        >>> tuned = pk.prepare(pk.parallel_for, 3, count, x=x).tune(trials=2, progress=False)
-        >>> tuned(), x
-        (None, array([1., 1., 1.]))
-        """
-        from pkport.tuning.search import tune  # only those who tune pay for this import
-
-        return tune(self, trials, progress=progress)
+        def tune(self, trials: int = 20, *, progress: bool = True) -> Launch:
+            """A new launch with the fastest of `trials` schedules, which later launches use too."""
 
     def candidates(self, near: Schedule | None = None) -> Iterator[Schedule]:
         """Legal schedules, each once: the most promising first, or those a step from `near`."""
