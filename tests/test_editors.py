@@ -35,7 +35,7 @@ def at_end(tmp_path_factory):
 
 
 def test_every_public_name_is_completed(at_end):
-    names = {each.name for each in at_end("pk.").complete()}
+    names = {completion.name for completion in at_end("pk.").complete()}
     assert names >= {*pk.__all__, "abs", "bool", "float", "sum", "linalg", "fft"}
 
 
@@ -56,7 +56,7 @@ def test_every_public_name_is_completed(at_end):
     ],
 )
 def test_members_are_completed(at_end, text, name):
-    assert name in {each.name for each in at_end(text).complete()}
+    assert name in {completion.name for completion in at_end(text).complete()}
 
 
 def test_a_launch_shows_its_signature_and_its_help(at_end):

@@ -73,10 +73,10 @@ CALLS = {
 }
 
 for name, call in CALLS.items():
-    expected, found = call(X, Y, LABELS), call(*map(pk.asarray, (X, Y, LABELS)))
+    expected, actual = call(X, Y, LABELS), call(*map(pk.asarray, (X, Y, LABELS)))
     if not isinstance(expected, tuple | list):
-        expected, found = [expected], [found]
-    for ours, theirs in zip(found, expected, strict=True):
+        expected, actual = [expected], [actual]
+    for ours, theirs in zip(actual, expected, strict=True):
         assert isinstance(ours, pk.View), (name, type(ours))
         np.testing.assert_allclose(np.asarray(ours), theirs, 1e-8, 1e-10, err_msg=name)
 print(len(CALLS))

@@ -37,7 +37,9 @@ ELEMENTWISE = [
 def test_no_elementwise_function_is_left_out():
     module = strict.add.__module__
     theirs = {
-        name for name, each in vars(strict).items() if getattr(each, "__module__", "") == module
+        name
+        for name, function in vars(strict).items()
+        if getattr(function, "__module__", "") == module
     }
     assert theirs - {name for name, _, _ in ELEMENTWISE} == {"clip"}
 
@@ -188,9 +190,9 @@ def in_place(xp, x, y):
     return x
 
 
-def by_value(found):
-    order = found[0].__array_namespace__().argsort(found[0])
-    return [each[order] for each in found]
+def by_value(results):
+    order = results[0].__array_namespace__().argsort(results[0])
+    return [result[order] for result in results]
 
 
 OTHERS = {
@@ -275,7 +277,9 @@ def test_keys_beyond_the_standard_follow_numpy(key):
         laid_out(None, x.copy()),
         {"k": laid_out(None, k), "m": laid_out(None, m)},
     )
-    ours, theirs = (eval(f"np.s_[{key}]", {"np": np} | each) for each in (place, {"k": k, "m": m}))
+    ours, theirs = (
+        eval(f"np.s_[{key}]", {"np": np} | names) for names in (place, {"k": k, "m": m})
+    )
     np.testing.assert_array_equal(np.asarray(view[ours]), x[theirs], strict=True)
     x[theirs] = view[ours] = values(random, x[theirs].shape, "int32", 100, 999)
     np.testing.assert_array_equal(np.asarray(view), x)

@@ -35,8 +35,8 @@ def test_products_of_any_layout_are_numpys(threads, dtype):
 
 def test_a_product_with_its_own_transpose_is_exactly_symmetric():
     x = pk.asarray(np.random.default_rng(0).random((131, 77)))
-    for found in x @ x.T, x.T @ x:
-        np.testing.assert_array_equal(found.data, found.data.T)
+    for product in x @ x.T, x.T @ x:
+        np.testing.assert_array_equal(product.data, product.data.T)
 
 
 def test_numpy_keeps_its_own_number_of_threads():

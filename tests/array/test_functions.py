@@ -9,8 +9,8 @@ from pkport.array.api import elementwise_functions
 
 NAMES = sorted(
     name
-    for name, each in vars(elementwise_functions).items()
-    if getattr(each, "__module__", "") == elementwise_functions.__name__ and hasattr(pk, name)
+    for name, function in vars(elementwise_functions).items()
+    if getattr(function, "__module__", "") == elementwise_functions.__name__ and hasattr(pk, name)
 )
 OUTSIDE_NUMPY = {
     **{name: getattr(math, name) for name in ("erf", "erfc", "lgamma")},
@@ -32,9 +32,9 @@ def expected(name):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_numbers_give_numpys_result(name):
-    found = getattr(pk, name)(*operands(name))
-    assert isinstance(found, float | np.bool_ | np.int64)
-    assert float(found) == pytest.approx(float(expected(name)), rel=1e-14)
+    result = getattr(pk, name)(*operands(name))
+    assert isinstance(result, float | np.bool_ | np.int64)
+    assert float(result) == pytest.approx(float(expected(name)), rel=1e-14)
 
 
 def test_kernels_call_every_function(space, tmp_path):
@@ -47,9 +47,9 @@ def test_kernels_call_every_function(space, tmp_path):
 @pytest.mark.parametrize("name", ["atan2", "real", "round", "rsqrt", "tgamma"])
 def test_views_give_views(space, name):
     first, *others = operands(name)
-    found = getattr(pk, name)(view := pk.full((3,), first, dtype=pk.float32), *others)
-    assert (found.dtype, found.device) == (pk.float32, view.device)
-    np.testing.assert_allclose(found.data, [expected(name)] * 3, rtol=1e-6)
+    result = getattr(pk, name)(view := pk.full((3,), first, dtype=pk.float32), *others)
+    assert (result.dtype, result.device) == (pk.float32, view.device)
+    np.testing.assert_allclose(result.data, [expected(name)] * 3, rtol=1e-6)
 
 
 def test_real_takes_the_real_parts(space):

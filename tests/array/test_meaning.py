@@ -32,19 +32,19 @@ def numpy_meaning(name, *arrays):
     return small.quietly(small.meaning(name, *(pk.result_type(x) for x in arrays)), *arrays)
 
 
-def assert_alike(found, expected):
-    found = np.asarray(found)
+def assert_alike(actual, expected):
+    actual = np.asarray(actual)
     for part in np.real, np.imag:
-        np.testing.assert_allclose(part(found), part(expected), 1e-14, strict=True)
+        np.testing.assert_allclose(part(actual), part(expected), 1e-14, strict=True)
     if expected.dtype.kind == "f":
-        assert_same(found[expected == 0], expected[expected == 0])
+        assert_same(actual[expected == 0], expected[expected == 0])
 
 
 @pytest.mark.parametrize("name", BINARY.split() + UNARY.split())
 def test_kernels_have_the_special_cases_of_the_numpy_meaning(parallel_space, always_compile, name):
     arrays = np.array([*itertools.product(SPECIAL, repeat=1 + (name in BINARY.split()))]).T.copy()
-    found = getattr(pk, name)(*(pk.asarray(each.tolist()) for each in arrays))
-    assert_alike(found, numpy_meaning(name, *arrays))
+    actual = getattr(pk, name)(*(pk.asarray(array.tolist()) for array in arrays))
+    assert_alike(actual, numpy_meaning(name, *arrays))
 
 
 @pytest.mark.parametrize("name", ["abs", "expm1", "log1p", "log2", "round", "sign"])
@@ -131,12 +131,12 @@ def test_a_long_float32_sum_loses_nothing():
 
 def test_results_do_not_depend_on_the_threads():
     x = pk.asarray(np.random.default_rng(0).normal(size=(700, 1100)))
-    found = []
+    runs = []
     for threads in 1, 2, 5:
         pk.set_num_threads(threads)
         results = *(pk.sum(x, axis=k) for k in (None, 0, 1)), pk.cumulative_sum(x.ravel())
-        found.append([np.asarray(each).tobytes() for each in results])
-    assert found[0] == found[1] == found[2]
+        runs.append([np.asarray(result).tobytes() for result in results])
+    assert runs[0] == runs[1] == runs[2]
 
 
 def ones(*shape, dtype=None):
@@ -278,9 +278,9 @@ def test_the_pool_has_a_cap(tmp_path):
 
 def test_views_and_numpy_mix(anywhere):
     view, array = pk.asarray([0.0, 1.0]), np.array([1.0, 2.0])
-    for found in view + array, array + view, np.add(array, view), np.float64(1) + 2 * view:
-        assert isinstance(found, pk.View) and found.device == view.device
-        assert found.tolist() == [1, 3]
+    for result in view + array, array + view, np.add(array, view), np.float64(1) + 2 * view:
+        assert isinstance(result, pk.View) and result.device == view.device
+        assert result.tolist() == [1, 3]
     assert np.sin(view).tolist() == pytest.approx([0, math.sin(1)])
     assert (np.sum(view), np.max(view, initial=5), np.std(view, ddof=1) ** 2) == (
         1,
@@ -313,7 +313,12 @@ def test_methods_are_numpys(anywhere):
     z = pk.reshape(pk.arange(4) * 1j, (2, 2))
     z.real += 1
     assert z.transpose().copy().layout is pk.LayoutRight and z.dtype == "complex128"
-    assert [complex(each) for each in reversed(z.conj().T.flatten())] == [1 - 3j, 1 - 1j, 1 - 2j, 1]
+    assert [complex(element) for element in reversed(z.conj().T.flatten())] == [
+        1 - 3j,
+        1 - 1j,
+        1 - 2j,
+        1,
+    ]
 
 
 def test_every_function_is_public():

@@ -10,7 +10,7 @@ def increment(i, x):
     x[i] += 1
 
 
-@pytest.mark.parametrize("layout", [pk.LayoutRight, pk.LayoutLeft], ids=lambda each: each.name)
+@pytest.mark.parametrize("layout", [pk.LayoutRight, pk.LayoutLeft], ids=lambda layout: layout.name)
 @pytest.mark.parametrize("rank", range(1, 9))
 def test_every_rank_and_layout_is_indexed_as_in_numpy(space, tmp_path, rank, layout):
     shape = (3, 2, 4, 2, 1, 2, 3, 2)[:rank]

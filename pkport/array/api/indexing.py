@@ -93,9 +93,9 @@ def selection_of(data: Data, entries: tuple[Any, ...]) -> Selection:
     device, skipped = device_of(data), data.ndim - sum(map(axes_indexed_by, entries))
     if skipped < 0 or sum(entry is ... for entry in entries) > 1:
         raise IndexError(f"there are too many indexes or ellipses for shape {data.shape}")
-    plain: list[Any] = []
+    plain: list[Any] = []  # the key, with a whole slice for each axis that an array indexes
     indexes: dict[int, Data] = {}
-    names, places, axis = [], [], 0
+    axes, places, axis = [], [], 0
     for place, entry in enumerate(entries):
         if entry is None or entry is ... or isinstance(entry, slice):
             plain += [_EVERYTHING] * skipped if entry is ... else [entry]
@@ -112,7 +112,7 @@ def selection_of(data: Data, entries: tuple[Any, ...]) -> Selection:
             arrays = [entry]
         for k, index in enumerate(arrays):
             indexes[len(plain)] = moved(index, device) if index.ndim else index
-            names.append(axis + k)
+            axes.append(axis + k)
             plain.append(_EVERYTHING if axes_indexed_by(entry) else None)
         axis += axes_indexed_by(entry)
     table = strided.indexed(data, tuple(plain))
@@ -127,7 +127,7 @@ def selection_of(data: Data, entries: tuple[Any, ...]) -> Selection:
     trailing = (..., *[None] * (len(rest) - at))
     indexes = {k: strided.indexed(index, trailing) for k, index in indexes.items()}
     return Selection(
-        table, shape, indexes, (*steps[:at], *[0] * len(picked), *steps[at:]), tuple(names)
+        table, shape, indexes, (*steps[:at], *[0] * len(picked), *steps[at:]), tuple(axes)
     )
 
 
