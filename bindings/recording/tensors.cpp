@@ -42,137 +42,143 @@ class Slot {
   Py_ssize_t offset_;
 };
 
+// The classes, fields and hooks that pkport/tensors/tensor.py passes to `introduce`.
 struct Names {
-  py::dict given;
-  py::object Tensor = given["Tensor"], Node = given["Node"], Origin = given["Origin"],
-             Op = given["Op"], Spec = given["Spec"], DType = given["DType"],
-             Pending = given["Pending"], local = given["local"], serials = given["serials"],
-             is_recording = given["is_recording"], float_spec = given["float_spec"],
+  py::dict hooks;
+  py::object Tensor = hooks["Tensor"], LazyValue = hooks["LazyValue"],
+             TapeEntry = hooks["TapeEntry"], TracedCall = hooks["TracedCall"],
+             PendingWork = hooks["PendingWork"], local = hooks["local"], serials = hooks["serials"],
+             is_recording = hooks["is_recording"], number_types = hooks["number_types"],
              pending = py::str("pending");
-  Slot node{Tensor, "_node"}, origin{Tensor, "_origin"};
-  Slot spec{Node, "spec"}, value{Node, "value"}, op{Node, "op"}, inputs{Node, "inputs"},
-      position{Node, "serial"};
-  Slot links{Origin, "links"}, keeps_grad{Origin, "keeps_grad"}, grad{Origin, "grad"},
-      serial{Origin, "serial"};
-  Slot run{Op, "run"}, result{Op, "spec"}, rules{Op, "rules"}, is_view{Op, "is_view"},
-      converters{Op, "converters"}, may_fault{Op, "may_fault"};
-  Slot dtype{Spec, "dtype"}, gpu{Spec, "gpu"}, kind{DType, "kind"};
-  Slot holders{Pending, "holders"}, room{Pending, "room"};
+  Slot value{Tensor, "_value"}, entry{Tensor, "_entry"};
+  Slot type{LazyValue, "type"}, data{LazyValue, "data"}, call{LazyValue, "call"},
+      inputs{LazyValue, "inputs"}, position{LazyValue, "serial"};
+  Slot links{TapeEntry, "links"}, keeps_grad{TapeEntry, "keeps_grad"}, grad{TapeEntry, "grad"},
+      serial{TapeEntry, "serial"};
+  Slot run{TracedCall, "run"}, result{TracedCall, "type"}, rules{TracedCall, "rules"},
+      is_view{TracedCall, "is_view"}, converters{TracedCall, "converters"},
+      moves_operands{TracedCall, "moves_operands"}, faulting_device{TracedCall, "faulting_device"};
+  Slot holders{PendingWork, "holders"}, room{PendingWork, "room"};
 };
 
-const Names* the = nullptr;
+const Names* python = nullptr;
 
 bool is_a(py::handle object, py::handle type) { return py::type::handle_of(object).is(type); }
+
+// The TensorType of a Python number, or null for anything else.
+PyObject* number_type(py::handle object) {
+  return PyDict_GetItem(python->number_types.ptr(), py::type::handle_of(object).ptr());
+}
 
 py::object blank(py::handle type) {
   auto* kind = reinterpret_cast<PyTypeObject*>(type.ptr());
   return checked(kind->tp_alloc(kind, 0));
 }
 
-py::object new_node(py::handle spec, py::handle value, py::handle op, py::handle inputs) {
-  py::object node = blank(the->Node);
-  the->spec.set(node, spec);
-  the->value.set(node, value);
-  the->op.set(node, op);
-  the->inputs.set(node, inputs);
-  the->position.set(node, checked(PyIter_Next(the->serials.ptr())));
-  return node;
+py::object new_value(py::handle type, py::handle data, py::handle call, py::handle inputs) {
+  py::object value = blank(python->LazyValue);
+  python->type.set(value, type);
+  python->data.set(value, data);
+  python->call.set(value, call);
+  python->inputs.set(value, inputs);
+  python->position.set(value, checked(PyIter_Next(python->serials.ptr())));
+  return value;
 }
 
-class State {
+class ThreadState {
  public:
   bool is_full() const { return room() < 0; }
-  void count() { the->room.set(state_, py::int_(room() - 1)); }
-  py::list holders() const { return the->holders(state_); }
+  void count() { python->room.set(state_, py::int_(room() - 1)); }
+  py::list holders() const { return python->holders(state_); }
   void hold(py::handle holder) {
     holders().append(checked(PyWeakref_NewRef(holder.ptr(), nullptr)));
   }
 
  private:
-  long room() const { return PyLong_AsLong(the->room(state_).ptr()); }
+  long room() const { return PyLong_AsLong(python->room(state_).ptr()); }
 
-  py::object state_ = checked(PyObject_GetAttr(the->local.ptr(), the->pending.ptr()));
+  py::object state_ = checked(PyObject_GetAttr(python->local.ptr(), python->pending.ptr()));
 };
 
 bool is_recording() {
-  PyObject* found;
-  if (PyContextVar_Get(the->is_recording.ptr(), nullptr, &found)) throw py::error_already_set();
-  return checked(found).ptr() == Py_True;
+  PyObject* flag;
+  if (PyContextVar_Get(python->is_recording.ptr(), nullptr, &flag)) throw py::error_already_set();
+  return checked(flag).ptr() == Py_True;
 }
 
-// The Origin of `node`, or None if none of the operands passes it a gradient.
-py::object origin_of(py::handle node, py::handle op, const py::tuple& given, const py::tuple& nodes,
-                     State& state) {
-  py::tuple rules = the->rules(op);
+// The TapeEntry of `value`, or None if none of the operands passes it a gradient.
+py::object new_entry(py::handle value, py::handle call, const py::tuple& operands,
+                     const py::tuple& values, ThreadState& state) {
+  if (python->rules(call).is_none()) {
+    throw py::type_error(
+        "a complex result cannot carry a gradient; .detach() the operand that requires one");
+  }
+  py::tuple rules = python->rules(call);
   py::list links;
   bool saves = false;
-  for (size_t k = 0; k < std::min(given.size(), rules.size()); ++k) {
-    if (rules[k].is_none() || !is_a(given[k], the->Tensor)) continue;
-    py::object parent = the->origin(given[k]);
+  for (size_t k = 0; k < std::min(operands.size(), rules.size()); ++k) {
+    if (rules[k].is_none() || !is_a(operands[k], python->Tensor)) continue;
+    py::object parent = python->entry(operands[k]);
     if (parent.is_none()) continue;
     py::tuple rule = rules[k], reads = rule[1], saved(reads.size());
     for (size_t n = 0; n < reads.size(); ++n) {
       long place = PyLong_AsLong(reads[n].ptr());
-      saved[n] = place < 0 ? node : py::handle(nodes[place]);
+      saved[n] = place < 0 ? value : py::handle(values[place]);
     }
     saves |= !reads.empty();
     links.append(py::make_tuple(parent, rule[0], saved));
   }
   if (links.empty()) return py::none();
-  py::object origin = blank(the->Origin);
-  the->links.set(origin, links);
-  the->keeps_grad.set(origin, Py_False);
-  the->grad.set(origin, Py_None);
-  the->serial.set(origin, checked(PyIter_Next(the->serials.ptr())));
-  if (saves) state.hold(origin);
-  return origin;
+  py::object entry = blank(python->TapeEntry);
+  python->links.set(entry, links);
+  python->keeps_grad.set(entry, Py_False);
+  python->grad.set(entry, Py_None);
+  python->serial.set(entry, checked(PyIter_Next(python->serials.ptr())));
+  if (saves) state.hold(entry);
+  return entry;
 }
 
-py::object apply(py::handle make, const py::tuple& settings, const py::tuple& given) {
-  State state;
-  if (recorder || state.is_full()) the->given["make_room"]();
-  py::tuple nodes(given.size()), key(settings.size() + given.size());
+// As `apply` in pkport/tensors/calls.py describes.
+py::object apply(py::handle trace, const py::tuple& settings, const py::tuple& operands) {
+  ThreadState state;
+  if (recorder || state.is_full()) python->hooks["make_room"]();
+  py::tuple values(operands.size()), key(settings.size() + operands.size());
   for (size_t k = 0; k < settings.size(); ++k) key[k] = settings[k];
-  bool is_tracked = false, uses_host = false;
-  for (size_t k = 0; k < given.size(); ++k) {
-    py::object node = given[k];
-    if (is_a(node, the->Tensor)) {
-      is_tracked |= !the->origin(node).is_none();
-      node = the->node(node);
-    } else if (PyFloat_CheckExact(node.ptr())) {
-      node = new_node(the->float_spec, node, Py_None, py::tuple());
-    } else if (!is_a(node, the->Node)) {
-      node = the->given["snapshot"](node);
+  bool is_tracked = false;
+  for (size_t k = 0; k < operands.size(); ++k) {
+    py::object operand = operands[k], value;
+    if (is_a(operand, python->Tensor)) {
+      is_tracked |= !python->entry(operand).is_none();
+      value = python->value(operand);
+    } else if (PyObject* type = number_type(operand)) {
+      value = new_value(type, operand, Py_None, py::tuple());
+    } else {
+      value = python->hooks["snapshot"](operand);
     }
-    py::object spec = the->spec(node);
-    uses_host |= the->gpu(spec).is_none() && is_a(the->dtype(spec), the->DType);
-    nodes[k] = node;
-    key[settings.size() + k] = spec;
+    values[k] = value;
+    key[settings.size() + k] = python->type(value);
   }
-  py::object op = checked(PyObject_Call(make.ptr(), key.ptr(), nullptr)), spec = the->result(op);
-  if (uses_host && !the->gpu(spec).is_none()) {
-    return apply(make, settings, the->given["moved"](given, nodes, the->gpu(spec)));
+  py::object call = checked(PyObject_Call(trace.ptr(), key.ptr(), nullptr));
+  py::object type = python->result(call);
+  if (python->moves_operands(call).ptr() == Py_True) {
+    return apply(trace, settings, python->hooks["move_operands"](operands, type.attr("device")));
   }
-  py::tuple converters = the->converters(op);
-  for (size_t k = 0; k < converters.size(); ++k) {
-    if (converters[k].is_none()) continue;
-    py::object number = converters[k](the->value(nodes[k]));
-    nodes[k] = new_node(the->spec(nodes[k]), number, Py_None, py::tuple());
+  py::tuple converters = python->converters(call);
+  for (size_t k = 0, next = 0; next < converters.size(); ++k) {
+    if (!number_type(operands[k])) continue;
+    py::object converter = converters[next++];
+    if (converter.is_none()) continue;
+    py::object number = converter(operands[k]);
+    if (number.is_none()) return number;
+    python->data.set(values[k], number);
   }
-  py::object tensor = blank(the->Tensor), node, origin = py::none();
-  bool waits = the->is_view(op).ptr() != Py_True || the->value(nodes[0]).is_none();
-  node = waits ? new_node(spec, Py_None, op, nodes)
-               : new_node(spec, the->run(op)(the->value(nodes[0])), Py_None, py::tuple());
-  if (is_tracked && is_recording()) {
-    Py_UCS4 kind = PyUnicode_ReadChar(the->kind(the->dtype(spec)).ptr(), 0);
-    if (kind == 'c') {
-      throw py::type_error(
-          "a complex result cannot carry a gradient; .detach() the operand that requires one");
-    }
-    if (kind == 'f') origin = origin_of(node, op, given, nodes, state);
-  }
-  the->node.set(tensor, node);
-  the->origin.set(tensor, origin);
+  py::object tensor = blank(python->Tensor), value, entry = py::none();
+  bool waits = python->is_view(call).ptr() != Py_True || python->data(values[0]).is_none();
+  value = waits ? new_value(type, Py_None, call, values)
+                : new_value(type, python->run(call)(python->data(values[0])), Py_None, py::tuple());
+  if (is_tracked && is_recording()) entry = new_entry(value, call, operands, values, state);
+  python->value.set(tensor, value);
+  python->entry.set(tensor, entry);
   if (waits) {
     state.hold(tensor);
     state.count();
@@ -180,109 +186,112 @@ py::object apply(py::handle make, const py::tuple& settings, const py::tuple& gi
   return tensor;
 }
 
-// `last` and all that it came from, each before those that it was made from.
-std::vector<py::object> behind(const py::object& last) {
-  std::vector<py::object> found{last};
-  std::unordered_map<PyObject*, i64> serials{{last.ptr(), the->serial(last).cast<i64>()}};
-  for (size_t k = 0; k < found.size(); ++k) {
-    py::object links = the->links(found[k]);
+// `last` and the entries that it depends on, newest first.
+std::vector<py::object> in_reverse_order(const py::object& last) {
+  std::vector<py::object> entries{last};
+  std::unordered_map<PyObject*, i64> serials{{last.ptr(), python->serial(last).cast<i64>()}};
+  for (size_t k = 0; k < entries.size(); ++k) {
+    py::object links = python->links(entries[k]);
     if (links.is_none()) {
       throw std::runtime_error(
-          "backward has been through these operations before, and freed their values. Pass "
+          "backward has been through these operations before, and freed their views. Pass "
           "retain_graph=True the first time, or .detach() what is carried between steps.");
     }
     for (py::handle link : links) {
       py::object parent = link.cast<py::tuple>()[0];
-      if (serials.emplace(parent.ptr(), the->serial(parent).cast<i64>()).second) {
-        found.push_back(parent);
+      if (serials.emplace(parent.ptr(), python->serial(parent).cast<i64>()).second) {
+        entries.push_back(parent);
       }
     }
   }
-  std::sort(found.begin(), found.end(),
+  std::sort(entries.begin(), entries.end(),
             [&](auto& a, auto& b) { return serials[a.ptr()] > serials[b.ptr()]; });
-  return found;
+  return entries;
 }
 
 py::list gradients(const py::object& last, const py::object& seed, bool retains) {
-  std::vector<py::object> origins = behind(last);
-  State state;
+  std::vector<py::object> entries = in_reverse_order(last);
+  ThreadState state;
   py::dict flowing, kept;
   flowing[last] = seed;
-  for (const py::object& origin : origins) {
-    py::object gradient = flowing[origin];
-    PyDict_DelItem(flowing.ptr(), origin.ptr());
-    if (the->keeps_grad(origin).ptr() == Py_True) kept[origin] = gradient;
-    for (py::handle each : the->links(origin)) {
-      auto link = each.cast<py::tuple>();
+  for (const py::object& entry : entries) {
+    py::object gradient = flowing[entry];
+    PyDict_DelItem(flowing.ptr(), entry.ptr());
+    if (python->keeps_grad(entry).ptr() == Py_True) kept[entry] = gradient;
+    for (py::handle item : python->links(entry)) {
+      auto link = item.cast<py::tuple>();
       py::object parent = link[0], how = link[1], part = gradient;
       if (!how.is_none()) {
         py::object inputs = py::make_tuple(gradient) + link[2];
-        part = is_a(how, the->Op) ? new_node(the->result(how), Py_None, how, inputs) : how(*inputs);
+        part = is_a(how, python->TracedCall) ? new_value(python->result(how), Py_None, how, inputs)
+                                             : how(*inputs);
       }
       flowing[parent] =
-          flowing.contains(parent) ? the->given["added"](flowing[parent], part) : part;
+          flowing.contains(parent) ? python->hooks["add"](flowing[parent], part) : part;
       state.count();
     }
   }
-  for (const py::object& origin : origins) {
-    if (!retains && py::bool_(the->links(origin))) the->links.set(origin, Py_None);
+  for (const py::object& entry : entries) {
+    if (!retains && py::bool_(python->links(entry))) python->links.set(entry, Py_None);
   }
   return checked(PyDict_Items(kept.ptr()));
 }
 
+// The values that this thread's live Tensors and tape entries refer to.
 py::list held() {
-  py::list nodes;
-  for (py::handle reference : State().holders()) {
+  py::list values;
+  for (py::handle reference : ThreadState().holders()) {
     py::object holder = checked(PyObject_CallNoArgs(reference.ptr()));
-    if (is_a(holder, the->Tensor)) nodes.append(the->node(holder));
-    if (!is_a(holder, the->Origin) || the->links(holder).is_none()) continue;
-    for (py::handle link : the->links(holder)) {
-      for (py::handle node : link.cast<py::tuple>()[2]) nodes.append(node);
+    if (is_a(holder, python->Tensor)) values.append(python->value(holder));
+    if (!is_a(holder, python->TapeEntry) || python->links(holder).is_none()) continue;
+    for (py::handle link : python->links(holder)) {
+      for (py::handle value : link.cast<py::tuple>()[2]) values.append(value);
     }
   }
-  return nodes;
+  return values;
 }
 
-// The pending nodes that some wanted ones need, as calls in a queue of their own.
+// The pending values that some wanted ones need, as calls in a queue of their own.
 struct Batch {
   explicit Batch(const py::iterable& wanted) {
     queue->is_pure = true;
-    std::unordered_map<PyObject*, py::object> values;
+    std::unordered_map<PyObject*, py::object> views;
     std::vector<std::pair<i64, py::object>> pending;
-    auto visit = [&](py::handle node) {
-      if (!the->value(node).is_none() || !values.emplace(node.ptr(), py::object()).second) return;
-      pending.emplace_back(PyLong_AsLongLong(the->position(node).ptr()),
-                           py::reinterpret_borrow<py::object>(node));
+    auto visit = [&](py::handle value) {
+      if (!python->data(value).is_none() || !views.emplace(value.ptr(), py::object()).second)
+        return;
+      pending.emplace_back(PyLong_AsLongLong(python->position(value).ptr()),
+                           py::reinterpret_borrow<py::object>(value));
     };
-    for (py::handle node : wanted) visit(node);
-    for (const auto& [position, node] : pending) results.emplace_back(node, py::object());
-    // Another thread may compute a node meanwhile, and then clears its inputs.
+    for (py::handle value : wanted) visit(value);
+    for (const auto& [position, value] : pending) results.emplace_back(value, py::object());
+    // Another thread may compute a value meanwhile, and then clears its inputs.
     std::unordered_map<PyObject*, py::tuple> inputs;
     for (size_t k = 0; k < pending.size(); ++k) {
-      PyObject* node = pending[k].second.ptr();
-      for (py::handle input : inputs[node] = the->inputs(node)) visit(input);
+      PyObject* value = pending[k].second.ptr();
+      for (py::handle input : inputs[value] = python->inputs(value)) visit(input);
     }
     // In the order that they were made, the passes of a loop look alike.
     std::sort(pending.begin(), pending.end(), [](auto& a, auto& b) { return a.first < b.first; });
-    for (const auto& [position, node] : pending) {
-      values[node.ptr()] = queued(the->op(node), inputs[node.ptr()], values);
+    for (const auto& [position, value] : pending) {
+      views[value.ptr()] = enqueue(python->call(value), inputs[value.ptr()], views);
     }
-    for (auto& [node, value] : results) value = values[node.ptr()];
+    for (auto& [value, data] : results) data = views[value.ptr()];
   }
 
-  py::object queued(py::handle op, const py::tuple& inputs,
-                    const std::unordered_map<PyObject*, py::object>& values) {
+  py::object enqueue(py::handle call, const py::tuple& inputs,
+                     const std::unordered_map<PyObject*, py::object>& views) {
     std::vector<PyObject*> operands;
     for (py::handle input : inputs) {
-      auto own = values.find(input.ptr());
-      operands.push_back(own == values.end() ? the->value(input).ptr() : own->second.ptr());
+      auto view = views.find(input.ptr());
+      operands.push_back(view == views.end() ? python->data(input).ptr() : view->second.ptr());
     }
-    py::object run = the->run(op), gpu = the->gpu(the->result(op));
-    if (the->may_fault(op).ptr() == Py_True && !gpu.is_none()) faulty_gpus.add(gpu);
+    py::object run = python->run(call), device = python->faulting_device(call);
+    if (!device.is_none()) faulting_devices.add(device);
     {
       OpenQueue open(*queue);
-      py::object value = record(Form::OfScalars, run.ptr(), operands.data(), operands.size());
-      if (value) return value;
+      py::object data = record(Form::OfScalars, run.ptr(), operands.data(), operands.size());
+      if (data) return data;
     }
     UsingQueue suspended(nullptr);
     return checked(PyObject_Vectorcall(run.ptr(), operands.data(), operands.size(), nullptr));
@@ -291,27 +300,27 @@ struct Batch {
   std::shared_ptr<CallQueue> queue = std::make_shared<CallQueue>();
   // Drops what has not run, also if the constructor throws.
   std::unique_ptr<CallQueue, void (*)(CallQueue*)> guard{queue.get(),
-                                                         [](CallQueue* own) { own->drop(); }};
-  std::vector<std::pair<py::object, py::object>> results;  // each wanted node, and its View
-  py::set faulty_gpus;
+                                                         [](CallQueue* calls) { calls->drop(); }};
+  std::vector<std::pair<py::object, py::object>> results;  // each wanted value, and its View
+  py::set faulting_devices;
 };
 
-void compute_nodes(const py::iterable& wanted) {
+void compute_values(const py::iterable& wanted) {
   Batch batch(wanted);
   batch.queue->flush();
-  // What a fault left must never count as a value.
-  for (py::handle gpu : batch.faulty_gpus) the->given["wait_for_gpu"](gpu);
-  for (const auto& [node, value] : batch.results) find_array(value.ptr(), false);
-  for (const auto& [node, value] : batch.results) {
-    the->value.set(node, value);
-    the->inputs.set(node, py::tuple());
+  // A kernel's output must not count as a value if that kernel faulted.
+  for (py::handle device : batch.faulting_devices) device.attr("wait")();
+  for (const auto& [value, data] : batch.results) find_array(data.ptr(), false);
+  for (const auto& [value, data] : batch.results) {
+    python->data.set(value, data);
+    python->inputs.set(value, py::tuple());
   }
 }
 
-// With no overloads to resolve, which is most of what a call through pybind11 costs.
+// A plain CPython function, since resolving overloads is most of the cost of a pybind11 call.
 PyObject* quick_apply(PyObject*, PyObject* const* args, Py_ssize_t count) {
   return raising_in_python([&] {
-    if (count != 3) throw py::type_error("apply takes an operation, its settings and its operands");
+    if (count != 3) throw py::type_error("apply takes a tracing function, settings and operands");
     auto tuple = [](PyObject* items) {
       return py::tuple(py::reinterpret_borrow<py::object>(items));
     };
@@ -330,12 +339,12 @@ void pkport::add_tensors(py::module_& module) {
       {}};
   py::module_ inner = module.def_submodule("tensors");
   if (PyModule_AddFunctions(inner.ptr(), methods)) throw py::error_already_set();
-  inner.def("introduce", [](const py::kwargs& given) {
-    the = new Names{given};
-    tensor_type = reinterpret_cast<PyTypeObject*>(the->Tensor.ptr());
+  inner.def("introduce", [](const py::kwargs& hooks) {
+    python = new Names{hooks};
+    tensor_type = reinterpret_cast<PyTypeObject*>(python->Tensor.ptr());
   });
   inner.def("gradients", &gradients);
   inner.def("held", &held);
-  inner.def("compute", &compute_nodes);
+  inner.def("compute", &compute_values);
   inner.def("plans", [](const py::iterable& wanted) { return Batch(wanted).queue->plans(); });
 }

@@ -1,4 +1,4 @@
-// What Tensors do for every operation: record it, go back through it, and queue it. The classes are
+// What Tensors do for every call: record it, find its gradients, and queue it. The classes are
 // those of pkport/tensors, where the meaning of each field is given.
 #pragma once
 

@@ -7,13 +7,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from pkport import classifier
-from pkport.runtime.devices import Device
 from pkport.tensors import pending
 from pkport.tensors.inputs import read_only, snapshot
-from pkport.tensors.nodes import Node, Spec
 from pkport.tensors.saved import SavedObject
 from pkport.tensors.tape import Link, is_recording
 from pkport.tensors.tensor import Tensor, wrap
+from pkport.tensors.values import LazyValue, TensorType
 from pkport.views.view import View
 
 _IMMUTABLE = {View, type(None), bool, int, float, complex, str}  # the Views are read-only copies
@@ -43,31 +42,30 @@ def differentiable(forward: Callable[..., Any], backward: Callable[..., Any]) ->
 
     @functools.wraps(forward)
     def function(*arguments: Any, **keywords: Any) -> Tensor:
-        origins = [getattr(x, "_origin", None) if is_recording.get() else None for x in arguments]
-        values = [*map(_frozen, arguments)]
-        keywords = {key: _frozen_keyword(name, key, x) for key, x in keywords.items()}
-        result = _result(name, forward(*values, **keywords))
-        kind = result.spec.dtype.kind
-        if not any(origins) or kind not in "fc":
+        entries = [getattr(x, "_entry", None) if is_recording.get() else None for x in arguments]
+        values = [*map(_freeze, arguments)]
+        keywords = {key: _freeze_keyword(name, key, x) for key, x in keywords.items()}
+        result = _checked_result(name, forward(*values, **keywords))
+        kind = result.type.dtype.kind
+        if not any(entries) or kind not in "fc":
             return wrap(result)
         if kind == "c":
             raise TypeError(f"{name}: a complex result cannot carry a gradient; use .detach()")
-        needed = {k: arguments[k]._node.spec for k, origin in enumerate(origins) if origin}
-        found: dict[int, Node] = {}
+        needed = {k: arguments[k]._value.type for k, entry in enumerate(entries) if entry}
+        unclaimed: dict[int, LazyValue] = {}
         saved = _map_leaves(_save, (values, keywords))  # with what `forward` left in the objects
 
-        def gradient_of(place: int, gradient: Node) -> Node:
-            if place == min(
-                needed
-            ):  # the links are followed in order, and one call serves them all
-                own, out = (read_only(pending.value_of(each)) for each in (gradient, result))
+        def gradient_of(place: int, gradient: LazyValue) -> LazyValue:
+            # The links are followed in order, and one call of `backward` serves them all.
+            if place == min(needed):
+                g, out = (read_only(pending.data_of(x)) for x in (gradient, result))
                 by_position, by_name = _map_leaves(_restore, saved)
-                given = backward(own, out, *by_position, **by_name)
-                found.update(_gradients(name, given, len(by_position), needed))
-            return found.pop(place)
+                returned = backward(g, out, *by_position, **by_name)
+                unclaimed.update(_checked_gradients(name, returned, len(by_position), needed))
+            return unclaimed.pop(place)
 
         links: list[Link] = [
-            (arguments[k]._origin, functools.partial(gradient_of, k), ()) for k in needed
+            (arguments[k]._entry, functools.partial(gradient_of, k), ()) for k in needed
         ]
         return wrap(result, links)
 
@@ -93,55 +91,57 @@ def _restore(value: Any) -> Any:
     return value.restore() if type(value) is SavedObject else value
 
 
-def _frozen(value: Any) -> Any:
-    """`backward` runs later, and must see the values that `forward` did."""
+def _freeze(value: Any) -> Any:
+    """Copy the arrays in `value`, since `backward` must later see what `forward` saw."""
     if isinstance(value, Tensor):
         return read_only(value._view())
-    return _map_leaves(_frozen_item, value)
+    return _map_leaves(_freeze_item, value)
 
 
-def _frozen_item(value: Any) -> Any:
+def _freeze_item(value: Any) -> Any:
     if isinstance(value, Tensor) and value.requires_grad and is_recording.get():
         raise TypeError(
             "a Tensor in a list, a tuple or a dict would lose its gradient, so pass it as an "
             "argument of its own, or .detach()"
         )
     if isinstance(value, Tensor):
-        return _frozen(value)
-    return value if classifier.array_of(value) is None else read_only(snapshot(value).value)
+        return _freeze(value)
+    return value if classifier.array_of(value) is None else read_only(snapshot(value).data)
 
 
-def _frozen_keyword(name: str, key: str, value: Any) -> Any:
+def _freeze_keyword(name: str, key: str, value: Any) -> Any:
     if isinstance(value, Tensor) and value.requires_grad and is_recording.get():
         raise TypeError(
             f"{name}: '{key}' requires a gradient, so pass it by position, or .detach()"
         )
-    return _frozen(value)
+    return _freeze(value)
 
 
-def _result(name: str, value: Any) -> Node:
+def _checked_result(name: str, value: Any) -> LazyValue:
     if value is None or isinstance(value, tuple):
         raise TypeError(f"{name} must return one array or number, not {value!r:.40}")
     return snapshot(value)
 
 
-def _gradients(name: str, given: Any, count: int, needed: dict[int, Spec]) -> dict[int, Node]:
-    listed: Sequence[Any] = given if isinstance(given, tuple) else (given,)
+def _checked_gradients(
+    name: str, returned: Any, count: int, needed: dict[int, TensorType]
+) -> dict[int, LazyValue]:
+    listed: Sequence[Any] = returned if isinstance(returned, tuple) else (returned,)
     if len(listed) != count:
         raise TypeError(
             f"the backward of {name} gave {len(listed)} gradients for {count} arguments"
         )
-    found = {}
-    for k, spec in needed.items():
+    gradients = {}
+    for k, operand in needed.items():
         if listed[k] is None:
             raise TypeError(
                 f"the backward of {name} gave no gradient for argument {k}, which requires one; "
                 "pass its .detach() to go on without"
             )
-        found[k] = snapshot(listed[k], spec.dtype, Device(spec.gpu))
-        if (shape := found[k].spec.shape) != spec.shape:
+        gradients[k] = snapshot(listed[k], operand.dtype, operand.device)
+        if (shape := gradients[k].type.shape) != operand.shape:
             raise ValueError(
                 f"the backward of {name} gave a gradient of shape {shape} for argument {k}, "
-                f"of shape {spec.shape}"
+                f"of shape {operand.shape}"
             )
-    return found
+    return gradients

@@ -1,4 +1,4 @@
-"""Computes pending values: all that are still wanted, as the queue of one fused call."""
+"""Computes the pending values that are still wanted, all together as one fused call."""
 
 from __future__ import annotations
 
@@ -12,7 +12,8 @@ from pkport import _core
 from pkport.errors import TracingError
 from pkport.graph.rehearsal import as_text
 from pkport.runtime import recording
-from pkport.tensors.nodes import Node, Op
+from pkport.tensors.calls import TracedCall
+from pkport.tensors.values import LazyValue
 
 # Beyond this many operations the pending values are computed, which bounds the memory that waits
 # for them. New data counts as an operation for each so many bytes: 200 MiB fill the room.
@@ -21,23 +22,23 @@ MOST_PENDING, BYTES_AN_OPERATION = 8192, 25 * 2**10
 _FAULTS = ArithmeticError, IndexError, ValueError
 
 
-class Pending:
-    """One thread's Tensors and saved values since it last computed."""
+class PendingWork:
+    """What one thread has recorded since it last computed."""
 
     __slots__ = ("has_gradients", "holders", "room")
 
     def __init__(self) -> None:
-        self.holders: list[weakref.ref[Any]] = []  # Tensors, and Origins that saved values
+        self.holders: list[weakref.ref[Any]] = []  # Tensors, and tape entries that saved values
         self.room = MOST_PENDING
         self.has_gradients = False
 
 
-class _Local(threading.local):
+class _ThreadState(threading.local):
     def __init__(self) -> None:
-        self.pending = Pending()
+        self.pending = PendingWork()
 
 
-local = _Local()
+local = _ThreadState()
 
 
 def require_no_trace() -> None:
@@ -49,7 +50,7 @@ def require_no_trace() -> None:
         )
 
 
-def compute_all(*others: Node) -> None:
+def compute_all(*others: LazyValue) -> None:
     require_no_trace()
     wanted = _core.tensors.held()
     pending = local.pending
@@ -57,37 +58,40 @@ def compute_all(*others: Node) -> None:
     _core.tensors.compute((*wanted, *others))
 
 
-def make_room(*others: Node) -> None:
-    """Computes what is pending though nobody reads it, so a fault waits in its own value."""
+def make_room(*others: LazyValue) -> None:
+    """Compute what is pending although nobody reads it. A fault is kept for its value's reader."""
     wanted = [*_core.tensors.held(), *others]
     try:
         return compute_all(*others)
     except _FAULTS:
         pass
-    for node in wanted:
+    for value in wanted:
         try:
-            _core.tensors.compute([node])
+            _core.tensors.compute([value])
         except _FAULTS as error:
-            node.op, node.inputs = Op(functools.partial(_fail, copy.copy(error)), node.spec), ()
+            value.call, value.inputs = (
+                TracedCall(functools.partial(_fail, copy.copy(error)), value.type),
+                (),
+            )
 
 
 def _fail(error: Exception) -> None:
-    raise copy.copy(error)  # the one that is kept must gather no frames
+    raise copy.copy(error)  # so that the stored error collects no traceback
 
 
-def value_of(node: Node) -> Any:
+def data_of(value: LazyValue) -> Any:
     require_no_trace()
-    if node.value is None:
+    if value.data is None:
         try:
-            compute_all(node)
-            return node.value
+            compute_all(value)
+            return value.data
         except (*_FAULTS, MemoryError):
             pass  # it may be another value's fault, which is raised when that one is read
-        _core.tensors.compute([node])
-    return node.value
+        _core.tensors.compute([value])
+    return value.data
 
 
-def schedule(node: Node) -> str:
-    if node.value is not None:
+def schedule(value: LazyValue) -> str:
+    if value.data is not None:
         return "nothing is pending"
-    return as_text(_core.tensors.plans((*_core.tensors.held(), node)))
+    return as_text(_core.tensors.plans((*_core.tensors.held(), value)))

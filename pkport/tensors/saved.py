@@ -7,8 +7,8 @@ import pickle
 import types
 from typing import Any
 
-from pkport.tensors.nodes import Node
 from pkport.tensors.tensor import Tensor, wrap
+from pkport.tensors.values import LazyValue
 
 _CODE = type, types.FunctionType, types.BuiltinFunctionType, types.ModuleType
 _PLAIN = {type(None), bool, int, float, str, bytes, bytearray, tuple, list, dict, set, frozenset}
@@ -27,7 +27,7 @@ def _has_state_to_copy(value: Any) -> bool:
 
 
 class _Pickler(pickle.Pickler):
-    """Whatever has no state to copy is held by reference, as is a Tensor's immutable node."""
+    """Whatever has no state to copy is held by reference, as is a Tensor's immutable value."""
 
     def __init__(self, stream: io.BytesIO, references: list[Any]) -> None:
         super().__init__(stream, pickle.HIGHEST_PROTOCOL)
@@ -36,7 +36,7 @@ class _Pickler(pickle.Pickler):
     def persistent_id(self, part: Any) -> int | None:
         if type(part) is not Tensor and _has_state_to_copy(part):
             return None
-        self._references.append(part._node if type(part) is Tensor else part)
+        self._references.append(part._value if type(part) is Tensor else part)
         return len(self._references) - 1
 
 
@@ -47,7 +47,7 @@ class _Unpickler(pickle.Unpickler):
 
     def persistent_load(self, number: int) -> Any:
         part = self._references[number]
-        return wrap(part) if type(part) is Node else part
+        return wrap(part) if type(part) is LazyValue else part
 
 
 class SavedObject:

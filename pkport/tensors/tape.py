@@ -11,18 +11,20 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from pkport import _core
-from pkport.tensors import maps, pending
-from pkport.tensors.nodes import Node, Op, serials
+from pkport.tensors import pending
+from pkport.tensors.calls import TracedCall, elementwise_call
+from pkport.tensors.values import LazyValue, serials
 
 is_recording = contextvars.ContextVar("is_recording", default=True)
 
-# An operand's Origin, and how its gradient follows from the result's: by an Op that also takes
-# these saved values, by a function that takes the same as Nodes and runs at once, or unchanged.
-Link = tuple["Origin", Op | Callable[..., Node] | None, tuple[Node, ...]]
+# An operand's entry, the rule for its gradient, and the values saved for that rule. The rule takes
+# the result's gradient and those values. It is a call to record, a function to run at once, or None
+# if the gradient passes unchanged.
+Link = tuple["TapeEntry", TracedCall | Callable[..., LazyValue] | None, tuple[LazyValue, ...]]
 
 
-class Origin:
-    """What a Tensor that requires a gradient has. With no links, it is a leaf."""
+class TapeEntry:
+    """The tape's record of one Tensor that requires a gradient. With no links, it is a leaf."""
 
     __slots__ = ("__weakref__", "grad", "keeps_grad", "links", "serial")
 
@@ -56,12 +58,14 @@ class no_grad(contextlib.ContextDecorator):
         is_recording.reset(self._tokens.pop())
 
 
-def added(a: Node, b: Node) -> Node:
-    return Node(a.spec, None, maps.function("add", a.spec, b.spec), (a, b))
+def add(a: LazyValue, b: LazyValue) -> LazyValue:
+    return LazyValue(a.type, None, elementwise_call("add", None, (), a.type, b.type), (a, b))
 
 
-def gradients(last: Origin, seed: Node, *, retain: bool) -> list[tuple[Origin, Node]]:
-    """The gradients of those that keep theirs."""
+def gradients(
+    last: TapeEntry, seed: LazyValue, *, retain: bool
+) -> list[tuple[TapeEntry, LazyValue]]:
+    """Walk back from `last`, whose gradient is `seed`. Gives those of the entries that keep one."""
     pending.require_no_trace()
     state = pending.local.pending
     if state.has_gradients:

@@ -18,8 +18,8 @@ from support import assert_same
 
 import pkport as pk
 from pkport.tensors import pending
-from pkport.tensors.nodes import Node
 from pkport.tensors.tensor import ON_TENSORS
+from pkport.tensors.values import LazyValue
 
 
 @pk.workunit
@@ -390,7 +390,7 @@ def test_a_training_loop_neither_grows_nor_makes_new_plans(reads, plans):
             if reads == "after the update":
                 loss.item()
         gc.collect()
-        nodes = sum(type(each) is Node for each in gc.get_objects())
+        nodes = sum(type(each) is LazyValue for each in gc.get_objects())
         return nodes, len(plans)
 
     assert train(range(5)) == train(range(5, 50))

@@ -1,0 +1,269 @@
+"""The gradient formulas of the array functions that are not elementwise.
+
+`FORMULAS[function]` takes the function's own arguments, with a `TensorType` in place of each array,
+and gives a formula for each array that has a gradient. A formula is a function of Views. It takes
+the result's gradient `g`, and then only the values that it needs, by these names: `a` and `b` for
+the first two operands, `*indexes` for all but the first, and `out` for the result. No other value
+is kept for it. What it returns goes through `fit_to`.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from pkport import dtypes
+from pkport.array.api import (
+    creation,
+    data_types,
+    elementwise_functions,
+    indexing,
+    joining,
+    manipulation,
+    products,
+    statistics,
+)
+from pkport.array.api.manipulation import matrix_transpose, moveaxis, reshape
+from pkport.array.api.searching import where
+from pkport.array.kernels import launching
+from pkport.array.kernels.launching import Axes
+from pkport.ir.build import cast
+from pkport.ir.messages import Slot, fault
+from pkport.ir.nodes import Array, Atomic, Extent, Index, Kernel, Statement, Var
+from pkport.ir.primitives import PRIMITIVES
+from pkport.parallel.policies import MDRangePolicy
+from pkport.runtime.spaces import ExecutionSpace
+from pkport.tensors import reduction_gradients
+from pkport.tensors.values import TensorType
+from pkport.view_fields import memory_of
+from pkport.views.view import View
+
+Formulas = Sequence[Callable[..., Any]]
+F = TypeVar("F", bound=Callable[..., Formulas])
+
+INDEX_ARRAY = "array"  # in a subscript's key, the place of the next array of indexes
+
+
+def identity(g: View) -> View:
+    return g
+
+
+def _sum_to(shape: tuple[int, ...], g: View) -> View:
+    """Sum over the axes that broadcasting from `shape` has stretched."""
+    if g.shape == shape:
+        return g
+    padded = (1,) * (g.ndim - len(shape)) + shape
+    axes = tuple(k for k, n in enumerate(g.shape) if n != padded[k])
+    return reshape(statistics.sum(g, axes, keepdims=True) if axes else g, shape)
+
+
+def fit_to(operand: TensorType, g: View) -> Any:
+    """A gradient in the operand's shape and dtype."""
+    g = _sum_to(operand.shape, g)
+    return g if g.dtype is operand.dtype else data_types.astype(g, operand.dtype)
+
+
+FORMULAS: dict[Callable[..., Any], Callable[..., Formulas]] = {
+    **reduction_gradients.FORMULAS,
+    data_types.astype: lambda x, dtype: [identity],
+    elementwise_functions.real: lambda x: [identity],
+    elementwise_functions.imag: lambda x: [],
+    creation.tril: lambda x, k=0: [lambda g: creation.tril(g, k=k)],
+    creation.triu: lambda x, k=0: [lambda g: creation.triu(g, k=k)],
+    manipulation.broadcast_to: lambda x, shape: [identity],
+    manipulation.expand_dims: lambda x, axis=0: [lambda g: reshape(g, x.shape)],
+    manipulation.squeeze: lambda x, axis=None: [lambda g: reshape(g, x.shape)],
+    manipulation.flip: lambda x, axis=None: [lambda g: manipulation.flip(g, axis=axis)],
+    matrix_transpose: lambda x: [lambda g: matrix_transpose(g)],
+    moveaxis: lambda x, source, destination: [lambda g: moveaxis(g, destination, source)],
+    reshape: lambda x, shape, order="C": [lambda g: reshape(g, x.shape, order=order)],
+}
+
+
+def _gradient_of(function: Callable[..., Any]) -> Callable[[F], F]:
+    def register(make_formulas: F) -> F:
+        FORMULAS[function] = make_formulas
+        return make_formulas
+
+    return register
+
+
+def _along(axis: int, ndim: int, entry: int | slice) -> tuple[Any, ...]:
+    return *[slice(None)] * (axis % ndim), entry, ...
+
+
+@_gradient_of(manipulation.permute_dims)
+def _permute_dims(x: TensorType, axes: Axes) -> Formulas:
+    return [lambda g: moveaxis(g, range(x.ndim), axes)]
+
+
+@_gradient_of(joining.roll)
+def _roll(x: TensorType, shift: Any, axis: Any = None) -> Formulas:
+    back = tuple(-n for n in shift) if type(shift) is tuple else -int(shift)
+    return [lambda g: joining.roll(g, back, axis=axis)]
+
+
+# Joining. A recorded call takes its arrays one by one.
+
+
+def concat(*arrays: View, axis: int | None) -> View:
+    return joining.concat(arrays, axis=axis)
+
+
+def stack(*arrays: View, axis: int) -> View:
+    return joining.stack(arrays, axis=axis)
+
+
+@_gradient_of(concat)
+def _concat(*parts: TensorType, axis: int | None) -> Formulas:
+    def piece(part: TensorType, length: int, end: int) -> Callable[[View], View]:
+        entry = slice(end - length, end)
+        return lambda g: reshape(g[_along(axis or 0, g.ndim, entry)], part.shape)
+
+    lengths = [math.prod(x.shape) if axis is None else x.shape[axis] for x in parts]
+    return [*map(piece, parts, lengths, itertools.accumulate(lengths))]
+
+
+@_gradient_of(stack)
+def _stack(*parts: TensorType, axis: int) -> Formulas:
+    def piece(k: int) -> Callable[[View], Any]:
+        return lambda g: g[_along(axis, g.ndim, k)]
+
+    return [*map(piece, range(len(parts)))]
+
+
+# Products
+
+
+@_gradient_of(products.matmul)
+def _matmul(x: TensorType, y: TensorType) -> Formulas:
+    # A vector counts as a matrix of one row or one column.
+    left = x.shape if x.ndim > 1 else (1, *x.shape)
+    right = y.shape if y.ndim > 1 else (*y.shape, 1)
+    whole = *np.broadcast_shapes(left[:-2], right[:-2]), left[-2], right[-1]
+
+    def of_left(g: View, b: View) -> View:
+        return products.matmul(reshape(g, whole), matrix_transpose(reshape(b, right)))
+
+    def of_right(g: View, a: View) -> Any:
+        if len(right) == 2 < len(left) and all(left):
+            # One product sums over the whole stack, with no matrix for each of its members.
+            a, g = reshape(a, (-1, left[-1])), reshape(g, (a.size // left[-1], right[-1]))
+        else:
+            a, g = reshape(a, left), reshape(g, whole)
+        product = products.matmul(matrix_transpose(a), g)
+        return product if y.ndim > 1 else product[..., 0]
+
+    return of_left, of_right
+
+
+@_gradient_of(products.vecdot)
+def _vecdot(x: TensorType, y: TensorType, axis: int = -1) -> Formulas:
+    def of(operand: TensorType, g: View, other: View) -> View:
+        shape = list(operand.shape)
+        shape.append(shape.pop(axis))
+        return moveaxis(_sum_to(tuple(shape), g[..., None] * moveaxis(other, axis, -1)), -1, axis)
+
+    return lambda g, b: of(x, g, b), lambda g, a: of(y, g, a)
+
+
+# Gathering
+
+
+def _zeros(x: TensorType) -> View:
+    return creation.zeros(x.shape, dtype=x.dtype, device=x.device)
+
+
+def _ramp(x: TensorType, axis: int) -> Any:
+    """The indexes along one axis, in a shape that broadcasts to that of `x`."""
+    return creation.arange(x.shape[axis], device=x.device)[(..., *[None] * (x.ndim - 1 - axis))]
+
+
+def _scatter_add_kernel(
+    moves: tuple[Axes, ...], empty: Kernel, totals: Array, *inputs: Any
+) -> Kernel:
+    body: list[Statement] = []
+    term, *positions = (
+        launching.read(source, axes, empty.indexes, body)
+        for source, axes in zip(inputs, moves, strict=True)
+    )
+    place = tuple(Var(f"index{k}", dtypes.int64) for k in range(totals.rank))
+    for k, (index, position) in enumerate(zip(place, positions, strict=True)):
+        message = fault(IndexError, "index ", Slot(), " is out of bounds for size ", Slot())
+        body.append(Index(index, position, Extent(totals, k), message))
+    body.append(Atomic(None, totals, place, PRIMITIVES["add"], (cast(term, totals.dtype),)))
+    return dataclasses.replace(empty, body=tuple(body))
+
+
+def _scatter_add(x: TensorType, g: View, pick: Callable[[View], View]) -> View:
+    """The gradient of `pick`, which gathers elements of `x`, some of them perhaps repeatedly."""
+    totals = _zeros(x)
+    if not g.size:
+        return totals
+    positions = []
+    for axis in range(x.ndim):
+        positions.append(memory_of(pick(manipulation.broadcast_to(_ramp(x, axis), x.shape))))
+    nest = launching.nest_of(g.shape, [range(g.ndim)], [memory_of(g), *positions])
+    items: Any = nest.extents
+    if x.device.is_host:  # one thread adds in order, so that every run gives the same bits
+        items = MDRangePolicy([0] * (len(items) or 1), items or [1], space=ExecutionSpace.Serial)
+    work = launching.program("add_at", _scatter_add_kernel, nest.moves)
+    launching.run(work, items, [memory_of(totals), *nest.operands])
+    return totals
+
+
+def _gather(
+    function: Callable[..., View], x: TensorType, /, *rest: Any, **keywords: Any
+) -> Formulas:
+    """The formula for any `function` that only copies elements of its first operand."""
+    args = [setting for setting in rest if not isinstance(setting, TensorType)]
+    return [
+        lambda g, *indexes: _scatter_add(x, g, lambda a: function(a, *indexes, *args, **keywords))
+    ]
+
+
+for _function in indexing.take, joining.tile, manipulation.diagonal:
+    FORMULAS[_function] = functools.partial(_gather, _function)
+
+
+@_gradient_of(indexing.take_along_axis)
+def _take_along_axis(x: TensorType, indices: TensorType, axis: int = -1) -> Formulas:
+    if indices.shape[axis] != 1:
+        return _gather(indexing.take_along_axis, x, axis=axis)
+
+    def formula(g: View, b: View) -> Any:
+        # With one index a line nothing repeats, and a comparison fuses where a scatter would not.
+        line = _ramp(x, axis % x.ndim)
+        return where((b == line) | (b == line - x.shape[axis]), g, 0)
+
+    return [formula]
+
+
+def _filled_key(key: tuple[Any, ...], arrays: Sequence[Any]) -> tuple[Any, ...]:
+    """A key holds each slice as a tuple, which can be hashed."""
+    rest = iter(arrays)
+    entries = (
+        next(rest) if x is INDEX_ARRAY else slice(*x) if type(x) is tuple else x for x in key
+    )
+    # With an ellipsis, one element is a View of the same memory too.
+    return (*entries,) if ... in key else (*entries, ...)
+
+
+def subscript(x: View, *arrays: View, key: tuple[Any, ...]) -> Any:
+    return x[_filled_key(key, arrays)]
+
+
+@_gradient_of(subscript)
+def _subscript(x: TensorType, *arrays: TensorType, key: tuple[Any, ...]) -> Formulas:
+    def of_slice(g: View) -> View:
+        gradient = _zeros(x)
+        gradient[_filled_key(key, ())] = g
+        return gradient
+
+    return _gather(subscript, x, key=key) if arrays else [of_slice]
