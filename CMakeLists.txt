@@ -7,32 +7,36 @@ find_package(OpenMP REQUIRED)
 
 # One translation unit: pybind11 is parsed once, and the launch path inlines across files.
 pybind11_add_module(_core NO_EXTRAS
+  bindings/backends.cpp
+  bindings/cpu/backend.cpp
   bindings/cpu/bins.cpp
   bindings/cpu/blas.cpp
   bindings/cpu/distinct.cpp
-  bindings/cpu/execute.cpp
   bindings/cpu/job.cpp
+  bindings/cpu/races.cpp
   bindings/cpu/replay.cpp
   bindings/cpu/supervisor.cpp
   bindings/cpu/threads.cpp
   bindings/cpu/tiling.cpp
+  bindings/cpu/variant.cpp
   bindings/cpu/watch.cpp
+  bindings/cuda/backend.cpp
   bindings/cuda/cupy.cpp
   bindings/cuda/device.cpp
   bindings/cuda/dlpack.cpp
   bindings/cuda/driver.cpp
   bindings/cuda/geometry.cpp
   bindings/cuda/graph.cpp
-  bindings/cuda/launch.cpp
-  bindings/cuda/module.cpp
   bindings/cuda/parameters.cpp
   bindings/cuda/replay.cpp
+  bindings/cuda/variant.cpp
   bindings/cuda/waiting.cpp
   bindings/dispatch/call.cpp
   bindings/dispatch/dispatch.cpp
   bindings/dispatch/guard.cpp
-  bindings/dispatch/races.cpp
+  bindings/dispatch/hazards.cpp
   bindings/dispatch/reads.cpp
+  bindings/dispatch/variant.cpp
   bindings/module.cpp
   bindings/recording/deferred.cpp
   bindings/recording/fused.cpp
@@ -41,10 +45,10 @@ pybind11_add_module(_core NO_EXTRAS
   bindings/recording/segments.cpp
   bindings/recording/tensors.cpp
   bindings/steps/frozen.cpp
-  bindings/steps/halo.cpp
   bindings/steps/share.cpp
   bindings/steps/steps.cpp
   bindings/views/aliases.cpp
+  bindings/views/device_array.cpp
   bindings/views/pages.cpp
   bindings/views/small.cpp
   bindings/views/values.cpp

@@ -5,9 +5,7 @@
 #include <cstring>
 #include <type_traits>
 
-#include "distinct.hpp"
-
-namespace pkport {
+namespace pkport::cpu {
 namespace {
 
 constexpr double most_bytes_a_copy = 32 << 20, most_bytes_in_all = 512 << 20;
@@ -43,7 +41,7 @@ T merged(Merge op, T a, T b) {
 
 // `parts` is 2 for a complex number.
 template <class T, int parts = 1>
-void merge_from(const Variant::Bins& bins, const Word* shared, const Word* own, int axis, T* into,
+void merge_from(const Bins& bins, const Word* shared, const Word* own, int axis, T* into,
                 const T* from) {
   bool is_last = axis + 1 >= bins.rank;
   i64 count = bins.rank ? extent(shared, axis) : 1;
@@ -64,39 +62,18 @@ void merge_from(const Variant::Bins& bins, const Word* shared, const Word* own, 
 }
 
 template <class T, int parts = 1>
-void merge_as(const Variant::Bins& bins, const Word* shared, const Word* own) {
+void merge_as(const Bins& bins, const Word* shared, const Word* own) {
   merge_from<T, parts>(bins, shared, own, 0, reinterpret_cast<T*>(*shared),
                        reinterpret_cast<const T*>(*own));
 }
 
-auto merger(Kind kind) {
-  switch (kind) {
-    case Int8:
-      return merge_as<std::int8_t>;
-    case Int16:
-      return merge_as<std::int16_t>;
-    case Int32:
-      return merge_as<std::int32_t>;
-    case Int64:
-      return merge_as<std::int64_t>;
-    case UInt8:
-      return merge_as<std::uint8_t>;
-    case UInt16:
-      return merge_as<std::uint16_t>;
-    case UInt32:
-      return merge_as<std::uint32_t>;
-    case UInt64:
-      return merge_as<std::uint64_t>;
-    case Float32:
-      return merge_as<float>;
-    case Float64:
-      return merge_as<double>;
-    case Complex64:
-      return merge_as<float, 2>;
-    default:
-      return merge_as<double, 2>;
-  }
-}
+// In the order of `Kind`.
+constexpr void (*mergers[])(const Bins&, const Word*, const Word*) = {
+    merge_as<std::uint8_t>,  merge_as<std::int8_t>,   merge_as<std::int16_t>,
+    merge_as<std::int32_t>,  merge_as<std::int64_t>,  merge_as<std::uint8_t>,
+    merge_as<std::uint16_t>, merge_as<std::uint32_t>, merge_as<std::uint64_t>,
+    merge_as<float>,         merge_as<double>,        merge_as<float, 2>,
+    merge_as<double, 2>};
 
 void fill(char* place, i64 bytes, const char* element, i64 size) {
   std::memcpy(place, element, size);
@@ -107,12 +84,12 @@ void fill(char* place, i64 bytes, const char* element, i64 size) {
 
 }  // namespace
 
-WantedBins choose_bins(const Variant& variant, const Word* arguments, i64 items, int threads) {
+WantedBins choose_bins(const CpuVariant& variant, const Word* arguments, i64 items, int threads) {
   double updates = items * (std::isinf(variant.item_cost) ? passes_of_a_loop : 1);
   double room = most_bytes_in_all;
   WantedBins wanted;
   for (size_t k = 0; k < variant.bins.size(); ++k) {
-    const Variant::Bins& bins = variant.bins[k];
+    const Bins& bins = variant.bins[k];
     double count = elements(arguments + bins.word, bins.rank);
     double bytes = count * (1 << size_shift(bins.kind));
     // Merging a bin costs about one atomic update, and getting the memory a few dozen.
@@ -130,9 +107,9 @@ WantedBins choose_bins(const Variant& variant, const Word* arguments, i64 items,
   return wanted;
 }
 
-unsigned distinct_bins(const Variant& variant, const Word* arguments, const Box& box,
+unsigned distinct_bins(const CpuVariant& variant, const Word* arguments, const Box& box,
                        unsigned tested) {
-  const Variant::Bins::Scatter* passed = nullptr;  // several arrays often share their indexes
+  const Bins::Scatter* passed = nullptr;  // several arrays often share their indexes
   for (size_t k = 0; k < variant.bins.size(); ++k) {
     if (!(tested >> k & 1)) continue;
     const auto& scatter = *variant.bins[k].scatter;
@@ -147,13 +124,13 @@ unsigned distinct_bins(const Variant& variant, const Word* arguments, const Box&
   return tested;
 }
 
-OwnBins::OwnBins(const Variant& variant, const Word* arguments, unsigned wanted)
+OwnBins::OwnBins(const CpuVariant& variant, const Word* arguments, unsigned wanted)
     : variant_(variant), shared_(arguments) {
   if (!wanted) return;
   words_.assign(arguments, arguments + variant.words);
   for (size_t k = 0; k < variant.bins.size(); ++k) {
     if (!(wanted >> k & 1)) continue;
-    const Variant::Bins& bins = variant.bins[k];
+    const Bins& bins = variant.bins[k];
     Word* array = &words_[bins.word];
     i64 size = 1 << size_shift(bins.kind);
     i64 bytes = size * static_cast<i64>(elements(array, bins.rank));
@@ -174,7 +151,7 @@ OwnBins::OwnBins(const Variant& variant, const Word* arguments, unsigned wanted)
 
 void OwnBins::clear() {
   for (int word = 0; word < variant_.words; ++word) {
-    auto describes_copy = [&](const Variant::Bins& bins) {
+    auto describes_copy = [&](const Bins& bins) {
       bool is_copied = owned_ >> (&bins - variant_.bins.data()) & 1;
       return is_copied && word >= bins.word && word <= bins.word + 2 * bins.rank;
     };
@@ -184,7 +161,7 @@ void OwnBins::clear() {
   }
   for (size_t k = 0; k < variant_.bins.size(); ++k) {
     if (!(owned_ >> k & 1)) continue;
-    const Variant::Bins& bins = variant_.bins[k];
+    const Bins& bins = variant_.bins[k];
     const Word* array = &words_[bins.word];
     i64 size = 1 << size_shift(bins.kind);
     fill(reinterpret_cast<char*>(*array), size * static_cast<i64>(elements(array, bins.rank)),
@@ -194,9 +171,9 @@ void OwnBins::clear() {
 
 void OwnBins::merge() const {
   for (size_t k = 0; owned_ && k < variant_.bins.size(); ++k) {
-    const Variant::Bins& bins = variant_.bins[k];
-    if (owned_ >> k & 1) merger(bins.kind)(bins, shared_ + bins.word, &words_[bins.word]);
+    const Bins& bins = variant_.bins[k];
+    if (owned_ >> k & 1) mergers[bins.kind](bins, shared_ + bins.word, &words_[bins.word]);
   }
 }
 
-}  // namespace pkport
+}  // namespace pkport::cpu

@@ -4,9 +4,9 @@
 #include <memory>
 #include <vector>
 
-#include "../dispatch/variant.hpp"
+#include "variant.hpp"
 
-namespace pkport {
+namespace pkport::cpu {
 
 // Each has a bit for each of a variant's bins.
 struct WantedBins {
@@ -15,16 +15,19 @@ struct WantedBins {
   unsigned tested = 0;   // each run tests whether the indexes are distinct
 };
 
-WantedBins choose_bins(const Variant& variant, const Word* arguments, i64 items, int threads);
+WantedBins choose_bins(const CpuVariant& variant, const Word* arguments, i64 items, int threads);
+
+// False also if an index is out of range or negative, or if the box starts below zero.
+bool are_distinct(const Bins::Scatter& scatter, const Word* arguments, const Box& box);
 
 // Of the `tested` bins, those in which no two items meet this time.
-unsigned distinct_bins(const Variant& variant, const Word* arguments, const Box& box,
+unsigned distinct_bins(const CpuVariant& variant, const Word* arguments, const Box& box,
                        unsigned tested);
 
 class OwnBins {
  public:
   // Without the memory for a copy, the thread updates that array itself.
-  OwnBins(const Variant& variant, const Word* arguments, unsigned wanted);
+  OwnBins(const CpuVariant& variant, const Word* arguments, unsigned wanted);
 
   // The launch's arguments, with the copies in place of their arrays.
   const Word* arguments() const { return owned_ ? words_.data() : shared_; }
@@ -36,11 +39,11 @@ class OwnBins {
   void merge() const;
 
  private:
-  const Variant& variant_;
+  const CpuVariant& variant_;
   const Word* shared_;
   unsigned owned_ = 0;
   std::vector<Word> words_;
   std::vector<std::unique_ptr<char[]>> copies_;
 };
 
-}  // namespace pkport
+}  // namespace pkport::cpu

@@ -1,5 +1,5 @@
-#include "blas.hpp"
-
+// Runs NumPy's OpenBLAS on pkport's threads. Its own threads and OpenMP's both spin when idle, so
+// where products and kernels take turns, each waits milliseconds for a core.
 #include <omp.h>
 
 #include <algorithm>
@@ -11,10 +11,9 @@
 #include "../dispatch/dispatch.hpp"
 #include "../views/pages.hpp"
 #include "../views/values.hpp"
-#include "supervisor.hpp"
 #include "threads.hpp"
 
-namespace pkport {
+namespace pkport::cpu {
 namespace {
 
 class Blas {
@@ -207,7 +206,6 @@ class Blas {
 }  // namespace
 
 void add_blas(py::module_& module) {
-  using Address = std::uintptr_t;
   py::class_<Blas>(module, "Blas")
       .def(py::init<Address, Address, Address, Address, Address, Address, size_t, bool, bool>())
       .def("reserve", &Blas::reserve)
@@ -216,4 +214,4 @@ void add_blas(py::module_& module) {
       .def("multiply", &Blas::multiply);
 }
 
-}  // namespace pkport
+}  // namespace pkport::cpu

@@ -1,10 +1,11 @@
-#include "distinct.hpp"
-
+// Tests whether the indexes of a scatter all differ, so that its updates need no atomics.
 #include <algorithm>
 #include <cstdlib>
 #include <type_traits>
 
-namespace pkport {
+#include "bins.hpp"
+
+namespace pkport::cpu {
 namespace {
 
 constexpr i64 block = 1024;  // between two looks at the outcome, so that the loops are simple
@@ -44,7 +45,7 @@ bool differ(const Word* array, i64 begin, i64 count, i64 extent) {
 
 }  // namespace
 
-bool are_distinct(const Variant::Bins::Scatter& scatter, const Word* arguments, const Box& box) {
+bool are_distinct(const Bins::Scatter& scatter, const Word* arguments, const Box& box) {
   const Word* indexes = arguments + scatter.indexes_word;
   i64 begin = box.begin[scatter.item_axis], end = box.end[scatter.item_axis];
   i64 extent = arguments[scatter.extent_word];
@@ -54,4 +55,4 @@ bool are_distinct(const Variant::Bins::Scatter& scatter, const Word* arguments, 
   return test(indexes, begin, end - begin, extent);
 }
 
-}  // namespace pkport
+}  // namespace pkport::cpu

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <tuple>
 
-namespace pkport {
+namespace pkport::cpu {
 namespace {
 
 // Below this many nanoseconds, waking other threads costs more than it saves.
@@ -12,15 +12,8 @@ constexpr i64 most_partial_results = 1024;
 
 }  // namespace
 
-void load_for_host(Variant& variant, bool guard_held) {
-  if (!variant.fast.run) variant.fast = variant.owner.attr("load")(true).cast<Entries>();
-  if (!guard_held && !variant.checked.run) {
-    variant.checked = variant.owner.attr("load")(false).cast<Entries>();
-  }
-}
-
-Job::Job(const Variant& variant, const Word* arguments, const Box& box, i64 items, bool guard_held,
-         int threads)
+Job::Job(const CpuVariant& variant, const Word* arguments, const Box& box, i64 items,
+         bool guard_held, int threads)
     : variant_(variant),
       arguments_(arguments),
       box_(box),
@@ -204,4 +197,4 @@ void Job::scan(Part part) {
   }
 }
 
-}  // namespace pkport
+}  // namespace pkport::cpu

@@ -5,17 +5,14 @@
 #include "supervisor.hpp"
 #include "tiling.hpp"
 
-namespace pkport {
-
-// Compiles what a launch needs, under the GIL.
-void load_for_host(Variant& variant, bool guard_held);
+namespace pkport::cpu {
 
 // One thread calls `begin`, then any threads `take_part`, and when they have left, one calls `end`.
 // Whoever takes part leaves no tile unclaimed, so the others may come late or not at all.
 class Job {
  public:
   // The arguments and the box must outlive it.
-  Job(const Variant& variant, const Word* arguments, const Box& box, i64 items, bool guard_held,
+  Job(const CpuVariant& variant, const Word* arguments, const Box& box, i64 items, bool guard_held,
       int threads);
 
   bool is_cheap() const { return is_cheap_; }
@@ -57,7 +54,7 @@ class Job {
   void join_partial_results(Worker& worker);
   void scan(Part part);
 
-  const Variant& variant_;
+  const CpuVariant& variant_;
   const Word* arguments_;
   const Box& box_;
   bool guard_held_;
@@ -80,4 +77,4 @@ class Job {
   alignas(64) std::atomic<i64> turn_;
 };
 
-}  // namespace pkport
+}  // namespace pkport::cpu

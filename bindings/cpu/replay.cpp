@@ -1,20 +1,31 @@
-#include "replay.hpp"
-
+// Runs a list of frozen launches on the CPU, many times over, in one OpenMP region. Each is a Job,
+// as a plain launch is, so it cuts and combines alike. One thread leads, and runs cheap steps
+// alone.
 #include <omp.h>
-#include <pybind11/stl.h>
 
 #include <algorithm>
 
 #include "../dispatch/dispatch.hpp"
-#include "../dispatch/stopwatch.hpp"
+#include "../steps/frozen.hpp"
+#include "job.hpp"
 #include "threads.hpp"
 
-namespace pkport {
+namespace pkport::cpu {
+namespace {
+
+// One version of a frozen launch, cut into tiles.
+struct Planned {
+  Frozen& frozen;
+  CpuVariant& variant;
+  std::unique_ptr<Job> job;
+  std::vector<OwnBins> bins;            // for each thread
+  std::vector<Planned> other_versions;  // that the data has called for
+};
 
 // The barrier between steps. The leader opens it for each step that threads can share, and when no
 // tile is left closes it and waits for those inside. So a thread that is asleep, or has lost its
 // core, holds nobody up.
-class alignas(64) HostReplay::Gate {
+class alignas(64) Gate {
  public:
   template <class Work>
   void share(Worker& leader, Planned* step, Work work) {
@@ -51,14 +62,12 @@ class alignas(64) HostReplay::Gate {
   Planned* step_ = nullptr;
 };
 
-HostReplay::HostReplay(Steps steps) : steps_(std::move(steps)) { plan(dispatcher.threads); }
-
-HostReplay::Planned HostReplay::planned(Frozen& step, Variant& variant, int threads) {
+Planned plan_step(Frozen& step, CpuVariant& variant, int threads) {
   const Word* words = step.packed.words.data();
   bool is_usual = &variant == step.variant.get();
   bool guard_moves = is_usual ? step.guard_moves() : !step.counters.empty();
   bool guard_held = !step.items || (!guard_moves && guard_holds(variant.guard, words, step.box));
-  load_for_host(variant, guard_held);
+  variant.load(guard_held);
   auto job = std::make_unique<Job>(variant, words, step.box, step.items, guard_held, threads);
   if (guard_moves) job->guard_each_tile();
   std::vector<OwnBins> bins;
@@ -66,11 +75,33 @@ HostReplay::Planned HostReplay::planned(Frozen& step, Variant& variant, int thre
   return {step, variant, std::move(job), std::move(bins), {}};
 }
 
-void HostReplay::plan(int threads) {
+class CpuReplayer : public Replayer {
+ public:
+  explicit CpuReplayer(const StepList& steps) : Replayer(steps) { plan(dispatcher.threads); }
+
+  void cancel() override {
+    if (running_) running_->stop();
+  }
+
+ private:
+  void repeat(i64 iterations, const std::vector<Word>& counts,
+              std::vector<double>* seconds) override;
+  void plan(int threads);
+  Planned& for_data(Planned& step);
+  void lead(Worker& worker, Gate& gate, i64 iterations, const std::vector<Word>& counts,
+            double* seconds);
+
+  std::vector<Planned> planned_;
+  int planned_threads_ = 0;
+  std::vector<Worker::Memory> memory_;  // for each thread that some step can use
+  Supervisor* running_ = nullptr;       // guarded by the GIL
+};
+
+void CpuReplayer::plan(int threads) {
   std::vector<Planned> steps;
   int most = 1;
-  for (const auto& step : steps_) {
-    steps.push_back(planned(*step, *step->variant, threads));
+  for (const auto& step : launches_) {
+    steps.push_back(plan_step(*step, static_cast<CpuVariant&>(*step->variant), threads));
     most = std::max(most, steps.back().job->threads());
   }
   memory_.resize(most);
@@ -78,31 +109,31 @@ void HostReplay::plan(int threads) {
   planned_threads_ = threads;
 }
 
-// Earlier steps may have written the data, so it can be looked at only now.
-HostReplay::Planned& HostReplay::for_data(Planned& step) {
+// Earlier steps may have written the data, so the version can be chosen only now.
+Planned& CpuReplayer::for_data(Planned& step) {
   auto version = [&](bool has_gil) {
     Frozen& frozen = step.frozen;
     return version_for_data(step.variant, frozen.packed.words.data(), frozen.box, frozen.items, 1,
                             has_gil);
   };
-  Variant* chosen = version(false);
+  CpuVariant* chosen = version(false);
   if (!chosen) running_->attempt([&] { chosen = version(true); });
   if (!chosen || chosen == &step.variant) return step;
   std::vector<Planned>& others = step.other_versions;
   for (Planned& other : others) {
     if (&other.variant == chosen) return other;
   }
-  running_->attempt([&] { others.push_back(planned(step.frozen, *chosen, memory_.size())); });
+  running_->attempt([&] { others.push_back(plan_step(step.frozen, *chosen, memory_.size())); });
   return running_->stopped() ? step : others.back();
 }
 
-void HostReplay::lead(Worker& worker, Gate& gate, i64 iterations, const std::vector<Word>& counts,
-                      double* seconds) {
+void CpuReplayer::lead(Worker& worker, Gate& gate, i64 iterations, const std::vector<Word>& counts,
+                       double* seconds) {
   Supervisor& supervisor = *running_;
   for (i64 iteration = 0; iteration < iterations; ++iteration) {
     for (Planned& usual : planned_) {
       usual.frozen.set_counters(counts, iteration);
-      bool depends_on_data = usual.variant.races.depends_on_data(usual.frozen.items);
+      bool depends_on_data = usual.variant.depends_on_data(usual.frozen.items);
       Planned& step = depends_on_data ? for_data(usual) : usual;
       Job& job = *step.job;
       Timing timing;
@@ -118,18 +149,19 @@ void HostReplay::lead(Worker& worker, Gate& gate, i64 iterations, const std::vec
       if (seconds) seconds[&usual - planned_.data()] += timing.seconds;
       bool looks = !job.is_cheap() || &usual == &planned_.back();
       if (looks ? worker.must_stop() : worker.is_stopped()) {
-        last_step_ = &usual - planned_.data();
+        stopped_at = &usual - planned_.data();
         return;
       }
     }
   }
 }
 
-void HostReplay::run(i64 iterations, const std::vector<Word>& counts, double* seconds) {
-  if (steps_.empty()) return;
+void CpuReplayer::repeat(i64 iterations, const std::vector<Word>& counts,
+                         std::vector<double>* seconds) {
+  if (launches_.empty()) return;
   if (planned_threads_ != dispatcher.threads) plan(dispatcher.threads);
   start_threads(memory_.size());
-  for (const auto& step : steps_) step->packed.note_writes();
+  if (seconds) seconds->resize(launches_.size());
   Supervisor supervisor(py::handle{});
   running_ = &supervisor;
   {
@@ -138,7 +170,7 @@ void HostReplay::run(i64 iterations, const std::vector<Word>& counts, double* se
     auto take_part = [&](int thread) {
       Worker worker(supervisor, thread == 0, &memory_[thread]);
       if (thread) return gate.help(worker, thread);
-      lead(worker, gate, iterations, counts, seconds);
+      lead(worker, gate, iterations, counts, seconds ? seconds->data() : nullptr);
       gate.end();
     };
     if (memory_.size() == 1) {
@@ -152,31 +184,10 @@ void HostReplay::run(i64 iterations, const std::vector<Word>& counts, double* se
   supervisor.raise_if_stopped();
 }
 
-void HostReplay::cancel() {
-  if (running_) running_->stop();
+}  // namespace
+
+void add_replayer(py::module_& module) {
+  py::class_<CpuReplayer, Replayer>(module, "CpuReplayer").def(py::init<const StepList&>());
 }
 
-void add_replay(py::module_& module) {
-  py::class_<Frozen, std::shared_ptr<Frozen>>(module, "Frozen")
-      .def("load", [](Frozen& self) { load_for_host(*self.variant, self.guard_always_holds()); })
-      .def("count_in", [](Frozen& self, size_t word, size_t pool, Word offset,
-                          Word stride) { self.counters.push_back({word, pool, offset, stride}); })
-      .def_property_readonly("executable", [](const Frozen& self) { return self.variant->owner; })
-      .def_property_readonly("arrays", [](const Frozen& self) { return self.packed.arrays(); })
-      .def_property_readonly("bytes", [](const Frozen& self) { return self.packed.bytes(); });
-  module.def("freeze", &freeze);
-  py::class_<HostReplay>(module, "HostReplay")
-      .def(py::init<Steps>())
-      .def("run", [](HostReplay& self, i64 iterations,
-                     const std::vector<Word>& counts) { self.run(iterations, counts, nullptr); })
-      .def("run_timed",
-           [](HostReplay& self, i64 iterations, const std::vector<Word>& counts) {
-             std::vector<double> seconds(self.size());
-             self.run(iterations, counts, seconds.data());
-             return seconds;
-           })
-      .def("cancel", &HostReplay::cancel)
-      .def_property_readonly("last_step", &HostReplay::last_step);
-}
-
-}  // namespace pkport
+}  // namespace pkport::cpu

@@ -4,7 +4,7 @@
 
 #include "../views/pages.hpp"
 
-namespace pkport {
+namespace pkport::cpu {
 namespace {
 
 #if defined(__x86_64__)
@@ -29,22 +29,7 @@ i64 milliseconds() {
   return now.tv_sec * 1000 + now.tv_nsec / 1000000;
 }
 
-// At exit, Python ends a daemon thread that asks for the GIL by unwinding its stack, which would
-// run our destructors without the GIL. Such a thread sleeps until the process is gone instead.
-template <class Call>
-auto or_sleep_forever(Call call) {
-  try {
-    return call();
-  } catch (...) {
-    for (;;) pause();
-  }
-}
-
 }  // namespace
-
-WithoutGil::~WithoutGil() {
-  or_sleep_forever([this] { PyEval_RestoreThread(state_); });
-}
 
 template <class Call>
 void Supervisor::in_python(Call call) {
@@ -141,4 +126,4 @@ int Worker::report_to_python(Context* context, int message, const Word* values, 
   return supervisor.stopped();
 }
 
-}  // namespace pkport
+}  // namespace pkport::cpu

@@ -1,9 +1,7 @@
 // A running launch's link to Python: faults, prints and Ctrl-C.
 #pragma once
 
-#include <pybind11/pybind11.h>
 #include <sched.h>
-#include <unistd.h>
 
 #include <atomic>
 #include <functional>
@@ -11,10 +9,9 @@
 #include <optional>
 
 #include "../abi.hpp"
+#include "../python.hpp"
 
-namespace pkport {
-
-namespace py = pybind11;
+namespace pkport::cpu {
 
 // Shared by the threads of one launch. Keeps the first exception.
 class Supervisor {
@@ -88,14 +85,4 @@ class Worker : public Context {
   std::uint64_t float_mode_;
 };
 
-class WithoutGil {
- public:
-  WithoutGil() : state_(PyEval_SaveThread()) {}
-  ~WithoutGil();
-  WithoutGil(const WithoutGil&) = delete;
-
- private:
-  PyThreadState* state_;
-};
-
-}  // namespace pkport
+}  // namespace pkport::cpu

@@ -16,7 +16,7 @@
 
 #include "../views/pages.hpp"
 
-namespace pkport {
+namespace pkport::cpu {
 namespace {
 
 // Of this thread's last region. libgomp keeps those threads, and ends any beyond them.
@@ -110,7 +110,7 @@ void release_threads_before_forks() {
   pthread_atfork([] { omp_pause_resource_all(omp_pause_hard); }, nullptr, nullptr);
 }
 
-}  // namespace pkport
+}  // namespace pkport::cpu
 
 // threadpoolctl tells the core from other libraries named `_core` by this symbol.
 extern "C" [[gnu::visibility("default")]] void pkport_core() {}

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-namespace pkport {
+namespace pkport::cpu {
 namespace {
 
 // Bounds the time between two looks for Ctrl-C, and keeps a scan's two passes in the cache.
@@ -32,7 +32,7 @@ i64 items_in_for_tile(i64 items, bool has_loops, int threads, int width) {
 
 }  // namespace
 
-Tiling::Tiling(const Variant& variant, const Box& box, i64 items, int threads) : box_(box) {
+Tiling::Tiling(const CpuVariant& variant, const Box& box, i64 items, int threads) : box_(box) {
   bool has_loops = std::isinf(variant.item_cost);
   bool is_free = variant.ordered || variant.pattern == Pattern::For;
   i64 room = is_free ? items_in_for_tile(items, has_loops, threads, variant.width)
@@ -85,4 +85,4 @@ Box Tiling::operator[](i64 number) const {
   return tile;
 }
 
-}  // namespace pkport
+}  // namespace pkport::cpu

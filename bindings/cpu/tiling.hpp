@@ -1,13 +1,13 @@
 // Cuts a launch's box into numbered tiles, each one call of the kernel.
 #pragma once
 
-#include "../dispatch/variant.hpp"
+#include "variant.hpp"
 
-namespace pkport {
+namespace pkport::cpu {
 
 class Tiling {
  public:
-  Tiling(const Variant& variant, const Box& box, i64 items, int threads);
+  Tiling(const CpuVariant& variant, const Box& box, i64 items, int threads);
 
   i64 size() const { return size_; }
   i64 extent(int axis) const { return tile_[axis]; }
@@ -24,4 +24,4 @@ class Tiling {
   i64 run_length_ = 1;
 };
 
-}  // namespace pkport
+}  // namespace pkport::cpu

@@ -10,7 +10,7 @@
 #include "supervisor.hpp"
 #include "tiling.hpp"
 
-namespace pkport {
+namespace pkport::cpu {
 namespace {
 
 constexpr int cells_in_a_page = 128;
@@ -159,7 +159,7 @@ class Watcher : public Worker {
 
 }  // namespace
 
-Sighting watch(const Variant& variant, const Entries& dry_run, const std::vector<Site>& sites,
+Sighting watch(const CpuVariant& variant, const Entries& dry_run, const std::vector<Site>& sites,
                const Word* arguments, const Box& box, i64 items, double seconds) {
   Supervisor supervisor(py::handle{});
   Watcher watcher(supervisor, sites, seconds);
@@ -186,4 +186,4 @@ Sighting watch(const Variant& variant, const Entries& dry_run, const std::vector
   return {watcher.race(), !watcher.is_over(), watcher.seconds()};
 }
 
-}  // namespace pkport
+}  // namespace pkport::cpu

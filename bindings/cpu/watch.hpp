@@ -5,9 +5,9 @@
 #include <optional>
 #include <vector>
 
-#include "../dispatch/variant.hpp"
+#include "variant.hpp"
 
-namespace pkport {
+namespace pkport::cpu {
 
 // One access in the kernel's text. The fields are those of pkport.transforms.races.dry_run.Site.
 struct Site {
@@ -26,7 +26,7 @@ struct Sighting {
 };
 
 // A launch that takes longer than `seconds` is sampled, from both ends and then all over.
-Sighting watch(const Variant& variant, const Entries& dry_run, const std::vector<Site>& sites,
+Sighting watch(const CpuVariant& variant, const Entries& dry_run, const std::vector<Site>& sites,
                const Word* arguments, const Box& box, i64 items, double seconds);
 
-}  // namespace pkport
+}  // namespace pkport::cpu

@@ -32,25 +32,27 @@ Handle current_cupy_stream() {
   return stream ? reinterpret_cast<Handle>(stream) : legacy_stream;
 }
 
-bool read_cupy(py::handle object, DeviceArray& array) {
+std::optional<DeviceArray> read_cupy(py::handle object) {
+  if (!is_cupy(object.ptr())) return {};
   static const Attribute data("data"), ptr("ptr"), device_id("device_id"), dtype("dtype"),
       shape("shape"), strides("strides");
   py::object memory = data.of(object), type = dtype.of(object);
   py::tuple extents = shape.of(object);
+  DeviceArray array;
   array.address = ptr.of(memory).cast<Address>();
   array.kind = Unsupported;
   for (int kind = Bool; kind <= Complex128; ++kind) {
     if (type.is(numpy_dtype(static_cast<Kind>(kind)))) array.kind = static_cast<Kind>(kind);
   }
-  if (!array.address || array.kind == Unsupported || extents.size() > max_rank) return false;
+  if (!array.address || array.kind == Unsupported || extents.size() > max_rank) return {};
   array.rank = static_cast<int>(extents.size());
   copy_numbers(extents, array.shape);
   copy_numbers(strides.of(object), array.strides);
   array.device = device_id.of(memory).cast<int>();
   array.writeable = array.is_foreign = true;
-  array.owner = py::reinterpret_borrow<py::object>(object);
+  array.owner = borrow(object);
   array.stream = current_cupy_stream();
-  return true;
+  return array;
 }
 
 }  // namespace pkport::cuda

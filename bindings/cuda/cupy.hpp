@@ -2,7 +2,8 @@
 // and parse than a whole launch.
 #pragma once
 
-#include "array.hpp"
+#include "../views/values.hpp"
+#include "driver.hpp"
 
 namespace pkport::cuda {
 
@@ -12,7 +13,7 @@ void know_cupy(py::type array_type, py::object current_stream);
 bool is_cupy(PyObject* object);
 Handle current_cupy_stream();
 
-// False if the array is at all unusual, and so is left to pkport/translator/binding/foreign.py.
-bool read_cupy(py::handle object, DeviceArray& array);
+// Nothing for another type, or for an unusual array, which the translator's `adapt` then reads.
+std::optional<DeviceArray> read_cupy(py::handle object);
 
 }  // namespace pkport::cuda

@@ -3,9 +3,10 @@
 #include <algorithm>
 #include <cstring>
 
+#include "../dispatch/dispatch.hpp"
+
 namespace pkport::cuda {
 
-thread_local int chosen_device = -1;
 int node_rank = 0;
 
 int current_device() {
@@ -32,11 +33,9 @@ size_t pad(size_t bytes) { return std::max<size_t>((bytes + 15) / 16 * 16, 16); 
 Device& Device::get(int number) {
   int count = driver().device_count;
   if (number < 0 || number >= count) {
-    py::set_error(
-        py::module_::import("pkport.errors").attr("DeviceError"),
-        py::str("there is no GPU {}: choose a number below pk.device_count(), which is {}")
-            .format(number, count));
-    throw py::error_already_set();
+    raise_error("DeviceError",
+                py::str("there is no GPU {}: choose a number below pk.device_count(), which is {}")
+                    .format(number, count));
   }
   devices.resize(count);
   if (!devices[number]) devices[number] = new Device(number);

@@ -5,19 +5,14 @@
 // Everything here is guarded by the GIL.
 #pragma once
 
-#include <pybind11/pybind11.h>
-
 #include <deque>
 #include <memory>
 #include <string>
 #include <vector>
 
-#include "../abi.hpp"
 #include "driver.hpp"
 
 namespace pkport::cuda {
-
-namespace py = pybind11;
 
 // Host memory that kernels can reach. Their side is `pk_mailbox` in codegen/templates/cuda.h.
 struct Mailbox {
@@ -118,20 +113,18 @@ class Device {
   std::vector<std::unique_ptr<Workspace>> workspaces_;
 };
 
-// The calling thread's choice, or -1.
-extern thread_local int chosen_device;
 // Among the processes that an MPI launcher started on this node.
 extern int node_rank;
 
 // With no choice, ranks take the GPUs in turn. Counting those starts the driver, so it is put off.
 int current_device();
 
-struct Allocation {
+struct Allocation : DeviceMemory {
   Allocation(Device& device, size_t bytes, bool is_managed = false)
-      : device(device),
+      : DeviceMemory{is_managed},
+        device(device),
         address(is_managed ? device.allocate_managed(bytes) : device.allocate(bytes)),
-        bytes(bytes),
-        is_managed(is_managed) {}
+        bytes(bytes) {}
   ~Allocation() {
     is_managed ? device.release_managed(address, bytes) : device.release(address, was_exported);
   }
@@ -140,8 +133,6 @@ struct Allocation {
   Device& device;
   const Address address;
   const size_t bytes;
-  const bool is_managed;
-  bool was_exported = false;
 };
 
 }  // namespace pkport::cuda

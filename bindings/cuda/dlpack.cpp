@@ -1,7 +1,8 @@
+// The DLPack protocol for arrays on a GPU, in both of its capsule formats.
 #include <cstring>
 #include <memory>
 
-#include "array.hpp"
+#include "../views/values.hpp"
 
 namespace pkport::cuda {
 namespace {
@@ -117,8 +118,6 @@ DeviceArray import_as(py::handle capsule) {
   return array;
 }
 
-}  // namespace
-
 py::capsule to_dlpack(const DeviceArray& array, bool is_versioned, bool is_copy) {
   if (is_versioned) {
     return export_as<VersionedTensor>(
@@ -132,6 +131,14 @@ DeviceArray from_dlpack(py::handle capsule) {
   return PyCapsule_IsValid(capsule.ptr(), VersionedTensor::name)
              ? import_as<VersionedTensor>(capsule)
              : import_as<PlainTensor>(capsule);
+}
+
+}  // namespace
+
+void add_dlpack(py::module_& module) {
+  py::reinterpret_borrow<py::class_<DeviceArray>>(module.attr("DeviceArray"))
+      .def_static("from_dlpack", &from_dlpack)
+      .def("to_dlpack", &to_dlpack);
 }
 
 }  // namespace pkport::cuda

@@ -2,22 +2,12 @@
 
 #include <dlfcn.h>
 #include <pthread.h>
-#include <pybind11/pybind11.h>
-
-#include <string>
 
 namespace pkport::cuda {
 namespace {
 
-namespace py = pybind11;
-
 Driver loaded;
 bool is_loaded = false, was_forked = false;
-
-[[noreturn]] void raise_cuda_error(const std::string& text) {
-  py::set_error(py::module_::import("pkport.errors").attr("CudaError"), text.c_str());
-  throw py::error_already_set();
-}
 
 std::string explain(Result result) {
   const char *name = nullptr, *meaning = nullptr;
@@ -31,19 +21,22 @@ void load_driver() {
   const std::string remedy = " Install an NVIDIA driver for CUDA 13, or use the OpenMP space.";
   void* library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
   if (!library) {
-    raise_cuda_error(std::string("there is no NVIDIA driver (") + dlerror() + ")." + remedy);
+    raise_error("CudaError",
+                std::string("there is no NVIDIA driver (") + dlerror() + ")." + remedy);
   }
 #define PKPORT_RESOLVE(name, suffix, ...)                                               \
   loaded.name = reinterpret_cast<decltype(loaded.name)>(dlsym(library, #name #suffix)); \
-  if (!loaded.name) raise_cuda_error("the NVIDIA driver is too old: it lacks " #name "." + remedy);
+  if (!loaded.name)                                                                     \
+    raise_error("CudaError", "the NVIDIA driver is too old: it lacks " #name "." + remedy);
   PKPORT_DRIVER_FUNCTIONS(PKPORT_RESOLVE)
 #undef PKPORT_RESOLVE
   Result result = loaded.cuInit(0);
   if (result == Success) result = loaded.cuDeviceGetCount(&loaded.device_count);
   if (result == NotInitialised) check(result, "start");  // another library used it before a fork
   if (result != Success) {
-    raise_cuda_error("the NVIDIA driver offers no GPU: " + explain(result) +
-                     ". Check nvidia-smi and CUDA_VISIBLE_DEVICES, or use the OpenMP space.");
+    raise_error("CudaError",
+                "the NVIDIA driver offers no GPU: " + explain(result) +
+                    ". Check nvidia-smi and CUDA_VISIBLE_DEVICES, or use the OpenMP space.");
   }
   pthread_atfork(nullptr, nullptr, [] { was_forked = true; });
   is_loaded = true;
@@ -58,10 +51,11 @@ const Driver& driver() {
 
 void check(Result result, const char* action) {
   if (result == Success) return;
-  raise_cuda_error(std::string("CUDA could not ") + action + ": " + explain(result) +
-                   (result == NotInitialised ? ". A process cannot use CUDA if it was forked after "
-                                               "its parent did; start it with 'spawn'."
-                                             : ""));
+  raise_error("CudaError",
+              std::string("CUDA could not ") + action + ": " + explain(result) +
+                  (result == NotInitialised ? ". A process cannot use CUDA if it was forked after "
+                                              "its parent did; start it with 'spawn'."
+                                            : ""));
 }
 
 bool is_inherited() { return was_forked; }

@@ -2,15 +2,13 @@
 // machines with and without a GPU, and a process may fork until then.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
+#include "../views/values.hpp"
 
 namespace pkport::cuda {
 
-using Address = std::uint64_t;
 using Handle = void*;  // a context, a stream, an event, a pool, a module or a function
 
-inline const Handle legacy_stream = reinterpret_cast<Handle>(1);
+inline const Handle legacy_stream = default_stream;
 inline const Handle per_thread_stream = reinterpret_cast<Handle>(2);
 
 enum Result : int { Success = 0, OutOfMemory = 2, NotInitialised = 3, NotReady = 600 };

@@ -21,7 +21,7 @@ i64 scratch_bytes(const TeamShape& team, int level, i64 size) {
 }
 
 // The shared memory for private bins, or 0 where `blocks` copies would not fit or not pay.
-i64 bin_bytes(const Variant& variant, const Packed& packed, i64 items, i64 blocks) {
+i64 bin_bytes(const CudaVariant& variant, const Packed& packed, i64 items, i64 blocks) {
   // A reduction keeps 32 totals there too.
   i64 room = shared_bytes - 32 * variant.accumulator_words * i64{sizeof(Word)}, bytes = 0, bins = 0;
   for (int array : variant.binned) {
@@ -34,8 +34,8 @@ i64 bin_bytes(const Variant& variant, const Packed& packed, i64 items, i64 block
 }
 
 // x runs along the innermost axis, and y along all the others.
-Geometry arrange_grid(const Variant& variant, const Box& box, i64 items, bool is_capped) {
-  const Variant::Shape& wanted = variant.shape;
+Geometry arrange_grid(const CudaVariant& variant, const Box& box, i64 items, bool is_capped) {
+  const CudaVariant::Shape& wanted = variant.shape;
   int inner = variant.order.back();
   i64 length = box.end[inner] - box.begin[inner], rows = items ? items / length : 1;
   i64 skew = length < 8 * wanted.alignment ? 0 : box.begin[inner] & (wanted.alignment - 1);
@@ -59,7 +59,7 @@ Geometry arrange_grid(const Variant& variant, const Box& box, i64 items, bool is
 
 }  // namespace
 
-Geometry arrange_teams(const Variant& variant, const TeamShape& team, i64 league) {
+Geometry arrange_teams(const CudaVariant& variant, const TeamShape& team, i64 league) {
   constexpr i64 largest_block = 1024, level_1_bytes = i64{1} << 30;
   Geometry shape;
   if (variant.has_lanes)
@@ -83,8 +83,8 @@ Geometry arrange_teams(const Variant& variant, const TeamShape& team, i64 league
   return shape;
 }
 
-Geometry arrange(const Variant& variant, const Packed& packed, const Box& box, i64 items) {
-  const Variant::Shape& wanted = variant.shape;
+Geometry arrange(const CudaVariant& variant, const Packed& packed, const Box& box, i64 items) {
+  const CudaVariant::Shape& wanted = variant.shape;
   Geometry shape;
   if (variant.ordered) return shape;
   if (variant.pattern == Pattern::Scan) {

@@ -1,7 +1,7 @@
 // The grid and the blocks of a launch. The skeletons in codegen/templates count on these rules.
 #pragma once
 
-#include "launch.hpp"
+#include "variant.hpp"
 
 namespace pkport::cuda {
 
@@ -11,10 +11,10 @@ struct Geometry {
 };
 
 // x runs along a thread's lanes, and y along the team's threads.
-Geometry arrange_teams(const Variant& variant, const TeamShape& team, i64 league);
+Geometry arrange_teams(const CudaVariant& variant, const TeamShape& team, i64 league);
 
 // A reduction's or a scan's blocks depend on the kernel and its range alone, so that it rounds
 // alike on every card.
-Geometry arrange(const Variant& variant, const Packed& packed, const Box& box, i64 items);
+Geometry arrange(const CudaVariant& variant, const Packed& packed, const Box& box, i64 items);
 
 }  // namespace pkport::cuda

@@ -8,7 +8,7 @@ namespace {
 constexpr i64 narrow_limit = i64{1} << 31;
 
 // Two counters, then each block's total. A scan's has a tag beside each half of a word.
-size_t bytes_for(const Variant& variant, i64 blocks) {
+size_t bytes_for(const CudaVariant& variant, i64 blocks) {
   return 16 + blocks * 2 * variant.accumulator_words * sizeof(Word);
 }
 
@@ -22,24 +22,23 @@ bool is_narrow(const Packed& packed, i64 items) {
   return fits;
 }
 
-Geometry settle_geometry(const Variant& variant, Packed& packed, const Box& box, i64 items,
-                         const TeamShape& team) {
-  if (variant.team == TeamKind::None) return arrange(variant, packed, box, items);
-  Geometry shape = arrange_teams(variant, team, items);
-  packed.words[box.rank] = shape.block_y;
+Geometry settle_geometry(const CudaVariant& variant, Packed& packed, const Domain& domain) {
+  if (variant.team == TeamKind::None) return arrange(variant, packed, domain.box, domain.items);
+  Geometry shape = arrange_teams(variant, domain.team, domain.items);
+  packed.words[domain.box.rank] = shape.block_y;
   return shape;
 }
 
-size_t workspace_bytes(const Variant& variant, const Geometry& shape) {
+size_t workspace_bytes(const CudaVariant& variant, const Geometry& shape) {
   if (variant.pattern == Pattern::For) return 0;
   return bytes_for(variant, std::max(shape.grid_x * shape.grid_y, variant.shape.blocks));
 }
 
-size_t zeroed_bytes(const Variant& variant, const Geometry& shape) {
+size_t zeroed_bytes(const CudaVariant& variant, const Geometry& shape) {
   return variant.pattern == Pattern::Scan ? bytes_for(variant, shape.grid_x * shape.grid_y) : 0;
 }
 
-void append_own_words(std::vector<Word>& words, const Variant& variant, const Box& box,
+void append_own_words(std::vector<Word>& words, const CudaVariant& variant, const Box& box,
                       const Geometry& shape, const Surroundings& around) {
   words.insert(words.end(), box.begin, box.begin + box.rank);
   words.push_back(around.status);

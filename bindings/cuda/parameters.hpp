@@ -9,12 +9,11 @@ namespace pkport::cuda {
 bool is_narrow(const Packed& packed, i64 items);
 
 // Also puts the size of a team, which may have been AUTO, among the words.
-Geometry settle_geometry(const Variant& variant, Packed& packed, const Box& box, i64 items,
-                         const TeamShape& team);
+Geometry settle_geometry(const CudaVariant& variant, Packed& packed, const Domain& domain);
 
 // A new workspace is all zeros, and a scan needs the start of it to be so again.
-size_t workspace_bytes(const Variant& variant, const Geometry& shape);
-size_t zeroed_bytes(const Variant& variant, const Geometry& shape);
+size_t workspace_bytes(const CudaVariant& variant, const Geometry& shape);
+size_t zeroed_bytes(const CudaVariant& variant, const Geometry& shape);
 
 struct Surroundings {
   Address status;
@@ -22,7 +21,7 @@ struct Surroundings {
   Address workspace, result, level_1;
 };
 
-void append_own_words(std::vector<Word>& words, const Variant& variant, const Box& box,
+void append_own_words(std::vector<Word>& words, const CudaVariant& variant, const Box& box,
                       const Geometry& shape, const Surroundings& around);
 
 }  // namespace pkport::cuda

@@ -1,10 +1,10 @@
-#include "replay.hpp"
-
-#include <pybind11/stl.h>
-
+// Queues a list of frozen launches on a GPU, many times over: as a graph, or as one kernel.
+// pkport/backends/cuda/replay.py compiles the kernels.
 #include <algorithm>
 
+#include "../steps/frozen.hpp"
 #include "cupy.hpp"
+#include "graph.hpp"
 #include "parameters.hpp"
 
 namespace pkport::cuda {
@@ -19,24 +19,71 @@ Handle as_function(Address number) { return reinterpret_cast<Handle>(number); }
 i64 blocks_of(const Geometry& shape) { return shape.grid_x * shape.grid_y; }
 
 [[noreturn]] void refuse_persistent(const std::string& reason) {
-  py::set_error(
-      py::module_::import("pkport.errors").attr("DeviceError"),
-      ("these steps cannot be one kernel: " + reason + ". Use persistent=False.").c_str());
-  throw py::error_already_set();
+  raise_error("DeviceError",
+              "these steps cannot be one kernel: " + reason + ". Use persistent=False.");
 }
 
-}  // namespace
+class CudaReplayer : public Replayer {
+ public:
+  // `put` is `pk_put`. Faults and prints go to `reporter.report`, with a step's number for a label.
+  CudaReplayer(Device& device, const StepList& steps, Address put, py::object reporter);
 
-GpuReplay::GpuReplay(Device& device, Steps steps, Handle put, py::object reporter)
-    : device_(device), steps_(std::move(steps)), put_(put), reporter_(std::move(reporter)) {
+  py::list versions() const;  // for each step, the fields of Python's `_KernelVersion`
+  py::list shapes() const;    // for each step: its block, its shared bytes, and its count of words
+  void enable_prints();
+
+  // Call `make_graph` and then, if the driver has loops in graphs, `make_loop`; or
+  // `make_persistent`.
+  void make_graph(const std::vector<Address>& functions);
+  void make_loop(const std::vector<Address>& functions, Address next);
+  void make_persistent(Address function, const std::vector<Word>& kinds, int threads,
+                       int shared_bytes);
+
+ private:
+  struct Planned {
+    Geometry shape;
+    std::vector<Word> words;
+    size_t zeroed_bytes;
+  };
+  struct Persistent {
+    Handle function;
+    int blocks, threads, shared_bytes;
+    std::vector<Word> words;
+    std::vector<void*> pointers;
+  };
+
+  void repeat(i64 iterations, const std::vector<Word>& counts, std::vector<double>*) override;
+  void make_control();
+  void add_steps(Graph& graph, const std::vector<Address>& functions) const;
+  std::vector<Word> table_of(const std::vector<Word>& kinds) const;
+  void put(Address place, Word value) const;
+  template <class Launch>
+  void queue(Launch launch);
+
+  Device& device_;
+  Handle put_;
+  py::object reporter_;
+  Word first_site_;
+  py::object family_;
+  std::vector<Planned> planned_;
+  std::vector<const Packed::Span*> foreign_;
+  std::vector<Word> strides_;  // for each random pool
+  i64 bytes_ = 0;
+  std::optional<Allocation> workspace_, level_1_, control_, table_;
+  std::unique_ptr<Graph> once_, loop_;
+  std::optional<Persistent> persistent_;
+};
+
+CudaReplayer::CudaReplayer(Device& device, const StepList& steps, Address put, py::object reporter)
+    : Replayer(steps), device_(device), put_(as_function(put)), reporter_(std::move(reporter)) {
   static Word families = 0;
   family_ = py::int_(++families);
   first_site_ = families * Device::family_size;
   // One step runs at a time, so they all share one workspace and one scratch.
   size_t workspace = 0, level_1 = 0;
-  for (const auto& step : steps_) {
-    const Variant& variant = *step->variant;
-    Geometry shape = settle_geometry(variant, step->packed, step->box, step->items, step->team);
+  for (const auto& step : launches_) {
+    const auto& variant = static_cast<const CudaVariant&>(*step->variant);
+    Geometry shape = settle_geometry(variant, step->packed, *step);
     planned_.push_back({shape, step->packed.words, zeroed_bytes(variant, shape)});
     workspace = std::max(workspace, workspace_bytes(variant, shape));
     level_1 = std::max<size_t>(level_1, shape.grid_x * shape.scratch[1]);
@@ -48,17 +95,18 @@ GpuReplay::GpuReplay(Device& device, Steps steps, Handle put, py::object reporte
   device.zero(workspace_.emplace(device, workspace).address, workspace);
   level_1_.emplace(device, level_1);
   make_control();
-  for (size_t k = 0; k < steps_.size(); ++k) {
-    append_own_words(planned_[k].words, *steps_[k]->variant, steps_[k]->box, planned_[k].shape,
+  for (size_t k = 0; k < launches_.size(); ++k) {
+    append_own_words(planned_[k].words, static_cast<const CudaVariant&>(*launches_[k]->variant),
+                     launches_[k]->box, planned_[k].shape,
                      {device.status, first_site_ + static_cast<Word>(k), workspace_->address,
                       control_->address + result_word * sizeof(Word), level_1_->address});
   }
 }
 
 // A graph's parameters are fixed, so each counter's word becomes the address of a `pk_counter`.
-void GpuReplay::make_control() {
+void CudaReplayer::make_control() {
   size_t counters = 0;
-  for (const auto& step : steps_) {
+  for (const auto& step : launches_) {
     for (const Frozen::Counter& counter : step->counters) {
       strides_.resize(std::max(strides_.size(), counter.pool + 1));
       strides_[counter.pool] = counter.stride;
@@ -68,8 +116,8 @@ void GpuReplay::make_control() {
   std::vector<Word> words(pools_word + strides_.size());
   control_.emplace(device_, (words.size() + 4 * counters) * sizeof(Word));
   auto address = [&](size_t word) -> Word { return control_->address + word * sizeof(Word); };
-  for (size_t k = 0; k < steps_.size(); ++k) {
-    for (const Frozen::Counter& counter : steps_[k]->counters) {
+  for (size_t k = 0; k < launches_.size(); ++k) {
+    for (const Frozen::Counter& counter : launches_[k]->counters) {
       planned_[k].words[counter.word] = address(words.size());
       words.insert(words.end(), {address(0), address(pools_word + counter.pool), counter.offset,
                                  counter.stride});
@@ -78,26 +126,32 @@ void GpuReplay::make_control() {
   device_.upload(control_->address, words.data(), control_->bytes);
 }
 
-py::list GpuReplay::layouts() const {
-  py::list found;
-  for (size_t k = 0; k < steps_.size(); ++k) {
-    const Frozen& step = *steps_[k];
-    const Geometry& shape = planned_[k].shape;
+py::list CudaReplayer::versions() const {
+  py::list versions;
+  for (const auto& step : launches_) {
     py::list counters;
-    for (const Frozen::Counter& counter : step.counters) counters.append(counter.word);
-    found.append(py::make_tuple(step.guard_always_holds(), is_narrow(step.packed, step.items),
-                                py::tuple(counters), py::make_tuple(shape.block_x, shape.block_y),
-                                shape.scratch[0], planned_[k].words.size()));
+    for (const Frozen::Counter& counter : step->counters) counters.append(counter.word);
+    versions.append(py::make_tuple(step->variant->owner, step->guard_always_holds(),
+                                   is_narrow(step->packed, step->items), py::tuple(counters)));
   }
-  return found;
+  return versions;
 }
 
-void GpuReplay::enable_prints() {
+py::list CudaReplayer::shapes() const {
+  py::list shapes;
+  for (const auto& [shape, words, zeroed_bytes] : planned_) {
+    shapes.append(py::make_tuple(py::make_tuple(shape.block_x, shape.block_y), shape.scratch[0],
+                                 words.size()));
+  }
+  return shapes;
+}
+
+void CudaReplayer::enable_prints() {
   Current current(device_.context);
   device_.enable_prints();
 }
 
-void GpuReplay::add_steps(Graph& graph, const std::vector<Address>& functions) const {
+void CudaReplayer::add_steps(Graph& graph, const std::vector<Address>& functions) const {
   for (size_t k = 0; k < planned_.size(); ++k) {
     const Planned& step = planned_[k];
     if (step.zeroed_bytes) graph.add_zeroing(workspace_->address, step.zeroed_bytes);
@@ -105,27 +159,27 @@ void GpuReplay::add_steps(Graph& graph, const std::vector<Address>& functions) c
   }
 }
 
-void GpuReplay::make_graph(const std::vector<Address>& functions) {
+void CudaReplayer::make_graph(const std::vector<Address>& functions) {
   Current current(device_.context);
   once_ = std::make_unique<Graph>(device_.context);
   add_steps(*once_, functions);
   once_->finish();
 }
 
-void GpuReplay::make_loop(const std::vector<Address>& functions, Address next) {
+void CudaReplayer::make_loop(const std::vector<Address>& functions, Address next) {
   Current current(device_.context);
   auto graph = std::make_unique<Graph>(device_.context);
   Word condition = graph->repeat();
   add_steps(*graph, functions);
   graph->add_kernel(as_function(next), {},
                     {condition, Word(control_->address), Word(device_.status),
-                     first_site_ + Word(steps_.size())});
+                     first_site_ + Word(launches_.size())});
   graph->finish();
   loop_ = std::move(graph);
 }
 
 // For each step, a `pk_table_row` and its words.
-std::vector<Word> GpuReplay::table_of(const std::vector<Word>& kinds) const {
+std::vector<Word> CudaReplayer::table_of(const std::vector<Word>& kinds) const {
   std::vector<Word> table;
   for (size_t k = 0; k < planned_.size(); ++k) {
     const Planned& step = planned_[k];
@@ -139,8 +193,8 @@ std::vector<Word> GpuReplay::table_of(const std::vector<Word>& kinds) const {
   return table;
 }
 
-void GpuReplay::make_persistent(Address address, const std::vector<Word>& kinds, int threads,
-                                int shared_bytes) {
+void CudaReplayer::make_persistent(Address address, const std::vector<Word>& kinds, int threads,
+                                   int shared_bytes) {
   constexpr int multiprocessors = 16, cooperative_launch = 95, most_shared_bytes = 97;
   constexpr int static_shared_bytes = 1, dynamic_shared_bytes = 8;
   const Driver& cu = driver();
@@ -174,21 +228,21 @@ void GpuReplay::make_persistent(Address address, const std::vector<Word>& kinds,
   std::vector<Word> table = table_of(kinds);
   table_.emplace(device_, table.size() * sizeof(Word));
   device_.upload(table_->address, table.data(), table_->bytes);
-  std::vector<Word> words{Word(table_->address),     Word(steps_.size()),
+  std::vector<Word> words{Word(table_->address),     Word(launches_.size()),
                           Word(workspace_->address), Word(control_->address),
-                          Word(device_.status),      first_site_ + Word(steps_.size())};
+                          Word(device_.status),      first_site_ + Word(launches_.size())};
   persistent_ = {function, static_cast<int>(blocks), threads, shared_bytes, std::move(words), {}};
   persistent_->pointers = pointers_to(persistent_->words);
 }
 
-void GpuReplay::put(Address place, Word value) const {
+void CudaReplayer::put(Address place, Word value) const {
   void* parameters[] = {&place, &value};
   check(driver().cuLaunchKernel(put_, 1, 1, 1, 1, 1, 1, 0, legacy_stream, parameters, nullptr),
         "launch a kernel");
 }
 
 template <class Launch>
-void GpuReplay::queue(Launch launch) {
+void CudaReplayer::queue(Launch launch) {
   // CuPy's stream is the current one, as in a launch. That of long ago may be gone.
   std::vector<Handle> streams;
   bool has_cupy = false;
@@ -207,8 +261,7 @@ void GpuReplay::queue(Launch launch) {
   device_.hold(py::cast(this), bytes_);
 }
 
-void GpuReplay::run(i64 iterations, const std::vector<Word>& counts) {
-  for (const auto& step : steps_) step->packed.note_writes();
+void CudaReplayer::repeat(i64 iterations, const std::vector<Word>& counts, std::vector<double>*) {
   Current current(device_.context);
   bool is_looping = persistent_ || (loop_ && iterations > 1);
   for (i64 later = iterations - 1; later >= 0; --later) {
@@ -234,17 +287,17 @@ void GpuReplay::run(i64 iterations, const std::vector<Word>& counts) {
   }
 }
 
-void add_replay(py::module_& module) {
-  py::class_<GpuReplay>(module, "GpuReplay")
-      .def(py::init([](Device& device, Steps steps, Address put, py::object reporter) {
-        return std::make_unique<GpuReplay>(device, std::move(steps), as_function(put), reporter);
-      }))
-      .def("layouts", &GpuReplay::layouts)
-      .def("enable_prints", &GpuReplay::enable_prints)
-      .def("make_graph", &GpuReplay::make_graph)
-      .def("make_loop", &GpuReplay::make_loop)
-      .def("make_persistent", &GpuReplay::make_persistent)
-      .def("run", &GpuReplay::run);
+}  // namespace
+
+void add_replayer(py::module_& module) {
+  py::class_<CudaReplayer, Replayer>(module, "CudaReplayer")
+      .def(py::init<Device&, const StepList&, Address, py::object>())
+      .def("versions", &CudaReplayer::versions)
+      .def("shapes", &CudaReplayer::shapes)
+      .def("enable_prints", &CudaReplayer::enable_prints)
+      .def("make_graph", &CudaReplayer::make_graph)
+      .def("make_loop", &CudaReplayer::make_loop)
+      .def("make_persistent", &CudaReplayer::make_persistent);
 }
 
 }  // namespace pkport::cuda

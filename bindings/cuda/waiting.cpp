@@ -1,8 +1,9 @@
 // The part of Device that waits for kernels, and hands what they reported to Python.
+#include <sched.h>
+
 #include <algorithm>
 #include <chrono>
 
-#include "../cpu/supervisor.hpp"
 #include "device.hpp"
 
 namespace pkport::cuda {
@@ -53,8 +54,7 @@ Word Device::site(py::handle reporter, py::handle label) {
     if (sites_[k].reporter.is(reporter) && sites_[k].label.is(label)) return k;
   }
   if (sites_.size() >= most_sites) wait();
-  sites_.push_back(
-      {py::reinterpret_borrow<py::object>(reporter), py::reinterpret_borrow<py::object>(label)});
+  sites_.push_back({borrow(reporter), borrow(label)});
   return sites_.size() - 1;
 }
 

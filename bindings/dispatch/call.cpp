@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "../cuda/launch.hpp"
 #include "dispatch.hpp"
 
 namespace pkport {
@@ -22,6 +21,7 @@ void parse_policy(Call& call, PyObject* policy) {
   if (PyLong_CheckExact(policy)) box.end[0] = PyLong_AsLongLongAndOverflow(policy, &overflow);
   if (!overflow) {
     call.space = default_space();
+    call.device = backend_of(call.space).current_device();
     box.rank = 1;
     box.begin[0] = 0;
   } else {
@@ -37,16 +37,13 @@ void parse_policy(Call& call, PyObject* policy) {
     // (space, begin, end, begin, end, ...)
     auto field = [&](int k) { return py::cast<i64>(PyTuple_GetItem(packed.ptr(), k)); };
     call.space = static_cast<int>(field(0));
-    if (call.space != Cuda && call.team_kind == TeamKind::Many && call.team.size <= 1) {
-      call.team_kind = TeamKind::Solo;
-    }
-    if (call.space == Cuda) {
+    call.device = backend_of(call.space).current_device();
+    if (call.device == on_host) {
+      if (call.team_kind == TeamKind::Many && call.team.size <= 1) call.team_kind = TeamKind::Solo;
+    } else if (py::object queue = py::getattr(policy, queue_name, py::none()); !queue.is_none()) {
       // (device, stream, what keeps the stream alive)
-      py::object queue = py::getattr(policy, queue_name, py::none());
-      if (!queue.is_none()) {
-        call.device = py::cast<int>(PyTuple_GetItem(queue.ptr(), 0));
-        call.stream = PyLong_AsVoidPtr(PyTuple_GetItem(queue.ptr(), 1));
-      }
+      call.device = py::cast<int>(PyTuple_GetItem(queue.ptr(), 0));
+      call.stream = PyLong_AsVoidPtr(PyTuple_GetItem(queue.ptr(), 1));
     }
     box.rank = std::min<int>(PyTuple_Size(packed.ptr()) / 2, max_rank);
     for (int axis = 0; axis < box.rank; ++axis) {
@@ -120,10 +117,6 @@ void parse(Call& call, PyObject* const* args, Py_ssize_t count, PyObject* names)
   }
 }
 
-int device_of(const Call& call) {
-  return call.space != Cuda ? 0 : call.device < 0 ? cuda::current_device() : call.device;
-}
-
 py::tuple to_request(const Call& call) {
   py::tuple begin(call.box.rank), end(call.box.rank);
   for (int axis = 0; axis < call.box.rank; ++axis) {
@@ -139,8 +132,7 @@ py::tuple to_request(const Call& call) {
                         end, py::handle(call.inputs.work),
                         py::handle(call.inputs.initial ? call.inputs.initial : Py_None), keywords,
                         extras, py::handle(call.policy), static_cast<int>(call.team_kind),
-                        py::handle(call.schedule),
-                        call.space == Cuda ? device_of(call) : std::max(cuda::chosen_device, 0));
+                        py::handle(call.schedule), call.device);
 }
 
 }  // namespace pkport

@@ -3,22 +3,16 @@
 
 #include <string>
 
-#include "../cuda/driver.hpp"
-#include "variant.hpp"
+#include "backend.hpp"
 
 namespace pkport {
 
 // Its objects are borrowed.
-struct Call {
+struct Call : Domain {
   Pattern pattern;
   PyObject* label = Py_None;
   int space;
-  int device = -1;  // the current one
-  cuda::Handle stream = cuda::legacy_stream;
-  Box box;
-  i64 items = 1;
   TeamKind team_kind = TeamKind::None;
-  TeamShape team;
   PyObject* policy;
   PyObject* schedule = Py_None;
   Inputs inputs;
@@ -33,8 +27,6 @@ void count_items(Call& call);
 
 [[noreturn]] void refuse(const Call& call, PyObject* type, const std::string& problem);
 
-int device_of(const Call& call);
-
 // The fields of pkport.parallel.request.Request.
 py::tuple to_request(const Call& call);
 
@@ -48,11 +40,10 @@ PyObject* entry(PyObject*, PyObject* const* args, Py_ssize_t count, PyObject* na
   });
 }
 
-// A function of Python's that takes a launch's arguments, and returns `act(call)`.
+// A Python function that takes a launch's arguments, and returns `act(call)`.
 template <Pattern pattern, auto act>
 PyMethodDef method(const char* name, const char* doc = nullptr) {
-  return {name, reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(entry<pattern, act>)),
-          METH_FASTCALL | METH_KEYWORDS, doc};
+  return {name, as_cfunction(entry<pattern, act>), METH_FASTCALL | METH_KEYWORDS, doc};
 }
 
 }  // namespace pkport

@@ -6,19 +6,9 @@
 #include <unordered_map>
 #include <utility>
 
-#include "../cpu/execute.hpp"
-#include "../cpu/job.hpp"
-#include "../cuda/launch.hpp"
-#include "../recording/fused.hpp"
 #include "../recording/record.hpp"
-#include "../steps/frozen.hpp"
-#include "../views/small.hpp"
 
 namespace pkport {
-
-Dispatcher dispatcher;
-thread_local int own_space = -1;
-
 namespace {
 
 constexpr size_t most_variants = 256;
@@ -70,7 +60,7 @@ void remember(const py::object& key, std::shared_ptr<Variant> variant) {
 }
 
 std::shared_ptr<Variant> find_variant(const Call& call, Packed& packed) {
-  auto key = py::reinterpret_borrow<py::object>(table_key(call.inputs.work));
+  auto key = borrow(table_key(call.inputs.work));
   if (auto table = tables.find(key.ptr()); table != tables.end()) {
     // A property can run Python, and so other threads, which may reorder the table meanwhile.
     Variants& variants = table->second;
@@ -86,7 +76,7 @@ std::shared_ptr<Variant> find_variant(const Call& call, Packed& packed) {
   for (int attempt = 0; attempt < 3; ++attempt) {
     auto variant =
         py::handle(dispatcher.specialise)(to_request(call)).cast<std::shared_ptr<Variant>>();
-    variant->schedule = py::reinterpret_borrow<py::object>(call.schedule);
+    variant->schedule = borrow(call.schedule);
     remember(key, variant);
     if (fits(*variant, call, packed)) return variant;
   }
@@ -115,16 +105,12 @@ struct Measurement : Timing {
 };
 
 py::object run_compiled(const Call& call, Measurement* measured) {
-  cuda::Device* gpu = call.space == Cuda ? &cuda::Device::get(device_of(call)) : nullptr;
   Packed packed;
   std::shared_ptr<Variant> variant = choose_variant(call, packed);
   advance_counters(variant->reads, packed);
   packed.note_writes();
 
-  Accumulator total = gpu ? cuda::launch(*variant, packed, call.box, call.items, call.team,
-                                         {*gpu, call.stream}, call.label, measured)
-                          : execute(*variant, packed.words.data(), call.box, call.items,
-                                    step_is_brief ? 1 : dispatcher.threads, measured);
+  Accumulator total = variant->launch(call, packed, call.label, measured);
   if (measured) measured->bytes = packed.bytes();
   if (!variant->returns) return py::none();
   auto number = [&](const Variant::Part& part) {
@@ -139,17 +125,14 @@ py::object run_compiled(const Call& call, Measurement* measured) {
 // The executable that would run the call, as far as can be told without compiling.
 py::object executable_of(const Call& call) {
   Packed packed;
-  std::shared_ptr<Variant> variant = choose_variant(call, packed);
-  Variant* version =
-      version_for_data(*variant, packed.words.data(), call.box, call.items, 1, false);
-  return version ? version->owner : variant->owner;
+  return choose_variant(call, packed)->likely_version(call, packed).owner;
 }
 
 // Out of line, so that it adds nothing to the path of a launch that nobody observes.
 [[gnu::noinline]] py::object run_observed(const Call& call) {
   Measurement measured;
   bool is_timing = dispatcher.is_timing;
-  auto observe = py::reinterpret_borrow<py::object>(dispatcher.observe);
+  auto observe = borrow(dispatcher.observe);
   py::object observation = observe(py::handle(call.label), py::handle(call.inputs.work));
   auto end = [&] { observation.attr("end")(measured.start, measured.seconds, measured.bytes); };
   py::object result;
@@ -172,7 +155,7 @@ py::object run_now(const Call& call) {
   py::object observer = current_queue->observer;
   PyObject* work = call.inputs.work;
   bool may_wait = (PyFunction_Check(work) || PyMethod_Check(work)) &&
-                  call.team_kind == TeamKind::None && call.stream == cuda::legacy_stream;
+                  call.team_kind == TeamKind::None && call.stream == default_stream;
   if (!may_wait && !observer) return run_now(call);
   Packed packed;
   packed.peeks = true;
@@ -191,11 +174,23 @@ py::object load_ahead(const Call& call) {
   packed.peeks = true;
   std::shared_ptr<Variant> variant = find_variant(call, packed);
   if (call.schedule == Py_None) {
-    if (auto tuned = stored_variant(*variant, size_class(call.items), 0)) variant = tuned;
+    if (auto tuned = stored_variant(*variant, size_class(call.items), call.device)) variant = tuned;
   }
-  load_for_host(*variant,
-                !call.items || guard_holds(variant->guard, packed.words.data(), call.box));
+  variant->load(!call.items || guard_holds(variant->guard, packed.words.data(), call.box));
   return py::none();
+}
+
+void set_hooks(py::object adapt, py::object as_policy, py::object specialise,
+               py::object interpret) {
+  adapt_hook = adapt.release().ptr();
+  dispatcher.as_policy = as_policy.release().ptr();
+  dispatcher.specialise = specialise.release().ptr();
+  dispatcher.interpret = interpret.release().ptr();
+}
+
+void set_observer(py::object observe, bool is_timing) {
+  dispatcher.is_timing = is_timing;
+  Py_XSETREF(dispatcher.observe, observe.is_none() ? nullptr : observe.release().ptr());
 }
 
 constexpr const char* for_doc = R"(parallel_for([label,] policy, workunit, **arguments)
@@ -248,17 +243,19 @@ std::shared_ptr<Variant> choose_variant(const Call& call, Packed& packed) {
   packed.words.reserve(48);
   std::shared_ptr<Variant> variant = find_variant(call, packed);
   if (call.schedule == Py_None) {
-    auto tuned = stored_variant(*variant, size_class(call.items), device_of(call));
+    auto tuned = stored_variant(*variant, size_class(call.items), call.device);
     if (tuned) variant = tuned;
   }
   for (const Packed::Span& span : packed.spans) {
     if (span.device < on_host) refuse_traced();
   }
-  if (call.space != Cuda && !packed.is_all_on(on_host)) {
+  if (call.device == on_host && !packed.is_all_on(on_host)) {
     variant->owner.attr("refuse")(packed.arrays());
   }
-  if (variant->races.hazard_test.empty()) return variant;
-  return version_for_arguments(std::move(variant), packed.words.data(), call.box, call.items);
+  if (variant->hazards.test.empty() || !call.items) return variant;
+  Variant* version = variant->hazards.version(*variant, packed.words.data(), call.box);
+  if (version != variant.get()) variant = {variant, version};
+  return variant;
 }
 
 py::object launch(const Call& call) {
@@ -268,27 +265,7 @@ py::object launch(const Call& call) {
   return pending_work && current_queue ? queue_or_run(call) : run_now(call);
 }
 
-py::tuple freeze(int pattern, const py::tuple& values, const py::tuple& names) {
-  Call call;
-  call.pattern = static_cast<Pattern>(pattern);
-  parse(call, PySequence_Fast_ITEMS(values.ptr()), values.size() - names.size(), names.ptr());
-  auto frozen = std::make_shared<Frozen>();
-  Packed& packed = frozen->packed;
-  frozen->device = call.space == Cuda ? cuda::Device::get(device_of(call)).number : on_host;
-  frozen->variant = choose_variant(call, packed);
-  frozen->box = call.box;
-  frozen->items = call.items;
-  if (call.team_kind != TeamKind::None) frozen->team = call.team;
-  py::list attributes = frozen->int_attributes();
-  std::vector<py::object> arrays;
-  for (const Packed::Span& span : packed.spans) {
-    arrays.push_back(py::reinterpret_borrow<py::object>(span.object));
-  }
-  packed.slots = std::move(arrays);
-  return py::make_tuple(frozen, attributes);
-}
-
-void add_dispatch_functions(py::module_& module) {
+void add_dispatch(py::module_& module) {
   static PyMethodDef methods[] = {method<Pattern::For, launch>("parallel_for", for_doc),
                                   method<Pattern::Reduce, launch>("parallel_reduce", reduce_doc),
                                   method<Pattern::Scan, launch>("parallel_scan", scan_doc),
@@ -302,7 +279,21 @@ void add_dispatch_functions(py::module_& module) {
                                   method<Pattern::Reduce, executable_of>("executable_reduce"),
                                   method<Pattern::Scan, executable_of>("executable_scan"),
                                   {}};
-  if (PyModule_AddFunctions(module.ptr(), methods)) throw py::error_already_set();
+  add_functions(module, methods);
+  using namespace pybind11::literals;
+  py::class_<Variant, std::shared_ptr<Variant>>(module, "Variant")
+      .def(py::init([](const py::kwargs& fields) {
+        return backend_of(fields["space"].cast<int>()).make_variant(fields);
+      }));
+  module.def("set_hooks", &set_hooks, "adapt"_a, "as_policy"_a, "specialise"_a, "interpret"_a);
+  module.def("set_observer", &set_observer);
+  module.def("size_class", &size_class);
+  module.def("forget_stored_schedules", [] { ++dispatcher.stored_version; });
+  module.def("get_default_space", [] { return default_space(); });
+  module.def("set_own_space", [](int space) { return std::exchange(own_space, space); });
+  module.def("set_default_space", [](int space) { dispatcher.default_space = space; });
+  module.def("get_threads", [] { return dispatcher.threads; });
+  module.def("set_threads", [](int threads) { dispatcher.threads = threads; });
 }
 
 }  // namespace pkport

@@ -6,8 +6,8 @@
 
 namespace pkport {
 
-// In the order of pkport.runtime.spaces.AVAILABLE.
-enum Space : int { OpenMP, Serial, Cuda, Debug };
+// The host's spaces, by their places in `AVAILABLE`. The others belong to devices.
+enum Space : int { OpenMP, Serial, Debug = 3 };
 
 // Process-wide state, guarded by the GIL. The hooks are set by pkport/parallel/dispatch.py and
 // live as long as the process.
@@ -22,10 +22,16 @@ struct Dispatcher {
   bool is_timing = false;          // for the observer. Launches on a GPU then wait
 };
 
-extern Dispatcher dispatcher;
+inline Dispatcher dispatcher;
 
-// Unless it is -1, the calling thread's default in place of the process's.
-extern thread_local int own_space;
+// The calling thread's default space, or -1 for the process's.
+inline thread_local int own_space = -1;
+
+// The device that the calling thread has chosen, or -1.
+inline thread_local int chosen_device = -1;
+
+// Set during a step that is too brief to share among threads, although it may have inner loops.
+inline thread_local bool step_is_brief = false;
 
 inline int default_space() { return own_space < 0 ? dispatcher.default_space : own_space; }
 
@@ -36,11 +42,5 @@ inline int size_class(i64 items) { return items <= 1 ? 0 : (65 - __builtin_clzll
 std::shared_ptr<Variant> choose_variant(const Call& call, Packed& packed);
 
 py::object launch(const Call& call);
-
-// The call `dispatch(*positional, **keywords)` as a Frozen, and its `int_attributes`.
-// `values` has the keywords' values after the positional ones.
-py::tuple freeze(int pattern, const py::tuple& values, const py::tuple& names);
-
-void add_dispatch_functions(py::module_& module);
 
 }  // namespace pkport

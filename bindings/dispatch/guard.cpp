@@ -1,7 +1,5 @@
 #include "guard.hpp"
 
-#include <pybind11/stl.h>
-
 #include <algorithm>
 #include <limits>
 #include <memory>

@@ -2,12 +2,11 @@
 // launch's arguments. pkport/analysis/guard.py writes these programs.
 #pragma once
 
-#include <pybind11/pybind11.h>
-
 #include <optional>
 #include <vector>
 
 #include "../abi.hpp"
+#include "../python.hpp"
 
 namespace pkport {
 

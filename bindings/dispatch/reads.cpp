@@ -2,17 +2,15 @@
 
 #include <algorithm>
 
-#include "../cuda/cupy.hpp"
 #include "../views/view.hpp"
 #include "../views/writes.hpp"
+#include "backend.hpp"
 
 namespace pkport {
 
 PyObject* adapt_hook = nullptr;
 
 namespace {
-
-py::object borrow(PyObject* object) { return py::reinterpret_borrow<py::object>(object); }
 
 // A failed lookup is a mismatch: the translator then repeats it and words the error.
 py::object unless_failed(PyObject* result) {
@@ -86,9 +84,11 @@ bool pack_array(const Read& read, py::object& value, Packed& packed) {
     return packed.peeks ? peek_array(value.ptr()) : find_array(value.ptr(), read.written);
   };
   std::optional<Array> array = find();
-  if (!array && cuda::is_cupy(value.ptr()) &&
-      cuda::read_cupy(value, packed.of_cupy.emplace_front())) {
-    array = of_device_array(value.ptr(), packed.of_cupy.front());
+  for (size_t k = 0; !array && k < backends.size(); ++k) {
+    if (std::optional<DeviceArray> foreign = backends[k]->read_array(value)) {
+      array =
+          of_device_array(value.ptr(), packed.foreign_arrays.emplace_front(std::move(*foreign)));
+    }
   }
   if (!array) {
     if (PyFloat_CheckExact(value.ptr()) || PyLong_CheckExact(value.ptr())) return false;
@@ -182,7 +182,8 @@ bool Packed::is_all_on(int device) const {
 py::list Packed::arrays() const {
   py::list found;
   for (const Span& span : spans) {
-    found.append(cuda::is_cupy(span.object) ? py::cast(*span.foreign) : borrow(span.object));
+    bool is_read_by_backend = span.foreign && Py_TYPE(span.object) != device_array_type;
+    found.append(is_read_by_backend ? py::cast(*span.foreign) : borrow(span.object));
   }
   return found;
 }

@@ -6,7 +6,6 @@
 #include <forward_list>
 #include <vector>
 
-#include "../cuda/array.hpp"
 #include "../views/values.hpp"
 
 namespace pkport {
@@ -52,14 +51,14 @@ struct Packed {
     int device;
     size_t word;  // where its words start
     PyObject* object;
-    const cuda::DeviceArray* foreign;
+    const DeviceArray* foreign;
   };
 
   bool peeks = false;  // it waits for no View, and its slots keep the Views themselves
   std::vector<Word> words;
   std::vector<py::object> slots;  // keeps the arrays alive while the GIL is released
   std::vector<Span> spans;
-  std::forward_list<cuda::DeviceArray> of_cupy;  // these have no Python object of pkport's
+  std::forward_list<DeviceArray> foreign_arrays;  // from `Backend::read_array`
 
   void add(const Array& array, bool written);
   void note_writes() const;  // before each run: raises the versions of the tensors that it writes

@@ -4,10 +4,9 @@
 #include <memory>
 #include <vector>
 
-#include "../abi.hpp"
-#include "guard.hpp"
-#include "races.hpp"
+#include "hazards.hpp"
 #include "reads.hpp"
+#include "stopwatch.hpp"
 
 namespace pkport {
 
@@ -16,12 +15,36 @@ enum class Pattern { For, Reduce, Scan };
 // A CPU has code of its own for teams of one thread.
 enum class TeamKind { None, Solo, Many };
 
-enum class Merge { Add, Multiply, Min, Max, And, Or, Xor };
-
 struct Share;
 
+// Where a launch runs, and over which items.
+struct Domain {
+  int device = on_host;
+  StreamHandle stream = default_stream;
+  Box box;
+  i64 items = 1;
+  TeamShape team;  // set only for a TeamPolicy
+};
+
+// Each back end derives a class that holds its loaded code and its schedule.
 struct Variant {
-  // Which calls it serves.
+  explicit Variant(const py::kwargs& fields);
+  virtual ~Variant() = default;
+
+  // Runs or queues the kernel, compiling it first if need be, and returns the accumulator if the
+  // variant `returns`. `timing`, unless null, gets the kernel's time without compiles.
+  virtual Accumulator launch(const Domain& domain, Packed& packed, py::handle label,
+                             Timing* timing) = 0;
+
+  // Compiles ahead of a launch, if the back end can do so without the launch's memory.
+  virtual void load(bool /*guard_held*/) {}
+
+  // Whether the contents of the arrays may call for another version, and then that version as far
+  // as can be told without compiling.
+  virtual bool depends_on_data(i64 /*items*/) const { return false; }
+  virtual Variant& likely_version(const Domain&, const Packed&) { return *this; }
+
+  // The calls that it serves.
   Pattern pattern;
   int space;
   int rank;
@@ -44,66 +67,14 @@ struct Variant {
   // How its distributed launches have been split, the newest first.
   std::vector<std::shared_ptr<Share>> shares;
 
-  Races races;
+  Hazards hazards;
+  std::vector<GuardStep> guard;  // where it fails, the launch runs code that checks each index
+  int words;                     // of all the arguments
 
-  // Its code, each compiled when first needed: `checked` is for when the guard fails.
-  std::vector<GuardStep> guard;
-  Entries fast;
-  Entries checked;
-
-  // Or its code on GPUs, each with its own copy, loaded when first needed.
-  struct OnDevice {
-    void* function = nullptr;
-    bool prints;
-    py::object reporter;
-  };
-  std::vector<OnDevice> on_devices;
-
-  // How its items are spread.
-  bool ordered;            // one after another, with one accumulator
+  bool ordered;            // the items run one after another, with one accumulator
   std::vector<int> order;  // the axes, outermost first
-  unsigned threaded = 0;   // a bit for each axis whose tiles are shared among threads
-  std::vector<i64> tile;   // extent along each axis; 0 to follow the range
-  std::vector<i64> group;  // items along each axis that run together
   int width;               // items in a vector
   double item_cost;        // rough nanoseconds; infinite with a loop of unknown length
-
-  double large_items;  // a launch of this many does not fit in the cache
-  bool shares_rows;  // a tile's rows gain from each other's loads, so it should be large and square
-
-  // Arrays whose atomics a thread may make as plain updates: in a private copy or, if they were not
-  // written as atomics, where no other thread touches the same elements.
-  struct Bins {
-    int word;
-    int rank;
-    int unit_axis;
-    Kind kind;
-    bool is_implied;
-    std::optional<Merge> op;  // if it may be copied
-    char identity[16];
-
-    // Every write is at `indexes[i]` along one axis, for the range's index `i` along `item_axis`.
-    struct Scatter {
-      int indexes_word;
-      Kind kind;
-      int item_axis;
-      int extent_word;
-    };
-    std::optional<Scatter> scatter;
-  };
-  std::vector<Bins> bins;
-  bool always_bins;
-  double slowdown_by_atomics = 1;  // of an item, by the implied atomics on those arrays
-  int words;                       // of all the arguments
-
-  // On a GPU.
-  struct Shape {
-    i64 threads, row_threads, blocks, alignment;  // as in pkport/backends/gpu/launch_shape.py
-    i64 rounds;
-  } shape{};
-  std::vector<int> binned;  // the arrays that may have private bins
-  bool has_lanes = false;
-  bool gains_from_threads = false;
 
   struct Part {
     int word;
@@ -118,7 +89,7 @@ struct Variant {
   bool returns;             // and does not only store into Views
   py::object shape_result;  // None for one number
 
-  // A pkport.runtime.executable.Executable, for all that is too rare to be done here.
+  // The Python `Executable`, which does all that is too rare to be done here.
   py::object owner;
 };
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "../cuda/array.hpp"
 #include "../views/aliases.hpp"
 #include "../views/view.hpp"
 
@@ -22,8 +21,8 @@ Extent reach(const char* address, Kind kind, int rank, const Py_ssize_t* shape,
 }
 
 // `array`, with the owner and the stream that it has, for other elements.
-py::object relaid(cuda::DeviceArray array, const Layout& layout, const char* address) {
-  array.address = reinterpret_cast<cuda::Address>(address);
+py::object relaid(DeviceArray array, const Layout& layout, const char* address) {
+  array.address = reinterpret_cast<Address>(address);
   array.kind = layout.kind;
   array.rank = layout.rank();
   array.writeable = layout.writeable;
@@ -67,7 +66,7 @@ bool Layout::operator==(const Layout& other) const {
 }
 
 py::object Layout::traced(const char* address) const {
-  cuda::DeviceArray array{};
+  DeviceArray array{};
   array.device = traced_on_host - (device - on_host);
   array.owner = py::none();
   return relaid(std::move(array), *this, address);
@@ -94,7 +93,7 @@ Buffer::~Buffer() {
 }
 
 void Buffer::set_memory(py::handle memory) {
-  memory_ = py::reinterpret_borrow<py::object>(memory);
+  memory_ = borrow(memory);
   address_ = peek_array(memory.ptr())->data;
   if (Py_TYPE(memory.ptr()) != device_array_type) aliases::hold(memory.ptr());
 }
@@ -102,10 +101,10 @@ void Buffer::set_memory(py::handle memory) {
 py::object Deferred::materialised() const {
   py::handle memory = buffer->memory();
   if (!offset && has_layout(*peek_array(memory.ptr()), *layout)) {
-    return py::reinterpret_borrow<py::object>(memory);
+    return borrow(memory);
   }
   if (layout->device != on_host) {
-    return relaid(memory.cast<const cuda::DeviceArray&>(), *layout, address());
+    return relaid(memory.cast<const DeviceArray&>(), *layout, address());
   }
   auto& numpy = py::detail::npy_api::get();
   py::object array = checked(numpy.PyArray_NewFromDescr_(

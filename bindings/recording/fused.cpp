@@ -1,8 +1,4 @@
-#include "fused.hpp"
-
-#include <pybind11/numpy.h>
-#include <pybind11/stl.h>
-
+// What a fused function does on every call: look at its arguments, and run its body into a queue.
 #include <algorithm>
 #include <vector>
 
@@ -14,9 +10,6 @@
 #include "queue.hpp"
 
 namespace pkport {
-
-thread_local bool step_is_brief = false;
-
 namespace {
 
 // Whether it has aliases, and is too large for each recorded call to take a copy of it.

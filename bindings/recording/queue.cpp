@@ -1,7 +1,5 @@
 #include "queue.hpp"
 
-#include <pybind11/stl.h>
-
 #include <algorithm>
 #include <chrono>
 #include <cstring>
@@ -391,7 +389,7 @@ void CallQueue::forget_other_thread() {
 
 void settle(const Array& array, bool writes) {
   if (is_running_queue || array.device < on_host) return;
-  auto object = py::reinterpret_borrow<py::object>(array.object);
+  auto object = borrow(array.object);
   settle_extent(extent_of(array), writes, nullptr);
   if (!current_queue || !writes) return;
   if (array.device != on_host) current_queue->distrust_gpu_memory(array.object);
@@ -410,7 +408,7 @@ void add_queue(py::module_& module) {
   py::class_<CallQueue, std::shared_ptr<CallQueue>>(module, "CallQueue")
       .def(py::init([](py::handle observer) {
         auto queue = std::make_shared<CallQueue>();
-        if (!observer.is_none()) queue->observer = py::reinterpret_borrow<py::object>(observer);
+        if (!observer.is_none()) queue->observer = borrow(observer);
         return queue;
       }))
       .def("trust", &CallQueue::trust);
@@ -448,14 +446,14 @@ void add_queue(py::module_& module) {
        [](PyObject*, PyObject* array) {
          return raising_in_python([&] {
            if (pending_work) find_array(array);
-           return py::reinterpret_borrow<py::object>(array);
+           return borrow(array);
          });
        },
        METH_O, nullptr},
       {"has_pending_work", [](PyObject*, PyObject*) { return PyBool_FromLong(pending_work); },
        METH_NOARGS, nullptr},
       {}};
-  if (PyModule_AddFunctions(module.ptr(), methods)) throw py::error_already_set();
+  add_functions(module, methods);
 }
 
 }  // namespace pkport

@@ -140,6 +140,4 @@ void settle(const Array& array, bool writes);
 // Runs the call that makes the buffer, or throws if that was dropped.
 void compute(Buffer& buffer);
 
-void add_queue(py::module_& module);
-
 }  // namespace pkport

@@ -1,11 +1,9 @@
 #include "record.hpp"
 
-#include <pybind11/stl.h>
 #include <structmember.h>
 
 #include <algorithm>
 
-#include "../cuda/device.hpp"
 #include "../dispatch/dispatch.hpp"
 #include "../views/view.hpp"
 
@@ -63,7 +61,7 @@ class Recording {
  public:
   Recording(i64 form, PyObject* function) {
     key_.reserve(48);
-    key_ = {form, default_space(), cuda::chosen_device};
+    key_ = {form, default_space(), chosen_device};
     add_object(function);
   }
 
@@ -71,7 +69,7 @@ class Recording {
 
   void add_object(PyObject* object) {
     key_.insert(key_.end(), {ObjectTag, reinterpret_cast<i64>(object)});
-    key_parts_.push_back(py::reinterpret_borrow<py::object>(object));
+    key_parts_.push_back(borrow(object));
   }
 
   void add_text(PyObject* text) {
@@ -101,7 +99,7 @@ class Recording {
     Kind kind = read_scalar(object, unused);
     if (kind == Unsupported || kind == PythonUnsigned) return false;
     key_.insert(key_.end(), {NumberTag, kind});
-    call_.numbers.push_back(py::reinterpret_borrow<py::object>(object));
+    call_.numbers.push_back(borrow(object));
     return true;
   }
 
@@ -186,7 +184,7 @@ class Recording {
   }
 
   py::object view_of(const Operation::Result& result) const {
-    if (!result.layout) return py::reinterpret_borrow<py::object>(originals_[result.source]);
+    if (!result.layout) return borrow(originals_[result.source]);
     Deferred part = result.source < 0 ? Deferred{call_.made[~result.source], {}}
                                       : call_.operands[result.source];
     part.layout = result.layout;
@@ -315,8 +313,8 @@ py::object record(Form form, PyObject* function, PyObject* const* args, size_t c
 py::object record_launch(const Call& call, const Variant& variant, const Packed& packed) {
   // A launch that may fault, race or warn of a race does so at once.
   auto holds = [&](const auto& guard) { return guard_holds(guard, packed.words.data(), call.box); };
-  if (!call.items || !holds(variant.guard) || !holds(variant.races.hazard_test) ||
-      variant.races.depends_on_data(call.items)) {
+  if (!call.items || !holds(variant.guard) || !holds(variant.hazards.test) ||
+      variant.depends_on_data(call.items)) {
     return {};
   }
   Recording recording(-1, variant.owner.ptr());
@@ -332,9 +330,8 @@ py::object record_launch(const Call& call, const Variant& variant, const Packed&
     // A number that is written counts a random pool's launches.
     if (read.expect == Expect::Scalar && (read.written || !recording.add_number(value))) return {};
   }
-  int device = call.space == Cuda ? device_of(call) : on_host;
-  if (!recording.is_all_on(device)) return {};
-  recording.add_word(device);
+  if (!recording.is_all_on(call.device)) return {};
+  recording.add_word(call.device);
   recording.find_operation([&](const py::list& operands) {
     return py::handle(describe_launch)(variant.owner, to_request(call), operands);
   });
@@ -343,17 +340,13 @@ py::object record_launch(const Call& call, const Variant& variant, const Packed&
 
 void add_record(py::module_& module) {
   static PyMethodDef methods[] = {
-      {"queue_update",
-       reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(queue_write<Form::InPlace>)),
-       METH_FASTCALL, nullptr},
-      {"queue_assignment",
-       reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(queue_write<Form::Assignment>)),
-       METH_FASTCALL, nullptr},
+      {"queue_update", as_cfunction(queue_write<Form::InPlace>), METH_FASTCALL, nullptr},
+      {"queue_assignment", as_cfunction(queue_write<Form::Assignment>), METH_FASTCALL, nullptr},
       {"is_recording",
        [](PyObject*, PyObject*) { return PyBool_FromLong(current_queue || recorder); }, METH_NOARGS,
        nullptr},
       {}};
-  if (PyModule_AddFunctions(module.ptr(), methods)) throw py::error_already_set();
+  add_functions(module, methods);
   auto* type = reinterpret_cast<PyTypeObject*>(make_array_function_type().release().ptr());
   module.def("array_function", [type](py::object function, bool is_recordable) {
     py::object object = checked(type->tp_alloc(type, 0));

@@ -25,6 +25,4 @@ py::object record(Form form, PyObject* function, PyObject* const* args, size_t c
 // `packed` comes from a replay of the variant's reads that only peeked at the Views.
 py::object record_launch(const Call& call, const Variant& variant, const Packed& packed);
 
-void add_record(py::module_& module);
-
 }  // namespace pkport

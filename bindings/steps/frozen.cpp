@@ -1,20 +1,43 @@
 #include "frozen.hpp"
 
-namespace pkport {
+#include "../dispatch/dispatch.hpp"
 
-py::list Frozen::int_attributes() const {
-  py::list found;
+namespace pkport {
+namespace {
+
+// The int attributes that a launch reads: (object, name, word, whether the launch adds one to it).
+py::list int_attributes(const Variant& variant, const Packed& packed) {
+  py::list attributes;
   size_t word = packed.words.size();
-  for (auto read = variant->reads.rbegin(); read != variant->reads.rend(); ++read) {
+  for (auto read = variant.reads.rbegin(); read != variant.reads.rend(); ++read) {
     if (read->expect == Expect::Array) word -= 1 + 2 * read->size;
     if (read->expect != Expect::Scalar) continue;
     word -= size_shift(static_cast<Kind>(read->kind)) > 3 ? 2 : 1;
     if (read->step == Step::Attribute && (read->kind == PythonInt || read->written)) {
-      found.append(py::make_tuple(packed.slots[read->parent], read->key, word, read->written));
+      attributes.append(py::make_tuple(packed.slots[read->parent], read->key, word, read->written));
     }
   }
-  return found;
+  return attributes;
 }
+
+// Takes a launch's arguments, and returns it frozen, with its `int_attributes`.
+py::tuple freeze(int pattern, const py::tuple& values, const py::tuple& names) {
+  Call call{};
+  call.pattern = Pattern{pattern};
+  parse(call, PySequence_Fast_ITEMS(values.ptr()), values.size() - names.size(), names.ptr());
+  auto frozen = std::make_shared<Frozen>();
+  static_cast<Domain&>(*frozen) = call;
+  frozen->stream = default_stream;  // nothing here keeps the policy's stream alive
+  Packed& packed = frozen->packed;
+  frozen->variant = choose_variant(call, packed);
+  py::list attributes = int_attributes(*frozen->variant, packed);
+  std::vector<py::object> arrays;
+  for (const Packed::Span& span : packed.spans) arrays.push_back(borrow(span.object));
+  packed.slots = std::move(arrays);
+  return py::make_tuple(frozen, attributes);
+}
+
+}  // namespace
 
 bool Frozen::guard_moves() const {
   for (const GuardStep& step : variant->guard) {
@@ -34,6 +57,46 @@ void Frozen::set_counters(const std::vector<Word>& counts, i64 iteration) {
     packed.words[counter.word] =
         std::uint64_t(iteration) * counter.stride + counts[counter.pool] + counter.offset;
   }
+}
+
+void Frozen::launch(const py::list& frame) const {
+  Packed arguments = packed;
+  for (const Counter& counter : counters) {
+    arguments.words[counter.word] = frame[counter.pool].cast<std::uint64_t>() + counter.offset;
+  }
+  packed.note_writes();
+  variant->launch(*this, arguments, Py_None, nullptr);
+}
+
+std::vector<std::shared_ptr<Frozen>> frozen_launches(const StepList& steps) {
+  std::vector<std::shared_ptr<Frozen>> launches;
+  for (const auto& step : steps.steps) launches.push_back(std::get<std::shared_ptr<Frozen>>(step));
+  return launches;
+}
+
+std::vector<double> Replayer::run(i64 iterations, const std::vector<Word>& counts, bool is_timed) {
+  for (const auto& launch : launches_) launch->packed.note_writes();
+  std::vector<double> seconds;
+  stopped_at.reset();
+  repeat(iterations, counts, is_timed ? &seconds : nullptr);
+  return seconds;
+}
+
+void add_frozen(py::module_& module) {
+  py::class_<Frozen, std::shared_ptr<Frozen>>(module, "FrozenLaunch")
+      .def("load", [](Frozen& self) { self.variant->load(self.guard_always_holds()); })
+      .def("add_counter",
+           [](Frozen& self, size_t word, size_t pool, Word offset, Word stride) {
+             self.counters.push_back({word, pool, offset, stride});
+           })
+      .def_property_readonly("executable", [](const Frozen& self) { return self.variant->owner; })
+      .def_property_readonly("arrays", [](const Frozen& self) { return self.packed.arrays(); })
+      .def_property_readonly("bytes", [](const Frozen& self) { return self.packed.bytes(); });
+  module.def("freeze", &freeze);
+  py::class_<Replayer>(module, "Replayer")
+      .def("run", &Replayer::run)
+      .def("cancel", &Replayer::cancel)
+      .def_readonly("stopped_at", &Replayer::stopped_at);
 }
 
 }  // namespace pkport

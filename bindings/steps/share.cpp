@@ -1,26 +1,20 @@
-#include "share.hpp"
-
-#include <pybind11/stl.h>
-
+// This rank's share of a distributed launch. pkport/distributed/shares.py plans it as a list of
+// steps, which is found again here: between two kernels the caches are cold, which triples the cost
+// of any Python code.
 #include <algorithm>
-#include <vector>
 
 #include "../dispatch/dispatch.hpp"
 #include "../views/small.hpp"
+#include "steps.hpp"
 
 namespace pkport {
 
-// A plan, for the range and the Views that it was made for. It keeps none of their memory.
+// A plan, with the range and the Views that it was made for. It keeps none of their memory alive.
 struct Share {
   Box box;
   std::vector<py::weakref> views;
-  std::vector<Halo*> halos;  // which live as long as the Views
-
-  py::object plan;  // the rest is from here
-  py::object add_step;
-  std::vector<size_t> exchanged, written;
-  std::vector<Box> parts;
-  bool is_interior_first;
+  py::object plan;
+  std::shared_ptr<StepList> steps;
 };
 
 namespace {
@@ -30,12 +24,12 @@ constexpr size_t most_shares = 32;
 struct {
   PyObject *plan, *stage_name, *stage, *one_thread;
 } share_hooks;
-PyObject *cells_name, *windows_name, *bare_name, *early_name, *padded_name;
+PyObject *cells_name, *windows_name, *bare_name;
 
 using Views = std::vector<py::object>;
 
 bool serves(const Share& share, const Box& box, const Views& views) {
-  auto is_same = [](const py::weakref& known, const py::object& view) { return known().is(view); };
+  auto is_same = [](const py::weakref& kept, const py::object& view) { return kept().is(view); };
   return std::equal(box.begin, box.begin + box.rank, share.box.begin) &&
          std::equal(box.end, box.end + box.rank, share.box.end) &&
          std::equal(share.views.begin(), share.views.end(), views.begin(), views.end(), is_same);
@@ -50,23 +44,10 @@ std::shared_ptr<Share> plan_share(const Variant& variant, const Box& box, const 
   }
   auto share = std::make_shared<Share>();
   share->box = box;
-  for (const py::object& view : views) {
-    share->views.emplace_back(view, py::handle());
-    share->halos.push_back(view.attr("_halo").cast<Halo*>());
-  }
-  py::object plan = share->plan =
+  for (const py::object& view : views) share->views.emplace_back(view, py::handle());
+  share->plan =
       py::handle(share_hooks.plan)(variant.owner, py::tuple(bounds), views, packed.arrays());
-  share->add_step = plan.attr("add_step");
-  share->exchanged = plan.attr("exchanged").cast<std::vector<size_t>>();
-  share->written = plan.attr("written").cast<std::vector<size_t>>();
-  share->is_interior_first = plan.attr("is_interior_first").cast<bool>();
-  for (const auto& ends : plan.attr("parts").cast<std::vector<std::vector<i64>>>()) {
-    Box& part = share->parts.emplace_back(box);
-    for (int axis = 0; axis < box.rank; ++axis) {
-      part.begin[axis] = ends.at(2 * axis);
-      part.end[axis] = ends.at(2 * axis + 1);
-    }
-  }
+  share->steps = share->plan.attr("steps").cast<std::shared_ptr<StepList>>();
   return share;
 }
 
@@ -95,27 +76,41 @@ class DistributedLaunch {
 
   py::object plan() const { return share_->plan; }
 
-  // Returns the result of each part.
+  // Returns the result of each part. The frame holds the Views, and then this object.
   py::list run() {
-    const Share& share = *share_;
-    share.add_step();
-    for (size_t k : share.exchanged) share.halos[k]->start();
-    for (size_t k : share.written) share.halos[k]->has_changed = true;
-    py::list results;
-    auto part = share.parts.begin();
-    if (share.is_interior_first) run_parts(part, part + 1, early_name, results), ++part;
-    for (size_t k : share.exchanged) share.halos[k]->finish();
-    run_parts(part, share.parts.end(), padded_name, results);
-    return results;
+    py::list frame(views_.size() + 1);
+    for (size_t k = 0; k < views_.size(); ++k) frame[k] = views_[k];
+    frame[views_.size()] = checked(PyCapsule_New(this, nullptr, nullptr));
+    share_->steps->run(frame);
+    return results_;
+  }
+
+  // Launches the kernel once for each tuple of bounds in `parts`. Meanwhile the Views numbered in
+  // `exchanged` show it the cells that their attribute `cells` names.
+  void launch_parts(py::handle parts, py::handle exchanged, PyObject* cells) {
+    try {
+      show(exchanged, cells);
+      for (py::handle bounds : py::reinterpret_borrow<py::tuple>(parts)) {
+        rewind_counters();
+        for (int axis = 0; axis < call_.box.rank; ++axis) {
+          call_.box.begin[axis] = py::cast<i64>(PyTuple_GetItem(bounds.ptr(), 2 * axis));
+          call_.box.end[axis] = py::cast<i64>(PyTuple_GetItem(bounds.ptr(), 2 * axis + 1));
+        }
+        count_items(call_);
+        results_.append(launch(call_));
+      }
+    } catch (const std::exception&) {
+      show(exchanged, bare_name);
+      throw;
+    }
+    show(exchanged, bare_name);
   }
 
  private:
-  using Part = std::vector<Box>::const_iterator;
-
   std::shared_ptr<Share> find_share() {
     auto& shares = variant_->shares;
-    for (const auto& each : shares) {
-      if (serves(*each, call_.box, views_)) return each;
+    for (const auto& share : shares) {
+      if (serves(*share, call_.box, views_)) return share;
     }
     auto share = plan_share(*variant_, call_.box, views_, packed_);
     // With no Views, the plan has checked the other arrays, which may change.
@@ -127,11 +122,12 @@ class DistributedLaunch {
     return share;
   }
 
-  void show(PyObject* sight_name) {
-    for (size_t k : share_->exchanged) {
-      py::tuple sight = py::getattr(views_[k], sight_name);
-      py::setattr(views_[k], cells_name, sight[0]);
-      py::setattr(views_[k], windows_name, sight[1]);
+  void show(py::handle exchanged, PyObject* attribute) {
+    for (py::handle number : py::reinterpret_borrow<py::tuple>(exchanged)) {
+      const py::object& view = views_.at(number.cast<size_t>());
+      py::tuple cells_and_windows = py::getattr(view, attribute);
+      py::setattr(view, cells_name, cells_and_windows[0]);
+      py::setattr(view, windows_name, cells_and_windows[1]);
     }
   }
 
@@ -145,30 +141,24 @@ class DistributedLaunch {
     }
   }
 
-  void run_parts(Part part, Part end, PyObject* sight_name, py::list& results) {
-    try {
-      for (show(sight_name); part != end; ++part) {
-        rewind_counters();
-        call_.box = *part;
-        count_items(call_);
-        results.append(launch(call_));
-      }
-    } catch (const std::exception&) {
-      show(bare_name);
-      throw;
-    }
-    show(bare_name);
-  }
-
   Call& call_;
   Packed packed_;
   std::shared_ptr<Variant> variant_;
   Views views_;
   std::shared_ptr<Share> share_;
+  py::list results_;
 };
 
 py::object plan_of(Call& call) { return DistributedLaunch(call).plan(); }
 py::object run_share(Call& call) { return DistributedLaunch(call).run(); }
+
+PyObject* launch_parts_entry(PyObject*, PyObject* const* args, Py_ssize_t) {
+  return raising_in_python([&] {
+    static_cast<DistributedLaunch*>(PyCapsule_GetPointer(args[0], nullptr))
+        ->launch_parts(args[1], args[2], args[3]);
+    return py::none();
+  });
+}
 
 }  // namespace
 
@@ -176,18 +166,18 @@ void add_shares(py::module_& module) {
   cells_name = PyUnicode_InternFromString("_pkport_cells");
   windows_name = PyUnicode_InternFromString("_windows");
   bare_name = PyUnicode_InternFromString("_bare");
-  early_name = PyUnicode_InternFromString("_early");
-  padded_name = PyUnicode_InternFromString("_padded");
   module.def("set_share_hooks",
              [](py::object plan, py::str name, py::object stage, py::str serial) {
                share_hooks = {plan.release().ptr(), name.release().ptr(), stage.release().ptr(),
                               serial.release().ptr()};
              });
-  static PyMethodDef methods[] = {method<Pattern::For, run_share>("share_for"),
-                                  method<Pattern::Reduce, run_share>("share_reduce"),
-                                  method<Pattern::Reduce, plan_of>("plan_reduce"),
-                                  {}};
-  if (PyModule_AddFunctions(module.ptr(), methods)) throw py::error_already_set();
+  static PyMethodDef methods[] = {
+      method<Pattern::For, run_share>("share_for"),
+      method<Pattern::Reduce, run_share>("share_reduce"),
+      method<Pattern::Reduce, plan_of>("plan_reduce"),
+      {"launch_parts", as_cfunction(launch_parts_entry), METH_FASTCALL, nullptr},
+      {}};
+  add_functions(module, methods);
 }
 
 }  // namespace pkport

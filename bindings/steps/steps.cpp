@@ -1,9 +1,9 @@
 #include "steps.hpp"
 
 #include <pybind11/eval.h>
-#include <pybind11/stl.h>
 
-#include "../recording/fused.hpp"
+#include "../dispatch/dispatch.hpp"
+#include "frozen.hpp"
 
 namespace pkport {
 namespace {
@@ -61,6 +61,18 @@ void run_step(const StepList::Branch& branch, const py::list& frame) {
   (is_true(branch.condition, frame) ? branch.then : branch.otherwise)->run(frame);
 }
 
+void run_step(const std::shared_ptr<Frozen>& frozen, const py::list& frame) {
+  frozen->launch(frame);
+}
+
+PyObject* run_entry(PyObject* self, PyObject* frame) {
+  return raising_in_python([&] {
+    if (!PyList_Check(frame)) throw py::type_error("a frame is a list");
+    py::handle(self).cast<const StepList&>().run(py::reinterpret_borrow<py::list>(frame));
+    return py::none();
+  });
+}
+
 // Adds the method `name`, which appends a step of type `Kind` made from its arguments.
 template <class Kind, class... Fields, class Class>
 void def_append(Class& list_class, const char* name) {
@@ -76,9 +88,7 @@ py::object Argument::value(const py::list& frame) const {
   py::object held = frame[*slot];
   if (!window)
     return object.is_none() ? held : checked(PyObject_CallOneArg(object.ptr(), held.ptr()));
-  py::array whole = held;
-  const char* start = static_cast<const char*>(whole.data()) + window->offset;
-  return py::array(whole.dtype(), window->shape, window->strides, start, whole);
+  return restrided(held, window->shape, window->strides, window->offset);
 }
 
 void StepList::run(const py::list& frame) const {
@@ -96,7 +106,10 @@ void add_steps(py::module_& module) {
         return Argument{slot, py::none(), Argument::Window{shape, strides, offset}};
       }));
   py::class_<StepList, Body> list(module, "StepList");
-  list.def(py::init()).def("run", &StepList::run);
+  static PyMethodDef run = {"run", run_entry, METH_O, nullptr};
+  list.attr("run") = checked(PyDescr_NewMethod(reinterpret_cast<PyTypeObject*>(list.ptr()), &run));
+  list.def(py::init()).def("frozen_launches", &frozen_launches);
+  def_append<std::shared_ptr<Frozen>, std::shared_ptr<Frozen>>(list, "add_frozen");
   def_append<StepList::Call, py::object, std::vector<Argument>, py::tuple, Slot, bool>(list,
                                                                                        "add_call");
   def_append<StepList::Release, size_t>(list, "add_release");

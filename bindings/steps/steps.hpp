@@ -8,6 +8,8 @@
 
 namespace pkport {
 
+struct Frozen;
+
 // A constant, or a value that comes from one slot of the frame.
 struct Argument {
   struct Window {
@@ -50,13 +52,11 @@ struct StepList {
     Argument condition;
     Body then, otherwise;
   };
-  using Step = std::variant<Call, Release, For, While, Branch>;
+  using Step = std::variant<Call, Release, For, While, Branch, std::shared_ptr<Frozen>>;
 
   std::vector<Step> steps;
 
   void run(const py::list& frame) const;
 };
-
-void add_steps(py::module_& module);
 
 }  // namespace pkport

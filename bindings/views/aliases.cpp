@@ -5,8 +5,6 @@
 #include <utility>
 #include <vector>
 
-#include "../cuda/array.hpp"
-#include "../cuda/device.hpp"
 #include "pages.hpp"
 
 namespace pkport::aliases {
@@ -74,7 +72,7 @@ void release(PyObject* array) { drop_reference(held.at(array)); }
 
 PyObject* root_of(PyObject* array) {
   if (Py_TYPE(array) == device_array_type) {
-    return py::handle(array).cast<const cuda::DeviceArray&>().owner.ptr();
+    return py::handle(array).cast<const DeviceArray&>().owner.ptr();
   }
   while (PyObject* base = base_array(array)) array = base;
   return array;
@@ -83,8 +81,8 @@ PyObject* root_of(PyObject* array) {
 i64 count(PyObject* array) {
   py::handle root = root_of(array);
   if (Py_TYPE(array) == device_array_type) {
-    if (!py::isinstance<cuda::Allocation>(root)) return 1;
-    const auto& allocation = root.cast<const cuda::Allocation&>();
+    if (!py::isinstance<DeviceMemory>(root)) return 1;
+    const auto& allocation = root.cast<const DeviceMemory&>();
     return allocation.was_exported || allocation.is_managed;
   }
   Held& node = held.at(root.ptr());

@@ -9,8 +9,6 @@
 
 namespace pkport {
 
-namespace py = pybind11;
-
 // Python's headers before 3.13 declare these without C linkage.
 int track_memory(unsigned domain, std::uintptr_t address, size_t size) asm("PyTraceMalloc_Track");
 int untrack_memory(unsigned domain, std::uintptr_t address) asm("PyTraceMalloc_Untrack");

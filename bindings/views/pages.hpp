@@ -1,7 +1,7 @@
 // Large blocks of host memory.
 #pragma once
 
-#include <pybind11/pybind11.h>
+#include "../python.hpp"
 
 namespace pkport {
 
@@ -13,7 +13,5 @@ bool can_map(size_t bytes);
 
 // Gives the pool's spare blocks back to the system, under the GIL. False if it had none.
 bool release_pool();
-
-void add_pages(pybind11::module_& module);
 
 }  // namespace pkport

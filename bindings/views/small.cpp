@@ -1,7 +1,5 @@
 #include "small.hpp"
 
-#include <pybind11/stl.h>
-
 #include <algorithm>
 
 #include "../recording/record.hpp"
@@ -14,9 +12,8 @@ i64 small_limit = 0;
 thread_local PyObject* recorder = nullptr;
 
 void refuse_traced() {
-  py::set_error(py::module_::import("pkport.errors").attr("TracingError"),
-                "this View was recorded, and has no elements: launch its graph first");
-  throw py::error_already_set();
+  raise_error("TracingError",
+              "this View was recorded, and has no elements: launch its graph first");
 }
 
 namespace {
@@ -55,7 +52,7 @@ py::object call_small(PyObject* const* args, Py_ssize_t count) {
     if (kind == Unsupported || kind == PythonUnsigned) return py::none();
     if (array && (array->device != on_host || !broadcast_into(extents, *array))) return py::none();
     if (array) rank = std::max(rank, array->rank);
-    held[k] = py::reinterpret_borrow<py::object>(array ? array->object : args[k + 1]);
+    held[k] = borrow(array ? array->object : args[k + 1]);
     operands[k] = held[k].ptr();
     key = key << 8 | (kind + 1);
   }
@@ -81,24 +78,28 @@ PyObject* as_result_entry(PyObject*, PyObject* result) {
   return raising_in_python([&] { return view_of_result(result); });
 }
 
-py::array restrided(const py::array& array, std::vector<Py_ssize_t> shape,
-                    std::vector<Py_ssize_t> strides, Py_ssize_t offset) {
-  const char* start = static_cast<const char*>(array.data()) + offset;
-  return py::array(array.dtype(), std::move(shape), std::move(strides), start, array);
+py::object describe(py::handle value) {
+  if (std::optional<Array> array = peek_array(value.ptr())) {
+    if (array->kind == Unsupported) return py::none();
+    return py::make_tuple(static_cast<int>(array->kind), unit_axis(*array));
+  }
+  Word words[2];
+  Kind kind = read_scalar(value.ptr(), words);
+  if (kind == Unsupported) return py::none();
+  return py::make_tuple(static_cast<int>(kind), -1);
 }
 
 }  // namespace
 
 void add_small_functions(py::module_& module) {
   static PyMethodDef methods[] = {
-      {"call_small", reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(call_small_entry)),
-       METH_FASTCALL, nullptr},
+      {"call_small", as_cfunction(call_small_entry), METH_FASTCALL, nullptr},
       {"get_recorder",
        [](PyObject*, PyObject*) { return Py_NewRef(recorder ? recorder : Py_None); }, METH_NOARGS,
        nullptr},
       {"as_result", as_result_entry, METH_O, nullptr},
       {}};
-  if (PyModule_AddFunctions(module.ptr(), methods)) throw py::error_already_set();
+  add_functions(module, methods);
   module.def("set_small", [](i64 limit, py::object context) {
     small_limit = limit;
     Py_XSETREF(quiet_context, context.release().ptr());
@@ -106,6 +107,7 @@ void add_small_functions(py::module_& module) {
   module.def("set_recorder", [](py::object given) {
     Py_XSETREF(recorder, given.is_none() ? nullptr : given.release().ptr());
   });
+  module.def("describe", &describe);
   module.def("refuse_traced", &refuse_traced);
   module.def("restrided", &restrided);
   module.def("address",

@@ -5,7 +5,6 @@
 #include <utility>
 #include <vector>
 
-#include "../cuda/array.hpp"
 #include "../recording/queue.hpp"
 #include "view.hpp"
 
@@ -117,9 +116,9 @@ Kind read_scalar(PyObject* object, Word words[2]) {
   return Unsupported;
 }
 
-py::object numpy_dtype(Kind kind) { return py::reinterpret_borrow<py::object>(numpy_dtypes[kind]); }
+py::object numpy_dtype(Kind kind) { return borrow(numpy_dtypes[kind]); }
 
-Array of_device_array(PyObject* object, const cuda::DeviceArray& fields) {
+Array of_device_array(PyObject* object, const DeviceArray& fields) {
   Array array{object,
               reinterpret_cast<char*>(fields.address),
               fields.kind,
@@ -164,7 +163,7 @@ std::optional<Array> peek_array(PyObject* object) {
   if (Py_TYPE(object) != ndarray_type && Py_TYPE(object) != device_array_type) return {};
   Array array = Py_TYPE(object) == ndarray_type
                     ? of_ndarray(object)
-                    : of_device_array(object, py::handle(object).cast<const cuda::DeviceArray&>());
+                    : of_device_array(object, py::handle(object).cast<const DeviceArray&>());
   array.is_atomic = is_atomic;
   return array;
 }
@@ -177,6 +176,12 @@ bool has_unit_stride(const Array& array, int axis) {
 int unit_axis(const Array& array) {
   if (array.rank == 0 || has_unit_stride(array, array.rank - 1)) return array.rank - 1;
   return has_unit_stride(array, 0) ? 0 : -1;
+}
+
+py::array restrided(const py::array& array, const std::vector<Py_ssize_t>& shape,
+                    const std::vector<Py_ssize_t>& strides, Py_ssize_t offset) {
+  const char* start = static_cast<const char*>(array.data()) + offset;
+  return py::array(array.dtype(), shape, strides, start, array);
 }
 
 py::object to_python(const Word* value, Kind stored, Kind result) {

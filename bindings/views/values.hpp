@@ -6,10 +6,9 @@
 #include <optional>
 
 #include "../abi.hpp"
+#include "../python.hpp"
 
 namespace pkport {
-
-namespace py = pybind11;
 
 // The first thirteen follow pkport.dtypes.ALL.
 enum Kind : int {
@@ -34,11 +33,33 @@ enum Kind : int {
   PythonUnsigned,  // an int from 2**63 to 2**64 - 1
 };
 
-namespace cuda {
-struct DeviceArray;
-}
+// A device is known by `Device.code` of pkport/backends/interface.py. A code below the host's marks
+// a traced array, which has no memory.
+constexpr int on_host = -1;
 
-constexpr int on_host = -1;  // and a traced array is on a device below this: see pkport/strided.py
+using Address = std::uint64_t;
+using StreamHandle = void*;
+inline const StreamHandle default_stream = reinterpret_cast<StreamHandle>(1);
+
+// The base of a back end's class for device memory that pkport allocated.
+struct DeviceMemory {
+  bool is_managed;  // the host can address it too
+  bool was_exported = false;
+};
+
+// Strided memory on a device: the counterpart of an ndarray, with no access to the elements.
+struct DeviceArray {
+  Address address;
+  Kind kind;
+  int rank;
+  Py_ssize_t shape[max_rank];
+  Py_ssize_t strides[max_rank];  // in bytes
+  int device;
+  bool writeable;
+  py::object owner;  // a DeviceMemory, or whatever keeps another library's memory alive
+  bool is_foreign;
+  StreamHandle stream;  // on which that library is working with the memory, or null
+};
 
 // An ndarray or a DeviceArray. All borrowed.
 struct Array {
@@ -50,8 +71,8 @@ struct Array {
   const Py_ssize_t* strides;
   bool writeable;
   int device;
-  const cuda::DeviceArray* foreign;  // set for another library's GPU memory
-  bool is_atomic = false;            // a View with the Atomic trait
+  const DeviceArray* foreign;  // set for another library's GPU memory
+  bool is_atomic = false;      // a View with the Atomic trait
 };
 
 extern PyTypeObject* ndarray_type;
@@ -67,7 +88,7 @@ Kind read_scalar(PyObject* object, Word words[2]);
 
 py::object numpy_dtype(Kind kind);
 
-Array of_device_array(PyObject* object, const cuda::DeviceArray& fields);
+Array of_device_array(PyObject* object, const DeviceArray& fields);
 
 // For an exact ndarray, a DeviceArray or a View. It first finishes the pending work that writes the
 // elements or, if the caller `writes`, reads them. That may throw.
@@ -83,29 +104,12 @@ bool has_unit_stride(const Array& array, int axis);
 // The last axis if it has unit stride, else the first if it has, else -1.
 int unit_axis(const Array& array);
 
+// An ndarray of the same memory, which starts `offset` bytes later. Nothing is checked.
+py::array restrided(const py::array& array, const std::vector<Py_ssize_t>& shape,
+                    const std::vector<Py_ssize_t>& strides, Py_ssize_t offset);
+
+py::tuple as_tuple(const Py_ssize_t* values, int count);
+
 py::object to_python(const Word* value, Kind stored, Kind result);
-
-// Takes over the result of a call of Python's C API, and throws if that failed.
-inline py::object checked(PyObject* result) {
-  if (!result) throw py::error_already_set();
-  return py::reinterpret_steal<py::object>(result);
-}
-
-// The other way: the object that `act` returns, or null with Python's error set if it throws.
-template <class Act>
-PyObject* raising_in_python(Act act) noexcept {
-  try {
-    return act().release().ptr();
-  } catch (py::error_already_set& error) {
-    error.restore();
-  } catch (const py::builtin_exception& error) {
-    error.set_error();
-  } catch (const std::bad_alloc&) {
-    PyErr_NoMemory();
-  } catch (const std::exception& error) {
-    PyErr_SetString(PyExc_RuntimeError, error.what());
-  }
-  return nullptr;
-}
 
 }  // namespace pkport

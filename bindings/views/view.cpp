@@ -82,7 +82,7 @@ PyObject* get_array(PyObject* self, void*) {
     if (!view->array) throw py::attribute_error("this View was never initialised");
     count_reference(view);
     ++aliases::exports;
-    return py::reinterpret_borrow<py::object>(view->array);
+    return borrow(view->array);
   });
 }
 
@@ -137,7 +137,7 @@ void release_view_buffer(PyObject*, Py_buffer*) {}
 // A NumPy scalar becomes an array of rank 0.
 py::object new_view(py::handle data) {
   bool is_array = is_ndarray(data.ptr());
-  auto held = py::reinterpret_borrow<py::object>(data);
+  auto held = borrow(data);
   if (!is_array && Py_TYPE(data.ptr()) != device_array_type) {
     held =
         checked(py::detail::npy_api::get().PyArray_FromAny_(data.ptr(), nullptr, 0, 0, 0, nullptr));
@@ -199,7 +199,7 @@ py::object select(PyObject* self, PyObject* key) {
     }
     find_array(self, false);
   }
-  auto array = py::reinterpret_borrow<py::object>(source->array);
+  auto array = borrow(source->array);
   bool is_on_host = array && !recorder && is_ndarray(array.ptr()),
        is_basic = is_on_host && is_basic_key(key);
   PyObject* plain = is_basic ? key : is_on_host ? small_key(array.ptr(), key) : nullptr;
@@ -252,8 +252,8 @@ py::object assign(PyObject* self, PyObject* key, PyObject* value) {
   bool may_warn = source && source->rank && kind >= Float32 && target->kind < kind;
   if (may_warn || (source && source->device != on_host)) return in_python();
 
-  auto array = py::reinterpret_borrow<py::object>(target->object);
-  auto given = py::reinterpret_borrow<py::object>(source ? source->object : value);
+  auto array = borrow(target->object);
+  auto given = borrow(source ? source->object : value);
   // An element is converted as a number is, which must fit.
   if (source && !source->rank) given = given[py::tuple()];
   if (target->rank > 1 || !PyLong_CheckExact(key)) {
@@ -303,7 +303,7 @@ py::object view_of_result(py::handle result) {
   return object;
 }
 
-py::object make_view_type() {
+void add_view(py::module_& module) {
   static PyMemberDef members[] = {
       {"_is_element", T_BOOL, offsetof(ViewBase, is_element), 0, nullptr},
       {"_is_atomic", T_BOOL, offsetof(ViewBase, is_atomic), 0, nullptr},
@@ -322,10 +322,12 @@ py::object make_view_type() {
                                 {}};
   static PyType_Spec spec = {"pkport._core.ViewBase", sizeof(ViewBase), 0,
                              Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE, slots};
-  PyObject* type = PyType_FromSpec(&spec);
-  if (!type) throw py::error_already_set();
-  view_type = reinterpret_cast<PyTypeObject*>(type);
-  return py::reinterpret_borrow<py::object>(type);
+  py::handle type = checked(PyType_FromSpec(&spec)).release();
+  view_type = reinterpret_cast<PyTypeObject*>(type.ptr());
+  module.attr("ViewBase") = type;
+  module.def("set_view_class", [](py::type view_class) {
+    slice_type = reinterpret_cast<PyTypeObject*>(view_class.release().ptr());
+  });
 }
 
 }  // namespace pkport

@@ -2,11 +2,9 @@
 // through the buffer protocol (which a class written in Python cannot offer before 3.12).
 #pragma once
 
-#include <pybind11/pybind11.h>
+#include "../python.hpp"
 
 namespace pkport {
-
-namespace py = pybind11;
 
 struct Deferred;
 
@@ -22,8 +20,6 @@ struct ViewBase {
 
 extern PyTypeObject* view_type;
 extern PyTypeObject* slice_type;  // pkport.View itself: the class of whatever indexing gives
-
-py::object make_view_type();
 
 inline ViewBase* as_view(PyObject* object) {
   bool is_view = Py_TYPE(object) == slice_type || PyObject_TypeCheck(object, view_type);

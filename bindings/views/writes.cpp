@@ -3,8 +3,6 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "../cuda/array.hpp"
-
 namespace pkport {
 namespace {
 
@@ -35,13 +33,10 @@ bool axes_nest(const Strides& layout) {
 }
 
 [[gnu::cold]] bool overlaps_itself(const Strides& layout) {
-  py::tuple shape(layout.rank), strides(layout.rank);
-  for (int axis = 0; axis < layout.rank; ++axis) {
-    shape[axis] = layout.shape[axis];
-    strides[axis] = layout.strides[axis];
-  }
   py::object search = py::module_::import("pkport.strided").attr("overlaps_itself");
-  return search(shape, strides, layout.element_bytes).cast<bool>();
+  return search(as_tuple(layout.shape, layout.rank), as_tuple(layout.strides, layout.rank),
+                layout.element_bytes)
+      .cast<bool>();
 }
 
 [[gnu::noinline]] bool are_distinct(const Strides& layout) {
@@ -51,7 +46,7 @@ bool axes_nest(const Strides& layout) {
 // For an ndarray of any class and dtype, too.
 bool data_has_distinct_elements(py::handle data) {
   if (Py_TYPE(data.ptr()) == device_array_type) {
-    return are_distinct(strides_of(data.cast<const cuda::DeviceArray&>()));
+    return are_distinct(strides_of(data.cast<const DeviceArray&>()));
   }
   auto array = data.cast<py::array>();
   return are_distinct({int(array.ndim()), array.shape(), array.strides(), array.itemsize()});
@@ -70,7 +65,7 @@ bool is_tensor(PyObject* object) {
 // pkport/translator/binding/foreign.py pairs it with the memory's owner. Slices keep both.
 [[gnu::noinline]] PyObject* tensor_among_owners(PyObject* object) {
   if (Py_TYPE(object) == device_array_type) {
-    PyObject* owner = py::handle(object).cast<const cuda::DeviceArray&>().owner.ptr();
+    PyObject* owner = py::handle(object).cast<const DeviceArray&>().owner.ptr();
     bool is_pair = PyTuple_CheckExact(owner) && PyTuple_GET_SIZE(owner) == 2;
     return is_pair ? tensor_behind(PyTuple_GET_ITEM(owner, 1)) : nullptr;
   }

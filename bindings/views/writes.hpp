@@ -18,6 +18,4 @@ bool is_plain_target(const Array& array) noexcept;
 // Autograd then refuses to use a value of `tensor` that it saved earlier.
 void raise_version(PyObject* tensor);
 
-void add_writes(py::module_& module);
-
 }  // namespace pkport

@@ -9,9 +9,9 @@ import operator
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
 
-from pkport._core import DeviceArray
+from pkport._core import DeviceArray, Replayer, StepList
 from pkport.dtypes import DType, as_dtype
 from pkport.errors import DeviceError
 from pkport.strided import TRACED_ON_HOST, Data, memory_order
@@ -150,6 +150,16 @@ class Binary(Protocol):
         """Call `loader` on a file that holds the content."""
 
 
+class ReplayRequest(NamedTuple):
+    """The steps that a back end is to replay, and the runtime's means of compiling for it."""
+
+    steps: StepList  # each is a frozen launch
+    names: Sequence[str]  # of the steps, for messages
+    is_persistent: bool  # one kernel is to run them all, if the back end has such kernels
+    load_source: Callable[[str, str], Any]  # (source, function name), through the cache
+    load_steps: Callable[[dict[int, Callable[[], Any]]], list[Any]]  # by step, all in parallel
+
+
 class Backend(abc.ABC, Generic[Lowered]):
     """Compiles and runs kernels for one kind of device, and manages those devices' memory.
 
@@ -208,6 +218,10 @@ class Backend(abc.ABC, Generic[Lowered]):
         self, device: Device, function: Any, arguments: Sequence[Any], blocks: int, threads: int
     ) -> None:
         """Run a loaded function on ctypes values, and wait. The core launches workunits itself."""
+
+    @abc.abstractmethod
+    def make_replayer(self, device: Device, request: ReplayRequest) -> Replayer:
+        """Compile a list of frozen launches, so that it can run many times with no Python."""
 
     # Devices
 

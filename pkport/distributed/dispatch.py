@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from pkport import _core
-from pkport.distributed import reducing, shares, steps
+from pkport.distributed import call_log, reducing, shares
 from pkport.distributed.view import View
 from pkport.runtime import recording
 
@@ -27,7 +27,7 @@ def parallel_for(*positional: Any, **arguments: Any) -> None:
     >>> out.gather(root=None)
     array([ 1.,  3.,  5., -9.])
     """
-    taken = steps.taken
+    taken = call_log.taken
     try:
         _core.share_for(*positional, **arguments)
     except BaseException:
@@ -43,7 +43,7 @@ def parallel_reduce(*positional: Any, **arguments: Any) -> Any:
     >>> dist.parallel_reduce(5, lambda i, acc: acc + i * u[i])
     32.0
     """
-    taken = steps.taken
+    taken = call_log.taken
     try:
         return reducing.reduce(positional, arguments)
     except BaseException:
@@ -53,9 +53,9 @@ def parallel_reduce(*positional: Any, **arguments: Any) -> Any:
 
 def _note_if_refused(taken: int, positional: tuple[Any, ...], arguments: dict[str, Any]) -> None:
     """Such a launch has no plan to tell its communicator."""
-    if steps.taken == taken and not recording.current():
+    if call_log.taken == taken and not recording.current():
         owners = (getattr(each, "__self__", each) for each in positional)
         members = (x for each in owners for x in getattr(each, "__dict__", {}).values())
         views = [each for each in (*arguments.values(), *members) if isinstance(each, View)]
-        for each in [view._channel.steps for view in views[:1]] or steps.only_open():
+        for each in [view._channel.calls for view in views[:1]] or call_log.only_open():
             each.add_refused()

@@ -4,24 +4,34 @@ from __future__ import annotations
 
 import atexit
 import functools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from pkport import _core, strided
+from pkport import strided
 from pkport.array.kernels.mapping import copy_into
 from pkport.array.operands import dtype_of
 from pkport.backends.interface import device_of
 from pkport.distributed.split import Box, Split, within
 from pkport.distributed.world import Channel, mpi, wait
-from pkport.runtime import aborting
+from pkport.runtime import aborting, profiling
+from pkport.runtime.steps import BranchStep, CallStep, FromSlot, Step, step_list
 from pkport.runtime.transfers import copy_block, dense_like
 from pkport.strided import Data
 from pkport.views import storage
 
 Task = Callable[[], object]
 Parts = dict[int, list[Data]]  # of a block, by the rank that they are exchanged with
+
+# The slots of a halo's frame.
+_HAS_CHANGED = 0  # the cells have, since the neighbours last heard from this rank
+_IS_SHARED = 1  # the user has the cells, and so may change them at any time
+_RESULT = 2
+
+# The `finish` of each exchange in flight. MPI writes into its buffers even if its View is dropped.
+_in_flight: dict[object, Task] = {}
 
 
 def _copier(target: Any, source: Any) -> Task:
@@ -39,7 +49,7 @@ class _Parcels:
 
     def __init__(self, parts: Parts, block: Data) -> None:
         dtype, gpu = dtype_of(block), strided.gpu_of(block)
-        size = sum(each.size for own in parts.values() for each in own)
+        size = sum(part.size for group in parts.values() for part in group)
         packed = wire = storage.allocate((size,), dtype, gpu)
         if not device_of(block).backend.is_reachable_by_mpi():
             wire = dense_like(packed, None)
@@ -48,12 +58,12 @@ class _Parcels:
         self.packing: list[Task] = []
         self.unpacking: list[Task] = []
         at = 0
-        for rank, own in parts.items():
+        for rank, group in parts.items():
             start = at
-            for part in own:
+            for part in group:
                 # Ranks may differ in their layouts and devices, so a message is in C's order.
-                steps = strided.dense_strides(part.shape, dtype.itemsize, range(part.ndim))
-                slot = strided.restrided(packed, part.shape, steps, at)
+                strides = strided.dense_strides(part.shape, dtype.itemsize, range(part.ndim))
+                slot = strided.restrided(packed, part.shape, strides, at)
                 self.packing.append(_copier(slot, part))
                 self.unpacking.append(_copier(part, slot))
                 at += part.size * dtype.itemsize
@@ -67,7 +77,7 @@ def _is_one_run(parts: Sequence[Data]) -> bool:
     return len(parts) == 1 and isinstance(parts[0], np.ndarray) and parts[0].flags.c_contiguous
 
 
-def _exchanged(
+def _exchange_parts(
     rank: int, split: Split, ghosts: Sequence[int], periodic: Sequence[bool], block: Data
 ) -> tuple[Parts, Parts, list[Task]]:
     """What comes from each neighbour, what goes to it, and the copies within this rank."""
@@ -95,55 +105,94 @@ def _exchanged(
     return incoming, outgoing, mirrors
 
 
-def make_halo(
-    channel: Channel,
-    tag: int,
-    split: Split,
-    ghosts: Sequence[int],
-    periodic: Sequence[bool],
-    block: Data,
-) -> _core.Halo:
-    """See bindings/halo.hpp."""
-    incoming, outgoing, mirrors = _exchanged(channel.rank, split, ghosts, periodic, block)
-    # Cells may change while a message travels, so only ghosts can go without a copy.
-    direct = {other: own[0] for other, own in incoming.items() if _is_one_run(own)}
-    inbox = _Parcels({other: own for other, own in incoming.items() if other not in direct}, block)
-    outbox = _Parcels(outgoing, block)
-    in_place = [
-        (_message(strided.address(each), each.size * each.dtype.itemsize), other)
-        for other, each in direct.items()
-    ]
-    device = device_of(block)
-    statuses = [mpi().Status() for _ in range(2 * len(incoming))]
+class Halo:
+    """The exchange of one View's ghosts. `start` and `finish` are lists of steps.
 
-    def posts(post: Callable[..., Any], messages: Sequence[tuple[Any, int]]) -> list[Task]:
-        return [functools.partial(post, message, other, tag) for message, other in messages]
+    Every rank starts every exchange, but one whose cells are as they were sends no data. So ranks
+    need not agree on whose cells have changed, and no rank can be left waiting.
+    """
 
-    def complete(requests: list[Any]) -> None:
+    def __init__(
+        self,
+        channel: Channel,
+        tag: int,
+        split: Split,
+        ghosts: Sequence[int],
+        periodic: Sequence[bool],
+        block: Data,
+    ) -> None:
+        incoming, outgoing, mirrors = _exchange_parts(channel.rank, split, ghosts, periodic, block)
+        # Cells may change while a message travels, so only ghosts can go without a copy.
+        direct = {rank: parts[0] for rank, parts in incoming.items() if _is_one_run(parts)}
+        inbox = _Parcels({rank: incoming[rank] for rank in incoming if rank not in direct}, block)
+        outbox = _Parcels(outgoing, block)
+        in_place = [
+            (_message(strided.address(part), part.size * part.dtype.itemsize), rank)
+            for rank, part in direct.items()
+        ]
+        requests: list[Any] = []
+        frame: list[Any] = [True, False, None, block, outbox]  # messages point into the last two
+        self._frame = frame
+
+        def post(call: Callable[..., Any], messages: Sequence[tuple[Any, int]]) -> list[Step]:
+            keep = CallStep(requests.append, [FromSlot(_RESULT)])
+            posts = (CallStep(call, [*message, tag], result=_RESULT) for message in messages)
+            return [step for posted in posts for step in (posted, keep)]
+
+        key = object()
+        ending = [CallStep(requests.clear), CallStep(_in_flight.pop, [key, None])]
+        finish = BranchStep(requests, [*_completion(requests, inbox, len(incoming)), *ending])
+        self.finish = functools.partial(step_list([finish]).run, frame)
+        start: list[Step] = [
+            finish,
+            BranchStep(FromSlot(_HAS_CHANGED), [*map(CallStep, outbox.packing + mirrors)]),
+        ]
+        if incoming:
+            # MPI knows nothing of streams, so kernels must be done with memory that it is given.
+            if not (device := device_of(block)).is_host and device.backend.is_reachable_by_mpi():
+                start.append(CallStep(device.wait))
+            empty = [((b"", mpi().BYTE), rank) for rank in outgoing]
+            sends = post(channel.comm.Isend, outbox.messages), post(channel.comm.Isend, empty)
+            start += [
+                CallStep(_in_flight.setdefault, [key, self.finish]),
+                *post(channel.comm.Irecv, inbox.messages + in_place),
+                BranchStep(FromSlot(_HAS_CHANGED), *sends),
+            ]
+        start.append(CallStep(bool, [FromSlot(_IS_SHARED)], result=_HAS_CHANGED))
+        self.start = functools.partial(step_list(start).run, frame)
+        self.note_change = functools.partial(operator.setitem, frame, _HAS_CHANGED, True)
+        _finish_at_exit()
+
+    def note_shared(self) -> None:
+        self._frame[_HAS_CHANGED] = self._frame[_IS_SHARED] = True
+
+
+def _completion(requests: list[Any], inbox: _Parcels, neighbours: int) -> list[Step]:
+    """The steps that wait for `requests`, whose first are the inbox's, and unpack the inbox."""
+    statuses = [mpi().Status() for _ in range(2 * neighbours)]
+
+    def complete() -> None:
         wait(requests, statuses)
         # An empty message leaves the last one's data in the buffer.
-        if any(each.Get_count() for each in statuses[: len(inbox.messages)]):
+        if any(status.Get_count() for status in statuses[: len(inbox.messages)]):
             for copy in inbox.unpacking:
                 copy()
 
-    # MPI knows nothing of streams, so kernels must be done with memory that it is given.
-    settling = [device.wait] if not device.is_host and device.backend.is_reachable_by_mpi() else []
-    _finish_at_exit()
-    return _core.Halo(
-        memory=(block, inbox, outbox),
-        copies=outbox.packing + mirrors,
-        settling=settling if incoming else [],
-        receives=posts(channel.comm.Irecv, inbox.messages + in_place),
-        sends=posts(channel.comm.Isend, outbox.messages),
-        empty_sends=posts(channel.comm.Isend, [((b"", mpi().BYTE), other) for other in outgoing]),
-        is_complete=None if inbox.messages else mpi().Request.Testall,
-        complete=complete,
-    )
+    slow: list[Step] = [CallStep(complete)]
+    if inbox.messages:
+        return slow
+    # With nothing to unpack, no Python need run. But a profile counts even waits of no length.
+    test = CallStep(mpi().Request.Testall, [requests], result=_RESULT)
+    return [
+        CallStep(getattr, [profiling, "is_observed"], result=_RESULT),
+        BranchStep(FromSlot(_RESULT), slow, [test, BranchStep(FromSlot(_RESULT), [], slow)]),
+    ]
 
 
 @functools.cache
 def _finish_at_exit() -> None:
     @atexit.register
-    def finish() -> None:
+    def finish_all() -> None:
         if not (aborting.failure() or mpi().Is_finalized()):
-            _core.finish_halos()
+            for finish in [*_in_flight.values()]:
+                finish()

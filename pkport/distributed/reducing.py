@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from pkport import _core
 from pkport.distributed import stages
-from pkport.distributed.shares import Plan
-from pkport.distributed.steps import hash_of
+from pkport.distributed.call_log import hash_of
+from pkport.distributed.shares import SharePlan
 from pkport.distributed.world import Channel, mpi, wait
 from pkport.ir.nodes import Accumulator
 from pkport.parallel.policies import MDRangePolicy, Policy, Space
@@ -51,13 +51,13 @@ def _record(total: Accumulator) -> np.dtype[Any]:
     return np.dtype({"names": names, "formats": formats, "offsets": offsets, "itemsize": size})
 
 
-def _everyones(plan: Plan, total: Accumulator, mine: NDArray[Any]) -> NDArray[Any]:
+def _everyones(plan: SharePlan, total: Accumulator, mine: NDArray[Any]) -> NDArray[Any]:
     """All ranks' records, in the order of their items."""
     channel, byte = plan.channel, mpi().BYTE
     if not plan.rows:
         everyone = np.empty(channel.size, mine.dtype)
         wait([channel.comm.Iallgather((mine, byte), (everyone, byte))])
-        channel.steps.require_same(everyone["digest"].tolist())
+        channel.calls.require_same(everyone["digest"].tolist())
         if len(set(everyone["types"].tolist())) > 1:
             _require_same_types(channel, total)
         return everyone
@@ -68,20 +68,22 @@ def _everyones(plan: Plan, total: Accumulator, mine: NDArray[Any]) -> NDArray[An
     return everyone[sorted(range(len(starts)), key=starts.__getitem__)]
 
 
-def _partials(plan: Plan, positional: tuple[Any, ...], keywords: dict[str, Any]) -> NDArray[Any]:
+def _partials(
+    plan: SharePlan, positional: tuple[Any, ...], keywords: dict[str, Any]
+) -> NDArray[Any]:
     channel, total = plan.channel, plan.accumulator
     assert total
     if total.keeps_order and len(plan.bounds) > 2:
         channel.agreed("parallel_reduce's range", lambda: plan.bounds)  # it decides the messages
         _require_same_types(channel, total)
-    channel.steps.add(_JOIN)
+    channel.calls.add(_JOIN)
     mine, failure = np.ones(len(plan.rows[channel.rank]) if plan.rows else 1, _record(total)), None
     try:
         for k, numbers in enumerate(_core.share_reduce(*positional, **keywords)[: len(mine)]):
             mine[k] = False, 0, 0, *numbers
     except Exception as error:
         failure = error
-    mine["digest"], mine["types"] = channel.steps.digest, _types(total)[1]
+    mine["digest"], mine["types"] = channel.calls.digest, _types(total)[1]
     everyone = _everyones(plan, total, mine)
     if np.count_nonzero(everyone["failed"]):
         failures = enumerate(channel.everyones(failure))
@@ -98,7 +100,7 @@ def _one_item(space: Space, rank: int) -> Policy:
 
 
 def reduce(positional: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-    plan: Plan = _core.plan_reduce(*positional, **keywords)
+    plan: SharePlan = _core.plan_reduce(*positional, **keywords)
     partials = _partials(plan, positional, keywords)
     columns = {name: partials[name] for name in (partials.dtype.names or ())[len(_HEADER) :]}
     policy, *work = positional[isinstance(positional[0], str | None) :]

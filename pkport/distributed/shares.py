@@ -1,16 +1,20 @@
-"""Plans this rank's share of a distributed launch, which bindings/share.cpp then runs."""
+"""Plans this rank's share of a distributed launch as a list of steps, which the core then runs.
+
+The frame holds the kernel's distributed Views, and then the core's handle to the launch.
+"""
 
 from __future__ import annotations
 
 import functools
 import itertools
+import operator
 import sys
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pkport import _core, strided
-from pkport.distributed import stages, steps
+from pkport.distributed import call_log, stages
 from pkport.distributed.accesses import Access, accesses
 from pkport.distributed.placement import Block, Bounds, bounds_of, place
 from pkport.distributed.split import Box
@@ -21,31 +25,28 @@ from pkport.ir.schedule import Schedule
 from pkport.parallel.request import STAGE
 from pkport.runtime.executable import Executable
 from pkport.runtime.spaces import ExecutionSpace
+from pkport.runtime.steps import CallStep, FromSlot, SlotFunction, step_list
 from pkport.strided import Data
 
 _accesses: weakref.WeakKeyDictionary[Executable, list[Access]] = weakref.WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
-class Plan:
-    """It holds no View's memory."""
+class SharePlan:
+    """What this rank does for one kernel, range and set of Views. It holds no View's memory."""
 
     channel: Channel
     space: ExecutionSpace  # that the kernel is compiled for
     accumulator: Accumulator | None
     bounds: Bounds
-    add_step: Callable[[], None]
-    exchanged: tuple[int, ...]  # by their places among the kernel's distributed Views
-    written: tuple[int, ...]
-    parts: Sequence[Bounds]  # each is a launch
-    is_interior_first: bool  # so the first part needs no messages
+    steps: _core.StepList
     rows: list[list[Bounds]] | None  # each rank's parts, if ranks take turns in a reduction
 
 
 def _rows(boxes: Sequence[Box]) -> list[list[Bounds]] | None:
-    """Each rank's items, in runs that no other rank's interrupt. None if each has one."""
+    """Each rank's items, cut into runs that no other rank's interrupt. None if one run will do."""
     columns = enumerate(zip(*filter(all, boxes), strict=True))
-    if not (depth := max((axis for axis, each in columns if len(set(each)) > 1), default=0)):
+    if not (depth := max((axis for axis, ranges in columns if len(set(ranges)) > 1), default=0)):
         return None
     return [
         [
@@ -57,40 +58,49 @@ def _rows(boxes: Sequence[Box]) -> list[list[Bounds]] | None:
 
 
 @functools.lru_cache(1024)
-def _planned(executable: Executable, bounds: Bounds, *blocks: Block) -> Plan:
+def _plan_for_blocks(executable: Executable, bounds: Bounds, *blocks: Block) -> SharePlan:
     kernel = executable.translation.kernel
-    if (found := _accesses.get(executable)) is None:
-        found = _accesses[executable] = accesses(kernel)
-    channel = blocks[found[0].number].channel if blocks else channel_of()
-    placed, total, rows = place(channel, found, blocks, bounds), kernel.accumulator, None
+    if (accessed := _accesses.get(executable)) is None:
+        accessed = _accesses[executable] = accesses(kernel)
+    channel = blocks[accessed[0].number].channel if blocks else channel_of()
+    placed, total, rows = place(channel, accessed, blocks, bounds), kernel.accumulator, None
     parts: Sequence[Bounds] = () if total else placed.interior_first
-    is_interior_first = bool(parts)
+    interior = parts[:1]  # the items that need no messages
     # A combiner need not be commutative, and blocks that lie side by side take turns row by row.
     if total and total.keeps_order and len(bounds) > 2:
         if rows := _rows([*map(placed.items_of, range(channel.size))]):
             parts = rows[channel.rank]
     tags = sorted(blocks[number].tag for number in placed.exchanged)
-    return Plan(
-        channel,
-        executable.space,
-        total,
-        bounds,
-        functools.partial(channel.steps.add, steps.hash_of((bounds, tags))),
-        placed.exchanged,
-        placed.written,
-        parts or [placed.own_bounds],  # with no rows, it still moves the random pools on
-        is_interior_first,
-        rows,
-    )
+    rest = parts[1:] if interior else parts or [placed.own_bounds]  # no rows still advance pools
+
+    def on_halos(method: str, views: Sequence[int]) -> list[CallStep]:
+        bound = operator.attrgetter(f"_halo.{method}")
+        return [CallStep(operator.call, [SlotFunction(number, bound)]) for number in views]
+
+    def launch(boxes: Sequence[Bounds], cells: str) -> CallStep:
+        arguments = FromSlot(len(blocks)), tuple(boxes), placed.exchanged, cells
+        return CallStep(_core.launch_parts, arguments)
+
+    steps = [
+        CallStep(channel.calls.add, [call_log.hash_of((bounds, tags))]),
+        *on_halos("start", placed.exchanged),
+        *on_halos("note_change", placed.written),
+        *([launch(interior, "_early")] if interior else []),
+        *on_halos("finish", placed.exchanged),
+        launch(rest, "_padded"),
+    ]
+    return SharePlan(channel, executable.space, total, bounds, step_list(steps), rows)
 
 
-def _plan(executable: Executable, bounds: Bounds, views: list[View], arrays: list[Data]) -> Plan:
-    if not views and any(strided.is_same(each, view._own) for view in living for each in arrays):
+def _plan(
+    executable: Executable, bounds: Bounds, views: list[View], arrays: list[Data]
+) -> SharePlan:
+    if not views and any(strided.is_same(data, view._own) for view in living for data in arrays):
         raise TypeError(
             "a distributed launch has global indexes, and `.local` starts at 0 on every "
             "rank. Pass the distributed View itself, or launch with pk.parallel_for."
         )
-    return _planned(executable, bounds, *(view._block for view in views))
+    return _plan_for_blocks(executable, bounds, *(view._block for view in views))
 
 
 def install() -> None:

@@ -17,10 +17,10 @@ from pkport.array.copies import fill
 from pkport.array.operands import as_data
 from pkport.classifier import BlockBase
 from pkport.distributed import gathering
-from pkport.distributed.halo import make_halo
+from pkport.distributed.call_log import hash_of
+from pkport.distributed.halo import Halo
 from pkport.distributed.placement import Block
 from pkport.distributed.split import MOST_SPLIT_AXES, Box, Split, choose, shape_of, within
-from pkport.distributed.steps import hash_of
 from pkport.distributed.world import channel_of
 from pkport.dtypes import DType
 from pkport.errors import TracingError
@@ -181,7 +181,7 @@ class View(BlockBase):
         self._own = self._pkport_cells
         interior = self._split.interior(channel.rank, self.ghosts, self.periodic)
         tag = next(channel.tags)
-        self._halo = make_halo(channel, tag, self._split, self.ghosts, self.periodic, memory)
+        self._halo = Halo(channel, tag, self._split, self.ghosts, self.periodic, memory)
         pieces = self._split.pieces(channel.rank, self.ghosts, self.periodic)
         has_neighbours = any(each.owner != channel.rank for each in pieces)
         self._block = Block(channel, tag, self._split, self.ghosts, interior, has_neighbours)
@@ -213,7 +213,7 @@ class View(BlockBase):
         >>> u.gather(root=None)
         array([0., 1., 2., 3., 4.])
         """
-        self._halo.is_shared = True
+        self._halo.note_shared()
         return _Local(self._own)
 
     @local.setter
@@ -225,7 +225,7 @@ class View(BlockBase):
 
         >>> dist.View([5]).fill(1.5)
         """
-        self._halo.has_changed = True
+        self._halo.note_change()
         fill(self._own, value, "fill")
 
     def _root(self, root: Any) -> int:
@@ -269,7 +269,7 @@ class View(BlockBase):
             return self._channel.rank
 
         root = self._channel.agreed("scatter", checked)
-        self._halo.has_changed = True
+        self._halo.note_change()
         gathering.scatter(self._channel, self._split, self._own, data, root)
 
     def start_exchange(self) -> Exchange:
@@ -282,7 +282,7 @@ class View(BlockBase):
         2
         """
         refuse_recording()
-        self._channel.steps.add(hash_of("exchange"))
+        self._channel.calls.add(hash_of("exchange"))
         self._halo.start()
         return Exchange(self)
 

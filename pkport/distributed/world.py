@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from pkport.config import node_rank
-from pkport.distributed import steps
+from pkport.distributed import call_log
 from pkport.runtime import aborting, profiling
 
 T = TypeVar("T")
@@ -74,7 +74,7 @@ def wait(requests: list[Any], statuses: list[Any] | None = None) -> None:
     while not is_done(requests, statuses):
         os.sched_yield()
         if perf_counter() - start > _PATIENCE:
-            steps.check()
+            call_log.check()
     if profiling.active:
         profiling.count_wait("wait for ranks", start)
 
@@ -88,10 +88,10 @@ class Channel:
         self.size: int = users.size
         # Each View has its own for its ghosts. Tag 0 is for gather and scatter.
         self.tags = (1 + k % _LAST_TAG for k in itertools.count())
-        self.steps = steps.Steps(self.comm, mpi(), wait)
+        self.calls = call_log.CallLog(self.comm, mpi(), wait)
 
     def free(self) -> None:
-        steps.close([self.steps])
+        call_log.close([self.calls])
         self.comm.free()
 
     def everyones(self, value: Any) -> list[Any]:
@@ -104,14 +104,14 @@ class Channel:
 
     def agreed(self, what: str, check: Callable[[], T]) -> T:
         """`check()`, which must succeed and give the same on all ranks, or else they all raise."""
-        self.steps.add(steps.hash_of(what))
+        self.calls.add(call_log.hash_of(what))
         found: T | Exception
         try:
             found = check()
         except (TypeError, ValueError) as error:
             found = error
-        everyone, digests = zip(*self.everyones((found, self.steps.digest)), strict=True)
-        self.steps.require_same(digests)
+        everyone, digests = zip(*self.everyones((found, self.calls.digest)), strict=True)
+        self.calls.require_same(digests)
         for number, each in enumerate(everyone):
             if isinstance(each, Exception):
                 raise self.from_rank(number, found if number == self.rank else each)

@@ -16,7 +16,7 @@ from pkport.graph.memory import Block
 from pkport.graph.operations import Operation
 from pkport.graph.plan import Plan
 from pkport.graph.trace import Trace
-from pkport.runtime.engine import in_parallel
+from pkport.runtime.loading import in_parallel
 from pkport.strided import Data
 
 # An operand is in input k, or for ~k, in the k-th block that the calls make, at an offset in bytes.

@@ -121,7 +121,7 @@ class Executable:
 
     def stored_variant(self, size_class: int, code: int) -> _core.Variant | None:
         """The variant for a tuned schedule. The core reaches it only through the default's."""
-        tuned = self.stored(size_class, HOST if self.space.is_host else device_with_code(code))
+        tuned = self.stored(size_class, device_with_code(code))
         return tuned.variant() if tuned else None
 
     # The core calls these to choose a version of the kernel in which the items do not race.
@@ -197,9 +197,6 @@ class Executable:
         warnings.warn_explicit(text, DataRaceWarning, file, line)
 
     # The core calls these to launch on the host.
-
-    def load(self, *version: Any) -> Any:
-        return self.load_on_host(*version) if self.space.is_host else self.load_on_gpu(*version)
 
     def load_on_host(self, is_guarded: bool) -> Any:
         """Each version's messages are numbered after those of the versions loaded before it."""

@@ -3,11 +3,17 @@
 from __future__ import annotations
 
 import functools
+import operator
 import os
-from typing import Any
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
 
+from pkport import _core
 from pkport.backends.interface import Backend, Device
 from pkport.runtime import cache, devices
+
+T = TypeVar("T")
 
 _loaded: dict[tuple[Device, str, str | None], Any] = {}
 
@@ -29,3 +35,17 @@ def load(device: Device, source: str, name: str | None = None) -> Any:
     if not device.is_host:
         devices.fence_at_exit(os.getpid())
     return _loaded[device, key, name]
+
+
+def in_parallel(compiles: Sequence[Callable[[], T]]) -> list[T]:
+    """Run each function on a thread of a pool, and return their results in order."""
+    if len(compiles) < 2:
+        return [run() for run in compiles]
+    threads = ThreadPoolExecutor(_core.usable_cores())
+    try:
+        results = list(threads.map(operator.call, compiles))
+    except BaseException:
+        threads.shutdown(wait=False, cancel_futures=True)
+        raise
+    threads.shutdown()
+    return results

@@ -18,7 +18,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
-from pkport._core import StepArgument, StepList
+from pkport._core import FrozenLaunch, StepArgument, StepList
 
 
 class FromSlot(NamedTuple):
@@ -84,7 +84,8 @@ class BranchStep(NamedTuple):
     otherwise: Sequence[Step] = ()
 
 
-Step = CallStep | ReleaseStep | ForStep | WhileStep | BranchStep
+# A FrozenLaunch comes from `_core.freeze`. A back end can replay a list that holds only those.
+Step = CallStep | ReleaseStep | ForStep | WhileStep | BranchStep | FrozenLaunch
 
 
 def step_list(steps: Iterable[Step]) -> StepList:
@@ -104,6 +105,8 @@ def step_list(steps: Iterable[Step]) -> StepList:
                 core.add_while(step_list(header), _argument(condition), step_list(body))
             case BranchStep(condition, then, otherwise):
                 core.add_branch(_argument(condition), step_list(then), step_list(otherwise))
+            case FrozenLaunch():
+                core.add_frozen(step)
             case _:
                 raise TypeError(f"{step!r} is not a step")
     return core

@@ -8,7 +8,10 @@ import pytest
 from support import assert_same
 
 import pkport as pk
+from pkport import _core
+from pkport.ir.nodes import Pattern
 from pkport.parallel.replay import Replay
+from pkport.runtime.steps import ForStep, step_list
 
 ON_GPU = pk.get_default_space() is pk.Cuda
 # Enough for several tiles or blocks, and on a CPU for several threads.
@@ -191,7 +194,7 @@ def test_the_kernels_of_array_functions(replay_of, monkeypatch):
             run(work, items, operands, keep)
 
         with monkeypatch.context() as patch:
-            patch.setattr(kernels, "run", record)
+            patch.setattr(launching, "run", record)
             results = [pk.sum(x, axis=0), pk.max(x, axis=1), pk.sum(x), pk.add(x, x)]
         assert len(launches) >= len(results)
         return launches, results
@@ -224,6 +227,23 @@ def test_pools_give_new_numbers_in_each_iteration(replay_of):
 
     assert_like_a_loop(replay_of, build)
     assert {(a.launches, b.launches) for a, b in pools} == {(9, 3)}
+
+
+def test_a_plain_list_runs_a_frozen_launch_with_the_pools_count_from_its_frame(parallel_space):
+    def launch(out, pool):
+        return pk.prepare(pk.parallel_for, 99, draw, out=out, first=pool, second=pool)
+
+    expected, out, pool = pk.zeros((99,)), pk.zeros((99,)), pk.RandomPool(1)
+    for _ in range(3):
+        launch(expected, pool)()
+    prepared = launch(out, pk.RandomPool(1))
+    values = *prepared.args, *prepared.keywords.values()
+    frozen, attributes = _core.freeze(Pattern.FOR, values, tuple(prepared.keywords))
+    for _, name, word, _ in attributes:
+        if name == "launches":
+            frozen.add_counter(word, 0, 0, 1)
+    step_list([ForStep(0, 0, 3, 1, [frozen])]).run([None])
+    assert out.tolist() == expected.tolist()
 
 
 @pk.workunit

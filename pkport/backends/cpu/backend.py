@@ -18,7 +18,15 @@ from pkport.backends.cpu.lowered_kernel import LoweredCpuKernel
 from pkport.backends.cpu.processor import this_cpu
 from pkport.backends.cpu.variant_fields import variant_fields
 from pkport.backends.hardware import Hardware
-from pkport.backends.interface import HOST, MISSING_FUNCTION, Backend, Binary, Device, Scratch
+from pkport.backends.interface import (
+    HOST,
+    MISSING_FUNCTION,
+    Backend,
+    Binary,
+    Device,
+    ReplayRequest,
+    Scratch,
+)
 from pkport.backends.printer.source import Source
 from pkport.dtypes import DType
 from pkport.errors import CompilerError
@@ -72,6 +80,11 @@ class CpuBackend(Backend[LoweredCpuKernel]):
         if (blocks, threads) != (1, 1):
             raise ValueError("blocks and threads are for a GPU; on the CPU a function runs once")
         function(*arguments)
+
+    def make_replayer(self, device: Device, request: ReplayRequest) -> _core.Replayer:
+        launches = request.steps.frozen_launches()
+        request.load_steps({number: launch.load for number, launch in enumerate(launches)})
+        return _core.CpuReplayer(request.steps)
 
     def devices(self) -> list[Device]:
         return [HOST]

@@ -8,11 +8,18 @@ from typing import Any
 
 from pkport import _core, strided
 from pkport._core import DeviceArray, Gpu
-from pkport.backends.cuda import codegen, driver, hardware, interchange, mpi_support, nvrtc
+from pkport.backends.cuda import codegen, driver, hardware, interchange, mpi_support, nvrtc, replay
 from pkport.backends.gpu.backend import GpuBackend
 from pkport.backends.gpu.lower import LoweredGpuKernel
 from pkport.backends.hardware import Hardware
-from pkport.backends.interface import DEFAULT_STREAM, MISSING_FUNCTION, Binary, Device, Scratch
+from pkport.backends.interface import (
+    DEFAULT_STREAM,
+    MISSING_FUNCTION,
+    Binary,
+    Device,
+    ReplayRequest,
+    Scratch,
+)
 from pkport.backends.printer.source import Source
 from pkport.errors import CompilerError, CudaError, DeviceError
 from pkport.ir.nodes import Kernel
@@ -54,6 +61,9 @@ class CudaBackend(GpuBackend):
         self, device: Device, function: Any, arguments: Sequence[Any], blocks: int, threads: int
     ) -> None:
         driver.launch(device.code, function, arguments, blocks, threads)
+
+    def make_replayer(self, device: Device, request: ReplayRequest) -> _core.Replayer:
+        return replay.make_replayer(Gpu.get(device.code), request)
 
     def devices(self) -> list[Device]:
         return [Device(number, "cuda") for number in range(_core.gpu_count())]

@@ -1,4 +1,9 @@
-"""Replays on a GPU: a CUDA graph, or one persistent kernel."""
+"""Replays on a GPU: a CUDA graph, or one persistent kernel.
+
+The iterations are a loop on the device: a graph's `while` node, or the persistent kernel's own. A
+run is thus one launch, which returns at once, keeps its place in the stream, and ends at a fault.
+Random pools' counts are read from device memory, since a graph's arguments are fixed.
+"""
 
 from __future__ import annotations
 
@@ -8,35 +13,29 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from pkport import _core
-from pkport._core import Gpu
+from pkport._core import CudaReplayer, Gpu
 from pkport.backends.cuda import codegen, replay_codegen
 from pkport.backends.cuda.replay_codegen import Routine
 from pkport.backends.gpu.loaded_kernel import deliver
-from pkport.backends.interface import device_with_code
+from pkport.backends.interface import ReplayRequest
 from pkport.backends.printer.statements import Report
 from pkport.errors import CompilerError, CudaError, DeviceError
-from pkport.runtime import loading, profiling
-from pkport.runtime.engine import Engine, Step, in_parallel, observed
 
 
-class Layout(NamedTuple):
+class _KernelVersion(NamedTuple):
+    """All that decides the code of a step's kernel."""
+
+    executable: Any
     is_guarded: bool
     is_narrow: bool
     counters: tuple[int, ...]  # the words that hold the address of a `pk_counter`
-    block: tuple[int, int]
-    shared_bytes: int
-    words: int
-
-
-Kind = tuple[Any, bool, bool, tuple[int, ...]]  # what decides a kernel's code
 
 
 @dataclass(eq=False)
-class _Reporter:
-    """The device keeps it until it has delivered a run's records, so it holds no arrays."""
+class _ReplayReporter:
+    """Delivers a run's faults and prints. The device keeps it till then, so it holds no arrays."""
 
-    names: list[str]
+    names: Sequence[str]
     reports: list[list[Report]]
 
     def report(self, gpu: int, step: int, number: int, words: bytes) -> None:
@@ -46,98 +45,70 @@ class _Reporter:
         deliver(reports, number, words, f"{name} on GPU {gpu}")
 
 
-class GpuEngine(Engine):
-    @profiling.charged_to(profiling.REPLAY)
-    def __init__(self, steps: Sequence[Step], gpu: int, *, is_persistent: bool) -> None:
-        self._steps, self._gpu = steps, Gpu.get(gpu)
-        reporter = _Reporter([str(step) for step in steps], [])
-        put = loading.load(device_with_code(gpu), replay_codegen.put_source(), "pk_put")
-        self._core = _core.GpuReplay(self._gpu, [step.frozen for step in steps], put, reporter)
-        layouts = [Layout(*fields) for fields in self._core.layouts()]
-        kinds: list[Kind] = [
-            (step.frozen.executable, each.is_guarded, each.is_narrow, each.counters)
-            for step, each in zip(steps, layouts, strict=True)
-        ]
-        reporter.reports = (
-            self._make_persistent(kinds, layouts) if is_persistent else self._make_graph(kinds)
+def make_replayer(gpu: Gpu, request: ReplayRequest) -> CudaReplayer:
+    reporter = _ReplayReporter(request.names, [])
+    put = request.load_source(replay_codegen.put_source(), "pk_put")
+    replayer = CudaReplayer(gpu, request.steps, put, reporter)
+    versions = [_KernelVersion(*fields) for fields in replayer.versions()]
+    if request.is_persistent:
+        reporter.reports = _make_persistent(replayer, request, versions)
+    else:
+        reporter.reports = _make_graph(replayer, request, versions, gpu.number)
+    if any(report.message.exception is None for step in reporter.reports for report in step):
+        replayer.enable_prints()
+    return replayer
+
+
+def _make_graph(
+    replayer: CudaReplayer, request: ReplayRequest, versions: Sequence[_KernelVersion], gpu: int
+) -> list[list[Report]]:
+    steps = {version: number for number, version in enumerate(versions)}
+    loads: dict[int, Any] = {
+        number: functools.partial(version.executable.load_on_gpu, gpu, *version[1:])
+        for version, number in steps.items()
+    }
+    kernels = dict(zip(steps, request.load_steps(loads), strict=True))
+    functions = [kernels[version].function for version in versions]
+    replayer.make_graph(functions)
+    try:
+        replayer.make_loop(functions, request.load_source(replay_codegen.next_source(), "pk_next"))
+    except CudaError as error:
+        logging.getLogger("pkport").warning(
+            "This replay is launched once for each iteration, and a non-blocking run may "
+            "block, since its graph cannot hold a loop: %s",
+            error,
         )
-        if any(each.message.exception is None for own in reporter.reports for each in own):
-            self._core.enable_prints()
+    return [kernels[version].reports for version in versions]
 
-    def _make_graph(self, kinds: Sequence[Kind]) -> list[list[Report]]:
-        gpu, distinct = self._gpu.number, dict(zip(kinds, self._steps, strict=True))
-        loads = [
-            step.loader(functools.partial(kind[0].load_on_gpu, gpu, *kind[1:]))
-            for kind, step in distinct.items()
-        ]
-        kernels = dict(zip(distinct, in_parallel(loads), strict=True))
-        functions = [kernels[kind].function for kind in kinds]
-        self._core.make_graph(functions)
-        try:
-            next_one = loading.load(device_with_code(gpu), replay_codegen.next_source(), "pk_next")
-            self._core.make_loop(functions, next_one)
-        except CudaError as error:
-            logging.getLogger("pkport").warning(
-                "This replay is launched once for each iteration, and a non-blocking run may "
-                "block, since its graph cannot hold a loop: %s",
-                error,
-            )
-        return [kernels[kind].reports for kind in kinds]
 
-    def _make_persistent(
-        self, kinds: Sequence[Kind], layouts: Sequence[Layout]
-    ) -> list[list[Report]]:
-        sources = {
-            (each, is_guarded, is_narrow, counters): codegen.kernel_code(
-                each.lowered_for(is_guarded),
-                is_narrow=is_narrow,
-                counters=counters,
-                is_virtual=True,
-            )
-            for each, is_guarded, is_narrow, counters in dict.fromkeys(kinds)
-        }
-        numbers: dict[Routine, int] = {}
-        order, shared_bytes = [], 0
-        for kind, layout in zip(kinds, layouts, strict=True):
-            plan, code = kind[0].lowered_for(layout.is_guarded), sources[kind].text
-            routine = Routine(codegen.kernel_name(plan.kernel), code, layout.block, layout.words)
-            order.append(numbers.setdefault(routine, len(numbers)))
-            shared_bytes = max(
-                shared_bytes, layout.shared_bytes, replay_codegen.own_shared_bytes(plan)
-            )
-        routines = list(numbers)
-        try:
-            source = replay_codegen.persistent_source(routines)
-            function = loading.load(device_with_code(self._gpu.number), source, "pk_replay")
-        except CompilerError as error:
-            if "too much shared data" not in str(error):
-                raise
-            raise DeviceError(
-                "these steps cannot be one kernel: their reductions and scans together declare "
-                "more than 48 KB of shared memory. Use persistent=False."
-            ) from None
-        self._core.make_persistent(
-            function, order, replay_codegen.block_size(routines), shared_bytes
+def _make_persistent(
+    replayer: CudaReplayer, request: ReplayRequest, versions: Sequence[_KernelVersion]
+) -> list[list[Report]]:
+    kernels = {}
+    for version in dict.fromkeys(versions):
+        lowered = version.executable.lowered_for(version.is_guarded)
+        kernels[version] = (
+            lowered,
+            codegen.kernel_code(
+                lowered, is_narrow=version.is_narrow, counters=version.counters, is_virtual=True
+            ),
         )
-        return [sources[kind].reports for kind in kinds]
-
-    def run(self, iterations: int, counts: Sequence[int]) -> None:
-        self.start(iterations, counts)
-        self.wait()
-
-    def start(self, iterations: int, counts: Sequence[int]) -> None:
-        if not profiling.is_observed:
-            return self._core.run(iterations, counts)
-        run = observed(self._steps, iterations)
-        if run.profiles:
-            self.wait()
-        with run:
-            self._core.run(iterations, counts)
-            if run.profiles:
-                self.wait()
-
-    def wait(self) -> None:
-        self._gpu.wait()
-
-    def note_fork(self, was_in_use: bool) -> None:
-        """The driver refuses a forked child by itself."""
+    numbers: dict[Routine, int] = {}
+    order, shared_bytes = [], 0
+    for version, (block, scratch_bytes, words) in zip(versions, replayer.shapes(), strict=True):
+        lowered, source = kernels[version]
+        routine = Routine(codegen.kernel_name(lowered.kernel), source.text, block, words)
+        order.append(numbers.setdefault(routine, len(numbers)))
+        shared_bytes = max(shared_bytes, scratch_bytes, replay_codegen.own_shared_bytes(lowered))
+    routines = list(numbers)
+    try:
+        function = request.load_source(replay_codegen.persistent_source(routines), "pk_replay")
+    except CompilerError as error:
+        if "too much shared data" not in str(error):
+            raise
+        raise DeviceError(
+            "these steps cannot be one kernel: their reductions and scans together declare "
+            "more than 48 KB of shared memory. Use persistent=False."
+        ) from None
+    replayer.make_persistent(function, order, replay_codegen.block_size(routines), shared_bytes)
+    return [kernels[version][1].reports for version in versions]

@@ -1,8 +1,8 @@
 """Finds ranks that have not made the same calls, as after `if rank == 0: u.gather()`.
 
-Each rank keeps a digest of its steps: launches, exchanges and the like. Digests travel with
+Each rank keeps a digest of its calls: launches, exchanges and the like. Digests travel with
 messages that go to all ranks anyway. A rank that has waited long, or ends, also tells the ranks on
-both sides where it is. So if any two differ, some rank hears of it, and no step costs a message.
+both sides where it is. So if any two differ, some rank hears of it, and no call costs a message.
 """
 
 from __future__ import annotations
@@ -21,11 +21,11 @@ import numpy as np
 
 from pkport.runtime import aborting
 
-_REMEMBERED = 256  # steps
+_REMEMBERED = 256  # calls
 _LAST_WAIT = 0.2  # seconds
 
-_open: list[Steps] = []
-taken = 0  # by this process, on any communicator
+_open: list[CallLog] = []
+taken = 0  # the calls that this process has begun, on any communicator
 
 
 def hash_of(value: object) -> int:
@@ -36,12 +36,12 @@ _REFUSED = hash_of("refused")
 
 
 class _Notice(NamedTuple):
-    steps: int
+    calls: int
     digest: int
     is_last: bool
 
 
-class Steps:
+class CallLog:
     def __init__(self, comm: Any, mpi: Any, wait: Callable[[list[Any]], None]) -> None:
         self.count = self.digest = 0
         self._digests = collections.deque([0], _REMEMBERED)
@@ -57,7 +57,7 @@ class Steps:
         _end_with(mpi)
 
     def add(self, label: int) -> None:
-        """Before the step sends anything."""
+        """Log a call, before it sends anything."""
         global taken
         if self._was_refused and label != _REFUSED:
             self._confirm_refusal()
@@ -71,22 +71,22 @@ class Steps:
             self._listen()  # so that notices do not pile up
 
     def add_refused(self) -> None:
-        """A launch that raised before it began. The program may go on if it did so on all ranks."""
+        """Log a launch that raised before it began. The program may go on if all ranks did."""
         if not self._problem:
             self.add(_REFUSED)
             self._was_refused = True
 
     def _confirm_refusal(self) -> None:
-        """Or else the others would take this rank's next messages for those of that launch."""
+        """Check that all ranks refused a launch, or they would mistake this one's next messages."""
         digests = np.empty(self._comm.size, np.int64)
         self._wait([self._comm.Iallgather(np.array([self.digest]), digests)])
         self.require_same(digests.tolist())
         self._was_refused = False
 
     def require_same(self, digests: Sequence[int]) -> None:
-        """`digests` has each rank's."""
+        """Raise unless all ranks have the same digest."""
         if digests.count(digests[0]) < len(digests):
-            other = next(k for k, each in enumerate(digests) if each != digests[0])
+            other = next(k for k, digest in enumerate(digests) if digest != digests[0])
             self._problem = _difference(0, other)
             raise RuntimeError(self._problem)
 
@@ -94,7 +94,7 @@ class Steps:
         notice = _Notice(self.count, self.digest, is_last)
         if notice != self._told and not self.has_ended:
             self._told = notice
-            self._sends = [each for each in self._sends if not each.Test()]
+            self._sends = [send for send in self._sends if not send.Test()]
             self._sends += (self._comm.isend(notice, other) for other in self._sides)
 
     def _listen(self) -> None:
@@ -105,11 +105,11 @@ class Steps:
     def problem(self) -> str:
         self._listen()
         for other, heard in self._heard.items():
-            age = self.count - heard.steps
+            age = self.count - heard.calls
             if 0 <= age < len(self._digests) and self._digests[-1 - age] != heard.digest:
                 self._problem = self._problem or _difference(*sorted((self._rank, other)))
             if heard.is_last and (age > 0 or (age < 0 and self.has_ended)):
-                ends = sorted([(heard.steps, other), (self.count, self._rank)])
+                ends = sorted([(heard.calls, other), (self.count, self._rank)])
                 self._problem = self._problem or _early_end(*ends[0], *ends[1])
         return self._problem
 
@@ -118,18 +118,18 @@ class Steps:
         return bool(self._told and self._told.is_last)
 
     def free_if_over(self) -> None:
-        """Not before the last notices are in, since a new communicator could receive them."""
+        """Free the communicator once the last notices are in; a new one could receive them."""
         if self.has_ended and not self.problem():
-            is_heard = sum(each.is_last for each in self._heard.values()) == len(self._sides)
+            is_heard = sum(notice.is_last for notice in self._heard.values()) == len(self._sides)
             if is_heard and self._mpi.Request.Testall(self._sends):
                 _open.remove(self)
                 self._comm.free()
 
 
-def _early_end(its_steps: int, ended: int, other_steps: int, other: int) -> str:
+def _early_end(count: int, ended: int, other_count: int, other: int) -> str:
     return (
-        f"rank {ended} has ended after {its_steps} distributed call(s), and rank {other} has begun "
-        f"{other_steps}. Every rank must make each View, launch, gather, scatter and exchange, so "
+        f"rank {ended} has ended after {count} distributed call(s), and rank {other} has begun "
+        f"{other_count}. Every rank must make each View, launch, gather, scatter and exchange, so "
         "none may be under `if rank == 0:`."
     )
 
@@ -143,23 +143,23 @@ def _difference(one: int, other: int) -> str:
     )
 
 
-def only_open() -> list[Steps]:
-    """Those of the one communicator in use, if there is just one."""
-    in_use = [each for each in _open if not each.has_ended]
+def only_open() -> list[CallLog]:
+    """The log of the communicator in use, if there is just one."""
+    in_use = [log for log in _open if not log.has_ended]
     return in_use if len(in_use) == 1 else []
 
 
-def close(ended: Sequence[Steps]) -> None:
-    for each in ended:
-        each.tell(is_last=True)
-    for each in [*_open]:
-        each.free_if_over()
+def close(ended: Sequence[CallLog]) -> None:
+    for log in ended:
+        log.tell(is_last=True)
+    for log in [*_open]:
+        log.free_if_over()
 
 
 def check() -> None:
-    for each in _open:
-        each.tell(is_last=False)
-        if problem := each.problem():
+    for log in _open:
+        log.tell(is_last=False)
+        if problem := log.problem():
             raise RuntimeError(problem)
 
 
@@ -174,8 +174,8 @@ def _end_with(mpi: Any) -> None:
         deadline = time.monotonic() + _LAST_WAIT if aborting.may_abort() else math.inf
         while _open and time.monotonic() < deadline:
             close(_open)
-            for each in _open:
-                if problem := each.problem():
+            for log in _open:
+                if problem := log.problem():
                     os.write(2, f"RuntimeError: {problem}\n".encode())
                     mpi.COMM_WORLD.Abort(1)
             time.sleep(0.001)

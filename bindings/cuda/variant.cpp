@@ -1,15 +1,14 @@
-#include "launch.hpp"
+#include "variant.hpp"
 
 #include <algorithm>
 
-#include "array.hpp"
 #include "parameters.hpp"
 
 namespace pkport::cuda {
 namespace {
 
 // Python copies the host arrays in, refuses those of another GPU, and says how to finish.
-py::object stage(const Variant& variant, Packed& packed, const Box& box, Device& device) {
+py::object stage(const CudaVariant& variant, Packed& packed, const Box& box, Device& device) {
   py::list ranges;
   for (int axis = 0; axis < box.rank; ++axis) {
     ranges.append(py::make_tuple(box.begin[axis], box.end[axis]));
@@ -26,14 +25,14 @@ py::object stage(const Variant& variant, Packed& packed, const Box& box, Device&
   return staging;
 }
 
-const Variant::OnDevice& find_kernel(Variant& variant, const Packed& packed, const Box& box,
-                                     i64 items, int device) {
+const CudaVariant::OnDevice& find_kernel(CudaVariant& variant, const Packed& packed, const Box& box,
+                                         i64 items, int device) {
   bool is_guarded = !items || guard_holds(variant.guard, packed.words.data(), box);
   bool is_narrow = cuda::is_narrow(packed, items);
   size_t place = 4 * device + 2 * is_guarded + is_narrow;
   if (variant.on_devices.size() <= place) variant.on_devices.resize(place + 1);
   if (!variant.on_devices[place].function) {
-    py::object kernel = variant.owner.attr("load")(device, is_guarded, is_narrow);
+    py::object kernel = variant.owner.attr("load_on_gpu")(device, is_guarded, is_narrow);
     variant.on_devices[place] = {reinterpret_cast<Handle>(kernel.attr("function").cast<Address>()),
                                  kernel.attr("prints").cast<bool>(), kernel};
   }
@@ -42,16 +41,27 @@ const Variant::OnDevice& find_kernel(Variant& variant, const Packed& packed, con
 
 }  // namespace
 
-Accumulator launch(Variant& variant, Packed& packed, const Box& box, i64 items,
-                   const TeamShape& team, Queue queue, py::handle label, Timing* timing) {
-  Device& device = queue.device;
-  bool accumulates = variant.pattern != Pattern::For;
+CudaVariant::CudaVariant(const py::kwargs& fields)
+    : Variant(fields),
+      binned(fields["binned"].cast<std::vector<int>>()),
+      has_lanes(fields["has_lanes"].cast<bool>()),
+      gains_from_threads(fields["gains_from_threads"].cast<bool>()) {
+  auto of_shape = [&](const char* name) { return fields["shape"].attr(name).cast<i64>(); };
+  shape = {of_shape("threads"), of_shape("row_threads"), of_shape("blocks"), of_shape("alignment"),
+           fields["rounds"].cast<i64>()};
+}
+
+Accumulator CudaVariant::launch(const Domain& domain, Packed& packed, py::handle label,
+                                Timing* timing) {
+  Device& device = Device::get(domain.device);
+  const Box& box = domain.box;
+  bool accumulates = pattern != Pattern::For;
   py::object staging;
-  if (!packed.is_all_on(device.number)) staging = stage(variant, packed, box, device);
-  Variant::OnDevice kernel = find_kernel(variant, packed, box, items, device.number);
-  Geometry shape = settle_geometry(variant, packed, box, items, team);
+  if (!packed.is_all_on(device.number)) staging = stage(*this, packed, box, device);
+  CudaVariant::OnDevice kernel = find_kernel(*this, packed, box, domain.items, device.number);
+  Geometry geometry = settle_geometry(*this, packed, domain);
   std::optional<Allocation> level_1;
-  if (shape.scratch[1]) level_1.emplace(device, shape.grid_x * shape.scratch[1]);
+  if (geometry.scratch[1]) level_1.emplace(device, geometry.grid_x * geometry.scratch[1]);
 
   Current current(device.context);
   if (kernel.prints) device.enable_prints();
@@ -59,41 +69,40 @@ Accumulator launch(Variant& variant, Packed& packed, const Box& box, i64 items,
   std::optional<Stopwatch> stopwatch(std::in_place, timing);
   std::unique_ptr<Workspace> workspace;
   if (accumulates) {
-    workspace = device.take_workspace(workspace_bytes(variant, shape));
-    if (size_t bytes = zeroed_bytes(variant, shape)) device.zero(workspace->memory, bytes);
+    workspace = device.take_workspace(workspace_bytes(*this, geometry));
+    if (size_t bytes = zeroed_bytes(*this, geometry)) device.zero(workspace->memory, bytes);
   }
-  std::vector<Word>& words = packed.words;
   append_own_words(
-      words, variant, box, shape,
+      packed.words, *this, box, geometry,
       {device.status, device.site(kernel.reporter, label), workspace ? workspace->memory : 0,
        workspace ? workspace->result_on_device : 0, level_1 ? level_1->address : 0});
 
-  device.before_work(queue.stream);
+  device.before_work(domain.stream);
   for (const Packed::Span& span : packed.spans) {
-    if (span.foreign && span.foreign->stream) device.order(span.foreign->stream, queue.stream);
+    if (span.foreign && span.foreign->stream) device.order(span.foreign->stream, domain.stream);
   }
-  size_t size = words.size() * sizeof(Word);
-  void* arguments[] = {reinterpret_cast<void*>(1), words.data(), reinterpret_cast<void*>(2), &size,
-                       nullptr};
-  check(
-      driver().cuLaunchKernel(kernel.function, shape.grid_x, shape.grid_y, 1, shape.block_x,
-                              shape.block_y, 1, shape.scratch[0], queue.stream, nullptr, arguments),
-      "launch a kernel");
-  device.after_work(queue.stream);
+  size_t size = packed.words.size() * sizeof(Word);
+  void* arguments[] = {reinterpret_cast<void*>(1), packed.words.data(), reinterpret_cast<void*>(2),
+                       &size, nullptr};
+  check(driver().cuLaunchKernel(kernel.function, geometry.grid_x, geometry.grid_y, 1,
+                                geometry.block_x, geometry.block_y, 1, geometry.scratch[0],
+                                domain.stream, nullptr, arguments),
+        "launch a kernel");
+  device.after_work(domain.stream);
   for (const Packed::Span& span : packed.spans) {
     if (!span.foreign) continue;
-    if (span.foreign->stream) device.order(queue.stream, span.foreign->stream);
+    if (span.foreign->stream) device.order(domain.stream, span.foreign->stream);
     device.hold(span.foreign->owner, span.bytes);
   }
 
   Accumulator total{};
-  if (accumulates && !variant.returns && !timing) {
+  if (accumulates && !returns && !timing) {
     // Nobody waits, so the workspace's next user must be queued behind this launch.
     device.before_work(legacy_stream);
     device.give_back(std::move(workspace));
   } else if (accumulates) {
     try {
-      device.wait(queue.stream);
+      device.wait(domain.stream);
     } catch (const py::error_already_set&) {
       // The launch may still be running: queue the workspace's next user behind it.
       device.before_work(legacy_stream);
@@ -103,7 +112,7 @@ Accumulator launch(Variant& variant, Packed& packed, const Box& box, i64 items,
     total = *workspace->result;
     device.give_back(std::move(workspace));
   } else if (timing) {
-    device.wait(queue.stream);
+    device.wait(domain.stream);
   }
   stopwatch.reset();
   if (staging) staging.attr("copy_back")();

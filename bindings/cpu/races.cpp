@@ -1,41 +1,20 @@
-#include "races.hpp"
+// Chooses a variant's version by what the arrays hold. pkport/analysis/races.py says how versions
+// differ.
+#include "supervisor.hpp"
+#include "threads.hpp"
+#include "watch.hpp"
 
-#include <pybind11/stl.h>
-
-#include <algorithm>
-
-#include "../cpu/supervisor.hpp"
-#include "../cpu/threads.hpp"
-#include "../cpu/watch.hpp"
-
-namespace pkport {
+namespace pkport::cpu {
 namespace {
 
-// A review takes milliseconds. After so many, a version with every remedy runs without one.
-constexpr size_t most_reviews = 256;
 constexpr double seconds_of_watching = 0.13;  // for all of a variant's launches together
 constexpr i64 rows_for_a_thread = 1 << 15;
 
-Variant* or_usual(const py::object& version, Variant& usual) {
-  return version.is_none() ? &usual : version.cast<Variant*>();
+CpuVariant* as_version(const py::object& version) {
+  return static_cast<CpuVariant*>(version.cast<Variant*>());
 }
 
-Variant* reviewed_version(Variant& variant, const Word* arguments, const Box& box) {
-  Races& races = variant.races;
-  if (!races.review_key) races.review_key = to_guard(variant.owner.attr("review_key")());
-  std::vector<i64> begin(box.begin, box.begin + box.rank), end(box.end, box.end + box.rank);
-  std::vector<i64> key = begin;
-  key.insert(key.end(), end.begin(), end.end());
-  guard_holds(*races.review_key, arguments, box, &key);
-  if (races.reviewed.size() >= most_reviews && !races.reviewed.count(key)) key.clear();
-  if (auto known = races.reviewed.find(key); known != races.reviewed.end()) return known->second;
-  std::vector<Word> words(arguments, arguments + variant.words);
-  py::object version = key.empty() ? variant.owner.attr("unreviewed_version")()
-                                   : variant.owner.attr("reviewed_version")(words, begin, end);
-  return races.reviewed[key] = or_usual(version, variant);
-}
-
-bool rows_follow_each_other(const Races& races, const Word* arguments, Box box, int threads) {
+bool rows_follow_each_other(const DataRaces& races, const Word* arguments, Box box, int threads) {
   if (--box.end[0] == box.begin[0]) return true;
   if (!guard_holds(races.row_guard, arguments, box)) return false;
   i64 rows = box.end[0] - box.begin[0];
@@ -55,8 +34,8 @@ bool rows_follow_each_other(const Races& races, const Word* arguments, Box box, 
   return !failures;
 }
 
-void watch_launch(Variant& variant, const Word* arguments, const Box& box, i64 items) {
-  Races& races = variant.races;
+void watch_launch(CpuVariant& variant, const Word* arguments, const Box& box, i64 items) {
+  DataRaces& races = variant.races;
   using Fields = std::tuple<unsigned, unsigned, int, bool, bool>;
   auto [entries, fields] =
       variant.owner.attr("load_dry_run")().cast<std::pair<Entries, std::vector<Fields>>>();
@@ -71,7 +50,7 @@ void watch_launch(Variant& variant, const Word* arguments, const Box& box, i64 i
   }();
   if (seen.race && !races.in_order) {
     auto [site, rivals] = *seen.race;
-    auto* in_order = variant.owner.attr("in_order_version")(site, rivals).cast<Variant*>();
+    auto* in_order = as_version(variant.owner.attr("in_order_version")(site, rivals));
     if (!races.in_order.exchange(in_order)) variant.owner.attr("warn_of_race")(site, rivals);
   }
   races.seconds_watched += seen.seconds;
@@ -83,15 +62,9 @@ void watch_launch(Variant& variant, const Word* arguments, const Box& box, i64 i
 
 }  // namespace
 
-std::shared_ptr<Variant> version_for_arguments(std::shared_ptr<Variant> variant,
-                                               const Word* arguments, const Box& box, i64 items) {
-  if (!items || guard_holds(variant->races.hazard_test, arguments, box)) return variant;
-  return {variant, reviewed_version(*variant, arguments, box)};
-}
-
-Variant* version_for_data(Variant& variant, const Word* arguments, const Box& box, i64 items,
-                          int threads, bool has_gil) {
-  Races& races = variant.races;
+CpuVariant* version_for_data(CpuVariant& variant, const Word* arguments, const Box& box, i64 items,
+                             int threads, bool has_gil) {
+  DataRaces& races = variant.races;
   if (items < 2) return &variant;
   if (races.in_order) return races.in_order;
   if (races.tests_rows) {
@@ -105,7 +78,7 @@ Variant* version_for_data(Variant& variant, const Word* arguments, const Box& bo
       if (!races.for_overlapping_rows) {
         if (!has_gil) return nullptr;
         races.for_overlapping_rows =
-            variant.owner.attr("version_for_overlapping_rows")().cast<Variant*>();
+            as_version(variant.owner.attr("version_for_overlapping_rows")());
       }
       return version_for_data(*races.for_overlapping_rows, arguments, box, items, threads, has_gil);
     }
@@ -116,4 +89,4 @@ Variant* version_for_data(Variant& variant, const Word* arguments, const Box& bo
   return races.in_order ? races.in_order.load() : &variant;
 }
 
-}  // namespace pkport
+}  // namespace pkport::cpu

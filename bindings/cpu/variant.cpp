@@ -1,0 +1,105 @@
+#include "variant.hpp"
+
+#include <omp.h>
+
+#include "../dispatch/dispatch.hpp"
+#include "job.hpp"
+#include "threads.hpp"
+
+namespace pkport::cpu {
+namespace {
+
+Bins make_bins(const py::dict& fields) {
+  auto integer = [&](const char* name) { return fields[name].cast<int>(); };
+  Bins bins{};
+  bins.word = integer("word");
+  bins.rank = integer("rank");
+  bins.unit_axis = integer("unit_axis");
+  bins.kind = Kind{integer("kind")};
+  bins.is_implied = fields["is_implied"].cast<bool>();
+  if (fields.contains("op")) {
+    bins.op = Merge{integer("op")};
+    fields["identity"].cast<std::string>().copy(bins.identity, sizeof bins.identity);
+  }
+  if (fields.contains("scatter")) {
+    auto [indexes, kind, item_axis, extent] = fields["scatter"].cast<std::array<int, 4>>();
+    bins.scatter = {indexes, Kind{kind}, item_axis, extent};
+  }
+  return bins;
+}
+
+void take_part_once(Job& job, Worker& worker, int thread) {
+  OwnBins bins = job.new_bins();
+  job.take_part(worker, thread, bins);
+}
+
+void run_on_threads(Job& job, Supervisor& supervisor, Worker& caller) {
+  alignas(64) std::atomic<int> finished{0};
+#pragma omp parallel num_threads(job.threads())
+  if (int thread = omp_get_thread_num()) {
+    Worker worker(supervisor, false);
+    take_part_once(job, worker, thread);
+    finished.fetch_add(1, std::memory_order_release);
+  } else {
+    take_part_once(job, caller, 0);
+    // Only the caller can run signal handlers, so it must not sit in OpenMP's barrier.
+    int others = omp_get_num_threads() - 1;
+    caller.wait_until([&] { return finished.load(std::memory_order_acquire) == others; });
+  }
+}
+
+}  // namespace
+
+CpuVariant::CpuVariant(const py::kwargs& fields)
+    : Variant(fields),
+      tile(fields["tile"].cast<std::vector<i64>>()),
+      group(fields["group"].cast<std::vector<i64>>()),
+      large_items(fields["large_items"].cast<double>()),
+      shares_rows(fields["shares_rows"].cast<bool>()),
+      always_bins(fields["always_bins"].cast<bool>()),
+      slowdown_by_atomics(fields["slowdown_by_atomics"].cast<double>()) {
+  races.tests_rows = fields["tests_rows"].cast<bool>();
+  if (fields["is_watched"].cast<bool>()) races.watched_items = 1;
+  for (py::handle axis : fields["threaded"]) threaded |= 1u << axis.cast<int>();
+  for (py::handle entry : fields["bins"]) bins.push_back(make_bins(entry.cast<py::dict>()));
+}
+
+void CpuVariant::load(bool guard_held) {
+  if (!fast.run) fast = owner.attr("load_on_host")(true).cast<Entries>();
+  if (!guard_held && !checked.run) checked = owner.attr("load_on_host")(false).cast<Entries>();
+}
+
+Variant& CpuVariant::likely_version(const Domain& domain, const Packed& packed) {
+  CpuVariant* version =
+      version_for_data(*this, packed.words.data(), domain.box, domain.items, 1, false);
+  return version ? *version : *this;
+}
+
+Accumulator CpuVariant::launch(const Domain& domain, Packed& packed, py::handle, Timing* timing) {
+  const Word* arguments = packed.words.data();
+  const Box& box = domain.box;
+  i64 items = domain.items;
+  int threads = step_is_brief ? 1 : dispatcher.threads;
+  CpuVariant& variant = depends_on_data(items)
+                            ? *version_for_data(*this, arguments, box, items, threads, true)
+                            : *this;
+  bool guard_held = !items || guard_holds(variant.guard, arguments, box);
+  variant.load(guard_held);
+  Stopwatch stopwatch(timing);
+  Job job(variant, arguments, box, items, guard_held, threads);
+  start_threads(job.threads());
+  Supervisor supervisor(variant.owner);
+  {
+    std::optional<WithoutGil> released;
+    if (!job.is_cheap()) released.emplace();
+    Worker worker(supervisor, true);
+    if (job.begin(worker)) {
+      job.threads() == 1 ? take_part_once(job, worker, 0) : run_on_threads(job, supervisor, worker);
+      job.end(worker);
+    }
+  }
+  supervisor.raise_if_stopped();
+  return job.total();
+}
+
+}  // namespace pkport::cpu

@@ -1,0 +1,117 @@
+// The CUDA back end, and what Python sees of it.
+#include "../dispatch/dispatch.hpp"
+#include "cupy.hpp"
+#include "variant.hpp"
+
+namespace pkport::cuda {
+
+void add_dlpack(py::module_& module);
+void add_replayer(py::module_& module);
+
+namespace {
+
+using namespace pybind11::literals;
+
+Handle as_stream(Address number) { return reinterpret_cast<Handle>(number); }
+
+class Stream {
+ public:
+  explicit Stream(Device& device) {
+    constexpr unsigned non_blocking = 1;
+    Current current(device.context);
+    check(driver().cuStreamCreate(&handle, non_blocking), "make a stream");
+  }
+  ~Stream() {
+    if (!is_inherited()) driver().cuStreamDestroy(handle);
+  }
+  Stream(const Stream&) = delete;
+
+  Handle handle;
+};
+
+int device_of(Address address) {
+  constexpr int device_ordinal = 9;
+  Current current(Device::get(current_device()).context);
+  int number;
+  check(driver().cuPointerGetAttribute(&number, device_ordinal, address), "place an address");
+  return number;
+}
+
+bool owns_stream(Device& device, Address stream) {
+  Current current(device.context);
+  Handle context;
+  check(driver().cuStreamGetCtx(as_stream(stream), &context), "look at a stream");
+  return context == device.context;
+}
+
+void add_device(py::module_& module) {
+  py::class_<Device, std::unique_ptr<Device, py::nodelete>>(module, "Gpu")
+      .def_static("get", &Device::get, py::return_value_policy::reference)
+      .def_static("started", &Device::started, py::return_value_policy::reference)
+      .def_readonly("number", &Device::number)
+      .def_readonly("name", &Device::name)
+      .def_readonly("architecture", &Device::architecture)
+      .def("zero", &Device::zero)
+      .def("upload", [](Device& self, Address to, Address from,
+                        size_t bytes) { self.upload(to, reinterpret_cast<void*>(from), bytes); })
+      .def("download",
+           [](Device& self, Address to, Address from, size_t bytes) {
+             self.download(reinterpret_cast<void*>(to), from, bytes);
+           })
+      .def("copy_from", &Device::copy_from)
+      .def("load",
+           [](Device& self, const py::bytes& cubin, const std::string& kernel) {
+             return reinterpret_cast<Address>(self.load(cubin, kernel));
+           })
+      .def(
+          "wait", [](Device& self, Address stream) { self.wait(as_stream(stream)); },
+          "stream"_a = 1)
+      .def("abandon_work",
+           [](Device& self) {
+             Current current(self.context);
+             self.abandon_work();
+           })
+      .def("follow",
+           [](Device& self, Address stream) {
+             Current current(self.context);
+             self.order(as_stream(stream), legacy_stream);
+           })
+      .def("owns_stream", &owns_stream);
+  py::class_<Allocation, DeviceMemory>(module, "Allocation")
+      .def(py::init<Device&, size_t, bool>(), "gpu"_a, "size"_a, "is_managed"_a = false)
+      .def_readonly("address", &Allocation::address);
+  py::class_<Stream>(module, "Stream")
+      .def(py::init<Device&>())
+      .def_property_readonly(
+          "ptr", [](const Stream& self) { return reinterpret_cast<Address>(self.handle); });
+}
+
+struct CudaBackend : Backend {
+  std::shared_ptr<Variant> make_variant(const py::kwargs& fields) const override {
+    return std::make_shared<CudaVariant>(fields);
+  }
+  int current_device() const override { return cuda::current_device(); }
+  std::optional<DeviceArray> read_array(py::handle object) const override {
+    return read_cupy(object);
+  }
+  void add_to_module(py::module_& module) const override {
+    add_device(module);
+    add_dlpack(module);
+    add_replayer(module);
+    module.def("gpu_count", [] { return driver().device_count; });
+    module.def("get_gpu", [] { return cuda::current_device(); });
+    module.def("set_gpu", [](int number) { chosen_device = Device::get(number).number; });
+    module.def("set_node_rank", [](int rank) { node_rank = rank; });
+    module.def("know_cupy", &know_cupy);
+    module.def("gpu_of", &device_of);
+  }
+};
+
+}  // namespace
+
+const Backend& backend() {
+  static const CudaBackend instance;
+  return instance;
+}
+
+}  // namespace pkport::cuda
