@@ -64,8 +64,6 @@ class ValueKind(enum.IntEnum):
 
     VIEW = enum.auto()
     TENSOR = enum.auto()
-    DISTRIBUTED = enum.auto()
-    DEVICE_ARRAY = enum.auto()  # a View's memory on a GPU
     NUMPY = enum.auto()  # an ndarray, or a subclass's instance
     TORCH = enum.auto()
     CUPY = enum.auto()
@@ -74,20 +72,21 @@ class ValueKind(enum.IntEnum):
     NUMPY_SCALAR = enum.auto()
     PYTHON_NUMBER = enum.auto()
     SEQUENCE = enum.auto()  # a list or a tuple
-    OTHER = enum.auto()
+    PLAIN = enum.auto()  # a str, a class, or pkport's own object that is taken as it is
+    OTHER = enum.auto()  # it may still offer its memory through a protocol
 
 
 _KINDS: dict[type, ValueKind] = {
     _core.ViewBase: ValueKind.VIEW,
     TensorBase: ValueKind.TENSOR,
-    BlockBase: ValueKind.DISTRIBUTED,
-    _core.DeviceArray: ValueKind.DEVICE_ARRAY,
     np.ndarray: ValueKind.NUMPY,
     **dict.fromkeys((memoryview, bytearray, array.array, mmap.mmap), ValueKind.BUFFER),
     **dict.fromkeys((np.generic, *np.sctypeDict.values()), ValueKind.NUMPY_SCALAR),
     **dict.fromkeys(dtypes.OF_PYTHON, ValueKind.PYTHON_NUMBER),
     **dict.fromkeys((list, tuple), ValueKind.SEQUENCE),
+    **dict.fromkeys((str, type, BlockBase, _core.DeviceArray), ValueKind.PLAIN),
 }
+_FOREIGN = {ValueKind.TORCH, ValueKind.CUPY, ValueKind.DLPACK, ValueKind.BUFFER, ValueKind.OTHER}
 
 
 def kind_of(value: object) -> ValueKind:
@@ -105,8 +104,23 @@ def kind_of(value: object) -> ValueKind:
 
 def adapt(value: Any) -> Any:
     """An ndarray or a DeviceArray over an array's memory, a plain number, or else `value`."""
-    adapter = _ADAPTERS.get(kind_of(value))
-    return adapter(value) if adapter else value
+    # The two commonest kinds skip the search.
+    if isinstance(value, _core.ViewBase):
+        return view_fields.memory_of(value)
+    if isinstance(value, np.ndarray):
+        if (masked := sys.modules.get("numpy.ma")) and isinstance(value, masked.MaskedArray):
+            raise TypeError(f"{_MASKED}; pass .filled(...)")
+        return _core.settled(np.asarray(value))
+    if (kind := kind_of(value)) in _FOREIGN:
+        try:
+            return _from_torch(value) if kind is ValueKind.TORCH else _from_protocol(value)
+        except (BufferError, RuntimeError) as error:
+            raise TypeError(f"its memory cannot be shared: {error}") from error
+    if kind is ValueKind.PYTHON_NUMBER:
+        for plain in dtypes.OF_PYTHON:  # an IntEnum's member becomes an int
+            if isinstance(value, plain):
+                return plain(value)
+    return value._memory() if kind is ValueKind.TENSOR else value
 
 
 def array_of(value: Any) -> Data | None:
@@ -174,19 +188,6 @@ def result_converter(
     return np.asarray if on_host and kinds and ValueKind.VIEW not in kinds else as_view
 
 
-def _from_numpy(value: Any) -> Any:
-    if (masked := sys.modules.get("numpy.ma")) and isinstance(value, masked.MaskedArray):
-        raise TypeError(f"{_MASKED}; pass .filled(...)")
-    return _core.settled(np.asarray(value))
-
-
-def _from_number(value: Any) -> Any:
-    """A subclass's instance, such as a member of an IntEnum, becomes a plain number."""
-    for plain in dtypes.OF_PYTHON:
-        if isinstance(value, plain):
-            return plain(value)
-
-
 def _from_torch(tensor: Any) -> Any:
     # PyTorch's DLPack export would drop a pending negation.
     if tensor.is_neg():
@@ -202,19 +203,17 @@ def _from_torch(tensor: Any) -> Any:
     return _core.DeviceArray(data.address, data.kind, data.shape, data.strides, *where)
 
 
-def _from_cupy(value: Any) -> Any:
-    """Also lets the core read CuPy's later arrays by itself, if stream 0 is the legacy stream."""
+def _introduce_cupy(value: Any) -> None:
+    """Let the core read CuPy's later arrays by itself, if stream 0 is the legacy stream."""
     if (cupy := sys.modules.get("cupy")) and type(value) is cupy.ndarray:
         if "CUPY_CUDA_PER_THREAD_DEFAULT_STREAM" not in os.environ:
             _core.know_cupy(cupy.ndarray, cupy.cuda.get_current_stream)
-    return _from_protocol(value)
 
 
 def _from_protocol(value: Any) -> Any:
     """The memory behind CUDA's array interface, DLPack or the buffer protocol, or else `value`."""
-    if isinstance(value, str | type):
-        return value
     if interface := getattr(value, "__cuda_array_interface__", None):
+        _introduce_cupy(value)
         return _from_cuda_interface(interface, value)
     if hasattr(type(value), "__dlpack__"):
         if value.__dlpack_device__()[0] in _DLPACK_CUDA:
@@ -256,28 +255,3 @@ def _from_cuda_interface(interface: dict[str, Any], owner: Any) -> _core.DeviceA
 def _require_few_axes(count: int) -> None:
     if count > MOST_AXES:
         raise TypeError(f"it has {count} axes, and the limit is {MOST_AXES}")
-
-
-def _foreign(export: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    """`export`, with another library's failure to share its memory turned into a refusal."""
-
-    def adapter(value: Any) -> Any:
-        try:
-            return export(value)
-        except (BufferError, RuntimeError) as error:
-            raise TypeError(f"its memory cannot be shared: {error}") from error
-
-    return adapter
-
-
-_ADAPTERS: dict[ValueKind, Callable[[Any], Any]] = {
-    ValueKind.VIEW: view_fields.memory_of,
-    ValueKind.TENSOR: lambda tensor: tensor._memory(),
-    ValueKind.NUMPY: _from_numpy,
-    ValueKind.PYTHON_NUMBER: _from_number,
-    ValueKind.TORCH: _foreign(_from_torch),
-    ValueKind.CUPY: _foreign(_from_cupy),
-    **dict.fromkeys(
-        (ValueKind.DLPACK, ValueKind.BUFFER, ValueKind.OTHER), _foreign(_from_protocol)
-    ),
-}

@@ -38,8 +38,9 @@ class OnlyDLPack:
         (lambda: np.float64(1), ValueKind.NUMPY_SCALAR, False),
         (lambda: Colour.RED, ValueKind.PYTHON_NUMBER, False),
         (lambda: Pair(1, 2), ValueKind.SEQUENCE, False),
-        (lambda: "text", ValueKind.OTHER, False),
-        (lambda: pk.View, ValueKind.OTHER, False),
+        (lambda: "text", ValueKind.PLAIN, False),
+        (lambda: pk.View, ValueKind.PLAIN, False),
+        (object, ValueKind.OTHER, False),
     ],
 )
 def test_a_value_has_one_kind_and_only_an_array_has_memory(make, kind, is_array):

@@ -53,10 +53,10 @@ class KernelFunction(SourceFunction):
         """A lambda, changed to assign its value to given accumulators. A `def` stays as it is."""
 
         def change(accumulators: tuple[str, ...]) -> KernelFunction:
-            if (node := self.source.node).name != "<lambda>":
+            if self.source.node.name != "<lambda>":
                 return self
-            node = local_names.with_result_in(node, local_names.target_for(list(accumulators)))
-            return dataclasses.replace(self, source=dataclasses.replace(self.source, node=node))
+            source = self.source.with_result_in(local_names.target_for(accumulators))
+            return dataclasses.replace(self, source=source)
 
         return functools.cache(change)
 

@@ -17,8 +17,8 @@ from pkport.translator import limits
 from pkport.translator.binding.reads import UnusableValueError
 
 _EXPANDED = "Calls of helpers and loops over tuples are expanded in place: loop over a range."
-_DEEPEST_EXPRESSION = 24
-_LARGEST_EXPRESSION = 256
+_DEEPEST_CALL = 24
+_LARGEST_CALL = 256
 
 
 class Unreachable(Exception):
@@ -136,10 +136,9 @@ class IRBuilder:
 
     def bounded(self, value: Expr) -> Expr:
         """An expression with the same value that is small enough to build on."""
-        is_large = isinstance(value, Call) and (
-            value.depth > _DEEPEST_EXPRESSION or value.size > _LARGEST_EXPRESSION
-        )
-        return self.share(value) if is_large else value
+        if isinstance(value, Call) and (value.depth > _DEEPEST_CALL or value.size > _LARGEST_CALL):
+            return self.share(value)
+        return value
 
     def check(self, condition: Expr, message: Message, *values: Expr) -> None:
         if condition != TRUE:
@@ -162,9 +161,7 @@ class IRBuilder:
 
 
 def close_gaps(statements: list[Statement]) -> Body:
-    return walk.rewrite(
-        tuple(statements),
-        lambda statement: (
-            close_gaps(statement.later) if isinstance(statement, _Gap) else (statement,)
-        ),
-    )
+    def fill(statement: Statement) -> Body:
+        return close_gaps(statement.later) if isinstance(statement, _Gap) else (statement,)
+
+    return walk.rewrite(tuple(statements), fill)

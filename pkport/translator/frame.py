@@ -16,20 +16,13 @@ from typing import Any
 from pkport.dtypes import DType, int64
 from pkport.errors import Position
 from pkport.ir.messages import fault
-from pkport.ir.nodes import Array, Const, Extent, Label, Level, Statement, Storage, Team, Var
+from pkport.ir.nodes import Array, Label, Level, Statement, Storage, Team, Var
 from pkport.translator.binding import type_hints
 from pkport.translator.binding.reads import ReadRecorder
 from pkport.translator.builder import IRBuilder
-from pkport.translator.language import lists
+from pkport.translator.language import lists, ssa
 from pkport.translator.language.conversions import convert_annotated, declared_number, number
-from pkport.translator.language.ssa import (
-    Binding,
-    Junction,
-    Scope,
-    names_for,
-    structs_in,
-    structs_of,
-)
+from pkport.translator.language.ssa import Binding, Junction, Scope
 from pkport.translator.parallelism.accumulation import Accumulation
 from pkport.translator.parallelism.updates import ReductionUpdate
 from pkport.translator.source import local_names
@@ -99,11 +92,8 @@ class Frame:
     expected: Any = None  # the annotation of the name that is being assigned
 
     def __post_init__(self) -> None:
-        self.out, self.reads, self.inline = (
-            self.context.out,
-            self.context.reads,
-            self.context.inline,
-        )
+        context = self.context
+        self.out, self.reads, self.inline = context.out, context.reads, context.inline
         self.prefix = f"{next(self.context.numbers)}:"
 
     @property
@@ -123,13 +113,10 @@ class Frame:
 
     @functools.cached_property
     def _locals(self) -> frozenset[str]:
-        names, outer = local_names.locals_of(self.source.node), self.enclosing
-        if not outer:
-            return names
+        node, outer = self.source.node, self.enclosing
         # As in PyKokkos, an inner function can update an outer name without `nonlocal`.
-        return names - {
-            name for name in local_names.only_updated(self.source.node) if outer.owner(name)
-        }
+        borrowed = filter(outer.owner, local_names.only_updated(node)) if outer else ()
+        return local_names.locals_of(node).difference(borrowed)
 
     def owner(self, name: str) -> Frame | None:
         """The frame that `name` is a local of, as seen from here."""
@@ -202,8 +189,7 @@ class Frame:
             value = dataclasses.replace(value, label=value.label or name)
 
         def to_variable(leaf: Number) -> Number:
-            is_fixed = isinstance(value, ArrayRef) and isinstance(leaf.expr, Const | Extent)
-            if is_fixed:
+            if isinstance(value, ArrayRef) and ssa.is_constant(leaf):
                 return leaf
             return dataclasses.replace(leaf, expr=out.variable(name, leaf.expr))
 
@@ -216,7 +202,7 @@ class Frame:
     def holding(self, *values: Value) -> Iterator[None]:
         """Within the context, count the structs in `values` as having one more name."""
         key = f"{self.prefix}{next(self.context.numbers)}"
-        if structs := tuple(structs_in(TupleValue(values))):
+        if structs := tuple(ssa.structs_in(TupleValue(values))):
             self.scope[key] = Binding(TupleValue(structs))
             self.keys.add(key)
         try:
@@ -227,14 +213,14 @@ class Frame:
     def _detach_aliases(self, accumulation: Accumulation, value: Value) -> None:
         """Prepare to overwrite an accumulator in place, where Python would only rebind its name."""
         variables = {leaf.var for leaf in accumulation.leaves}
-        for struct in structs_of(self.scope):
+        for struct in ssa.structs_of(self.scope):
             if struct.convert and any(leaf.expr in variables for leaf in leaves(struct)):
                 self.out.refuse(
                     f"the accumulator '{accumulation.name}' has another name too",
                     "Keep its fields in variables instead.",
                 )
-        for struct in structs_in(value):
-            if names_for(struct, self.scope):
+        for struct in ssa.structs_in(value):
+            if ssa.names_for(struct, self.scope):
                 struct.mark_copied()
 
     def at_run_time(self, value: Value) -> Value:

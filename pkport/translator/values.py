@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import ast
-import dataclasses
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from pkport.dtypes import PYTHON_TYPE, DType
@@ -18,8 +17,12 @@ if TYPE_CHECKING:
     from pkport.translator.frame import Frame
 
 
+class Value:
+    __slots__ = ()
+
+
 @dataclass(frozen=True, slots=True)
-class Literal:
+class Literal(Value):
     """A number, a string or None that is known when translating. Integers may have any size."""
 
     value: Any
@@ -27,7 +30,7 @@ class Literal:
 
 
 @dataclass(frozen=True, slots=True)
-class Number:
+class Number(Value):
     """A run-time scalar. A weak one is a Python number, and any other is a NumPy scalar."""
 
     expr: Expr
@@ -40,7 +43,7 @@ class Number:
 
 
 @dataclass(frozen=True, slots=True)
-class TupleValue:
+class TupleValue(Value):
     """A tuple. It exists only while translating: each item has variables of its own."""
 
     items: tuple[Value, ...]
@@ -59,7 +62,7 @@ class ViewAxis:
 
 
 @dataclass(frozen=True, slots=True)
-class ArrayRef:
+class ArrayRef(Value):
     """An array, or a part of one. `origin` is the array's index of its first element."""
 
     array: Array
@@ -100,7 +103,7 @@ class ArrayRef:
             origin[axis.target] = const(start.value + distance.value)
         else:
             origin[axis.target] = distance if start == const(0) else call("add", start, distance)
-        return dataclasses.replace(self, origin=tuple(origin), axes=tuple(axes))
+        return replace(self, origin=tuple(origin), axes=tuple(axes))
 
 
 def product(a: Expr, b: Expr) -> Expr:
@@ -110,7 +113,7 @@ def product(a: Expr, b: Expr) -> Expr:
 
 
 @dataclass(eq=False, slots=True)
-class Struct:
+class Struct(Value):
     """An instance of a classtype. Its numbers are variables that assignments change in place."""
 
     cls: PythonObject | None
@@ -127,7 +130,7 @@ class Struct:
 
 
 @dataclass(frozen=True, slots=True)
-class StructMethod:
+class StructMethod(Value):
     """A method that is bound to a Struct."""
 
     function: PythonObject
@@ -135,7 +138,7 @@ class StructMethod:
 
 
 @dataclass(frozen=True, slots=True)
-class Closure:
+class Closure(Value):
     """An inner function or a lambda."""
 
     node: ast.FunctionDef
@@ -143,19 +146,19 @@ class Closure:
 
 
 @dataclass(frozen=True, slots=True)
-class Slice:
+class Slice(Value):
     start: Value
     stop: Value
     step: Value
 
 
 @dataclass(frozen=True, slots=True)
-class TeamValue:
+class TeamValue(Value):
     """The workunit's TeamMember."""
 
 
 @dataclass(frozen=True, slots=True)
-class ScratchValue:
+class ScratchValue(Value):
     """`team.team_scratch(level)` or, if private, `team.thread_scratch(level)`."""
 
     level: int
@@ -163,7 +166,7 @@ class ScratchValue:
 
 
 @dataclass(frozen=True, slots=True)
-class NestedRangeValue:
+class NestedRangeValue(Value):
     """A nested range, with a start and a stop for each axis."""
 
     level: Level
@@ -171,14 +174,14 @@ class NestedRangeValue:
 
 
 @dataclass(frozen=True, slots=True)
-class SingleValue:
+class SingleValue(Value):
     """`PerTeam(team)` or `PerThread(team)`."""
 
     is_per_team: bool
 
 
 @dataclass(frozen=True, eq=False, slots=True)
-class PythonObject:
+class PythonObject(Value):
     """Any other object. `slot` numbers the read that finds it again; None, if it is fixed."""
 
     value: Any
@@ -187,13 +190,13 @@ class PythonObject:
 
 
 @dataclass(frozen=True, slots=True)
-class BuiltinMethod:
+class BuiltinMethod(Value):
     receiver: Value
     name: str
 
 
 @dataclass(frozen=True, slots=True)
-class FormatString:
+class FormatString(Value):
     """A string with run-time values in it."""
 
     template: Template
@@ -201,14 +204,14 @@ class FormatString:
 
 
 @dataclass(frozen=True, slots=True)
-class Range:
+class Range(Value):
     start: Expr
     stop: Expr
     step: Expr
 
 
 @dataclass(frozen=True, eq=False, slots=True)
-class LazySequence:
+class LazySequence(Value):
     """What `zip`, `enumerate` and `reversed` give. `item` may emit statements."""
 
     length: Expr
@@ -216,32 +219,12 @@ class LazySequence:
 
 
 @dataclass(frozen=True, slots=True)
-class Conflict:
+class Conflict(Value):
     """The result where values of no common type meet. It is an error only if it is used."""
 
     description: str
 
 
-Value = (
-    Literal
-    | Number
-    | TupleValue
-    | ArrayRef
-    | PythonObject
-    | BuiltinMethod
-    | FormatString
-    | Range
-    | LazySequence
-    | Conflict
-    | Struct
-    | StructMethod
-    | Closure
-    | Slice
-    | TeamValue
-    | ScratchValue
-    | NestedRangeValue
-    | SingleValue
-)
 Scalar = Literal | Number
 
 NONE = Literal(None)
@@ -284,15 +267,13 @@ def leaves(value: Value) -> Iterator[Number]:
     match value:
         case Number():
             yield value
-        case TupleValue(items):
-            for item in items:
+        case TupleValue() | Struct():
+            for item in contents(value):
                 yield from leaves(item)
         case ArrayRef(_, origin, axes):
             yield from map(Number, origin)
             for axis in axes:
                 yield from (Number(axis.step), Number(axis.length))
-        case Struct(_, fields):
-            yield from leaves(TupleValue(tuple(fields.values())))
         case NestedRangeValue(_, bounds):
             yield from bounds
 
@@ -310,11 +291,8 @@ def map_leaves(value: Value, change: Callable[[Number], Number]) -> Value:
             return TupleValue(tuple(map_leaves(item, change) for item in items), fields)
         case ArrayRef(_, origin, axes):
             origin = tuple(map(new, origin))
-            axes = tuple(
-                ViewAxis(axis.target, new(axis.step), new(axis.length), axis.number)
-                for axis in axes
-            )
-            return dataclasses.replace(value, origin=origin, axes=axes)
+            axes = tuple(replace(a, step=new(a.step), length=new(a.length)) for a in axes)
+            return replace(value, origin=origin, axes=axes)
         case NestedRangeValue(level, bounds):
             return NestedRangeValue(level, tuple(map(change, bounds)))
     return value

@@ -28,8 +28,8 @@ from pkport.translator.builder import IRBuilder, RetryState, Unreachable, close_
 from pkport.translator.frame import Frame, KernelContext
 from pkport.translator.language import inlining, lists
 from pkport.translator.language.conversions import narrow, scalar
-from pkport.translator.library import randoms, registry
-from pkport.translator.parallelism import lost_updates, nested, reductions
+from pkport.translator.library import randoms
+from pkport.translator.parallelism import lost_updates, reductions
 from pkport.translator.parallelism.accumulation import Accumulation, AccumulatorLeaf, Guess
 from pkport.translator.parallelism.reductions import ReductionRequest
 from pkport.translator.source.decorators import MARK, Options
@@ -48,10 +48,6 @@ from pkport.translator.values import (
 MOST_ACCUMULATOR_WORDS = 32
 _KINDS = "buifc"
 _CONST_TAKES = {bool: (bool,), int: (bool, int), float: (bool, int, float)}
-
-# A nested launch translates statements, which translate calls, so `calls` cannot import these.
-for _function, _handler in nested.HANDLERS.items():
-    registry.translates(_function)(_handler)
 
 
 @dataclass(frozen=True)

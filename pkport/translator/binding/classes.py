@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import functools
+import operator
 import sys
 import weakref
 from dataclasses import dataclass
@@ -87,19 +88,13 @@ def _declared_in(cls: type, init: FunctionType) -> dict[str, Any]:
             raise
         # A dataclass's __init__ is generated, and its fields are annotated in the class.
         scope = vars(sys.modules[cls.__module__]) if cls.__module__ in sys.modules else {}
-        resolve = functools.partial(type_hints.resolve_in, scope)
-        return {
-            name: type_hints.evaluate_or_none(text, resolve)
-            for name, text in cls.__annotations__.items()
-        }
-    receiver = [*node.args.posonlyargs, *node.args.args][0].arg
-    resolve = functools.partial(type_hints.resolve_for, init)
-    declarations = (child for child in ast.walk(node) if isinstance(child, ast.AnnAssign))
-    annotations = {}
-    for child in sorted(declarations, key=lambda declaration: declaration.lineno):
-        match child.target:
-            case ast.Attribute(ast.Name(owner), name) if owner == receiver:
-                annotations[local_names.mangle(init.__code__, name)] = type_hints.evaluate_or_none(
-                    child.annotation, resolve
-                )
-    return annotations
+        hints, resolve = cls.__annotations__, functools.partial(type_hints.resolve_in, scope)
+    else:
+        hints, resolve = {}, functools.partial(type_hints.resolve_for, init)
+        receiver = local_names.parameters(node)[0].arg
+        declarations = (child for child in ast.walk(node) if isinstance(child, ast.AnnAssign))
+        for declaration in sorted(declarations, key=operator.attrgetter("lineno")):
+            match declaration.target:
+                case ast.Attribute(ast.Name(owner), name) if owner == receiver:
+                    hints[local_names.mangle(init.__code__, name)] = declaration.annotation
+    return {name: type_hints.evaluate_or_none(hint, resolve) for name, hint in hints.items()}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import inspect
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -53,16 +52,6 @@ def is_destination(extra: Any) -> bool:
     return not is_element(extra) and isinstance(classifier.model_of(extra), strided.DATA_TYPES)
 
 
-def _usage(site: LaunchSite) -> TypeError:
-    extras = "[, a reducer or initial_value for each accumulator]" * (
-        site.pattern is not Pattern.FOR
-    )
-    return TypeError(
-        f"parallel_{site.pattern.name.lower()}: expected ([label,] policy, workunit{extras}), "
-        "followed by the workunit's own arguments as keywords"
-    )
-
-
 @deep_trees()
 def parameters_of(site: LaunchSite) -> ParameterRoles:
     """Give each parameter its role. Raises TypeError if the launch's arguments do not fit."""
@@ -73,12 +62,9 @@ def parameters_of(site: LaunchSite) -> ParameterRoles:
     if not (options and (options.is_workunit or is_lambda)):
         name = getattr(function, "__qualname__", None) or type(function).__name__
         raise TypeError(f"'{name}' is not a workunit; decorate a function with @pk.workunit")
-    title = f"workunit '{function.__name__}'"
+    launch, title = f"parallel_{site.pattern.name.lower()}", f"workunit '{function.__name__}'"
     signature = inspect.signature(function, follow_wrapped=False).parameters
-    if any(
-        parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
-        for parameter in signature.values()
-    ):
+    if any(arg.kind in (arg.VAR_POSITIONAL, arg.VAR_KEYWORD) for arg in signature.values()):
         raise TypeError(f"{title} cannot take *args or **kwargs; name each parameter")
     if site.team_size is not None and site.pattern is Pattern.SCAN:
         raise TypeError(
@@ -113,11 +99,14 @@ def parameters_of(site: LaunchSite) -> ParameterRoles:
         )
     stores = is_lambda and not count and len(site.extras) == 1 and is_destination(site.extras[0])
     if len(site.extras) not in (0, count) and not stores:
-        raise _usage(site)
-    if site.initial is not None and not all(
-        is_reducer(extra) or is_destination(extra) for extra in site.extras
-    ):
-        raise TypeError(f"parallel_{site.pattern.name.lower()}: got two initial values")
+        extras = "[, a reducer or initial_value for each accumulator]" if count else ""
+        raise TypeError(
+            f"{launch}: expected ([label,] policy, workunit{extras}), "
+            "followed by the workunit's own arguments as keywords"
+        )
+    has_initial = not all(is_reducer(extra) or is_destination(extra) for extra in site.extras)
+    if site.initial is not None and has_initial:
+        raise TypeError(f"{launch}: got two initial values")
     for name in site.keywords:
         if name not in names:
             raise TypeError(f"{title} has no parameter '{name}'; it takes ({', '.join(names)})")
@@ -131,9 +120,7 @@ def parameters_of(site: LaunchSite) -> ParameterRoles:
             raise TypeError(f"{title} is missing its argument '{name}'; {remedy}")
     indexes, accumulators = names[is_method:first], names[first : first + count]
     if is_lambda:
-        target = local_names.target_for(accumulators)
-        if stores:
-            target = local_names.element_of(DESTINATION, indexes)
-        source = dataclasses.replace(source, node=local_names.with_result_in(source.node, target))
+        element = local_names.element_of(DESTINATION, indexes) if stores else None
+        source = source.with_result_in(element or local_names.target_for(accumulators))
     receiver, final, users = names[:is_method], names[first + count : leading], names[leading:]
     return ParameterRoles(function, options, source, receiver, indexes, accumulators, final, users)

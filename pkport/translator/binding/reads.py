@@ -195,8 +195,10 @@ class ReadRecorder:
         from_end = code.co_varnames.index(name) - code.co_argcount
         return self.opaque(function, "__defaults__"), from_end
 
-    def pin(self, outer: PythonObject) -> Any:
-        """Return the Python object, and require that later launches find this very object."""
+    def pin(self, outer: Value | None) -> Any:
+        """The Python object, which later launches must then find again. None for other values."""
+        if not isinstance(outer, PythonObject):
+            return None
         if outer.slot:
             read = self.recorded[outer.slot - 1]
             read.expect, read.expected = Expect.SAME, outer.value
@@ -207,9 +209,8 @@ class ReadRecorder:
         for array, (read, data) in self._arrays.items():
             read.written = array in written
             if read.written:
-                strided.require_writeable(
-                    data, f"'{array.name}'", ", and the workunit writes to it"
-                )
+                use = ", and the workunit writes to it"
+                strided.require_writeable(data, f"'{array.name}'", use)
         return any(
             array is not other and strided.may_overlap(self._arrays[array][1], data)
             for array in written
@@ -305,9 +306,8 @@ class ReadRecorder:
             raise TypeError(f"it has over {LONGEST_TUPLE} items; make it an array")
         self._items = len(outer.value) + (self._items if self._depth else 0)
         if self._items > LARGEST_VALUE or self._depth >= DEEPEST_NESTING:
-            raise TypeError(
-                f"it is over {LARGEST_VALUE:,} items or {DEEPEST_NESTING} levels in all"
-            )
+            limit = f"{LARGEST_VALUE:,} items or {DEEPEST_NESTING} levels"
+            raise TypeError(f"it is over {limit} in all")
         self._depth += 1
         try:
             items = [self.item(outer, k, f"{outer.name}[{k}]") for k in range(len(outer.value))]

@@ -30,9 +30,7 @@ from pkport.translator.values import (
 
 
 def _astype(frame: Frame, value: Value, dtype: Value, /) -> Value:
-    target = (
-        type_hints.scalar_type(frame.reads.pin(dtype)) if isinstance(dtype, PythonObject) else None
-    )
+    target = type_hints.scalar_type(frame.reads.pin(dtype))
     if target is None:
         frame.out.wrong_type(f"{describe(dtype)} is no dtype", "Pass one such as np.float32.")
     return Number(cast_value(frame.out, value, target))
@@ -53,9 +51,8 @@ def call(
 ) -> Value:
     out = frame.out
     if isinstance(callee, BuiltinMethod):
-        handler = (teams.METHODS if isinstance(callee.receiver, TeamValue) else _METHODS)[
-            callee.name
-        ]
+        methods = teams.METHODS if isinstance(callee.receiver, TeamValue) else _METHODS
+        handler = methods[callee.name]
         return registry.invoke(frame, handler, callee.name, (callee.receiver, *args), keywords)
     if isinstance(callee, Closure):
         return frame.inline(frame, callee, args, keywords)
@@ -81,7 +78,7 @@ def call(
     if isinstance(target, AtomicFunction) and not keywords:
         return atomics.call(out, target, args)
     if library := registry.handler_of(target):
-        if any(target is reducer for reducer in (sum, min, max, any, all)):
+        if any(target is builtin for builtin in (sum, min, max, any, all)):
             args = [indexing.as_tuple(out, arg) for arg in args]
         return registry.invoke(frame, library, callee.name, args, keywords)
     if isinstance(target, FunctionType) and target.__module__ == frame.function.value.__module__:
@@ -125,9 +122,8 @@ def _receiver(frame: Frame) -> PythonObject | None:
     first = local_names.parameters(frame.source.node)[:1]
     binding = frame.scope.get(frame.key(first[0].arg)) if first else None
     is_method = local_names.enclosing_class(frame.function.value.__code__) is not None
-    return (
-        binding.value if is_method and binding and isinstance(binding.value, PythonObject) else None
-    )
+    functor = binding.value if is_method and binding else None
+    return functor if isinstance(functor, PythonObject) else None
 
 
 def _special_method(frame: Frame, owner: Value, prefix: str, name: str) -> Value | None:

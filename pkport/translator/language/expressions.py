@@ -103,8 +103,8 @@ def _translate(frame: Frame, node: ast.expr) -> Value:
             return _as_bool(build.invert(condition(frame, inner)))
         case ast.UnaryOp(op, inner):
             return _operator(frame, op, translate(frame, inner))
-        case ast.BoolOp(op, values):
-            return _short_circuit(frame, op, values, translate)
+        case ast.BoolOp(op, operands):
+            return _short_circuit(frame, op, operands, translate)
         case ast.Compare(left, ops, comparators):
             return _comparison_chain(frame, translate(frame, left), ops, comparators)
         case ast.IfExp(test, body, orelse):
@@ -117,11 +117,9 @@ def _translate(frame: Frame, node: ast.expr) -> Value:
             if any(keyword.arg is None for keyword in keywords):
                 out.refuse("a workunit cannot unpack with **", "Name each argument.")
             with frame.holding(callee, *positional):
-                keyword_values = _arguments(frame, [keyword.value for keyword in keywords])
-            named = dict(
-                zip((str(keyword.arg) for keyword in keywords), keyword_values, strict=True)
-            )
-            return calls.call(frame, callee, positional, named)
+                values = _arguments(frame, [keyword.value for keyword in keywords])
+            names = (str(keyword.arg) for keyword in keywords)
+            return calls.call(frame, callee, positional, dict(zip(names, values, strict=True)))
         case ast.Attribute(base, name):
             owner = _owner(frame, base)
             if isinstance(owner, PythonObject) and owner.value is math and name in MATH_EXTRAS:
@@ -200,9 +198,8 @@ def _repeat(frame: Frame, sequence: TupleValue, count: Value) -> TupleValue:
 
 def _operator(frame: Frame, op: ast.AST, *operands: Value) -> Value:
     name = OPERATOR_NAMES[type(op)]
-    return calls.struct_operator(frame, name, *operands) or python_operator(
-        frame.out, name, *operands
-    )
+    result = calls.struct_operator(frame, name, *operands)
+    return result or python_operator(frame.out, name, *operands)
 
 
 def _callee(frame: Frame, node: ast.expr) -> Value:

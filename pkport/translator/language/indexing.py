@@ -261,9 +261,8 @@ def as_tuple(out: IRBuilder, value: Value) -> Value:
     if isinstance(value, ArrayRef) and value.array.storage is Storage.LIST:
         sequence = as_sequence(out, value)
         assert isinstance(sequence.length, Const)
-        return TupleValue(
-            tuple(sequence.item(const(k)) for k in range(int(sequence.length.value.real)))
-        )
+        length = int(sequence.length.value.real)
+        return TupleValue(tuple(sequence.item(const(k)) for k in range(length)))
     return value
 
 

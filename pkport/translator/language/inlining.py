@@ -6,6 +6,7 @@ import ast
 import dataclasses
 import inspect
 from collections.abc import Mapping, Sequence
+from inspect import Parameter
 from typing import Any
 
 from pkport.ir.nodes import Const
@@ -33,10 +34,8 @@ from pkport.translator.values import (
 def open_frame(caller: Frame, function: PythonObject | Closure) -> Frame:
     out, enclosing = caller.out, None
     if isinstance(function, Closure):
-        enclosing, source = (
-            function.frame,
-            dataclasses.replace(function.frame.source, node=function.node),
-        )
+        enclosing = function.frame
+        source = dataclasses.replace(enclosing.source, node=function.node)
         function = enclosing.function
     else:
         source = _helper(caller, function)[0]
@@ -56,26 +55,22 @@ def _helper(frame: Frame, helper: PythonObject) -> tuple[loading.FunctionSource,
     """A helper's source and signature, cached because finding a source reads its whole file."""
     helpers, function = frame.context.helpers, helper.value
     if function not in helpers:
-        helpers[function] = (
-            loading.find(function),
-            inspect.signature(function, follow_wrapped=False),
-        )
+        signature = inspect.signature(function, follow_wrapped=False)
+        helpers[function] = loading.find(function), signature
     return helpers[function]
 
 
 def _signature(frame: Frame, function: PythonObject | Closure) -> inspect.Signature:
     if isinstance(function, PythonObject):
         return _helper(frame, function)[1]
-    args, kinds = function.node.args, inspect.Parameter
+    args = function.node.args
     groups = (
-        (args.posonlyargs, kinds.POSITIONAL_ONLY),
-        (args.args, kinds.POSITIONAL_OR_KEYWORD),
-        ([args.vararg] if args.vararg else [], kinds.VAR_POSITIONAL),
-        (args.kwonlyargs, kinds.KEYWORD_ONLY),
+        (args.posonlyargs, Parameter.POSITIONAL_ONLY),
+        (args.args, Parameter.POSITIONAL_OR_KEYWORD),
+        ([args.vararg] if args.vararg else [], Parameter.VAR_POSITIONAL),
+        (args.kwonlyargs, Parameter.KEYWORD_ONLY),
     )
-    return inspect.Signature(
-        [inspect.Parameter(arg.arg, kind) for group, kind in groups for arg in group]
-    )
+    return inspect.Signature([Parameter(arg.arg, kind) for group, kind in groups for arg in group])
 
 
 def inline(

@@ -68,10 +68,8 @@ def widen_for(out: IRBuilder, target: ArrayRef, value: Scalar) -> None:
     """Widen a list with no annotation, for the next attempt, if it cannot hold `value`."""
     if place := target.inferred_at:
         dtype, weak = out.widened.get(target.array, (target.array.dtype, target.weak))
-        if (wider := _element_type([Number(Var(target.name, dtype), weak), value])) != (
-            dtype,
-            weak,
-        ):
+        wider = _element_type([Number(Var(target.name, dtype), weak), value])
+        if wider != (dtype, weak):
             if out.retry.list_types.get(place) == wider:
                 out.wrong_type(
                     f"{describe(target)} cannot hold {describe(value)}",

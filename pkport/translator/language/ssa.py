@@ -29,11 +29,14 @@ from pkport.translator.values import (
     StructMethod,
     TupleValue,
     Value,
+    contents,
     describe,
     is_number,
     leaves,
     map_leaves,
 )
+
+_HoldsStructs = Struct | TupleValue | StructMethod
 
 
 @dataclass(eq=False, slots=True)
@@ -45,7 +48,7 @@ class Binding:
     may_hold_structs: bool = field(init=False)
 
     def __post_init__(self) -> None:
-        self.may_hold_structs = isinstance(self.value, Struct | TupleValue | StructMethod)
+        self.may_hold_structs = isinstance(self.value, _HoldsStructs)
 
 
 Scope = dict[str, Binding]
@@ -122,30 +125,26 @@ def holder(name: str, values: Sequence[Value]) -> Value:
         if not same_layout(first, value):
             subject = "a function's result" if name == RESULT else f"'{name}'"
             return Conflict(f"{subject}, which is either {describe(first)} or {describe(value)}")
+    columns = zip(*map(contents, values), strict=True)
     if isinstance(first, TupleValue):
-        columns = zip(
-            *(value.items for value in values if isinstance(value, TupleValue)), strict=True
-        )
         return TupleValue(tuple(holder(name, column) for column in columns), first.fields)
     if isinstance(first, Struct):
-        structs = [value for value in values if isinstance(value, Struct)]
-        fields = {
-            key: holder(key, [struct.fields[key] for struct in structs]) for key in first.fields
-        }
-        return Struct(first.cls, fields, is_copied=any(struct.is_copied for struct in structs))
+        fields = {key: holder(key, next(columns)) for key in first.fields}
+        is_copied = any(isinstance(value, Struct) and value.is_copied for value in values)
+        return Struct(first.cls, fields, is_copied=is_copied)
     if not isinstance(first, ArrayRef | NestedRangeValue):
         return first
     # What is the same constant on every path stays one.
     choices = zip(*map(leaves, values), strict=True)
-    return map_leaves(
-        first,
-        lambda leaf: (
-            leaf if len(set(next(choices))) == 1 and _is_fixed(leaf) else Number(Var(name, int64))
-        ),
-    )
+
+    def merge_leaf(leaf: Number) -> Number:
+        is_shared = len(set(next(choices))) == 1
+        return leaf if is_shared and is_constant(leaf) else Number(Var(name, int64))
+
+    return map_leaves(first, merge_leaf)
 
 
-def _is_fixed(leaf: Number) -> bool:
+def is_constant(leaf: Number) -> bool:
     return isinstance(leaf.expr, Const | Extent)
 
 
@@ -170,15 +169,11 @@ def same_layout(a: Value, b: Value) -> bool:
 
 
 def structs_in(value: Value) -> Iterator[Struct]:
-    match value:
-        case Struct(_, fields):
-            yield value
-            yield from structs_in(TupleValue(tuple(fields.values())))
-        case TupleValue(items):
-            for item in items:
-                yield from structs_in(item)
-        case StructMethod(_, receiver):
-            yield from structs_in(receiver)
+    if isinstance(value, Struct):
+        yield value
+    if isinstance(value, _HoldsStructs):
+        for item in contents(value):
+            yield from structs_in(item)
 
 
 def structs_of(scope: Scope) -> Iterator[Struct]:
@@ -230,14 +225,13 @@ def snapshot(out: IRBuilder, value: Value) -> Value:
 def _outline(value: Value) -> object:
     """The nested classes of `value`, which show whether an item or a field is a Conflict."""
     if isinstance(value, TupleValue | Struct):
-        parts = value.items if isinstance(value, TupleValue) else value.fields.values()
-        return type(value), [*map(_outline, parts)]
+        return type(value), [*map(_outline, contents(value))]
     return type(value)
 
 
 def same_type(a: Binding | None, b: Binding) -> bool:
     def key(binding: Binding) -> object:
-        types = [(leaf.dtype, leaf.weak, _is_fixed(leaf)) for leaf in leaves(binding.value)]
+        types = [(leaf.dtype, leaf.weak, is_constant(leaf)) for leaf in leaves(binding.value)]
         copied = [struct.is_copied for struct in structs_in(binding.value)]
         return _outline(binding.value), types, copied, binding.is_set is None, binding.stays_wide
 

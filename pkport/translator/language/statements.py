@@ -16,7 +16,6 @@ from pkport.translator.builder import Unreachable
 from pkport.translator.frame import Frame, is_narrow
 from pkport.translator.language import (
     calls,
-    conversions,
     expressions,
     indexing,
     lists,
@@ -25,7 +24,7 @@ from pkport.translator.language import (
     structs,
     unsupported,
 )
-from pkport.translator.language.conversions import scalar
+from pkport.translator.language.conversions import declared_number, scalar
 from pkport.translator.language.expressions import condition
 from pkport.translator.language.ssa import RESULT, Binding, Junction, Path, Scope
 from pkport.translator.library import atomics
@@ -126,7 +125,7 @@ def emit_return(frame: Frame, value: Value) -> None:
             "Store it into a View, or add it to the accumulator of a parallel_reduce.",
         )
     if dtype := type_hints.scalar_type(frame.result):
-        value = conversions.declared_number(out, value, dtype, weak=frame.result is int)
+        value = declared_number(out, value, dtype, weak=frame.result is int)
     if isinstance(value, Closure) and value.frame is frame:
         out.refuse("a function in a workunit cannot return its inner function", "Call it here.")
     outer = dict(frame.scope) if frame.caller else {}
@@ -240,12 +239,8 @@ def _augmented_assignment(frame: Frame, node: ast.AugAssign) -> None:
 def _accumulate(frame: Frame, accumulation: Accumulation, update: ReductionUpdate) -> None:
     def combine() -> None:
         for term in update.terms:
-            accumulation.combine(
-                frame.out,
-                expressions.translate(frame, term.node),
-                is_subtracted=term.is_subtracted,
-                is_logical=update.is_logical,
-            )
+            value = expressions.translate(frame, term.node)
+            accumulation.combine(frame.out, value, term.is_subtracted, update.is_logical)
 
     test = condition(frame, update.guard) if update.guard else build.TRUE
     branch(frame, test, combine)
@@ -256,7 +251,7 @@ def _raise(frame: Frame, node: ast.expr | None) -> None:
     if isinstance(node, ast.Call) and not node.keywords:
         name, args = node.func, node.args
     cls = expressions.translate(frame, name) if isinstance(name, ast.Name | ast.Attribute) else NONE
-    kind = frame.reads.pin(cls) if isinstance(cls, PythonObject) else None
+    kind = frame.reads.pin(cls)
     if not (isinstance(kind, type) and issubclass(kind, BaseException)):
         frame.out.refuse(
             "a workunit can raise only a new exception", 'Write raise ValueError("...").'
@@ -361,20 +356,16 @@ def loop_to_fixed_point(
             one_pass()
             back = Path(frame.scope, out.gap())
         again = back.scope if back else {}
-        joined = {
-            name: ssa.join(name, [head.get(name), again[name]]) for name in names if name in again
-        }
-        changed = {
-            name: binding
-            for name, binding in joined.items()
-            if not ssa.same_type(head.get(name), binding)
-        }
-        head |= changed
-        new_copies = [
-            ssa.mark_aliases(head[name].value, again[name].value, again) for name in joined
-        ]
+        has_changed = False
+        carried = [name for name in names if name in again]
+        for name in carried:
+            binding = ssa.join(name, [head.get(name), again[name]])
+            if not ssa.same_type(head.get(name), binding):
+                head[name], has_changed = binding, True
+        for name in carried:
+            has_changed |= ssa.mark_aliases(head[name].value, again[name].value, again)
         # A struct that is copied late in one iteration must not be changed early in the next.
-        if not (changed or any(new_copies) or ssa.count_copied(head) > copied):
+        if not (has_changed or ssa.count_copied(head) > copied):
             break
         for junction, count in zip(junctions, counts, strict=True):
             del junction.paths[count:]

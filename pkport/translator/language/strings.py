@@ -16,6 +16,10 @@ from pkport.translator.values import FormatString, Literal, TupleValue, Value, d
 Style = Choice["format", "str", "repr", "percent", "value"]
 
 
+def _text(text: str) -> FormatString:
+    return FormatString((text,))
+
+
 def concatenate(pieces: Iterable[FormatString], separator: str = "") -> FormatString:
     listed = list(pieces)
     template = [part for piece in listed for part in (separator, *piece.template)][1:]
@@ -28,11 +32,9 @@ def as_text(out: IRBuilder, value: Value, style: Style = "str", spec: str = "") 
             return value
         case TupleValue(items) if not spec:
             inside = concatenate((as_text(out, item, "repr") for item in items), ", ")
-            return concatenate(
-                [FormatString(("(",)), inside, FormatString((",)" if len(items) == 1 else ")",))]
-            )
+            return concatenate([_text("("), inside, _text(",)" if len(items) == 1 else ")")])
         case Literal(constant) if style != "value" or isinstance(constant, str):
-            return FormatString((_render(out, Slot(False, style, spec), constant),))
+            return _text(_render(out, Slot(False, style, spec), constant))
     field = number(out, value)
     slot = Slot(field.weak, style, spec)
     _render(out, Slot(False, style, spec), field.dtype(1).item())
@@ -60,12 +62,10 @@ def percent(out: IRBuilder, template: Value, values: Sequence[Value]) -> FormatS
     if count != len(values):
         out.refuse(f"the format takes {count} value(s), not {len(values)}", "Give one for each %.")
     remaining = iter(values)
-    pieces = [FormatString((parts[0],))]
+    pieces = [_text(parts[0])]
     for spec, after in zip(specs, parts[3::3], strict=True):
-        field = (
-            FormatString(("%",)) if spec == "%%" else as_text(out, next(remaining), "percent", spec)
-        )
-        pieces += field, FormatString((after,))
+        field = _text("%") if spec == "%%" else as_text(out, next(remaining), "percent", spec)
+        pieces += field, _text(after)
     return concatenate(pieces)
 
 

@@ -102,11 +102,8 @@ def set_field(frame: Frame, owner: Value, name: str, value: Value) -> None:
         )
     if owner.cls and isinstance(getattr(owner.cls.value, name, None), property):
         descriptor = frame.reads.attribute(owner.cls, name)
-        setter = (
-            frame.reads.attribute(descriptor, "fset")
-            if isinstance(descriptor, PythonObject)
-            else None
-        )
+        assert isinstance(descriptor, PythonObject)
+        setter = frame.reads.attribute(descriptor, "fset")
         if not isinstance(setter, PythonObject):
             out.wrong_type(f"the property '{name}' has no setter", "Assign to a field.")
         frame.inline(frame, setter, (owner, value), {})

@@ -30,9 +30,10 @@ from pkport.translator.language.conversions import (
     truth,
 )
 from pkport.translator.library import composite_functions, python_functions
-from pkport.translator.library.registry import Handler, call_library, translates
+from pkport.translator.library.registry import Handler, HandlerTable, call_library
 from pkport.translator.values import NONE, Literal, Number, TupleValue, Value, map_leaves
 
+translates = HandlerTable()
 # The primitive behind each function of `math` and `cmath` that is nothing more than one.
 OF_MATH, OF_CMATH = (
     {

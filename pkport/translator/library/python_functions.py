@@ -25,7 +25,7 @@ from pkport.translator.language.conversions import (
     truth,
 )
 from pkport.translator.library import composite_functions
-from pkport.translator.library.registry import call_library, translates
+from pkport.translator.library.registry import HandlerTable, call_library
 from pkport.translator.values import (
     NONE,
     ArrayRef,
@@ -39,6 +39,7 @@ from pkport.translator.values import (
     describe,
 )
 
+translates = HandlerTable()
 _ZERO, _ONE = Literal(0), Literal(1)
 
 

@@ -13,9 +13,10 @@ from pkport.ir.nodes import Assign, Expr, Level, Var
 from pkport.translator.binding import type_hints
 from pkport.translator.builder import IRBuilder
 from pkport.translator.frame import Frame
-from pkport.translator.library.registry import translates
+from pkport.translator.library.registry import HandlerTable
 from pkport.translator.values import Number, PythonObject, Value, describe
 
+translates = HandlerTable()
 # SplitMix64's increment, and the shifts and multipliers of its output function.
 STEP = 0x9E3779B97F4A7C15
 ROUNDS = (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)

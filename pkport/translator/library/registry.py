@@ -13,19 +13,24 @@ from pkport.translator.values import PythonObject, Value
 Handler = Callable[..., Value]
 H = TypeVar("H", bound=Handler)
 
-_handlers: dict[int, tuple[Any, Handler]] = {}
+
+class HandlerTable(dict[int, tuple[Any, Handler]]):
+    """Handlers, by the ids of their functions. Calling it gives a decorator that adds one."""
+
+    def __call__(self, *functions: Any) -> Callable[[H], H]:
+        def register(handler: H) -> H:
+            self.update({id(function): (function, handler) for function in functions})
+            return handler
+
+        return register
 
 
-def translates(*functions: Any) -> Callable[[H], H]:
-    def register(handler: H) -> H:
-        _handlers.update({id(function): (function, handler) for function in functions})
-        return handler
-
-    return register
+# The table that calls consult. `pkport.translator` fills it, and later layers add their functions.
+translates = HandlerTable()
 
 
 def handler_of(function: Any) -> Handler | None:
-    return _handlers.get(id(function), (None, None))[1]
+    return translates.get(id(function), (None, None))[1]
 
 
 def invoke(

@@ -215,9 +215,7 @@ class Accumulation:
         for leaf, converted in new:
             out.emit(*leaf.assign(converted))
 
-    def combine(
-        self, out: IRBuilder, value: Value, *, is_subtracted: bool, is_logical: bool
-    ) -> None:
+    def combine(self, out: IRBuilder, value: Value, is_subtracted: bool, is_logical: bool) -> None:
         (leaf,) = self.leaves
         term = Number(truth(out, value)) if self.is_logical else scalar(out, value)
         op = str(leaf.op)

@@ -50,9 +50,8 @@ def _unused_updates(function: ast.FunctionDef) -> dict[str, ast.Name]:
     """The parameters that are assigned, and read only to assign such parameters."""
     nodes = list(ast.walk(function))
     mentions = [child for child in nodes if isinstance(child, ast.Name)]
-    stores = {
-        mention.id: mention for mention in reversed(mentions) if isinstance(mention.ctx, ast.Store)
-    }
+    stores = {name.id: name for name in reversed(mentions) if isinstance(name.ctx, ast.Store)}
+    loads = {name for name in mentions if isinstance(name.ctx, ast.Load)}
     unused = frozenset(arg.arg for arg in local_names.parameters(function) if arg.arg in stores)
     while unused:
         idle, pending = set[ast.AST](), list[ast.AST](function.body)
@@ -61,11 +60,7 @@ def _unused_updates(function: ast.FunctionDef) -> dict[str, ast.Name]:
                 idle.update(_outside_calls(node))
             else:
                 pending += ast.iter_child_nodes(node)
-        used = unused & {
-            mention.id
-            for mention in mentions
-            if mention not in idle and isinstance(mention.ctx, ast.Load)
-        }
+        used = unused & {name.id for name in loads - idle}
         if not used:
             break
         unused -= used

@@ -6,7 +6,6 @@ import dataclasses
 import functools
 from collections.abc import Iterator, Sequence
 from types import MethodType
-from typing import Any
 
 from pkport import _core
 from pkport.dtypes import int64
@@ -28,7 +27,7 @@ from pkport.translator.frame import Frame
 from pkport.translator.language import calls, inlining, statements
 from pkport.translator.language.conversions import as_int64, convert_annotated, dtype_of, scalar
 from pkport.translator.library import randoms
-from pkport.translator.library.registry import Handler
+from pkport.translator.library.registry import HandlerTable
 from pkport.translator.parallelism import reductions, teams
 from pkport.translator.parallelism.accumulation import Accumulation, Guess
 from pkport.translator.parallelism.reductions import ReductionRequest
@@ -50,6 +49,7 @@ from pkport.translator.values import (
     is_number,
 )
 
+translates = HandlerTable()
 _Function = PythonObject | Closure | StructMethod
 
 
@@ -77,23 +77,35 @@ def _range(
     return NestedRangeValue(level, (Number(start), Number(stop)))
 
 
+translates(hierarchy.TeamThreadRange)(functools.partial(_range, Level.THREAD))
+translates(hierarchy.ThreadVectorRange)(functools.partial(_range, Level.VECTOR))
+
+
+@translates(hierarchy.TeamThreadMDRange)
 def _md_range(frame: Frame, team: Value, first: Value, /, *others: Value) -> Value:
     _require_team(frame, team, "a nested range")
     extents = (_count(frame, size) for size in (first, *others))
-    return NestedRangeValue(
-        Level.THREAD, tuple(Number(bound) for extent in extents for bound in (const(0), extent))
-    )
+    bounds = (Number(bound) for extent in extents for bound in (const(0), extent))
+    return NestedRangeValue(Level.THREAD, tuple(bounds))
 
 
-def _per(is_per_team: bool, frame: Frame, team: Value, /) -> Value:
-    _require_team(frame, team, "PerTeam" if is_per_team else "PerThread")
-    return SingleValue(is_per_team)
+@translates(hierarchy.PerTeam)
+def _per_team(frame: Frame, team: Value, /) -> Value:
+    _require_team(frame, team, "PerTeam")
+    return SingleValue(True)
+
+
+@translates(hierarchy.PerThread)
+def _per_thread(frame: Frame, team: Value, /) -> Value:
+    _require_team(frame, team, "PerThread")
+    return SingleValue(False)
 
 
 def _is_first(frame: Frame) -> Expr:
     return build.compare("equal", teams.team_of(frame).own_rank, const(0))
 
 
+@translates(hierarchy.single)
 def _single(frame: Frame, who: Value, function: Value, /) -> Value:
     if not (isinstance(who, SingleValue) and isinstance(function, _Function)):
         frame.out.wrong_type(
@@ -115,17 +127,19 @@ def _reducer(kind: type, frame: Frame, /) -> Value:
     return PythonObject(kind, None, kind.__name__)
 
 
+for _kind in vars(reducers).values():
+    if reductions.is_reducer(_kind) and _kind is not reducers.Reducer:
+        translates(_kind)(functools.partial(_reducer, _kind))
+
+
 def _launch(
     pattern: Pattern, frame: Frame, /, *args: Value, initial_value: Value | None = None
 ) -> Value:
     out = frame.out
     if args and isinstance(args[0], Literal) and isinstance(args[0].value, str | None):
         args = args[1:]
-    if (
-        len(args) < 2
-        or not isinstance(nested_range := args[0], NestedRangeValue)
-        or not isinstance(function := args[1], _Function)
-    ):
+    nested_range, function = (*args, None, None)[:2]
+    if not (isinstance(nested_range, NestedRangeValue) and isinstance(function, _Function)):
         out.refuse(
             "inside a workunit, a launch takes a nested range and a function",
             "Launch with a TeamPolicy and use pk.TeamThreadRange(team, n), or write a for loop.",
@@ -163,6 +177,11 @@ def _launch(
         return reductions.until_types_settle(attempt)
     finally:
         out.extend(emitted)
+
+
+for _pattern in Pattern:
+    _dispatch = getattr(_core, f"parallel_{_pattern.name.lower()}")
+    translates(_dispatch)(functools.partial(_launch, _pattern))
 
 
 def _unbind(frame: Frame, function: Value) -> tuple[PythonObject | Closure, Value | None]:
@@ -214,8 +233,7 @@ class _NestedLaunch:
                 f"It takes ({', '.join(self.names)}).",
             )
         if inner.source.node.name == "<lambda>":
-            node = local_names.with_result_in(inner.source.node, local_names.target_for(totals))
-            inner.source = dataclasses.replace(inner.source, node=node)
+            inner.source = inner.source.with_result_in(local_names.target_for(totals))
         self.source, self.declared = inner.source, inlining.declared_types(inner)
         self.requests = requests or [ReductionRequest()] * len(totals)
         may_read = pattern is Pattern.SCAN
@@ -305,22 +323,3 @@ def _unravel(frame: Frame, flat: Expr, extents: Sequence[Expr]) -> list[Expr]:
         indexes.insert(0, frame.out.share(call("remainder", flat, extent)))
         flat = frame.out.share(call("floor_divide", flat, extent))
     return [flat, *indexes]
-
-
-# How a call of each of these functions is translated. A reducer's class needs no instance here.
-HANDLERS: dict[Any, Handler] = {
-    hierarchy.TeamThreadRange: functools.partial(_range, Level.THREAD),
-    hierarchy.ThreadVectorRange: functools.partial(_range, Level.VECTOR),
-    hierarchy.TeamThreadMDRange: _md_range,
-    hierarchy.PerTeam: functools.partial(_per, True),
-    hierarchy.PerThread: functools.partial(_per, False),
-    hierarchy.single: _single,
-    _core.parallel_for: functools.partial(_launch, Pattern.FOR),
-    _core.parallel_reduce: functools.partial(_launch, Pattern.REDUCE),
-    _core.parallel_scan: functools.partial(_launch, Pattern.SCAN),
-    **{
-        kind: functools.partial(_reducer, kind)
-        for kind in vars(reducers).values()
-        if reductions.is_reducer(kind) and kind is not reducers.Reducer
-    },
-}

@@ -61,9 +61,7 @@ class ReductionRequest:
 
 
 def is_reducer(value: object) -> bool:
-    return isinstance(value, reducers.BaseReducer) or (
-        isinstance(value, type) and issubclass(value, reducers.BaseReducer)
-    )
+    return issubclass(value if isinstance(value, type) else type(value), reducers.BaseReducer)
 
 
 def request_for(frame: Frame, reducer: PythonObject) -> ReductionRequest:
@@ -137,9 +135,8 @@ def begin(
         frame.reads.opaque(reducer, "key", Expect.EQUAL)
         identity = frame.reads.opaque(reducer, "identity")
         shape = _shape_of(frame, identity, name, lambda key, start: leaf(key, None, start, None))
-        join = functools.partial(
-            _join_by_function, frame, frame.reads.attribute(reducer, "combine")
-        )
+        combine = frame.reads.attribute(reducer, "combine")
+        join = functools.partial(_join_by_function, frame, combine)
         accumulation = Accumulation(name, shape, join, keeps_order=True)
     frame.accumulations[name] = accumulation
     return accumulation
@@ -156,31 +153,28 @@ def _shape_of(
         return leaf(name, Literal(value))
     if isinstance(value, tuple):
         items = (_shape_of(frame, PythonObject(item, None, name), name, leaf) for item in value)
-        return Fields(
-            tuple(items), getattr(value, "_fields", ()), make=getattr(value, "_make", tuple)
-        )
+        names, make = getattr(value, "_fields", ()), getattr(value, "_make", tuple)
+        return Fields(tuple(items), names, make=make)
     if not classes.is_classtype(type(value)):
         raise TypeError(f"a Reducer's identity is a number, a tuple or a classtype, not {value!r}")
     annotations, fields = classes.members_of(type(value)).annotations, {}
     for field, member in vars(value).items():
         dtype = type_hints.scalar_type(annotations.get(field))
-        inner = (
-            PythonObject(dtype(member), None, field)
-            if dtype
-            else frame.reads.opaque(identity, field)
-        )
+        if dtype:
+            inner = PythonObject(dtype(member), None, field)
+        else:
+            inner = frame.reads.opaque(identity, field)
         fields[field] = _shape_of(frame, inner, field, leaf)
         if dtype and isinstance(field_shape := fields[field], AccumulatorLeaf):
             fields[field] = AccumulatorLeaf(field, None, (dtype, False), True, field_shape.start)
 
-    def make(items: Sequence[Any]) -> Any:
+    def make_struct(items: Sequence[Any]) -> Any:
         result = copy.copy(value)
         vars(result).update(zip(fields, items, strict=True))
         return result
 
-    return Fields(
-        tuple(fields.values()), tuple(fields), True, frame.reads.opaque(identity, "__class__"), make
-    )
+    cls = frame.reads.opaque(identity, "__class__")
+    return Fields(tuple(fields.values()), tuple(fields), True, cls, make_struct)
 
 
 def _join_by_operators(accumulation: Accumulation, out: IRBuilder) -> None:
@@ -236,8 +230,8 @@ def build_accumulator(frame: Frame, accumulations: Sequence[Accumulation]) -> Ac
 
 def finish(frame: Frame, accumulation: Accumulation, destination: Value | None) -> None:
     """Emit what runs once after a reduction, such as the store of its result into a View."""
-    out, parts = frame.out, accumulation.leaves
-    for leaf in parts:
+    out, leaves = frame.out, accumulation.leaves
+    for leaf in leaves:
         if leaf.exponent:  # the launch returns the mantissa, so that takes the whole value
             out.emit(*leaf.assign(leaf.value))
     if destination is None:
@@ -246,17 +240,15 @@ def finish(frame: Frame, accumulation: Accumulation, destination: Value | None) 
         raise TypeError(
             f"a reduction's result goes into a View of rank 0 or 1, not {describe(destination)}"
         )
-    values = [Number(build.cast(part.var, part.dtype)) for part in parts]
-    if destination.rank or len(parts) > 1:
+    count = len(leaves)
+    if destination.rank or count > 1:
         length = destination.axes[0].length if destination.rank else build.const(1)
+        message = fault(ValueError, f"the result has {count} number(s), and its View has ", Slot())
         with out.into(frame.context.setup):
-            message = fault(
-                ValueError, f"the result has {len(parts)} number(s), and its View has ", Slot()
-            )
-            out.check(build.compare("equal", length, build.const(len(parts))), message, length)
-    for k, value in enumerate(values[: None if destination.rank else 1]):
+            out.check(build.compare("equal", length, build.const(count)), message, length)
+    for k, leaf in enumerate(leaves if destination.rank else leaves[:1]):
         place = ArrayRef(destination.array, (build.const(k),) * destination.rank, ())
-        indexing.store(out, place, value)
+        indexing.store(out, place, Number(build.cast(leaf.var, leaf.dtype)))
 
 
 def result_shaper(

@@ -164,9 +164,8 @@ class _Matcher:
                 name = "bitwise_and" if isinstance(op, ast.And) else "bitwise_or"
                 others = [value for value in values if not self._is_accumulator(value)]
                 if len(others) == len(values) - 1:
-                    return ReductionUpdate(
-                        name, [Term(_bool_op(op, others, node))], is_logical=True
-                    )
+                    term = Term(_bool_op(op, others, node))
+                    return ReductionUpdate(name, [term], is_logical=True)
             case ast.Call(function, args, []) if chosen := self._function(function):
                 return self._other_terms(chosen, [Term(arg) for arg in args])
             case ast.IfExp(test, value, total) if self._is_accumulator(total):

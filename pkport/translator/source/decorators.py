@@ -30,9 +30,8 @@ def options_of(function: object) -> Options | None:
     """The options of a marked function, or of a lambda, which needs no mark. Else None."""
     if not isinstance(function, FunctionType):
         return None
-    return getattr(
-        function, MARK, _options(False) if function.__code__.co_name == "<lambda>" else None
-    )
+    is_lambda = function.__code__.co_name == "<lambda>"
+    return getattr(function, MARK, _options(False) if is_lambda else None)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,9 +85,8 @@ def workunit(
     array([0.5, 0.5, 0.5])
     """
     options = _options(True, bool(checked), bool(contract), atomic_names(info))
-    return (
-        functools.partial(_mark, options=options) if function is None else _mark(function, options)
-    )
+    mark = functools.partial(_mark, options=options)
+    return mark if function is None else mark(function)
 
 
 def function(function: F, /) -> F:

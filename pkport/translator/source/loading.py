@@ -5,6 +5,7 @@ import __future__
 
 import ast
 import bisect
+import copy
 import dis
 import functools
 import inspect
@@ -41,6 +42,14 @@ class FunctionSource:
         stop = node.end_col_offset if node.end_lineno == node.lineno else None
         stop = stop or len(text.encode())
         return Position(self.file, node.lineno, self.node.name, text, node.col_offset, stop, caller)
+
+    def with_result_in(self, target: ast.expr | None) -> FunctionSource:
+        """A lambda's source, changed to assign its value to `target`, or to drop it."""
+        node, (returned,) = copy.copy(self.node), self.node.body
+        assert isinstance(returned, ast.Return) and returned.value
+        statement = ast.Assign([target], returned.value) if target else ast.Expr(returned.value)
+        node.body = [ast.fix_missing_locations(ast.copy_location(statement, returned))]
+        return FunctionSource(node, self.file, self.lines)
 
 
 def remember(function: FunctionType) -> None:
@@ -129,9 +138,8 @@ def _definitions(text: str, of_lambdas: bool) -> dict[tuple[str, int], list[ast.
             first = node.decorator_list[0] if node.decorator_list else node
             definitions[node.name, first.lineno] = [node]
         elif isinstance(node, ast.Lambda):
-            definitions.setdefault(("<lambda>", node.lineno), []).append(
-                local_names.as_definition(node)
-            )
+            on_line = definitions.setdefault(("<lambda>", node.lineno), [])
+            on_line.append(local_names.as_definition(node))
         children = ast.iter_child_nodes(node)
         pending += (child for child in children if of_lambdas or not isinstance(child, ast.expr))
     return definitions
@@ -149,13 +157,11 @@ def _moved_definition(code: CodeType, file: str, lines: list[str]) -> FunctionSo
     definitions = _definitions("".join(lines), code.co_name == "<lambda>").items()
     nodes = [node for (name, _), group in definitions if name == code.co_name for node in group]
     # Local annotations leave no trace in bytecode, so they might have been edited unnoticed.
-    is_reloaded = code.co_firstlineno == 1 or not any(
-        isinstance(child, ast.AnnAssign) for node in nodes for child in ast.walk(node)
-    )
+    children = (child for node in nodes for child in ast.walk(node))
+    if code.co_firstlineno != 1 and any(isinstance(child, ast.AnnAssign) for child in children):
+        return None
     sources = (FunctionSource(node, file, lines) for node in nodes)
-    matches = [
-        source for source in sources if is_reloaded and _compiles_to(source, code, anywhere=True)
-    ]
+    matches = [source for source in sources if _compiles_to(source, code, anywhere=True)]
     return matches[0] if len(matches) == 1 else None
 
 
@@ -180,17 +186,15 @@ def _unplaced_instructions(code: CodeType) -> list[Any]:
     """The instructions and their jumps, without their places in the source."""
     steps = [step for step in dis.get_instructions(code) if step.opname not in _INCIDENTAL]
     offsets = [step.offset for step in steps]
-    return [
-        _unplaced_instructions(step.argval)
-        if isinstance(step.argval, CodeType)
-        else (
-            step.opname.replace("LOAD_METHOD", "LOAD_ATTR"),
-            bisect.bisect_left(offsets, step.argval)
-            if step.opcode in dis.hasjrel
-            else repr(step.argval),
-        )
-        for step in steps
-    ] + [code.co_varnames]
+
+    def describe(step: dis.Instruction) -> Any:
+        if isinstance(step.argval, CodeType):
+            return _unplaced_instructions(step.argval)
+        is_jump = step.opcode in dis.hasjrel
+        argument = bisect.bisect_left(offsets, step.argval) if is_jump else repr(step.argval)
+        return step.opname.replace("LOAD_METHOD", "LOAD_ATTR"), argument
+
+    return [*map(describe, steps), code.co_varnames]
 
 
 def compile_like(node: ast.FunctionDef, code: CodeType, extra: tuple[str, ...] = ()) -> CodeType:
@@ -219,9 +223,8 @@ def compile_like(node: ast.FunctionDef, code: CodeType, extra: tuple[str, ...] =
 
 
 def _fingerprint(code: CodeType, ignored: set[int | None]) -> tuple[Any, ...]:
-    return code.co_varnames[: code.co_argcount + code.co_kwonlyargcount], *_instructions(
-        code, ignored
-    )
+    parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    return parameters, *_instructions(code, ignored)
 
 
 def _instructions(code: CodeType, ignored: set[int | None]) -> Iterator[tuple[Any, ...]]:

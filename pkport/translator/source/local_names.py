@@ -40,9 +40,8 @@ def assigned_in(*nodes: ast.AST) -> list[str]:
 
 @functools.lru_cache(maxsize=256)
 def locals_of(node: ast.FunctionDef) -> frozenset[str]:
-    outer = {
-        name for child in own_nodes(node) if isinstance(child, ast.Nonlocal) for name in child.names
-    }
+    declarations = (child for child in own_nodes(node) if isinstance(child, ast.Nonlocal))
+    outer = {name for declaration in declarations for name in declaration.names}
     assigned = set(assigned_names(own_nodes(node))) - outer
     return frozenset({arg.arg for arg in parameters(node)} | assigned)
 
@@ -58,9 +57,7 @@ def only_updated(node: ast.FunctionDef) -> frozenset[str]:
             if isinstance(statement, ast.FunctionDef):
                 fresh.add(statement.name)
                 continue
-            head = [
-                child for child in ast.iter_child_nodes(statement) if isinstance(child, ast.expr)
-            ]
+            head = [part for part in ast.iter_child_nodes(statement) if isinstance(part, ast.expr)]
             read = earlier | _names_read(head, ast.Lambda)
             for name in assigned_in(*head):
                 is_read = name in read or isinstance(statement, ast.AugAssign)
@@ -101,24 +98,16 @@ def mangle(code: CodeType, name: str) -> str:
     return f"_{cls.lstrip('_')}{name}" if cls and is_private else name
 
 
-def as_definition(node: ast.Lambda, statement: ast.stmt | None = None) -> ast.FunctionDef:
-    """The `def` that does what a lambda does or, given one, runs `statement`."""
-    body = ast.copy_location(statement or ast.Return(node.body), node.body)
+def as_definition(node: ast.Lambda) -> ast.FunctionDef:
+    """The `def` that does what a lambda does."""
+    body = ast.copy_location(ast.Return(node.body), node.body)
     definition = ast.parse("def f(): pass").body[0]
     assert isinstance(definition, ast.FunctionDef)
     definition.name, definition.args, definition.body = "<lambda>", node.args, [body]
     return ast.fix_missing_locations(ast.copy_location(definition, node))
 
 
-def with_result_in(node: ast.FunctionDef, target: ast.expr | None) -> ast.FunctionDef:
-    """A lambda's definition, changed to assign its value to `target`, or to drop it."""
-    (returned,) = node.body
-    assert isinstance(returned, ast.Return) and returned.value
-    statement = ast.Assign([target], returned.value) if target else ast.Expr(returned.value)
-    return as_definition(ast.copy_location(ast.Lambda(node.args, returned.value), node), statement)
-
-
-def target_for(accumulators: list[str]) -> ast.expr | None:
+def target_for(accumulators: Iterable[str]) -> ast.expr | None:
     """The assignment target for the value of a reduction's lambda."""
     names: list[ast.expr] = [ast.Name(name, ast.Store()) for name in accumulators]
     return ast.Tuple(names, ast.Store()) if len(names) > 1 else names[0] if names else None
