@@ -20,7 +20,7 @@ from kernel_generator import make_arguments, write_program
 from support import assert_same, load_module
 
 import pkport as pk
-from pkport.backends.cpu import lower
+from pkport.backends.cpu.vectorize import vectorize_and_jam
 
 KERNELS = int(os.environ.get("PKPORT_TEST_KERNELS", "20"))
 SEED = os.environ.get("PKPORT_TEST_SEED", "")
@@ -143,14 +143,14 @@ def try_kernels(name, folder, *, is_scheduled=False):
 @pytest.mark.parametrize("lanes", ["where they pay", "forced"])
 def test_generated_kernels_match_python(compiled_space, lanes, tmp_path, monkeypatch):
     if lanes == "forced":
-        monkeypatch.setattr(lower, "lanes_pay", lambda *_: True)
+        monkeypatch.setattr(vectorize_and_jam, "vectorizing_pays", lambda *_: True)
     trees = try_kernels(f"{lanes} {compiled_space.name}", tmp_path)
     if lanes == "forced" and compiled_space is pk.OpenMP:
         assert sum(bool(re.search(r"\d lanes", tree)) for tree in trees) > len(trees) / 2
 
 
 def test_no_schedule_changes_a_generated_kernel(parallel_space, tmp_path, monkeypatch):
-    monkeypatch.setattr(lower, "lanes_pay", lambda *_: True)
+    monkeypatch.setattr(vectorize_and_jam, "vectorizing_pays", lambda *_: True)
     trees = try_kernels(f"scheduled {parallel_space.name}", tmp_path, is_scheduled=True)
     if parallel_space is pk.OpenMP:
         assert sum("jammed" in tree for tree in trees) > len(trees) / 10

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -36,27 +38,29 @@ from pkport.ir.nodes import (
 
 
 @dataclass(eq=False, slots=True)
-class Value:
-    """A node of the dataflow graph: one evaluation, as it was written."""
+class Evaluation:
+    """A node of the dataflow graph: one evaluation of an expression, with its normal form."""
 
     form: AffineForm
     dtype: DType
     op: str = ""
-    args: tuple[Value, ...] = ()
-    statement: Statement | None = None  # that evaluates it, or the branch whose arms it joins
+    args: tuple[Evaluation, ...] = ()
+    statement: Statement | None = (
+        None  # the one that evaluates it, or the branch whose arms it joins
+    )
     operands: tuple[Expr, ...] = ()  # the `args`, as that statement spells them
     is_join: bool = False
     uses: int = 0
 
     def use(self) -> None:
-        """A join uses the arms of its branch only once it is used itself."""
+        """Counts a use. A join uses the arms of its branch only once it is used itself."""
         pending = [self]
         for value in pending:
             value.uses += 1
             if value.uses == 1 and value.is_join:
                 pending += value.args
 
-    def before_widening(self) -> Value:
+    def before_widening(self) -> Evaluation:
         """The value that was converted to this one without loss, or else this one."""
         if self.op == "convert" and (source := self.args[0]).dtype.kind in "iufc":
             is_alike = source.dtype.is_integer == self.dtype.is_integer
@@ -64,7 +68,7 @@ class Value:
                 return source.before_widening()
         return self
 
-    def before_narrowing(self) -> Value:
+    def before_narrowing(self) -> Evaluation:
         """The wider number of the same kind that was converted to this one, or else this one."""
         if self.op == "convert" and (source := self.args[0]).dtype.itemsize >= self.dtype.itemsize:
             if source.dtype.kind == self.dtype.kind or (
@@ -75,7 +79,7 @@ class Value:
 
 
 class Condition(NamedTuple):
-    test: Value
+    test: Evaluation
     holds: bool
     branch: If | None = None
 
@@ -85,7 +89,7 @@ class LoopScope:
     """A loop around an access. A `For`'s target is `start + step * counter`."""
 
     statement: For | Loop
-    counter: AffineForm  # a leaf that counts the passes from 0
+    counter: AffineForm  # a leaf that counts the iterations from 0
     start: AffineForm = ZERO
     stop: AffineForm = ZERO
     step: AffineForm = ZERO
@@ -101,13 +105,13 @@ class Access:
     index: tuple[AffineForm, ...]
     conditions: tuple[Condition, ...]  # all hold whenever it happens
     loops: tuple[LoopScope, ...]  # outermost first
-    barriers: int  # how many of a team's come before it in the text
+    barriers: int  # how many team barriers come before it in the text
     is_synchronised: bool  # an atomic may have ordered it among other items' accesses
-    value: Value | None = None  # what a store writes
+    value: Evaluation | None = None  # what a store writes
     old: AffineForm = ZERO  # the element's value before it
     # In `a[k] = new if test else a[k]`, this is the choice. Then `value` is `new`, and the test is
     # the last condition.
-    choice: Value | None = None
+    choice: Evaluation | None = None
     source: Load | None = None  # in `a[j] = a[k]`, which changes nothing where j is k
 
     @property
@@ -117,6 +121,17 @@ class Access:
     @property
     def writes(self) -> bool:
         return not isinstance(self.statement, Load)
+
+    @property
+    def outcomes(self) -> tuple[tuple[AffineForm, bool], ...]:
+        """The conditions, in a form that is equal for equal tests."""
+        return tuple((test.form, holds) for test, holds, _ in self.conditions)
+
+    @property
+    def depends(self) -> int:
+        """The dependence bits of all that decides whether it happens, and where."""
+        forms = *self.index, *(test.form for test, _, _ in self.conditions)
+        return functools.reduce(operator.or_, (form.depends for form in forms), 0)
 
     def describe(self, subject: str, element: str) -> str:
         verb = {Load: "reads", Store: "writes", Atomic: "updates"}[type(self.statement)]
@@ -138,15 +153,15 @@ class LaunchValues(NamedTuple):
     ) -> LaunchValues:
         numbers: dict[Expr, Any] = {}
         layouts = {}
-        for given, offset in layout.word_offsets(kernel).items():
-            if isinstance(given, Var):
+        for parameter, offset in layout.word_offsets(kernel).items():
+            if isinstance(parameter, Var):
                 raw = np.array(words[offset : offset + 2], np.int64)
-                numbers[given] = raw.view(given.dtype.dtype)[0].item()
+                numbers[parameter] = raw.view(parameter.dtype.dtype)[0].item()
                 continue
-            axes, size = range(given.rank), given.dtype.itemsize
-            numbers |= {Extent(given, k): words[layout.extent_word(offset, k)] for k in axes}
+            axes, size = range(parameter.rank), parameter.dtype.itemsize
+            numbers |= {Extent(parameter, k): words[layout.extent_word(offset, k)] for k in axes}
             strides = (words[layout.stride_word(offset, k)] * size for k in axes)
-            layouts[given] = words[offset], *strides
+            layouts[parameter] = words[offset], *strides
         return cls(tuple(begin), tuple(end), numbers, layouts)
 
 
@@ -158,7 +173,7 @@ class Summary:
     first: tuple[AffineForm, ...]
     last: tuple[AffineForm, ...]
     launch: LaunchValues | None
-    accesses: list[Access] = field(default_factory=list)  # of all but lists, in program order
+    accesses: list[Access] = field(default_factory=list)  # in program order, without lists'
     inductions: dict[Atom, AffineForm] = field(default_factory=dict)  # variables that a loop steps
     rechecks: set[Statement] = field(default_factory=set)  # checks that an earlier one has made
 
@@ -175,8 +190,8 @@ class Summary:
 
 
 def launch_constants(kernel: Kernel) -> Iterator[Var | Extent]:
-    for given in kernel.parameters:
-        if isinstance(given, Array):
-            yield from (Extent(given, axis) for axis in range(given.rank))
+    for parameter in kernel.parameters:
+        if isinstance(parameter, Array):
+            yield from (Extent(parameter, axis) for axis in range(parameter.rank))
         else:
-            yield given
+            yield parameter

@@ -1,6 +1,6 @@
 """Affine forms: one normal form for every spelling of an index.
 
-A `AffineForm` is a constant plus integer multiples of atoms, so `1 + i`, `i + 1` and `j - 1` with
+An `AffineForm` is a constant plus integer multiples of atoms, so `1 + i`, `i + 1` and `j - 1` with
 `j = i + 2` are equal. An `Atom` is whatever cannot be taken apart further: a variable, an extent, a
 product, a quotient, a loaded value. Atoms are hash-consed, so equal forms are equal values, of any
 dtype.
@@ -100,7 +100,7 @@ class AffineForm(NamedTuple):
         return self.plus(other, -1)
 
     def stride(self, counter: AffineForm) -> int | None:
-        """How far it moves when `counter`, a leaf, moves by one, if that is a constant."""
+        """How far the form moves when `counter`, a leaf, moves by one, if that is a constant."""
         stride = dict(self.terms).get(counter.terms[0][0], 0)
         return None if self.plus(counter, -stride).depends & leaf_bit(counter) else stride
 
@@ -157,7 +157,7 @@ class Algebra:
         depends: int = 0,
         args: tuple[AffineForm, ...] = (),
     ) -> AffineForm:
-        """An atom with a bit of its own."""
+        """An atom with its own bit in `depends`, so that any form shows if it depends on it."""
         if (op, dtype, args, source) not in self._atoms:
             depends |= self._next_leaf
             self._next_leaf <<= 1
@@ -167,7 +167,7 @@ class Algebra:
         self._bound[name] = value
 
     def of(self, expr: Expr) -> AffineForm:
-        """A variable or an extent that is not bound is a leaf."""
+        """The form of `expr`. A variable or an extent that is not bound is a leaf."""
         if isinstance(expr, Call):
             args = tuple(map(self.of, expr.args))
             return self.apply(expr.op.name, args, expr.dtype, expr.args[0].dtype)
@@ -184,7 +184,7 @@ class Algebra:
         dtype: DType = int64,
         operand_dtype: DType = int64,
     ) -> AffineForm:
-        """The primitive `op`. The first operand has `operand_dtype`."""
+        """The form of the primitive `op` on `args`, of which the first has `operand_dtype`."""
         if op == "select" and (not args[0].terms or args[1] == args[2]):
             return args[1] if args[0].constant else args[2]
         if dtype.kind in "biu":
@@ -195,7 +195,7 @@ class Algebra:
                 if _is_tame(form):
                     return form
         if not any(arg.depends for arg in args) and (
-            value := _folded(op, args, operand_dtype, dtype)
+            value := _fold_constants(op, args, operand_dtype, dtype)
         ):
             return self.of(value)
         return self._opaque(op, args, dtype, operand_dtype)
@@ -274,12 +274,10 @@ class Algebra:
             case "remainder", (a, b) if b != ZERO:
                 return self._remainder(a, b)
             case "bitwise_and", (a, AffineForm((), mask)) | (AffineForm((), mask), a):
-                return self._masked(a, mask)
+                return self._and_with_mask(a, mask)
             case "range_length", (start, stop, AffineForm((), step)) if step:
                 distance = stop.minus(start) if step > 0 else start.minus(stop)
-                count = self._quotient(
-                    distance.plus(abs(step) - 1), AffineForm.of_constant(abs(step))
-                )
+                count = self._quotient(distance.plus(abs(step) - 1), ZERO.plus(abs(step)))
                 return self.apply("max", (count, ZERO))
         return None
 
@@ -291,7 +289,7 @@ class Algebra:
     def _remainder(self, a: AffineForm, b: AffineForm) -> AffineForm:
         return a.minus(self.product(b, self._quotient(a, b)))
 
-    def _masked(self, a: AffineForm, mask: int) -> AffineForm | None:
+    def _and_with_mask(self, a: AffineForm, mask: int) -> AffineForm | None:
         if mask == 1 and a.atom and a.atom.op == "bitwise_xor":  # which adds the lowest bits
             a = a.atom.args[0].plus(a.atom.args[1])
         if mask >= 0 and (mask + 1).bit_count() == 1:
@@ -299,14 +297,14 @@ class Algebra:
         if mask < 0 and (-mask).bit_count() == 1:
             return a.minus(self._remainder(a, AffineForm.of_constant(-mask)))
         if mask > 0 and mask.bit_count() == 1:
-            return self._remainder(a, AffineForm.of_constant(2 * mask)).minus(
-                self._remainder(a, AffineForm.of_constant(mask))
+            return self._remainder(a, ZERO.plus(2 * mask)).minus(
+                self._remainder(a, ZERO.plus(mask))
             )
         return None
 
 
 def _is_tame(form: AffineForm) -> bool:
-    """Whether it is small enough to work with, and can be taken not to overflow."""
+    """Whether the form is small enough to work with, and can be taken not to overflow."""
     return (
         len(form.terms) <= _MOST_TERMS
         and abs(form.constant) <= _LARGEST_CONSTANT
@@ -317,7 +315,7 @@ def _is_tame(form: AffineForm) -> bool:
     )
 
 
-def _folded(
+def _fold_constants(
     op: str, args: tuple[AffineForm, ...], operand_dtype: DType, dtype: DType
 ) -> Const | None:
     sources = [arg.terms[0][0].source if arg.terms else Const(arg.constant, int64) for arg in args]

@@ -9,21 +9,20 @@ from typing import NamedTuple
 
 from pkport.analysis.accesses import Access, Summary
 from pkport.analysis.affine import FIRST_LEAF, MUTABLE, VARYING, leaf_bit
-from pkport.analysis.dependence import Scope
-from pkport.analysis.effects import region_of
+from pkport.analysis.dependence import ExecutionPair
+from pkport.analysis.effects import region_of, team_barriers
 from pkport.analysis.updates import FAMILIES, IDEMPOTENT
-from pkport.ir import walk
-from pkport.ir.nodes import Array, Atomic, Barrier, Combine, For, Level, Load, Storage, Team
+from pkport.ir.nodes import Array, Atomic, For, Level, Load, Storage, Team
 
-# Who runs side by side: the items (None), a team's threads, or the passes of a nested launch.
+# What runs concurrently: the items (None), a team's threads, or the iterations of a nested launch.
 Parallelism = Team | For | None
 
 
-class Kind(enum.Enum):
+class EffectKind(enum.Enum):
     READ = enum.auto()
     COPY = enum.auto()  # a read of a flag's array whose value is stored elsewhere, not just tested
     STORE = enum.auto()
-    FLAG = enum.auto()  # a store of the one value that anybody stores in that array
+    FLAG = enum.auto()  # a store to an array in which all stores write the same value
     MARK = enum.auto()  # `if level[v] < 0: level[v] = level[u] + 1`: a flag if the values agree
     UPDATE = enum.auto()  # commutative, and written as a load and a store
     ATOMIC = enum.auto()  # written as an atomic
@@ -31,22 +30,24 @@ class Kind(enum.Enum):
 
 
 class Effect(NamedTuple):
-    kind: Kind
+    kind: EffectKind
     family: str = ""  # of an update or an atomic
 
     def races_with(self, other: Effect) -> bool:
         """Whether the result can depend on which comes first, beyond which store is the last."""
         kinds = {self.kind, other.kind}
-        if Kind.SYNCHRONISED in kinds:
+        if EffectKind.SYNCHRONISED in kinds:
             return False
-        if Kind.UPDATE in kinds:
+        if EffectKind.UPDATE in kinds:
             return self.family != other.family
-        if Kind.ATOMIC in kinds:
+        if EffectKind.ATOMIC in kinds:
             # Reading past an atomic minimum or exchange is how lock-free algorithms are written.
             return len(kinds) > 1 and self.family + other.family not in {"", *IDEMPOTENT}
-        if kinds == {Kind.COPY, Kind.FLAG}:
+        if kinds == {EffectKind.COPY, EffectKind.FLAG}:
             return True
-        return Kind.READ in kinds and not kinds.isdisjoint((Kind.STORE, Kind.MARK))
+        return EffectKind.READ in kinds and not kinds.isdisjoint(
+            (EffectKind.STORE, EffectKind.MARK)
+        )
 
 
 def regions(summary: Summary) -> Iterator[list[Access]]:
@@ -70,34 +71,31 @@ def effects(
             value = access.value.form if access.value and is_uniform else None
             values.setdefault(access.array, set()).add(value)
     flags = {array for array, forms in values.items() if len(forms) == 1 and None not in forms}
-    if len(values) == 1 and (array := _set_up_by_everyone(region, private)):
+    if len(values) == 1 and (array := _initialised_by_all(region, private)):
         return {
-            a: Effect(Kind.FLAG if a.writes and a.array is array else Kind.READ) for a in region
+            a: Effect(EffectKind.FLAG if a.writes and a.array is array else EffectKind.READ)
+            for a in region
         }
     for access in summary.accesses if flags == values.keys() else ():
         if access.value and access.array.dtype.kind != "b":
             stored |= access.value.form.depends
     return {
-        access: Effect(Kind.COPY)
+        access: Effect(EffectKind.COPY)
         if _is_copied(access, stored)
         else _effect(access, access.array in flags)
         for access in region
     }
 
 
-def _set_up_by_everyone(region: Sequence[Access], private: int) -> Array | None:
+def _initialised_by_all(region: Sequence[Access], private: int) -> Array | None:
     """An array into which each execution stores the same values, before it reads any."""
     writes = list(itertools.takewhile(lambda access: access.writes, region))
     if not writes or any(access.writes for access in region[len(writes) :]):
         return None
-    forms = (
-        form
-        for store in writes
-        for form in (*store.index, *(test.form for test, _, _ in store.conditions))
-    )
+
     is_uniform = all(store.value and not store.value.form.depends & private for store in writes)
     is_each_once = len({store.index for store in writes}) == len(writes)
-    if is_uniform and is_each_once and not any(form.depends & private for form in forms):
+    if is_uniform and is_each_once and not any(store.depends & private for store in writes):
         return writes[0].array
     return None
 
@@ -110,13 +108,15 @@ def _is_copied(access: Access, stored: int) -> bool:
 def _effect(access: Access, is_flag: bool) -> Effect:
     statement = access.statement
     if access.is_synchronised:
-        return Effect(Kind.SYNCHRONISED)
+        return Effect(EffectKind.SYNCHRONISED)
     if isinstance(statement, Atomic):
-        kind = Kind.UPDATE if statement.is_implied else Kind.ATOMIC
+        kind = EffectKind.UPDATE if statement.is_implied else EffectKind.ATOMIC
         return Effect(kind, FAMILIES.get(statement.op.name, ""))
     if isinstance(statement, Load):
-        return Effect(Kind.READ)
-    return Effect(Kind.FLAG if is_flag else Kind.MARK if _is_mark(access) else Kind.STORE)
+        return Effect(EffectKind.READ)
+    return Effect(
+        EffectKind.FLAG if is_flag else EffectKind.MARK if _is_mark(access) else EffectKind.STORE
+    )
 
 
 def _is_mark(store: Access) -> bool:
@@ -134,31 +134,28 @@ def is_implied(access: Access) -> bool:
     return isinstance(access.statement, Atomic) and access.statement.is_implied
 
 
-def scope_of(summary: Summary, parallelism: Parallelism, access: Access) -> Scope:
+def scope_of(summary: Summary, parallelism: Parallelism, access: Access) -> ExecutionPair:
     """What two parallel executions share and what they differ in, in the loops around `access`."""
     if parallelism is None:
-        return Scope(summary.items)
+        return ExecutionPair(summary.items)
     assert summary.kernel.team
     rank = summary.algebra.of(summary.kernel.team.rank)
     if isinstance(parallelism, For):
         (counter,) = (loop.counter for loop in access.loops if loop.statement is parallelism)
         from_there_on = -leaf_bit(counter)
-        return Scope(
+        return ExecutionPair(
             (counter,), from_there_on | leaf_bit(rank) * (parallelism.level is Level.THREAD)
         )
-    in_step = sum(leaf_bit(loop.counter) for loop in access.loops if _meets_others(loop.statement))
-    return Scope((rank,), -leaf_bit(rank) & ~in_step & -FIRST_LEAF)
-
-
-def _meets_others(loop: object) -> bool:
-    inside = walk.statements(getattr(loop, "body", ()))
-    return any(isinstance(s, Barrier | Combine) and s.level is Level.THREAD for s in inside)
+    in_step = sum(
+        leaf_bit(loop.counter) for loop in access.loops if team_barriers(loop.statement.body)
+    )
+    return ExecutionPair((rank,), -leaf_bit(rank) & ~in_step & -FIRST_LEAF)
 
 
 def concurrent_groups(
     summary: Summary, region: Sequence[Access]
 ) -> Iterator[tuple[Parallelism, list[Access]]]:
-    """For each kind of parallelism, the accesses that nothing puts in order."""
+    """For each kind of parallelism, the accesses that no barrier puts in order."""
     team = summary.kernel.team
     if region[0].array.storage is Storage.PARAMETER:
         yield None, list(region)
@@ -168,7 +165,7 @@ def concurrent_groups(
             if loop.level and isinstance(loop.statement, For):
                 groups.setdefault((loop.statement, None), []).append(access)
         if team and not team.is_solo and not any(s.level is Level.THREAD for s in access.loops):
-            around = [loop.statement for loop in access.loops if _meets_others(loop.statement)]
+            around = [loop.statement for loop in access.loops if team_barriers(loop.statement.body)]
             groups.setdefault((team, (access.barriers, *around)), []).append(access)
     for (parallelism, _), group in groups.items():
         yield parallelism, group
@@ -185,7 +182,7 @@ def pairs_with_a_write(accesses: Sequence[Access]) -> Iterator[tuple[Access, Acc
 
 
 def _are_in_other_scratch_views(a: Access, b: Access) -> bool:
-    """Scratch Views share an array, at offsets that keep them apart."""
+    """Whether the two go through different scratch Views, which lie apart in one array."""
     if a.array.storage is not Storage.SCRATCH:
         return False
     offsets = (

@@ -12,7 +12,7 @@ from pkport.analysis.affine import DATA, NONLINEAR, ONE, VARYING, ZERO, AffineFo
 from pkport.analysis.polyhedra import CONSTANT, Row, combined, shifted
 from pkport.dtypes import DType
 
-# A sum of forms, each as one of the two executions computes it.
+# A sum of forms, each with its side: which of the two executions, 0 or 1, computes it.
 Sum = list[tuple[AffineForm, int]]
 
 _MOST_ATOMS = 120  # later ones are free variables
@@ -83,7 +83,7 @@ def _nonzero(row: Row) -> list[Constraints]:
 
 
 class Encoder:
-    """Gives each atom a variable, or one for each execution if it depends on the `private` bits.
+    """Gives each atom a solver variable, or one for each execution if it has `private` bits.
 
     `facts` says what those atoms mean. With no numbers for the launch, some meanings are linear
     only under an assumption, such as that an index is not negative or that a divisor is positive.
@@ -121,8 +121,8 @@ class Encoder:
             result &= self._test(test.form, holds, side)
         return result
 
-    def delinearised(self, parts: Sum) -> Constraints:
-        """What is known of a sum such as `n * (i - i2) + j - j2`, from the sign of `i - i2`.
+    def delinearise(self, parts: Sum) -> Constraints:
+        """Constraints on a sum such as `n * (i - i2) + j - j2`, from the sign of `i - i2`.
 
         Each product is just a variable to the solver. This says that `n * d` is 0, at least `n` or
         at most `-n`, which is what keeps the rows of a flattened array apart.
@@ -142,7 +142,7 @@ class Encoder:
         quotients: Sum = []
         rests: Sum = []
         for form, side in parts:
-            quotient, rest = self._divided(form, size)
+            quotient, rest = self._divide(form, size)
             quotients.append((quotient, side))
             rests.append((rest, side))
         count, n = self.total(quotients), self.row(size, 0)
@@ -152,9 +152,9 @@ class Encoder:
             nonnegative(shifted(count, -1), combined(multiple, 1, n, -1)),
             nonnegative(shifted(count, -1, -1), combined(multiple, -1, n, -1)),
         )
-        return signs & self.delinearised(quotients) & self.delinearised(rests)
+        return signs & self.delinearise(quotients) & self.delinearise(rests)
 
-    def _divided(self, form: AffineForm, size: AffineForm) -> tuple[AffineForm, AffineForm]:
+    def _divide(self, form: AffineForm, size: AffineForm) -> tuple[AffineForm, AffineForm]:
         quotient, rest = ZERO, AffineForm.of_constant(form.constant)
         for atom, coefficient in form.terms:
             if size in (factors := list(factors_of(atom))):
@@ -182,27 +182,27 @@ class Encoder:
         return self.variables[key]
 
     def _meaning(self, atom: Atom, side: int) -> Constraints:
-        own, summary = AffineForm.of_atom(atom), self.summary
+        this, summary = AffineForm.of_atom(atom), self.summary
 
         def between(low: AffineForm, form: AffineForm, high: AffineForm) -> Constraints:
             return nonnegative(self.row(form.minus(low), side), self.row(high.minus(form), side))
 
         def equals(form: AffineForm) -> Constraints:
-            return zero(self.row(own.minus(form), side))
+            return zero(self.row(this.minus(form), side))
 
         match atom.op, atom.args:
             case "item", _:
-                axis = summary.items.index(own)
-                return between(summary.first[axis], own, summary.last[axis])
+                axis = summary.items.index(this)
+                return between(summary.first[axis], this, summary.last[axis])
             case "rank", (size,):
                 self.is_exact &= not size.depends & DATA
-                return between(ZERO, own, size.minus(1))
+                return between(ZERO, this, size.minus(1))
             case "counter", _:
-                return nonnegative(self.row(own, side))
+                return nonnegative(self.row(this, side))
             case "unknown", _ if atom in summary.inductions:
                 return equals(summary.inductions[atom])
             case "index", (value, extent):
-                inside = between(ZERO, own, extent.minus(1))
+                inside = between(ZERO, this, extent.minus(1))
                 if self.assumes_indexes and self._is_structured(value):
                     self._assume(value, side)
                     return inside & equals(value)
@@ -212,7 +212,7 @@ class Encoder:
             case "quotient", (dividend, divisor):
                 if divisor.terms and (divisor.depends & VARYING or not self.assumes_signs):
                     return Constraints()
-                rest = dividend.minus(summary.algebra.product(divisor, own))
+                rest = dividend.minus(summary.algebra.product(divisor, this))
                 if divisor.terms:
                     self._assume(divisor.minus(1), side)
                 elif divisor.constant < 0:
@@ -220,21 +220,21 @@ class Encoder:
                 return between(ZERO, rest, divisor.minus(1))
             case (("min" | "max"), (a, b)):
                 sign = 1 if atom.op == "max" else -1
-                beyond = (self.row(ZERO.plus(own.minus(arg), sign), side) for arg in (a, b))
+                beyond = (self.row(ZERO.plus(this.minus(arg), sign), side) for arg in (a, b))
                 return nonnegative(*beyond) & any_of(equals(a), equals(b))
             case "select", (test, a, b):
                 arms = ((a, True), (b, False))
                 return any_of(*(self._test(test, holds, side) & equals(arm) for arm, holds in arms))
             case "bitwise_and", (_, AffineForm((), mask)) if mask >= 0:
-                return between(ZERO, own, AffineForm.of_constant(mask))
+                return between(ZERO, this, AffineForm.of_constant(mask))
         self.is_exact &= bool(atom.depends & (DATA | NONLINEAR))
         if atom.dtype.kind == "b" or (atom.dtype.is_integer and atom.dtype.itemsize <= 2):
             low, high = atom.dtype.limits if atom.dtype.is_integer else (0, 1)
-            return between(AffineForm.of_constant(low), own, AffineForm.of_constant(high))
+            return between(AffineForm.of_constant(low), this, AffineForm.of_constant(high))
         return Constraints()
 
     def _is_structured(self, index: AffineForm) -> bool:
-        """Whether it is more than a value from memory, about which nothing could be proved."""
+        """Whether `index` is more than a value from memory, of which nothing can be proved."""
         return not index.depends & (DATA | NONLINEAR) or any(
             atom in self.summary.inductions
             or not atom.depends & VARYING

@@ -33,8 +33,8 @@ _CALLS_A_KERNEL = 800  # of the solver; beyond them, accesses are taken to meet
 _CALLS_A_PAIR = 150
 
 
-class Scope(NamedTuple):
-    """Which two executions: they differ in one of `distinct`, and share all but `private` bits."""
+class ExecutionPair(NamedTuple):
+    """Two executions that differ in one of `distinct`, and share all but the `private` bits."""
 
     distinct: tuple[AffineForm, ...]
     private: int = VARYING
@@ -42,30 +42,33 @@ class Scope(NamedTuple):
 
 class Witness(NamedTuple):
     element: tuple[int, ...]  # of the first access's array
-    executions: tuple[tuple[int, ...], ...]  # the values of the scope's `distinct` in each
+    executions: tuple[tuple[int, ...], ...]  # the values of `ExecutionPair.distinct` in each
 
 
 def is_affine(form: AffineForm) -> bool:
-    """Whether it is piecewise affine in the item and the loop counters, in any one launch."""
+    """Whether `form` is piecewise affine in the item and the loop counters, in any launch."""
     return not form.depends & (DATA | NONLINEAR)
 
 
-class Tester:
+class DependenceTester:
     def __init__(self, summary: Summary) -> None:
         self.summary = summary
         self._calls_left = _CALLS_A_KERNEL
-        self._apart: set[tuple[Access, Access, Scope]] = set()  # as a search for a witness showed
+        self._apart: set[tuple[Access, Access, ExecutionPair]] = (
+            set()
+        )  # as a search for a witness showed
         self._violations: dict[object, Hazard] = {}
 
     @contextlib.contextmanager
     def _budget(self) -> Iterator[Budget]:
-        """Leaves its block early once the solver has been called too often."""
+        """A budget of solver calls. The `with` block is left early once it is spent."""
         budget = Budget(granted := min(self._calls_left, _CALLS_A_PAIR))
         with contextlib.suppress(TooHardError):
             yield budget
         self._calls_left -= granted - max(budget.calls, 0)
 
-    def hazard(self, a: Access, b: Access, scope: Scope) -> Hazard:
+    def hazard(self, a: Access, b: Access, scope: ExecutionPair) -> Hazard:
+        """The condition on a launch's numbers without which `a` and `b` never meet."""
         if a.array is b.array:
             return self._hazard_in_one_array(a, b, scope)
         overlap, shifted_overlap = (
@@ -78,7 +81,7 @@ class Tester:
         as_one = (case | {overlap} for case in self._hazard_in_one_array(a, b, scope))
         return frozenset([frozenset([shifted_overlap]), *as_one])
 
-    def _hazard_in_one_array(self, a: Access, b: Access, scope: Scope) -> Hazard:
+    def _hazard_in_one_array(self, a: Access, b: Access, scope: ExecutionPair) -> Hazard:
         if (indexes := _separating_indexes(a, b, scope)) is not None:
             assumed = [(unwrapped(x), access) for x, access in indexes if x != unwrapped(x)]
             return NEVER.union(*(self._violation(*assumption) for assumption in assumed))
@@ -89,34 +92,34 @@ class Tester:
             meeting = zero(*map(encoder.total, differences)) & encoder.differ(scope.distinct)
             paths = encoder.path(a.conditions, 0) & encoder.path(b.conditions, 1)
             for difference in differences:
-                meeting &= encoder.delinearised([(self._plain(x), side) for x, side in difference])
-            cases = self._projected(encoder, meeting, paths, budget)
+                meeting &= encoder.delinearise([(self._expand(x), side) for x, side in difference])
+            cases = self._project(encoder, meeting, paths, budget)
             if cases == ALWAYS:
                 return cases
             return cases.union(*(self._violation(x, (a, b)[side]) for x, side in encoder.assumed))
         return ALWAYS
 
     def wraps(self, indexes: Iterable[AffineForm]) -> Hazard:
-        """When one of these, which are bare items or counters, may count from the end."""
+        """The hazard that one of `indexes`, bare items or counters, counts from the end."""
         items, first = self.summary.items, self.summary.first
         axes = (
             items.index(unwrapped(x)) for x in indexes if x not in items and unwrapped(x) in items
         )
         return frozenset(frozenset([ZERO.minus(first[axis]).minus(1)]) for axis in axes)
 
-    def _plain(self, form: AffineForm) -> AffineForm:
-        """With the definitions of its indexes and induction variables in their places."""
+    def _expand(self, form: AffineForm) -> AffineForm:
+        """`form`, with its checked indexes and induction variables replaced by their values."""
         result = AffineForm.of_constant(form.constant)
         for atom, coefficient in form.terms:
             if atom.op == "index":
-                result = result.plus(self._plain(atom.args[0]), coefficient)
+                result = result.plus(self._expand(atom.args[0]), coefficient)
             else:
                 term = self.summary.inductions.get(atom, AffineForm.of_atom(atom))
                 result = result.plus(term, coefficient)
         return result
 
     def _violation(self, assumed: AffineForm, access: Access) -> Hazard:
-        """When the form `assumed` may be negative at `access`."""
+        """The hazard that the form `assumed` is negative at `access`."""
         moving = [term for term in assumed.terms if term[0].depends & VARYING]
         is_guarded = any(test.form.depends & VARYING for test, _, _ in access.conditions)
         lowest = assumed
@@ -129,7 +132,7 @@ class Tester:
             if below_zero.terms:
                 return frozenset([frozenset([below_zero])])
             return ALWAYS if below_zero.constant >= 0 else NEVER
-        key = assumed, *((test.form, holds) for test, holds, _ in access.conditions)
+        key = assumed, access.outcomes
         if key not in self._violations:
             self._violations[key] = ALWAYS
             with self._budget() as budget:
@@ -137,15 +140,13 @@ class Tester:
                     self.summary, VARYING, assumes_indexes=False, assumes_signs=bool(moving)
                 )
                 negative = nonnegative(shifted(encoder.row(assumed, 0), -1, -1))
-                negative &= encoder.delinearised([(self._plain(assumed), 0)])
-                cases = self._projected(
-                    encoder, negative, encoder.path(access.conditions, 0), budget
-                )
+                negative &= encoder.delinearise([(self._expand(assumed), 0)])
+                cases = self._project(encoder, negative, encoder.path(access.conditions, 0), budget)
                 signs = (self._violation(sign, access) for sign, _ in encoder.assumed)
                 self._violations[key] = cases.union(*signs)
         return self._violations[key]
 
-    def _projected(
+    def _project(
         self, encoder: Encoder, split: Constraints, paths: Constraints, budget: Budget
     ) -> Hazard:
         """A case for each piece of `split` in which the paths and the facts can hold."""
@@ -169,16 +170,16 @@ class Tester:
             cases.add(frozenset(forms))
         return ALWAYS if frozenset() in cases else frozenset(cases)
 
-    def may_meet(self, a: Access, b: Access, scope: Scope) -> bool:
-        """In the summary's launch."""
+    def may_meet(self, a: Access, b: Access, scope: ExecutionPair) -> bool:
+        """Whether `a` and `b` may touch the same element in the summary's launch."""
         if (a, b, scope) in self._apart:
             return False
         with self._budget() as budget:
             return next(self._in_launch(a, b, scope)[1].pieces(budget), None) is not None
         return True
 
-    def witness(self, a: Access, b: Access, scope: Scope) -> Witness | None:
-        """In the summary's launch, if the conditions that depend on data allow it."""
+    def witness(self, a: Access, b: Access, scope: ExecutionPair) -> Witness | None:
+        """Two executions that meet in the summary's launch, if the data's conditions allow it."""
         with self._budget() as budget:
             encoder, meeting = self._in_launch(a, b, scope)
             is_exact = encoder.is_exact and all(map(is_affine, a.index + b.index))
@@ -196,7 +197,7 @@ class Tester:
                 self._apart.add((a, b, scope))
         return None
 
-    def _in_launch(self, a: Access, b: Access, scope: Scope) -> tuple[Encoder, Constraints]:
+    def _in_launch(self, a: Access, b: Access, scope: ExecutionPair) -> tuple[Encoder, Constraints]:
         encoder = Encoder(self.summary, scope.private, assumes_indexes=False, assumes_signs=False)
         if a.array is b.array or self._layout(a.array) == self._layout(b.array):
             same = zero(*map(encoder.total, _differences(a, b)))
@@ -228,9 +229,9 @@ def _differences(a: Access, b: Access) -> list[Sum]:
 
 
 def _separating_indexes(
-    a: Access, b: Access, scope: Scope
+    a: Access, b: Access, scope: ExecutionPair
 ) -> list[tuple[AffineForm, Access]] | None:
-    """The quick tests. Indexes that keep the accesses apart unless they are negative, if any do."""
+    """The GCD and same-index tests: indexes that keep the accesses apart unless negative."""
     pinned: dict[AffineForm, list[tuple[AffineForm, Access]]] = {}
     for x, y in zip(a.index, b.index, strict=True):
         left, right = unwrapped(x), unwrapped(y)

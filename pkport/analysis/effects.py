@@ -1,4 +1,4 @@
-"""Which arrays a body touches."""
+"""The side effects of a body: which arrays it touches, and whether it faults, prints or waits."""
 
 from __future__ import annotations
 
@@ -6,40 +6,56 @@ from pkport.ir import walk
 from pkport.ir.nodes import (
     Array,
     Atomic,
+    Barrier,
     Body,
     Check,
+    Combine,
     Index,
     Kernel,
+    Level,
     Load,
     Print,
     Storage,
-    Store,
 )
 
 
 def written_arrays(body: Body) -> set[Array]:
-    return {each.array for each in walk.statements(body) if isinstance(each, Store | Atomic)}
+    return {access.array for access in walk.accesses(body) if not isinstance(access, Load)}
 
 
 def region_of(kernel: Kernel, array: Array) -> Array | None:
-    """Its alias class: the array itself, or None for all the parameters where some overlap."""
+    """The array's alias class: itself, or None for all parameters if some of them overlap."""
     return None if kernel.overlap and array.storage is Storage.PARAMETER else array
 
 
+def loaded_arrays(body: Body) -> set[Array]:
+    return {load.array for load in walk.of_kind(body, Load)}
+
+
 def arrays(body: Body, storage: Storage) -> list[Array]:
-    accesses = (each for each in walk.statements(body) if isinstance(each, Load | Store | Atomic))
-    return list(dict.fromkeys(each.array for each in accesses if each.array.storage is storage))
+    """The arrays of one kind that the body accesses, in order of first use."""
+    accessed = dict.fromkeys(access.array for access in walk.accesses(body))
+    return [array for array in accessed if array.storage is storage]
 
 
 def may_fault(body: Body) -> bool:
-    checks = (each for each in walk.statements(body) if isinstance(each, Check | Index))
+    checks = (check for check in walk.statements(body) if isinstance(check, Check | Index))
     return any(check.message is not None for check in checks)
 
 
 def prints(body: Body) -> bool:
-    return any(isinstance(each, Print) for each in walk.statements(body))
+    return walk.contains(body, Print)
 
 
 def synchronises(body: Body) -> bool:
     """Whether items look at the results of atomics, as they would to take a lock."""
-    return any(isinstance(each, Atomic) and each.target for each in walk.statements(body))
+    return any(atomic.target for atomic in walk.of_kind(body, Atomic))
+
+
+def team_barriers(body: Body) -> list[Barrier | Combine]:
+    """The statements at which a team's threads wait for each other."""
+    return [
+        barrier
+        for barrier in walk.statements(body)
+        if isinstance(barrier, Barrier | Combine) and barrier.level is Level.THREAD
+    ]

@@ -1,12 +1,15 @@
 """Builds guards: programs of interval arithmetic that the core runs before a launch.
 
-See bindings/guard.hpp for what each step computes.
+See bindings/guard.hpp for what each instruction computes.
 """
 
 from __future__ import annotations
 
 import enum
 from typing import NamedTuple
+
+from pkport.ir import layout
+from pkport.ir.nodes import Array, Extent, Kernel, Var
 
 
 class GuardOp(enum.IntEnum):
@@ -43,9 +46,9 @@ class GuardInstruction(NamedTuple):
 
 
 class Interval(NamedTuple):
-    """The step that bounds a value, and on which sides it can be expected to."""
+    """The number of the instruction that bounds a value, and on which sides it does."""
 
-    step: int
+    number: int
     has_low: bool = True
     has_high: bool = True
 
@@ -55,15 +58,26 @@ class Interval(NamedTuple):
 
 
 class GuardBuilder:
-    def __init__(self) -> None:
+    def __init__(self, kernel: Kernel) -> None:
+        self.offsets = layout.word_offsets(kernel)
         self._numbers: dict[GuardInstruction, int] = {}
         self.anything = Interval(self._add(GuardInstruction(GuardOp.ANYTHING)), False, False)
 
-    def _add(self, step: GuardInstruction) -> int:
-        return self._numbers.setdefault(step, len(self._numbers))
+    def _add(self, instruction: GuardInstruction) -> int:
+        return self._numbers.setdefault(instruction, len(self._numbers))
 
     def leaf(self, op: GuardOp, value: int) -> Interval:
         return Interval(self._add(GuardInstruction(op, value)))
+
+    def constant(self, value: int) -> Interval:
+        return self.leaf(GuardOp.CONSTANT, value)
+
+    def argument(self, name: Array | Var | Extent, word: int = 0) -> Interval:
+        """An extent, or one word of a parameter, as the launch gives it."""
+        if isinstance(name, Extent):
+            word = layout.extent_word(self.offsets[name.array], name.axis)
+            return self.leaf(GuardOp.ARGUMENT, word)
+        return self.leaf(GuardOp.ARGUMENT, self.offsets[name] + word)
 
     def combine(self, op: GuardOp, a: Interval, b: Interval, c: Interval | None = None) -> Interval:
         match op:
@@ -89,19 +103,23 @@ class GuardBuilder:
             return a
         if not any(sides):
             return self.anything
-        return Interval(self._add(GuardInstruction(op, a.step, b.step, c.step if c else 0)), *sides)
+        return Interval(
+            self._add(GuardInstruction(op, a.number, b.number, c.number if c else 0)), *sides
+        )
 
-    def steps(self) -> list[GuardInstruction]:
-        """The program, without the steps that no test needs."""
+    def instructions(self) -> list[GuardInstruction]:
+        """The program, without the instructions that no test needs."""
         used: set[int] = set()
-        for step, number in reversed(self._numbers.items()):
-            if step.op >= GuardOp.WITHIN or number in used:
-                used.update((number, *step[1:]) if step.op > GuardOp.ANYTHING else (number,))
+        for instruction, number in reversed(self._numbers.items()):
+            if instruction.op >= GuardOp.WITHIN or number in used:
+                used.update(
+                    (number, *instruction[1:]) if instruction.op > GuardOp.ANYTHING else (number,)
+                )
         renumbered = {old: new for new, old in enumerate(sorted(used))}
         return [
-            GuardInstruction(step.op, *(renumbered[each] for each in step[1:]))
-            if step.op > GuardOp.ANYTHING
-            else step
-            for step, number in self._numbers.items()
+            GuardInstruction(instruction.op, *(renumbered[operand] for operand in instruction[1:]))
+            if instruction.op > GuardOp.ANYTHING
+            else instruction
+            for instruction, number in self._numbers.items()
             if number in used
         ]

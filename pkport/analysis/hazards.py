@@ -1,4 +1,4 @@
-"""Hazards: conditions on a launch's numbers, and the guard steps by which the core tests them."""
+"""Hazards: conditions on a launch's numbers, and the guards by which the core tests them."""
 
 from __future__ import annotations
 
@@ -8,10 +8,9 @@ from collections.abc import Iterable
 
 from pkport.analysis.affine import DATA, VARYING, AffineForm, Atom
 from pkport.analysis.guard import GuardBuilder, GuardInstruction, GuardOp, Interval
-from pkport.ir import layout
 from pkport.ir.nodes import Array, Extent, Kernel, Var
 
-# It holds if, in any one of its cases, all the forms are nonnegative. The atoms "overlap" and
+# A hazard holds if, in any one case, all the forms are nonnegative. The atoms "overlap" and
 # "shifted_overlap" count as nonnegative where their two arrays share memory; the second only if
 # the arrays are not exactly the same elements.
 Hazard = frozenset[frozenset[AffineForm]]
@@ -30,7 +29,7 @@ _TYPICAL_SIZE = 1000
 
 
 def is_evaluable(form: AffineForm, depth: int = _DEEPEST) -> bool:
-    """Whether a guard can compute it."""
+    """Whether a guard can compute `form`."""
     if not depth or form.depends & (VARYING | DATA) or not _fits(form):
         return False
     return all(
@@ -49,9 +48,10 @@ def _fits(form: AffineForm) -> bool:
 
 
 def holds_for_size(hazard: Hazard, fraction: float) -> bool:
-    """Whether it holds in a large range from 0, where each argument is that `fraction` of its span.
+    """Whether the hazard holds in a typical launch, whose arrays do not overlap.
 
-    That is a guess at what launches will be like. Their arrays are taken not to overlap.
+    Its range is large and starts at 0, and each integer argument is that `fraction` of the range's
+    length.
     """
 
     def value(form: AffineForm) -> float:
@@ -72,30 +72,26 @@ class HazardWriter:
     """Writes a guard that fails wherever a hazard may hold. An empty interval stands for false."""
 
     def __init__(self, kernel: Kernel) -> None:
-        self._guard = GuardBuilder()
-        self._offsets = layout.word_offsets(kernel)
+        self._guard = GuardBuilder(kernel)
 
-    def steps(self) -> list[GuardInstruction]:
-        return self._guard.steps()
+    def instructions(self) -> list[GuardInstruction]:
+        return self._guard.instructions()
 
     def fail_where(self, hazard: Hazard) -> None:
-        zero = self._constant(0)
+        zero = self._guard.constant(0)
         for case in hazard:
-            tests = (
-                self._guard.combine(GuardOp.AT_LEAST, self._form(f), zero) for f in case if _fits(f)
-            )
-            self._guard.combine(
-                GuardOp.WITHIN, self._fold(GuardOp.MAXIMUM, [*tests] or [zero]), zero
-            )
+            tests = [self._fold(GuardOp.AT_LEAST, [self._form(f), zero]) for f in case if _fits(f)]
+            self._guard.combine(GuardOp.WITHIN, self._fold(GuardOp.MAXIMUM, tests or [zero]), zero)
 
     def note_number(self, name: Var | Extent) -> None:
-        """Launches whose noted values and ranges are equal have the same dependences."""
-        self._note(self._number(name))
+        """Adds `name` to the key. Launches with equal keys and ranges have equal dependences."""
+        self._note(self._guard.argument(name))
         if isinstance(name, Var) and name.dtype.itemsize > 8:
-            self._note(self._guard.leaf(GuardOp.ARGUMENT, self._offsets[name] + 1))
+            self._note(self._guard.argument(name, 1))
 
     def note_placement(self, a: Array, b: Array) -> None:
-        where = self._guard.combine(GuardOp.MULTIPLY, self._overlap(a, b), self._constant(0))
+        """Adds the layouts of the two arrays to the key, if the arrays overlap."""
+        where = self._guard.combine(GuardOp.MULTIPLY, self._overlap(a, b), self._guard.constant(0))
         (start, *rest), (other_start, *others) = self._words(a), self._words(b)
         for word in self._guard.combine(GuardOp.SUBTRACT, start, other_start), *rest, *others:
             self._note(self._guard.combine(GuardOp.ADD, word, where))
@@ -103,29 +99,20 @@ class HazardWriter:
     def _note(self, value: Interval) -> None:
         self._guard.combine(GuardOp.NOTE, value, value)
 
-    def _constant(self, value: int) -> Interval:
-        return self._guard.leaf(GuardOp.CONSTANT, value)
-
     def _fold(self, op: GuardOp, values: Iterable[Interval]) -> Interval:
         return functools.reduce(functools.partial(self._guard.combine, op), values)
 
-    def _number(self, name: Var | Extent) -> Interval:
-        if isinstance(name, Extent):
-            word = layout.extent_word(self._offsets[name.array], name.axis)
-            return self._guard.leaf(GuardOp.ARGUMENT, word)
-        return self._guard.leaf(GuardOp.ARGUMENT, self._offsets[name])
-
     def _form(self, form: AffineForm) -> Interval:
         terms = [
-            self._fold(GuardOp.MULTIPLY, [self._atom(atom), *[self._constant(c)] * (c != 1)])
+            self._fold(GuardOp.MULTIPLY, [self._atom(atom), *[self._guard.constant(c)] * (c != 1)])
             for atom, c in form.terms
         ]
-        return self._fold(GuardOp.ADD, [*terms, self._constant(form.constant)])
+        return self._fold(GuardOp.ADD, [*terms, self._guard.constant(form.constant)])
 
     def _atom(self, atom: Atom) -> Interval:
         match atom.op, atom.source:
             case "variable", Var() | Extent() as name:
-                return self._number(name)
+                return self._guard.argument(name)
             case "first" | "last", int(axis):
                 return self._guard.leaf(GuardOp.FIRST if atom.op == "first" else GuardOp.LAST, axis)
             case "overlap", (Array() as a, Array() as b):
@@ -139,8 +126,7 @@ class HazardWriter:
         return self._fold(_OPERATIONS[atom.op], map(self._form, atom.args))
 
     def _words(self, array: Array) -> list[Interval]:
-        first = self._offsets[array]
-        return [self._guard.leaf(GuardOp.ARGUMENT, first + k) for k in range(1 + 2 * array.rank)]
+        return [self._guard.argument(array, word) for word in range(1 + 2 * array.rank)]
 
     def _overlap(self, a: Array, b: Array) -> Interval:
         """The addresses that lie within the spans of both."""
@@ -149,7 +135,7 @@ class HazardWriter:
 
     def _span(self, array: Array) -> Interval:
         start, *axes = self._words(array)
-        zero, one, size = map(self._constant, (0, 1, array.dtype.itemsize))
+        zero, one, size = map(self._guard.constant, (0, 1, array.dtype.itemsize))
         offsets = (
             self._fold(
                 GuardOp.MULTIPLY,

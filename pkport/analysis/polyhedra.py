@@ -83,7 +83,7 @@ def _back_substitute(
 
 
 class _Elimination:
-    """`trail` has each variable in turn, with the row that replaced it or its bounds."""
+    """`trail` lists each eliminated variable, with the row that replaced it or its bounds."""
 
     def __init__(self, zero: Iterable[Row], nonnegative: Iterable[Row], keep: Collection[int]):
         self.zero, self.nonnegative = list(zero), list(nonnegative)
@@ -149,7 +149,7 @@ class _Elimination:
         return True
 
     def _eliminate(self) -> bool:
-        """False once no variable is left to eliminate."""
+        """Eliminates the cheapest variable. Returns False if none is left."""
         below: Counter[int] = Counter()
         above: Counter[int] = Counter()
         scaled = set()

@@ -1,9 +1,10 @@
 """Decides what must be done about each pair of accesses that two items may make to one element.
 
 The kernel given here has all its commutative updates written as implied atomics. A remedy is either
-usual, and part of the code that most launches run, or it is needed only where a hazard holds. A
-launch in which one may hold is reviewed with its own numbers. That refuses it if a race is certain,
-and otherwise says which further remedies it needs.
+"usual", and so part of the code that most launches run, or needed only where a hazard holds. A
+launch in which a hazard may hold gets a "review": the analysis is repeated with that launch's
+numbers. The review refuses the launch if a race is certain, and otherwise names the further
+remedies that it needs.
 """
 
 from __future__ import annotations
@@ -19,7 +20,7 @@ from pkport.analysis.accesses import Access, LaunchValues, Summary, launch_const
 from pkport.analysis.affine import DATA, VARYING, AffineForm, leaf_bit, unwrapped
 from pkport.analysis.conflicts import (
     Effect,
-    Kind,
+    EffectKind,
     Parallelism,
     concurrent_groups,
     effects,
@@ -28,10 +29,10 @@ from pkport.analysis.conflicts import (
     regions,
     scope_of,
 )
-from pkport.analysis.dependence import Scope, Tester, Witness, is_affine
+from pkport.analysis.dependence import DependenceTester, ExecutionPair, Witness, is_affine
 from pkport.analysis.guard import GuardInstruction
 from pkport.analysis.hazards import ALWAYS, NEVER, Hazard, HazardWriter, holds_for_size
-from pkport.analysis.rows import Row, row_of
+from pkport.analysis.rows import ItemRow, row_of
 from pkport.analysis.symbolic import summarise
 from pkport.analysis.updates import IDEMPOTENT
 from pkport.errors import DataRaceError
@@ -45,7 +46,7 @@ _MOST_CASES = 64  # of the hazard; beyond them, each new launch is reviewed
 class Remedy(enum.Enum):
     ATOMIC = enum.auto()  # the array's updates are atomic
     WATCH = enum.auto()  # a dry run looks for races on it
-    NO_LANES = enum.auto()  # nested launches that write it run their passes in order
+    NO_LANES = enum.auto()  # nested launches that write it run their iterations in order
 
 
 Remedies = frozenset[tuple[Remedy, Array]]
@@ -57,23 +58,28 @@ class _Pair:
     other: Access
     parallelism: Parallelism
     remedies: Remedies = frozenset()
-    is_refusable: bool = False
-    stands_for_many: bool = False  # so no test of these two alone can clear it
-    along: int | None = None  # of the scope's indexes, one whose every value makes the same update
+    is_refusable: bool = False  # it is an error if the two certainly meet
+    stands_for_many: bool = False  # it stands for other pairs too, so no review can clear it
+    along: int | None = None  # a parallel index, every value of which makes this same update
 
-    def scope(self, summary: Summary) -> Scope:
+    def scope(self, summary: Summary) -> ExecutionPair:
         whole = scope_of(summary, self.parallelism, self.write)
-        return whole if self.along is None else Scope((whole.distinct[self.along],), whole.private)
+        return (
+            whole
+            if self.along is None
+            else ExecutionPair((whole.distinct[self.along],), whole.private)
+        )
 
 
 class RaceAnalysis:
-    def __init__(self, kernel: Kernel, *, on_gpu: bool) -> None:
-        self.kernel, self._on_gpu = kernel, on_gpu
-        self.summary = summarise(kernel, knows_team_size=not on_gpu)
+    def __init__(self, summary: Summary, *, on_gpu: bool) -> None:
+        self.kernel, self._on_gpu = summary.kernel, on_gpu
+        is_size_open = on_gpu and self.kernel.team  # a GPU may choose a team's size itself
+        self.summary = summarise(self.kernel, knows_team_size=False) if is_size_open else summary
         self.usual: Remedies = frozenset()
-        self.rows: dict[Array, Row] = {}  # the usual code relies on these not overlapping
+        self.rows: dict[Array, ItemRow] = {}  # the usual code relies on these not overlapping
         self.for_overlapping_rows: Remedies = frozenset()
-        self._tester = Tester(self.summary)
+        self._tester = DependenceTester(self.summary)
         self._hazards: dict[_Pair, Hazard] = {}
         pairs = [pair for region in regions(self.summary) for pair in self._pairs(region)]
         self._refusable = _unavoidable(p for p in _unavoidable(pairs) if self._hazard(p))
@@ -92,12 +98,14 @@ class RaceAnalysis:
             effect = effects(self.summary, group, scope.private)
             distinct = [*{_signature(access, effect[access]): access for access in group}.values()]
             for access in distinct:
-                if effect[access].kind is Kind.UPDATE:
+                if effect[access].kind is EffectKind.UPDATE:
                     for along in _invariant_axes(access, scope, parallelism):
                         yield _Pair(access, access, parallelism, is_refusable=True, along=along)
-            if len(distinct) > _FEW_ACCESSES and (own := _own_indexes(distinct, scope)):
+            if len(distinct) > _FEW_ACCESSES and (
+                shared_indexes := _shared_parallel_indexes(distinct, scope)
+            ):
                 yield from self._pairs_for_many(
-                    distinct, effect, parallelism, self._tester.wraps(own)
+                    distinct, effect, parallelism, self._tester.wraps(shared_indexes)
                 )
                 continue
             for part in _by_constant_indexes(distinct):
@@ -117,7 +125,7 @@ class RaceAnalysis:
         parallelism: Parallelism,
         hazard: Hazard,
     ) -> Iterator[_Pair]:
-        """One pair for each two kinds of access, where all pairs have the same `hazard`."""
+        """One pair for every two kinds of access, where all pairs have the same `hazard`."""
         kinds = {(a.array, effect[a], a.writes, is_implied(a)): a for a in accesses}
         for write, other in pairs_with_a_write([*kinds.values()]):
             remedies = self._remedies(write, other, effect, parallelism)
@@ -142,7 +150,7 @@ class RaceAnalysis:
         return frozenset((Remedy.NO_LANES, array) for array in updated + racing if is_nested)
 
     def _choose_remedies(self, pairs: Sequence[_Pair]) -> list[_Pair]:
-        """Returns the pairs whose remedies the usual code lacks."""
+        """Sets `usual` and `rows`. Returns the pairs whose remedies the usual code lacks."""
         shared: defaultdict[Array, set[tuple[Remedy, Array]]] = defaultdict(set)
         usual: set[tuple[Remedy, Array]] = set()
         conditional = []
@@ -195,7 +203,7 @@ class RaceAnalysis:
         hazard = NEVER.union(*map(self._hazard, self._refusable + self._conditional))
         writer = HazardWriter(self.kernel)
         writer.fail_where(hazard if len(hazard) <= _MOST_CASES else ALWAYS)
-        return writer.steps()
+        return writer.instructions()
 
     def review_key(self) -> list[GuardInstruction]:
         """A guard that notes the arguments on which a review's outcome depends."""
@@ -203,22 +211,20 @@ class RaceAnalysis:
         for pair in self._refusable + self._conditional:
             if pair.write.array is not pair.other.array:
                 writer.note_placement(pair.write.array, pair.other.array)
-            for access in pair.write, pair.other:
-                for form in *access.index, *(test.form for test, _, _ in access.conditions):
-                    depends |= form.depends
+            depends |= pair.write.depends | pair.other.depends
         if self.kernel.team:
             writer.note_number(self.kernel.team.size)
         for name in launch_constants(self.kernel):
             if depends & leaf_bit(self.summary.algebra.of(name)):
                 writer.note_number(name)
-        return writer.steps()
+        return writer.instructions()
 
     def review(self, launch: LaunchValues) -> Remedies:
         """What `launch` needs beyond the usual. Raises DataRaceError if it is sure to race."""
         # Under AUTO, the size is given as 1, and a GPU chooses the real one later.
         is_auto = self._on_gpu and self.kernel.team and launch.numbers[self.kernel.team.size] == 1
         summary = summarise(self.kernel, launch=launch, knows_team_size=not is_auto)
-        tester, accesses = Tester(summary), {a.statement: a for a in summary.accesses}
+        tester, accesses = DependenceTester(summary), {a.statement: a for a in summary.accesses}
 
         def in_launch(pairs: Iterable[_Pair]) -> Iterator[_Pair]:
             for pair in pairs:
@@ -245,12 +251,11 @@ def _remedies_of(pairs: Iterable[_Pair]) -> Remedies:
 
 
 def _signature(access: Access, effect: Effect) -> object:
-    conditions = tuple((test.form, holds) for test, holds, _ in access.conditions)
-    return access.array, access.index, conditions, effect, access.writes, is_implied(access)
+    return access.array, access.index, access.outcomes, effect, access.writes, is_implied(access)
 
 
-def _own_indexes(accesses: Sequence[Access], scope: Scope) -> list[AffineForm]:
-    """Indexes that all the accesses share, and that are the parallel indexes; or else none."""
+def _shared_parallel_indexes(accesses: Sequence[Access], scope: ExecutionPair) -> list[AffineForm]:
+    """The indexes that all the accesses share, if they include every parallel index."""
     if len({access.array for access in accesses}) > 1:
         return []
     columns = zip(*(access.index for access in accesses), strict=True)
@@ -259,7 +264,7 @@ def _own_indexes(accesses: Sequence[Access], scope: Scope) -> list[AffineForm]:
 
 
 def _by_constant_indexes(accesses: Sequence[Access]) -> Iterable[Sequence[Access]]:
-    """`f[0, x, y]` never meets `f[1, x, y]`."""
+    """Partitions the accesses by their constant indexes: `f[0, x]` never meets `f[1, x]`."""
     if len({access.array for access in accesses}) > 1:
         return [accesses]
     columns = enumerate(zip(*(access.index for access in accesses), strict=True))
@@ -270,12 +275,14 @@ def _by_constant_indexes(accesses: Sequence[Access]) -> Iterable[Sequence[Access
     return parts.values()
 
 
-def _is_refusable(write: Access, other: Access, effect: dict[Access, Effect], scope: Scope) -> bool:
+def _is_refusable(
+    write: Access, other: Access, effect: dict[Access, Effect], scope: ExecutionPair
+) -> bool:
     """Whether it is an error for the two to meet, if the launch alone decides that they do."""
     kinds = {effect[write].kind, effect[other].kind}
-    if Kind.ATOMIC in kinds or not all(map(is_affine, write.index + other.index)):
+    if EffectKind.ATOMIC in kinds or not all(map(is_affine, write.index + other.index)):
         return False
-    if kinds in ({Kind.FLAG, Kind.READ}, {Kind.FLAG, Kind.COPY}):
+    if kinds in ({EffectKind.FLAG, EffectKind.READ}, {EffectKind.FLAG, EffectKind.COPY}):
         earlier = [*itertools.takewhile(lambda access: access is not other, effect)]
         if write in earlier and not any(index.depends & scope.private for index in write.index):
             if write.conditions == other.conditions[: len(write.conditions)]:
@@ -297,19 +304,19 @@ def _precedes(store: Access, load: Access) -> bool:
     return store.writes and is_certain and (store.array, store.index) == (load.array, load.index)
 
 
-def _invariant_axes(update: Access, scope: Scope, parallelism: Parallelism) -> Iterator[int]:
+def _invariant_axes(
+    update: Access, scope: ExecutionPair, parallelism: Parallelism
+) -> Iterator[int]:
     """The parallel indexes of which every value makes the update, and to the same element."""
     if isinstance(parallelism, For) or update.array.storage is not Storage.PARAMETER:
         return
-    depends = 0
-    for form in *update.index, *(test.form for test, _, _ in update.conditions):
-        depends |= form.depends
+    depends = update.depends
     if not depends & DATA:
         yield from (k for k, index in enumerate(scope.distinct) if not depends & leaf_bit(index))
 
 
 def _unavoidable(pairs: Iterable[_Pair]) -> list[_Pair]:
-    """The refusable pairs of which, whatever the data, at least one is reached."""
+    """The refusable pairs of which at least one is reached, whatever the data."""
     Choices = tuple[tuple[tuple[int, AffineForm], bool], ...]
 
     def choices(pair: _Pair) -> Choices:

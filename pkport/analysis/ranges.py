@@ -1,14 +1,19 @@
-"""Range analysis: bounds on each index over a whole launch, as steps of a guard."""
+"""Range analysis: bounds on each index over a whole launch, as the instructions of a guard.
+
+The body is interpreted over intervals. Their ends depend on the launch's arguments, so each
+interval is an instruction that the core evaluates before the launch.
+"""
 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 
 from pkport.analysis.affine import AffineForm, Algebra
 from pkport.analysis.guard import GuardBuilder, GuardOp, Interval
 from pkport.analysis.variables import temporaries
 from pkport.dtypes import int64
-from pkport.ir import build, layout, walk
+from pkport.ir import build, walk
 from pkport.ir.nodes import (
     Assign,
     Block,
@@ -31,9 +36,9 @@ from pkport.ir.nodes import (
     Var,
 )
 
-# What is known at one point of the body, beyond what holds wherever a temporary can be read.
-# None where that point cannot be reached.
-# A compound expression is known by the terms of its form, so its spelling does not matter.
+# The intervals that hold at one point of the body, beyond those of the temporaries. None stands for
+# a point that cannot be reached. A compound expression is keyed by the terms of its affine form, so
+# its spelling does not matter.
 Facts = dict[Var | tuple[object, ...], Interval]
 
 _ARITHMETIC = {
@@ -46,25 +51,22 @@ _ARITHMETIC = {
     **dict.fromkeys(("min", "minimum"), GuardOp.MINIMUM),
     **dict.fromkeys(("max", "maximum"), GuardOp.MAXIMUM),
 }
+_WITHIN = [GuardOp.AT_LEAST, GuardOp.AT_MOST]
 # For `a op b`: what it says of a, what it says of b, and the comparison that is its opposite.
 _COMPARISONS = {
     "less": ([GuardOp.BELOW], [GuardOp.ABOVE], "greater_equal"),
     "less_equal": ([GuardOp.AT_MOST], [GuardOp.AT_LEAST], "greater"),
     "greater": ([GuardOp.ABOVE], [GuardOp.BELOW], "less_equal"),
     "greater_equal": ([GuardOp.AT_LEAST], [GuardOp.AT_MOST], "less"),
-    "equal": (
-        [GuardOp.AT_LEAST, GuardOp.AT_MOST],
-        [GuardOp.AT_LEAST, GuardOp.AT_MOST],
-        "not_equal",
-    ),
+    "equal": (_WITHIN, _WITHIN, "not_equal"),
     "not_equal": ([GuardOp.EXCEPT], [GuardOp.EXCEPT], "equal"),
 }
-_WITHIN = [GuardOp.AT_LEAST, GuardOp.AT_MOST]
+
 _MOST_INFERENCES = 64  # from one condition
 _DEEPEST_CONDITION = 2  # a choice inside a condition is looked at several times
 
 
-def bounded_indexes(kernel: Kernel, body: Body, guard: GuardBuilder) -> dict[Statement, Expr]:
+def bounded_indexes(kernel: Kernel, body: Body, guard: GuardBuilder) -> dict[Index, Expr]:
     """The value of each `Index` that the launch's arguments bound. `guard` gets its check."""
     analysis = _RangeAnalysis(kernel, body, guard)
     analysis.visit(body, analysis.of_team(kernel.team) if kernel.team else {})
@@ -74,29 +76,30 @@ def bounded_indexes(kernel: Kernel, body: Body, guard: GuardBuilder) -> dict[Sta
 class _RangeAnalysis:
     def __init__(self, kernel: Kernel, body: Body, guard: GuardBuilder) -> None:
         self.guard = guard
-        self.offsets = layout.word_offsets(kernel)
+
         self.axes = {index: axis for axis, index in enumerate(kernel.indexes)}
         self.changing = walk.assigned(body) - temporaries(body)
         self.algebra = Algebra()
-        self.bounded: dict[Statement, Expr] = {}
+        self.bounded: dict[Index, Expr] = {}
         self.has_compound_facts = False
         self.arrivals: defaultdict[Label, list[Facts | None]] = defaultdict(list)
         # A definition holds until one of the variables in it is assigned again.
         self.versions: Counter[Var] = Counter()
         self.definitions: dict[Var, tuple[Expr, dict[Var, int]]] = {}
-        self.settled: Facts = {}  # what each temporary was set to
-        self.fixed: set[object] = {*self.offsets}  # has one value for the whole launch
+        self.of_temporaries: Facts = {}
+        self.launch_constants: set[object] = {*guard.offsets}
         self.inferences = 0
         self.nesting = 0  # of the conditions that are being assumed
 
     def of_team(self, team: Team) -> Facts:
         size = self._interval(team.size, {})
-        return {
-            team.rank: self.guard.combine(GuardOp.RANGE, self._constant(0), size, self._constant(1))
-        }
+        ranks = self.guard.combine(
+            GuardOp.RANGE, self.guard.constant(0), size, self.guard.constant(1)
+        )
+        return {team.rank: ranks}
 
-    def visit(self, body: Body, known: Facts) -> Facts | None:
-        facts: Facts | None = known
+    def visit(self, body: Body, start: Facts) -> Facts | None:
+        facts: Facts | None = start
         for statement in body:
             if facts is None:
                 break
@@ -105,32 +108,27 @@ class _RangeAnalysis:
 
     def _statement(self, statement: Statement, facts: Facts) -> Facts | None:
         if target := walk.target(statement):
-            found = self._assigned_value(statement, facts)
-            self.versions[target] += 1
-            facts.pop(target, None)
-            if found != self.guard.anything and not isinstance(statement, For):
-                (facts if target in self.changing else self.settled)[target] = found
+            bounds = self._assigned_value(statement, facts)
+            self._forget([target], facts)
+            if bounds != self.guard.anything and not isinstance(statement, For):
+                (facts if target in self.changing else self.of_temporaries)[target] = bounds
         match statement:
             case Assign(target, value) if target not in self.changing:
                 sources = walk.variables(value)
                 self.definitions[target] = value, {var: self.versions[var] for var in sources}
-                if sources <= self.fixed:
-                    self.fixed.add(target)
+                if sources <= self.launch_constants:
+                    self.launch_constants.add(target)
             case Check(condition):
                 return None if condition == build.FALSE else self._add(condition, True, facts)
             case If(condition, body, orelse):
                 starts = [self._assuming(condition, holds, facts) for holds in (True, False)]
                 return self._meet([self.visit(body, starts[0]), self.visit(orelse, starts[1])])
             case For(body=body) | Loop(body):
-                for var in walk.assigned(body):
-                    facts.pop(var, None)
-                    self.versions[var] += 1
-                self.visit(body, facts | {target: found} if target else dict(facts))
+                self._forget(walk.assigned(body), facts)
+                self.visit(body, facts | {target: bounds} if target else dict(facts))
                 return facts if target else None
             case Combine(_, total):
-                for var in total.variables:
-                    facts.pop(var, None)
-                    self.versions[var] += 1
+                self._forget(total.variables, facts)
             case Block(label, body):
                 return self._meet([self.visit(body, facts), *self.arrivals[label]])
             case Exit(label):
@@ -138,37 +136,46 @@ class _RangeAnalysis:
                 return None
         return facts
 
+    def _forget(self, variables: Iterable[Var], facts: Facts) -> None:
+        for var in variables:
+            facts.pop(var, None)
+            self.versions[var] += 1
+
     def _assigned_value(self, statement: Statement, facts: Facts) -> Interval:
         guard = self.guard
         match statement:
             case Assign(_, value):
                 return self._interval(value, facts)
             case For(_, start, stop, step):
-                return guard.combine(
-                    GuardOp.RANGE, *(self._interval(each, facts) for each in (start, stop, step))
-                )
+                ends = (self._interval(end, facts) for end in (start, stop, step))
+                return guard.combine(GuardOp.RANGE, *ends)
             case Index(_, value, extent):
                 may_wrap = statement.wraps and value.dtype is int64
                 if may_wrap and isinstance(value, Const) and int(value.value.real) < 0:
                     value = build.call("add", extent, value)
-                found, limit = self._interval(value, facts), self._interval(extent, facts)
-                if found.is_bounded and limit.is_bounded and walk.variables(extent) <= self.fixed:
-                    guard.combine(GuardOp.WITHIN, found, limit)
+                bounds, limit = self._interval(value, facts), self._interval(extent, facts)
+                if (
+                    bounds.is_bounded
+                    and limit.is_bounded
+                    and walk.variables(extent) <= self.launch_constants
+                ):
+                    guard.combine(GuardOp.WITHIN, bounds, limit)
                     self.bounded[statement] = value
-                    return found
+                    return bounds
         return guard.anything
 
-    def _constant(self, value: int) -> Interval:
-        return self.guard.leaf(GuardOp.CONSTANT, value)
-
     def _shifted(self, bounds: Interval, offset: int) -> Interval:
-        return self.guard.combine(GuardOp.ADD, bounds, self._constant(offset)) if offset else bounds
+        return (
+            self.guard.combine(GuardOp.ADD, bounds, self.guard.constant(offset))
+            if offset
+            else bounds
+        )
 
     def _interval(self, expr: Expr, facts: Facts) -> Interval:
         guard = self.guard
         if expr.dtype is not int64:
             return guard.anything
-        if isinstance(expr, Var) and (bounds := facts.get(expr) or self.settled.get(expr)):
+        if isinstance(expr, Var) and (bounds := facts.get(expr) or self.of_temporaries.get(expr)):
             return bounds
         if not isinstance(expr, Var | Const) and self.has_compound_facts:
             form = self.algebra.of(expr)
@@ -176,41 +183,41 @@ class _RangeAnalysis:
                 return self._shifted(bounds, form.constant)
         match expr:
             case Const(int(value)):
-                return self._constant(value)
-            case Extent(array, axis):
-                return guard.leaf(GuardOp.ARGUMENT, layout.extent_word(self.offsets[array], axis))
+                return self.guard.constant(value)
+            case Extent():
+                return guard.argument(expr)
             case Var() if expr in self.axes:
                 return guard.leaf(GuardOp.AXIS, self.axes[expr])
-            case Var() if expr in self.offsets:
-                return guard.leaf(GuardOp.ARGUMENT, self.offsets[expr])
+            case Var() if expr in guard.offsets:
+                return guard.argument(expr)
             case Call(op, args):
                 return self._call(op.name, args, facts)
         return guard.anything
 
     def _call(self, name: str, args: tuple[Expr, ...], facts: Facts) -> Interval:
-        guard, zero = self.guard, self._constant(0)
+        guard, zero = self.guard, self.guard.constant(0)
         if name == "select" and self.nesting >= _DEEPEST_CONDITION:
             return guard.combine(GuardOp.EITHER, *(self._interval(arm, facts) for arm in args[1:]))
         if name == "select":
             arms = zip(args[1:], (True, False), strict=True)
-            found = [
+            bounds = [
                 self._interval(arm, self._assuming(args[0], holds, facts)) for arm, holds in arms
             ]
-            return guard.combine(GuardOp.EITHER, *found)
-        found = [self._interval(arg, facts) for arg in args]
+            return guard.combine(GuardOp.EITHER, *bounds)
+        bounds = [self._interval(arg, facts) for arg in args]
         match name, args:
             case _ if name in _ARITHMETIC:
-                return guard.combine(_ARITHMETIC[name], *found)
-            case "convert", (Var() as var,) if var in self.offsets and var.dtype.is_integer:
-                return guard.leaf(GuardOp.ARGUMENT, self.offsets[var])
+                return guard.combine(_ARITHMETIC[name], *bounds)
+            case "convert", (Var() as var,) if var in guard.offsets and var.dtype.is_integer:
+                return guard.argument(var)
             case "negative", _:
-                return guard.combine(GuardOp.SUBTRACT, zero, found[0])
+                return guard.combine(GuardOp.SUBTRACT, zero, bounds[0])
             case "shift_up" | "shift_down", (_, Const(int(bits))) if bits < 63:
                 op = GuardOp.MULTIPLY if name == "shift_up" else GuardOp.FLOOR_DIVIDE
-                return guard.combine(op, found[0], self._constant(1 << bits))
-            case "range_length", (_, _, Const(1)) if all(each.is_bounded for each in found):
+                return guard.combine(op, bounds[0], self.guard.constant(1 << bits))
+            case "range_length", (_, _, Const(1)) if all(operand.is_bounded for operand in bounds):
                 return guard.combine(
-                    GuardOp.SUBTRACT, guard.combine(GuardOp.MAXIMUM, *found[:2]), found[0]
+                    GuardOp.SUBTRACT, guard.combine(GuardOp.MAXIMUM, *bounds[:2]), bounds[0]
                 )
         return guard.anything
 
@@ -247,16 +254,16 @@ class _RangeAnalysis:
         self.inferences += 1
         if isinstance(expr, Const) or self.inferences > _MOST_INFERENCES:
             return
-        found = self._interval(expr, facts)
+        narrowed = self._interval(expr, facts)
         for op in ops:
-            found = self.guard.combine(op, found, bound)
+            narrowed = self.guard.combine(op, narrowed, bound)
         if isinstance(expr, Var):
-            facts[expr] = found
+            facts[expr] = narrowed
             if definition := self._definition(expr):
-                self._narrow(definition, _WITHIN, found, facts)
+                self._narrow(definition, _WITHIN, narrowed, facts)
             return
         form = self.algebra.of(expr)
-        of_terms = self._shifted(found, -form.constant)
+        of_terms = self._shifted(narrowed, -form.constant)
         if self.changing.isdisjoint(walk.variables(expr)) and form.terms:
             facts[form.terms] = of_terms
             self.has_compound_facts = True
@@ -273,7 +280,7 @@ class _RangeAnalysis:
         if len(terms) < len(leaves):
             return
         for leaf, sign in terms:
-            if isinstance(leaf, Extent) or (leaf in self.fixed and len(terms) > 1):
+            if isinstance(leaf, Extent) or (leaf in self.launch_constants and len(terms) > 1):
                 continue
             rest = total
             for other, other_sign in terms:
@@ -281,14 +288,13 @@ class _RangeAnalysis:
                     undo = GuardOp.SUBTRACT if other_sign > 0 else GuardOp.ADD
                     rest = self.guard.combine(undo, rest, self._interval(other, facts))
             if sign < 0:
-                rest = self.guard.combine(GuardOp.SUBTRACT, self._constant(0), rest)
+                rest = self.guard.combine(GuardOp.SUBTRACT, self.guard.constant(0), rest)
             self._narrow(leaf, _WITHIN, rest, facts)
 
     def _definition(self, var: Var) -> Expr | None:
         value, versions = self.definitions.get(var, (None, {}))
-        return (
-            value if all(self.versions[each] == seen for each, seen in versions.items()) else None
-        )
+        is_current = all(self.versions[source] == seen for source, seen in versions.items())
+        return value if is_current else None
 
     def _meet(self, arrivals: list[Facts | None]) -> Facts | None:
         reached = [facts for facts in arrivals if facts is not None]
@@ -300,6 +306,6 @@ class _RangeAnalysis:
             differing = dict(merged.items() ^ other.items())
             pairs = {expr: (merged.pop(expr, None), other.get(expr)) for expr in differing}
             shared = [(a, b, expr) for expr, (a, b) in pairs.items() if a and b]
-            for a, b, expr in sorted(shared, key=lambda each: each[:2]):
+            for a, b, expr in sorted(shared, key=lambda entry: entry[:2]):
                 merged[expr] = self.guard.combine(GuardOp.EITHER, a, b)
         return merged

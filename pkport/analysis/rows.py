@@ -1,4 +1,8 @@
-"""The part of an array that one item touches, where other arrays say: a CSR row, or a scatter's."""
+"""Finds the part of an array that one item touches, where index arrays decide that.
+
+The two cases are a row of a CSR matrix, `values[starts[i]:starts[i + 1]]`, and a scatter,
+`a[indexes[i]]`.
+"""
 
 from __future__ import annotations
 
@@ -13,15 +17,15 @@ from pkport.ir.nodes import Array
 _MOST_BOUNDS = 8
 
 
-class Row(NamedTuple):
+class ItemRow(NamedTuple):
     """Along one axis, unless `start` is negative, an item stays in `range(start, stop)`."""
 
     start: AffineForm
     stop: AffineForm
 
 
-def row_of(summary: Summary, accesses: Sequence[Access]) -> Row | None:
-    """If there is one whose length comes from arrays that the kernel only reads."""
+def row_of(summary: Summary, accesses: Sequence[Access]) -> ItemRow | None:
+    """The row that the accesses stay in, if its length comes from read-only arrays."""
     for axis in range(accesses[0].array.rank):
         lows, highs = (
             dict.fromkeys(_extreme(summary, access, axis, sign) for access in accesses)
@@ -38,7 +42,7 @@ def row_of(summary: Summary, accesses: Sequence[Access]) -> Row | None:
         )
         if any(high.minus(low).depends & DATA for low in lows for high in highs if low and high):
             if any(access.loops for access in accesses):
-                return Row(start, last.plus(1))
+                return ItemRow(start, last.plus(1))
     return None
 
 
@@ -75,7 +79,7 @@ class Scatter(NamedTuple):
 
 
 def scatter_of(summary: Summary, writes: Sequence[Access]) -> Scatter | None:
-    """If no two items write one element, provided that a read-only array's values are distinct.
+    """The scatter that the writes make, if distinct indexes would give distinct elements.
 
     The range must not start below zero.
     """
@@ -85,8 +89,8 @@ def scatter_of(summary: Summary, writes: Sequence[Access]) -> Scatter | None:
         load = form.atom
         if not (load and load.op == "load" and isinstance(load.source, Array)):
             continue
-        own = [*map(unwrapped, load.args)]
-        if load.dtype.is_integer and load.dtype.itemsize >= 4 and len(own) == 1:
-            if own[0] in summary.items and {*own, *common.values()} >= {*summary.items}:
-                return Scatter(axis, load.source, summary.items.index(own[0]))
+        position = [*map(unwrapped, load.args)]
+        if load.dtype.is_integer and load.dtype.itemsize >= 4 and len(position) == 1:
+            if position[0] in summary.items and {*position, *common.values()} >= {*summary.items}:
+                return Scatter(axis, load.source, summary.items.index(position[0]))
     return None

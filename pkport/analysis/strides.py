@@ -11,7 +11,7 @@ from pkport.ir.nodes import Call, Const, Expr, Var
 
 
 class Strides:
-    """For one counter. The variables that are `changing` have no stride until they are followed."""
+    """Strides against one counter. A `changing` variable has none until `follow` gives it one."""
 
     def __init__(self, counter: Var, changing: Container[Var] = ()) -> None:
         self._algebra = Algebra()
@@ -24,7 +24,7 @@ class Strides:
         self._algebra.bind(var, self._moving(stride))
 
     def of(self, expr: Expr) -> int | None:
-        """None unless it is a constant."""
+        """The stride of `expr`, or None if it is not a constant."""
         if expr.dtype is not int64:
             return None
         if any(var in self._changing for var in walk.variables(expr) - self._followed):
@@ -32,7 +32,7 @@ class Strides:
         return self._algebra.of(expr).stride(self._counter)
 
     def of_call(self, call: Call, strides: Sequence[int]) -> int | None:
-        """Given those of its operands."""
+        """The stride of `call`, given the `strides` of its operands."""
         args = tuple(
             self._algebra.of(arg) if isinstance(arg, Const) else self._moving(stride)
             for arg, stride in zip(call.args, strides, strict=True)

@@ -15,10 +15,10 @@ from typing import NamedTuple
 from pkport.analysis.accesses import (
     Access,
     Condition,
+    Evaluation,
     LaunchValues,
     LoopScope,
     Summary,
-    Value,
     launch_constants,
 )
 from pkport.analysis.affine import (
@@ -33,7 +33,7 @@ from pkport.analysis.affine import (
     Algebra,
 )
 from pkport.analysis.effects import region_of, written_arrays
-from pkport.analysis.variables import reached, temporaries
+from pkport.analysis.variables import reachable, temporaries
 from pkport.dtypes import DType, bool_, int64
 from pkport.ir import build, walk
 from pkport.ir.nodes import (
@@ -75,9 +75,15 @@ def summarise(
     launch: LaunchValues | None = None,
     knows_team_size: bool = True,
 ) -> Summary:
-    """With a `launch`, its numbers take the place of the symbols."""
+    """The accesses of `body`, or the kernel's. A `launch` puts numbers in place of symbols."""
     interpreter = _Interpreter(_empty_summary(kernel, launch, knows_team_size))
     return interpreter.run(kernel.body if body is None else body)
+
+
+def resummarise(summary: Summary, body: Body) -> Summary:
+    """The summary of the same kernel with another body. An unchanged body costs nothing."""
+    kernel = summary.kernel
+    return summary if body == kernel.body else summarise(dataclasses.replace(kernel, body=body))
 
 
 def _empty_summary(kernel: Kernel, launch: LaunchValues | None, knows_team_size: bool) -> Summary:
@@ -90,7 +96,7 @@ def _empty_summary(kernel: Kernel, launch: LaunchValues | None, knows_team_size:
             algebra.bind(name, algebra.of(Const(launch.numbers[name], name.dtype)))
         else:
             algebra.of(name)
-    for array in (given for given in kernel.parameters if isinstance(given, Array)):
+    for array in (parameter for parameter in kernel.parameters if isinstance(parameter, Array)):
         for axis, window in enumerate(array.windows):
             algebra.bind(Extent(array, axis), algebra.of(window.size))
     if launch:
@@ -117,21 +123,21 @@ def _follows(earlier: tuple[Condition, ...], current: tuple[Condition, ...]) -> 
         return True
     shared, last = len(earlier) - 1, earlier[-1]
     nearby = ((test.form, holds) for test, holds, _ in current[shared : shared + 4])
-    return earlier[:shared] == current[:shared] and (last.test.form, last.holds) in reached(
-        nearby, _implied
+    return earlier[:shared] == current[:shared] and (last.test.form, last.holds) in reachable(
+        nearby, _implied_outcomes
     )
 
 
-def _implied(outcome: tuple[AffineForm, bool]) -> list[tuple[AffineForm, bool]]:
-    """The outcomes of a test's parts that follow from its own."""
+def _implied_outcomes(outcome: tuple[AffineForm, bool]) -> list[tuple[AffineForm, bool]]:
+    """The outcomes of a test's parts that follow from the outcome of the whole."""
     test, holds = outcome
     if test.atom and test.atom.op in ("invert", "and" if holds else "or"):
         return [(part, holds != (test.atom.op == "invert")) for part in test.atom.args]
     return []
 
 
-def _given(value: Value, test: Value, holds: bool) -> Value:
-    """What `value` is, given the outcome of `test`."""
+def _resolve_select(value: Evaluation, test: Evaluation, holds: bool) -> Evaluation:
+    """The arm that `value` takes if it selects on `test`, or else `value` itself."""
     if value.op == "select" and value.args[0].form == test.form:
         return value.args[1 if holds else 2]
     if value.op == "select" and value.args[0].op == "invert":
@@ -141,6 +147,7 @@ def _given(value: Value, test: Value, holds: bool) -> Value:
 
 
 def _split_off_choice(store: Access) -> None:
+    """Treats `a[k] = new if test else a[k]` as a store of `new` where `test` holds."""
     assert store.value
     if (choice := store.value.before_narrowing()).op == "select":
         test, *arms = choice.args
@@ -163,10 +170,10 @@ class _Memory(NamedTuple):
 class _State:
     """What is known at one point of the body."""
 
-    variables: dict[Var, Value]  # but for the temporaries
+    variables: dict[Var, Evaluation]  # all except the temporaries
     memory: dict[Array | None, _Memory]  # under None, that of all parameters where they overlap
     conditions: tuple[Condition, ...] = ()
-    is_synchronised: bool = False  # one of them tests the result of an atomic
+    is_synchronised: bool = False  # one of the conditions tests the result of an atomic
 
     def assume(self, *conditions: Condition) -> None:
         self.conditions += conditions
@@ -181,31 +188,32 @@ class _State:
 class _Interpreter:
     def __init__(self, summary: Summary) -> None:
         self.summary, self.kernel, self.algebra = summary, summary.kernel, summary.algebra
-        self.temporaries: dict[Var, Value] = {}
+        self.temporaries: dict[Var, Evaluation] = {}
         self.arrivals: defaultdict[Label, list[_State]] = defaultdict(list)
         self.loops: tuple[LoopScope, ...] = ()
-        self.selected: list[tuple[Value, bool]] = []  # the tests of the selects being evaluated
-        self.checked: dict[
-            AffineForm, tuple[Condition, ...]
-        ] = {}  # with the conditions around each
-        self.order: dict[Var, int] = {}  # in which the variables were first set
+        self.selected: list[
+            tuple[Evaluation, bool]
+        ] = []  # the tests of the selects being evaluated
+        # For each test that a check has made, the conditions under which it was made.
+        self.checked: dict[AffineForm, tuple[Condition, ...]] = {}
+        self.order: dict[Var, int] = {}  # numbers the variables as they are first set
         self.loaded: dict[Load, tuple[AffineForm, ...]] = {}
         self.barriers = self.versions = 0
         self.may_hold_lock = False
 
     def run(self, body: Body) -> Summary:
         totals = self.kernel.totals
-        self.local = temporaries(body).difference(totals)
+        self.local = temporaries(body, totals)
         self.changing = walk.assigned(body) - self.local
         self.written = dict.fromkeys(region_of(self.kernel, a) for a in written_arrays(body))
         self._forget(totals, (), start := _State({}, {}))
         self._body(body, start)
         return self.summary
 
-    def _unknown(self, dtype: DType, flags: int = 0) -> Value:
-        return Value(self.algebra.leaf("unknown", dtype, object(), _UNKNOWN | flags), dtype)
+    def _unknown(self, dtype: DType, flags: int = 0) -> Evaluation:
+        return Evaluation(self.algebra.leaf("unknown", dtype, object(), _UNKNOWN | flags), dtype)
 
-    def _evaluate(self, expr: Expr, statement: Statement, state: _State) -> Value:
+    def _evaluate(self, expr: Expr, statement: Statement, state: _State) -> Evaluation:
         if isinstance(expr, Call):
             if expr.op.name == "select":
                 test = self._use(expr.args[0], statement, state)
@@ -218,34 +226,38 @@ class _Interpreter:
                 args = tuple(self._use(arg, statement, state) for arg in expr.args)
             forms = tuple(arg.form for arg in args)
             form = self.algebra.apply(expr.op.name, forms, expr.dtype, args[0].dtype)
-            return Value(form, expr.dtype, expr.op.name, args, statement, expr.args)
+            return Evaluation(form, expr.dtype, expr.op.name, args, statement, expr.args)
         if isinstance(expr, Var):
             if value := self.temporaries.get(expr) or state.variables.get(expr):
                 for test, holds in self.selected:
-                    value = _given(value, test, holds)
+                    value = _resolve_select(value, test, holds)
                 return value
             if expr in self.changing:
                 return self._unassigned(expr.dtype)
-        return Value(self.algebra.of(expr), expr.dtype)
+        return Evaluation(self.algebra.of(expr), expr.dtype)
 
     def _arm(
-        self, arm: Expr, statement: Statement, state: _State, test: Value, holds: bool
-    ) -> Value:
-        """What `x if test else y` or `test and x` loads stands in an earlier branch on `test`."""
+        self, arm: Expr, statement: Statement, state: _State, test: Evaluation, holds: bool
+    ) -> Evaluation:
+        """Evaluates `x` in `x if test else y` or `test and x`, given the outcome of `test`.
+
+        Its loads stand in an earlier branch on the same test, and this sees through that branch's
+        join.
+        """
         self.selected.append((test, holds))
         value = self._use(arm, statement, state)
         self.selected.pop()
         return value
 
-    def _unassigned(self, dtype: DType) -> Value:
-        return Value(self.algebra.of(build.const(0, dtype)), dtype)
+    def _unassigned(self, dtype: DType) -> Evaluation:
+        return Evaluation(self.algebra.of(build.const(0, dtype)), dtype)
 
-    def _use(self, expr: Expr, statement: Statement, state: _State) -> Value:
+    def _use(self, expr: Expr, statement: Statement, state: _State) -> Evaluation:
         value = self._evaluate(expr, statement, state)
         value.use()
         return value
 
-    def _set(self, var: Var, value: Value, state: _State) -> None:
+    def _set(self, var: Var, value: Evaluation, state: _State) -> None:
         if var in self.kernel.totals:
             value.use()
         self.order.setdefault(var, len(self.order))
@@ -267,7 +279,7 @@ class _Interpreter:
         return _Memory(self.versions, before, index)
 
     def _body(self, body: Body, start: _State) -> _State | None:
-        """The state at its end, or None if that is never reached."""
+        """Returns the state at the end of `body`, or None if that is never reached."""
         state: _State | None = start
         for statement in body:
             if state is None:
@@ -286,7 +298,7 @@ class _Interpreter:
                 elif statement.wraps and value.dtype.kind == "i":
                     form = self.algebra.index(form, size)
                 self._note_check(statement, self.algebra.atom("within", bool_, (form, size)), state)
-                self._set(target, Value(form, int64), state)
+                self._set(target, Evaluation(form, int64), state)
             case Check(condition):
                 self._note_check(statement, self._use(condition, statement, state).form, state)
             case Load() | Store() | Atomic():
@@ -339,7 +351,7 @@ class _Interpreter:
         elif isinstance(statement, Load) and not array.is_atomic:
             form = access.old = self._element(array, index, state)
             self.loaded[statement] = index
-            self._set(statement.target, Value(form, array.dtype, "load", (), statement), state)
+            self._set(statement.target, Evaluation(form, array.dtype, "load", (), statement), state)
         else:
             self._atomic(statement, state)
 
@@ -372,23 +384,23 @@ class _Interpreter:
         other = self._body(branch.orelse, state.assuming(Condition(test, False, branch)))
         if not (taken and other):
             return taken or other
-        known = len(state.conditions)
-        if len(taken.conditions) + len(other.conditions) > 2 * known + 2:  # some have left
-            paths = tuple(self._conjunction(arm.conditions[known:]) for arm in (taken, other))
+        outer = len(state.conditions)
+        if len(taken.conditions) + len(other.conditions) > 2 * outer + 2:  # an arm may exit
+            paths = tuple(self._conjunction(arm.conditions[outer:]) for arm in (taken, other))
             either = self.algebra.apply("or", paths, bool_, bool_)
-            state.assume(Condition(Value(either, bool_), True))
+            state.assume(Condition(Evaluation(either, bool_), True))
         state.variables = dict(taken.variables)
-        for var in self._differing([taken, other]):
+        for var in self._differing_variables([taken, other]):
             a, b = (arm.variables.get(var) or self._unassigned(var.dtype) for arm in (taken, other))
             form = self.algebra.apply("select", (test.form, a.form, b.form), var.dtype, bool_)
             operands = (branch.condition,)
-            state.variables[var] = Value(
+            state.variables[var] = Evaluation(
                 form, var.dtype, "select", (test, a, b), branch, operands, True
             )
         self._join_memory(state, [taken, other])
         return state
 
-    def _differing(self, arrivals: list[_State]) -> list[Var]:
+    def _differing_variables(self, arrivals: list[_State]) -> list[Var]:
         first, *others = (arrival.variables.items() for arrival in arrivals)
         variables = {var for other in others for var, _ in first ^ other}
         return sorted(variables, key=self.order.__getitem__)
@@ -412,7 +424,7 @@ class _Interpreter:
         if not arrivals:
             return None
         state.variables = dict(arrivals[0].variables)
-        for var in self._differing(arrivals):
+        for var in self._differing_variables(arrivals):
             for value in filter(None, (arrival.variables.get(var) for arrival in arrivals)):
                 value.use()
             state.variables[var] = self._unknown(var.dtype)
@@ -434,7 +446,7 @@ class _Interpreter:
         self._forget(carried, regions, state)
         heads = {var: state.variables[var] for var in carried}
 
-        # Whether a pass happens also depends on the exits that earlier passes did not take.
+        # Whether an iteration happens also depends on the exits that earlier ones did not take.
         may_stop = [Condition(self._unknown(bool_), True)] if walk.exits(loop.body) else []
         inside = state.assuming(*may_stop)
         if isinstance(loop, For):
@@ -458,7 +470,9 @@ class _Interpreter:
         """Sets the loop's target, and gives the condition that it is within the bounds."""
         algebra = self.algebra
         value = algebra.apply("add", (scope.start, algebra.product(scope.step, scope.counter)))
-        self._set(loop.target, Value(value, int64), state)
+        self._set(loop.target, Evaluation(value, int64), state)
         rises = algebra.apply("greater", (scope.step, ZERO), bool_)
         ends = (algebra.apply(op, (value, scope.stop), bool_) for op in ("less", "greater"))
-        return Condition(Value(algebra.apply("select", (rises, *ends), bool_, bool_), bool_), True)
+        return Condition(
+            Evaluation(algebra.apply("select", (rises, *ends), bool_, bool_), bool_), True
+        )

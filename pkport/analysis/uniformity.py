@@ -1,16 +1,14 @@
-"""Which values and statements differ between items."""
+"""Uniformity analysis: which values and statements differ between items."""
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
-from pkport.analysis.variables import reached, temporaries
+from pkport.analysis.variables import computed_from, temporaries
 from pkport.ir import walk
 from pkport.ir.nodes import (
     Array,
-    Assign,
     Atomic,
     Block,
     Body,
@@ -18,7 +16,6 @@ from pkport.ir.nodes import (
     Expr,
     For,
     If,
-    Index,
     Label,
     Load,
     Statement,
@@ -42,33 +39,33 @@ class Divergence:
 def divergence(
     body: Body, seeds: Iterable[Var], private: Collection[Array] = (), *, in_step: bool = False
 ) -> Divergence:
-    """What is loaded from the `private` arrays differs too.
+    """What differs between items that differ in `seeds`, or in the `private` arrays.
 
     Items that run `in_step` share the counter of a loop that they all begin alike.
     """
-    found = Divergence(set(seeds))
+    result = Divergence(set(seeds))
     local = temporaries(body)
     open_blocks: list[Label] = []
 
     def visit(statements: Body, split: int) -> None:
-        """`split` counts the open blocks that only some of their items have come here from."""
+        """`split` is 0 if all items come here, or else 1 + the blocks open where they parted."""
         for statement in statements:
             if split:
-                found.statements.add(statement)
-            varies = found.varies(*walk.operands(statement)) or isinstance(statement, Atomic)
+                result.statements.add(statement)
+            varies = result.varies(*walk.operands(statement)) or isinstance(statement, Atomic)
             varies |= isinstance(statement, Load) and statement.array in private
             target = walk.target(statement)
             differs = varies
             if in_step and isinstance(statement, For) and target in local:
-                differs = found.varies(statement.start, statement.step)
+                differs = result.varies(statement.start, statement.step)
             if target and (differs or (split and target not in local)):
-                found.varying.add(target)
+                result.varying.add(target)
             if isinstance(statement, Exit) and split > open_blocks.index(statement.label) + 1:
-                found.labels.add(statement.label)
+                result.labels.add(statement.label)
             if not walk.bodies(statement):
                 continue
-            # Those who leave a block are missing from the rest of it, and from later loop passes.
-            left = exits((statement,)) & found.labels
+            # Items that leave a block miss the rest of it, and later iterations of its loops.
+            left = exits((statement,)) & result.labels
             after = max([split, *(open_blocks.index(label) + 2 for label in left)])
             if isinstance(statement, Block):
                 open_blocks.append(statement.label)
@@ -79,19 +76,10 @@ def divergence(
                 open_blocks.pop()
             split = after
 
-    size, passes = None, 0
-    while size != (size := (len(found.varying), len(found.labels))):
-        if (passes := passes + 1) > 2:
-            # A loop may hand a value back through many variables, and a pass finds only one.
-            found.varying |= _computed_from(body, found.varying)
+    size, sweeps = None, 0
+    while size != (size := (len(result.varying), len(result.labels))):
+        if (sweeps := sweeps + 1) > 2:
+            # A loop may hand a value back through many variables, and a sweep finds only one.
+            result.varying |= computed_from(body, result.varying)
         visit(body, 0)
-    return found
-
-
-def _computed_from(body: Body, sources: Iterable[Var]) -> set[Var]:
-    users: defaultdict[Var, list[Var]] = defaultdict(list)
-    for each in walk.statements(body):
-        if isinstance(each, Assign | Index | Load):
-            for var in walk.reads(each):
-                users[var].append(each.target)
-    return reached(sources, users.__getitem__)
+    return result

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from pkport.analysis.accesses import Access, Summary, Value
+from pkport.analysis.accesses import Access, Evaluation, Summary
 from pkport.analysis.affine import leaf_bit
 from pkport.analysis.variables import temporaries
 from pkport.ir import build, walk
@@ -32,30 +32,30 @@ _ON_BOOLS = {"and": "bitwise_and", "or": "bitwise_or", "add": "bitwise_or", "max
 _LONGEST_CHAIN = 16
 
 
-class Operand(NamedTuple):
+class OperandAt(NamedTuple):
     """The value that `expr` has just before `statement`."""
 
     statement: Statement
     expr: Expr
 
 
-class Step(NamedTuple):
+class UpdateStep(NamedTuple):
     op: str
-    operand: Operand
+    operand: OperandAt
     is_reversed: bool = False  # the element is the second operand, which matters only to a NaN
 
 
 @dataclass(frozen=True)
-class Update:
-    """`store` has the effect of applying the `steps` to its element, where `guard` holds."""
+class CommutativeUpdate:
+    """`store` has the effect of applying the `steps` to its element, where `condition` holds."""
 
     store: Store
-    steps: tuple[Step, ...]
-    guard: Operand | None = None
-    needless_load: Load | None = None  # it only spares the store where that would change nothing
+    steps: tuple[UpdateStep, ...]
+    condition: OperandAt | None = None
+    needless_load: Load | None = None  # serves only to skip a store that changes nothing
 
 
-def find_updates(summary: Summary) -> list[Update]:
+def find_updates(summary: Summary) -> list[CommutativeUpdate]:
     local = temporaries(summary.kernel.body)
     stores = (access for access in summary.accesses if isinstance(access.statement, Store))
     arithmetic = {store: _as_arithmetic(store) for store in stores if not store.array.is_atomic}
@@ -68,42 +68,42 @@ def find_updates(summary: Summary) -> list[Update]:
     return [update for update in (*arithmetic.values(), *extrema) if update]
 
 
-def _operand(value: Value, position: int) -> Operand:
+def _operand(value: Evaluation, position: int) -> OperandAt:
     assert value.statement
-    return Operand(value.statement, value.operands[position])
+    return OperandAt(value.statement, value.operands[position])
 
 
-def _guard(store: Access) -> Operand | None:
+def _condition(store: Access) -> OperandAt | None:
     if not store.choice:
         return None
     statement, test = _operand(store.choice, 0)
-    return Operand(statement, test if store.conditions[-1].holds else build.invert(test))
+    return OperandAt(statement, test if store.conditions[-1].holds else build.invert(test))
 
 
-def _as_arithmetic(store: Access) -> Update | None:
+def _as_arithmetic(store: Access) -> CommutativeUpdate | None:
     assert isinstance(store.statement, Store) and store.value
     steps = _chain(store.value, store, _LONGEST_CHAIN)
     if not steps or len(families := {FAMILIES[step.op] for step in steps}) > 1:
         return None
     if store.array.dtype.kind == "c" and families != {"add"}:  # its parts change one at a time
         return None
-    return Update(store.statement, tuple(steps), _guard(store))
+    return CommutativeUpdate(store.statement, tuple(steps), _condition(store))
 
 
-def _chain(value: Value, store: Access, room: int) -> list[Step] | None:
+def _chain(value: Evaluation, store: Access, depth_left: int) -> list[UpdateStep] | None:
     """The steps that lead from the store's old element to `value`."""
-    if not room or not value.form.depends & leaf_bit(store.old):
+    if not depth_left or not value.form.depends & leaf_bit(store.old):
         return None
     value = value.before_widening()
     if value.form == store.old:
         return []
     if (wider := value.before_narrowing()) is not value:
         is_lossless = value.dtype.itemsize >= store.array.dtype.itemsize
-        return _chain(wider, store, room - 1) if is_lossless else None
-    if value.op == "fma" and (steps := _chain(value.args[2], store, room - 1)) is not None:
+        return _chain(wider, store, depth_left - 1) if is_lossless else None
+    if value.op == "fma" and (steps := _chain(value.args[2], store, depth_left - 1)) is not None:
         statement, factor = _operand(value, 0)
         product = build.call("multiply", factor, value.operands[1])
-        return [*steps, Step("add", Operand(statement, product))]
+        return [*steps, UpdateStep("add", OperandAt(statement, product))]
     op = _ON_BOOLS.get(value.op, value.op) if value.dtype.kind == "b" else value.op
     if op not in FAMILIES:
         return None
@@ -111,13 +111,13 @@ def _chain(value: Value, store: Access, room: int) -> list[Step] | None:
     if is_extremum and value.dtype.is_integer:
         op = FAMILIES[op]
     for side in (0,) if op in ("subtract", "divide") else (0, 1):
-        if (steps := _chain(value.args[side], store, room - 1)) is not None:
+        if (steps := _chain(value.args[side], store, depth_left - 1)) is not None:
             is_reversed = side == 1 and is_extremum and value.dtype.kind == "f"
-            return [*steps, Step(op, _operand(value, 1 - side), is_reversed)]
+            return [*steps, UpdateStep(op, _operand(value, 1 - side), is_reversed)]
     return None
 
 
-def _as_comparison(store: Access, summary: Summary, local: set[Var]) -> Update | None:
+def _as_comparison(store: Access, summary: Summary, local: set[Var]) -> CommutativeUpdate | None:
     """A store that happens only where its value beats the element is a minimum or a maximum."""
     assert isinstance(store.statement, Store) and store.value
     stored = store.value.form, store.value.before_narrowing().form
@@ -129,7 +129,7 @@ def _as_comparison(store: Access, summary: Summary, local: set[Var]) -> Update |
                     continue
                 is_below = comparison.op.startswith("less") ^ (side == 1) ^ (not is_true)
                 is_reversed = not is_true and new.dtype.kind == "f"
-                step = Step(
+                step = UpdateStep(
                     "max" if is_below else "min", _operand(comparison, 1 - side), is_reversed
                 )
                 is_whole_choice = store.choice and store.choice.args[0] is comparison
@@ -137,21 +137,28 @@ def _as_comparison(store: Access, summary: Summary, local: set[Var]) -> Update |
                 is_needless = is_sole_use and old.uses == load.uses == 1 and branch
                 if is_needless and branch and _only_stores(branch, store, summary, local):
                     assert isinstance(load.statement, Load)
-                    return Update(store.statement, (step,), _guard(store), load.statement)
-                return Update(store.statement, (step,), None if is_whole_choice else _guard(store))
+                    return CommutativeUpdate(
+                        store.statement, (step,), _condition(store), load.statement
+                    )
+                return CommutativeUpdate(
+                    store.statement, (step,), None if is_whole_choice else _condition(store)
+                )
     return None
 
 
 def _comparisons(
-    test: Value, holds: bool, is_sole_use: bool = True, room: int = 6
-) -> Iterator[tuple[Value, bool, bool]]:
-    """Those whose outcome follows from that of `test`, and whether nothing else looks at them."""
+    test: Evaluation, holds: bool, is_sole_use: bool = True, depth_left: int = 6
+) -> Iterator[tuple[Evaluation, bool, bool]]:
+    """The comparisons whose outcomes follow from that of `test`.
+
+    Each comes with its outcome, and with whether nothing else uses it.
+    """
     is_sole_use &= test.uses == 1
     if test.op == "invert":
-        yield from _comparisons(test.args[0], not holds, is_sole_use, room)
+        yield from _comparisons(test.args[0], not holds, is_sole_use, depth_left)
     elif test.op.removeprefix("bitwise_") == ("and" if holds else "or"):
-        for part in test.args if room else ():
-            yield from _comparisons(part, holds, is_sole_use, room - 1)
+        for part in test.args if depth_left else ():
+            yield from _comparisons(part, holds, is_sole_use, depth_left - 1)
     elif test.op.startswith(("less", "greater")):
         yield test, holds, is_sole_use
 

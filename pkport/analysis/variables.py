@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
@@ -12,7 +12,9 @@ from pkport.ir.nodes import (
     Body,
     Expr,
     For,
+    Index,
     Kernel,
+    Load,
     Var,
 )
 
@@ -20,10 +22,13 @@ T = TypeVar("T")
 _DEEPEST_FORMULA = 8
 
 
-def temporaries(body: Body) -> set[Var]:
-    """The variables that are set in one place, and read only later in the same scope."""
+def temporaries(body: Body, keep: Iterable[Var] = ()) -> set[Var]:
+    """The variables that are set in one place, and read only later in the same scope.
+
+    `keep`, here and in the transforms, names the variables that are read after `body`.
+    """
     assignments: Counter[Var] = Counter()
-    escaping: set[Var] = set()
+    escaping = set(keep)
     visible: set[Var] = set()
 
     def visit(statements: Body, declared: list[Var]) -> None:
@@ -44,27 +49,41 @@ def temporaries(body: Body) -> set[Var]:
     return {var for var, count in assignments.items() if count == 1} - escaping
 
 
-def formulas(kernel: Kernel, body: Body) -> dict[Var, Expr]:
-    """The temporaries that follow from the indexes, parameters and loop counters alone."""
-    local = temporaries(body).difference(kernel.totals)
-    given = {*kernel.indexes, *kernel.spans, *kernel.parameters}
-    found: dict[Var, Expr] = {}
-    for each in walk.statements(body):
-        if isinstance(each, For) and each.target in local:
-            given.add(each.target)
-        elif isinstance(each, Assign) and each.target in local:
-            value = walk.substitute(each.value, found)
-            if walk.variables(value) <= given and getattr(value, "depth", 0) < _DEEPEST_FORMULA:
-                found[each.target] = value
-    return found
+def closed_forms(kernel: Kernel, body: Body) -> dict[Var, Expr]:
+    """Each temporary that can be written with only indexes, parameters and loop counters."""
+    local = temporaries(body, kernel.totals)
+    inputs = {*kernel.indexes, *kernel.spans, *kernel.parameters}
+    forms: dict[Var, Expr] = {}
+    for statement in walk.statements(body):
+        if isinstance(statement, For) and statement.target in local:
+            inputs.add(statement.target)
+        elif isinstance(statement, Assign) and statement.target in local:
+            value = walk.substitute(statement.value, forms)
+            if walk.variables(value) <= inputs and getattr(value, "depth", 0) < _DEEPEST_FORMULA:
+                forms[statement.target] = value
+    return forms
 
 
-def reached(starts: Iterable[T], steps: Callable[[T], Iterable[T]]) -> set[T]:
-    """`starts`, and all that any number of `steps` lead to."""
-    found: set[T] = set()
+def reachable(starts: Iterable[T], successors: Callable[[T], Iterable[T]]) -> set[T]:
+    """The nodes of a graph that can be reached from `starts`, which are among them."""
+    seen: set[T] = set()
     pending = list(starts)
     while pending:
-        if (each := pending.pop()) not in found:
-            found.add(each)
-            pending += steps(each)
-    return found
+        if (node := pending.pop()) not in seen:
+            seen.add(node)
+            pending += successors(node)
+    return seen
+
+
+def computed_from(body: Body, sources: Iterable[Var]) -> set[Var]:
+    """`sources`, and the variables that their values flow into."""
+    users: defaultdict[Var, list[Var]] = defaultdict(list)
+    for statement in walk.statements(body):
+        if isinstance(statement, Assign | Index | Load):
+            for var in walk.reads(statement):
+                users[var].append(statement.target)
+    return reachable(sources, users.__getitem__)
+
+
+def count_readers(body: Body) -> Counter[Var]:
+    return Counter(var for statement in walk.statements(body) for var in walk.reads(statement))

@@ -4,9 +4,23 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from types import UnionType
 from typing import Any, TypeVar
 
-from pkport.ir.nodes import Block, Body, Call, Combine, Exit, Expr, Label, Statement, Var
+from pkport.ir.nodes import (
+    Atomic,
+    Block,
+    Body,
+    Call,
+    Combine,
+    Exit,
+    Expr,
+    Label,
+    Load,
+    Statement,
+    Store,
+    Var,
+)
 
 S = TypeVar("S", bound=Statement)
 
@@ -55,6 +69,31 @@ def statements(body: Iterable[Statement]) -> Iterator[Statement]:
             pending += getattr(statement, name)[::-1]
 
 
+def of_kind(body: Iterable[Statement], kind: type[S]) -> list[S]:
+    """The statements of one kind at any depth, in program order."""
+    return [statement for statement in statements(body) if isinstance(statement, kind)]
+
+
+def accesses(body: Iterable[Statement]) -> list[Load | Store | Atomic]:
+    return [access for access in statements(body) if isinstance(access, Load | Store | Atomic)]
+
+
+def contains(body: Iterable[Statement], kinds: type[Statement] | UnionType) -> bool:
+    return any(isinstance(statement, kinds) for statement in statements(body))
+
+
+def length(body: Body) -> int:
+    return sum(1 for _ in statements(body))
+
+
+def calls(statement: Statement) -> list[Call]:
+    return [expr for expr in subexpressions(*operands(statement)) if isinstance(expr, Call)]
+
+
+def all_calls(body: Iterable[Statement]) -> Iterator[Call]:
+    return (expr for statement in statements(body) for expr in calls(statement))
+
+
 def subexpressions(*roots: Expr) -> Iterator[Expr]:
     pending = list(roots)
     while pending:
@@ -76,6 +115,10 @@ def variables(*roots: Expr) -> set[Var]:
 
 def reads(statement: Statement) -> set[Var]:
     return variables(*operands(statement))
+
+
+def all_reads(body: Iterable[Statement]) -> set[Var]:
+    return {var for statement in statements(body) for var in reads(statement)}
 
 
 def assigned(body: Body) -> set[Var]:
@@ -118,6 +161,24 @@ def rewrite(body: Body, change: Callable[[Statement], Iterable[Statement]]) -> B
             changes[name] = rewrite(getattr(statement, name), change)
         result += change(dataclasses.replace(statement, **changes) if changes else statement)
     return tuple(result)
+
+
+def rewrite_kind(body: Body, kind: type[S], change: Callable[[S], Iterable[Statement]]) -> Body:
+    """`rewrite`, for the statements of one kind."""
+    return rewrite(body, lambda old: change(old) if isinstance(old, kind) else (old,))
+
+
+def replace(body: Body, changes: Mapping[Any, Iterable[Statement]]) -> Body:
+    """Replace each statement that is a key of `changes`. None of those may have a body."""
+    return rewrite(body, lambda old: changes.get(old, (old,))) if changes else body
+
+
+def with_target(statement: S, var: Var) -> S:
+    return dataclasses.replace(statement, target=var)  # type: ignore[call-arg]
+
+
+def substitute_operands(statement: S, values: Mapping[Var, Expr]) -> S:
+    return map_operands(statement, lambda expr: substitute(expr, values))
 
 
 def substitute(expr: Expr, values: Mapping[Var, Expr]) -> Expr:

@@ -1,1 +1,1 @@
-"""From IR to IR. `lower` runs them all."""
+"""Passes from IR to IR that every back end shares. prepare.py lists the first ones in order."""

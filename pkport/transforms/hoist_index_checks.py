@@ -8,16 +8,14 @@ from __future__ import annotations
 from pkport.analysis.guard import GuardBuilder
 from pkport.analysis.ranges import bounded_indexes
 from pkport.ir import walk
-from pkport.ir.nodes import Assign, Body, Index, Kernel, Statement
+from pkport.ir.nodes import Assign, Body, Kernel
+from pkport.transforms.simplify import simplify
 
 
 def hoist_index_checks(kernel: Kernel, body: Body, guard: GuardBuilder) -> Body:
     """Drop the check of each index that the launch's arguments bound, and add it to `guard`."""
-    bounded = bounded_indexes(kernel, body, guard)
-
-    def unchecked(statement: Statement) -> list[Statement]:
-        if isinstance(statement, Index) and statement in bounded:
-            return [Assign(statement.target, bounded[statement], position=statement.position)]
-        return [statement]
-
-    return walk.rewrite(body, unchecked)
+    unchecked = {
+        check: [Assign(check.target, value, position=check.position)]
+        for check, value in bounded_indexes(kernel, body, guard).items()
+    }
+    return simplify(walk.replace(body, unchecked), kernel.totals)

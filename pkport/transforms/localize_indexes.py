@@ -2,6 +2,8 @@
 
 The translator takes such a View for the whole array, so slices, `shape`, negative indexes and the
 search for races mean what they always do. The checks added here are hoisted like any other.
+
+    u[i]      ->      u[checked(i - origin)]
 """
 
 from __future__ import annotations
@@ -30,18 +32,20 @@ from pkport.ir.nodes import (
 )
 
 
-def in_local_terms(kernel: Kernel) -> Kernel:
-    if not any(isinstance(each, Array) and each.windows for each in kernel.parameters):
+def localize_indexes(kernel: Kernel) -> Kernel:
+    if not any(
+        isinstance(parameter, Array) and parameter.windows for parameter in kernel.parameters
+    ):
         return kernel
     total = kernel.accumulator
     return dataclasses.replace(
         kernel,
-        body=walk.rewrite(kernel.body, _localised),
-        accumulator=total and dataclasses.replace(total, join=walk.rewrite(total.join, _localised)),
+        body=walk.rewrite(kernel.body, _localize),
+        accumulator=total and dataclasses.replace(total, join=walk.rewrite(total.join, _localize)),
     )
 
 
-def _localised(statement: Statement) -> Iterator[Statement]:
+def _localize(statement: Statement) -> Iterator[Statement]:
     match statement:
         case Index(target, value, Extent(array, axis)) if array.windows:
             # A periodic axis has no ends to check. The largest uint64s must not turn negative.
@@ -54,7 +58,7 @@ def _localised(statement: Statement) -> Iterator[Statement]:
     if isinstance(statement, Load | Store | Atomic | Observe) and statement.array.windows:
         local = tuple(Var("local", int64) for _ in statement.index)
         for axis, target in enumerate(local):
-            yield from _located(statement, axis, target)
+            yield from _local_index(statement, axis, target)
         statement = dataclasses.replace(statement, index=local)
     yield statement
 
@@ -68,26 +72,26 @@ def _with_global_extents(expr: Expr) -> Expr:
     return expr
 
 
-def _located(
+def _local_index(
     access: Load | Store | Atomic | Observe, axis: int, target: Var
 ) -> Iterator[Statement]:
-    array, given, is_written = access.array, access.index[axis], isinstance(access, Store | Atomic)
+    array, index, is_written = access.array, access.index[axis], isinstance(access, Store | Atomic)
     window, extent = array.windows[axis], Extent(array, axis)
     start = call("add", window.origin, window.margin) if is_written else window.origin
     check = Index(
         target,
-        value := call("subtract", given, window.origin),
+        value := call("subtract", index, window.origin),
         extent,
         window_fault(array.name, axis, is_written=is_written),
         wraps=False,
         # As `u[(i + 1) % n]` needs at the end of the axis.
         second_try=call("remainder", value, window.size) if window.is_periodic else None,
-        shown=(given, start, call("add", start, window.count if is_written else extent)),
+        shown=(index, start, call("add", start, window.count if is_written else extent)),
         position=access.position,
     )
     yield check
     if is_written:
-        own = call("subtract", target, window.margin)
+        in_block = call("subtract", target, window.margin)
         yield dataclasses.replace(
-            check, target=Var("own", int64), value=own, extent=window.count, second_try=None
+            check, target=Var("own", int64), value=in_block, extent=window.count, second_try=None
         )

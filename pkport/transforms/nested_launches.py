@@ -1,4 +1,4 @@
-"""What every space needs to know of a team's nested launches."""
+"""What every back end needs to lower a team's nested launches, which are loops with a `level`."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import dataclasses
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 
-from pkport.analysis.effects import arrays, written_arrays
+from pkport.analysis.effects import arrays, loaded_arrays, written_arrays
 from pkport.analysis.uniformity import divergence
 from pkport.dtypes import int64
 from pkport.ir import walk
@@ -15,13 +15,9 @@ from pkport.ir.nodes import (
     Accumulator,
     Array,
     Assign,
-    Barrier,
     Body,
-    Combine,
     For,
     Kernel,
-    Level,
-    Load,
     Statement,
     Storage,
     Store,
@@ -35,22 +31,23 @@ def rewrite_launches(
     body: Body,
     change: Callable[[For, list[Accumulator] | None], Iterable[Statement]],
 ) -> Body:
-    """Replace each loop that has a level, inner ones first.
+    """Replaces each nested launch, inner ones first.
 
-    `change` gets the accumulators that the loop updates; or None if its passes also hand something
-    else on to each other, so that they cannot run side by side in one thread's lanes.
+    `change` gets the loop and the accumulators that it updates. It gets None for those if the loop
+    carries any other dependence, so that its iterations cannot run side by side in one thread's
+    lanes.
     """
     mentions = mentions_in(body)
 
     def visit(statements: Body, around: Sequence[Accumulator]) -> Body:
         result: list[Statement] = []
-        for each in statements:
+        for old in statements:
             # The loops over a box's axes share one accumulator.
-            total = each.reduces if isinstance(each, For) else None
+            total = old.reduces if isinstance(old, For) else None
             inside = [*around, total] if total and total not in around else around
-            new = walk.map_bodies(each, lambda inner: visit(inner, inside))  # noqa: B023
-            if isinstance(each, For) and isinstance(new, For) and each.level:
-                result += change(new, _updated(each, inside, mentions))
+            new = walk.map_bodies(old, lambda inner: visit(inner, inside))  # noqa: B023
+            if isinstance(old, For) and isinstance(new, For) and old.level:
+                result += change(new, _updated_accumulators(old, inside, mentions))
             else:
                 result.append(new)
         return tuple(result)
@@ -59,41 +56,42 @@ def rewrite_launches(
 
 
 def mentions_in(body: Body) -> Counter[object]:
-    found: Counter[object] = Counter()
-    for each in walk.statements(body):
-        found.update((*walk.reads(each), walk.target(each), getattr(each, "array", None)))
-    return found
+    """How many statements read or write each variable and array."""
+    mentions: Counter[object] = Counter()
+    for statement in walk.statements(body):
+        mentions.update(
+            (*walk.reads(statement), walk.target(statement), getattr(statement, "array", None))
+        )
+    return mentions
 
 
 def set_by(statement: Statement) -> set[Var | Array]:
-    """The variables and lists that the statements inside it change."""
-    body = tuple(each for inner in walk.bodies(statement) for each in inner)
+    """The variables and lists that are changed inside `statement`."""
+    body = sum(walk.bodies(statement), ())
     return {*walk.assigned(body), *written_arrays(body).intersection(arrays(body, Storage.LIST))}
 
 
-def outlive(private: Iterable[Var | Array], part: Statement, mentions: Counter[object]) -> bool:
-    """Whether any of them is mentioned outside `part`."""
-    own = mentions_in((part,))
-    return any(own[each] < mentions[each] for each in private)
+def is_used_outside(
+    private: Iterable[Var | Array], part: Statement, mentions: Counter[object]
+) -> bool:
+    """Whether any of `private` is mentioned outside `part`."""
+    inside = mentions_in((part,))
+    return any(inside[name] < mentions[name] for name in private)
 
 
-def _updated(
+def _updated_accumulators(
     loop: For, around: Sequence[Accumulator], mentions: Counter[object]
 ) -> list[Accumulator] | None:
     assigned = walk.assigned(loop.body)
     totals = [total for total in around if not assigned.isdisjoint(total.variables)]
     private = set_by(loop).difference(*(total.variables for total in totals))
-    if outlive(private, loop, mentions) or any(total.keeps_order for total in totals):
+    if is_used_outside(private, loop, mentions) or any(total.keeps_order for total in totals):
         return None
     # `y[e] += ...` in a nested loop is a race, but one that a CPU's single thread forgives.
-    found, inside = divergence(loop.body, [loop.target]), list(walk.statements(loop.body))
-    loaded = {each.array for each in inside if isinstance(each, Load)} - private
-    if any(
-        isinstance(each, Store) and each.array in loaded and not found.varies(*each.index)
-        for each in inside
-    ):
-        return None
-    return totals
+    varying, loaded = divergence(loop.body, [loop.target]), loaded_arrays(loop.body) - private
+    stores = walk.of_kind(loop.body, Store)
+    has_race = any(store.array in loaded and not varying.varies(*store.index) for store in stores)
+    return None if has_race else totals
 
 
 def own_share(loop: For, team: Team) -> tuple[Body, For]:
@@ -109,8 +107,8 @@ def own_share(loop: For, team: Team) -> tuple[Body, For]:
     return before, dataclasses.replace(loop, start=start, stop=stop)
 
 
-def isolated(totals: Sequence[Accumulator], body: Iterable[Statement]) -> Body:
-    """Run `body` from the identity, and join what it leaves to what there was before."""
+def accumulate_apart(totals: Sequence[Accumulator], body: Iterable[Statement]) -> Body:
+    """Runs `body` with the `totals` reset, then joins its results to their earlier values."""
     before: list[Statement] = []
     after: list[Statement] = []
     for total in totals:
@@ -125,9 +123,3 @@ def isolated(totals: Sequence[Accumulator], body: Iterable[Statement]) -> Body:
             *total.join,
         )
     return *before, *body, *after
-
-
-def team_barriers(body: Body) -> list[Barrier | Combine]:
-    """Where a team's threads wait for each other."""
-    found = (each for each in walk.statements(body) if isinstance(each, Barrier | Combine))
-    return [each for each in found if each.level is Level.THREAD]

@@ -1,4 +1,9 @@
-"""Finds the arrays whose atomic updates may be gathered in private copies and merged later."""
+"""Finds the arrays whose atomic updates may be gathered in private copies and merged later.
+
+Each back end does the rewriting itself.
+
+    atomic add(counts[k], 1)      ->      mine[k] += 1, and at the end counts += mine
+"""
 
 from __future__ import annotations
 
@@ -6,10 +11,10 @@ from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from pkport.analysis.cost import cost, trip_count
+from pkport.analysis.cost import cost, typical_counts
 from pkport.dtypes import DType
 from pkport.ir import build, walk
-from pkport.ir.nodes import Array, Atomic, Body, Const, For, Kernel, Load, Loop, Storage, Store, Var
+from pkport.ir.nodes import Array, Atomic, Body, Const, Kernel, Load, Storage, Store, Var
 from pkport.ir.primitives import PRIMITIVES, Primitive
 
 # For each update, the operation that merges a private copy. Differences are merged by adding.
@@ -17,8 +22,7 @@ _MERGES = {"subtract": "add"} | {
     name: name
     for name in ("add", "multiply", "min", "max", "bitwise_and", "bitwise_or", "bitwise_xor")
 }
-_PLAIN_UPDATE, _ATOMIC_UPDATE, _DEAREST = 6, 30, 10_000  # additions
-_PASSES = 32  # of a loop of unknown length
+_PLAIN_UPDATE, _ATOMIC_UPDATE, _COSTLIEST = 6, 30, 10_000  # additions
 
 
 @dataclass(frozen=True)
@@ -36,11 +40,11 @@ class Bins:
 
 @dataclass(frozen=True)
 class Ownable:
-    """An array whose atomics are plain updates where `is_own`, which the core sets for a thread."""
+    """An array that a thread may have to itself, so that its atomics can be plain updates."""
 
     array: Array
-    is_own: Var
-    is_implied: bool
+    is_own: Var  # the core sets it for each thread
+    is_implied: bool  # its atomics were all written as plain updates
     bins: Bins | None  # if threads may have copies of it
 
 
@@ -52,15 +56,13 @@ def private_bins(kernel: Kernel) -> list[Bins]:
     if kernel.overlap:
         return []
     accesses: defaultdict[Array, list[Load | Store | Atomic]] = defaultdict(list)
-    for statement in walk.statements(kernel.body):
-        if isinstance(statement, Load | Store | Atomic):
-            accesses[statement.array].append(statement)
+    for access in walk.accesses(kernel.body):
+        accesses[access.array].append(access)
     join = kernel.accumulator.join if kernel.accumulator else ()
-    for statement in walk.statements((*kernel.setup, *join, *kernel.finish)):
-        if isinstance(statement, Load | Store | Atomic):
-            accesses.pop(statement.array, None)
+    for access in walk.accesses((*kernel.setup, *join, *kernel.finish)):
+        accesses.pop(access.array, None)
 
-    found = []
+    bins = []
     for array, all_accesses in accesses.items():
         updates = tuple(e for e in all_accesses if isinstance(e, Atomic) and not e.target)
         if array.storage is not Storage.PARAMETER or len(updates) < len(all_accesses):
@@ -71,15 +73,15 @@ def private_bins(kernel: Kernel) -> list[Bins]:
         # A private product could overflow where no order of the updates themselves would.
         if name and not others and not (name == "multiply" and array.dtype.kind in "fc"):
             op = PRIMITIVES[name]
-            found.append(Bins(array, op, _identity(op, array.dtype), updates))
-    return found
+            bins.append(Bins(array, op, _identity(op, array.dtype), updates))
+    return bins
 
 
 def implied_atomics(kernel: Kernel) -> list[Array]:
     """The arrays whose atomics were all written as plain updates. One thread needs none."""
     explicit: dict[Array, bool] = {}
-    for update in walk.statements(kernel.body):
-        if isinstance(update, Atomic) and update.array.storage is Storage.PARAMETER:
+    for update in walk.of_kind(kernel.body, Atomic):
+        if update.array.storage is Storage.PARAMETER:
             explicit[update.array] = explicit.get(update.array) or not update.is_implied
     return [array for array, is_explicit in explicit.items() if not is_explicit]
 
@@ -87,21 +89,12 @@ def implied_atomics(kernel: Kernel) -> list[Array]:
 def slowdown_by_atomics(body: Body, implied: Collection[Array]) -> float:
     """How many times longer an item takes if its updates of these arrays are really atomic."""
 
-    def costs(statements: Body) -> tuple[float, float]:
-        """Of the rest, and of the atomics."""
-        rest = atomics = 0.0
-        for statement in statements:
-            if isinstance(statement, Atomic) and statement.array in implied:
-                rest, atomics = rest + _PLAIN_UPDATE, atomics + _ATOMIC_UPDATE
-            elif not walk.bodies(statement):
-                rest += min(cost((statement,)), _DEAREST)
-            passes = min(trip_count(statement), _PASSES) if isinstance(statement, For) else 1
-            for inner in map(costs, walk.bodies(statement)):
-                scale = _PASSES if isinstance(statement, Loop) else passes
-                rest, atomics = rest + scale * inner[0], atomics + scale * inner[1]
-        return rest, atomics
-
-    rest, atomics = costs(body) if implied else (1, 0)
+    rest = atomics = 0.0
+    for statement, times in typical_counts(body) if implied else ():
+        if isinstance(statement, Atomic) and statement.array in implied:
+            rest, atomics = rest + times * _PLAIN_UPDATE, atomics + times * _ATOMIC_UPDATE
+        elif not walk.bodies(statement):
+            rest += times * min(cost((statement,)), _COSTLIEST)
     return 1 + atomics / max(rest, 1)
 
 

@@ -1,38 +1,69 @@
-"""Gives each value of a variable a temporary of its own, as far as no paths join."""
+"""Gives each value of a variable a temporary of its own, as SSA does, up to where paths join.
+
+Other transforms follow only temporaries.
+
+    k = i; k = k + 1; use(k)      ->      k1 = i; k2 = k1 + 1; use(k2)
+"""
 
 from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Mapping
 
 from pkport.analysis.variables import temporaries
 from pkport.ir import walk
 from pkport.ir.build import const
-from pkport.ir.nodes import Assign, Body, Expr, For, Loop, Statement, Var
+from pkport.ir.nodes import Array, Assign, Body, Expr, For, Load, Loop, Statement, Store, Var
 from pkport.transforms.simplify import simplify
 
 
-def with_temporaries(body: Body, keep: Collection[Var]) -> Body:
-    """Other transforms follow temporaries alone. `keep` names the variables read after `body`."""
+def rename_variables(body: Body, keep: Collection[Var]) -> Body:
+
     changing = walk.assigned(body) - temporaries(body) - set(keep)
 
     def visit(statements: Body, outer: dict[Var, Expr]) -> Body:
         result: list[Statement] = []
         latest = dict(outer)
         for old in statements:
-            each = walk.map_operands(old, functools.partial(walk.substitute, values=latest))
-            if isinstance(each, Assign) and each.target in changing:
-                latest[each.target] = fresh = dataclasses.replace(each.target)
-                result.append(dataclasses.replace(each, target=fresh))
-                result.append(dataclasses.replace(each, value=fresh))
+            new = walk.substitute_operands(old, latest)
+            if isinstance(new, Assign) and new.target in changing:
+                latest[new.target] = fresh = dataclasses.replace(new.target)
+                result.append(dataclasses.replace(new, target=fresh))
+                result.append(dataclasses.replace(new, value=fresh))
                 continue
-            spoiled = walk.assigned((each,))
+            spoiled = walk.assigned((new,))
             after = {var: value for var, value in latest.items() if var not in spoiled}
-            inside = after if isinstance(each, For | Loop) else latest
-            result.append(walk.map_bodies(each, functools.partial(visit, outer=inside)))
+            inside = after if isinstance(new, For | Loop) else latest
+            result.append(walk.map_bodies(new, functools.partial(visit, outer=inside)))
             latest = after
         return tuple(result)
 
     at_first: dict[Var, Expr] = {var: const(0, var.dtype) for var in changing}
     return simplify(visit(body, at_first), keep) if changing else body
+
+
+def clone(body: Body, local: set[Var]) -> Body:
+    """A copy of `body` that has its own variables for the `local` ones that it assigns."""
+    fresh = {var: dataclasses.replace(var) for var in walk.assigned(body) & local}
+
+    def rename(statement: Statement) -> Iterable[Statement]:
+        if (target := walk.target(statement)) and target in fresh:
+            statement = walk.with_target(statement, fresh[target])
+        return [walk.substitute_operands(statement, fresh)]
+
+    return walk.rewrite(body, rename)
+
+
+def elements_as_variables(body: Body, variables: Mapping[Array, Var]) -> Body:
+    """Replaces every load and store of these arrays by a read or an assignment of a variable."""
+
+    def change(access: Statement) -> Iterable[Statement]:
+        match access:
+            case Load(target, array) if array in variables:
+                return [Assign(target, variables[array], position=access.position)]
+            case Store(array, _, value) if array in variables:
+                return [Assign(variables[array], value, position=access.position)]
+        return [access]
+
+    return walk.rewrite(body, change)

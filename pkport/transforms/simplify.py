@@ -1,13 +1,16 @@
-"""Removes the copies, jumps and unused values that translation leaves behind."""
+"""Removes the copies, jumps and unused values that translation leaves behind.
+
+t = i; unused = x[t]; y[t] = 0      ->      y[i] = 0
+"""
 
 from __future__ import annotations
 
 import dataclasses
 import functools
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 
-from pkport.analysis.variables import reached, temporaries
+from pkport.analysis.variables import reachable, temporaries
 from pkport.ir import build, walk
 from pkport.ir.nodes import (
     Assign,
@@ -35,41 +38,42 @@ _DEEPEST_ELSE = 16
 
 
 def simplify(body: Body, keep: Collection[Var] = ()) -> Body:
-    """`keep` names the variables that are read after `body`."""
+    """Scalar replacement of lists, jump removal, copy propagation and dead code elimination."""
     body = _lists_as_variables(body)
     changed = _drop_unused(_drop_jumps(body, frozenset(), 0), keep)
-    return with_zeros(_drop_unused(_propagate_copies(changed, keep), keep), body, keep)
+    return zero_unassigned(_drop_unused(_propagate_copies(changed, keep), keep), body, keep)
 
 
-def with_zeros(changed: Body, body: Body, keep: Collection[Var]) -> Body:
-    """A variable whose assignments went with a dead branch of `body` may still be read."""
+def zero_unassigned(changed: Body, body: Body, keep: Collection[Var]) -> Body:
+    """Puts zero for each variable that `changed` still reads, but that only `body` assigned."""
     lost = walk.assigned(body) - walk.assigned(changed) - set(keep)
-    read = (walk.reads(each) & lost for each in walk.statements(changed) if lost)
-    zeros: dict[Var, Expr] = {var: build.const(0, var.dtype) for each in read for var in each}
-    return _with_values(changed, zeros) if zeros else changed
+    zeros = {var: build.const(0, var.dtype) for var in lost}
+    return _substitute(changed, zeros) if lost and lost & walk.all_reads(changed) else changed
 
 
-def _with_values(body: Body, values: dict[Var, Expr]) -> Body:
-    return walk.rewrite(
-        body, lambda each: [walk.map_operands(each, lambda expr: walk.substitute(expr, values))]
-    )
+def _substitute(body: Body, values: Mapping[Var, Expr]) -> Body:
+    return walk.rewrite(body, lambda statement: [walk.substitute_operands(statement, values)])
 
 
 def _lists_as_variables(body: Body) -> Body:
     """A list that is only ever indexed by constants needs no memory."""
-    accesses = [each for each in walk.statements(body) if isinstance(each, Load | Store)]
-    dynamic = {each.array for each in accesses if not all(isinstance(k, Const) for k in each.index)}
+    accesses = [access for access in walk.statements(body) if isinstance(access, Load | Store)]
+    dynamic = {
+        access.array for access in accesses if not all(isinstance(k, Const) for k in access.index)
+    }
     variables = {
-        (each.array, each.index): Var(each.array.name, each.array.dtype)
-        for each in accesses
-        if each.array.storage is Storage.LIST and each.array not in dynamic
+        (access.array, access.index): Var(access.array.name, access.array.dtype)
+        for access in accesses
+        if access.array.storage is Storage.LIST and access.array not in dynamic
     }
 
-    def change(each: Statement) -> Iterable[Statement]:
-        if isinstance(each, Load | Store) and (var := variables.get((each.array, each.index))):
-            pair = (each.target, var) if isinstance(each, Load) else (var, each.value)
-            return [Assign(*pair, position=each.position)]
-        return [each]
+    def change(access: Statement) -> Iterable[Statement]:
+        if isinstance(access, Load | Store) and (
+            var := variables.get((access.array, access.index))
+        ):
+            pair = (access.target, var) if isinstance(access, Load) else (var, access.value)
+            return [Assign(*pair, position=access.position)]
+        return [access]
 
     return walk.rewrite(body, change) if variables else body
 
@@ -108,7 +112,7 @@ def _ends_with_exit(body: Body, labels: frozenset[Label]) -> bool:
 
 
 def _propagate_copies(body: Body, keep: Collection[Var]) -> Body:
-    local = temporaries(body).difference(keep)
+    local = temporaries(body, keep)
     changing = walk.assigned(body) - local
     values: dict[Var, Expr] = {}
     for statement in walk.statements(body):
@@ -116,7 +120,7 @@ def _propagate_copies(body: Body, keep: Collection[Var]) -> Body:
             value = walk.substitute(statement.value, values)
             if not isinstance(value, Call) and value not in changing:
                 values[statement.target] = value
-    return _with_values(body, values)
+    return _substitute(body, values)
 
 
 def _drop_unused(body: Body, keep: Collection[Var]) -> Body:
@@ -128,7 +132,7 @@ def _drop_unused(body: Body, keep: Collection[Var]) -> Body:
                 sources[target] |= walk.reads(statement)
             case _:
                 pending += walk.reads(statement)
-    used = reached(pending, sources.__getitem__)
+    used = reachable(pending, sources.__getitem__)
 
     def tidy(statement: Statement) -> Iterable[Statement]:
         match statement:

@@ -1,7 +1,9 @@
-"""Writes out the short loops that walk a list or a tuple, as over a lattice's directions.
+"""Fully unrolls the short loops that walk a list or a tuple, as over a lattice's directions.
 
 With a constant for the counter, a list needs no memory and a tuple's item no chain of tests, so the
-item can run in lanes. The passes keep their order, and so the results keep their bits.
+item can be vectorised. The iterations keep their order, and so the results keep their bits.
+
+    for d in range(2): s += weights[d] * f[d, i]      ->      s += w0 * f[0, i]; s += w1 * f[1, i]
 """
 
 from __future__ import annotations
@@ -36,10 +38,10 @@ from pkport.ir.nodes import (
     Var,
 )
 from pkport.ir.primitives import COMPARISONS
-from pkport.transforms.rename_variables import with_temporaries
-from pkport.transforms.simplify import simplify, with_zeros
+from pkport.transforms.rename_variables import rename_variables
+from pkport.transforms.simplify import simplify, zero_unassigned
 
-_MOST_PASSES = 32
+_MOST_TRIPS = 32
 _MOST_STATEMENTS = 2000  # in all copies together, before they are simplified
 _OF_INTEGERS: dict[str, Callable[..., Any]] = {
     "add": operator.add,
@@ -57,64 +59,64 @@ class _TooLongError(Exception):
     pass
 
 
-def write_out_table_loops(body: Body, keep: Collection[Var]) -> Body:
-    """`keep` names the variables that are read after `body`."""
-    local = temporaries(body).difference(keep)
-    return _written_out(body, _table_loops(body, local), local, keep, _MOST_STATEMENTS)
+def unroll_table_loops(body: Body, keep: Collection[Var]) -> Body:
+
+    local = temporaries(body, keep)
+    return _unroll(body, _table_loops(body, local), local, keep, _MOST_STATEMENTS)
 
 
-def write_out_short_loops(body: Body, keep: Collection[Var], most_statements: int) -> Body:
-    """All of them, or none."""
-    local = temporaries(body).difference(keep)
-    loops = (each for each in walk.statements(body) if isinstance(each, For))
-    short: set[Statement] = {each for each in loops if each.target in local and _is_short(each)}
-    return _written_out(body, short, local, keep, most_statements)
+def unroll_short_loops(body: Body, keep: Collection[Var], most_statements: int) -> Body:
+    """Unrolls every short loop, or none if that would take more than `most_statements`."""
+    local = temporaries(body, keep)
+    loops = walk.of_kind(body, For)
+    short: set[Statement] = {loop for loop in loops if loop.target in local and _is_short(loop)}
+    return _unroll(body, short, local, keep, most_statements)
 
 
-def _written_out(
+def _unroll(
     body: Body, loops: set[Statement], local: set[Var], keep: Collection[Var], room: int
 ) -> Body:
     if not loops:
         return body
     try:
-        written = tuple(_Writer(loops, local, room).body(body, is_copy=False))
+        unrolled = tuple(_Unroller(loops, local, room).body(body, is_copy=False))
     except _TooLongError:
         return body
-    return with_temporaries(simplify(with_zeros(written, body, keep), keep), keep)
+    return rename_variables(simplify(zero_unassigned(unrolled, body, keep), keep), keep)
 
 
 def _table_loops(body: Body, local: set[Var]) -> set[Statement]:
     """The short loops whose counters alone choose an element of a list, or an item of a tuple."""
     follows: dict[Expr, frozenset[Statement]] = {}  # the loops that fix a variable's value
-    found: set[Statement] = set()
+    chosen: set[Statement] = set()
 
     def loops_of(expr: Expr) -> frozenset[Statement] | None:
-        leaves = [each for each in walk.subexpressions(expr) if not isinstance(each, Call | Const)]
-        known = [follows[each] for each in leaves if each in follows]
-        return frozenset().union(*known) if len(known) == len(leaves) else None
+        leaves = [leaf for leaf in walk.subexpressions(expr) if not isinstance(leaf, Call | Const)]
+        of_leaves = [follows[leaf] for leaf in leaves if leaf in follows]
+        return frozenset().union(*of_leaves) if len(of_leaves) == len(leaves) else None
 
-    for each in walk.statements(body):
-        match each:
-            case For(target) if target in local and trip_count(each) <= _MOST_PASSES:
-                follows[target] = frozenset([each])
+    for statement in walk.statements(body):
+        match statement:
+            case For(target) if target in local and trip_count(statement) <= _MOST_TRIPS:
+                follows[target] = frozenset([statement])
             case Assign(target, value) | Index(target, value) if target in local:
                 if (loops := loops_of(value)) is not None:
                     follows[target] = loops
             case Load(_, array, (index,)) | Store(array, (index,)) if array.storage is Storage.LIST:
-                found.update(loops_of(index) or ())
+                chosen.update(loops_of(index) or ())
             case If(Call(op) as condition) if op.name == "equal":
-                found.update(loops_of(condition) or ())
-    # A long loop inside would bear the time, and its copies would only slow the compiler.
-    return {each for each in found if all(map(_is_short, walk.statements([each])))}
+                chosen.update(loops_of(condition) or ())
+    # A long loop inside would take most of the time, and its copies would slow the compiler.
+    return {statement for statement in chosen if all(map(_is_short, walk.statements([statement])))}
 
 
 def _is_short(statement: Statement) -> bool:
     if isinstance(statement, For):
-        return trip_count(statement) <= _MOST_PASSES
+        return trip_count(statement) <= _MOST_TRIPS
     return not isinstance(statement, Loop)
 
 
-class _Writer:
+class _Unroller:
     """Each copy has temporaries and labels of its own, and what is constant in it is folded."""
 
     def __init__(self, loops: set[Statement], local: set[Var], room: int) -> None:
@@ -125,8 +127,8 @@ class _Writer:
         self.room = room
 
     def body(self, body: Body, *, is_copy: bool) -> Iterator[Statement]:
-        for each in body:
-            yield from self._statement(walk.map_operands(each, self._folded), each, is_copy)
+        for old in body:
+            yield from self._statement(walk.map_operands(old, self._fold), old, is_copy)
 
     def _statement(self, new: Statement, old: Statement, is_copy: bool) -> Iterator[Statement]:
         match new:
@@ -158,9 +160,9 @@ class _Writer:
                 new = dataclasses.replace(new, label=self.labels[label])
         if is_copy:
             self._spend()
-            if (own := walk.target(new)) in self.local and own:
-                self.values[own] = dataclasses.replace(own)
-                new = dataclasses.replace(new, target=self.values[own])  # type: ignore[call-arg]
+            if (var := walk.target(new)) and var in self.local:
+                self.values[var] = fresh = dataclasses.replace(var)
+                new = walk.with_target(new, fresh)
         yield walk.map_bodies(new, lambda inner: tuple(self.body(inner, is_copy=is_copy)))
 
     def _spend(self) -> None:
@@ -168,16 +170,16 @@ class _Writer:
         if self.room < 0:
             raise _TooLongError
 
-    def _folded(self, expr: Expr) -> Expr:
+    def _fold(self, expr: Expr) -> Expr:
         if not isinstance(expr, Call):
             return self.values.get(expr, expr)
-        name, args = expr.op.name, [*map(self._folded, expr.args)]
-        numbers = [each.value for each in args if isinstance(each, Const)]
+        name, args = expr.op.name, [*map(self._fold, expr.args)]
+        numbers = [arg.value for arg in args if isinstance(arg, Const)]
         if name == "invert" and numbers and expr.dtype is bool_:
             return build.invert(args[0])
         if name in build.CHOICES and numbers:
             return build.CHOICES[name](*args)
-        if len(numbers) == len(args) and all(each.dtype.is_integer for each in args):
+        if len(numbers) == len(args) and all(arg.dtype.is_integer for arg in args):
             if name in COMPARISONS:
                 return build.compare(name, *args)
             if name == "convert":

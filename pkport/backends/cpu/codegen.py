@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from pkport.analysis.cost import cost, has_loops
-from pkport.analysis.effects import synchronises, written_arrays
+from pkport.analysis.effects import synchronises, team_barriers, written_arrays
 from pkport.backends.cpu.dialect import CPU_DIALECT, CpuExpressions
 from pkport.backends.cpu.loops.partition_bounds import FIRST, REACH
 from pkport.backends.cpu.loops.register_tiling import RegisterTile
@@ -22,7 +22,6 @@ from pkport.dtypes import bool_
 from pkport.ir import layout
 from pkport.ir.depth import deep_trees
 from pkport.ir.nodes import Array, Kernel, Pattern, Var
-from pkport.transforms.nested_launches import team_barriers
 
 _PRELUDE = Prelude(CPU_DIALECT.prelude_text)
 _SHORT_BODY = 24  # additions; worth unrolling so that every partial sum stays in a register

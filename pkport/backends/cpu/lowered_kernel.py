@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from pkport.backends.cpu.loops.register_tiling import RegisterTile
-from pkport.backends.cpu.memory.pipeline_atomics import LateUpdates
-from pkport.backends.cpu.vectorize.vectorize_items import WideBody
+from pkport.backends.cpu.memory.pipeline_atomics import PipelinedAtomics
+from pkport.backends.cpu.vectorize.vectorize_items import VectorBody
 from pkport.backends.lowered_kernel import ItemLoop, LoweredKernel
 from pkport.ir.nodes import Body, Store
 from pkport.transforms.private_bins import Ownable
@@ -16,14 +16,14 @@ from pkport.transforms.private_bins import Ownable
 class CpuLoop(ItemLoop):
     """A loop over a tile's items. `scalar` runs the items that the vector body leaves over."""
 
-    wide: WideBody | None = None  # the vector body, if the loop is vectorised
+    wide: VectorBody | None = None  # the vector body, if the loop is vectorised
     width: int = 1
     why_scalar: str = ""
     lane_bytes: int = 8  # the size of the widest type in a vector
     has_edges: bool = False  # whether the loop is partitioned, with `scalar` at the edges
     stretch: Body = ()  # runs once before the vectors between two edges
     leader: Store | None = None  # a large launch cuts rows where this store starts a cache line
-    late: LateUpdates | None = None
+    late: PipelinedAtomics | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

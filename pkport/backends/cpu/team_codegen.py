@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 
 from pkport.analysis.variables import temporaries
-from pkport.backends.cpu.loops.teams import kept_across
+from pkport.backends.cpu.loops.teams import live_across_barriers
 from pkport.backends.cpu.statements import CpuStatements
 from pkport.backends.printer.identifiers import scalar_type
 from pkport.backends.printer.statements import MISSED_BARRIER, assigned_in_lanes, indented
@@ -21,7 +21,7 @@ class MemberPrinter(CpuStatements):
     def members_text(self, body: Body, team: Team, outer: Collection[Var]) -> str:
         self._kept = {
             barrier: [value for value in kept if value not in outer]
-            for barrier, kept in kept_across(body).items()
+            for barrier, kept in live_across_barriers(body).items()
         }
         self._numbers = {barrier: number for number, barrier in enumerate(self._kept, 1)}
         self._team = team

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from pkport.analysis.effects import synchronises, written_arrays
+from pkport.analysis.effects import synchronises, team_barriers, written_arrays
 from pkport.backends.cuda.dialect import CUDA_DIALECT, CudaStatements
 from pkport.backends.gpu.lower import GpuLoop, LoweredGpuKernel
 from pkport.backends.printer.dialect import INTEGERS, Prelude
@@ -16,7 +16,6 @@ from pkport.errors import TranslationError
 from pkport.ir import layout
 from pkport.ir.depth import deep_trees
 from pkport.ir.nodes import Kernel, Pattern, Var
-from pkport.transforms.nested_launches import team_barriers
 
 _MOST_WORDS = 4096 // 8  # what every driver accepts
 _RESERVED_WORDS = 14  # for the parameters that the skeleton adds

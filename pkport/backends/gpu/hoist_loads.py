@@ -1,7 +1,10 @@
 """Takes loads out of an item, so that a thread can have many in flight and make them wide.
 
-Items are independent, so the skeleton issues the loads of several before it runs any. Only loads
+Items are independent, so the template issues the loads of several before it runs any. Only loads
 that cannot fault are taken.
+
+    for i in my_items:       ->      for i in my_items: early[i] = x[i]
+        y[i] = f(x[i])               for i in my_items: y[i] = f(early[i])
 """
 
 from __future__ import annotations
@@ -10,7 +13,8 @@ import dataclasses
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from pkport.analysis.cost import cost, has_loops
+from pkport.analysis.accesses import Access
+from pkport.analysis.cost import cost
 from pkport.analysis.effects import synchronises, written_arrays
 from pkport.analysis.symbolic import summarise
 from pkport.analysis.variables import temporaries
@@ -28,12 +32,13 @@ from pkport.ir.nodes import (
     Index,
     Kernel,
     Load,
+    Loop,
     Statement,
     Storage,
-    Store,
     Var,
 )
 from pkport.ir.walk import exits
+from pkport.transforms.rename_variables import elements_as_variables
 from pkport.transforms.simplify import simplify
 
 SHORT_BODY = 48  # additions; a longer one does not wait for memory
@@ -41,8 +46,8 @@ _MOST_EARLY_LOADS = 9
 
 
 @dataclass(frozen=True)
-class Pack:
-    """A thread's neighbouring elements of an array, moved in one access. `element` is an item's."""
+class VectorAccess:
+    """A thread's neighbouring elements of an array, moved at once. `element` is one item's."""
 
     array: Array
     element: Var
@@ -58,69 +63,65 @@ class EarlyLoads:
     values: tuple[Var, ...] = ()
 
 
-def packable(kernel: Kernel, body: Body) -> list[Array]:
-    """The contiguous arrays of which every item touches its own element and no other."""
+def contiguous_accesses(kernel: Kernel, body: Body) -> dict[Array, list[Access]]:
+    """The accesses of each contiguous array of which every item touches only its own element."""
     if kernel.overlap or len(kernel.indexes) > 1 or synchronises(body):
-        return []
+        return {}
     summary = summarise(kernel, body)
-    return [
-        array
+    return {
+        array: accesses
         for array, accesses in summary.by_array().items()
         if array.unit_axis == 0
         and _is_plain(array)
         and all(a.index == summary.items and not isinstance(a.statement, Atomic) for a in accesses)
         and not all(access.conditions for access in accesses)
-    ]
+    }
 
 
 def _is_plain(array: Array) -> bool:
     return array.storage is Storage.PARAMETER and not array.is_atomic
 
 
-def with_packs(kernel: Kernel, body: Body, arrays: list[Array]) -> tuple[Body, tuple[Pack, ...]]:
-    accesses, packs = summarise(kernel, body).by_array() if arrays else {}, {}
-    for array in arrays:
-        first = accesses[array][0]
-        is_overwritten = first.writes and not first.conditions
-        is_written = any(access.writes for access in accesses[array])
-        packs[array] = Pack(
-            array, Var(f"{array.name}_own", array.dtype), not is_overwritten, is_written
-        )
-
-    def change(statement: Statement) -> Iterable[Statement]:
-        match statement:
-            case Load(target, array) if array in packs:
-                return [Assign(target, packs[array].element, position=statement.position)]
-            case Store(array, _, value) if array in packs:
-                return [Assign(packs[array].element, value, position=statement.position)]
-        return [statement]
-
-    return walk.rewrite(body, change), tuple(packs.values())
+def vectorize_accesses(
+    body: Body, contiguous: dict[Array, list[Access]]
+) -> tuple[Body, tuple[VectorAccess, ...]]:
+    vectors = []
+    for array, accesses in contiguous.items():
+        is_read = not accesses[0].writes or bool(accesses[0].conditions)
+        is_written = any(access.writes for access in accesses)
+        element = Var(f"{array.name}_own", array.dtype)
+        vectors.append(VectorAccess(array, element, is_read, is_written))
+    elements = {vector.array: vector.element for vector in vectors}
+    return elements_as_variables(body, elements), tuple(vectors)
 
 
-def with_early_loads(kernel: Kernel, body: Body) -> tuple[Body, EarlyLoads]:
-    """Split off the loads that every item makes, from places that need no other load to find."""
+def hoist_loads(kernel: Kernel, body: Body) -> tuple[Body, EarlyLoads]:
+    """Splits off the loads that every item makes, from places that need no other load to find."""
     if synchronises(body):
         return body, EarlyLoads()
-    numbers = (each for each in kernel.parameters if isinstance(each, Var))
-    known = {*kernel.indexes, *kernel.spans, *numbers} - walk.assigned(body)
-    return _split(kernel, body, temporaries(body).difference(kernel.totals), known, set())
+    numbers = (parameter for parameter in kernel.parameters if isinstance(parameter, Var))
+    available = {*kernel.indexes, *kernel.spans, *numbers} - walk.assigned(body)
+    return _split_off_loads(kernel, body, temporaries(body, kernel.totals), available, set())
 
 
-def with_passes_in_groups(kernel: Kernel, body: Body, count: int) -> Body:
-    """Load for `count` passes at once, in the loops where a check keeps the compiler from that."""
-    local = temporaries(body).difference(kernel.totals)
+def batch_loop_loads(kernel: Kernel, body: Body, count: int) -> Body:
+    """Loads for `count` iterations at once, in loops where a check stops the compiler."""
+    local = temporaries(body, kernel.totals)
 
-    def change(loop: Statement) -> Iterable[Statement]:
+    def change(loop: For) -> Iterable[Statement]:
         # A brief loop is one whose first and last indexes have been tested.
-        if not (isinstance(loop, For) and loop.is_brief and loop.target in local):
+        if not (loop.is_brief and loop.target in local):
             return [loop]
-        is_checked = any(isinstance(each, Index) and each.message for each in loop.body)
+        is_checked = any(
+            isinstance(statement, Index) and statement.message for statement in loop.body
+        )
         if not is_checked or cost(loop.body) > SHORT_BODY or any(map(_may_guard, loop.body)):
             return [loop]
-        read = {var for each in loop.body for var in walk.reads(each)}
-        known = read - walk.assigned(loop.body)
-        rest, early = _split(kernel, loop.body, local, known, written_arrays(loop.body))
+        read = {var for statement in loop.body for var in walk.reads(statement)}
+        available = read - walk.assigned(loop.body)
+        rest, early = _split_off_loads(
+            kernel, loop.body, local, available, written_arrays(loop.body)
+        )
         if not early.values:
             return [loop]
         first, loading, running = Var("group", int64), [], []
@@ -128,48 +129,49 @@ def with_passes_in_groups(kernel: Kernel, body: Body, count: int) -> Body:
             counter = Assign(loop.target, call("add", first, const(number)))
             exists = compare("less", counter.value, loop.stop)
             kept = {value: dataclasses.replace(value) for value in early.values}
-            keeps = (Assign(own, value) for value, own in kept.items())
-            recalls = (Assign(value, own) for value, own in kept.items())
+            keeps = (Assign(copy, value) for value, copy in kept.items())
+            recalls = (Assign(value, copy) for value, copy in kept.items())
             loading.append(If(exists, (counter, *early.body, *keeps)))
             running.append(If(exists, (counter, *recalls, *rest)))
         group = (*loading, *running)
         return [dataclasses.replace(loop, target=first, step=const(count), body=group)]
 
-    return body if count == 1 or synchronises(body) else walk.rewrite(body, change)
+    return body if count == 1 or synchronises(body) else walk.rewrite_kind(body, For, change)
 
 
-def _split(
-    kernel: Kernel, body: Body, local: set[Var], known: set[Var], written: set[Array]
+def _split_off_loads(
+    kernel: Kernel, body: Body, local: set[Var], available: set[Var], written: set[Array]
 ) -> tuple[Body, EarlyLoads]:
-    """The `known` variables are set before `body`, which leaves them alone."""
+    """The `available` variables are set before `body`, which leaves them alone."""
     early: list[Statement] = []
     values: dict[object, Var] = {}
     replaced: dict[Statement, Statement] = {}
-    for each in body:
-        is_known = walk.reads(each) <= known
-        match each:
+    for statement in body:
+        is_known = walk.reads(statement) <= available
+        match statement:
             case Assign(target) | Index(target, message=None) if is_known and target in local:
-                known.add(target)
-                early.append(each)
+                available.add(target)
+                early.append(statement)
             case Load(target, array, index) if is_known and _is_plain(array):
                 is_stale = array in written or (kernel.overlap and written)
                 if is_stale or len(values) == _MOST_EARLY_LOADS:
                     continue
                 if (array, index) not in values:
                     values[array, index] = Var(f"{array.name}_early", array.dtype)
-                    early.append(Load(values[array, index], array, index, position=each.position))
-                replaced[each] = Assign(target, values[array, index], position=each.position)
-            case _ if _may_guard(each):
+                    early.append(
+                        Load(values[array, index], array, index, position=statement.position)
+                    )
+                replaced[statement] = Assign(
+                    target, values[array, index], position=statement.position
+                )
+            case _ if _may_guard(statement):
                 break
-        written |= written_arrays((each,))
+        written |= written_arrays((statement,))
     loaded = tuple(values.values())
-    return tuple(replaced.get(e, e) for e in body), EarlyLoads(
-        simplify(tuple(early), loaded), loaded
-    )
+    rest = tuple(replaced.get(statement, statement) for statement in body)
+    return rest, EarlyLoads(simplify(tuple(early), loaded), loaded)
 
 
 def _may_guard(statement: Statement) -> bool:
-    """Whether a later index may be in range only because of it."""
-    alone = (statement,)
-    is_check = any(isinstance(each, Check) for each in walk.statements(alone))
-    return is_check or has_loops(alone) or bool(exits(alone))
+    """Whether a later index may be in range only because of this statement."""
+    return walk.contains([statement], Check | For | Loop) or bool(exits((statement,)))

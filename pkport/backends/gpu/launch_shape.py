@@ -1,13 +1,11 @@
-"""How a kernel's items are spread over a GPU's blocks and threads, and the rule that picks that.
-
-One `LaunchShape` serves the skeletons and the core alike.
-"""
+"""How a kernel's items are spread over a GPU's blocks and threads, and the rule that picks that."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
 from pkport.analysis.cost import has_loops
+from pkport.analysis.effects import loaded_arrays
 from pkport.backends.scheduling.resolved import ResolvedSchedule
 from pkport.errors import TranslationError
 from pkport.ir import layout, walk
@@ -18,17 +16,17 @@ _MOST_SCAN_WORDS = 8
 
 @dataclass(frozen=True)
 class LaunchShape:
-    """Teams ignore it, and a short range gets smaller blocks.
+    """The templates and the core both read it. Teams ignore it. A short range gets smaller blocks.
 
     How an inexact reduction rounds follows `threads`, `row_threads` and `blocks`; a scan's follows
     `threads` and `items`. So those must not be tuned where `Accumulator.is_exact` is false.
     """
 
     threads: int = 256  # in a block: a power of two from 32 to 1024
-    items: int = 1  # a thread's; it loads for all of them before it runs any
-    row_threads: int = 1024  # a block's most along the innermost axis, if there are others
-    blocks: int = 1024  # the most, where each ends by handing in a total or private bins
-    passes: int = 4  # of an inner loop with checks, whose loads go together
+    items: int = 1  # for each thread, which loads for all of them before it runs any
+    row_threads: int = 1024  # the most in a block along the innermost axis, if there are others
+    blocks: int = 1024  # the most blocks, if each must hand in a total or private bins
+    passes: int = 4  # how many iterations of an inner loop with checks load together
     alignment: int = 1  # in rows of 8 times this or more, warps start at its multiples
 
 
@@ -61,16 +59,16 @@ def default_shape(
 
 
 def _scan_rounds(kernel: Kernel, body: Body, width: int) -> int:
-    """Each takes shared memory for its total and, if it is packed, registers for its loads."""
+    """A thread's rounds in a scan. Each takes shared memory and, if packed, registers."""
     words = sum(layout.words(var.dtype.itemsize) for var in kernel.totals)
     if words > _MOST_SCAN_WORDS:
         raise TranslationError(
             f"a scan on a GPU has at most {_MOST_SCAN_WORDS} numbers in its accumulators"
         )
-    kept = {each.array for each in walk.statements(body) if isinstance(each, Load) and width > 1}
+    kept = loaded_arrays(body) if width > 1 else ()
     return max(8 // max(len(kept), width // 2, 1), 1) if words <= 2 else 1
 
 
 def _only_computes_in_a_while(body: Body) -> bool:
-    loops = [each for each in walk.statements(body) if isinstance(each, Loop)]
-    return bool(loops) and not any(isinstance(e, Load | Store) for e in walk.statements(loops))
+    loops = walk.of_kind(body, Loop)
+    return bool(loops) and not walk.contains(loops, Load | Store)

@@ -1,4 +1,8 @@
-"""Gives each block of a GPU private bins in shared memory, for the launches where they pay."""
+"""Gives each block of a GPU private bins in shared memory, for the launches where they pay.
+
+atomic add(counts[k], 1)      ->      if has_bins: atomic add(shared_counts[k], 1)
+                                      else:        atomic add(counts[k], 1)
+"""
 
 from __future__ import annotations
 
@@ -44,12 +48,12 @@ class SharedBins:
     copies: tuple[SharedCopy, ...]
 
 
-def with_shared_bins(body: Body, found: Sequence[Bins]) -> tuple[Body, SharedBins]:
-    bins = SharedBins(Var("has_bins", bool_), tuple(map(_shared_copy, found)))
-    copies = {each.array: each.copy for each in bins.copies}
+def use_shared_bins(body: Body, private_bins: Sequence[Bins]) -> tuple[Body, SharedBins]:
+    bins = SharedBins(Var("has_bins", bool_), tuple(map(_shared_copy, private_bins)))
+    copies = {shared.array: shared.copy for shared in bins.copies}
 
-    def change(update: Statement) -> Iterable[Statement]:
-        if not (isinstance(update, Atomic) and update.array in copies):
+    def change(update: Atomic) -> Iterable[Statement]:
+        if update.array not in copies:
             return [update]
         place: Expr = update.index[0] if update.index else build.const(0)
         for axis, index in enumerate(update.index[1:], 1):
@@ -58,7 +62,7 @@ def with_shared_bins(body: Body, found: Sequence[Bins]) -> tuple[Body, SharedBin
         private = dataclasses.replace(update, array=copies[update.array], index=(place,))
         return [If(bins.is_on, (private,), (update,), position=update.position)]
 
-    return walk.rewrite(body, change), bins
+    return walk.rewrite_kind(body, Atomic, change), bins
 
 
 def _shared_copy(bins: Bins) -> SharedCopy:
@@ -70,10 +74,10 @@ def _shared_copy(bins: Bins) -> SharedCopy:
 
     index, steps, rest = [], [], place
     for extent in extents[:0:-1]:
-        own, above = Var("index", int64), Var("row", int64)
-        steps.append(Assign(own, build.call("remainder", rest, extent)))
+        position, above = Var("index", int64), Var("row", int64)
+        steps.append(Assign(position, build.call("remainder", rest, extent)))
         steps.append(Assign(above, build.call("floor_divide", rest, extent)))
-        index.append(own)
+        index.append(position)
         rest = above
     update = Atomic(None, array, (rest, *index[::-1])[: array.rank], bins.op, (value,))
     merge = Load(value, copy, (place,)), *steps, update

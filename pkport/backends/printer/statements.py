@@ -43,7 +43,7 @@ from pkport.ir.nodes import (
     Store,
     Var,
 )
-from pkport.transforms.inner_loops import add_polls
+from pkport.transforms.add_polls import add_polls
 from pkport.transforms.simplify import simplify
 
 MISSED_BARRIER = fault(

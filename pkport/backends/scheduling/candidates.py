@@ -30,13 +30,15 @@ def _register_blocks(start: Schedule, registers: int) -> Iterator[Schedule]:
     rank = len(start.order)
     shapes = [(6, 4), (8, 3), (12, 2), (4, 4)] if registers >= 32 else [(6, 2), (4, 3), (4, 2)]
     for panels, (rows, vectors) in itertools.product((0, 2), shapes):
-        jam = _with(_with((1,) * rank, outer, rows), inner, vectors)
-        yield start.replace(jam=jam, tile=_with((0,) * rank, inner, panels * vectors * start.width))
+        jam = _replace_at(_replace_at((1,) * rank, outer, rows), inner, vectors)
+        yield start.replace(
+            jam=jam, tile=_replace_at((0,) * rank, inner, panels * vectors * start.width)
+        )
 
 
 def neighbours(kernel: Kernel, start: Schedule, extents: Sequence[int]) -> Iterator[Schedule]:
     """Schedules that differ from `start` in one choice. The fields take turns."""
-    fields = _steps(kernel, start, extents)
+    fields = _alternatives(kernel, start, extents)
     changes = [[{name: value} for value in values] for name, values in fields.items()]
     for change in filter(None, itertools.chain(*itertools.zip_longest(*changes))):
         # What suits one innermost axis or width seldom suits another.
@@ -47,11 +49,12 @@ def neighbours(kernel: Kernel, start: Schedule, extents: Sequence[int]) -> Itera
         yield start.replace(**change)
 
 
-def _steps(kernel: Kernel, start: Schedule, extents: Sequence[int]) -> dict[str, list[Any]]:
+def _alternatives(kernel: Kernel, start: Schedule, extents: Sequence[int]) -> dict[str, list[Any]]:
+    """For each field, the values to try, the likeliest first."""
     assert start.order
     axes = start.order[::-1]
     orders = [(*(k for k in start.order if k != axis), axis) for axis in axes[1:]]
-    if start.width is None:
+    if start.width is None:  # a GPU's schedule
         return {
             "block": [128, 256, 512, 64, 1024],
             "items": [4, 8, 2, 1, 16],
@@ -60,18 +63,20 @@ def _steps(kernel: Kernel, start: Schedule, extents: Sequence[int]) -> dict[str,
         }
     assert start.jam and start.tile and start.split and start.pack is not None
     jams = [
-        _with(start.jam, axis, count)
+        _replace_at(start.jam, axis, count)
         for factor, more in ((2, 0), (0.5, 0), (1, 2), (4, 0))
         for axis in axes
         if 1 <= (count := int(factor * start.jam[axis]) + more) <= 16
     ]
     tiles = [
-        _with(start.tile, axis, size)
+        _replace_at(start.tile, axis, size)
         for axis in axes
         for size in (_around(start.tile[axis]) if start.tile[axis] else _TILES[::-1])
         if size < 2 * extents[axis]
     ]
-    splits = [tuple(size if size < each else 0 for each in extents) for size in (64, 16, 256, 0)]
+    splits = [
+        tuple(size if size < extent else 0 for extent in extents) for size in (64, 16, 256, 0)
+    ]
     return {
         "jam": jams,
         "stream": [*_WHEN],
@@ -90,7 +95,7 @@ def _around(size: int) -> list[int]:
     return [2 * size, size // 2, 4 * size, 0]
 
 
-def _with(values: Sequence[int], axis: int, value: int) -> tuple[int, ...]:
+def _replace_at(values: Sequence[int], axis: int, value: int) -> tuple[int, ...]:
     return (*values[:axis], value, *values[axis + 1 :])
 
 

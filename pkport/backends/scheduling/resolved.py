@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections import Counter
 from dataclasses import dataclass
+from typing import NoReturn
 
 from pkport.analysis.uniformity import divergence
 from pkport.errors import ScheduleError
@@ -17,7 +18,7 @@ _CROSSED_TILE = 32
 
 @dataclass(frozen=True)
 class ResolvedSchedule:
-    """A `Schedule` with every field settled. On a GPU, `width` is the items of one thread."""
+    """A `Schedule` with every field chosen. On a GPU, `width` counts a thread's adjacent items."""
 
     order: tuple[int, ...]
     threads: tuple[int, ...]
@@ -32,7 +33,7 @@ class ResolvedSchedule:
 
     @property
     def group(self) -> tuple[int, ...]:
-        """By axis, the items that run together."""
+        """For each axis, how many items run together."""
         return tuple(n * (self.width if k == self.order[-1] else 1) for k, n in enumerate(self.jam))
 
     @property
@@ -43,19 +44,19 @@ class ResolvedSchedule:
 
 
 def default_schedule(kernel: Kernel, *, in_order: bool) -> ResolvedSchedule:
-    """Put innermost the axis that walks through memory. If two do, tile them both."""
+    """Puts innermost the axis that walks through memory. If two do, both are tiled."""
     axes = tuple(range(len(kernel.indexes)))
     plain = ResolvedSchedule(axes, axes, (0,) * len(axes), (0,) * len(axes), (1,) * len(axes))
     if in_order or len(axes) == 1:
         return plain
     votes: Counter[int] = Counter()
     for axis, index in enumerate(kernel.indexes):
-        found = divergence(kernel.body, [index])
+        varying = divergence(kernel.body, [index])
         for access in walk.statements(kernel.body):
             if isinstance(access, Load | Store) and access.array.unit_axis is not None:
                 along = access.array.unit_axis
                 # A rank-1 array is small beside the range, so it stays in the cache either way.
-                if found.varies(access.index[along]) and access.array.rank > 1:
+                if varying.varies(access.index[along]) and access.array.rank > 1:
                     votes[axis] += 3 if isinstance(access, Store) else 2
     order = tuple(sorted(axes, key=lambda axis: votes[axis]))
     crossed = order[-2:] if votes[order[-2]] else ()
@@ -66,9 +67,9 @@ def default_schedule(kernel: Kernel, *, in_order: bool) -> ResolvedSchedule:
 def check_shape(kernel: Kernel, requested: Schedule) -> None:
     rank = len(kernel.indexes)
     for name in "order", "tile", "split", "jam":
-        if (given := getattr(requested, name)) is not None and len(given) != rank:
+        if (value := getattr(requested, name)) is not None and len(value) != rank:
             raise ScheduleError(
-                f"{name}={given} needs one entry for each axis, and the range has {rank}"
+                f"{name}={value} needs one entry for each axis, and the range has {rank}"
             )
     if requested.order is not None and sorted(requested.order) != list(range(rank)):
         raise ScheduleError(
@@ -90,3 +91,7 @@ def why_fixed(kernel: Kernel, *, in_order: bool) -> str:
     if total and not total.is_exact:
         return "the reduction would round differently"
     return ""
+
+
+def refuse(kernel: Kernel, name: str, value: object, reason: str) -> NoReturn:
+    raise ScheduleError(f"'{kernel.name}' cannot take {name}={value!r}: {reason}")

@@ -10,14 +10,14 @@ from collections import defaultdict
 from collections.abc import Collection
 
 from pkport.analysis.accesses import Summary
-from pkport.analysis.updates import FAMILIES, Operand, Update
+from pkport.analysis.updates import FAMILIES, CommutativeUpdate, OperandAt
 from pkport.ir import build, walk
 from pkport.ir.nodes import Assign, Atomic, Body, Const, Expr, If, Index, Kernel, Statement, Var
 from pkport.ir.primitives import PRIMITIVES
 from pkport.transforms.simplify import simplify
 
 
-def with_atomic_updates(summary: Summary, updates: Collection[Update]) -> Kernel:
+def make_updates_atomic(summary: Summary, updates: Collection[CommutativeUpdate]) -> Kernel:
     kernel = summary.kernel
     if not updates:
         return kernel
@@ -28,7 +28,7 @@ def with_atomic_updates(summary: Summary, updates: Collection[Update]) -> Kernel
         for check in summary.rechecks
     }
 
-    def saved(operand: Operand) -> Expr:
+    def save(operand: OperandAt) -> Expr:
         if isinstance(operand.expr, Const):
             return operand.expr
         var = Var("term", operand.expr.dtype)
@@ -41,26 +41,34 @@ def with_atomic_updates(summary: Summary, updates: Collection[Update]) -> Kernel
         store, dtype = update.store, update.store.array.dtype
         atomics = []
         for op, operand, is_reversed in update.steps:
-            term = saved(operand)
+            term = save(operand)
             if dtype.is_integer and FAMILIES[op] not in ("min", "max"):
                 term = build.cast(term, dtype)  # which wraps as the result would
-            atomic = Atomic(None, store.array, store.index, PRIMITIVES[op], (term,))
             atomics.append(
-                dataclasses.replace(
-                    atomic, is_implied=True, is_reversed=is_reversed, position=store.position
+                Atomic(
+                    None,
+                    store.array,
+                    store.index,
+                    PRIMITIVES[op],
+                    (term,),
+                    is_implied=True,
+                    is_reversed=is_reversed,
+                    position=store.position,
                 )
             )
-        guard = update.guard and If(saved(update.guard), (*atomics,), position=store.position)
-        replaced[store] = (guard,) if guard else (*atomics,)
+        branch = update.condition and If(
+            save(update.condition), (*atomics,), position=store.position
+        )
+        replaced[store] = (branch,) if branch else (*atomics,)
         if load := update.needless_load:
             identity = build.identity(PRIMITIVES[update.steps[0].op], dtype)
             replaced[load] = (Assign(load.target, identity, position=load.position),)
 
-    def rewritten(body: Body) -> Body:
+    def rewrite(body: Body) -> Body:
         result: list[Statement] = []
         for statement in body:
             result += saves.get(statement, ())
-            result += replaced.get(statement, [walk.map_bodies(statement, rewritten)])
+            result += replaced.get(statement, [walk.map_bodies(statement, rewrite)])
         return tuple(result)
 
-    return dataclasses.replace(kernel, body=simplify(rewritten(kernel.body), kernel.totals))
+    return dataclasses.replace(kernel, body=simplify(rewrite(kernel.body), kernel.totals))

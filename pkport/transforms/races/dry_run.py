@@ -10,14 +10,14 @@ from __future__ import annotations
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from typing import NamedTuple
 
 from pkport.analysis.accesses import Access, Summary
-from pkport.analysis.conflicts import Effect, Kind, effects, regions
+from pkport.analysis.conflicts import Effect, EffectKind, effects, regions
 from pkport.analysis.effects import region_of
 from pkport.analysis.updates import IDEMPOTENT
-from pkport.analysis.variables import reached
+from pkport.analysis.variables import reachable
 from pkport.dtypes import int64
 from pkport.errors import Position
 from pkport.ir import build, walk
@@ -39,7 +39,7 @@ from pkport.ir.nodes import (
 )
 from pkport.transforms.simplify import simplify
 
-_BITS = 15  # that tell sites apart in a shadow cell. Bit 0 is for the accesses that cannot race
+_BITS = 15  # in a shadow cell, to tell sites apart. Bit 0 is for accesses that cannot race
 
 
 class ObservedAccess(NamedTuple):
@@ -75,33 +75,35 @@ class DryRun(NamedTuple):
 
 
 def dry_run(summary: Summary, watched: Collection[Array]) -> DryRun:
-    writer = _Writer(summary, watched)
+    writer = _DryRunBuilder(summary, watched)
     body = simplify(walk.rewrite(summary.kernel.body, writer.statements))
     # With `overlap`, no later pass assumes anything about memory.
     kernel = dataclasses.replace(summary.kernel, body=body, finish=(), overlap=True)
     return DryRun(kernel, summary.kernel.overlap, writer.sites, writer.accesses)
 
 
-class _Writer:
+class _DryRunBuilder:
     def __init__(self, summary: Summary, watched: Collection[Array]) -> None:
         self.kernel = kernel = summary.kernel
         self.effects: dict[Access, Effect] = {}
         self.bits: dict[Access, int] = {}
         self.rivals: dict[Access, int] = {}
         for region in regions(summary):
-            self._number({a: e for a, e in effects(summary, region).items() if a.array in watched})
+            self._assign_bits(
+                {a: e for a, e in effects(summary, region).items() if a.array in watched}
+            )
         self.by_statement = {access.statement: access for access in summary.accesses}
         self.written = {
             region_of(self.kernel, access.array) for access in summary.accesses if access.writes
         }
-        self.valued = self._needed_values()
+        self.shadowed = self._needed_values()
         self.sites: list[ObservedAccess] = []
         self.accesses: list[Access] = []
         self.item: Expr = kernel.indexes[0]
         for index, span in zip(kernel.indexes[1:], kernel.spans[1:], strict=True):
             self.item = build.call("add", build.call("multiply", self.item, span), index)
 
-    def _number(self, effect: dict[Access, Effect]) -> None:
+    def _assign_bits(self, effect: dict[Access, Effect]) -> None:
         """Gives each access a bit of its own or, if there are too many, one for its effect."""
         keys = {access: access if len(effect) <= _BITS else e for access, e in effect.items()}
         numbers = {key: k for k, key in enumerate(dict.fromkeys(keys.values()))}
@@ -109,12 +111,14 @@ class _Writer:
         for access, key in keys.items():
             self.bits[access] = 2 << numbers[key] % _BITS
             bits[effect[access]] |= self.bits[access]
-        for access, own in effect.items():
-            self.rivals[access] = sum(bit for other, bit in bits.items() if own.races_with(other))
+        for access, first in effect.items():
+            self.rivals[access] = sum(
+                bit for second, bit in bits.items() if first.races_with(second)
+            )
         self.effects |= effect
 
     def _may_be_silent(self, access: Access) -> bool:
-        """Whether it often writes what is there already, which is no race."""
+        """Whether the access often writes the value that is there already, which is no race."""
         effect = self.effects.get(access)
         return bool(effect and (access.choice or effect.family in IDEMPOTENT))
 
@@ -124,7 +128,7 @@ class _Writer:
         roots: list[object] = [
             region_of(self.kernel, access.array)
             for access, effect in self.effects.items()
-            if effect.kind is Kind.MARK or self._may_be_silent(access)
+            if effect.kind is EffectKind.MARK or self._may_be_silent(access)
         ]
         for statement in walk.statements(self.kernel.body):
             if isinstance(statement, Load | Store | Atomic):
@@ -136,33 +140,23 @@ class _Writer:
                 sources[statement.target] += walk.reads(statement)
             elif not isinstance(statement, Print):
                 roots += walk.reads(statement)
-        return reached(roots, sources.__getitem__)
+        return reachable(roots, sources.__getitem__)
 
-    def statements(self, statement: Statement) -> Iterator[Statement]:
-        if isinstance(statement, Print):
-            return
+    def statements(self, statement: Statement) -> Body:
         if not isinstance(statement, Load | Store | Atomic):
-            yield statement
-        elif statement.array.storage is not Storage.PARAMETER:
-            if isinstance(statement, Load) or statement.array in self.valued:
-                yield statement
-            elif statement_target := walk.target(statement):
-                yield Assign(statement_target, build.const(0, statement_target.dtype))
-        elif (
-            isinstance(statement, Load)
-            and region_of(self.kernel, statement.array) not in self.written
-        ):
-            yield statement
-        elif access := self.by_statement.get(statement):
-            yield from self._observed(access)
-        elif target := walk.target(statement):  # in a branch that is never taken
-            yield Assign(target, build.const(0, target.dtype))
+            return () if isinstance(statement, Print) else (statement,)
+        array, is_load = statement.array, isinstance(statement, Load)
+        if array.storage is not Storage.PARAMETER:
+            return (statement,) if is_load or array in self.shadowed else _zero_result(statement)
+        if is_load and region_of(self.kernel, array) not in self.written:
+            return (statement,)
+        access = self.by_statement.get(statement)  # None in a branch that is never taken
+        return self._instrument(access) if access else _zero_result(statement)
 
-    def _observed(self, access: Access) -> Body:
+    def _instrument(self, access: Access) -> Body:
         statement, dtype = access.statement, access.array.dtype
-        if region_of(self.kernel, access.array) not in self.valued:
-            target = walk.target(statement)
-            unused = (Assign(target, build.const(0, dtype)),) if target else ()
+        if region_of(self.kernel, access.array) not in self.shadowed:
+            unused = _zero_result(statement)
             return (self._observe(access), *unused) if access in self.effects else unused
         shadow = Array("shadow", dtype, 1, 0, Storage.SHADOW)
         first = self._observe(access, is_silent=self._may_be_silent(access))
@@ -182,8 +176,8 @@ class _Writer:
     def _observe(self, access: Access, *, is_silent: bool = False) -> Observe:
         effect = None if is_silent else self.effects.get(access)
         bit, rivals = (self.bits[access], self.rivals[access]) if effect else (1, 0)
-        has_value = region_of(self.kernel, access.array) in self.valued
-        is_mark = bool(effect and effect.kind is Kind.MARK)
+        has_value = region_of(self.kernel, access.array) in self.shadowed
+        is_mark = bool(effect and effect.kind is EffectKind.MARK)
         self.sites.append(
             ObservedAccess(bit, rivals, access.array.dtype.itemsize, has_value, is_mark)
         )
@@ -193,3 +187,9 @@ class _Writer:
         return Observe(
             place, access.array, statement.index, self.item, site, position=statement.position
         )
+
+
+def _zero_result(access: Statement) -> Body:
+    """What stands for an access that the dry run leaves out."""
+    target = walk.target(access)
+    return (Assign(target, build.const(0, target.dtype)),) if target else ()

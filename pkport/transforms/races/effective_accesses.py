@@ -11,7 +11,8 @@ from __future__ import annotations
 
 import dataclasses
 
-from pkport.analysis.symbolic import summarise
+from pkport.analysis.accesses import Summary
+from pkport.analysis.symbolic import resummarise
 from pkport.analysis.variables import temporaries
 from pkport.ir import build, walk
 from pkport.ir.nodes import (
@@ -21,7 +22,6 @@ from pkport.ir.nodes import (
     Body,
     Combine,
     If,
-    Kernel,
     Load,
     Statement,
     Store,
@@ -29,15 +29,14 @@ from pkport.ir.nodes import (
 )
 
 
-def effective_accesses(kernel: Kernel) -> Kernel:
-    kernel = dataclasses.replace(kernel, body=_without_silent_copies(kernel))
-    local = temporaries(kernel.body).difference(kernel.totals)
-    return dataclasses.replace(kernel, body=_sunk(kernel.body, local))
+def effective_accesses(summary: Summary) -> Summary:
+    body = _skip_self_copies(summary)
+    return resummarise(summary, _sink(body, temporaries(body, summary.kernel.totals)))
 
 
-def _without_silent_copies(kernel: Kernel) -> Body:
+def _skip_self_copies(summary: Summary) -> Body:
     changes: dict[Statement, Body] = {}
-    for access in summarise(kernel).accesses:
+    for access in summary.accesses:
         if (load := access.source) is None:
             continue
         if load not in changes:
@@ -49,27 +48,21 @@ def _without_silent_copies(kernel: Kernel) -> Body:
             build.compare("not_equal", *pair) for pair in zip(store.index, sources, strict=True)
         ]
         changes[store] = (If(build.joined(build.either, differs), (store,)),)
-    return walk.rewrite(kernel.body, lambda statement: changes.get(statement, (statement,)))
+    return walk.replace(summary.kernel.body, changes)
 
 
-def _sunk(body: Body, local: set[Var]) -> Body:
-    """Moves what only one arm of the last branch uses into that arm."""
-    branches = [k for k, statement in enumerate(body) if isinstance(statement, If)]
-    if branches:
-        before, (branch, *after) = body[: branches[-1]], body[branches[-1] :]
-        assert isinstance(branch, If)
-        body = *_sunk_into(before, branch, after, local), *after
-    return tuple(
-        walk.map_bodies(statement, lambda inner: _sunk(inner, local)) for statement in body
-    )
+def _sink(body: Body, local: set[Var]) -> Body:
+    """Moves what only one arm of the last branch uses into that arm. Other statements are kept."""
+    branches = [(k, branch) for k, branch in enumerate(body) if isinstance(branch, If)]
+    for k, branch in branches[-1:]:
+        body = *_sink_into(body[:k], branch, body[k + 1 :], local), *body[k + 1 :]
+    changed = ((old, walk.map_bodies(old, lambda inner: _sink(inner, local))) for old in body)
+    return tuple(old if walk.bodies(new) == walk.bodies(old) else new for old, new in changed)
 
 
-def _sunk_into(before: Body, branch: If, after: list[Statement], local: set[Var]) -> Body:
-    def reads(body: Body) -> set[Var]:
-        return {var for statement in walk.statements(body) for var in walk.reads(statement)}
-
-    elsewhere = reads((*after,)) | walk.reads(branch)
-    in_arms = [reads(branch.body), reads(branch.orelse)]
+def _sink_into(before: Body, branch: If, after: Body, local: set[Var]) -> Body:
+    elsewhere = walk.all_reads(after) | walk.reads(branch)
+    in_arms = [walk.all_reads(branch.body), walk.all_reads(branch.orelse)]
     moved: list[list[Statement]] = [[], []]
     kept: list[Statement] = []
     changed: set[object] = set()  # by what stays between a statement and the branch
@@ -85,11 +78,11 @@ def _sunk_into(before: Body, branch: If, after: list[Statement], local: set[Var]
                 in_arms[users[0]] |= operands
                 continue
         kept.append(statement)
-        elsewhere |= reads((statement,))
+        elsewhere |= walk.all_reads((statement,))
         changed |= walk.assigned((statement,))
-        if any(
-            isinstance(s, Store | Atomic | Barrier | Combine) for s in walk.statements([statement])
-        ):
+        if walk.contains([statement], Store | Atomic | Barrier | Combine):
             changed.add(Load)
+    if not any(moved):
+        return *before, branch
     arms = ((*reversed(early), *arm) for early, arm in zip(moved, walk.bodies(branch), strict=True))
     return *reversed(kept), dataclasses.replace(branch, body=next(arms), orelse=next(arms))

@@ -1,4 +1,7 @@
-"""Applies the race analysis to a kernel: the updates that items may share become atomic."""
+"""Applies the race analysis to a kernel: the updates that items may share become atomic.
+
+y[i] += x[i]; counts[x[i]] += 1      ->      y[i] += x[i]; atomic add(counts[x[i]], 1)
+"""
 
 from __future__ import annotations
 
@@ -6,21 +9,21 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from pkport.analysis.races import RaceAnalysis, Remedies, Remedy
-from pkport.analysis.rows import Row
-from pkport.analysis.symbolic import summarise
+from pkport.analysis.rows import ItemRow
+from pkport.analysis.symbolic import resummarise, summarise
 from pkport.analysis.updates import find_updates
 from pkport.ir import walk
-from pkport.ir.nodes import Array, Atomic, Kernel, Load, RaceChecks, Storage, Store
-from pkport.transforms.races.atomic_updates import with_atomic_updates
+from pkport.ir.nodes import Array, Kernel, RaceChecks, Storage
+from pkport.transforms.races.atomic_updates import make_updates_atomic
 from pkport.transforms.races.effective_accesses import effective_accesses
 
 
 @dataclass(frozen=True)
 class Caution:
-    """How a version of the code differs from the usual one."""
+    """Selects a version of a kernel's code, by what it does about races beyond the usual."""
 
     remedies: Remedies = frozenset()  # beyond the usual ones
-    tests_rows: bool = True
+    tests_rows: bool = True  # whether it relies on a test that the items' rows do not overlap
 
 
 USUAL = Caution()
@@ -38,8 +41,8 @@ class RacePlan:
         return self.analysis.usual | self.caution.remedies
 
     @property
-    def rows(self) -> Mapping[Array, Row]:
-        """Those that each launch must test."""
+    def rows(self) -> Mapping[Array, ItemRow]:
+        """The rows that each launch must test for overlap."""
         return self.analysis.rows if self.caution.tests_rows else {}
 
     def arrays(self, remedy: Remedy) -> list[Array]:
@@ -55,24 +58,22 @@ class RacePlan:
             yield f"# each launch tests that the items' rows of {array.name} follow each other"
 
 
-def with_race_remedies(
+def apply_race_remedies(
     kernel: Kernel, *, on_gpu: bool, caution: Caution
 ) -> tuple[Kernel, RacePlan | None]:
     """The body must have been simplified."""
     if kernel.race_checks is RaceChecks.NONE or not _reads_what_it_writes(kernel):
         return kernel, None
     updates = find_updates(summary := summarise(kernel))
-    plan = RacePlan(
-        RaceAnalysis(effective_accesses(with_atomic_updates(summary, updates)), on_gpu=on_gpu),
-        caution,
-    )
+    effective = effective_accesses(resummarise(summary, make_updates_atomic(summary, updates).body))
+    plan = RacePlan(RaceAnalysis(effective, on_gpu=on_gpu), caution)
     shared = plan.arrays(Remedy.ATOMIC)
-    return with_atomic_updates(summary, [u for u in updates if u.store.array in shared]), plan
+    return make_updates_atomic(summary, [u for u in updates if u.store.array in shared]), plan
 
 
 def _reads_what_it_writes(kernel: Kernel) -> bool:
     kinds: dict[Array | None, set[type]] = {}
-    for access in walk.statements(kernel.body):
-        if isinstance(access, Load | Store | Atomic) and access.array.storage is not Storage.LIST:
+    for access in walk.accesses(kernel.body):
+        if access.array.storage is not Storage.LIST:
             kinds.setdefault(None if kernel.overlap else access.array, set()).add(type(access))
     return any(len(used) > 1 for used in kinds.values())

@@ -9,10 +9,11 @@ It runs for every item but the last, and faults if the test fails.
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Iterable
 
 from pkport.analysis.affine import AffineForm, Atom
-from pkport.analysis.rows import Row
+from pkport.analysis.rows import ItemRow
 from pkport.dtypes import DType, bool_, int64
 from pkport.ir import build
 from pkport.ir.build import ONE, call, cast, compare, const
@@ -36,12 +37,16 @@ from pkport.ir.nodes import (
 _FAILED = fault(IndexError, "the rows may overlap")
 
 
-def row_test(kernel: Kernel, rows: Iterable[Row]) -> Kernel:
+def row_test(kernel: Kernel, rows: Iterable[ItemRow]) -> Kernel:
     (index,) = kernel.indexes
     body: list[Statement] = []
-    own, following = _Emitter(body, index), _Emitter(body, call("add", index, ONE))
+    current, following = _FormEmitter(body, index), _FormEmitter(body, call("add", index, ONE))
     for row in dict.fromkeys(rows):
-        start, stop, limit = own.form(row.start), own.form(row.stop), following.form(row.start)
+        start, stop, limit = (
+            current.form(row.start),
+            current.form(row.stop),
+            following.form(row.start),
+        )
         for low, high in (const(0), start), (start, limit), (stop, limit):
             body.append(Check(compare("less_equal", low, high), _FAILED))
     return dataclasses.replace(
@@ -56,7 +61,7 @@ def row_test(kernel: Kernel, rows: Iterable[Row]) -> Kernel:
     )
 
 
-class _Emitter:
+class _FormEmitter:
     """Writes the statements that compute forms for one item."""
 
     def __init__(self, body: list[Statement], item: Expr) -> None:
@@ -75,37 +80,36 @@ class _Emitter:
 
     def _atom(self, atom: Atom) -> Expr:
         if atom not in self._values:
-            value = self._computed(atom)
+            value = self._compute(atom)
             self._values[atom] = var = Var("bound", atom.dtype)
             self._body.append(Assign(var, value))
         return self._values[atom]
 
-    def _checked(self, index: Expr, extent: Expr) -> Var:
+    def _check_index(self, index: Expr, extent: Expr) -> Var:
         self._body.append(Index(target := Var("index", int64), index, extent, _FAILED))
         return target
 
-    def _computed(self, atom: Atom) -> Expr:
+    def _compute(self, atom: Atom) -> Expr:
         match atom.op, atom.source:
             case "item", _:
                 return self._item
             case _, Var() | Extent() | Const() as leaf:
                 return leaf
             case "index", _:
-                return self._checked(*map(self.form, atom.args))
+                return self._check_index(*map(self.form, atom.args))
             case "load", Array() as array:
                 index = tuple(
                     self.form(form)
                     if form.atom and form.atom.op == "index"
-                    else self._checked(self.form(form), Extent(array, axis))
+                    else self._check_index(self.form(form), Extent(array, axis))
                     for axis, form in enumerate(atom.args)
                 )
                 self._body.append(Load(loaded := Var(array.name, array.dtype), array, index))
                 return loaded
             case "product", _:
-                product, *factors = map(self.form, atom.args)
-                for factor in factors:
-                    product = call("multiply", product, factor)
-                return product
+                return functools.reduce(
+                    functools.partial(call, "multiply"), map(self.form, atom.args)
+                )
             case "select", _:
                 test, *arms = atom.args
                 return build.select(

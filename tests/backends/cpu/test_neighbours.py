@@ -66,7 +66,9 @@ def test_a_check_moved_out_of_a_loop_faults_only_if_the_loop_runs(space):
 
 @pytest.mark.parametrize("source", ["bool", "int8", "uint8", "int16", "uint16", "float32"])
 def test_vectors_convert_between_all_widths(tmp_path, monkeypatch, source):
-    monkeypatch.setattr("pkport.backends.cpu.lower.lanes_pay", lambda *_: True)
+    monkeypatch.setattr(
+        "pkport.backends.cpu.vectorize.vectorize_and_jam.vectorizing_pays", lambda *_: True
+    )
     names = "bool int8 uint8 int16 uint16 int32 uint32 int64 uint64 float32 float64".split()
     outputs = {f"to_{name}": np.zeros(50, name) for name in names}
     stores = "".join(f"    {name}[i] = x[i]\n" for name in outputs)

@@ -8,8 +8,8 @@ import pytest
 from support import assert_same, load_module
 
 import pkport as pk
-from pkport.backends.cpu import lower
 from pkport.backends.cpu.processor import this_cpu
+from pkport.backends.cpu.vectorize import vectorize_and_jam
 
 TABLES = """
 CX, CY = np.array([0, 1, -1, 1]), (1, 0, -1, -2)
@@ -68,7 +68,7 @@ SCHEDULES = pk.Schedule(), pk.Schedule(stream="always", tile=(2, 24), split=(0, 
 
 @pytest.fixture(autouse=True)
 def force_lanes(monkeypatch):
-    monkeypatch.setattr(lower, "lanes_pay", lambda *_: True)
+    monkeypatch.setattr(vectorize_and_jam, "vectorizing_pays", lambda *_: True)
 
 
 def arguments(n, k):

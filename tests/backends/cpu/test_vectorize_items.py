@@ -7,14 +7,14 @@ import pytest
 from support import assert_same, load_module
 
 import pkport as pk
-from pkport.backends.cpu import lower
+from pkport.backends.cpu.vectorize import vectorize_and_jam
 
 COUNT = 67
 
 
 @pytest.fixture(autouse=True)
 def force_lanes(monkeypatch):
-    monkeypatch.setattr(lower, "lanes_pay", lambda *_: True)
+    monkeypatch.setattr(vectorize_and_jam, "vectorizing_pays", lambda *_: True)
 
 
 def run_in_lanes(kernel, **arguments):

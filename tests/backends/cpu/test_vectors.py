@@ -11,9 +11,9 @@ FEATURES = {"native": "", "x86-64-v3": "avx2", "x86-64-v2": "sse4_2"}
 PRELUDE = """
 import re
 
-from pkport.backends.cpu import lower
+from pkport.backends.cpu.vectorize import vectorize_and_jam
 
-lower.lanes_pay = lambda *_: True
+vectorize_and_jam.vectorizing_pays = lambda *_: True
 pk.set_num_threads(1)
 
 

@@ -8,7 +8,7 @@ from backends.cuda.kit import on_gpu
 from support import assert_same, load_module
 
 import pkport as pk
-from pkport.backends.gpu import lower
+from pkport.backends.gpu import resolve_schedule
 from pkport.runtime.executable import Executable
 
 pytestmark = pytest.mark.gpu
@@ -40,13 +40,13 @@ KERNELS = """
 
 @pytest.fixture
 def kernels_with(tmp_path, monkeypatch):
-    rule = lower.default_shape
+    rule = resolve_schedule.default_shape
 
     def load(**fields):
         def shape(*given, **facts):
             return dataclasses.replace(rule(*given, **facts), **fields)
 
-        monkeypatch.setattr(gpu, "default_shape", shape)
+        monkeypatch.setattr(resolve_schedule, "default_shape", shape)
         return load_module(tmp_path, KERNELS)
 
     return load

@@ -1,7 +1,12 @@
-"""Removes checks and loads that are repeated, in a row or on each pass of a loop.
+"""Common subexpressions, loop-invariant code motion and scalar promotion, for checks and loads.
 
-A compiler may not move what can fault, and with it in the way, it neither vectorises nor keeps
-values in registers.
+The C++ compiler may not move what can fault, and with a check in the way, it neither vectorises nor
+keeps values in registers.
+
+    for k in range(n):                   ->      if n > 0:
+        y[i] += a[checked(p[i]), k]                  row = checked(p[i]); s = y[i]
+                                                     for k in range(n): s += a[row, k]
+                                                     y[i] = s
 """
 
 from __future__ import annotations
@@ -10,11 +15,11 @@ import dataclasses
 from collections import defaultdict
 from collections.abc import Iterable
 
-from pkport.analysis.cost import has_loops
+from pkport.analysis.cost import is_innermost_unit_loop
 from pkport.analysis.effects import synchronises, written_arrays
 from pkport.analysis.variables import temporaries
 from pkport.ir import walk
-from pkport.ir.build import ONE, compare
+from pkport.ir.build import compare
 from pkport.ir.nodes import (
     Array,
     Assign,
@@ -34,98 +39,85 @@ from pkport.ir.nodes import (
     Var,
 )
 from pkport.ir.walk import exits
+from pkport.transforms.rename_variables import elements_as_variables
 
 
-def remove_repeats(kernel: Kernel, body: Body) -> Body:
-    local = temporaries(body).difference(kernel.totals)
+def eliminate_redundancy(kernel: Kernel, body: Body) -> Body:
+    local = temporaries(body, kernel.totals)
     written = written_arrays(body)
     is_shared = synchronises(body) or (kernel.overlap and bool(written))
-    constant = {
-        each
-        for each in kernel.parameters
-        if isinstance(each, Array) and not (each in written or each.is_atomic or is_shared)
+    read_only = {
+        array
+        for array in kernel.parameters
+        if isinstance(array, Array) and not (array in written or array.is_atomic or is_shared)
     }
-    body = _reuse(body, local, walk.assigned(body) - local, constant)
-    return walk.rewrite(body, lambda each: _hoist(each, local, constant))
+    body = _reuse_results(body, local, walk.assigned(body) - local, read_only)
+    return walk.rewrite_kind(body, For, lambda loop: _hoist_invariants(loop, local, read_only))
 
 
-def keep_in_registers(kernel: Kernel, body: Body) -> Body:
-    """An element that a loop updates on every pass is loaded before it, and stored after it."""
+def promote_to_registers(kernel: Kernel, body: Body) -> Body:
+    """An element that every iteration updates is loaded before the loop, and stored after it."""
     if kernel.overlap or kernel.team or synchronises(body):
         return body
 
-    def change(loop: Statement) -> Iterable[Statement]:
-        if not isinstance(loop, For) or loop.step != ONE or has_loops(loop.body):
+    def change(loop: For) -> Iterable[Statement]:
+        if not is_innermost_unit_loop(loop):
             return [loop]
-        held = {} if exits(loop.body) else _steady_elements(loop)
+        held = {} if exits(loop.body) else _invariant_elements(loop)
         if not held:
             return [loop]
 
-        def in_register(each: Statement) -> Iterable[Statement]:
-            match each:
-                case Load(target, array) if array in held:
-                    return [Assign(target, held[array].target, position=each.position)]
-                case Store(array, _, value) if array in held:
-                    return [Assign(held[array].target, value, position=each.position)]
-            return [each]
-
         stores = (Store(e.array, e.index, e.target, position=e.position) for e in held.values())
-        changed = dataclasses.replace(loop, body=walk.rewrite(loop.body, in_register))
+        registers = {array: load.target for array, load in held.items()}
+        changed = dataclasses.replace(loop, body=elements_as_variables(loop.body, registers))
         steps = *held.values(), changed, *stores
         return [If(compare("less", loop.start, loop.stop), steps, position=loop.position)]
 
-    return walk.rewrite(body, change)
+    return walk.rewrite_kind(body, For, change)
 
 
-def _steady_elements(loop: For) -> dict[Array, Load]:
+def _invariant_elements(loop: For) -> dict[Array, Load]:
+    """For each array of which the loop updates just one element, a fresh load of that element."""
     changing = walk.assigned((loop,))
-    written = {each.array for each in loop.body if isinstance(each, Store)}
+    written = {store.array for store in loop.body if isinstance(store, Store)}
     places: defaultdict[Array, set[object]] = defaultdict(set)
-    for access in walk.statements(loop.body):
-        if isinstance(access, Load | Store | Atomic):
-            places[access.array].add(None if isinstance(access, Atomic) else access.index)
-    found = {}
-    for each in loop.body:
-        # A later index may be in range only because of a check.
-        if any(isinstance(other, Check) for other in walk.statements((each,))):
+    for access in walk.accesses(loop.body):
+        places[access.array].add(None if isinstance(access, Atomic) else access.index)
+    loads = {}
+    for load in loop.body:
+        if walk.contains([load], Check):  # a later index may be in range only because of it
             break
-        if isinstance(each, Load) and each.array in written and not each.array.is_atomic:
-            if changing.isdisjoint(walk.reads(each)) and len(places[each.array]) == 1:
-                found[each.array] = dataclasses.replace(
-                    each, target=dataclasses.replace(each.target)
-                )
-    return found
+        if isinstance(load, Load) and load.array in written and not load.array.is_atomic:
+            if changing.isdisjoint(walk.reads(load)) and len(places[load.array]) == 1:
+                loads[load.array] = walk.with_target(load, dataclasses.replace(load.target))
+    return loads
 
 
-def _reuse(body: Body, local: set[Var], changing: set[Var], constant: set[Array]) -> Body:
+def _reuse_results(body: Body, local: set[Var], changing: set[Var], read_only: set[Array]) -> Body:
     same: dict[Var, Expr] = {}
-    known: dict[object, Var | None] = {}
+    available: dict[object, Var | None] = {}
 
     def visit(statements: Body) -> Body:
-        result, count = [], len(known)
+        result, count = [], len(available)
         for old in statements:
-            each = walk.map_operands(old, lambda expr: walk.substitute(expr, same))
-            key, target = _key(each, constant), walk.target(each)
-            if (
-                key
-                and changing.isdisjoint(walk.reads(each))
-                and (target is None or target in local)
-            ):
-                if key in known:
-                    if target and (earlier := known[key]):
+            new = walk.substitute_operands(old, same)
+            key, target = _key(new, read_only), walk.target(new)
+            if key and changing.isdisjoint(walk.reads(new)) and (target is None or target in local):
+                if key in available:
+                    if target and (earlier := available[key]):
                         same[target] = earlier
                     continue
-                known[key] = target
-            result.append(walk.map_bodies(each, visit))
-        while len(known) > count:
-            known.popitem()
+                available[key] = target
+            result.append(walk.map_bodies(new, visit))
+        while len(available) > count:
+            available.popitem()
         return tuple(result)
 
     return visit(body)
 
 
-def _key(statement: Statement, constant: set[Array]) -> object:
-    """Equal for statements of which the second would find what the first did."""
+def _key(statement: Statement, read_only: set[Array]) -> object:
+    """A key that is equal for statements with the same result, or None if it may change."""
     match statement:
         case Assign(_, value) if value.dtype.is_integer:
             return Assign, value
@@ -133,31 +125,37 @@ def _key(statement: Statement, constant: set[Array]) -> object:
             return Index, value, extent, statement.wraps, statement.second_try
         case Check(condition):
             return Check, condition
-        case Load(_, array, index) if array in constant:
+        case Load(_, array, index) if array in read_only:
             return Load, array, index
     return None
 
 
-def _hoist(loop: Statement, local: set[Var], constant: set[Array]) -> Iterable[Statement]:
-    if not isinstance(loop, For) or loop.step != ONE or has_loops(loop.body):
+def _hoist_invariants(loop: For, local: set[Var], read_only: set[Array]) -> Iterable[Statement]:
+    if not is_innermost_unit_loop(loop):
         return [loop]
     changing = walk.assigned((loop,))
     moved: list[Statement] = []
     is_first_fault = True  # a check keeps its place among those that can fault or print
-    for each in loop.body:
-        is_steady = changing.isdisjoint(walk.reads(each)) and walk.target(each) in local
-        can_move = isinstance(each, Assign) or (isinstance(each, Index) and is_first_fault)
-        if is_steady and (can_move or (isinstance(each, Load) and each.array in constant)):
-            moved.append(each)
-            changing -= walk.assigned((each,))
+    for statement in loop.body:
+        is_invariant = (
+            changing.isdisjoint(walk.reads(statement)) and walk.target(statement) in local
+        )
+        can_move = isinstance(statement, Assign) or (
+            isinstance(statement, Index) and is_first_fault
+        )
+        if is_invariant and (
+            can_move or (isinstance(statement, Load) and statement.array in read_only)
+        ):
+            moved.append(statement)
+            changing -= walk.assigned((statement,))
             continue
-        inside = list(walk.statements((each,)))
-        # A later index may be in range only because of one of these.
-        if any(isinstance(other, Check | Exit) for other in inside):
+        if walk.contains([statement], Check | Exit):  # a later index may rely on one of these
             break
-        is_first_fault &= not any(isinstance(other, Index | Print) for other in inside)
-    if all(isinstance(each, Assign) for each in moved):
+        is_first_fault &= not walk.contains([statement], Index | Print)
+    if all(isinstance(statement, Assign) for statement in moved):
         return [loop]
     gone = set(moved)
-    rest = dataclasses.replace(loop, body=tuple(each for each in loop.body if each not in gone))
+    rest = dataclasses.replace(
+        loop, body=tuple(statement for statement in loop.body if statement not in gone)
+    )
     return [If(compare("less", loop.start, loop.stop), (*moved, rest), position=loop.position)]

@@ -1,8 +1,11 @@
-"""Runs a tile's items in groups, jammed and packed, and holds the rule for when that pays."""
+"""Register tiling: the rules for how many items to jam together, and which loads to pack.
+
+A group is the block of items that run together. unroll_and_jam.py and memory/packing.py make its
+code.
+"""
 
 from __future__ import annotations
 
-import dataclasses
 import math
 from collections import defaultdict
 from dataclasses import dataclass
@@ -10,18 +13,17 @@ from dataclasses import dataclass
 from pkport.analysis.cost import cost, has_loops, trip_count
 from pkport.analysis.effects import synchronises
 from pkport.analysis.uniformity import divergence
-from pkport.analysis.variables import temporaries
+from pkport.analysis.variables import reachable, temporaries
 from pkport.backends.cpu.memory.packing import Corners, Pack, Packable, packable_loads
 from pkport.backends.cpu.vectorize.cost_model import LOGICAL_LANES
-from pkport.backends.scheduling.resolved import ResolvedSchedule
+from pkport.backends.cpu.vectorize.vectorize_items import has_vector_form, is_scattered
+from pkport.backends.scheduling.resolved import ResolvedSchedule, refuse
 from pkport.backends.vector_target import VectorTarget
 from pkport.errors import ScheduleError
 from pkport.ir import walk
 from pkport.ir.nodes import (
     Assign,
-    Atomic,
     Body,
-    Call,
     For,
     Kernel,
     Load,
@@ -38,7 +40,7 @@ _MOST_COPIES = 64
 _MOST_STATEMENTS = 2000  # after jamming; more take seconds to compile
 _LONGEST_BY_DEFAULT = 100  # statements before jamming
 _MOST_PACKS = 4
-_SHORT_LOOP = 8  # passes; the processor overlaps one item's with the next item's by itself
+_SHORT_LOOP = 8  # iterations; the processor overlaps one item's with the next item's by itself
 
 
 @dataclass(frozen=True)
@@ -53,26 +55,28 @@ class RegisterTile:
     is_masked: bool  # so that the last group of a row may lack some items
 
 
-def chosen_packs(
+def choose_packs(
     kernel: Kernel, body: Body, schedule: ResolvedSchedule, requested: Schedule, *, may_group: bool
 ) -> list[Packable]:
-    """By default, what every row of a tile reads again."""
-    found = packable_loads(kernel, body) if may_group and not kernel.accumulator else []
+    """The requested loads or, by default, those that every row of a tile reads again."""
+    loads = packable_loads(kernel, body) if may_group and not kernel.accumulator else []
     if requested.pack is None:
         is_reused = len(schedule.order) > 1 and requested.width != 1 and _is_short(body)
-        found = [each for each in found if is_reused and each.axis == schedule.order[-1]]
-        return found if len(found) <= _MOST_PACKS else []
+        loads = [
+            packable for packable in loads if is_reused and packable.axis == schedule.order[-1]
+        ]
+        return loads if len(loads) <= _MOST_PACKS else []
     for name in requested.pack:
-        if not any(each.load.array.name == name for each in found):
+        if not any(packable.load.array.name == name for packable in loads):
             raise ScheduleError(
                 f"'{kernel.name}' cannot pack '{name}'. That takes a parallel_for whose items all "
                 "read the array, and none writes it, in a loop with the same bounds for all, at an "
                 "index that follows that loop and one axis of the range"
             )
-    found = [each for each in found if each.load.array.name in requested.pack]
-    if len(found) > _MOST_PACKS:
-        raise ScheduleError(f"pack={requested.pack} needs {len(found)} copies; the most is 4")
-    return found
+    loads = [packable for packable in loads if packable.load.array.name in requested.pack]
+    if len(loads) > _MOST_PACKS:
+        raise ScheduleError(f"pack={requested.pack} needs {len(loads)} copies; the most is 4")
+    return loads
 
 
 def check_jam(kernel: Kernel, body: Body, schedule: ResolvedSchedule, obstacle: str) -> None:
@@ -86,30 +90,30 @@ def check_jam(kernel: Kernel, body: Body, schedule: ResolvedSchedule, obstacle: 
             obstacle = "a reduction jams only vectors, along the innermost axis"
         elif LOGICAL_LANES % (copies * schedule.width):
             obstacle = f"a reduction's {LOGICAL_LANES} partial sums must make whole groups"
-    if not obstacle and (copies > _MOST_COPIES or copies * _length(body) > _MOST_STATEMENTS):
+    if not obstacle and (copies > _MOST_COPIES or copies * walk.length(body) > _MOST_STATEMENTS):
         obstacle = f"{copies} copies of its body would take too long to compile"
     if obstacle:
-        raise ScheduleError(f"'{kernel.name}' cannot take jam={schedule.jam}: {obstacle}")
+        refuse(kernel, "jam", schedule.jam, obstacle)
 
 
 def default_jam(
     kernel: Kernel, wide: Body, schedule: ResolvedSchedule, target: VectorTarget
 ) -> tuple[int, ...]:
-    """As many running values as the registers hold, where inner loops would wait for their own."""
+    """Jams to hide the latency of values that inner loops carry, as far as registers allow."""
     jam = [1] * len(schedule.order)
-    loops = [each for each in walk.statements(wide) if _is_innermost_loop(each)]
+    loops = [loop for loop in walk.statements(wide) if _is_innermost_loop(loop)]
     inner = schedule.order[-1]
-    if not loops or not all(map(_gains, loops)):
+    if not loops or not all(map(_suits_jamming, loops)):
         return tuple(jam)
-    if any(_scatters(each) and not _is_search(each) for each in loops):
+    if any(_scatters(loop) and not _is_search(loop) for loop in loops):
         # Gathers that wait for nothing keep a core busy, but after a scatter they wait for it.
-        if all(map(_appends, loops)) and _length(wide) <= 2 * _LONGEST_BY_DEFAULT:
+        if all(map(_appends, loops)) and walk.length(wide) <= 2 * _LONGEST_BY_DEFAULT:
             jam[inner] = min(2, LOGICAL_LANES // schedule.width)
         return tuple(jam)
     if not _is_short(wide):
         return tuple(jam)
     local = temporaries(wide)
-    carried = max(sum(var.wide for var in walk.assigned((each,)) - local) for each in loops)
+    carried = max(sum(var.wide for var in walk.assigned((loop,)) - local) for loop in loops)
     if not carried:
         return tuple(jam)
     room = max(1, target.registers * 3 // 4 // carried)
@@ -126,24 +130,26 @@ def default_jam(
 def _vectors_side_by_side(loops: list[Statement], room: int) -> int:
     if any(map(_scatters, loops)):
         return 4  # a search, whose every load waits for the last, has time even for spills
-    if any(isinstance(each, Loop) or exits((each,)) for each in loops):
-        return 4 if room >= 3 else 2  # each pass waits for its test, which leaves time for spills
+    if any(isinstance(loop, Loop) or exits((loop,)) for loop in loops):
+        return (
+            4 if room >= 3 else 2
+        )  # each iteration waits for its test, which leaves time for spills
     return 4 if room >= 8 else 2 if room >= 3 else 1
 
 
 def default_scalar_jam(kernel: Kernel, item: Body, schedule: ResolvedSchedule) -> tuple[int, ...]:
-    """Four items, where each only adds up floats, and so waits for every addition."""
+    """Jams four items if each only adds up floats, and so waits for every addition."""
     inner, local = schedule.order[-1], temporaries(item)
-    found = divergence(item, [kernel.indexes[inner]])
+    varying = divergence(item, [kernel.indexes[inner]])
 
     def only_adds(loop: Statement) -> bool:
         return (
             isinstance(loop, For)
-            and loop not in found.statements
-            and not found.varies(*walk.operands(loop))
+            and loop not in varying.statements
+            and not varying.varies(*walk.operands(loop))
             and trip_count(loop) >= _SHORT_LOOP
             and cost(loop.body) < _SHORT_LOOP
-            and all(isinstance(each, Assign | Load) for each in loop.body)
+            and all(isinstance(statement, Assign | Load) for statement in loop.body)
             and any(var.dtype.kind == "f" for var in walk.assigned(loop.body) - local)
         )
 
@@ -152,12 +158,8 @@ def default_scalar_jam(kernel: Kernel, item: Body, schedule: ResolvedSchedule) -
     return tuple(4 if pays and axis == inner else 1 for axis in range(len(schedule.order)))
 
 
-def _length(body: Body) -> int:
-    return sum(1 for _ in walk.statements(body))
-
-
 def _is_short(body: Body) -> bool:
-    return _length(body) <= _LONGEST_BY_DEFAULT
+    return walk.length(body) <= _LONGEST_BY_DEFAULT
 
 
 def _is_innermost_loop(statement: Statement) -> bool:
@@ -165,70 +167,53 @@ def _is_innermost_loop(statement: Statement) -> bool:
 
 
 def _scatters(loop: Statement) -> bool:
-    accesses = (e for e in walk.statements((loop,)) if isinstance(e, Load | Store | Atomic))
-    return any(index.wide for each in accesses for index in each.index)
+    return any(map(is_scattered, walk.accesses([loop])))
 
 
 def _appends(loop: Statement) -> bool:
     """Whether some lanes store at places of their own, as when each fills a list."""
-    stores = (each for each in walk.statements((loop,)) if isinstance(each, Store))
-    return any(each.mask and index.wide for each in stores for index in each.index)
+    return any(store.mask and is_scattered(store) for store in walk.of_kind([loop], Store))
 
 
 def _is_search(loop: Statement) -> bool:
-    """Whether what a gather finds decides where it looks in the next pass."""
-    inside = list(walk.statements((loop,)))
+    """Whether what a gather finds decides where it looks in the next iteration."""
     users: defaultdict[Var, list[Var]] = defaultdict(list)
-    for each in inside:
-        if target := walk.target(each):
-            given = each.index if isinstance(each, Load) else walk.operands(each)
-            for var in walk.variables(*given):
+    for statement in walk.statements([loop]):
+        if target := walk.target(statement):
+            inputs = statement.index if isinstance(statement, Load) else walk.operands(statement)
+            for var in walk.variables(*inputs):
                 users[var].append(target)
-    for load in inside:
-        if isinstance(load, Load) and any(index.wide for index in load.index):
-            reached, waiting = set(), [load.target]
-            while waiting:
-                fresh = [var for var in users[waiting.pop()] if var not in reached]
-                reached.update(fresh)
-                waiting += fresh
-            if load.target in reached:
-                return True
-    return False
+    gathered = (load.target for load in walk.of_kind([loop], Load) if is_scattered(load))
+    return any(var in reachable(users[var], users.__getitem__) for var in gathered)
 
 
-def _gains(loop: Statement) -> bool:
-    """A call spills every register."""
+def _suits_jamming(loop: Statement) -> bool:
+    """Whether the loop is long, and makes no call, which would spill every register."""
     if isinstance(loop, For) and trip_count(loop) < _SHORT_LOOP:
         return False
-    for each in walk.statements((loop,)):
-        for expr in walk.subexpressions(*walk.operands(each)):
-            if isinstance(expr, Call) and expr.wide:
-                if expr.args[0].dtype.kind not in expr.op.vector_kinds:
-                    return False
-    return True
+    return all(has_vector_form(expr) for expr in walk.all_calls([loop]) if expr.wide)
 
 
 def _rows_share_loads(kernel: Kernel, wide: Body, loops: list[Statement], axis: int) -> bool:
-    found = divergence(wide, [kernel.indexes[axis]])
+    by_row = divergence(wide, [kernel.indexes[axis]])
     return any(
-        isinstance(each, Load) and each.target.wide and each.target not in found.varying
+        isinstance(load, Load) and load.target.wide and load.target not in by_row.varying
         for loop in loops
         if isinstance(loop, For)
-        for each in loop.body
-        if each not in found.statements
+        for load in loop.body
+        if load not in by_row.statements
     )
 
 
 def masks_pay(wide: Body, schedule: ResolvedSchedule, target: VectorTarget) -> bool:
     """Whether a group that is partly empty beats running what is left of its rows one by one."""
     loops = filter(_is_innermost_loop, walk.statements(wide))
-    loads = (each for each in walk.statements(loops) if isinstance(each, Load) and each.target.wide)
+    loads = (load for load in walk.of_kind(loops, Load) if load.target.wide)
     are_free = target.vector_bytes == 64 or all(e.array.storage is Storage.PACK for e in loads)
     return are_free and math.prod(schedule.jam[axis] for axis in schedule.order[:-1]) > 1
 
 
-def tile_for_groups(schedule: ResolvedSchedule) -> ResolvedSchedule:
-    """Whole groups. Where rows share what they load, the core picks a nearly square tile."""
+def tile_for_groups(schedule: ResolvedSchedule) -> tuple[int, ...]:
+    """Rounds the tile up to whole groups. Where rows share loads, the core picks the tile."""
     pairs = zip(schedule.tile, schedule.group, strict=True)
-    tile = (0 if schedule.shares_rows else -(-size // step) * step for size, step in pairs)
-    return dataclasses.replace(schedule, tile=tuple(tile))
+    return tuple(0 if schedule.shares_rows else -(-size // step) * step for size, step in pairs)

@@ -2,6 +2,9 @@
 
 Their chains of arithmetic then overlap, and what they have in common is loaded once. It works on
 the vector body, where several vectors branch together, so even a `while` is jammed.
+
+    for k in range(n):            ->      for k in range(n):
+        s += a[i, k] * x[k]                   t = x[k]; s0 += a[i, k] * t; s1 += a[i + 1, k] * t
 """
 
 from __future__ import annotations
@@ -9,10 +12,11 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 from pkport.analysis.effects import written_arrays
 from pkport.analysis.variables import temporaries
-from pkport.backends.cpu.vectorize.vectorize_items import WideBody
+from pkport.backends.cpu.vectorize.vectorize_items import VectorBody, is_scattered
 from pkport.ir import build, walk
 from pkport.ir.build import call, const
 from pkport.ir.nodes import (
@@ -40,18 +44,18 @@ def _plus(value: Expr, offset: int) -> Expr:
     return call("add", value, const(offset, value.dtype)) if offset else value
 
 
-def jam_vectors(wide: WideBody, count: int, width: int) -> WideBody:
+def jam_vectors(wide: VectorBody, count: int, width: int) -> VectorBody:
     """The body for `count` vectors in a row. They branch together, as one vector's lanes do."""
     if count == 1:
         return wide
 
     @functools.cache
-    def twin(var: Var, part: int) -> Var:
+    def var_of_part(var: Var, part: int) -> Var:
         return dataclasses.replace(var)
 
     def piece(expr: Expr, part: int) -> Expr:
         if isinstance(expr, Var) and expr.wide:
-            return twin(expr, part)
+            return var_of_part(expr, part)
         if not isinstance(expr, Call):
             return expr
         if expr.op.name == "count_from":
@@ -65,27 +69,27 @@ def jam_vectors(wide: WideBody, count: int, width: int) -> WideBody:
         if expr.op.name != "first_lane":
             union = functools.reduce(functools.partial(call, "bitwise_or"), (p[0] for p in parts))
             return dataclasses.replace(expr, args=(union,))
-        found: Expr = dataclasses.replace(expr, args=parts[-1])
+        first: Expr = dataclasses.replace(expr, args=parts[-1])
         for args in reversed(parts[:-1]):
             is_here = dataclasses.replace(call("any_lane", args[1]), wide=False)
-            found = build.select(is_here, dataclasses.replace(expr, args=args), found)
-        return found
+            first = build.select(is_here, dataclasses.replace(expr, args=args), first)
+        return first
 
     def copies(statement: Statement) -> Iterator[Statement]:
         target = walk.target(statement)
-        is_wide = any(each.wide for each in walk.operands(statement)) or (target and target.wide)
+        is_wide = any(expr.wide for expr in walk.operands(statement)) or (target and target.wide)
         for part in range(count if is_wide else 1):
-            each = walk.map_operands(statement, functools.partial(piece, part=part))
+            copy = walk.map_operands(statement, functools.partial(piece, part=part))
             if target and target.wide:
-                each = dataclasses.replace(each, target=twin(target, part))  # type: ignore[call-arg]
-            if is_wide and isinstance(each, Load | Store) and not any(k.wide for k in each.index):
-                along = each.array.unit_axis
-                index = (_plus(k, part * width * (n == along)) for n, k in enumerate(each.index))
-                each = dataclasses.replace(each, index=tuple(index))
-            yield each
+                copy = walk.with_target(copy, var_of_part(target, part))
+            if is_wide and isinstance(copy, Load | Store) and not is_scattered(copy):
+                along = copy.array.unit_axis
+                index = (_plus(k, part * width * (n == along)) for n, k in enumerate(copy.index))
+                copy = dataclasses.replace(copy, index=tuple(index))
+            yield copy
 
-    totals = tuple(twin(var, part) for part in range(count) for var in wide.totals)
-    return WideBody(walk.rewrite(wide.body, copies), totals)
+    totals = tuple(var_of_part(var, part) for part in range(count) for var in wide.totals)
+    return VectorBody(walk.rewrite(wide.body, copies), totals)
 
 
 def jam_items(body: Body, index: Var, count: int, *, overlap: bool) -> Body:
@@ -98,18 +102,18 @@ class _Jammer:
         self.overlap = overlap
         self.written = written_arrays(body)
         self.local = temporaries(body)
-        self.own: set[Var] = {index}  # each item has its own
+        self.private: set[Var] = {index}  # variables of which each item has a copy
         self.labels: set[Label] = set()  # blocks that items leave one by one
         size = None
-        while size != (size := (len(self.own), len(self.labels))):
-            self._spread(body)
-        self.own.remove(index)
+        while size != (size := (len(self.private), len(self.labels))):
+            self._find_private(body)
+        self.private.remove(index)
         self.values: list[dict[Var, Expr]] = [
-            {index: _plus(index, number)} | {var: dataclasses.replace(var) for var in self.own}
+            {index: _plus(index, number)} | {var: dataclasses.replace(var) for var in self.private}
             for number in range(count)
         ]
-        self.own.add(index)
-        self.twins: dict[tuple[Array | Label, int], Array | Label] = {}
+        self.private.add(index)
+        self.copies: dict[tuple[Array | Label, int], Array | Label] = {}
 
     def _is_repeated(self, statement: Statement) -> bool:
         match statement:
@@ -119,19 +123,21 @@ class _Jammer:
                 return True
             case Block(label):
                 return label in self.labels
-        return walk.target(statement) in self.own or not self.own.isdisjoint(walk.reads(statement))
+        return walk.target(statement) in self.private or not self.private.isdisjoint(
+            walk.reads(statement)
+        )
 
-    def _spread(self, body: Body) -> None:
+    def _find_private(self, body: Body) -> None:
         for statement in body:
             if self._is_repeated(statement):
-                self.own |= walk.assigned((statement,))
+                self.private |= walk.assigned((statement,))
                 self.labels |= exits((statement,))
             else:
                 for inner in walk.bodies(statement):
-                    self._spread(inner)
+                    self._find_private(inner)
 
     def run(self, body: Body) -> Body:
-        """Each item takes a whole run of statements in turn, which keeps few values alive."""
+        """Jams `body`. Each item takes a whole run of statements, which keeps few values live."""
         result: list[Statement] = []
         waiting: list[Statement] = []
         for statement in body:
@@ -140,27 +146,27 @@ class _Jammer:
                 continue
             may_go_first = isinstance(statement, Assign | Load) and statement.target in self.local
             # A load may be in range only because of an earlier check.
-            if not may_go_first or any(isinstance(s, Check) for s in walk.statements(waiting)):
-                result += self._repeated(tuple(waiting))
+            if not may_go_first or walk.contains(waiting, Check):
+                result += self._repeat(tuple(waiting))
                 waiting.clear()
             result.append(walk.map_bodies(statement, self.run))
-        return (*result, *self._repeated(tuple(waiting)))
+        return (*result, *self._repeat(tuple(waiting)))
 
-    def _repeated(self, body: Body) -> Iterator[Statement]:
+    def _repeat(self, body: Body) -> Iterator[Statement]:
         for number in range(len(self.values)):
-            yield from walk.rewrite(body, functools.partial(self._renamed, number=number))
+            yield from walk.rewrite(body, functools.partial(self._rename, number=number))
 
-    def _renamed(self, statement: Statement, number: int) -> Iterable[Statement]:
+    def _rename(self, statement: Statement, number: int) -> Iterable[Statement]:
         values = self.values[number]
-        changes: dict[str, object] = {}
+        changes: dict[str, Any] = {}
         if target := walk.target(statement):
             changes["target"] = values[target]
         if isinstance(statement, Block | Exit):
-            changes["label"] = self._twin(statement.label, number)
+            changes["label"] = self._copy_of(statement.label, number)
         if isinstance(statement, Load | Store | Atomic) and statement.array.storage is Storage.LIST:
-            changes["array"] = self._twin(statement.array, number)
-        statement = dataclasses.replace(statement, **changes)  # type: ignore[arg-type]
-        return [walk.map_operands(statement, lambda expr: walk.substitute(expr, values))]
+            changes["array"] = self._copy_of(statement.array, number)
+        statement = dataclasses.replace(statement, **changes)
+        return [walk.substitute_operands(statement, values)]
 
-    def _twin(self, thing: Array | Label, number: int) -> Array | Label:
-        return self.twins.setdefault((thing, number), dataclasses.replace(thing))
+    def _copy_of(self, original: Array | Label, number: int) -> Array | Label:
+        return self.copies.setdefault((original, number), dataclasses.replace(original))

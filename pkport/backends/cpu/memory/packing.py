@@ -1,6 +1,9 @@
 """Packing: a tile first copies what its inner loops read of an array, in the order they read it.
 
 A group of items then finds its elements side by side, whatever the array's strides.
+
+    for k in range(n):                ->      once a tile: packed[k * 8 + j - first] = b[j, k]
+        s += a[i, k] * b[j, k]                for k in range(n): s += a[i, k] * packed[k * 8 + ...]
 """
 
 from __future__ import annotations
@@ -11,7 +14,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from pkport.analysis.effects import written_arrays
-from pkport.analysis.variables import formulas
+from pkport.analysis.variables import closed_forms
 from pkport.dtypes import int64
 from pkport.ir import walk
 from pkport.ir.build import ONE, call, compare, const
@@ -44,7 +47,7 @@ class Packable:
 
     @property
     def loops(self) -> list[For]:
-        return [each for each in self.around if isinstance(each, For)]
+        return [head for head in self.around if isinstance(head, For)]
 
 
 @dataclass(frozen=True)
@@ -70,62 +73,62 @@ class Corners:
 
 
 def packable_loads(kernel: Kernel, body: Body) -> list[Packable]:
-    """Those that every item reaches, so that the guard covers whatever the copy reads."""
+    """The loads that every item reaches, so that the guard covers whatever a copy reads."""
     if kernel.overlap:
         return []
-    known, written = formulas(kernel, body), written_arrays(body)
-    fixed = {*kernel.spans, *(each for each in kernel.parameters if isinstance(each, Var))}
-    found: list[Packable] = []
+    forms, written = closed_forms(kernel, body), written_arrays(body)
+    fixed = {*kernel.spans, *kernel.parameters}
+    loads: list[Packable] = []
 
     def packable(load: Load, around: tuple[For | If, ...]) -> Iterator[Packable]:
-        index = tuple(walk.substitute(each, known) for each in load.index)
-        counters = {each.target for each in around if isinstance(each, For)}
+        index = tuple(walk.substitute(index, forms) for index in load.index)
+        counters = {head.target for head in around if isinstance(head, For)}
         moving = walk.variables(*index) - fixed
         others = moving - counters
         if len(others) == 1 and others <= set(kernel.indexes) and moving & counters:
             yield Packable(load, index, kernel.indexes.index(others.pop()), around)
 
     def visit(statements: Body, around: tuple[For | If, ...]) -> None:
-        for each in statements:
-            if isinstance(each, Load) and each.array.storage is Storage.PARAMETER:
-                if each.array not in written and not each.array.is_atomic:
-                    found.extend(packable(each, around))
-            may_stop = any(isinstance(other, Check | Exit) for other in walk.statements((each,)))
-            if isinstance(each, If) or (isinstance(each, For) and each.step == ONE):
-                head = walk.map_bodies(each, lambda _: ())
-                head = walk.map_operands(head, lambda expr: walk.substitute(expr, known))
-                if walk.reads(head) <= fixed and not may_stop and _keeps_counter(each):
-                    visit(each.body, (*around, head))
+        for statement in statements:
+            if isinstance(statement, Load) and statement.array.storage is Storage.PARAMETER:
+                if statement.array not in written and not statement.array.is_atomic:
+                    loads.extend(packable(statement, around))
+            may_stop = walk.contains([statement], Check | Exit)
+            if isinstance(statement, If) or (isinstance(statement, For) and statement.step == ONE):
+                head = walk.map_bodies(statement, lambda _: ())
+                head = walk.substitute_operands(head, forms)
+                if walk.reads(head) <= fixed and not may_stop and _keeps_counter(statement):
+                    visit(statement.body, (*around, head))
             if may_stop:
                 return
 
     visit(body, ())
-    return found
+    return loads
 
 
 def _keeps_counter(statement: For | If) -> bool:
     return walk.target(statement) not in walk.assigned(statement.body)
 
 
-def with_packs(
+def pack_loads(
     kernel: Kernel, body: Body, loads: Sequence[Packable], group: Sequence[int], corners: Corners
 ) -> tuple[Body, tuple[Pack, ...]]:
-    replaced: dict[Statement, Statement] = {}
+    replaced: dict[Statement, Body] = {}
     packs = []
-    for each in loads:
-        source, axis = each.load.array, each.axis
+    for packable in loads:
+        source, axis = packable.load.array, packable.axis
         array = Array(f"{source.name}_packed", source.dtype, 1, 0, Storage.PACK)
-        lengths = tuple(call("range_length", loop.start, loop.stop, ONE) for loop in each.loops)
-        place = _place(each, lengths, group[axis], corners, kernel.indexes[axis])
-        replaced[each.load] = dataclasses.replace(each.load, array=array, index=(place,))
+        lengths = tuple(call("range_length", loop.start, loop.stop, ONE) for loop in packable.loops)
+        place = _place(packable, lengths, group[axis], corners, kernel.indexes[axis])
+        replaced[packable.load] = (dataclasses.replace(packable.load, array=array, index=(place,)),)
         store = Store(array, (place,), Var(source.name, source.dtype))
-        copy = _copy(each, store, group[axis], corners, kernel.indexes[axis])
+        copy = _copy(packable, store, group[axis], corners, kernel.indexes[axis])
         packs.append(Pack(array, axis, lengths, copy))
-    return walk.rewrite(body, lambda each: [replaced.get(each, each)]), tuple(packs)
+    return walk.replace(body, replaced), tuple(packs)
 
 
 def _place(load: Packable, lengths: Sequence[Expr], size: int, corners: Corners, item: Var) -> Expr:
-    """Group after group; within one, pass after pass; within one, item after item."""
+    """The index into the packed copy, whose axes are the group, the loops, and the item."""
     first = corners.first[load.axis]
     place: Expr = call("subtract", first, corners.begin[load.axis])
     for loop, length in zip(load.loops, lengths, strict=True):
@@ -135,7 +138,7 @@ def _place(load: Packable, lengths: Sequence[Expr], size: int, corners: Corners,
 
 
 def _copy(load: Packable, store: Store, size: int, corners: Corners, item: Var) -> Body:
-    """The loops are ordered so as to read along the array's unit axis. Zeros pad the last group."""
+    """The loops that fill a pack. They read along the unit axis, and pad with zeros."""
     assert isinstance(store.value, Var)
     first, end, member = corners.first[load.axis], corners.end[load.axis], Var("member", int64)
     groups = For(first, corners.begin[load.axis], end, const(size), ())
@@ -149,10 +152,8 @@ def _copy(load: Packable, store: Store, size: int, corners: Corners, item: Var) 
         body = Assign(item, call("add", first, member)), *steps
         return For(member, start, stop, ONE, body, is_brief=True)
 
-    left, steps = (
-        call("subtract", end, first),
-        (Load(store.value, load.load.array, load.index), store),
-    )
+    left = call("subtract", end, first)
+    steps = Load(store.value, load.load.array, load.index), store
     padding = dataclasses.replace(store, value=const(0, store.value.dtype))
     partial = members(const(0), left, *steps), members(left, const(size), padding)
     whole = members(const(0), const(size), *steps)

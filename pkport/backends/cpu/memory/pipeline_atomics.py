@@ -1,8 +1,10 @@
-"""Makes each vector's updates of private bins one vector late.
+"""Software pipelining: makes each vector's updates of private bins one vector late.
 
 A processor holds back a load of a bin until it knows where earlier stores go. Indexes that were
 worked out a vector ago are known at once, even while the next ones wait for memory. No item reads
 the bins, so none can tell.
+
+    k = f(x[i:i + 8]); bins[k] += 1      ->      k = f(x[i:i + 8]); bins[late] += 1; late = k
 """
 
 from __future__ import annotations
@@ -12,6 +14,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from pkport.analysis.cost import has_loops
+from pkport.backends.cpu.vectorize.vectorize_items import is_scattered
 from pkport.dtypes import bool_
 from pkport.ir import build, walk
 from pkport.ir.nodes import (
@@ -33,27 +36,30 @@ _CACHED_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
-class LateUpdates:
+class PipelinedAtomics:
     variables: tuple[Var, ...]  # they start as zeros, and last from one vector to the next
     last: Body  # follows a tile's last vector
 
 
-def _may_wait(each: Statement, binned: Collection[Array]) -> bool:
-    if not isinstance(each, Atomic) or each.array not in binned or each.mask:
+def _can_delay(update: Statement, binned: Collection[Array]) -> bool:
+    if not isinstance(update, Atomic):
         return False
-    return any(index.wide for index in each.index)
+    return update.array in binned and not update.mask and is_scattered(update)
 
 
 def _exceeds_cache(array: Array) -> Expr:
-    """Then the updates wait for memory, unless their elements are fetched a vector early."""
+    """A test that the array is too large for the cache, so that its bins need a prefetch."""
     size: Expr = build.const(array.dtype.itemsize)
     for axis in range(array.rank):
         size = build.call("multiply", size, Extent(array, axis))
     return build.compare("greater", size, build.const(_CACHED_BYTES))
 
 
-def with_late_updates(wide: Body, binned: Collection[Array]) -> tuple[Body, LateUpdates | None]:
-    if has_loops(wide) or not 0 < sum(_may_wait(each, binned) for each in wide) <= _MOST_UPDATES:
+def pipeline_atomics(wide: Body, binned: Collection[Array]) -> tuple[Body, PipelinedAtomics | None]:
+    if (
+        has_loops(wide)
+        or not 0 < sum(_can_delay(statement, binned) for statement in wide) <= _MOST_UPDATES
+    ):
         return wide, None
     body: list[Statement] = []
     last: list[Statement] = []
@@ -67,15 +73,20 @@ def with_late_updates(wide: Body, binned: Collection[Array]) -> tuple[Body, Late
         kept.append(Assign(Var("late", value.dtype, value.wide), value))
         return kept[-1].target
 
-    for each in wide:
-        if not (isinstance(each, Atomic) and _may_wait(each, binned)):
-            body.append(each)
+    for statement in wide:
+        if not (isinstance(statement, Atomic) and _can_delay(statement, binned)):
+            body.append(statement)
             continue
         start, is_due = len(kept), Var("is_due", bool_)
-        index, operands = tuple(map(keep, each.index)), tuple(map(keep, each.operands))
+        index, operands = tuple(map(keep, statement.index)), tuple(map(keep, statement.operands))
         kept.append(Assign(is_due, build.TRUE))
-        last.append(If(is_due, (dataclasses.replace(each, index=index, operands=operands),)))
-        if each.is_implied:
-            body.append(If(_exceeds_cache(each.array), (Prefetch(each.array, each.index, 0),)))
+        last.append(If(is_due, (dataclasses.replace(statement, index=index, operands=operands),)))
+        if statement.is_implied:
+            body.append(
+                If(
+                    _exceeds_cache(statement.array),
+                    (Prefetch(statement.array, statement.index, 0),),
+                )
+            )
         body += last[-1], *kept[start:]
-    return tuple(body), LateUpdates(tuple(each.target for each in kept), tuple(last))
+    return tuple(body), PipelinedAtomics(tuple(save.target for save in kept), tuple(last))

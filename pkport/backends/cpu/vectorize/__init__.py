@@ -1,1 +1,1 @@
-"""Passes that make SIMD code."""
+"""Vectorisation: the passes that make SIMD code. Start at vectorize_and_jam.py."""

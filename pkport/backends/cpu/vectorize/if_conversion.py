@@ -1,4 +1,7 @@
-"""Turns a small branch that only computes into a choice between two values."""
+"""If-conversion: turns a small branch that only computes into a choice between two values.
+
+if x < 0: y = -x      ->      y = -x if x < 0 else y
+"""
 
 from __future__ import annotations
 
@@ -10,29 +13,29 @@ from pkport.ir import build, walk
 from pkport.ir.nodes import Assign, Body, Expr, If, Statement, Var
 
 
-def without_branches(body: Body, keep: Iterable[Var], is_wanted: Callable[[If], bool]) -> Body:
-    local = temporaries(body).difference(keep)
+def if_convert(body: Body, keep: Iterable[Var], should_convert: Callable[[If], bool]) -> Body:
+    local = temporaries(body, keep)
 
-    def change(branch: Statement) -> Iterable[Statement]:
-        if not isinstance(branch, If) or not is_wanted(branch):
+    def change(branch: If) -> Iterable[Statement]:
+        if not should_convert(branch):
             return [branch]
-        if not all(isinstance(each, Assign) for each in (*branch.body, *branch.orelse)):
+        if not all(isinstance(step, Assign) for step in (*branch.body, *branch.orelse)):
             return [branch]
         chosen = Var("chosen", branch.condition.dtype)
         steps = [Assign(chosen, branch.condition, position=branch.position)]
         taken: dict[Var, Expr] = {}
         other: dict[Var, Expr] = {}
         for side, values in (branch.body, taken), (branch.orelse, other):
-            for each in side:
-                assert isinstance(each, Assign)
-                fresh, value = dataclasses.replace(each.target), walk.substitute(each.value, values)
-                steps.append(Assign(fresh, value, position=each.position))
-                values[each.target] = fresh
-        local.update(each.target for each in steps)
+            for step in side:
+                assert isinstance(step, Assign)
+                fresh, value = dataclasses.replace(step.target), walk.substitute(step.value, values)
+                steps.append(Assign(fresh, value, position=step.position))
+                values[step.target] = fresh
+        local.update(step.target for step in steps)
         for var in taken | other:
             if var not in local:
                 value = build.select(chosen, taken.get(var, var), other.get(var, var))
                 steps.append(Assign(var, value, position=branch.position))
         return steps
 
-    return walk.rewrite(body, change)
+    return walk.rewrite_kind(body, If, change)

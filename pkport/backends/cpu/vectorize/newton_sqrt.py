@@ -1,6 +1,8 @@
 """Takes square roots off the divider where an inner loop would wait for it.
 
 `pk_newton_sqrt` uses the multipliers, and gives the same bits as the instruction.
+
+    for j in range(n): s += m[j] / sqrt(r)      ->      ... s += m[j] / pk_newton_sqrt(r)
 """
 
 from __future__ import annotations
@@ -18,16 +20,15 @@ _ON_THE_DIVIDER = {"sqrt": {8: 19, 4: 12}, "divide": {8: 16, 4: 11}}
 _NEWTON_CYCLES = 8
 
 
-def relieve_divider(wide: Body, width: int) -> Body:
-    def change(loop: Statement) -> Iterable[Statement]:
-        if not isinstance(loop, For) or has_loops(loop.body):
+def use_newton_sqrt(wide: Body, width: int) -> Body:
+    def change(loop: For) -> Iterable[Statement]:
+        if has_loops(loop.body):
             return [loop]
-        plain = [each for each in loop.body if not isinstance(each, If)]
-        exprs = [expr for each in plain for expr in walk.subexpressions(*walk.operands(each))]
-        calls = [each for each in exprs if isinstance(each, Call) and each.wide]
-        slow = [each for each in calls if each.op.name in _ON_THE_DIVIDER]
-        divider = sum(_ON_THE_DIVIDER[each.op.name][each.dtype.itemsize] for each in slow)
-        others = sum(each.op.cost for each in calls if each not in slow and each.op.name != "splat")
+        plain = (statement for statement in loop.body if not isinstance(statement, If))
+        calls = [expr for statement in plain for expr in walk.calls(statement) if expr.wide]
+        slow = [expr for expr in calls if expr.op.name in _ON_THE_DIVIDER]
+        divider = sum(_ON_THE_DIVIDER[expr.op.name][expr.dtype.itemsize] for expr in slow)
+        others = sum(expr.op.cost for expr in calls if expr not in slow and expr.op.name != "splat")
         others /= 2
         chosen: set[Expr] = set()
         for root in slow:
@@ -37,13 +38,13 @@ def relieve_divider(wide: Body, width: int) -> Body:
                 divider -= _ON_THE_DIVIDER["sqrt"][root.dtype.itemsize]
                 others += _NEWTON_CYCLES
 
-        def replaced(expr: Expr) -> Expr:
+        def replace_roots(expr: Expr) -> Expr:
             if not isinstance(expr, Call):
                 return expr
             op = PRIMITIVES["newton_sqrt"] if expr in chosen else expr.op
-            return dataclasses.replace(expr, op=op, args=tuple(map(replaced, expr.args)))
+            return dataclasses.replace(expr, op=op, args=tuple(map(replace_roots, expr.args)))
 
-        body = tuple(walk.map_operands(each, replaced) for each in loop.body)
+        body = tuple(walk.map_operands(statement, replace_roots) for statement in loop.body)
         return [dataclasses.replace(loop, body=body) if chosen else loop]
 
-    return walk.rewrite(wide, change)
+    return walk.rewrite_kind(wide, For, change)

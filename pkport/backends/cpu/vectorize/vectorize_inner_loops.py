@@ -1,6 +1,10 @@
-"""Runs the passes of an item's own loop in lanes, where they are provably independent.
+"""Vectorises a loop inside an item, where its iterations are provably independent.
 
 That suits an item that walks along its own row. Lanes across such items would gather and scatter.
+
+    for j in range(n):               ->      for j in range(0, n - n % 8, 8):
+        y[i, j] = exp(x[i, j])                   y[i, j:j + 8] = exp(x[i, j:j + 8])
+                                             (a scalar loop for the rest)
 """
 
 from __future__ import annotations
@@ -9,16 +13,17 @@ import dataclasses
 from collections import Counter
 from collections.abc import Iterable
 
-from pkport.analysis.cost import has_loops
+from pkport.analysis.cost import has_loops, is_innermost_unit_loop
 from pkport.analysis.effects import synchronises, written_arrays
 from pkport.analysis.strides import Strides
-from pkport.analysis.variables import formulas, temporaries
-from pkport.backends.cpu.vectorize.cost_model import lane_count, lanes_pay
+from pkport.analysis.variables import closed_forms, count_readers, temporaries
+from pkport.backends.cpu.vectorize.cost_model import lane_count, vectorizing_pays
 from pkport.backends.cpu.vectorize.vectorize_items import (
-    NoLanesError,
-    count_readers,
+    NotVectorizableError,
+    calls_routines,
+    is_contiguous_vector,
     is_too_long,
-    run_in_lanes,
+    vectorize_items,
 )
 from pkport.backends.vector_target import VectorTarget
 from pkport.dtypes import int64
@@ -38,52 +43,55 @@ from pkport.ir.nodes import (
     Kernel,
     Lanes,
     Load,
+    Prefetch,
     Statement,
     Storage,
     Store,
     Var,
 )
-from pkport.ir.walk import exits
-from pkport.transforms.inner_loops import renamed, with_prefetches
+from pkport.transforms.rename_variables import clone
+from pkport.transforms.version_loops import PAGE
 
 
-def passes_in_lanes(kernel: Kernel, body: Body, target: VectorTarget) -> Body:
-    """`body` itself if no loop gains. A loop of plain arithmetic is left to the C++ compiler."""
+def vectorize_inner_loops(kernel: Kernel, body: Body, target: VectorTarget) -> Body:
+    """Returns `body` itself if no loop gains. Plain arithmetic is left to the C++ compiler."""
     if kernel.overlap or synchronises(body) or not has_loops(body):
         return body
-    local, known = temporaries(body).difference(kernel.totals), formulas(kernel, body)
+    local, forms = temporaries(body, kernel.totals), closed_forms(kernel, body)
     changed, readers = [], count_readers(body)
 
-    def change(loop: Statement) -> Iterable[Statement]:
-        if not isinstance(loop, For) or loop.step != ONE or has_loops(loop.body):
+    def change(loop: For) -> Iterable[Statement]:
+        if not is_innermost_unit_loop(loop) or walk.exits(loop.body) or loop.target not in local:
             return [loop]
-        if exits(loop.body) or loop.target not in local or not _needs_lanes(loop.body):
+        if not calls_routines(loop.body) or is_too_long(loop.body):
             return [loop]
-        if is_too_long(loop.body):
-            return [loop]
-        steps, updates = _without_updates(loop, local)
-        if not _is_independent(
-            dataclasses.replace(loop, body=steps), local, _own(loop, readers, local), known
-        ):
+        steps, updates = _split_off_reductions(loop, local)
+        private = local | _private_variables(loop, readers, local)
+        if not _is_independent(dataclasses.replace(loop, body=steps), private, forms):
             return [loop]
         try:
-            new = _in_lanes(loop, steps, updates, local, target)
-        except NoLanesError:
+            new = _vectorize(loop, steps, updates, local, target)
+        except NotVectorizableError:
             return [loop]
         changed.append(loop)
         return new
 
-    result = walk.rewrite(body, change)
+    result = walk.rewrite_kind(body, For, change)
     return result if changed else body
 
 
-def _needs_lanes(body: Body) -> bool:
-    inside = list(walk.statements(body))
-    exprs = (expr for each in inside for expr in walk.subexpressions(*walk.operands(each)))
-    return any(isinstance(each, Call) and each.op.vector_routine for each in exprs)
+def prefetch_rows(wide: Body) -> Body:
+    """Prefetches a page ahead in a matrix's rows. A processor's own prefetcher stops at pages."""
+    result: list[Statement] = []
+    for statement in wide:
+        if isinstance(statement, Load | Store) and statement.array.rank > 1:
+            if is_contiguous_vector(statement):
+                result.append(Prefetch(statement.array, statement.index, PAGE))
+        result.append(statement)
+    return tuple(result)
 
 
-def _without_updates(loop: For, local: set[Var]) -> tuple[Body, list[Assign]]:
+def _split_off_reductions(loop: For, local: set[Var]) -> tuple[Body, list[Assign]]:
     """Takes out each `total = op(total, term)` whose total nothing else in the loop looks at.
 
     Its terms stay behind, in new temporaries.
@@ -101,7 +109,7 @@ def _without_updates(loop: For, local: set[Var]) -> tuple[Body, list[Assign]]:
         terms = {arg: Var("term", arg.dtype) for arg in value.args if arg is not total}
         saves = [Assign(var, term, position=update.position) for term, var in terms.items()]
         rest = [new for e in steps for new in (saves if e is update else [] if e is copy else [e])]
-        used = {var for each in walk.statements(rest) for var in walk.reads(each)}
+        used = walk.all_reads(rest)
         if total in value.args and not {total, update.target} & (used | walk.assigned((*rest,))):
             steps = rest
             local.update(terms.values())
@@ -110,46 +118,48 @@ def _without_updates(loop: For, local: set[Var]) -> tuple[Body, list[Assign]]:
     return tuple(steps), updates
 
 
-def _own(loop: For, readers: Counter[Var], local: set[Var]) -> set[Var]:
-    """The variables that every pass sets before it reads them, and nothing else reads."""
+def _private_variables(loop: For, readers: Counter[Var], local: set[Var]) -> set[Var]:
+    """The variables that every iteration sets before it reads them, and nothing else reads."""
     inside = count_readers((loop,))
     stale: set[Var] = set()
     sides: dict[Expr, list[set[Var | None]]] = {}  # by condition, what is set either way
 
-    def look(expr: Expr, fresh: set[Var | None]) -> None:
-        if isinstance(expr, Var) and expr not in fresh:
+    def look(expr: Expr, assigned: set[Var | None]) -> None:
+        if isinstance(expr, Var) and expr not in assigned:
             stale.add(expr)
         for number, arg in enumerate(expr.args if isinstance(expr, Call) else ()):
             assert isinstance(expr, Call)
             is_arm = number and expr.op.name == "select" and expr.args[0] in sides
-            look(arg, fresh | sides[expr.args[0]][number - 1] if is_arm else fresh)
+            look(arg, assigned | sides[expr.args[0]][number - 1] if is_arm else assigned)
 
-    def visit(statements: Body, fresh: set[Var | None]) -> set[Var | None]:
-        for each in statements:
-            for operand in walk.operands(each):
-                look(operand, fresh)
-            ends = [visit(inner, set(fresh)) for inner in walk.bodies(each)]
-            if isinstance(each, If) and each.condition in local and statements is loop.body:
-                sides[each.condition] = ends
-            fresh |= ends[0] & ends[1] if isinstance(each, If) else {walk.target(each)}
-        return fresh
+    def visit(statements: Body, assigned: set[Var | None]) -> set[Var | None]:
+        for statement in statements:
+            for operand in walk.operands(statement):
+                look(operand, assigned)
+            ends = [visit(inner, set(assigned)) for inner in walk.bodies(statement)]
+            if (
+                isinstance(statement, If)
+                and statement.condition in local
+                and statements is loop.body
+            ):
+                sides[statement.condition] = ends
+            assigned |= ends[0] & ends[1] if isinstance(statement, If) else {walk.target(statement)}
+        return assigned
 
     visit(loop.body, set())
     return {var for var in walk.assigned(loop.body) - stale if inside[var] == readers[var]}
 
 
-def _is_independent(loop: For, local: set[Var], own: set[Var], known: dict[Var, Expr]) -> bool:
-    """A loop that can fault is not: the earliest pass's fault is the one to raise."""
-    changing, inside = walk.assigned(loop.body), list(walk.statements(loop.body))
-    if not changing - local <= own or any(
-        isinstance(each, Check | Index | Atomic) for each in inside
-    ):
+def _is_independent(loop: For, private: set[Var], forms: dict[Var, Expr]) -> bool:
+    """Whether the iterations can run at once. Those that can fault must do so in order."""
+    changing = walk.assigned(loop.body)
+    if not changing <= private or walk.contains(loop.body, Check | Index | Atomic):
         return False
     for array in written_arrays(loop.body):
         first, *others = {
-            tuple(walk.substitute(index, known) for index in each.index)
-            for each in inside
-            if isinstance(each, Load | Store) and each.array is array
+            tuple(walk.substitute(index, forms) for index in access.index)
+            for access in walk.accesses(loop.body)
+            if access.array is array
         }
         if others or array.unit_axis is None:
             return False
@@ -162,12 +172,12 @@ def _is_independent(loop: For, local: set[Var], own: set[Var], known: dict[Var, 
     return True
 
 
-def _in_lanes(
+def _vectorize(
     loop: For, steps: Body, updates: list[Assign], local: set[Var], target: VectorTarget
 ) -> Body:
-    """The terms of the updates wait in lists, to be added in the loop's own order."""
+    """The terms of the `updates` are stored in lists, and then added in the loop's own order."""
     first, rest, lane = Var("first", int64), Var("rest", int64), Var("lane", int64)
-    saves: list[Statement] = []
+    saves: list[Store] = []
     folds: list[Statement] = []
     for update in updates:
         assert isinstance(update.value, Call)
@@ -180,17 +190,17 @@ def _in_lanes(
                 folds.append(Load(held, terms, (lane,)))
         value = dataclasses.replace(update.value, args=tuple(args))
         folds.append(dataclasses.replace(update, value=value))
-    lists = [each.array for each in saves if isinstance(each, Store)]
-    wide = run_in_lanes((*steps, *saves), loop.target, (), shared=lists).body
+    lists = [store.array for store in saves]
+    wide = vectorize_items((*steps, *saves), loop.target, (), shared=lists).body
     width = lane_count(wide, target)
-    if not lanes_pay(steps, wide, width, target):
-        raise NoLanesError("they would be no faster")
+    if not vectorizing_pays(steps, wide, width, target):
+        raise NotVectorizableError("they would be no faster")
     whole = call("bitwise_and", call("range_length", loop.start, loop.stop, ONE), const(-width))
-    passes: Body = (Lanes((Assign(loop.target, first), *with_prefetches(wide)), width),)
+    vector_body: Body = (Lanes((Assign(loop.target, first), *prefetch_rows(wide)), width),)
     if folds:
-        passes += (For(lane, const(0), const(width), ONE, tuple(folds)),)
+        vector_body += (For(lane, const(0), const(width), ONE, tuple(folds)),)
     return (
         Assign(rest, call("add", loop.start, whole)),
-        For(first, loop.start, rest, const(width), passes, position=loop.position),
-        *renamed((dataclasses.replace(loop, start=rest, is_brief=True),), local),
+        For(first, loop.start, rest, const(width), vector_body, position=loop.position),
+        *clone((dataclasses.replace(loop, start=rest, is_brief=True),), local),
     )
