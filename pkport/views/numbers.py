@@ -4,20 +4,13 @@ from __future__ import annotations
 
 import math
 import operator
-from typing import TYPE_CHECKING, Any
-
-from numpy.typing import NDArray
+from typing import Any
 
 
 class AsNumber:
     __slots__ = ()
-
-    if TYPE_CHECKING:
-
-        @property
-        def data(self) -> NDArray[Any]: ...
-        @property
-        def shape(self) -> tuple[int, ...]: ...
+    data: Any
+    shape: Any
 
     def item(self) -> Any:
         """The only element, as a Python number."""
@@ -45,8 +38,7 @@ class AsNumber:
         element: Any = self.data.reshape(())[()]
         return round(element, digits)
 
-    def __trunc__(self) -> int:
-        return int(self.item())
+    __trunc__ = __int__
 
     def __floor__(self) -> int:
         return int(math.floor(self.item()))  # noqa: RUF046

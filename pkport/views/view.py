@@ -254,7 +254,7 @@ _core.set_view_class(View)
 
 
 def part_of(view: View, data: Data) -> View:
-    """A View over `data`, a new array that rearranges `view`'s memory. It stays Atomic."""
+    """A quicker `share`, for a new ndarray of rank 1 or more that rearranges `view`'s memory."""
     part = _core.as_result(data)
     part._is_owner, part._is_atomic = False, view._is_atomic
     return part
@@ -297,7 +297,7 @@ def _unpickle(cls: type[View], array: NDArray[Any], where: Any, space: MemorySpa
     return _wrap(cls, array if device.is_host else share(array)._duplicate(device, space))
 
 
-def share(data: Data) -> View:
+def share(data: Data, is_atomic: bool = False) -> View:
     """A View over `data`, which must be memory that kernels can address."""
     if not isinstance(data, DeviceArray):
         if data.ndim > strided.MOST_AXES:
@@ -310,6 +310,7 @@ def share(data: Data) -> View:
         data = strided.restrided(data, data.shape, data.strides)
         data.stream = 0
     view: View = _wrap(View, data)
+    view._is_atomic = is_atomic
     return view
 
 

@@ -24,7 +24,7 @@ from pkport.dtypes import int64
 from pkport.runtime import devices, recording, transfers
 from pkport.runtime.recording import overridable
 from pkport.strided import DATA_TYPES, Data
-from pkport.view_fields import is_atomic, set_flags
+from pkport.view_fields import is_atomic
 from pkport.views import pool, small, storage
 from pkport.views.view import View, share
 
@@ -121,14 +121,14 @@ def selection_of(data: Data, entries: tuple[Any, ...]) -> Selection:
     except ValueError as error:
         raise IndexError(str(error)) from None
     rest = [k for k in range(table.ndim) if k not in indexes]
+    # Adjacent arrays put their axes in their own place in the result, and others put them first.
     at = min(indexes) if places[-1] - places[0] == len(places) - 1 else 0
     extents, steps = [table.shape[k] for k in rest], [table.strides[k] for k in rest]
     shape = storage.as_shape((*extents[:at], *picked, *extents[at:]))
     trailing = (..., *[None] * (len(rest) - at))
     indexes = {k: strided.indexed(index, trailing) for k, index in indexes.items()}
-    return Selection(
-        table, shape, indexes, (*steps[:at], *[0] * len(picked), *steps[at:]), tuple(axes)
-    )
+    steps[at:at] = [0] * len(picked)
+    return Selection(table, shape, indexes, tuple(steps), tuple(axes))
 
 
 def _require_index(index: int, axis: int, extent: int) -> None:
@@ -160,8 +160,7 @@ def select(view: Any, key: Any) -> View:
         part = strided.indexed(data, entries)
         if len(entries) == data.ndim and all(isinstance(entry, int) for entry in entries):
             return as_result(copy_of(part) if recording.current() else share(part).data[()])
-        set_flags(result := share(part), atomic=is_atomic(view))
-        return result
+        return share(part, is_atomic(view))
     if _is_cheap(data, entries):
         return as_result(data[_on_host(entries)])
     mask = entries[0]
@@ -272,7 +271,7 @@ def _last_writes(targets: View, values: Data) -> Any:
 def as_indices(name: str, indices: Any) -> Any:
     data = as_entry(indices) if isinstance(indices, list | tuple) else as_data(indices)
     if data.dtype == np.uint64:
-        as_entry(data)
+        as_entry(data)  # raises for an index of 2**63 or more
     if data.dtype.kind not in "iu":
         raise TypeError(f"{name}: the indices are integers, not {data.dtype}")
     return data

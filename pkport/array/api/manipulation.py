@@ -14,7 +14,7 @@ from pkport.array.kernels.mapping import copy_of
 from pkport.array.operands import Axis, as_data
 from pkport.runtime.recording import overridable, recordable
 from pkport.strided import Data
-from pkport.view_fields import is_atomic, memory_of, set_flags
+from pkport.view_fields import is_atomic, memory_of
 from pkport.views import small, storage
 from pkport.views.storage import Shape
 from pkport.views.view import View, share
@@ -24,12 +24,9 @@ def _rearrange(name: str, x: Any, change: Callable[..., Any], *args: Any) -> Vie
     """A View of `change(x, *args)`, where `change` is a NumPy function that copies nothing."""
     data = as_data(x)
     try:
-        view = share(strided.viewed(data, change, *args))
+        return share(strided.viewed(data, change, *args), is_atomic(x))
     except (ValueError, TypeError, IndexError) as error:
         raise operands.explained(name, error, data) from None
-    if is_atomic(x):
-        set_flags(view, atomic=True)
-    return view
 
 
 def broadcast_shapes(*shapes: Shape) -> tuple[int, ...]:
