@@ -212,9 +212,13 @@ def _as_setting(value: Any) -> Any:
     return share(data).item() if getattr(data, "ndim", 1) == 0 else integers(value)
 
 
-def record(
-    function: Callable[..., Any], operands: Sequence[Any], /, *args: Any, **keywords: Any
-) -> Tensor:
-    """Record `function(*operands, *args, **keywords)`. Only the operands are arrays."""
+def record(function: Callable[..., Any], x: Any, /, *args: Any, **keywords: Any) -> Tensor:
+    """Record `function(x, *args, **keywords)`, where only `x` is an array."""
     settings = map(_as_setting, (*args, *keywords.values()))
-    return apply(function_call, (function, len(args), tuple(keywords), *settings), operands)
+    return apply(function_call, (function, len(args), (*keywords,), *settings), (x,))
+
+
+def record_many(function: Callable[..., Any], /, *arrays: Any, **keywords: Any) -> Tensor:
+    """Record `function(*arrays, **keywords)`."""
+    settings = map(_as_setting, keywords.values())
+    return apply(function_call, (function, 0, (*keywords,), *settings), arrays)

@@ -33,7 +33,7 @@ from pkport.array.api import (
 )
 from pkport.ir.primitives import FUNCTIONS
 from pkport.tensors import gradients, reduction_gradients
-from pkport.tensors.calls import elementwise, record
+from pkport.tensors.calls import elementwise, record, record_many
 from pkport.tensors.inputs import require_within
 from pkport.tensors.tensor import ON_TENSORS, Tensor, alias_of, as_tensor, copy_of, wrap
 from pkport.tensors.values import constant
@@ -56,16 +56,8 @@ def _form(function: F) -> F:
 # Forms that several functions share. `__wrapped__` is the function without its test for Tensors.
 
 
-def _record_unary(function: Any, x: Any, /, *args: Any, **keywords: Any) -> Tensor:
-    return record(function, (x,), *args, **keywords)
-
-
-def _record_binary(function: Any, /, *arrays: Any, **keywords: Any) -> Tensor:
-    return record(function, arrays, **keywords)
-
-
 def _record_view(function: Any, x: Any, /, *args: Any, **keywords: Any) -> Tensor:
-    return alias_of(x, record(function, (x,), *args, **keywords))
+    return alias_of(x, record(function, x, *args, **keywords))
 
 
 def _ask_dtypes(function: Any, /, *args: Any) -> Any:
@@ -96,10 +88,10 @@ def _share(form: Callable[..., Any], *functions: Any) -> None:
 
 
 ON_TENSORS.update({name: functools.partial(elementwise, name) for name in FUNCTIONS})
-_share(_record_unary, *reduction_gradients.FORMULAS, statistics.all, statistics.any)
-_share(_record_unary, searching.argmax, searching.argmin, searching.count_nonzero)
-_share(_record_unary, creation.tril, creation.triu, joining.roll, joining.tile)
-_share(_record_binary, products.matmul, products.vecdot)
+_share(record, *reduction_gradients.FORMULAS, statistics.all, statistics.any)
+_share(record, searching.argmax, searching.argmin, searching.count_nonzero)
+_share(record, creation.tril, creation.triu, joining.roll, joining.tile)
+_share(record_many, products.matmul, products.vecdot)
 _share(_record_view, manipulation.broadcast_to, manipulation.expand_dims, manipulation.squeeze)
 _share(_record_view, manipulation.permute_dims, manipulation.moveaxis, manipulation.flip)
 _share(_record_view, manipulation.matrix_transpose, manipulation.diagonal)
@@ -127,7 +119,7 @@ def to_device(x: Any, device: Any, /) -> Tensor:
 def clip(x: Any, /, min: Any = None, max: Any = None) -> Tensor:
     x = as_tensor(x)
     has_low, has_high = (
-        elementwise_functions._binds(b, x.dtype, k) for k, b in enumerate((min, max))
+        elementwise_functions.can_bind(b, x.dtype, k) for k, b in enumerate((min, max))
     )
     if has_low and has_high:
         return elementwise("clip", x, min, max)
@@ -139,7 +131,9 @@ def clip(x: Any, /, min: Any = None, max: Any = None) -> Tensor:
 
 @_form
 def reshape(x: Any, /, shape: Any, *, copy: bool | None = None, order: str = "C") -> Tensor:
-    result = record(manipulation.reshape, (x,), shape, order=order)
+    if order == "C" and not copy:
+        return as_tensor(x).reshape(shape)
+    result = record(manipulation.reshape, x, shape, order=order)
     return result if copy else alias_of(x, result)
 
 
@@ -163,12 +157,12 @@ def unstack(x: Any, /, *, axis: int = 0) -> tuple[Tensor, ...]:
 
 @_form
 def concat(arrays: Sequence[Any], /, *, axis: int | None = 0) -> Tensor:
-    return record(gradients.concat, [*map(as_tensor, arrays)], axis=axis)
+    return record_many(gradients.concat, *map(as_tensor, arrays), axis=axis)
 
 
 @_form
 def stack(arrays: Sequence[Any], /, *, axis: int = 0) -> Tensor:
-    return record(gradients.stack, [*map(as_tensor, arrays)], axis=axis)
+    return record_many(gradients.stack, *map(as_tensor, arrays), axis=axis)
 
 
 @_form
@@ -201,7 +195,7 @@ def _take(function: Any, x: Any, indices: Any, axis: int | None) -> Tensor:
     if isinstance(indices, list | tuple):
         indices = indexing.as_entry(indices)  # which takes an empty list for integers
     x, indices = as_tensor(x), as_tensor(indices)
-    result, along = record(function, (x, indices), axis=axis), operator.index(axis or 0) % x.ndim
+    result, along = record_many(function, x, indices, axis=axis), operator.index(axis or 0) % x.ndim
     require_within(indices, along, x.shape[along])
     return result
 

@@ -20,6 +20,7 @@ from pkport.tensors.calls import (
     elementwise_call,
     function_call,
     record,
+    record_many,
 )
 from pkport.tensors.pending import local
 from pkport.tensors.reading import ReadableTensor
@@ -91,7 +92,7 @@ def _reduction(name: str) -> Callable[..., Tensor]:
         options = {key: value for key, value in options.items() if value is not None}
         if "ddof" in options:
             options["correction"] = options.pop("ddof")
-        return record(function, (self,), axis, **options)
+        return record(function, self, axis, **options)
 
     method.__name__, method.__doc__ = name, f"`pk.{name}` of this Tensor."
     return method
@@ -132,7 +133,7 @@ class TensorOperators(ReadableTensor):
     def __array_ufunc__(self, ufunc: Any, how: str, /, *args: Any, **keywords: Any) -> Any:
         if how == "__call__" and not keywords:
             if ufunc is np.matmul:
-                return record(products.matmul, args)
+                return record_many(products.matmul, *args)
             if name := methods.NAME_OF_UFUNC.get(ufunc):
                 return elementwise(name, *args)
         written = *keywords.get("out", ()), *args[: how == "at"]

@@ -170,7 +170,7 @@ class Tensor(TensorOperators):
         """The last two axes swapped."""
         if self.ndim < 2:
             raise ValueError(f"a Tensor of shape {self.shape} has no two axes to swap")
-        return alias_of(self, record(manipulation.matrix_transpose, (self,)))
+        return alias_of(self, apply(function_call, (manipulation.matrix_transpose, 0, ()), (self,)))
 
     def reshape(self, *shape: Any) -> Tensor:
         """The same elements in another shape, in which one extent may be -1."""
@@ -183,7 +183,7 @@ class Tensor(TensorOperators):
 
     def astype(self, dtype: Any) -> Tensor:
         """The elements converted to `dtype`."""
-        return record(data_types.astype, (self,), dtypes.as_dtype(dtype))
+        return record(data_types.astype, self, dtypes.as_dtype(dtype))
 
     def to_device(self, device: Any, /) -> Tensor:
         """The same values on `device`. Gradients come back to this one's."""
@@ -199,6 +199,9 @@ class Tensor(TensorOperators):
 
     def __getitem__(self, key: Any, /) -> Tensor:
         shape, plain, arrays = inputs.selection(self._value.type, key)
+        if not (arrays or self._entry or self._value.data is None):
+            # A loop over batches of data gives a new key each time, which is not worth tracing.
+            return alias_of(self, wrap(constant(gradients.subscript(self._view(), key=plain))))
         source = self if shape == self.shape else self.reshape(shape)
         result = apply(function_call, (gradients.subscript, 0, ("key",), plain), (source, *arrays))
         return result if arrays else alias_of(self, result)
@@ -243,7 +246,7 @@ def alias_of(source: Any, result: Tensor) -> Tensor:
 
 def copy_of(tensor: Tensor) -> Tensor:
     """The same values and gradient, in a Tensor that may be assigned into."""
-    return record(manipulation.reshape, (tensor,), tensor.shape)
+    return record(manipulation.reshape, tensor, tensor.shape)
 
 
 def as_tensor(x: Any) -> Tensor:

@@ -76,7 +76,7 @@ def in_kernels_as(model: Any) -> Callable[[F], F]:
     return register
 
 
-def _binds(bound: Any, dtype: Any, side: int) -> bool:
+def can_bind(bound: Any, dtype: Any, side: int) -> bool:
     """A Python int beyond an integer type's range, on its own side, clips nothing."""
     if type(bound) is not int or dtype.kind not in "iu":
         return bound is not None
@@ -97,7 +97,7 @@ def clip(x: Any, /, min: Any = None, max: Any = None) -> Any:
         dtype = x.dtype.dtype
     else:
         dtype = np.result_type(x) if isinstance(x, NUMBERS) else as_data(x).dtype
-    has_low, has_high = _binds(min, dtype, 0), _binds(max, dtype, 1)
+    has_low, has_high = can_bind(min, dtype, 0), can_bind(max, dtype, 1)
     if has_low and has_high:
         return compute("clip", x, min, max)
     if has_low or has_high:
