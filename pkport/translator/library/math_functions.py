@@ -1,11 +1,14 @@
-"""The scalar functions of `math`, `cmath` and NumPy."""
+"""Translates the scalar functions of `math`, `cmath` and NumPy.
+
+The table of primitives gives most of them. Those written out here take other arguments than their
+primitive does, or need several primitives.
+"""
 
 from __future__ import annotations
 
 import cmath
 import functools
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -29,12 +32,13 @@ from pkport.translator.language.conversions import (
     to_int,
     truth,
 )
-from pkport.translator.library import composite_functions, python_functions
+from pkport.translator.library import composite_functions as composite
+from pkport.translator.library import python_functions
 from pkport.translator.library.registry import Handler, HandlerTable, call_library
 from pkport.translator.values import NONE, Literal, Number, TupleValue, Value, map_leaves
 
 translates = HandlerTable()
-# The primitive behind each function of `math` and `cmath` that is nothing more than one.
+# The primitive behind each function of `math` and `cmath` that maps straight to one.
 OF_MATH, OF_CMATH = (
     {
         function.__name__: op
@@ -93,9 +97,8 @@ for _name, _op in OF_CMATH.items():
 
 def _to_whole(name: str, frame: Frame, x: Value, /) -> Value:
     value = scalar(frame.out, x)
-    return to_int(
-        frame.out, apply(frame.out, name, value) if dtype_of(value).kind == "f" else value
-    )
+    is_float = dtype_of(value).kind == "f"
+    return to_int(frame.out, apply(frame.out, name, value) if is_float else value)
 
 
 for _name in "floor", "ceil", "trunc":
@@ -106,7 +109,7 @@ for _name in "floor", "ceil", "trunc":
 def _log(frame: Frame, x: Value, base: Value | None = None, /) -> Value:
     if base is None:
         return _math("log", frame, x)
-    logs = (apply(frame.out, "log", each) for each in _reals(frame, x, base))
+    logs = (apply(frame.out, "log", value) for value in _reals(frame, x, base))
     return _as_python(apply(frame.out, "divide", *logs))
 
 
@@ -114,15 +117,15 @@ def _log(frame: Frame, x: Value, base: Value | None = None, /) -> Value:
 def _complex_log(frame: Frame, z: Value, base: Value | None = None, /) -> Value:
     if base is None:
         return _cmath("log", frame, z)
-    return python_operator(frame.out, "divide", *(_cmath("log", frame, each) for each in (z, base)))
+    return python_operator(frame.out, "divide", *(_cmath("log", frame, w) for w in (z, base)))
 
 
 translates(cmath.log10)(lambda frame, z, /: _complex_log(frame, z, Literal(10)))
 
 
 def _isclose(dtype: DType, frame: Frame, a: Value, b: Value, **tolerances: Value) -> Value:
-    pair = (Number(cast_value(frame.out, each, dtype), weak=True) for each in (a, b))
-    return call_library(frame, composite_functions.isclose, *pair, **tolerances)
+    pair = (Number(cast_value(frame.out, x, dtype), weak=True) for x in (a, b))
+    return call_library(frame, composite.isclose, *pair, **tolerances)
 
 
 translates(math.isclose)(functools.partial(_isclose, float64))
@@ -161,20 +164,20 @@ def _frexp(frame: Frame, x: Value, /) -> Value:
 
 @translates(math.modf)
 def _modf(frame: Frame, x: Value, /) -> Value:
-    return _as_python(call_library(frame, composite_functions.modf, *_reals(frame, x)))
+    return _as_python(call_library(frame, composite.modf, *_reals(frame, x)))
 
 
-def _scaled(new: float, old: float, is_math: bool, frame: Frame, x: Value, /) -> Value:
+def _convert_angle(new: float, old: float, is_math: bool, frame: Frame, x: Value, /) -> Value:
     value = _reals(frame, x)[0] if is_math else apply(frame.out, "copysign", x, x)
     factor = build.const(value.dtype(new) / value.dtype(old), value.dtype)
     product = apply(frame.out, "multiply", value, Number(factor))
     return _as_python(product) if is_math else product
 
 
-translates(math.degrees)(functools.partial(_scaled, 180, math.pi, True))
-translates(math.radians)(functools.partial(_scaled, math.pi, 180, True))
-translates(np.degrees, np.rad2deg)(functools.partial(_scaled, 180, math.pi, False))
-translates(np.radians, np.deg2rad)(functools.partial(_scaled, math.pi, 180, False))
+translates(math.degrees)(functools.partial(_convert_angle, 180, math.pi, True))
+translates(math.radians)(functools.partial(_convert_angle, math.pi, 180, True))
+translates(np.degrees, np.rad2deg)(functools.partial(_convert_angle, 180, math.pi, False))
+translates(np.radians, np.deg2rad)(functools.partial(_convert_angle, math.pi, 180, False))
 
 
 def _integers(frame: Frame, *values: Value) -> list[Number]:
@@ -191,7 +194,7 @@ def _gcd(frame: Frame, /, *values: Value) -> Value:
 def _lcm(frame: Frame, /, *values: Value) -> Value:
     result: Value = Literal(1)
     for value in _integers(frame, *values):
-        result = _as_python(call_library(frame, composite_functions.lcm, result, value))
+        result = _as_python(call_library(frame, composite.lcm, result, value))
     return result
 
 
@@ -199,38 +202,25 @@ def _on_integers(function: Any, frame: Frame, /, *values: Value) -> Value:
     return call_library(frame, function, *_integers(frame, *values))
 
 
-def _as_it_is(function: Any, frame: Frame, /, *values: Value, **keywords: Value) -> Value:
-    return call_library(frame, function, *values, **keywords)
+def _inlining(function: Any) -> Handler:
+    return lambda frame, /, *values, **keywords: call_library(frame, function, *values, **keywords)
 
 
 def _like_ufunc(ufunc: np.ufunc, function: Any, frame: Frame, *values: Value) -> Value:
-    """`function` on operands that are converted as `ufunc` would convert them."""
+    """Inlines `function`, with its operands converted as `ufunc` would convert them."""
     operands = [scalar(frame.out, value) for value in values]
     dtype = apply(frame.out, ufunc.__name__, *operands * (ufunc.nin // len(operands))).dtype
     return call_library(frame, function, *(Number(operand(frame.out, x, dtype)) for x in operands))
 
 
 for _name in "isqrt", "factorial", "perm", "comb":
-    translates(getattr(math, _name))(
-        functools.partial(_on_integers, getattr(composite_functions, _name))
-    )
-_PLAIN: list[tuple[Any, Callable[..., Any]]] = [
-    *(
-        (cmath.phase, composite_functions.phase),
-        (cmath.polar, composite_functions.polar),
-        (cmath.rect, composite_functions.rect),
-    ),
-    *(
-        (np.isclose, composite_functions.numpy_isclose),
-        (np.sinc, composite_functions.sinc),
-        (np.angle, composite_functions.angle),
-    ),
-]
-for _outer, _inner in _PLAIN:
-    translates(_outer)(functools.partial(_as_it_is, _inner))
+    translates(getattr(math, _name))(functools.partial(_on_integers, getattr(composite, _name)))
+for _function in cmath.phase, cmath.polar, cmath.rect, np.sinc, np.angle:
+    translates(_function)(_inlining(getattr(composite, _function.__name__)))
+translates(np.isclose)(_inlining(composite.numpy_isclose))
 for _name in "heaviside", "modf", "lcm":
     _rule = np.gcd if _name == "lcm" else np.hypot
-    _handler = functools.partial(_like_ufunc, _rule, getattr(composite_functions, _name))
+    _handler = functools.partial(_like_ufunc, _rule, getattr(composite, _name))
     translates(getattr(np, _name))(_with_arity(getattr(np, _name).nin, _handler))
 
 
@@ -254,10 +244,10 @@ def _reciprocal(frame: Frame, x: Value, /) -> Value:
 
 @translates(np.float_power)
 def _float_power(frame: Frame, x: Value, y: Value, /) -> Value:
-    widened = (
-        apply(frame.out, "multiply", each, Number(build.const(1, float64))) for each in (x, y)
+    one = Number(build.const(1, float64))
+    return apply(
+        frame.out, "power", *(apply(frame.out, "multiply", value, one) for value in (x, y))
     )
-    return apply(frame.out, "power", *widened)
 
 
 @translates(np.divmod)
@@ -310,10 +300,10 @@ translates(np.imag)(lambda frame, z, /: indexing.attribute(frame, z, "imag"))
 translates(intrinsics.fma)(lambda frame, x, y, z, /: apply(frame.out, "fma", x, y, z))
 
 
-def convert(
+def _call_dtype(
     dtype: DType, frame: Frame, x: Value = Literal(0), imag: Value | None = None, /
 ) -> Value:
-    """A call of a dtype. As in NumPy, a Python int must fit."""
+    """Translates a call such as `np.int8(x)`. As in NumPy, a Python int must fit."""
     if imag is not None:
         x = python_functions.make_complex(frame, x, imag)
     value = scalar(frame.out, x)
@@ -323,7 +313,7 @@ def convert(
 
 
 for _dtype in dtypes.ALL:
-    translates(_dtype, _dtype.dtype.type)(functools.partial(convert, _dtype))
+    translates(_dtype, _dtype.dtype.type)(functools.partial(_call_dtype, _dtype))
 
 
 def nan(tag: str = "") -> float:
@@ -332,12 +322,12 @@ def nan(tag: str = "") -> float:
 
 translates(nan)(lambda frame, tag=None, /: Literal(math.nan))
 
-# What a name that Python cannot find means in a kernel.
+# The functions that a kernel may call with no import.
 BARE_NAMES: dict[str, Any] = {
     **{name: getattr(math, name) for name in (*OF_MATH, "log", "hypot", "floor", "ceil", "trunc")},
     **{name: getattr(np, name) for name in ("fmax", "fmin", "rint", "sign", "square", "conj")},
     **{name: getattr(np, name) for name in ("reciprocal", "positive", "negative")},
-    **{"tgamma": math.gamma, "rsqrt": composite_functions.rsqrt, "nan": nan, "double": float64},
+    **{"tgamma": math.gamma, "rsqrt": composite.rsqrt, "nan": nan, "double": float64},
     **{"printf": intrinsics.printf, "fma": intrinsics.fma},
     **{name: getattr(intrinsics, name) for name in ("cyl_bessel_j0", "cyl_bessel_j1")},
 }

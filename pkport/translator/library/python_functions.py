@@ -1,4 +1,4 @@
-"""Python's builtins, and the methods of numbers and Views."""
+"""Translates Python's builtins, and the methods of numbers and Views."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from pkport.translator.language.conversions import (
     to_int,
     truth,
 )
-from pkport.translator.library import composite_functions
+from pkport.translator.library import composite_functions as composite
 from pkport.translator.library.registry import HandlerTable, call_library
 from pkport.translator.values import (
     NONE,
@@ -80,10 +80,8 @@ def _abs(frame: Frame, x: Value, /) -> Value:
 def _pow(frame: Frame, base: Value, exp: Value, mod: Value = NONE) -> Value:
     if mod == NONE:
         return arithmetic.python_operator(frame.out, "power", base, exp)
-    integers = (
-        Number(as_int64(frame.out, each, "pow()'s argument"), True) for each in (base, exp, mod)
-    )
-    return call_library(frame, composite_functions.modular_power, *integers)
+    integers = (Number(as_int64(frame.out, x, "pow()'s argument"), True) for x in (base, exp, mod))
+    return call_library(frame, composite.modular_power, *integers)
 
 
 @translates(divmod)
@@ -101,13 +99,9 @@ def round_(frame: Frame, number: Value, ndigits: Value = NONE) -> Value:
         return to_int(out, arithmetic.apply(out, "rint", x) if is_float else x)
     digits = Number(as_int64(out, ndigits, "the number of digits"), weak=True)
     if is_float:
-        function = (
-            composite_functions.round_python_float
-            if is_weak(x)
-            else composite_functions.round_numpy_float
-        )
+        function = composite.round_python_float if is_weak(x) else composite.round_numpy_float
         return call_library(frame, function, x, digits)
-    rounded = call_library(frame, composite_functions.round_integer, to_int(out, x), digits)
+    rounded = call_library(frame, composite.round_integer, to_int(out, x), digits)
     return rounded if is_weak(x) else Number(cast_value(out, rounded, dtype_of(x)))
 
 
@@ -165,10 +159,10 @@ def _len(frame: Frame, value: Value, /) -> Value:
 def _range(frame: Frame, first: Value, stop: Value | None = None, step: Value = _ONE, /) -> Value:
     out = frame.out
     bounds = (_ZERO, first, step) if stop is None else (first, stop, step)
-    found = Range(*(out.share(as_int64(out, bound, "a range's bound")) for bound in bounds))
+    result = Range(*(out.share(as_int64(out, bound, "a range's bound")) for bound in bounds))
     message = fault(ValueError, "range() arg 3 must not be zero")
-    out.check(build.compare("not_equal", found.step, const(0)), message)
-    return found
+    out.check(build.compare("not_equal", result.step, const(0)), message)
+    return result
 
 
 @translates(zip)
@@ -181,10 +175,9 @@ def _zip(frame: Frame, first: Value, /, *others: Value, strict: Value = _ZERO) -
         message = fault(ValueError, "zip() arguments have different lengths")
         out.check(build.either(build.invert(truth(out, strict)), is_even), message)
         length = out.share(build.call("min", length, column.length))
-    if len(groups := [value.items for value in values if isinstance(value, TupleValue)]) == len(
-        values
-    ):
-        return TupleValue(tuple(map(TupleValue, zip(*groups, strict=False))))
+    tuples = [value.items for value in values if isinstance(value, TupleValue)]
+    if len(tuples) == len(values):
+        return TupleValue(tuple(map(TupleValue, zip(*tuples, strict=False))))
 
     def row(k: Expr) -> Value:
         out.spend(len(columns))
@@ -203,17 +196,17 @@ def _enumerate(frame: Frame, iterable: Value, start: Value = _ZERO) -> Value:
     first = to_int(out, Number(out.share(as_int64(out, start, "enumerate()'s start"))))
     if isinstance(iterable, TupleValue):
         return TupleValue(tuple(pair(Literal(k), item) for k, item in enumerate(iterable.items)))
-    found = indexing.as_sequence(out, iterable)
-    return LazySequence(found.length, lambda k: pair(Number(k, weak=True), found.item(k)))
+    sequence = indexing.as_sequence(out, iterable)
+    return LazySequence(sequence.length, lambda k: pair(Number(k, weak=True), sequence.item(k)))
 
 
 @translates(reversed)
 def _reversed(frame: Frame, value: Value, /) -> Value:
     if isinstance(value, TupleValue):
         return TupleValue(value.items[::-1])
-    found = indexing.as_sequence(frame.out, value)
-    last = frame.out.share(build.call("subtract", found.length, const(1)))
-    return LazySequence(found.length, lambda k: found.item(build.call("subtract", last, k)))
+    sequence = indexing.as_sequence(frame.out, value)
+    last = frame.out.share(build.call("subtract", sequence.length, const(1)))
+    return LazySequence(sequence.length, lambda k: sequence.item(build.call("subtract", last, k)))
 
 
 @translates(print)
@@ -249,16 +242,12 @@ def rank(frame: Frame, view: ArrayRef, /) -> Value:
 
 
 def conjugate(frame: Frame, value: Value, /) -> Value:
-    found = number(frame.out, value)
-    return (
-        Number(build.call("conjugate", found.expr), found.weak)
-        if found.dtype.kind == "c"
-        else found
-    )
+    z = number(frame.out, value)
+    return Number(build.call("conjugate", z.expr), z.weak) if z.dtype.kind == "c" else z
 
 
 def item(frame: Frame, value: Value, /) -> Value:
-    if is_weak(found := number(frame.out, value)):
-        return found
-    dtype = {"f": float64, "c": complex128, "b": found.dtype}.get(found.dtype.kind, int64)
-    return Number(build.cast(found.expr, dtype), weak=True)
+    if is_weak(x := number(frame.out, value)):
+        return x
+    dtype = {"f": float64, "c": complex128, "b": x.dtype}.get(x.dtype.kind, int64)
+    return Number(build.cast(x.expr, dtype), weak=True)

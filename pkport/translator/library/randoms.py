@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from pkport import dtypes
 from pkport.dtypes import float32, float64, uint64
-from pkport.ir import build, random
+from pkport.ir import random
 from pkport.ir.build import call, cast, const
 from pkport.ir.nodes import Assign, Expr, Level, Var
 from pkport.translator.binding import type_hints
@@ -22,29 +22,25 @@ STEP = 0x9E3779B97F4A7C15
 ROUNDS = (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)
 
 
-def _mixed(out: IRBuilder, x: Expr) -> Expr:
+def _mix(out: IRBuilder, x: Expr) -> Expr:
     for shift, factor in ROUNDS:
         x = out.share(x)
-        x = call(
-            "multiply",
-            call("bitwise_xor", x, call("shift_down", x, const(shift, uint64))),
-            const(factor, uint64),
-        )
+        folded = call("bitwise_xor", x, call("shift_down", x, const(shift, uint64)))
+        x = call("multiply", folded, const(factor, uint64))
     return out.variable("bits", x)
 
 
-def _derived(out: IRBuilder, state: Expr, numbers: Sequence[Expr]) -> Expr:
-    """A state that shares nothing with those for any other numbers."""
-    for each in numbers:
-        offset = call(
-            "multiply", call("add", cast(each, uint64), const(1, uint64)), const(STEP, uint64)
-        )
-        state = _mixed(out, call("bitwise_xor", _mixed(out, offset), state))
+def _derive_state(out: IRBuilder, state: Expr, numbers: Sequence[Expr]) -> Expr:
+    """Hashes `numbers` into `state`, so that different numbers give unrelated streams."""
+    for number in numbers:
+        count = call("add", cast(number, uint64), const(1, uint64))
+        offset = call("multiply", count, const(STEP, uint64))
+        state = _mix(out, call("bitwise_xor", _mix(out, offset), state))
     return state
 
 
 class NoStreamsError(Exception):
-    """The kernel draws, so it must be translated again, with streams."""
+    """The kernel draws random numbers, so it must be translated again, with streams."""
 
 
 def start_streams(frame: Frame) -> None:
@@ -52,10 +48,12 @@ def start_streams(frame: Frame) -> None:
     context.stream = Var("stream", uint64)
     with out.into(context.preamble):
         rank = [context.team.own_rank] if context.team else []
-        out.emit(Assign(context.stream, _derived(out, const(0, uint64), [*context.indexes, *rank])))
+        out.emit(
+            Assign(context.stream, _derive_state(out, const(0, uint64), [*context.indexes, *rank]))
+        )
         if context.team:
             context.team_stream = out.variable(
-                "team_stream", _derived(out, const(1, uint64), context.indexes)
+                "team_stream", _derive_state(out, const(1, uint64), context.indexes)
             )
 
 
@@ -72,7 +70,7 @@ def nested_streams(frame: Frame) -> Iterator[Callable[[Sequence[Expr]], None]]:
     base = out.variable("base", parent)
 
     def seed(indexes: Sequence[Expr]) -> None:
-        context.stream = out.variable("stream", _derived(out, base, indexes))
+        context.stream = out.variable("stream", _derive_state(out, base, indexes))
 
     try:
         yield seed
@@ -89,12 +87,12 @@ def _draw(frame: Frame, pool: PythonObject, dtype: Value | None = None, /) -> Va
     context, out = frame.context, frame.out
     if not is_pool(pool):
         out.wrong_type(f"{describe(pool)} is no RandomPool", "Write pool.rand(pk.float64).")
-    wanted = (
+    result_type = (
         float64
         if dtype is None
         else isinstance(dtype, PythonObject) and type_hints.scalar_type(frame.reads.pin(dtype))
     )
-    if not wanted or wanted.kind not in "iuf":
+    if not result_type or result_type.kind not in "iuf":
         out.wrong_type(
             f"rand takes an integer or a float dtype, not {describe(dtype or pool)}",
             "Write pk.rand(pk.float64).",
@@ -103,25 +101,27 @@ def _draw(frame: Frame, pool: PythonObject, dtype: Value | None = None, /) -> Va
     assert isinstance(seed, Number)
     if not context.stream:
         raise NoStreamsError
-    key = _derived(out, const(0, uint64), (seed.expr, launches.expr))
+    key = _derive_state(out, const(0, uint64), (seed.expr, launches.expr))
     out.emit(Assign(context.stream, call("add", context.stream, const(STEP, uint64))))
-    bits = _mixed(out, call("bitwise_xor", _mixed(out, context.stream), key))
-    count = {float32: 24, float64: 53}.get(wanted) or wanted.limits[1].bit_length()
+    bits = _mix(out, call("bitwise_xor", _mix(out, context.stream), key))
+    count = {float32: 24, float64: 53}.get(result_type) or result_type.limits[1].bit_length()
     top = call("shift_down", bits, const(64 - count, uint64))
-    if wanted.is_integer:
-        return Number(cast(top, wanted))
+    if result_type.is_integer:
+        return Number(cast(top, result_type))
     return Number(
-        call("multiply", cast(cast(top, dtypes.int64), wanted), build.const(2.0**-count, wanted))
+        call(
+            "multiply", cast(cast(top, dtypes.int64), result_type), const(2.0**-count, result_type)
+        )
     )
 
 
 @translates(random.rand)
 def _draw_from_the_pool(frame: Frame, dtype: Value | None = None, /) -> Value:
     receiver, candidates = frame.context.receiver, list(frame.context.arguments)
-    for name, each in getattr(receiver and receiver.value, "__dict__", {}).items():
-        if receiver and isinstance(each, random.RandomPool):
+    for name, member in getattr(receiver and receiver.value, "__dict__", {}).items():
+        if receiver and isinstance(member, random.RandomPool):
             candidates += filter(None, [frame.reads.attribute(receiver, name)])
-    pools = [each for each in candidates if isinstance(each, PythonObject) and is_pool(each)]
+    pools = [x for x in candidates if isinstance(x, PythonObject) and is_pool(x)]
     if len(pools) != 1:
         frame.out.refuse(
             f"pk.rand needs one pool among the workunit's arguments or members, "

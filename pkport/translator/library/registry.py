@@ -1,4 +1,4 @@
-"""The table of outside functions that a workunit may call."""
+"""The library functions that a workunit may call, each with the handler that translates it."""
 
 from __future__ import annotations
 
