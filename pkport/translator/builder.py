@@ -68,7 +68,7 @@ class IRBuilder:
             self.over_limit(f"{limits.MOST_EXPANSIONS:,} expansions", _EXPANDED)
 
     def checkpoint(self) -> Callable[[], None]:
-        """A function to call if all that is emitted from now on is discarded, to uncount it."""
+        """Returns a function that resets the counts to what they are now, for discarded code."""
         counts = self._count, self._expansions
 
         def drop() -> None:
@@ -120,7 +120,7 @@ class IRBuilder:
             self._depth -= levels
 
     def gap(self) -> list[Statement]:
-        """Leave a gap here, and return its list. What that holds by `close_gaps` fills it."""
+        """Reserve a place here for statements that are appended to the returned list later."""
         gap = _Gap([])
         self._statements.append(gap)
         return gap.later

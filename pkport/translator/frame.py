@@ -143,7 +143,7 @@ class Frame:
             self.out.refuse(
                 "an inner function takes no defaults and no **", "Use the outer names themselves."
             )
-        # A loop that calls it must know which of this function's names it may change.
+        # A loop that calls the inner function must know which outer names that may change.
         changed = filter(self.owner, local_names.assigned_in(*node.body))
         self.context.shared_keys |= dict.fromkeys(map(self.key, changed))
         return Closure(node, self)

@@ -111,7 +111,7 @@ class ReadRecorder:
         return self._follow(0, ReadSource.INITIAL, None, value, "initial_value")
 
     def extra(self, number: int, value: Any, name: str) -> Value:
-        """What follows the workunit among a launch's positional arguments."""
+        """The `number`-th of the launch's positional arguments after the workunit."""
         return self._argument(ReadSource.EXTRA, number, value, name)
 
     def constant(self, parent: int, step: ReadSource, key: Any, value: Any) -> Any:

@@ -237,7 +237,7 @@ def _compare_integers(out: IRBuilder, name: str, a: Scalar, b: Scalar) -> Expr:
         elif fits(value.value, dtype_of(other)):
             types.append(dtype_of(other))
         else:
-            # The literal lies beyond every value of the other's type, as it does beyond zero.
+            # The literal is outside the other's range, so all that range compares as 0 does.
             pair = [side.value if isinstance(side, Literal) else 0 for side in (a, b)]
             return const(OPERATORS[name](*pair), bool_)
     inputs, _ = PRIMITIVES[name].signature(*types)
@@ -247,7 +247,7 @@ def _compare_integers(out: IRBuilder, name: str, a: Scalar, b: Scalar) -> Expr:
 
 
 def _compare_int_with_float(out: IRBuilder, name: str, a: Scalar, b: Scalar) -> Expr | None:
-    """Python compares its own ints and floats exactly, where NumPy rounds the int."""
+    """Compare a Python int with a Python float exactly. None where rounding does no harm."""
     integer, real = (a, b) if dtype_of(a) is int64 else (b, a)
     if dtype_of(real) is not float64 or dtype_of(integer) is not int64:
         return None
@@ -272,7 +272,7 @@ def _is_int64(value: Scalar) -> bool:
 
 
 def _quotient(out: IRBuilder, a: Expr, b: Expr) -> Expr:
-    """Python divides its ints exactly and rounds once, where NumPy first rounds each to a float."""
+    """Python's `a / b` on ints, which rounds once, where NumPy first rounds each operand."""
     quotient = out.variable("quotient", build.call("divide", cast(a, float64), cast(b, float64)))
     is_large = build.FALSE
     for value in a, b:

@@ -141,7 +141,7 @@ def in_place(frame: Frame, name: str, target: Value, term: Value) -> Value | Non
 
 
 def struct_operator(frame: Frame, name: str, *operands: Value) -> Value | None:
-    """Apply an operator, if the classtype of an operand defines it."""
+    """Apply an operator, if the classtype of an operand defines it. Else None."""
     for prefix, (owner, *others) in ("", operands), ("r", operands[::-1]):
         is_instance = isinstance(owner, PythonObject) and classes.is_classtype(type(owner.value))
         if is_instance or isinstance(owner, Struct):

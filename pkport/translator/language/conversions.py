@@ -148,7 +148,7 @@ def to_int(out: IRBuilder, value: Value) -> Scalar:
         out.check(compare("equal", x, x), fault(ValueError, "cannot convert float NaN to integer"))
         message = fault(OverflowError, "cannot convert float ", Slot(), " to a 64-bit integer")
         out.check(compare("equal", x, const(-(2.0**63), x.dtype)), message, x)
-    # The hot path makes one comparison and not two. The least int64 fails it, and passes `faults`.
+    # One comparison is faster than two. The least int64 fails it too, but passes the checks.
     inside = compare("less", build.call("fabs", x), const(2.0**63, x.dtype))
     out.emit(If(build.invert(inside), tuple(faults)))
     return Number(build.call("convert", x, dtype=int64), weak=True)

@@ -409,13 +409,15 @@ def _for(frame: Frame, node: ast.For) -> None:
         else:
             name = getattr(node.target, "id", "k") if isinstance(iterable, Range) else "k"
             counter = Var(name, int64)
-            series = None if isinstance(iterable, Range) else indexing.as_sequence(out, iterable)
-            bounds = Range(const(0), series.length, const(1)) if series else iterable
+            sequence = None if isinstance(iterable, Range) else indexing.as_sequence(out, iterable)
+            bounds = Range(const(0), sequence.length, const(1)) if sequence else iterable
             assert isinstance(bounds, Range)
             frame.scope = loop_to_fixed_point(
                 frame,
                 [node],
-                lambda: one_pass(series.item(counter) if series else Number(counter, weak=True)),
+                lambda: one_pass(
+                    sequence.item(counter) if sequence else Number(counter, weak=True)
+                ),
                 lambda body: For(counter, bounds.start, bounds.stop, bounds.step, body),
                 [after],
             )

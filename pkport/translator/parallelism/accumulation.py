@@ -165,7 +165,7 @@ def _match_leaves(
 
 @dataclass
 class Accumulation:
-    """One accumulator. With `updates`, only those change it. Without, any assignment may."""
+    """One accumulator. Only `updates` may change it or, if that is None, any assignment."""
 
     name: str
     shape: Shape

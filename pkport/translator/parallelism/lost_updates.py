@@ -88,7 +88,7 @@ def require_used(frame: Frame, name: str, value: Value) -> None:
     if frame.caller and not _is_accumulator(frame.caller, value):
         return
     if isinstance(value, ArrayRef) and value.rank and _is_augmented(frame.source.node, name):
-        return  # that has an error of its own
+        return  # `view += x` is refused later, with a better message
     remedy = "Return the term, and update the accumulator with it." if frame.caller else _REDUCE
     if isinstance(value, ArrayRef):
         remedy = f"To store into the View, index it, as in {name}[i] = x. {remedy}"
