@@ -48,6 +48,7 @@ from pkport.array.api.statistics import max as max
 from pkport.array.api.statistics import min as min
 from pkport.array.api.statistics import sum as sum
 from pkport.array.api.utilities import diff
+from pkport.backends.interface import Device
 from pkport.dtypes import get_default_precision, set_default_precision
 from pkport.errors import (
     CompilerError, CudaError, DataRaceError, DataRaceWarning, DeviceError, ExpressionError,
@@ -88,7 +89,7 @@ from pkport.compat.names import (
     set_device_id,
 )  # fmt: skip
 from pkport.runtime import profiled_script as _profiled_script
-from pkport.runtime.devices import Device, device_count, fence, get_device, set_device
+from pkport.runtime.devices import device_count, fence, get_device, set_device
 from pkport.runtime.instances import ExecutionSpaceInstance
 from pkport.runtime.profiles import Profile
 from pkport.runtime.profiling import profile, region

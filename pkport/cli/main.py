@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from pkport.cli import bench, cache, export, info, profile, tuned
 from pkport.cli.command import CommandError
-from pkport.errors import CompilerError, CudaError, DeviceError
+from pkport.errors import CompilerError, DeviceError, DriverError
 
 _COMMANDS = info, bench, profile, export, tuned, cache
 _INTERRUPTED = 130
@@ -27,7 +27,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = parser.parse_args(arguments)
     try:
         answer = options.run(options)
-    except (CommandError, CompilerError, CudaError, DeviceError, MemoryError, OSError) as error:
+    except (CommandError, CompilerError, DriverError, DeviceError, MemoryError, OSError) as error:
         print(f"pkport: error: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:

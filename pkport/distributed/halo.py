@@ -13,12 +13,12 @@ import numpy as np
 from pkport import strided
 from pkport.array.kernels.mapping import copy_into
 from pkport.array.operands import dtype_of
-from pkport.backends.interface import device_of
+from pkport.backends.interface import HOST, device_of
 from pkport.distributed.split import Box, Split, within
 from pkport.distributed.world import Channel, mpi, wait
 from pkport.runtime import aborting, profiling
 from pkport.runtime.steps import BranchStep, CallStep, FromSlot, Step, step_list
-from pkport.runtime.transfers import copy_block, dense_like
+from pkport.runtime.transfers import copy_block
 from pkport.strided import Data
 from pkport.views import storage
 
@@ -48,11 +48,11 @@ class _Parcels:
     """Parts of a block, packed end to end. Each rank's lie together, and make one message."""
 
     def __init__(self, parts: Parts, block: Data) -> None:
-        dtype, gpu = dtype_of(block), strided.gpu_of(block)
+        dtype, device = dtype_of(block), device_of(block)
         size = sum(part.size for group in parts.values() for part in group)
-        packed = wire = storage.allocate((size,), dtype, gpu)
-        if not device_of(block).backend.is_reachable_by_mpi():
-            wire = dense_like(packed, None)
+        packed = wire = storage.allocate((size,), dtype, device)
+        if not device.backend.is_reachable_by_mpi():
+            wire = HOST.allocate_like(packed)
         self._memory = packed, wire
         self.messages: list[tuple[Any, int]] = []
         self.packing: list[Task] = []

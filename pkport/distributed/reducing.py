@@ -16,7 +16,6 @@ from pkport.distributed.world import Channel, mpi, wait
 from pkport.ir.nodes import Accumulator
 from pkport.parallel.policies import MDRangePolicy, Policy, Space
 from pkport.parallel.request import STAGE
-from pkport.runtime.spaces import ExecutionSpace
 
 _FIELD = 16  # bytes; kernels need strides that are whole numbers of any element
 _JOIN = hash_of("join")
@@ -105,7 +104,7 @@ def reduce(positional: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
     columns = {name: partials[name] for name in (partials.dtype.names or ())[len(_HEADER) :]}
     policy, *work = positional[isinstance(positional[0], str | None) :]
     rank, queue = len(plan.bounds) // 2, getattr(policy, "_pkport_queue", None)
-    if queue and plan.space is ExecutionSpace.Cuda:
+    if queue and not plan.space.is_host:
         one_item = _one_item.__wrapped__(queue[2], rank)  # a cache would keep the stream
     else:
         one_item = _one_item(plan.space, rank)

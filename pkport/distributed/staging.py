@@ -9,7 +9,7 @@ from typing import Any
 from pkport import strided
 from pkport.array.kernels.mapping import copy_into
 from pkport.array.operands import as_data, dtype_of
-from pkport.backends.interface import device_of
+from pkport.backends.interface import HOST, device_of
 from pkport.distributed.world import mpi
 from pkport.views import storage
 from pkport.views.view import View, share
@@ -31,10 +31,10 @@ def staged(view: Any, /, *, receives: bool = True) -> Iterator[View]:
     """
     mpi()
     data = as_data(view)
-    gpu = strided.gpu_of(data)
-    place = gpu if device_of(data).backend.is_reachable_by_mpi() else None
+    device = device_of(data)
+    place = device if device.backend.is_reachable_by_mpi() else HOST
     in_order = strided.dense_strides(data.shape, data.dtype.itemsize, range(data.ndim))
-    if place == gpu and strided.same_steps(data, in_order):
+    if place is device and strided.same_steps(data, in_order):
         yield share(data)
         return
     copy_into(buffer := storage.allocate(data.shape, dtype_of(data), place), data)

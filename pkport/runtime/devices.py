@@ -8,13 +8,12 @@ import operator
 import os
 import sys
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, SupportsIndex
 
 from pkport import _core
 from pkport.backends.interface import GPU_KINDS, HOST, backend_of, backends_in_use, device_of
 from pkport.backends.interface import Device as Device
-from pkport.dtypes import DType
 from pkport.errors import DeviceError, DriverError
 from pkport.runtime import background, spaces
 from pkport.runtime.spaces import ExecutionSpace, MemorySpace
@@ -121,16 +120,10 @@ def memory_space_of(data: Data) -> MemorySpace:
     return spaces.memory_space(device_of(data).kind, is_managed=is_managed(data))
 
 
-def holds(named: Any, device: Device | int | None, data: Data) -> bool:
+def holds(named: Any, device: Device, data: Data) -> bool:
     """Whether `data` is where the user's `named` says, which resolves to `device`."""
     is_wrong_kind = isinstance(named, MemorySpace) and named.is_managed and not is_managed(data)
-    return Device(device) is device_of(data) and not is_wrong_kind
-
-
-def allocate(
-    place: Device | int, shape: Sequence[int], dtype: DType, order: Sequence[int], **how: bool
-) -> Any:
-    return Device(place).allocate(shape, dtype, order, **how)
+    return device is device_of(data) and not is_wrong_kind
 
 
 def _started() -> list[Device]:

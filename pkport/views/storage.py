@@ -82,7 +82,7 @@ def allocate(
         return recorder.allocate(shape, dtype, device.index, order or range(len(shape)), zeroed)
     if not device.is_host:
         order, managed = order or range(len(shape)), devices.wants_managed(space)
-        return devices.allocate(device, shape, dtype, order, zeroed=zeroed, managed=managed)
+        return device.allocate(shape, dtype, order, zeroed=zeroed, managed=managed)
     size = math.prod(shape) * dtype.itemsize
     try:
         raw = _host_bytes(size + _CACHE_LINE, zeroed)

@@ -141,7 +141,7 @@ class View(_core.ViewBase, AsNumber, Declarations[Row]):
         recording.require_readable(self._array)
         if not isinstance(self._array, DeviceArray):
             return self._array.copy("K")
-        copied: NDArray[Any] = transfers.dense_like(self._array, HOST)
+        copied: NDArray[Any] = HOST.allocate_like(self._array)
         self._copy(copied, self._array)
         return copied
 
