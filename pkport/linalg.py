@@ -82,5 +82,5 @@ def trace(x: Any, /, *, offset: int = 0, dtype: Any = None) -> View:
     >>> pk.linalg.trace(pk.eye(3))
     View(3., float64)
     """
-    operands.require_rank("trace", as_data(x), 2)
+    operands.require_rank("trace", operands.as_data_or_tensor(x), 2)
     return statistics.sum(diagonal(x, offset=offset), -1, dtype=dtype)

@@ -56,6 +56,11 @@ def as_operand(obj: Any) -> Any:
     return obj if is_weak(obj) else as_data(obj)
 
 
+def as_data_or_tensor(obj: Any) -> Any:
+    """As `as_data`, for a function that only calls others which have a form for Tensors."""
+    return obj if isinstance(obj, classifier.TensorBase) else as_data(obj)
+
+
 def is_weak(operand: Any) -> bool:
     return type(operand) in classifier.PYTHON_NUMBERS
 

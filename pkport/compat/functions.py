@@ -18,9 +18,8 @@ from pkport.array.api import (
     statistics,
 )
 from pkport.array.api.conversion import asarray
-from pkport.array.operands import as_data
+from pkport.array.operands import as_data, as_data_or_tensor
 from pkport.compat.arguments import ELEMENTWISE
-from pkport.runtime.recording import overridable
 from pkport.runtime.spaces import MemorySpace
 from pkport.views import view as views
 from pkport.views.storage import Layout
@@ -63,14 +62,13 @@ def np_matmul(viewA: Any, viewB: Any, profiler_name: str | None = None) -> View:
     return products.matmul(as_data(viewA), as_data(viewB))
 
 
-@overridable
 def dot(viewA: Any, viewB: Any, *, profiler_name: str | None = None) -> View:
     """The inner product of two vectors, or the product of matrices.
 
     >>> pk.dot(pk.asarray([1, 2]), pk.asarray([3, 4]))
     View(11, int64)
     """
-    a, b = as_data(viewA), as_data(viewB)
+    a, b = as_data_or_tensor(viewA), as_data_or_tensor(viewB)
     if a.ndim == b.ndim == 1:
         return products.vecdot(elementwise_functions.conj(a) if a.dtype.kind == "c" else a, b)
     if not (a.ndim and b.ndim):
@@ -141,7 +139,6 @@ def index(v: Any, idx: Any, profiler_name: str | None = None) -> View:
     return indexing.take(as_data(v), classifier.accept(idx), axis=0)
 
 
-@overridable
 def transpose(view: Any, axes: Any = None, profiler_name: str | None = None) -> View:
     """The axes in this order, by default reversed, over the same memory.
 
@@ -149,7 +146,7 @@ def transpose(view: Any, axes: Any = None, profiler_name: str | None = None) -> 
     (3, 2)
     """
     if axes is None or isinstance(axes, str):  # PyKokkos has its label there
-        axes = tuple(reversed(range(as_data(view).ndim)))
+        axes = tuple(reversed(range(as_data_or_tensor(view).ndim)))
     return manipulation.permute_dims(view, axes)
 
 
@@ -162,14 +159,13 @@ def ravel(view: Any, order: str = "C", profiler_name: str | None = None) -> View
     return manipulation.reshape(view, (-1,), order=order)
 
 
-@overridable
 def hstack(viewA: Any, viewB: Any, *, profiler_name: str | None = None) -> View:
     """Two vectors end to end, or two matrices side by side.
 
     >>> pk.hstack(pk.asarray([1]), pk.asarray([2]))
     View([1, 2], int64)
     """
-    return joining.concat([viewA, viewB], axis=int(as_data(viewA).ndim > 1))
+    return joining.concat([viewA, viewB], axis=int(as_data_or_tensor(viewA).ndim > 1))
 
 
 def col(view: Any, col: int, profiler_name: str | None = None) -> View:

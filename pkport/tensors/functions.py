@@ -1,8 +1,8 @@
 """The forms that the array functions have for Tensors. Importing this module fills `ON_TENSORS`.
 
 Most forms record a call of the function itself. The others are made of recorded calls, or run at
-once. A function with no form takes a Tensor as it takes another library's array, unless a gradient
-would be lost.
+once. A function with no form may be written in terms of those that have one. Otherwise it takes a
+Tensor as it takes another library's array, unless a gradient would be lost.
 """
 
 from __future__ import annotations
@@ -138,11 +138,6 @@ def reshape(x: Any, /, shape: Any, *, copy: bool | None = None, order: str = "C"
 
 
 @_form
-def transpose(x: Any, axes: Any = None) -> Any:
-    return manipulation.permute_dims(x, range(x.ndim)[::-1] if axes is None else axes)
-
-
-@_form
 def broadcast_arrays(*arrays: Any) -> tuple[Any, ...]:
     tensors = [*map(as_tensor, arrays)]
     shape = operands.common_shape("broadcast_arrays", [x.shape for x in tensors])
@@ -163,11 +158,6 @@ def concat(arrays: Sequence[Any], /, *, axis: int | None = 0) -> Tensor:
 @_form
 def stack(arrays: Sequence[Any], /, *, axis: int = 0) -> Tensor:
     return record_many(gradients.stack, *map(as_tensor, arrays), axis=axis)
-
-
-@_form
-def hstack(a: Any, b: Any) -> Tensor:
-    return concat([a := as_tensor(a), b], axis=int(a.ndim > 1))
 
 
 @_form
@@ -230,11 +220,6 @@ def sort(
 
 
 @_form
-def trace(x: Any, /, *, offset: int = 0, dtype: Any = None) -> Any:
-    return statistics.sum(manipulation.diagonal(x, offset=offset), -1, dtype=dtype)
-
-
-@_form
 def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: float | str = "fro") -> Any:
     operands.require_rank("matrix_norm", x, 2)
     if ord == "fro":
@@ -248,12 +233,6 @@ def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: float | str = "fro") 
 @_form
 def tensordot(x1: Any, x2: Any, /, *, axes: Any = 2) -> Any:
     return products.contract(as_tensor(x1), as_tensor(x2), axes)
-
-
-@_form
-def dot(x1: Any, x2: Any) -> Any:
-    a, b = as_tensor(x1), as_tensor(x2)
-    return products.contract(a, b, ([-1], [-min(b.ndim, 2)])) if a.ndim and b.ndim else a * b
 
 
 @_form

@@ -146,4 +146,4 @@ class TensorOperators(ReadableTensor):
         return getattr(ufunc, how)(*plain, **keywords)
 
     def __contains__(self, value: Any) -> bool:
-        return bool((self == value).any())
+        return bool(statistics.any(self == value))

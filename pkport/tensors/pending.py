@@ -69,10 +69,8 @@ def make_room(*others: LazyValue) -> None:
         try:
             _core.tensors.compute([value])
         except _FAULTS as error:
-            value.call, value.inputs = (
-                TracedCall(functools.partial(_fail, copy.copy(error)), value.type),
-                (),
-            )
+            fail = functools.partial(_fail, copy.copy(error))
+            value.call, value.inputs = TracedCall(fail, value.type), ()
 
 
 def _fail(error: Exception) -> None:

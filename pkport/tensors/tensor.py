@@ -11,16 +11,10 @@ from pkport.array import copies
 from pkport.array.api import conversion, data_types, manipulation
 from pkport.backends.interface import Device
 from pkport.tensors import gradients, inputs, pending, tape
-from pkport.tensors.calls import (
-    TracedCall,
-    apply,
-    function_call,
-    integers,
-    record,
-)
+from pkport.tensors.calls import TracedCall, apply, function_call, integers, record
 from pkport.tensors.inputs import snapshot
 from pkport.tensors.operators import TensorOperators, convert_like, require_no_gradient
-from pkport.tensors.pending import local
+from pkport.tensors.pending import PendingWork, local
 from pkport.tensors.tape import Link, TapeEntry, is_recording
 from pkport.tensors.values import NUMBER_TYPES, LazyValue, constant, serials
 
@@ -273,9 +267,7 @@ def _move_operands(operands: Sequence[Any], device: Device) -> tuple[Any, ...]:
 
 
 _core.tensors.introduce(
-    **{
-        cls.__name__: cls for cls in (Tensor, LazyValue, TapeEntry, TracedCall, pending.PendingWork)
-    },
+    **{cls.__name__: cls for cls in (Tensor, LazyValue, TapeEntry, TracedCall, PendingWork)},
     local=local,
     serials=serials,
     is_recording=is_recording,

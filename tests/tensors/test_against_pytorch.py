@@ -31,21 +31,21 @@ def check(space):
         every *= 2 if space is pk.Cuda else 1
         pairs, step = {}, 1 if space is pk.Debug or settings.always_compile else every
         for name, (ours, theirs, *arrays) in [*cases.items()][::step]:
-            mine = [pk.Tensor(np.asarray(each), True, device=space) for each in arrays]
-            other = [torch.tensor(np.array(each), requires_grad=True) for each in arrays]
-            found, expected = ours(*mine), (theirs or ours)(*other)
-            assert found.shape == tuple(expected.shape), name
-            weights = uniform(*found.shape, low=0.5, seed=1).astype(found.dtype)
+            mine = [pk.Tensor(np.asarray(array), True, device=space) for array in arrays]
+            other = [torch.tensor(np.array(array), requires_grad=True) for array in arrays]
+            result, expected = ours(*mine), (theirs or ours)(*other)
+            assert result.shape == tuple(expected.shape), name
+            weights = uniform(*result.shape, low=0.5, seed=1).astype(result.dtype)
             expected.backward(torch.tensor(weights))
-            found.backward(weights)
-            pairs[name] = [(found, expected.detach())]
+            result.backward(weights)
+            pairs[name] = [(result, expected.detach())]
             pairs[name] += [(a.grad, b.grad) for a, b in zip(mine, other, strict=True)]
             assert all(a.grad.device == a.device for a in mine)
         for name, listed in pairs.items():
-            for k, (found, expected) in enumerate(listed):
+            for k, (result, expected) in enumerate(listed):
                 text = f"{name}: {f'gradient {k - 1}' if k else 'the value'}"
-                actual = found.to_numpy()
-                assert (found.shape, found.dtype) == (actual.shape, actual.dtype), text
+                actual = result.to_numpy()
+                assert (result.shape, result.dtype) == (actual.shape, actual.dtype), text
                 np.testing.assert_allclose(
                     actual, expected.numpy(), tolerance, tolerance, err_msg=text, strict=True
                 )
@@ -176,6 +176,11 @@ def test_reductions(check):
                 lambda a, b: linalg.vecdot(a, b, dim=-2),
                 *(x, y),
             ),
+            "vecdot, axis 0 of each": (
+                lambda a, b: pk.vecdot(a, b, axis=0),
+                lambda a, b: (a * b[:, None]).sum(0),
+                *(y, y[:, 0]),
+            ),
             "norm": (norm, linalg.vector_norm, x),
             "norm 0.5": (lambda x: norm(x, ord=0.5), lambda x: linalg.vector_norm(x, 0.5), y),
             "norm -inf": (lambda x: norm(x, ord=-inf), lambda x: linalg.vector_norm(x, -inf), y),
@@ -226,6 +231,7 @@ def test_indexing(check):
             lambda x: x[0][torch.tensor(picks)],
             x[:1, :, 0],
         ),
+        "take one": (lambda x: pk.take(x, -1, axis=1), lambda x: x[:, -1], x),
         "sort": (pk.sort, lambda x: x.sort().values, x[0, 0]),
         "diagonal": (lambda x: pk.linalg.diagonal(x, offset=1), lambda x: x.diagonal(1, 1, 2), x),
         "tril": (pk.tril, torch.tril, x),
@@ -257,6 +263,12 @@ def test_reshaping_and_joining(check):
                 lambda a, b: torch.cat([a, b, a], 1),
                 *(x, y),
             ),
+            "concat, flat": (
+                lambda a, b: pk.concat([a, b], axis=None),
+                lambda a, b: torch.cat([a.ravel(), b.ravel()]),
+                *(x, y),
+            ),
+            "hstack": (pk.hstack, lambda a, b: torch.hstack([a, b]), x, y),
             "stack": (
                 lambda x: pk.stack(pk.unstack(x)[::-1], axis=-1),
                 lambda x: torch.stack(x.unbind()[::-1], -1),
@@ -290,6 +302,7 @@ def test_matrix_products(check):
             lambda a, b: torch.tensordot(a, b, ([0, 2], [1, 0])),
             *(uniform(2, 3, 4), uniform(4, 2, 5)),
         ),
+        "dot": (pk.dot, torch.dot, uniform(3), uniform(3, seed=1)),
         "outer": (pk.linalg.outer, torch.outer, uniform(3), uniform(4)),
     }
     check(cases)

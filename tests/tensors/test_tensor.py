@@ -75,20 +75,20 @@ def test_other_arrays_and_numbers_go_on_either_side(tensor, other):
     data = np.array([3.0, 4.0], np.float32)
     x = tensor(data, True)
     for operand in [other, pk.asarray(other)] if np.ndim(other) else [other]:
-        for found, expected in [
+        for actual, expected in [
             (x - operand, data - other),
             (operand / x, other / data),
             (pk.subtract(operand, x), other - data),
             (np.multiply(operand, x), other * data),
             (operand < x, other < data),
         ]:
-            assert type(found) is pk.Tensor and found.requires_grad == (found.dtype != pk.bool)
-            assert_same(found.to_numpy(), expected)
+            assert type(actual) is pk.Tensor and actual.requires_grad == (actual.dtype != pk.bool)
+            assert_same(actual.to_numpy(), expected)
 
 
 def test_views_go_on_the_left_of_a_product_and_into_a_join(tensor):
     x, view = tensor([1.0, 2.0], True), pk.eye(2)
-    pk.sum(pk.concat(each for each in (view[0], view @ x, np.eye(2) @ x))).backward()
+    pk.sum(pk.concat(result for result in (view[0], view @ x, np.eye(2) @ x))).backward()
     assert x.grad.tolist() == [2, 2]
 
 
@@ -99,11 +99,11 @@ def test_shapes_and_dtypes_are_those_of_views(tensor):
         *(lambda x: pk.cumulative_sum(x, axis=0), lambda x: pk.clip(x, -1000, 2), lambda x: x**2),
     ]
     data = np.array([[3, 1, 0], [2, 5, 4]], np.int8)
-    found = [call(tensor(data)) for call in calls]
-    for call, each in zip(calls, found, strict=True):
+    actual = [call(tensor(data)) for call in calls]
+    for call, result in zip(calls, actual, strict=True):
         expected = call(pk.asarray(data))
-        assert (each.shape, each.dtype) == (expected.shape, expected.dtype)
-        np.testing.assert_allclose(each.to_numpy(), expected.to_numpy(), 1e-6, strict=True)
+        assert (result.shape, result.dtype) == (expected.shape, expected.dtype)
+        np.testing.assert_allclose(result.to_numpy(), expected.to_numpy(), 1e-6, strict=True)
 
 
 @pytest.mark.parametrize(
@@ -136,6 +136,41 @@ def test_an_error_comes_at_the_call_as_it_does_for_a_view(call):
         call(pk.Tensor(np.ones((2, 3))) + 1)
 
 
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: x @ x,
+        lambda x: pk.vecdot(x, x.T),
+        lambda x: pk.stack([x, x.T]),
+        lambda x: pk.roll(x, (1, 2, 3), axis=(0, 1)),
+        lambda x: pk.tril(x[0]),
+        lambda x: pk.linalg.trace(x[0]),
+        lambda x: pk.count_nonzero(x, 0),
+        lambda x: pk.astype(x * 1j, pk.float64),
+    ],
+)
+def test_an_error_has_the_words_that_it_has_for_a_view(call):
+    with pytest.raises((TypeError, ValueError)) as expected:
+        call(pk.ones((2, 3)))
+    with pytest.raises(expected.type, match=re.escape(str(expected.value))):
+        call(pk.Tensor(np.ones((2, 3))) + 1)
+
+
+def test_an_int_outside_the_dtype_or_the_domain_means_what_it_does_for_a_view(tensor):
+    x = tensor(np.uint8([0, 255]))
+    assert [(x > -1).tolist(), (2**70 > x).tolist()] == [[True, True]] * 2
+    assert (x == 255).tolist() == [False, True] and 255 in x and "255" not in x
+    quotient = x // 0
+    with pytest.raises(ZeroDivisionError):
+        quotient.tolist()
+
+
+def test_a_function_with_no_form_for_tensors_gives_views():
+    x = pk.Tensor(np.eye(2))
+    for result in pk.np_matmul(x, x), pk.col(x, 0), pk.in1d(x, x), pk.linalg.dgemm(1.0, x, x):
+        assert type(result) is pk.View
+
+
 def test_a_fault_belongs_to_its_own_tensor(tensor):
     x = tensor([4, 6])
     divided, picked, good = x // (x - 4), x[x + 1], x + 1
@@ -156,9 +191,9 @@ def test_a_fault_waits_while_work_that_nobody_reads_is_run(tensor):
     for _ in range(pending.MOST_PENDING):
         count, second = count + 1, second + 1
     assert (x.grad.tolist(), count.item()) == ([4, 8], pending.MOST_PENDING)
-    for each in first, second, first:
+    for result in first, second, first:
         with pytest.raises(ZeroDivisionError, match="by zero"):
-            each.item()
+            result.item()
 
 
 def test_a_pause_in_requiring_a_gradient_loses_none(tensor):
@@ -390,7 +425,7 @@ def test_a_training_loop_neither_grows_nor_makes_new_plans(reads, plans):
             if reads == "after the update":
                 loss.item()
         gc.collect()
-        nodes = sum(type(each) is LazyValue for each in gc.get_objects())
+        nodes = sum(type(obj) is LazyValue for obj in gc.get_objects())
         return nodes, len(plans)
 
     assert train(range(5)) == train(range(5, 50))
@@ -420,21 +455,21 @@ def test_backward_frees_the_values_that_it_used():
 
 
 def test_threads_record_and_compute_apart():
-    shared, found = pk.Tensor([1.0, 2.0]) * 2, {}
+    shared, actual = pk.Tensor([1.0, 2.0]) * 2, {}
 
     def work(k):
         x = pk.Tensor([1.0, 1.0], requires_grad=True)
         for _ in range(20):
             pk.sum(x * shared * k).backward()
-        found[k] = x.grad.tolist()
+        actual[k] = x.grad.tolist()
 
     threads = [threading.Thread(target=work, args=[k]) for k in range(4)]
     with pk.no_grad():
-        for each in threads:
-            each.start()
-        for each in threads:
-            each.join()
-    assert found == {k: [40 * k, 80 * k] for k in range(4)}
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
+    assert actual == {k: [40 * k, 80 * k] for k in range(4)}
 
 
 def test_a_copy_of_a_weight_has_its_values_and_gradient(tensor):
