@@ -60,12 +60,12 @@ def either(a: Expr, b: Expr) -> Expr:
     return (b if b.value else a) if isinstance(b, Const) else call("or", a, b)
 
 
-def joined(op: Callable[[Expr, Expr], Expr], tests: Sequence[Expr]) -> Expr:
+def join_tests(op: Callable[[Expr, Expr], Expr], tests: Sequence[Expr]) -> Expr:
     """Joins `tests` by `both` or `either`, in a tree that is shallow however many there are."""
     if len(tests) <= _LONGEST_CHAIN:
         return functools.reduce(op, tests, TRUE if op is both else FALSE)
     half = len(tests) // 2
-    return op(joined(op, tests[:half]), joined(op, tests[half:]))
+    return op(join_tests(op, tests[:half]), join_tests(op, tests[half:]))
 
 
 def select(condition: Expr, a: Expr, b: Expr) -> Expr:
@@ -177,7 +177,7 @@ class _InIR:
         return call("complex", re, im, dtype=dtypes.promote(re.dtype, dtypes.complex64))
 
 
-def updated(atomic: Atomic, old: Expr, operands: Sequence[Expr]) -> Expr:
+def atomic_result(atomic: Atomic, old: Expr, operands: Sequence[Expr]) -> Expr:
     """The value that `atomic` stores in an element that held `old`."""
     args = cast(old, operands[0].dtype), *operands
     return cast(call(atomic.op.name, *args[:: -1 if atomic.is_reversed else 1]), old.dtype)

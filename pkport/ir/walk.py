@@ -25,16 +25,14 @@ from pkport.ir.nodes import (
 S = TypeVar("S", bound=Statement)
 
 
-def _fields_of(kind: type[Statement]) -> tuple[tuple[str, ...], ...]:
-    """The names of the fields that hold one expression, several, and a body."""
-    fields = dataclasses.fields(kind)
-    groups = ("Expr", "Expr | None"), ("tuple[Expr, ...]",), ("Body",)
-    return tuple(tuple(field.name for field in fields if field.type in group) for group in groups)
-
-
 class _FieldTable(dict[type[Statement], tuple[tuple[str, ...], ...]]):
+    """For a kind of statement, the fields that hold one expression, several, and a body."""
+
     def __missing__(self, kind: type[Statement]) -> tuple[tuple[str, ...], ...]:
-        return self.setdefault(kind, _fields_of(kind))
+        fields = dataclasses.fields(kind)
+        groups = ("Expr", "Expr | None"), ("tuple[Expr, ...]",), ("Body",)
+        names = (tuple(field.name for field in fields if field.type in group) for group in groups)
+        return self.setdefault(kind, tuple(names))
 
 
 _FIELDS = _FieldTable()
@@ -43,10 +41,10 @@ _FIELDS = _FieldTable()
 def operands(statement: Statement) -> list[Expr]:
     """The expressions that the statement itself evaluates."""
     single, several, _ = _FIELDS[type(statement)]
-    found = [value for name in single if (value := getattr(statement, name)) is not None]
+    exprs = [value for name in single if (value := getattr(statement, name)) is not None]
     for name in several:
-        found += getattr(statement, name)
-    return [*statement.total.variables] if isinstance(statement, Combine) else found
+        exprs += getattr(statement, name)
+    return [*statement.total.variables] if isinstance(statement, Combine) else exprs
 
 
 def bodies(statement: Statement) -> list[Body]:
@@ -104,13 +102,13 @@ def subexpressions(*roots: Expr) -> Iterator[Expr]:
 
 
 def variables(*roots: Expr) -> set[Var]:
-    found, pending = set(), list(roots)
+    used, pending = set(), list(roots)
     for expr in pending:  # no generator, since every transform spends much of its time here
         if type(expr) is Var:
-            found.add(expr)
+            used.add(expr)
         elif type(expr) is Call:
             pending += expr.args
-    return found
+    return used
 
 
 def reads(statement: Statement) -> set[Var]:
@@ -127,9 +125,8 @@ def assigned(body: Body) -> set[Var]:
 
 def exits(body: Body) -> set[Label]:
     """The labels outside `body` that it can leave to."""
-    inside = list(statements(body))
-    own = {each.label for each in inside if isinstance(each, Block)}
-    return {each.label for each in inside if isinstance(each, Exit)} - own
+    inner = {block.label for block in of_kind(body, Block)}
+    return {jump.label for jump in of_kind(body, Exit)} - inner
 
 
 def map_operands(statement: S, change: Callable[[Expr], Expr]) -> S:

@@ -74,7 +74,7 @@ def version_checked_loops(body: Body, keep: Collection[Var], *, prefetch: bool =
         tests.append(compare("less", build.cast(trips, uint64), most))
         hints = _prefetches(loop, values, strides) if prefetch else ()
         brief = *hints, unchecked, Poll(trips)
-        is_safe = build.joined(build.both, list(dict.fromkeys(tests)))
+        is_safe = build.join_tests(build.both, list(dict.fromkeys(tests)))
         return [If(is_safe, clone(brief, local), (loop,), position=loop.position)]
 
     return walk.rewrite_kind(body, For, version)

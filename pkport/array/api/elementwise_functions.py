@@ -13,6 +13,7 @@ from pkport._core import as_result, call_small
 from pkport.array import elementwise, operands
 from pkport.array.kernels.mapping import copy_of
 from pkport.array.operands import as_data
+from pkport.backends.interface import device_of
 from pkport.classifier import NUMBERS, PYTHON_NUMBERS, tensor_among
 from pkport.ir.primitives import COMPARISONS, FUNCTIONS, Primitive
 from pkport.runtime.recording import overridable, recordable
@@ -47,6 +48,7 @@ def _public_function(name: str, op: Primitive) -> Any:
     function: Any = {
         1: lambda x, /: compute(name, x),
         2: lambda x1, x2, /: compute(name, x1, x2),
+        3: lambda x1, x2, x3, /: compute(name, x1, x2, x3),
     }[op.arity]
     function.__name__ = function.__qualname__ = name
     function.__doc__ = (
@@ -134,5 +136,5 @@ def _part(x: Any, which: int) -> View:
         return share(strided.part(data, which))
     if not which:
         return share(data)
-    zero = storage.allocate((), operands.dtype_of(data), strided.gpu_of(data), zeroed=True)
+    zero = storage.allocate((), operands.dtype_of(data), device_of(data), zeroed=True)
     return share(strided.viewed(zero, np.broadcast_to, data.shape))

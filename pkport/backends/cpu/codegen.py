@@ -13,11 +13,11 @@ from pkport.backends.cpu.loops.register_tiling import RegisterTile
 from pkport.backends.cpu.lowered_kernel import CpuLoop, LoweredCpuKernel
 from pkport.backends.cpu.memory.streaming import IS_LARGE, NEXT_TURN
 from pkport.backends.cpu.team_codegen import MemberPrinter
+from pkport.backends.cpu.vector_target import VectorTarget
 from pkport.backends.cpu.vectorize.cost_model import LOGICAL_LANES
 from pkport.backends.printer.dialect import INTEGERS, Prelude
 from pkport.backends.printer.identifiers import element_type, scalar_type
 from pkport.backends.printer.source import Source, accumulator_fields, scratch_pools
-from pkport.backends.vector_target import VectorTarget
 from pkport.dtypes import bool_
 from pkport.ir import layout
 from pkport.ir.depth import deep_trees

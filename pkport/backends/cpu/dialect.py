@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from pkport.backends.cpu.vector_target import VectorTarget
 from pkport.backends.printer.dialect import CPP_HEADER, Dialect
 from pkport.backends.printer.expressions import ExpressionPrinter
 from pkport.backends.printer.identifiers import scalar_type, short_type
-from pkport.backends.vector_target import VectorTarget
 from pkport.dtypes import DType, as_dtype, bool_, int8, int32, int64, uint8
 from pkport.ir.nodes import Call, Expr, Extent, Var
 from pkport.ir.primitives.table import call

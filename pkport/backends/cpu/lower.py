@@ -23,10 +23,10 @@ from pkport.backends.cpu.memory.pipeline_atomics import pipeline_atomics
 from pkport.backends.cpu.memory.privatize_atomics import privatize_atomics, version_atomic_loops
 from pkport.backends.cpu.memory.streaming import stream_memory
 from pkport.backends.cpu.resolve_schedule import Scheduler
+from pkport.backends.cpu.vector_target import VectorTarget
 from pkport.backends.cpu.vectorize.newton_sqrt import use_newton_sqrt
 from pkport.backends.cpu.vectorize.vectorize_and_jam import vectorize_and_jam
 from pkport.backends.cpu.vectorize.vectorize_inner_loops import vectorize_inner_loops
-from pkport.backends.vector_target import VectorTarget
 from pkport.ir import walk
 from pkport.ir.depth import deep_trees
 from pkport.ir.nodes import Body, For, Kernel

@@ -9,7 +9,7 @@ import platform
 from dataclasses import dataclass
 from pathlib import Path
 
-from pkport.backends.vector_target import VectorTarget
+from pkport.backends.cpu.vector_target import VectorTarget
 from pkport.config import node_rank, refuse, settings
 
 _AVX512 = {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"}

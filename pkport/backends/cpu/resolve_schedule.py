@@ -7,6 +7,7 @@ import math
 from typing import Any
 
 from pkport.analysis.cost import cost
+from pkport.backends.cpu.vector_target import VectorTarget
 from pkport.backends.scheduling.resolved import (
     ResolvedSchedule,
     check_shape,
@@ -14,7 +15,6 @@ from pkport.backends.scheduling.resolved import (
     refuse,
     why_fixed,
 )
-from pkport.backends.vector_target import VectorTarget
 from pkport.errors import ScheduleError
 from pkport.ir.nodes import Kernel, Var
 from pkport.ir.schedule import Schedule

@@ -154,7 +154,7 @@ class CpuStatements(StatementPrinter):
         if isinstance(operand, Call) and operand.op.name == "splat":
             operand, lane = operand.args[0], ""
         start = f"{turns}{{ const {scalar_type(term.dtype)} {expr(term)} = pk_given{lane};"
-        changed = expr(build.updated(atomic, old, [term]))
+        changed = expr(build.atomic_result(atomic, old, [term]))
         yield "{"
         yield f"  const auto pk_at = {offset};"
         yield f"  const auto pk_given = {expr(operand)};"

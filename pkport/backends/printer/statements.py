@@ -250,4 +250,4 @@ class StatementPrinter(abc.ABC):
         """For dialects of C++: a lambda from the old element (or complex part) to the new one."""
         old = Var("held", dtype := atomic.array.dtype.part)
         head = f"[&]({scalar_type(dtype)} {self.expr(old)}) -> {element_type(dtype)}"
-        return f"{head} {{ return {self.expr(build.updated(atomic, old, operands))}; }}"
+        return f"{head} {{ return {self.expr(build.atomic_result(atomic, old, operands))}; }}"

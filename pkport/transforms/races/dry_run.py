@@ -166,7 +166,7 @@ class _DryRunBuilder:
         if isinstance(statement, Store):
             value = statement.value
         else:
-            value = build.updated(statement, old, statement.operands)
+            value = build.atomic_result(statement, old, statement.operands)
         compute = first, Load(old, shadow, (first.target,)), Assign(new, value)
         store = Store(shadow, (first.target,), new)
         if not self._may_be_silent(access):

@@ -47,7 +47,7 @@ def _skip_self_copies(summary: Summary) -> Body:
         differs = [
             build.compare("not_equal", *pair) for pair in zip(store.index, sources, strict=True)
         ]
-        changes[store] = (If(build.joined(build.either, differs), (store,)),)
+        changes[store] = (If(build.join_tests(build.either, differs), (store,)),)
     return walk.replace(summary.kernel.body, changes)
 
 

@@ -372,7 +372,7 @@ def _equal(frame: Frame, left: Value, right: Value) -> Expr:
         if len(left.items) != len(right.items):
             return FALSE
         tests = [_equal(frame, *pair) for pair in zip(left.items, right.items, strict=True)]
-        return build.joined(build.both, tests)
+        return build.join_tests(build.both, tests)
     constants: list[Any] = [
         frame.reads.pin(value) if isinstance(value, PythonObject) else value.value
         for value in (left, right)

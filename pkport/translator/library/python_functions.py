@@ -137,13 +137,13 @@ def _prod(frame: Frame, values: Value, /, *, start: Value = _ONE) -> Value:
 @translates(any)
 def _any(frame: Frame, values: Value, /) -> Value:
     truths = [truth(frame.out, value) for value in items_of(frame, values, "any")]
-    return Number(build.joined(build.either, truths), weak=True)
+    return Number(build.join_tests(build.either, truths), weak=True)
 
 
 @translates(all)
 def _all(frame: Frame, values: Value, /) -> Value:
     truths = [truth(frame.out, value) for value in items_of(frame, values, "all")]
-    return Number(build.joined(build.both, truths), weak=True)
+    return Number(build.join_tests(build.both, truths), weak=True)
 
 
 @translates(len)

@@ -15,10 +15,10 @@ from pkport.analysis.effects import synchronises
 from pkport.analysis.uniformity import divergence
 from pkport.analysis.variables import reachable, temporaries
 from pkport.backends.cpu.memory.packing import Corners, Pack, Packable, packable_loads
+from pkport.backends.cpu.vector_target import VectorTarget
 from pkport.backends.cpu.vectorize.cost_model import LOGICAL_LANES
 from pkport.backends.cpu.vectorize.vectorize_items import has_vector_form, is_scattered
 from pkport.backends.scheduling.resolved import ResolvedSchedule, refuse
-from pkport.backends.vector_target import VectorTarget
 from pkport.errors import ScheduleError
 from pkport.ir import walk
 from pkport.ir.nodes import (

@@ -14,6 +14,7 @@ from collections.abc import Collection, Iterable, Sequence
 from pkport.analysis.effects import loaded_arrays, team_barriers, written_arrays
 from pkport.analysis.variables import temporaries
 from pkport.backends.cpu.resolve_schedule import Scheduler
+from pkport.backends.cpu.vector_target import VectorTarget
 from pkport.backends.cpu.vectorize.cost_model import lane_count, vectorizing_pays
 from pkport.backends.cpu.vectorize.vectorize_inner_loops import prefetch_rows
 from pkport.backends.cpu.vectorize.vectorize_items import (
@@ -21,7 +22,6 @@ from pkport.backends.cpu.vectorize.vectorize_items import (
     is_scattered,
     vectorize_items,
 )
-from pkport.backends.vector_target import VectorTarget
 from pkport.dtypes import int64
 from pkport.ir import walk
 from pkport.ir.build import ONE, call, const

@@ -72,7 +72,7 @@ def version_atomic_loops(body: Body, keep: Collection[Var]) -> Body:
         if not 0 < len(flags) == len(atomics):
             return [loop]
         plain = clone(walk.rewrite_kind((loop,), Atomic, _as_plain_update), local)
-        owns_all = build.joined(build.both, [*dict.fromkeys(flags)])
+        owns_all = build.join_tests(build.both, [*dict.fromkeys(flags)])
         return [If(owns_all, plain, (loop,), position=loop.position)]
 
     return walk.rewrite_kind(body, For, version)
@@ -82,5 +82,5 @@ def _as_plain_update(update: Atomic) -> Iterable[Statement]:
     old, place = Var("held", update.array.dtype), (update.array, update.index)
     return (
         Load(old, *place, position=update.position),
-        Store(*place, build.updated(update, old, update.operands), position=update.position),
+        Store(*place, build.atomic_result(update, old, update.operands), position=update.position),
     )

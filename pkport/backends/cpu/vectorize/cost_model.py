@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from pkport.analysis.cost import cost, typical_counts, typical_trips
-from pkport.backends.vector_target import VectorTarget
+from pkport.backends.cpu.vector_target import VectorTarget
 from pkport.dtypes import int64
 from pkport.ir import walk
 from pkport.ir.nodes import (

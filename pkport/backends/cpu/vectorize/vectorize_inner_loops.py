@@ -17,6 +17,7 @@ from pkport.analysis.cost import has_loops, is_innermost_unit_loop
 from pkport.analysis.effects import synchronises, written_arrays
 from pkport.analysis.strides import Strides
 from pkport.analysis.variables import closed_forms, count_readers, temporaries
+from pkport.backends.cpu.vector_target import VectorTarget
 from pkport.backends.cpu.vectorize.cost_model import lane_count, vectorizing_pays
 from pkport.backends.cpu.vectorize.vectorize_items import (
     NotVectorizableError,
@@ -25,7 +26,6 @@ from pkport.backends.cpu.vectorize.vectorize_items import (
     is_too_long,
     vectorize_items,
 )
-from pkport.backends.vector_target import VectorTarget
 from pkport.dtypes import int64
 from pkport.ir import walk
 from pkport.ir.build import ONE, call, const
