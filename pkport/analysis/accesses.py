@@ -11,13 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pkport.analysis.affine import (
-    ZERO,
-    AffineForm,
-    Algebra,
-    Atom,
-    unwrapped,
-)
+from pkport.analysis.affine import ZERO, AffineForm, Algebra, Atom, unwrapped
 from pkport.dtypes import DType
 from pkport.ir import layout
 from pkport.ir.nodes import (

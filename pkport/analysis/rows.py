@@ -35,8 +35,7 @@ def row_of(summary: Summary, accesses: Sequence[Access]) -> ItemRow | None:
             continue
         start, last = (
             functools.reduce(
-                lambda a, b: summary.algebra.apply(op, (a, b)),
-                (bound for bound in bounds if bound),
+                lambda a, b: summary.algebra.apply(op, (a, b)), (bound for bound in bounds if bound)
             )
             for op, bounds in (("min", lows), ("max", highs))
         )

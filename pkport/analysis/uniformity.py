@@ -21,7 +21,6 @@ from pkport.ir.nodes import (
     Statement,
     Var,
 )
-from pkport.ir.walk import exits
 
 
 @dataclass
@@ -65,7 +64,7 @@ def divergence(
             if not walk.bodies(statement):
                 continue
             # Items that leave a block miss the rest of it, and later iterations of its loops.
-            left = exits((statement,)) & result.labels
+            left = walk.exits((statement,)) & result.labels
             after = max([split, *(open_blocks.index(label) + 2 for label in left)])
             if isinstance(statement, Block):
                 open_blocks.append(statement.label)

@@ -7,16 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 from pkport.ir import walk
-from pkport.ir.nodes import (
-    Assign,
-    Body,
-    Expr,
-    For,
-    Index,
-    Kernel,
-    Load,
-    Var,
-)
+from pkport.ir.nodes import Assign, Body, Expr, For, Index, Kernel, Load, Var
 
 T = TypeVar("T")
 _DEEPEST_FORMULA = 8

@@ -14,19 +14,7 @@ from pkport.analysis.cost import cost
 from pkport.dtypes import int64
 from pkport.ir import walk
 from pkport.ir.build import ONE, call, compare, const
-from pkport.ir.nodes import (
-    Assign,
-    Block,
-    Body,
-    Exit,
-    For,
-    If,
-    Label,
-    Loop,
-    Poll,
-    Statement,
-    Var,
-)
+from pkport.ir.nodes import Assign, Block, Body, Exit, For, If, Label, Loop, Poll, Statement, Var
 
 _LONGEST_UNPOLLED = 20_000  # additions
 

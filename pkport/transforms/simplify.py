@@ -32,7 +32,6 @@ from pkport.ir.nodes import (
     Store,
     Var,
 )
-from pkport.ir.walk import exits
 
 _DEEPEST_ELSE = 16
 
@@ -97,7 +96,9 @@ def _drop_jumps(body: Body, at_end: frozenset[Label], depth: int) -> Body:
             case Block(label, inner):
                 inner = _drop_jumps(inner, labels | {label}, depth)
                 result += (
-                    [dataclasses.replace(statement, body=inner)] if label in exits(inner) else inner
+                    [dataclasses.replace(statement, body=inner)]
+                    if label in walk.exits(inner)
+                    else inner
                 )
             case _:
                 inside = functools.partial(_drop_jumps, at_end=labels, depth=depth + 1)

@@ -37,7 +37,6 @@ from pkport.ir.nodes import (
     Storage,
     Var,
 )
-from pkport.ir.walk import exits
 from pkport.transforms.rename_variables import elements_as_variables
 from pkport.transforms.simplify import simplify
 
@@ -174,4 +173,4 @@ def _split_off_loads(
 
 def _may_guard(statement: Statement) -> bool:
     """Whether a later index may be in range only because of this statement."""
-    return walk.contains([statement], Check | For | Loop) or bool(exits((statement,)))
+    return walk.contains([statement], Check | For | Loop) or bool(walk.exits((statement,)))

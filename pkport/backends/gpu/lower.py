@@ -28,18 +28,7 @@ from pkport.dtypes import int64
 from pkport.ir import walk
 from pkport.ir.build import ONE, const
 from pkport.ir.depth import deep_trees
-from pkport.ir.nodes import (
-    Array,
-    Body,
-    Extent,
-    For,
-    Kernel,
-    Loop,
-    Poll,
-    Statement,
-    Store,
-    Var,
-)
+from pkport.ir.nodes import Array, Body, Extent, For, Kernel, Loop, Poll, Statement, Store, Var
 from pkport.ir.schedule import Schedule
 from pkport.transforms.add_polls import add_polls
 from pkport.transforms.hoist_index_checks import hoist_index_checks

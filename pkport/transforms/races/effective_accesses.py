@@ -15,18 +15,7 @@ from pkport.analysis.accesses import Summary
 from pkport.analysis.symbolic import resummarise
 from pkport.analysis.variables import temporaries
 from pkport.ir import build, walk
-from pkport.ir.nodes import (
-    Assign,
-    Atomic,
-    Barrier,
-    Body,
-    Combine,
-    If,
-    Load,
-    Statement,
-    Store,
-    Var,
-)
+from pkport.ir.nodes import Assign, Atomic, Barrier, Body, Combine, If, Load, Statement, Store, Var
 
 
 def effective_accesses(summary: Summary) -> Summary:

@@ -38,7 +38,6 @@ from pkport.ir.nodes import (
     Store,
     Var,
 )
-from pkport.ir.walk import exits
 from pkport.transforms.rename_variables import elements_as_variables
 
 
@@ -63,7 +62,7 @@ def promote_to_registers(kernel: Kernel, body: Body) -> Body:
     def change(loop: For) -> Iterable[Statement]:
         if not is_innermost_unit_loop(loop):
             return [loop]
-        held = {} if exits(loop.body) else _invariant_elements(loop)
+        held = {} if walk.exits(loop.body) else _invariant_elements(loop)
         if not held:
             return [loop]
 

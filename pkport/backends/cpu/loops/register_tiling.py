@@ -21,20 +21,8 @@ from pkport.backends.cpu.vectorize.vectorize_items import has_vector_form, is_sc
 from pkport.backends.scheduling.resolved import ResolvedSchedule, refuse
 from pkport.errors import ScheduleError
 from pkport.ir import walk
-from pkport.ir.nodes import (
-    Assign,
-    Body,
-    For,
-    Kernel,
-    Load,
-    Loop,
-    Statement,
-    Storage,
-    Store,
-    Var,
-)
+from pkport.ir.nodes import Assign, Body, For, Kernel, Load, Loop, Statement, Storage, Store, Var
 from pkport.ir.schedule import Schedule
-from pkport.ir.walk import exits
 
 _MOST_COPIES = 64
 _MOST_STATEMENTS = 2000  # after jamming; more take seconds to compile
@@ -130,7 +118,7 @@ def default_jam(
 def _vectors_side_by_side(loops: list[Statement], room: int) -> int:
     if any(map(_scatters, loops)):
         return 4  # a search, whose every load waits for the last, has time even for spills
-    if any(isinstance(loop, Loop) or exits((loop,)) for loop in loops):
+    if any(isinstance(loop, Loop) or walk.exits((loop,)) for loop in loops):
         return (
             4 if room >= 3 else 2
         )  # each iteration waits for its test, which leaves time for spills

@@ -37,7 +37,6 @@ from pkport.ir.nodes import (
     Store,
     Var,
 )
-from pkport.ir.walk import exits
 
 
 def _plus(value: Expr, offset: int) -> Expr:
@@ -131,7 +130,7 @@ class _Jammer:
         for statement in body:
             if self._is_repeated(statement):
                 self.private |= walk.assigned((statement,))
-                self.labels |= exits((statement,))
+                self.labels |= walk.exits((statement,))
             else:
                 for inner in walk.bodies(statement):
                     self._find_private(inner)

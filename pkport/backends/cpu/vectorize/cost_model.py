@@ -8,17 +8,7 @@ from pkport.analysis.cost import cost, typical_counts, typical_trips
 from pkport.backends.cpu.vector_target import VectorTarget
 from pkport.dtypes import int64
 from pkport.ir import walk
-from pkport.ir.nodes import (
-    Atomic,
-    Body,
-    Check,
-    If,
-    Index,
-    Load,
-    Loop,
-    Statement,
-    Store,
-)
+from pkport.ir.nodes import Atomic, Body, Check, If, Index, Load, Loop, Statement, Store
 
 LOGICAL_LANES = 16  # a reduction's partial sums in one tile, whatever the vector width
 

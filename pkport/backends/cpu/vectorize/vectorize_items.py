@@ -47,7 +47,6 @@ from pkport.ir.nodes import (
     Store,
     Var,
 )
-from pkport.ir.walk import exits
 
 Mask = Var | None  # None when every lane is on
 _WORTH_A_BRANCH = 12  # additions
@@ -201,7 +200,9 @@ class _Vectorizer:
         outer, self.output = self.output, []
         for number, statement in enumerate(body):
             start, rest = len(self.output), body[number + 1 :]
-            targets = exits((statement,)) & self.divergence.labels if rest or loop_end else set()
+            targets = (
+                walk.exits((statement,)) & self.divergence.labels if rest or loop_end else set()
+            )
             gone = self._run_leaving(statement, targets, mask, body[:number])
             self.output[start:] = [
                 new if new.position else dataclasses.replace(new, position=statement.position)
@@ -318,7 +319,7 @@ class _Vectorizer:
                 chosen = self._variable("chosen", self._widen(condition, mask))
                 self._run_masked(_and_mask(mask, chosen), body)
                 self._run_masked(_and_mask(mask, call("invert", chosen)), orelse)
-            case For() | Loop() if varies or exits((statement,)) & self.divergence.labels:
+            case For() | Loop() if varies or walk.exits((statement,)) & self.divergence.labels:
                 self._loop(statement, mask, earlier)
             case Exit(label) if label in self.divergence.labels:
                 self.output += (
@@ -469,7 +470,7 @@ def _exit_variables(loop: For | Loop) -> list[Var]:
     tests = (
         statement.condition
         for statement in others
-        if isinstance(statement, If) and exits((statement,))
+        if isinstance(statement, If) and walk.exits((statement,))
     )
     deciding = reachable(walk.variables(*tests), sources.__getitem__) - walk.assigned(others)
     deciding.discard(walk.target(loop))
