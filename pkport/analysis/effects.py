@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from pkport.ir import walk
 from pkport.ir.nodes import (
     Array,
@@ -17,10 +19,25 @@ from pkport.ir.nodes import (
     Print,
     Storage,
 )
+from pkport.ir.program import KernelLaunch, LibraryCall, Map, Reduction, Stage, bodies
 
 
 def written_arrays(body: Body) -> set[Array]:
     return {access.array for access in walk.accesses(body) if not isinstance(access, Load)}
+
+
+def written_operands(stage: Stage) -> list[Any]:
+    """The operands that a stage of a Program may write."""
+    match stage:
+        case Reduction(epilogue=Map(out=out)) | Reduction(out=out) | Map(out=out):
+            return [out]
+        case LibraryCall():
+            return [*stage.outputs]
+        case KernelLaunch(kernel=kernel):
+            stored = written_arrays(kernel.body + kernel.finish)
+            pairs = zip(kernel.arguments, stage.inputs, strict=True)
+            return [operand for parameter, operand in pairs if parameter in stored]
+    return [out for body in bodies(stage) for inner in body for out in written_operands(inner)]
 
 
 def region_of(kernel: Kernel, array: Array) -> Array | None:

@@ -13,12 +13,12 @@ from numpy.typing import NDArray
 from pkport import dtypes, strided
 from pkport._core import DeviceArray
 from pkport.array.api.sorting import as_keys, as_rows, lexical_order, permute
-from pkport.array.kernels.launching import space_of
 from pkport.array.kernels.mapping import copy_into
 from pkport.backends.interface import device_of
 from pkport.ir.intrinsics import atomic_increment
 from pkport.parallel.dispatch import parallel_for, parallel_reduce, parallel_scan
 from pkport.parallel.policies import RangePolicy
+from pkport.parallel.stage_launches import space_on
 from pkport.strided import Data
 from pkport.translator.source.decorators import workunit
 from pkport.view_fields import memory_of
@@ -149,7 +149,7 @@ def _offset(i, total, final, counts, offsets):  # type: ignore[no-untyped-def]
 
 
 def _bin_on_gpu(columns: Sequence[Any], op: _BinOp) -> tuple[Data, Data, Data]:
-    space, n = space_of(columns[0]), columns[0].size
+    space, n = space_on(device_of(columns[0])), columns[0].size
     bins, counts, offsets = (
         storage.allocate((size,), dtypes.int32, device_of(columns[0]), zeroed=True)
         for size in (n, op.max_bins(), op.max_bins())

@@ -12,7 +12,7 @@ from pkport.errors import KernelTypeError, TranslationError
 from pkport.ir import walk
 from pkport.ir.nodes import Accumulator, For
 from pkport.ir.random import RandomPool
-from pkport.parallel.detached import followed
+from pkport.parallel.read_values import follow_reads
 from pkport.parallel.request import Request
 from pkport.translator.limits import LimitError
 from pkport.translator.workunit import translate
@@ -32,7 +32,7 @@ class StaticFacts:
         kernel, reads = translation.kernel, translation.reads
         self.types = kernel.accumulator.results if kernel.accumulator else ()
         if slots := [read.parent for read in reads if read.written and read.key == "launches"]:
-            owners = map(followed(request, reads).__getitem__, slots)
+            owners = map(follow_reads(request, reads).__getitem__, slots)
             self.pools = [owner for owner in owners if isinstance(owner, RandomPool)]
         for statement in walk.statements(kernel.body):
             if isinstance(statement, For) and statement.reduces:

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from types import TracebackType
 from typing import Any, Self
 
-from pkport import _core
+import numpy as np
+
+from pkport import _core, strided
 from pkport.errors import TracingError
-from pkport.graph.memory import Block, Part, block_of
-from pkport.graph.plan import Plan
 from pkport.graph.trace import Trace
+from pkport.ir.buffers import buffer_of
+from pkport.parallel import arenas
 from pkport.parallel.launch import Launch
+from pkport.parallel.programs import Executor, window_in
 from pkport.parallel.replay import Replay
 from pkport.runtime import recording
+from pkport.view_fields import memory_of, set_flags, set_memory
 from pkport.views import storage
 
 
@@ -32,13 +35,13 @@ class Graph:
 
     def __init__(self) -> None:
         self._trace = Trace(is_replayed=True)
-        self._plan: Plan | None = None
+        self._executor: Executor | None = None
         self._launches: list[Launch] = []
         self._has_failed = False
         self._watch = recording.MemoryWatch()
 
     def __enter__(self) -> Self:
-        if self._plan:
+        if self._executor:
             raise TracingError("this graph was launched, so nothing can be added; make a new one")
         if recording.current():
             raise TracingError("a graph cannot record inside another")
@@ -53,19 +56,18 @@ class Graph:
     ) -> None:
         _core.set_recorder(None)
         self._has_failed |= kind is not None
-        self._watch.arrays = [x.captured for x in self._trace.captured if x.captured is not None]
+        self._watch.arrays = [buffer.memory for buffer in self._trace.constants.values()]
 
-    def _planned(self) -> tuple[Plan, list[Block]]:
+    def _compile(self) -> Executor:
         if recording.current():
             raise TracingError("leave the `with` block before you launch a graph or print it")
         if self._has_failed:
             raise TracingError("an exception cut this graph's recording short; make a new one")
-        visible = [each for each in self._trace.blocks if each.is_made and each.live_views()]
-        return Plan(self._trace, {*visible}), visible
+        return self._trace.compile((), [x for x in self._trace.allocated if x.live_views()])
 
     def schedule(self) -> str:
         """The kernels of one iteration, as text."""
-        return str(self._plan or self._planned()[0])
+        return str(self._executor or self._compile()) or "nothing to run"
 
     def launch(self, *, persistent: bool = False) -> Replay:
         """Freeze, fuse, allocate and compile. Nothing runs before the result's `run`.
@@ -74,34 +76,28 @@ class Graph:
         """
         if self._watch.has_moved:
             raise self._watch.refusal()
-        if self._plan:
+        if self._executor:
             return Replay(self._launches, persistent, self._watch)
-        plan, visible = self._planned()
-        memory: dict[Block, Any] = {each: each.captured for each in self._trace.captured}
-        for each in visible:
-            memory[each] = storage.allocate(
-                each.shape, each.dtype, each.gpu, each.order, zeroed=True
-            )
-        spare: defaultdict[Any, list[Any]] = defaultdict(list)
-        launches = []
-        for task in plan.tasks:
-            for each in task.starts:
-                alike = spare[_kind(each)]
-                memory[each] = alike.pop() if alike else each.allocate()
-            launches.append(task.launch(memory))
-            for each in task.ends:
-                spare[_kind(each)].append(memory[each])
-        runtime = Replay(launches, persistent, self._watch)
-        for block in self._trace.blocks:
-            for view in block.live_views():
-                if block_of(data := view._array) is block:
-                    view._array = Part(data).for_user(memory[block])  # type: ignore[arg-type]
-                    self._watch.arrays.append(view._array)
-                    # Each run changes it, so it is no fixed number.
-                    view._is_element = False
-        self._plan, self._launches = plan, launches
-        return runtime
+        executor = self._compile()
+        memory = arenas.in_new_arenas(executor.lifetimes, executor.shape_of)
+        for out in executor.program.outputs:
+            memory[out] = storage.allocate(out.shape, out.dtype, out.device, out.order, zeroed=True)
+        launches = executor.launches(memory)
+        replay = Replay(launches, persistent, self._watch)
+        for buffer in *self._trace.constants.values(), *self._trace.allocated:
+            for view in buffer.live_views():
+                if buffer_of(window := memory_of(view)) is buffer:
+                    set_memory(view, _for_user(memory.get(buffer, buffer.memory), window))
+                    # Each run changes the View, so it is no fixed number.
+                    set_flags(view, element=False)
+                    self._watch.arrays.append(memory_of(view))
+        self._executor, self._launches = executor, launches
+        return replay
 
 
-def _kind(block: Block) -> Any:
-    return block.shape, block.strides, block.dtype, block.gpu
+def _for_user(memory: Any, window: Any) -> Any:
+    """The real array for a recorded View. It is a new object, and as read-only as the View was."""
+    data = window_in(memory, window)
+    if not window.writeable:
+        return strided.viewed(data, np.broadcast_to, data.shape)
+    return data.view() if data is memory and isinstance(data, np.ndarray) else data

@@ -7,7 +7,6 @@ layouts and settings, and so do Tensors.
 
 from __future__ import annotations
 
-import dataclasses
 import enum
 import functools
 import math
@@ -19,21 +18,17 @@ import numpy as np
 
 from pkport import _core, dtypes, strided
 from pkport._core import DeviceArray, as_result
-from pkport.analysis.effects import may_fault, prints
+from pkport.analysis.effects import may_fault, prints, written_operands
 from pkport.array import elementwise, operands
 from pkport.array.api import elementwise_functions
-from pkport.array.formulas import Map, Reduction
 from pkport.array.kernels.mapping import copy_into
 from pkport.backends.interface import device_of
 from pkport.dtypes import DType
-from pkport.graph import steps as each_step
-from pkport.graph.memory import Block, block_of, placed
-from pkport.graph.steps import Launched, Number, Step
-from pkport.graph.trace import Trace, fixed_policy
+from pkport.graph.trace import Trace, launch_stage
+from pkport.ir.buffers import Buffer, Role, buffer_of
 from pkport.ir.nodes import Array, Pattern
 from pkport.ir.primitives import COMPARISONS, FUNCTIONS, function_signature
-from pkport.ir.structure import clone
-from pkport.parallel.detached import given_parameters
+from pkport.ir.program import KernelLaunch, Map, Reduction, Stage
 from pkport.parallel.request import Request
 from pkport.runtime.executable import Executable
 from pkport.translator.language.conversions import fits
@@ -45,8 +40,8 @@ from pkport.views.view import View, share
 CONSTANT_TYPES = DType, enum.Enum, np.dtype, type
 _MEMORY_BYTES = min(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), 2**40)
 
-# Takes the trace, the traced operands and the numbers' blocks. Gives a View, a tuple or None.
-Body = Callable[[Trace, list[DeviceArray], list[Block]], Any]
+# Takes the trace, the traced operands and the numbers' buffers. Gives a View, a tuple or None.
+Body = Callable[[Trace, list[DeviceArray], list[Buffer]], Any]
 # Gives the number in the dtype that a kernel takes, or None if it does not fit.
 Converter = Callable[[Any], Any]
 
@@ -67,8 +62,8 @@ class Operation:
     writes: for each operand, whether the call writes to it.
     converters: for each number, a `Converter` or None.
     constant_exponents: the values of the second operand that get an Operation of their own.
-    made: how many new blocks of memory the results are in.
-    results: (operand k or ~k for a new block, a traced View, its offset there, its device's
+    made: how many new buffers the results are in.
+    results: (operand k or ~k for a new buffer, a traced View, its offset there, its device's
         code). The View is None where the result is the operand itself.
     finish: turns the list of results into the return value. None returns the only result, if any.
     """
@@ -82,27 +77,29 @@ class Operation:
         self.constant_exponents: Sequence[float] = ()
 
         trace = Trace(is_replayed=False)
-        inputs = [Block.like(trace, layout) for layout in layouts]
+        inputs = [trace.argument(layout).at_new_address() for layout in layouts]
         returned = self._trace(trace, inputs, [0] * len(inputs))
-        made = _made_blocks(returned)
+        made = _made_buffers(returned)
         if any(math.prod(x.shape) * x.dtype.itemsize >= _MEMORY_BYTES for x in made):
             raise MemoryError  # which the plain call raises at once
-        written = {block_of(data) for step in trace.steps for data in each_step.written(step)}
-        self.writes = [block in written for block in inputs]
-        self.made, self.has_steps = len(made), bool(trace.steps)
-        self.may_fault = any(map(_may_fault, trace.steps))
+        written = {buffer_of(data) for stage in trace.stages for data in written_operands(stage)}
+        self.writes = [buffer in written for buffer in inputs]
+        self.made, self.has_steps = len(made), bool(trace.stages)
+        self.may_fault = any(map(_may_fault, trace.stages))
         self.finish: Callable[[list[View]], Any] | None = tuple if type(returned) is tuple else None
         sources = {x: k for k, x in enumerate(inputs)} | {x: ~k for k, x in enumerate(made)}
         self.results = [_result(view, sources) for view in _views(returned)]
 
-    def _trace(self, trace: Trace, blocks: Sequence[Block], offsets: Sequence[int]) -> Any:
-        arrays = [*map(placed, self._layouts, blocks, offsets)]
+    def _trace(self, trace: Trace, buffers: Sequence[Buffer], offsets: Sequence[int]) -> Any:
+        arrays = [*map(Buffer.window, buffers, self._layouts, offsets)]
         with trace.active():
-            return self._body(trace, arrays, [*map(trace.new_number, self._number_types)])
+            return self._body(trace, arrays, [*map(trace.scalar, self._number_types)])
 
-    def replay(self, trace: Trace, blocks: Sequence[Block], offsets: Sequence[int]) -> list[Block]:
-        """Add the call to `trace`, for operands at these places. Returns the new blocks."""
-        return _made_blocks(self._trace(trace, blocks, offsets), blocks)
+    def replay(
+        self, trace: Trace, buffers: Sequence[Buffer], offsets: Sequence[int]
+    ) -> list[Buffer]:
+        """Add the call to `trace`, for operands at these places. Returns the new buffers."""
+        return _made_buffers(self._trace(trace, buffers, offsets), buffers)
 
 
 def _views(returned: Any) -> Sequence[View]:
@@ -112,27 +109,31 @@ def _views(returned: Any) -> Sequence[View]:
     return views
 
 
-def _made_blocks(returned: Any, given: Sequence[Block] = ()) -> list[Block]:
-    blocks = dict.fromkeys(block_of(memory_of(view)) for view in _views(returned))
-    return [block for block in blocks if block and block.is_made and block not in given]
+def _made_buffers(returned: Any, given: Sequence[Buffer] = ()) -> list[Buffer]:
+    buffers = dict.fromkeys(buffer_of(memory_of(view)) for view in _views(returned))
+    return [
+        buffer
+        for buffer in buffers
+        if buffer and buffer.role is Role.ALLOCATED and buffer not in given
+    ]
 
 
-def _result(view: View, sources: dict[Block, int]) -> tuple[int, View | None, int, int]:
+def _result(view: View, sources: dict[Buffer, int]) -> tuple[int, View | None, int, int]:
     data = memory_of(view)
-    block = block_of(data)
-    if block is None:
+    buffer = buffer_of(data)
+    if buffer is None:
         raise TypeError("a result is a constant")
     if isinstance(view, _OperandView):
-        return sources[block], None, 0, 0
-    offset = strided.address(data) - block.address if data.size else 0
-    return sources[block], view, offset, device_of(data).code
+        return sources[buffer], None, 0, 0
+    offset = strided.address(data) - buffer.address if data.size else 0
+    return sources[buffer], view, offset, device_of(data).code
 
 
-def _may_fault(step: Step) -> bool:
-    if isinstance(step, Map | Reduction):
-        return step.formula.may_fault()
+def _may_fault(stage: Stage) -> bool:
+    if isinstance(stage, Map | Reduction):
+        return stage.formula.must_fault
     # The indexes of the other array kernels are in range by construction, and have no checks.
-    return isinstance(step, Launched) and may_fault(step.kernel.body)
+    return isinstance(stage, KernelLaunch) and may_fault(stage.kernel.body)
 
 
 class _OperandView(View):
@@ -172,9 +173,9 @@ def _body(function: Callable[..., Any], values: Sequence[Any], variable: Sequenc
         None if is_free else _template(x) for x, is_free in zip(values, variable, strict=True)
     ]
 
-    def body(trace: Trace, arrays: list[DeviceArray], numbers: list[Block]) -> Any:
+    def body(trace: Trace, arrays: list[DeviceArray], numbers: list[Buffer]) -> Any:
         remaining = iter(arrays)
-        scalars = (as_result(block.whole(writeable=False)) for block in numbers)
+        scalars = (as_result(buffer.whole(writeable=False)) for buffer in numbers)
         return function(*[make(remaining) if make else next(scalars) for make in templates])
 
     return body
@@ -320,16 +321,14 @@ def of_launch(
     remaining += kernel.accumulator.join if kernel.accumulator else ()
     if kernel.pattern is Pattern.SCAN or may_fault(remaining) or prints(remaining):
         return None
-    label, policy, schedule = request.label, fixed_policy(request), request.schedule
-    parameters = given_parameters(kernel)
+    stage, parameters = launch_stage(request, translation), kernel.arguments
 
-    def body(trace: Trace, arrays: list[DeviceArray], numbers: list[Block]) -> Any:
+    def body(trace: Trace, arrays: list[DeviceArray], numbers: list[Buffer]) -> Any:
         next_array, next_number = iter(arrays).__next__, iter(numbers).__next__
         values = [
-            next_array() if isinstance(x, Array) else Number.of(next_number()) for x in parameters
+            next_array() if isinstance(x, Array) else next_number().whole() for x in parameters
         ]
-        copy = dataclasses.replace(translation, kernel=clone(kernel))
-        return tuple(trace.add_launch(label, copy, values, policy, schedule)) or None
+        return tuple(trace.add_launch(stage, values, translation.returns)) or None
 
     def finish(totals: list[View]) -> Any:
         numbers = [total.item() for total in totals]

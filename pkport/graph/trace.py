@@ -1,39 +1,61 @@
-"""Records array calls and launches as steps.
-
-Array calls become formulas, which `inlining.py` composes by arithmetic on strides. All else becomes
-IR, where `merging.py` compares indexes.
-"""
+"""The recorder: it turns a thread's array calls and launches into the stages of a Program."""
 
 from __future__ import annotations
 
 import contextlib
 import copy
 import dataclasses
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from pkport import _core, classifier, strided
+from pkport import _core, classifier, dtypes, strided
 from pkport._core import as_result
 from pkport.array import operands
 from pkport.array.kernels import mapping
+from pkport.backends.interface import DEFAULT_STREAM, HOST, Device, device_of
 from pkport.dtypes import DType
-from pkport.errors import DeviceError, TracingError
-from pkport.graph.memory import Block, block_of
-from pkport.graph.steps import Called, Launched, Number, Step, changed
+from pkport.errors import TracingError
 from pkport.ir import build
+from pkport.ir.buffers import Buffer, Role, buffer_of, is_number
 from pkport.ir.nodes import Array, Kernel, Store
-from pkport.parallel.detached import Counter, followed, given_parameters
+from pkport.ir.program import (
+    KernelLaunch,
+    LaunchCounter,
+    LaunchRange,
+    LibraryCall,
+    Program,
+    Stage,
+    map_operands,
+)
 from pkport.parallel.policies import Policy, RangePolicy
+from pkport.parallel.programs import Executor
+from pkport.parallel.read_values import follow_reads
 from pkport.parallel.request import Request
+from pkport.parallel.stage_launches import space_on, target_of
 from pkport.runtime import recording
-from pkport.runtime.instances import LEGACY_STREAM
 from pkport.runtime.spaces import ExecutionSpace
 from pkport.strided import Data
+from pkport.transforms.program.pipeline import lower_program
 from pkport.translator.binding.reads import Expect
 from pkport.translator.workunit import Translation
 from pkport.views.view import View
+
+
+@dataclasses.dataclass(eq=False)
+class TracedBuffer(Buffer):
+    """A buffer that knows its trace, and the Views that were made of it there."""
+
+    trace: Trace | None = None
+    views: list[weakref.ref[View]] = dataclasses.field(default_factory=list)
+
+    def enrol(self, view: View) -> None:
+        self.views.append(weakref.ref(view))
+
+    def live_views(self) -> list[View]:
+        return [view for reference in self.views if (view := reference()) is not None]
 
 
 class Trace:
@@ -41,11 +63,10 @@ class Trace:
 
     def __init__(self, *, is_replayed: bool) -> None:
         self.is_replayed = is_replayed
-        self.steps: list[Step] = []
-        self.captured: list[Block] = []
-        self.blocks: list[Block] = []
-        self._aliases: dict[int, Block] = {}
-        self._numbers = 0
+        self.stages: list[Stage] = []
+        self.scalars: list[Buffer] = []
+        self.allocated: list[TracedBuffer] = []
+        self.constants: dict[int, TracedBuffer] = {}  # by the id of their memory
 
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
@@ -56,45 +77,51 @@ class Trace:
         finally:
             _core.set_recorder(outer)
 
+    def compile(self, arguments: Sequence[Buffer], outputs: Sequence[Buffer]) -> Executor:
+        """For the program so far, which takes the `arguments` and then the scalars."""
+        program = Program([*arguments, *self.scalars], self.stages, outputs)
+        return Executor(lower_program(program, target_of))
+
+    def argument(self, data: Data) -> TracedBuffer:
+        """A buffer for arrays that have this layout, and overlap others as this one does."""
+        dtype, device, address = dtypes.as_dtype(data.dtype), device_of(data), strided.address(data)
+        return TracedBuffer(
+            "x", Role.ARGUMENT, dtype, data.shape, device, (), data.strides, address, trace=self
+        )
+
+    def scalar(self, dtype: DType) -> Buffer:
+        """A buffer for the next of the numbers that each run is given."""
+        self.scalars.append(buffer := TracedBuffer.dense(Role.SCALAR, dtype, (), HOST, ()))
+        buffer.trace = self
+        return buffer
+
     def alias(self, data: Data) -> Any:
-        if block := block_of(data):
-            if block.trace is not self:
+        if buffer := buffer_of(data):
+            if getattr(buffer, "trace", None) is not self:
                 _core.refuse_traced()
             return data
-        block = self._aliases.get(id(data))
-        if block is None:
-            self._aliases[id(data)] = block = Block.of(self, data, captured=data)
-            self.captured.append(block)
-            self.blocks.append(block)
-        return block.whole(writeable=strided.is_writeable(data))
-
-    def new_number(self, dtype: DType) -> Block:
-        """For the next of the numbers that each run is given."""
-        block = Block.new(self, (), dtype, None, ())
-        block.number = self._numbers
-        self._numbers += 1
-        return block
-
-    def is_number(self, data: Data) -> bool:
-        block = block_of(data)
-        return not data.ndim and (block is None or block.number is not None)
+        if id(data) not in self.constants:
+            self.constants[id(data)] = dataclasses.replace(self.argument(data), memory=data)
+        return self.constants[id(data)].whole(writeable=strided.is_writeable(data))
 
     def allocate(
         self,
         shape: tuple[int, ...],
         dtype: DType,
-        gpu: int | None,
+        device: Device,
         order: Sequence[int],
         zeroed: bool,
     ) -> Any:
-        self.blocks.append(block := Block.new(self, shape, dtype, gpu, order))
-        data = block.whole()
+        self.allocated.append(
+            buffer := TracedBuffer.dense(Role.ALLOCATED, dtype, shape, device, order)
+        )
+        buffer.trace, data = self, buffer.whole()
         if zeroed:
             mapping.copy_into(data, np.zeros((), dtype.dtype), "zeros")
         return data
 
-    def add(self, step: Step) -> None:
-        self.steps.append(changed(step, lambda x: x if self.is_number(x) else self.alias(x)))
+    def add(self, stage: Stage) -> None:
+        self.stages.append(map_operands(stage, lambda x: x if is_number(x) else self.alias(x)))
 
     def call(
         self,
@@ -105,72 +132,73 @@ class Trace:
     ) -> None:
         if self.is_replayed:
             raise recording.not_a_kernel(name)
-        self.add(Called(name, function, outputs, inputs))
+        self.add(LibraryCall(name, function, outputs, inputs))
 
     def launch(self, fields: tuple[Any, ...]) -> Any:
         """What the core calls in place of running a launch."""
         request = Request.from_core(fields)
         if request.space is ExecutionSpace.Debug:
             raise TracingError("a launch on the Debug space cannot be recorded; choose another")
-        # An array function's kernel takes a number by value, and is translated for a sample of it.
-        numbers = {
-            name: Number.of(block)
-            for name, value in request.keywords.items()
-            if (block := block_of(value)) and block.number is not None and not value.ndim
-        }
-        samples = {name: number.sample for name, number in numbers.items()}
+        # An array function's kernel takes a scalar by value, and is translated for a sample of it.
+        scalars = {name: x for name, x in request.keywords.items() if buffer_of(x) and is_number(x)}
+        samples = {name: scalar.dtype.type(0) for name, scalar in scalars.items()}
         request = dataclasses.replace(request, keywords=request.keywords | samples)
         translation = request.translation()
-        values = _values(request, translation, numbers)
-        if request.space is not ExecutionSpace.Cuda:
-            for parameter, value in zip(given_parameters(translation.kernel), values, strict=True):
-                if (place := strided.gpu_of(value)) is not None:
-                    raise DeviceError.on_host(parameter.name, place, request.space.name)
-        policy = fixed_policy(request)
-        totals = self.add_launch(request.label, translation, values, policy, request.schedule)
+        inputs = _launch_inputs(request, translation, scalars)
+        if request.space.is_host:
+            for parameter, operand in zip(translation.kernel.arguments, inputs, strict=True):
+                if not (device := device_of(operand)).is_host:
+                    raise device.unreachable(parameter.name, request.space.name)
+        totals = self.add_launch(launch_stage(request, translation), inputs, translation.returns)
         if not totals:
             return None
         return translation.shape_result(totals) if translation.shape_result else totals[0]
 
-    def add_launch(
-        self,
-        label: str | None,
-        translation: Translation,
-        values: Sequence[Any],
-        policy: Policy,
-        schedule: str | None,
-    ) -> list[View]:
+    def add_launch(self, stage: KernelLaunch, inputs: Sequence[Any], returns: bool) -> list[View]:
         """Returns a rank-0 View for each number that the plain launch would return."""
-        kernel, results = translation.kernel, []
-        if translation.returns and (total := kernel.accumulator):
-            is_on_gpu = policy.space is ExecutionSpace.Cuda
-            gpu = policy._pkport_queue[0] if is_on_gpu and policy._pkport_queue else None
-            kernel = _storing_totals(kernel)
-            results = [self.allocate((), dtype, gpu, (), False) for dtype in total.results]
-        step = Launched(label or kernel.name, kernel, [*values, *results], policy, schedule)
-        self.steps.append(step)
-        return [*map(as_result, results)]
+        kernel, totals = stage.kernel, []
+        if returns and kernel.accumulator:
+            device, types = getattr(stage.range.space, "device", HOST), kernel.accumulator.results
+            totals = [self.allocate((), dtype, device, (), False) for dtype in types]
+            kernel = _store_totals(kernel)
+        self.stages.append(dataclasses.replace(stage, kernel=kernel, inputs=[*inputs, *totals]))
+        return [*map(as_result, totals)]
 
 
-def _values(request: Request, translation: Translation, numbers: dict[str, Number]) -> list[Any]:
-    """For each of the kernel's parameters."""
-    slots, values = followed(request, translation.reads), list[Any]()
-    parameters = given_parameters(translation.kernel)
-    for read, value in zip(translation.reads, slots[1:], strict=True):
+def launch_stage(request: Request, translation: Translation) -> KernelLaunch:
+    """A stage with no inputs yet. It keeps the policy as it is now, on the current device."""
+    policy, device = request.policy, request.device
+    is_count = not isinstance(policy, Policy)
+    policy = RangePolicy(request.space, 0, request.end[0]) if is_count else copy.copy(policy)
+    space: Any = request.space
+    if not device.is_host:
+        _, stream, instance = policy._pkport_queue or (None, DEFAULT_STREAM, None)
+        space = space_on(device) if stream == DEFAULT_STREAM else instance
+        policy._pkport_queue = device.index, stream, space
+    kernel, items = translation.kernel, LaunchRange(space, request.begin, request.end)
+    return KernelLaunch(request.label or kernel.name, kernel, (), items, policy, request.schedule)
+
+
+def _launch_inputs(
+    request: Request, translation: Translation, scalars: dict[str, Any]
+) -> list[Any]:
+    values, inputs = follow_reads(request, translation.reads), list[Any]()
+    for read, value in zip(translation.reads, values[1:], strict=True):
         if read.expect is Expect.ARRAY:
-            values.append(operands.as_data(value))
+            inputs.append(operands.as_data(value))
         elif read.expect is not Expect.SCALAR:
             continue
         elif read.written:
-            values.append(Counter(slots[read.parent], read.key))
-        elif not read.parent and read.key in numbers:
-            values.append(numbers[read.key])
+            inputs.append(LaunchCounter(values[read.parent], read.key))
+        elif not read.parent and read.key in scalars:
+            inputs.append(scalars[read.key])
         else:
-            values.append(parameters[len(values)].dtype(classifier.adapt(value)))
-    return values
+            inputs.append(translation.kernel.arguments[len(inputs)].dtype(classifier.adapt(value)))
+    return inputs
 
 
-def _storing_totals(kernel: Kernel) -> Kernel:
+def _store_totals(kernel: Kernel) -> Kernel:
+    """The kernel with a rank-0 array for each of its results, which it stores at the end."""
     total = kernel.accumulator
     assert total
     pairs = [*zip(total.variables, total.results, strict=True)]
@@ -181,16 +209,3 @@ def _storing_totals(kernel: Kernel) -> Kernel:
     return dataclasses.replace(
         kernel, parameters=kernel.parameters + arrays, finish=(*kernel.finish, *stores)
     )
-
-
-def fixed_policy(request: Request) -> Policy:
-    """The policy as it is now, on the GPU that is current now."""
-    given = request.policy
-    policy = (
-        copy.copy(given)
-        if isinstance(given, Policy)
-        else RangePolicy(request.space, 0, request.end[0])
-    )
-    if request.space is ExecutionSpace.Cuda and policy._pkport_queue is None:
-        policy._pkport_queue = request.gpu, LEGACY_STREAM, None  # type: ignore[assignment]
-    return policy

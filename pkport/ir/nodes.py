@@ -394,5 +394,10 @@ class Kernel:
     race_checks: RaceChecks = RaceChecks.ALL
 
     @property
+    def arguments(self) -> tuple[Array | Var, ...]:
+        """The parameters that a launch passes: all but those that a team's policy fills in."""
+        return self.parameters[len(self.team.parameters) if self.team else 0 :]
+
+    @property
     def totals(self) -> tuple[Var, ...]:
         return self.accumulator.variables if self.accumulator else ()

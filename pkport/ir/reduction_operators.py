@@ -1,4 +1,4 @@
-"""What a reduction or a running total computes, in the IR."""
+"""The operators of array reductions and running totals, such as sum, variance and argmax."""
 
 from __future__ import annotations
 
@@ -43,33 +43,37 @@ def widened(dtype: DType) -> DType:
 
 
 @dataclass(frozen=True)
-class Fold:
-    """Joins, by the primitive `op` and in `dtype`, the `term` of the operands as `through`."""
+class ReductionOperator:
+    """How a reduction makes one result of its elements.
+
+    It converts them to `through`, makes a `term` of them, and combines the terms by the primitive
+    `op`, in an accumulator of type `dtype`.
+    """
 
     name: str
     op: str
     through: DType
     dtype: DType
     term: Callable[..., Expr] = itself
-    is_divided: bool = False  # at the end, by a number that the launch gives
-    is_rooted: bool = False  # after that
+    is_divided: bool = False  # the total is divided by a number that the launch gives
+    is_rooted: bool = False  # the result is the square root of that
     is_located: bool = False  # the result is the position of the first extreme
+    contracts: bool = False  # in a sum of products, a multiply may fuse with its add
 
     @classmethod
-    def of(cls, name: str, op: str, dtype: DType, *, is_located: bool = False) -> Fold:
+    def of(cls, name: str, op: str, dtype: DType, *, is_located: bool = False) -> ReductionOperator:
         """Truth values are held in bytes, which compilers run many at a time."""
         if dtype is bool_:
             op = "maximum" if op in ("add", "maximum") else "minimum"
         held = uint8 if dtype is bool_ else widened(dtype) if op == "add" else dtype
-        if (
-            is_located and held.itemsize < 8
-        ):  # as wide as its position, so that one mask serves both
+        if is_located and held.itemsize < 8:
+            # As wide as its position, so that one SIMD mask serves both.
             held = float64 if held.kind == "f" else int64
         return cls(name, op, dtype, held, is_located=is_located)
 
     @property
     def is_scaled(self) -> bool:
-        """A floating-point product, whose second variable is its exponent."""
+        """Whether it is a floating-point product, whose second variable is its exponent."""
         return scaled_products.is_scaled(self.op, self.dtype)
 
     @property
@@ -120,7 +124,7 @@ class Fold:
         return _chosen(own, others, call("bitwise_or", self._beats(others[0], own[0]), is_earlier))
 
     def _beats(self, new: Expr, old: Expr) -> Expr:
-        """NaN beats every number."""
+        """Whether `new` replaces `old` as the extreme. NaN beats every number."""
         is_no_better = compare("less_equal" if self.op == "maximum" else "greater_equal", new, old)
         if self.dtype.kind != "f":
             return build.invert(is_no_better)

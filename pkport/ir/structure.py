@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 from pkport.ir import nodes
 from pkport.ir.depth import deep_trees
-from pkport.ir.nodes import Const, Kernel
+from pkport.ir.nodes import Array, Const, Extent, Kernel, Label, Var
 
 
 @functools.cache
@@ -20,21 +20,33 @@ def _fields(kind: type) -> tuple[str, ...] | None:
     return tuple(field.name for field in dataclasses.fields(kind))
 
 
-@deep_trees()
 def clone(kernel: Kernel) -> Kernel:
     """The same code with new variables, so that two launches of it can be merged."""
+    return _rebuild(kernel, {}, ())
+
+
+def replace_nodes(kernel: Kernel, replacements: Mapping[Any, Any]) -> Kernel:
+    """The kernel with other nodes in place of some of its variables, arrays or extents."""
+    return _rebuild(kernel, replacements, (Var, Array, Label)) if replacements else kernel
+
+
+@deep_trees()
+def _rebuild(kernel: Kernel, replacements: Mapping[Any, Any], kept: tuple[type, ...]) -> Kernel:
     copies: dict[int, Any] = {}
 
-    def copied(node: Any) -> Any:
-        if type(node) is tuple:
-            return tuple([copied(item) for item in node])
-        if (names := _fields(kind := type(node))) is None:  # type: ignore[arg-type]
+    def copy(node: Any) -> Any:
+        kind = type(node)
+        if kind is tuple:
+            return tuple([copy(item) for item in node])
+        if kind in (Var, Array, Extent) and node in replacements:
+            return replacements[node]
+        if kind in kept or (names := _fields(kind)) is None:  # type: ignore[arg-type]
             return node
         if id(node) not in copies:
-            copies[id(node)] = kind(**{name: copied(getattr(node, name)) for name in names})
+            copies[id(node)] = kind(**{name: copy(getattr(node, name)) for name in names})
         return copies[id(node)]
 
-    result: Kernel = copied(kernel)
+    result: Kernel = copy(kernel)
     return result
 
 

@@ -2,32 +2,31 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from pkport import _core, strided
+from pkport import _core
 from pkport.array import operands
-from pkport.array.kernels import launching, mapping
+from pkport.array.kernels import mapping
+from pkport.backends.interface import Device
+from pkport.ir.buffers import Buffer
+from pkport.ir.program import KernelLaunch, Program, buffers, map_operands
 from pkport.ir.schedule import Schedule
-from pkport.operators import arguments, sizes, statements
-from pkport.operators.fusion import stages_of
+from pkport.operators import arguments, statements
 from pkport.operators.records import KernelKey, Record
-from pkport.operators.steps import Step
-from pkport.operators.strategy import plans_of
-from pkport.operators.terms import Tensor
-from pkport.parallel.dispatch import parallel_for
+from pkport.operators.signature import declared_type
 from pkport.parallel.launch import Launch
-from pkport.parallel.policies import Policy
-from pkport.runtime import devices
+from pkport.parallel.programs import Executor
+from pkport.parallel.stage_launches import sample_launch, space_on, target_of
+from pkport.runtime import devices, recording
 from pkport.strided import Data
+from pkport.transforms.program.pipeline import lower_program
 from pkport.views import storage
 
-Shapes = tuple[tuple[int, ...], ...]
-Bound = tuple[Step, Policy, dict[str, Any]]
-
-_DEFAULT = sys.intern(Schedule().to_json())
+UnitAxes = tuple[int, ...]  # for each input, the axis along which it is contiguous, or -1
 
 
 class Operator:
@@ -43,12 +42,11 @@ class Operator:
 
     def __init__(self, name: str | None, record: Record) -> None:
         self.record = record
-        self.program = statements.check(record.ir, record.inputs, record.outputs)
-        self.name = self.program.name if name is None else name
-        self._stages = stages_of(self.program)
-        self._schedules: dict[object, str] = {}
-        self._steps = functools.cache(self._plan)
-        self._sizes = functools.lru_cache(256)(self._measure)
+        self._checked = statements.check(record.ir, record.inputs, record.outputs)
+        self.program = self._checked.program
+        self.name = [*self._checked.spans][-1].label if name is None else name
+        self._lower = functools.cache(self._lower_for)
+        self._executor = functools.lru_cache(256)(self._executor_for)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Operator, (self.name, self.record)
@@ -59,25 +57,28 @@ class Operator:
     @property
     def signature(self) -> str:
         """Its name, inputs and results, as text."""
-        inputs = ", ".join(f"{each.name}: {each}" for each in self.program.inputs)
-        return f"{self.name}({inputs}) -> {', '.join(map(str, self.program.outputs))}"
+        inputs = ", ".join(f"{x.name}: {declared_type(x)}" for x in self.program.inputs)
+        return f"{self.name}({inputs}) -> {', '.join(map(declared_type, self.program.outputs))}"
 
-    def __call__(self, /, *given: Any, **named: Any) -> Any:
+    def __call__(self, /, *args: Any, **named: Any) -> Any:
         if (torch := sys.modules.get("torch")) and torch.compiler.is_compiling():
             # PyTorch would otherwise trace the NumPy calls below.
-            return torch.compiler.disable(self._call)(given, named)
-        return self._call(given, named)
+            return torch.compiler.disable(self._call)(args, named)
+        return self._call(args, named)
 
-    def _call(self, given: Sequence[Any], named: Mapping[str, Any]) -> Any:
-        values = self._values(given, named)
-        arrays: dict[Tensor, Data] = {}
-        for step, policy, keywords in self._bind(values, arrays):
-            parallel_for(policy, step.work, **keywords)
-        results = [arrays[each] for each in self.program.outputs]
-        wrap = arguments.wrapper(values, strided.gpu_of(results[0]))
+    def _call(self, args: Sequence[Any], named: Mapping[str, Any]) -> Any:
+        args, arrays, device, executor = self._bind(args, named)
+        if recording.current():
+            memory = _allocate_all(executor, arrays)
+            for launch in executor.launches(memory):
+                launch()
+            results = [memory[out] for out in executor.program.outputs]
+        else:
+            results = executor.run(arrays)
+        wrap = arguments.wrapper(args, device)
         return tuple(map(wrap, results)) if len(results) > 1 else wrap(results[0])
 
-    def launches(self, /, *given: Any, **named: Any) -> list[Launch]:
+    def launches(self, /, *args: Any, **named: Any) -> list[Launch]:
         """The kernels that this call would run, in order, for their source and schedules.
 
         >>> f = pk.export("d[N] = x[N] - 1; norm[] +=! d[N] * d[N]", ["x=float64[N:8]"])
@@ -86,93 +87,70 @@ class Operator:
         True
         >>> del pk.ops.norm
         """
-        bound = self._bind(self._values(given, named), {})
-        return [Launch(parallel_for, None, policy, x.work, **named) for x, policy, named in bound]
+        _, arrays, _, executor = self._bind(args, named)
+        return executor.launches(_allocate_all(executor, arrays))
 
     def to_torch(self, name: str | None = None) -> Any:
         """Register it with `torch.library`, as "pkport::NAME" by default. Returns the custom op."""
         from pkport.operators import pytorch
 
         qualified = f"pkport::{self.name}" if name is None else name
-        return pytorch.register(self.name, self.program, self, qualified)
+        return pytorch.register(self.name, self._checked, self, qualified)
 
-    def _values(self, given: Sequence[Any], named: Mapping[str, Any]) -> Sequence[Any]:
-        if named or len(given) != len(self.program.inputs):
-            given = arguments.in_order(self.name, self.program, given, named)
-        return given
+    def _bind(
+        self, args: Sequence[Any], named: Mapping[str, Any]
+    ) -> tuple[Sequence[Any], list[Data], Device, Executor]:
+        """The arguments in order, their memory, the device that it is on, and what to run."""
+        inputs, name = self.program.inputs, self.name
+        if named or len(args) != len(inputs):
+            args = self._checked.in_order(name, args, named)
+        arrays = [arguments.memory_of(name, *pair) for pair in zip(inputs, args, strict=True)]
+        device = operands.common_device(name, arrays) if arrays else devices.resolve(None)
+        if not device.is_host:
+            arrays = [mapping.moved(data, device) for data in arrays]
+        shapes = tuple([data.shape for data in arrays])
+        unit_axes = tuple([(_core.describe(data) or (0, -1))[1] for data in arrays])
+        return args, arrays, device, self._executor(shapes, unit_axes, device, space_on(device))
 
-    def _bind(self, values: Sequence[Any], arrays: dict[Tensor, Data]) -> Iterator[Bound]:
-        """Each launch in turn. Its result goes into `arrays`, and stays there while needed."""
-        program, name = self.program, self.name
-        pairs = zip(program.inputs, values, strict=True)
-        inputs = [arguments.memory_of(name, tensor, value) for tensor, value in pairs]
-        shapes = tuple([each.shape for each in inputs])
-        self._sizes(shapes, ())
-        gpu = operands.place_of(name, inputs) if inputs else devices.resolve(None).index
-        if gpu is not None:
-            inputs = [mapping.moved(each, devices.Device(gpu)) for each in inputs]
-        arrays.update(zip(program.inputs, inputs, strict=True))
-        units = tuple([(_core.describe(each) or (0, -1))[1] for each in inputs])
-        steps, is_reversed = self._steps(units, gpu is not None)
-        for (step, done), (shape, numbers) in zip(steps, self._sizes(shapes, steps), strict=True):
-            order = range(len(shape))[::-1] if is_reversed and not step.plan.cut else None
-            arrays[step.result] = out = storage.allocate(shape, step.result.dtype, gpu, order)
-            if out.size:
-                policy = step.policy(shape, space := launching.space_of(out))
-                keywords: dict[str, Any] = {
-                    key: arrays[each] if isinstance(each, Tensor) else numbers[key]
-                    for key, each in step.keywords.items()
-                }
-                if (key := (step, space)) not in self._schedules:
-                    launch = Launch(parallel_for, None, policy, step.work, **keywords)
-                    namesakes = [x for x, _ in steps if x.result.name == step.result.name]
-                    # Tuning sees only C-ordered arrays.
-                    is_c_order = units == tuple(x.ndim - 1 for x in inputs)
-                    self._schedules[key] = (
-                        self._schedule(launch, namesakes.index(step)) if is_c_order else _DEFAULT
-                    )
-                keywords["_pkport_schedule"] = self._schedules[key]
-                yield step, policy, keywords
-            for each in done:
-                del arrays[each]
+    def _executor_for(self, shapes: Sequence[Sequence[int]], *variant: Any) -> Executor:
+        symbols = self._checked.bind_symbols(self.name, shapes)
+        return Executor(self._lower(*variant), symbols)
 
-    def _plan(self, units: tuple[int, ...], is_on_gpu: bool) -> tuple[Any, bool]:
-        """Each step with the tensors that it uses last, and whether results are LayoutLeft."""
-        program, typical = self.program, self.program.typical
-        given = dict(zip(program.inputs, units, strict=True))
-        orders = {unit == 0 for tensor, unit in given.items() if len(tensor.shape) > 1}
-        is_reversed = orders == {True}
+    def _lower_for(self, unit_axes: UnitAxes, device: Device, space: object) -> Program:
+        """`space` is only part of the cache's key: lowering asks for the same one."""
+        program = lower_program(_place(self.program, unit_axes, device), target_of)
+        # Tuning sees only C-ordered arrays.
+        is_tuned = unit_axes == tuple(len(buffer.shape) - 1 for buffer in program.inputs)
+        stages = []
+        for stage in program.stages:
+            assert isinstance(stage, KernelLaunch)
+            # Naming a schedule, if only the default, saves a launch a search for each size.
+            schedule = Schedule()
+            if is_tuned and self.record.schedules:
+                launch = sample_launch(stage)
+                key = KernelKey.of(launch.schedule_key(), 0)
+                schedule = self.record.schedule_for(self.name, key, launch.with_schedule)
+            stages.append(dataclasses.replace(stage, schedule=sys.intern(schedule.to_json())))
+        return dataclasses.replace(program, stages=stages)
 
-        def unit_axis(tensor: Tensor) -> int:
-            return given.get(tensor, 0 if is_reversed else -1)
 
-        steps = [
-            Step(plan, typical, is_on_gpu=is_on_gpu)
-            for stage in self._stages
-            for plan in plans_of(stage, typical, unit_axis, is_on_gpu=is_on_gpu)
-        ]
-        last = {x: step for step in steps for x in step.tensors if x not in program.outputs}
-        return tuple(
-            (step, (*(x for x in last if last[x] is step),)) for step in steps
-        ), is_reversed
+def _place(program: Program, unit_axes: UnitAxes, device: Device) -> Program:
+    """Give each buffer a device and an order of axes. Results follow column-major inputs."""
+    unit_axis = dict(zip(program.inputs, unit_axes, strict=True))
+    is_left = {axis == 0 for buffer, axis in unit_axis.items() if len(buffer.shape) > 1} == {True}
+    placed: dict[Any, Any] = {}
+    for buffer in dict.fromkeys([*program.inputs, *buffers(program.stages)]):
+        order, axis = [*range(len(buffer.shape))], unit_axis.get(buffer, 0 if is_left else -1)
+        order = order[::-1] if axis == 0 else sorted(order, key=lambda k: k == axis)
+        placed[buffer] = dataclasses.replace(buffer, device=device, order=order)
+    stages = [map_operands(stage, lambda x: placed.get(x, x)) for stage in program.stages]
+    return Program(
+        [placed[x] for x in program.inputs], stages, [placed[x] for x in program.outputs]
+    )
 
-    def _measure(self, shapes: Shapes, steps: Any) -> list[tuple[tuple[int, ...], dict[str, int]]]:
-        named = arguments.named_sizes(self.name, self.program, shapes)
-        return [
-            (
-                tuple(sizes.value_of(each, named) for each in step.result.shape),
-                {
-                    key: sizes.value_of(each, named)
-                    for key, each in step.keywords.items()
-                    if not isinstance(each, Tensor)
-                },
-            )
-            for step, _ in steps
-        ]
 
-    def _schedule(self, launch: Launch, position: int) -> str:
-        """Naming one, if only the default, keeps a launch from looking for one for each size."""
-        if not self.record.schedules:
-            return _DEFAULT
-        key = KernelKey.of(launch.schedule_key(), position)
-        return sys.intern(self.record.schedule_for(self.name, key, launch.with_schedule).to_json())
+def _allocate_all(executor: Executor, arrays: Sequence[Data]) -> dict[Buffer, Data]:
+    memory = dict(zip(executor.program.inputs, arrays, strict=True))
+    for x in *executor.program.outputs, *executor.lifetimes:
+        memory[x] = storage.allocate(executor.shape_of(x), x.dtype, x.device, x.order)
+    return memory

@@ -7,12 +7,13 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from pkport.operators import arguments, sizes
-from pkport.operators.terms import Program
+from pkport.ir import sizes
+from pkport.operators.signature import CheckedOperator, mismatch
 
 
-def register(name: str, program: Program, call: Callable[..., Any], qualified: str) -> Any:
+def register(name: str, checked: CheckedOperator, call: Callable[..., Any], qualified: str) -> Any:
     torch: Any = importlib.import_module("torch")  # which is optional
+    program = checked.program
     if not isinstance(qualified, str) or not re.fullmatch(
         r"[A-Za-z]\w*::[A-Za-z]\w*", qualified, re.A
     ):
@@ -25,38 +26,38 @@ def register(name: str, program: Program, call: Callable[..., Any], qualified: s
         # But forward mode would take the derivative for zero, and hides its tangents from here.
         if torch.autograd.forward_ad._current_level >= 0:
             raise RuntimeError(f"{name} cannot run while forward-mode gradients are being taken")
-        results = call(*(each.detach() for each in tensors))
-        return _packed([each.contiguous() for each in _unpacked(results)])
+        results = call(*(tensor.detach() for tensor in tensors))
+        return _tuple_or_single([result.contiguous() for result in _as_tuple(results)])
 
-    def describe(*tensors: Any) -> Any:
-        for tensor, given in zip(program.inputs, tensors, strict=True):
-            dtype = str(given.dtype).removeprefix("torch.")
-            if dtype != tensor.dtype.name or given.ndim != len(tensor.shape):
-                kind = ValueError if dtype == tensor.dtype.name else TypeError
-                raise kind(arguments.mismatch(name, tensor, dtype, given.shape))
-        named = arguments.named_sizes(name, program, [each.shape for each in tensors])
-        device = next((each.device for each in tensors if each.is_cuda), tensors[0].device)
-        return _packed(
+    def infer_results(*tensors: Any) -> Any:
+        for buffer, tensor in zip(program.inputs, tensors, strict=True):
+            dtype = str(tensor.dtype).removeprefix("torch.")
+            if dtype != buffer.dtype.name or tensor.ndim != len(buffer.shape):
+                kind = ValueError if dtype == buffer.dtype.name else TypeError
+                raise kind(mismatch(name, buffer, dtype, tensor.shape))
+        symbols = checked.bind_symbols(name, [tensor.shape for tensor in tensors])
+        device = next((tensor.device for tensor in tensors if not tensor.is_cpu), tensors[0].device)
+        return _tuple_or_single(
             [
                 torch.empty(
-                    [sizes.value_of(size, named) for size in each.shape],
-                    dtype=getattr(torch, each.dtype.name),
+                    [sizes.evaluate(size, symbols) for size in out.shape],
+                    dtype=getattr(torch, out.dtype.name),
                     device=device,
                 )
-                for each in program.outputs
+                for out in program.outputs
             ]
         )
 
     takes = ", ".join(f"Tensor input{k}" for k in range(len(program.inputs)))
     schema = f"({takes}) -> ({', '.join(['Tensor'] * len(program.outputs))})"
     op = torch.library.custom_op(qualified, run, mutates_args=(), schema=schema)
-    op.register_fake(describe)
+    op.register_fake(infer_results)
     return op
 
 
-def _unpacked(results: Any) -> Sequence[Any]:
+def _as_tuple(results: Any) -> Sequence[Any]:
     return results if isinstance(results, tuple) else (results,)
 
 
-def _packed(results: Sequence[Any]) -> Any:
+def _tuple_or_single(results: Sequence[Any]) -> Any:
     return tuple(results) if len(results) > 1 else results[0]

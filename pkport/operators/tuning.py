@@ -8,10 +8,10 @@ import numpy as np
 
 from pkport.array.api.conversion import asarray
 from pkport.backends.interface import HOST
-from pkport.operators import sizes
+from pkport.ir import sizes
+from pkport.ir.buffers import Buffer
 from pkport.operators.calls import Operator
 from pkport.operators.records import KernelKey, TunedSchedule
-from pkport.operators.terms import Tensor
 from pkport.parallel.launch import Launch
 from pkport.runtime import devices
 from pkport.runtime.spaces import get_default_space
@@ -23,7 +23,7 @@ def tune(operator: Operator, trials: int, *, again: bool) -> dict[KernelKey, Tun
     """Tune on the default space. Unless `again`, skip each kernel that has had as many trials."""
     stored, tuned = operator.record.schedules, {}
     try:
-        inputs = (_example(operator, tensor) for tensor in operator.program.inputs)
+        inputs = map(_example, operator.program.inputs)
         launches: dict[KernelKey, Launch] = {}
         for launch in operator.launches(*inputs):
             key = launch.schedule_key()
@@ -45,13 +45,13 @@ def tune(operator: Operator, trials: int, *, again: bool) -> dict[KernelKey, Tun
     return tuned
 
 
-def _example(operator: Operator, tensor: Tensor) -> Any:
+def _example(buffer: Buffer) -> Any:
     """A made-up input. Integers are 1, which is a valid index, divisor and exponent alike."""
-    shape = tuple(sizes.value_of(size, operator.program.typical) for size in tensor.shape)
-    data = storage.allocate(shape, tensor.dtype, HOST)
+    shape = tuple(map(sizes.evaluate, buffer.shape))
+    data = storage.allocate(shape, buffer.dtype, HOST)
     data.fill(1)
-    if tensor.dtype.kind in "fc":
-        parts = data.reshape(-1).view(tensor.dtype.part.dtype)
+    if buffer.dtype.kind in "fc":
+        parts = data.reshape(-1).view(buffer.dtype.part.dtype)
         np.random.default_rng(0).random(dtype=parts.dtype, out=parts)
         parts += 0.5
     return asarray(data, device=devices.resolve(None))

@@ -12,8 +12,10 @@ from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeVar, cast
 
 from pkport import _core, strided
+from pkport.backends.interface import Device
 from pkport.dtypes import DType
 from pkport.errors import TracingError
+from pkport.ir.program import Stage
 from pkport.strided import Data
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -25,20 +27,16 @@ class Recorder(Protocol):
     def alias(self, data: Data) -> Any:
         """A traced array that stands for `data`."""
 
-    def is_number(self, data: Data) -> bool:
-        """Whether a kernel can take it by value: a constant, or a number that each run is given."""
-
     def allocate(
         self,
         shape: tuple[int, ...],
         dtype: DType,
-        gpu: int | None,
+        device: Device,
         order: Sequence[int],
         zeroed: bool,
     ) -> Any: ...
 
-    def add(self, step: Any) -> None:
-        """Record a step of pkport.array.formulas."""
+    def add(self, stage: Stage) -> None: ...
 
     def call(
         self,

@@ -32,7 +32,6 @@ from pkport.array.api import (
 from pkport.array.api.manipulation import matrix_transpose, moveaxis, reshape
 from pkport.array.api.searching import where
 from pkport.array.kernels import launching
-from pkport.array.kernels.launching import Axes
 from pkport.ir.build import cast
 from pkport.ir.messages import Slot, fault
 from pkport.ir.nodes import Array, Atomic, Extent, Index, Kernel, Statement, Var
@@ -41,6 +40,7 @@ from pkport.parallel.policies import MDRangePolicy
 from pkport.runtime.spaces import ExecutionSpace
 from pkport.tensors import reduction_gradients
 from pkport.tensors.values import TensorType
+from pkport.transforms.program.loop_nests import Axes, coalesce
 from pkport.view_fields import memory_of
 from pkport.views.view import View
 
@@ -209,11 +209,11 @@ def _scatter_add(x: TensorType, g: View, pick: Callable[[View], View]) -> View:
     positions = []
     for axis in range(x.ndim):
         positions.append(memory_of(pick(manipulation.broadcast_to(_ramp(x, axis), x.shape))))
-    nest = launching.nest_of(g.shape, [range(g.ndim)], [memory_of(g), *positions])
+    nest = coalesce(g.shape, [range(g.ndim)], [memory_of(g), *positions])
     items: Any = nest.extents
     if x.device.is_host:  # one thread adds in order, so that every run gives the same bits
         items = MDRangePolicy([0] * (len(items) or 1), items or [1], space=ExecutionSpace.Serial)
-    work = launching.program("add_at", _scatter_add_kernel, nest.moves)
+    work = launching.workunit("add_at", _scatter_add_kernel, nest.moves)
     launching.run(work, items, [memory_of(totals), *nest.operands])
     return totals
 

@@ -20,8 +20,8 @@ from pkport.analysis.effects import written_arrays
 from pkport.ir import walk
 from pkport.ir.nodes import Atomic, Load, Print
 from pkport.ir.schedule import Schedule
-from pkport.parallel.detached import followed
 from pkport.parallel.launch import Launch
+from pkport.parallel.read_values import follow_reads
 from pkport.parallel.request import DISPATCH, IRWorkunit, Request
 from pkport.runtime import devices
 from pkport.runtime.executable import Executable
@@ -122,7 +122,7 @@ class Sandbox:
 def _inputs(request: Request, reads: list[RecordedRead]) -> tuple[list[RecordedRead], list[Any]]:
     """The kernel's numbers and arrays in order, and reads that find them among keywords."""
     flat, values = list[RecordedRead](), []
-    for read, value in zip(reads, followed(request, reads)[1:], strict=True):
+    for read, value in zip(reads, follow_reads(request, reads)[1:], strict=True):
         if read.expect in (Expect.SCALAR, Expect.ARRAY):
             values.append(classifier.adapt(value))
             flat.append(

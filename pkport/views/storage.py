@@ -79,7 +79,7 @@ def allocate(
     if len(shape) > MOST_AXES:
         raise ValueError(f"a View has at most {MOST_AXES} axes, not {len(shape)}")
     if recorder := recording.current():
-        return recorder.allocate(shape, dtype, device.index, order or range(len(shape)), zeroed)
+        return recorder.allocate(shape, dtype, device, order or range(len(shape)), zeroed)
     if not device.is_host:
         order, managed = order or range(len(shape)), devices.wants_managed(space)
         return device.allocate(shape, dtype, order, zeroed=zeroed, managed=managed)

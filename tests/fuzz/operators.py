@@ -3,15 +3,17 @@
 import re
 from typing import NamedTuple
 
-import numpy as np
 from fuzz.campaign import Refused
 from fuzz.grammar import DTYPES
 
 import pkport as pk
+from pkport.backends.interface import HOST
 from pkport.ir.primitives import FUNCTIONS
-from pkport.operators.calls import Operator
+from pkport.operators.calls import Operator, _place
 from pkport.operators.records import Record
-from pkport.operators.terms import Tensor
+from pkport.parallel.stage_launches import sample_launch
+from pkport.transforms.program.kernel_builder import LaunchTarget
+from pkport.transforms.program.pipeline import lower_program
 
 INPUTS = (
     *("x=float32[N:800, M:64]", "w=float32[M, L:4096]", "k=uint8[N]", "n=int64[N]"),
@@ -107,14 +109,6 @@ def mutated(rng, case):
     return Case(changed(rng, case.ir) if way > 3 else case.ir, tuple(inputs))
 
 
-def stand_in(parameter):
-    """The code is the same for any size, so the declared ones need no memory."""
-    if not isinstance(parameter, Tensor):
-        return 2
-    shape = [2 if axis < 3 else 1 for axis in range(len(parameter.shape))]
-    return np.ones(shape[::-1], parameter.dtype.dtype)
-
-
 def attempt(case):
     try:
         operator = Operator("y", Record(case.ir, case.inputs, ()))
@@ -122,11 +116,11 @@ def attempt(case):
         lines = (text.split("\n")[error.line - 1 :] for text in (case.ir, *case.inputs))
         assert any(each and 1 <= error.column <= len(each[0]) + 1 for each in lines)
         raise Refused(error) from None
-    units = tuple(len(each.shape) - 1 for each in operator.program.inputs)
+    unit_axes = tuple(len(buffer.shape) - 1 for buffer in operator.program.inputs)
+    program = _place(operator.program, unit_axes, HOST)
     for space in pk.Cuda, pk.OpenMP:
-        for step, _ in operator._plan(units, space is pk.Cuda)[0]:
-            keywords = {name: stand_in(each) for name, each in step.keywords.items()}
-            policy = step.policy(stand_in(step.result).shape, pk.OpenMP)
-            launch = pk.prepare(pk.parallel_for, policy, step.work, **keywords)
+        target = LaunchTarget(pk.OpenMP, is_gpu=space is pk.Cuda, threads=2)
+        for stage in lower_program(program, lambda device: target).stages:
+            launch = sample_launch(stage)
             launch.source(space)
     return launch

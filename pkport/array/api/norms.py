@@ -13,7 +13,7 @@ from pkport.array.api import decompositions, elementwise_functions, statistics
 from pkport.array.kernels import reducing
 from pkport.array.operands import Axis
 from pkport.ir import reduction_operators
-from pkport.ir.reduction_operators import Fold
+from pkport.ir.reduction_operators import ReductionOperator
 from pkport.runtime.recording import overridable, recordable
 from pkport.views.view import View
 
@@ -21,7 +21,7 @@ from pkport.views.view import View
 def _root_of_squares(data: Any, axis: Axis, keepdims: bool) -> View:
     dtype = operands.dtype_of(data)
     term = reduction_operators.squared_size
-    fold = Fold("vector_norm", "add", dtype, dtypes.float64, term, is_rooted=True)
+    fold = ReductionOperator("vector_norm", "add", dtype, dtypes.float64, term, is_rooted=True)
 
     def with_numpy(x: Any, axes: tuple[int, ...], _: Any) -> Any:
         wide = np.asarray(x, reduction_operators.widened(dtype).dtype)

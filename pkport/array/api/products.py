@@ -21,7 +21,7 @@ from pkport.array.libraries import blas, delegation
 from pkport.array.operands import as_data, dtype_of
 from pkport.backends.interface import device_of
 from pkport.ir import reduction_operators
-from pkport.ir.reduction_operators import Fold
+from pkport.ir.reduction_operators import ReductionOperator
 from pkport.runtime import recording
 from pkport.runtime.recording import recordable
 from pkport.view_fields import memory_of
@@ -81,7 +81,7 @@ def _matmul_by_kernel(a: Any, b: Any) -> View:
 
 def _sum_of_products(name: str, pair: list[Any], term: Callable[..., Any]) -> View:
     dtype = dtypes.promote(*map(dtype_of, pair))
-    fold = dataclasses.replace(Fold.of(name, "add", dtype), term=term)
+    fold = dataclasses.replace(ReductionOperator.of(name, "add", dtype), term=term)
     # np.vecdot conjugates its first operand, which a plain product must undo.
     undo = np.conj if term is reduction_operators.product and dtype.kind == "c" else np.asarray
     return statistics.reduce_along(

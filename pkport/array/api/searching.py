@@ -17,7 +17,7 @@ from pkport.array.operands import Axis, as_data, dtype_of
 from pkport.backends.interface import device_of
 from pkport.dtypes import bool_, int32, int64
 from pkport.ir.primitives import function_signature
-from pkport.ir.reduction_operators import Fold
+from pkport.ir.reduction_operators import ReductionOperator
 from pkport.runtime.recording import overridable, recordable
 from pkport.strided import Data
 from pkport.views import small, storage
@@ -30,7 +30,7 @@ def _locate(name: str, op: str, x: Any, axis: int | None, keepdims: bool) -> Vie
     statistics.require_elements(name, data, axis)
     if small.is_small(data):
         return as_result(getattr(data, name)(axis, keepdims=bool(keepdims)))
-    fold = Fold.of(name, op, dtype_of(data), is_located=True)
+    fold = ReductionOperator.of(name, op, dtype_of(data), is_located=True)
     return statistics.reduce_along(
         name,
         [data],
@@ -72,7 +72,7 @@ def count_nonzero(x: Any, /, *, axis: Axis = None, keepdims: bool = False) -> Vi
     data = as_data(x)
     if axis is None and not keepdims and small.is_small(data):
         return as_result(np.count_nonzero(data))
-    fold = Fold("count_nonzero", "add", bool_, int32 if data.size < 2**31 else int64)
+    fold = ReductionOperator("count_nonzero", "add", bool_, int32 if data.size < 2**31 else int64)
     return statistics.reduce_along(
         fold.name,
         [data],

@@ -18,7 +18,7 @@ from pkport.array.operands import Axis, as_data, dtype_of
 from pkport.backends.interface import HOST, Device, device_of
 from pkport.dtypes import DType, bool_, float64, int64, uint64
 from pkport.ir import reduction_operators
-from pkport.ir.reduction_operators import Fold
+from pkport.ir.reduction_operators import ReductionOperator
 from pkport.runtime.recording import recordable
 from pkport.strided import Data
 from pkport.views import small, storage
@@ -89,7 +89,9 @@ def _reduce_by(
     name: str, ufunc: np.ufunc, data: Data, axis: Axis, keepdims: bool, dtype: DType
 ) -> View:
     def with_kernel(axes: tuple[int, ...], device: Device) -> Any:
-        return reducing.reduce(Fold.of(name, ufunc.__name__, dtype), dtype, [data], axes, device)
+        return reducing.reduce(
+            ReductionOperator.of(name, ufunc.__name__, dtype), dtype, [data], axes, device
+        )
 
     def with_numpy(x: Any, axes: tuple[int, ...], kind: Any) -> Any:
         if ufunc is not np.multiply or dtype.kind not in "fc":
@@ -209,7 +211,9 @@ def _numpy_mean(x: Any, axes: tuple[int, ...], dtype: Any) -> Any:
 
 def _kernel_mean(data: Data, axes: tuple[int, ...], device: Device) -> Any:
     dtype = _mean_type(data)
-    fold = Fold("mean", "add", dtype, reduction_operators.widened(dtype), is_divided=True)
+    fold = ReductionOperator(
+        "mean", "add", dtype, reduction_operators.widened(dtype), is_divided=True
+    )
     return reducing.reduce(fold, dtype, [data], axes, device, divisor=_count(data, axes))
 
 
@@ -248,7 +252,9 @@ def _variance(name: str, x: Any, axis: Axis, correction: float, keepdims: bool) 
         return np.sqrt(variance) if is_rooted else variance
 
     def with_kernel(axes: tuple[int, ...], device: Device) -> Any:
-        fold = Fold(name, "add", dtype, float64, reduction_operators.squared_gap, True, is_rooted)
+        fold = ReductionOperator(
+            name, "add", dtype, float64, reduction_operators.squared_gap, True, is_rooted
+        )
         centre = _kernel_mean(data, axes, device)
         out = centre if dtype.kind == "f" else None
         return reducing.reduce(
@@ -313,7 +319,7 @@ def _cumulative(
     if is_small and not is_wide:
         small.quietly(ufunc.accumulate, data, axis, dtype.dtype, totals)
     elif not is_small and data.size and data.shape[axis] > 1:
-        scanning.accumulate(Fold.of(name, ufunc.__name__, dtype), totals, data, axis)
+        scanning.accumulate(ReductionOperator.of(name, ufunc.__name__, dtype), totals, data, axis)
     else:
         copy_into(totals, data, name)
     return as_result(out)

@@ -8,7 +8,7 @@ from typing import Any
 
 from pkport import strided
 from pkport.array.kernels import launching
-from pkport.array.kernels.launching import Axes, Parameter
+from pkport.array.kernels.launching import Parameter
 from pkport.dtypes import DType, int64
 from pkport.ir import build
 from pkport.ir.build import ONE, call, cast, compare, const
@@ -31,6 +31,7 @@ from pkport.ir.nodes import (
     Var,
 )
 from pkport.strided import Data
+from pkport.transforms.program.loop_nests import Axes, coalesce
 
 
 def out_of_bounds(index: Any, axis: int, extent: Any) -> tuple[Any, ...]:
@@ -72,15 +73,13 @@ class Selection:
     def _run(self, dense: Data, *, scatters: bool) -> None:
         table, shape = self.table, self.shape
         rest = strided.restrided(table, shape, self.steps)
-        nest = launching.nest_of(
-            shape, [range(len(shape))], [rest, dense], [*self.indexes.values()]
-        )
+        nest = coalesce(shape, [range(len(shape))], [rest, dense], [*self.indexes.values()])
         rest, dense, *indexes = nest.operands
         extents = *(table.shape[axis] for axis in self.indexes), *rest.shape
         strides = *(table.strides[axis] for axis in self.indexes), *rest.strides
         pair = strided.restrided(table, extents, strides), dense
         name = "scatter" if scatters else "gather"
-        work = launching.program(name, _transfer, self.axes, nest.moves, scatters)
+        work = launching.workunit(name, _transfer, self.axes, nest.moves, scatters)
         launching.run(work, nest.extents, [*pair[:: 1 if scatters else -1], *indexes])
 
     def gather(self, out: Data) -> None:
@@ -129,6 +128,6 @@ def _search(
 
 def search(out: Data, table: Data, values: Data, types: tuple[DType, ...], is_right: bool) -> None:
     """Where each of `values` belongs in `table`, when the two are compared as `types`."""
-    nest = launching.nest_of(out.shape, [strided.memory_order(out)], [out], [values])
-    work = launching.program("searchsorted", _search, types, is_right, nest.moves)
+    nest = coalesce(out.shape, [strided.memory_order(out)], [out], [values])
+    work = launching.workunit("searchsorted", _search, types, is_right, nest.moves)
     launching.run(work, nest.extents, [*nest.operands, table])

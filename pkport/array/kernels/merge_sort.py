@@ -9,12 +9,12 @@ import numpy as np
 
 from pkport import dtypes, strided
 from pkport._core import DeviceArray
-from pkport.array.kernels.launching import space_of
 from pkport.array.kernels.mapping import copy_into
 from pkport.array.operands import dtype_of
 from pkport.backends.interface import device_of
 from pkport.parallel.dispatch import parallel_for
 from pkport.parallel.policies import MDRangePolicy
+from pkport.parallel.stage_launches import space_on
 from pkport.translator.source.decorators import function, workunit
 from pkport.views import storage
 
@@ -66,7 +66,7 @@ def order_along(data: DeviceArray, axis: int, descending: bool) -> Any:
     copy_into(strided.viewed(keys, np.ndarray.reshape, lines.shape), lines, "sort")
     for run in (2**step for step in range(max(n - 1, 1).bit_length())):
         piece = min(_PIECE, 2 * run)
-        policy = MDRangePolicy([0, 0], [count, -(-n // piece)], space=space_of(data))
+        policy = MDRangePolicy([0, 0], [count, -(-n // piece)], space=space_on(device_of(data)))
         arrays = {"keys": keys, "order": order, "new_keys": new_keys, "new_order": new_order}
         parallel_for("sort", policy, _merge, run=run, piece=piece, descending=descending, **arrays)
         keys, new_keys, order, new_order = new_keys, keys, new_order, order

@@ -35,7 +35,7 @@ def fill(out: Data, start: Any, step: Any, label: str, *, scale: int = 1) -> Non
             dtype = dtypes.float64
     start, step = dtype(start), dtype(step)
     if not small.is_small(out):
-        launching.run(launching.program(label, _kernel, scale), out.shape, [out, start, step])
+        launching.run(launching.workunit(label, _kernel, scale), out.shape, [out, start, step])
         return
 
     def compute() -> None:

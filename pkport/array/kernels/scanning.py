@@ -10,7 +10,7 @@ from typing import Any
 
 from pkport import strided
 from pkport.array.kernels import launching
-from pkport.array.kernels.launching import Axes, Parameter
+from pkport.array.kernels.launching import Parameter
 from pkport.backends.interface import device_of
 from pkport.dtypes import bool_, int64
 from pkport.ir import build
@@ -28,16 +28,19 @@ from pkport.ir.nodes import (
     Store,
     Var,
 )
-from pkport.ir.reduction_operators import Fold
+from pkport.ir.reduction_operators import ReductionOperator
 from pkport.parallel.dispatch import parallel_scan
 from pkport.strided import Data
+from pkport.transforms.program.loop_nests import Axes, coalesce
 
 # A line gets a launch of its own if it is this long, and the lines are too few to fill the device.
 _LONG_LINE, _FEW_ON_CPU, _FEW_ON_GPU = 2**15, 8, 1024
-_COUNT = Fold("count", "add", int64, int64)
+_COUNT = ReductionOperator("count", "add", int64, int64)
 
 
-def _scan_in_parallel(fold: Fold, moves: Axes, empty: Kernel, out: Array, x: Parameter) -> Kernel:
+def _scan_in_parallel(
+    fold: ReductionOperator, moves: Axes, empty: Kernel, out: Array, x: Parameter
+) -> Kernel:
     total = fold.accumulator()
     if fold.op == "add" and fold.dtype.kind in "fc":  # a first element of -0.0 stays as it is
         zero = complex(-0.0, -0.0) if fold.dtype.kind == "c" else -0.0
@@ -49,7 +52,9 @@ def _scan_in_parallel(fold: Fold, moves: Axes, empty: Kernel, out: Array, x: Par
     return dataclasses.replace(empty, body=tuple(body), accumulator=total)
 
 
-def _scan_per_item(fold: Fold, moves: Axes, empty: Kernel, out: Array, x: Parameter) -> Kernel:
+def _scan_per_item(
+    fold: ReductionOperator, moves: Axes, empty: Kernel, out: Array, x: Parameter
+) -> Kernel:
     total, k = fold.accumulator(), Var("k", int64)
     variables = total.variables
 
@@ -67,18 +72,18 @@ def _scan_per_item(fold: Fold, moves: Axes, empty: Kernel, out: Array, x: Parame
     return dataclasses.replace(empty, body=(*first, loop))
 
 
-def accumulate(fold: Fold, out: Data, data: Data, axis: int) -> None:
+def accumulate(fold: ReductionOperator, out: Data, data: Data, axis: int) -> None:
     """Store the running totals along `axis`, which has more than one element, in `out`."""
     others = [k for k in strided.memory_order(out) if k != axis]
-    nest = launching.nest_of(out.shape, [others, [axis]], [out, data])
+    nest = coalesce(out.shape, [others, [axis]], [out, data])
     lines, length = nest.extents[:-1], nest.extents[-1]
     few = _FEW_ON_CPU if device_of(out).is_host else _FEW_ON_GPU
     if fold.keeps_order or (lines and (math.prod(lines) >= few or length < _LONG_LINE)):
         launching.run(
-            launching.program(fold.name, _scan_per_item, fold, nest.moves[1]), lines, nest.operands
+            launching.workunit(fold.name, _scan_per_item, fold, nest.moves[1]), lines, nest.operands
         )
         return
-    work = launching.program(
+    work = launching.workunit(
         fold.name, _scan_in_parallel, fold, (0,) * (len(lines) in nest.moves[1])
     )
     for place in itertools.product(*map(range, lines)):
@@ -110,12 +115,12 @@ def _compact(moves: tuple[Axes, ...], empty: Kernel, *parameters: Any) -> Kernel
 
 def pick_elements(out: Data, mask: Data, data: Data) -> None:
     """`out[:] = data[mask]`, for a mask of the same shape."""
-    nest = launching.nest_of(data.shape, [range(data.ndim)], [mask, data])
-    work = launching.program("mask", _compact, nest.moves)
+    nest = coalesce(data.shape, [range(data.ndim)], [mask, data])
+    work = launching.workunit("mask", _compact, nest.moves)
     launching.run(work, nest.extents, [out, *nest.operands], parallel_scan)
 
 
 def pick_indexes(outputs: Sequence[Data], mask: Data) -> None:
     """Store the indexes of the elements that are not zero, with an output for each axis."""
-    work = launching.program("nonzero", _compact, (tuple(range(mask.ndim)),))
+    work = launching.workunit("nonzero", _compact, (tuple(range(mask.ndim)),))
     launching.run(work, mask.shape, [*outputs, mask], parallel_scan)

@@ -1,0 +1,1 @@
+"""Transforms of a whole Program. `pipeline.py` lists them in order."""
