@@ -19,6 +19,8 @@ from pkport.runtime import background, spaces
 from pkport.runtime.spaces import ExecutionSpace, MemorySpace
 from pkport.strided import Data
 
+_HOST_SPACE = MemorySpace.HostSpace
+
 
 def _gpu_kind() -> str:
     """The kind of GPU that a bare number names: the default space's, or else the first."""
@@ -81,6 +83,8 @@ def resolve(named: Any) -> Device:
     """The Device that a user's `device=` or `space=` names. None means the default space's."""
     if named is HOST or (named is None and spaces.get_default_space().is_host):
         return HOST
+    if named is _HOST_SPACE or (isinstance(named, str) and named == HOST.kind):
+        return HOST
     match named:
         case None | MemorySpace.MemorySpaceDefault:
             return resolve(spaces.get_default_space().kind)
@@ -93,8 +97,6 @@ def resolve(named: Any) -> Device:
             return resolve(named.kind)
         case Device():
             return numbered(named.kind, named.index)
-        case "cpu":
-            return HOST
         case str():
             kind, colon, number = named.partition(":")
             if kind in GPU_KINDS and (number.isdecimal() or not colon):
