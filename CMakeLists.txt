@@ -26,8 +26,6 @@ pybind11_add_module(_core NO_EXTRAS
   bindings/cuda/dlpack.cpp
   bindings/cuda/driver.cpp
   bindings/cuda/geometry.cpp
-  bindings/cuda/graph.cpp
-  bindings/cuda/parameters.cpp
   bindings/cuda/replay.cpp
   bindings/cuda/variant.cpp
   bindings/cuda/waiting.cpp

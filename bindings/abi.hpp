@@ -1,5 +1,5 @@
 // The C interface between the core and a compiled kernel. The kernel's side is `pk_context` in
-// pkport/codegen/templates/prelude.h.
+// pkport/backends/printer/templates/prelude.h.
 #pragma once
 
 #include <cstdint>
@@ -11,7 +11,7 @@ using Word = std::int64_t;
 
 constexpr int max_rank = 32;
 
-// The first two return nonzero when the kernel must stop.
+// `poll` and `report` return nonzero when the kernel must stop.
 struct Context {
   int (*poll)(Context*);
   int (*report)(Context*, int message, const Word* values, int count);
@@ -25,7 +25,7 @@ struct Context {
 };
 
 // Room for a launch's accumulators. Each number takes whole words, and a kernel touches no others.
-struct Accumulator {
+struct Totals {
   Word words[32];
 };
 
@@ -43,8 +43,8 @@ struct TeamShape {
   i64 scratch[2][2];  // bytes by level: for the team, and for each thread
 };
 
-using StartFunction = int (*)(const Word* arguments, Accumulator*, Context*);
-using BlockFunction = int (*)(const Word* arguments, const i64* begin, const i64* end, Accumulator*,
+using StartFunction = int (*)(const Word* arguments, Totals*, Context*);
+using BlockFunction = int (*)(const Word* arguments, const i64* begin, const i64* end, Totals*,
                               Context*);
 using JoinFunction = int (*)(const Word* arguments, Word* into, const Word* from, Context*);
 

@@ -1,13 +1,12 @@
 // pkport._core: what Python sees of the core. Its types are described in pkport/_core.pyi.
 #include "dispatch/call.hpp"
-#include "recording/tensors.hpp"
 
 namespace pkport {
 
 // Each adds the classes and functions of one source file.
 using AddToModule = void(py::module_&);
 AddToModule add_device_array, add_view, add_small_functions, add_pages, add_writes, add_dispatch,
-    add_steps, add_frozen, add_shares, add_queue, add_record, add_fused;
+    add_steps, add_frozen, add_shares, add_queue, add_record, add_fused, add_tensors;
 
 }  // namespace pkport
 

@@ -1,9 +1,16 @@
-// Helpers for Python's C API and the GIL.
+// What every file needs: pybind11, the standard containers, and helpers for Python's C API.
 #pragma once
 
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 #include <unistd.h>
+
+#include <algorithm>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
 
 namespace pkport {
 
@@ -18,7 +25,7 @@ inline py::object borrow(py::handle object) { return py::reinterpret_borrow<py::
 }
 
 // Takes over the result of a call of Python's C API, and throws if that failed.
-inline py::object checked(PyObject* result) {
+inline py::object or_throw(PyObject* result) {
   if (!result) throw py::error_already_set();
   return py::reinterpret_steal<py::object>(result);
 }
@@ -45,6 +52,15 @@ PyCFunction as_cfunction(Function* function) {
   return reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(function));
 }
 
+// The Python function `name(*arguments)`, which calls `function(arguments, count)`.
+template <auto function>
+PyMethodDef fast_function(const char* name) {
+  auto entry = [](PyObject*, PyObject* const* args, Py_ssize_t count) {
+    return raising_in_python([&] { return function(args, count); });
+  };
+  return {name, as_cfunction(+entry), METH_FASTCALL, nullptr};
+}
+
 // Adds plain C functions, which take much less time to call than pybind11's.
 inline void add_functions(py::module_& module, PyMethodDef* methods) {
   if (PyModule_AddFunctions(module.ptr(), methods)) throw py::error_already_set();
@@ -52,14 +68,28 @@ inline void add_functions(py::module_& module, PyMethodDef* methods) {
 
 // At exit, Python ends a daemon thread that asks for the GIL by unwinding its stack, which would
 // run our destructors without the GIL. Such a thread sleeps until the process is gone instead.
-template <class Call>
-auto or_sleep_forever(Call call) {
+template <class Function>
+auto or_sleep_forever(Function call) {
   try {
     return call();
   } catch (...) {
     for (;;) pause();
   }
 }
+
+// Gives a variable another value for a scope.
+template <class T>
+class ScopedValue {
+ public:
+  ScopedValue(T& variable, std::common_type_t<T> value)
+      : variable_(variable), outer_(std::exchange(variable, value)) {}
+  ScopedValue(const ScopedValue&) = delete;
+  ~ScopedValue() { variable_ = outer_; }
+
+ private:
+  T& variable_;
+  T outer_;
+};
 
 class WithoutGil {
  public:

@@ -1,6 +1,5 @@
 #include "bins.hpp"
 
-#include <algorithm>
 #include <cmath>
 #include <cstring>
 #include <type_traits>
@@ -25,7 +24,7 @@ double elements(const Word* array, int rank) {
 }
 
 template <class T>
-T merged(Merge op, T a, T b) {
+T combine(Merge op, T a, T b) {
   if (op == Merge::Min) return b < a ? b : a;
   if (op == Merge::Max) return b > a ? b : a;
   if constexpr (std::is_integral_v<T>) {
@@ -41,20 +40,20 @@ T merged(Merge op, T a, T b) {
 
 // `parts` is 2 for a complex number.
 template <class T, int parts = 1>
-void merge_from(const Bins& bins, const Word* shared, const Word* own, int axis, T* into,
+void merge_from(const Bins& bins, const Word* shared, const Word* copy, int axis, T* into,
                 const T* from) {
   bool is_last = axis + 1 >= bins.rank;
   i64 count = bins.rank ? extent(shared, axis) : 1;
   i64 into_step = bins.rank ? parts * stride(shared, axis) : 0;
-  i64 from_step = bins.rank ? parts * stride(own, axis) : 0;
+  i64 from_step = bins.rank ? parts * stride(copy, axis) : 0;
   for (i64 k = 0; k < count; ++k, into += into_step, from += from_step) {
-    if (!is_last) merge_from<T, parts>(bins, shared, own, axis + 1, into, from);
+    if (!is_last) merge_from<T, parts>(bins, shared, copy, axis + 1, into, from);
     for (int part = 0; is_last && part < parts; ++part) {
       if (!std::memcmp(from + part, bins.identity, sizeof(T))) continue;
       T old, changed;
       __atomic_load(into + part, &old, __ATOMIC_RELAXED);
       do {
-        changed = merged(*bins.op, old, from[part]);
+        changed = combine(*bins.op, old, from[part]);
       } while (!__atomic_compare_exchange(into + part, &old, &changed, true, __ATOMIC_RELAXED,
                                           __ATOMIC_RELAXED));
     }
@@ -62,9 +61,9 @@ void merge_from(const Bins& bins, const Word* shared, const Word* own, int axis,
 }
 
 template <class T, int parts = 1>
-void merge_as(const Bins& bins, const Word* shared, const Word* own) {
-  merge_from<T, parts>(bins, shared, own, 0, reinterpret_cast<T*>(*shared),
-                       reinterpret_cast<const T*>(*own));
+void merge_as(const Bins& bins, const Word* shared, const Word* copy) {
+  merge_from<T, parts>(bins, shared, copy, 0, reinterpret_cast<T*>(*shared),
+                       reinterpret_cast<const T*>(*copy));
 }
 
 // In the order of `Kind`.
@@ -84,27 +83,27 @@ void fill(char* place, i64 bytes, const char* element, i64 size) {
 
 }  // namespace
 
-WantedBins choose_bins(const CpuVariant& variant, const Word* arguments, i64 items, int threads) {
+BinChoice choose_bins(const CpuVariant& variant, const Word* arguments, i64 items, int threads) {
   double updates = items * (std::isinf(variant.item_cost) ? passes_of_a_loop : 1);
   double room = most_bytes_in_all;
-  WantedBins wanted;
+  BinChoice chosen;
   for (size_t k = 0; k < variant.bins.size(); ++k) {
     const Bins& bins = variant.bins[k];
     double count = elements(arguments + bins.word, bins.rank);
     double bytes = count * (1 << size_shift(bins.kind));
     // Merging a bin costs about one atomic update, and getting the memory a few dozen.
     bool pays = bins.op && (variant.always_bins || updates >= (2 * count + 64) * threads);
-    if (bins.is_implied) wanted.implied |= 1u << k;
+    if (bins.is_implied) chosen.implied |= 1u << k;
     if (bins.is_implied && threads == 1) continue;
     if (pays && count > 0 && bytes <= most_bytes_a_copy && bytes * threads <= room) {
-      wanted.copied |= 1u << k;
+      chosen.copied |= 1u << k;
       room -= bytes * threads;
     } else if (bins.scatter) {
       bool is_slow = bytes > cached_bytes || variant.item_cost > long_item;
-      if (is_slow || threads >= variant.slowdown_by_atomics) wanted.tested |= 1u << k;
+      if (is_slow || threads >= variant.slowdown_by_atomics) chosen.tested |= 1u << k;
     }
   }
-  return wanted;
+  return chosen;
 }
 
 unsigned distinct_bins(const CpuVariant& variant, const Word* arguments, const Box& box,
@@ -124,12 +123,12 @@ unsigned distinct_bins(const CpuVariant& variant, const Word* arguments, const B
   return tested;
 }
 
-OwnBins::OwnBins(const CpuVariant& variant, const Word* arguments, unsigned wanted)
+PrivateBins::PrivateBins(const CpuVariant& variant, const Word* arguments, unsigned chosen)
     : variant_(variant), shared_(arguments) {
-  if (!wanted) return;
+  if (!chosen) return;
   words_.assign(arguments, arguments + variant.words);
   for (size_t k = 0; k < variant.bins.size(); ++k) {
-    if (!(wanted >> k & 1)) continue;
+    if (!(chosen >> k & 1)) continue;
     const Bins& bins = variant.bins[k];
     Word* array = &words_[bins.word];
     i64 size = 1 << size_shift(bins.kind);
@@ -149,7 +148,7 @@ OwnBins::OwnBins(const CpuVariant& variant, const Word* arguments, unsigned want
   }
 }
 
-void OwnBins::clear() {
+void PrivateBins::clear() {
   for (int word = 0; word < variant_.words; ++word) {
     auto describes_copy = [&](const Bins& bins) {
       bool is_copied = owned_ >> (&bins - variant_.bins.data()) & 1;
@@ -169,7 +168,7 @@ void OwnBins::clear() {
   }
 }
 
-void OwnBins::merge() const {
+void PrivateBins::merge() const {
   for (size_t k = 0; owned_ && k < variant_.bins.size(); ++k) {
     const Bins& bins = variant_.bins[k];
     if (owned_ >> k & 1) mergers[bins.kind](bins, shared_ + bins.word, &words_[bins.word]);

@@ -1,41 +1,38 @@
 // Private bins: a thread's own copies of the arrays that its items only update atomically.
 #pragma once
 
-#include <memory>
-#include <vector>
-
 #include "variant.hpp"
 
 namespace pkport::cpu {
 
-// Each has a bit for each of a variant's bins.
-struct WantedBins {
+// Each field has a bit for each of a variant's bins.
+struct BinChoice {
   unsigned copied = 0;   // every thread has a copy
   unsigned implied = 0;  // the updates were not written as atomics, so one thread needs none
   unsigned tested = 0;   // each run tests whether the indexes are distinct
 };
 
-WantedBins choose_bins(const CpuVariant& variant, const Word* arguments, i64 items, int threads);
+BinChoice choose_bins(const CpuVariant& variant, const Word* arguments, i64 items, int threads);
 
 // False also if an index is out of range or negative, or if the box starts below zero.
 bool are_distinct(const Bins::Scatter& scatter, const Word* arguments, const Box& box);
 
-// Of the `tested` bins, those in which no two items meet this time.
+// Those of the `tested` bins of which no two items update the same element in this run.
 unsigned distinct_bins(const CpuVariant& variant, const Word* arguments, const Box& box,
                        unsigned tested);
 
-class OwnBins {
+class PrivateBins {
  public:
   // Without the memory for a copy, the thread updates that array itself.
-  OwnBins(const CpuVariant& variant, const Word* arguments, unsigned wanted);
+  PrivateBins(const CpuVariant& variant, const Word* arguments, unsigned chosen);
 
   // The launch's arguments, with the copies in place of their arrays.
   const Word* arguments() const { return owned_ ? words_.data() : shared_; }
   unsigned owned() const { return owned_; }
 
-  // Before each use. It also takes over whatever else has changed among the arguments.
+  // Resets the copies before a run, and rereads the other arguments, which may have changed.
   void clear();
-  // With atomics, since another thread or another launch may be updating the arrays.
+  // Combines the copies into the arrays. It uses atomics, since others may be updating those.
   void merge() const;
 
  private:

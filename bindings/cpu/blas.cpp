@@ -2,11 +2,8 @@
 // where products and kernels take turns, each waits milliseconds for a core.
 #include <omp.h>
 
-#include <algorithm>
 #include <climits>
 #include <cstdint>
-#include <memory>
-#include <vector>
 
 #include "../dispatch/dispatch.hpp"
 #include "../views/pages.hpp"
@@ -50,7 +47,7 @@ class Blas {
     }
   }
 
-  // Between these, OpenBLAS wakes none of its threads. The GIL guards the count.
+  // From `hold` until `release`, OpenBLAS wakes none of its threads. The GIL guards the count.
   void hold() {
     if (!holders_++) {
       own_threads_ = get_threads_();
@@ -65,7 +62,7 @@ class Blas {
   // `out = a @ b`, where `out` overlaps neither. False for a long product, and unless gemm can take
   // them as they are.
   bool multiply(py::handle out, py::handle a, py::handle b) {
-    std::optional<Array> target = find_array(out.ptr());
+    std::optional<ArrayRef> target = find_array(out.ptr());
     if (!target || (target->kind != Float32 && target->kind != Float64)) return false;
     auto c = matrix(out, target->kind), left = matrix(a, target->kind),
          right = matrix(b, target->kind);
@@ -84,7 +81,7 @@ class Blas {
  private:
   static constexpr i64 panel = 16;               // rows or columns, which threads do not divide
   static constexpr double least_work = 1 << 18;  // multiplications that are worth a thread
-  static constexpr double most_work = 1u << 31;  // for each, past which a wait is of no account
+  static constexpr double most_work = 1u << 31;  // per thread; beyond it, waits do not matter
   static constexpr int most_buffers = 64;        // with more in use, OpenBLAS may print a warning
   static constexpr double most_tiled_work = 1 << 24;
   static constexpr i64 least_depth = 384, most_slabs = 64, most_slab_elements = 1 << 14;
@@ -110,7 +107,7 @@ class Blas {
   };
 
   static std::optional<Matrix> matrix(py::handle object, Kind kind) {
-    std::optional<Array> x = find_array(object.ptr());
+    std::optional<ArrayRef> x = find_array(object.ptr());
     if (!x || x->kind != kind || x->device != on_host || x->rank != 2) return {};
     i64 size = 1 << size_shift(kind);
     int unit = x->strides[1] == size ? 1 : 0;

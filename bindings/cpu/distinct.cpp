@@ -1,5 +1,4 @@
 // Tests whether the indexes of a scatter all differ, so that its updates need no atomics.
-#include <algorithm>
 #include <cstdlib>
 #include <type_traits>
 
@@ -8,13 +7,13 @@
 namespace pkport::cpu {
 namespace {
 
-constexpr i64 block = 1024;  // between two looks at the outcome, so that the loops are simple
+constexpr i64 block = 1024;  // items between two tests of the outcome, to keep the loops simple
 
 template <class T>
-bool rise(const T* values, i64 count, i64 extent) {
+bool are_increasing(const T* values, i64 count, i64 extent) {
   for (i64 first = 1; first < count; first += block) {
     i64 end = std::min(first + block, count);
-    // By sign bits, since the baseline x86-64 has no vector comparison of 64-bit integers.
+    // Compare by sign bits, since the baseline x86-64 has no vector comparison of 64-bit integers.
     std::make_unsigned_t<T> signs = 0, one = 1;
     for (i64 k = first; k < end; ++k) signs |= values[k] | (values[k] - one - values[k - 1]);
     if (static_cast<T>(signs) < 0) return false;
@@ -23,10 +22,10 @@ bool rise(const T* values, i64 count, i64 extent) {
 }
 
 template <class T>
-bool differ(const Word* array, i64 begin, i64 count, i64 extent) {
+bool all_differ(const Word* array, i64 begin, i64 count, i64 extent) {
   i64 stride = array[2];
   const T* values = reinterpret_cast<const T*>(array[0]) + begin * stride;
-  if (stride == 1 && rise(values, count, extent)) return true;
+  if (stride == 1 && are_increasing(values, count, extent)) return true;
   // Clearing a far larger bitmap would cost more than the atomics.
   if (extent / 512 > count) return false;
   std::unique_ptr<std::uint64_t[], decltype(&std::free)> seen(
@@ -51,7 +50,7 @@ bool are_distinct(const Bins::Scatter& scatter, const Word* arguments, const Box
   i64 extent = arguments[scatter.extent_word];
   if (*std::min_element(box.begin, box.begin + box.rank) < 0) return false;
   if (end > indexes[1] || end - begin > extent) return false;
-  auto test = size_shift(scatter.kind) == 3 ? differ<std::int64_t> : differ<std::int32_t>;
+  auto test = size_shift(scatter.kind) == 3 ? all_differ<std::int64_t> : all_differ<std::int32_t>;
   return test(indexes, begin, end - begin, extent);
 }
 

@@ -1,6 +1,5 @@
 #include "job.hpp"
 
-#include <algorithm>
 #include <tuple>
 
 namespace pkport::cpu {
@@ -27,50 +26,50 @@ Job::Job(const CpuVariant& variant, const Word* arguments, const Box& box, i64 i
   // Streaming moves a tile's ends, so the guard must hold beyond them.
   is_large_ = guard_held && items >= variant.large_items;
   row_ = {box.begin[variant.order.back()], box.end[variant.order.back()]};
-  wanted_bins_ = choose_bins(variant, arguments, items, threads_);
+  bin_choice_ = choose_bins(variant, arguments, items, threads_);
   if (!guard_held && variant.pattern == Pattern::For && !variant.ordered) {
     inside_ = guarded_inside(variant.guard, arguments, box);
   }
   if (variant.ordered || tiles.size() == 1 || (threads_ == 1 && variant.is_exact)) {
-    way_ = Way::InOrder;
+    strategy_ = Strategy::InOrder;
     threads_ = 1;
   } else if (variant.pattern == Pattern::For) {
-    way_ = Way::Shared;
+    strategy_ = Strategy::Shared;
     task_length_ = tiles.run_length();
     divide(runs);
   } else if (variant.pattern == Pattern::Reduce) {
-    way_ = Way::Reduce;
+    strategy_ = Strategy::Reduce;
     task_length_ = ((runs - 1) / most_partial_results + 1) * tiles.run_length();
     divide((tiles.size() - 1) / task_length_ + 1);
     partial_.resize(tasks_ * variant.accumulator_words);
   } else {
-    way_ = Way::Scan;
+    strategy_ = Strategy::Scan;
   }
 }
 
 void Job::divide(i64 tasks) {
   tasks_ = tasks;
-  shares_.reset(new Share[threads_]);
+  ranges_.reset(new TaskRange[threads_]);
   for (int k = 0; k < threads_; ++k) {
-    shares_[k].first = tasks / threads_ * k + std::min<i64>(k, tasks % threads_);
-    shares_[k].end = shares_[k].first + tasks / threads_ + (k < tasks % threads_);
+    ranges_[k].first = tasks / threads_ * k + std::min<i64>(k, tasks % threads_);
+    ranges_[k].end = ranges_[k].first + tasks / threads_ + (k < tasks % threads_);
   }
 }
 
 void Job::avoid_atomics() {
-  unsigned in_place = wanted_bins_.implied & ~wanted_bins_.copied;
-  unshared_bins_ = distinct_bins(variant_, arguments_, box_, wanted_bins_.tested);
+  unsigned in_place = bin_choice_.implied & ~bin_choice_.copied;
+  unshared_bins_ = distinct_bins(variant_, arguments_, box_, bin_choice_.tested);
   is_alone_ = unshared_bins_ != in_place && threads_ < variant_.slowdown_by_atomics;
   if (is_alone_ || threads_ == 1) unshared_bins_ = in_place;
 }
 
 bool Job::begin(Worker& worker) {
-  if (wanted_bins_.implied) avoid_atomics();
+  if (bin_choice_.implied) avoid_atomics();
   if (variant_.pattern != Pattern::For) total_ = variant_.identity;
-  for (int k = 0; shares_ && k < threads_; ++k) {
-    shares_[k].next.store(shares_[k].first, std::memory_order_relaxed);
+  for (int k = 0; ranges_ && k < threads_; ++k) {
+    ranges_[k].next.store(ranges_[k].first, std::memory_order_relaxed);
   }
-  if (way_ == Way::Scan) {
+  if (strategy_ == Strategy::Scan) {
     next_tile_.store(0, std::memory_order_relaxed);
     turn_.store(0, std::memory_order_relaxed);
   }
@@ -78,17 +77,17 @@ bool Job::begin(Worker& worker) {
   return !worker.is_stopped();
 }
 
-void Job::take_part(Worker& worker, int thread, OwnBins& bins) {
-  if (way_ == Way::Nothing || (is_alone_ && thread)) return;
+void Job::take_part(Worker& worker, int thread, PrivateBins& bins) {
+  if (strategy_ == Strategy::Nothing || (is_alone_ && thread)) return;
   if (bins.owned()) bins.clear();
   worker.own_bins = bins.owned() | unshared_bins_;
   worker.is_large = is_large_;
   std::tie(worker.row_begin, worker.row_end) = row_;
   worker.next_turn = tiles_->extent(variant_.order.back()) * threads_;
-  Part part{worker, bins.arguments()};
-  if (way_ == Way::InOrder) {
+  Thread part{worker, bins.arguments()};
+  if (strategy_ == Strategy::InOrder) {
     call_each(part, 0, tiles_->size(), total_);
-  } else if (way_ == Way::Scan) {
+  } else if (strategy_ == Strategy::Scan) {
     scan(part);
   } else {
     run_tasks(part, thread);
@@ -101,7 +100,7 @@ void Job::take_part(Worker& worker, int thread, OwnBins& bins) {
 }
 
 void Job::end(Worker& worker) {
-  if (way_ == Way::Reduce) join_partial_results(worker);
+  if (strategy_ == Strategy::Reduce) join_partial_results(worker);
   if (variant_.fast.finish && !worker.is_stopped()) {
     variant_.fast.finish(arguments_, &total_, &worker);
   }
@@ -109,7 +108,7 @@ void Job::end(Worker& worker) {
 
 // Returns false if the kernel stopped early. Where the guard failed for the whole box, the tiles
 // for which it holds still take the fast code.
-bool Job::call(Part part, i64 number, Accumulator& accumulator, BlockFunction Entries::* entry) {
+bool Job::call(Thread part, i64 number, Totals& accumulator, BlockFunction Entries::* entry) {
   Box tile = (*tiles_)[number];
   if (inside_ && !run_edges(part, tile, accumulator)) return !part.worker.is_stopped();
   bool is_fast = guard_held_ || inside_ || guard_holds(variant_.guard, arguments_, tile);
@@ -117,13 +116,13 @@ bool Job::call(Part part, i64 number, Accumulator& accumulator, BlockFunction En
   return !function(part.arguments, tile.begin, tile.end, &accumulator, &part.worker);
 }
 
-void Job::call_each(Part part, i64 tile, i64 end, Accumulator& accumulator) {
+void Job::call_each(Thread part, i64 tile, i64 end, Totals& accumulator) {
   while (call(part, tile, accumulator) && ++tile < end && !part.worker.must_stop()) {
   }
 }
 
 // Runs what lies outside `inside_` with checks, and cuts `tile` down to the rest, if there is any.
-bool Job::run_edges(Part part, Box& tile, Accumulator& unused) {
+bool Job::run_edges(Thread part, Box& tile, Totals& unused) {
   for (int axis = 0; axis < tile.rank; ++axis) {
     i64 low = std::clamp(inside_->begin[axis], tile.begin[axis], tile.end[axis]);
     i64 high = std::clamp(inside_->end[axis], low, tile.end[axis]);
@@ -144,20 +143,20 @@ bool Job::run_edges(Part part, Box& tile, Accumulator& unused) {
 }
 
 // Each thread starts on its own contiguous share of the tasks, then helps with the others'.
-void Job::run_tasks(Part part, int thread) {
+void Job::run_tasks(Thread part, int thread) {
   for (int k = 0; k < threads_; ++k) {
-    Share& share = shares_[(thread + k) % threads_];
-    while (share.next.load(std::memory_order_relaxed) < share.end && !part.worker.must_stop()) {
-      i64 number = share.next.fetch_add(1, std::memory_order_relaxed);
-      if (number < share.end) run_task(part, number);
+    TaskRange& range = ranges_[(thread + k) % threads_];
+    while (range.next.load(std::memory_order_relaxed) < range.end && !part.worker.must_stop()) {
+      i64 number = range.next.fetch_add(1, std::memory_order_relaxed);
+      if (number < range.end) run_task(part, number);
     }
   }
 }
 
-void Job::run_task(Part part, i64 number) {
+void Job::run_task(Thread part, i64 number) {
   i64 tile = number * task_length_, end = std::min(tile + task_length_, tiles_->size());
-  if (way_ == Way::Shared) return call_each(part, tile, end, total_);
-  Accumulator sum = variant_.identity;
+  if (strategy_ == Strategy::Shared) return call_each(part, tile, end, total_);
+  Totals sum = variant_.identity;
   call_each(part, tile, end, sum);
   int words = variant_.accumulator_words;
   std::copy_n(sum.words, words, &partial_[number * words]);
@@ -175,17 +174,17 @@ void Job::join_partial_results(Worker& worker) {
 
 // Tiles are taken in order. Each is summed, waits for the total of those before it, hands that on,
 // and then runs its items while their data is still in the cache.
-void Job::scan(Part part) {
+void Job::scan(Thread part) {
   Worker& worker = part.worker;
   for (i64 tile; !worker.must_stop() && (tile = next_tile_++) < tiles_->size();) {
-    Accumulator sum = variant_.identity;
+    Totals sum = variant_.identity;
     worker.quiet = true;
     bool is_summed = tile + 1 < tiles_->size() && call(part, tile, sum, &Entries::sum);
     worker.quiet = false;
     worker.wait_until([&] { return turn_.load() == tile || worker.is_stopped(); });
     if (worker.is_stopped()) return;
     if (is_summed) {
-      Accumulator before = total_;
+      Totals before = total_;
       variant_.fast.join(arguments_, total_.words, sum.words, &worker);
       turn_ = tile + 1;
       call(part, tile, before);

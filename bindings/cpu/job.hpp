@@ -17,42 +17,40 @@ class Job {
 
   bool is_cheap() const { return is_cheap_; }
   int threads() const { return threads_; }  // the most that may take part
-  OwnBins new_bins() const {
-    return {variant_, arguments_, wanted_bins_.copied};
-  }  // for one thread
-  const Accumulator& total() const { return total_; }
+  PrivateBins new_bins() const { return {variant_, arguments_, bin_choice_.copied}; }
+  const Totals& total() const { return total_; }
 
-  // For when an argument that the guard reads changes between runs.
+  // Call this if an argument that the guard reads changes between runs.
   void guard_each_tile() { inside_.reset(); }
 
   bool begin(Worker& worker);  // false after a fault
-  void take_part(Worker& worker, int thread, OwnBins& bins);
+  void take_part(Worker& worker, int thread, PrivateBins& bins);
   void end(Worker& worker);
 
  private:
-  enum class Way { Nothing, InOrder, Shared, Reduce, Scan };
+  enum class Strategy { Nothing, InOrder, Shared, Reduce, Scan };
 
-  struct alignas(64) Share {
+  struct alignas(64) TaskRange {
     std::atomic<i64> next;
     i64 first, end;
   };
 
-  // One thread, with the arguments that name its own bins.
-  struct Part {
+  // One thread, with arguments that point to its private bins.
+  struct Thread {
     Worker& worker;
     const Word* arguments;
   };
 
-  bool call(Part part, i64 number, Accumulator& accumulator,
+  bool call(Thread part, i64 number, Totals& accumulator,
             BlockFunction Entries::* entry = &Entries::run);
-  void call_each(Part part, i64 tile, i64 end, Accumulator& accumulator);
-  bool run_edges(Part part, Box& tile, Accumulator& unused);
+  void call_each(Thread part, i64 tile, i64 end, Totals& accumulator);
+  bool run_edges(Thread part, Box& tile, Totals& unused);
   void avoid_atomics();
   void divide(i64 tasks);
-  void run_tasks(Part part, int thread);
-  void run_task(Part part, i64 number);
+  void run_tasks(Thread part, int thread);
+  void run_task(Thread part, i64 number);
   void join_partial_results(Worker& worker);
-  void scan(Part part);
+  void scan(Thread part);
 
   const CpuVariant& variant_;
   const Word* arguments_;
@@ -60,9 +58,9 @@ class Job {
   bool guard_held_;
   bool is_cheap_;
   bool is_large_ = false;
-  Way way_ = Way::Nothing;
+  Strategy strategy_ = Strategy::Nothing;
   int threads_ = 1;
-  WantedBins wanted_bins_;
+  BinChoice bin_choice_;
   unsigned unshared_bins_ = 0;  // in this run, no two threads update one of their elements
   bool is_alone_ = false;       // in this run, only thread 0 takes part
   std::pair<i64, i64> row_;
@@ -70,9 +68,9 @@ class Job {
   std::optional<Box> inside_;
   i64 tasks_ = 0;
   i64 task_length_ = 0;  // in tiles
-  std::unique_ptr<Share[]> shares_;
+  std::unique_ptr<TaskRange[]> ranges_;
   std::vector<Word> partial_;
-  Accumulator total_;
+  Totals total_;
   alignas(64) std::atomic<i64> next_tile_;
   alignas(64) std::atomic<i64> turn_;
 };

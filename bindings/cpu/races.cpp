@@ -2,17 +2,12 @@
 // differ.
 #include "supervisor.hpp"
 #include "threads.hpp"
-#include "watch.hpp"
+#include "variant.hpp"
 
 namespace pkport::cpu {
 namespace {
 
-constexpr double seconds_of_watching = 0.13;  // for all of a variant's launches together
 constexpr i64 rows_for_a_thread = 1 << 15;
-
-CpuVariant* as_version(const py::object& version) {
-  return static_cast<CpuVariant*>(version.cast<Variant*>());
-}
 
 bool rows_follow_each_other(const DataRaces& races, const Word* arguments, Box box, int threads) {
   if (--box.end[0] == box.begin[0]) return true;
@@ -32,32 +27,6 @@ bool rows_follow_each_other(const DataRaces& races, const Word* arguments, Box b
 #pragma omp parallel for num_threads(threads) reduction(+ : failures)
   for (int part = 0; part < threads; ++part) failures += fails(part, threads);
   return !failures;
-}
-
-void watch_launch(CpuVariant& variant, const Word* arguments, const Box& box, i64 items) {
-  DataRaces& races = variant.races;
-  using Fields = std::tuple<unsigned, unsigned, int, bool, bool>;
-  auto [entries, fields] =
-      variant.owner.attr("load_dry_run")().cast<std::pair<Entries, std::vector<Fields>>>();
-  std::vector<Site> sites;
-  for (auto [bit, races_with, itemsize, has_value, is_mark] : fields) {
-    sites.push_back({bit, races_with, itemsize, has_value, is_mark});
-  }
-  double seconds = seconds_of_watching - races.seconds_watched;
-  Sighting seen = [&] {
-    WithoutGil released;
-    return watch(variant, entries, sites, arguments, box, items, seconds);
-  }();
-  if (seen.race && !races.in_order) {
-    auto [site, rivals] = *seen.race;
-    auto* in_order = as_version(variant.owner.attr("in_order_version")(site, rivals));
-    if (!races.in_order.exchange(in_order)) variant.owner.attr("warn_of_race")(site, rivals);
-  }
-  races.seconds_watched += seen.seconds;
-  // A small first launch says little, so one that is much larger is watched too.
-  constexpr i64 never = std::numeric_limits<i64>::max();
-  bool is_spent = races.seconds_watched >= seconds_of_watching || items > never / 4;
-  if (seen.seconds) races.watched_items = is_spent || !seen.is_complete ? never : 4 * items;
 }
 
 }  // namespace

@@ -3,8 +3,6 @@
 // alone.
 #include <omp.h>
 
-#include <algorithm>
-
 #include "../dispatch/dispatch.hpp"
 #include "../steps/frozen.hpp"
 #include "job.hpp"
@@ -14,12 +12,12 @@ namespace pkport::cpu {
 namespace {
 
 // One version of a frozen launch, cut into tiles.
-struct Planned {
-  Frozen& frozen;
+struct TiledStep {
+  FrozenLaunch& frozen;
   CpuVariant& variant;
   std::unique_ptr<Job> job;
-  std::vector<OwnBins> bins;            // for each thread
-  std::vector<Planned> other_versions;  // that the data has called for
+  std::vector<PrivateBins> bins;          // for each thread
+  std::vector<TiledStep> other_versions;  // that the data has called for
 };
 
 // The barrier between steps. The leader opens it for each step that threads can share, and when no
@@ -28,7 +26,7 @@ struct Planned {
 class alignas(64) Gate {
  public:
   template <class Work>
-  void share(Worker& leader, Planned* step, Work work) {
+  void share(Worker& leader, TiledStep* step, Work work) {
     step_ = step;
     state_.fetch_add(turn, std::memory_order_release);
     work();
@@ -59,10 +57,10 @@ class alignas(64) Gate {
 
   std::atomic<std::uint64_t> state_{0};
   std::atomic<bool> has_ended_{false};
-  Planned* step_ = nullptr;
+  TiledStep* step_ = nullptr;
 };
 
-Planned plan_step(Frozen& step, CpuVariant& variant, int threads) {
+TiledStep plan_step(FrozenLaunch& step, CpuVariant& variant, int threads) {
   const Word* words = step.packed.words.data();
   bool is_usual = &variant == step.variant.get();
   bool guard_moves = is_usual ? step.guard_moves() : !step.counters.empty();
@@ -70,7 +68,7 @@ Planned plan_step(Frozen& step, CpuVariant& variant, int threads) {
   variant.load(guard_held);
   auto job = std::make_unique<Job>(variant, words, step.box, step.items, guard_held, threads);
   if (guard_moves) job->guard_each_tile();
-  std::vector<OwnBins> bins;
+  std::vector<PrivateBins> bins;
   for (int thread = 0; thread < job->threads(); ++thread) bins.push_back(job->new_bins());
   return {step, variant, std::move(job), std::move(bins), {}};
 }
@@ -85,104 +83,97 @@ class CpuReplayer : public Replayer {
 
  private:
   void repeat(i64 iterations, const std::vector<Word>& counts,
-              std::vector<double>* seconds) override;
-  void plan(int threads);
-  Planned& for_data(Planned& step);
+              std::vector<double>* seconds) override {
+    if (launches_.empty()) return;
+    if (planned_threads_ != dispatcher.threads) plan(dispatcher.threads);
+    start_threads(memory_.size());
+    if (seconds) seconds->resize(launches_.size());
+    Supervisor supervisor(py::handle{});
+    running_ = &supervisor;
+    {
+      WithoutGil released;
+      Gate gate;
+      auto take_part = [&](int thread) {
+        Worker worker(supervisor, thread == 0, &memory_[thread]);
+        if (thread) return gate.help(worker, thread);
+        lead(worker, gate, iterations, counts, seconds ? seconds->data() : nullptr);
+        gate.end();
+      };
+      if (memory_.size() == 1) {
+        take_part(0);
+      } else {
+#pragma omp parallel num_threads(memory_.size())
+        take_part(omp_get_thread_num());
+      }
+    }
+    running_ = nullptr;
+    supervisor.raise_if_stopped();
+  }
+
+  void plan(int threads) {
+    std::vector<TiledStep> steps;
+    int most = 1;
+    for (const auto& step : launches_) {
+      steps.push_back(plan_step(*step, static_cast<CpuVariant&>(*step->variant), threads));
+      most = std::max(most, steps.back().job->threads());
+    }
+    memory_.resize(most);
+    planned_ = std::move(steps);
+    planned_threads_ = threads;
+  }
+
+  // Earlier steps may have written the data, so the version can be chosen only now.
+  TiledStep& for_data(TiledStep& step) {
+    auto version = [&](bool has_gil) {
+      FrozenLaunch& frozen = step.frozen;
+      return version_for_data(step.variant, frozen.packed.words.data(), frozen.box, frozen.items, 1,
+                              has_gil);
+    };
+    CpuVariant* chosen = version(false);
+    if (!chosen) running_->attempt([&] { chosen = version(true); });
+    if (!chosen || chosen == &step.variant) return step;
+    std::vector<TiledStep>& others = step.other_versions;
+    for (TiledStep& other : others) {
+      if (&other.variant == chosen) return other;
+    }
+    running_->attempt([&] { others.push_back(plan_step(step.frozen, *chosen, memory_.size())); });
+    return running_->stopped() ? step : others.back();
+  }
+
   void lead(Worker& worker, Gate& gate, i64 iterations, const std::vector<Word>& counts,
-            double* seconds);
-
-  std::vector<Planned> planned_;
-  int planned_threads_ = 0;
-  std::vector<Worker::Memory> memory_;  // for each thread that some step can use
-  Supervisor* running_ = nullptr;       // guarded by the GIL
-};
-
-void CpuReplayer::plan(int threads) {
-  std::vector<Planned> steps;
-  int most = 1;
-  for (const auto& step : launches_) {
-    steps.push_back(plan_step(*step, static_cast<CpuVariant&>(*step->variant), threads));
-    most = std::max(most, steps.back().job->threads());
-  }
-  memory_.resize(most);
-  planned_ = std::move(steps);
-  planned_threads_ = threads;
-}
-
-// Earlier steps may have written the data, so the version can be chosen only now.
-Planned& CpuReplayer::for_data(Planned& step) {
-  auto version = [&](bool has_gil) {
-    Frozen& frozen = step.frozen;
-    return version_for_data(step.variant, frozen.packed.words.data(), frozen.box, frozen.items, 1,
-                            has_gil);
-  };
-  CpuVariant* chosen = version(false);
-  if (!chosen) running_->attempt([&] { chosen = version(true); });
-  if (!chosen || chosen == &step.variant) return step;
-  std::vector<Planned>& others = step.other_versions;
-  for (Planned& other : others) {
-    if (&other.variant == chosen) return other;
-  }
-  running_->attempt([&] { others.push_back(plan_step(step.frozen, *chosen, memory_.size())); });
-  return running_->stopped() ? step : others.back();
-}
-
-void CpuReplayer::lead(Worker& worker, Gate& gate, i64 iterations, const std::vector<Word>& counts,
-                       double* seconds) {
-  Supervisor& supervisor = *running_;
-  for (i64 iteration = 0; iteration < iterations; ++iteration) {
-    for (Planned& usual : planned_) {
-      usual.frozen.set_counters(counts, iteration);
-      bool depends_on_data = usual.variant.depends_on_data(usual.frozen.items);
-      Planned& step = depends_on_data ? for_data(usual) : usual;
-      Job& job = *step.job;
-      Timing timing;
-      {
-        Stopwatch stopwatch(seconds ? &timing : nullptr);
-        supervisor.report_to(step.variant.owner);
-        if (!worker.is_stopped() && job.begin(worker)) {
-          auto work = [&] { job.take_part(worker, 0, step.bins[0]); };
-          job.threads() == 1 ? work() : gate.share(worker, &step, work);
-          job.end(worker);
+            double* seconds) {
+    Supervisor& supervisor = *running_;
+    for (i64 iteration = 0; iteration < iterations; ++iteration) {
+      for (TiledStep& usual : planned_) {
+        usual.frozen.set_counters(counts, iteration);
+        bool depends_on_data = usual.variant.depends_on_data(usual.frozen.items);
+        TiledStep& step = depends_on_data ? for_data(usual) : usual;
+        Job& job = *step.job;
+        Timing timing;
+        {
+          Stopwatch stopwatch(seconds ? &timing : nullptr);
+          supervisor.report_to(step.variant.owner);
+          if (!worker.is_stopped() && job.begin(worker)) {
+            auto work = [&] { job.take_part(worker, 0, step.bins[0]); };
+            job.threads() == 1 ? work() : gate.share(worker, &step, work);
+            job.end(worker);
+          }
+        }
+        if (seconds) seconds[&usual - planned_.data()] += timing.seconds;
+        bool checks_signals = !job.is_cheap() || &usual == &planned_.back();
+        if (checks_signals ? worker.must_stop() : worker.is_stopped()) {
+          stopped_at = &usual - planned_.data();
+          return;
         }
       }
-      if (seconds) seconds[&usual - planned_.data()] += timing.seconds;
-      bool looks = !job.is_cheap() || &usual == &planned_.back();
-      if (looks ? worker.must_stop() : worker.is_stopped()) {
-        stopped_at = &usual - planned_.data();
-        return;
-      }
     }
   }
-}
 
-void CpuReplayer::repeat(i64 iterations, const std::vector<Word>& counts,
-                         std::vector<double>* seconds) {
-  if (launches_.empty()) return;
-  if (planned_threads_ != dispatcher.threads) plan(dispatcher.threads);
-  start_threads(memory_.size());
-  if (seconds) seconds->resize(launches_.size());
-  Supervisor supervisor(py::handle{});
-  running_ = &supervisor;
-  {
-    WithoutGil released;
-    Gate gate;
-    auto take_part = [&](int thread) {
-      Worker worker(supervisor, thread == 0, &memory_[thread]);
-      if (thread) return gate.help(worker, thread);
-      lead(worker, gate, iterations, counts, seconds ? seconds->data() : nullptr);
-      gate.end();
-    };
-    if (memory_.size() == 1) {
-      take_part(0);
-    } else {
-#pragma omp parallel num_threads(memory_.size())
-      take_part(omp_get_thread_num());
-    }
-  }
-  running_ = nullptr;
-  supervisor.raise_if_stopped();
-}
+  std::vector<TiledStep> planned_;
+  int planned_threads_ = 0;
+  std::vector<Worker::Scratch> memory_;  // for each thread that some step can use
+  Supervisor* running_ = nullptr;        // guarded by the GIL
+};
 
 }  // namespace
 

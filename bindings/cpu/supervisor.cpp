@@ -31,8 +31,8 @@ i64 milliseconds() {
 
 }  // namespace
 
-template <class Call>
-void Supervisor::in_python(Call call) {
+template <class Function>
+void Supervisor::in_python(Function call) {
   or_sleep_forever([&] {
     PyGILState_STATE state = PyGILState_Ensure();
     if (!stopped() && !call()) {
@@ -60,9 +60,9 @@ void Supervisor::raise_if_stopped() {
   if (error_) throw *error_;
 }
 
-Worker::Worker(Supervisor& supervisor, bool is_caller, Memory* kept)
+Worker::Worker(Supervisor& supervisor, bool is_caller, Scratch* kept)
     : Context{[](Context* self) -> int { return static_cast<Worker*>(self)->must_stop(); },
-              report_to_python, own_memory},
+              report_to_python, scratch_memory},
       memory_(kept ? *kept : own_memory_),
       supervisor_(supervisor),
       is_caller_(is_caller),
@@ -86,11 +86,11 @@ bool Worker::must_stop() {
   return supervisor_.stopped();
 }
 
-void* Worker::own_memory(Context* context, int slot, i64 bytes) {
+void* Worker::scratch_memory(Context* context, int slot, i64 bytes) {
   auto& worker = *static_cast<Worker*>(context);
   auto& lines = worker.memory_.lines[slot];
   auto allocate = [&] {
-    lines.reset(new (std::nothrow) Memory::Line[bytes / sizeof(Memory::Line) + 1]);
+    lines.reset(new (std::nothrow) Scratch::Line[bytes / sizeof(Scratch::Line) + 1]);
     worker.memory_.bytes[slot] = bytes;
     return lines != nullptr;
   };

@@ -5,8 +5,6 @@
 
 #include <atomic>
 #include <functional>
-#include <memory>
-#include <optional>
 
 #include "../abi.hpp"
 #include "../python.hpp"
@@ -29,8 +27,8 @@ class Supervisor {
   friend class Worker;
 
   // Runs `call`, which returns false with a Python exception set, under the GIL.
-  template <class Call>
-  void in_python(Call call);
+  template <class Function>
+  void in_python(Function call);
 
   py::handle owner_;
   std::atomic<bool> stopped_{false};
@@ -41,7 +39,7 @@ class Supervisor {
 // whatever another library has set.
 class Worker : public Context {
  public:
-  struct Memory {
+  struct Scratch {
     struct alignas(64) Line {
       char bytes[64];
     };
@@ -50,8 +48,8 @@ class Worker : public Context {
     i64 bytes[slots] = {};
   };
 
-  // With `kept`, what the kernels ask for outlives the worker.
-  Worker(Supervisor& supervisor, bool is_caller, Memory* kept = nullptr);
+  // Kernels' scratch memory comes from `kept` if that is given, and so outlives the worker.
+  Worker(Supervisor& supervisor, bool is_caller, Scratch* kept = nullptr);
   ~Worker();
   Worker(const Worker&) = delete;
 
@@ -75,10 +73,10 @@ class Worker : public Context {
  private:
   static int report_to_python(Context*, int message, const Word* values, int count);
 
-  static void* own_memory(Context*, int slot, i64 bytes);
+  static void* scratch_memory(Context*, int slot, i64 bytes);
 
-  Memory own_memory_;
-  Memory& memory_;
+  Scratch own_memory_;
+  Scratch& memory_;
   Supervisor& supervisor_;
   bool is_caller_;
   i64 next_signal_check_ = 0;

@@ -4,22 +4,19 @@
 #include <omp.h>
 #include <pthread.h>
 #include <sys/syscall.h>
-#include <unistd.h>
 
-#include <algorithm>
 #include <cctype>
 #include <cstdlib>
 #include <cstring>
 #include <mutex>
 #include <string_view>
-#include <vector>
 
 #include "../views/pages.hpp"
 
 namespace pkport::cpu {
 namespace {
 
-// Of this thread's last region. libgomp keeps those threads, and ends any beyond them.
+// The size of this thread's last region. libgomp keeps those threads, and ends any beyond them.
 thread_local int team_size = 1;
 
 // OMP_STACKSIZE is a number and a unit, which is K by default. Zero if it is not set.
@@ -86,11 +83,11 @@ int try_threads(int count) {
   asm volatile("");
 }
 
-// The compiler does not tell: conda installs LLVM's library under the name of GNU's.
+// The compiler cannot tell us this: conda installs LLVM's library under the name of GNU's.
 bool runs_on_llvms_openmp() {
-  Dl_info found;
-  if (!dladdr(reinterpret_cast<void*>(omp_pause_resource_all), &found)) return false;
-  void* library = dlopen(found.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
+  Dl_info symbol;
+  if (!dladdr(reinterpret_cast<void*>(omp_pause_resource_all), &symbol)) return false;
+  void* library = dlopen(symbol.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
   return library && dlsym(library, "__kmpc_fork_call");
 }
 
@@ -105,7 +102,7 @@ void start_threads(int threads) {
 
 void release_threads_before_forks() {
   pthread_atfork([] { team_size = 1; }, nullptr, nullptr);
-  // It sees to forks by itself, and would hang in one if it were paused.
+  // LLVM's library handles forks itself, and would hang in one if it were paused.
   if (runs_on_llvms_openmp()) return;
   pthread_atfork([] { omp_pause_resource_all(omp_pause_hard); }, nullptr, nullptr);
 }

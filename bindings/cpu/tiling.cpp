@@ -1,12 +1,11 @@
 #include "tiling.hpp"
 
-#include <algorithm>
 #include <cmath>
 
 namespace pkport::cpu {
 namespace {
 
-// Bounds the time between two looks for Ctrl-C, and keeps a scan's two passes in the cache.
+// Bounds the time between two checks for Ctrl-C, and keeps a scan's two passes in the cache.
 constexpr i64 largest_tile = 16384;
 constexpr i64 largest_square_tile = 131072;
 constexpr i64 logical_lanes = 16;

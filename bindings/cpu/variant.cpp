@@ -29,7 +29,7 @@ Bins make_bins(const py::dict& fields) {
 }
 
 void take_part_once(Job& job, Worker& worker, int thread) {
-  OwnBins bins = job.new_bins();
+  PrivateBins bins = job.new_bins();
   job.take_part(worker, thread, bins);
 }
 
@@ -75,7 +75,7 @@ Variant& CpuVariant::likely_version(const Domain& domain, const Packed& packed) 
   return version ? *version : *this;
 }
 
-Accumulator CpuVariant::launch(const Domain& domain, Packed& packed, py::handle, Timing* timing) {
+Totals CpuVariant::launch(const Domain& domain, Packed& packed, py::handle, Timing* timing) {
   const Word* arguments = packed.words.data();
   const Box& box = domain.box;
   i64 items = domain.items;

@@ -40,7 +40,7 @@ struct DataRaces {
   double seconds_watched = 0;
 
   // The rest is made when it is first needed. The variant's owner keeps the versions alive.
-  std::vector<GuardStep> row_guard;
+  std::vector<GuardInstruction> row_guard;
   std::atomic<BlockFunction> row_test{nullptr};
   std::atomic<CpuVariant*> for_overlapping_rows{nullptr}, in_order{nullptr};
 };
@@ -49,8 +49,7 @@ struct CpuVariant final : Variant {
   explicit CpuVariant(const py::kwargs& fields);
 
   // Releases the GIL unless the launch is cheap.
-  Accumulator launch(const Domain& domain, Packed& packed, py::handle label,
-                     Timing* timing) override;
+  Totals launch(const Domain& domain, Packed& packed, py::handle label, Timing* timing) override;
   void load(bool guard_held) override;
   bool depends_on_data(i64 items) const override {
     return races.tests_rows || items > races.watched_items || races.in_order;
@@ -75,6 +74,13 @@ struct CpuVariant final : Variant {
 // must then be called again with the GIL.
 CpuVariant* version_for_data(CpuVariant& variant, const Word* arguments, const Box& box, i64 items,
                              int threads, bool has_gil);
+
+// Makes a dry run of the launch, and sets `races.in_order` if that shows a race.
+void watch_launch(CpuVariant& variant, const Word* arguments, const Box& box, i64 items);
+
+inline CpuVariant* as_version(const py::object& version) {
+  return static_cast<CpuVariant*>(version.cast<Variant*>());
+}
 
 const Backend& backend();
 

@@ -1,11 +1,10 @@
-#include "watch.hpp"
-
+// A dry run of a launch, in which a shadow of each element records which items touched it.
+// pkport/transforms/races/dry_run.py writes the kernel, which changes none of the user's memory.
 #include <sys/mman.h>
 
 #include <chrono>
 #include <cstdlib>
 #include <cstring>
-#include <utility>
 
 #include "supervisor.hpp"
 #include "tiling.hpp"
@@ -13,11 +12,19 @@
 namespace pkport::cpu {
 namespace {
 
+constexpr double seconds_of_watching = 0.13;  // for all of a variant's launches together
 constexpr int cells_in_a_page = 128;
 constexpr size_t shadow_block_bytes = 2 << 20, most_shadow_blocks = 76;  // each a huge page
 constexpr int table_bits = 18;  // room for all the pages that those hold
 constexpr int accesses_between_clock_reads = 2048;
-constexpr int many_threads = 64;  // for whom a range is cut into small tiles
+constexpr int many_threads = 64;  // the range is cut as for this many, into small tiles
+
+// One access in the kernel's text, as the Python class of this name describes it.
+struct ObservedAccess {
+  unsigned bit, races_with;
+  int itemsize;
+  bool has_value, is_mark;
+};
 
 // Items run one after another, so an element needs to know only the last one that touched it.
 struct Cell {
@@ -68,21 +75,22 @@ class Shadow {
   size_t used_ = shadow_block_bytes;
 };
 
-class Watcher : public Worker {
+class DryRunWorker : public Worker {
  public:
-  Watcher(Supervisor& supervisor, const std::vector<Site>& sites, double seconds)
+  DryRunWorker(Supervisor& supervisor, const std::vector<ObservedAccess>& sites, double seconds)
       : Worker(supervisor, false), sites_(sites), recent_(sites.size()), allowed_(seconds) {
     quiet = true;
-    poll = [](Context* self) -> int { return static_cast<Watcher*>(self)->is_over(); };
+    poll = [](Context* self) -> int { return static_cast<DryRunWorker*>(self)->is_over(); };
     observe = [](Context* self, const void* element, i64 item, int site) {
-      return static_cast<Watcher*>(self)->note(element, item, site);
+      return static_cast<DryRunWorker*>(self)->note(element, item, site);
     };
-    for (const Site& site : sites) mark_bits_ |= site.is_mark ? site.bit : 0;
+    for (const ObservedAccess& site : sites) mark_bits_ |= site.is_mark ? site.bit : 0;
   }
 
   double seconds() const { return std::chrono::duration<double>(Clock::now() - start_).count(); }
   bool is_over() { return is_over_ = is_over_ || seconds() > allowed_; }
 
+  // A site, and the bits of the earlier accesses that it raced with.
   std::optional<std::pair<int, unsigned>> race() {
     compare_mark();
     return race_ || !marks_differ_ ? race_ : race_on_mark_;
@@ -99,7 +107,7 @@ class Watcher : public Worker {
   void* note(const void* element, i64 item, int number) {
     if (is_over_ || (++accesses_ % accesses_between_clock_reads == 0 && is_over())) return spare_;
     if (mark_) compare_mark();
-    const Site& site = sites_[number];
+    const ObservedAccess& site = sites_[number];
     int shift = __builtin_ctz(site.itemsize);
     auto place = reinterpret_cast<std::uint64_t>(element) >> shift;
     std::uint64_t key = place / cells_in_a_page * 16 + shift * 2 + site.has_value;
@@ -120,11 +128,11 @@ class Watcher : public Worker {
     }
     cell.by_item |= site.bit;
     if (site.is_mark) mark_ = value, mark_size_ = site.itemsize;
-    if (unsigned rivals = cell.by_earlier_items & site.races_with) found(number, rivals);
+    if (unsigned rivals = cell.by_earlier_items & site.races_with) note_race(number, rivals);
     return value;
   }
 
-  void found(int number, unsigned rivals) {
+  void note_race(int number, unsigned rivals) {
     unsigned certain = sites_[number].is_mark ? 0 : rivals & ~mark_bits_;
     if (certain) race_ = {number, certain};
     if (!certain && !race_on_mark_) race_on_mark_ = {number, rivals};
@@ -140,7 +148,7 @@ class Watcher : public Worker {
     first_mark_ = value;
   }
 
-  const std::vector<Site>& sites_;
+  const std::vector<ObservedAccess>& sites_;
   std::vector<Recent> recent_;  // for each site
   Shadow shadow_;
   alignas(16) char spare_[16] = {};
@@ -157,14 +165,12 @@ class Watcher : public Worker {
   bool marks_differ_ = false;
 };
 
-}  // namespace
-
-Sighting watch(const CpuVariant& variant, const Entries& dry_run, const std::vector<Site>& sites,
-               const Word* arguments, const Box& box, i64 items, double seconds) {
-  Supervisor supervisor(py::handle{});
-  Watcher watcher(supervisor, sites, seconds);
-  Accumulator total = variant.identity;
-  if (dry_run.start && dry_run.start(arguments, &total, &watcher)) return {{}, false, 0};
+// Returns false if the launch's checks of its arguments failed. One that takes longer than
+// `seconds` is sampled, from both ends and then all over.
+bool sample_items(const CpuVariant& variant, const Entries& dry_run, DryRunWorker& watcher,
+                  const Word* arguments, const Box& box, i64 items, double seconds) {
+  Totals total = variant.identity;
+  if (dry_run.start && dry_run.start(arguments, &total, &watcher)) return false;
 
   Tiling tiles(variant, box, items, many_threads);
   auto run = [&](i64 number) {
@@ -183,7 +189,40 @@ Sighting watch(const CpuVariant& variant, const Entries& dry_run, const std::vec
       run(front + k);
     }
   }
-  return {watcher.race(), !watcher.is_over(), watcher.seconds()};
+  return true;
+}
+
+}  // namespace
+
+void watch_launch(CpuVariant& variant, const Word* arguments, const Box& box, i64 items) {
+  DataRaces& races = variant.races;
+  using Fields = std::tuple<unsigned, unsigned, int, bool, bool>;
+  auto [entries, fields] =
+      variant.owner.attr("load_dry_run")().cast<std::pair<Entries, std::vector<Fields>>>();
+  std::vector<ObservedAccess> sites;
+  for (auto [bit, races_with, itemsize, has_value, is_mark] : fields) {
+    sites.push_back({bit, races_with, itemsize, has_value, is_mark});
+  }
+  double seconds = seconds_of_watching - races.seconds_watched;
+  std::optional<WithoutGil> released(std::in_place);
+  Supervisor supervisor(py::handle{});
+  std::optional<DryRunWorker> watcher(std::in_place, supervisor, sites, seconds);
+  if (!sample_items(variant, entries, *watcher, arguments, box, items, seconds)) return;
+  auto race = watcher->race();
+  bool is_complete = !watcher->is_over();
+  double spent = watcher->seconds();
+  watcher.reset();
+  released.reset();
+  races.seconds_watched += spent;
+  if (race && !races.in_order) {
+    auto [site, rivals] = *race;
+    auto* in_order = as_version(variant.owner.attr("in_order_version")(site, rivals));
+    if (!races.in_order.exchange(in_order)) variant.owner.attr("warn_of_race")(site, rivals);
+  }
+  // A small first launch says little, so one that is much larger is watched too.
+  constexpr i64 never = std::numeric_limits<i64>::max();
+  bool is_spent = races.seconds_watched >= seconds_of_watching || items > never / 4;
+  races.watched_items = is_spent || !is_complete ? never : 4 * items;
 }
 
 }  // namespace pkport::cpu

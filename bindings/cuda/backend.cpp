@@ -16,7 +16,7 @@ Handle as_stream(Address number) { return reinterpret_cast<Handle>(number); }
 
 class Stream {
  public:
-  explicit Stream(Device& device) {
+  explicit Stream(Gpu& device) {
     constexpr unsigned non_blocking = 1;
     Current current(device.context);
     check(driver().cuStreamCreate(&handle, non_blocking), "make a stream");
@@ -31,13 +31,13 @@ class Stream {
 
 int device_of(Address address) {
   constexpr int device_ordinal = 9;
-  Current current(Device::get(current_device()).context);
+  Current current(Gpu::get(current_device()).context);
   int number;
   check(driver().cuPointerGetAttribute(&number, device_ordinal, address), "place an address");
   return number;
 }
 
-bool owns_stream(Device& device, Address stream) {
+bool owns_stream(Gpu& device, Address stream) {
   Current current(device.context);
   Handle context;
   check(driver().cuStreamGetCtx(as_stream(stream), &context), "look at a stream");
@@ -45,43 +45,31 @@ bool owns_stream(Device& device, Address stream) {
 }
 
 void add_device(py::module_& module) {
-  py::class_<Device, std::unique_ptr<Device, py::nodelete>>(module, "Gpu")
-      .def_static("get", &Device::get, py::return_value_policy::reference)
-      .def_static("started", &Device::started, py::return_value_policy::reference)
-      .def_readonly("number", &Device::number)
-      .def_readonly("name", &Device::name)
-      .def_readonly("architecture", &Device::architecture)
-      .def("zero", &Device::zero)
-      .def("upload", [](Device& self, Address to, Address from,
-                        size_t bytes) { self.upload(to, reinterpret_cast<void*>(from), bytes); })
-      .def("download",
-           [](Device& self, Address to, Address from, size_t bytes) {
-             self.download(reinterpret_cast<void*>(to), from, bytes);
-           })
-      .def("copy_from", &Device::copy_from)
-      .def("load",
-           [](Device& self, const py::bytes& cubin, const std::string& kernel) {
-             return reinterpret_cast<Address>(self.load(cubin, kernel));
-           })
+  py::class_<Gpu, std::unique_ptr<Gpu, py::nodelete>>(module, "Gpu")
+      .def_static("get", &Gpu::get, py::return_value_policy::reference)
+      .def_static("started", &Gpu::started, py::return_value_policy::reference)
+      .def_readonly("number", &Gpu::number)
+      .def_readonly("name", &Gpu::name)
+      .def_readonly("architecture", &Gpu::architecture)
+      .def("zero", &Gpu::zero)
+      .def("upload", &Gpu::upload)
+      .def("download", &Gpu::download)
+      .def("copy_from", &Gpu::copy_from)
+      .def("load", &Gpu::load)
       .def(
-          "wait", [](Device& self, Address stream) { self.wait(as_stream(stream)); },
-          "stream"_a = 1)
-      .def("abandon_work",
-           [](Device& self) {
-             Current current(self.context);
-             self.abandon_work();
-           })
+          "wait", [](Gpu& self, Address stream) { self.wait(as_stream(stream)); }, "stream"_a = 1)
+      .def("abandon_work", &Gpu::abandon_work)
       .def("follow",
-           [](Device& self, Address stream) {
+           [](Gpu& self, Address stream) {
              Current current(self.context);
              self.order(as_stream(stream), legacy_stream);
            })
       .def("owns_stream", &owns_stream);
   py::class_<Allocation, DeviceMemory>(module, "Allocation")
-      .def(py::init<Device&, size_t, bool>(), "gpu"_a, "size"_a, "is_managed"_a = false)
+      .def(py::init<Gpu&, size_t, bool>(), "gpu"_a, "size"_a, "is_managed"_a = false)
       .def_readonly("address", &Allocation::address);
   py::class_<Stream>(module, "Stream")
-      .def(py::init<Device&>())
+      .def(py::init<Gpu&>())
       .def_property_readonly(
           "ptr", [](const Stream& self) { return reinterpret_cast<Address>(self.handle); });
 }
@@ -100,9 +88,9 @@ struct CudaBackend : Backend {
     add_replayer(module);
     module.def("gpu_count", [] { return driver().device_count; });
     module.def("get_gpu", [] { return cuda::current_device(); });
-    module.def("set_gpu", [](int number) { chosen_device = Device::get(number).number; });
+    module.def("set_gpu", [](int number) { chosen_device = Gpu::get(number).number; });
     module.def("set_node_rank", [](int rank) { node_rank = rank; });
-    module.def("know_cupy", &know_cupy);
+    module.def("know_cupy", &register_cupy);
     module.def("gpu_of", &device_of);
   }
 };

@@ -19,7 +19,7 @@ void copy_numbers(const py::tuple& from, Py_ssize_t* to) {
 
 }  // namespace
 
-void know_cupy(py::type array_type, py::object current_stream) {
+void register_cupy(py::type array_type, py::object current_stream) {
   Py_XSETREF(cupy_type, array_type.release().ptr());
   Py_XSETREF(cupy_stream, current_stream.release().ptr());
 }

@@ -7,8 +7,8 @@
 
 namespace pkport::cuda {
 
-// From now on, objects of exactly this type are read here.
-void know_cupy(py::type array_type, py::object current_stream);
+// Registers CuPy. From then on, `read_cupy` takes objects of exactly this type.
+void register_cupy(py::type array_type, py::object current_stream);
 
 bool is_cupy(PyObject* object);
 Handle current_cupy_stream();

@@ -1,6 +1,5 @@
 #include "device.hpp"
 
-#include <algorithm>
 #include <cstring>
 
 #include "../dispatch/dispatch.hpp"
@@ -20,7 +19,7 @@ int current_device() {
 
 namespace {
 
-auto& devices = *new std::vector<Device*>;
+auto& devices = *new std::vector<Gpu*>;
 
 constexpr int major_version = 75, minor_version = 76, release_threshold = 4;
 constexpr unsigned portable_and_mapped = 3, without_timing = 2, attach_global = 1;
@@ -30,7 +29,7 @@ size_t pad(size_t bytes) { return std::max<size_t>((bytes + 15) / 16 * 16, 16); 
 
 }  // namespace
 
-Device& Device::get(int number) {
+Gpu& Gpu::get(int number) {
   int count = driver().device_count;
   if (number < 0 || number >= count) {
     raise_error("DeviceError",
@@ -38,13 +37,13 @@ Device& Device::get(int number) {
                     .format(number, count));
   }
   devices.resize(count);
-  if (!devices[number]) devices[number] = new Device(number);
+  if (!devices[number]) devices[number] = new Gpu(number);
   return *devices[number];
 }
 
-std::vector<Device*> Device::started() { return is_inherited() ? std::vector<Device*>{} : devices; }
+std::vector<Gpu*> Gpu::started() { return is_inherited() ? std::vector<Gpu*>{} : devices; }
 
-Device::Device(int number) : number(number) {
+Gpu::Gpu(int number) : number(number) {
   const Driver& cu = driver();
   const char* action = "start the device";
   int handle, major, minor;
@@ -74,21 +73,21 @@ Device::Device(int number) : number(number) {
   check(cu.cuStreamSynchronize(legacy_stream), action);
 }
 
-void* Device::map_host_memory(size_t bytes, Address& on_device) {
+void* Gpu::map_host_memory(size_t bytes, Address& on_device) {
   void* memory;
   check(driver().cuMemHostAlloc(&memory, bytes, portable_and_mapped), "pin host memory");
   check(driver().cuMemHostGetDevicePointer(&on_device, memory, 0), "map host memory");
   return std::memset(memory, 0, bytes);
 }
 
-void Device::reclaim() {
+void Gpu::reclaim() {
   py::module_::import("gc").attr("collect")();
   wait();
   check(driver().cuStreamSynchronize(legacy_stream), "wait for the device");
   check(driver().cuMemPoolTrimTo(pool_, 0), "trim the memory pool");
 }
 
-void Device::refuse(size_t bytes, size_t free) {
+void Gpu::refuse(size_t bytes, size_t free) {
   py::set_error(PyExc_MemoryError,
                 py::str("GPU {} is out of memory: {:,} bytes are wanted, and {:,} of {:,} are "
                         "free. Delete Views that you no longer need, or use more devices.")
@@ -96,7 +95,7 @@ void Device::refuse(size_t bytes, size_t free) {
   throw py::error_already_set();
 }
 
-Address Device::allocate(size_t bytes) {
+Address Gpu::allocate(size_t bytes) {
   const Driver& cu = driver();
   Current current(context);
   size_t padded = pad(bytes), free, total;
@@ -114,7 +113,7 @@ Address Device::allocate(size_t bytes) {
   return address;
 }
 
-Address Device::allocate_managed(size_t bytes) {
+Address Gpu::allocate_managed(size_t bytes) {
   const Driver& cu = driver();
   Current current(context);
   // The driver would oversubscribe the card, and it counts only the pages that are there now.
@@ -137,24 +136,17 @@ Address Device::allocate_managed(size_t bytes) {
   return address;
 }
 
-void Device::release_managed(Address address, size_t bytes) noexcept {
+void Gpu::release(Address address, size_t bytes, const DeviceMemory& memory) noexcept {
   py::error_scope pending_exception;
   try {
     Current current(context);
-    driver().cuCtxSynchronize();
-    driver().cuMemFree(address);
-    managed_bytes_ -= pad(bytes);
-  } catch (const py::error_already_set&) {
-    // As in `release`.
-  }
-}
-
-void Device::release(Address address, bool was_exported) noexcept {
-  py::error_scope pending_exception;
-  try {
-    Current current(context);
-    // Another library may have used it on a stream that pkport knows nothing of.
-    if (was_exported) driver().cuCtxSynchronize();
+    // The host or another library may be using it, on a stream that pkport knows nothing of.
+    if (memory.is_managed || memory.was_exported) driver().cuCtxSynchronize();
+    if (memory.is_managed) {
+      driver().cuMemFree(address);
+      managed_bytes_ -= pad(bytes);
+      return;
+    }
     join_streams();
     driver().cuMemFreeAsync(address, legacy_stream);
     has_released_ = true;
@@ -163,29 +155,33 @@ void Device::release(Address address, bool was_exported) noexcept {
   }
 }
 
-void Device::zero(Address address, size_t bytes) {
+void Gpu::zero(Address address, size_t bytes) {
   Current current(context);
   if (bytes) check(driver().cuMemsetD8Async(address, 0, bytes, legacy_stream), "zero memory");
 }
 
-void Device::finish_copy(Result started) {
+void Gpu::finish_copy(Result started) {
   check(started, "copy memory");
   check(driver().cuStreamSynchronize(legacy_stream), "copy memory");
 }
 
-void Device::upload(Address to, const void* from, size_t bytes) {
+void Gpu::upload(Address to, Address from, size_t bytes) {
   wait();
   Current current(context);
-  if (bytes) finish_copy(driver().cuMemcpyHtoDAsync(to, from, bytes, legacy_stream));
+  if (bytes)
+    finish_copy(
+        driver().cuMemcpyHtoDAsync(to, reinterpret_cast<void*>(from), bytes, legacy_stream));
 }
 
-void Device::download(void* to, Address from, size_t bytes) {
+void Gpu::download(Address to, Address from, size_t bytes) {
   wait();
   Current current(context);
-  if (bytes) finish_copy(driver().cuMemcpyDtoHAsync(to, from, bytes, legacy_stream));
+  if (bytes)
+    finish_copy(
+        driver().cuMemcpyDtoHAsync(reinterpret_cast<void*>(to), from, bytes, legacy_stream));
 }
 
-void Device::copy_from(Address to, Device& other, Address from, size_t bytes) {
+void Gpu::copy_from(Address to, Gpu& other, Address from, size_t bytes) {
   // Waiting for the source also keeps what a faulted kernel left from spreading unnoticed.
   other.wait();
   wait();
@@ -194,16 +190,16 @@ void Device::copy_from(Address to, Device& other, Address from, size_t bytes) {
   finish_copy(driver().cuMemcpyPeerAsync(to, context, from, other.context, bytes, legacy_stream));
 }
 
-Handle Device::load(const std::string& cubin, const std::string& kernel) {
+Address Gpu::load(const std::string& cubin, const std::string& kernel) {
   Current current(context);
   Handle module, function;
   check(driver().cuModuleLoadData(&module, cubin.data()),
         "load a kernel (is the driver older than NVRTC?)");
   check(driver().cuModuleGetFunction(&function, module, kernel.c_str()), "find a kernel");
-  return function;
+  return reinterpret_cast<Address>(function);
 }
 
-Handle Device::record(Handle stream) {
+Handle Gpu::record(Handle stream) {
   Handle event;
   if (spare_events_.empty()) {
     check(driver().cuEventCreate(&event, without_timing), "make an event");
@@ -215,13 +211,13 @@ Handle Device::record(Handle stream) {
   return event;
 }
 
-void Device::order(Handle first, Handle second) {
+void Gpu::order(Handle first, Handle second) {
   if (first == second) return;
   spare_events_.push_back(record(first));
   check(driver().cuStreamWaitEvent(second, spare_events_.back(), 0), "order two streams");
 }
 
-void Device::join_streams() {
+void Gpu::join_streams() {
   for (; !unjoined_.empty(); unjoined_.pop_back()) {
     Handle event = unjoined_.back().second;
     check(driver().cuStreamWaitEvent(legacy_stream, event, 0), "order two streams");
@@ -229,13 +225,13 @@ void Device::join_streams() {
   }
 }
 
-void Device::before_work(Handle stream) {
+void Gpu::before_work(Handle stream) {
   // Each thread has a per-thread stream of its own, so those events cannot replace each other.
   if (stream == legacy_stream || unjoined_.size() > 256) join_streams();
   order(legacy_stream, stream);
 }
 
-void Device::hold(const py::object& object, i64 bytes) {
+void Gpu::hold(const py::object& object, i64 bytes) {
   constexpr size_t batch = 64;
   constexpr i64 batch_bytes = i64{1} << 26;
   newly_held_.push_back(object);
@@ -251,12 +247,12 @@ void Device::hold(const py::object& object, i64 bytes) {
   }
 }
 
-std::unique_ptr<Workspace> Device::take_workspace(size_t bytes) {
+std::unique_ptr<Workspace> Gpu::take_workspace(size_t bytes) {
   std::unique_ptr<Workspace> workspace;
   if (workspaces_.empty()) {
     workspace = std::make_unique<Workspace>();
-    workspace->result = static_cast<Accumulator*>(
-        map_host_memory(sizeof(Accumulator), workspace->result_on_device));
+    workspace->result =
+        static_cast<Totals*>(map_host_memory(sizeof(Totals), workspace->result_on_device));
   } else {
     workspace = std::move(workspaces_.back());
     workspaces_.pop_back();
@@ -264,14 +260,14 @@ std::unique_ptr<Workspace> Device::take_workspace(size_t bytes) {
   if (workspace->bytes < bytes) {
     Address larger = allocate(bytes);
     zero(larger, bytes);
-    if (workspace->memory) release(workspace->memory, false);
+    if (workspace->memory) release(workspace->memory, workspace->bytes, {});
     workspace->memory = larger;
     workspace->bytes = bytes;
   }
   return workspace;
 }
 
-void Device::give_back(std::unique_ptr<Workspace> workspace) {
+void Gpu::give_back(std::unique_ptr<Workspace> workspace) {
   workspaces_.push_back(std::move(workspace));
 }
 

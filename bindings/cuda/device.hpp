@@ -6,15 +6,12 @@
 #pragma once
 
 #include <deque>
-#include <memory>
-#include <string>
-#include <vector>
 
 #include "driver.hpp"
 
 namespace pkport::cuda {
 
-// Host memory that kernels can reach. Their side is `pk_mailbox` in codegen/templates/cuda.h.
+// Host memory that kernels can reach. Their side is `pk_mailbox` in templates/cuda.h.
 struct Mailbox {
   volatile Word attention;  // something below has been written, or is about to be
   volatile Word cancel;     // set by the host, after Ctrl-C
@@ -26,16 +23,16 @@ struct Mailbox {
 struct Workspace {
   Address memory = 0;
   size_t bytes = 0;
-  Accumulator* result;
+  Totals* result;
   Address result_on_device;
 };
 
-class Device {
+class Gpu {
  public:
-  static Device& get(int number);
-  static std::vector<Device*> started();  // by this process; null where unused
+  static Gpu& get(int number);
+  static std::vector<Gpu*> started();  // by this process; null where unused
 
-  Device(const Device&) = delete;
+  Gpu(const Gpu&) = delete;
 
   const int number;
   std::string name;
@@ -45,24 +42,24 @@ class Device {
 
   // Stream-ordered, on the legacy stream. Throws MemoryError.
   Address allocate(size_t bytes);
-  void release(Address address, bool was_exported) noexcept;
   // Zeroed memory that the host can address too. It must fit on the card. Throws MemoryError.
   Address allocate_managed(size_t bytes);
-  void release_managed(Address address, size_t bytes) noexcept;
+  void release(Address address, size_t bytes, const DeviceMemory& memory) noexcept;
   void zero(Address address, size_t bytes);
 
   // These wait for earlier work, and are complete when they return.
-  void upload(Address to, const void* from, size_t bytes);
-  void download(void* to, Address from, size_t bytes);
-  void copy_from(Address to, Device& other, Address from, size_t bytes);
+  void upload(Address to, Address from, size_t bytes);
+  void download(Address to, Address from, size_t bytes);
+  void copy_from(Address to, Gpu& other, Address from, size_t bytes);
 
-  Handle load(const std::string& cubin, const std::string& kernel);
+  Address load(const std::string& cubin, const std::string& kernel);
 
-  // Waits for a stream, hearing Ctrl-C, then prints what kernels printed and raises their fault.
+  // Waits for a stream, noticing Ctrl-C, then prints what kernels printed and raises their fault.
   void wait(Handle stream = legacy_stream);
 
+  void abandon_work();  // stops the queued work soon, as Ctrl-C does
+
   // The rest need the context to be current.
-  void abandon_work();                      // as after Ctrl-C
   void order(Handle first, Handle second);  // what `second` gets next runs after `first` so far
   void before_work(Handle stream);
   void after_work(Handle stream);
@@ -71,12 +68,12 @@ class Device {
   // label before each run, plus the step's.
   static constexpr Word family_size = Word{1} << 32;
   void enable_prints();
-  void hold(const py::object& object, i64 bytes);  // until the work so far is done
+  void hold(const py::object& object, i64 bytes);  // keeps it alive until queued work ends
   std::unique_ptr<Workspace> take_workspace(size_t bytes);
   void give_back(std::unique_ptr<Workspace> workspace);
 
  private:
-  struct Site {
+  struct LaunchSource {
     py::object reporter;
     py::object label;
   };
@@ -85,7 +82,7 @@ class Device {
     std::vector<py::object> objects;
   };
 
-  explicit Device(int number);
+  explicit Gpu(int number);
   Handle record(Handle stream);
   void join_streams();
   void reclaim();
@@ -106,31 +103,29 @@ class Device {
   i64 faults_ = 0;
   std::vector<Handle> spare_events_;
   std::vector<std::pair<Handle, Handle>> unjoined_;  // (stream, event)
-  std::vector<Site> sites_;
+  std::vector<LaunchSource> sites_;
   std::deque<Held> held_;
   std::vector<py::object> newly_held_;
   i64 newly_held_bytes_ = 0;
   std::vector<std::unique_ptr<Workspace>> workspaces_;
 };
 
-// Among the processes that an MPI launcher started on this node.
+// This process's rank among those that an MPI launcher started on this node.
 extern int node_rank;
 
-// With no choice, ranks take the GPUs in turn. Counting those starts the driver, so it is put off.
+// The thread's chosen GPU, or else one by `node_rank`. Only a rank above 0 starts the driver here.
 int current_device();
 
 struct Allocation : DeviceMemory {
-  Allocation(Device& device, size_t bytes, bool is_managed = false)
+  Allocation(Gpu& device, size_t bytes, bool is_managed = false)
       : DeviceMemory{is_managed},
         device(device),
         address(is_managed ? device.allocate_managed(bytes) : device.allocate(bytes)),
         bytes(bytes) {}
-  ~Allocation() {
-    is_managed ? device.release_managed(address, bytes) : device.release(address, was_exported);
-  }
+  ~Allocation() { device.release(address, bytes, *this); }
   Allocation(const Allocation&) = delete;
 
-  Device& device;
+  Gpu& device;
   const Address address;
   const size_t bytes;
 };

@@ -1,13 +1,12 @@
 // The DLPack protocol for arrays on a GPU, in both of its capsule formats.
 #include <cstring>
-#include <memory>
 
 #include "../views/values.hpp"
 
 namespace pkport::cuda {
 namespace {
 
-struct Tensor {
+struct DLTensor {
   void* data;
   std::int32_t device_type, device_id, rank;
   std::uint8_t code, bits;
@@ -19,7 +18,7 @@ struct Tensor {
 
 struct PlainTensor {
   static constexpr const char *name = "dltensor", *used_name = "used_dltensor";
-  Tensor tensor;
+  DLTensor tensor;
   void* manager;
   void (*deleter)(PlainTensor*);
 };
@@ -30,7 +29,7 @@ struct VersionedTensor {
   void* manager;
   void (*deleter)(VersionedTensor*);
   std::uint64_t flags;
-  Tensor tensor;
+  DLTensor tensor;
 };
 
 constexpr int on_cuda = 2, on_managed_cuda = 13;
@@ -90,7 +89,7 @@ DeviceArray import_as(py::handle capsule) {
     if (managed->major != 1) throw py::type_error("it uses a later version of DLPack");
     array.writeable = !(managed->flags & read_only_flag);
   }
-  const Tensor& tensor = managed->tensor;
+  const DLTensor& tensor = managed->tensor;
   array.kind = Unsupported;
   for (int k = Bool; k <= Complex128; ++k) {
     auto kind = static_cast<Kind>(k);

@@ -1,4 +1,5 @@
-// The grid and the blocks of a launch. The skeletons in codegen/templates count on these rules.
+// A launch's grid and blocks, and the words that its kernel takes after its own arguments. The
+// template cuda.cu.jinja relies on these rules.
 #pragma once
 
 #include "variant.hpp"
@@ -10,11 +11,24 @@ struct Geometry {
   i64 scratch[2] = {};  // bytes for each block: shared memory, and a team's level 1
 };
 
-// x runs along a thread's lanes, and y along the team's threads.
-Geometry arrange_teams(const CudaVariant& variant, const TeamShape& team, i64 league);
+// Whether every offset into an array, and the count of items, fits in 31 bits.
+bool is_narrow(const Packed& packed, i64 items);
 
-// A reduction's or a scan's blocks depend on the kernel and its range alone, so that it rounds
-// alike on every card.
-Geometry arrange(const CudaVariant& variant, const Packed& packed, const Box& box, i64 items);
+// Also stores the team's size, which may have been AUTO, in the words. A reduction's or a scan's
+// blocks depend only on the kernel and its range, so that it rounds alike on every card.
+Geometry settle_geometry(const CudaVariant& variant, Packed& packed, const Domain& domain);
+
+size_t workspace_bytes(const CudaVariant& variant, const Geometry& shape);
+// The bytes at the start of the workspace that must be cleared before the launch.
+size_t zeroed_bytes(const CudaVariant& variant, const Geometry& shape);
+
+struct LaunchAddresses {
+  Address status;
+  Word site;
+  Address workspace, result, level_1;
+};
+
+void append_launch_words(std::vector<Word>& words, const CudaVariant& variant, const Box& box,
+                         const Geometry& shape, const LaunchAddresses& addresses);
 
 }  // namespace pkport::cuda

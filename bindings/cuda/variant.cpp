@@ -1,14 +1,12 @@
 #include "variant.hpp"
 
-#include <algorithm>
-
-#include "parameters.hpp"
+#include "geometry.hpp"
 
 namespace pkport::cuda {
 namespace {
 
 // Python copies the host arrays in, refuses those of another GPU, and says how to finish.
-py::object stage(const CudaVariant& variant, Packed& packed, const Box& box, Device& device) {
+py::object stage(const CudaVariant& variant, Packed& packed, const Box& box, Gpu& device) {
   py::list ranges;
   for (int axis = 0; axis < box.rank; ++axis) {
     ranges.append(py::make_tuple(box.begin[axis], box.end[axis]));
@@ -51,9 +49,8 @@ CudaVariant::CudaVariant(const py::kwargs& fields)
            fields["rounds"].cast<i64>()};
 }
 
-Accumulator CudaVariant::launch(const Domain& domain, Packed& packed, py::handle label,
-                                Timing* timing) {
-  Device& device = Device::get(domain.device);
+Totals CudaVariant::launch(const Domain& domain, Packed& packed, py::handle label, Timing* timing) {
+  Gpu& device = Gpu::get(domain.device);
   const Box& box = domain.box;
   bool accumulates = pattern != Pattern::For;
   py::object staging;
@@ -72,7 +69,7 @@ Accumulator CudaVariant::launch(const Domain& domain, Packed& packed, py::handle
     workspace = device.take_workspace(workspace_bytes(*this, geometry));
     if (size_t bytes = zeroed_bytes(*this, geometry)) device.zero(workspace->memory, bytes);
   }
-  append_own_words(
+  append_launch_words(
       packed.words, *this, box, geometry,
       {device.status, device.site(kernel.reporter, label), workspace ? workspace->memory : 0,
        workspace ? workspace->result_on_device : 0, level_1 ? level_1->address : 0});
@@ -95,7 +92,7 @@ Accumulator CudaVariant::launch(const Domain& domain, Packed& packed, py::handle
     device.hold(span.foreign->owner, span.bytes);
   }
 
-  Accumulator total{};
+  Totals total{};
   if (accumulates && !returns && !timing) {
     // Nobody waits, so the workspace's next user must be queued behind this launch.
     device.before_work(legacy_stream);

@@ -10,8 +10,7 @@ struct CudaVariant final : Variant {
   explicit CudaVariant(const py::kwargs& fields);
 
   // Queues the kernel, and waits only for a result or a timing.
-  Accumulator launch(const Domain& domain, Packed& packed, py::handle label,
-                     Timing* timing) override;
+  Totals launch(const Domain& domain, Packed& packed, py::handle label, Timing* timing) override;
 
   // Each GPU has its own copies of the code, loaded when first needed.
   struct OnDevice {

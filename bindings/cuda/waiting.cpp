@@ -1,7 +1,6 @@
-// The part of Device that waits for kernels, and hands what they reported to Python.
+// The part of Gpu that waits for kernels, and hands what they reported to Python.
 #include <sched.h>
 
-#include <algorithm>
 #include <chrono>
 
 #include "device.hpp"
@@ -12,7 +11,7 @@ namespace {
 using namespace std::chrono_literals;
 using SteadyClock = std::chrono::steady_clock;
 
-constexpr size_t print_words = size_t{1} << 20;  // PK_PRINT_WORDS in codegen/templates/cuda.h
+constexpr size_t print_words = size_t{1} << 20;  // PK_PRINT_WORDS in templates/cuda.h
 constexpr size_t most_sites = 4096;
 
 // For each device, its count of faults when this thread first gave it work that it has not yet
@@ -23,7 +22,7 @@ i64& faults_before_my_work(int device) {
   return counts[device];
 }
 
-// The driver's own waits are deaf to Ctrl-C.
+// The driver's own waits ignore Ctrl-C.
 Result query_for(Handle event, SteadyClock::duration patience, bool is_eager) {
   const Driver& cu = driver();
   WithoutGil released;
@@ -35,7 +34,7 @@ Result query_for(Handle event, SteadyClock::duration patience, bool is_eager) {
 
 }  // namespace
 
-void Device::after_work(Handle stream) {
+void Gpu::after_work(Handle stream) {
   ++launches_;
   if (i64& seen = faults_before_my_work(number); seen < 0) seen = faults_;
   if (stream == legacy_stream) return;
@@ -49,7 +48,7 @@ void Device::after_work(Handle stream) {
   unjoined_.emplace_back(stream, record(stream));
 }
 
-Word Device::site(py::handle reporter, py::handle label) {
+Word Gpu::site(py::handle reporter, py::handle label) {
   for (size_t k = sites_.size(); k-- && k + 32 >= sites_.size();) {
     if (sites_[k].reporter.is(reporter) && sites_[k].label.is(label)) return k;
   }
@@ -58,7 +57,7 @@ Word Device::site(py::handle reporter, py::handle label) {
   return sites_.size() - 1;
 }
 
-void Device::enable_prints() {
+void Gpu::enable_prints() {
   if (prints_) return;
   Address address;
   // A record of zeros always follows the last one.
@@ -66,7 +65,7 @@ void Device::enable_prints() {
   finish_copy(driver().cuMemcpyHtoDAsync(status + 24, &address, sizeof address, legacy_stream));
 }
 
-void Device::poll(Handle stream) {
+void Gpu::poll(Handle stream) {
   if (stream == legacy_stream) join_streams();
   Result result = driver().cuStreamQuery(stream);
   if (result != NotReady) return check(result, "finish its work");
@@ -87,7 +86,8 @@ void Device::poll(Handle stream) {
 
 // Long loops look at `cancel`, and stop as at a fault. If the queue is too long to drain here, the
 // next wait reports any that did.
-void Device::abandon_work() {
+void Gpu::abandon_work() {
+  Current current(context);
   mailbox_->cancel = mailbox_->attention = 1;
   join_streams();
   Handle event = record(legacy_stream);
@@ -96,7 +96,7 @@ void Device::abandon_work() {
   if (result == Success) deliver_records(false);
 }
 
-void Device::forget_finished_work() {
+void Gpu::forget_finished_work() {
   // A pool gives memory back only when a stream is synchronised, and a query does not count.
   if (std::exchange(has_released_, false)) {
     check(driver().cuStreamSynchronize(legacy_stream), "finish its work");
@@ -108,7 +108,7 @@ void Device::forget_finished_work() {
                   std::exchange(newly_held_, {}));
 }
 
-void Device::wait(Handle stream) {
+void Gpu::wait(Handle stream) {
   Current current(context);
   i64 launches = launches_;
   poll(stream);
@@ -130,7 +130,7 @@ void Device::wait(Handle stream) {
   }
 }
 
-void Device::deliver_records(bool raise_fault) {
+void Gpu::deliver_records(bool raise_fault) {
   // With the GIL held, nothing new is launched, and what other threads have queued is soon done.
   join_streams();
   check(driver().cuStreamSynchronize(legacy_stream), "finish its work");
@@ -151,7 +151,7 @@ void Device::deliver_records(bool raise_fault) {
   mailbox_->attention = mailbox_->cancel = mailbox_->lost_prints = 0;
   check(driver().cuMemsetD8Async(status, 0, 16, legacy_stream), "clear a fault");
 
-  std::vector<Site> sites = std::exchange(sites_, {});
+  std::vector<LaunchSource> sites = std::exchange(sites_, {});
   forget_finished_work();
   for (const Word* record = records.data(); record < records.data() + records.size();
        record += 3 + record[2]) {
@@ -160,10 +160,10 @@ void Device::deliver_records(bool raise_fault) {
     if (place >= family_size) {
       py::int_ family(place / family_size);
       step = py::int_(place % family_size);
-      auto is_family = [&](const Site& site) { return family.equal(site.label); };
+      auto is_family = [&](const LaunchSource& site) { return family.equal(site.label); };
       place = std::find_if(sites.begin(), sites.end(), is_family) - sites.begin();
     }
-    const Site& site = sites.at(place);
+    const LaunchSource& site = sites.at(place);
     py::bytes values(reinterpret_cast<const char*>(record + 3), record[2] * sizeof(Word));
     site.reporter.attr("report")(number, step ? step : site.label, record[1], values);
   }

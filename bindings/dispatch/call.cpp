@@ -1,7 +1,5 @@
 #include "call.hpp"
 
-#include <algorithm>
-
 #include "dispatch.hpp"
 
 namespace pkport {
@@ -15,7 +13,7 @@ PyObject* queue_name;
 PyObject* schedule_name;
 PyObject* team_name;
 
-void parse_policy(Call& call, PyObject* policy) {
+void parse_policy(LaunchCall& call, PyObject* policy) {
   Box& box = call.box;
   int overflow = 1;
   if (PyLong_CheckExact(policy)) box.end[0] = PyLong_AsLongLongAndOverflow(policy, &overflow);
@@ -64,12 +62,12 @@ void init_calls() {
   packed_name = PyUnicode_InternFromString("_pkport_range");
 }
 
-void refuse(const Call& call, PyObject* type, const std::string& problem) {
+void refuse(const LaunchCall& call, PyObject* type, const std::string& problem) {
   PyErr_Format(type, "%s: %s", pattern_names[static_cast<int>(call.pattern)], problem.c_str());
   throw py::error_already_set();
 }
 
-void count_items(Call& call) {
+void count_items(LaunchCall& call) {
   Box& box = call.box;
   call.items = 1;
   for (int axis = 0; axis < box.rank; ++axis) {
@@ -87,7 +85,7 @@ void count_items(Call& call) {
   }
 }
 
-void parse(Call& call, PyObject* const* args, Py_ssize_t count, PyObject* names) {
+void parse(LaunchCall& call, PyObject* const* args, Py_ssize_t count, PyObject* names) {
   bool accumulates = call.pattern != Pattern::For;
   PyObject* const* values = args + count;
   if (count && (PyUnicode_Check(*args) || *args == Py_None)) {
@@ -117,7 +115,7 @@ void parse(Call& call, PyObject* const* args, Py_ssize_t count, PyObject* names)
   }
 }
 
-py::tuple to_request(const Call& call) {
+py::tuple to_request(const LaunchCall& call) {
   py::tuple begin(call.box.rank), end(call.box.rank);
   for (int axis = 0; axis < call.box.rank; ++axis) {
     begin[axis] = call.box.begin[axis];

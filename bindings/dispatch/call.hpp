@@ -1,14 +1,12 @@
 // The arguments of `parallel_for`, `parallel_reduce` or `parallel_scan`, taken apart.
 #pragma once
 
-#include <string>
-
 #include "backend.hpp"
 
 namespace pkport {
 
-// Its objects are borrowed.
-struct Call : Domain {
+// The Python objects are borrowed.
+struct LaunchCall : Domain {
   Pattern pattern;
   PyObject* label = Py_None;
   int space;
@@ -20,20 +18,20 @@ struct Call : Domain {
 
 void init_calls();
 
-void parse(Call& call, PyObject* const* args, Py_ssize_t count, PyObject* names);
+void parse(LaunchCall& call, PyObject* const* args, Py_ssize_t count, PyObject* names);
 
 // Sets `call.items` from `call.box`.
-void count_items(Call& call);
+void count_items(LaunchCall& call);
 
-[[noreturn]] void refuse(const Call& call, PyObject* type, const std::string& problem);
+[[noreturn]] void refuse(const LaunchCall& call, PyObject* type, const std::string& problem);
 
 // The fields of pkport.parallel.request.Request.
-py::tuple to_request(const Call& call);
+py::tuple to_request(const LaunchCall& call);
 
 template <Pattern pattern, auto act>
 PyObject* entry(PyObject*, PyObject* const* args, Py_ssize_t count, PyObject* names) {
   return raising_in_python([&] {
-    Call call;
+    LaunchCall call;
     call.pattern = pattern;
     parse(call, args, count, names);
     return act(call);

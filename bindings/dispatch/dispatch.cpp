@@ -1,10 +1,6 @@
 #include "dispatch.hpp"
 
-#include <algorithm>
-#include <memory>
-#include <string>
 #include <unordered_map>
-#include <utility>
 
 #include "../recording/record.hpp"
 
@@ -23,7 +19,7 @@ PyObject* table_key(PyObject* work) {
   return PyFunction_Check(work) ? PyFunction_GET_CODE(work) : work;
 }
 
-bool fits(const Variant& variant, const Call& call, Packed& packed) {
+bool serves_call(const Variant& variant, const LaunchCall& call, Packed& packed) {
   if (variant.pattern != call.pattern || variant.space != call.space ||
       variant.rank != call.box.rank || variant.keywords != call.inputs.keywords.size() ||
       variant.extras != call.inputs.extra_count || variant.team != call.team_kind ||
@@ -39,7 +35,7 @@ bool fits(const Variant& variant, const Call& call, Packed& packed) {
     for (const auto& level : call.team.scratch)
       packed.words.insert(packed.words.end(), level, level + 2);
   }
-  return replay(variant.reads, call.inputs, packed) &&
+  return match_reads(variant.reads, call.inputs, packed) &&
          variant.overlap == packed.written_memory_overlaps();
 }
 
@@ -59,14 +55,14 @@ void remember(const py::object& key, std::shared_ptr<Variant> variant) {
   }
 }
 
-std::shared_ptr<Variant> find_variant(const Call& call, Packed& packed) {
+std::shared_ptr<Variant> find_variant(const LaunchCall& call, Packed& packed) {
   auto key = borrow(table_key(call.inputs.work));
   if (auto table = tables.find(key.ptr()); table != tables.end()) {
     // A property can run Python, and so other threads, which may reorder the table meanwhile.
     Variants& variants = table->second;
     for (size_t k = 0; k < variants.size(); ++k) {
       std::shared_ptr<Variant> variant = variants[k];
-      if (!fits(*variant, call, packed)) continue;
+      if (!serves_call(*variant, call, packed)) continue;
       if (k && k < variants.size()) {
         std::rotate(variants.begin(), variants.begin() + k, variants.begin() + k + 1);
       }
@@ -78,7 +74,7 @@ std::shared_ptr<Variant> find_variant(const Call& call, Packed& packed) {
         py::handle(dispatcher.specialise)(to_request(call)).cast<std::shared_ptr<Variant>>();
     variant->schedule = borrow(call.schedule);
     remember(key, variant);
-    if (fits(*variant, call, packed)) return variant;
+    if (serves_call(*variant, call, packed)) return variant;
   }
   refuse(call, PyExc_RuntimeError,
          "a global or an attribute that the workunit uses changes its type each time it is read");
@@ -90,47 +86,47 @@ std::shared_ptr<Variant> stored_variant(Variant& variant, int size, int device) 
     variant.stored_version = dispatcher.stored_version;
     auto doomed = std::exchange(variant.stored, {});
   }
-  for (const Variant::Stored& each : variant.stored) {
-    if (each.size_class == size && each.device == device) return each.variant;
+  for (const Variant::Stored& stored : variant.stored) {
+    if (stored.size_class == size && stored.device == device) return stored.variant;
   }
   i64 version = dispatcher.stored_version;
-  auto found = variant.owner.attr("stored_variant")(size, device).cast<std::shared_ptr<Variant>>();
+  auto tuned = variant.owner.attr("stored_variant")(size, device).cast<std::shared_ptr<Variant>>();
   // Another thread may have stored a schedule meanwhile.
-  if (version == variant.stored_version) variant.stored.push_back({size, device, found});
-  return found;
+  if (version == variant.stored_version) variant.stored.push_back({size, device, tuned});
+  return tuned;
 }
 
-struct Measurement : Timing {
+struct LaunchTiming : Timing {
   double bytes = 0;  // stays 0 if the launch raises
 };
 
-py::object run_compiled(const Call& call, Measurement* measured) {
+py::object run_compiled(const LaunchCall& call, LaunchTiming* measured) {
   Packed packed;
   std::shared_ptr<Variant> variant = choose_variant(call, packed);
   advance_counters(variant->reads, packed);
   packed.note_writes();
 
-  Accumulator total = variant->launch(call, packed, call.label, measured);
+  Totals total = variant->launch(call, packed, call.label, measured);
   if (measured) measured->bytes = packed.bytes();
   if (!variant->returns) return py::none();
-  auto number = [&](const Variant::Part& part) {
+  auto number = [&](const Variant::ResultPart& part) {
     return to_python(total.words + part.word, part.stored, part.result);
   };
   if (variant->shape_result.is_none()) return number(variant->parts[0]);
   py::list numbers;
-  for (const Variant::Part& part : variant->parts) numbers.append(number(part));
+  for (const Variant::ResultPart& part : variant->parts) numbers.append(number(part));
   return variant->shape_result(numbers);
 }
 
 // The executable that would run the call, as far as can be told without compiling.
-py::object executable_of(const Call& call) {
+py::object executable_of(const LaunchCall& call) {
   Packed packed;
   return choose_variant(call, packed)->likely_version(call, packed).owner;
 }
 
 // Out of line, so that it adds nothing to the path of a launch that nobody observes.
-[[gnu::noinline]] py::object run_observed(const Call& call) {
-  Measurement measured;
+[[gnu::noinline]] py::object run_observed(const LaunchCall& call) {
+  LaunchTiming measured;
   bool is_timing = dispatcher.is_timing;
   auto observe = borrow(dispatcher.observe);
   py::object observation = observe(py::handle(call.label), py::handle(call.inputs.work));
@@ -146,12 +142,12 @@ py::object executable_of(const Call& call) {
   return result;
 }
 
-py::object run_now(const Call& call) {
+py::object run_now(const LaunchCall& call) {
   return dispatcher.observe ? run_observed(call) : run_compiled(call, nullptr);
 }
 
-// In a fused function. The kernels of array functions come here only when those run as usual.
-[[gnu::noinline]] py::object queue_or_run(const Call& call) {
+// A launch inside a fused function. An array function comes here only if it was not recorded.
+[[gnu::noinline]] py::object queue_or_run(const LaunchCall& call) {
   py::object observer = current_queue->observer;
   PyObject* work = call.inputs.work;
   bool may_wait = (PyFunction_Check(work) || PyMethod_Check(work)) &&
@@ -169,7 +165,7 @@ py::object run_now(const Call& call) {
 }
 
 // Compiles what the call would run on the host. Its arrays may be traced.
-py::object load_ahead(const Call& call) {
+py::object load_ahead(const LaunchCall& call) {
   Packed packed;
   packed.peeks = true;
   std::shared_ptr<Variant> variant = find_variant(call, packed);
@@ -239,7 +235,7 @@ return the total of all.
 
 }  // namespace
 
-std::shared_ptr<Variant> choose_variant(const Call& call, Packed& packed) {
+std::shared_ptr<Variant> choose_variant(const LaunchCall& call, Packed& packed) {
   packed.words.reserve(48);
   std::shared_ptr<Variant> variant = find_variant(call, packed);
   if (call.schedule == Py_None) {
@@ -258,7 +254,7 @@ std::shared_ptr<Variant> choose_variant(const Call& call, Packed& packed) {
   return variant;
 }
 
-py::object launch(const Call& call) {
+py::object launch(const LaunchCall& call) {
   bool is_list = PyList_CheckExact(call.inputs.work) || PyTuple_CheckExact(call.inputs.work);
   if (recorder && !is_list) return py::handle(recorder).attr("launch")(to_request(call));
   if (call.space == Debug || is_list) return py::handle(dispatcher.interpret)(to_request(call));
@@ -290,7 +286,7 @@ void add_dispatch(py::module_& module) {
   module.def("size_class", &size_class);
   module.def("forget_stored_schedules", [] { ++dispatcher.stored_version; });
   module.def("get_default_space", [] { return default_space(); });
-  module.def("set_own_space", [](int space) { return std::exchange(own_space, space); });
+  module.def("set_own_space", [](int space) { return std::exchange(thread_space, space); });
   module.def("set_default_space", [](int space) { dispatcher.default_space = space; });
   module.def("get_threads", [] { return dispatcher.threads; });
   module.def("set_threads", [](int threads) { dispatcher.threads = threads; });

@@ -19,13 +19,13 @@ struct Dispatcher {
   PyObject* specialise = nullptr;  // (request) -> Variant
   PyObject* interpret = nullptr;   // (request) -> result, for Debug and for lists of workunits
   PyObject* observe = nullptr;     // (label, work) -> profiling.Observation; usually null
-  bool is_timing = false;          // for the observer. Launches on a GPU then wait
+  bool is_timing = false;          // the observer wants times, so launches on a GPU wait
 };
 
 inline Dispatcher dispatcher;
 
 // The calling thread's default space, or -1 for the process's.
-inline thread_local int own_space = -1;
+inline thread_local int thread_space = -1;
 
 // The device that the calling thread has chosen, or -1.
 inline thread_local int chosen_device = -1;
@@ -33,14 +33,14 @@ inline thread_local int chosen_device = -1;
 // Set during a step that is too brief to share among threads, although it may have inner loops.
 inline thread_local bool step_is_brief = false;
 
-inline int default_space() { return own_space < 0 ? dispatcher.default_space : own_space; }
+inline int default_space() { return thread_space < 0 ? dispatcher.default_space : thread_space; }
 
 // The least c for which 4 to the c is at least `items`.
 inline int size_class(i64 items) { return items <= 1 ? 0 : (65 - __builtin_clzll(items - 1)) / 2; }
 
-// The variant that fits, made if there is none. Its arguments go to `packed`.
-std::shared_ptr<Variant> choose_variant(const Call& call, Packed& packed);
+// Finds or makes the variant for a call, and packs its arguments.
+std::shared_ptr<Variant> choose_variant(const LaunchCall& call, Packed& packed);
 
-py::object launch(const Call& call);
+py::object launch(const LaunchCall& call);
 
 }  // namespace pkport

@@ -1,8 +1,6 @@
 #include "guard.hpp"
 
-#include <algorithm>
 #include <limits>
-#include <memory>
 
 namespace pkport {
 namespace {
@@ -19,7 +17,7 @@ struct Interval {
 constexpr Interval nothing{1, 0}, anything{lowest, highest};
 
 // A kernel's integers wrap, so a result that overflows could be anything.
-Interval fitted(Wide low, Wide high) {
+Interval interval_of(Wide low, Wide high) {
   if (low > high) return nothing;
   if (low < lowest || high > highest) return anything;
   return {static_cast<i64>(low), static_cast<i64>(high)};
@@ -29,7 +27,7 @@ template <class Operation>
 Interval corners(Interval a, Interval b, Operation operation) {
   auto [low, high] = std::minmax({operation(a.low, b.low), operation(a.low, b.high),
                                   operation(a.high, b.low), operation(a.high, b.high)});
-  return fitted(low, high);
+  return interval_of(low, high);
 }
 
 Interval either(Interval a, Interval b) {
@@ -43,16 +41,16 @@ Interval range_values(Interval start, Interval stop, Interval step) {
   if (start.low == start.high && step.low == step.high && step.low > 1 && last >= start.low) {
     last -= (last - start.low) % step.low;
   }
-  return either(step.high > 0 ? fitted(start.low, last) : nothing,
-                step.low < 0 ? fitted(Wide{stop.low} + 1, start.high) : nothing);
+  return either(step.high > 0 ? interval_of(start.low, last) : nothing,
+                step.low < 0 ? interval_of(Wide{stop.low} + 1, start.high) : nothing);
 }
 
 Interval combine(GuardOp op, Interval a, Interval b) {
   switch (op) {
     case GuardOp::Add:
-      return fitted(Wide{a.low} + b.low, Wide{a.high} + b.high);
+      return interval_of(Wide{a.low} + b.low, Wide{a.high} + b.high);
     case GuardOp::Subtract:
-      return fitted(Wide{a.low} - b.high, Wide{a.high} - b.low);
+      return interval_of(Wide{a.low} - b.high, Wide{a.high} - b.low);
     case GuardOp::Multiply:
       return corners(a, b, [](Wide x, Wide y) { return x * y; });
     case GuardOp::FloorDivide:
@@ -73,12 +71,12 @@ Interval combine(GuardOp op, Interval a, Interval b) {
     case GuardOp::AtMost:
       return {a.low, std::min(a.high, b.high)};
     case GuardOp::Above:
-      return fitted(std::max<Wide>(a.low, Wide{b.low} + 1), a.high);
+      return interval_of(std::max<Wide>(a.low, Wide{b.low} + 1), a.high);
     case GuardOp::Below:
-      return fitted(a.low, std::min<Wide>(a.high, Wide{b.high} - 1));
+      return interval_of(a.low, std::min<Wide>(a.high, Wide{b.high} - 1));
     case GuardOp::Except:
       if (b.low != b.high) return a;
-      return fitted(Wide{a.low} + (a.low == b.low), Wide{a.high} - (a.high == b.low));
+      return interval_of(Wide{a.low} + (a.low == b.low), Wide{a.high} - (a.high == b.low));
     default:
       return anything;
   }
@@ -86,22 +84,22 @@ Interval combine(GuardOp op, Interval a, Interval b) {
 
 }  // namespace
 
-std::vector<GuardStep> to_guard(pybind11::handle steps) {
-  std::vector<GuardStep> guard;
-  for (auto [op, a, b, c] : steps.cast<std::vector<std::array<i64, 4>>>()) {
+std::vector<GuardInstruction> to_guard(py::handle instructions) {
+  std::vector<GuardInstruction> guard;
+  for (auto [op, a, b, c] : instructions.cast<std::vector<std::array<i64, 4>>>()) {
     guard.push_back({static_cast<GuardOp>(op), a, b, c});
   }
   return guard;
 }
 
-bool guard_holds(const std::vector<GuardStep>& steps, const Word* arguments, const Box& box,
+bool guard_holds(const std::vector<GuardInstruction>& guard, const Word* arguments, const Box& box,
                  std::vector<i64>* notes) {
   constexpr size_t few = 128;
   Interval on_stack[few];
-  std::unique_ptr<Interval[]> on_heap(steps.size() > few ? new Interval[steps.size()] : nullptr);
+  std::unique_ptr<Interval[]> on_heap(guard.size() > few ? new Interval[guard.size()] : nullptr);
   Interval* values = on_heap ? on_heap.get() : on_stack;
-  for (size_t k = 0; k < steps.size(); ++k) {
-    const GuardStep& step = steps[k];
+  for (size_t k = 0; k < guard.size(); ++k) {
+    const GuardInstruction& step = guard[k];
     switch (step.op) {
       case GuardOp::Constant:
         values[k] = {step.a, step.a};
@@ -143,7 +141,7 @@ bool guard_holds(const std::vector<GuardStep>& steps, const Word* arguments, con
   return true;
 }
 
-std::optional<Box> guarded_inside(const std::vector<GuardStep>& steps, const Word* arguments,
+std::optional<Box> guarded_inside(const std::vector<GuardInstruction>& guard, const Word* arguments,
                                   const Box& box) {
   for (i64 margin = 1; margin <= 16; margin *= 2) {
     Box inside = box;
@@ -152,12 +150,12 @@ std::optional<Box> guarded_inside(const std::vector<GuardStep>& steps, const Wor
       inside.begin[axis] += margin;
       inside.end[axis] -= margin;
     }
-    if (!guard_holds(steps, arguments, inside)) continue;
+    if (!guard_holds(guard, arguments, inside)) continue;
     for (int axis = 0; axis < box.rank; ++axis) {
       for (auto side : {&Box::begin, &Box::end}) {
         Box wider = inside;
         (wider.*side)[axis] = (box.*side)[axis];
-        if (guard_holds(steps, arguments, wider)) inside = wider;
+        if (guard_holds(guard, arguments, wider)) inside = wider;
       }
     }
     return inside;

@@ -2,9 +2,6 @@
 // launch's arguments. pkport/analysis/guard.py writes these programs.
 #pragma once
 
-#include <optional>
-#include <vector>
-
 #include "../abi.hpp"
 #include "../python.hpp"
 
@@ -17,7 +14,7 @@ enum class GuardOp {
   First,     // its first index
   Last,
   Anything,
-  // From here on, a, b and c name earlier steps.
+  // From here on, a, b and c name earlier instructions.
   Add,
   Subtract,
   Multiply,
@@ -37,21 +34,21 @@ enum class GuardOp {
   Note,    // a is appended to the notes
 };
 
-struct GuardStep {
+struct GuardInstruction {
   GuardOp op;
   i64 a, b, c;
 };
 
 // True if every hoisted index is in bounds, and not negative, for every item of `box`.
-bool guard_holds(const std::vector<GuardStep>& steps, const Word* arguments, const Box& box,
+bool guard_holds(const std::vector<GuardInstruction>& guard, const Word* arguments, const Box& box,
                  std::vector<i64>* notes = nullptr);
 
-// From a list of pkport.analysis.guard.Step.
-std::vector<GuardStep> to_guard(pybind11::handle steps);
+// From a list of pkport.analysis.guard.GuardInstruction.
+std::vector<GuardInstruction> to_guard(py::handle instructions);
 
-// The box less a few layers at its edges, if the guard holds there, as it does where a stencil
-// wraps.
-std::optional<Box> guarded_inside(const std::vector<GuardStep>& steps, const Word* arguments,
+// The box without a few layers at its edges, if the guard holds for that. A stencil that wraps
+// around fails it only at the edges.
+std::optional<Box> guarded_inside(const std::vector<GuardInstruction>& guard, const Word* arguments,
                                   const Box& box);
 
 }  // namespace pkport

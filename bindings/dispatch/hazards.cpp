@@ -1,11 +1,10 @@
-#include <algorithm>
 
 #include "variant.hpp"
 
 namespace pkport {
 
-void Hazards::add_inputs(const std::vector<GuardStep>& guard) {
-  for (const GuardStep& step : guard) {
+void Hazards::add_inputs(const std::vector<GuardInstruction>& guard) {
+  for (const GuardInstruction& step : guard) {
     if (step.op == GuardOp::Argument && !std::count(inputs_.begin(), inputs_.end(), step.a)) {
       inputs_.push_back(step.a);
     }

@@ -1,7 +1,5 @@
 #include "reads.hpp"
 
-#include <algorithm>
-
 #include "../views/view.hpp"
 #include "../views/writes.hpp"
 #include "backend.hpp"
@@ -31,29 +29,29 @@ PyObject* find_keyword(const Inputs& inputs, PyObject* name) {
   return nullptr;
 }
 
-py::object take_step(const Read& read, PyObject* parent, const Inputs& inputs) {
+py::object look_up(const RecordedRead& read, PyObject* parent, const Inputs& inputs) {
   PyObject* key = read.key.ptr();
   auto* function = reinterpret_cast<PyFunctionObject*>(parent);
   switch (read.step) {
-    case Step::Keyword:
+    case ReadSource::Keyword:
       return borrow(find_keyword(inputs, key));
-    case Step::Initial:
+    case ReadSource::Initial:
       return borrow(inputs.initial == Py_None ? nullptr : inputs.initial);
-    case Step::Global: {
+    case ReadSource::Global: {
       if (!PyFunction_Check(parent)) return {};
       PyObject* value = PyDict_GetItem(function->func_globals, key);
       return borrow(value ? value : PyDict_GetItem(function->func_builtins, key));
     }
-    case Step::Cell:
+    case ReadSource::Cell:
       if (!PyFunction_Check(parent)) return {};
       return borrow(PyCell_GET(PyTuple_GET_ITEM(function->func_closure, PyLong_AsLong(key))));
-    case Step::Attribute:
+    case ReadSource::Attribute:
       return unless_failed(PyObject_GetAttr(parent, key));
-    case Step::Extra:
+    case ReadSource::Extra:
       return borrow(inputs.extras[PyLong_AsLong(key)]);
-    case Step::Again:
+    case ReadSource::Again:
       return borrow(parent);
-    case Step::Item:
+    case ReadSource::Item:
       return unless_failed(PyObject_GetItem(parent, key));
   }
   return {};
@@ -63,7 +61,7 @@ py::object adapt(const py::object& value) {
   return unless_failed(PyObject_CallOneArg(adapt_hook, value.ptr()));
 }
 
-bool pack_scalar(const Read& read, const py::object& value, Packed& packed) {
+bool pack_scalar(const RecordedRead& read, const py::object& value, Packed& packed) {
   Word words[2];
   Kind kind = read_scalar(value.ptr(), words);
   if (kind == Unsupported && !peek_array(value.ptr())) {
@@ -79,11 +77,11 @@ bool is_element(PyObject* object) {
   return PyObject_TypeCheck(object, view_type) && reinterpret_cast<ViewBase*>(object)->is_element;
 }
 
-bool pack_array(const Read& read, py::object& value, Packed& packed) {
+bool pack_array(const RecordedRead& read, py::object& value, Packed& packed) {
   auto find = [&] {
     return packed.peeks ? peek_array(value.ptr()) : find_array(value.ptr(), read.written);
   };
-  std::optional<Array> array = find();
+  std::optional<ArrayRef> array = find();
   for (size_t k = 0; !array && k < backends.size(); ++k) {
     if (std::optional<DeviceArray> foreign = backends[k]->read_array(value)) {
       array =
@@ -97,7 +95,7 @@ bool pack_array(const Read& read, py::object& value, Packed& packed) {
   }
   if (array->kind != read.kind || array->rank != read.size) return false;
   // One element of a View is an initial value, where a View itself is the place for a result.
-  if (read.step == Step::Extra && read.written == is_element(value.ptr())) return false;
+  if (read.step == ReadSource::Extra && read.written == is_element(value.ptr())) return false;
   if (array->is_atomic != read.is_atomic) return false;
   if (read.written && !(array->writeable && has_distinct_elements(*array))) return false;
   if (read.unit_axis >= 0 ? !has_unit_stride(*array, read.unit_axis) : unit_axis(*array) >= 0) {
@@ -109,7 +107,7 @@ bool pack_array(const Read& read, py::object& value, Packed& packed) {
   return true;
 }
 
-bool meets(const Read& read, py::object& value, Packed& packed) {
+bool meets_expectation(const RecordedRead& read, py::object& value, Packed& packed) {
   PyObject* object = value.ptr();
   PyObject* expected = read.expected.ptr();
   if (!object) return read.expect == Expect::Missing;
@@ -147,7 +145,7 @@ bool meets(const Read& read, py::object& value, Packed& packed) {
 
 }  // namespace
 
-void Packed::add(const Array& array, bool written) {
+void Packed::add(const ArrayRef& array, bool written) {
   int shift = size_shift(array.kind);
   Span span{array.data,      array.data + (1 << shift),
             i64{1} << shift, shift,
@@ -180,12 +178,12 @@ bool Packed::is_all_on(int device) const {
 }
 
 py::list Packed::arrays() const {
-  py::list found;
+  py::list arrays;
   for (const Span& span : spans) {
     bool is_read_by_backend = span.foreign && Py_TYPE(span.object) != device_array_type;
-    found.append(is_read_by_backend ? py::cast(*span.foreign) : borrow(span.object));
+    arrays.append(is_read_by_backend ? py::cast(*span.foreign) : borrow(span.object));
   }
-  return found;
+  return arrays;
 }
 
 double Packed::bytes() const {
@@ -204,7 +202,7 @@ bool Packed::written_memory_overlaps() const {
   return false;
 }
 
-void advance_counters(const std::vector<Read>& reads, const Packed& packed) {
+void advance_counters(const std::vector<RecordedRead>& reads, const Packed& packed) {
   for (size_t k = 0; k < reads.size(); ++k) {
     if (reads[k].written && reads[k].expect == Expect::Scalar) {
       py::setattr(packed.slots[reads[k].parent], reads[k].key, packed.slots[k + 1] + py::int_(1));
@@ -212,15 +210,15 @@ void advance_counters(const std::vector<Read>& reads, const Packed& packed) {
   }
 }
 
-bool replay(const std::vector<Read>& reads, const Inputs& inputs, Packed& packed) {
+bool match_reads(const std::vector<RecordedRead>& reads, const Inputs& inputs, Packed& packed) {
   packed.spans.clear();
   packed.spans.reserve(8);
   packed.slots.clear();
   packed.slots.reserve(reads.size() + 1);
   packed.slots.push_back(borrow(inputs.work));
-  for (const Read& read : reads) {
-    py::object value = take_step(read, packed.slots[read.parent].ptr(), inputs);
-    if (!meets(read, value, packed)) return false;
+  for (const RecordedRead& read : reads) {
+    py::object value = look_up(read, packed.slots[read.parent].ptr(), inputs);
+    if (!meets_expectation(read, value, packed)) return false;
     packed.slots.push_back(std::move(value));
   }
   return true;

@@ -1,29 +1,28 @@
-// Replays what the translator looked up (arguments, globals, closure cells, attributes), to tell
+// Repeats what the translator looked up (arguments, globals, closure cells, attributes), to tell
 // whether a compiled variant fits a call and to pack its arguments.
 // pkport/translator/binding/reads.py writes these programs.
 #pragma once
 
 #include <forward_list>
-#include <vector>
 
 #include "../views/values.hpp"
 
 namespace pkport {
 
-enum class Step { Keyword, Initial, Global, Cell, Attribute, Item, Extra, Again };
+enum class ReadSource { Keyword, Initial, Global, Cell, Attribute, Item, Extra, Again };
 enum class Expect { Anything, Missing, Same, Equal, Type, Length, Code, Scalar, Array, Twin };
 
 // Read k fills slot k + 1. Slot 0 holds the workunit.
-struct Read {
+struct RecordedRead {
   int parent;
-  Step step;
+  ReadSource step;
   py::object key;
   Expect expect;
   py::object expected;
   int kind;
   int size;  // a rank, a length, or the slot of a twin
   int unit_axis;
-  bool written;  // of a number: each launch adds one to it
+  bool written;  // for a number, this means that each launch adds one to it
   bool is_atomic;
 };
 
@@ -54,13 +53,13 @@ struct Packed {
     const DeviceArray* foreign;
   };
 
-  bool peeks = false;  // it waits for no View, and its slots keep the Views themselves
+  bool peeks = false;  // packing waits for no View, and the slots keep the Views
   std::vector<Word> words;
   std::vector<py::object> slots;  // keeps the arrays alive while the GIL is released
   std::vector<Span> spans;
   std::forward_list<DeviceArray> foreign_arrays;  // from `Backend::read_array`
 
-  void add(const Array& array, bool written);
+  void add(const ArrayRef& array, bool written);
   void note_writes() const;  // before each run: raises the versions of the tensors that it writes
   bool written_memory_overlaps() const;
   bool is_all_on(int device) const;
@@ -72,9 +71,9 @@ struct Packed {
 extern PyObject* adapt_hook;
 
 // Appends to `packed.words`. False if anything differs from what the translator saw.
-bool replay(const std::vector<Read>& reads, const Inputs& inputs, Packed& packed);
+bool match_reads(const std::vector<RecordedRead>& reads, const Inputs& inputs, Packed& packed);
 
-// Moves on the random pools that a launch is about to draw from.
-void advance_counters(const std::vector<Read>& reads, const Packed& packed);
+// Advances the random pools that a launch is about to draw from.
+void advance_counters(const std::vector<RecordedRead>& reads, const Packed& packed);
 
 }  // namespace pkport

@@ -10,7 +10,7 @@ struct Timing {
   double seconds = 0;
 };
 
-// Writes when it lived, unless it is given null: then it never reads the clock.
+// Times its own lifetime into `timing`. Given null, it never reads the clock.
 class Stopwatch {
  public:
   explicit Stopwatch(Timing* timing) : timing_(timing) {

@@ -25,7 +25,7 @@ Variant::Variant(const py::kwargs& fields)
       owner(fields["owner"]) {
   for (py::handle read : fields["reads"]) {
     auto integer = [&](const char* name) { return read.attr(name).cast<int>(); };
-    reads.push_back({integer("parent"), Step{integer("step")}, read.attr("key"),
+    reads.push_back({integer("parent"), ReadSource{integer("step")}, read.attr("key"),
                      Expect{integer("expect")}, read.attr("expected"), integer("kind"),
                      integer("size"), integer("unit_axis"), read.attr("written").cast<bool>(),
                      read.attr("is_atomic").cast<bool>()});

@@ -1,9 +1,6 @@
 // One compiled specialisation of a workunit, with all that the core needs to launch it.
 #pragma once
 
-#include <memory>
-#include <vector>
-
 #include "hazards.hpp"
 #include "reads.hpp"
 #include "stopwatch.hpp"
@@ -15,7 +12,7 @@ enum class Pattern { For, Reduce, Scan };
 // A CPU has code of its own for teams of one thread.
 enum class TeamKind { None, Solo, Many };
 
-struct Share;
+struct CachedShare;
 
 // Where a launch runs, and over which items.
 struct Domain {
@@ -33,8 +30,7 @@ struct Variant {
 
   // Runs or queues the kernel, compiling it first if need be, and returns the accumulator if the
   // variant `returns`. `timing`, unless null, gets the kernel's time without compiles.
-  virtual Accumulator launch(const Domain& domain, Packed& packed, py::handle label,
-                             Timing* timing) = 0;
+  virtual Totals launch(const Domain& domain, Packed& packed, py::handle label, Timing* timing) = 0;
 
   // Compiles ahead of a launch, if the back end can do so without the launch's memory.
   virtual void load(bool /*guard_held*/) {}
@@ -52,42 +48,43 @@ struct Variant {
   size_t extras;
   TeamKind team;
   bool overlap;
-  std::vector<Read> reads;
+  std::vector<RecordedRead> reads;
   py::object schedule;  // the interned JSON that the call named, or None
 
-  // What tuning has stored for it, as of one `Dispatcher::stored_version`.
+  // The variants for the schedules that tuning had stored at `stored_version`.
   struct Stored {
     int size_class;
     int device;
-    std::shared_ptr<Variant> variant;  // null for nothing
+    std::shared_ptr<Variant> variant;  // null if none is stored
   };
   std::vector<Stored> stored;
   i64 stored_version = 0;
 
-  // How its distributed launches have been split, the newest first.
-  std::vector<std::shared_ptr<Share>> shares;
+  // The plans of its distributed launches, the newest first.
+  std::vector<std::shared_ptr<CachedShare>> shares;
 
   Hazards hazards;
-  std::vector<GuardStep> guard;  // where it fails, the launch runs code that checks each index
-  int words;                     // of all the arguments
+  std::vector<GuardInstruction>
+      guard;  // where it fails, the launch runs code that checks each index
+  int words;  // of all the arguments
 
   bool ordered;            // the items run one after another, with one accumulator
   std::vector<int> order;  // the axes, outermost first
   int width;               // items in a vector
   double item_cost;        // rough nanoseconds; infinite with a loop of unknown length
 
-  struct Part {
+  struct ResultPart {
     int word;
     Kind stored;
     Kind result;
   };
-  Accumulator identity;
+  Totals identity;
   int accumulator_words;
-  std::vector<Part> parts;
-  bool is_exact;            // however the items are grouped
+  std::vector<ResultPart> parts;
+  bool is_exact;            // the result does not depend on how the items are grouped
   bool keeps_order;         // its join may not be commutative
-  bool returns;             // and does not only store into Views
-  py::object shape_result;  // None for one number
+  bool returns;             // a result to Python, and does not only store into Views
+  py::object shape_result;  // builds the result from a list; None for one number
 
   // The Python `Executable`, which does all that is too rare to be done here.
   py::object owner;

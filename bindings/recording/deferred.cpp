@@ -1,18 +1,16 @@
 #include "deferred.hpp"
 
-#include <algorithm>
-
 #include "../views/aliases.hpp"
 #include "../views/view.hpp"
 
 namespace pkport {
 namespace {
 
-constexpr int traced_on_host = -2;  // as in pkport/strided.py
+constexpr int traced_on_host = -2;  // `Device.traced_code` of the host
 
-Extent reach(const char* address, Kind kind, int rank, const Py_ssize_t* shape,
-             const Py_ssize_t* strides) {
-  Extent extent{address, address + (1 << size_shift(kind))};
+ByteRange byte_range(const char* address, Kind kind, int rank, const Py_ssize_t* shape,
+                     const Py_ssize_t* strides) {
+  ByteRange extent{address, address + (1 << size_shift(kind))};
   for (int axis = 0; axis < rank; ++axis) {
     if (!shape[axis]) return {nullptr, nullptr};
     (strides[axis] < 0 ? extent.low : extent.high) += (shape[axis] - 1) * strides[axis];
@@ -20,8 +18,8 @@ Extent reach(const char* address, Kind kind, int rank, const Py_ssize_t* shape,
   return extent;
 }
 
-// `array`, with the owner and the stream that it has, for other elements.
-py::object relaid(DeviceArray array, const Layout& layout, const char* address) {
+// A DeviceArray with the owner and the stream of `array`, and another layout and address.
+py::object with_layout(DeviceArray array, const ArrayLayout& layout, const char* address) {
   array.address = reinterpret_cast<Address>(address);
   array.kind = layout.kind;
   array.rank = layout.rank();
@@ -31,7 +29,7 @@ py::object relaid(DeviceArray array, const Layout& layout, const char* address) 
   return py::cast(std::move(array));
 }
 
-bool has_layout(const Array& array, const Layout& layout) {
+bool has_layout(const ArrayRef& array, const ArrayLayout& layout) {
   return array.kind == layout.kind && array.rank == layout.rank() &&
          array.writeable == layout.writeable &&
          std::equal(layout.shape.begin(), layout.shape.end(), array.shape) &&
@@ -47,67 +45,62 @@ std::optional<i64> as_index(PyObject* item) {
 
 }  // namespace
 
-Layout::Layout(const Array& array)
+ArrayLayout::ArrayLayout(const ArrayRef& array)
     : kind(array.kind),
       device(array.device),
       writeable(array.writeable),
       shape(array.shape, array.shape + array.rank),
       strides(array.strides, array.strides + array.rank) {}
 
-i64 Layout::bytes() const {
-  i64 total = 1 << size_shift(kind);
-  for (i64 extent : shape) total *= extent;
-  return total;
-}
-
-bool Layout::operator==(const Layout& other) const {
+bool ArrayLayout::operator==(const ArrayLayout& other) const {
   return kind == other.kind && device == other.device && writeable == other.writeable &&
          shape == other.shape && strides == other.strides;
 }
 
-py::object Layout::traced(const char* address) const {
+py::object ArrayLayout::traced(const char* address) const {
   DeviceArray array{};
   array.device = traced_on_host - (device - on_host);
   array.owner = py::none();
-  return relaid(std::move(array), *this, address);
+  return with_layout(std::move(array), *this, address);
 }
 
-Extent extent_of(const Array& array) {
+ByteRange extent_of(const ArrayRef& array) {
   Kind kind = array.kind == Unsupported ? Complex128 : array.kind;
-  return reach(array.data, kind, array.rank, array.shape, array.strides);
+  return byte_range(array.data, kind, array.rank, array.shape, array.strides);
 }
 
-Extent extent_of(const Layout& layout, const char* address) {
-  return reach(address, layout.kind, layout.rank(), layout.shape.data(), layout.strides.data());
+ByteRange extent_of(const ArrayLayout& layout, const char* address) {
+  return byte_range(address, layout.kind, layout.rank(), layout.shape.data(),
+                    layout.strides.data());
 }
 
-Buffer::Buffer(CallQueue* maker) : maker(maker) {
+LazyBuffer::LazyBuffer(CallQueue* maker) : maker(maker) {
   // No real memory lies here, and pkport/graph/memory.py makes up addresses above these.
   constexpr i64 first = i64{1} << 60, spacing = i64{1} << 40, places = 1 << 20;
-  static i64 made = 0;
-  address_ = reinterpret_cast<char*>(first + made++ % places * spacing);
+  static i64 count = 0;
+  address_ = reinterpret_cast<char*>(first + count++ % places * spacing);
 }
 
-Buffer::~Buffer() {
+LazyBuffer::~LazyBuffer() {
   if (memory_ && Py_TYPE(memory()) != device_array_type) aliases::release(memory());
 }
 
-void Buffer::set_memory(py::handle memory) {
+void LazyBuffer::set_memory(py::handle memory) {
   memory_ = borrow(memory);
   address_ = peek_array(memory.ptr())->data;
   if (Py_TYPE(memory.ptr()) != device_array_type) aliases::hold(memory.ptr());
 }
 
-py::object Deferred::materialised() const {
+py::object Deferred::to_array() const {
   py::handle memory = buffer->memory();
   if (!offset && has_layout(*peek_array(memory.ptr()), *layout)) {
     return borrow(memory);
   }
   if (layout->device != on_host) {
-    return relaid(memory.cast<const DeviceArray&>(), *layout, address());
+    return with_layout(memory.cast<const DeviceArray&>(), *layout, address());
   }
   auto& numpy = py::detail::npy_api::get();
-  py::object array = checked(numpy.PyArray_NewFromDescr_(
+  py::object array = or_throw(numpy.PyArray_NewFromDescr_(
       numpy.PyArray_Type_, numpy_dtype(layout->kind).release().ptr(), layout->rank(),
       layout->shape.data(), layout->strides.data(), address(),
       layout->writeable ? py::detail::npy_api::NPY_ARRAY_WRITEABLE_ : 0, nullptr));
@@ -117,7 +110,7 @@ py::object Deferred::materialised() const {
   return array;
 }
 
-std::optional<Deferred> Deferred::sliced(PyObject* key, bool& is_element) const {
+std::optional<Deferred> Deferred::slice(PyObject* key, bool& is_element) const {
   bool is_tuple = PyTuple_CheckExact(key);
   PyObject** first = is_tuple ? PySequence_Fast_ITEMS(key) : &key;
   PyObject** last = first + (is_tuple ? PyTuple_GET_SIZE(key) : 1);
@@ -125,7 +118,7 @@ std::optional<Deferred> Deferred::sliced(PyObject* key, bool& is_element) const 
   i64 skipped = layout->rank() - (last - first - ellipses - std::count(first, last, Py_None));
   if (skipped < 0 || ellipses > 1) return {};
 
-  auto part = std::make_shared<Layout>(*layout);
+  auto part = std::make_shared<ArrayLayout>(*layout);
   part->shape.clear();
   part->strides.clear();
   i64 start = offset;
@@ -166,10 +159,10 @@ std::optional<Deferred> as_deferred(PyObject* object) {
     if (view->deferred) return *view->deferred;
     count_reference(view);
   }
-  std::optional<Array> array = peek_array(object);
+  std::optional<ArrayRef> array = peek_array(object);
   if (!array || array->kind == Unsupported || array->device < on_host) return {};
-  return Deferred{std::make_shared<Buffer>(py::handle(array->object)),
-                  std::make_shared<Layout>(*array)};
+  return Deferred{std::make_shared<LazyBuffer>(py::handle(array->object)),
+                  std::make_shared<ArrayLayout>(*array)};
 }
 
 }  // namespace pkport

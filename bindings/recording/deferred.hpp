@@ -2,9 +2,6 @@
 // while the call that makes it waits in a queue.
 #pragma once
 
-#include <memory>
-#include <vector>
-
 #include "../views/values.hpp"
 
 namespace pkport {
@@ -12,14 +9,13 @@ namespace pkport {
 class CallQueue;
 
 // All that describes an array, except where it starts.
-struct Layout {
-  explicit Layout(const Array& array);
+struct ArrayLayout {
+  explicit ArrayLayout(const ArrayRef& array);
 
   int rank() const { return shape.size(); }
-  i64 bytes() const;
-  bool operator==(const Layout& other) const;
+  bool operator==(const ArrayLayout& other) const;
 
-  // As a traced DeviceArray, which has no elements, at `address`.
+  // A traced DeviceArray of this layout at `address`. It has no elements.
   py::object traced(const char* address) const;
 
   Kind kind;
@@ -29,22 +25,22 @@ struct Layout {
 };
 
 // The bytes [low, high) that an array reaches.
-struct Extent {
+struct ByteRange {
   const char *low, *high;
 
-  bool overlaps(const Extent& other) const { return low < other.high && other.low < high; }
+  bool overlaps(const ByteRange& other) const { return low < other.high && other.low < high; }
 };
 
-Extent extent_of(const Array& array);
-Extent extent_of(const Layout& layout, const char* address);
+ByteRange extent_of(const ArrayRef& array);
+ByteRange extent_of(const ArrayLayout& layout, const char* address);
 
 // A block of memory. One that a queued call makes has a made-up address until that call has run.
-class Buffer {
+class LazyBuffer {
  public:
-  explicit Buffer(CallQueue* maker);
-  explicit Buffer(py::handle memory) { set_memory(memory); }
-  Buffer(const Buffer&) = delete;
-  ~Buffer();
+  explicit LazyBuffer(CallQueue* maker);
+  explicit LazyBuffer(py::handle memory) { set_memory(memory); }
+  LazyBuffer(const LazyBuffer&) = delete;
+  ~LazyBuffer();
 
   void set_memory(py::handle memory);  // an ndarray or a DeviceArray
   PyObject* memory() const { return memory_.ptr(); }
@@ -52,7 +48,7 @@ class Buffer {
 
   CallQueue* maker = nullptr;  // null once its call has run, or has been dropped
 
-  // For the queue, while it takes the key of the segment that makes this.
+  // Scratch fields for the queue, while it builds the key of the segment that makes this buffer.
   i64 segment = -1;
   int number = 0, uses = 0;
 
@@ -63,22 +59,22 @@ class Buffer {
 
 // A strided part of a Buffer.
 struct Deferred {
-  std::shared_ptr<Buffer> buffer;
-  std::shared_ptr<const Layout> layout;
+  std::shared_ptr<LazyBuffer> buffer;
+  std::shared_ptr<const ArrayLayout> layout;
   i64 offset = 0;
 
   char* address() const { return buffer->address() + offset; }
-  Extent extent() const { return extent_of(*layout, address()); }
+  ByteRange extent() const { return extent_of(*layout, address()); }
 
   // The ndarray or the DeviceArray, once the buffer has memory.
-  py::object materialised() const;
+  py::object to_array() const;
 
   // `(*this)[key]` by NumPy's rules, for a key of ints, slices, None and an ellipsis. Nothing for
   // another key, or for a wrong one. `is_element` tells whether the key was an int for each axis.
-  std::optional<Deferred> sliced(PyObject* key, bool& is_element) const;
+  std::optional<Deferred> slice(PyObject* key, bool& is_element) const;
 };
 
-// For a View, an ndarray or a DeviceArray that kernels can use. It waits for nothing.
+// Wraps a View, an ndarray or a DeviceArray, if kernels can use it. It waits for nothing.
 std::optional<Deferred> as_deferred(PyObject* object);
 
 }  // namespace pkport

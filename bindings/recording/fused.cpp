@@ -1,6 +1,4 @@
 // What a fused function does on every call: look at its arguments, and run its body into a queue.
-#include <algorithm>
-#include <vector>
 
 #include "../dispatch/dispatch.hpp"
 #include "../views/aliases.hpp"
@@ -12,7 +10,7 @@
 namespace pkport {
 namespace {
 
-// Whether it has aliases, and is too large for each recorded call to take a copy of it.
+// Whether a View has aliases, and is too large for each recorded call to take a copy of it.
 bool needs_trust(ViewBase* view) {
   std::optional<Deferred> part =
       view ? as_deferred(reinterpret_cast<PyObject*>(view)) : std::nullopt;
@@ -20,7 +18,7 @@ bool needs_trust(ViewBase* view) {
          aliases::count(part->buffer->memory());
 }
 
-// Whether a fused function can get this as it is, with no thought of aliases.
+// Whether a fused function can take this argument as it is, with no check for aliases.
 bool needs_no_stand_in(py::handle value) {
   Word unused[2];
   if (ViewBase* view = as_view(value.ptr())) {
@@ -37,7 +35,7 @@ py::object call_queueing(CallQueue& queue, py::handle function, const py::tuple&
   py::object result;
   try {
     OpenQueue open(queue);
-    result = checked(PyObject_Call(function.ptr(), args.ptr(), keywords.ptr()));
+    result = or_throw(PyObject_Call(function.ptr(), args.ptr(), keywords.ptr()));
   } catch (py::error_already_set& error) {
     try {
       queue.close(error.matches(PyExc_KeyboardInterrupt));
@@ -55,13 +53,13 @@ py::object call_queueing(CallQueue& queue, py::handle function, const py::tuple&
 struct BoundStep {
   // A place among the values, a block, and how to find the value in that block's memory: by a
   // function, by a shape, strides and an offset on the host, or else as the whole of it.
-  using Layout = std::tuple<std::vector<Py_ssize_t>, std::vector<Py_ssize_t>, Py_ssize_t>;
-  using Part = std::tuple<size_t, py::object, py::object, std::optional<Layout>>;
+  using ArrayLayout = std::tuple<std::vector<Py_ssize_t>, std::vector<Py_ssize_t>, Py_ssize_t>;
+  using ResultPart = std::tuple<size_t, py::object, py::object, std::optional<ArrayLayout>>;
 
   py::object function;
   std::vector<py::object> values;
   py::tuple names;
-  std::vector<Part> parts;
+  std::vector<ResultPart> parts;
   std::vector<std::pair<size_t, size_t>> numbers;  // a place among the values, and among those
   std::vector<py::object> starts, ends;            // blocks to allocate before, and to free after
   bool is_brief;
@@ -99,7 +97,7 @@ struct BoundStep {
 
 void add_fused(py::module_& module) {
   using Objects = std::vector<py::object>;
-  using Fields = std::tuple<py::object, Objects, py::tuple, std::vector<BoundStep::Part>,
+  using Fields = std::tuple<py::object, Objects, py::tuple, std::vector<BoundStep::ResultPart>,
                             std::vector<std::pair<size_t, size_t>>, Objects, Objects, bool>;
   struct BoundSteps {
     std::vector<BoundStep> steps;

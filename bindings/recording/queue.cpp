@@ -1,6 +1,5 @@
 #include "queue.hpp"
 
-#include <algorithm>
 #include <chrono>
 #include <cstring>
 
@@ -24,7 +23,7 @@ constexpr i64 largest_snapshot = 64 << 10;
 constexpr size_t most_snapshots = 16, most_plans = 1024;
 
 struct BackgroundRun {
-  std::vector<Extent> extents;
+  std::vector<ByteRange> extents;
   py::object task;  // of pkport/runtime/background.py
 };
 
@@ -36,52 +35,35 @@ PyObject *make_plan = nullptr, *compile_plans = nullptr;
 // Set while this thread runs a queue. Its conflicts were settled when each call was recorded.
 thread_local bool is_running_queue = false;
 
-class Unqueued {
- public:
-  Unqueued() : was_running_(std::exchange(is_running_queue, true)) {}
-  ~Unqueued() { is_running_queue = was_running_; }
-
- private:
-  UsingQueue suspended_{nullptr};
-  WithoutRecorder unrecorded_;
-  bool was_running_;
+// For a scope, this thread's calls run at once and wait for nothing.
+struct WithoutQueue {
+  ScopedValue<CallQueue*> no_queue{current_queue, nullptr};
+  ScopedValue<PyObject*> no_recorder{recorder, nullptr};
+  ScopedValue<bool> is_running{is_running_queue, true};
 };
 
-// Keeps other threads from running a queue, and this one from adding to any.
-class Running {
- public:
-  explicit Running(std::thread::id& runner) : runner_(runner) {
-    runner = std::this_thread::get_id();
-  }
-  ~Running() { runner_ = {}; }
-
- private:
-  std::thread::id& runner_;
-  Unqueued unqueued_;
-};
-
-void settle_extent(const Extent& extent, bool writes, const CallQueue* except) {
+void wait_for_range(const ByteRange& extent, bool writes, const CallQueue* except) {
   // Both lists may change while this waits.
   for (const auto& queue : std::vector(busy_queues)) {
     if (queue.get() != except && queue->conflicts(extent, writes)) queue->flush();
   }
   std::vector<py::object> tasks;
   for (const BackgroundRun& run : background_runs) {
-    auto overlaps = [&](const Extent& used) { return used.overlaps(extent); };
+    auto overlaps = [&](const ByteRange& used) { return used.overlaps(extent); };
     if (std::any_of(run.extents.begin(), run.extents.end(), overlaps)) tasks.push_back(run.task);
   }
   for (const py::object& task : tasks) task.attr("wait")();
 }
 
 void save(py::object observer, py::handle array) {
-  Unqueued unobserved;
+  WithoutQueue unobserved;
   observer.attr("save")(array);
 }
 
 }  // namespace
 
 bool fits_snapshot(const Deferred& operand) {
-  Extent extent = operand.extent();
+  ByteRange extent = operand.extent();
   return operand.layout->device == on_host && extent.high - extent.low <= largest_snapshot;
 }
 
@@ -94,12 +76,12 @@ size_t KeyHash::operator()(const Key& key) const {
 // Consecutive calls, as a plan sees them.
 struct CallQueue::Segment {
   std::vector<const Deferred*> inputs;  // the distinct arrays that come from outside it
-  std::vector<Buffer*> outputs;         // the buffers that it makes and that are used afterwards
+  std::vector<LazyBuffer*> outputs;     // the buffers that it makes and that are used afterwards
   bool writes_inputs = false, is_new = false;
   py::object plan;
 };
 
-bool CallQueue::is_exposed(const Buffer& buffer) {
+bool CallQueue::is_exposed(const LazyBuffer& buffer) {
   if (is_pure || !buffer.memory()) return false;
   i64 count = aliases::count(buffer.memory());
   if (!count) return false;
@@ -117,7 +99,7 @@ void CallQueue::trust(py::handle array) {
 void CallQueue::distrust_gpu_memory(PyObject* array) { trusted_.erase(aliases::root_of(array)); }
 
 void CallQueue::take_snapshot(Deferred& operand) {
-  Extent extent = operand.extent();
+  ByteRange extent = operand.extent();
   size_t bytes = extent.high - extent.low;
   auto is_current = [&](const Snapshot& earlier) {
     return earlier.extent.low == extent.low && earlier.extent.high == extent.high &&
@@ -128,7 +110,7 @@ void CallQueue::take_snapshot(Deferred& operand) {
     py::array_t<std::uint8_t> copy(bytes);
     std::memcpy(copy.mutable_data(), extent.low, bytes);
     if (snapshots_.size() == most_snapshots) snapshots_.erase(snapshots_.begin());
-    snapshot = snapshots_.insert(snapshots_.end(), {extent, std::make_shared<Buffer>(copy)});
+    snapshot = snapshots_.insert(snapshots_.end(), {extent, std::make_shared<LazyBuffer>(copy)});
     note_garbage(bytes);
   }
   operand = {snapshot->copy, operand.layout, operand.address() - extent.low};
@@ -139,19 +121,19 @@ void CallQueue::push(QueuedCall call) {
   bool runs_now = false;
   for (size_t k = 0; k < writes.size(); ++k) {
     const Deferred& operand = call.operands[k];
-    Buffer& buffer = *operand.buffer;
+    LazyBuffer& buffer = *operand.buffer;
     if (buffer.maker == this) continue;
     compute(buffer);
     if (busy_queues.size() > !calls_.empty() || !background_runs.empty()) {
-      settle_extent(operand.extent(), writes[k], this);
+      wait_for_range(operand.extent(), writes[k], this);
     }
-    if (writes[k] && observer) save(observer, operand.materialised());
+    if (writes[k] && observer) save(observer, operand.to_array());
     runs_now |= writes[k] && !is_pure && aliases::count(buffer.memory());
   }
   for (size_t k = 0; k < writes.size() && !runs_now; ++k) {
     Deferred& operand = call.operands[k];
     if (!is_exposed(*operand.buffer)) continue;
-    Extent extent = operand.extent();
+    ByteRange extent = operand.extent();
     // Memory may have gained its alias in another thread, after a write to it was queued.
     runs_now = !fits_snapshot(operand) || conflicts(extent, false);
     if (!runs_now && extent.low) take_snapshot(operand);
@@ -170,7 +152,7 @@ void CallQueue::push(QueuedCall call) {
   }
 }
 
-bool CallQueue::conflicts(const Extent& extent, bool writes) const {
+bool CallQueue::conflicts(const ByteRange& extent, bool writes) const {
   for (const QueuedCall& call : calls_) {
     for (size_t k = 0; k < call.operands.size(); ++k) {
       const Deferred& operand = call.operands[k];
@@ -192,7 +174,7 @@ std::vector<size_t> CallQueue::ends() const {
     for (const Deferred& operand : call.operands) {
       if (operand.buffer->maker == this) summaries[operand.buffer->number].last_use = position;
     }
-    for (const auto& buffer : call.made) buffer->number = position;
+    for (const auto& buffer : call.new_buffers) buffer->number = position;
   }
   return segment_ends(summaries);
 }
@@ -201,7 +183,7 @@ CallQueue::Segment CallQueue::segment(size_t begin, size_t end) const {
   static i64 segments = 0;
   i64 serial = ++segments;
   Segment segment;
-  std::vector<const std::shared_ptr<Buffer>*> made;
+  std::vector<const std::shared_ptr<LazyBuffer>*> new_buffers;
   std::vector<char> is_written;
   // For each call, its operation and then two words for each operand: a buffer and an offset.
   Key key;
@@ -211,7 +193,7 @@ CallQueue::Segment CallQueue::segment(size_t begin, size_t end) const {
     key.push_back(call.operation->serial);
     for (size_t k = 0; k < call.operands.size(); ++k) {
       const Deferred& operand = call.operands[k];
-      if (Buffer& buffer = *operand.buffer; buffer.segment == serial) {
+      if (LazyBuffer& buffer = *operand.buffer; buffer.segment == serial) {
         ++buffer.uses;
         key.insert(key.end(), {~buffer.number, operand.offset});
         continue;
@@ -225,15 +207,15 @@ CallQueue::Segment CallQueue::segment(size_t begin, size_t end) const {
       is_written[input] |= call.operation->writes[k];
       key.insert(key.end(), {i64(input), 0});
     }
-    for (const auto& buffer : call.made) {
-      buffer->segment = serial, buffer->number = made.size(), buffer->uses = 1;
-      made.push_back(&buffer);
+    for (const auto& buffer : call.new_buffers) {
+      buffer->segment = serial, buffer->number = new_buffers.size(), buffer->uses = 1;
+      new_buffers.push_back(&buffer);
     }
   }
   size_t call_words = key.size();
   key.push_back(0);  // which is no operation's serial
   std::vector<i64> outputs;
-  for (const std::shared_ptr<Buffer>* buffer : made) {
+  for (const std::shared_ptr<LazyBuffer>* buffer : new_buffers) {
     key.push_back(buffer->use_count() > (*buffer)->uses);
     if (!key.back()) continue;
     segment.outputs.push_back(buffer->get());
@@ -243,9 +225,9 @@ CallQueue::Segment CallQueue::segment(size_t begin, size_t end) const {
   for (size_t k = 0; k < is_written.size(); ++k) {
     if (!is_written[k]) continue;
     segment.writes_inputs = true;
-    Extent extent = segment.inputs[k]->extent();
+    ByteRange extent = segment.inputs[k]->extent();
     for (size_t other = 0; other < is_written.size(); ++other) {
-      if (Extent near = segment.inputs[other]->extent(); other != k && near.overlaps(extent)) {
+      if (ByteRange near = segment.inputs[other]->extent(); other != k && near.overlaps(extent)) {
         key.insert(key.end(), {i64(k), i64(other), near.low - extent.low});
       }
     }
@@ -278,7 +260,7 @@ void CallQueue::run_segment(const Segment& segment, size_t count, bool& may_repe
   py::list inputs(segment.inputs.size()), numbers;
   for (size_t k = 0; k < segment.inputs.size(); ++k) {
     compute(*segment.inputs[k]->buffer);
-    inputs[k] = segment.inputs[k]->materialised();
+    inputs[k] = segment.inputs[k]->to_array();
   }
   for (size_t position = 0; position < count; ++position) {
     for (const py::object& number : calls_[position].numbers) numbers.append(number);
@@ -296,7 +278,7 @@ void CallQueue::pop(size_t count) {
                                std::make_move_iterator(calls_.begin() + count));
   calls_.erase(calls_.begin(), calls_.begin() + count);
   for (const QueuedCall& call : done) {
-    for (const auto& buffer : call.made) buffer->maker = nullptr;
+    for (const auto& buffer : call.new_buffers) buffer->maker = nullptr;
   }
   if (!calls_.empty()) return;
   busy_queues.erase(std::find(busy_queues.begin(), busy_queues.end(), shared_from_this()));
@@ -333,7 +315,8 @@ void CallQueue::run(size_t keep) {
         "needed their results");
   }
   if (calls_.size() <= keep) return;
-  Running running(runner_);
+  ScopedValue runner(runner_, std::this_thread::get_id());
+  WithoutQueue unqueued;
   bool may_repeat = false, has_looked_ahead = false;
   try {
     size_t done = 0, limit = calls_.size() - keep;
@@ -370,7 +353,8 @@ void CallQueue::close(bool was_interrupted) {
 
 py::list CallQueue::plans() {
   wait_for_other_runner();
-  Running running(runner_);
+  ScopedValue runner(runner_, std::this_thread::get_id());
+  WithoutQueue unqueued;
   py::list plans;
   size_t done = 0;
   for (size_t end : ends()) plans.append(segment(std::exchange(done, end), end).plan);
@@ -387,16 +371,16 @@ void CallQueue::forget_other_thread() {
   pop(calls_.size());
 }
 
-void settle(const Array& array, bool writes) {
+void wait_for_array(const ArrayRef& array, bool writes) {
   if (is_running_queue || array.device < on_host) return;
   auto object = borrow(array.object);
-  settle_extent(extent_of(array), writes, nullptr);
+  wait_for_range(extent_of(array), writes, nullptr);
   if (!current_queue || !writes) return;
   if (array.device != on_host) current_queue->distrust_gpu_memory(array.object);
   if (current_queue->observer) save(current_queue->observer, object);
 }
 
-void compute(Buffer& buffer) {
+void compute(LazyBuffer& buffer) {
   if (buffer.maker) buffer.maker->flush();
   if (buffer.memory()) return;
   throw std::runtime_error(

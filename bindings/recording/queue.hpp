@@ -5,7 +5,6 @@
 #include <deque>
 #include <thread>
 #include <unordered_map>
-#include <utility>
 
 #include "deferred.hpp"
 
@@ -22,7 +21,7 @@ struct KeyHash {
 struct Operation {
   struct Result {
     int source;  // an operand, or for ~k, the k-th buffer that the call makes
-    std::shared_ptr<const Layout> layout;  // null for the very object that the operand is
+    std::shared_ptr<const ArrayLayout> layout;  // null for the very object that the operand is
     i64 offset;
     bool is_element, is_owner, is_atomic;
     py::object attributes;
@@ -34,7 +33,7 @@ struct Operation {
   std::vector<char> writes;
   std::vector<py::object> converters;
   std::vector<double> constant_exponents;
-  size_t made = 0;
+  size_t new_buffers = 0;
   std::vector<Result> results;
   py::object finish;
   bool has_steps = false, may_fault = false;
@@ -44,17 +43,18 @@ struct QueuedCall {
   std::shared_ptr<Operation> operation;
   std::vector<Deferred> operands;
   std::vector<py::object> numbers;
-  std::vector<std::shared_ptr<Buffer>> made;
+  std::vector<std::shared_ptr<LazyBuffer>> new_buffers;
 };
 
 class CallQueue : public std::enable_shared_from_this<CallQueue> {
  public:
-  // For Tensors, whose values never change and whose faults are raised when they are read.
+  // Set for Tensors, whose values never change and whose faults are raised when they are read.
   bool is_pure = false;
-  PyTypeObject* view_class = nullptr;  // of the Views that are made meanwhile, unless null
+  PyTypeObject* view_class = nullptr;  // for the Views made while it is open, unless null
   py::object observer;                 // null, or a `Rehearsal` of pkport/graph/rehearsal.py
 
-  // Runs it at once if Python could otherwise change or see its operands unnoticed.
+  // Adds a call, and runs the queue at once if Python could otherwise change or see its operands
+  // unnoticed.
   void push(QueuedCall call);
 
   // The caller vouches that nothing will use the aliases that this array's memory has now.
@@ -64,7 +64,7 @@ class CallQueue : public std::enable_shared_from_this<CallQueue> {
   // Memory that only the queue keeps alive. Too much of it makes the queue run.
   void note_garbage(i64 bytes) { garbage_ += bytes; }
 
-  bool conflicts(const Extent& extent, bool writes) const;
+  bool conflicts(const ByteRange& extent, bool writes) const;
 
   // Runs all that is queued, from any thread.
   void flush() { run(0); }
@@ -72,7 +72,7 @@ class CallQueue : public std::enable_shared_from_this<CallQueue> {
   // Flushes, unless Ctrl-C ended the recording and the calls can safely wait for their next use.
   void close(bool was_interrupted);
 
-  py::list plans();  // that `flush` would run
+  py::list plans();  // those that `flush` would run
   void drop();       // forgets the calls, unless another thread is running them
 
   void forget_other_thread();  // in a forked child
@@ -80,11 +80,11 @@ class CallQueue : public std::enable_shared_from_this<CallQueue> {
  private:
   struct Segment;
   struct Snapshot {
-    Extent extent;
-    std::shared_ptr<Buffer> copy;
+    ByteRange extent;
+    std::shared_ptr<LazyBuffer> copy;
   };
 
-  bool is_exposed(const Buffer& buffer);
+  bool is_exposed(const LazyBuffer& buffer);
   void take_snapshot(Deferred& operand);
   std::vector<size_t> ends() const;
   Segment segment(size_t begin, size_t end) const;
@@ -103,19 +103,8 @@ class CallQueue : public std::enable_shared_from_this<CallQueue> {
   std::vector<Snapshot> snapshots_;             // the latest few
 };
 
-// Takes this thread's calls, or is null.
+// The queue that takes this thread's calls, or null.
 extern thread_local CallQueue* current_queue;
-
-// Changes `current_queue` for a scope.
-class UsingQueue {
- public:
-  explicit UsingQueue(CallQueue* queue) : outer_(std::exchange(current_queue, queue)) {}
-  UsingQueue(const UsingQueue&) = delete;
-  ~UsingQueue() { current_queue = outer_; }
-
- private:
-  CallQueue* outer_;
-};
 
 // How many queues are open, plus how many hold calls, plus how many non-blocking runs are going.
 // While it is 0, nothing else here need be looked at.
@@ -124,20 +113,20 @@ extern int pending_work;
 // Sends this thread's calls to a queue for a scope.
 class OpenQueue {
  public:
-  explicit OpenQueue(CallQueue& queue) : using_(&queue) { ++pending_work; }
+  explicit OpenQueue(CallQueue& queue) : current_(current_queue, &queue) { ++pending_work; }
   ~OpenQueue() { --pending_work; }
 
  private:
-  UsingQueue using_;
+  ScopedValue<CallQueue*> current_;
 };
 
-// Whether a copy of it costs no more than about a launch.
+// Whether a copy of the operand costs no more than about a launch.
 bool fits_snapshot(const Deferred& operand);
 
 // Finishes the queued calls and non-blocking runs that write this memory or, if `writes`, read it.
-void settle(const Array& array, bool writes);
+void wait_for_array(const ArrayRef& array, bool writes);
 
 // Runs the call that makes the buffer, or throws if that was dropped.
-void compute(Buffer& buffer);
+void compute(LazyBuffer& buffer);
 
 }  // namespace pkport

@@ -2,8 +2,6 @@
 
 #include <structmember.h>
 
-#include <algorithm>
-
 #include "../dispatch/dispatch.hpp"
 #include "../views/view.hpp"
 
@@ -15,14 +13,14 @@ constexpr size_t most_operations = 1 << 12, longest_key = 1024;
 auto& operations = *new std::unordered_map<Key, std::shared_ptr<Operation>, KeyHash>;
 PyObject *describe_call, *describe_launch, *constant_types;
 
-// What follows each of these in a key tells it from the others of its kind.
+// In a key, each argument is a tag, followed by the words that describe it.
 enum Tag : i64 { ArrayTag, NumberTag, ConstantTag, ObjectTag, TupleTag, ListTag };
 
 Operation::Result as_result_of(const py::tuple& fields) {
   Operation::Result result{fields[0].cast<int>(), nullptr, 0, false, false, false, py::object()};
   if (fields[1].is_none()) return result;
   ViewBase* view = as_view(fields[1].ptr());
-  auto layout = std::make_shared<Layout>(*peek_array(view->array));
+  auto layout = std::make_shared<ArrayLayout>(*peek_array(view->array));
   layout->device = fields[3].is_none() ? on_host : fields[3].cast<int>();
   py::dict attributes = fields[1].attr("__dict__");
   return {result.source,
@@ -46,7 +44,7 @@ std::shared_ptr<Operation> as_operation(py::object description) {
   operation->converters = description.attr("converters").cast<std::vector<py::object>>();
   operation->constant_exponents =
       description.attr("constant_exponents").cast<std::vector<double>>();
-  operation->made = description.attr("made").cast<size_t>();
+  operation->new_buffers = description.attr("made").cast<size_t>();
   for (py::handle fields : description.attr("results")) {
     operation->results.push_back(as_result_of(fields.cast<py::tuple>()));
   }
@@ -75,13 +73,13 @@ class Recording {
   void add_text(PyObject* text) {
     Py_INCREF(text);
     PyUnicode_InternInPlace(&text);
-    add_object(checked(text).ptr());
+    add_object(or_throw(text).ptr());
   }
 
   bool add_array(PyObject* object) {
     std::optional<Deferred> operand = as_deferred(object);
     if (!operand) return false;
-    const Layout& layout = *operand->layout;
+    const ArrayLayout& layout = *operand->layout;
     ViewBase* view = as_view(object);
     i64 flags = view ? 1 | view->is_element << 1 | view->is_atomic << 2 : 0;
     key_.insert(key_.end(),
@@ -93,7 +91,7 @@ class Recording {
     return true;
   }
 
-  // Its type is in the key, and its value is an argument of the plan.
+  // A number's type is in the key, and its value is an argument of the plan.
   bool add_number(PyObject* object) {
     Word unused[2];
     Kind kind = read_scalar(object, unused);
@@ -139,12 +137,12 @@ class Recording {
   // `describe(operands)` gives the Python object, for a call that has not been seen before.
   template <class Describe>
   const Operation& find_operation(Describe describe) {
-    if (auto known = operations.find(key_); known != operations.end()) {
-      return *(call_.operation = known->second);
+    if (auto cached = operations.find(key_); cached != operations.end()) {
+      return *(call_.operation = cached->second);
     }
     py::list operands;
     for (const Deferred& operand : call_.operands) operands.append(operand.layout->traced(nullptr));
-    UsingQueue suspended(nullptr);
+    ScopedValue suspended(current_queue, nullptr);
     call_.operation = as_operation(describe(operands));
     call_.operation->key_parts = std::move(key_parts_);
     if (operations.size() >= most_operations) std::exchange(operations, {});
@@ -158,26 +156,26 @@ class Recording {
         !convert_numbers()) {
       return {};
     }
-    for (size_t k = 0; k < operation->made; ++k) {
-      call_.made.push_back(std::make_shared<Buffer>(current_queue));
+    for (size_t k = 0; k < operation->new_buffers; ++k) {
+      call_.new_buffers.push_back(std::make_shared<LazyBuffer>(current_queue));
     }
     bool is_plain = operation->finish.is_none();
     py::object result = is_plain ? py::object(py::none()) : py::list();
     for (const Operation::Result& source : operation->results) {
       is_plain ? void(result = view_of(source)) : void(result.attr("append")(view_of(source)));
     }
-    if (operation->has_steps || operation->made) current_queue->push(std::move(call_));
+    if (operation->has_steps || operation->new_buffers) current_queue->push(std::move(call_));
     return is_plain ? result : operation->finish(result);
   }
 
  private:
-  // False for a number that does not fit, which the plain call must then complain of.
+  // False for a number that does not fit, for which the plain call then raises.
   bool convert_numbers() {
     const std::vector<py::object>& converters = call_.operation->converters;
     for (size_t k = 0; k < converters.size(); ++k) {
       if (converters[k].is_none()) continue;
       py::object& number = call_.numbers[k];
-      number = checked(PyObject_CallOneArg(converters[k].ptr(), number.ptr()));
+      number = or_throw(PyObject_CallOneArg(converters[k].ptr(), number.ptr()));
       if (number.is_none()) return false;
     }
     return true;
@@ -185,7 +183,7 @@ class Recording {
 
   py::object view_of(const Operation::Result& result) const {
     if (!result.layout) return borrow(originals_[result.source]);
-    Deferred part = result.source < 0 ? Deferred{call_.made[~result.source], {}}
+    Deferred part = result.source < 0 ? Deferred{call_.new_buffers[~result.source], {}}
                                       : call_.operands[result.source];
     part.layout = result.layout;
     part.offset += result.offset;
@@ -252,7 +250,7 @@ PyObject* call_array_function(PyObject* self, PyObject* const* args, size_t flag
     return raising_in_python([&] {
       py::object form =
           py::handle(args[k]).attr("__pkport_override__")(py::handle(function).attr("__name__"));
-      return checked(
+      return or_throw(
           PyObject_Vectorcall(form.is_none() ? function : form.ptr(), args, flags, names));
     });
   }
@@ -291,16 +289,14 @@ py::object make_array_function_type() {
   static PyType_Spec spec = {
       "pkport._core.ArrayFunction", sizeof(ArrayFunction), 0,
       Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_VECTORCALL | Py_TPFLAGS_DISALLOW_INSTANTIATION, slots};
-  return checked(PyType_FromSpec(&spec));
+  return or_throw(PyType_FromSpec(&spec));
 }
 
 // queue_update(table, target, operand) and queue_assignment(target, value): whether it was queued.
 template <Form form>
-PyObject* queue_write(PyObject*, PyObject* const* args, Py_ssize_t count) {
-  if (!is_queueing() || count != (form == Form::InPlace ? 3 : 2)) Py_RETURN_FALSE;
-  return raising_in_python([&] {
-    return py::bool_(bool(record(form, count == 3 ? args[0] : Py_None, args + count - 2, 2)));
-  });
+py::bool_ queue_write(PyObject* const* args, Py_ssize_t count) {
+  return is_queueing() && count == (form == Form::InPlace ? 3 : 2) &&
+         record(form, count == 3 ? args[0] : Py_None, args + count - 2, 2);
 }
 
 }  // namespace
@@ -310,7 +306,7 @@ py::object record(Form form, PyObject* function, PyObject* const* args, size_t c
   return record_call(form, function, args, count, names, false);
 }
 
-py::object record_launch(const Call& call, const Variant& variant, const Packed& packed) {
+py::object record_launch(const LaunchCall& call, const Variant& variant, const Packed& packed) {
   // A launch that may fault, race or warn of a race does so at once.
   auto holds = [&](const auto& guard) { return guard_holds(guard, packed.words.data(), call.box); };
   if (!call.items || !holds(variant.guard) || !holds(variant.hazards.test) ||
@@ -324,7 +320,7 @@ py::object record_launch(const Call& call, const Variant& variant, const Packed&
     recording.add_word(call.box.end[axis]);
   }
   for (size_t k = 0; k < variant.reads.size(); ++k) {
-    const Read& read = variant.reads[k];
+    const RecordedRead& read = variant.reads[k];
     PyObject* value = packed.slots[k + 1].ptr();
     if (read.expect == Expect::Array && !recording.add_array(value)) return {};
     // A number that is written counts a random pool's launches.
@@ -340,8 +336,8 @@ py::object record_launch(const Call& call, const Variant& variant, const Packed&
 
 void add_record(py::module_& module) {
   static PyMethodDef methods[] = {
-      {"queue_update", as_cfunction(queue_write<Form::InPlace>), METH_FASTCALL, nullptr},
-      {"queue_assignment", as_cfunction(queue_write<Form::Assignment>), METH_FASTCALL, nullptr},
+      fast_function<queue_write<Form::InPlace>>("queue_update"),
+      fast_function<queue_write<Form::Assignment>>("queue_assignment"),
       {"is_recording",
        [](PyObject*, PyObject*) { return PyBool_FromLong(current_queue || recorder); }, METH_NOARGS,
        nullptr},
@@ -349,7 +345,7 @@ void add_record(py::module_& module) {
   add_functions(module, methods);
   auto* type = reinterpret_cast<PyTypeObject*>(make_array_function_type().release().ptr());
   module.def("array_function", [type](py::object function, bool is_recordable) {
-    py::object object = checked(type->tp_alloc(type, 0));
+    py::object object = or_throw(type->tp_alloc(type, 0));
     auto* wrapper = reinterpret_cast<ArrayFunction*>(object.ptr());
     wrapper->is_recordable = is_recordable;
     wrapper->call = call_array_function;

@@ -22,7 +22,7 @@ inline bool is_queueing() { return current_queue && !recorder; }
 py::object record(Form form, PyObject* function, PyObject* const* args, size_t count,
                   PyObject* names = nullptr);
 
-// `packed` comes from a replay of the variant's reads that only peeked at the Views.
-py::object record_launch(const Call& call, const Variant& variant, const Packed& packed);
+// `packed` must have been filled with `peeks` set.
+py::object record_launch(const LaunchCall& call, const Variant& variant, const Packed& packed);
 
 }  // namespace pkport

@@ -1,10 +1,8 @@
-#include "tensors.hpp"
-
+// What Tensors do for every call: record it, find its gradients, and queue it. The classes are
+// those of pkport/tensors, where the meaning of each field is given.
 #include <structmember.h>
 
-#include <algorithm>
 #include <unordered_map>
-#include <vector>
 
 #include "../dispatch/dispatch.hpp"
 #include "../views/small.hpp"
@@ -72,7 +70,7 @@ PyObject* number_type(py::handle object) {
 
 py::object blank(py::handle type) {
   auto* kind = reinterpret_cast<PyTypeObject*>(type.ptr());
-  return checked(kind->tp_alloc(kind, 0));
+  return or_throw(kind->tp_alloc(kind, 0));
 }
 
 py::object new_value(py::handle type, py::handle data, py::handle call, py::handle inputs) {
@@ -81,7 +79,7 @@ py::object new_value(py::handle type, py::handle data, py::handle call, py::hand
   python->data.set(value, data);
   python->call.set(value, call);
   python->inputs.set(value, inputs);
-  python->position.set(value, checked(PyIter_Next(python->serials.ptr())));
+  python->position.set(value, or_throw(PyIter_Next(python->serials.ptr())));
   return value;
 }
 
@@ -91,19 +89,19 @@ class ThreadState {
   void count() { python->room.set(state_, py::int_(room() - 1)); }
   py::list holders() const { return python->holders(state_); }
   void hold(py::handle holder) {
-    holders().append(checked(PyWeakref_NewRef(holder.ptr(), nullptr)));
+    holders().append(or_throw(PyWeakref_NewRef(holder.ptr(), nullptr)));
   }
 
  private:
   long room() const { return PyLong_AsLong(python->room(state_).ptr()); }
 
-  py::object state_ = checked(PyObject_GetAttr(python->local.ptr(), python->pending.ptr()));
+  py::object state_ = or_throw(PyObject_GetAttr(python->local.ptr(), python->pending.ptr()));
 };
 
 bool is_recording() {
   PyObject* flag;
   if (PyContextVar_Get(python->is_recording.ptr(), nullptr, &flag)) throw py::error_already_set();
-  return checked(flag).ptr() == Py_True;
+  return or_throw(flag).ptr() == Py_True;
 }
 
 // The TapeEntry of `value`, or None if none of the operands passes it a gradient.
@@ -133,7 +131,7 @@ py::object new_entry(py::handle value, py::handle call, const py::tuple& operand
   python->links.set(entry, links);
   python->keeps_grad.set(entry, Py_False);
   python->grad.set(entry, Py_None);
-  python->serial.set(entry, checked(PyIter_Next(python->serials.ptr())));
+  python->serial.set(entry, or_throw(PyIter_Next(python->serials.ptr())));
   if (saves) state.hold(entry);
   return entry;
 }
@@ -158,7 +156,7 @@ py::object apply(py::handle trace, const py::tuple& settings, const py::tuple& o
     values[k] = value;
     key[settings.size() + k] = python->type(value);
   }
-  py::object call = checked(PyObject_Call(trace.ptr(), key.ptr(), nullptr));
+  py::object call = or_throw(PyObject_Call(trace.ptr(), key.ptr(), nullptr));
   py::object type = python->result(call);
   if (python->moves_operands(call).ptr() == Py_True) {
     return apply(trace, settings, python->hooks["move_operands"](operands, type.attr("device")));
@@ -234,14 +232,14 @@ py::list gradients(const py::object& last, const py::object& seed, bool retains)
   for (const py::object& entry : entries) {
     if (!retains && py::bool_(python->links(entry))) python->links.set(entry, Py_None);
   }
-  return checked(PyDict_Items(kept.ptr()));
+  return or_throw(PyDict_Items(kept.ptr()));
 }
 
 // The values that this thread's live Tensors and tape entries refer to.
 py::list held() {
   py::list values;
   for (py::handle reference : ThreadState().holders()) {
-    py::object holder = checked(PyObject_CallNoArgs(reference.ptr()));
+    py::object holder = or_throw(PyObject_CallNoArgs(reference.ptr()));
     if (is_a(holder, python->Tensor)) values.append(python->value(holder));
     if (!is_a(holder, python->TapeEntry) || python->links(holder).is_none()) continue;
     for (py::handle link : python->links(holder)) {
@@ -293,8 +291,8 @@ struct Batch {
       py::object data = record(Form::OfScalars, run.ptr(), operands.data(), operands.size());
       if (data) return data;
     }
-    UsingQueue suspended(nullptr);
-    return checked(PyObject_Vectorcall(run.ptr(), operands.data(), operands.size(), nullptr));
+    ScopedValue suspended(current_queue, nullptr);
+    return or_throw(PyObject_Vectorcall(run.ptr(), operands.data(), operands.size(), nullptr));
   }
 
   std::shared_ptr<CallQueue> queue = std::make_shared<CallQueue>();
@@ -331,7 +329,9 @@ PyObject* quick_apply(PyObject*, PyObject* const* args, Py_ssize_t count) {
 }  // namespace
 }  // namespace pkport::tensors
 
-void pkport::add_tensors(py::module_& module) {
+namespace pkport {
+
+void add_tensors(py::module_& module) {
   using namespace tensors;
   static PyMethodDef methods[] = {
       {"apply", reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(quick_apply)), METH_FASTCALL,
@@ -348,3 +348,5 @@ void pkport::add_tensors(py::module_& module) {
   inner.def("compute", &compute_values);
   inner.def("plans", [](const py::iterable& wanted) { return Batch(wanted).queue->plans(); });
 }
+
+}  // namespace pkport

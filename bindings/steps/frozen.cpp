@@ -13,7 +13,7 @@ py::list int_attributes(const Variant& variant, const Packed& packed) {
     if (read->expect == Expect::Array) word -= 1 + 2 * read->size;
     if (read->expect != Expect::Scalar) continue;
     word -= size_shift(static_cast<Kind>(read->kind)) > 3 ? 2 : 1;
-    if (read->step == Step::Attribute && (read->kind == PythonInt || read->written)) {
+    if (read->step == ReadSource::Attribute && (read->kind == PythonInt || read->written)) {
       attributes.append(py::make_tuple(packed.slots[read->parent], read->key, word, read->written));
     }
   }
@@ -22,10 +22,10 @@ py::list int_attributes(const Variant& variant, const Packed& packed) {
 
 // Takes a launch's arguments, and returns it frozen, with its `int_attributes`.
 py::tuple freeze(int pattern, const py::tuple& values, const py::tuple& names) {
-  Call call{};
+  LaunchCall call{};
   call.pattern = Pattern{pattern};
   parse(call, PySequence_Fast_ITEMS(values.ptr()), values.size() - names.size(), names.ptr());
-  auto frozen = std::make_shared<Frozen>();
+  auto frozen = std::make_shared<FrozenLaunch>();
   static_cast<Domain&>(*frozen) = call;
   frozen->stream = default_stream;  // nothing here keeps the policy's stream alive
   Packed& packed = frozen->packed;
@@ -39,8 +39,8 @@ py::tuple freeze(int pattern, const py::tuple& values, const py::tuple& names) {
 
 }  // namespace
 
-bool Frozen::guard_moves() const {
-  for (const GuardStep& step : variant->guard) {
+bool FrozenLaunch::guard_moves() const {
+  for (const GuardInstruction& step : variant->guard) {
     for (const Counter& counter : counters) {
       if (step.op == GuardOp::Argument && step.a == static_cast<i64>(counter.word)) return true;
     }
@@ -48,18 +48,18 @@ bool Frozen::guard_moves() const {
   return false;
 }
 
-bool Frozen::guard_always_holds() const {
+bool FrozenLaunch::guard_always_holds() const {
   return !items || (!guard_moves() && guard_holds(variant->guard, packed.words.data(), box));
 }
 
-void Frozen::set_counters(const std::vector<Word>& counts, i64 iteration) {
+void FrozenLaunch::set_counters(const std::vector<Word>& counts, i64 iteration) {
   for (const Counter& counter : counters) {
     packed.words[counter.word] =
         std::uint64_t(iteration) * counter.stride + counts[counter.pool] + counter.offset;
   }
 }
 
-void Frozen::launch(const py::list& frame) const {
+void FrozenLaunch::launch(const py::list& frame) const {
   Packed arguments = packed;
   for (const Counter& counter : counters) {
     arguments.words[counter.word] = frame[counter.pool].cast<std::uint64_t>() + counter.offset;
@@ -68,9 +68,10 @@ void Frozen::launch(const py::list& frame) const {
   variant->launch(*this, arguments, Py_None, nullptr);
 }
 
-std::vector<std::shared_ptr<Frozen>> frozen_launches(const StepList& steps) {
-  std::vector<std::shared_ptr<Frozen>> launches;
-  for (const auto& step : steps.steps) launches.push_back(std::get<std::shared_ptr<Frozen>>(step));
+std::vector<std::shared_ptr<FrozenLaunch>> frozen_launches(const StepList& steps) {
+  std::vector<std::shared_ptr<FrozenLaunch>> launches;
+  for (const auto& step : steps.steps)
+    launches.push_back(std::get<std::shared_ptr<FrozenLaunch>>(step));
   return launches;
 }
 
@@ -83,15 +84,17 @@ std::vector<double> Replayer::run(i64 iterations, const std::vector<Word>& count
 }
 
 void add_frozen(py::module_& module) {
-  py::class_<Frozen, std::shared_ptr<Frozen>>(module, "FrozenLaunch")
-      .def("load", [](Frozen& self) { self.variant->load(self.guard_always_holds()); })
+  py::class_<FrozenLaunch, std::shared_ptr<FrozenLaunch>>(module, "FrozenLaunch")
+      .def("load", [](FrozenLaunch& self) { self.variant->load(self.guard_always_holds()); })
       .def("add_counter",
-           [](Frozen& self, size_t word, size_t pool, Word offset, Word stride) {
+           [](FrozenLaunch& self, size_t word, size_t pool, Word offset, Word stride) {
              self.counters.push_back({word, pool, offset, stride});
            })
-      .def_property_readonly("executable", [](const Frozen& self) { return self.variant->owner; })
-      .def_property_readonly("arrays", [](const Frozen& self) { return self.packed.arrays(); })
-      .def_property_readonly("bytes", [](const Frozen& self) { return self.packed.bytes(); });
+      .def_property_readonly("executable",
+                             [](const FrozenLaunch& self) { return self.variant->owner; })
+      .def_property_readonly("arrays",
+                             [](const FrozenLaunch& self) { return self.packed.arrays(); })
+      .def_property_readonly("bytes", [](const FrozenLaunch& self) { return self.packed.bytes(); });
   module.def("freeze", &freeze);
   py::class_<Replayer>(module, "Replayer")
       .def("run", &Replayer::run)

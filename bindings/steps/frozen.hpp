@@ -7,7 +7,7 @@
 
 namespace pkport {
 
-struct Frozen : Domain {
+struct FrozenLaunch : Domain {
   // The word that holds a random pool's count of launches. In a run, it starts at `offset` beyond
   // the pool's count, and each iteration adds `stride`.
   struct Counter {
@@ -30,7 +30,7 @@ struct Frozen : Domain {
 };
 
 // Throws unless every step is a frozen launch.
-std::vector<std::shared_ptr<Frozen>> frozen_launches(const StepList& steps);
+std::vector<std::shared_ptr<FrozenLaunch>> frozen_launches(const StepList& steps);
 
 // A back end's own way to repeat a list of frozen launches. pkport/parallel/replay.py lets one run
 // in at a time.
@@ -52,7 +52,7 @@ class Replayer {
   virtual void repeat(i64 iterations, const std::vector<Word>& counts,
                       std::vector<double>* seconds) = 0;
 
-  const std::vector<std::shared_ptr<Frozen>> launches_;
+  const std::vector<std::shared_ptr<FrozenLaunch>> launches_;
 };
 
 }  // namespace pkport

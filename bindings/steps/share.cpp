@@ -1,7 +1,6 @@
 // This rank's share of a distributed launch. pkport/distributed/shares.py plans it as a list of
 // steps, which is found again here: between two kernels the caches are cold, which triples the cost
 // of any Python code.
-#include <algorithm>
 
 #include "../dispatch/dispatch.hpp"
 #include "../views/small.hpp"
@@ -10,7 +9,7 @@
 namespace pkport {
 
 // A plan, with the range and the Views that it was made for. It keeps none of their memory alive.
-struct Share {
+struct CachedShare {
   Box box;
   std::vector<py::weakref> views;
   py::object plan;
@@ -28,21 +27,21 @@ PyObject *cells_name, *windows_name, *bare_name;
 
 using Views = std::vector<py::object>;
 
-bool serves(const Share& share, const Box& box, const Views& views) {
+bool serves(const CachedShare& share, const Box& box, const Views& views) {
   auto is_same = [](const py::weakref& kept, const py::object& view) { return kept().is(view); };
   return std::equal(box.begin, box.begin + box.rank, share.box.begin) &&
          std::equal(box.end, box.end + box.rank, share.box.end) &&
          std::equal(share.views.begin(), share.views.end(), views.begin(), views.end(), is_same);
 }
 
-std::shared_ptr<Share> plan_share(const Variant& variant, const Box& box, const Views& views,
-                                  const Packed& packed) {
+std::shared_ptr<CachedShare> plan_share(const Variant& variant, const Box& box, const Views& views,
+                                        const Packed& packed) {
   py::list bounds;
   for (int axis = 0; axis < box.rank; ++axis) {
     bounds.append(box.begin[axis]);
     bounds.append(box.end[axis]);
   }
-  auto share = std::make_shared<Share>();
+  auto share = std::make_shared<CachedShare>();
   share->box = box;
   for (const py::object& view : views) share->views.emplace_back(view, py::handle());
   share->plan =
@@ -53,7 +52,7 @@ std::shared_ptr<Share> plan_share(const Variant& variant, const Box& box, const 
 
 class DistributedLaunch {
  public:
-  explicit DistributedLaunch(Call& call) : call_(call) {
+  explicit DistributedLaunch(LaunchCall& call) : call_(call) {
     if (recorder) py::module_::import("pkport.distributed.view").attr("refuse_recording")();
     PyObject* work = call.inputs.work;
     if (call.team_kind != TeamKind::None || PyList_Check(work) || PyTuple_Check(work)) {
@@ -68,7 +67,7 @@ class DistributedLaunch {
     variant_ = choose_variant(call, packed_);
     call.space = space;
     // The Views may be among the keywords, the members and the globals.
-    for (const Read& read : variant_->reads) {
+    for (const RecordedRead& read : variant_->reads) {
       if (read.key.ptr() == cells_name) views_.push_back(packed_.slots[read.parent]);
     }
     share_ = find_share();
@@ -80,7 +79,7 @@ class DistributedLaunch {
   py::list run() {
     py::list frame(views_.size() + 1);
     for (size_t k = 0; k < views_.size(); ++k) frame[k] = views_[k];
-    frame[views_.size()] = checked(PyCapsule_New(this, nullptr, nullptr));
+    frame[views_.size()] = or_throw(PyCapsule_New(this, nullptr, nullptr));
     share_->steps->run(frame);
     return results_;
   }
@@ -107,7 +106,7 @@ class DistributedLaunch {
   }
 
  private:
-  std::shared_ptr<Share> find_share() {
+  std::shared_ptr<CachedShare> find_share() {
     auto& shares = variant_->shares;
     for (const auto& share : shares) {
       if (serves(*share, call_.box, views_)) return share;
@@ -134,30 +133,28 @@ class DistributedLaunch {
   // The parts draw random numbers as the one launch that they are.
   void rewind_counters() {
     for (size_t k = 0; k < variant_->reads.size(); ++k) {
-      const Read& read = variant_->reads[k];
+      const RecordedRead& read = variant_->reads[k];
       if (read.written && read.expect == Expect::Scalar) {
         py::setattr(packed_.slots[read.parent], read.key, packed_.slots[k + 1]);
       }
     }
   }
 
-  Call& call_;
+  LaunchCall& call_;
   Packed packed_;
   std::shared_ptr<Variant> variant_;
   Views views_;
-  std::shared_ptr<Share> share_;
+  std::shared_ptr<CachedShare> share_;
   py::list results_;
 };
 
-py::object plan_of(Call& call) { return DistributedLaunch(call).plan(); }
-py::object run_share(Call& call) { return DistributedLaunch(call).run(); }
+py::object plan_of(LaunchCall& call) { return DistributedLaunch(call).plan(); }
+py::object run_share(LaunchCall& call) { return DistributedLaunch(call).run(); }
 
-PyObject* launch_parts_entry(PyObject*, PyObject* const* args, Py_ssize_t) {
-  return raising_in_python([&] {
-    static_cast<DistributedLaunch*>(PyCapsule_GetPointer(args[0], nullptr))
-        ->launch_parts(args[1], args[2], args[3]);
-    return py::none();
-  });
+py::object launch_parts(PyObject* const* args, Py_ssize_t) {
+  auto* launch = static_cast<DistributedLaunch*>(PyCapsule_GetPointer(args[0], nullptr));
+  launch->launch_parts(args[1], args[2], args[3]);
+  return py::none();
 }
 
 }  // namespace
@@ -171,12 +168,11 @@ void add_shares(py::module_& module) {
                share_hooks = {plan.release().ptr(), name.release().ptr(), stage.release().ptr(),
                               serial.release().ptr()};
              });
-  static PyMethodDef methods[] = {
-      method<Pattern::For, run_share>("share_for"),
-      method<Pattern::Reduce, run_share>("share_reduce"),
-      method<Pattern::Reduce, plan_of>("plan_reduce"),
-      {"launch_parts", as_cfunction(launch_parts_entry), METH_FASTCALL, nullptr},
-      {}};
+  static PyMethodDef methods[] = {method<Pattern::For, run_share>("share_for"),
+                                  method<Pattern::Reduce, run_share>("share_reduce"),
+                                  method<Pattern::Reduce, plan_of>("plan_reduce"),
+                                  fast_function<launch_parts>("launch_parts"),
+                                  {}};
   add_functions(module, methods);
 }
 

@@ -2,24 +2,23 @@
 #pragma once
 
 #include <variant>
-#include <vector>
 
 #include "../views/values.hpp"
 
 namespace pkport {
 
-struct Frozen;
+struct FrozenLaunch;
 
 // A constant, or a value that comes from one slot of the frame.
-struct Argument {
-  struct Window {
+struct StepArgument {
+  struct SlotWindow {
     std::vector<Py_ssize_t> shape, strides;
     Py_ssize_t offset;
   };
 
   std::optional<size_t> slot;
   py::object object;  // the constant; with a slot, a function to apply to its value, or None
-  std::optional<Window> window;
+  std::optional<SlotWindow> window;
 
   py::object value(const py::list& frame) const;
 };
@@ -27,32 +26,33 @@ struct Argument {
 struct StepList {
   using Body = std::shared_ptr<StepList>;
 
-  struct Call {
+  struct CallStep {
     py::object function;
-    std::vector<Argument> arguments;
+    std::vector<StepArgument> arguments;
     py::tuple names;  // of the last arguments
     std::optional<size_t> result;
     bool is_brief;
   };
-  struct Release {
+  struct ReleaseStep {
     size_t slot;
   };
-  struct For {
+  struct ForStep {
     size_t counter;
-    Argument start, stop, step;
+    StepArgument start, stop, step;
     py::object counter_type;
     Body body;
   };
-  struct While {
+  struct WhileStep {
     Body header;
-    Argument condition;
+    StepArgument condition;
     Body body;
   };
-  struct Branch {
-    Argument condition;
+  struct BranchStep {
+    StepArgument condition;
     Body then, otherwise;
   };
-  using Step = std::variant<Call, Release, For, While, Branch, std::shared_ptr<Frozen>>;
+  using Step = std::variant<CallStep, ReleaseStep, ForStep, WhileStep, BranchStep,
+                            std::shared_ptr<FrozenLaunch>>;
 
   std::vector<Step> steps;
 

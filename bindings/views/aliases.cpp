@@ -1,9 +1,6 @@
 #include "aliases.hpp"
 
-#include <algorithm>
 #include <unordered_map>
-#include <utility>
-#include <vector>
 
 #include "pages.hpp"
 

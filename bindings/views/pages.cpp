@@ -2,10 +2,8 @@
 
 #include <pybind11/numpy.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include <cstdint>
-#include <memory>
 
 namespace pkport {
 
@@ -26,12 +24,12 @@ size_t rounded_up(size_t size, size_t unit) { return (size + unit - 1) / unit * 
 class Mapping {
  public:
   explicit Mapping(size_t size) : size_(size) {
-    void* found = mmap(nullptr, size_ + huge_page, PROT_READ | PROT_WRITE,
-                       MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (found == MAP_FAILED) throw std::bad_alloc();
-    size_t before = -reinterpret_cast<std::uintptr_t>(found) % huge_page;
-    start_ = static_cast<char*>(found) + before;
-    if (before) munmap(found, before);
+    void* mapped = mmap(nullptr, size_ + huge_page, PROT_READ | PROT_WRITE,
+                        MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (mapped == MAP_FAILED) throw std::bad_alloc();
+    size_t before = -reinterpret_cast<std::uintptr_t>(mapped) % huge_page;
+    start_ = static_cast<char*>(mapped) + before;
+    if (before) munmap(mapped, before);
     munmap(start_ + size_, huge_page - before);
     madvise(start_, size_, MADV_HUGEPAGE);
     track_memory(numpys_domain, reinterpret_cast<std::uintptr_t>(start_), size_);
@@ -57,7 +55,7 @@ py::array zeroed_pages(py::ssize_t size) {
   auto mapping =
       std::make_unique<Mapping>(whole <= most ? whole : rounded_up(offset + size, getpagesize()));
   py::capsule owner(mapping.get(), pages_capsule,
-                    [](void* each) { delete static_cast<Mapping*>(each); });
+                    [](void* pointer) { delete static_cast<Mapping*>(pointer); });
   return py::array_t<std::uint8_t>(
       size, reinterpret_cast<std::uint8_t*>(mapping.release()->start() + offset), owner);
 }

@@ -1,7 +1,5 @@
 #include "small.hpp"
 
-#include <algorithm>
-
 #include "../recording/record.hpp"
 #include "values.hpp"
 #include "view.hpp"
@@ -22,11 +20,11 @@ constexpr int most_operands = 3;
 PyObject* quiet_context = nullptr;  // in which NumPy neither warns nor raises for IEEE's results
 
 // `extents` runs from the last axis to the first.
-bool broadcast_into(i64* extents, const Array& array) {
+bool broadcast_into(i64* extents, const ArrayRef& array) {
   for (int axis = 0; axis < array.rank; ++axis) {
-    i64 own = array.shape[array.rank - 1 - axis];
-    if (extents[axis] == 1) extents[axis] = own;
-    if (own != 1 && own != extents[axis]) return false;
+    i64 extent = array.shape[array.rank - 1 - axis];
+    if (extents[axis] == 1) extents[axis] = extent;
+    if (extent != 1 && extent != extents[axis]) return false;
   }
   return true;
 }
@@ -47,7 +45,7 @@ py::object call_small(PyObject* const* args, Py_ssize_t count) {
   int rank = -1;  // the greatest of the arrays'
   for (int k = 0; k < count - 1; ++k) {
     Word unused[2];
-    std::optional<Array> array = find_array(args[k + 1], false);
+    std::optional<ArrayRef> array = find_array(args[k + 1], false);
     Kind kind = array ? array->kind : read_scalar(args[k + 1], unused);
     if (kind == Unsupported || kind == PythonUnsigned) return py::none();
     if (array && (array->device != on_host || !broadcast_into(extents, *array))) return py::none();
@@ -60,18 +58,14 @@ py::object call_small(PyObject* const* args, Py_ssize_t count) {
   for (int axis = 0; axis < rank; ++axis) size *= extents[axis];
   if (rank < 0 || size == 0 || size >= small_limit) return py::none();
 
-  py::object function = checked(PyObject_GetItem(args[0], py::int_(key).ptr()));
+  py::object function = or_throw(PyObject_GetItem(args[0], py::int_(key).ptr()));
   if (function.is_none()) return function;
   // A context serves one thread at a time.
-  py::object context = checked(PyContext_Copy(quiet_context));
+  py::object context = or_throw(PyContext_Copy(quiet_context));
   if (PyContext_Enter(context.ptr())) throw py::error_already_set();
   PyObject* result = PyObject_Vectorcall(function.ptr(), operands, count - 1, nullptr);
   PyContext_Exit(context.ptr());
-  return view_of_result(checked(result));
-}
-
-PyObject* call_small_entry(PyObject*, PyObject* const* args, Py_ssize_t count) {
-  return raising_in_python([&] { return call_small(args, count); });
+  return view_of_result(or_throw(result));
 }
 
 PyObject* as_result_entry(PyObject*, PyObject* result) {
@@ -79,7 +73,7 @@ PyObject* as_result_entry(PyObject*, PyObject* result) {
 }
 
 py::object describe(py::handle value) {
-  if (std::optional<Array> array = peek_array(value.ptr())) {
+  if (std::optional<ArrayRef> array = peek_array(value.ptr())) {
     if (array->kind == Unsupported) return py::none();
     return py::make_tuple(static_cast<int>(array->kind), unit_axis(*array));
   }
@@ -93,7 +87,7 @@ py::object describe(py::handle value) {
 
 void add_small_functions(py::module_& module) {
   static PyMethodDef methods[] = {
-      {"call_small", as_cfunction(call_small_entry), METH_FASTCALL, nullptr},
+      fast_function<call_small>("call_small"),
       {"get_recorder",
        [](PyObject*, PyObject*) { return Py_NewRef(recorder ? recorder : Py_None); }, METH_NOARGS,
        nullptr},
@@ -104,8 +98,8 @@ void add_small_functions(py::module_& module) {
     small_limit = limit;
     Py_XSETREF(quiet_context, context.release().ptr());
   });
-  module.def("set_recorder", [](py::object given) {
-    Py_XSETREF(recorder, given.is_none() ? nullptr : given.release().ptr());
+  module.def("set_recorder", [](py::object object) {
+    Py_XSETREF(recorder, object.is_none() ? nullptr : object.release().ptr());
   });
   module.def("describe", &describe);
   module.def("refuse_traced", &refuse_traced);

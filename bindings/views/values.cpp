@@ -1,9 +1,6 @@
 #include "values.hpp"
 
-#include <algorithm>
 #include <cstring>
-#include <utility>
-#include <vector>
 
 #include "../recording/queue.hpp"
 #include "view.hpp"
@@ -32,7 +29,7 @@ Kind read_int(PyObject* object, Word& word) {
   return Unsupported;
 }
 
-bool has_whole_strides(const Array& array) {
+bool has_whole_strides(const ArrayRef& array) {
   for (int axis = 0; axis < array.rank; ++axis) {
     if (array.shape[axis] > 1 && array.strides[axis] & ((1 << size_shift(array.kind)) - 1)) {
       return false;
@@ -41,13 +38,13 @@ bool has_whole_strides(const Array& array) {
   return true;
 }
 
-Array of_ndarray(PyObject* object) {
+ArrayRef of_ndarray(PyObject* object) {
   using Flags = py::detail::npy_api;
   const auto& fields = *py::detail::array_proxy(object);
   const auto& descriptor = *py::detail::array_descriptor_proxy(fields.descr);
   bool writeable = fields.flags & Flags::NPY_ARRAY_WRITEABLE_;
-  Array array{object,         fields.data, Unsupported, fields.nd, fields.dimensions,
-              fields.strides, writeable,   on_host,     nullptr};
+  ArrayRef array{object,         fields.data, Unsupported, fields.nd, fields.dimensions,
+                 fields.strides, writeable,   on_host,     nullptr};
   size_t number = descriptor.type_num;
   if (number < kind_of_type_number.size() && descriptor.byteorder != '>' &&
       fields.flags & Flags::NPY_ARRAY_ALIGNED_ && fields.nd <= max_rank) {
@@ -118,23 +115,23 @@ Kind read_scalar(PyObject* object, Word words[2]) {
 
 py::object numpy_dtype(Kind kind) { return borrow(numpy_dtypes[kind]); }
 
-Array of_device_array(PyObject* object, const DeviceArray& fields) {
-  Array array{object,
-              reinterpret_cast<char*>(fields.address),
-              fields.kind,
-              fields.rank,
-              fields.shape,
-              fields.strides,
-              fields.writeable,
-              fields.device,
-              fields.is_foreign ? &fields : nullptr};
+ArrayRef of_device_array(PyObject* object, const DeviceArray& fields) {
+  ArrayRef array{object,
+                 reinterpret_cast<char*>(fields.address),
+                 fields.kind,
+                 fields.rank,
+                 fields.shape,
+                 fields.strides,
+                 fields.writeable,
+                 fields.device,
+                 fields.is_foreign ? &fields : nullptr};
   int alignment = 1 << (size_shift(array.kind) - (array.kind >= Complex64));
   if (fields.address % alignment || !has_whole_strides(array)) array.kind = Unsupported;
   return array;
 }
 
-std::optional<Array> find_array(PyObject* object, bool writes) {
-  std::optional<Array> array = peek_array(object);
+std::optional<ArrayRef> find_array(PyObject* object, bool writes) {
+  std::optional<ArrayRef> array = peek_array(object);
   if (!array) return array;
   if (ViewBase* view =
           array->object == object && Py_TYPE(object) != ndarray_type ? as_view(object) : nullptr) {
@@ -142,38 +139,38 @@ std::optional<Array> find_array(PyObject* object, bool writes) {
     array = peek_array(object);
   }
   if (!pending_work) return array;
-  settle(*array, writes);
+  wait_for_array(*array, writes);
   return peek_array(object);  // another thread may have resized it meanwhile
 }
 
-std::optional<Array> peek_array(PyObject* object) {
+std::optional<ArrayRef> peek_array(PyObject* object) {
   bool is_atomic = false;
   if (ViewBase* view = Py_TYPE(object) != ndarray_type ? as_view(object) : nullptr) {
     is_atomic = view->is_atomic;
     if (const Deferred* part = view->deferred) {
-      const Layout& layout = *part->layout;
-      return Array{object,           part->address(),     layout.kind,
-                   layout.rank(),    layout.shape.data(), layout.strides.data(),
-                   layout.writeable, layout.device,       nullptr,
-                   is_atomic};
+      const ArrayLayout& layout = *part->layout;
+      return ArrayRef{object,           part->address(),     layout.kind,
+                      layout.rank(),    layout.shape.data(), layout.strides.data(),
+                      layout.writeable, layout.device,       nullptr,
+                      is_atomic};
     }
     object = view->array;
     if (!object) return {};
   }
   if (Py_TYPE(object) != ndarray_type && Py_TYPE(object) != device_array_type) return {};
-  Array array = Py_TYPE(object) == ndarray_type
-                    ? of_ndarray(object)
-                    : of_device_array(object, py::handle(object).cast<const DeviceArray&>());
+  ArrayRef array = Py_TYPE(object) == ndarray_type
+                       ? of_ndarray(object)
+                       : of_device_array(object, py::handle(object).cast<const DeviceArray&>());
   array.is_atomic = is_atomic;
   return array;
 }
 
-bool has_unit_stride(const Array& array, int axis) {
+bool has_unit_stride(const ArrayRef& array, int axis) {
   return array.strides[axis] == 1 << size_shift(array.kind) || array.shape[axis] == 1 ||
          std::count(array.shape, array.shape + array.rank, 0);
 }
 
-int unit_axis(const Array& array) {
+int unit_axis(const ArrayRef& array) {
   if (array.rank == 0 || has_unit_stride(array, array.rank - 1)) return array.rank - 1;
   return has_unit_stride(array, 0) ? 0 : -1;
 }

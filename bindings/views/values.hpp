@@ -3,8 +3,6 @@
 
 #include <pybind11/numpy.h>
 
-#include <optional>
-
 #include "../abi.hpp"
 #include "../python.hpp"
 
@@ -62,7 +60,7 @@ struct DeviceArray {
 };
 
 // An ndarray or a DeviceArray. All borrowed.
-struct Array {
+struct ArrayRef {
   PyObject* object;
   char* data;
   Kind kind;  // Unsupported unless the elements are aligned, and in this machine's byte order
@@ -88,21 +86,21 @@ Kind read_scalar(PyObject* object, Word words[2]);
 
 py::object numpy_dtype(Kind kind);
 
-Array of_device_array(PyObject* object, const DeviceArray& fields);
+ArrayRef of_device_array(PyObject* object, const DeviceArray& fields);
 
-// For an exact ndarray, a DeviceArray or a View. It first finishes the pending work that writes the
-// elements or, if the caller `writes`, reads them. That may throw.
-std::optional<Array> find_array(PyObject* object, bool writes = true);
+// Describes an exact ndarray, a DeviceArray or a View. It first finishes the pending work that
+// writes the elements or, if the caller `writes`, reads them. That may throw.
+std::optional<ArrayRef> find_array(PyObject* object, bool writes = true);
 
-// The same without waiting, for a caller that leaves the elements alone. `object` is the View
+// `find_array` without the wait, for a caller that leaves the elements alone. `object` is the View
 // itself if that is deferred.
-std::optional<Array> peek_array(PyObject* object);
+std::optional<ArrayRef> peek_array(PyObject* object);
 
 // Whether neighbours along `axis` are neighbours in memory, or there are no neighbours.
-bool has_unit_stride(const Array& array, int axis);
+bool has_unit_stride(const ArrayRef& array, int axis);
 
 // The last axis if it has unit stride, else the first if it has, else -1.
-int unit_axis(const Array& array);
+int unit_axis(const ArrayRef& array);
 
 // An ndarray of the same memory, which starts `offset` bytes later. Nothing is checked.
 py::array restrided(const py::array& array, const std::vector<Py_ssize_t>& shape,

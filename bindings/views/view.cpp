@@ -3,8 +3,6 @@
 #include <pybind11/numpy.h>
 #include <structmember.h>
 
-#include <algorithm>
-
 #include "../recording/record.hpp"
 #include "aliases.hpp"
 #include "small.hpp"
@@ -22,7 +20,7 @@ bool is_ndarray(PyObject* object) { return py::detail::npy_api::get().PyArray_Ch
 
 i64 size_of(PyObject* array) { return py::reinterpret_borrow<py::array>(array).size(); }
 
-// For a slot that returns 0 or -1.
+// Runs `act` for a type slot that returns 0, or -1 with an exception set.
 template <class Act>
 int status_of(Act act) {
   py::handle done = raising_in_python([&] { return act(), py::none(); });
@@ -45,8 +43,8 @@ void note_garbage(const ViewBase& view) {
   if (!memory || !(part ? view.is_owner && part->buffer.use_count() > 1 : Py_REFCNT(memory) > 1)) {
     return;
   }
-  if (std::optional<Array> array = peek_array(memory)) {
-    Extent extent = extent_of(*array);
+  if (std::optional<ArrayRef> array = peek_array(memory)) {
+    ByteRange extent = extent_of(*array);
     current_queue->note_garbage(extent.high - extent.low);
   }
 }
@@ -69,12 +67,12 @@ void note_new_view(PyObject* view) {
 py::object blank_view() {
   CallQueue* queue = pending_work ? current_queue : nullptr;
   PyTypeObject* type = queue && queue->view_class ? queue->view_class : slice_type;
-  py::object view = checked(type->tp_alloc(type, 0));
+  py::object view = or_throw(type->tp_alloc(type, 0));
   if (queue) note_new_view(view.ptr());
   return view;
 }
 
-// `_array` is the way out to the memory for all of Python, and so the barrier.
+// Python reaches a View's memory only through `_array`, so reading it waits for pending work.
 PyObject* get_array(PyObject* self, void*) {
   auto* view = reinterpret_cast<ViewBase*>(self);
   return raising_in_python([&] {
@@ -139,8 +137,8 @@ py::object new_view(py::handle data) {
   bool is_array = is_ndarray(data.ptr());
   auto held = borrow(data);
   if (!is_array && Py_TYPE(data.ptr()) != device_array_type) {
-    held =
-        checked(py::detail::npy_api::get().PyArray_FromAny_(data.ptr(), nullptr, 0, 0, 0, nullptr));
+    held = or_throw(
+        py::detail::npy_api::get().PyArray_FromAny_(data.ptr(), nullptr, 0, 0, 0, nullptr));
   }
   if (int rank = is_array ? py::detail::array_proxy(data.ptr())->nd : 0; rank > max_rank) {
     PyErr_Format(PyExc_ValueError, "a View has at most %d axes, not %d", max_rank, rank);
@@ -159,10 +157,10 @@ bool is_basic_key(PyObject* key) {
   if (PyTuple_CheckExact(key)) {
     PyObject** items = PySequence_Fast_ITEMS(key);
     return std::all_of(items, items + PyTuple_GET_SIZE(key),
-                       [](PyObject* each) { return !PyTuple_Check(each) && is_basic_key(each); });
+                       [](PyObject* item) { return !PyTuple_Check(item) && is_basic_key(item); });
   }
   Word unused[2];
-  std::optional<Array> array = find_array(key, false);
+  std::optional<ArrayRef> array = find_array(key, false);
   if (array && (array->rank || array->device != on_host)) return false;
   Kind kind = array ? array->kind : read_scalar(key, unused);
   return kind >= Int8 && kind <= UInt64;
@@ -170,20 +168,20 @@ bool is_basic_key(PyObject* key) {
 
 // The ndarray of a key that is one host array and picks few elements, or else null.
 PyObject* small_key(PyObject* array, PyObject* key) {
-  std::optional<Array> found = find_array(key, false);
+  std::optional<ArrayRef> indexes = find_array(key, false);
   const auto& fields = *py::detail::array_proxy(array);
-  if (!found || found->device != on_host || !fields.nd || !fields.dimensions[0]) return nullptr;
-  if (found->kind == UInt64) return nullptr;  // NumPy would take 2**64 - 1 for -1
+  if (!indexes || indexes->device != on_host || !fields.nd || !fields.dimensions[0]) return nullptr;
+  if (indexes->kind == UInt64) return nullptr;  // NumPy would take 2**64 - 1 for -1
   double most = size_of(array);
-  if (found->kind != Bool) most *= size_of(found->object) / double(fields.dimensions[0]);
-  return most < small_limit ? found->object : nullptr;
+  if (indexes->kind != Bool) most *= size_of(indexes->object) / double(fields.dimensions[0]);
+  return most < small_limit ? indexes->object : nullptr;
 }
 
-// A part of a View, which needs none of its elements, while a fused function records.
+// Slices a View while a fused function records, without computing its elements.
 py::object slice_without_waiting(ViewBase* view, PyObject* key) {
   std::optional<Deferred> whole = as_deferred(reinterpret_cast<PyObject*>(view));
   bool is_element = false;
-  std::optional<Deferred> part = whole ? whole->sliced(key, is_element) : std::nullopt;
+  std::optional<Deferred> part = whole ? whole->slice(key, is_element) : std::nullopt;
   if (!part || is_element) return {};
   py::object result = deferred_view(std::move(*part));
   as_view(result.ptr())->is_atomic = view->is_atomic;
@@ -205,11 +203,11 @@ py::object select(PyObject* self, PyObject* key) {
   PyObject* plain = is_basic ? key : is_on_host ? small_key(array.ptr(), key) : nullptr;
   if (!plain) {
     array = {};
-    return checked(PyObject_CallMethod(self, "_select", "(O)", key));
+    return or_throw(PyObject_CallMethod(self, "_select", "(O)", key));
   }
-  py::object found = checked(PyObject_GetItem(array.ptr(), plain)), result = new_view(found);
+  py::object selected = or_throw(PyObject_GetItem(array.ptr(), plain)), result = new_view(selected);
   auto* view = reinterpret_cast<ViewBase*>(result.ptr());
-  view->is_element = view->array != found.ptr();
+  view->is_element = view->array != selected.ptr();
   view->is_owner = !is_basic;
   view->is_atomic = source->is_atomic && is_basic && !view->is_element;
   if (!view->is_element) count_reference(source);
@@ -223,7 +221,7 @@ PyObject* index_view(PyObject* self, PyObject* key) {
 bool queue_assignment(PyObject* self, PyObject* key, PyObject* value) {
   std::optional<Deferred> whole = as_deferred(self), source = as_deferred(value);
   bool is_element = false;
-  std::optional<Deferred> part = whole ? whole->sliced(key, is_element) : std::nullopt;
+  std::optional<Deferred> part = whole ? whole->slice(key, is_element) : std::nullopt;
   if (!part || (is_element && source && source->layout->rank())) return false;
   // `x[key] += y` ends by assigning the part to itself.
   if (source && source->address() == part->address() && *source->layout == *part->layout) {
@@ -236,12 +234,12 @@ bool queue_assignment(PyObject* self, PyObject* key, PyObject* value) {
 
 py::object assign(PyObject* self, PyObject* key, PyObject* value) {
   if (!value) throw py::type_error("the elements of a View cannot be deleted");
-  auto in_python = [&] { return checked(PyObject_CallMethod(self, "_assign", "OO", key, value)); };
+  auto in_python = [&] { return or_throw(PyObject_CallMethod(self, "_assign", "OO", key, value)); };
   if (pending_work && is_queueing()) {
     if (queue_assignment(self, key, value)) return py::none();
     if (as_view(key)) return in_python();  // a mask, which may be queued too
   }
-  std::optional<Array> source = find_array(value, false), target = find_array(self);
+  std::optional<ArrayRef> source = find_array(value, false), target = find_array(self);
   if (recorder || !target || target->device != on_host || !is_basic_key(key)) return in_python();
   if (!is_plain_target(*target)) return in_python();
   Word unused[2];
@@ -253,14 +251,14 @@ py::object assign(PyObject* self, PyObject* key, PyObject* value) {
   if (may_warn || (source && source->device != on_host)) return in_python();
 
   auto array = borrow(target->object);
-  auto given = borrow(source ? source->object : value);
+  auto assigned = borrow(source ? source->object : value);
   // An element is converted as a number is, which must fit.
-  if (source && !source->rank) given = given[py::tuple()];
+  if (source && !source->rank) assigned = assigned[py::tuple()];
   if (target->rank > 1 || !PyLong_CheckExact(key)) {
-    py::object part = checked(PyObject_GetItem(array.ptr(), key));
+    py::object part = or_throw(PyObject_GetItem(array.ptr(), key));
     if (is_ndarray(part.ptr()) && size_of(part.ptr()) >= small_limit) return in_python();
   }
-  if (PyObject_SetItem(array.ptr(), key, given.ptr())) throw py::error_already_set();
+  if (PyObject_SetItem(array.ptr(), key, assigned.ptr())) throw py::error_already_set();
   return py::none();
 }
 
@@ -286,7 +284,7 @@ void materialise(ViewBase* view) {
   Deferred part = *view->deferred;
   compute(*part.buffer);
   if (!view->deferred) return;  // another thread was quicker
-  set_array(view, part.materialised().release().ptr());
+  set_array(view, part.to_array().release().ptr());
   count_reference(view);
 }
 
@@ -296,7 +294,7 @@ py::object view_of_result(py::handle result) {
   view->is_owner = true;
   view->is_element = is_ndarray(view->array) && !py::detail::array_proxy(view->array)->nd;
   if (Py_TYPE(view->array) == device_array_type) {
-    Array array = *peek_array(view->array);
+    ArrayRef array = *peek_array(view->array);
     view->is_element = !array.rank;
     if (array.device < on_host) object.attr("_enrol")();
   }
@@ -322,7 +320,7 @@ void add_view(py::module_& module) {
                                 {}};
   static PyType_Spec spec = {"pkport._core.ViewBase", sizeof(ViewBase), 0,
                              Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE, slots};
-  py::handle type = checked(PyType_FromSpec(&spec)).release();
+  py::handle type = or_throw(PyType_FromSpec(&spec)).release();
   view_type = reinterpret_cast<PyTypeObject*>(type.ptr());
   module.attr("ViewBase") = type;
   module.def("set_view_class", [](py::type view_class) {

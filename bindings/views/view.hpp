@@ -8,7 +8,8 @@ namespace pkport {
 
 struct Deferred;
 
-// It has either `array` or, while its elements may wait for a fused function's calls, `deferred`.
+// A View has either `array` or, while its elements may wait for a fused function's calls,
+// `deferred`.
 struct ViewBase {
   PyObject_HEAD PyObject* array;
   Deferred* deferred;
@@ -26,7 +27,7 @@ inline ViewBase* as_view(PyObject* object) {
   return is_view ? reinterpret_cast<ViewBase*>(object) : nullptr;
 }
 
-// Before another array can come to share its memory.
+// Registers the View's reference with `aliases`. Call it before anything else can share the memory.
 void count_reference(ViewBase* view);
 
 py::object deferred_view(Deferred part);

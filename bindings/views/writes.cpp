@@ -43,7 +43,7 @@ bool axes_nest(const Strides& layout) {
   return axes_nest(layout) || !overlaps_itself(layout);
 }
 
-// For an ndarray of any class and dtype, too.
+// Unlike `has_distinct_elements`, this takes an ndarray of any class and dtype.
 bool data_has_distinct_elements(py::handle data) {
   if (Py_TYPE(data.ptr()) == device_array_type) {
     return are_distinct(strides_of(data.cast<const DeviceArray&>()));
@@ -52,7 +52,7 @@ bool data_has_distinct_elements(py::handle data) {
   return are_distinct({int(array.ndim()), array.shape(), array.strides(), array.itemsize()});
 }
 
-// By the name of its C base class, since pkport never imports PyTorch.
+// It goes by the name of the C base class, since pkport never imports PyTorch.
 bool is_tensor(PyObject* object) {
   for (PyTypeObject* type = Py_TYPE(object); type; type = type->tp_base) {
     const char* name = type->tp_name;
@@ -62,7 +62,7 @@ bool is_tensor(PyObject* object) {
 }
 
 // `Tensor.numpy()` makes a tensor the array's base, and on a GPU
-// pkport/translator/binding/foreign.py pairs it with the memory's owner. Slices keep both.
+// the translator's `adapt` pairs it with the memory's owner. Slices keep both.
 [[gnu::noinline]] PyObject* tensor_among_owners(PyObject* object) {
   if (Py_TYPE(object) == device_array_type) {
     PyObject* owner = py::handle(object).cast<const DeviceArray&>().owner.ptr();
@@ -78,7 +78,7 @@ bool is_tensor(PyObject* object) {
 
 }  // namespace
 
-bool has_distinct_elements(const Array& array) {
+bool has_distinct_elements(const ArrayRef& array) {
   using Flags = py::detail::npy_api;
   constexpr int contiguous = Flags::NPY_ARRAY_C_CONTIGUOUS_ | Flags::NPY_ARRAY_F_CONTIGUOUS_;
   if (Py_TYPE(array.object) == ndarray_type &&
@@ -93,15 +93,15 @@ PyObject* tensor_behind(PyObject* array) {
   return array && !PyCapsule_CheckExact(array) ? tensor_among_owners(array) : nullptr;
 }
 
-bool is_plain_target(const Array& array) noexcept {
+bool is_plain_target(const ArrayRef& array) noexcept {
   return array.kind != Unsupported && axes_nest(strides_of(array)) && !tensor_behind(array.object);
 }
 
 void raise_version(PyObject* tensor) {
   static PyObject* increment = nullptr;
   if (!increment) {
-    py::object found = py::module_::import("torch.autograd.graph").attr("increment_version");
-    increment = found.release().ptr();
+    py::object function = py::module_::import("torch.autograd.graph").attr("increment_version");
+    increment = function.release().ptr();
   }
   py::handle{increment}(py::handle(tensor));
 }
