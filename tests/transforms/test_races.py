@@ -108,3 +108,11 @@ def test_arrays_that_overlap_where_no_two_items_meet_are_not_refused(parallel_sp
         pk.parallel_for(count, ahead, new=line[new], old=line[old])
         expected[new][:count] = expected[old][1 : count + 1].copy()
         assert line.to_numpy().tolist() == expected.tolist()
+
+
+def test_each_launch_is_judged_by_its_own_range_and_arguments(parallel_space, tmp_path):
+    kernel, out = kernel_of(tmp_path, "out[i * m] = out[i * m] / 2 + i"), np.zeros(40)
+    for count, m in [(20, 1), (20, 2), (1, 0), (9, 1), (8, 1), (20, 1), (20, 1)]:
+        pk.parallel_for(count, kernel, out=out, m=m)
+        with pytest.raises(pk.DataRaceError):
+            pk.parallel_for(20, kernel, out=out, m=0)
