@@ -83,10 +83,3 @@ class CudaError(DriverError):
 
 class DeviceError(ValueError, RuntimeError):
     """There is no such GPU, or a View is not where a launch can reach it."""
-
-    @classmethod
-    def on_host(cls, name: str, gpu: int | None, space: str) -> DeviceError:
-        return cls(
-            f"'{name}' is on GPU {gpu}, which the {space} space cannot reach. "
-            f"Launch on pk.Cuda, or pass {name}.to_device('cpu')."
-        )

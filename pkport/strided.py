@@ -27,18 +27,6 @@ def address(data: Data) -> int:
     return data.address if isinstance(data, DeviceArray) else _core.address(data)
 
 
-def gpu_of(data: Any) -> int | None:
-    """None for anything on the host."""
-    if not isinstance(data, DeviceArray) or (device := data.device) == TRACED_ON_HOST:
-        return None
-    return device if device >= 0 else TRACED_ON_HOST - 1 - device
-
-
-def traced_device(gpu: int | None) -> int:
-    """The `device` of a DeviceArray that only stands for an array there."""
-    return TRACED_ON_HOST if gpu is None else TRACED_ON_HOST - 1 - gpu
-
-
 def is_traced(data: Any) -> bool:
     return isinstance(data, DeviceArray) and data.device <= TRACED_ON_HOST
 

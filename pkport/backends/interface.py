@@ -48,9 +48,7 @@ class Device:
     is_host: bool
     kind: str
 
-    def __new__(cls, index: Device | int | None = None, kind: str = GPU_KINDS[0]) -> Device:
-        if isinstance(index, Device):
-            return index
+    def __new__(cls, index: int | None = None, kind: str = GPU_KINDS[0]) -> Device:
         key = ("cpu", None) if index is None else (kind, operator.index(index))
         if key not in cls._interned:
             device = super().__new__(cls)

@@ -75,7 +75,7 @@ class Request:
     policy: Any
     team: int  # 0 for no team, 1 for teams of one thread on a CPU, and 2 for any other
     schedule: str | None  # as JSON, if the launch names one
-    gpu: int  # the policy's, or else the current one
+    device_code: int  # of the policy's GPU, or else of the current one
 
     @classmethod
     def from_core(cls, fields: tuple[Any, ...]) -> Request:
@@ -84,7 +84,7 @@ class Request:
 
     @property
     def device(self) -> Device:
-        return HOST if self.space.is_host else device_with_code(self.gpu)
+        return HOST if self.space.is_host else device_with_code(self.device_code)
 
     @property
     def extents(self) -> list[int]:

@@ -12,8 +12,14 @@ from collections.abc import Callable
 from typing import Any, SupportsIndex
 
 from pkport import _core
-from pkport.backends.interface import GPU_KINDS, HOST, backend_of, backends_in_use, device_of
-from pkport.backends.interface import Device as Device
+from pkport.backends.interface import (
+    GPU_KINDS,
+    HOST,
+    Device,
+    backend_of,
+    backends_in_use,
+    device_of,
+)
 from pkport.errors import DeviceError, DriverError
 from pkport.runtime import background, spaces
 from pkport.runtime.spaces import ExecutionSpace, MemorySpace
@@ -139,10 +145,10 @@ def fence() -> None:
     """
     _core.flush_own_queue()
     first: Exception | None = None
-    waits: list[tuple[str, Callable[[], None]]] = [
-        *(("A non-blocking run", task.wait) for task in background.pending()),
-        *((device.title, device.wait) for device in _started()),
-    ]
+    waits: list[tuple[str, Callable[[], None]]]
+    waits = [("A non-blocking run", task.wait) for task in background.pending()]
+    for device in _started():
+        waits.append((device.title, device.wait))
     for name, wait in waits:
         try:
             wait()

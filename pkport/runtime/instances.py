@@ -8,8 +8,6 @@ from pkport.backends.interface import DEFAULT_STREAM, HOST
 from pkport.runtime import background, devices, spaces
 from pkport.runtime.spaces import ExecutionSpace
 
-LEGACY_STREAM = DEFAULT_STREAM
-
 
 class ExecutionSpaceInstance:
     """Stands in for a space in a policy. On Cuda it fixes the GPU and the stream.

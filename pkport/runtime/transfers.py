@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pkport._core import DeviceArray
-from pkport.backends.interface import Device, device_of
+from pkport.backends.interface import device_of
 from pkport.runtime import profiling
 from pkport.strided import Data
 
@@ -36,8 +36,3 @@ def on_host(managed: DeviceArray) -> NDArray[Any]:
     fields = {"shape": managed.shape, "strides": managed.strides, "typestr": managed.dtype.str}
     interface = {"version": 3, "data": (managed.address, not managed.writeable), **fields}
     return np.asarray(SimpleNamespace(__array_interface__=interface, owner=managed))
-
-
-def dense_like(model: Data, place: Device | int | None) -> Any:
-    """New memory on a GPU or the host, with the shape, dtype and order of axes of `model`."""
-    return Device(place).allocate_like(model)

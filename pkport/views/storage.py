@@ -64,7 +64,7 @@ def order_of(layout: Layout, rank: int) -> range:
 def allocate(
     shape: tuple[int, ...],
     dtype: DType,
-    device: Device | int | None,
+    device: Device,
     order: Sequence[int] | None = None,
     *,
     zeroed: bool = False,
@@ -75,7 +75,6 @@ def allocate(
     `order` lists the axes from the longest stride to the shortest, by default in C's order. `space`
     is the user's `space=` or `device=` argument, which decides whether GPU memory is managed.
     """
-    device = device if type(device) is Device else Device(device)
     if len(shape) > MOST_AXES:
         raise ValueError(f"a View has at most {MOST_AXES} axes, not {len(shape)}")
     if recorder := recording.current():

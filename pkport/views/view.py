@@ -293,7 +293,7 @@ def _wrap(cls: type[View], data: Data) -> Any:
 
 def _unpickle(cls: type[View], array: NDArray[Any], where: Any, space: MemorySpace) -> Any:
     """Stored pickles name this function. In some, `where` is a GPU's number or None."""
-    device = Device(where)
+    device = where if isinstance(where, Device) else Device(where)
     return _wrap(cls, array if device.is_host else share(array)._duplicate(device, space))
 
 
