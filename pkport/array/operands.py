@@ -87,10 +87,6 @@ def common_device(name: str, arrays: Iterable[Any]) -> Device:
     return devices.pop() if devices else HOST
 
 
-def place_of(name: str, arrays: Iterable[Any]) -> int | None:
-    return common_device(name, arrays).index
-
-
 def common_shape(name: str, shapes: Sequence[tuple[int, ...]]) -> tuple[int, ...]:
     try:
         return max(shapes) if len({*shapes, ()}) <= 2 else np.broadcast_shapes(*shapes)

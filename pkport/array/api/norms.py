@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,22 +22,15 @@ from pkport.views.view import View
 def _root_of_squares(data: Any, axis: Axis, keepdims: bool) -> View:
     dtype = operands.dtype_of(data)
     term = reduction_operators.squared_size
-    fold = ReductionOperator("vector_norm", "add", dtype, dtypes.float64, term, is_rooted=True)
+    op = ReductionOperator("vector_norm", "add", dtype, dtypes.float64, term, is_rooted=True)
 
     def with_numpy(x: Any, axes: tuple[int, ...], _: Any) -> Any:
         wide = np.asarray(x, reduction_operators.widened(dtype).dtype)
         squares = wide.real**2 + wide.imag**2 if dtype.kind == "c" else wide * wide
         return np.sqrt(np.add.reduce(squares, axes, keepdims=True)).astype(dtype.part.dtype)
 
-    return statistics.reduce_along(
-        "vector_norm",
-        [data],
-        axis,
-        keepdims,
-        dtype,
-        with_numpy,
-        lambda axes, device: reducing.reduce(fold, dtype.part, [data], axes, device),
-    )
+    with_kernel = partial(reducing.reduce, op, dtype.part, [data])
+    return statistics.reduce_along(op.name, [data], axis, keepdims, dtype, with_numpy, with_kernel)
 
 
 def _greatest(sizes: View, axis: Axis, keepdims: bool) -> View:

@@ -6,6 +6,7 @@ import dataclasses
 import math
 import operator
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,8 @@ import numpy as np
 from pkport import dtypes, strided
 from pkport._core import as_result
 from pkport.array import operands
-from pkport.array.api import statistics
 from pkport.array.api.manipulation import permute_dims, reshape
+from pkport.array.api.statistics import reduce_along
 from pkport.array.kernels import reducing
 from pkport.array.kernels.mapping import copy_into, moved
 from pkport.array.libraries import blas, delegation
@@ -81,19 +82,15 @@ def _matmul_by_kernel(a: Any, b: Any) -> View:
 
 def _sum_of_products(name: str, pair: list[Any], term: Callable[..., Any]) -> View:
     dtype = dtypes.promote(*map(dtype_of, pair))
-    fold = dataclasses.replace(ReductionOperator.of(name, "add", dtype), term=term)
+    op = dataclasses.replace(ReductionOperator.of(name, "add", dtype), term=term)
     # np.vecdot conjugates its first operand, which a plain product must undo.
     undo = np.conj if term is reduction_operators.product and dtype.kind == "c" else np.asarray
-    return statistics.reduce_along(
-        name,
-        pair,
-        -1,
-        False,
-        dtype,
-        lambda a, b, *_: np.vecdot(undo(a), b)[..., None],
-        lambda axes, device: reducing.reduce(fold, dtype, pair, axes, device),
-        is_sum=True,
-    )
+
+    def with_numpy(a: Any, b: Any, *_: Any) -> Any:
+        return np.vecdot(undo(a), b)[..., None]
+
+    with_kernel = partial(reducing.reduce, op, dtype, pair)
+    return reduce_along(name, pair, -1, False, dtype, with_numpy, with_kernel, is_sum=True)
 
 
 @recordable

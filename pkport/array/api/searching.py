@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -24,22 +25,19 @@ from pkport.views import small, storage
 from pkport.views.view import View
 
 
-def _locate(name: str, op: str, x: Any, axis: int | None, keepdims: bool) -> View:
+def _locate(name: str, primitive: str, x: Any, axis: int | None, keepdims: bool) -> View:
     data = as_data(x)
     axis = None if axis is None else operands.one_axis(name, axis, data.shape)
     statistics.require_elements(name, data, axis)
     if small.is_small(data):
         return as_result(getattr(data, name)(axis, keepdims=bool(keepdims)))
-    fold = ReductionOperator.of(name, op, dtype_of(data), is_located=True)
-    return statistics.reduce_along(
-        name,
-        [data],
-        axis,
-        keepdims,
-        int64,
-        lambda x, *_: getattr(x, name)(axis, keepdims=True),
-        lambda axes, device: reducing.reduce(fold, int64, [data], axes, device),
-    )
+    op = ReductionOperator.of(name, primitive, dtype_of(data), is_located=True)
+
+    def with_numpy(x: Any, *_: Any) -> Any:
+        return getattr(x, name)(axis, keepdims=True)
+
+    with_kernel = partial(reducing.reduce, op, int64, [data])
+    return statistics.reduce_along(name, [data], axis, keepdims, int64, with_numpy, with_kernel)
 
 
 @recordable
@@ -72,16 +70,13 @@ def count_nonzero(x: Any, /, *, axis: Axis = None, keepdims: bool = False) -> Vi
     data = as_data(x)
     if axis is None and not keepdims and small.is_small(data):
         return as_result(np.count_nonzero(data))
-    fold = ReductionOperator("count_nonzero", "add", bool_, int32 if data.size < 2**31 else int64)
-    return statistics.reduce_along(
-        fold.name,
-        [data],
-        axis,
-        keepdims,
-        int64,
-        lambda x, axes, dtype: np.add.reduce(x.astype(bool), axes, dtype, keepdims=True),
-        lambda axes, device: reducing.reduce(fold, int64, [data], axes, device),
-    )
+    op = ReductionOperator("count_nonzero", "add", bool_, int32 if data.size < 2**31 else int64)
+
+    def with_numpy(x: Any, axes: tuple[int, ...], dtype: Any) -> Any:
+        return np.add.reduce(x.astype(bool), axes, dtype, keepdims=True)
+
+    with_kernel = partial(reducing.reduce, op, int64, [data])
+    return statistics.reduce_along(op.name, [data], axis, keepdims, int64, with_numpy, with_kernel)
 
 
 @overridable

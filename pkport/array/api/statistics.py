@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,8 +18,7 @@ from pkport.array.kernels.mapping import copy_into
 from pkport.array.operands import Axis, as_data, dtype_of
 from pkport.backends.interface import HOST, Device, device_of
 from pkport.dtypes import DType, bool_, float64, int64, uint64
-from pkport.ir import reduction_operators
-from pkport.ir.reduction_operators import ReductionOperator
+from pkport.ir.reduction_operators import ReductionOperator, squared_gap, widened
 from pkport.runtime.recording import recordable
 from pkport.strided import Data
 from pkport.views import small, storage
@@ -60,11 +60,10 @@ def reduce_along(
     if small.is_small(data) and device.is_host:
         result = np.asarray(small.quietly(with_numpy, *inputs, axes, dtype.dtype))
         if is_sum and dtype.part is dtypes.float32 and not _is_reliable(result, data.size):
-            wide = reduction_operators.widened(dtype).dtype
+            wide = widened(dtype).dtype
             arrays = [small.quietly(np.asarray, x, dtype.dtype).astype(wide) for x in inputs]
-            result = small.quietly(
-                np.asarray, small.quietly(with_numpy, *arrays, axes, wide), result.dtype
-            )
+            sums = small.quietly(with_numpy, *arrays, axes, wide)
+            result = small.quietly(np.asarray, sums, result.dtype)
     elif data.size:
         result = with_kernel(axes, device)
     else:
@@ -211,10 +210,8 @@ def _numpy_mean(x: Any, axes: tuple[int, ...], dtype: Any) -> Any:
 
 def _kernel_mean(data: Data, axes: tuple[int, ...], device: Device) -> Any:
     dtype = _mean_type(data)
-    fold = ReductionOperator(
-        "mean", "add", dtype, reduction_operators.widened(dtype), is_divided=True
-    )
-    return reducing.reduce(fold, dtype, [data], axes, device, divisor=_count(data, axes))
+    op = ReductionOperator("mean", "add", dtype, widened(dtype), is_divided=True)
+    return reducing.reduce(op, dtype, [data], axes, device, divisor=_count(data, axes))
 
 
 @recordable
@@ -225,16 +222,8 @@ def mean(x: Any, /, axis: Axis = None, *, keepdims: bool = False) -> View:
     View(1.5, float64)
     """
     data = as_data(x)
-    return reduce_along(
-        "mean",
-        [data],
-        axis,
-        keepdims,
-        _mean_type(data),
-        _numpy_mean,
-        lambda axes, device: _kernel_mean(data, axes, device),
-        is_sum=True,
-    )
+    dtype, kernel = _mean_type(data), partial(_kernel_mean, data)
+    return reduce_along("mean", [data], axis, keepdims, dtype, _numpy_mean, kernel, is_sum=True)
 
 
 def _variance(name: str, x: Any, axis: Axis, correction: float, keepdims: bool) -> View:
@@ -252,13 +241,11 @@ def _variance(name: str, x: Any, axis: Axis, correction: float, keepdims: bool) 
         return np.sqrt(variance) if is_rooted else variance
 
     def with_kernel(axes: tuple[int, ...], device: Device) -> Any:
-        fold = ReductionOperator(
-            name, "add", dtype, float64, reduction_operators.squared_gap, True, is_rooted
-        )
+        op = ReductionOperator(name, "add", dtype, float64, squared_gap, True, is_rooted)
         centre = _kernel_mean(data, axes, device)
         out = centre if dtype.kind == "f" else None
         return reducing.reduce(
-            fold, dtype.part, [data, centre], axes, device, divisor=freedom(axes), out=out
+            op, dtype.part, [data, centre], axes, device, divisor=freedom(axes), out=out
         )
 
     return reduce_along(name, [data], axis, keepdims, dtype, with_numpy, with_kernel, is_sum=True)
@@ -284,9 +271,14 @@ def std(x: Any, /, axis: Axis = None, *, correction: float = 0.0, keepdims: bool
     return _variance("std", x, axis, correction, keepdims)
 
 
-def _sums_in_double(x: Any, axis: int, dtype: DType) -> Any:
-    wide = np.complex128 if dtype.kind == "c" else np.float64
-    return np.add.accumulate(x.astype(dtype.dtype, copy=False), axis, wide).astype(dtype.dtype)
+def _numpy_totals(ufunc: np.ufunc, x: Any, axis: int, dtype: DType) -> Any:
+    """The running totals as a kernel would compute them, or None where NumPy's would differ."""
+    if ufunc is np.multiply and dtype.kind in "fc":
+        return _products_in_range(ufunc.accumulate, x, axis, dtype.dtype)
+    if dtype.part is not dtypes.float32:
+        return ufunc.accumulate(x, axis, dtype.dtype)
+    totals = ufunc.accumulate(x.astype(dtype.dtype, copy=False), axis, widened(dtype).dtype)
+    return totals.astype(dtype.dtype)
 
 
 def _cumulative(
@@ -299,29 +291,18 @@ def _cumulative(
     axis = operands.one_axis(name, 0 if axis is None else axis, data.shape)
     dtype = _total_type(name, data, dtype)
     is_small = small.is_small(data)
-    is_wide = ufunc is np.add and dtype.part is dtypes.float32
-    if is_small and ufunc is np.multiply and dtype.kind in "fc":
-        products = _products_in_range(ufunc.accumulate, data, axis, dtype.dtype)
-        is_small = products is not None
-        if is_small and not include_initial:
-            return as_result(products)
-    if is_small and not include_initial and not is_wide:
-        return as_result(small.quietly(ufunc.accumulate, data, axis, dtype.dtype))
-    if is_small and is_wide:
-        data = small.quietly(_sums_in_double, data, axis, dtype)
-        if not include_initial:
-            return as_result(data)
+    totals = small.quietly(_numpy_totals, ufunc, data, axis, dtype) if is_small else None
+    if totals is not None and not include_initial:
+        return as_result(totals)
     shape = tuple(n + (k == axis and bool(include_initial)) for k, n in enumerate(data.shape))
-    out = totals = storage.allocate(shape, dtype, device_of(data), strided.memory_order(data))
+    out = rest = storage.allocate(shape, dtype, device_of(data), strided.memory_order(data))
     if include_initial:
         copy_into(strided.along(out, axis, 0), np.asarray(ufunc.identity, dtype.dtype), name)
-        totals = strided.along(out, axis, slice(1, None))
-    if is_small and not is_wide:
-        small.quietly(ufunc.accumulate, data, axis, dtype.dtype, totals)
-    elif not is_small and data.size and data.shape[axis] > 1:
-        scanning.accumulate(ReductionOperator.of(name, ufunc.__name__, dtype), totals, data, axis)
+        rest = strided.along(out, axis, slice(1, None))
+    if totals is None and data.size and data.shape[axis] > 1:
+        scanning.accumulate(ReductionOperator.of(name, ufunc.__name__, dtype), rest, data, axis)
     else:
-        copy_into(totals, data, name)
+        copy_into(rest, data if totals is None else totals, name)
     return as_result(out)
 
 

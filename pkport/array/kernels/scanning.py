@@ -39,53 +39,56 @@ _COUNT = ReductionOperator("count", "add", int64, int64)
 
 
 def _scan_in_parallel(
-    fold: ReductionOperator, moves: Axes, empty: Kernel, out: Array, x: Parameter
+    operator: ReductionOperator, moves: Axes, empty: Kernel, out: Array, x: Parameter
 ) -> Kernel:
-    total = fold.accumulator()
-    if fold.op == "add" and fold.dtype.kind in "fc":  # a first element of -0.0 stays as it is
-        zero = complex(-0.0, -0.0) if fold.dtype.kind == "c" else -0.0
-        total = dataclasses.replace(total, identity=(const(zero, fold.dtype),))
+    total = operator.accumulator()
+    # Starting from 0.0 would turn a first element of -0.0 into 0.0.
+    if operator.op == "add" and operator.dtype.kind in "fc":
+        zero = complex(-0.0, -0.0) if operator.dtype.kind == "c" else -0.0
+        total = dataclasses.replace(total, identity=(const(zero, operator.dtype),))
     body: list[Statement] = []
-    value = fold.value([launching.read(x, moves, empty.indexes, body)])
-    body += fold.step(total.variables, value, ONE)
+    value = operator.value([launching.read(x, moves, empty.indexes, body)])
+    body += operator.step(total.variables, value, ONE)
     body.append(Store(out, empty.indexes, cast(total.variables[0], out.dtype)))
     return dataclasses.replace(empty, body=tuple(body), accumulator=total)
 
 
 def _scan_per_item(
-    fold: ReductionOperator, moves: Axes, empty: Kernel, out: Array, x: Parameter
+    operator: ReductionOperator, moves: Axes, empty: Kernel, out: Array, x: Parameter
 ) -> Kernel:
-    total, k = fold.accumulator(), Var("k", int64)
+    total, k = operator.accumulator(), Var("k", int64)
     variables = total.variables
 
     def step(at: Expr, update: Callable[[Expr], Body]) -> Body:
         body: list[Statement] = []
         indexes = (*empty.indexes[: out.rank - 1], at)
-        value = fold.value([launching.read(x, moves, indexes, body)])
-        return *body, *update(value), Store(out, indexes, fold.result(variables, ONE, out.dtype))
+        value = operator.value([launching.read(x, moves, indexes, body)])
+        return (
+            *body,
+            *update(value),
+            Store(out, indexes, operator.result(variables, ONE, out.dtype)),
+        )
 
     first = step(
         const(0), lambda value: tuple(map(Assign, variables, (value, *total.identity[1:])))
     )
-    later = step(k, lambda value: fold.step(variables, value, k))
+    later = step(k, lambda value: operator.step(variables, value, k))
     loop = For(k, ONE, Extent(out, out.rank - 1), ONE, later)
     return dataclasses.replace(empty, body=(*first, loop))
 
 
-def accumulate(fold: ReductionOperator, out: Data, data: Data, axis: int) -> None:
+def accumulate(operator: ReductionOperator, out: Data, data: Data, axis: int) -> None:
     """Store the running totals along `axis`, which has more than one element, in `out`."""
     others = [k for k in strided.memory_order(out) if k != axis]
     nest = coalesce(out.shape, [others, [axis]], [out, data])
     lines, length = nest.extents[:-1], nest.extents[-1]
     few = _FEW_ON_CPU if device_of(out).is_host else _FEW_ON_GPU
-    if fold.keeps_order or (lines and (math.prod(lines) >= few or length < _LONG_LINE)):
-        launching.run(
-            launching.workunit(fold.name, _scan_per_item, fold, nest.moves[1]), lines, nest.operands
-        )
+    if operator.keeps_order or (lines and (math.prod(lines) >= few or length < _LONG_LINE)):
+        work = launching.workunit(operator.name, _scan_per_item, operator, nest.moves[1])
+        launching.run(work, lines, nest.operands)
         return
-    work = launching.workunit(
-        fold.name, _scan_in_parallel, fold, (0,) * (len(lines) in nest.moves[1])
-    )
+    loops = (0,) * (len(lines) in nest.moves[1])
+    work = launching.workunit(operator.name, _scan_in_parallel, operator, loops)
     for place in itertools.product(*map(range, lines)):
         line = [
             strided.indexed(operand, (*(place[loop] for loop in moves if loop < len(place)), ...))
