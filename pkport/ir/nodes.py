@@ -2,7 +2,7 @@
 
 Expressions are pure and total: they read no memory and never fault, so they may be moved, copied
 or evaluated for a lane that is switched off. Everything else is a statement. A value that is
-`wide` has one element for each SIMD lane; only the lanes transform makes such values.
+`wide` has one element for each SIMD lane; only the vectoriser makes such values.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ class Storage(enum.Enum):
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Array:
-    """Along `unit_axis`, if any, the stride is known to be one element."""
+    """Strided memory. Along `unit_axis`, if any, the stride is known to be one element."""
 
     name: str
     dtype: DType
@@ -41,18 +41,18 @@ class Array:
 
 @dataclass(frozen=True, slots=True)
 class Window:
-    """Where a block lies along an axis of the whole. The variables are parameters."""
+    """Where a rank's block lies along one axis of a distributed View. The Vars are parameters."""
 
     is_periodic: bool
-    size: Var  # of the whole
+    size: Var  # the global extent
     origin: Var  # the global index of the array's first element, which may be a ghost
     margin: Var  # the ghosts before the rank's own cells
-    count: Var  # its own cells
+    count: Var  # the cells that the rank owns
 
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Var:
-    """A variable, told from others by identity. It holds zero until it is first assigned."""
+    """A variable, compared by identity. It holds zero until it is first assigned."""
 
     name: str
     dtype: DType
@@ -61,7 +61,7 @@ class Var:
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Const:
-    """Equal constants can stand for each other, so 0.0 is not -0.0, and NaN is NaN."""
+    """A constant. Equal ones are interchangeable, so 0.0 differs from -0.0, and NaN equals NaN."""
 
     value: bool | int | float | complex
     dtype: DType
@@ -94,7 +94,7 @@ class Call:
     dtype: DType
     wide: bool = False
     depth: int = field(default=1, compare=False)
-    size: int = field(default=1, compare=False)  # calls, with a shared one counted at each use
+    size: int = field(default=1, compare=False)  # the calls in its tree, counting every use
 
 
 Expr = Var | Const | Extent | Call
@@ -137,8 +137,8 @@ class Index(Statement):
     extent: Expr
     message: Message | None
     wraps: bool = True
-    second_try: Expr | None = field(default=None, kw_only=True)  # for a value out of range
-    shown: tuple[Expr, ...] = field(default=(), kw_only=True)  # in place of (value, extent)
+    second_try: Expr | None = field(default=None, kw_only=True)  # replaces a value out of range
+    shown: tuple[Expr, ...] = field(default=(), kw_only=True)  # the message's values, if others
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -159,12 +159,12 @@ class Store(Statement):
     index: tuple[Expr, ...]
     value: Expr
     mask: Expr | None = None
-    streams: Expr | None = field(default=None, kw_only=True)  # when it may bypass the cache
+    streams: Expr | None = field(default=None, kw_only=True)  # if true, it may bypass the cache
 
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Address(Statement):
-    """Where an element is, in bytes. It may not exist."""
+    """Set `target` to an element's address. The index may be out of bounds."""
 
     target: Var
     array: Array
@@ -173,12 +173,12 @@ class Address(Statement):
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Prefetch(Statement):
-    """A hint that the memory `ahead` bytes past an element is wanted soon. It may not exist."""
+    """Prefetch the memory `ahead` bytes past an element. The index may be out of bounds."""
 
     array: Array
     index: tuple[Expr, ...]
     ahead: int
-    is_far: bool = False  # and so not wanted in the nearest cache yet
+    is_far: bool = False  # needed much later, so keep it out of the nearest cache
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -194,7 +194,7 @@ class Atomic(Statement):
     op: Primitive
     operands: tuple[Expr, ...]
     mask: Expr | None = field(default=None, kw_only=True)
-    is_own: Expr | None = field(default=None, kw_only=True)  # when no other thread has the array
+    is_own: Expr | None = field(default=None, kw_only=True)  # if true, the array is thread-private
     is_implied: bool = field(default=False, kw_only=True)  # it was written as a load and a store
     is_reversed: bool = field(default=False, kw_only=True)  # it is `op(operand, element)`
 
@@ -221,7 +221,7 @@ class Check(Statement):
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Assume(Statement):
-    """What follows is right for so many `items`. A vector with more starts again, item by item."""
+    """A vector body is valid for `items` more items. With fewer than its width, go scalar."""
 
     items: Expr
 
@@ -234,7 +234,7 @@ class Print(Statement):
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Poll(Statement):
-    """Count `work` loop passes, and after enough of them, see whether the launch must stop."""
+    """Count `work` loop iterations, and after enough of them, see whether the launch must stop."""
 
     work: Expr
 
@@ -252,8 +252,8 @@ class If(Statement):
 class For(Statement):
     """Python's `for target in range(start, stop, step)`. The body changes none of the four.
 
-    With a `level`, its passes are independent and shared out, and each sharer updates its own
-    copy of what it `reduces`.
+    With a `level`, the iterations are independent and spread over threads or lanes, each of which
+    updates its own copy of the accumulator `reduces`.
     """
 
     target: Var
@@ -289,14 +289,14 @@ class Exit(Statement):
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Barrier(Statement):
-    """Wait for the others of a level. Fault if they do not all come."""
+    """Wait for the team's other threads, or the thread's other lanes. Fault if some never come."""
 
     level: Level
 
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Combine(Statement):
-    """A barrier, after which everyone's variables hold the join of everyone's, in their order."""
+    """An all-reduce: a barrier, after which each thread or lane holds the ordered join of all."""
 
     level: Level
     total: Accumulator
@@ -334,7 +334,7 @@ class Accumulator:
     is_free: bool = False  # the user promises that updates agree with `join`
     keeps_order: bool = False  # `join` may not be commutative
     is_single: bool = True  # and not several accumulators of one launch
-    mantissas: tuple[Var, ...] = ()  # only their own updates read them without their exponents
+    mantissas: tuple[Var, ...] = ()  # of scaled products; only their updates read them alone
 
     @property
     def is_exact(self) -> bool:
@@ -349,7 +349,7 @@ class Team:
     rank: Var
     size: Var  # a parameter, as are the bytes of scratch
     reserved: tuple[Var, ...]  # for the team and for each thread, at level 0 and then at level 1
-    is_solo: bool  # the size is known to be 1
+    is_solo: bool  # whether the size is known to be 1
 
     @classmethod
     def new(cls, *, is_solo: bool) -> Team:
@@ -378,7 +378,7 @@ class RaceChecks(enum.IntEnum):
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Kernel:
-    """The body of one item, with what a launch gives it."""
+    """The code for one item of a launch, with its indexes and parameters."""
 
     name: str
     pattern: Pattern
