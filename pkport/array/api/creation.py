@@ -203,7 +203,8 @@ def linspace(
     if math.isfinite(abs(half := stop / 2 - start / 2) * 2):
         ramps.fill(memory_of(result), start, (stop - start) / gaps, "linspace")
     else:
-        ramps.fill(memory_of(result), start / 2, half / gaps, "linspace", scale=2)
+        ramps.fill(memory_of(result), start / 2, half / gaps, "linspace")
+        result += result
     if count:
         fill(result[:1], start)
     if endpoint and count > 1:
