@@ -192,7 +192,7 @@ std::vector<py::object> in_reverse_order(const py::object& last) {
     py::object links = python->links(entries[k]);
     if (links.is_none()) {
       throw std::runtime_error(
-          "backward has been through these operations before, and freed their views. Pass "
+          "backward has been through these operations before, and freed their values. Pass "
           "retain_graph=True the first time, or .detach() what is carried between steps.");
     }
     for (py::handle link : links) {

@@ -21,7 +21,7 @@ namespace {
 constexpr size_t most_shares = 32;
 
 struct {
-  PyObject *plan, *stage_name, *stage, *one_thread;
+  PyObject *plan, *rewrite_name, *rewrite, *one_thread;
 } share_hooks;
 PyObject *cells_name, *windows_name, *bare_name;
 
@@ -60,7 +60,7 @@ class DistributedLaunch {
           "a distributed launch takes one workunit, and a count, a RangePolicy or an "
           "MDRangePolicy");
     }
-    call.inputs.keywords.push_back({share_hooks.stage_name, share_hooks.stage});
+    call.inputs.keywords.push_back({share_hooks.rewrite_name, share_hooks.rewrite});
     // No order can hold across ranks, so a kernel that needs one must be refused.
     if (call.space == Serial) call.space = OpenMP, call.schedule = share_hooks.one_thread;
     int space = std::exchange(call.space, call.space == Debug ? OpenMP : call.space);
@@ -164,8 +164,8 @@ void add_shares(py::module_& module) {
   windows_name = PyUnicode_InternFromString("_windows");
   bare_name = PyUnicode_InternFromString("_bare");
   module.def("set_share_hooks",
-             [](py::object plan, py::str name, py::object stage, py::str serial) {
-               share_hooks = {plan.release().ptr(), name.release().ptr(), stage.release().ptr(),
+             [](py::object plan, py::str name, py::object rewrite, py::str serial) {
+               share_hooks = {plan.release().ptr(), name.release().ptr(), rewrite.release().ptr(),
                               serial.release().ptr()};
              });
   static PyMethodDef methods[] = {method<Pattern::For, run_share>("share_for"),

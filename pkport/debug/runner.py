@@ -19,7 +19,7 @@ from pkport.debug.static_facts import StaticFacts
 from pkport.debug.teams import DebugTeam
 from pkport.ir.nodes import Pattern
 from pkport.ir.random import RandomPool
-from pkport.parallel.request import STAGE, Request
+from pkport.parallel.request import REWRITE, Request
 from pkport.runtime import profiling
 from pkport.translator.binding import type_hints
 from pkport.translator.binding.launch_site import (
@@ -133,7 +133,7 @@ def run(request: Request) -> Any:
         iter(facts.types),
         [],
     )
-    if is_partial := STAGE in request.keywords:
+    if is_partial := REWRITE in request.keywords:
         specs = [accumulators.AccumulatorSpec(spec.reducer) for spec in specs]
     for name, spec in zip(names.accumulators, specs, strict=True):
         _check_fits(names.function, "initial_value", definition.declared.get(name), spec.initial)

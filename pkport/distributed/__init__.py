@@ -4,7 +4,7 @@ MPI starts at the first call, and not at the import.
 """
 
 from pkport.distributed.dispatch import parallel_for, parallel_reduce
-from pkport.distributed.staging import staged
+from pkport.distributed.mpi_buffers import staged
 from pkport.distributed.view import Exchange, View
 from pkport.distributed.world import rank, size
 

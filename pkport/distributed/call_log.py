@@ -28,6 +28,13 @@ _open: list[CallLog] = []
 taken = 0  # the calls that this process has begun, on any communicator
 
 
+def first_different(values: Sequence[Any]) -> int:
+    """The first rank whose value is not that of rank 0, or 0 if all are the same."""
+    if values.count(values[0]) == len(values):
+        return 0
+    return next(k for k, value in enumerate(values) if value != values[0])
+
+
 def hash_of(value: object) -> int:
     return zlib.crc32(repr(value).encode())
 
@@ -85,8 +92,7 @@ class CallLog:
 
     def require_same(self, digests: Sequence[int]) -> None:
         """Raise unless all ranks have the same digest."""
-        if digests.count(digests[0]) < len(digests):
-            other = next(k for k, digest in enumerate(digests) if digest != digests[0])
+        if other := first_different(digests):
             self._problem = _difference(0, other)
             raise RuntimeError(self._problem)
 

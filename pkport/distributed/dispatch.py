@@ -52,10 +52,10 @@ def parallel_reduce(*positional: Any, **arguments: Any) -> Any:
 
 
 def _note_if_refused(taken: int, positional: tuple[Any, ...], arguments: dict[str, Any]) -> None:
-    """Such a launch has no plan to tell its communicator."""
+    """Log a launch that raised before it was planned, whose communicator is not known yet."""
     if call_log.taken == taken and not recording.current():
-        owners = (getattr(each, "__self__", each) for each in positional)
-        members = (x for each in owners for x in getattr(each, "__dict__", {}).values())
-        views = [each for each in (*arguments.values(), *members) if isinstance(each, View)]
-        for each in [view._channel.calls for view in views[:1]] or call_log.only_open():
-            each.add_refused()
+        owners = (getattr(arg, "__self__", arg) for arg in positional)
+        members = (x for owner in owners for x in getattr(owner, "__dict__", {}).values())
+        views = [x for x in (*arguments.values(), *members) if isinstance(x, View)]
+        for log in [view._channel.calls for view in views[:1]] or call_log.only_open():
+            log.add_refused()

@@ -23,19 +23,19 @@ def _messages(array: NDArray[Any]) -> Iterator[NDArray[np.uint8]]:
     return (flat[at : at + LONGEST_MESSAGE] for at in range(0, flat.size, LONGEST_MESSAGE))
 
 
-def _is_ready(data: Data, dtype: Any) -> bool:
+def _is_packed(data: Data, dtype: Any) -> bool:
     return isinstance(data, np.ndarray) and data.flags.c_contiguous and data.dtype == dtype
 
 
 def _send(channel: Channel, source: Any, dtype: Any, rank: int) -> None:
-    if not _is_ready(packed := source, dtype):
+    if not _is_packed(packed := source, dtype):
         copy_into(packed := pool.call(np.empty, source.shape, dtype), source)
     for message in _messages(packed):
         wait([channel.comm.Isend(message, rank)])
 
 
 def _receive(channel: Channel, target: Any, rank: int) -> None:
-    if not _is_ready(packed := target, target.dtype):
+    if not _is_packed(packed := target, target.dtype):
         packed = pool.call(np.empty, target.shape, target.dtype)
     for message in _messages(packed):
         wait([channel.comm.Irecv(message, rank, 0)])
@@ -49,21 +49,21 @@ def _blocks(channel: Channel, split: Split, whole: Data) -> Iterator[tuple[int, 
         yield rank, strided.indexed(whole, within(split.block(rank), everything))
 
 
-def gather(channel: Channel, split: Split, own: Data, root: int | None) -> NDArray[Any] | None:
-    """With no `root`, every rank gets it."""
-    whole = pool.call(np.empty, split.shape, own.dtype) if root in (None, channel.rank) else None
+def gather(channel: Channel, split: Split, cells: Data, root: int | None) -> NDArray[Any] | None:
+    """The whole array on rank `root` and None elsewhere. With no `root`, every rank gets it."""
+    whole = pool.call(np.empty, split.shape, cells.dtype) if root in (None, channel.rank) else None
     if whole is None or channel.rank != (root or 0):
-        _send(channel, own, own.dtype, root or 0)
+        _send(channel, cells, cells.dtype, root or 0)
     else:
         for rank, block in _blocks(channel, split, whole):
-            copy_into(block, own) if rank == channel.rank else _receive(channel, block, rank)
+            copy_into(block, cells) if rank == channel.rank else _receive(channel, block, rank)
     for message in _messages(whole) if root is None and whole is not None else ():
         wait([channel.comm.Ibcast(message)])
     return whole
 
 
-def scatter(channel: Channel, split: Split, own: Data, whole: Data | None, root: int) -> None:
+def scatter(channel: Channel, split: Split, cells: Data, whole: Data | None, root: int) -> None:
     if whole is None:
-        return _receive(channel, own, root)
+        return _receive(channel, cells, root)
     for rank, block in _blocks(channel, split, whole):
-        copy_into(own, block) if rank == root else _send(channel, block, own.dtype, rank)
+        copy_into(cells, block) if rank == root else _send(channel, block, cells.dtype, rank)

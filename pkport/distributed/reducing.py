@@ -1,4 +1,4 @@
-"""A reduction over all ranks. Each gathers all partial results, and joins them in one order."""
+"""A reduction over all ranks. Every rank gathers all partial results, and joins them in order."""
 
 from __future__ import annotations
 
@@ -9,13 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pkport import _core
-from pkport.distributed import stages
-from pkport.distributed.call_log import hash_of
+from pkport.distributed import kernels
+from pkport.distributed.call_log import first_different, hash_of
 from pkport.distributed.shares import SharePlan
 from pkport.distributed.world import Channel, mpi, wait
 from pkport.ir.nodes import Accumulator
 from pkport.parallel.policies import MDRangePolicy, Policy, Space
-from pkport.parallel.request import STAGE
+from pkport.parallel.request import REWRITE
 
 _FIELD = 16  # bytes; kernels need strides that are whole numbers of any element
 _JOIN = hash_of("join")
@@ -29,28 +29,27 @@ def _types(total: Accumulator) -> tuple[str, int]:
 
 
 def _require_same_types(channel: Channel, total: Accumulator) -> None:
-    """They follow from the arguments, and an empty list's sum is an int where others are floats."""
-    everyone = channel.everyones(_types(total)[0])
-    for number, each in enumerate(everyone):
-        if each != everyone[0]:
-            raise TypeError(
-                f"this reduction is in {everyone[0]} on rank 0, and in {each} on rank {number}. "
-                "Pass the same types on every rank, or annotate the accumulator, as in "
-                "`acc: pk.Acc[float]`."
-            )
+    """Types follow from a rank's arguments. An empty list's sum, for one, is an int."""
+    everyone = channel.allgather(_types(total)[0])
+    if other := first_different(everyone):
+        raise TypeError(
+            f"this reduction is in {everyone[0]} on rank 0, and in {everyone[other]} on rank "
+            f"{other}. Pass the same types on every rank, or annotate the accumulator, as in "
+            "`acc: pk.Acc[float]`."
+        )
 
 
 @functools.lru_cache(256)
-def _record(total: Accumulator) -> np.dtype[Any]:
-    """The header, and then the accumulator's numbers."""
-    names = [*_HEADER, *map(stages.partial_name, range(len(total.variables)))]
+def _record_dtype(total: Accumulator) -> np.dtype[Any]:
+    """What a rank sends: the header, and then the accumulator's numbers."""
+    names = [*_HEADER, *map(kernels.partial_name, range(len(total.variables)))]
     formats = [*_HEADER.values(), *(var.dtype.dtype for var in total.variables)]
     size = _FIELD * len(names)
     offsets = [*range(0, size, _FIELD)]
     return np.dtype({"names": names, "formats": formats, "offsets": offsets, "itemsize": size})
 
 
-def _everyones(plan: SharePlan, total: Accumulator, mine: NDArray[Any]) -> NDArray[Any]:
+def _gather_records(plan: SharePlan, total: Accumulator, mine: NDArray[Any]) -> NDArray[Any]:
     """All ranks' records, in the order of their items."""
     channel, byte = plan.channel, mpi().BYTE
     if not plan.rows:
@@ -60,9 +59,9 @@ def _everyones(plan: SharePlan, total: Accumulator, mine: NDArray[Any]) -> NDArr
         if len(set(everyone["types"].tolist())) > 1:
             _require_same_types(channel, total)
         return everyone
-    starts = [each[::2] for own in plan.rows for each in own]
+    starts = [bounds[::2] for rows in plan.rows for bounds in rows]
     everyone = np.empty(len(starts), mine.dtype)
-    sizes = [len(own) * mine.itemsize for own in plan.rows]
+    sizes = [len(rows) * mine.itemsize for rows in plan.rows]
     wait([channel.comm.Iallgatherv((mine, byte), (everyone, sizes, byte))])
     return everyone[sorted(range(len(starts)), key=starts.__getitem__)]
 
@@ -73,21 +72,24 @@ def _partials(
     channel, total = plan.channel, plan.accumulator
     assert total
     if total.keeps_order and len(plan.bounds) > 2:
-        channel.agreed("parallel_reduce's range", lambda: plan.bounds)  # it decides the messages
+        channel.agree("parallel_reduce's range", lambda: plan.bounds)  # the messages depend on it
         _require_same_types(channel, total)
     channel.calls.add(_JOIN)
-    mine, failure = np.ones(len(plan.rows[channel.rank]) if plan.rows else 1, _record(total)), None
+    mine, failure = (
+        np.ones(len(plan.rows[channel.rank]) if plan.rows else 1, _record_dtype(total)),
+        None,
+    )
     try:
         for k, numbers in enumerate(_core.share_reduce(*positional, **keywords)[: len(mine)]):
             mine[k] = False, 0, 0, *numbers
     except Exception as error:
         failure = error
     mine["digest"], mine["types"] = channel.calls.digest, _types(total)[1]
-    everyone = _everyones(plan, total, mine)
+    everyone = _gather_records(plan, total, mine)
     if np.count_nonzero(everyone["failed"]):
-        failures = enumerate(channel.everyones(failure))
-        number, first = next((k, each) for k, each in failures if each is not None)
-        raise failure or channel.from_rank(number, first)
+        failures = channel.allgather(failure)
+        if not failure:
+            channel.raise_first_error(failures, None)
     if failure:
         raise failure
     return everyone
@@ -108,5 +110,5 @@ def reduce(positional: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         one_item = _one_item.__wrapped__(queue[2], rank)  # a cache would keep the stream
     else:
         one_item = _one_item(plan.space, rank)
-    keywords |= columns | {STAGE: stages.join}
+    keywords |= columns | {REWRITE: kernels.join_partials}
     return _core.parallel_reduce("join ranks", one_item, *work, **keywords)

@@ -14,21 +14,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pkport import _core, strided
-from pkport.distributed import call_log, stages
-from pkport.distributed.accesses import Access, accesses
-from pkport.distributed.placement import Block, Bounds, bounds_of, place
+from pkport.distributed import call_log, kernels
+from pkport.distributed.accesses import ViewUse, view_uses
+from pkport.distributed.placement import Bounds, Subdomain, bounds_of, place
 from pkport.distributed.split import Box
 from pkport.distributed.view import View, living
 from pkport.distributed.world import Channel, channel_of
 from pkport.ir.nodes import Accumulator
 from pkport.ir.schedule import Schedule
-from pkport.parallel.request import STAGE
+from pkport.parallel.request import REWRITE
 from pkport.runtime.executable import Executable
 from pkport.runtime.spaces import ExecutionSpace
 from pkport.runtime.steps import CallStep, FromSlot, SlotFunction, step_list
 from pkport.strided import Data
 
-_accesses: weakref.WeakKeyDictionary[Executable, list[Access]] = weakref.WeakKeyDictionary()
+_uses: weakref.WeakKeyDictionary[Executable, list[ViewUse]] = weakref.WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -58,12 +58,12 @@ def _rows(boxes: Sequence[Box]) -> list[list[Bounds]] | None:
 
 
 @functools.lru_cache(1024)
-def _plan_for_blocks(executable: Executable, bounds: Bounds, *blocks: Block) -> SharePlan:
+def _plan_for_blocks(executable: Executable, bounds: Bounds, *blocks: Subdomain) -> SharePlan:
     kernel = executable.translation.kernel
-    if (accessed := _accesses.get(executable)) is None:
-        accessed = _accesses[executable] = accesses(kernel)
-    channel = blocks[accessed[0].number].channel if blocks else channel_of()
-    placed, total, rows = place(channel, accessed, blocks, bounds), kernel.accumulator, None
+    if (uses := _uses.get(executable)) is None:
+        uses = _uses[executable] = view_uses(kernel)
+    channel = blocks[uses[0].number].channel if blocks else channel_of()
+    placed, total, rows = place(channel, uses, blocks, bounds), kernel.accumulator, None
     parts: Sequence[Bounds] = () if total else placed.interior_first
     interior = parts[:1]  # the items that need no messages
     # A combiner need not be commutative, and blocks that lie side by side take turns row by row.
@@ -105,4 +105,4 @@ def _plan(
 
 def install() -> None:
     one_thread = sys.intern(Schedule(threads=()).to_json())
-    _core.set_share_hooks(_plan, STAGE, stages.items, one_thread)
+    _core.set_share_hooks(_plan, REWRITE, kernels.run_items, one_thread)

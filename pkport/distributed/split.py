@@ -44,40 +44,40 @@ class Split:
 
     def items(self, rank: int, whole: Box) -> Box:
         """The rank's share of a launch. What lies beyond an edge goes to the block at that edge."""
-        found = list(whole)
-        for axis, (place, own, all_) in enumerate(
+        items = list(whole)
+        for axis, (place, span, launch) in enumerate(
             zip(self.places(rank), self.block(rank), whole, strict=False)
         ):
             last = max(min(self.ranks[axis], self.shape[axis]) - 1, 0)
-            start = max(own.start, all_.start) if place else all_.start
-            stop = min(own.stop, all_.stop) if place != last else all_.stop
-            found[axis] = range(start, max(start, stop))
-        return tuple(found)
+            start = max(span.start, launch.start) if place else launch.start
+            stop = min(span.stop, launch.stop) if place != last else launch.stop
+            items[axis] = range(start, max(start, stop))
+        return tuple(items)
 
     def padded(self, rank: int, ghosts: Sequence[int], periodic: Sequence[bool]) -> Box:
-        """The block and its ghosts. An open edge has none, and nor has a rank with no cells."""
+        """The block and its ghosts. A non-periodic edge has none, nor has an empty block."""
         if not all(block := self.block(rank)):
             return block
         return tuple(
-            range(own.start - width, own.stop + width)
+            range(span.start - width, span.stop + width)
             if wraps
-            else range(max(own.start - width, 0), min(own.stop + width, size))
-            for own, width, wraps, size in zip(block, ghosts, periodic, self.shape, strict=True)
+            else range(max(span.start - width, 0), min(span.stop + width, size))
+            for span, width, wraps, size in zip(block, ghosts, periodic, self.shape, strict=True)
         )
 
     def interior(self, rank: int, ghosts: Sequence[int], periodic: Sequence[bool]) -> Box:
-        """The cells from which no other rank's are in reach."""
-        found = []
-        for axis, (own, all_) in enumerate(
+        """The cells that lie further from any other rank's cells than the ghosts are wide."""
+        interior = []
+        for axis, (span, padded) in enumerate(
             zip(self.block(rank), self.padded(rank, ghosts, periodic), strict=True)
         ):
             width = ghosts[axis] if self.ranks[axis] > 1 else 0
-            start = own.start + (width if all_.start < own.start else 0)
-            found.append(range(start, own.stop - (width if all_.stop > own.stop else 0)))
-        return tuple(found)
+            start = span.start + (width if padded.start < span.start else 0)
+            interior.append(range(start, span.stop - (width if padded.stop > span.stop else 0)))
+        return tuple(interior)
 
     def pieces(self, rank: int, ghosts: Sequence[int], periodic: Sequence[bool]) -> Iterator[Piece]:
-        """All its ghosts, corners included. Wide ones span several blocks, or several periods."""
+        """The rank's ghosts, with corners. Wide ones span several blocks, or several periods."""
         block = self.block(rank)
         runs = itertools.starmap(self._runs, enumerate(self.padded(rank, ghosts, periodic)))
         for crossing in itertools.product(*runs):
@@ -89,7 +89,7 @@ class Split:
                 yield Piece(owner, mirrors, cells)
 
     def _runs(self, axis: int, indexes: range) -> Iterator[tuple[int, range, range]]:
-        """Cuts `indexes` at the blocks' edges: the owner's place, the run, and its true cells."""
+        """Cut `indexes` at blocks' edges. Gives each run's block, the run, and its real cells."""
         start, at = functools.partial(self.start, axis), indexes.start
         while at < indexes.stop:
             cell = at % self.shape[axis]
@@ -100,13 +100,13 @@ class Split:
 
 
 @functools.lru_cache(256)
-def choose(shape: tuple[int, ...], size: int, wanted: tuple[int | None, ...]) -> Split:
+def choose(shape: tuple[int, ...], size: int, ranks: tuple[int | None, ...]) -> Split:
     """The grid whose largest block, with a layer of ghosts, is smallest. Early axes win ties."""
     divisors = [k for k in range(size, 0, -1) if size % k == 0]
-    options = [[count] if count else divisors for count in wanted]
+    options = [[count] if count else divisors for count in ranks]
     grids = [grid for grid in itertools.product(*options) if math.prod(grid) == size]
     if not grids:
-        raise ValueError(f"ranks={wanted} cannot be filled in to make a grid of {size} rank(s)")
+        raise ValueError(f"ranks={ranks} cannot be filled in to make a grid of {size} rank(s)")
 
     def cost(grid: tuple[int, ...]) -> int:
         return math.prod(-(-n // k) + 2 * (k > 1) for n, k in zip(shape, grid, strict=True))
@@ -117,8 +117,8 @@ def choose(shape: tuple[int, ...], size: int, wanted: tuple[int | None, ...]) ->
 def within(box: Box, outer: Box) -> tuple[slice, ...]:
     """The key for `box`, in an array that holds `outer`."""
     return tuple(
-        slice(own.start - each.start, own.stop - each.start)
-        for own, each in zip(box, outer, strict=True)
+        slice(span.start - around.start, span.stop - around.start)
+        for span, around in zip(box, outer, strict=True)
     )
 
 
@@ -126,13 +126,13 @@ def shape_of(box: Box) -> tuple[int, ...]:
     return tuple(map(len, box))
 
 
-def peeled(box: Box, inner: Box) -> tuple[Box, list[Box]]:
+def peel(box: Box, inner: Box) -> tuple[Box, list[Box]]:
     """The part of `box` that is inside `inner`, and the slabs around that."""
     core, rim = list(box), []
-    for axis, (own, kept) in enumerate(zip(box, inner, strict=False)):
-        start = min(max(kept.start, own.start), own.stop)
-        stop = min(max(kept.stop, start), own.stop)
-        for side in range(own.start, start), range(stop, own.stop):
+    for axis, (span, kept) in enumerate(zip(box, inner, strict=False)):
+        start = min(max(kept.start, span.start), span.stop)
+        stop = min(max(kept.stop, start), span.stop)
+        for side in range(span.start, start), range(stop, span.stop):
             rim.append((*core[:axis], side, *core[axis + 1 :]))
         core[axis] = range(start, stop)
     return tuple(core), [slab for slab in rim if all(slab)]

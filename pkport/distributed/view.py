@@ -19,20 +19,21 @@ from pkport.classifier import BlockBase
 from pkport.distributed import gathering
 from pkport.distributed.call_log import hash_of
 from pkport.distributed.halo import Halo
-from pkport.distributed.placement import Block
+from pkport.distributed.placement import Subdomain
 from pkport.distributed.split import MOST_SPLIT_AXES, Box, Split, choose, shape_of, within
 from pkport.distributed.world import channel_of
 from pkport.dtypes import DType
 from pkport.errors import TracingError
 from pkport.runtime import recording
 from pkport.runtime.spaces import MemorySpace
+from pkport.view_fields import memory_of, set_memory
 from pkport.views import storage
 from pkport.views import view as views
 from pkport.views.storage import Layout
 
-MOST_PERIODS = 8  # that ghosts may reach around a periodic axis; each is a copy of its own
+MOST_PERIODS = 8  # times that ghosts may wrap around a periodic axis; each takes a copy
 
-Sight = tuple[strided.Data, tuple[int, ...]]  # the cells that kernels may see, and their windows
+VisibleCells = tuple[strided.Data, tuple[int, ...]]  # the cells that kernels see, and their windows
 
 living: weakref.WeakSet[View] = weakref.WeakSet()
 
@@ -45,13 +46,13 @@ class _Description(NamedTuple):
     ranks: tuple[int, ...]
 
 
-def _by_axis(name: str, given: Any, ndim: int, later: Any) -> tuple[Any, ...]:
+def _by_axis(name: str, value: Any, ndim: int, later: Any) -> tuple[Any, ...]:
     """One value stands for the first three axes, and those after them get `later`."""
-    if not isinstance(given, Iterable):
-        return tuple(given if axis < MOST_SPLIT_AXES else later for axis in range(ndim))
-    if len(found := tuple(given)) != ndim:
-        raise ValueError(f"{name}={given!r} needs one entry for each of the {ndim} axes")
-    return found
+    if not isinstance(value, Iterable):
+        return tuple(value if axis < MOST_SPLIT_AXES else later for axis in range(ndim))
+    if len(values := tuple(value)) != ndim:
+        raise ValueError(f"{name}={value!r} needs one entry for each of the {ndim} axes")
+    return values
 
 
 def _whole_number(name: str, value: Any, least: int) -> int:
@@ -62,25 +63,25 @@ def _whole_number(name: str, value: Any, least: int) -> int:
     return operator.index(value)
 
 
-def _described(
+def _describe(
     shape: Any, dtype: Any, ghosts: Any, periodic: Any, ranks: Any, size: int
 ) -> _Description:
     if not (extents := storage.as_shape(shape)):
         raise ValueError("a distributed View has at least one axis")
     ndim = len(extents)
-    widths = [_whole_number("ghosts", each, 0) for each in _by_axis("ghosts", ghosts, ndim, 0)]
+    widths = [_whole_number("ghosts", width, 0) for width in _by_axis("ghosts", ghosts, ndim, 0)]
     wraps = _by_axis("periodic", periodic, ndim, False)
-    if not all(isinstance(each, bool | np.bool_) for each in wraps):
+    if not all(isinstance(flag, bool | np.bool_) for flag in wraps):
         raise TypeError(f"periodic takes True or False, or one for each axis, not {periodic!r}")
-    wanted = [
-        None if each is None else _whole_number("ranks", each, 1)
-        for each in _by_axis("ranks", ranks, ndim, 1)
+    counts = [
+        None if count is None else _whole_number("ranks", count, 1)
+        for count in _by_axis("ranks", ranks, ndim, 1)
     ]
     spatial = 0
     for axis, (extent, width) in enumerate(zip(extents, widths, strict=True)):
-        if spatial == MOST_SPLIT_AXES and wanted[axis] is None:
-            wanted[axis] = 1
-        spatial += bool(width or wraps[axis] or wanted[axis] != 1)
+        if spatial == MOST_SPLIT_AXES and counts[axis] is None:
+            counts[axis] = 1
+        spatial += bool(width or wraps[axis] or counts[axis] != 1)
         if spatial > MOST_SPLIT_AXES:
             raise ValueError(
                 f"at most {MOST_SPLIT_AXES} axes can be split, periodic or have ghosts"
@@ -90,16 +91,16 @@ def _described(
                 f"ghosts={width} would go around axis {axis}, of size {extent}, more than "
                 f"{MOST_PERIODS} times"
             )
-    grid = choose(extents, size, tuple(wanted)).ranks
+    grid = choose(extents, size, tuple(counts)).ranks
     name = dtypes.of_elements(dtype).name
     return _Description(extents, name, tuple(widths), tuple(map(bool, wraps)), grid)
 
 
-class _Local(views.View):
-    """`View.local`. With other memory, it would no longer be the distributed View's block."""
+class _LocalView(views.View):
+    """What `View.local` gives. It refuses to change its memory, which is the rank's block."""
 
     def __init__(self, cells: strided.Data) -> None:
-        self._array = views.share(cells)._array
+        set_memory(self, memory_of(views.share(cells)))
 
     def _refuse(self, *arguments: Any, **keywords: Any) -> NoReturn:
         raise ValueError(
@@ -110,10 +111,10 @@ class _Local(views.View):
     resize = set_precision = _refuse
 
     def __copy__(self) -> Any:
-        return copy.copy(views.share(self._array))
+        return copy.copy(views.share(memory_of(self)))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return views.share(self._array).__reduce__()
+        return views.share(memory_of(self)).__reduce__()
 
 
 class View(BlockBase):
@@ -152,39 +153,39 @@ class View(BlockBase):
     ) -> None:
         refuse_recording()
         channel = self._channel = channel_of(comm)
-        found = channel.agreed(
+        description = channel.agree(
             "a distributed View",
-            lambda: _described(shape, dtype, ghosts, periodic, ranks, channel.size),
+            lambda: _describe(shape, dtype, ghosts, periodic, ranks, channel.size),
         )
-        self.shape, self.ranks = found.shape, found.ranks
-        self.ghosts, self.periodic = found.ghosts, found.periodic
+        self.shape, self.ranks = description.shape, description.ranks
+        self.ghosts, self.periodic = description.ghosts, description.periodic
         self.dtype: DType = dtypes.of_elements(dtype)
         self._split = Split(self.shape, self.ranks)
         block = self._split.block(channel.rank)
         padded = self._split.padded(channel.rank, self.ghosts, self.periodic)
-        self.begin = tuple(each.start for each in block)
-        self.end = tuple(each.stop for each in block)
+        self.begin = tuple(span.start for span in block)
+        self.end = tuple(span.stop for span in block)
 
-        memory = views.View(shape_of(padded), self.dtype, space, layout)._array
+        memory = memory_of(views.View(shape_of(padded), self.dtype, space, layout))
 
-        def sight(box: Box) -> Sight:
+        def visible(box: Box) -> VisibleCells:
             sides = zip(self.shape, block, box, strict=True)
-            windows = ((n, each.start, own.start - each.start, len(own)) for n, own, each in sides)
+            windows = ((n, span.start, own.start - span.start, len(own)) for n, own, span in sides)
             return strided.indexed(memory, within(box, padded)), sum(windows, ())
 
         # Kernels see a ghost only just after it is filled, so none can read a stale one. Along an
         # axis that is not split, they are filled as soon as an exchange starts.
         sides = zip(block, padded, self.ranks, strict=True)
-        self._bare, self._padded = sight(block), sight(padded)
-        self._early = sight(tuple(own if count > 1 else all_ for own, all_, count in sides))
+        self._bare, self._padded = visible(block), visible(padded)
+        self._early = visible(tuple(own if count > 1 else wide for own, wide, count in sides))
         self._pkport_cells, self._windows = self._bare
         self._own = self._pkport_cells
         interior = self._split.interior(channel.rank, self.ghosts, self.periodic)
         tag = next(channel.tags)
         self._halo = Halo(channel, tag, self._split, self.ghosts, self.periodic, memory)
         pieces = self._split.pieces(channel.rank, self.ghosts, self.periodic)
-        has_neighbours = any(each.owner != channel.rank for each in pieces)
-        self._block = Block(channel, tag, self._split, self.ghosts, interior, has_neighbours)
+        has_neighbours = any(piece.owner != channel.rank for piece in pieces)
+        self._block = Subdomain(channel, tag, self._split, self.ghosts, interior, has_neighbours)
         living.add(self)
 
     @property
@@ -214,7 +215,7 @@ class View(BlockBase):
         array([0., 1., 2., 3., 4.])
         """
         self._halo.note_shared()
-        return _Local(self._own)
+        return _LocalView(self._own)
 
     @local.setter
     def local(self, cells: Any) -> None:
@@ -241,7 +242,7 @@ class View(BlockBase):
         True
         """
         refuse_recording()
-        root = self._channel.agreed("gather", lambda: None if root is None else self._root(root))
+        root = self._channel.agree("gather", lambda: None if root is None else self._root(root))
         return gathering.gather(self._channel, self._split, self._own, root)
 
     def scatter(self, whole: Any, root: int = 0) -> None:
@@ -255,7 +256,7 @@ class View(BlockBase):
         refuse_recording()
         data = None
 
-        def checked() -> int:
+        def check() -> int:
             nonlocal data
             if self._root(root) != self._channel.rank:
                 return self._root(root)
@@ -268,7 +269,7 @@ class View(BlockBase):
                 raise TypeError(f"scatter: {data.dtype} does not fit in {self.dtype}")
             return self._channel.rank
 
-        root = self._channel.agreed("scatter", checked)
+        root = self._channel.agree("scatter", check)
         self._halo.note_change()
         gathering.scatter(self._channel, self._split, self._own, data, root)
 

@@ -6,7 +6,7 @@ import functools
 import itertools
 import os
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from time import perf_counter
 from typing import Any, TypeVar
 
@@ -14,6 +14,7 @@ import numpy as np
 
 from pkport.config import node_rank
 from pkport.distributed import call_log
+from pkport.distributed.call_log import first_different
 from pkport.runtime import aborting, profiling
 
 T = TypeVar("T")
@@ -69,7 +70,7 @@ def size() -> int:
 
 
 def wait(requests: list[Any], statuses: list[Any] | None = None) -> None:
-    """MPI's own wait is deaf to Ctrl-C, and may keep the core from the rank that it waits for."""
+    """Poll, since MPI's own wait ignores Ctrl-C and may starve a rank on the same CPU core."""
     is_done, start = requests[0].Testall, perf_counter()
     while not is_done(requests, statuses):
         os.sched_yield()
@@ -82,11 +83,11 @@ def wait(requests: list[Any], statuses: list[Any] | None = None) -> None:
 class Channel:
     """A copy of a user's communicator, so that pkport's messages never meet the user's."""
 
-    def __init__(self, users: Any) -> None:
-        self.comm = users.Dup()
-        self.rank: int = users.rank
-        self.size: int = users.size
-        # Each View has its own for its ghosts. Tag 0 is for gather and scatter.
+    def __init__(self, user_comm: Any) -> None:
+        self.comm = user_comm.Dup()
+        self.rank: int = user_comm.rank
+        self.size: int = user_comm.size
+        # Each View has a tag for its ghosts. Tag 0 is for gather and scatter.
         self.tags = (1 + k % _LAST_TAG for k in itertools.count())
         self.calls = call_log.CallLog(self.comm, mpi(), wait)
 
@@ -94,41 +95,39 @@ class Channel:
         call_log.close([self.calls])
         self.comm.free()
 
-    def everyones(self, value: Any) -> list[Any]:
-        """Each rank's, with the waiting done by `wait`."""
+    def allgather(self, value: Any) -> list[Any]:
+        """Every rank's `value`. Unlike mpi4py's own method, this waits with `wait`."""
         mine, sizes = pickle.dumps(value), np.empty(self.size, np.int64)
         wait([self.comm.Iallgather(np.array([len(mine)]), sizes)])
         joined = np.empty(sizes.sum(), np.uint8)
         wait([self.comm.Iallgatherv((mine, mpi().BYTE), (joined, sizes.tolist(), mpi().BYTE))])
-        return [pickle.loads(each.tobytes()) for each in np.split(joined, sizes.cumsum()[:-1])]
+        return [pickle.loads(part.tobytes()) for part in np.split(joined, sizes.cumsum()[:-1])]
 
-    def agreed(self, what: str, check: Callable[[], T]) -> T:
-        """`check()`, which must succeed and give the same on all ranks, or else they all raise."""
+    def agree(self, what: str, check: Callable[[], T]) -> T:
+        """Return `check()`. All ranks raise unless it succeeds with the same result on each."""
         self.calls.add(call_log.hash_of(what))
-        found: T | Exception
+        outcome: T | Exception
         try:
-            found = check()
+            outcome = check()
         except (TypeError, ValueError) as error:
-            found = error
-        everyone, digests = zip(*self.everyones((found, self.calls.digest)), strict=True)
+            outcome = error
+        everyone, digests = zip(*self.allgather((outcome, self.calls.digest)), strict=True)
         self.calls.require_same(digests)
-        for number, each in enumerate(everyone):
-            if isinstance(each, Exception):
-                raise self.from_rank(number, found if number == self.rank else each)
-        for number, each in enumerate(everyone):
-            if each != everyone[0]:
-                raise ValueError(
-                    f"{what} needs the same arguments on every rank, but rank 0 has "
-                    f"{everyone[0]} and rank {number} has {each}"
-                )
-        assert not isinstance(found, Exception)
-        return found
+        self.raise_first_error(everyone, outcome)
+        if other := first_different(everyone):
+            raise ValueError(
+                f"{what} needs the same arguments on every rank, but rank 0 has "
+                f"{everyone[0]} and rank {other} has {everyone[other]}"
+            )
+        assert not isinstance(outcome, Exception)
+        return outcome
 
-    def from_rank(self, number: int, error: Any) -> Exception:
-        if number != self.rank:
-            error.add_note(f"This comes from rank {number}.")
-        assert isinstance(error, Exception)
-        return error
+    def raise_first_error(self, outcomes: Sequence[Any], mine: Any) -> None:
+        """`outcomes` has a copy of each rank's. This rank's own error keeps its traceback."""
+        for number, outcome in enumerate(outcomes):
+            if isinstance(outcome, Exception):
+                outcome.add_note(f"This comes from rank {number}.")
+                raise mine if number == self.rank else outcome
 
 
 @functools.cache
@@ -137,7 +136,7 @@ def _key() -> int:
 
 
 def channel_of(comm: Any = None) -> Channel:
-    """The first call for a communicator is collective. Freeing that frees its channel."""
+    """The first call for a communicator is collective. Freeing it also frees its channel."""
     comm = mpi().COMM_WORLD if comm is None else comm
     if not (isinstance(comm, mpi().Intracomm) and comm):
         raise TypeError(f"comm must be an mpi4py Intracomm that this rank is in, not {comm!r}")

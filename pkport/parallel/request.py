@@ -28,7 +28,7 @@ DISPATCH: dict[Pattern, Callable[..., Any]] = {
 
 # A distributed launch passes a function that rewrites the translation under this keyword. Other
 # keywords that are not the workunit's start with the same text.
-STAGE = "_pkport_stage"
+REWRITE = "_pkport_rewrite"
 
 
 class IRWorkunit:
@@ -101,19 +101,21 @@ class Request:
             self.work,
             self.pattern,
             len(self.begin),
-            {name: value for name, value in self.keywords.items() if not name.startswith(STAGE)},
+            {name: value for name, value in self.keywords.items() if not name.startswith(REWRITE)},
             self.extras,
             self.initial,
             in_order,
             team_size,
-            STAGE in self.keywords,
+            REWRITE in self.keywords,
         )
 
     def translation(self) -> Translation:
         if isinstance(self.work, IRWorkunit):
             return self.work.translate(self)
         translation = translate(self.site())
-        return self.keywords[STAGE](translation, self) if STAGE in self.keywords else translation
+        return (
+            self.keywords[REWRITE](translation, self) if REWRITE in self.keywords else translation
+        )
 
     def executable(self) -> Executable:
         requested = None if self.schedule is None else Schedule.from_json(self.schedule)

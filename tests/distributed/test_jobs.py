@@ -37,8 +37,8 @@ def test_the_heat_examples_checksum_does_not_depend_on_the_ranks(mpiexec, parall
 
 def test_a_stencil_keeps_its_lanes_and_has_no_checks_left(mpiexec):
     script = """
-        from pkport.distributed import stages
-        from pkport.parallel.request import STAGE
+        from pkport.distributed import kernels
+        from pkport.parallel.request import REWRITE
 
         @pk.workunit
         def diffuse(i, j, new, u):
@@ -46,7 +46,8 @@ def test_a_stencil_keeps_its_lanes_and_has_no_checks_left(mpiexec):
 
         views = {name: dist.View([64, 64], periodic=(False, True)) for name in ("new", "u")}
         policy = pk.MDRangePolicy([1, 0], [63, 64])
-        launch = pk.prepare(pk.parallel_for, policy, diffuse, **views, **{STAGE: stages.items})
+        rewrite = {REWRITE: kernels.run_items}
+        launch = pk.prepare(pk.parallel_for, policy, diffuse, **views, **rewrite)
         assert launch.schedule().width > 1 and "checked" not in launch.loop_tree()
         with pk.profile() as profile:
             dist.parallel_for(policy, diffuse, **views)
