@@ -39,9 +39,7 @@ class Evaluation:
     dtype: DType
     op: str = ""
     args: tuple[Evaluation, ...] = ()
-    statement: Statement | None = (
-        None  # the one that evaluates it, or the branch whose arms it joins
-    )
+    statement: Statement | None = None  # where it is evaluated, or the branch whose arms it joins
     operands: tuple[Expr, ...] = ()  # the `args`, as that statement spells them
     is_join: bool = False
     uses: int = 0

@@ -28,13 +28,14 @@ SYNCHRONISED = 16  # it comes from the result of an atomic
 SPAN = 32  # it depends on where the launch's range starts or ends
 FIRST_LEAF = 64
 
+OPPOSITES = {"less": "greater_equal", "less_equal": "greater", "equal": "not_equal"}
+OPPOSITES |= {opposite: name for name, opposite in OPPOSITES.items()}
+
 _MOST_TERMS = 16
 _MOST_FACTORS = 4
 _LARGEST_COEFFICIENT = 2**31  # a larger one is a hash's multiplier, meant to overflow
 _LARGEST_CONSTANT = 2**62
-_PIECEWISE = {"min", "max", "select", "index", "and", "or", "invert"} | {
-    *("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
-}
+_PIECEWISE = {"min", "max", "select", "index", "and", "or", "invert", *OPPOSITES}
 # Affine, or piecewise so, once the launch gives one operand a value.
 _AFFINE_IN_A_LAUNCH = {"product", "quotient", "left_shift", "right_shift", "bitwise_and"}
 _SYNONYMS = {"minimum": "min", "maximum": "max", "shift_up": "left_shift"} | {
@@ -297,9 +298,8 @@ class Algebra:
         if mask < 0 and (-mask).bit_count() == 1:
             return a.minus(self._remainder(a, AffineForm.of_constant(-mask)))
         if mask > 0 and mask.bit_count() == 1:
-            return self._remainder(a, ZERO.plus(2 * mask)).minus(
-                self._remainder(a, ZERO.plus(mask))
-            )
+            with_bit, without = (self._remainder(a, ZERO.plus(size)) for size in (2 * mask, mask))
+            return with_bit.minus(without)
         return None
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from pkport.analysis.accesses import Access, Summary
-from pkport.analysis.affine import FIRST_LEAF, MUTABLE, VARYING, leaf_bit
+from pkport.analysis.affine import FIRST_LEAF, MUTABLE, VARYING, Atom, leaf_bit
 from pkport.analysis.dependence import ExecutionPair
 from pkport.analysis.effects import region_of, team_barriers
 from pkport.analysis.updates import FAMILIES, IDEMPOTENT
@@ -45,9 +45,10 @@ class Effect(NamedTuple):
             return len(kinds) > 1 and self.family + other.family not in {"", *IDEMPOTENT}
         if kinds == {EffectKind.COPY, EffectKind.FLAG}:
             return True
-        return EffectKind.READ in kinds and not kinds.isdisjoint(
-            (EffectKind.STORE, EffectKind.MARK)
-        )
+        return kinds in ({EffectKind.READ, EffectKind.STORE}, {EffectKind.READ, EffectKind.MARK})
+
+
+_READ, _COPY, _FLAG = map(Effect, (EffectKind.READ, EffectKind.COPY, EffectKind.FLAG))
 
 
 def regions(summary: Summary) -> Iterator[list[Access]]:
@@ -72,19 +73,11 @@ def effects(
             values.setdefault(access.array, set()).add(value)
     flags = {array for array, forms in values.items() if len(forms) == 1 and None not in forms}
     if len(values) == 1 and (array := _initialised_by_all(region, private)):
-        return {
-            a: Effect(EffectKind.FLAG if a.writes and a.array is array else EffectKind.READ)
-            for a in region
-        }
+        return {a: _FLAG if a.writes and a.array is array else _READ for a in region}
     for access in summary.accesses if flags == values.keys() else ():
         if access.value and access.array.dtype.kind != "b":
             stored |= access.value.form.depends
-    return {
-        access: Effect(EffectKind.COPY)
-        if _is_copied(access, stored)
-        else _effect(access, access.array in flags)
-        for access in region
-    }
+    return {a: _COPY if _is_copied(a, stored) else _effect(a, a.array in flags) for a in region}
 
 
 def _initialised_by_all(region: Sequence[Access], private: int) -> Array | None:
@@ -113,10 +106,8 @@ def _effect(access: Access, is_flag: bool) -> Effect:
         kind = EffectKind.UPDATE if statement.is_implied else EffectKind.ATOMIC
         return Effect(kind, FAMILIES.get(statement.op.name, ""))
     if isinstance(statement, Load):
-        return Effect(EffectKind.READ)
-    return Effect(
-        EffectKind.FLAG if is_flag else EffectKind.MARK if _is_mark(access) else EffectKind.STORE
-    )
+        return _READ
+    return _FLAG if is_flag else Effect(EffectKind.MARK if _is_mark(access) else EffectKind.STORE)
 
 
 def _is_mark(store: Access) -> bool:
@@ -185,12 +176,9 @@ def _are_in_other_scratch_views(a: Access, b: Access) -> bool:
     """Whether the two go through different scratch Views, which lie apart in one array."""
     if a.array.storage is not Storage.SCRATCH:
         return False
-    offsets = (
-        {
-            atom
-            for atom, _ in access.index[0].terms
-            if atom.op == "quotient" and not atom.depends & VARYING
-        }
-        for access in (a, b)
-    )
-    return next(offsets) != next(offsets)
+
+    def offset(access: Access) -> set[Atom]:
+        atoms = (atom for atom, _ in access.index[0].terms)
+        return {atom for atom in atoms if atom.op == "quotient" and not atom.depends & VARYING}
+
+    return offset(a) != offset(b)

@@ -8,7 +8,17 @@ from dataclasses import dataclass, field
 
 from pkport.analysis import polyhedra
 from pkport.analysis.accesses import Condition, Summary
-from pkport.analysis.affine import DATA, NONLINEAR, ONE, VARYING, ZERO, AffineForm, Atom, factors_of
+from pkport.analysis.affine import (
+    DATA,
+    NONLINEAR,
+    ONE,
+    OPPOSITES,
+    VARYING,
+    ZERO,
+    AffineForm,
+    Atom,
+    factors_of,
+)
 from pkport.analysis.polyhedra import CONSTANT, Row, combined, shifted
 from pkport.dtypes import DType
 
@@ -17,8 +27,6 @@ Sum = list[tuple[AffineForm, int]]
 
 _MOST_ATOMS = 120  # later ones are free variables
 _MOST_TESTS = 200
-_OPPOSITES = {"less": "greater_equal", "less_equal": "greater", "equal": "not_equal"}
-_OPPOSITES |= {opposite: name for name, opposite in _OPPOSITES.items()}
 
 
 class TooHardError(Exception):
@@ -259,11 +267,11 @@ class Encoder:
                 *(self._test(args[0], on, side) & self._test(arm, holds, side) for arm, on in arms)
             )
         source = test.atom and test.atom.source
-        if op not in _OPPOSITES or not (isinstance(source, DType) and source.is_integer):
+        if op not in OPPOSITES or not (isinstance(source, DType) and source.is_integer):
             self.is_exact &= bool(test.depends & (DATA | NONLINEAR)) or not test.terms
             return zero(self.row(test.minus(ONE if holds else ZERO), side))
         excess = self.row(args[0].minus(args[1]), side)
-        match op if holds else _OPPOSITES[op]:
+        match op if holds else OPPOSITES[op]:
             case "equal":
                 return zero(excess)
             case "not_equal":

@@ -25,7 +25,7 @@ from pkport.analysis.constraints import (
     zero,
 )
 from pkport.analysis.hazards import ALWAYS, NEVER, Hazard, is_evaluable
-from pkport.analysis.polyhedra import CONSTANT, shifted
+from pkport.analysis.polyhedra import CONSTANT, Row, shifted
 from pkport.dtypes import int64
 from pkport.ir.nodes import Array, Extent
 
@@ -54,9 +54,7 @@ class DependenceTester:
     def __init__(self, summary: Summary) -> None:
         self.summary = summary
         self._calls_left = _CALLS_A_KERNEL
-        self._apart: set[tuple[Access, Access, ExecutionPair]] = (
-            set()
-        )  # as a search for a witness showed
+        self._apart: set[tuple[Access, Access, ExecutionPair]] = set()  # as `witness` has shown
         self._violations: dict[object, Hazard] = {}
 
     @contextlib.contextmanager
@@ -154,6 +152,11 @@ class DependenceTester:
         atoms = {number: atom for (atom, _), number in encoder.variables.items()}
         kept = {number for number, atom in atoms.items() if is_evaluable(AffineForm.of_atom(atom))}
         cases = set()
+
+        def as_form(row: Row) -> AffineForm:
+            terms = ((atoms[variable], c) for variable, c in row.items() if variable)
+            return AffineForm.of_terms(terms, row.get(CONSTANT, 0))
+
         for piece in (split & rest.convex_part()).pieces(budget):
             if rest.disjunctions:
                 whole = piece & Constraints(disjunctions=rest.disjunctions)
@@ -161,13 +164,7 @@ class DependenceTester:
                     continue
             if (rows := polyhedra.project(piece.zero, piece.nonnegative, kept)) is None:
                 continue
-            forms = (
-                AffineForm.of_terms(
-                    ((atoms[v], c) for v, c in row.items() if v), row.get(CONSTANT, 0)
-                )
-                for row in rows
-            )
-            cases.add(frozenset(forms))
+            cases.add(frozenset(map(as_form, rows)))
         return ALWAYS if frozenset() in cases else frozenset(cases)
 
     def may_meet(self, a: Access, b: Access, scope: ExecutionPair) -> bool:

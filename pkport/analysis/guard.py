@@ -8,6 +8,7 @@ from __future__ import annotations
 import enum
 from typing import NamedTuple
 
+from pkport.analysis.variables import reachable
 from pkport.ir import layout
 from pkport.ir.nodes import Array, Extent, Kernel, Var
 
@@ -79,6 +80,10 @@ class GuardBuilder:
             return self.leaf(GuardOp.ARGUMENT, word)
         return self.leaf(GuardOp.ARGUMENT, self.offsets[name] + word)
 
+    def below(self, stop: Interval) -> Interval:
+        """The values of `range(stop)`."""
+        return self.combine(GuardOp.RANGE, self.constant(0), stop, self.constant(1))
+
     def combine(self, op: GuardOp, a: Interval, b: Interval, c: Interval | None = None) -> Interval:
         match op:
             case GuardOp.AT_LEAST | GuardOp.ABOVE:
@@ -91,6 +96,8 @@ class GuardBuilder:
                 sides = a.has_low and b.has_low, a.has_high or b.has_high
             case GuardOp.MAXIMUM:
                 sides = a.has_low or b.has_low, a.has_high and b.has_high
+            case GuardOp.EITHER if a == b:
+                return a
             case GuardOp.EITHER:
                 sides = a.has_low and b.has_low, a.has_high and b.has_high
             case GuardOp.REMAINDER:
@@ -99,27 +106,19 @@ class GuardBuilder:
                 sides = (a.is_bounded or b.is_bounded,) * 2
             case _:
                 sides = (a.is_bounded and b.is_bounded,) * 2
-        if op is GuardOp.EITHER and a == b:
-            return a
         if not any(sides):
             return self.anything
-        return Interval(
-            self._add(GuardInstruction(op, a.number, b.number, c.number if c else 0)), *sides
-        )
+        instruction = GuardInstruction(op, a.number, b.number, c.number if c else 0)
+        return Interval(self._add(instruction), *sides)
 
     def instructions(self) -> list[GuardInstruction]:
         """The program, without the instructions that no test needs."""
-        used: set[int] = set()
-        for instruction, number in reversed(self._numbers.items()):
-            if instruction.op >= GuardOp.WITHIN or number in used:
-                used.update(
-                    (number, *instruction[1:]) if instruction.op > GuardOp.ANYTHING else (number,)
-                )
-        renumbered = {old: new for new, old in enumerate(sorted(used))}
-        return [
-            GuardInstruction(instruction.op, *(renumbered[operand] for operand in instruction[1:]))
-            if instruction.op > GuardOp.ANYTHING
-            else instruction
-            for instruction, number in self._numbers.items()
-            if number in used
-        ]
+        program = list(self._numbers)
+
+        def inputs(number: int) -> tuple[int, ...]:
+            return program[number][1:] if program[number].op > GuardOp.ANYTHING else ()
+
+        tests = (k for k, instruction in enumerate(program) if instruction.op >= GuardOp.WITHIN)
+        used = {old: new for new, old in enumerate(sorted(reachable(tests, inputs)))}
+        operands = {k: [used[old] for old in inputs(k)] or program[k][1:] for k in used}
+        return [GuardInstruction(program[k].op, *operands[k]) for k in used]

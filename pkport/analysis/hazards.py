@@ -119,9 +119,8 @@ class HazardWriter:
                 return self._overlap(a, b)
             case "shifted_overlap", (Array() as a, Array() as b):
                 pairs = zip(self._words(a), self._words(b), strict=True)
-                differs = self._fold(
-                    GuardOp.EITHER, (self._fold(GuardOp.EXCEPT, pair) for pair in pairs)
-                )
+                gaps = (self._fold(GuardOp.EXCEPT, pair) for pair in pairs)
+                differs = self._fold(GuardOp.EITHER, gaps)
                 return self._fold(GuardOp.MAXIMUM, [self._overlap(a, b), differs])
         return self._fold(_OPERATIONS[atom.op], map(self._form, atom.args))
 
@@ -135,14 +134,9 @@ class HazardWriter:
 
     def _span(self, array: Array) -> Interval:
         start, *axes = self._words(array)
-        zero, one, size = map(self._guard.constant, (0, 1, array.dtype.itemsize))
+        size = self._guard.constant(array.dtype.itemsize)
         offsets = (
-            self._fold(
-                GuardOp.MULTIPLY,
-                [self._guard.combine(GuardOp.RANGE, zero, extent, one), stride, size],
-            )
+            self._fold(GuardOp.MULTIPLY, [self._guard.below(extent), stride, size])
             for extent, stride in zip(axes[::2], axes[1::2], strict=True)
         )
-        return self._fold(
-            GuardOp.ADD, [start, self._guard.combine(GuardOp.RANGE, zero, size, one), *offsets]
-        )
+        return self._fold(GuardOp.ADD, [start, self._guard.below(size), *offsets])

@@ -64,11 +64,8 @@ class _Pair:
 
     def scope(self, summary: Summary) -> ExecutionPair:
         whole = scope_of(summary, self.parallelism, self.write)
-        return (
-            whole
-            if self.along is None
-            else ExecutionPair((whole.distinct[self.along],), whole.private)
-        )
+        distinct = whole.distinct if self.along is None else (whole.distinct[self.along],)
+        return ExecutionPair(distinct, whole.private)
 
 
 class RaceAnalysis:
@@ -102,11 +99,10 @@ class RaceAnalysis:
                     for along in _invariant_axes(access, scope, parallelism):
                         yield _Pair(access, access, parallelism, is_refusable=True, along=along)
             if len(distinct) > _FEW_ACCESSES and (
-                shared_indexes := _shared_parallel_indexes(distinct, scope)
+                common := _shared_parallel_indexes(distinct, scope)
             ):
-                yield from self._pairs_for_many(
-                    distinct, effect, parallelism, self._tester.wraps(shared_indexes)
-                )
+                hazard = self._tester.wraps(common)
+                yield from self._pairs_for_many(distinct, effect, parallelism, hazard)
                 continue
             for part in _by_constant_indexes(distinct):
                 if len(part) * sum(access.writes for access in part) > _MOST_PAIRS:

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
-from pkport.analysis.affine import AffineForm, Algebra
+from pkport.analysis.affine import OPPOSITES, AffineForm, Algebra
 from pkport.analysis.guard import GuardBuilder, GuardOp, Interval
 from pkport.analysis.variables import temporaries
 from pkport.dtypes import int64
@@ -32,7 +32,6 @@ from pkport.ir.nodes import (
     Label,
     Loop,
     Statement,
-    Team,
     Var,
 )
 
@@ -52,14 +51,14 @@ _ARITHMETIC = {
     **dict.fromkeys(("max", "maximum"), GuardOp.MAXIMUM),
 }
 _WITHIN = [GuardOp.AT_LEAST, GuardOp.AT_MOST]
-# For `a op b`: what it says of a, what it says of b, and the comparison that is its opposite.
+# What `a op b` says of a, and what it says of b.
 _COMPARISONS = {
-    "less": ([GuardOp.BELOW], [GuardOp.ABOVE], "greater_equal"),
-    "less_equal": ([GuardOp.AT_MOST], [GuardOp.AT_LEAST], "greater"),
-    "greater": ([GuardOp.ABOVE], [GuardOp.BELOW], "less_equal"),
-    "greater_equal": ([GuardOp.AT_LEAST], [GuardOp.AT_MOST], "less"),
-    "equal": (_WITHIN, _WITHIN, "not_equal"),
-    "not_equal": ([GuardOp.EXCEPT], [GuardOp.EXCEPT], "equal"),
+    "less": ([GuardOp.BELOW], [GuardOp.ABOVE]),
+    "less_equal": ([GuardOp.AT_MOST], [GuardOp.AT_LEAST]),
+    "greater": ([GuardOp.ABOVE], [GuardOp.BELOW]),
+    "greater_equal": ([GuardOp.AT_LEAST], [GuardOp.AT_MOST]),
+    "equal": (_WITHIN, _WITHIN),
+    "not_equal": ([GuardOp.EXCEPT], [GuardOp.EXCEPT]),
 }
 
 _MOST_INFERENCES = 64  # from one condition
@@ -69,7 +68,8 @@ _DEEPEST_CONDITION = 2  # a choice inside a condition is looked at several times
 def bounded_indexes(kernel: Kernel, body: Body, guard: GuardBuilder) -> dict[Index, Expr]:
     """The value of each `Index` that the launch's arguments bound. `guard` gets its check."""
     analysis = _RangeAnalysis(kernel, body, guard)
-    analysis.visit(body, analysis.of_team(kernel.team) if kernel.team else {})
+    team = kernel.team
+    analysis.visit(body, {team.rank: guard.below(guard.argument(team.size))} if team else {})
     return analysis.bounded
 
 
@@ -90,13 +90,6 @@ class _RangeAnalysis:
         self.launch_constants: set[object] = {*guard.offsets}
         self.inferences = 0
         self.nesting = 0  # of the conditions that are being assumed
-
-    def of_team(self, team: Team) -> Facts:
-        size = self._interval(team.size, {})
-        ranks = self.guard.combine(
-            GuardOp.RANGE, self.guard.constant(0), size, self.guard.constant(1)
-        )
-        return {team.rank: ranks}
 
     def visit(self, body: Body, start: Facts) -> Facts | None:
         facts: Facts | None = start
@@ -165,11 +158,8 @@ class _RangeAnalysis:
         return guard.anything
 
     def _shifted(self, bounds: Interval, offset: int) -> Interval:
-        return (
-            self.guard.combine(GuardOp.ADD, bounds, self.guard.constant(offset))
-            if offset
-            else bounds
-        )
+        guard = self.guard
+        return guard.combine(GuardOp.ADD, bounds, guard.constant(offset)) if offset else bounds
 
     def _interval(self, expr: Expr, facts: Facts) -> Interval:
         guard = self.guard
@@ -196,14 +186,10 @@ class _RangeAnalysis:
 
     def _call(self, name: str, args: tuple[Expr, ...], facts: Facts) -> Interval:
         guard, zero = self.guard, self.guard.constant(0)
-        if name == "select" and self.nesting >= _DEEPEST_CONDITION:
-            return guard.combine(GuardOp.EITHER, *(self._interval(arm, facts) for arm in args[1:]))
         if name == "select":
-            arms = zip(args[1:], (True, False), strict=True)
-            bounds = [
-                self._interval(arm, self._assuming(args[0], holds, facts)) for arm, holds in arms
-            ]
-            return guard.combine(GuardOp.EITHER, *bounds)
+            is_deep = self.nesting >= _DEEPEST_CONDITION
+            arms = (facts if is_deep else self._assuming(args[0], b, facts) for b in (True, False))
+            return guard.combine(GuardOp.EITHER, *map(self._interval, args[1:], arms))
         bounds = [self._interval(arg, facts) for arg in args]
         match name, args:
             case _ if name in _ARITHMETIC:
@@ -216,9 +202,8 @@ class _RangeAnalysis:
                 op = GuardOp.MULTIPLY if name == "shift_up" else GuardOp.FLOOR_DIVIDE
                 return guard.combine(op, bounds[0], self.guard.constant(1 << bits))
             case "range_length", (_, _, Const(1)) if all(operand.is_bounded for operand in bounds):
-                return guard.combine(
-                    GuardOp.SUBTRACT, guard.combine(GuardOp.MAXIMUM, *bounds[:2]), bounds[0]
-                )
+                end = guard.combine(GuardOp.MAXIMUM, *bounds[:2])
+                return guard.combine(GuardOp.SUBTRACT, end, bounds[0])
         return guard.anything
 
     def _assuming(self, condition: Expr, holds: bool, facts: Facts) -> Facts:
@@ -245,7 +230,7 @@ class _RangeAnalysis:
                 for part in parts:
                     self._assume(part, holds, facts)
             case Call(op, (a, b)) if op.name in _COMPARISONS and a.dtype is int64:
-                of_a, of_b, _ = _COMPARISONS[op.name if holds else _COMPARISONS[op.name][2]]
+                of_a, of_b = _COMPARISONS[op.name if holds else OPPOSITES[op.name]]
                 bounds = self._interval(b, facts), self._interval(a, facts)
                 self._narrow(a, of_a, bounds[0], facts)
                 self._narrow(b, of_b, bounds[1], facts)

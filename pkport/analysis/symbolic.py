@@ -123,9 +123,8 @@ def _follows(earlier: tuple[Condition, ...], current: tuple[Condition, ...]) -> 
         return True
     shared, last = len(earlier) - 1, earlier[-1]
     nearby = ((test.form, holds) for test, holds, _ in current[shared : shared + 4])
-    return earlier[:shared] == current[:shared] and (last.test.form, last.holds) in reachable(
-        nearby, _implied_outcomes
-    )
+    outcome, is_same_path = (last.test.form, last.holds), earlier[:shared] == current[:shared]
+    return is_same_path and outcome in reachable(nearby, _implied_outcomes)
 
 
 def _implied_outcomes(outcome: tuple[AffineForm, bool]) -> list[tuple[AffineForm, bool]]:
@@ -191,9 +190,7 @@ class _Interpreter:
         self.temporaries: dict[Var, Evaluation] = {}
         self.arrivals: defaultdict[Label, list[_State]] = defaultdict(list)
         self.loops: tuple[LoopScope, ...] = ()
-        self.selected: list[
-            tuple[Evaluation, bool]
-        ] = []  # the tests of the selects being evaluated
+        self.selected: list[tuple[Evaluation, bool]] = []  # the tests of the enclosing selects
         # For each test that a check has made, the conditions under which it was made.
         self.checked: dict[AffineForm, tuple[Condition, ...]] = {}
         self.order: dict[Var, int] = {}  # numbers the variables as they are first set
@@ -436,11 +433,10 @@ class _Interpreter:
     def _loop(self, loop: For | Loop, state: _State) -> _State | None:
         bounds = [self._use(bound, loop, state).form for bound in walk.operands(loop)]
         scope = LoopScope(loop, self.algebra.leaf("counter", int64, loop, VARYING), *bounds)
-        inner = list(walk.statements(loop.body))
-        targets = (walk.target(statement) for statement in (loop, *inner))
+        targets = map(walk.target, walk.statements([loop]))
         carried = [var for var in dict.fromkeys(targets) if var and var not in self.local]
         regions = dict.fromkeys(region_of(self.kernel, a) for a in written_arrays(loop.body))
-        if any(isinstance(statement, Barrier | Combine) for statement in inner):
+        if walk.contains(loop.body, Barrier | Combine):
             regions = self.written
         initial = {var: self._evaluate(var, loop, state).form for var in carried}
         self._forget(carried, regions, state)
@@ -473,6 +469,5 @@ class _Interpreter:
         self._set(loop.target, Evaluation(value, int64), state)
         rises = algebra.apply("greater", (scope.step, ZERO), bool_)
         ends = (algebra.apply(op, (value, scope.stop), bool_) for op in ("less", "greater"))
-        return Condition(
-            Evaluation(algebra.apply("select", (rises, *ends), bool_, bool_), bool_), True
-        )
+        is_inside = algebra.apply("select", (rises, *ends), bool_, bool_)
+        return Condition(Evaluation(is_inside, bool_), True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
-from pkport.analysis.variables import computed_from, temporaries
+from pkport.analysis.variables import reachable, temporaries, users_of
 from pkport.ir import walk
 from pkport.ir.nodes import (
     Array,
@@ -79,6 +79,6 @@ def divergence(
     while size != (size := (len(result.varying), len(result.labels))):
         if (sweeps := sweeps + 1) > 2:
             # A loop may hand a value back through many variables, and a sweep finds only one.
-            result.varying |= computed_from(body, result.varying)
+            result.varying |= reachable(result.varying, users_of(body).__getitem__)
         visit(body, 0)
     return result

@@ -129,20 +129,16 @@ def _as_comparison(store: Access, summary: Summary, local: set[Var]) -> Commutat
                     continue
                 is_below = comparison.op.startswith("less") ^ (side == 1) ^ (not is_true)
                 is_reversed = not is_true and new.dtype.kind == "f"
-                step = UpdateStep(
-                    "max" if is_below else "min", _operand(comparison, 1 - side), is_reversed
-                )
-                is_whole_choice = store.choice and store.choice.args[0] is comparison
-                load = old.before_widening()
-                is_needless = is_sole_use and old.uses == load.uses == 1 and branch
+                op = "max" if is_below else "min"
+                steps = (UpdateStep(op, _operand(comparison, 1 - side), is_reversed),)
+                load, condition = old.before_widening(), _condition(store)
+                is_needless = is_sole_use and old.uses == load.uses == 1
                 if is_needless and branch and _only_stores(branch, store, summary, local):
                     assert isinstance(load.statement, Load)
-                    return CommutativeUpdate(
-                        store.statement, (step,), _condition(store), load.statement
-                    )
-                return CommutativeUpdate(
-                    store.statement, (step,), None if is_whole_choice else _condition(store)
-                )
+                    return CommutativeUpdate(store.statement, steps, condition, load.statement)
+                if store.choice and store.choice.args[0] is comparison:
+                    condition = None  # the minimum or maximum makes the whole choice
+                return CommutativeUpdate(store.statement, steps, condition)
     return None
 
 

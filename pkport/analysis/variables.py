@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 from pkport.ir import walk
-from pkport.ir.nodes import Assign, Body, Expr, For, Index, Kernel, Load, Var
+from pkport.ir.nodes import Assign, Body, Expr, For, Index, Kernel, Load, Statement, Var
 
 T = TypeVar("T")
 _DEEPEST_FORMULA = 8
@@ -66,15 +66,16 @@ def reachable(starts: Iterable[T], successors: Callable[[T], Iterable[T]]) -> se
     return seen
 
 
-def computed_from(body: Body, sources: Iterable[Var]) -> set[Var]:
-    """`sources`, and the variables that their values flow into."""
+def count_readers(body: Body) -> Counter[Var]:
+    return Counter(var for statement in walk.statements(body) for var in walk.reads(statement))
+
+
+def users_of(body: Iterable[Statement]) -> defaultdict[Var, list[Var]]:
+    """The def-use graph: for each variable, those whose values are computed from it."""
     users: defaultdict[Var, list[Var]] = defaultdict(list)
     for statement in walk.statements(body):
         if isinstance(statement, Assign | Index | Load):
-            for var in walk.reads(statement):
+            inputs = statement.index if isinstance(statement, Load) else walk.operands(statement)
+            for var in walk.variables(*inputs):
                 users[var].append(statement.target)
-    return reachable(sources, users.__getitem__)
-
-
-def count_readers(body: Body) -> Counter[Var]:
-    return Counter(var for statement in walk.statements(body) for var in walk.reads(statement))
+    return users

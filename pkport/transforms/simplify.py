@@ -95,11 +95,8 @@ def _drop_jumps(body: Body, at_end: frozenset[Label], depth: int) -> Body:
                 pass
             case Block(label, inner):
                 inner = _drop_jumps(inner, labels | {label}, depth)
-                result += (
-                    [dataclasses.replace(statement, body=inner)]
-                    if label in walk.exits(inner)
-                    else inner
-                )
+                is_left = label in walk.exits(inner)
+                result += [dataclasses.replace(statement, body=inner)] if is_left else inner
             case _:
                 inside = functools.partial(_drop_jumps, at_end=labels, depth=depth + 1)
                 result.append(walk.map_bodies(statement, inside))

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 
+from pkport.analysis.effects import written_arrays
 from pkport.analysis.variables import reachable
 from pkport.ir import walk
 from pkport.ir.nodes import (
@@ -39,9 +40,7 @@ def split_scan(kernel: Kernel) -> Body | None:
     That is so if the terms depend on the running total or on the item's own stores.
     """
     parents = dict(_with_parents(kernel.body, ()))
-    updates: set[object] = {
-        statement for statement in parents if walk.target(statement) in kernel.totals
-    }
+    updates: set[object] = {update for update in parents if walk.target(update) in kernel.totals}
     needs, barred = _dependences(kernel, parents)
     needed = reachable(updates, needs.__getitem__)
     if not needed.isdisjoint(barred):
@@ -74,10 +73,8 @@ def _dependences(kernel: Kernel, parents: Parents) -> tuple[Graph, set[object]]:
         if target := walk.target(statement):
             needs[target].append(statement)
         if not _loops(around):
-            inside = (
-                walk.statements((statement,)) if isinstance(statement, For | Loop) else [statement]
-            )
-            writes = (other.array for other in inside if isinstance(other, Store | Atomic))
+            is_branch = not isinstance(statement, For | Loop) and walk.bodies(statement)
+            writes = () if is_branch else written_arrays((statement,))
             written.update(array for array in writes if array.storage is not Storage.LIST)
         match statement:
             case Atomic():
@@ -99,15 +96,12 @@ def _dependences(kernel: Kernel, parents: Parents) -> tuple[Graph, set[object]]:
     return needs, barred
 
 
-def _earlier_checks(needed: set[object], parents: Parents) -> list[Statement]:
+def _earlier_checks(needed: set[object], parents: Parents) -> list[Check | Index]:
     """The checks that may run before a statement of `needed`."""
-    checks: list[Statement] = []
-    is_early = False
-    for statement in reversed(parents):
+    checks, is_early = [], False
+    for statement, around in reversed(parents.items()):
         is_early = is_early or statement in needed
-        if isinstance(statement, Check | Index) and (
-            is_early or _loops(parents[statement]) & needed
-        ):
+        if isinstance(statement, Check | Index) and (is_early or _loops(around) & needed):
             checks.append(statement)
     return checks
 

@@ -57,10 +57,10 @@ def lower_for_cpu(
     guard = GuardBuilder(kernel)
 
     body, ownable = privatize_atomics(scheduler)
-    run = _optimize_scalar(scheduler, body, guard, races)
+    run, summing = _optimize_scalar(scheduler, body, guard, races), None
     if sum_body is None:
-        summing, (run, group) = None, vectorize_and_jam(scheduler, run)
-    else:
+        run, group = vectorize_and_jam(scheduler, run)
+    else:  # a parallel scan, of which only the first loop can be vectorised
         run = dataclasses.replace(run, why_scalar="it carries a running total")
         summing = _optimize_scalar(scheduler, sum_body, guard, races)
         summing, group = vectorize_and_jam(scheduler, summing)
@@ -99,14 +99,13 @@ def _finish_loop(scheduler: Scheduler, loop: CpuLoop, ownable: tuple[Ownable, ..
     """The passes that come after the items are vectorised, or have turned out not to be."""
     kernel, item, scalar, wide = scheduler.kernel, loop.item, loop.scalar, loop.wide
     if wide:
-        stretch, body = (
-            hoist_partition_bounds(kernel, wide, scheduler.inner_index)
-            if loop.has_edges
-            else ((), wide.body)
-        )
+        body = wide.body
+        if loop.has_edges:
+            stretch, body = hoist_partition_bounds(kernel, wide, scheduler.inner_index)
+            loop = dataclasses.replace(loop, stretch=stretch)
         body, late = pipeline_atomics(body, {entry.array for entry in ownable if entry.bins})
         wide = dataclasses.replace(wide, body=_finish_body(scheduler, body, loop.width))
-        loop = dataclasses.replace(loop, wide=wide, stretch=stretch, late=late)
+        loop = dataclasses.replace(loop, wide=wide, late=late)
         scalar = add_polls(scalar)  # what a vector leaves over is not worth the time to unroll
     else:
         if scheduler.guarded and not kernel.team:

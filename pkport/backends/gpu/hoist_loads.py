@@ -111,9 +111,7 @@ def batch_loop_loads(kernel: Kernel, body: Body, count: int) -> Body:
         # A brief loop is one whose first and last indexes have been tested.
         if not (loop.is_brief and loop.target in local):
             return [loop]
-        is_checked = any(
-            isinstance(statement, Index) and statement.message for statement in loop.body
-        )
+        is_checked = any(isinstance(check, Index) and check.message for check in loop.body)
         if not is_checked or cost(loop.body) > SHORT_BODY or any(map(_may_guard, loop.body)):
             return [loop]
         read = {var for statement in loop.body for var in walk.reads(statement)}
@@ -155,14 +153,10 @@ def _split_off_loads(
                 is_stale = array in written or (kernel.overlap and written)
                 if is_stale or len(values) == _MOST_EARLY_LOADS:
                     continue
-                if (array, index) not in values:
-                    values[array, index] = Var(f"{array.name}_early", array.dtype)
-                    early.append(
-                        Load(values[array, index], array, index, position=statement.position)
-                    )
-                replaced[statement] = Assign(
-                    target, values[array, index], position=statement.position
-                )
+                if not (value := values.get((array, index))):
+                    value = values[array, index] = Var(f"{array.name}_early", array.dtype)
+                    early.append(walk.with_target(statement, value))
+                replaced[statement] = Assign(target, value, position=statement.position)
             case _ if _may_guard(statement):
                 break
         written |= written_arrays((statement,))

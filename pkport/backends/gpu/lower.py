@@ -124,13 +124,12 @@ def _lower_loop(
         body = add_polls(batch_loop_loads(kernel, body, choices.shape.passes))
         body = walk.rewrite_kind(body, Loop, _poll_less_often)
     width = choices.schedule.width
-    return GpuLoop(
-        item, body, max(choices.shape.items // width, 1) * width, packs, early, bins, team
-    )
+    items = max(choices.shape.items // width, 1) * width
+    return GpuLoop(item, body, items, packs, early, bins, team)
 
 
 def _poll_less_often(loop: Loop) -> Iterable[Statement]:
-    """A poll is a branch at which a warp regroups, which costs as much as a short pass."""
+    """A poll is a branch at which a warp regroups, which costs as much as a short iteration."""
     match loop:
         case Loop((Poll(), *rest)) if not has_loops(body := tuple(rest)):
             if cost(body) <= SHORT_BODY:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple
 
 from pkport.analysis.accesses import Access
 from pkport.analysis.cost import cost
@@ -67,10 +67,6 @@ def _keeps_order(kernel: Kernel) -> bool:
     return bool(kernel.accumulator and kernel.accumulator.keeps_order)
 
 
-def _refuse(kernel: Kernel, requested: Schedule, name: str, reason: str) -> NoReturn:
-    refuse(kernel, name, getattr(requested, name), reason)
-
-
 def _is_exact(kernel: Kernel) -> bool:
     return kernel.accumulator is None or kernel.accumulator.is_exact
 
@@ -81,14 +77,14 @@ def _resolve_order(kernel: Kernel, requested: Schedule) -> ResolvedSchedule:
             raise ScheduleError(f"{name} is for a CPU; the Cuda space takes {', '.join(_FIELDS)}")
     check_shape(kernel, requested)
     if requested.bins == "always":
-        _refuse(kernel, requested, "bins", "a GPU has private bins only where they fit in a block")
+        refuse(kernel, "bins", "always", "a GPU has private bins only where they fit in a block")
     # Neighbouring threads should read neighbouring elements, in a reduction too.
     is_ordered = kernel.pattern is Pattern.SCAN or _keeps_order(kernel)
     default = default_schedule(kernel, in_order=is_ordered)
     if requested.order in (None, default.order):
         return default
     if reason := why_fixed(kernel, in_order=False):
-        _refuse(kernel, requested, "order", reason)
+        refuse(kernel, "order", requested.order, reason)
     return dataclasses.replace(default, order=tuple(requested.order or ()))
 
 
@@ -99,19 +95,18 @@ def _resolve_shape(
     is_scan = kernel.pattern is Pattern.SCAN
     changes = {"block": block != default.threads, "items": items != default.items}
     for name in filter(changes.get, changes):
+        value = getattr(requested, name)
         if kernel.team:
-            _refuse(kernel, requested, name, "its TeamPolicy says what a block is")
+            refuse(kernel, name, value, "its TeamPolicy says what a block is")
         if in_order or (_keeps_order(kernel) and name == "items"):
-            _refuse(kernel, requested, name, "its items must run in order")
+            refuse(kernel, name, value, "its items must run in order")
         if not _is_exact(kernel) and (is_scan or name == "block"):
-            _refuse(kernel, requested, name, "its total would round differently")
+            refuse(kernel, name, value, "its total would round differently")
         words = sum(layout.words(var.dtype.itemsize) for var in kernel.totals)
         if is_scan and words * (block * (items // width) + 64) > _SHARED_WORDS:
-            _refuse(kernel, requested, name, "the scan's totals would not fit in shared memory")
+            refuse(kernel, name, value, "the scan's totals would not fit in shared memory")
     if block.bit_count() != 1:
-        _refuse(kernel, requested, "block", "it must be a power of two")
+        refuse(kernel, "block", block, "it must be a power of two")
     if changes["items"] and items % width:
-        _refuse(
-            kernel, requested, "items", f"its total rounds alike only with a multiple of {width}"
-        )
+        refuse(kernel, "items", items, f"its total rounds alike only with a multiple of {width}")
     return dataclasses.replace(default, threads=block, items=items)

@@ -32,9 +32,8 @@ def make_updates_atomic(summary: Summary, updates: Collection[CommutativeUpdate]
         if isinstance(operand.expr, Const):
             return operand.expr
         var = Var("term", operand.expr.dtype)
-        saves[operand.statement].append(
-            Assign(var, operand.expr, position=operand.statement.position)
-        )
+        statement, value = operand
+        saves[statement].append(Assign(var, value, position=statement.position))
         return var
 
     for update in updates:

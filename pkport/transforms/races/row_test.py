@@ -42,11 +42,8 @@ def row_test(kernel: Kernel, rows: Iterable[ItemRow]) -> Kernel:
     body: list[Statement] = []
     current, following = _FormEmitter(body, index), _FormEmitter(body, call("add", index, ONE))
     for row in dict.fromkeys(rows):
-        start, stop, limit = (
-            current.form(row.start),
-            current.form(row.stop),
-            following.form(row.start),
-        )
+        start, stop = map(current.form, row)
+        limit = following.form(row.start)
         for low, high in (const(0), start), (start, limit), (stop, limit):
             body.append(Check(compare("less_equal", low, high), _FAILED))
     return dataclasses.replace(

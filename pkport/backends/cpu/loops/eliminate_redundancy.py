@@ -136,15 +136,12 @@ def _hoist_invariants(loop: For, local: set[Var], read_only: set[Array]) -> Iter
     moved: list[Statement] = []
     is_first_fault = True  # a check keeps its place among those that can fault or print
     for statement in loop.body:
-        is_invariant = (
-            changing.isdisjoint(walk.reads(statement)) and walk.target(statement) in local
+        can_move = (
+            isinstance(statement, Assign)
+            or (isinstance(statement, Index) and is_first_fault)
+            or (isinstance(statement, Load) and statement.array in read_only)
         )
-        can_move = isinstance(statement, Assign) or (
-            isinstance(statement, Index) and is_first_fault
-        )
-        if is_invariant and (
-            can_move or (isinstance(statement, Load) and statement.array in read_only)
-        ):
+        if can_move and walk.target(statement) in local and not changing & walk.reads(statement):
             moved.append(statement)
             changing -= walk.assigned((statement,))
             continue
@@ -153,8 +150,5 @@ def _hoist_invariants(loop: For, local: set[Var], read_only: set[Array]) -> Iter
         is_first_fault &= not walk.contains([statement], Index | Print)
     if all(isinstance(statement, Assign) for statement in moved):
         return [loop]
-    gone = set(moved)
-    rest = dataclasses.replace(
-        loop, body=tuple(statement for statement in loop.body if statement not in gone)
-    )
+    rest = dataclasses.replace(loop, body=walk.replace(loop.body, dict.fromkeys(moved, ())))
     return [If(compare("less", loop.start, loop.stop), (*moved, rest), position=loop.position)]

@@ -7,22 +7,21 @@ code.
 from __future__ import annotations
 
 import math
-from collections import defaultdict
 from dataclasses import dataclass
 
 from pkport.analysis.cost import cost, has_loops, trip_count
 from pkport.analysis.effects import synchronises
 from pkport.analysis.uniformity import divergence
-from pkport.analysis.variables import reachable, temporaries
+from pkport.analysis.variables import reachable, temporaries, users_of
 from pkport.backends.cpu.memory.packing import Corners, Pack, Packable, packable_loads
+from pkport.backends.cpu.resolve_schedule import Scheduler
 from pkport.backends.cpu.vector_target import VectorTarget
 from pkport.backends.cpu.vectorize.cost_model import LOGICAL_LANES
 from pkport.backends.cpu.vectorize.vectorize_items import has_vector_form, is_scattered
 from pkport.backends.scheduling.resolved import ResolvedSchedule, refuse
 from pkport.errors import ScheduleError
 from pkport.ir import walk
-from pkport.ir.nodes import Assign, Body, For, Kernel, Load, Loop, Statement, Storage, Store, Var
-from pkport.ir.schedule import Schedule
+from pkport.ir.nodes import Assign, Body, For, Kernel, Load, Loop, Statement, Storage, Store
 
 _MOST_COPIES = 64
 _MOST_STATEMENTS = 2000  # after jamming; more take seconds to compile
@@ -43,17 +42,14 @@ class RegisterTile:
     is_masked: bool  # so that the last group of a row may lack some items
 
 
-def choose_packs(
-    kernel: Kernel, body: Body, schedule: ResolvedSchedule, requested: Schedule, *, may_group: bool
-) -> list[Packable]:
+def choose_packs(scheduler: Scheduler, body: Body) -> list[Packable]:
     """The requested loads or, by default, those that every row of a tile reads again."""
-    loads = packable_loads(kernel, body) if may_group and not kernel.accumulator else []
+    kernel, schedule, requested = scheduler.kernel, scheduler.schedule, scheduler.requested
+    loads = [] if scheduler.obstacle() or kernel.accumulator else packable_loads(kernel, body)
     if requested.pack is None:
         is_reused = len(schedule.order) > 1 and requested.width != 1 and _is_short(body)
-        loads = [
-            packable for packable in loads if is_reused and packable.axis == schedule.order[-1]
-        ]
-        return loads if len(loads) <= _MOST_PACKS else []
+        loads = [packable for packable in loads if packable.axis == schedule.order[-1]]
+        return loads if is_reused and len(loads) <= _MOST_PACKS else []
     for name in requested.pack:
         if not any(packable.load.array.name == name for packable in loads):
             raise ScheduleError(
@@ -67,7 +63,8 @@ def choose_packs(
     return loads
 
 
-def check_jam(kernel: Kernel, body: Body, schedule: ResolvedSchedule, obstacle: str) -> None:
+def check_jam(scheduler: Scheduler, body: Body) -> None:
+    kernel, schedule, obstacle = scheduler.kernel, scheduler.schedule, scheduler.obstacle()
     copies = math.prod(schedule.jam)
     if copies == 1:
         return
@@ -84,10 +81,9 @@ def check_jam(kernel: Kernel, body: Body, schedule: ResolvedSchedule, obstacle: 
         refuse(kernel, "jam", schedule.jam, obstacle)
 
 
-def default_jam(
-    kernel: Kernel, wide: Body, schedule: ResolvedSchedule, target: VectorTarget
-) -> tuple[int, ...]:
+def default_jam(scheduler: Scheduler, wide: Body) -> tuple[int, ...]:
     """Jams to hide the latency of values that inner loops carry, as far as registers allow."""
+    kernel, schedule = scheduler.kernel, scheduler.schedule
     jam = [1] * len(schedule.order)
     loops = [loop for loop in walk.statements(wide) if _is_innermost_loop(loop)]
     inner = schedule.order[-1]
@@ -104,7 +100,7 @@ def default_jam(
     carried = max(sum(var.wide for var in walk.assigned((loop,)) - local) for loop in loops)
     if not carried:
         return tuple(jam)
-    room = max(1, target.registers * 3 // 4 // carried)
+    room = max(1, scheduler.target.registers * 3 // 4 // carried)
     if kernel.accumulator:
         jam[inner] = min(2 if room > 2 else 1, LOGICAL_LANES // schedule.width)
     elif len(jam) > 1 and _rows_share_loads(kernel, wide, loops, schedule.order[-2]):
@@ -119,9 +115,7 @@ def _vectors_side_by_side(loops: list[Statement], room: int) -> int:
     if any(map(_scatters, loops)):
         return 4  # a search, whose every load waits for the last, has time even for spills
     if any(isinstance(loop, Loop) or walk.exits((loop,)) for loop in loops):
-        return (
-            4 if room >= 3 else 2
-        )  # each iteration waits for its test, which leaves time for spills
+        return 4 if room >= 3 else 2  # waiting for each iteration's test leaves time for spills
     return 4 if room >= 8 else 2 if room >= 3 else 1
 
 
@@ -165,12 +159,7 @@ def _appends(loop: Statement) -> bool:
 
 def _is_search(loop: Statement) -> bool:
     """Whether what a gather finds decides where it looks in the next iteration."""
-    users: defaultdict[Var, list[Var]] = defaultdict(list)
-    for statement in walk.statements([loop]):
-        if target := walk.target(statement):
-            inputs = statement.index if isinstance(statement, Load) else walk.operands(statement)
-            for var in walk.variables(*inputs):
-                users[var].append(target)
+    users = users_of([loop])
     gathered = (load.target for load in walk.of_kind([loop], Load) if is_scattered(load))
     return any(var in reachable(users[var], users.__getitem__) for var in gathered)
 

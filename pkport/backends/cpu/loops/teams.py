@@ -16,7 +16,7 @@ from pkport.analysis.variables import temporaries
 from pkport.backends.cpu.resolve_schedule import Scheduler
 from pkport.backends.cpu.vector_target import VectorTarget
 from pkport.backends.cpu.vectorize.cost_model import lane_count, vectorizing_pays
-from pkport.backends.cpu.vectorize.vectorize_inner_loops import prefetch_rows
+from pkport.backends.cpu.vectorize.vectorize_inner_loops import end_of_vectors, prefetch_rows
 from pkport.backends.cpu.vectorize.vectorize_items import (
     NotVectorizableError,
     is_scattered,
@@ -58,9 +58,7 @@ def lower_team(scheduler: Scheduler, body: Body, racy: Collection[Array]) -> Bod
         before: Body = ()
         if loop.level is Level.THREAD and not team.is_solo:
             before, loop = nested_launches.own_share(loop, team)
-        is_innermost = not any(
-            getattr(inner, "level", None) for inner in walk.statements(loop.body)
-        )
+        is_innermost = not any(inner.level for inner in walk.of_kind(loop.body, For))
         if totals is None or scheduler.in_order or not is_innermost:
             return *before, loop
         may_vectorize = scheduler.guarded and written_arrays(loop.body).isdisjoint(racy)
@@ -117,13 +115,10 @@ def _interleave(
     rest = loop.start
     if vectorized:
         lanes, vector_totals = vectorized
-        chunk = const(partial_sums if totals else lanes.width)
+        chunk = const(size := partial_sums if totals else lanes.width)
         first, part, rest = Var("first", int64), Var("part", int64), Var("rest", int64)
-        whole = call(
-            "bitwise_and", call("range_length", loop.start, loop.stop, ONE), const(-chunk.value)
-        )
-        steps.append(Assign(rest, call("add", loop.start, whole)))
-        if chunk.value == lanes.width:  # the partial sums stay in registers
+        steps.append(Assign(rest, end_of_vectors(loop, size)))
+        if size == lanes.width:  # the partial sums stay in registers
             body = (Assign(loop.target, first), *prefetch_rows(lanes.body))
             vector_loop = For(first, loop.start, rest, chunk, body)
             steps.append(Lanes(around((vector_loop,), vector_totals, const(0)), lanes.width))

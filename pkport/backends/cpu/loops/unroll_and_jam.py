@@ -122,9 +122,7 @@ class _Jammer:
                 return True
             case Block(label):
                 return label in self.labels
-        return walk.target(statement) in self.private or not self.private.isdisjoint(
-            walk.reads(statement)
-        )
+        return not self.private.isdisjoint({walk.target(statement), *walk.reads(statement)})
 
     def _find_private(self, body: Body) -> None:
         for statement in body:

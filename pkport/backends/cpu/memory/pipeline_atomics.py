@@ -82,11 +82,7 @@ def pipeline_atomics(wide: Body, binned: Collection[Array]) -> tuple[Body, Pipel
         kept.append(Assign(is_due, build.TRUE))
         last.append(If(is_due, (dataclasses.replace(statement, index=index, operands=operands),)))
         if statement.is_implied:
-            body.append(
-                If(
-                    _exceeds_cache(statement.array),
-                    (Prefetch(statement.array, statement.index, 0),),
-                )
-            )
+            hint = Prefetch(statement.array, statement.index, 0)
+            body.append(If(_exceeds_cache(statement.array), (hint,)))
         body += last[-1], *kept[start:]
     return tuple(body), PipelinedAtomics(tuple(save.target for save in kept), tuple(last))

@@ -12,8 +12,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
 
 from pkport.analysis.cost import HEAVY_ITEM, cost
 from pkport.analysis.strides import Strides
@@ -51,11 +50,6 @@ NEXT_TURN = Var("next_turn", int64)  # in a scan, the items from one of a thread
 _CROSSED_BYTES = 8 * 2**20
 _SIDEWAYS = 512  # bytes
 _MOST_STREAMS = 8  # a core has about a dozen buffers for lines on their way in or out
-
-
-class Streamed(NamedTuple):
-    body: Body
-    leader: Store | None  # rows are cut where this store starts a cache line
 
 
 def stream_memory(
@@ -105,7 +99,8 @@ def is_mere_copy(wide: Body) -> bool:
     )
 
 
-def stream_vectors(kernel: Kernel, wide: Body, width: int) -> Streamed:
+def stream_vectors(kernel: Kernel, wide: Body, width: int) -> tuple[Body, Store | None]:
+    """The streamed body, and the store at whose cache lines the rows are to be cut."""
     accesses = (access for access in wide if isinstance(access, Load | Store))
     in_a_row = [access for access in accesses if is_contiguous_vector(access) and not access.mask]
     forms, inputs = closed_forms(kernel, wide), {*kernel.indexes, *kernel.spans, *kernel.parameters}
@@ -119,7 +114,7 @@ def stream_vectors(kernel: Kernel, wide: Body, width: int) -> Streamed:
     body = _add_streams(wide, stores, others, None)
     hints = list(_column_hints(kernel, wide, forms, width))[:_MOST_STREAMS]
     # Last, where every index has its value.
-    return Streamed((*body, If(IS_LARGE, tuple(hints))) if hints else body, leader)
+    return (*body, If(IS_LARGE, tuple(hints))) if hints else body, leader
 
 
 def _column_hints(
@@ -176,21 +171,17 @@ def _stream_scan(kernel: Kernel, body: Body) -> Body:
         for access in _write_only(kernel, body, in_a_row)
         if access.array.dtype.itemsize >= 4 and access.array.dtype.kind != "c"
     ]
-    return _add_streams(
-        body, stores, [access for access in in_a_row if isinstance(access, Load)], NEXT_TURN
-    )
+    return _add_streams(body, stores, walk.of_kind(in_a_row, Load), NEXT_TURN)
 
 
 def _write_only(kernel: Kernel, body: Body, accesses: list[Load | Store]) -> list[Store]:
     uses = Counter(access.array for access in walk.accesses(body))
-    stores = [
-        access for access in accesses if isinstance(access, Store) and uses[access.array] == 1
-    ]
+    stores = [store for store in walk.of_kind(accesses, Store) if uses[store.array] == 1]
     return [] if kernel.overlap or len(stores) > _MOST_STREAMS else stores
 
 
 def _add_streams(
-    body: Body, stores: list[Store], fetched: list[Load | Store], by: Var | None
+    body: Body, stores: list[Store], fetched: Sequence[Load | Store], by: Var | None
 ) -> Body:
     """Makes `stores` non-temporal, and prefetches `fetched` a page, or `by` items, ahead."""
     rows: dict[tuple[Array, tuple[Expr, ...]], Load | Store] = {}

@@ -42,9 +42,7 @@ def vectorize_and_jam(scheduler: Scheduler, loop: CpuLoop) -> tuple[CpuLoop, Reg
     """Chooses the schedule's `width`, `pack`, `unroll` and `jam`."""
     kernel, requested, item = scheduler.kernel, scheduler.requested, loop.item
     obstacle, corners = scheduler.obstacle(), Corners.of(kernel)
-    loads = register_tiling.choose_packs(
-        kernel, item, scheduler.schedule, requested, may_group=not obstacle
-    )
+    loads = register_tiling.choose_packs(scheduler, item)
     if not loads and (partitioned := _vectorize_partitioned(scheduler, loop)):
         scheduler.choose(width=partitioned.width, unroll=requested.unroll or 1)
         return partitioned, None
@@ -68,13 +66,11 @@ def vectorize_and_jam(scheduler: Scheduler, loop: CpuLoop) -> tuple[CpuLoop, Reg
 
     jam = requested.jam or scheduler.schedule.jam
     if requested.jam is None and trial.wide:
-        jam = register_tiling.default_jam(
-            kernel, trial.wide.body, scheduler.schedule, scheduler.target
-        )
+        jam = register_tiling.default_jam(scheduler, trial.wide.body)
     elif requested.jam is None and not (obstacle or kernel.accumulator or requested.width):
         jam = register_tiling.default_scalar_jam(kernel, item, scheduler.schedule)
     scheduler.choose(jam=jam)
-    register_tiling.check_jam(kernel, item, scheduler.schedule, obstacle)
+    register_tiling.check_jam(scheduler, item)
     if kernel.accumulator:
         wide = loop.wide and jam_vectors(loop.wide, math.prod(jam), loop.width)
         return dataclasses.replace(loop, wide=wide), None
@@ -124,7 +120,7 @@ def _pays(scheduler: Scheduler, item: Body, wide: Body, width: int) -> bool:
     # Gathers gain nothing, but only whole vectors can be streamed.
     if len(kernel.indexes) > 1 and kernel.pattern is Pattern.FOR and not has_loops(item):
         if is_mere_copy(wide) and scheduler.requested.stream != "never":
-            if stream_vectors(kernel, wide, width).leader:
+            if stream_vectors(kernel, wide, width)[1]:
                 return True
     return vectorizing_pays(vectorize_inner_loops(kernel, item, target), wide, width, target)
 

@@ -80,6 +80,12 @@ def vectorize_inner_loops(kernel: Kernel, body: Body, target: VectorTarget) -> B
     return result if changed else body
 
 
+def end_of_vectors(loop: For, width: int) -> Expr:
+    """Where the loop's whole vectors end, and its scalar remainder begins."""
+    trips = call("range_length", loop.start, loop.stop, ONE)
+    return call("add", loop.start, call("bitwise_and", trips, const(-width)))
+
+
 def prefetch_rows(wide: Body) -> Body:
     """Prefetches a page ahead in a matrix's rows. A processor's own prefetcher stops at pages."""
     result: list[Statement] = []
@@ -195,12 +201,12 @@ def _vectorize(
     width = lane_count(wide, target)
     if not vectorizing_pays(steps, wide, width, target):
         raise NotVectorizableError("they would be no faster")
-    whole = call("bitwise_and", call("range_length", loop.start, loop.stop, ONE), const(-width))
+
     vector_body: Body = (Lanes((Assign(loop.target, first), *prefetch_rows(wide)), width),)
     if folds:
         vector_body += (For(lane, const(0), const(width), ONE, tuple(folds)),)
     return (
-        Assign(rest, call("add", loop.start, whole)),
+        Assign(rest, end_of_vectors(loop, width)),
         For(first, loop.start, rest, const(width), vector_body, position=loop.position),
         *clone((dataclasses.replace(loop, start=rest, is_brief=True),), local),
     )

@@ -119,9 +119,8 @@ def mask_tail(wide: Body, count: Expr, lane: DType) -> Body:
         values = [new.target] if isinstance(new, Load) else walk.operands(new)
         if not any(value.wide for value in values):
             return [new]
-        return [
-            dataclasses.replace(new, mask=_and_mask(present, new.mask) if new.mask else present)
-        ]
+        mask = _and_mask(present, new.mask) if new.mask else present
+        return [dataclasses.replace(new, mask=mask)]
 
     is_present = compare("less", numbers, _splat(build.cast(limit, lane)))
     return Assign(present, is_present), *walk.rewrite(wide, change)
@@ -237,9 +236,12 @@ class _Vectorizer:
     def _narrow_loop(self, active: Var, remaining: Expr, end: Label) -> None:
         self.output += Assign(active, remaining), If(call("invert", _any(active)), (Exit(end),))
 
+    def _emit(self, statement: Statement) -> None:
+        self.output.append(statement)
+
     def _variable(self, name: str, value: Expr) -> Var:
         var = Var(name, value.dtype, value.wide)
-        self.output.append(Assign(var, value))
+        self._emit(Assign(var, value))
         return var
 
     def _is_unit_stride(self, expr: Expr) -> bool:
@@ -271,7 +273,7 @@ class _Vectorizer:
         vector = self.vector_of(target)
         if mask and target not in self.local:
             value = call("select", mask, value, vector, dtype=value.dtype)
-        self.output.append(Assign(vector, value))
+        self._emit(Assign(vector, value))
 
     def _statement(self, statement: Statement, mask: Mask, earlier: Body) -> None:
         varies = self.divergence.varies(*walk.operands(statement))
@@ -279,20 +281,20 @@ class _Vectorizer:
             case Assign(target) | Index(target) | Load(target) if (
                 target not in self.divergence.varying
             ):
-                self.output.append(statement)
+                self._emit(statement)
             case Assign(target, value) if target in self.local and self._is_unit_stride(value):
                 self.strides.follow(target, 1)
-                self.output.append(statement)
+                self._emit(statement)
             case Assign(target, value) if statement in self.unblended:
                 self._set(target, self._widen(value, mask), None)
                 if mask and (result := self.results.get(target)):
                     latest = build.select(mask, self.vector_of(target), result)
-                    self.output.append(Assign(result, latest))
+                    self._emit(Assign(result, latest))
             case Assign(target, value):
                 self._set(target, self._widen(value, mask), mask)
             case Index(target) | Load(target) if not varies:
                 scalar = dataclasses.replace(target)
-                self.output.append(dataclasses.replace(statement, target=scalar))
+                self._emit(dataclasses.replace(statement, target=scalar))
                 self._set(target, self._widen(scalar, mask), mask)
             case Index():
                 self._index(statement, mask)
@@ -300,19 +302,17 @@ class _Vectorizer:
                 self._prefetch_rows(statement)
                 is_local = target in self.local
                 loaded = self.vector_of(target if is_local else dataclasses.replace(target))
-                self.output.append(Load(loaded, array, self._address(statement, mask), mask))
+                self._emit(Load(loaded, array, self._address(statement, mask), mask))
                 if not is_local:
                     self._set(target, loaded, mask)
             case Store(array, _, value) if varies:
-                self.output.append(
+                self._emit(
                     Store(array, self._address(statement, mask), self._widen(value, mask), mask)
                 )
             case Atomic(index=index, operands=operands):
-                at = tuple(self._widen(k, mask) if self.divergence.varies(k) else k for k in index)
+                at = self._widen_index(index, mask)
                 values = tuple(self._widen(operand, mask) for operand in operands)
-                self.output.append(
-                    dataclasses.replace(statement, index=at, operands=values, mask=mask)
-                )
+                self._emit(dataclasses.replace(statement, index=at, operands=values, mask=mask))
             case Check() if varies:
                 self._check(statement, mask)
             case If(condition, body, orelse) if varies:
@@ -328,7 +328,7 @@ class _Vectorizer:
                     if label in targets
                 )
             case _:
-                self.output.append(walk.map_bodies(statement, lambda inner: self.run(inner, mask)))
+                self._emit(walk.map_bodies(statement, lambda inner: self.run(inner, mask)))
 
     def _run_masked(self, condition: Expr, body: Body) -> None:
         if body:
@@ -341,7 +341,7 @@ class _Vectorizer:
             )
             only_checks = len(body) > 1 and all(isinstance(check, Check) for check in body)
             if only_checks or (isinstance(body[-1], Check) and body[-1].condition == build.FALSE):
-                self.output.append(If(_any(mask, "rarely_any_lane"), masked))
+                self._emit(If(_any(mask, "rarely_any_lane"), masked))
             else:
                 self.output += masked if is_free else [If(_any(mask), masked)]
 
@@ -357,10 +357,10 @@ class _Vectorizer:
         self.scattered += 1
         if self.scattered > _MOST_SCATTERED:
             raise NotVectorizableError("it has very many scattered accesses")
-        return tuple(
-            self._widen(position, mask) if axis in moving else position
-            for axis, position in enumerate(index)
-        )
+        return self._widen_index(index, mask)
+
+    def _widen_index(self, index: tuple[Expr, ...], mask: Mask) -> tuple[Expr, ...]:
+        return tuple(self._widen(k, mask) if self.divergence.varies(k) else k for k in index)
 
     def _prefetch_rows(self, load: Load) -> None:
         """While each lane walks along its own row, sweep through the rows that come next."""
@@ -370,7 +370,7 @@ class _Vectorizer:
                 isinstance(column, Const) or self.divergence.varies(column)
             ):
                 ahead = call("add", row, _ROWS_AHEAD), call("multiply", column, _ROWS_AHEAD)
-                self.output.append(Prefetch(load.array, ahead, 0))
+                self._emit(Prefetch(load.array, ahead, 0))
 
     def _index(self, statement: Index, mask: Mask) -> None:
         unchecked = self._variable("given", self._widen(statement.value, mask))
@@ -382,12 +382,10 @@ class _Vectorizer:
         outer, self.output = self.output, []
         if statement.wraps and unchecked.dtype.kind == "i":
             is_negative = compare("less", index, _splat(const(0)))
-            self.output.append(
-                Assign(index, build.select(is_negative, call("add", index, extent), index))
-            )
+            self._emit(Assign(index, build.select(is_negative, call("add", index, extent), index)))
         if statement.second_try:
             again = self._widen(statement.second_try, mask)
-            self.output.append(Assign(index, build.select(outside, again, index)))
+            self._emit(Assign(index, build.select(outside, again, index)))
         if statement.message:
             check = Check(build.FALSE, statement.message, position=statement.position)
             shown = [self._widen(value, mask) for value in statement.shown]
@@ -405,18 +403,15 @@ class _Vectorizer:
         firsts = tuple(
             dataclasses.replace(call("first_lane", value, failed), wide=False) for value in values
         )
-        self.output.append(
+        self._emit(
             dataclasses.replace(check, condition=call("invert", _any(failed)), values=firsts)
         )
 
     def _loop(self, loop: For | Loop, mask: Mask, earlier: Body) -> None:
         # A lane that has left never looks again at a variable that lives only for this loop.
         readers = count_readers((loop,))
-        unmasked = {
-            var
-            for statement in earlier
-            if (var := walk.target(statement)) and readers[var] == self.readers[var]
-        }
+        set_before = filter(None, map(walk.target, earlier))
+        unmasked = {var for var in set_before if readers[var] == self.readers[var]}
         # Masking a variable that decides the exits would make it and the mask wait for each other.
         # So a copy runs on in every lane, and only the result, which nothing waits for, is masked.
         carried = self.divergence.varying - self.local - unmasked
@@ -425,9 +420,7 @@ class _Vectorizer:
             self.results[var] = self.vector_of(var)
             self.vectors[var] = self._variable(var.name, self.vector_of(var))
         unmasked.update(copied)
-        self.unblended.update(
-            statement for statement in loop.body if walk.target(statement) in unmasked
-        )
+        self.unblended.update(step for step in loop.body if walk.target(step) in unmasked)
 
         active, end = self._variable("active", mask or _splat(build.TRUE)), Label("all_left")
         if isinstance(loop, Loop) or not self.divergence.varies(*walk.operands(loop)):
@@ -437,12 +430,9 @@ class _Vectorizer:
             step: Expr = loop.step
             counter, start = loop.target, loop.start
             if self.divergence.varies(counter):
-                counter, start, step = (
-                    self.vector_of(counter),
-                    self._widen(start, mask),
-                    _splat(step),
-                )
-            self.output.append(Assign(counter, start))
+                counter = self.vector_of(counter)
+                start, step = self._widen(start, mask), _splat(step)
+            self._emit(Assign(counter, start))
             outer, self.output = self.output, []
             goes_on = compare(
                 "less" if loop.step.value == 1 else "greater", self._widen(loop.target, mask), stop
@@ -455,7 +445,7 @@ class _Vectorizer:
             raise NotVectorizableError(
                 "an inner loop's bounds differ between items, and its step is not 1"
             )
-        self.output.append(Block(end, (changed,)))
+        self._emit(Block(end, (changed,)))
         self.vectors.update((var, self.results.pop(var)) for var in copied)
 
 
@@ -467,11 +457,7 @@ def _exit_variables(loop: For | Loop) -> list[Var]:
     for statement in walk.statements(loop.body):
         if target := walk.target(statement):
             sources[target] |= walk.reads(statement)
-    tests = (
-        statement.condition
-        for statement in others
-        if isinstance(statement, If) and walk.exits((statement,))
-    )
+    tests = (test.condition for test in others if isinstance(test, If) and walk.exits((test,)))
     deciding = reachable(walk.variables(*tests), sources.__getitem__) - walk.assigned(others)
     deciding.discard(walk.target(loop))
     return [*dict.fromkeys(statement.target for statement in steps if statement.target in deciding)]
