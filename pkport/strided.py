@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -120,12 +120,29 @@ def is_dense(data: Data) -> bool:
     return same_steps(data, dense_strides(data.shape, data.dtype.itemsize, memory_order(data)))
 
 
-def restrided(data: Any, shape: Sequence[int], strides: Sequence[int], offset: int = 0) -> Any:
-    """An array over the same memory, with another layout. The caller keeps it in bounds."""
+def restrided(
+    data: Any, shape: Sequence[int], strides: Sequence[int], offset: int = 0, dtype: Any = None
+) -> Any:
+    """The same memory with another layout or dtype. The caller keeps the result in bounds."""
     if not isinstance(data, DeviceArray):
+        if dtype is not None:
+            data = _core.restrided(data, (0,), (data.itemsize,), 0).view(dtype)
         return _core.restrided(data, shape, strides, offset)
+    kind = data.kind if dtype is None else dtypes.ALL.index(dtypes.as_dtype(dtype))
     where = data.device, data.writeable, data.owner, data.stream
-    return DeviceArray(data.address + offset, data.kind, shape, strides, *where)
+    return DeviceArray(data.address + offset, kind, shape, strides, *where)
+
+
+def span(arrays: Collection[Data]) -> Any:
+    """The bytes from the lowest address of overlapping arrays to the highest, as a vector."""
+    lows, highs = zip(*map(bounds, arrays), strict=True)
+    first, low = next(iter(arrays)), min(lows)
+    return restrided(first, (max(highs) - low,), (1,), low - address(first), np.uint8)
+
+
+def relocated(data: Data, original: Data, copy: Data) -> Any:
+    """The array that lies in the bytes `copy` as `data` lies in the bytes `original`."""
+    return restrided(copy, data.shape, data.strides, address(data) - address(original), data.dtype)
 
 
 def viewed(data: Any, change: Callable[..., Any], *args: Any) -> Any:
@@ -150,9 +167,7 @@ def part(data: Any, which: int) -> Any:
     if not isinstance(data, DeviceArray):
         return data.imag if which else data.real
     dtype = dtypes.OF_NUMPY[data.dtype].part
-    start, kind = data.address + which * dtype.itemsize, dtypes.ALL.index(dtype)
-    where = data.device, data.writeable, data.owner, data.stream
-    return DeviceArray(start, kind, data.shape, data.strides, *where)
+    return restrided(data, data.shape, data.strides, which * dtype.itemsize, dtype)
 
 
 def indexed(data: Any, key: tuple[Any, ...]) -> Any:

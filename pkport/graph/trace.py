@@ -174,7 +174,7 @@ def launch_stage(request: Request, translation: Translation) -> KernelLaunch:
     if not device.is_host:
         _, stream, instance = policy._pkport_queue or (None, DEFAULT_STREAM, None)
         space = space_on(device) if stream == DEFAULT_STREAM else instance
-        policy._pkport_queue = device.index, stream, space
+        policy._pkport_queue = device.code, stream, space
     kernel, items = translation.kernel, LaunchRange(space, request.begin, request.end)
     return KernelLaunch(request.label or kernel.name, kernel, (), items, policy, request.schedule)
 

@@ -42,21 +42,17 @@ class Buffer:
         source = np.frombuffer(memoryview(data).tobytes(), np.uint8)
         if source.size != self.size:
             raise ValueError(f"{source.size} bytes do not fit a buffer of {self.size}")
-        self._copy(self._bytes, source)
+        if self.size:
+            transfers.copy_block(self._bytes, source)
 
     def read(self, dtype: Any = dtypes.uint8) -> NDArray[Any]:
         """A copy of its bytes, as a NumPy vector."""
         wanted, copied = dtypes.as_dtype(dtype), np.empty(self.size, np.uint8)
         if self.size % wanted.itemsize:
             raise ValueError(f"{self.size} bytes are no whole number of {wanted} elements")
-        self._copy(copied, self._bytes)
+        if self.size:
+            transfers.copy_block(copied, self._bytes)
         return copied.view(wanted.dtype)
-
-    def _copy(self, target: strided.Data, source: strided.Data) -> None:
-        if self.size:  # a profile counts only the copies to and from a GPU
-            (self.device.backend.copy if self.device.is_host else transfers.copy_block)(
-                target, source
-            )
 
 
 class Function:

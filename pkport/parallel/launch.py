@@ -48,9 +48,6 @@ class Launch(functools.partial[Any]):
     def _parse(self) -> Request:
         return Request.from_core(_PARSERS[self.func](*self.args, **self.keywords))
 
-    def _request_space(self) -> ExecutionSpace:
-        return self._parse().space
-
     def _request(self, space: ExecutionSpace | None = None) -> Request:
         request = self._parse()
         if (space := spaces.resolve(space or request.space)) is not request.space:
@@ -71,7 +68,7 @@ class Launch(functools.partial[Any]):
         request = self._request(space)
         executable = request.executable()
         has_device = devices.available(request.space.kind)
-        if executable.lowered.races and has_device and request.space is self._request_space():
+        if executable.lowered.races and has_device and request.space is self._parse().space:
             # What is done about races depends on the arguments, and on what earlier launches saw.
             with contextlib.suppress(DataRaceError, DeviceError, TracingError):
                 version = _CHOOSERS[self.func](*self.args, **self.keywords)
@@ -100,7 +97,7 @@ class Launch(functools.partial[Any]):
         # The core tells schedules apart by the identity of this string.
         keywords = self.keywords | {_SCHEDULE: sys.intern(schedule.to_json())}
         launch = Launch(self.func, *self.args, **keywords)
-        if self._request_space() is not ExecutionSpace.Debug:
+        if self._parse().space is not ExecutionSpace.Debug:
             launch._executable()
         return launch
 
@@ -136,7 +133,7 @@ class Launch(functools.partial[Any]):
 
 def request_of(launch: Launch) -> Request | None:
     """The launch's arguments as the core parses them; None on Debug, which compiles nothing."""
-    return None if launch._request_space() is ExecutionSpace.Debug else launch._request()
+    return None if launch._parse().space is ExecutionSpace.Debug else launch._request()
 
 
 def prepare(dispatch: Callable[..., Any], /, *positional: Any, **arguments: Any) -> Launch:

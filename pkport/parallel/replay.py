@@ -213,7 +213,7 @@ def _count(value: SupportsIndex) -> int:
 def _request(number: int, launch: Launch) -> Request:
     if not isinstance(launch, Launch):
         raise TypeError(f"a replay takes launches from pk.prepare, and step {number} is {launch!r}")
-    if launch._request_space() is ExecutionSpace.Debug:
+    if launch._parse().space is ExecutionSpace.Debug:
         raise ValueError(
             f"step {number} is on the Debug space, which runs Python and so cannot be replayed. "
             "Call the launches in a loop, or use another space."

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import warnings
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn, Self
+from typing import Any, NoReturn, Self
 
 from pkport import _core, dtypes
 from pkport.analysis.accesses import LaunchValues
@@ -31,10 +31,6 @@ from pkport.transforms.races.remedies import USUAL, Caution, RacePlan
 from pkport.transforms.races.row_test import row_test
 from pkport.translator.workunit import Translation
 
-if TYPE_CHECKING:
-    from pkport.backends.gpu.staging import Stager, Staging
-
-
 # Every launch on the host needs this back end, and it checks PKPORT_CPU as it is imported.
 backend_of(HOST.kind)
 
@@ -56,27 +52,22 @@ class Executable:
         self.requested = requested
         self.caution = caution
         self.arrays = [value for value in translation.kernel.parameters if isinstance(value, Array)]
-        self.lowered = self._lower(requested, guarded=True)
+        in_order = space is ExecutionSpace.Serial
+        self._lower = functools.partial(
+            self.backend.lower, translation.kernel, in_order=in_order, caution=caution
+        )
+        self.lowered: LoweredKernel = self._lower(requested=requested)
         self._versions: dict[Caution, _core.Variant] = {}  # the core only borrows them
         self._host_sources: dict[bool, Source] = {}
         self._host_reports: list[Report] = []
 
-    def _lower(self, requested: Schedule | None, *, guarded: bool) -> LoweredKernel:
-        lowered: LoweredKernel = self.backend.lower(
-            self.translation.kernel,
-            in_order=self.space is ExecutionSpace.Serial,
-            guarded=guarded,
-            caution=self.caution,
-            requested=requested,
-        )
-        return lowered
-
-    def lowered_for(self, is_guarded: bool) -> LoweredKernel:
+    def lowered_for(self, is_guarded: bool) -> Any:
         """The usual code, or that for a launch whose guard failed, which checks every index."""
         if is_guarded:
             return self.lowered
         same_order = Schedule(order=self.lowered.schedule.order)
-        return self._lower(same_order if self.space.is_host else self.requested, guarded=False)
+        requested = same_order if self.space.is_host else self.requested
+        return self._lower(guarded=False, requested=requested)
 
     def schedule(self) -> Schedule:
         return self.backend.schedule(self.lowered)
@@ -228,15 +219,14 @@ class Executable:
         function = loading.load(device_with_code(code), source.text, name)
         return LoadedKernel(lowered.kernel.name, function, source.reports)
 
-    @functools.cached_property
-    def _stager(self) -> Stager:
-        from pkport.backends.gpu.staging import Stager  # only a GPU's users pay for this import
-
-        return Stager(self.lowered.kernel, transfers.copy_block)
-
-    def stage(self, code: int, arrays: list[Data], box: list[tuple[int, int]]) -> Staging:
+    def stage(self, code: int, arrays: list[Data], box: list[tuple[int, int]]) -> Any:
         """Copy those of `arrays` that are on the host to the GPU, for a launch over `box`."""
-        return self._stager.stage(device_with_code(code), arrays, box)
+        from pkport.backends.gpu.staging import Staging  # only a GPU's users pay for this import
+
+        named = dict(zip(self.arrays, arrays, strict=True))
+        return Staging(
+            self.lowered_for(True), device_with_code(code), named, box, transfers.copy_block
+        )
 
     def variant(self, keywords: int = 0, extras: int = 0) -> _core.Variant:
         lowered, kernel = self.lowered, self.lowered.kernel

@@ -10,14 +10,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pkport._core import DeviceArray
-from pkport.backends.interface import device_of
+from pkport.backends.interface import HOST, device_of
 from pkport.runtime import profiling
 from pkport.strided import Data
 
 
 def copy_block(target: Data, source: Data) -> None:
-    """Copy between dense arrays with the same dtype and strides, on different devices."""
+    """Copy between dense arrays with the same dtype and strides."""
     to, origin = device_of(target), device_of(source)
+    if to is origin is HOST:
+        return to.backend.copy(target, source)
     # Waiting first keeps the kernels' time out of the copy's.
     for data, device in (target, to), (source, origin):
         if isinstance(data, DeviceArray):

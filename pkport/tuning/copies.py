@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pkport import dtypes, strided
-from pkport._core import DeviceArray
 from pkport.backends.interface import Device, device_of
 from pkport.ir.nodes import Array
 from pkport.runtime.transfers import copy_block
@@ -30,42 +29,27 @@ class MemoryCopy:
     ) -> None:
         self.is_written, self.is_read = is_written, is_read
         self._originals = originals
-        lows, highs = zip(*map(strided.bounds, originals.values()), strict=True)
-        self._low, size = min(lows), max(highs) - min(lows)
-        first = next(iter(originals.values()))
+        self._span = strided.span(originals.values())
+        size = self._span.size
         # The user's output may hold the answer already, and would hide an item that was skipped.
-        self._start: Data = (
-            _reinterpret(
-                first, self._low - strided.address(first), np.dtype(np.uint8), (size,), (1,)
-            )
-            if is_read
-            else pool.call(np.full, size, _FILLER, np.uint8)
-        )
-        memory: Data = (
-            pool.call(np.empty, size + _PAGE, np.uint8)
-            if device.is_host
-            else device.allocate((size + _PAGE,), dtypes.uint8, (0,))
-        )
-        padding = (self._low - strided.address(memory)) % _PAGE
+        self._start = self._span if is_read else pool.call(np.full, size, _FILLER, np.uint8)
+        memory = pool.call(device.allocate, (size + _PAGE,), dtypes.uint8, (0,))
+        padding = (strided.address(self._span) - strided.address(memory)) % _PAGE
         self._bytes: Data = strided.restrided(memory, (size,), (1,), padding)
         self.arrays = self._arrays_in(self._bytes)
         self.reset()
 
     def reset(self) -> None:
-        _copy(self._bytes, self._start)
+        copy_block(self._bytes, self._start)
 
     def contents(self) -> dict[Array, NDArray[Any]]:
         """What the arrays hold now, in new memory on the host."""
-        _copy(snapshot := pool.call(np.empty, self._bytes.size, np.uint8), self._bytes)
+        copy_block(snapshot := pool.call(np.empty, self._bytes.size, np.uint8), self._bytes)
         return self._arrays_in(snapshot)
 
     def _arrays_in(self, block: Data) -> dict[Array, Any]:
-        return {
-            array: _reinterpret(
-                block, strided.address(data) - self._low, data.dtype, data.shape, data.strides
-            )
-            for array, data in self._originals.items()
-        }
+        originals = self._originals.items()
+        return {array: strided.relocated(data, self._span, block) for array, data in originals}
 
 
 def copy_arrays(
@@ -98,24 +82,3 @@ def _group_by_overlap(arrays: Mapping[Array, Data]) -> list[dict[Array, Data]]:
             groups[-1][array] = data
             reach = max(reach, high)
     return groups
-
-
-def _reinterpret(
-    data: Data, offset: int, dtype: np.dtype[Any], shape: tuple[int, ...], strides: tuple[int, ...]
-) -> Data:
-    """Elements of any dtype in the memory of `data`, starting `offset` bytes from its first."""
-    if isinstance(data, DeviceArray):
-        kind, start = dtypes.ALL.index(dtypes.as_dtype(dtype)), data.address + offset
-        return DeviceArray(
-            start, kind, shape, strides, data.device, data.writeable, data.owner, data.stream
-        )
-    empty = strided.restrided(data, (0,), (data.itemsize,)).view(dtype)
-    result: Data = strided.restrided(empty, shape, strides, offset)
-    return result
-
-
-def _copy(target: Data, source: Data) -> None:
-    if isinstance(target, np.ndarray) and isinstance(source, np.ndarray):
-        target[...] = source
-    else:
-        copy_block(target, source)

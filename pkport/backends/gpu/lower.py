@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable
+import functools
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 from pkport.analysis.accesses import Access
 from pkport.analysis.cost import cost, has_loops, item_nanoseconds
+from pkport.analysis.effects import written_arrays
 from pkport.analysis.guard import GuardBuilder, GuardOp
 from pkport.analysis.symbolic import summarise
 from pkport.backends.gpu.hoist_loads import (
@@ -59,6 +61,25 @@ class LoweredGpuKernel(LoweredKernel):
     @property
     def rounds(self) -> int:
         return max(self.shape.items // self.schedule.width, 1)
+
+    @functools.cached_property
+    def written(self) -> Collection[Array]:
+        return written_arrays(self.kernel.body + self.kernel.finish)
+
+    @functools.cached_property
+    def overwritten(self) -> dict[Array, tuple[int, ...]]:
+        """Arrays that every item writes its own element of, before anything reads them.
+
+        For each of the array's axes, the result gives the axis of the range that indexes it.
+        """
+        summary, overwritten = summarise(self.kernel), {}
+        for array, accesses in summary.by_array().items():
+            if all(isinstance(access.statement, Store) for access in accesses):
+                for access in accesses:
+                    axes = tuple(axis for axis in summary.item_axes(access) if axis is not None)
+                    if not access.conditions and len(set(axes)) == array.rank:
+                        overwritten[array] = axes
+        return overwritten
 
     def _grouping(self, loop: ItemLoop) -> str:
         return f"{self.run.items} a thread"
@@ -137,18 +158,3 @@ def _poll_less_often(loop: Loop) -> Iterable[Statement]:
                 batch = For(Var("step", int64), const(0), count, ONE, body)
                 return [dataclasses.replace(loop, body=(Poll(count), batch))]
     return [loop]
-
-
-def overwritten_axes(kernel: Kernel) -> dict[Array, tuple[int, ...]]:
-    """Arrays that every item writes its own element of, before anything reads them.
-
-    For each of the array's axes, the result gives the axis of the range that indexes it.
-    """
-    summary, overwritten = summarise(kernel), {}
-    for array, accesses in summary.by_array().items():
-        if all(isinstance(access.statement, Store) for access in accesses):
-            for access in accesses:
-                axes = tuple(axis for axis in summary.item_axes(access) if axis is not None)
-                if not access.conditions and len(set(axes)) == array.rank:
-                    overwritten[array] = axes
-    return overwritten
