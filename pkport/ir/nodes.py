@@ -392,6 +392,7 @@ class Kernel:
     finish: Body = ()  # stores the accumulator's final value
     team: Team | None = None
     race_checks: RaceChecks = RaceChecks.ALL
+    source_digest: str = ""  # identifies its workunit and arguments, for stored schedules
 
     @property
     def arguments(self) -> tuple[Array | Var, ...]:

@@ -23,12 +23,12 @@ from pkport.ir.depth import deep_trees
 from pkport.ir.nodes import Array
 from pkport.ir.schedule import Schedule
 from pkport.runtime import cache, loading, stored_schedules, transfers
-from pkport.runtime.kernel_digest import kernel_digest
 from pkport.runtime.spaces import AVAILABLE, ExecutionSpace
 from pkport.strided import Data
 from pkport.transforms.races.dry_run import DryRun, ObservedAccess, dry_run
 from pkport.transforms.races.remedies import USUAL, Caution, RacePlan
 from pkport.transforms.races.row_test import row_test
+from pkport.translator.digests import kernel_digest
 from pkport.translator.workunit import Translation
 
 # Every launch on the host needs this back end, and it checks PKPORT_CPU as it is imported.
@@ -103,7 +103,7 @@ class Executable:
 
     def key(self, size_class: int, device: Device) -> stored_schedules.Key:
         space, name = self.space.name, self.translation.kernel.name
-        digest = kernel_digest(self.translation, space)
+        digest = kernel_digest(self.translation.kernel, self.translation.reads, space)
         return stored_schedules.Key(digest, size_class, self.backend.identity(device), name, space)
 
     def stored(self, size_class: int, device: Device) -> Self | None:

@@ -33,7 +33,7 @@ _log = logging.getLogger("pkport")
 
 @dataclass(frozen=True)
 class Key:
-    kernel: str  # see kernel_digest.py
+    kernel: str  # see translator/digests.py
     size_class: int  # c, for a range of more than 4**(c - 1) items and at most 4**c
     device: str  # the kind of processor or GPU
     workunit: str  # its name and its space, which `kernel` covers too

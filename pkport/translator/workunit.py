@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import contextlib
 import dataclasses
 import functools
@@ -25,6 +24,7 @@ from pkport.translator.binding.launch_site import (
 )
 from pkport.translator.binding.reads import Expect, ReadRecorder, ReadSource, RecordedRead
 from pkport.translator.builder import IRBuilder, RetryState, Unreachable, close_gaps
+from pkport.translator.digests import source_digest
 from pkport.translator.frame import Frame, KernelContext
 from pkport.translator.language import inlining, lists
 from pkport.translator.language.conversions import narrow, scalar
@@ -32,7 +32,7 @@ from pkport.translator.library import randoms
 from pkport.translator.parallelism import lost_updates, reductions
 from pkport.translator.parallelism.accumulation import Accumulation, AccumulatorLeaf, Guess
 from pkport.translator.parallelism.reductions import ReductionRequest
-from pkport.translator.source.decorators import MARK, Options
+from pkport.translator.source.decorators import MARK
 from pkport.translator.values import (
     NONE,
     Literal,
@@ -51,22 +51,12 @@ _CONST_TAKES = {bool: (bool,), int: (bool, int), float: (bool, int, float)}
 
 
 @dataclass(frozen=True)
-class KernelOrigin:
-    """What the user wrote for a kernel."""
-
-    qualified_name: str
-    options: Options
-    definitions: tuple[ast.FunctionDef, ...]  # of the workunit and of the functions that it calls
-
-
-@dataclass(frozen=True)
 class Translation:
     kernel: Kernel
     reads: list[RecordedRead]
     # Turns the accumulators' numbers into the launch's result; None where that is the one number.
     shape_result: Callable[[Sequence[Any]], Any] | None = None
     returns: bool = True  # False where Views take every result
-    origin: KernelOrigin | None = None  # None for a kernel that was built in the IR
 
 
 @deep_trees()
@@ -150,6 +140,7 @@ def _attempt(
             )
     statements, ending = close_gaps(context.preamble + body), close_gaps(finish)
     written = written_arrays(statements + ending)
+    helpers = {function: source for function, (source, _) in context.helpers.items()}
     kernel = Kernel(
         name=roles.function.__name__,
         pattern=site.pattern,
@@ -163,11 +154,11 @@ def _attempt(
         finish=ending,
         team=context.team,
         race_checks=RaceChecks.ALL if roles.options.checked else RaceChecks.CERTAIN,
+        source_digest=source_digest(roles, helpers, reads.recorded),
     )
     shaper = reductions.result_shaper([accumulation.shape for accumulation in accumulations])
     returns = not all(request.destination for request in requests)
-    origin = _origin(roles, frame)
-    return Translation(kernel, reads.recorded, shaper, returns, origin), accumulations
+    return Translation(kernel, reads.recorded, shaper, returns), accumulations
 
 
 def _set_initial(frame: Frame, accumulation: Accumulation, annotation: Any, initial: Value) -> None:
@@ -176,16 +167,6 @@ def _set_initial(frame: Frame, accumulation: Accumulation, annotation: Any, init
             raise TypeError(f"the initial value must be a number, not {describe(initial)}")
         _check_argument(frame, "initial_value", annotation, initial)
     accumulation.set(frame.out, initial)
-
-
-def _origin(roles: ParameterRoles, frame: Frame) -> KernelOrigin:
-    helpers = (
-        source.node
-        for function, (source, _) in frame.context.helpers.items()
-        if not str(function.__module__).startswith("pkport.")
-    )
-    name = roles.function.__code__.co_qualname
-    return KernelOrigin(name, roles.options, (roles.source.node, *helpers))
 
 
 def _reduction_requests(site: LaunchSite, frame: Frame, count: int) -> list[ReductionRequest]:

@@ -229,3 +229,18 @@ def test_a_damaged_file_of_version_1_is_named_and_hides_no_other(launch, caplog)
     assert launch.schedule() == launch.schedule() == schedule
     (message,) = caplog.messages
     assert str(damaged) in message and '"seconds" must be a number' in message
+
+
+@pytest.mark.parametrize("door", ["fuse", "Graph"])
+def test_a_recorded_launch_uses_its_workunits_schedule(launch, monkeypatch, door):
+    schedule, _ = store(launch)
+    used, find = [], stored_schedules.find
+    monkeypatch.setattr(stored_schedules, "find", lambda *a: used.append(find(*a)) or used[-1])
+    if door == "fuse":
+        pk.fuse(lambda y: pk.parallel_for(100, double, y=y))(launch.keywords["y"])
+    else:
+        with pk.Graph() as graph:
+            launch()
+        graph.launch()
+    assert launch.keywords["y"].data.tolist() == [*range(0, 200, 2)]
+    assert {executable and executable.schedule() for executable in used} == {schedule}

@@ -8,30 +8,48 @@ from __future__ import annotations
 
 import ast
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from pkport import dtypes
+from pkport.ir.nodes import Kernel
+from pkport.translator.binding.launch_site import ParameterRoles
 from pkport.translator.binding.reads import Expect, ReadSource, RecordedRead
-from pkport.translator.workunit import Translation
+from pkport.translator.source.loading import FunctionSource
 
 _IGNORED_FIELDS = {"ctx", "kind", "type_comment", "decorator_list"}
 _SCALAR_TYPES = *(dtype.name for dtype in dtypes.ALL), "bool", "int", "float", "complex", "int"
 
 
-def kernel_digest(translation: Translation, space: str) -> str:
+def source_digest(
+    roles: ParameterRoles, helpers: Mapping[Any, FunctionSource], reads: Iterable[RecordedRead]
+) -> str:
+    """A workunit's `Kernel.source_digest`. Of the functions it calls, pkport's own do not count."""
+    sources = [roles.source]
+    sources += (helpers[f] for f in helpers if not str(f.__module__).startswith("pkport."))
+    return _hash(
+        roles.function.__code__.co_qualname,
+        f"checked={roles.options.checked} contract={roles.options.contract}",
+        *sorted({" ".join(_tokens(source.node)) for source in sources}),
+        _signature(reads),
+    )
+
+
+def kernel_digest(kernel: Kernel, reads: Iterable[RecordedRead], space: str) -> str:
     """A kernel that was built in the IR has no source, so its name and signature identify it."""
-    kernel, origin = translation.kernel, translation.origin
-    lines = [
-        f"{space} {kernel.pattern.name.lower()} rank={len(kernel.indexes)}",
+    return _hash(
+        f"{kernel.name} {space} {kernel.pattern.name.lower()} rank={len(kernel.indexes)}",
         f"overlap={kernel.overlap} solo={kernel.team and kernel.team.is_solo}",
-        *sorted(filter(None, map(_argument, translation.reads))),
-        origin.qualified_name if origin else kernel.name,
-    ]
-    if origin:
-        lines.append(f"checked={origin.options.checked} contract={origin.options.contract}")
-        lines += sorted({" ".join(_tokens(definition)) for definition in origin.definitions})
+        kernel.source_digest or _signature(reads),
+    )
+
+
+def _hash(*lines: str) -> str:
     return hashlib.sha256("\n".join(lines).encode(errors="replace")).hexdigest()
+
+
+def _signature(reads: Iterable[RecordedRead]) -> str:
+    return ", ".join(sorted(filter(None, map(_argument, reads))))
 
 
 def _argument(read: RecordedRead) -> str | None:
