@@ -127,7 +127,7 @@ class KernelRewriter(AnnotationRewriter[KernelFunction]):
     def rewrite(self) -> ast.FunctionDef:
         nonlocals = [ast.Nonlocal(sorted(self.nonlocals))] if self.nonlocals else []
         super().rewrite().body[:0] = *nonlocals, assign(self.wide_names, hook("new_set"))
-        return ast.fix_missing_locations(self.node)
+        return self.node
 
     def bind_parameter(self, name: str) -> list[ast.stmt]:
         if name in self.accumulators:

@@ -74,9 +74,9 @@ def operate(name: str, operands: tuple[Any, ...], roles: str = "--") -> Any:
         or name in COMPARISONS
     ):
         return python(*values)
-    check_domain(name, values)
-    if all(map(_is_integer, values)) and set(roles) != {"l"}:
-        if (result := _on_unsigned(name, operands, roles)) is not None:
+    if all(map(_is_integer, values)):
+        check_domain(name, values)
+        if set(roles) != {"l"} and (result := _on_unsigned(name, operands, roles)) is not None:
             return result
     if all(type(value) in PYTHON_NUMBERS for value in values):
         is_literal = all(map(_is_literal, operands, roles))

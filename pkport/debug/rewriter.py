@@ -16,7 +16,6 @@ from __future__ import annotations
 
 import abc
 import ast
-import copy
 import dataclasses
 import functools
 from collections.abc import Mapping
@@ -78,9 +77,18 @@ def call_method(owner: str, name: str, *args: ast.expr) -> ast.expr:
 hook = functools.partial(call_method, _HOOKS)
 
 
+def _copy_tree(tree: Any) -> Any:
+    """A deep copy, several times as quick as `copy.deepcopy`."""
+    if isinstance(tree, list):
+        return [*map(_copy_tree, tree)]
+    if not isinstance(tree, ast.AST):
+        return tree
+    return type(tree)(**{name: _copy_tree(value) for name, value in vars(tree).items()})
+
+
 def as_load(target: ast.expr) -> ast.expr:
     """An expression that reads what `target` stores to."""
-    read = copy.deepcopy(target)
+    read: ast.expr = _copy_tree(target)
     vars(read)["ctx"] = ast.Load()
     return read
 
@@ -111,7 +119,7 @@ class NameRewriter(ast.NodeTransformer, abc.ABC, Generic[F]):
     def __init__(self, function: F, constants: list[Any]) -> None:
         self.function, self.constants = function, constants
         self.enclosing: Self | None = function.enclosing
-        self.node = copy.deepcopy(function.source.node)
+        self.node: ast.FunctionDef = _copy_tree(function.source.node)
         self.source = dataclasses.replace(function.source, node=self.node)
         code = function.outermost.__code__
         # The code object also knows the names that `import`, `class` and `except` bind.
@@ -155,7 +163,7 @@ class NameRewriter(ast.NodeTransformer, abc.ABC, Generic[F]):
     def rewrite(self) -> ast.FunctionDef:
         self.generic_visit(body := ast.Module(self.node.body, []))
         self.node.body = body.body
-        return ast.fix_missing_locations(self.node)
+        return self.node
 
     def rewrite_lambda(self) -> ast.Lambda:
         (returned,) = self.node.body
@@ -226,7 +234,7 @@ class AnnotationRewriter(NameRewriter[F]):
             prologue += self.bind_parameter(parameter.arg)
         self.node.returns = None
         super().rewrite().body[:0] = prologue
-        return ast.fix_missing_locations(self.node)
+        return self.node
 
     def conversions(self, target: ast.expr) -> list[ast.stmt]:
         """The statements that convert what has just been assigned to `target`."""
@@ -235,7 +243,7 @@ class AnnotationRewriter(NameRewriter[F]):
             is_local = isinstance(leaf, ast.Name) and self.owner(leaf.id)
             value = as_load(leaf) if is_local else self.visit(as_load(leaf))
             if (converted := self.stored(leaf, value)) is not value:
-                statements.append(ast.Assign([self.visit(copy.deepcopy(leaf))], converted))
+                statements.append(ast.Assign([self.visit(_copy_tree(leaf))], converted))
         return statements
 
     def visit_Assign(self, node: ast.Assign, annotation: Any = None) -> list[ast.stmt]:

@@ -172,12 +172,13 @@ class MainRewriter(_MethodRewriter, AnnotationRewriter[SourceFunction]):
             return MainRewriter(self.inner_function(node), self.constants).rewrite()
         kernel = _KernelInMain(self.inner_function(node), {})
         node = kernel.rewrite()
-        node.decorator_list.append(ast.copy_location(self._source_decorator(kernel, node), node))
+        decorator = self._source_decorator(kernel, copy.deepcopy(node))
+        node.decorator_list.append(ast.copy_location(decorator, node))
         return node
 
     def _source_decorator(self, kernel: _KernelInMain, node: ast.FunctionDef) -> ast.expr:
         """A decorator that gives a kernel its rewritten tree, for the translator to find."""
-        source = dataclasses.replace(self.source, node=copy.deepcopy(node))
+        source = dataclasses.replace(self.source, node=ast.fix_missing_locations(node))
         return self._checked(hook("attach_source", self.constant(source)), kernel.uses)
 
 

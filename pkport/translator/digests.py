@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import ast
 import hashlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from pkport import dtypes
@@ -30,7 +30,7 @@ def source_digest(
     return _hash(
         roles.function.__code__.co_qualname,
         f"checked={roles.options.checked} contract={roles.options.contract}",
-        *sorted({" ".join(_tokens(source.node)) for source in sources}),
+        *sorted({_normal_form(_as_written(source.node)) for source in sources}),
         _signature(reads),
     )
 
@@ -64,33 +64,32 @@ def _argument(read: RecordedRead) -> str | None:
     return None
 
 
-def _tokens(definition: ast.FunctionDef) -> Iterator[str]:
-    """The tree in prefix order, without positions, decorators or docstrings.
+def _normal_form(node: Any) -> str:
+    """A syntax tree as text, without positions, decorators or docstrings.
 
     Unlike `ast.dump`, it leaves out empty fields, which is how Python's versions differ.
     """
-    pending: list[Any] = [definition]
-    if definition.name == "<lambda>":
-        # The statement around a lambda's expression is the translator's own.
-        pending = [definition.args, vars(definition.body[0])["value"]]
-    while pending:
-        match pending.pop():
-            case ast.Constant(value):
-                yield hex(value) if type(value) is int else ascii(value)
-            case ast.AST() as node:
-                yield type(node).__name__
-                for name, value in sorted(ast.iter_fields(node)):
-                    if name not in _IGNORED_FIELDS and value is not None and value != []:
-                        pending += value, name
-            case list(items):
-                pending += "]", *(item for item in items if not _is_filler(item))
-            case leaf:
-                yield str(leaf)
+    if isinstance(node, ast.Name):
+        return node.id
+    if isinstance(node, ast.Constant):
+        return hex(node.value) if type(node.value) is int else ascii(node.value)
+    if isinstance(node, list):
+        # Some Pythons put empty strings into an f-string.
+        items = [text for text in map(_normal_form, node) if text not in ("", "''")]
+        return f"[{' '.join(items)}]"
+    if not isinstance(node, ast.AST):
+        return str(node)
+    if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
+        return ""  # a docstring
+    fields = [
+        f"{name}={_normal_form(value)}"
+        for name in node._fields
+        if name not in _IGNORED_FIELDS and (value := getattr(node, name, None))
+    ]
+    return f"{type(node).__name__}({' '.join(fields)})"
 
 
-def _is_filler(node: Any) -> bool:
-    """A docstring, or the empty text that some Pythons put into an f-string."""
-    match node:
-        case ast.Expr(ast.Constant(str())) | ast.Constant(""):
-            return True
-    return False
+def _as_written(definition: ast.FunctionDef) -> Any:
+    """Of a lambda, only the parameters and the expression: the `def` is the translator's own."""
+    is_lambda = definition.name == "<lambda>"
+    return [definition.args, vars(definition.body[0])["value"]] if is_lambda else definition

@@ -108,3 +108,9 @@ def test_a_reader_that_leaves_early_is_no_error(tmp_path):
     with open(writing) as pipe:
         finished = subprocess.run(command, cwd=tmp_path, stdout=pipe, stderr=subprocess.PIPE)
     assert (finished.returncode, finished.stderr) == (0, b"")
+
+
+def test_text_that_the_locale_lacks_is_escaped(tmp_path):
+    store("größe")
+    source = "from pkport.cli.main import main; main(['tuned', 'list'])"
+    assert r"gr\xf6\xdfe" in run_script(tmp_path, source, PYTHONIOENCODING="ascii")

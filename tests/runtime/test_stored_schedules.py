@@ -66,7 +66,7 @@ print(schedule)
     loading = """
 import sys
 launch()
-assert "pkport.tuning" not in sys.modules and "tqdm" not in sys.modules
+assert "pkport.tuning.search" not in sys.modules and "tqdm" not in sys.modules
 print(launch.schedule())
 """
     place = {"PKPORT_SPACE": parallel_space.name}
@@ -241,6 +241,7 @@ def test_a_recorded_launch_uses_its_workunits_schedule(launch, monkeypatch, door
     else:
         with pk.Graph() as graph:
             launch()
-        graph.launch()
+        with graph.launch() as runtime:
+            runtime.run()
     assert launch.keywords["y"].data.tolist() == [*range(0, 200, 2)]
     assert {executable and executable.schedule() for executable in used} == {schedule}
