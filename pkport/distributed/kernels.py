@@ -50,7 +50,7 @@ def run_items(translation: Translation, request: Request) -> Translation:
             ),
             finish=(),
         )
-        translation = Translation(kernel, translation.reads, tuple, origin=translation.origin)
+        translation = Translation(kernel, translation.reads, tuple)
     return _mark(translation, run_items)
 
 
