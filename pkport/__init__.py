@@ -135,14 +135,7 @@ else:
     )  # fmt: skip
 
     globals().update(_ELEMENTWISE)
-    ScratchView1D = _ScratchView(1)
-    ScratchView2D = _ScratchView(2)
-    ScratchView3D = _ScratchView(3)
-    ScratchView4D = _ScratchView(4)
-    ScratchView5D = _ScratchView(5)
-    ScratchView6D = _ScratchView(6)
-    ScratchView7D = _ScratchView(7)
-    ScratchView8D = _ScratchView(8)
+    globals().update({f"ScratchView{rank}D": _ScratchView(rank) for rank in range(1, 9)})
 
 _array_methods.set_namespace(_sys.modules[__name__])
 _profiled_script.start_if_asked()

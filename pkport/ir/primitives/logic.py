@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import builtins
 import cmath
 import functools
 import math
+import operator
 from typing import Any
 
 import numpy as np
@@ -32,14 +34,31 @@ def _choice_type(condition: OperandType, *choices: OperandType) -> Signature:
     return (bool_, *inputs), dtype
 
 
-def _winners_share(m: Any, g: Any, loses: Any, ties: Any) -> Any:
-    """An operand's part of the gradient of a minimum or a maximum."""
-    return m.where(loses, 0, m.where(ties, 0.5 * g, g))
+def _extreme_rows(name: str, word: str, on_bools: str, beats: Any, reaches: Any) -> None:
+    """Add min, minimum and fmin, or max, maximum and fmax. They differ only at NaN."""
 
+    def add(op: str, **columns: Any) -> None:
+        spellings = {"b": on_bools, "iu": call(f"pk_{name}", 2), "f": call(f"pk_{op}", 2)}
+        simd_row(op, spellings, **columns)
 
-def _extreme(name: str, on_floats: str) -> dict[str, str]:
-    on_bools = "{0} & {1}" if name == "min" else "{0} | {1}"
-    return {"b": on_bools, "iu": call(f"pk_{name}", 2), "f": call(on_floats, 2)}
+    def share(m: Any, g: Any, own: Any, other: Any) -> Any:
+        return m.where(beats(other, own), 0, m.where(own == other, 0.5 * g, g))
+
+    # Python's keeps its first operand unless the second beats it.
+    add(name, reference=getattr(builtins, name))
+    add(
+        f"{name}imum",
+        doc=(f"The {word}, or NaN if either is", "1, pk.nan", "nan"),
+        derivative=(lambda m, g, a, b: share(m, g, a, b), lambda m, g, a, b: share(m, g, b, a)),
+    )
+    add(
+        f"f{name}",
+        doc=(f"The {word} that is no NaN", "1, pk.nan", "1.0"),
+        derivative=(
+            lambda m, g, a, b: m.where(reaches(a, b) | m.isnan(b), g, 0),
+            lambda m, g, a, b: m.where(reaches(a, b) | m.isnan(b), 0, g),
+        ),
+    )
 
 
 simd_row("bitwise_and", {"biu": "{0} & {1}"}, doc=("The bits that both have", "6, 3", "2"))
@@ -96,45 +115,8 @@ for _name, _on_integers, _doc in (
     )
 row("signbit", {"f": "{lib}signbit({0}) != 0"}, doc=("The test for a minus sign", "-0.0", "True"))
 
-# Python's min and max keep their first operand unless the second beats it, so order matters at NaN.
-simd_row("min", _extreme("min", "pk_min"), reference=min)
-simd_row("max", _extreme("max", "pk_max"), reference=max)
-simd_row(
-    "minimum",
-    _extreme("min", "pk_minimum"),
-    doc=("The lesser, or NaN if either is", "1, 2", "1"),
-    derivative=(
-        lambda m, g, a, b: _winners_share(m, g, a > b, a == b),
-        lambda m, g, a, b: _winners_share(m, g, b > a, a == b),
-    ),
-)
-simd_row(
-    "maximum",
-    _extreme("max", "pk_maximum"),
-    doc=("The greater, or NaN if either is", "1, pk.nan", "nan"),
-    derivative=(
-        lambda m, g, a, b: _winners_share(m, g, a < b, a == b),
-        lambda m, g, a, b: _winners_share(m, g, b < a, a == b),
-    ),
-)
-simd_row(
-    "fmin",
-    _extreme("min", "pk_fmin"),
-    doc=("The lesser that is no NaN", "1, pk.nan", "1.0"),
-    derivative=(
-        lambda m, g, a, b: m.where((a <= b) | m.isnan(b), g, 0),
-        lambda m, g, a, b: m.where((a <= b) | m.isnan(b), 0, g),
-    ),
-)
-simd_row(
-    "fmax",
-    _extreme("max", "pk_fmax"),
-    doc=("The greater that is no NaN", "1, pk.nan", "1.0"),
-    derivative=(
-        lambda m, g, a, b: m.where((a >= b) | m.isnan(b), g, 0),
-        lambda m, g, a, b: m.where((a >= b) | m.isnan(b), 0, g),
-    ),
-)
+_extreme_rows("min", "lesser", "{0} & {1}", operator.lt, operator.le)
+_extreme_rows("max", "greater", "{0} | {1}", operator.gt, operator.ge)
 
 # These two have no `doc`, since `pk.where` and `pk.clip` are written by hand.
 row(
