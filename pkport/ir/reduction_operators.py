@@ -90,38 +90,40 @@ class ReductionOperator:
 
     def accumulator(self) -> Accumulator:
         second = "exponent" if self.is_scaled else "place"
-        own, others = (
-            tuple(Var(name, each.dtype) for name, each in zip(names, self.identity, strict=False))
+        totals, others = (
+            tuple(Var(name, start.dtype) for name, start in zip(names, self.identity, strict=False))
             for names in (("total", second), ("other_total", f"other_{second}"))
         )
-        results = tuple(var.dtype for var in own)
-        join = self.join(own, others)
-        return Accumulator(own, self.identity, others, join, results, is_free=self.is_located)
+        results = tuple(var.dtype for var in totals)
+        join = self.join(totals, others)
+        return Accumulator(totals, self.identity, others, join, results, is_free=self.is_located)
 
     def value(self, operands: Sequence[Expr]) -> Expr:
-        values = [cast(each, self.through) for each in operands]
+        values = [cast(operand, self.through) for operand in operands]
         if self.term is not itself:
-            values = [cast(each, widened(self.through)) for each in values]
+            values = [cast(value, widened(self.through)) for value in values]
         return cast(self.term(*values), self.dtype)
 
-    def step(self, own: Sequence[Var], value: Expr, position: Expr) -> Body:
-        """Take in an element that comes after all those so far."""
+    def step(self, totals: Sequence[Var], value: Expr, position: Expr) -> Body:
+        """The statements that take in a term, which comes after all those so far."""
         if self.is_scaled:
-            return scaled_products.multiply(own[0], own[1], value)
+            return scaled_products.multiply(totals[0], totals[1], value)
         if not self.is_located:
             # An extreme tests its first operand for NaN, which then need not wait for the total.
-            pair = (value, own[0]) if self.op in ("maximum", "minimum") else (own[0], value)
-            return (Assign(own[0], call(self.op, *pair)),)
-        return _chosen(own, (value, position), self._beats(value, own[0]))
+            pair = (value, totals[0]) if self.op in ("maximum", "minimum") else (totals[0], value)
+            return (Assign(totals[0], call(self.op, *pair)),)
+        return _replace_if(totals, (value, position), self._beats(value, totals[0]))
 
-    def join(self, own: Sequence[Var], others: Sequence[Expr]) -> Body:
+    def join(self, totals: Sequence[Var], others: Sequence[Expr]) -> Body:
         if self.is_scaled:
-            return scaled_products.join(own[0], own[1], others[0], others[1])
+            return scaled_products.join(totals[0], totals[1], others[0], others[1])
         if not self.is_located:
-            return self.step(own, others[0], _NOWHERE)
-        holds = build.invert(self._beats(own[0], others[0]))
-        is_earlier = call("bitwise_and", holds, compare("less", others[1], own[1]))
-        return _chosen(own, others, call("bitwise_or", self._beats(others[0], own[0]), is_earlier))
+            return self.step(totals, others[0], _NOWHERE)
+        holds = build.invert(self._beats(totals[0], others[0]))
+        is_earlier = call("bitwise_and", holds, compare("less", others[1], totals[1]))
+        return _replace_if(
+            totals, others, call("bitwise_or", self._beats(others[0], totals[0]), is_earlier)
+        )
 
     def _beats(self, new: Expr, old: Expr) -> Expr:
         """Whether `new` replaces `old` as the extreme. NaN beats every number."""
@@ -130,11 +132,11 @@ class ReductionOperator:
             return build.invert(is_no_better)
         return call("bitwise_and", build.invert(is_no_better), compare("equal", old, old))
 
-    def result(self, own: Sequence[Var], divisor: Expr, dtype: DType) -> Expr:
+    def result(self, totals: Sequence[Var], divisor: Expr, dtype: DType) -> Expr:
         if self.is_located:
             # Nothing was taken if every element is the identity, and then the first one counts.
-            return build.select(compare("equal", own[1], _NOWHERE), const(0), own[1])
-        total = scaled_products.value(own[0], own[1]) if self.is_scaled else own[0]
+            return build.select(compare("equal", totals[1], _NOWHERE), const(0), totals[1])
+        total = scaled_products.value(totals[0], totals[1]) if self.is_scaled else totals[0]
         if self.is_divided and total.dtype.kind == "c":
             parts = (call("divide", part(total), divisor) for part in (build.real, build.imag))
             total = call("complex", *parts, dtype=total.dtype)
@@ -143,7 +145,7 @@ class ReductionOperator:
         return cast(call("sqrt", total) if self.is_rooted else total, dtype)
 
 
-def _chosen(own: Sequence[Var], new: Sequence[Expr], condition: Expr) -> Body:
+def _replace_if(totals: Sequence[Var], new: Sequence[Expr], condition: Expr) -> Body:
     wins = Var("wins", bool_)
-    pairs = zip(own, new, strict=True)
+    pairs = zip(totals, new, strict=True)
     return Assign(wins, condition), *(Assign(var, build.select(wins, x, var)) for var, x in pairs)

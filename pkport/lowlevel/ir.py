@@ -75,7 +75,7 @@ def kernel(function: Callable[..., Iterable[Statement]]) -> IRWorkunit:
     >>> out
     array([0, 1, 4, 9])
     """
-    return IRWorkunit(function.__name__, functools.partial(_build_kernel, function), RaceChecks.ALL)
+    return IRWorkunit(function.__name__, functools.partial(_build_kernel, function))
 
 
 def _build_kernel(function: Callable[..., Any], empty: Kernel, *parameters: Array | Var) -> Kernel:
@@ -97,7 +97,9 @@ def _build_kernel(function: Callable[..., Any], empty: Kernel, *parameters: Arra
                 "write a number as const(1, dtype)"
             )
     verify(dataclasses.replace(empty, body=body))
-    return dataclasses.replace(empty, body=walk.rewrite(body, _add_checks))
+    return dataclasses.replace(
+        empty, body=walk.rewrite(body, _add_checks), race_checks=RaceChecks.ALL
+    )
 
 
 def _add_checks(statement: Statement) -> Iterator[Statement]:

@@ -123,7 +123,7 @@ def _parse(rule: str, title: str, text: str, example: str) -> Node:
                 f"operations nest more than {DEEPEST_NESTING} deep",
                 "Split it into several statements. Each term of a sum counts as a level.",
             )
-        children = tuple([convert(each, depth + 1) for each in tree.children])
+        children = tuple([convert(child, depth + 1) for child in tree.children])
         return Node(str(tree.data), children, where)
 
     parser: Any = _parser().parse_interactive(text, start=rule)

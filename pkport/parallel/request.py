@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pkport import _core
 from pkport.analysis.effects import written_arrays
 from pkport.backends.interface import HOST, Device, device_with_code
 from pkport.dtypes import int64
-from pkport.ir.nodes import Kernel, Pattern, RaceChecks, Team, Var
+from pkport.ir.nodes import Array, Kernel, Pattern, RaceChecks, Team, Var
 from pkport.ir.schedule import Schedule
 from pkport.runtime.executable import Executable
 from pkport.runtime.spaces import AVAILABLE, ExecutionSpace
 from pkport.translator.binding.launch_site import LaunchSite
 from pkport.translator.binding.reads import ReadRecorder
+from pkport.translator.values import PythonObject
 from pkport.translator.workunit import Translation, translate
 
 DISPATCH: dict[Pattern, Callable[..., Any]] = {
@@ -34,31 +34,29 @@ REWRITE = "_pkport_rewrite"
 class IRWorkunit:
     """Work that is written directly in the IR, and launched as a workunit is.
 
-    `build` gets a kernel with no body, and then a parameter for each keyword, in their order.
+    `build` gets a kernel with no body, and then a parameter for each keyword, in their order. For
+    each position in `counters`, the keyword is the object that has the attribute of that name.
     """
 
     def __init__(
-        self, name: str, build: Callable[..., Kernel], race_checks: RaceChecks = RaceChecks.NONE
+        self, name: str, build: Callable[..., Kernel], counters: Mapping[int, str] | None = None
     ) -> None:
-        self._race_checks = race_checks
-        self.__name__ = name
-        self._build = build
+        self.__name__, self._build, self._counters = name, build, counters or {}
 
     def translate(self, request: Request) -> Translation:
         reads, rank = ReadRecorder(), len(request.begin)
-        for name, value in request.keywords.items():
-            reads.keyword(name, value)
+        for position, (name, value) in enumerate(request.keywords.items()):
+            if isinstance(owner := reads.keyword(name, value), PythonObject) and self._counters:
+                reads.counter(owner, self._counters[position])
         indexes, spans = (tuple(Var(f"{x}{axis}", int64) for axis in range(rank)) for x in "in")
+        parameters = tuple(reads.parameters)
+        empty = Kernel(self.__name__, request.pattern, indexes, spans, parameters, ())
         team = Team.new(is_solo=request.team == 1) if request.team else None
-        parameters = (*(team.parameters if team else ()), *reads.parameters)
-        empty = Kernel(self.__name__, request.pattern, indexes, spans, parameters, (), team=team)
-        kernel = self._build(empty, *reads.parameters)
-        overlap = reads.finish(written_arrays(kernel.body).intersection(reads.parameters))
-        return Translation(
-            dataclasses.replace(kernel, overlap=overlap, race_checks=self._race_checks),
-            reads.recorded,
-            returns=False,
-        )
+        kernel = self._build(replace(empty, team=team, race_checks=RaceChecks.NONE), *parameters)
+        written = written_arrays(kernel.body + kernel.finish)
+        pairs = zip(kernel.arguments, parameters, strict=True)
+        overlap = reads.finish({new for own, new in pairs if own in written and type(new) is Array})
+        return Translation(replace(kernel, overlap=overlap), reads.recorded, returns=False)
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,6 @@ from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 from pkport import _core
-from pkport.analysis.effects import written_arrays
 from pkport.backends.interface import Device
 from pkport.ir import sizes
 from pkport.ir.buffers import Buffer, Role, buffer_of
@@ -20,55 +19,32 @@ from pkport.ir.sizes import Symbol
 from pkport.ir.structure import fingerprint, replace_nodes
 from pkport.parallel.launch import Launch
 from pkport.parallel.policies import MDRangePolicy, Policy, TeamPolicy
-from pkport.parallel.request import DISPATCH, IRWorkunit, Request
+from pkport.parallel.request import DISPATCH, IRWorkunit
 from pkport.runtime import spaces
 from pkport.runtime.instances import ExecutionSpaceInstance
 from pkport.runtime.spaces import ExecutionSpace
 from pkport.transforms.program.kernel_builder import LaunchTarget
-from pkport.translator.binding.reads import ReadRecorder
-from pkport.translator.values import PythonObject
-from pkport.translator.workunit import Translation
 
 _MOST_SHARED = 512
-_shared_workunits: dict[Hashable, KernelWorkunit] = {}
+_shared_workunits: dict[Hashable, IRWorkunit] = {}
 
 
-class KernelWorkunit(IRWorkunit):
-    """A finished kernel, which takes its arguments as keywords in their order.
-
-    For each position in `counters`, it takes the object that has the attribute of that name.
-    """
-
-    def __init__(self, kernel: Kernel, counters: Mapping[int, str]) -> None:
-        self.__name__ = kernel.name
-        self._kernel, self._counters = kernel, counters
-
-    def translate(self, request: Request) -> Translation:
-        reads = ReadRecorder()
-        for position, (name, value) in enumerate(request.keywords.items()):
-            if isinstance(bound := reads.keyword(name, value), PythonObject):
-                reads.counter(bound, self._counters[position])
-        pairs = zip(self._kernel.arguments, reads.parameters, strict=True)
-        arrays = {
-            old: new for old, new in pairs if isinstance(old, Array) and isinstance(new, Array)
-        }
-        written = written_arrays(self._kernel.body + self._kernel.finish)
-        overlap = reads.finish({new for old, new in arrays.items() if old in written})
-        specialised: dict[Any, Any] = {
-            old: dataclasses.replace(old, unit_axis=new.unit_axis)
-            for old, new in arrays.items()
-            if old.unit_axis != new.unit_axis
-        }
-        kernel = dataclasses.replace(replace_nodes(self._kernel, specialised), overlap=overlap)
-        return Translation(kernel, reads.recorded, returns=False)
+def _specialise(kernel: Kernel, _: Kernel, *parameters: Array | Var) -> Kernel:
+    """Tell a finished kernel along which axis each array of a launch is contiguous."""
+    arrays = {
+        old: dataclasses.replace(old, unit_axis=new.unit_axis)
+        for old, new in zip(kernel.arguments, parameters, strict=True)
+        if isinstance(old, Array) and isinstance(new, Array) and old.unit_axis != new.unit_axis
+    }
+    return replace_nodes(kernel, arrays)
 
 
 @functools.lru_cache(4096)
-def _workunit(kernel: Kernel, *counters: tuple[int, str]) -> KernelWorkunit:
+def _workunit(kernel: Kernel, *counters: tuple[int, str]) -> IRWorkunit:
     """Equal kernels share one, so a program for another size finds its variants already lowered."""
     if len(_shared_workunits) >= _MOST_SHARED:
         _shared_workunits.clear()
-    workunit = KernelWorkunit(kernel, dict(counters))
+    workunit = IRWorkunit(kernel.name, functools.partial(_specialise, kernel), dict(counters))
     return _shared_workunits.setdefault((fingerprint(kernel), counters), workunit)
 
 
