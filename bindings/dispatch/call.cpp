@@ -67,6 +67,13 @@ void refuse(const LaunchCall& call, PyObject* type, const std::string& problem) 
   throw py::error_already_set();
 }
 
+Pattern pattern_of(PyObject* dispatch) {
+  std::string name = py::str(py::handle(dispatch).attr("__name__"));
+  auto place = std::find(std::begin(pattern_names), std::end(pattern_names), name);
+  if (place == std::end(pattern_names)) throw py::type_error(name + " does not launch a workunit");
+  return static_cast<Pattern>(place - pattern_names);
+}
+
 void count_items(LaunchCall& call) {
   Box& box = call.box;
   call.items = 1;

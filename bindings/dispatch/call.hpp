@@ -28,20 +28,26 @@ void count_items(LaunchCall& call);
 // The fields of pkport.parallel.request.Request.
 py::tuple to_request(const LaunchCall& call);
 
-template <Pattern pattern, auto act>
-PyObject* entry(PyObject*, PyObject* const* args, Py_ssize_t count, PyObject* names) {
-  return raising_in_python([&] {
-    LaunchCall call;
-    call.pattern = pattern;
-    parse(call, args, count, names);
-    return act(call);
-  });
-}
+// The pattern of `parallel_for`, `parallel_reduce` or `parallel_scan`.
+Pattern pattern_of(PyObject* dispatch);
 
-// A Python function that takes a launch's arguments, and returns `act(call)`.
-template <Pattern pattern, auto act>
+// A Python function that takes a launch's arguments, and returns `act(call)`. Unless a pattern is
+// given here, the function takes one of the three dispatch functions first.
+template <auto act, Pattern... pattern>
 PyMethodDef method(const char* name, const char* doc = nullptr) {
-  return {name, as_cfunction(entry<pattern, act>), METH_FASTCALL | METH_KEYWORDS, doc};
+  auto entry = [](PyObject*, PyObject* const* args, Py_ssize_t count, PyObject* names) {
+    return raising_in_python([&] {
+      LaunchCall call;
+      if constexpr (sizeof...(pattern)) {
+        call.pattern = Pattern{pattern...};
+      } else {
+        call.pattern = pattern_of(count-- ? *args++ : Py_None);
+      }
+      parse(call, args, count, names);
+      return act(call);
+    });
+  };
+  return {name, as_cfunction(+entry), METH_FASTCALL | METH_KEYWORDS, doc};
 }
 
 }  // namespace pkport

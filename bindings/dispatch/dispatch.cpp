@@ -262,18 +262,12 @@ py::object launch(const LaunchCall& call) {
 }
 
 void add_dispatch(py::module_& module) {
-  static PyMethodDef methods[] = {method<Pattern::For, launch>("parallel_for", for_doc),
-                                  method<Pattern::Reduce, launch>("parallel_reduce", reduce_doc),
-                                  method<Pattern::Scan, launch>("parallel_scan", scan_doc),
-                                  method<Pattern::For, load_ahead>("load_for"),
-                                  method<Pattern::Reduce, load_ahead>("load_reduce"),
-                                  method<Pattern::Scan, load_ahead>("load_scan"),
-                                  method<Pattern::For, to_request>("parse_for"),
-                                  method<Pattern::Reduce, to_request>("parse_reduce"),
-                                  method<Pattern::Scan, to_request>("parse_scan"),
-                                  method<Pattern::For, executable_of>("executable_for"),
-                                  method<Pattern::Reduce, executable_of>("executable_reduce"),
-                                  method<Pattern::Scan, executable_of>("executable_scan"),
+  static PyMethodDef methods[] = {method<launch, Pattern::For>("parallel_for", for_doc),
+                                  method<launch, Pattern::Reduce>("parallel_reduce", reduce_doc),
+                                  method<launch, Pattern::Scan>("parallel_scan", scan_doc),
+                                  method<load_ahead>("load_ahead"),
+                                  method<to_request>("to_request"),
+                                  method<executable_of>("executable_of"),
                                   {}};
   add_functions(module, methods);
   using namespace pybind11::literals;

@@ -20,11 +20,8 @@ py::list int_attributes(const Variant& variant, const Packed& packed) {
   return attributes;
 }
 
-// Takes a launch's arguments, and returns it frozen, with its `int_attributes`.
-py::tuple freeze(int pattern, const py::tuple& values, const py::tuple& names) {
-  LaunchCall call{};
-  call.pattern = Pattern{pattern};
-  parse(call, PySequence_Fast_ITEMS(values.ptr()), values.size() - names.size(), names.ptr());
+// Returns the FrozenLaunch, and its `int_attributes`.
+py::tuple freeze(const LaunchCall& call) {
   auto frozen = std::make_shared<FrozenLaunch>();
   static_cast<Domain&>(*frozen) = call;
   frozen->stream = default_stream;  // nothing here keeps the policy's stream alive
@@ -95,7 +92,8 @@ void add_frozen(py::module_& module) {
       .def_property_readonly("arrays",
                              [](const FrozenLaunch& self) { return self.packed.arrays(); })
       .def_property_readonly("bytes", [](const FrozenLaunch& self) { return self.packed.bytes(); });
-  module.def("freeze", &freeze);
+  static PyMethodDef methods[] = {method<freeze>("freeze"), {}};
+  add_functions(module, methods);
   py::class_<Replayer>(module, "Replayer")
       .def("run", &Replayer::run)
       .def("cancel", &Replayer::cancel)

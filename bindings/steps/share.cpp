@@ -25,17 +25,17 @@ struct {
 } share_hooks;
 PyObject *cells_name, *windows_name, *bare_name;
 
-using Views = std::vector<py::object>;
-
-bool serves(const CachedShare& share, const Box& box, const Views& views) {
-  auto is_same = [](const py::weakref& kept, const py::object& view) { return kept().is(view); };
+bool serves(const CachedShare& share, const Box& box, const py::list& views) {
+  auto is_same = [](const py::weakref& kept, py::handle view) {
+    return or_throw(PyObject_CallNoArgs(kept.ptr())).is(view);
+  };
   return std::equal(box.begin, box.begin + box.rank, share.box.begin) &&
          std::equal(box.end, box.end + box.rank, share.box.end) &&
          std::equal(share.views.begin(), share.views.end(), views.begin(), views.end(), is_same);
 }
 
-std::shared_ptr<CachedShare> plan_share(const Variant& variant, const Box& box, const Views& views,
-                                        const Packed& packed) {
+std::shared_ptr<CachedShare> plan_share(const Variant& variant, const Box& box,
+                                        const py::list& views, const Packed& packed) {
   py::list bounds;
   for (int axis = 0; axis < box.rank; ++axis) {
     bounds.append(box.begin[axis]);
@@ -43,7 +43,7 @@ std::shared_ptr<CachedShare> plan_share(const Variant& variant, const Box& box, 
   }
   auto share = std::make_shared<CachedShare>();
   share->box = box;
-  for (const py::object& view : views) share->views.emplace_back(view, py::handle());
+  for (py::handle view : views) share->views.emplace_back(view, py::handle());
   share->plan =
       py::handle(share_hooks.plan)(variant.owner, py::tuple(bounds), views, packed.arrays());
   share->steps = share->plan.attr("steps").cast<std::shared_ptr<StepList>>();
@@ -68,7 +68,7 @@ class DistributedLaunch {
     call.space = space;
     // The Views may be among the keywords, the members and the globals.
     for (const RecordedRead& read : variant_->reads) {
-      if (read.key.ptr() == cells_name) views_.push_back(packed_.slots[read.parent]);
+      if (read.key.ptr() == cells_name) views_.append(packed_.slots[read.parent]);
     }
     share_ = find_share();
   }
@@ -77,10 +77,8 @@ class DistributedLaunch {
 
   // Returns the result of each part. The frame holds the Views, and then this object.
   py::list run() {
-    py::list frame(views_.size() + 1);
-    for (size_t k = 0; k < views_.size(); ++k) frame[k] = views_[k];
-    frame[views_.size()] = or_throw(PyCapsule_New(this, nullptr, nullptr));
-    share_->steps->run(frame);
+    views_.append(or_throw(PyCapsule_New(this, nullptr, nullptr)));
+    share_->steps->run(views_);
     return results_;
   }
 
@@ -123,7 +121,7 @@ class DistributedLaunch {
 
   void show(py::handle exchanged, PyObject* attribute) {
     for (py::handle number : py::reinterpret_borrow<py::tuple>(exchanged)) {
-      const py::object& view = views_.at(number.cast<size_t>());
+      py::object view = views_[PyLong_AsSize_t(number.ptr())];
       py::tuple cells_and_windows = py::getattr(view, attribute);
       py::setattr(view, cells_name, cells_and_windows[0]);
       py::setattr(view, windows_name, cells_and_windows[1]);
@@ -143,7 +141,7 @@ class DistributedLaunch {
   LaunchCall& call_;
   Packed packed_;
   std::shared_ptr<Variant> variant_;
-  Views views_;
+  py::list views_;
   std::shared_ptr<CachedShare> share_;
   py::list results_;
 };
@@ -168,9 +166,9 @@ void add_shares(py::module_& module) {
                share_hooks = {plan.release().ptr(), name.release().ptr(), rewrite.release().ptr(),
                               serial.release().ptr()};
              });
-  static PyMethodDef methods[] = {method<Pattern::For, run_share>("share_for"),
-                                  method<Pattern::Reduce, run_share>("share_reduce"),
-                                  method<Pattern::Reduce, plan_of>("plan_reduce"),
+  static PyMethodDef methods[] = {method<run_share, Pattern::For>("share_for"),
+                                  method<run_share, Pattern::Reduce>("share_reduce"),
+                                  method<plan_of, Pattern::Reduce>("plan_reduce"),
                                   fast_function<launch_parts>("launch_parts"),
                                   {}};
   add_functions(module, methods);

@@ -22,14 +22,18 @@ bool is_true(const StepArgument& condition, const py::list& frame) {
 }
 
 void run_step(const StepList::CallStep& call, const py::list& frame) {
-  std::vector<py::object> values;
-  values.reserve(call.arguments.size());
-  for (const StepArgument& argument : call.arguments) values.push_back(argument.value(frame));
+  constexpr size_t few = 8;
+  size_t count = call.arguments.size();
+  py::object on_stack[few];
+  std::vector<py::object> on_heap(count > few ? count : 0);
+  py::object* values = count > few ? on_heap.data() : on_stack;
+  for (size_t k = 0; k < count; ++k) values[k] = call.arguments[k].value(frame);
   static_assert(sizeof(py::object) == sizeof(PyObject*));
-  ScopedValue is_brief(step_is_brief, call.is_brief);
+  std::optional<ScopedValue<bool>> is_brief;
+  if (call.is_brief) is_brief.emplace(step_is_brief, true);
   py::object result = or_throw(PyObject_Vectorcall(
-      call.function.ptr(), reinterpret_cast<PyObject* const*>(values.data()),
-      values.size() - call.names.size(), call.names.empty() ? nullptr : call.names.ptr()));
+      call.function.ptr(), reinterpret_cast<PyObject* const*>(values), count - call.names.size(),
+      call.names.empty() ? nullptr : call.names.ptr()));
   if (call.result) store(frame, *call.result, std::move(result));
 }
 
@@ -66,7 +70,9 @@ void run_step(const std::shared_ptr<FrozenLaunch>& frozen, const py::list& frame
 PyObject* run_entry(PyObject* self, PyObject* frame) {
   return raising_in_python([&] {
     if (!PyList_Check(frame)) throw py::type_error("a frame is a list");
-    py::handle(self).cast<const StepList&>().run(py::reinterpret_borrow<py::list>(frame));
+    // Python has checked the type of `self`, and a cast would cost as much as a step.
+    auto holder = reinterpret_cast<py::detail::instance*>(self)->get_value_and_holder();
+    holder.value_ptr<StepList>()->run(py::reinterpret_borrow<py::list>(frame));
     return py::none();
   });
 }

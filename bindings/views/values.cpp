@@ -38,23 +38,6 @@ bool has_whole_strides(const ArrayRef& array) {
   return true;
 }
 
-ArrayRef of_ndarray(PyObject* object) {
-  using Flags = py::detail::npy_api;
-  const auto& fields = *py::detail::array_proxy(object);
-  const auto& descriptor = *py::detail::array_descriptor_proxy(fields.descr);
-  bool writeable = fields.flags & Flags::NPY_ARRAY_WRITEABLE_;
-  ArrayRef array{object,         fields.data, Unsupported, fields.nd, fields.dimensions,
-                 fields.strides, writeable,   on_host,     nullptr};
-  size_t number = descriptor.type_num;
-  if (number < kind_of_type_number.size() && descriptor.byteorder != '>' &&
-      fields.flags & Flags::NPY_ARRAY_ALIGNED_ && fields.nd <= max_rank) {
-    array.kind = kind_of_type_number[number];
-    // Complex elements are aligned like their parts, so a stride may be no whole number of them.
-    if (array.kind >= Complex64 && !has_whole_strides(array)) array.kind = Unsupported;
-  }
-  return array;
-}
-
 }  // namespace
 
 PyTypeObject* ndarray_type = nullptr;
@@ -114,6 +97,23 @@ Kind read_scalar(PyObject* object, Word words[2]) {
 }
 
 py::object numpy_dtype(Kind kind) { return borrow(numpy_dtypes[kind]); }
+
+ArrayRef of_ndarray(PyObject* object) {
+  using Flags = py::detail::npy_api;
+  const auto& fields = *py::detail::array_proxy(object);
+  const auto& descriptor = *py::detail::array_descriptor_proxy(fields.descr);
+  bool writeable = fields.flags & Flags::NPY_ARRAY_WRITEABLE_;
+  ArrayRef array{object,         fields.data, Unsupported, fields.nd, fields.dimensions,
+                 fields.strides, writeable,   on_host,     nullptr};
+  size_t number = descriptor.type_num;
+  if (number < kind_of_type_number.size() && descriptor.byteorder != '>' &&
+      fields.flags & Flags::NPY_ARRAY_ALIGNED_ && fields.nd <= max_rank) {
+    array.kind = kind_of_type_number[number];
+    // Complex elements are aligned like their parts, so a stride may be no whole number of them.
+    if (array.kind >= Complex64 && !has_whole_strides(array)) array.kind = Unsupported;
+  }
+  return array;
+}
 
 ArrayRef of_device_array(PyObject* object, const DeviceArray& fields) {
   ArrayRef array{object,

@@ -86,6 +86,7 @@ Kind read_scalar(PyObject* object, Word words[2]);
 
 py::object numpy_dtype(Kind kind);
 
+ArrayRef of_ndarray(PyObject* object);
 ArrayRef of_device_array(PyObject* object, const DeviceArray& fields);
 
 // Describes an exact ndarray, a DeviceArray or a View. It first finishes the pending work that

@@ -6,50 +6,38 @@
 namespace pkport {
 namespace {
 
-struct Strides {
-  int rank;
-  const Py_ssize_t* shape;
-  const Py_ssize_t* strides;
-  i64 element_bytes;
-};
-
-template <class AnyArray>
-Strides strides_of(const AnyArray& array) {
-  return {array.rank, array.shape, array.strides, 1 << size_shift(array.kind)};
-}
-
 // Whether each axis steps over all that the axes with shorter strides span. Slices, transposes and
 // reshapes of dense memory nearly all do.
-bool axes_nest(const Strides& layout) {
-  for (int axis = 0; axis < layout.rank; ++axis) {
-    i64 step = std::abs(layout.strides[axis]), span = layout.element_bytes;
-    for (int other = 0; other < layout.rank; ++other) {
-      i64 inner = std::abs(layout.strides[other]);
-      if (other != axis && inner <= step) span += inner * (layout.shape[other] - 1);
+bool axes_nest(const ArrayRef& array, i64 itemsize) {
+  for (int axis = 0; axis < array.rank; ++axis) {
+    i64 step = std::abs(array.strides[axis]), span = itemsize;
+    for (int other = 0; other < array.rank; ++other) {
+      i64 inner = std::abs(array.strides[other]);
+      if (other != axis && inner <= step) span += inner * (array.shape[other] - 1);
     }
-    if (layout.shape[axis] > 1 && step < span) return false;
+    if (array.shape[axis] > 1 && step < span) return false;
   }
   return true;
 }
 
-[[gnu::cold]] bool overlaps_itself(const Strides& layout) {
+[[gnu::cold]] bool overlaps_itself(const ArrayRef& array, i64 itemsize) {
   py::object search = py::module_::import("pkport.strided").attr("overlaps_itself");
-  return search(as_tuple(layout.shape, layout.rank), as_tuple(layout.strides, layout.rank),
-                layout.element_bytes)
+  return search(as_tuple(array.shape, array.rank), as_tuple(array.strides, array.rank), itemsize)
       .cast<bool>();
 }
 
-[[gnu::noinline]] bool are_distinct(const Strides& layout) {
-  return axes_nest(layout) || !overlaps_itself(layout);
+[[gnu::noinline]] bool are_distinct(const ArrayRef& array, i64 itemsize) {
+  return axes_nest(array, itemsize) || !overlaps_itself(array, itemsize);
 }
 
 // Unlike `has_distinct_elements`, this takes an ndarray of any class and dtype.
 bool data_has_distinct_elements(py::handle data) {
   if (Py_TYPE(data.ptr()) == device_array_type) {
-    return are_distinct(strides_of(data.cast<const DeviceArray&>()));
+    const auto& array = data.cast<const DeviceArray&>();
+    return are_distinct(of_device_array(data.ptr(), array), 1 << size_shift(array.kind));
   }
   auto array = data.cast<py::array>();
-  return are_distinct({int(array.ndim()), array.shape(), array.strides(), array.itemsize()});
+  return are_distinct(of_ndarray(array.ptr()), array.itemsize());
 }
 
 // It goes by the name of the C base class, since pkport never imports PyTorch.
@@ -85,7 +73,7 @@ bool has_distinct_elements(const ArrayRef& array) {
       py::detail::array_proxy(array.object)->flags & contiguous) {
     return true;
   }
-  return are_distinct(strides_of(array));
+  return are_distinct(array, 1 << size_shift(array.kind));
 }
 
 PyObject* tensor_behind(PyObject* array) {
@@ -94,7 +82,8 @@ PyObject* tensor_behind(PyObject* array) {
 }
 
 bool is_plain_target(const ArrayRef& array) noexcept {
-  return array.kind != Unsupported && axes_nest(strides_of(array)) && !tensor_behind(array.object);
+  return array.kind != Unsupported && axes_nest(array, 1 << size_shift(array.kind)) &&
+         !tensor_behind(array.object);
 }
 
 void raise_version(PyObject* tensor) {

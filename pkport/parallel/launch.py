@@ -13,7 +13,7 @@ from pkport import _core
 from pkport.errors import DataRaceError, DeviceError, TracingError
 from pkport.ir.schedule import Schedule
 from pkport.parallel.policies import AUTO, Policy, RangePolicy
-from pkport.parallel.request import IRWorkunit, Request
+from pkport.parallel.request import DISPATCH, IRWorkunit, Request
 from pkport.runtime import devices, spaces
 from pkport.runtime.executable import Executable
 from pkport.runtime.spaces import ExecutionSpace
@@ -21,16 +21,6 @@ from pkport.runtime.stored_schedules import Key
 from pkport.translator.binding.launch_site import parameters_of
 
 _SCHEDULE = "_pkport_schedule"
-_PARSERS: dict[Any, Callable[..., tuple[Any, ...]]] = {
-    _core.parallel_for: _core.parse_for,
-    _core.parallel_reduce: _core.parse_reduce,
-    _core.parallel_scan: _core.parse_scan,
-}
-_CHOOSERS: dict[Any, Callable[..., Executable]] = {
-    _core.parallel_for: _core.executable_for,
-    _core.parallel_reduce: _core.executable_reduce,
-    _core.parallel_scan: _core.executable_scan,
-}
 
 
 class Launch(functools.partial[Any]):
@@ -46,7 +36,7 @@ class Launch(functools.partial[Any]):
         super().__setstate__((func, args, keywords, attributes))  # type: ignore[misc]
 
     def _parse(self) -> Request:
-        return Request.from_core(_PARSERS[self.func](*self.args, **self.keywords))
+        return Request.from_core(_core.to_request(self.func, *self.args, **self.keywords))
 
     def _request(self, space: ExecutionSpace | None = None) -> Request:
         request = self._parse()
@@ -71,7 +61,7 @@ class Launch(functools.partial[Any]):
         if executable.lowered.races and has_device and request.space is self._parse().space:
             # What is done about races depends on the arguments, and on what earlier launches saw.
             with contextlib.suppress(DataRaceError, DeviceError, TracingError):
-                version = _CHOOSERS[self.func](*self.args, **self.keywords)
+                version: Executable = _core.executable_of(self.func, *self.args, **self.keywords)
                 if (version.caution, version.space) != (executable.caution, executable.space):
                     return version
         if request.schedule is None and has_device:
@@ -147,11 +137,11 @@ def prepare(dispatch: Callable[..., Any], /, *positional: Any, **arguments: Any)
     >>> launch(), launch(), x
     (None, None, array([2., 2.]))
     """
-    if not any(dispatch is function for function in _PARSERS):
+    if not any(dispatch is function for function in DISPATCH.values()):
         raise TypeError(
             f"prepare takes parallel_for, parallel_reduce or parallel_scan, not {dispatch!r}"
         )
-    request = Request.from_core(_PARSERS[dispatch](*positional, **arguments))
+    request = Request.from_core(_core.to_request(dispatch, *positional, **arguments))
     if not isinstance(request.work, list | tuple | IRWorkunit):
         parameters_of(request.site())
     # A count fixes the space now, as a policy does.

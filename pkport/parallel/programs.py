@@ -50,7 +50,6 @@ from pkport.strided import Data
 from pkport.transforms.program.plan_memory import lifetimes
 
 _BRIEF = 2**17  # additions, which one core does in about the time that sharing them out would take
-_LOADERS = _core.load_for, _core.load_reduce, _core.load_scan
 
 Memory = Mapping[Buffer, Data]
 
@@ -177,7 +176,7 @@ class Executor:
                 and (launch := sample_launch(stage)).args[1].space.is_host
             ):
                 load = functools.partial(
-                    _LOADERS[stage.kernel.pattern], *launch.args, **launch.keywords
+                    _core.load_ahead, launch.func, *launch.args, **launch.keywords
                 )
                 loaders.append(profiling.charged_to(stage.label)(load))
         return loaders

@@ -61,8 +61,7 @@ class Replay:
         device = self._device = _common_device(requests)
         steps, attributes, names, labels = [], [], [], []
         for number, (launch, request) in enumerate(zip(launches, requests, strict=True)):
-            values = *launch.args, *launch.keywords.values()
-            step, ints = _core.freeze(request.pattern, values, tuple(launch.keywords))
+            step, ints = _core.freeze(launch.func, *launch.args, **launch.keywords)
             work = profiling.name_of(request.work)
             labelled = f", labelled '{request.label}'" if request.label else ""
             steps.append(step)

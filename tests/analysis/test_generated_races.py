@@ -241,7 +241,8 @@ def test_the_analysis_misses_no_race_and_refuses_no_other_launch(tmp_path, batch
     for seed in range(20):
         for launch, given, _, depends, _ in launches(tmp_path, (batch, seed)):
             try:
-                plan = pk._core.executable_for(*launch.args, **launch.keywords).lowered.races
+                version = pk._core.executable_of(launch.func, *launch.args, **launch.keywords)
+                plan = version.lowered.races
             except pk.DataRaceError:
                 assert depends and debug_finds_a_race(launch, given)
             else:

@@ -9,7 +9,6 @@ from support import assert_same
 
 import pkport as pk
 from pkport import _core
-from pkport.ir.nodes import Pattern
 from pkport.parallel.replay import Replay
 from pkport.runtime.steps import ForStep, step_list
 
@@ -237,8 +236,7 @@ def test_a_plain_list_runs_a_frozen_launch_with_the_pools_count_from_its_frame(p
     for _ in range(3):
         launch(expected, pool)()
     prepared = launch(out, pk.RandomPool(1))
-    values = *prepared.args, *prepared.keywords.values()
-    frozen, attributes = _core.freeze(Pattern.FOR, values, tuple(prepared.keywords))
+    frozen, attributes = _core.freeze(prepared.func, *prepared.args, **prepared.keywords)
     for _, name, word, _ in attributes:
         if name == "launches":
             frozen.add_counter(word, 0, 0, 1)
