@@ -299,3 +299,73 @@ template <class T, class V> PK_INLINE T pk_unpadded(V wide) {
   if constexpr (sizeof(T) == sizeof(wide[0])) return wide[0];
   else return pk_load<T>(&wide);
 }
+
+//: PK_EACH_LANE
+#define PK_EACH_LANE(T) for (unsigned lane = 0; lane < sizeof(T) / sizeof(T{}[0]); ++lane)
+
+//: pk_copysign
+PK_BUILTIN(2, copysign)
+template <class V> PK_INLINE V pk_copysign(V x, V y) {
+  using Bits = decltype(x < y);
+  Bits sign = (Bits)-V{};
+  return (V)(((Bits)x & ~sign) | ((Bits)y & sign));
+}
+
+//: pk_fabs
+PK_BUILTIN(1, fabs)
+template <class V> PK_INLINE V pk_fabs(V x) {
+  using Bits = decltype(x < x);
+  return (V)((Bits)x & ~(Bits)-V{});
+}
+
+//: PK_INSTRUCTION
+// A function of vectors that is one instruction on x86, and a loop over the lanes elsewhere.
+#ifdef __AVX2__
+#define PK_INSTRUCTION(name, mnemonic, operands)                                       \
+  template <class V> PK_INLINE V pk_##name(V x) {                                      \
+    if constexpr (sizeof(x[0]) == 8) asm(mnemonic "pd " operands : "=v"(x) : "v"(x));  \
+    if constexpr (sizeof(x[0]) == 4) asm(mnemonic "ps " operands : "=v"(x) : "v"(x));  \
+    return x;                                                                          \
+  }
+#else
+#define PK_INSTRUCTION(name, mnemonic, operands)    \
+  template <class V> PK_INLINE V pk_##name(V x) {   \
+    PK_EACH_LANE(V) x[lane] = pk_##name(+x[lane]);  \
+    return x;                                       \
+  }
+#endif
+
+//: pk_sqrt
+PK_BUILTIN(1, sqrt)
+PK_INSTRUCTION(sqrt, "vsqrt", "%1, %0")
+
+//: PK_ROUNDING
+#ifdef __AVX512VL__
+#define PK_ROUNDING(name, mode) PK_BUILTIN(1, name) PK_INSTRUCTION(name, "vrndscale", mode ", %1, %0")
+#else
+#define PK_ROUNDING(name, mode) PK_BUILTIN(1, name) PK_INSTRUCTION(name, "vround", mode ", %1, %0")
+#endif
+
+//: pk_rint
+PK_ROUNDING(rint, "$8")
+
+//: pk_floor
+PK_ROUNDING(floor, "$9")
+
+//: pk_ceil
+PK_ROUNDING(ceil, "$10")
+
+//: pk_trunc
+PK_ROUNDING(trunc, "$11")
+
+//: pk_fma
+PK_BUILTIN(3, fma)
+template <class V> PK_INLINE V pk_fma(V x, V y, V z) {
+#if defined(__AVX2__) && defined(__FMA__)
+  if constexpr (sizeof(x[0]) == 8) asm("vfmadd231pd %2, %1, %0" : "+v"(z) : "v"(x), "v"(y));
+  if constexpr (sizeof(x[0]) == 4) asm("vfmadd231ps %2, %1, %0" : "+v"(z) : "v"(x), "v"(y));
+#else
+  PK_EACH_LANE(V) z[lane] = pk_fma(+x[lane], +y[lane], +z[lane]);
+#endif
+  return z;
+}

@@ -14,6 +14,30 @@
   PK_INLINE T pk_##name(T x, T y, T z) { return ::name##f(x, y, z); }
 #define PK_BUILTIN(arity, name) PK_FOR_FLOATS(PK_BUILTIN_##arity, name)
 
+//: pk_copysign
+PK_BUILTIN(2, copysign)
+
+//: pk_fabs
+PK_BUILTIN(1, fabs)
+
+//: pk_sqrt
+PK_BUILTIN(1, sqrt)
+
+//: pk_rint
+PK_BUILTIN(1, rint)
+
+//: pk_floor
+PK_BUILTIN(1, floor)
+
+//: pk_ceil
+PK_BUILTIN(1, ceil)
+
+//: pk_trunc
+PK_BUILTIN(1, trunc)
+
+//: pk_fma
+PK_BUILTIN(3, fma)
+
 //: pk_bit_count
 template <class T> PK_INLINE u8 pk_bit_count(T x) {
   return __popcll(x < 0 ? -(u64)x : (u64)x);
