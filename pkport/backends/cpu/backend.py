@@ -25,7 +25,6 @@ from pkport.backends.interface import (
     Binary,
     Device,
     ReplayRequest,
-    Scratch,
 )
 from pkport.backends.printer.source import Source
 from pkport.dtypes import DType
@@ -38,6 +37,11 @@ from pkport.strided import Data
 class CpuBackend(Backend[LoweredCpuKernel]):
     space, compiler_name, dlpack_type = "OpenMP", "C++", 1
 
+    variant_fields = staticmethod(variant_fields)
+    compile = staticmethod(compiler.compile_library)
+    compiler_identity = staticmethod(compiler.identity)
+    compiler_info = staticmethod(compiler.describe)
+
     def lower(self, kernel: Kernel, *, in_order: bool = False, **options: Any) -> LoweredCpuKernel:
         return lower_for_cpu(kernel, this_cpu().target, in_order=in_order, **options)
 
@@ -49,18 +53,6 @@ class CpuBackend(Backend[LoweredCpuKernel]):
 
     def print(self, lowered: LoweredCpuKernel, **options: Any) -> Source:
         return codegen.generate(lowered, this_cpu().target, **options)
-
-    def variant_fields(self, lowered: LoweredCpuKernel) -> dict[str, Any]:
-        return variant_fields(lowered)
-
-    def compiler_identity(self, target: Device | str) -> object:
-        return compiler.identity()
-
-    def compiler_info(self) -> dict[str, Any]:
-        return compiler.describe()
-
-    def compile(self, source: str, target: Device | str, scratch: Scratch) -> bytes:
-        return compiler.compile_library(source, scratch)
 
     def load(self, device: Device, binary: Binary, name: str | None) -> Any:
         if name is None:

@@ -11,7 +11,7 @@ from typing import Any
 
 from pkport.backends.cpu import toolchain
 from pkport.backends.cpu.processor import this_cpu
-from pkport.backends.interface import Scratch
+from pkport.backends.interface import Device, Scratch
 from pkport.errors import CompilerError
 
 _SCRATCH_BYTES = 2**20  # for the object file and the library, which are rarely a tenth of that
@@ -28,7 +28,7 @@ _FLAGS = (
 )
 
 
-def identity() -> object:
+def identity(target: Device | str) -> object:
     return toolchain.find().identity, _FLAGS, this_cpu().flags, this_cpu().identity
 
 
@@ -64,7 +64,7 @@ def _run(command: list[str], source: str, folder: Path) -> None:
         raise CompilerError(f"the C++ compiler failed: {shlex.join(command)}\n{details}")
 
 
-def compile_library(source: str, scratch: Scratch) -> bytes:
+def compile_library(source: str, target: Device | str, scratch: Scratch) -> bytes:
     with scratch(_SCRATCH_BYTES) as folder:
         for step, command in enumerate(toolchain.find().commands([*_FLAGS, *this_cpu().flags])):
             _run(command, "" if step else source, folder)

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Sequence
 from typing import Any
 
 from pkport import _core, strided
 from pkport._core import DeviceArray, Gpu
-from pkport.backends.cuda import codegen, driver, hardware, interchange, mpi_support, nvrtc, replay
+from pkport.backends.cuda import codegen, driver, hardware, interchange, nvrtc, replay
 from pkport.backends.gpu.backend import GpuBackend
 from pkport.backends.gpu.lower import LoweredGpuKernel
 from pkport.backends.hardware import Hardware
@@ -22,8 +21,6 @@ from pkport.backends.interface import (
 )
 from pkport.backends.printer.source import Source
 from pkport.errors import CompilerError, CudaError, DeviceError
-from pkport.ir.nodes import Kernel
-from pkport.strided import Data
 
 
 def _architecture(target: Device | str) -> str:
@@ -33,11 +30,17 @@ def _architecture(target: Device | str) -> str:
 class CudaBackend(GpuBackend):
     space, compiler_name, dlpack_type = "Cuda", "NVRTC", 2
 
+    entry_point = staticmethod(codegen.kernel_name)
+    launch = staticmethod(driver.launch)
+    is_managed = staticmethod(interchange.is_managed)
+    has_array_library = staticmethod(interchange.has_cupy)
+    call_array_library = staticmethod(interchange.call_cupy)
+    is_reachable_by_mpi = staticmethod(interchange.is_mpi_cuda_aware)
+    to_dlpack = staticmethod(interchange.to_dlpack)
+    cuda_array_interface = staticmethod(interchange.cuda_array_interface)
+
     def print(self, lowered: LoweredGpuKernel, **options: Any) -> Source:
         return codegen.generate(lowered, **options)
-
-    def entry_point(self, kernel: Kernel) -> str:
-        return codegen.kernel_name(kernel)
 
     def compiler_identity(self, target: Device | str) -> object:
         return _architecture(target), nvrtc.version(), nvrtc.FLAGS
@@ -56,11 +59,6 @@ class CudaBackend(GpuBackend):
             if "NOT_FOUND" not in str(error):
                 raise
             raise CompilerError(MISSING_FUNCTION.format(name)) from None
-
-    def launch(
-        self, device: Device, function: Any, arguments: Sequence[Any], blocks: int, threads: int
-    ) -> None:
-        driver.launch(device.code, function, arguments, blocks, threads)
 
     def make_replayer(self, device: Device, request: ReplayRequest) -> _core.Replayer:
         return replay.make_replayer(Gpu.get(device.code), request)
@@ -96,9 +94,6 @@ class CudaBackend(GpuBackend):
             gpu.zero(block.address, size)
         return block
 
-    def is_managed(self, data: Any) -> bool:
-        return isinstance(data.owner, _core.Allocation) and data.owner.is_managed
-
     def copy(self, target: Any, source: Any) -> None:
         to, origin, size = strided.address(target), strided.address(source), source.size
         size *= source.dtype.itemsize
@@ -126,33 +121,6 @@ class CudaBackend(GpuBackend):
 
     def abandon_work(self, device: Device) -> None:
         Gpu.get(device.code).abandon_work()
-
-    def has_array_library(self) -> bool:
-        return interchange.has_cupy()
-
-    def call_array_library(
-        self, device: Device, name: str, function: Callable[..., Any], arrays: Sequence[Data]
-    ) -> Any:
-        return interchange.call_cupy(Gpu.get(device.code), name, function, arrays)
-
-    def is_reachable_by_mpi(self) -> bool:
-        return mpi_support.is_supported()
-
-    def to_dlpack(
-        self, data: Any, stream: Any, max_version: tuple[int, int] | None, *, is_copy: bool
-    ) -> Any:
-        if not (stream is None or (isinstance(stream, int) and (stream > 0 or stream == -1))):
-            raise ValueError(
-                f"{stream!r} is no DLPack stream: 1 is the legacy stream, and 2 the thread's"
-            )
-        # This is how mpi4py asks, and an MPI that took the address for the host's would crash.
-        if stream == -1 and not self.is_managed(data):
-            mpi_support.refuse_if_unsupported()
-        interchange.prepare_export(data)
-        return data.to_dlpack(max_version is not None and max_version[0] >= 1, is_copy)
-
-    def cuda_array_interface(self, data: Any) -> dict[str, Any]:
-        return interchange.cuda_array_interface(data)
 
 
 BACKEND = CudaBackend()

@@ -7,7 +7,7 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-from pkport.backends.interface import DEFAULT_STREAM
+from pkport.backends.interface import DEFAULT_STREAM, Device
 from pkport.errors import CudaError
 
 
@@ -32,12 +32,15 @@ def attribute(number: int, which: int) -> int | None:
     return value.value or None
 
 
-def launch(number: int, function: int, arguments: Sequence[Any], blocks: int, threads: int) -> None:
+def launch(
+    device: Device, function: int, arguments: Sequence[Any], blocks: int, threads: int
+) -> None:
     if not all(0 < operator.index(count) < 2**31 for count in (blocks, threads)):
         raise ValueError(f"a launch cannot have {blocks} blocks of {threads} threads")
     pointers = (ctypes.c_void_p * len(arguments))(*map(ctypes.addressof, arguments))
     shape, stream = (int(blocks), 1, 1, int(threads), 1, 1), ctypes.c_void_p(DEFAULT_STREAM)
-    _call("cuDevicePrimaryCtxRetain", ctypes.byref(context := ctypes.c_void_p()), _handle(number))
+    context = ctypes.c_void_p()
+    _call("cuDevicePrimaryCtxRetain", ctypes.byref(context), _handle(device.code))
     _call("cuCtxPushCurrent_v2", context)
     try:
         _call("cuLaunchKernel", ctypes.c_void_p(function), *shape, 0, stream, pointers, None)

@@ -1,17 +1,21 @@
-"""Shares streams and memory with CuPy and other CUDA libraries."""
+"""Shares streams and memory with CuPy, MPI and other libraries that know CUDA."""
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import importlib.util
+import os
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from pkport import dtypes, strided
 from pkport._core import Allocation, DeviceArray, Gpu
-from pkport.backends.interface import DEFAULT_STREAM  # which is CUDA's legacy stream
+from pkport.backends.interface import DEFAULT_STREAM, Device
+from pkport.config import settings
 
-_PER_THREAD_STREAM = 2
+_PER_THREAD_STREAM = 2  # DEFAULT_STREAM, which is 1, is CUDA's legacy stream
 
 
 def stream_handle(stream: Any) -> int:
@@ -25,15 +29,48 @@ def stream_handle(stream: Any) -> int:
     return handle or DEFAULT_STREAM
 
 
-def prepare_export(data: DeviceArray) -> None:
+def _prepare_export(data: DeviceArray) -> None:
     """Wait for the GPU. That suits any stream of the consumer's, and raises a pending fault."""
     Gpu.get(data.device).wait()
     if isinstance(data.owner, Allocation):
         data.owner.was_exported = True
 
 
+@functools.cache
+def is_mpi_cuda_aware() -> bool:
+    """Whether the MPI library, which mpi4py has started, takes addresses on a GPU."""
+    if settings.cuda_aware_mpi is not None:
+        return settings.cuda_aware_mpi
+    if os.environ.get("MPICH_GPU_SUPPORT_ENABLED") == "1":  # Cray's switch
+        return True
+    library = ctypes.CDLL(sys.modules["mpi4py.MPI"].__file__)
+    query = getattr(library, "MPIX_Query_cuda_support", None)
+    return bool(query and query() == 1)
+
+
+def is_managed(data: Any) -> bool:
+    return isinstance(data.owner, Allocation) and data.owner.is_managed
+
+
+def to_dlpack(data: Any, stream: Any, max_version: Any, *, is_copy: bool) -> Any:
+    if not (stream is None or (isinstance(stream, int) and (stream > 0 or stream == -1))):
+        raise ValueError(
+            f"{stream!r} is no DLPack stream: 1 is the legacy stream, and 2 the thread's"
+        )
+    # mpi4py asks with -1, and an MPI that took the address for the host's would crash.
+    if stream == -1 and not is_managed(data) and (mpi := sys.modules.get("mpi4py.MPI")):
+        if mpi.Is_initialized() and not mpi.Is_finalized() and not is_mpi_cuda_aware():
+            raise BufferError(
+                "this MPI is not CUDA-aware, so it cannot take a View on a GPU. Pass what "
+                "`with pkport.distributed.staged(view) as buffer:` gives, or if it is CUDA-aware "
+                "after all, set PKPORT_CUDA_AWARE_MPI=1."
+            )
+    _prepare_export(data)
+    return data.to_dlpack(max_version is not None and max_version[0] >= 1, is_copy)
+
+
 def cuda_array_interface(data: DeviceArray) -> dict[str, Any]:
-    prepare_export(data)
+    _prepare_export(data)
     in_c_order = strided.dense_strides(data.shape, data.dtype.itemsize, range(data.ndim))
     return {
         "version": 3,
@@ -50,7 +87,9 @@ def has_cupy() -> bool:
     return importlib.util.find_spec("cupy") is not None
 
 
-def call_cupy(gpu: Gpu, name: str, function: Callable[..., Any], arrays: Sequence[Any]) -> Any:
+def call_cupy(
+    device: Device, name: str, function: Callable[..., Any], arrays: Sequence[Any]
+) -> Any:
     try:
         import cupy
         import cupyx
@@ -59,7 +98,7 @@ def call_cupy(gpu: Gpu, name: str, function: Callable[..., Any], arrays: Sequenc
             f"{name} on a GPU needs CuPy: `pip install cupy-cuda13x`. "
             "Or compute on the host, with x.to_device('cpu')."
         ) from error
-    number = gpu.number
+    gpu, number = Gpu.get(device.code), device.code
 
     def to_cupy(data: DeviceArray) -> Any:
         if data.stream:
