@@ -71,10 +71,9 @@ from pkport.ir.reducers import (
 )  # fmt: skip
 from pkport.ir.schedule import Schedule
 from pkport.operators.interface import export, ops
-from pkport.parallel.functors import functor
 from pkport.parallel.launch import Launch, prepare
 from pkport.parallel.policies import AUTO, Iterate, MDRangePolicy, RangePolicy, Rank, TeamPolicy
-from pkport.parallel.workloads import callback, execute, main, workload
+from pkport.parallel.workloads import callback, execute, functor, main, workload
 from pkport.compat import methods as _compat_methods  # noqa: F401 (it gives View more methods)
 from pkport.compat.arguments import ELEMENTWISE as _ELEMENTWISE
 from pkport.compat.arguments import mean, var

@@ -35,8 +35,8 @@ def _describe(entry_id: str) -> dict[str, Any]:
     fields = {"id": entry_id, "file": str(STORE.path(entry_id))}
     try:
         entry = stored_schedules.read(entry_id)
-    except stored_schedules.UnusableEntryError as error:
-        return fields | {"problem": str(error)}
+    except stored_schedules.READ_ERRORS as error:
+        return fields | {"problem": stored_schedules.describe_problem(error)}
     return fields | ({"problem": None} | entry.to_fields() if entry else {"problem": "it is gone"})
 
 

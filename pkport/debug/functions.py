@@ -7,18 +7,11 @@ from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 from pkport.debug import objects, rewriter
-from pkport.debug.kernel_rewriter import KernelFunction, KernelRewriter, LaunchRole
+from pkport.debug.kernel_rewriter import DEFINITION, KernelFunction, KernelRewriter, LaunchRole
 from pkport.ir.depth import deep_trees
 from pkport.translator.binding import bare_names, classes
 from pkport.translator.source import loading, local_names
 from pkport.translator.source.decorators import options_of
-
-_DEFINITION = "__pkport_definition__"  # on a function that rewritten code has defined
-
-
-def mark_inner(definition: KernelFunction, function: FunctionType) -> FunctionType:
-    setattr(function, _DEFINITION, definition)
-    return function
 
 
 class RewrittenFunctions:
@@ -52,8 +45,7 @@ class RewrittenFunctions:
     def definition(self, callee: Any) -> KernelFunction | None:
         """None unless `callee` is a function or a method that a kernel can call."""
         function, receiver = getattr(callee, "__func__", callee), getattr(callee, "__self__", None)
-        if inner := isinstance(function, FunctionType) and getattr(function, _DEFINITION, None):
-            assert isinstance(inner, KernelFunction)
+        if isinstance(inner := getattr(function, DEFINITION, None), KernelFunction):
             return inner
         if not options_of(function):
             return None

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import functools
 import math
-from types import MethodType, SimpleNamespace
+from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from pkport import _core, classifier, dtypes
-from pkport.debug import distributed_views, library, lists, nested, numbers, objects, teams
-from pkport.debug.functions import RewrittenFunctions, mark_inner
+from pkport import classifier, dtypes
+from pkport.debug import library, lists, nested, numbers, objects, teams
+from pkport.debug.distributed_views import DistributedSlice
+from pkport.debug.functions import RewrittenFunctions
 from pkport.debug.kernel_rewriter import returned_value_error
 from pkport.debug.memory import (
     AtomicArray,
@@ -28,12 +29,10 @@ from pkport.debug.static_facts import StaticFacts
 from pkport.dtypes import DType
 from pkport.ir import hierarchy, intrinsics, random
 from pkport.ir.intrinsics import AtomicFunction
-from pkport.ir.nodes import Pattern
+from pkport.parallel.request import DISPATCH
 from pkport.translator.binding import classes
 from pkport.translator.library.math_functions import MATH_EXTRAS
 from pkport.views.view import share
-
-_DISPATCHES = _core.parallel_for, _core.parallel_reduce, _core.parallel_scan
 
 _MATH = SimpleNamespace(**vars(math), **MATH_EXTRAS)
 
@@ -49,23 +48,15 @@ class DebugHooks:
         self.draws = RandomDraws(self.detector)
         self.functions = RewrittenFunctions(self, atomic)
         self.constants = self.functions.constants
-        partial = functools.partial
         # Substitutes that take the call's site first, by the id of the original.
         self._take_site: dict[int, Any] = {
             id(hierarchy.single): partial(nested.single, self.functions),
             id(random.rand): self.draws.draw_from_only_pool,
-            **{
-                id(builtin): partial(self._iterate, builtin)
-                for builtin in (zip, enumerate, reversed)
-            },
-            **{
-                id(dispatch): partial(nested.launch, self.functions, facts, pattern)
-                for dispatch, pattern in zip(_DISPATCHES, Pattern, strict=True)
-            },
         }
-
-    def mark_inner(self, definition: Any) -> Any:
-        return functools.partial(mark_inner, definition)
+        for builtin in zip, enumerate, reversed:
+            self._take_site[id(builtin)] = partial(self._iterate, builtin)
+        for pattern, dispatch in DISPATCH.items():
+            self._take_site[id(dispatch)] = partial(nested.launch, self.functions, facts, pattern)
 
     def operate(self, name: str, roles: str, *operands: Any) -> Any:
         if any(map(objects.is_struct, operands)):
@@ -96,8 +87,8 @@ class DebugHooks:
         return objects.AttributeProxy(value, site, self.functions.helper, self.functions.atomic)
 
     def elements(self, value: Any, site: Site) -> Any:
-        if isinstance(value, classifier.BlockBase | distributed_views.DistributedSlice):
-            return distributed_views.DistributedSlice.of(value, site, self.detector)
+        if isinstance(value, classifier.BlockBase | DistributedSlice):
+            return DistributedSlice.of(value, site, self.detector)
         array = require_on_host(site.name, value)
         return CheckedArray(array, site, self.detector) if isinstance(array, np.ndarray) else value
 
@@ -114,13 +105,11 @@ class DebugHooks:
             owner[key] = self.augment(name, roles, old, value)
 
     def callee(self, function: Any, site: Site, roles: str = "") -> Any:
-        partial = functools.partial
-        if isinstance(function, MethodType):
-            if function.__func__ is teams.DebugMember.team_barrier:
-                return partial(function, site)
-            pool = function.__self__
-            if isinstance(pool, random.RandomPool) and function.__func__ is random.RandomPool.rand:
-                return partial(self.draws.draw, site, pool)
+        method = getattr(function, "__func__", None)
+        if method is teams.DebugMember.team_barrier:
+            return partial(function, site)
+        if method is random.RandomPool.rand:
+            return partial(self.draws.draw, site, function.__self__)
         if (helper := self.functions.helper(function)) is not function:
             return helper
         if substitute := self._take_site.get(id(function)):
@@ -145,8 +134,8 @@ class DebugHooks:
     def _atomic(
         self, function: AtomicFunction, site: Site, view: Any, index: Any, *values: Any
     ) -> Any:
-        if isinstance(view, classifier.BlockBase | distributed_views.DistributedSlice):
-            view, index = distributed_views.DistributedSlice.of(view, site, self.detector).element(
+        if isinstance(view, classifier.BlockBase | DistributedSlice):
+            view, index = DistributedSlice.of(view, site, self.detector).element(
                 index, is_written=True
             )
         array = adapt(view)

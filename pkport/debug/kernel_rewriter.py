@@ -31,6 +31,7 @@ from pkport.translator.language.expressions import OPERATOR_NAMES
 from pkport.translator.parallelism import updates
 from pkport.translator.source import local_names
 
+DEFINITION = "__pkport_definition__"  # on a function that rewritten code has defined
 _OWNER = "_pk_owner_"  # the local that holds `a` during `a.x += y`
 _MAY_BE_NONE = ast.Call, ast.Name, ast.IfExp, ast.Attribute, ast.Subscript, ast.BoolOp
 
@@ -40,6 +41,11 @@ class KernelFunction(SourceFunction):
     functor: Any  # whose members it may name bare
     atomic: frozenset[str]  # the names that the launch's workunit declares atomic
     bindings: Mapping[str, Any]  # names that come ahead of Python's own
+
+    def mark(self, function: Any) -> Any:
+        """A decorator by which a nested launch finds the definition of its function."""
+        setattr(function, DEFINITION, self)
+        return function
 
     @functools.cached_property
     def updates_of(self) -> Callable[[str], updates.ReductionUpdates]:
@@ -158,13 +164,13 @@ class KernelRewriter(AnnotationRewriter[KernelFunction]):
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.stmt:
         inner = self.inner_function(node)
         node = KernelRewriter(inner, self.constants).rewrite()
-        node.decorator_list.append(hook("mark_inner", self.constant(inner)))
+        node.decorator_list.append(self.constant(inner.mark))
         return node
 
     def visit_Lambda(self, node: ast.Lambda) -> ast.expr:
         inner = self.inner_function(node)
         node = KernelRewriter(inner, self.constants).rewrite_lambda()
-        return ast.Call(hook("mark_inner", self.constant(inner)), [node], [])
+        return ast.Call(self.constant(inner.mark), [node], [])
 
     def _site(self, name: str, node: ast.expr | ast.stmt, axis: int = 0) -> ast.expr:
         return self.constant(Site(name, axis, self.source.position(node), self.expected))

@@ -70,13 +70,15 @@ class AttributeProxy:
             setattr(owner, name, _as_field(owner, name, value))
 
 
+def has_source(function: Any) -> bool:
+    """False for a dataclass's methods, which are generated."""
+    return isinstance(function, FunctionType) and function.__code__.co_filename != "<string>"
+
+
 def construct(cls: Any, rewrite: Rewrite, /, *args: Any, **keywords: Any) -> Any:
-    init = cls.__init__
-    if isinstance(init, FunctionType) and not init.__code__.co_filename.startswith("<string>"):
-        struct = object.__new__(cls)
-        rewrite(init)(struct, *args, **keywords)
+    if has_source(cls.__init__):
+        rewrite(cls.__init__)(struct := cls.__new__(cls), *args, **keywords)
         return struct
-    # A dataclass's `__init__` is generated, and has no source.
     struct = cls(*args, **keywords)
     for name in classes.members_of(cls).annotations.keys() & inspect.signature(cls).parameters:
         object.__setattr__(struct, name, _as_field(struct, name, getattr(struct, name)))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import FunctionType
 from typing import Any
 
@@ -11,6 +11,7 @@ import numpy as np
 
 from pkport import dtypes, strided
 from pkport.debug import accumulators, numbers
+from pkport.debug.accumulators import AccumulatorSpec, AnyAccumulator
 from pkport.debug.hooks import DebugHooks
 from pkport.debug.memory import RaceDetector, require_on_host
 from pkport.debug.nested import indexes_of_box
@@ -58,31 +59,24 @@ def _arguments(
     return arguments
 
 
-def _accumulator_specs(request: Request, count: int) -> list[accumulators.AccumulatorSpec]:
-    if not count:
-        return []
-    is_tuple = count > 1 and isinstance(request.initial, tuple | list)
-    initials = (
-        request.initial
-        if is_tuple
-        else [request.initial] * (count if request.initial is None else 1)
-    )
+def _accumulator_specs(request: Request, count: int) -> Iterator[AccumulatorSpec]:
+    initials = [None] * count if request.initial is None or not count else [request.initial]
+    if count > 1 and isinstance(request.initial, tuple | list):
+        initials = [*request.initial]
     if len(initials) != count:
         raise TypeError(
             f"initial_value needs a tuple with a value for each of the {count} accumulators"
         )
-    specs = []
-    for extra, initial in zip(request.extras or [None] * count, initials, strict=True):
-        if is_reducer(extra):
-            result = require_on_host("result", getattr(extra, "result", None))
-            specs.append(accumulators.AccumulatorSpec(extra, initial, result))
+    for extra, initial in zip(request.extras or [None] * count, initials, strict=False):
+        if REWRITE in request.keywords:  # one rank's part, which starts from the identity
+            yield AccumulatorSpec(extra if is_reducer(extra) else None)
+        elif is_reducer(extra):
+            result = getattr(extra, "result", None)
+            yield AccumulatorSpec(extra, initial, require_on_host("result", result))
         elif is_destination(extra):
-            specs.append(
-                accumulators.AccumulatorSpec(None, initial, require_on_host("result", extra))
-            )
+            yield AccumulatorSpec(None, initial, require_on_host("result", extra))
         else:
-            specs.append(accumulators.AccumulatorSpec(None, initial if extra is None else extra))
-    return specs
+            yield AccumulatorSpec(None, initial if extra is None else extra)
 
 
 def _check_destination(destination: Any, count: int) -> None:
@@ -97,17 +91,13 @@ def _as_python(number: Any) -> Any:
     return number.item() if isinstance(number, np.generic | np.ndarray) else number
 
 
-def _result(
-    totals: Sequence[accumulators.AnyAccumulator], specs: Sequence[accumulators.AccumulatorSpec]
-) -> Any:
+def _result(totals: Sequence[AnyAccumulator], specs: Sequence[AccumulatorSpec]) -> Any:
     for total, spec in zip(totals, specs, strict=True):
         if (view := spec.destination) is not None:
-            view.flat = [
-                numbers.stored(part, dtypes.as_dtype(view.dtype)) for part in total.parts()
-            ]
-    if all(spec.destination is not None for spec in specs):
-        return None
-    return accumulators.result_of(totals, _as_python)
+            dtype = dtypes.as_dtype(view.dtype)
+            view.flat = [numbers.stored(part, dtype) for part in total.parts()]
+    is_stored = all(spec.destination is not None for spec in specs)
+    return None if is_stored else accumulators.result_of(totals, _as_python)
 
 
 def _run_items(request: Request, detector: RaceDetector, body: Callable[..., None]) -> None:
@@ -128,13 +118,8 @@ def run(request: Request) -> Any:
     definition = hooks.functions.define(names.function, receiver, names.source, bindings)
     keywords = _arguments(request, names, definition.declared)
 
-    specs, types, totals = (
-        _accumulator_specs(request, len(names.accumulators)),
-        iter(facts.types),
-        [],
-    )
-    if is_partial := REWRITE in request.keywords:
-        specs = [accumulators.AccumulatorSpec(spec.reducer) for spec in specs]
+    specs = [*_accumulator_specs(request, len(names.accumulators))]
+    types, totals = iter(facts.types), []
     for name, spec in zip(names.accumulators, specs, strict=True):
         _check_fits(names.function, "initial_value", definition.declared.get(name), spec.initial)
         totals.append(accumulators.begin(definition, name, spec, types, is_sure=True))
@@ -153,6 +138,6 @@ def run(request: Request) -> Any:
     size = sum(value.nbytes for value in keywords.values() if isinstance(value, np.ndarray))
     with profiling.launching(request.label, request.work, size), np.errstate(all="ignore"):
         _run_items(request, hooks.detector, lambda *item: function(*item, *others, **keywords))
-        if is_partial:  # one rank's, which pkport.distributed joins with the others'
+        if REWRITE in request.keywords:  # pkport.distributed joins the ranks' parts
             return [number for total in totals for number in total.unrounded()]
         return _result(totals, specs)

@@ -121,14 +121,14 @@ class Operator:
         program = lower_program(_place(self.program, unit_axes, device), target_of)
         # Tuning sees only C-ordered arrays.
         is_tuned = unit_axes == tuple(len(buffer.shape) - 1 for buffer in program.inputs)
-        stages = []
+        stages, keys = [], list[KernelKey]()
         for stage in program.stages:
             assert isinstance(stage, KernelLaunch)
             # Naming a schedule, if only the default, saves a launch a search for each size.
             schedule = Schedule()
             if is_tuned and self.record.schedules:
                 launch = sample_launch(stage)
-                key = KernelKey.of(launch.schedule_key(), 0)
+                keys.append(key := KernelKey.of(launch.schedule_key(), keys))
                 schedule = self.record.schedule_for(self.name, key, launch.with_schedule)
             stages.append(dataclasses.replace(stage, schedule=sys.intern(schedule.to_json())))
         return dataclasses.replace(program, stages=stages)

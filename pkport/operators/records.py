@@ -6,7 +6,7 @@ import collections
 import dataclasses
 import logging
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -29,8 +29,9 @@ class KernelKey(NamedTuple):
     device: str
 
     @classmethod
-    def of(cls, key: Key, position: int) -> KernelKey:
-        """From the `schedule_key()` of the kernel's launch."""
+    def of(cls, key: Key, earlier: Iterable[KernelKey]) -> KernelKey:
+        """From the `schedule_key()` of the kernel's launch, and the keys of the kernels before."""
+        position = sum(other.result == key.workunit for other in earlier)
         return cls(key.workunit, position, key.space, key.device)
 
 
@@ -161,6 +162,6 @@ def read(name: str) -> Record | None:
         raise damage_error(name, error) from None
     except NewerFileError as error:
         raise OperatorError(
-            f"the operator file {path} has version {error.version} of the format, and this pkport "
+            f"the operator file {path} has version {error} of the format, and this pkport "
             f"reads up to {STORE.version}. Upgrade pkport."
         ) from None

@@ -26,9 +26,7 @@ def tune(operator: Operator, trials: int, *, again: bool) -> dict[KernelKey, Tun
         inputs = map(_example, operator.program.inputs)
         launches: dict[KernelKey, Launch] = {}
         for launch in operator.launches(*inputs):
-            key = launch.schedule_key()
-            position = sum(earlier.result == key.workunit for earlier in launches)
-            launches[KernelKey.of(key, position)] = launch
+            launches[KernelKey.of(launch.schedule_key(), launches)] = launch
         due = {key for key in launches if again or key not in stored or stored[key].trials < trials}
         for kernel, launch in launches.items() if due else ():
             if kernel in due:

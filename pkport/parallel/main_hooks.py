@@ -6,14 +6,13 @@ import functools
 import math
 import operator
 import typing
-from collections.abc import Callable
 from types import FunctionType, MethodType
 from typing import Any
 
 import numpy as np
 
 from pkport import classifier, dtypes, view_fields
-from pkport.debug import numbers
+from pkport.debug import numbers, objects
 from pkport.debug.library import SUBSTITUTES
 from pkport.debug.rewriter import SourceFunction, with_code
 from pkport.errors import Position
@@ -24,11 +23,6 @@ from pkport.translator.source import loading
 from pkport.translator.source.decorators import options_of
 
 _REWRITTEN = "__pkport_for_main__"
-_IEEE = {
-    id(function): SUBSTITUTES[id(function)]
-    for function in vars(math).values()
-    if id(function) in SUBSTITUTES
-}
 
 
 class MainHooks:
@@ -74,13 +68,11 @@ class MainHooks:
             return MethodType(rewrite_for_main(function.__func__, type(receiver)), receiver)
         if _is_helper(function):
             return rewrite_for_main(function, None)
-        if classes.is_classtype(function) and _has_source(function.__init__):
-            return functools.partial(self._construct, function)
-        return _IEEE.get(id(function), function)
-
-    def _construct(self, cls: Any, /, *args: Any, **keywords: Any) -> Any:
-        rewrite_for_main(cls.__init__, cls)(instance := cls.__new__(cls), *args, **keywords)
-        return instance
+        if classes.is_classtype(function) and objects.has_source(function.__init__):
+            rewrite = functools.partial(rewrite_for_main, cls=function)
+            return functools.partial(objects.construct, function, rewrite)
+        is_math = getattr(function, "__self__", None) is math
+        return SUBSTITUTES.get(id(function), function) if is_math else function
 
     def require_unambiguous(self, value: Any, receiver: Any, uses: dict[str, Position]) -> Any:
         """`value`, provided that no member that is named bare differs from a global of its name."""
@@ -89,24 +81,11 @@ class MainHooks:
             bare_names.require_unambiguous(name, outer, getattr(receiver, name), position)
         return value
 
-    def attach_source(self, source: loading.FunctionSource) -> Callable[[Any], Any]:
-        def attach(function: FunctionType) -> FunctionType:
-            loading.attach(function, source)
-            return function
-
-        return attach
-
-
-def _has_source(function: Any) -> bool:
-    """False for a dataclass's methods, which are generated."""
-    return isinstance(function, FunctionType) and function.__code__.co_filename != "<string>"
-
 
 def _is_helper(function: Any) -> bool:
     options = options_of(function)
-    if not options or options.is_workunit:
-        return False
-    return function.__code__.co_name != "<lambda>" and _has_source(function)
+    is_marked = options and not options.is_workunit and function.__code__.co_name != "<lambda>"
+    return bool(is_marked) and objects.has_source(function)
 
 
 def rewrite_for_main(function: Any, cls: type | None) -> FunctionType:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import ast
 import copy
 import dataclasses
+import functools
 import math
 import typing
 from typing import Any
@@ -24,13 +25,12 @@ from pkport.debug.rewriter import (
 )
 from pkport.errors import Position
 from pkport.ir.hierarchy import PerTeam, PerThread
-from pkport.parallel.dispatch import parallel_for, parallel_reduce, parallel_scan
 from pkport.parallel.policies import MDRangePolicy, RangePolicy, TeamPolicy
+from pkport.parallel.request import DISPATCH
 from pkport.translator.binding.type_hints import list_element_type, scalar_type
 from pkport.translator.library.math_functions import MATH_EXTRAS
-from pkport.translator.source import local_names
+from pkport.translator.source import loading, local_names
 
-_LAUNCHES = parallel_for, parallel_reduce, parallel_scan
 _TAKE_COUNTS = RangePolicy, MDRangePolicy, TeamPolicy, PerTeam, PerThread, range
 _MAY_RAISE = {ast.Div: "truediv", ast.FloorDiv: "floordiv", ast.Mod: "mod", ast.Pow: "pow"}
 
@@ -129,7 +129,7 @@ class MainRewriter(_MethodRewriter, AnnotationRewriter[SourceFunction]):
         callee = self.function.resolve_or_none(node.func)
         is_shmem_size = getattr(node.func, "attr", "") == "shmem_size"
         super().visit_Call(node)
-        if any(callee is launch for launch in _LAUNCHES):
+        if any(callee is launch for launch in DISPATCH.values()):
             has_label = node.args and isinstance(getattr(node.args[0], "value", None), str)
             policies = slice(1 if has_label else 0, 2)
             node.args[policies] = map(_as_count, node.args[policies])
@@ -179,7 +179,8 @@ class MainRewriter(_MethodRewriter, AnnotationRewriter[SourceFunction]):
     def _source_decorator(self, kernel: _KernelInMain, node: ast.FunctionDef) -> ast.expr:
         """A decorator that gives a kernel its rewritten tree, for the translator to find."""
         source = dataclasses.replace(self.source, node=ast.fix_missing_locations(node))
-        return self._checked(hook("attach_source", self.constant(source)), kernel.uses)
+        decorator = self.constant(functools.partial(loading.attach, source=source))
+        return self._checked(decorator, kernel.uses)
 
 
 def _as_count(node: ast.expr) -> ast.expr:

@@ -1,4 +1,4 @@
-"""`@pk.workload`: a functor with a serial driver, which `pk.execute` runs."""
+"""Classes of workunits: `@pk.functor`, and `@pk.workload`, whose driver `pk.execute` runs."""
 
 from __future__ import annotations
 
@@ -11,16 +11,36 @@ import numpy as np
 
 from pkport import _core
 from pkport.backends.interface import HOST
-from pkport.parallel.functors import functor
 from pkport.runtime import spaces
 from pkport.runtime.instances import ExecutionSpaceInstance
 from pkport.runtime.spaces import ExecutionSpace
-from pkport.translator.binding.classes import FUNCTOR, C
+from pkport.translator.binding.classes import FUNCTOR, C, mark_functor
 from pkport.translator.source import loading
-from pkport.translator.source.decorators import F, ViewTypeInfo
+from pkport.translator.source.decorators import F, ViewTypeInfo, atomic_names
 
 _ROLE = "__pkport_role__"
 _STEPS = "__pkport_steps__"
+
+
+@overload
+def functor(cls: C, /) -> C: ...
+@overload
+def functor(**info: ViewTypeInfo) -> Callable[[C], C]: ...
+def functor(cls: Any = None, /, **info: ViewTypeInfo) -> Any:
+    """Make the annotated `self.name: T = ...` of `__init__` members, which kernels can name bare.
+
+    >>> @pk.functor
+    ... class Scaled:
+    ...     def __init__(self, factor):
+    ...         self.factor: float = factor
+    ...     @pk.workunit
+    ...     def add(self, i, acc):
+    ...         acc += self.factor * i
+    >>> pk.parallel_reduce(4, Scaled(2).add)
+    12.0
+    """
+    mark = functools.partial(mark_functor, atomic=atomic_names(info))
+    return mark if cls is None else mark(cls)
 
 
 @overload
@@ -42,7 +62,7 @@ def workload(cls: Any = None, /, **info: ViewTypeInfo) -> Any:
     >>> squares.total
     14
     """
-    return functor(**info) if cls is None else functor(**info)(cls)
+    return functor(cls, **info)
 
 
 def _mark(method: F, role: str) -> F:

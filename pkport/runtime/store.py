@@ -35,13 +35,7 @@ class DamagedFileError(Exception):
 
 
 class NewerFileError(Exception):
-    """A later pkport wrote the file, in a format that this one cannot read."""
-
-    def __init__(self, version: int, supported: int) -> None:
-        super().__init__(
-            f"its format is version {version}, and this pkport reads up to {supported}"
-        )
-        self.version = version
+    """A later pkport wrote the file. The argument is its version of the format."""
 
 
 @dataclass(frozen=True)
@@ -79,7 +73,7 @@ class VersionedStore(Generic[T]):
             if version < 1:
                 raise ValueError(f"there is no version {version}")
             if version > self.version:
-                raise NewerFileError(version, self.version)
+                raise NewerFileError(version)
             for migrate in self.migrations[version - 1 :]:
                 fields = migrate(fields)
             return self.parse(fields)

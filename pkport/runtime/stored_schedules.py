@@ -28,7 +28,10 @@ _ANY_KERNEL = "*"
 # The length of an id tells version 1's files from later ones, without opening them.
 _ID_DIGITS, _VERSION_1_ID_DIGITS = 20, 16
 
+READ_ERRORS = DamagedFileError, NewerFileError, OSError
+
 _log = logging.getLogger("pkport")
+_warn_once = functools.cache(_log.warning)
 
 
 @dataclass(frozen=True)
@@ -64,10 +67,6 @@ class Entry(NamedTuple):
         return fields | {"schedule": self.schedule.to_dict()}
 
 
-class UnusableEntryError(Exception):
-    """A file holds no entry that this pkport can use."""
-
-
 def _parse(fields: Fields) -> Entry:
     key = Key(
         **store.typed_fields(
@@ -87,31 +86,28 @@ def _from_version_1(fields: Fields) -> Fields:
 
 STORE = VersionedStore("schedules", _parse, (_from_version_1,))
 
-# What this process could not write down. None stands for the default schedule.
-_unsaved: dict[Path, Schedule | None] = {}
+_unsaved: dict[Path, Entry] = {}  # what this process could not write down
 
 
-def ids() -> list[str]:
-    lengths = _ID_DIGITS, _VERSION_1_ID_DIGITS
-    return [name for name in STORE.names() if len(name) in lengths and _is_hex(name)]
-
-
-def _is_hex(name: str) -> bool:
-    return not name.strip("0123456789abcdef")
+def ids(*lengths: int) -> list[str]:
+    """Of the files whose names have one of these lengths; by default of them all."""
+    names = (name for name in STORE.names() if not name.strip("0123456789abcdef"))
+    return [name for name in names if len(name) in (lengths or (_ID_DIGITS, _VERSION_1_ID_DIGITS))]
 
 
 def read(entry_id: str) -> Entry | None:
-    """None if there is no such file."""
-    try:
-        entry = STORE.read(entry_id)
-    except DamagedFileError as error:
-        raise UnusableEntryError(f"it is damaged ({error})") from None
-    except (NewerFileError, OSError) as error:
-        raise UnusableEntryError(error) from error
+    """None if there is no such file. Raises one of READ_ERRORS."""
+    entry = STORE.read(entry_id)
     is_by_name = entry and entry.key.kernel == _ANY_KERNEL and len(entry_id) == _VERSION_1_ID_DIGITS
     if entry and not is_by_name and entry.key.id != entry_id:
-        raise UnusableEntryError("its kernel, size_class and device do not match its file name")
+        raise DamagedFileError("its kernel, size_class and device do not match its file name")
     return entry
+
+
+def describe_problem(error: Exception) -> str:
+    if isinstance(error, NewerFileError):
+        return f"its format is version {error}, and this pkport reads up to {STORE.version}"
+    return f"it is damaged ({error})" if isinstance(error, DamagedFileError) else str(error)
 
 
 def find(key: Key, apply: Callable[[Schedule], T]) -> T | None:
@@ -120,13 +116,10 @@ def find(key: Key, apply: Callable[[Schedule], T]) -> T | None:
     A launch asks once for each variant, size class and device, until the core forgets its lookups.
     """
     try:
-        if key.path in _unsaved:
-            return apply(schedule) if (schedule := _unsaved[key.path]) else None
-        if entry := read(key.id):
+        if entry := _unsaved.get(key.path) or read(key.id):
             return apply(entry.schedule)
-    except (UnusableEntryError, ScheduleError) as error:
-        is_kept = isinstance(error.__cause__, NewerFileError | OSError)
-        _warn_once(_passed_over(key.id, error, tuning_replaces=not is_kept))
+    except (*READ_ERRORS, ScheduleError) as error:
+        _pass_over(key.id, error)
         return None
     for entry in _entries_for_name(key):
         # An illegal one was tuned for another kernel of this name, so it deserves no warning.
@@ -137,37 +130,30 @@ def find(key: Key, apply: Callable[[Schedule], T]) -> T | None:
 
 def _entries_for_name(key: Key) -> list[Entry]:
     """The entries of version 1 that may be this kernel's, the greatest saving first."""
-    old_ids = tuple(name for name in ids() if len(name) == _VERSION_1_ID_DIGITS)
-    by_key = _index(STORE.folder, old_ids)
-    return by_key.get(dataclasses.replace(key, kernel=_ANY_KERNEL), [])
+    by_name = dataclasses.replace(key, kernel=_ANY_KERNEL)
+    entries = _read_all(STORE.folder, *ids(_VERSION_1_ID_DIGITS))
+    return [entry for entry in entries if entry.key == by_name]
 
 
 @functools.lru_cache(1)
-def _index(folder: Path, entry_ids: tuple[str, ...]) -> dict[Key, list[Entry]]:
+def _read_all(folder: Path, *entry_ids: str) -> list[Entry]:
     """Reads the files once, and again only if the folder or its listing changes."""
     entries: list[Entry] = []
     for entry_id in entry_ids:
         try:
             entries += filter(None, [read(entry_id)])
-        except UnusableEntryError as error:
-            _warn_once(_passed_over(entry_id, error, tuning_replaces=False))
-    by_key: dict[Key, list[Entry]] = {}
-    for entry in sorted(entries, key=lambda entry: entry.seconds - entry.default_seconds):
-        by_key.setdefault(entry.key, []).append(entry)
-    return by_key
+        except READ_ERRORS as error:
+            _pass_over(entry_id, error)
+    return sorted(entries, key=lambda entry: entry.seconds - entry.default_seconds)
 
 
-def _passed_over(entry_id: str, reason: Exception, *, tuning_replaces: bool) -> str:
-    remedy = "Tune again, or remove" if tuning_replaces else "To silence this, remove"
-    return (
+def _pass_over(entry_id: str, error: Exception) -> None:
+    is_kept = isinstance(error, NewerFileError | OSError) or len(entry_id) != _ID_DIGITS
+    remedy = "To silence this, remove" if is_kept else "Tune again, or remove"
+    _warn_once(
         f"pkport is using the default schedule in place of the one in {STORE.path(entry_id)}: "
-        f"{reason}. {remedy} it with `pkport tuned drop {entry_id}`."
+        f"{describe_problem(error)}. {remedy} it with `pkport tuned drop {entry_id}`."
     )
-
-
-@functools.cache
-def _warn_once(text: str) -> None:
-    _log.warning("%s", text)
 
 
 def record(entry: Entry, *, is_default: bool = False) -> None:
@@ -175,23 +161,21 @@ def record(entry: Entry, *, is_default: bool = False) -> None:
 
     If the disk refuses, the result still holds in this process.
     """
-    key = entry.key
+    key, entry = entry.key, entry._replace(schedule=Schedule()) if is_default else entry
     try:
         with contextlib.suppress(DamagedFileError):
             STORE.read(key.id)  # a newer or unreadable file is never replaced
-        if not is_default:
+        # Entries of version 1 may be other kernels' results, so they are overridden and stay.
+        if not is_default or _entries_for_name(key):
             STORE.write(key.id, entry.to_fields())
-        elif _entries_for_name(key):
-            # Those may be other kernels' results, so they are overridden and not deleted.
-            STORE.write(key.id, entry._replace(schedule=Schedule()).to_fields())
         elif key.path.exists():
             key.path.unlink(missing_ok=True)
     except (OSError, NewerFileError) as error:
-        _unsaved[key.path] = None if is_default else entry.schedule
+        _unsaved[key.path] = entry
         _log.warning(
             "pkport could not store a tuning result in %s, so it holds only in this process: %s",
             key.path,
-            error,
+            describe_problem(error),
         )
     else:
         _unsaved.pop(key.path, None)

@@ -55,12 +55,13 @@ class Sandbox:
         written = written_arrays(kernel.body + kernel.finish)
         loaded = {step.array for step in statements if isinstance(step, Load | Atomic)}
 
-        self._copies = copies.copy_arrays(arrays, written, loaded, request.device)
-        for copy in self._copies:
+        all_copies = copies.copy_arrays(arrays, written, loaded, request.device)
+        self._written_copies = [copy for copy in all_copies if copy.is_written]
+        for copy in all_copies:
             arrays |= copy.arrays
         for k, data in zip(places, arrays.values(), strict=True):
             values[k] = data
-        self._is_repeatable = not any(copy.is_written and copy.is_read for copy in self._copies)
+        self._is_repeatable = not any(copy.is_read for copy in self._written_copies)
         self._prints = any(isinstance(step, Print) for step in statements)
         self._unordered = {step.array.name for step in statements if isinstance(step, Atomic)}
         self._written = written
@@ -81,12 +82,9 @@ class Sandbox:
             totals = launch() or ()
             devices.fence()
         outputs = [("", np.asarray(total)) for total in totals]
-        for copy in self._copies:
-            if copy.is_written:
-                contents = copy.contents().items()
-                outputs += (
-                    (array.name, data) for array, data in contents if array in self._written
-                )
+        for copy in self._written_copies:
+            contents = copy.contents().items()
+            outputs += ((array.name, data) for array, data in contents if array in self._written)
         return outputs
 
     def difference(self, answer: Outputs, expected: Outputs) -> str | None:
@@ -111,9 +109,8 @@ class Sandbox:
             return statistics.median(samples)
 
     def _reset(self) -> None:
-        for copy in self._copies:
-            if copy.is_written:
-                copy.reset()
+        for copy in self._written_copies:
+            copy.reset()
 
     def _silenced(self) -> contextlib.AbstractContextManager[object]:
         return contextlib.redirect_stdout(None) if self._prints else contextlib.nullcontext()

@@ -61,10 +61,10 @@ def tune(launch: Launch, trials: int, *, progress: bool, store: bool = True) -> 
     with tqdm(total=trials, desc=f"tuning {name}", unit="trial", disable=not progress) as bar:
         # What was given or stored competes too, so that tuning again never loses ground.
         stored = search.executable.stored(request.size_class, request.device)
-        search.try_all([launch.schedule(), *([stored.schedule()] if stored else [])])
-        for _ in search.explore(trials):
+        search.try_next([launch.schedule(), *([stored.schedule()] if stored else [])], 2)
+        for count in search.explore(trials):
             bar.set_postfix_str(_comparison(search.best, search.default), refresh=False)
-            bar.update()
+            bar.update(count)
         bar.total = bar.n  # the candidates may have run out
         winner, default = search.final()
         bar.set_postfix_str(_comparison(winner, default))
@@ -102,8 +102,8 @@ class _Search:
         again = self._sandbox.answer(self.default.launch)
         return self._sandbox.difference(again, self._expected)
 
-    def explore(self, trials: int) -> Iterator[None]:
-        """Spend half the trials on promising schedules, and the rest near the best so far."""
+    def explore(self, trials: int) -> Iterator[int]:
+        """Try promising schedules, then as many near the best so far. Yields each batch's size."""
         promising, early = self._proposals(None), math.ceil(trials / 2)
         size, done = min(max(_core.usable_cores(), 2), _LARGEST_BATCH), 0
         leader, nearby = self.default, self._proposals(self.default.schedule)
@@ -111,22 +111,26 @@ class _Search:
             # A gain within the noise is no reason to leave the leader's other steps untried.
             if self.best.seconds < (1 - timing.LEAST_GAIN) * leader.seconds:
                 leader, nearby = self.best, self._proposals(self.best.schedule)
-            if done < early:
-                batch = self._take(itertools.chain(promising, nearby), min(size, early - done))
-            else:
-                batch = self._take(itertools.chain(nearby, promising), min(size, trials - done))
-            if not batch:
+            sources = (promising, nearby) if done < early else (nearby, promising)
+            limit = early if done < early else trials
+            if not (batch := self.try_next(itertools.chain(*sources), min(size, limit - done))):
                 return
-            self._compile(batch)
-            for schedule in batch:
-                self._try(schedule)
-                done += 1
-                yield
+            done += len(batch)
+            yield len(batch)
 
-    def try_all(self, schedules: list[Schedule]) -> None:
-        self._compile(batch := self._take(schedules, len(schedules)))
+    def try_next(self, schedules: Iterable[Schedule], count: int) -> list[Schedule]:
+        """Time up to `count` schedules that are new, and return them."""
+        batch = []
+        for schedule in schedules:
+            if schedule not in self._tried:
+                self._tried.add(schedule)
+                batch.append(schedule)
+                if len(batch) == count:
+                    break
+        self._compile(batch)
         for schedule in batch:
             self._try(schedule)
+        return batch
 
     def final(self) -> tuple[Trial, Trial]:
         """The winner and the default. Finalists are timed in turns, so drift hits all alike."""
@@ -158,16 +162,6 @@ class _Search:
             # One thread cannot tell how the work is best shared among many.
             if self.threads > 1 or schedule.threads == self.default.schedule.threads:
                 yield schedule
-
-    def _take(self, schedules: Iterable[Schedule], count: int) -> list[Schedule]:
-        batch = []
-        for schedule in schedules:
-            if schedule not in self._tried:
-                self._tried.add(schedule)
-                batch.append(schedule)
-                if len(batch) == count:
-                    break
-        return batch
 
     def _compile(self, batch: list[Schedule]) -> None:
         """Fill the cache in parallel, and wait, so that no compiler runs beside a measurement."""

@@ -65,9 +65,10 @@ def remember(function: FunctionType) -> None:
     _snapshots[file] = [lines, *older[:7]]
 
 
-def attach(function: FunctionType, source: FunctionSource) -> None:
+def attach(function: FunctionType, source: FunctionSource) -> FunctionType:
     """Give `find` the source of a function that was compiled from a tree, and not from a file."""
     setattr(function, _ATTACHED, source)
+    return function
 
 
 @deep_trees()
