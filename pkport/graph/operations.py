@@ -11,7 +11,7 @@ import enum
 import functools
 import math
 import os
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -109,12 +109,12 @@ def _views(returned: Any) -> Sequence[View]:
     return views
 
 
-def _made_buffers(returned: Any, given: Sequence[Buffer] = ()) -> list[Buffer]:
+def _made_buffers(returned: Any, inputs: Sequence[Buffer] = ()) -> list[Buffer]:
     buffers = dict.fromkeys(buffer_of(memory_of(view)) for view in _views(returned))
     return [
         buffer
         for buffer in buffers
-        if buffer and buffer.role is Role.ALLOCATED and buffer not in given
+        if buffer and buffer.role is Role.ALLOCATED and buffer not in inputs
     ]
 
 
@@ -204,11 +204,10 @@ def trace_elementwise(
     name: str,
     values: Sequence[Any],
     layouts: Sequence[DeviceArray],
-    constants: Collection[int],
-    *,
+    is_exponent_fixed: bool = False,
     in_place: bool = False,
 ) -> Operation:
-    """The numbers among `values` may change from call to call, except those at `constants`."""
+    """The numbers among `values` may change from call to call, except a fixed exponent."""
     remaining = iter(layouts)
     types: list[Any] = [
         operands.dtype_of(next(remaining))
@@ -222,7 +221,9 @@ def trace_elementwise(
         other = types[types[0] is int]
         types = [other] * 2 if isinstance(other, DType) and other.is_integer else types
     inputs, result = function_signature(name, *types)
-    variable = [not _is_array(x) and k not in constants for k, x in enumerate(values)]
+    variable = [
+        not _is_array(x) and not (is_exponent_fixed and k == 1) for k, x in enumerate(values)
+    ]
     settled: list[Any] = [inputs[k] if is_free else types[k] for k, is_free in enumerate(variable)]
     if function_signature(name, *settled) != (inputs, result):
         raise TypeError("converting the numbers first would change the result's type")
@@ -266,19 +267,6 @@ def _trace_assignment(values: Sequence[Any], layouts: Sequence[DeviceArray]) -> 
     return operation
 
 
-def trace_function(
-    function: Callable[..., Any],
-    values: Sequence[Any],
-    layouts: Sequence[DeviceArray],
-    *,
-    numbers_vary: bool = False,
-) -> Operation:
-    """The arrays among `values` have these layouts. Errors are those of the plain call."""
-    variable = [numbers_vary and not _is_array(x) for x in values]
-    types = [dtypes.as_dtype(type(x)) for k, x in enumerate(values) if variable[k]]
-    return Operation(_body(function, values, variable), layouts, types)
-
-
 def of_call(
     form: int,
     function: Any,
@@ -301,9 +289,11 @@ def of_call(
         if form == Form.ASSIGNMENT:
             return _trace_assignment(values, layouts)
         if form in (Form.ELEMENTWISE, Form.IN_PLACE):
-            constants, in_place = [1] if is_exponent_fixed else [], form == Form.IN_PLACE
-            return trace_elementwise(function.name, values, layouts, constants, in_place=in_place)
-        return trace_function(call, values, layouts, numbers_vary=form == Form.OF_SCALARS)
+            in_place = form == Form.IN_PLACE
+            return trace_elementwise(function.name, values, layouts, is_exponent_fixed, in_place)
+        variable = [form == Form.OF_SCALARS and not _is_array(x) for x in values]
+        types = [dtypes.as_dtype(type(x)) for k, x in enumerate(values) if variable[k]]
+        return Operation(_body(call, values, variable), layouts, types)
     except Exception:
         return None  # the plain call gives the answer, or raises the error
 

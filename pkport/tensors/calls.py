@@ -21,8 +21,7 @@ from pkport import _core, classifier
 from pkport.array.api.elementwise_functions import compute
 from pkport.backends.interface import HOST, Device
 from pkport.dtypes import DType
-from pkport.graph import operations
-from pkport.graph.operations import Converter, Operation
+from pkport.graph.operations import Converter, Operation, trace_elementwise
 from pkport.ir.primitives import FUNCTIONS
 from pkport.ir.primitives.table import Formula, unchanged
 from pkport.runtime.spaces import AVAILABLE, ExecutionSpace
@@ -33,7 +32,6 @@ from pkport.views.view import share
 if TYPE_CHECKING:
     from pkport.tensors.tensor import Tensor
 
-# These are compiled into the kernel, where a power may become products or a root.
 _CONSTANT_EXPONENTS = -2, -1, -0.5, 0, 0.5, 1, 2, 3, 4
 _PLAIN_SETTINGS = {type(None), bool, int, float, str, DType}
 
@@ -66,20 +64,15 @@ class TracedCall:
 
 
 def _gradient_rule(
-    formula: Formula | None,
-    operand: TensorType,
-    result: TensorType,
-    names: Sequence[str],
-    count: int,
+    formula: Formula | None, operand: TensorType, result: TensorType, count: int
 ) -> GradientRule | None:
-    """`formula` is as gradients.py describes. `names` are its names for the `count` operands."""
+    """`formula` is as gradients.py describes, for one of `count` operands."""
     if formula is None:
         return None
     is_alike = (operand.shape, operand.dtype) == (result.shape, result.dtype)
     if formula is gradients.identity and is_alike:
         return GradientRule(None)
-    places = {name: [k] for k, name in enumerate(names)}
-    places |= {"out": [-1], "indexes": [*range(1, count)]}
+    places = {"a": [0], "b": [1], "c": [2], "out": [-1], "indexes": [*range(1, count)]}
     reads = [k for name in inspect.signature(formula).parameters for k in places.get(name, [])]
     call = TracedCall(lambda *values: gradients.fit_to(operand, formula(*values)), operand)
     return GradientRule(call, tuple(reads))
@@ -90,7 +83,6 @@ def _traced_call(
     trace: Callable[[list[Any]], Operation],
     types: Sequence[TensorType],
     make_formulas: Callable[[], Iterable[Formula | None]],
-    names: Sequence[str],
 ) -> TracedCall:
     """`trace(layouts)` traces `run`. `make_formulas` is called only for a result of floats."""
     device = next((x.device for x in types if not x.device.is_host), HOST)
@@ -103,9 +95,7 @@ def _traced_call(
     view = operation.results[0][1]
     result = types[0] if view is None else type_of(view)
     formulas = zip(make_formulas() if result.dtype.kind == "f" else (), types, strict=False)
-    rules = tuple(
-        _gradient_rule(formula, operand, result, names, len(types)) for formula, operand in formulas
-    )
+    rules = tuple(_gradient_rule(formula, x, result, len(types)) for formula, x in formulas)
     uses_host = any(x.device.is_host and isinstance(x.dtype, DType) for x in types)
     return TracedCall(
         run,
@@ -130,70 +120,49 @@ def function_call(
         return function(*arrays, *args, **keywords)
 
     def trace(layouts: list[Any]) -> Operation:
-        return operations.trace_function(lambda *data: run(*map(share, data)), layouts, layouts)
+        return Operation(lambda _, arrays, __: run(*map(share, arrays)), layouts)
 
-    def make_formulas() -> Iterable[Formula | None]:
-        return gradients.FORMULAS[function](*types, *args, **keywords)
-
-    return _traced_call(run, trace, types, make_formulas, "ab")
-
-
-class _ElementwiseFunctions:
-    """The `m` that the derivatives of primitives take."""
-
-    def __getattr__(self, name: str) -> Callable[..., Any]:
-        return functools.partial(compute, name)
+    return _traced_call(
+        run, trace, types, lambda: gradients.FORMULAS[function](*types, *args, **keywords)
+    )
 
 
 @functools.lru_cache(CACHE_SIZE)
 def elementwise_call(
-    name: str,
-    derivative: Sequence[Formula | None] | None,
-    constants: tuple[tuple[int, type, Any], ...],
-    *types: TensorType,
+    name: str, derivative: Sequence[Formula | None] | None, *types: TensorType
 ) -> TracedCall:
-    """`constants` has the position, class and value of each number that is not an operand."""
-    numbers = {place: number for place, _, number in constants}
-    places = [k for k in range(len(numbers) + len(types)) if k not in numbers]
-
-    def with_constants(operands: Iterable[Any]) -> list[Any]:
-        values = numbers | dict(zip(places, operands, strict=True))
-        return [values[k] for k in sorted(values)]
-
     def trace(layouts: list[Any]) -> Operation:
         pairs = zip(layouts, types, strict=True)
         samples = [layout if isinstance(x.dtype, DType) else x.dtype() for layout, x in pairs]
         arrays = [x for x in samples if isinstance(x, _core.DeviceArray)]
-        return operations.trace_elementwise(name, with_constants(samples), arrays, numbers)
+        return trace_elementwise(name, samples, arrays)
 
     def bind(formula: Formula | None) -> Formula | None:
-        if formula is None or formula is unchanged:
-            return formula and gradients.identity
-        parameters = inspect.signature(formula).parameters
-        bound = {"abc"[k]: number for k, number in numbers.items() if "abc"[k] in parameters}
-        return functools.partial(formula, _ElementwiseFunctions(), **bound)
+        if formula is unchanged:
+            return gradients.identity
+        return formula and functools.partial(formula, gradients.ElementwiseFunctions())
 
-    return _traced_call(
-        lambda *operands: compute(name, *with_constants(operands)),
-        trace,
-        types,
-        lambda: [bind((derivative or FUNCTIONS[name].derivative)[k]) for k in places],
-        ["abc"[k] for k in places],
-    )
+    formulas = map(bind, derivative or FUNCTIONS[name].derivative)
+    return _traced_call(functools.partial(compute, name), trace, types, lambda: formulas)
+
+
+def _with_ints(*operands: Any, name: str, ints: tuple[int | None, ...]) -> Any:
+    """An elementwise function of `ints`, with the next operand in place of each None."""
+    rest = iter(operands)
+    return compute(name, *(next(rest) if number is None else number for number in ints))
 
 
 def elementwise(name: str, *values: Any, derivative: Sequence[Formula] | None = None) -> Tensor:
     """Record an elementwise function. A `derivative` replaces the primitive's."""
-    exponent = values[-1]
-    if name == "pow" and type(exponent) in (int, float) and exponent in _CONSTANT_EXPONENTS:
-        return apply(elementwise_call, (name, None, ((1, type(exponent), exponent),)), values[:1])
-    result = apply(elementwise_call, (name, derivative, ()), values)
+    if name == "pow" and type(values[1]) in (int, float) and values[1] in _CONSTANT_EXPONENTS:
+        return apply(function_call, (gradients.power, 1, (), values[1]), values[:1])
+    result = apply(elementwise_call, (name, derivative), values)
     if result is not None:
         return result
-    # An int does not fit its dtype or its domain. The function decides what such a constant means.
-    constants = tuple((k, int, x) for k, x in enumerate(values) if type(x) is int)
+    # An int is outside its dtype or its domain. The function decides what such a constant means.
+    ints = tuple(x if type(x) is int else None for x in values)
     operands = [x for x in values if type(x) is not int]
-    return apply(elementwise_call, (name, derivative, constants), operands)
+    return apply(function_call, (_with_ints, 0, ("name", "ints"), name, ints), operands)
 
 
 def integers(value: Any) -> tuple[int, ...]:

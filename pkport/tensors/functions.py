@@ -60,6 +60,20 @@ def _record_view(function: Any, x: Any, /, *args: Any, **keywords: Any) -> Tenso
     return alias_of(x, record(function, x, *args, **keywords))
 
 
+def _record_join(function: Any, arrays: Sequence[Any], /, *, axis: int | None) -> Tensor:
+    return record_many(function, *map(as_tensor, arrays), axis=axis)
+
+
+def _record_take(function: Any, x: Any, indices: Any, /, **keywords: Any) -> Tensor:
+    if isinstance(indices, list | tuple):
+        indices = indexing.as_entry(indices)  # which takes an empty list for integers
+    x, indices = as_tensor(x), as_tensor(indices)
+    result = record_many(function, x, indices, **keywords)
+    axis = operator.index(keywords.get("axis", -1) or 0) % x.ndim
+    require_within(indices, axis, x.shape[axis])
+    return result
+
+
 def _ask_dtypes(function: Any, /, *args: Any) -> Any:
     return function(*(np.empty(0, x.dtype) if type(x) is Tensor else x for x in args))
 
@@ -96,6 +110,8 @@ _share(_record_view, manipulation.broadcast_to, manipulation.expand_dims, manipu
 _share(_record_view, manipulation.permute_dims, manipulation.moveaxis, manipulation.flip)
 _share(_record_view, manipulation.matrix_transpose, manipulation.diagonal)
 _share(_record_view, elementwise_functions.real, elementwise_functions.imag)
+_share(_record_join, gradients.concat, gradients.stack)
+_share(_record_take, indexing.take, indexing.take_along_axis)
 _share(_ask_dtypes, data_types.can_cast, data_types.result_type, data_types.finfo, data_types.iinfo)
 _share(
     _create_like, creation.empty_like, creation.full_like, creation.ones_like, creation.zeros_like
@@ -151,72 +167,22 @@ def unstack(x: Any, /, *, axis: int = 0) -> tuple[Tensor, ...]:
 
 
 @_form
-def concat(arrays: Sequence[Any], /, *, axis: int | None = 0) -> Tensor:
-    return record_many(gradients.concat, *map(as_tensor, arrays), axis=axis)
-
-
-@_form
-def stack(arrays: Sequence[Any], /, *, axis: int = 0) -> Tensor:
-    return record_many(gradients.stack, *map(as_tensor, arrays), axis=axis)
-
-
-@_form
-def diff(x: Any, /, *, axis: int = -1, n: int = 1, prepend: Any = None, append: Any = None) -> Any:
-    x = as_tensor(x)
-    axis = operands.one_axis("diff", axis, x.shape)
-    if operator.index(n) < 0:
-        raise ValueError(f"diff cannot be taken {n} times")
-    edge = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
-    parts: list[Any] = []
-    for part in prepend, x, append:
-        if type(part) in classifier.PYTHON_NUMBERS:
-            part = np.asarray(part, np.result_type(x.dtype, part))
-        if part is not None:
-            part = as_tensor(part)
-            parts.append(part if part.ndim else manipulation.broadcast_to(part, edge))
-    x = concat(parts, axis=axis) if len(parts) > 1 else copy_of(x)
-    for _ in range(min(n, x.shape[axis])):
-        later, earlier = (x[(*[_ALL] * axis, end)] for end in (slice(1, None), slice(-1)))
-        x = later != earlier if x.dtype.kind == "b" else later - earlier
-    return x
-
-
-def _take(function: Any, x: Any, indices: Any, axis: int | None) -> Tensor:
-    if isinstance(indices, list | tuple):
-        indices = indexing.as_entry(indices)  # which takes an empty list for integers
-    x, indices = as_tensor(x), as_tensor(indices)
-    result, along = record_many(function, x, indices, axis=axis), operator.index(axis or 0) % x.ndim
-    require_within(indices, along, x.shape[along])
-    return result
-
-
-@_form
-def take(x: Any, indices: Any, /, *, axis: int | None = None) -> Tensor:
-    return _take(indexing.take, x, indices, axis)
-
-
-@_form
-def take_along_axis(x: Any, indices: Any, /, *, axis: int = -1) -> Tensor:
-    return _take(indexing.take_along_axis, x, indices, axis)
-
-
-@_form
-def repeat(x: Any, repeats: Any, /, *, axis: int | None = None) -> Tensor:
+def repeat(x: Any, repeats: Any, /, *, axis: int | None = None) -> Any:
     x = as_tensor(x).ravel() if axis is None else as_tensor(x)
     axis = operands.one_axis("repeat", axis or 0, x.shape)
     places = creation.arange(x.shape[axis], device="cpu")
-    return take(x, joining.repeat(places, classifier.accept(repeats)), axis=axis)
+    return indexing.take(x, joining.repeat(places, classifier.accept(repeats)), axis=axis)
 
 
 @_form
 def sort(
     x: Any, /, *, axis: int = -1, descending: bool = False, stable: bool = True, by: Any = None
-) -> Tensor:
+) -> Any:
     if by is not None:
         data = classifier.accept(x)
         return wrap(constant(sorting.sort(data, axis=axis, descending=descending, by=by)))
     order = sorting.argsort(x._view(), axis=axis, descending=descending)
-    return take_along_axis(x, order, axis=axis)
+    return indexing.take_along_axis(x, order, axis=axis)
 
 
 @_form
@@ -228,11 +194,6 @@ def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: float | str = "fro") 
         return wrap(constant(norms.matrix_norm(classifier.accept(x), keepdims=keepdims, ord=ord)))
     sums = norms.vector_norm(x, axis=-2 if ord in (1, -1) else -1, keepdims=True, ord=1)
     return norms.vector_norm(sums, axis=(-2, -1), keepdims=keepdims, ord=math.inf * float(ord))
-
-
-@_form
-def tensordot(x1: Any, x2: Any, /, *, axes: Any = 2) -> Any:
-    return products.contract(as_tensor(x1), as_tensor(x2), axes)
 
 
 @_form

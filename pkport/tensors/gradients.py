@@ -14,7 +14,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -35,7 +35,7 @@ from pkport.array.kernels import launching
 from pkport.ir.build import cast
 from pkport.ir.messages import Slot, fault
 from pkport.ir.nodes import Array, Atomic, Extent, Index, Kernel, Statement, Var
-from pkport.ir.primitives import PRIMITIVES
+from pkport.ir.primitives import FUNCTIONS, PRIMITIVES
 from pkport.parallel.policies import MDRangePolicy
 from pkport.runtime.spaces import ExecutionSpace
 from pkport.tensors import reduction_gradients
@@ -45,7 +45,6 @@ from pkport.view_fields import memory_of
 from pkport.views.view import View
 
 Formulas = Sequence[Callable[..., Any]]
-F = TypeVar("F", bound=Callable[..., Formulas])
 
 INDEX_ARRAY = "array"  # in a subscript's key, the place of the next array of indexes
 
@@ -69,44 +68,30 @@ def fit_to(operand: TensorType, g: View) -> Any:
     return g if g.dtype is operand.dtype else data_types.astype(g, operand.dtype)
 
 
-FORMULAS: dict[Callable[..., Any], Callable[..., Formulas]] = {
-    **reduction_gradients.FORMULAS,
-    data_types.astype: lambda x, dtype: [identity],
-    elementwise_functions.real: lambda x: [identity],
-    elementwise_functions.imag: lambda x: [],
-    creation.tril: lambda x, k=0: [lambda g: creation.tril(g, k=k)],
-    creation.triu: lambda x, k=0: [lambda g: creation.triu(g, k=k)],
-    manipulation.broadcast_to: lambda x, shape: [identity],
-    manipulation.expand_dims: lambda x, axis=0: [lambda g: reshape(g, x.shape)],
-    manipulation.squeeze: lambda x, axis=None: [lambda g: reshape(g, x.shape)],
-    manipulation.flip: lambda x, axis=None: [lambda g: manipulation.flip(g, axis=axis)],
-    matrix_transpose: lambda x: [lambda g: matrix_transpose(g)],
-    moveaxis: lambda x, source, destination: [lambda g: moveaxis(g, destination, source)],
-    reshape: lambda x, shape, order="C": [lambda g: reshape(g, x.shape, order=order)],
-}
-
-
-def _gradient_of(function: Callable[..., Any]) -> Callable[[F], F]:
-    def register(make_formulas: F) -> F:
-        FORMULAS[function] = make_formulas
-        return make_formulas
-
-    return register
-
-
 def _along(axis: int, ndim: int, entry: int | slice) -> tuple[Any, ...]:
     return *[slice(None)] * (axis % ndim), entry, ...
 
 
-@_gradient_of(manipulation.permute_dims)
-def _permute_dims(x: TensorType, axes: Axes) -> Formulas:
-    return [lambda g: moveaxis(g, range(x.ndim), axes)]
-
-
-@_gradient_of(joining.roll)
 def _roll(x: TensorType, shift: Any, axis: Any = None) -> Formulas:
     back = tuple(-n for n in shift) if type(shift) is tuple else -int(shift)
     return [lambda g: joining.roll(g, back, axis=axis)]
+
+
+class ElementwiseFunctions:
+    """The `m` that the derivatives of primitives take."""
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        return functools.partial(elementwise_functions.compute, name)
+
+
+def power(x: View, exponent: float) -> Any:
+    """With the exponent in the kernel, where it may become products or a root."""
+    return elementwise_functions.pow(x, exponent)
+
+
+def _power(x: TensorType, exponent: float) -> Formulas:
+    of_base: Any = FUNCTIONS["pow"].derivative[0]
+    return [lambda g, a: of_base(ElementwiseFunctions(), g, a, exponent)]
 
 
 # Joining. A recorded call takes its arrays one by one.
@@ -120,7 +105,6 @@ def stack(*arrays: View, axis: int) -> View:
     return joining.stack(arrays, axis=axis)
 
 
-@_gradient_of(concat)
 def _concat(*parts: TensorType, axis: int | None) -> Formulas:
     def piece(part: TensorType, length: int, end: int) -> Callable[[View], View]:
         entry = slice(end - length, end)
@@ -130,7 +114,6 @@ def _concat(*parts: TensorType, axis: int | None) -> Formulas:
     return [*map(piece, parts, lengths, itertools.accumulate(lengths))]
 
 
-@_gradient_of(stack)
 def _stack(*parts: TensorType, axis: int) -> Formulas:
     def piece(k: int) -> Callable[[View], Any]:
         return lambda g: g[_along(axis, g.ndim, k)]
@@ -141,7 +124,6 @@ def _stack(*parts: TensorType, axis: int) -> Formulas:
 # Products
 
 
-@_gradient_of(products.matmul)
 def _matmul(x: TensorType, y: TensorType) -> Formulas:
     # A vector counts as a matrix of one row or one column.
     left = x.shape if x.ndim > 1 else (1, *x.shape)
@@ -163,7 +145,6 @@ def _matmul(x: TensorType, y: TensorType) -> Formulas:
     return of_left, of_right
 
 
-@_gradient_of(products.vecdot)
 def _vecdot(x: TensorType, y: TensorType, axis: int = -1) -> Formulas:
     def of(operand: TensorType, g: View, other: View) -> View:
         shape = list(operand.shape)
@@ -228,11 +209,6 @@ def _gather(
     ]
 
 
-for _function in indexing.take, joining.tile, manipulation.diagonal:
-    FORMULAS[_function] = functools.partial(_gather, _function)
-
-
-@_gradient_of(indexing.take_along_axis)
 def _take_along_axis(x: TensorType, indices: TensorType, axis: int = -1) -> Formulas:
     if indices.shape[axis] != 1:
         return _gather(indexing.take_along_axis, x, axis=axis)
@@ -259,7 +235,6 @@ def subscript(x: View, *arrays: View, key: tuple[Any, ...]) -> Any:
     return x[_filled_key(key, arrays)]
 
 
-@_gradient_of(subscript)
 def _subscript(x: TensorType, *arrays: TensorType, key: tuple[Any, ...]) -> Formulas:
     def of_slice(g: View) -> View:
         gradient = _zeros(x)
@@ -267,3 +242,33 @@ def _subscript(x: TensorType, *arrays: TensorType, key: tuple[Any, ...]) -> Form
         return gradient
 
     return _gather(subscript, x, key=key) if arrays else [of_slice]
+
+
+FORMULAS: dict[Callable[..., Any], Callable[..., Formulas]] = {
+    **reduction_gradients.FORMULAS,
+    data_types.astype: lambda x, dtype: [identity],
+    elementwise_functions.real: lambda x: [identity],
+    elementwise_functions.imag: lambda x: [],
+    creation.tril: lambda x, k=0: [lambda g: creation.tril(g, k=k)],
+    creation.triu: lambda x, k=0: [lambda g: creation.triu(g, k=k)],
+    manipulation.broadcast_to: lambda x, shape: [identity],
+    manipulation.expand_dims: lambda x, axis=0: [lambda g: reshape(g, x.shape)],
+    manipulation.squeeze: lambda x, axis=None: [lambda g: reshape(g, x.shape)],
+    manipulation.flip: lambda x, axis=None: [lambda g: manipulation.flip(g, axis=axis)],
+    matrix_transpose: lambda x: [lambda g: matrix_transpose(g)],
+    moveaxis: lambda x, source, destination: [lambda g: moveaxis(g, destination, source)],
+    reshape: lambda x, shape, order="C": [lambda g: reshape(g, x.shape, order=order)],
+    manipulation.permute_dims: lambda x, axes: [lambda g: moveaxis(g, range(x.ndim), axes)],
+    joining.roll: _roll,
+    concat: _concat,
+    stack: _stack,
+    products.matmul: _matmul,
+    products.vecdot: _vecdot,
+    indexing.take_along_axis: _take_along_axis,
+    subscript: _subscript,
+    power: _power,
+    **{
+        f: functools.partial(_gather, f)
+        for f in (indexing.take, joining.tile, manipulation.diagonal)
+    },
+}

@@ -47,13 +47,13 @@ def convert_like(tensor: Tensor, like: Tensor) -> Tensor:
 
 
 def _unary(name: str) -> Callable[[Tensor], Tensor]:
-    return lambda self: apply(elementwise_call, (name, None, ()), (self,))
+    return lambda self: apply(elementwise_call, (name, None), (self,))
 
 
 def _binary(name: str, *, reflected: bool = False) -> Callable[[Tensor, Any], Any]:
     is_product, takes_floats = name == "matmul", name != "pow"
     trace = function_call if is_product else elementwise_call
-    settings = (products.matmul, 0, ()) if is_product else (name, None, ())
+    settings = (products.matmul, 0, ()) if is_product else (name, None)
 
     def method(self: Tensor, other: Any, /) -> Any:
         pair = (other, self) if reflected else (self, other)

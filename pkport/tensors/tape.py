@@ -59,7 +59,7 @@ class no_grad(contextlib.ContextDecorator):
 
 
 def add(a: LazyValue, b: LazyValue) -> LazyValue:
-    return LazyValue(a.type, None, elementwise_call("add", None, (), a.type, b.type), (a, b))
+    return LazyValue(a.type, None, elementwise_call("add", None, a.type, b.type), (a, b))
 
 
 def gradients(

@@ -100,11 +100,7 @@ def tensordot(x1: Any, x2: Any, /, *, axes: int | Sequence[Sequence[int]] = 2) -
     >>> pk.tensordot(pk.ones((2, 3)), pk.ones((2, 3)))
     View(6., float64)
     """
-    return as_result(memory_of(contract(as_data(x1), as_data(x2), axes)))
-
-
-def contract(a: Any, b: Any, axes: int | Sequence[Sequence[int]]) -> Any:
-    """`tensordot` as one matrix product, of two arrays or of two Tensors."""
+    a, b = operands.as_data_or_tensor(x1), operands.as_data_or_tensor(x2)
     if isinstance(axes, Sequence):
         first, second = axes
     elif 0 <= (count := operator.index(axes)) <= min(a.ndim, b.ndim):
@@ -125,7 +121,8 @@ def contract(a: Any, b: Any, axes: int | Sequence[Sequence[int]]) -> Any:
     length = math.prod(a.shape[k] for k in pairs[0])
     rows = reshape(permute_dims(a, (*kept[0], *pairs[0])), (math.prod(left), length))
     columns = reshape(permute_dims(b, (*pairs[1], *kept[1])), (length, math.prod(right)))
-    return reshape(matmul(rows, columns), (*left, *right))
+    result = reshape(matmul(rows, columns), (*left, *right))
+    return as_result(as_data(result)) if isinstance(result, View) else result
 
 
 def as_vectors(name: str, x1: Any, x2: Any, axis: int) -> list[Any]:

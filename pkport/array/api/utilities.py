@@ -7,15 +7,14 @@ from typing import Any, cast
 
 import numpy as np
 
-from pkport import strided
-from pkport._core import as_result
-from pkport.array import elementwise, operands
-from pkport.array.api import joining
-from pkport.array.kernels.mapping import copy_of
-from pkport.array.operands import as_data
-from pkport.classifier import tensor_among
+from pkport.array import operands
+from pkport.array.api.data_types import astype
+from pkport.array.api.elementwise_functions import compute
+from pkport.array.api.joining import concat
+from pkport.array.api.manipulation import broadcast_to
+from pkport.classifier import TensorBase
 from pkport.runtime.recording import recordable
-from pkport.views.view import View
+from pkport.views.view import View, share
 
 
 @recordable
@@ -25,26 +24,24 @@ def diff(x: Any, /, *, axis: int = -1, n: int = 1, prepend: Any = None, append: 
     >>> pk.diff(pk.asarray([1, 4, 9]), prepend=0)
     View([1, 3, 5], int64)
     """
-    if (tensor := tensor_among(x, prepend, append)) is not None:
-        on_tensors = tensor.__pkport_override__("diff")
-        return cast(View, on_tensors(x, axis=axis, n=n, prepend=prepend, append=append))
-    data = as_data(x)
-    axis = operands.one_axis("diff", axis, data.shape)
+    array: Any = x if isinstance(x, TensorBase) else share(operands.as_data(x))
+    axis = operands.one_axis("diff", axis, array.shape)
     if (n := operator.index(n)) < 0:
         raise ValueError(f"diff cannot be taken {n} times")
-    edge = (*data.shape[:axis], 1, *data.shape[axis + 1 :])
-    parts = []
-    for operand in prepend, data, append:
-        if operands.is_weak(operand):
-            operand = operands.as_element(operand, np.result_type(data.dtype, operand.__class__()))
-        if operand is not None:
-            part = as_data(operand)
-            parts.append(part if part.ndim else strided.broadcast(part, edge))
-    if len(parts) > 1:
-        data = as_data(joining.concat(parts, axis=axis))
-    steps = min(n, data.shape[axis])
-    difference = "not_equal" if data.dtype.kind == "b" else "subtract"
-    for _ in range(steps):
-        later, earlier = (strided.along(data, axis, end) for end in (slice(1, None), slice(-1)))
-        data = elementwise.apply(difference, later, earlier)
-    return as_result(data if steps or len(parts) > 1 else copy_of(data))
+
+    def as_slab(end: Any) -> Any:
+        if operands.is_weak(end):
+            end = operands.as_element(end, np.result_type(array.dtype, end.__class__()))
+        end = operands.as_data_or_tensor(end)
+        edge = (*array.shape[:axis], 1, *array.shape[axis + 1 :])
+        return end if end.ndim else broadcast_to(end, edge)
+
+    result: Any = array
+    if prepend is not None or append is not None:
+        before, after = ([] if end is None else [as_slab(end)] for end in (prepend, append))
+        result = concat([*before, array, *after], axis=axis)
+    difference = "not_equal" if result.dtype.kind == "b" else "subtract"
+    leading = [slice(None)] * axis
+    for _ in range(min(n, result.shape[axis])):
+        result = compute(difference, result[*leading, 1:], result[*leading, :-1])
+    return cast(View, astype(array, array.dtype) if result is array else result)
