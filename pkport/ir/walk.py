@@ -15,6 +15,7 @@ from pkport.ir.nodes import (
     Combine,
     Exit,
     Expr,
+    Extent,
     Label,
     Load,
     Statement,
@@ -174,12 +175,12 @@ def with_target(statement: S, var: Var) -> S:
     return dataclasses.replace(statement, target=var)  # type: ignore[call-arg]
 
 
-def substitute_operands(statement: S, values: Mapping[Var, Expr]) -> S:
+def substitute_operands(statement: S, values: Mapping[Any, Expr]) -> S:
     return map_operands(statement, lambda expr: substitute(expr, values))
 
 
-def substitute(expr: Expr, values: Mapping[Var, Expr]) -> Expr:
-    if isinstance(expr, Var):
+def substitute(expr: Expr, values: Mapping[Any, Expr]) -> Expr:
+    if isinstance(expr, (Var, Extent)):
         return values.get(expr, expr)
     if isinstance(expr, Call):
         args = tuple(substitute(arg, values) for arg in expr.args)

@@ -9,6 +9,7 @@ search for races mean what they always do. The checks added here are hoisted lik
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Iterator
 
 from pkport.dtypes import int64
@@ -19,8 +20,6 @@ from pkport.ir.nodes import (
     Array,
     Assign,
     Atomic,
-    Call,
-    Expr,
     Extent,
     Index,
     Kernel,
@@ -33,19 +32,20 @@ from pkport.ir.nodes import (
 
 
 def localize_indexes(kernel: Kernel) -> Kernel:
-    if not any(
-        isinstance(parameter, Array) and parameter.windows for parameter in kernel.parameters
-    ):
+    sizes = {
+        Extent(array, axis): window.size
+        for array in kernel.parameters
+        if isinstance(array, Array)
+        for axis, window in enumerate(array.windows)
+    }
+    if not sizes:
         return kernel
-    total = kernel.accumulator
-    return dataclasses.replace(
-        kernel,
-        body=walk.rewrite(kernel.body, _localize),
-        accumulator=total and dataclasses.replace(total, join=walk.rewrite(total.join, _localize)),
-    )
+    localize, total = functools.partial(_localize, sizes), kernel.accumulator
+    total = total and dataclasses.replace(total, join=walk.rewrite(total.join, localize))
+    return dataclasses.replace(kernel, body=walk.rewrite(kernel.body, localize), accumulator=total)
 
 
-def _localize(statement: Statement) -> Iterator[Statement]:
+def _localize(sizes: dict[Extent, Var], statement: Statement) -> Iterator[Statement]:
     match statement:
         case Index(target, value, Extent(array, axis)) if array.windows:
             # A periodic axis has no ends to check. The largest uint64s must not turn negative.
@@ -54,22 +54,13 @@ def _localize(statement: Statement) -> Iterator[Statement]:
                     value = call("remainder", value, cast(array.windows[axis].size, value.dtype))
                 yield Assign(target, cast(value, int64), position=statement.position)
                 return
-    statement = walk.map_operands(statement, _with_global_extents)
+    statement = walk.substitute_operands(statement, sizes)
     if isinstance(statement, Load | Store | Atomic | Observe) and statement.array.windows:
         local = tuple(Var("local", int64) for _ in statement.index)
         for axis, target in enumerate(local):
             yield from _local_index(statement, axis, target)
         statement = dataclasses.replace(statement, index=local)
     yield statement
-
-
-def _with_global_extents(expr: Expr) -> Expr:
-    match expr:
-        case Extent(array, axis) if array.windows:
-            return array.windows[axis].size
-        case Call():
-            return dataclasses.replace(expr, args=tuple(map(_with_global_extents, expr.args)))
-    return expr
 
 
 def _local_index(

@@ -9,10 +9,9 @@ item can be vectorised. The iterations keep their order, and so the results keep
 from __future__ import annotations
 
 import dataclasses
-import operator
-from collections.abc import Callable, Collection, Iterator
-from typing import Any
+from collections.abc import Collection, Iterator
 
+from pkport.analysis.affine import Algebra
 from pkport.analysis.cost import trip_count
 from pkport.analysis.variables import temporaries
 from pkport.dtypes import bool_
@@ -43,16 +42,8 @@ from pkport.transforms.simplify import simplify, zero_unassigned
 
 _MOST_TRIPS = 32
 _MOST_STATEMENTS = 2000  # in all copies together, before they are simplified
-_OF_INTEGERS: dict[str, Callable[..., Any]] = {
-    "add": operator.add,
-    "subtract": operator.sub,
-    "multiply": operator.mul,
-    "negative": operator.neg,
-    "bitwise_and": operator.and_,
-    "shift_down": operator.rshift,
-    "remainder": operator.mod,
-    "floor_divide": operator.floordiv,
-}
+_DIVISIONS = {"remainder", "floor_divide"}
+_FOLDED = {"add", "subtract", "multiply", "negative", "bitwise_and", "shift_down", *_DIVISIONS}
 
 
 class _TooLongError(Exception):
@@ -184,6 +175,6 @@ class _Unroller:
                 return build.compare(name, *args)
             if name == "convert":
                 return build.cast(args[0], expr.dtype)
-            if name in _OF_INTEGERS and (numbers[-1] or name not in ("remainder", "floor_divide")):
-                return build.const(_OF_INTEGERS[name](*numbers), expr.dtype)
+            if name in _FOLDED and (numbers[-1] or name not in _DIVISIONS):
+                return build.const(Algebra().of(build.call(name, *args)).constant, expr.dtype)
         return build.call(name, *args, dtype=expr.dtype)
