@@ -178,7 +178,9 @@ class CpuReplayer : public Replayer {
 }  // namespace
 
 void add_replayer(py::module_& module) {
-  py::class_<CpuReplayer, Replayer>(module, "CpuReplayer").def(py::init<const StepList&>());
+  py::class_<CpuReplayer, Replayer>(module, "CpuReplayer")
+      .def(py::init<const StepList&>())
+      .def("run", &Replayer::run);  // again, since a cast to the base class is slow
 }
 
 }  // namespace pkport::cpu

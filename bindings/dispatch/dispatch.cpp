@@ -236,7 +236,6 @@ return the total of all.
 }  // namespace
 
 std::shared_ptr<Variant> choose_variant(const LaunchCall& call, Packed& packed) {
-  packed.words.reserve(48);
   std::shared_ptr<Variant> variant = find_variant(call, packed);
   if (call.schedule == Py_None) {
     auto tuned = stored_variant(*variant, size_class(call.items), call.device);

@@ -143,7 +143,22 @@ bool meets_expectation(const RecordedRead& read, py::object& value, Packed& pack
   return false;
 }
 
+using Vectors = std::tuple<std::vector<Word>, std::vector<py::object>, std::vector<Packed::Span>>;
+auto& spare_vectors = *new std::vector<Vectors>;  // guarded by the GIL
+
 }  // namespace
+
+Packed::Packed() {
+  if (spare_vectors.empty()) return;
+  std::tie(words, slots, spans) = std::move(spare_vectors.back());
+  spare_vectors.pop_back();
+}
+
+Packed::~Packed() {
+  slots.clear();
+  if (spare_vectors.size() < 4)
+    spare_vectors.emplace_back(std::move(words), std::move(slots), std::move(spans));
+}
 
 void Packed::add(const ArrayRef& array, bool written) {
   int shift = size_shift(array.kind);
@@ -212,9 +227,7 @@ void advance_counters(const std::vector<RecordedRead>& reads, const Packed& pack
 
 bool match_reads(const std::vector<RecordedRead>& reads, const Inputs& inputs, Packed& packed) {
   packed.spans.clear();
-  packed.spans.reserve(8);
   packed.slots.clear();
-  packed.slots.reserve(reads.size() + 1);
   packed.slots.push_back(borrow(inputs.work));
   for (const RecordedRead& read : reads) {
     py::object value = look_up(read, packed.slots[read.parent].ptr(), inputs);

@@ -53,6 +53,11 @@ struct Packed {
     const DeviceArray* foreign;
   };
 
+  // These pass the vectors on from one launch to the next, which saves three allocations.
+  Packed();
+  Packed(const Packed&) = default;
+  ~Packed();
+
   bool peeks = false;  // packing waits for no View, and the slots keep the Views
   std::vector<Word> words;
   std::vector<py::object> slots;  // keeps the arrays alive while the GIL is released

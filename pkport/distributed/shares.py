@@ -86,7 +86,7 @@ def _plan_for_blocks(executable: Executable, bounds: Bounds, *blocks: Subdomain)
         *on_halos("start", placed.exchanged),
         *on_halos("note_change", placed.written),
         *([launch(interior, "_early")] if interior else []),
-        *on_halos("finish", placed.exchanged),
+        *on_halos("finish", [k for k in placed.exchanged if blocks[k].has_neighbours]),
         launch(rest, "_padded"),
     ]
     return SharePlan(channel, executable.space, total, bounds, step_list(steps), rows)

@@ -181,19 +181,14 @@ def test_teams_of_many_sizes(replay_of):
 
 
 def test_the_kernels_of_array_functions(replay_of, monkeypatch):
-    from pkport.array.kernels import launching
-
     def build():
-        x, launches, run = values(40, N // 30), [], launching.run
+        x, launches = values(40, N // 30), []
 
-        def record(work, items, operands, dispatch=pk.parallel_for):
-            def keep(*positional, **arguments):
-                launches.append(pk.prepare(dispatch, *positional, **arguments))
-
-            run(work, items, operands, keep)
+        def keep(*positional, **arguments):
+            launches.append(pk.prepare(pk.parallel_for, *positional, **arguments))
 
         with monkeypatch.context() as patch:
-            patch.setattr(launching, "run", record)
+            patch.setattr(_core, "parallel_for", keep)
             results = [pk.sum(x, axis=0), pk.max(x, axis=1), pk.sum(x), pk.add(x, x)]
         assert len(launches) >= len(results)
         return launches, results
