@@ -228,6 +228,7 @@ def _small_power(x: Expr, exponent: Any) -> Expr | None:
     return None
 
 
+@functools.cache
 def identity(op: Primitive, dtype: DType) -> Const:
     """The identity element of `op`, such as 0 for add."""
     if op.name in ("add", "bitwise_or", "bitwise_xor"):

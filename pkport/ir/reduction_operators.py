@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -61,6 +62,7 @@ class ReductionOperator:
     contracts: bool = False  # in a sum of products, a multiply may fuse with its add
 
     @classmethod
+    @functools.cache
     def of(cls, name: str, op: str, dtype: DType, *, is_located: bool = False) -> ReductionOperator:
         """Truth values are held in bytes, which compilers run many at a time."""
         if dtype is bool_:
@@ -71,17 +73,17 @@ class ReductionOperator:
             held = float64 if held.kind == "f" else int64
         return cls(name, op, dtype, held, is_located=is_located)
 
-    @property
+    @functools.cached_property
     def is_scaled(self) -> bool:
         """Whether it is a floating-point product, whose second variable is its exponent."""
         return scaled_products.is_scaled(self.op, self.dtype)
 
-    @property
+    @functools.cached_property
     def keeps_order(self) -> bool:
         """A product that is taken in order rounds as NumPy's does."""
         return self.is_scaled
 
-    @property
+    @functools.cached_property
     def identity(self) -> tuple[Const, ...]:
         start = build.identity(PRIMITIVES[self.op], self.dtype)
         if self.is_scaled:
