@@ -141,8 +141,8 @@ def _float_to_integer(value: Expr, dtype: DType) -> Expr:
 
 def apply(op: Primitive, args: tuple[Expr, ...], dtype: DType) -> Expr:
     """Call `op` on operands that already have the types of its signature."""
-    if op.formula:
-        expanded: Expr = op.formula(_InIR(), *args)
+    if op.decomposition:
+        expanded: Expr = op.decomposition(_InIR(), *args)
         return expanded
     if op.name in COMPARISONS:
         return compare(op.name, *args)
@@ -152,7 +152,7 @@ def apply(op: Primitive, args: tuple[Expr, ...], dtype: DType) -> Expr:
 
 
 class _InIR:
-    """The `m` with which a primitive's formula builds IR. It has each primitive by name."""
+    """The `m` with which a primitive's decomposition builds IR. It has each primitive by name."""
 
     real, imag, astype = staticmethod(real), staticmethod(imag), staticmethod(cast)
 

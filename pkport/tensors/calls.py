@@ -23,7 +23,7 @@ from pkport.backends.interface import HOST, Device
 from pkport.dtypes import DType
 from pkport.graph.operations import Converter, Operation, trace_elementwise
 from pkport.ir.primitives import FUNCTIONS
-from pkport.ir.primitives.table import Formula, unchanged
+from pkport.ir.primitives.table import Derivative, unchanged
 from pkport.runtime.spaces import AVAILABLE, ExecutionSpace
 from pkport.tensors import gradients
 from pkport.tensors.values import CACHE_SIZE, TensorType, type_of
@@ -64,7 +64,7 @@ class TracedCall:
 
 
 def _gradient_rule(
-    formula: Formula | None, operand: TensorType, result: TensorType, count: int
+    formula: Derivative | None, operand: TensorType, result: TensorType, count: int
 ) -> GradientRule | None:
     """`formula` is as gradients.py describes, for one of `count` operands."""
     if formula is None:
@@ -82,7 +82,7 @@ def _traced_call(
     run: Callable[..., Any],
     trace: Callable[[list[Any]], Operation],
     types: Sequence[TensorType],
-    make_formulas: Callable[[], Iterable[Formula | None]],
+    make_formulas: Callable[[], Iterable[Derivative | None]],
 ) -> TracedCall:
     """`trace(layouts)` traces `run`. `make_formulas` is called only for a result of floats."""
     device = next((x.device for x in types if not x.device.is_host), HOST)
@@ -129,7 +129,7 @@ def function_call(
 
 @functools.lru_cache(CACHE_SIZE)
 def elementwise_call(
-    name: str, derivative: Sequence[Formula | None] | None, *types: TensorType
+    name: str, derivative: Sequence[Derivative | None] | None, *types: TensorType
 ) -> TracedCall:
     def trace(layouts: list[Any]) -> Operation:
         pairs = zip(layouts, types, strict=True)
@@ -137,7 +137,7 @@ def elementwise_call(
         arrays = [x for x in samples if isinstance(x, _core.DeviceArray)]
         return trace_elementwise(name, samples, arrays)
 
-    def bind(formula: Formula | None) -> Formula | None:
+    def bind(formula: Derivative | None) -> Derivative | None:
         if formula is unchanged:
             return gradients.identity
         return formula and functools.partial(formula, gradients.ElementwiseFunctions())
@@ -152,7 +152,7 @@ def _with_ints(*operands: Any, name: str, ints: tuple[int | None, ...]) -> Any:
     return compute(name, *(next(rest) if number is None else number for number in ints))
 
 
-def elementwise(name: str, *values: Any, derivative: Sequence[Formula] | None = None) -> Tensor:
+def elementwise(name: str, *values: Any, derivative: Sequence[Derivative] | None = None) -> Tensor:
     """Record an elementwise function. A `derivative` replaces the primitive's."""
     if name == "pow" and type(values[1]) in (int, float) and values[1] in _CONSTANT_EXPONENTS:
         return apply(function_call, (gradients.power, 1, (), values[1]), values[:1])

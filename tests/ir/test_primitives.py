@@ -10,12 +10,12 @@ from pkport import _core, dtypes
 from pkport.ir.primitives import FUNCTIONS, PRIMITIVES, function_signature
 
 STUB = ROOT / "pkport" / "array" / "api" / "signatures.pyi"
-# One calls the C library, and the other is a formula.
+# One calls the C library, and the other is a decomposition.
 NEW_ROWS = """
 libm_row("logb", doc=("The binary exponent", "9", "3.0"), derivative=lambda m, g: 0 * g)
 row(
     "sinc",
-    formula=lambda m, x: m.divide(m.sin(m.multiply(x, math.pi)), m.multiply(x, math.pi)),
+    decomposition=lambda m, x: m.divide(m.sin(m.multiply(x, math.pi)), m.multiply(x, math.pi)),
     types=np.sin,
     translates=(np.sinc,),
     doc=("The normalised sine", "0.5", "0.6366197723675814"),

@@ -116,7 +116,7 @@ simd_row(
 )
 row(
     "reciprocal",
-    formula=lambda m, x: m.divide(1, x),
+    decomposition=lambda m, x: m.divide(1, x),
     types=_quotient_type,
     doc=("The reciprocal", "4", "0.25"),
     derivative=lambda m, g, out: -g * out * out,
@@ -126,7 +126,7 @@ simd_row("fma", {"f": call("pk_fma", 3)}, reference=scalar_function("fma"), type
 row(
     "floor_divide",
     {"iu": call("pk_int_floor_divide", 2), "f": call("pk_floor_divide", 2)},
-    formula=_floor_divide,
+    decomposition=_floor_divide,
     kinds="iuf",
     agrees="iu",
     domain=_DIVISOR,
@@ -137,7 +137,7 @@ row(
 row(
     "remainder",
     {"iu": call("pk_int_remainder", 2), "f": call("pk_remainder", 2)},
-    formula=_remainder,
+    decomposition=_remainder,
     kinds="iuf",
     agrees="iuf",
     domain=_DIVISOR,
@@ -193,7 +193,7 @@ simd_row(
 )
 row(
     "rsqrt",
-    formula=lambda m, x: m.divide(1, m.sqrt(x)),
+    decomposition=lambda m, x: m.divide(1, m.sqrt(x)),
     types=np.sqrt,
     doc=("The reciprocal of the square root", "4", "0.5"),
     derivative=lambda m, g, out: -0.5 * g * out * out * out,
@@ -243,7 +243,7 @@ simd_row(
 simd_row(
     "sign",
     {"iuf": "pk_sign({0})", "c": "pk_direction({0})"},
-    formula=_sign,
+    decomposition=_sign,
     kinds="iufc",
     agrees="iuf",
     cost=3,
@@ -267,14 +267,14 @@ for _name, _doc in (
 simd_row(
     "rint",
     {"f": "pk_rint({0})"},
-    formula=_rint,
+    decomposition=_rint,
     agrees="fc",
     doc=("The nearest whole float, with halves to even", "2.5", "2.0"),
     derivative=flat,
 )
 row(
     "round",
-    formula=lambda m, x: _rint(m, x) if x.dtype.kind in "fc" else m.trunc(x),
+    decomposition=lambda m, x: _rint(m, x) if x.dtype.kind in "fc" else m.trunc(x),
     kinds="biufc",
     types=common_type,
     doc=("The nearest whole number, with halves to even", "2.5", "2.0"),

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import builtins
 import cmath
-import functools
 import math
 import operator
 from typing import Any
@@ -77,25 +76,14 @@ for _name, _doc in (
     simd_row(_name, {"iu": call(f"pk_{_name}", 2)}, public=f"bitwise_{_name}", doc=_doc)
 row("bitwise_count", {"iu": "pk_bit_count({0})"})
 
-_logical_row = functools.partial(row, kinds="b", agrees="b", types=_all_bools)
-_logical_row(
-    "logical_and",
-    formula=lambda m, a, b: m.bitwise_and(a, b),
-    doc=("The test that both are true", "True, 0.0", "False"),
-)
-_logical_row(
-    "logical_or",
-    formula=lambda m, a, b: m.bitwise_or(a, b),
-    doc=("The test that either is true", "True, 0.0", "True"),
-)
-_logical_row(
-    "logical_xor",
-    formula=lambda m, a, b: m.bitwise_xor(a, b),
-    doc=("The test that only one is true", "True, 2", "False"),
-)
-_logical_row(
-    "logical_not", formula=lambda m, x: m.invert(x), doc=("The test for being false", "0.0", "True")
-)
+for _name, _decomposition, _claim, *_example in (
+    ("and", lambda m, a, b: m.bitwise_and(a, b), "that both are true", "True, 0.0", "False"),
+    ("or", lambda m, a, b: m.bitwise_or(a, b), "that either is true", "True, 0.0", "True"),
+    ("xor", lambda m, a, b: m.bitwise_xor(a, b), "that only one is true", "True, 2", "False"),
+    ("not", lambda m, x: m.invert(x), "for being false", "0.0", "True"),
+):
+    _columns: Any = {"types": _all_bools, "doc": (f"The test {_claim}", *_example)}
+    row(f"logical_{_name}", decomposition=_decomposition, kinds="b", agrees="b", **_columns)
 
 for _name, _symbol in COMPARISONS.items():
     _kinds = REAL + "c" if _symbol in ("==", "!=") else REAL
@@ -121,14 +109,14 @@ _extreme_rows("max", "greater", "{0} | {1}", operator.gt, operator.ge)
 # These two have no `doc`, since `pk.where` and `pk.clip` are written by hand.
 row(
     "where",
-    formula=lambda m, condition, a, b: m.where(condition, a, b),
+    decomposition=lambda m, condition, a, b: m.where(condition, a, b),
     kinds="biufc",
     types=_choice_type,
     derivative=(None, lambda m, g, a: m.where(a, g, 0), lambda m, g, a: m.where(a, 0, g)),
 )
 row(
     "clip",
-    formula=lambda m, x, low, high: m.minimum(m.maximum(x, low), high),
+    decomposition=lambda m, x, low, high: m.minimum(m.maximum(x, low), high),
     kinds=REAL,
     types=np.maximum,
     derivative=(

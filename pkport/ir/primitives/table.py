@@ -14,7 +14,7 @@ from pkport.dtypes import DType, as_dtype, float32
 # An operand's type: a dtype, or `int`, `float` or `complex` for a weak Python number.
 OperandType = DType | type
 Signature = tuple[tuple[DType, ...], DType]  # what the operands are converted to, and the result
-Formula = Callable[..., Any]
+Derivative = Callable[..., Any]
 Spelling = str | Mapping[str, str]  # for all dialects, or by the dialect's name
 
 REAL = "biuf"  # NumPy's letters for the kinds of dtype; "c" is complex
@@ -49,9 +49,9 @@ class Primitive:
     # Its C, by the first operand's kinds or dtype. {0}, {1}... are the operands, and {T} is the
     # result's type. {lib}sin{f} is the dialect's name for C's sin. Preludes define the pk_ names.
     spellings: Mapping[str | DType, Spelling] = field(default_factory=dict)
-    # In place of spellings: `formula(m, *operands)` computes it from other primitives, as in
+    # In place of spellings: `decomposition(m, *operands)` computes it from other primitives, as in
     # `m.add(x, 1)`. With one `m` that builds IR, and with another it runs in NumPy.
-    formula: Formula | None = None
+    decomposition: Callable[..., Any] | None = None
     kinds: str = ""  # the kinds of operand that it takes
     # The type rule: a ufunc to follow, or a function from OperandTypes to a Signature.
     types: np.ufunc | Callable[..., Signature] | None = None
@@ -60,11 +60,11 @@ class Primitive:
     agrees: str = ""  # for these kinds, `ufunc` has the same meaning as `reference`, and is quicker
     translates: tuple[Callable[..., Any], ...] = ()  # functions of `math`, `cmath` and NumPy
     doc: tuple[str, str, str] | None = None  # a summary, and an example's arguments and result
-    # For each operand, a formula for its gradient, or None. The formula takes the functions of `pk`
+    # For each operand, the function for its gradient, or None. That takes the functions of `pk`
     # as `m`, the result's gradient as `g`, and then only what it needs of the operands `a`, `b`,
     # `c` and the result `out`, so that no other is kept. At ties and kinks it gives what PyTorch
     # does. Its factors are ordered so that no step overflows or underflows before the result does.
-    derivative: tuple[Formula | None, ...] = ()
+    derivative: tuple[Derivative | None, ...] = ()
     domain: Domain | None = None
     overflows: bool = False  # its spelling can overflow an int, which C leaves undefined
     vector_kinds: str = ""  # for these kinds, its spelling also works on SIMD vectors
@@ -76,8 +76,8 @@ class Primitive:
 
     @property
     def arity(self) -> int:
-        if self.formula:
-            return self.formula.__code__.co_argcount - 1
+        if self.decomposition:
+            return self.decomposition.__code__.co_argcount - 1
         assert isinstance(self.types, np.ufunc)
         return self.types.nin
 
@@ -133,7 +133,7 @@ def function_signature(name: str, *operands: OperandType) -> Signature:
 
 
 class _InNumpy:
-    """The `m` with which a formula computes its value. It has the names of `build._InIR`."""
+    """The `m` with which a decomposition computes its value. It has the names of `build._InIR`."""
 
     def __getattr__(self, name: str) -> Any:
         function = (name in PRIMITIVES and PRIMITIVES[name].reference) or getattr(np, name)
@@ -152,18 +152,18 @@ def row(
     spellings: Mapping[Any, Spelling] | None = None,
     *,
     public: str | None = None,
-    formula: Formula | None = None,
+    decomposition: Callable[..., Any] | None = None,
     kinds: str = "fc",
     translates: tuple[Callable[..., Any], ...] = (),
-    derivative: Formula | tuple[Formula | None, ...] = (),
+    derivative: Derivative | tuple[Derivative | None, ...] = (),
     **columns: Any,
 ) -> None:
     """Add an operation to the table. The `columns` are the fields of `Primitive`.
 
     If NumPy has a ufunc of this name, that is the default meaning and type rule, and workunits may
-    call it. A row with a `doc` becomes `pk.<name>`, or `pk.<public>`. A `formula`, which takes
-    operands of these `kinds`, is what the `pk` function computes. A row has spellings as well where
-    workunits need the bare operation, as they do for Python's `//`.
+    call it. A row with a `doc` becomes `pk.<name>`, or `pk.<public>`. A `decomposition`, which
+    takes operands of these `kinds`, is what the `pk` function computes. A row has spellings as well
+    where workunits need the bare operation, as they do for Python's `//`.
     """
     ufunc = vars(np)[name] if isinstance(vars(np).get(name), np.ufunc) else None
     numpys = (ufunc,) if ufunc else ()
@@ -173,12 +173,12 @@ def row(
         spelled = "".join(key for key in spellings if isinstance(key, str))
         op = Primitive(name, spellings, kinds=spelled, translates=translates + numpys, **columns)
         PRIMITIVES[name], translates = op, ()
-    if formula:
+    if decomposition:
         if columns.get("agrees") == kinds:
             translates += numpys
-        columns["reference"] = functools.partial(formula, _InNumpy())
-        op = Primitive(name, formula=formula, kinds=kinds, translates=translates, **columns)
-    if formula or op.doc:
+        columns["reference"] = functools.partial(decomposition, _InNumpy())
+        op = Primitive(name, {}, decomposition, kinds, translates=translates, **columns)
+    if decomposition or op.doc:
         FUNCTIONS[public or name] = op
 
 

@@ -106,7 +106,7 @@ _complex_row("exp", doc=("The exponential", "0", "1.0"), derivative=lambda m, g,
 libm_row("exp2", doc=("The power of two", "3", "8.0"), derivative=lambda m, g, out: g * out * _LN2)
 libm_row(
     "expm1",
-    formula=_expm1,
+    decomposition=_expm1,
     agrees="f",
     doc=("The exponential minus one", "1e-20", "1e-20"),
     derivative=lambda m, g, a: g * m.exp(a),
@@ -119,28 +119,28 @@ _complex_row(
 )
 libm_row(
     "log2",
-    formula=lambda m, z: _complex_log(m, z, 2) if z.dtype.kind == "c" else m.log2(z),
+    decomposition=lambda m, z: _complex_log(m, z, 2) if z.dtype.kind == "c" else m.log2(z),
     agrees="fc",
     doc=("The logarithm to base 2", "8", "3.0"),
     derivative=lambda m, g, a: g / (a * _LN2),
 )
 libm_row(
     "log10",
-    formula=lambda m, z: _complex_log(m, z, 10) if z.dtype.kind == "c" else m.log10(z),
+    decomposition=lambda m, z: _complex_log(m, z, 10) if z.dtype.kind == "c" else m.log10(z),
     agrees="fc",
     doc=("The logarithm to base 10", "100", "2.0"),
     derivative=lambda m, g, a: g * (1 / _LN10) / a,
 )
 libm_row(
     "log1p",
-    formula=_log1p,
+    decomposition=_log1p,
     agrees="f",
     doc=("The logarithm of one more", "1e-20", "1e-20"),
     derivative=lambda m, g, a: g / (a + 1),
 )
 row(
     "logaddexp",
-    formula=lambda m, a, b: m.add(m.maximum(a, b), m.log1p(m.exp(_gap(m, a, b)))),
+    decomposition=lambda m, a, b: m.add(m.maximum(a, b), m.log1p(m.exp(_gap(m, a, b)))),
     kinds="f",
     agrees="f",
     doc=("log(exp(x1) + exp(x2))", "1000, 0", "1000.0"),
@@ -151,7 +151,9 @@ row(
 )
 row(
     "logaddexp2",
-    formula=lambda m, a, b: m.add(m.maximum(a, b), m.divide(m.log1p(m.exp2(_gap(m, a, b))), _LN2)),
+    decomposition=lambda m, a, b: m.add(
+        m.maximum(a, b), m.divide(m.log1p(m.exp2(_gap(m, a, b))), _LN2)
+    ),
     kinds="f",
     agrees="f",
     doc=("log2(2**x1 + 2**x2)", "3, 3", "4.0"),
@@ -165,7 +167,7 @@ _complex_row("sin", doc=("The sine", "0", "0.0"), derivative=lambda m, g, a: g *
 _complex_row("cos", doc=("The cosine", "0", "1.0"), derivative=lambda m, g, a: -g * m.sin(a))
 _complex_row(
     "tan",
-    formula=_tan,
+    decomposition=_tan,
     agrees="f",
     doc=("The tangent", "0", "0.0"),
     derivative=lambda m, g, out: g * (1 + out * out),
@@ -202,7 +204,7 @@ _complex_row(
 )
 _complex_row(
     "tanh",
-    formula=_tanh,
+    decomposition=_tanh,
     agrees="f",
     doc=("The hyperbolic tangent", "0", "0.0"),
     derivative=_tanh_derivative,

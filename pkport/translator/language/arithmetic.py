@@ -151,7 +151,7 @@ def apply(out: IRBuilder, primitive: str | Primitive, *values: Value) -> Number:
         remedy = "Convert the operand first, as with int(x) or np.float32(x)."
         out.wrong_type(str(error), "For a power, write **." if name == "bitwise_xor" else remedy)
     args = tuple(operand(out, value, dtype) for value, dtype in zip(operands, inputs, strict=True))
-    if name == "power" or op.formula or op.domain_for(result):
+    if name == "power" or op.decomposition or op.domain_for(result):
         args = tuple(map(out.share, args))
         check_operand(out, op, args[-1])
     expr = _contract(name, args) if out.contract and result.kind == "f" else None
