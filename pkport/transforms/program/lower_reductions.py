@@ -40,13 +40,11 @@ from pkport.ir.program import KernelLaunch, LaunchRange, Reduction, join_labels
 from pkport.ir.reduction_operators import ReductionOperator
 from pkport.ir.sizes import Size
 from pkport.transforms.program.kernel_builder import (
-    Binding,
     KernelBuilder,
     LaunchTarget,
     Passing,
     arguments,
 )
-from pkport.transforms.program.loop_nests import Axes
 from pkport.transforms.program.reduction_strategy import (
     LEAST_BAND,
     WIDEST_BAND,
@@ -65,106 +63,98 @@ Allocator = Callable[[tuple[Any, ...], DType], Any]
 
 
 class _Recipe(NamedTuple):
-    """All that a kernel's code depends on."""
+    """All that the code of one pass depends on."""
 
     name: str
     operator: ReductionOperator
-    worker: Worker
-    is_gpu: bool
     formula: Formula
     epilogue: Formula | None
-    bindings: tuple[Binding, ...]
-    axes: Axes | None
-    extents: tuple[int | None, ...]  # those that are in the code
-    kept: int
-    split: int | None  # the loop that is split, if the results are partial
-    joins: bool  # the inputs are partial results
     dtypes: tuple[DType, DType]  # of the reduction's result, and of what is stored
-    out_moves: Axes
+    is_gpu: bool
+    nest: ReductionNest  # with 0 for each extent that is a parameter
+    worker: Worker = Worker.ITEM
+    split: int | None = None  # the loop that is split, if the results are partial
+    joins: bool = False  # the inputs are partial results
+
+
+class _Pass(NamedTuple):
+    kernel: Kernel
+    range: LaunchRange
+    numbers: tuple[Size, ...]
+    partial_shape: tuple[Size, ...] | None  # None for the last pass
 
 
 def lower_reduction(
     stage: Reduction, target: LaunchTarget, allocate: Allocator
 ) -> list[KernelLaunch]:
     """`allocate` gives a C-ordered array for partial results."""
-    nest, formula, operator = nest_of(stage), stage.formula, stage.operator
-    worker = choose_worker(nest, operator, target.is_gpu)
-    launches: list[KernelLaunch] = []
-    while not (operator.keeps_order or (launches and nest.axes is not None)):
-        if not (split := choose_split(nest, worker, target.is_gpu)):
-            break
-        count, kept = len(formula.parameters), nest.kept
-        shape = sizes.ceil_divide(nest.extents[split[0]], split[1]), *nest.extents[:kept]
-        parts = [allocate(shape, start.dtype) for start in operator.identity]
-        terms = nest._replace(inputs=nest.inputs[:count], bindings=nest.bindings[:count])
-        launches.append(
-            _launch(stage, formula, terms, worker, target, split, parts, bool(launches))
-        )
-        formula = formulas.unchanged(*(start.dtype for start in operator.identity))
-        nest = nest._replace(
-            extents=(*shape[1:], shape[0]),
-            inputs=[*parts, *nest.inputs[count:]],
-            bindings=[*[(kept, *range(kept))] * len(parts), *nest.bindings[count:]],
-            fastest=max(kept - 1, 0),
-            itemsize=operator.dtype.itemsize,
-        )
-        if nest.axes is None:
-            worker = choose_worker(nest, operator, target.is_gpu)
-        elif not target.is_gpu:
-            worker = Worker.ITEM
-    return [
-        *launches,
-        _launch(stage, formula, nest, worker, target, None, [nest.out], bool(launches)),
+    (nest, out, inputs), operator, epilogue = nest_of(stage), stage.operator, stage.epilogue
+    if nest.axes is None:
+        labels = stage.label, join_labels(stage.label, epilogue.label) if epilogue else stage.label
+    else:  # an indexed stage is named after the buffer that it writes
+        labels = f"{stage.label} in parts", (epilogue or stage).label
+    types = dtypes.as_dtype(stage.out.dtype), dtypes.as_dtype(out.dtype)
+    last = epilogue.formula if epilogue else None
+    recipe = _Recipe(labels[1], operator, stage.formula, last, types, target.is_gpu, nest)
+    terms, launches = inputs[: len(stage.inputs)], []
+    for kernel, items, numbers, shape in _passes(recipe, labels[0], target):
+        if shape:
+            outputs, others = [allocate(shape, start.dtype) for start in operator.identity], []
+        else:
+            outputs, others = [out], arguments(inputs, nest.bindings)[len(stage.inputs) :]
+        values = [*outputs, *terms, *others, *numbers, stage.divisor]
+        launches.append(KernelLaunch(kernel.name, kernel, values, items))
+        terms = outputs
+    return launches
+
+
+@functools.lru_cache(1024)
+def _passes(recipe: _Recipe, partial_name: str, target: LaunchTarget) -> list[_Pass]:
+    """Split the reduction while that pays. An indexed one is split at most once."""
+    nest, operator, kept = recipe.nest, recipe.operator, recipe.nest.kept
+    is_indexed = nest.axes is not None
+    # On a GPU, an indexed reduction's partial results are joined as its terms were.
+    if not (is_indexed and recipe.joins):
+        recipe = recipe._replace(worker=choose_worker(nest, operator, target.is_gpu))
+    elif not target.is_gpu:
+        recipe = recipe._replace(worker=Worker.ITEM)
+    may_split = not (operator.keeps_order or (is_indexed and recipe.joins))
+    if not (split := may_split and choose_split(nest, recipe.worker, target.is_gpu)):
+        return [_pass(recipe, target, 1, 0)]
+    pieces, types = sizes.ceil_divide(nest.extents[split[0]], split[1]), operator.identity
+    first = recipe._replace(name=partial_name, epilogue=None, split=split[0])
+    bindings = ((kept, *range(kept)),) * len(types) + nest.bindings[
+        len(recipe.formula.parameters) :
     ]
+    nest = nest._replace(
+        extents=(*nest.extents[:kept], pieces),
+        bindings=bindings,
+        fastest=max(kept - 1, 0),
+        itemsize=operator.dtype.itemsize,
+    )
+    formula = formulas.unchanged(*(start.dtype for start in types))
+    join = recipe._replace(formula=formula, nest=nest, joins=True)
+    return [_pass(first, target, pieces, split[1]), *_passes(join, partial_name, target)]
 
 
-def _launch(
-    stage: Reduction,
-    formula: Formula,
-    nest: ReductionNest,
-    worker: Worker,
-    target: LaunchTarget,
-    split: tuple[int, Size] | None,
-    outputs: Sequence[Any],
-    joins: bool,
-) -> KernelLaunch:
-    extents, kept, epilogue = nest.extents, nest.kept, None if split else stage.epilogue
-    label = stage.label
-    if nest.axes is not None:  # an indexed stage is named after the buffer that it writes
-        label = f"{label} in parts" if split else (epilogue or stage).label
-    elif epilogue:
-        label = join_labels(label, epilogue.label)
-    pieces, length = (outputs[0].shape[0], split[1]) if split else (1, 0)
-    items, width, team_size = [*[pieces] * bool(split), *extents[:kept]], 1, 0
-    if worker is Worker.BAND:
-        width = _band_width(items, target.threads)
-        items[-1] = sizes.ceil_divide(items[-1], width)
-    if worker not in (Worker.ITEM, Worker.BLOCKS):
-        team_size = (
-            1 if not target.is_gpu else 32 if sizes.evaluate(extents[-1]) < _LONG_ROW else 256
-        )
+def _pass(recipe: _Recipe, target: LaunchTarget, pieces: Size, length: Size) -> _Pass:
+    nest, is_split = recipe.nest, recipe.split is not None
+    results = (pieces,) * is_split + nest.extents[: nest.kept]
+    end, width, team_size = results or (1,), 1, 0
+    if recipe.worker is Worker.BAND:
+        width = _band_width(end, target.threads)
+        end = *end[:-1], sizes.ceil_divide(end[-1], width)
+    if recipe.worker not in (Worker.ITEM, Worker.BLOCKS):
+        row = sizes.evaluate(nest.extents[-1])
+        team_size = 1 if not target.is_gpu else 32 if row < _LONG_ROW else 256
     # The default schedule leaves loops that it knows to be short unjammed.
     is_fixed = nest.axes is not None and not nest.shares_loads
-    recipe = _Recipe(
-        name=label,
-        operator=stage.operator,
-        worker=worker,
-        is_gpu=target.is_gpu,
-        formula=formula,
-        epilogue=epilogue.formula if epilogue else None,
-        bindings=tuple(nest.bindings),
-        axes=nest.axes,
-        extents=tuple(n if is_fixed and isinstance(n, int) else None for n in extents),
-        kept=kept,
-        split=split[0] if split else None,
-        joins=joins,
-        dtypes=(dtypes.as_dtype(stage.out.dtype), dtypes.as_dtype(nest.out.dtype)),
-        out_moves=nest.out_moves,
+    in_code = tuple(n if is_fixed and isinstance(n, int) else 0 for n in nest.extents)
+    kernel = _kernel(recipe._replace(nest=nest._replace(extents=in_code, itemsize=0, fastest=0)))
+    items = LaunchRange(target.space, (0,) * len(end), end, team_size)
+    return _Pass(
+        kernel, items, (pieces, *nest.extents, length, width), results if is_split else None
     )
-    inputs = [*outputs, *arguments(nest.inputs, nest.bindings)]
-    inputs += pieces, *extents, length, width, stage.divisor
-    domain = LaunchRange(target.space, (0,) * (len(items) or 1), tuple(items) or (1,), team_size)
-    return KernelLaunch(label, _kernel(recipe), inputs, domain)
 
 
 def _band_width(items: Sequence[Any], threads: int) -> int:
@@ -182,37 +172,37 @@ def _kernel(recipe: _Recipe) -> Kernel:
 
 class _ReductionBuilder(KernelBuilder):
     def __init__(self, recipe: _Recipe) -> None:
-        """Declare the parameters, in the order of `_launch`'s inputs."""
+        """Declare the parameters, in the order of the launch's inputs."""
         super().__init__()
         self.recipe, self.total = recipe, recipe.operator.accumulator()
         self.is_split, count = recipe.split is not None, len(recipe.formula.parameters)
         types = [var.dtype for var in self.total.variables] if self.is_split else recipe.dtypes[1:]
-        rank = recipe.kept + 1 if self.is_split else len(recipe.out_moves)
+        rank = recipe.nest.kept + 1 if self.is_split else len(recipe.nest.out_moves)
         self.outputs = [
-            self.add_array("out" if recipe.axes is None else recipe.name, dtype, rank)
+            self.add_array("out" if recipe.nest.axes is None else recipe.name, dtype, rank)
             for dtype in types
         ]
-        self.terms = self.bind(recipe.formula, recipe.bindings[:count], {})
+        self.terms = self.bind(recipe.formula, recipe.nest.bindings[:count], {})
         if recipe.epilogue:
             others = {
                 Passing.TOTAL: lambda _: self.named(self.result()),
-                Passing.IN_PLACE: lambda _: self.element(self.outputs[0], recipe.out_moves),
+                Passing.IN_PLACE: lambda _: self.element(self.outputs[0], recipe.nest.out_moves),
             }
-            self.epilogue = self.bind(recipe.epilogue, recipe.bindings[count:], others)
+            self.epilogue = self.bind(recipe.epilogue, recipe.nest.bindings[count:], others)
         self.pieces = self.add_number("pieces")
-        numbers = [self.add_number(f"extent{loop}") for loop in range(len(recipe.extents))]
+        numbers = [self.add_number(f"extent{loop}") for loop in range(len(recipe.nest.extents))]
         self.extents: list[Expr] = [
-            number if fixed is None else const(fixed)
-            for number, fixed in zip(numbers, recipe.extents, strict=True)
+            const(fixed) if fixed else number
+            for number, fixed in zip(numbers, recipe.nest.extents, strict=True)
         ]
         self.length, self.width = self.add_number("length"), self.add_number("width")
         self.divisor = self.add_number("divisor", float64)
         self.sum: Expr | None = None  # in place of the accumulator, for Worker.BLOCKS
 
     def build(self) -> Kernel:
-        recipe, kept, worker = self.recipe, self.recipe.kept, self.recipe.worker
+        recipe, kept, worker = self.recipe, self.recipe.nest.kept, self.recipe.worker
         names = [f"i{loop}" if loop < kept else f"k{loop}" for loop in range(len(self.extents))]
-        for axis, loop in zip(recipe.formula.axes or (), recipe.axes or (), strict=False):
+        for axis, loop in zip(recipe.formula.axes or (), recipe.nest.axes or (), strict=False):
             names[loop] = axis.name
         indexes = [Var(name, int64) for name in ["piece"] * self.is_split + names[:kept]]
         counters = [Var(name, int64) for name in names[kept:]]
@@ -229,7 +219,7 @@ class _ReductionBuilder(KernelBuilder):
             point[-1] = band.column
         self.loops = [*point[self.is_split :], *counters]
         if not band:
-            for read, binding in zip(self.terms, recipe.bindings, strict=False):
+            for read, binding in zip(self.terms, recipe.nest.bindings, strict=False):
                 if isinstance(binding, tuple) and all(loop < kept for loop in binding):
                     read(())  # it is the same for every term, so it is loaded before the loops
 
@@ -258,7 +248,9 @@ class _ReductionBuilder(KernelBuilder):
         return self.kernel(recipe.name, indexes or [Var("i", int64)], team)
 
     def point_of(self, formula: Formula) -> list[Expr]:
-        return [self.loops[loop] for loop in (self.recipe.axes or ())[: len(formula.axes or ())]]
+        return [
+            self.loops[loop] for loop in (self.recipe.nest.axes or ())[: len(formula.axes or ())]
+        ]
 
     def accumulate(self, counters: Sequence[Var]) -> tuple[Body, Body]:
         """The statements that clear the accumulator, and those that take in one term."""
@@ -275,7 +267,7 @@ class _ReductionBuilder(KernelBuilder):
             else:
                 position: Expr = counters[0] if counters else const(0)
                 for counter, extent in zip(
-                    counters[1:], self.extents[recipe.kept + 1 :], strict=True
+                    counters[1:], self.extents[recipe.nest.kept + 1 :], strict=True
                 ):
                     position = call("add", call("multiply", position, extent), counter)
                 body += operator.step(totals, operator.value(terms), position)
@@ -324,7 +316,7 @@ class _ReductionBuilder(KernelBuilder):
                 (value,) = self.inline(epilogue, self.epilogue, self.point_of(epilogue))
             else:
                 value = self.result()
-            index = tuple(self.loops[loop] for loop in self.recipe.out_moves)
+            index = tuple(self.loops[loop] for loop in self.recipe.nest.out_moves)
             body.append(Store(self.outputs[0], index, value))
         return tuple(body)
 

@@ -51,10 +51,8 @@ class ReductionNest(NamedTuple):
 
     extents: tuple[Size, ...]
     kept: int
-    out: Any
     out_moves: Axes
-    inputs: Sequence[Any]  # the formula's, and then the epilogue's
-    bindings: Sequence[Binding]
+    bindings: tuple[Binding, ...]  # of the formula's inputs, and then of the epilogue's
     fastest: int  # the loop along which the largest input is contiguous
     itemsize: int  # of that input
     axes: Axes | None = None  # the loop of each axis of an indexed formula
@@ -62,11 +60,14 @@ class ReductionNest(NamedTuple):
     shares_loads: bool = False  # results along the last kept loop but one load the same vectors
 
 
-def nest_of(stage: Reduction) -> ReductionNest:
+NestAndOperands = tuple[ReductionNest, Any, list[Any]]  # the output, and the inputs
+
+
+def nest_of(stage: Reduction) -> NestAndOperands:
     return _pointwise_nest(stage) if stage.formula.is_pointwise else _indexed_nest(stage)
 
 
-def _pointwise_nest(stage: Reduction) -> ReductionNest:
+def _pointwise_nest(stage: Reduction) -> NestAndOperands:
     order, axes, epilogue = strided.memory_order(stage.model), stage.axes, stage.epilogue
     kept = [axis for axis in order if axis not in axes]
     reduced = sorted(axes) if stage.operator.is_located else [k for k in order if k in axes]
@@ -80,12 +81,13 @@ def _pointwise_nest(stage: Reduction) -> ReductionNest:
     fastest = moves[strides.index(min(strides))] if moves else len(nest.extents) - 1
     out, _, *inputs = nest.operands
     itemsize = stage.model.dtype.itemsize
-    return ReductionNest(
-        nest.extents, nest.sizes[0], out, nest.moves[0], inputs, bindings, fastest, itemsize
+    loops = ReductionNest(
+        nest.extents, nest.sizes[0], nest.moves[0], (*bindings,), fastest, itemsize
     )
+    return loops, out, inputs
 
 
-def _indexed_nest(stage: Reduction) -> ReductionNest:
+def _indexed_nest(stage: Reduction) -> NestAndOperands:
     formula, extents, epilogue = stage.formula, stage.extents, stage.epilogue
     kept, reduced = [*range(len(extents) - len(stage.axes))], [*stage.axes]
     buffer_of = dict(zip(formula.parameters, stage.inputs, strict=True))
@@ -122,19 +124,18 @@ def _indexed_nest(stage: Reduction) -> ReductionNest:
         pairs = zip(epilogue.inputs, indexed_bindings(epilogue.formula), strict=True)
         inputs += epilogue.inputs
         bindings += (Passing.TOTAL if operand is stage.out else way for operand, way in pairs)
-    return ReductionNest(
+    nest = ReductionNest(
         tuple(extents[axis] for axis in order),
         len(kept),
-        (epilogue or stage).out,
         loops[: len(kept)],
-        inputs,
-        bindings,
+        tuple(bindings),
         fastest=len(order if contiguous else kept) - 1,
         itemsize=stage.operator.dtype.itemsize,
         axes=loops,
         is_compute_bound=is_compute_bound,
         shares_loads=bool(sharing),
     )
+    return nest, (epilogue or stage).out, inputs
 
 
 def _axes_in(stage: Reduction, index: Sequence[Expr]) -> list[list[int]]:
