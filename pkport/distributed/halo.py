@@ -22,7 +22,6 @@ from pkport.runtime.transfers import copy_block
 from pkport.strided import Data
 from pkport.views import storage
 
-Task = Callable[[], object]
 Parts = dict[int, list[Data]]  # of a block, by the rank that they are exchanged with
 
 # The slots of a halo's frame.
@@ -31,21 +30,21 @@ _IS_SHARED = 1  # the user has the cells, and so may change them at any time
 _RESULT = 2
 
 # The `finish` of each exchange in flight. MPI writes into its buffers even if its View is dropped.
-_in_flight: dict[object, Task] = {}
+_in_flight: dict[object, Callable[[], None]] = {}
 
 
-def _copier(target: Any, source: Any) -> Task:
+def _copy_step(target: Any, source: Any) -> Step:
     if not isinstance(target, np.ndarray):
-        return functools.partial(copy_into, target, source)
-    return functools.partial(target.__setitem__, ..., source)
+        return CallStep(copy_into, [target, source])
+    return CallStep(operator.setitem, [target, ..., source])
 
 
 def _message(address: int, size: int) -> tuple[Any, Any]:
     return mpi().buffer.fromaddress(address, size), mpi().BYTE
 
 
-class _Parcels:
-    """Parts of a block, packed end to end. Each rank's lie together, and make one message."""
+class _PackedMessages:
+    """Parts of a block, packed end to end, with one message for each rank's parts."""
 
     def __init__(self, parts: Parts, block: Data) -> None:
         dtype, device = dtype_of(block), device_of(block)
@@ -55,8 +54,8 @@ class _Parcels:
             wire = HOST.allocate_like(packed)
         self._memory = packed, wire
         self.messages: list[tuple[Any, int]] = []
-        self.packing: list[Task] = []
-        self.unpacking: list[Task] = []
+        self.packing: list[Step] = []
+        self.unpacking: list[Step] = []
         at = 0
         for rank, group in parts.items():
             start = at
@@ -64,13 +63,13 @@ class _Parcels:
                 # Ranks may differ in their layouts and devices, so a message is in C's order.
                 strides = strided.dense_strides(part.shape, dtype.itemsize, range(part.ndim))
                 slot = strided.restrided(packed, part.shape, strides, at)
-                self.packing.append(_copier(slot, part))
-                self.unpacking.append(_copier(part, slot))
+                self.packing.append(_copy_step(slot, part))
+                self.unpacking.append(_copy_step(part, slot))
                 at += part.size * dtype.itemsize
             self.messages.append((_message(strided.address(wire) + start, at - start), rank))
         if parts and wire is not packed:
-            self.packing.append(functools.partial(copy_block, wire, packed))
-            self.unpacking.insert(0, functools.partial(copy_block, packed, wire))
+            self.packing.append(CallStep(copy_block, [wire, packed]))
+            self.unpacking.insert(0, CallStep(copy_block, [packed, wire]))
 
 
 def _is_one_run(parts: Sequence[Data]) -> bool:
@@ -79,7 +78,7 @@ def _is_one_run(parts: Sequence[Data]) -> bool:
 
 def _exchange_parts(
     rank: int, split: Split, ghosts: Sequence[int], periodic: Sequence[bool], block: Data
-) -> tuple[Parts, Parts, list[Task]]:
+) -> tuple[Parts, Parts, list[Step]]:
     """What comes from each neighbour, what goes to it, and the copies within this rank."""
     padded = split.padded(rank, ghosts, periodic)
 
@@ -90,7 +89,7 @@ def _exchange_parts(
     mirrors = []
     for piece in split.pieces(rank, ghosts, periodic):
         if piece.owner == rank:
-            mirrors.append(_copier(part(piece.ghosts), part(piece.cells)))
+            mirrors.append(_copy_step(part(piece.ghosts), part(piece.cells)))
         else:
             incoming.setdefault(piece.owner, []).append(part(piece.ghosts))
     # Ghosts are as wide on both sides, so those that this rank needs also need it.
@@ -124,8 +123,10 @@ class Halo:
         incoming, outgoing, mirrors = _exchange_parts(channel.rank, split, ghosts, periodic, block)
         # Cells may change while a message travels, so only ghosts can go without a copy.
         direct = {rank: parts[0] for rank, parts in incoming.items() if _is_one_run(parts)}
-        inbox = _Parcels({rank: incoming[rank] for rank in incoming if rank not in direct}, block)
-        outbox = _Parcels(outgoing, block)
+        inbox = _PackedMessages(
+            {rank: incoming[rank] for rank in incoming if rank not in direct}, block
+        )
+        outbox = _PackedMessages(outgoing, block)
         in_place = [
             (_message(strided.address(part), part.size * part.dtype.itemsize), rank)
             for rank, part in direct.items()
@@ -145,7 +146,7 @@ class Halo:
         self.finish = functools.partial(step_list([finish]).run, frame)
         start: list[Step] = [
             finish,
-            BranchStep(FromSlot(_HAS_CHANGED), [*map(CallStep, outbox.packing + mirrors)]),
+            BranchStep(FromSlot(_HAS_CHANGED), outbox.packing + mirrors),
         ]
         if incoming:
             # MPI knows nothing of streams, so kernels must be done with memory that it is given.
@@ -167,16 +168,16 @@ class Halo:
         self._frame[_HAS_CHANGED] = self._frame[_IS_SHARED] = True
 
 
-def _completion(requests: list[Any], inbox: _Parcels, neighbours: int) -> list[Step]:
+def _completion(requests: list[Any], inbox: _PackedMessages, neighbours: int) -> list[Step]:
     """The steps that wait for `requests`, whose first are the inbox's, and unpack the inbox."""
     statuses = [mpi().Status() for _ in range(2 * neighbours)]
+    unpacking = step_list(inbox.unpacking)
 
     def complete() -> None:
         wait(requests, statuses)
         # An empty message leaves the last one's data in the buffer.
         if any(status.Get_count() for status in statuses[: len(inbox.messages)]):
-            for copy in inbox.unpacking:
-                copy()
+            unpacking.run([])
 
     slow: list[Step] = [CallStep(complete)]
     if inbox.messages:
