@@ -30,6 +30,10 @@ class _Gap(Statement):
     later: list[Statement]
 
 
+class Retry(Exception):
+    """The kernel must be translated again, with what its `RetryState` now says."""
+
+
 @dataclasses.dataclass
 class RetryState:
     """What one attempt at translating discovers too late, and the next knows from the start."""
@@ -68,13 +72,15 @@ class IRBuilder:
             self.over_limit(f"{limits.MOST_EXPANSIONS:,} expansions", _EXPANDED)
 
     def checkpoint(self) -> Callable[[], None]:
-        """Returns a function that resets the counts to what they are now, for discarded code."""
+        """Returns a function that discards whatever has been emitted since this call."""
+        statements, length = self._statements, len(self._statements)
         counts = self._count, self._expansions
 
-        def drop() -> None:
+        def roll_back() -> None:
+            del statements[length:]
             self._count, self._expansions = counts
 
-        return drop
+        return roll_back
 
     def emit(self, *statements: Statement) -> None:
         self._count += len(statements)
@@ -84,10 +90,6 @@ class IRBuilder:
         for statement in statements:
             if statement.position is None:
                 object.__setattr__(statement, "position", self.position)
-        self._statements += statements
-
-    def extend(self, statements: list[Statement]) -> None:
-        """Add what `into` collected earlier."""
         self._statements += statements
 
     @contextmanager

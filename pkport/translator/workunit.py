@@ -23,7 +23,7 @@ from pkport.translator.binding.launch_site import (
     parameters_of,
 )
 from pkport.translator.binding.reads import Expect, ReadRecorder, ReadSource, RecordedRead
-from pkport.translator.builder import IRBuilder, RetryState, Unreachable, close_gaps
+from pkport.translator.builder import IRBuilder, Retry, RetryState, Unreachable, close_gaps
 from pkport.translator.digests import source_digest
 from pkport.translator.frame import Frame, KernelContext
 from pkport.translator.language import inlining, lists
@@ -61,14 +61,10 @@ class Translation:
 
 @deep_trees()
 def translate(site: LaunchSite) -> Translation:
-    attempt = functools.partial(_attempt, site, parameters_of(site), retry := RetryState())
+    attempt = functools.partial(_attempt, site, parameters_of(site), RetryState())
     while True:
-        try:
+        with contextlib.suppress(Retry):
             return reductions.until_types_settle(attempt)
-        except randoms.NoStreamsError:
-            retry.draws = True
-        except lists.WiderListError:
-            pass
 
 
 def _open_frame(site: LaunchSite, roles: ParameterRoles, retry: RetryState) -> Frame:

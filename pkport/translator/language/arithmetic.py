@@ -154,8 +154,7 @@ def apply(out: IRBuilder, primitive: str | Primitive, *values: Value) -> Number:
     if name == "power" or op.decomposition or op.domain_for(result):
         args = tuple(map(out.share, args))
         check_operand(out, op, args[-1])
-    expr = _contract(name, args) if out.contract and result.kind == "f" else None
-    return Number(out.bounded(expr or build.apply(op, args, result)))
+    return Number(out.bounded(contracted(out, name, args) or build.apply(op, args, result)))
 
 
 def check_operand(out: IRBuilder, op: Primitive, right: Expr) -> None:
@@ -282,9 +281,9 @@ def _quotient(out: IRBuilder, a: Expr, b: Expr) -> Expr:
     return quotient
 
 
-def _contract(name: str, args: tuple[Expr, ...]) -> Expr | None:
+def contracted(out: IRBuilder, name: str, args: tuple[Expr, ...]) -> Expr | None:
     """An fma for `a * b + c`. Left to the C++ compiler, contraction would differ by space."""
-    if name not in ("add", "subtract"):
+    if not (out.contract and name in ("add", "subtract") and args[0].dtype.kind == "f"):
         return None
     a, b = args
     if isinstance(a, Call) and a.op.name == "multiply":

@@ -56,13 +56,11 @@ def call(
         return registry.invoke(frame, handler, callee.name, (callee.receiver, *args), keywords)
     if isinstance(callee, Closure):
         return frame.inline(frame, callee, args, keywords)
-    if isinstance(callee, StructMethod):
-        return call(frame, callee.function, (callee.receiver, *args), keywords)
+    function, receiver = unbind(frame, callee)
+    if receiver:
+        return call(frame, function, (receiver, *args), keywords)
     if not isinstance(callee, PythonObject):
         out.wrong_type(f"{describe(callee)} cannot be called", "Index Views with [...].")
-    if isinstance(callee.value, MethodType):
-        function, receiver = unbind(frame, callee)
-        return call(frame, function, (receiver, *args), keywords)
     if options := options_of(callee.value):
         if options.is_workunit:
             out.refuse(
@@ -90,10 +88,14 @@ def call(
     out.refuse(f"a workunit cannot call '{callee.name}'", remedy)
 
 
-def unbind(frame: Frame, method: PythonObject) -> tuple[Value, Value]:
-    function, receiver = (frame.reads.attribute(method, name) for name in ("__func__", "__self__"))
-    assert function and receiver
-    return function, receiver
+def unbind(frame: Frame, callee: Value) -> tuple[Value, Value | None]:
+    """The function behind `callee` and, if that is a bound method, its `self`."""
+    if isinstance(callee, StructMethod):
+        return callee.function, callee.receiver
+    if isinstance(callee, PythonObject) and isinstance(callee.value, MethodType):
+        function = frame.reads.attribute(callee, "__func__")
+        return function or callee, frame.reads.attribute(callee, "__self__")
+    return callee, None
 
 
 def outer_name(frame: Frame, name: str, *, is_called: bool = False) -> Value:

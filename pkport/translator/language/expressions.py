@@ -7,16 +7,16 @@ import contextlib
 import functools
 import math
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from pkport.dtypes import bool_
 from pkport.ir import build
 from pkport.ir.build import FALSE, const
-from pkport.ir.nodes import Const, Expr, If, Statement
+from pkport.ir.nodes import Const, Expr, If
 from pkport.translator import limits
 from pkport.translator.builder import IRBuilder, Unreachable
 from pkport.translator.frame import Frame
-from pkport.translator.language import calls, indexing, lists, ssa, strings, unsupported
+from pkport.translator.language import calls, indexing, lists, ssa, strings
 from pkport.translator.language.arithmetic import python_operator
 from pkport.translator.language.conversions import as_int64, convert_assigned, number, scalar, truth
 from pkport.translator.library.math_functions import MATH_EXTRAS
@@ -38,6 +38,7 @@ from pkport.translator.values import (
     is_number,
 )
 
+_Arm = Callable[[], Value | None]
 LONGEST_NESTED_CHAIN = 32  # of `and`, `or` or `elif`
 _STYLES: dict[int, strings.Style] = {-1: "format", ord("s"): "str"}  # by a field's `!s` or `!r`
 OPERATOR_NAMES: dict[type[ast.AST], str] = {
@@ -49,6 +50,31 @@ OPERATOR_NAMES: dict[type[ast.AST], str] = {
     **{ast.Eq: "equal", ast.NotEq: "not_equal", ast.Lt: "less", ast.LtE: "less_equal"},
     **{ast.Gt: "greater", ast.GtE: "greater_equal"},
 }
+# What to tell a user who writes Python that no kernel can run.
+_LOOP = "Write a for loop."
+_OUTSIDE = "Do that before the launch."
+_ADVICE: dict[type[ast.AST] | tuple[type[ast.AST], ...], tuple[str, str]] = {
+    (ast.Dict, ast.DictComp): ("build a dict", "Pass a View, or use a tuple."),
+    (ast.Set, ast.SetComp): ("build a set", "Use a tuple."),
+    (ast.ListComp, ast.GeneratorExp): ("run a comprehension", _LOOP),
+    ast.Starred: ("unpack with * here", "Name each item."),
+    ast.MatMult: ("multiply matrices with @", _LOOP),
+    ast.ClassDef: ("define a class", _OUTSIDE),
+    (ast.Import, ast.ImportFrom): ("import", "Import at the top of the file."),
+    (ast.Try, ast.TryStar): ("catch exceptions", "Test with if, or catch around the launch."),
+    ast.With: ("use with", _OUTSIDE),
+    ast.Match: ("use match", "Write if and elif."),
+    ast.Delete: ("use del", "Leave the name alone."),
+    ast.Global: ("assign to a variable outside it", "Store into a View, or use parallel_reduce."),
+    (ast.Yield, ast.YieldFrom): ("yield", "Store the values into a View."),
+}
+
+
+def refuse_syntax(out: IRBuilder, node: ast.AST) -> NoReturn:
+    for kinds, (action, remedy) in _ADVICE.items():
+        if isinstance(node, kinds):
+            out.refuse(f"a workunit cannot {action}", remedy)
+    out.refuse(f"a workunit cannot use Python's {type(node).__name__}", _OUTSIDE)
 
 
 def translate(frame: Frame, node: ast.expr) -> Value:
@@ -109,7 +135,7 @@ def _translate(frame: Frame, node: ast.expr) -> Value:
             return _comparison_chain(frame, translate(frame, left), ops, comparators)
         case ast.IfExp(test, body, orelse):
             arms = (functools.partial(translate, frame, arm) for arm in (body, orelse))
-            return _choose(frame, condition(frame, test), *arms)
+            return branch(frame, out.share(condition(frame, test)), *arms)
         case ast.Call(function, args, keywords):
             callee = _callee(frame, function)
             with frame.holding(callee):
@@ -147,7 +173,7 @@ def _translate(frame: Frame, node: ast.expr) -> Value:
                 out.refuse("a format must be known before the launch", "Write it as a literal.")
             style = _STYLES.get(conversion, "repr")
             return strings.as_text(out, field, style, "".join(map(str, spec_text.template)))
-    unsupported.refuse(out, node)
+    refuse_syntax(out, node)
 
 
 def condition(frame: Frame, node: ast.expr) -> Expr:
@@ -168,7 +194,7 @@ def binary(frame: Frame, op: ast.operator, left: Value, right: Value) -> Value:
 def _binary(frame: Frame, op: ast.operator, left: Value, right: Value) -> Value:
     match op, left, right:
         case ast.MatMult(), _, _:
-            unsupported.refuse(frame.out, op)
+            refuse_syntax(frame.out, op)
         case ast.Add(), TupleValue(), TupleValue():
             return TupleValue(left.items + right.items, is_list=left.is_list)
         case ast.Mult(), TupleValue(), _:
@@ -278,53 +304,47 @@ def _short_circuit(
             return _short_circuit(frame, op, nodes[cut:], evaluate)
 
     arms = (rest, lambda: first) if isinstance(op, ast.And) else (lambda: first, rest)
-    return _choose(frame, truth(frame.out, first), *arms)
+    return branch(frame, frame.out.share(truth(frame.out, first)), *arms)
 
 
-def _choose(frame: Frame, test: Expr, *arms: Callable[[], Value]) -> Value:
-    """The first arm's value if `test` holds, else the second's. Only that arm runs."""
+def branch(frame: Frame, test: Expr, then: _Arm, otherwise: _Arm = lambda: None) -> Value:
+    """Emit an If of what the arms emit, and merge their scopes and, if they have any, values."""
     out, before = frame.out, frame.scope
     if isinstance(test, Const):
-        return arms[not test.value]()
-    test = out.share(test)
-    bodies: list[list[Statement]] = []
-    values: list[Value | None] = []
-    paths = []
-    for arm in arms:
+        return (then() if test.value else otherwise()) or NONE
+    bodies, paths, values = [], [], []
+    for arm in then, otherwise:
         frame.scope = dict(before)
-        with out.into() as body:
+        with out.into() as body, contextlib.suppress(Unreachable):
             bodies.append(body)
-            try:
-                value = arm()
+            if value := arm():
                 values.append(scalar(out, value) if is_number(value) else value)
-                paths.append(ssa.Path(frame.scope, body))
-            except Unreachable:
-                values.append(None)
-    first, second = values
-    result = ssa.holder("choice", [first, second]) if first and second else first or second
-    if isinstance(result, Conflict) and first and second:
-        out.wrong_type(
-            f"this is either {describe(first)} or {describe(second)}, which have no common type",
-            "Write an if statement, with the work in each branch.",
-        )
-    if first and second and result:
-        exprs = []
-        for body, path, value in zip(bodies, paths, (first, second), strict=True):
-            with out.into(body):
-                if isinstance(result, Number):
-                    exprs.append(convert_assigned(out, scalar(out, value), result))
-                else:
-                    chosen = {ssa.RESULT: ssa.Binding(value)}
-                    ssa.mark_aliases(result, value, path.scope | chosen)
-                    ssa.copy(out, result, value)
-        if isinstance(result, Number):
-            result = Number(build.select(test, *exprs), result.weak)
-    frame.scope = ssa.merge(out, paths) or before
+            paths.append(ssa.Path(frame.scope, body))
+    result = _select(out, test, paths, values) if len(values) == 2 else next(iter(values), NONE)
+    frame.scope = ssa.merge(out, paths) if paths else before
     if any(bodies):
         out.emit(If(test, *map(tuple, bodies)))
-    if result is None:
+    if not paths:
         raise Unreachable
     return result
+
+
+def _select(out: IRBuilder, test: Expr, paths: list[ssa.Path], values: list[Value]) -> Value:
+    """The first path's value if `test` holds, else the second's, in their common type."""
+    result, exprs = ssa.holder("choice", values), []
+    if isinstance(result, Conflict):
+        out.wrong_type(
+            f"this is either {' or '.join(map(describe, values))}, which have no common type",
+            "Write an if statement, with the work in each branch.",
+        )
+    for path, value in zip(paths, values, strict=True):
+        with out.into(path.conversions):
+            if isinstance(result, Number):
+                exprs.append(convert_assigned(out, scalar(out, value), result))
+            else:
+                ssa.mark_aliases(result, value, path.scope | {ssa.RESULT: ssa.Binding(value)})
+                ssa.copy(out, result, value)
+    return Number(build.select(test, *exprs), result.weak) if isinstance(result, Number) else result
 
 
 def _comparison_chain(
@@ -338,7 +358,8 @@ def _comparison_chain(
     first = number(frame.out, _compare(frame, ops[0], left, right))
     rest = functools.partial(_comparison_chain, frame, right, ops[1:], nodes[1:])
     with frame.out.at(frame.out.position):
-        return _choose(frame, truth(frame.out, first), rest, lambda: Number(FALSE, first.weak))
+        test = frame.out.share(truth(frame.out, first))
+        return branch(frame, test, rest, lambda: Number(FALSE, first.weak))
 
 
 def _compare(frame: Frame, op: ast.cmpop, left: Value, right: Value) -> Value:

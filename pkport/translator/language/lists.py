@@ -11,7 +11,7 @@ from pkport.errors import TranslationError
 from pkport.ir.build import const
 from pkport.ir.nodes import Array, Storage, Store, Var
 from pkport.translator.binding import type_hints
-from pkport.translator.builder import IRBuilder
+from pkport.translator.builder import IRBuilder, Retry
 from pkport.translator.language.conversions import common_type, convert_annotated, operand, scalar
 from pkport.translator.limits import LimitError
 from pkport.translator.values import (
@@ -25,10 +25,6 @@ from pkport.translator.values import (
 )
 
 LONGEST_LIST = 1024
-
-
-class WiderListError(Exception):
-    """A list needs another dtype, so the kernel must be translated again."""
 
 
 def allocate(out: IRBuilder, name: str, value: TupleValue, annotation: Any) -> Value:
@@ -80,11 +76,11 @@ def widen_for(out: IRBuilder, target: ArrayRef, value: Scalar) -> None:
 
 @contextlib.contextmanager
 def widening(out: IRBuilder) -> Iterator[None]:
-    """Raise WiderListError at the end of an attempt, which by then has found every such list."""
+    """Raise Retry at the end of an attempt, which by then has found every such list."""
     try:
         yield
     except TranslationError as error:
         if isinstance(error, LimitError) or not out.widened:
             raise
     if out.widened:
-        raise WiderListError
+        raise Retry

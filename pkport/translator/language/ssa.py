@@ -79,10 +79,8 @@ class Junction:
         raise Unreachable
 
 
-def merge(out: IRBuilder, paths: Sequence[Path]) -> Scope | None:
-    """The scope after `paths` meet. None if there is no way to get there."""
-    if len(paths) < 2:
-        return dict(paths[0].scope) if paths else None
+def merge(out: IRBuilder, paths: Sequence[Path]) -> Scope:
+    """The scope after one or more `paths` meet."""
     # Most names are the same on every path. Set operations skip those quickly.
     first, merged = paths[0].scope, dict(paths[0].scope)
     differing: set[str] = set()
@@ -274,12 +272,9 @@ def copy(out: IRBuilder, target: Value, source: Value) -> None:
             out.wrong_type(
                 f"a workunit cannot use {description}", "Make a new one from its fields."
             )
-        case TupleValue(), TupleValue():
-            for pair in zip(target.items, source.items, strict=True):
+        case (TupleValue(), TupleValue()) | (Struct(), Struct()):
+            for pair in zip(contents(target), contents(source), strict=True):
                 copy(out, *pair)
-        case Struct(), Struct():
-            for key, member in target.fields.items():
-                copy(out, member, source.fields[key])
         case (ArrayRef(), ArrayRef()) | (NestedRangeValue(), NestedRangeValue()):
             for pair in zip(leaves(target), leaves(source), strict=True):
                 copy(out, *pair)

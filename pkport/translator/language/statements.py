@@ -10,22 +10,14 @@ from collections.abc import Callable, Iterator, Sequence
 from pkport.dtypes import int64
 from pkport.ir import build
 from pkport.ir.build import const
-from pkport.ir.nodes import Block, Const, Expr, For, If, Label, Loop, Statement, Var
+from pkport.ir.messages import Message
+from pkport.ir.nodes import Block, For, Label, Loop, Statement, Var
 from pkport.translator.binding import type_hints
 from pkport.translator.builder import Unreachable
 from pkport.translator.frame import Frame, is_narrow
-from pkport.translator.language import (
-    calls,
-    expressions,
-    indexing,
-    lists,
-    ssa,
-    strings,
-    structs,
-    unsupported,
-)
+from pkport.translator.language import calls, expressions, indexing, lists, ssa, strings, structs
 from pkport.translator.language.conversions import declared_number, scalar
-from pkport.translator.language.expressions import condition
+from pkport.translator.language.expressions import branch, condition, refuse_syntax
 from pkport.translator.language.ssa import RESULT, Binding, Junction, Path, Scope
 from pkport.translator.library import atomics
 from pkport.translator.parallelism.accumulation import Accumulation
@@ -43,7 +35,6 @@ from pkport.translator.values import (
     describe,
 )
 
-_Arm = Callable[[], object]
 _LEVELS_IN_A_LOOP = 3  # the blocks for `continue`, `break` and `else`
 
 
@@ -89,7 +80,7 @@ def _translate(frame: Frame, node: ast.stmt) -> None:
                 fail = functools.partial(_fail, frame, AssertionError, [message] if message else [])
                 branch(frame, build.invert(condition(frame, test)), fail)
         case _:
-            unsupported.refuse(out, node)
+            refuse_syntax(out, node)
 
 
 def _nonlocal(frame: Frame, names: Sequence[str]) -> None:
@@ -143,7 +134,7 @@ def assign(frame: Frame, target: ast.expr, value: Value, *, keeps_type: bool = F
             case ast.Tuple(targets) | ast.List(targets):
                 for starred in (item for item in targets if isinstance(item, ast.Starred)):
                     with frame.at(starred):
-                        unsupported.refuse(frame.out, starred)
+                        refuse_syntax(frame.out, starred)
                 items = indexing.unpack(frame.out, value, len(targets))
                 for pair in zip(targets, items, strict=True):
                     assign(frame, *pair)
@@ -152,8 +143,6 @@ def assign(frame: Frame, target: ast.expr, value: Value, *, keeps_type: bool = F
             case ast.Attribute(owner, name):
                 struct = expressions.translate(frame, owner)
                 structs.set_field(frame, struct, frame.mangle(name), value)
-            case _:
-                unsupported.refuse(frame.out, target)
 
 
 def _element(frame: Frame, node: ast.Subscript) -> ArrayRef:
@@ -192,17 +181,11 @@ def _evaluate_wide(frame: Frame, target: ast.expr, evaluate: Callable[[], Value]
     old = binding.value if binding else None
     if not (binding and isinstance(old, Number) and old.weak and old.dtype is int64):
         return evaluate()
-    before, drop = dict(frame.scope), frame.out.checkpoint()
-    first_try: list[Statement] = []
-    try:
-        with frame.out.into(first_try):
-            value = evaluate()
-        if not (isinstance(value, Number) and is_narrow(value)):
-            return value
-        first_try.clear()
-        drop()
-    finally:
-        frame.out.extend(first_try)
+    before, roll_back = dict(frame.scope), frame.out.checkpoint()
+    value = evaluate()
+    if not (isinstance(value, Number) and is_narrow(value)):
+        return value
+    roll_back()
     frame.scope = before | {name: Binding(Number(old.expr), binding.is_set, stays_wide=True)}
     return evaluate()
 
@@ -232,8 +215,6 @@ def _augmented_assignment(frame: Frame, node: ast.AugAssign) -> None:
             owner = expressions.translate(frame, base)
             value = apply_to(indexing.attribute(frame, owner, name))
             structs.set_field(frame, owner, frame.mangle(name), value)
-        case _:
-            unsupported.refuse(frame.out, node.target)
 
 
 def _accumulate(frame: Frame, accumulation: Accumulation, update: ReductionUpdate) -> None:
@@ -260,31 +241,11 @@ def _raise(frame: Frame, node: ast.expr | None) -> None:
 
 
 def _fail(frame: Frame, kind: type[BaseException], args: Sequence[ast.expr]) -> None:
-    strings.fail(frame.out, kind, [expressions.translate(frame, arg) for arg in args])
-
-
-def _continue_from(frame: Frame, paths: Sequence[Path]) -> None:
-    scope = ssa.merge(frame.out, paths)
-    if scope is None:
-        raise Unreachable
-    frame.scope = scope
-
-
-def branch(frame: Frame, test: Expr, then: _Arm, otherwise: _Arm = lambda: None) -> None:
-    """Emit an If whose arms are what `then` and `otherwise` emit, and merge their scopes."""
-    out, before, arms = frame.out, frame.scope, (then, otherwise)
-    if isinstance(test, Const):
-        arms[not test.value]()
-        return
-    bodies, paths = [], []
-    for arm in arms:
-        frame.scope = dict(before)
-        with out.into() as body, contextlib.suppress(Unreachable):
-            bodies.append(body)
-            arm()
-            paths.append(Path(frame.scope, out.gap()))
-    out.emit(If(test, *map(tuple, bodies)))
-    _continue_from(frame, paths)
+    """Emit `raise kind(*args)`."""
+    values = [expressions.translate(frame, arg) for arg in args]
+    texts = [strings.as_text(frame.out, value, "value") for value in values]
+    message = Message(tuple(text.template for text in texts), kind, is_users=True)
+    frame.out.fail(message, *(value for text in texts for value in text.values))
 
 
 @contextlib.contextmanager
@@ -294,7 +255,9 @@ def block(frame: Frame, end: Junction) -> Iterator[None]:
         yield
         end.arrive(frame.out, frame.scope)
     frame.out.emit(Block(end.label, tuple(body)))
-    _continue_from(frame, end.paths)
+    if not end.paths:
+        raise Unreachable
+    frame.scope = ssa.merge(frame.out, end.paths)
 
 
 def _if(frame: Frame, node: ast.If) -> None:
@@ -341,7 +304,7 @@ def loop_to_fixed_point(
 ) -> Scope:
     """Translate a loop's body again and again until the types at its head stop changing."""
     out, entry, declared = frame.out, frame.scope, frame.declared
-    assigned, drop = local_names.assigned_in(*nodes), out.checkpoint()
+    assigned, roll_back = local_names.assigned_in(*nodes), out.checkpoint()
     names = list(dict.fromkeys(map(frame.key, assigned)) | frame.context.shared_keys)
     head = entry | {name: ssa.join(name, [entry[name]]) for name in names if name in entry}
     for name in names:
@@ -369,7 +332,7 @@ def loop_to_fixed_point(
             break
         for junction, count in zip(junctions, counts, strict=True):
             del junction.paths[count:]
-        drop()
+        roll_back()
     for path in [Path(entry, out.gap())] + ([back] if back else []):
         ssa.connect(out, path, head, names)
     out.emit(make_loop(tuple(body)))

@@ -71,10 +71,3 @@ def percent(out: IRBuilder, template: Value, values: Sequence[Value]) -> FormatS
 
 def write(out: IRBuilder, text: FormatString) -> None:
     out.emit(Print(Message((text.template,)), text.values))
-
-
-def fail(out: IRBuilder, kind: type[BaseException], arguments: Sequence[Value]) -> None:
-    """Emit `raise kind(*arguments)`."""
-    texts = [as_text(out, argument, "value") for argument in arguments]
-    message = Message(tuple(text.template for text in texts), kind, is_users=True)
-    out.fail(message, *(value for text in texts for value in text.values))

@@ -34,10 +34,9 @@ from pkport.translator.language.conversions import (
 )
 from pkport.translator.library import composite_functions as composite
 from pkport.translator.library import python_functions
-from pkport.translator.library.registry import Handler, HandlerTable, call_library
+from pkport.translator.library.registry import Handler, call_library, translates
 from pkport.translator.values import NONE, Literal, Number, TupleValue, Value, map_leaves
 
-translates = HandlerTable()
 # The primitive behind each function of `math` and `cmath` that maps straight to one.
 OF_MATH, OF_CMATH = (
     {

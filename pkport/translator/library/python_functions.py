@@ -25,7 +25,7 @@ from pkport.translator.language.conversions import (
     truth,
 )
 from pkport.translator.library import composite_functions as composite
-from pkport.translator.library.registry import HandlerTable, call_library
+from pkport.translator.library.registry import call_library, translates
 from pkport.translator.values import (
     NONE,
     ArrayRef,
@@ -39,7 +39,6 @@ from pkport.translator.values import (
     describe,
 )
 
-translates = HandlerTable()
 _ZERO, _ONE = Literal(0), Literal(1)
 
 
@@ -134,16 +133,14 @@ def _prod(frame: Frame, values: Value, /, *, start: Value = _ONE) -> Value:
     return functools.reduce(multiply, items_of(frame, values, "prod"), start)
 
 
-@translates(any)
-def _any(frame: Frame, values: Value, /) -> Value:
-    truths = [truth(frame.out, value) for value in items_of(frame, values, "any")]
-    return Number(build.join_tests(build.either, truths), weak=True)
+def _any_or_all(name: str, frame: Frame, values: Value, /) -> Value:
+    truths = [truth(frame.out, value) for value in items_of(frame, values, name)]
+    join = build.either if name == "any" else build.both
+    return Number(build.join_tests(join, truths), weak=True)
 
 
-@translates(all)
-def _all(frame: Frame, values: Value, /) -> Value:
-    truths = [truth(frame.out, value) for value in items_of(frame, values, "all")]
-    return Number(build.join_tests(build.both, truths), weak=True)
+translates(any)(functools.partial(_any_or_all, "any"))
+translates(all)(functools.partial(_any_or_all, "all"))
 
 
 @translates(len)

@@ -5,18 +5,16 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
 
-from pkport import dtypes
-from pkport.dtypes import float32, float64, uint64
+from pkport.dtypes import float32, float64, int64, uint64
 from pkport.ir import random
 from pkport.ir.build import call, cast, const
 from pkport.ir.nodes import Assign, Expr, Level, Var
 from pkport.translator.binding import type_hints
-from pkport.translator.builder import IRBuilder
+from pkport.translator.builder import IRBuilder, Retry
 from pkport.translator.frame import Frame
-from pkport.translator.library.registry import HandlerTable
+from pkport.translator.library.registry import translates
 from pkport.translator.values import Number, PythonObject, Value, describe
 
-translates = HandlerTable()
 # SplitMix64's increment, and the shifts and multipliers of its output function.
 STEP = 0x9E3779B97F4A7C15
 ROUNDS = (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)
@@ -37,10 +35,6 @@ def _derive_state(out: IRBuilder, state: Expr, numbers: Sequence[Expr]) -> Expr:
         offset = call("multiply", count, const(STEP, uint64))
         state = _mix(out, call("bitwise_xor", _mix(out, offset), state))
     return state
-
-
-class NoStreamsError(Exception):
-    """The kernel draws random numbers, so it must be translated again, with streams."""
 
 
 def start_streams(frame: Frame) -> None:
@@ -87,11 +81,7 @@ def _draw(frame: Frame, pool: PythonObject, dtype: Value | None = None, /) -> Va
     context, out = frame.context, frame.out
     if not is_pool(pool):
         out.wrong_type(f"{describe(pool)} is no RandomPool", "Write pool.rand(pk.float64).")
-    result_type = (
-        float64
-        if dtype is None
-        else isinstance(dtype, PythonObject) and type_hints.scalar_type(frame.reads.pin(dtype))
-    )
+    result_type = type_hints.scalar_type(frame.reads.pin(dtype)) if dtype else float64
     if not result_type or result_type.kind not in "iuf":
         out.wrong_type(
             f"rand takes an integer or a float dtype, not {describe(dtype or pool)}",
@@ -100,7 +90,8 @@ def _draw(frame: Frame, pool: PythonObject, dtype: Value | None = None, /) -> Va
     seed, launches = frame.reads.attribute(pool, "seed"), frame.reads.counter(pool, "launches")
     assert isinstance(seed, Number)
     if not context.stream:
-        raise NoStreamsError
+        out.retry.draws = True
+        raise Retry
     key = _derive_state(out, const(0, uint64), (seed.expr, launches.expr))
     out.emit(Assign(context.stream, call("add", context.stream, const(STEP, uint64))))
     bits = _mix(out, call("bitwise_xor", _mix(out, context.stream), key))
@@ -108,11 +99,8 @@ def _draw(frame: Frame, pool: PythonObject, dtype: Value | None = None, /) -> Va
     top = call("shift_down", bits, const(64 - count, uint64))
     if result_type.is_integer:
         return Number(cast(top, result_type))
-    return Number(
-        call(
-            "multiply", cast(cast(top, dtypes.int64), result_type), const(2.0**-count, result_type)
-        )
-    )
+    scale = const(2.0**-count, result_type)
+    return Number(call("multiply", cast(cast(top, int64), result_type), scale))
 
 
 @translates(random.rand)

@@ -13,24 +13,22 @@ from pkport.translator.values import PythonObject, Value
 Handler = Callable[..., Value]
 H = TypeVar("H", bound=Handler)
 
-
-class HandlerTable(dict[int, tuple[Any, Handler]]):
-    """Handlers, by the ids of their functions. Calling it gives a decorator that adds one."""
-
-    def __call__(self, *functions: Any) -> Callable[[H], H]:
-        def register(handler: H) -> H:
-            self.update({id(function): (function, handler) for function in functions})
-            return handler
-
-        return register
+# By the function's id. Holding the function keeps its id from being reused.
+_handlers: dict[int, tuple[Any, Handler]] = {}
 
 
-# The table that calls consult. `pkport.translator` fills it, and later layers add their functions.
-translates = HandlerTable()
+def translates(*functions: Any) -> Callable[[H], H]:
+    """A decorator that makes a handler the translation of calls to `functions`."""
+
+    def register(handler: H) -> H:
+        _handlers.update({id(function): (function, handler) for function in functions})
+        return handler
+
+    return register
 
 
 def handler_of(function: Any) -> Handler | None:
-    return translates.get(id(function), (None, None))[1]
+    return _handlers.get(id(function), (None, None))[1]
 
 
 def invoke(

@@ -6,12 +6,13 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from pkport import dtypes
 from pkport.dtypes import DType, bool_, int64, uint64
 from pkport.ir import build, scaled_products
-from pkport.ir.nodes import Assign, Body, Call, Const, Expr, Var
+from pkport.ir.nodes import Assign, Body, Const, Expr, Var
 from pkport.ir.primitives import PRIMITIVES
+from pkport.ir.reduction_operators import widened
 from pkport.translator.builder import IRBuilder
+from pkport.translator.language.arithmetic import contracted
 from pkport.translator.language.conversions import (
     common_type,
     convert_annotated,
@@ -39,7 +40,7 @@ FIRST_GUESS: Guess = int64, True
 
 def kept_type(op: str | None, dtype: DType) -> DType:
     """A float32 sum is kept in float64, and rounded once at the end."""
-    return dtypes.promote(dtype, dtypes.float64) if op == "add" and dtype.kind in "fc" else dtype
+    return widened(dtype) if op == "add" else dtype
 
 
 @dataclass
@@ -77,12 +78,6 @@ class AccumulatorLeaf:
         reset = [Assign(self.exponent.var, build.const(0))] if self.exponent else []
         return Assign(self.var, value), *reset
 
-    def join(self) -> Body:
-        """The statements that combine `var` with `other`, by the leaf's operator."""
-        if exponent := self.exponent:
-            return scaled_products.join(self.var, exponent.var, self.other, exponent.other)
-        return (Assign(self.var, build.call(str(self.op), self.var, self.other)),)
-
     def identity(self, out: IRBuilder) -> Const:
         if not self.start:
             return build.identity(PRIMITIVES[str(self.op)], self.var.dtype)
@@ -105,7 +100,7 @@ class AccumulatorLeaf:
             return self.guess
         dtype, weak = common_type(self.terms)
         if self.op and dtype.kind in "fc":
-            dtype = dtypes.promote(dtype, dtypes.float64)
+            dtype = widened(dtype)
         elif self.op in _ARITHMETIC and dtype is not uint64:
             dtype = int64
         elif isinstance(self.start, Literal) and dtype.is_integer and dtype.itemsize < 8:
@@ -135,12 +130,17 @@ def leaves_of(shape: Shape) -> Iterator[AccumulatorLeaf]:
             yield from leaves_of(item)
 
 
-def as_value(shape: Shape, leaf: Callable[[AccumulatorLeaf], Number]) -> Value:
+def as_value(
+    shape: Shape,
+    leaf: Callable[[AccumulatorLeaf], Number],
+    convert: Callable[[Var, Value], Expr] | None = None,
+) -> Value:
+    """A value of this shape, with `leaf` for each number. Its structs get `convert`."""
     if isinstance(shape, AccumulatorLeaf):
         return leaf(shape)
-    items = tuple(as_value(item, leaf) for item in shape.items)
+    items = tuple(as_value(item, leaf, convert) for item in shape.items)
     if shape.is_struct:
-        return Struct(shape.cls, dict(zip(shape.names, items, strict=True)))
+        return Struct(shape.cls, dict(zip(shape.names, items, strict=True)), convert)
     return TupleValue(items, shape.names)
 
 
@@ -181,26 +181,20 @@ class Accumulation:
 
     def read(self, out: IRBuilder) -> Value:
         self._require_order(out)
-        if isinstance(self.shape, Fields) and self.shape.is_struct:
-            return self._in_place(out, self.shape)
-        return self.result(out)
+        if not (isinstance(self.shape, Fields) and self.shape.is_struct):
+            return self.result(out)
+        # A struct is changed in place, so it is made of the accumulator's own variables.
+        by_variable = {leaf.var: leaf for leaf in self.leaves}
+        return as_value(
+            self.shape,
+            lambda leaf: Number(leaf.var, leaf.weak),
+            lambda var, value: by_variable[var].convert(out, value),
+        )
 
     def result(self, out: IRBuilder) -> Value:
         """A copy of the accumulator's present value."""
         return as_value(
             self.shape, lambda leaf: Number(out.variable(leaf.name, leaf.value), leaf.weak)
-        )
-
-    def _in_place(self, out: IRBuilder, shape: Fields) -> Struct:
-        fields: dict[str, Value] = {}
-        for name, item in zip(shape.names, shape.items, strict=True):
-            if isinstance(item, Fields) and item.is_struct:
-                fields[name] = self._in_place(out, item)
-            else:
-                fields[name] = as_value(item, lambda leaf: Number(leaf.var, leaf.weak))
-        by_variable = {leaf.var: leaf for leaf in leaves_of(shape)}
-        return Struct(
-            shape.cls, fields, convert=lambda var, value: by_variable[var].convert(out, value)
         )
 
     def overwrite(self, out: IRBuilder, value: Value) -> None:
@@ -229,13 +223,11 @@ class Accumulation:
             if not PRIMITIVES[primitive].takes(dtype):
                 out.wrong_type(f"{name} cannot reduce {dtype}", "Convert the value first.")
         expr = leaf.convert(out, term)
-        may_contract = out.contract and name == "add" and expr.dtype.kind == "f"
         if leaf.exponent:
             out.emit(*scaled_products.multiply(leaf.var, leaf.exponent.var, expr))
-        elif may_contract and isinstance(expr, Call) and expr.op.name == "multiply":
-            out.emit(Assign(leaf.var, build.call("fma", *expr.args, leaf.var)))
         else:
-            out.emit(Assign(leaf.var, build.call(name, leaf.var, expr)))
+            fused = contracted(out, name, (leaf.var, expr)) if name == "add" else None
+            out.emit(Assign(leaf.var, fused or build.call(name, leaf.var, expr)))
 
     def _require_order(self, out: IRBuilder) -> None:
         if not self.may_read:

@@ -21,7 +21,7 @@ _REDUCE = "Launch with parallel_reduce, with no argument for it, and use the lau
 _SCAN = "Launch with parallel_scan, with no argument for it or for the final-pass flag."
 
 
-def _only_sets(statement: ast.stmt, names: frozenset[str]) -> bool:
+def _only_sets(statement: ast.AST, names: frozenset[str]) -> bool:
     match statement:
         case ast.Assign(targets):
             parts = (part for target in targets for part in getattr(target, "elts", [target]))
@@ -33,33 +33,24 @@ def _only_sets(statement: ast.stmt, names: frozenset[str]) -> bool:
     return False
 
 
-def _outside_calls(statement: ast.stmt) -> set[ast.AST]:
-    """The nodes of `statement`, except in calls that may have an effect, such as a helper's."""
-    nodes, pending = set[ast.AST](), list[ast.AST]([statement])
-    while pending:
-        match node := pending.pop():
-            case ast.Call(ast.Name(name) | ast.Attribute(attr=name)) if name not in _PURE:
-                continue
-        nodes.add(node)
-        pending += ast.iter_child_nodes(node)
-    return nodes
+def _may_have_effect(node: ast.AST) -> bool:
+    match node:
+        case ast.Call(ast.Name(name) | ast.Attribute(attr=name)):
+            return name not in _PURE
+    return False
 
 
 @functools.lru_cache(maxsize=256)
 def _unused_updates(function: ast.FunctionDef) -> dict[str, ast.Name]:
     """The parameters that are assigned, and read only to assign such parameters."""
-    nodes = list(ast.walk(function))
-    mentions = [child for child in nodes if isinstance(child, ast.Name)]
+    mentions = [child for child in ast.walk(function) if isinstance(child, ast.Name)]
     stores = {name.id: name for name in reversed(mentions) if isinstance(name.ctx, ast.Store)}
     loads = {name for name in mentions if isinstance(name.ctx, ast.Load)}
     unused = frozenset(arg.arg for arg in local_names.parameters(function) if arg.arg in stores)
     while unused:
-        idle, pending = set[ast.AST](), list[ast.AST](function.body)
-        while pending:
-            if isinstance(node := pending.pop(), ast.stmt) and _only_sets(node, unused):
-                idle.update(_outside_calls(node))
-            else:
-                pending += ast.iter_child_nodes(node)
+        only_sets = functools.partial(_only_sets, names=unused)
+        setters = filter(only_sets, local_names.walk(function.body, only_sets))
+        idle = set(local_names.walk(setters, _may_have_effect))
         used = unused & {name.id for name in loads - idle}
         if not used:
             break
@@ -69,10 +60,8 @@ def _unused_updates(function: ast.FunctionDef) -> dict[str, ast.Name]:
 
 def _is_accumulator(frame: Frame, value: Value) -> bool:
     """Whether `value` is the copy that reading an accumulator gives."""
-    match value:
-        case Number(Var(name)):
-            return frame.accumulation(name) is not None
-    return False
+    var = value.expr if isinstance(value, Number) else None
+    return isinstance(var, Var) and frame.accumulation(var.name) is not None
 
 
 def _is_augmented(function: ast.FunctionDef, name: str) -> bool:

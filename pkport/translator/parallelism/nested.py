@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Iterator, Sequence
-from types import MethodType
 
 from pkport import _core
 from pkport.dtypes import int64
@@ -24,10 +23,10 @@ from pkport.ir.nodes import (
     Var,
 )
 from pkport.translator.frame import Frame
-from pkport.translator.language import calls, inlining, statements
+from pkport.translator.language import calls, expressions, inlining, statements
 from pkport.translator.language.conversions import as_int64, convert_annotated, dtype_of, scalar
 from pkport.translator.library import randoms
-from pkport.translator.library.registry import HandlerTable
+from pkport.translator.library.registry import translates
 from pkport.translator.parallelism import reductions, teams
 from pkport.translator.parallelism.accumulation import Accumulation, Guess
 from pkport.translator.parallelism.reductions import ReductionRequest
@@ -49,7 +48,6 @@ from pkport.translator.values import (
     is_number,
 )
 
-translates = HandlerTable()
 _Function = PythonObject | Closure | StructMethod
 
 
@@ -89,16 +87,13 @@ def _md_range(frame: Frame, team: Value, first: Value, /, *others: Value) -> Val
     return NestedRangeValue(Level.THREAD, tuple(bounds))
 
 
-@translates(hierarchy.PerTeam)
-def _per_team(frame: Frame, team: Value, /) -> Value:
-    _require_team(frame, team, "PerTeam")
-    return SingleValue(True)
+def _single_target(kind: type, frame: Frame, team: Value, /) -> Value:
+    _require_team(frame, team, kind.__name__)
+    return SingleValue(kind is hierarchy.PerTeam)
 
 
-@translates(hierarchy.PerThread)
-def _per_thread(frame: Frame, team: Value, /) -> Value:
-    _require_team(frame, team, "PerThread")
-    return SingleValue(False)
+translates(hierarchy.PerTeam)(functools.partial(_single_target, hierarchy.PerTeam))
+translates(hierarchy.PerThread)(functools.partial(_single_target, hierarchy.PerThread))
 
 
 def _is_first(frame: Frame) -> Expr:
@@ -119,7 +114,7 @@ def _single(frame: Frame, who: Value, function: Value, /) -> Value:
         )
 
     test = _is_first(frame) if who.is_per_team else build.TRUE
-    statements.branch(frame, test, lambda: calls.call(frame, function, (), {}))
+    expressions.branch(frame, test, lambda: calls.call(frame, function, (), {}))
     return NONE
 
 
@@ -164,41 +159,19 @@ def _launch(
         out.wrong_type(
             "this nested launch takes no such argument", "Use the value that it returns."
         )
-    before, emitted, drop = frame.scope, list[Statement](), out.checkpoint()
+    before, roll_back = frame.scope, out.checkpoint()
 
     def attempt(guesses: Iterator[Guess]) -> tuple[Value, Sequence[Accumulation]]:
-        emitted.clear()
-        drop()
+        roll_back()
         frame.scope = dict(before)
-        with out.into(emitted):
-            return _NestedLaunch(frame, pattern, nested_range, function, requests, guesses).run()
+        return _NestedLaunch(frame, pattern, nested_range, function, requests, guesses).run()
 
-    try:
-        return reductions.until_types_settle(attempt)
-    finally:
-        out.extend(emitted)
+    return reductions.until_types_settle(attempt)
 
 
 for _pattern in Pattern:
     _dispatch = getattr(_core, f"parallel_{_pattern.name.lower()}")
     translates(_dispatch)(functools.partial(_launch, _pattern))
-
-
-def _unbind(frame: Frame, function: Value) -> tuple[PythonObject | Closure, Value | None]:
-    """A nested launch's function and, if it is a method, its `self`."""
-    receiver: Value | None = None
-    if isinstance(function, StructMethod):
-        receiver, function = function.receiver, function.function
-    elif isinstance(function, PythonObject) and isinstance(function.value, MethodType):
-        function, receiver = calls.unbind(frame, function)
-    if isinstance(function, Closure) or (
-        isinstance(function, PythonObject) and options_of(function.value)
-    ):
-        return function, receiver
-    frame.out.refuse(
-        f"a nested launch cannot run {describe(function)}",
-        "Pass an inner function, a lambda or a @pk.function.",
-    )
 
 
 class _NestedLaunch:
@@ -214,7 +187,15 @@ class _NestedLaunch:
         guesses: Iterator[Guess],
     ) -> None:
         self.frame, self.pattern, self.level = frame, pattern, nested_range.level
-        self.function, self.receiver = _unbind(frame, function)
+        function, self.receiver = calls.unbind(frame, function)
+        if not isinstance(function, Closure) and not (
+            isinstance(function, PythonObject) and options_of(function.value)
+        ):
+            frame.out.refuse(
+                f"a nested launch cannot run {describe(function)}",
+                "Pass an inner function, a lambda or a @pk.function.",
+            )
+        self.function = function
         self.team = teams.team_of(frame)
         bounds = [bound.expr for bound in nested_range.bounds]
         self.axes = list(zip(bounds[::2], bounds[1::2], strict=True))
@@ -252,12 +233,12 @@ class _NestedLaunch:
         if total:
             out.emit(*map(Assign, total.variables, total.identity))
             if in_order:
-                statements.branch(frame, is_active, self._start)
+                expressions.branch(frame, is_active, self._start)
         frame.context.levels.append(self.level)
         try:
             with randoms.nested_streams(frame) as self.seed_stream:
                 level = None if in_order else self.level
-                statements.branch(frame, is_active, lambda: self._loops(level, total, []))
+                expressions.branch(frame, is_active, lambda: self._loops(level, total, []))
         finally:
             frame.context.levels.pop()
         if total is None:

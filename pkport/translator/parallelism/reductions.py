@@ -13,7 +13,7 @@ import numpy as np
 
 from pkport import dtypes
 from pkport.dtypes import DType, bool_, int64, uint64
-from pkport.ir import build, reducers
+from pkport.ir import build, reducers, scaled_products
 from pkport.ir.messages import Slot, fault
 from pkport.ir.nodes import Accumulator, Assign, If
 from pkport.ir.primitives import PRIMITIVES
@@ -179,7 +179,10 @@ def _shape_of(
 
 def _join_by_operators(accumulation: Accumulation, out: IRBuilder) -> None:
     for leaf in accumulation.leaves:
-        out.emit(*leaf.join())
+        if exponent := leaf.exponent:
+            out.emit(*scaled_products.join(leaf.var, exponent.var, leaf.other, exponent.other))
+        else:
+            out.emit(Assign(leaf.var, build.call(str(leaf.op), leaf.var, leaf.other)))
 
 
 def _join_with_location(accumulation: Accumulation, out: IRBuilder) -> None:
@@ -251,9 +254,7 @@ def finish(frame: Frame, accumulation: Accumulation, destination: Value | None) 
         indexing.store(out, place, Number(build.cast(leaf.var, leaf.dtype)))
 
 
-def result_shaper(
-    shapes: Sequence[Shape],
-) -> Callable[[Sequence[Any]], Any] | None:
+def result_shaper(shapes: Sequence[Shape]) -> Callable[[Sequence[Any]], Any] | None:
     """The function from the accumulators' numbers to the launch's result. None for one number."""
     match shapes:
         case [AccumulatorLeaf(exponent=None)] | []:

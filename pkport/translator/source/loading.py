@@ -129,20 +129,18 @@ def _definitions(text: str, of_lambdas: bool) -> dict[tuple[str, int], list[ast.
     """The functions in `text`, by their names and first lines."""
     try:
         with warnings.catch_warnings(action="ignore"):
-            pending: list[ast.AST] = [ast.parse(text)]
+            module = ast.parse(text)
     except (SyntaxError, ValueError):
         return {}
     definitions: dict[tuple[str, int], list[ast.FunctionDef]] = {}
-    while pending:
-        node = pending.pop()
+    nodes = local_names.walk([module], lambda node: isinstance(node, ast.expr) and not of_lambdas)
+    for node in nodes:
         if isinstance(node, ast.FunctionDef):
             first = node.decorator_list[0] if node.decorator_list else node
             definitions[node.name, first.lineno] = [node]
         elif isinstance(node, ast.Lambda):
             on_line = definitions.setdefault(("<lambda>", node.lineno), [])
             on_line.append(local_names.as_definition(node))
-        children = ast.iter_child_nodes(node)
-        pending += (child for child in children if of_lambdas or not isinstance(child, ast.expr))
     return definitions
 
 

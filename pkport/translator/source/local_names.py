@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import functools
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from types import CodeType
 
 
@@ -15,13 +15,18 @@ def parameters(node: ast.FunctionDef | ast.Lambda) -> list[ast.arg]:
     return [*args.posonlyargs, *args.args, *args.kwonlyargs, *stars]
 
 
-def own_nodes(node: ast.FunctionDef) -> Iterator[ast.AST]:
-    """The nodes of a function's body, except those inside its inner functions."""
-    pending: list[ast.AST] = list(node.body)
+def walk(nodes: Iterable[ast.AST], is_leaf: Callable[[ast.AST], bool]) -> Iterator[ast.AST]:
+    """As `ast.walk`, but it does not look inside a node for which `is_leaf` holds."""
+    pending = list(nodes)
     while pending:
-        yield (child := pending.pop())
-        if not isinstance(child, ast.FunctionDef | ast.Lambda):
-            pending += ast.iter_child_nodes(child)
+        yield (node := pending.pop())
+        if not is_leaf(node):
+            pending += ast.iter_child_nodes(node)
+
+
+def own_nodes(function: ast.FunctionDef) -> Iterator[ast.AST]:
+    """The nodes of a function's body, except those inside its inner functions."""
+    return walk(function.body, lambda node: isinstance(node, ast.FunctionDef | ast.Lambda))
 
 
 def assigned_names(nodes: Iterable[ast.AST]) -> list[str]:
@@ -74,13 +79,8 @@ def only_updated(node: ast.FunctionDef) -> frozenset[str]:
 
 
 def _names_read(nodes: Iterable[ast.AST], *skipped: type) -> set[str]:
-    names, pending = set(), list(nodes)
-    while pending:
-        if isinstance(node := pending.pop(), ast.Name) and isinstance(node.ctx, ast.Load):
-            names.add(node.id)
-        elif not isinstance(node, skipped):
-            pending += ast.iter_child_nodes(node)
-    return names
+    inside = walk(nodes, lambda node: isinstance(node, skipped))
+    return {name.id for name in inside if isinstance(name, ast.Name) and type(name.ctx) is ast.Load}
 
 
 def enclosing_class(code: CodeType) -> str | None:
