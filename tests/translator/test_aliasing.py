@@ -73,6 +73,11 @@ class Early:
             return
         self.k = 1
 
+@pk.classtype
+class Box:
+    def __init__(self, item):
+        self.item = item
+
 @pk.function
 def larger(a, b):
     if a.x > b.x:
@@ -108,6 +113,7 @@ WORKS = {
     "replaced in a loop": "p = Pair(V(1), V(2))\nfor k in range(i):\n p.p.bump()\n p.p += p.q\n"
     "return p.p.x",
     "replaced field": "p = Pair(V(i), V(2)); p.renew(); p.p.bump(); return p.p.x",
+    "int in a replaced float": "b = Box(Box(0.5)); b.item = Box(i); return b.item.item",
     "chosen and read": "return larger(V(i), V(2, 7)).y",
     "field set on both paths": "return Either(i).k",
     "loop over structs": "a, b = V(i), V(2)\nfor v in a, b, a:\n v.bump()\nreturn a.x * b.x",
@@ -145,6 +151,9 @@ MAY_BE_REFUSED = {
     "for k in range(i):\n a.bump()\n s = p.p.x\n p.p = a\nreturn s",
     "swapped fields": "p = Pair(V(i), V(9)); p.p, p.q = p.q, p.p; return p.p.x * 10 + p.q.x",
     "one struct in two fields": "p = Pair(V(i), V(9)); p.p = p.q = V(3); p.p.bump(); return p.q.x",
+    "float in a replaced int": "b = Box(Box(1)); b.item = Box(i / 2); return b.item.item",
+    "other list in a replaced field": "xs = [1, 2]; ys = [3, i]; b = Box(Box(xs))\n"
+    "b.item = Box(ys); return b.item.item[1]",
     "replaced while named": "p = Pair(V(i), V(9)); a = p.p; p.renew(); return a.x",
     "replaced while passed": "p = Pair(V(i), V(9)); return first(p.p, p.renew())",
     "replaced in a copy": "p = Pair(V(i), V(9)); q = Pair(p.p, V(1)); p.renew(); return q.p.x",

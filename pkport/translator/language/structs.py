@@ -20,13 +20,17 @@ from pkport.translator.language.conversions import (
 from pkport.translator.values import (
     NONE,
     Conflict,
+    Literal,
     Number,
     PythonObject,
     Struct,
     StructMethod,
+    TupleValue,
     Value,
+    contents,
     describe,
     is_number,
+    leaves,
 )
 
 
@@ -141,13 +145,27 @@ def set_field(frame: Frame, owner: Value, name: str, value: Value) -> None:
             )
         out.emit(Assign(old.expr, convert_assigned(out, new, old)))
     elif old is not value:
-        if not (isinstance(old, Struct) and ssa.same_layout(old, value)):
+        if not (isinstance(old, Struct) and _can_hold(old, value)):
             out.wrong_type(
                 f"the field '{name}' holds {describe(old)}, and this is {describe(value)}",
                 "Keep its type.",
             )
         assert isinstance(value, Struct)
         owner.fields[name] = _replace_field(frame, owner, name, old, value)
+
+
+def _can_hold(old: Value, new: Value) -> bool:
+    """Whether copying `new` into the variables of `old` keeps all of it, at every depth."""
+    if isinstance(old, Number) and isinstance(new, Number):
+        # As in NumPy, a Python number takes the other's width.
+        term = Literal(new.dtype(0).item()) if new.weak else new
+        return common_type([Number(old.expr), term])[0] is old.dtype
+    if not ssa.same_layout(old, new):
+        return False
+    if isinstance(old, Struct | TupleValue):
+        return all(map(_can_hold, contents(old), contents(new)))
+    pairs = zip(leaves(old), leaves(new), strict=True)
+    return all(a == b or not ssa.is_constant(a) for a, b in pairs)
 
 
 def _replace_field(frame: Frame, owner: Struct, name: str, old: Struct, new: Struct) -> Struct:
