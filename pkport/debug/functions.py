@@ -9,7 +9,7 @@ from typing import Any
 from pkport.debug import objects, rewriter
 from pkport.debug.kernel_rewriter import DEFINITION, KernelFunction, KernelRewriter, LaunchRole
 from pkport.ir.depth import deep_trees
-from pkport.translator.binding import bare_names, classes
+from pkport.translator.binding import classes
 from pkport.translator.source import loading, local_names
 from pkport.translator.source.decorators import options_of
 
@@ -31,12 +31,12 @@ class RewrittenFunctions:
         bindings: Mapping[str, Any] | None = None,
     ) -> KernelFunction:
         is_method = objects.is_functor(receiver) and local_names.enclosing_class(function.__code__)
-        members = classes.members_of(type(receiver)).annotations if is_method else {}
+        members = classes.members_of(type(receiver)) if is_method else {}
         return KernelFunction(
             function,
             source or loading.find(function),
             function.__annotations__,
-            {name: members[name] for name in members if bare_names.is_member(receiver, name)},
+            {name: members[name] for name in members if classes.is_member(receiver, name)},
             functor=receiver,
             atomic=self.atomic,
             bindings=bindings or {},

@@ -27,7 +27,7 @@ from pkport.debug.rewriter import (
 from pkport.errors import Position, TranslationError
 from pkport.translator.binding import bare_names, type_hints
 from pkport.translator.binding.launch_site import DESTINATION
-from pkport.translator.language.expressions import OPERATOR_NAMES
+from pkport.translator.language.arithmetic import OPERATOR_NAMES
 from pkport.translator.parallelism import updates
 from pkport.translator.source import local_names
 

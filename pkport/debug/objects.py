@@ -28,17 +28,16 @@ def is_functor(value: Any) -> bool:
 
 def member(owner: Any, name: str, atomic: frozenset[str]) -> Any:
     """A member as a kernel sees it. `atomic` has the names that the workunit declares atomic."""
-    members, value = classes.members_of(type(owner)), getattr(owner, name)
-    annotation = members.annotations.get(name)
+    annotation, value = classes.members_of(type(owner)).get(name), getattr(owner, name)
     if (dtype := type_hints.scalar_type(annotation)) and numbers.is_number(value):
         # A field that a kernel has set is a plain int64.
         is_weak = annotation is int and not (is_struct(owner) and isinstance(value, np.int64))
         return numbers.declared(value, (dtype, is_weak))
-    return adapt(value, is_atomic=True) if name in members.atomic | atomic else value
+    return adapt(value, is_atomic=True) if name in classes.atomic_members(owner) | atomic else value
 
 
 def _as_field(struct: Any, name: str, value: Any) -> Any:
-    dtype = type_hints.scalar_type(classes.members_of(type(struct)).annotations.get(name))
+    dtype = type_hints.scalar_type(classes.members_of(type(struct)).get(name))
     return numbers.annotated(value, dtype) if dtype else value
 
 
@@ -80,7 +79,7 @@ def construct(cls: Any, rewrite: Rewrite, /, *args: Any, **keywords: Any) -> Any
         rewrite(cls.__init__)(struct := cls.__new__(cls), *args, **keywords)
         return struct
     struct = cls(*args, **keywords)
-    for name in classes.members_of(cls).annotations.keys() & inspect.signature(cls).parameters:
+    for name in classes.members_of(cls).keys() & inspect.signature(cls).parameters:
         object.__setattr__(struct, name, _as_field(struct, name, getattr(struct, name)))
     return struct
 

@@ -92,7 +92,7 @@ def rewrite_for_main(function: Any, cls: type | None) -> FunctionType:
     """`function` with a kernel's names and conversions. For a method, `cls` is that of `self`."""
     by_class: dict[type | None, FunctionType] = vars(function).setdefault(_REWRITTEN, {})
     if cls not in by_class:
-        members, hooks = classes.members_of(cls).annotations if cls else {}, MainHooks(function)
+        members, hooks = classes.members_of(cls) if cls else {}, MainHooks(function)
         source = SourceFunction(function, loading.find(function), function.__annotations__, members)
         with deep_trees():
             code = MainRewriter(source, hooks.constants).compile(function.__code__)

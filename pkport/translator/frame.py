@@ -61,9 +61,7 @@ class KernelContext:
     arguments: list[Value] = field(default_factory=list)
     # The locals of every open frame, so that an inner function can assign to an outer one's.
     scope: Scope = field(default_factory=dict)
-    shared_keys: dict[str, None] = field(
-        default_factory=dict
-    )  # those that an inner function assigns
+    shared_keys: dict[str, None] = field(default_factory=dict)  # that inner functions assign
     levels: list[Level] = field(default_factory=list)  # of the open nested launches
     preamble: list[Statement] = field(default_factory=list)  # runs first in each item
     setup: list[Statement] = field(default_factory=list)

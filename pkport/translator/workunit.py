@@ -83,7 +83,7 @@ def _open_frame(site: LaunchSite, roles: ParameterRoles, retry: RetryState) -> F
     receiver = reads.attribute(work, "__self__") if roles.receiver else None
     if isinstance(receiver, PythonObject):
         context.receiver = receiver
-        members = options.atomic | classes.members_of(type(receiver.value)).atomic
+        members = options.atomic | classes.atomic_members(receiver.value)
         reads.atomic |= {f"self.{name}" for name in members}
     function = reads.attribute(work, "__func__") if receiver else work
     assert isinstance(function, PythonObject)

@@ -4,8 +4,8 @@ As in PyKokkos, a functor's methods may write `x` for the member `self.x`, and a
 `sqrt` without importing it. The translator, the Debug space and a workload's `main` all follow
 these rules, in this order:
 
-1. A name that is not being called is the member, if `is_member`. If a global or a closure variable
-   of that name `is_rival` of the member, they must have the `same_value`.
+1. A name that is not being called is the member, if `classes.is_member`. If a global or a closure
+   variable of that name `is_rival` of the member, they must have the `same_value`.
 2. The name is the math function of that name, if there is one and `yields_to_math`.
 3. The name is what Python finds.
 
@@ -19,7 +19,6 @@ from typing import Any
 from pkport import classifier, strided
 from pkport.errors import Position, TranslationError
 from pkport.strided import DATA_TYPES
-from pkport.translator.binding.classes import members_of
 from pkport.translator.source.decorators import options_of
 
 ABSENT: Any = object()
@@ -36,11 +35,6 @@ def outer_value(function: Any, name: str) -> Any:
         return function.__closure__[free_names.index(name)].cell_contents
     except ValueError:
         return ABSENT
-
-
-def is_member(functor: object, name: str) -> bool:
-    """Whether `functor` has an attribute `name` that its `__init__` annotates."""
-    return name in members_of(type(functor)).annotations and hasattr(functor, name)
 
 
 def is_rival(outer: Any, member: Any) -> bool:

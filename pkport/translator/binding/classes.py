@@ -7,7 +7,6 @@ import functools
 import operator
 import sys
 import weakref
-from dataclasses import dataclass
 from types import FunctionType
 from typing import Any, TypeVar
 
@@ -20,16 +19,7 @@ C = TypeVar("C", bound=type)
 FUNCTOR = "__pkport_functor__"  # the names of the members that are declared atomic
 CLASSTYPE = "__pkport_classtype__"
 
-
-@dataclass(frozen=True)
-class Members:
-    """The annotated `self.name: T = ...` of a class's `__init__`, and of those it inherits."""
-
-    annotations: dict[str, Any]
-    atomic: frozenset[str]
-
-
-_members: weakref.WeakKeyDictionary[type, Members] = weakref.WeakKeyDictionary()
+_members: weakref.WeakKeyDictionary[type, dict[str, Any]] = weakref.WeakKeyDictionary()
 
 
 def mark_functor(cls: C, atomic: frozenset[str]) -> C:
@@ -70,14 +60,24 @@ def is_classtype(cls: object) -> bool:
     return isinstance(cls, type) and hasattr(cls, CLASSTYPE)
 
 
-def members_of(cls: type) -> Members:
+def members_of(cls: type) -> dict[str, Any]:
+    """The `T` of each `self.name: T = ...` in a class's `__init__`, and in those it inherits."""
     if cls not in _members:
         annotations: dict[str, Any] = {}
         for base in reversed(cls.__mro__) if hasattr(cls, FUNCTOR) else ():
             if isinstance(init := vars(base).get("__init__"), FunctionType):
                 annotations |= _declared_in(base, init)
-        _members[cls] = Members(annotations, getattr(cls, FUNCTOR, frozenset()))
+        _members[cls] = annotations
     return _members[cls]
+
+
+def is_member(functor: object, name: str) -> bool:
+    """Whether `functor` has an attribute `name` that its `__init__` annotates."""
+    return name in members_of(type(functor)) and hasattr(functor, name)
+
+
+def atomic_members(functor: object) -> frozenset[str]:
+    return getattr(type(functor), FUNCTOR, frozenset())
 
 
 def _declared_in(cls: type, init: FunctionType) -> dict[str, Any]:

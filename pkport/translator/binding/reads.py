@@ -104,7 +104,7 @@ class ReadRecorder:
         if type(value) is int and not -(2**63) <= value < (2**64 if takes_large else 2**63):
             remedy = f"; pass np.uint64({name}) for an unsigned one" if 0 < value < 2**64 else ""
             raise OverflowError(f"'{name}' does not fit in a 64-bit integer{remedy}")
-        return self._argument(ReadSource.KEYWORD, sys.intern(name), value, name)
+        return cast(Value, self._follow(0, ReadSource.KEYWORD, sys.intern(name), value, name))
 
     def initial(self, value: Any) -> Value | None:
         value = ABSENT if value is None else value
@@ -112,7 +112,7 @@ class ReadRecorder:
 
     def extra(self, number: int, value: Any, name: str) -> Value:
         """The `number`-th of the launch's positional arguments after the workunit."""
-        return self._argument(ReadSource.EXTRA, number, value, name)
+        return cast(Value, self._follow(0, ReadSource.EXTRA, number, value, name))
 
     def constant(self, parent: int, step: ReadSource, key: Any, value: Any) -> Any:
         """Record that the kernel is specialised for `value`, and return it."""
@@ -223,9 +223,6 @@ class ReadRecorder:
 
     def _retest(self, slot: int, expect: Expect, expected: Any, other: int = 0) -> None:
         self._record(RecordedRead(slot, ReadSource.AGAIN, None, expect, expected, size=other))
-
-    def _argument(self, step: ReadSource, key: Any, value: Any, name: str) -> Value:
-        return cast(Value, self._follow(0, step, key, value, name))
 
     def _follow(
         self, parent: int | None, step: ReadSource, key: Any, value: Any, name: str

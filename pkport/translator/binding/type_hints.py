@@ -17,6 +17,7 @@ from pkport import _core, dtypes
 from pkport.dtypes import DType
 from pkport.errors import Position, TranslationError
 from pkport.ir.hierarchy import ScratchView, TeamMember
+from pkport.translator.binding.bare_names import ABSENT, outer_value
 
 
 @dataclass(frozen=True)
@@ -165,16 +166,8 @@ def resolve_in(scope: Mapping[str, Any], node: ast.expr) -> Any:
 
 def resolve_for(function: Any, node: ast.expr) -> Any:
     """As `resolve_in`, in the closure and the globals of `function`. A local is not found."""
-    code, root = function.__code__, node
-    while isinstance(root, ast.Attribute):
-        root = root.value
-    name = getattr(root, "id", "")
-    if name in code.co_varnames + code.co_cellvars:
+    code, root = function.__code__, ast.unparse(node).partition(".")[0]
+    value = outer_value(function, root)
+    if value is ABSENT or root in code.co_varnames + code.co_cellvars:
         raise LookupError
-    if name not in code.co_freevars:
-        return resolve_in(function.__globals__, node)
-    try:
-        value = function.__closure__[code.co_freevars.index(name)].cell_contents
-    except ValueError:
-        raise LookupError from None
-    return resolve_in({name: value}, node)
+    return resolve_in({root: value}, node)

@@ -7,11 +7,10 @@ from types import FunctionType, MethodType
 
 from pkport.ir.hierarchy import ScratchView
 from pkport.ir.intrinsics import AtomicFunction
-from pkport.translator.binding import bare_names, classes, type_hints
+from pkport.translator.binding import bare_names, classes
 from pkport.translator.frame import Frame
 from pkport.translator.language import indexing, structs
 from pkport.translator.language.arithmetic import OPERATORS
-from pkport.translator.language.conversions import cast_value
 from pkport.translator.library import atomics, math_functions, python_functions, registry
 from pkport.translator.parallelism import teams
 from pkport.translator.source import local_names
@@ -19,31 +18,12 @@ from pkport.translator.source.decorators import options_of
 from pkport.translator.values import (
     BuiltinMethod,
     Closure,
-    Number,
     PythonObject,
     Struct,
     StructMethod,
-    TeamValue,
     Value,
     describe,
 )
-
-
-def _astype(frame: Frame, value: Value, dtype: Value, /) -> Value:
-    target = type_hints.scalar_type(frame.reads.pin(dtype))
-    if target is None:
-        frame.out.wrong_type(f"{describe(dtype)} is no dtype", "Pass one such as np.float32.")
-    return Number(cast_value(frame.out, value, target))
-
-
-_METHODS: dict[str, registry.Handler] = {
-    "extent": python_functions.extent,
-    "rank": python_functions.rank,
-    "conjugate": python_functions.conjugate,
-    "conj": python_functions.conjugate,
-    "item": python_functions.item,
-    "astype": _astype,
-}
 
 
 def call(
@@ -51,8 +31,7 @@ def call(
 ) -> Value:
     out = frame.out
     if isinstance(callee, BuiltinMethod):
-        methods = teams.METHODS if isinstance(callee.receiver, TeamValue) else _METHODS
-        handler = methods[callee.name]
+        handler = (python_functions.METHODS | teams.METHODS)[callee.name]
         return registry.invoke(frame, handler, callee.name, (callee.receiver, *args), keywords)
     if isinstance(callee, Closure):
         return frame.inline(frame, callee, args, keywords)
@@ -104,7 +83,7 @@ def outer_name(frame: Frame, name: str, *, is_called: bool = False) -> Value:
         return frame.outer_names[name]
     outer = frame.reads.name(frame.function, frame.mangle(name))
     functor = _receiver(frame)
-    if functor and not is_called and name in classes.members_of(type(functor.value)).annotations:
+    if functor and not is_called and name in classes.members_of(type(functor.value)):
         # The read is recorded even if the member is missing, since a later launch may have it.
         if member := indexing.member_of(frame, functor, name):
             frame.reads.require_unambiguous(frame.function, functor, name, frame.out.position)

@@ -17,7 +17,7 @@ from pkport.translator import limits
 from pkport.translator.builder import IRBuilder, Unreachable
 from pkport.translator.frame import Frame
 from pkport.translator.language import calls, indexing, lists, ssa, strings
-from pkport.translator.language.arithmetic import python_operator
+from pkport.translator.language.arithmetic import OPERATOR_NAMES, python_operator
 from pkport.translator.language.conversions import as_int64, convert_assigned, number, scalar, truth
 from pkport.translator.library.math_functions import MATH_EXTRAS
 from pkport.translator.source import local_names
@@ -41,15 +41,6 @@ from pkport.translator.values import (
 _Arm = Callable[[], Value | None]
 LONGEST_NESTED_CHAIN = 32  # of `and`, `or` or `elif`
 _STYLES: dict[int, strings.Style] = {-1: "format", ord("s"): "str"}  # by a field's `!s` or `!r`
-OPERATOR_NAMES: dict[type[ast.AST], str] = {
-    **{ast.Add: "add", ast.Sub: "subtract", ast.Mult: "multiply", ast.Div: "divide"},
-    **{ast.FloorDiv: "floor_divide", ast.Mod: "remainder", ast.Pow: "power"},
-    **{ast.LShift: "left_shift", ast.RShift: "right_shift"},
-    **{ast.BitAnd: "bitwise_and", ast.BitOr: "bitwise_or", ast.BitXor: "bitwise_xor"},
-    **{ast.USub: "negative", ast.UAdd: "positive", ast.Invert: "invert"},
-    **{ast.Eq: "equal", ast.NotEq: "not_equal", ast.Lt: "less", ast.LtE: "less_equal"},
-    **{ast.Gt: "greater", ast.GtE: "greater_equal"},
-}
 # What to tell a user who writes Python that no kernel can run.
 _LOOP = "Write a for loop."
 _OUTSIDE = "Do that before the launch."

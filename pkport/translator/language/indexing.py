@@ -188,7 +188,7 @@ def shape(base: ArrayRef) -> TupleValue:
 def member_of(frame: Frame, owner: PythonObject, name: str) -> Value | None:
     """An attribute of a Python object. A functor's member is converted by its annotation."""
     value = frame.reads.attribute(owner, name)
-    annotation = classes.members_of(type(owner.value)).annotations.get(name)
+    annotation = classes.members_of(type(owner.value)).get(name)
     if value and is_number(value) and (dtype := type_hints.scalar_type(annotation)):
         return Number(convert_annotated(frame.out, value, dtype), weak=annotation is int)
     return value

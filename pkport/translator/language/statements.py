@@ -16,6 +16,7 @@ from pkport.translator.binding import type_hints
 from pkport.translator.builder import Unreachable
 from pkport.translator.frame import Frame, is_narrow
 from pkport.translator.language import calls, expressions, indexing, lists, ssa, strings, structs
+from pkport.translator.language.arithmetic import OPERATOR_NAMES
 from pkport.translator.language.conversions import declared_number, scalar
 from pkport.translator.language.expressions import branch, condition, refuse_syntax
 from pkport.translator.language.ssa import RESULT, Binding, Junction, Path, Scope
@@ -191,7 +192,7 @@ def _evaluate_wide(frame: Frame, target: ast.expr, evaluate: Callable[[], Value]
 
 
 def _augmented_assignment(frame: Frame, node: ast.AugAssign) -> None:
-    op = expressions.OPERATOR_NAMES.get(type(node.op))
+    op = OPERATOR_NAMES.get(type(node.op))
 
     def apply_to(old: Value) -> Value:
         if isinstance(old, ArrayRef):

@@ -126,7 +126,7 @@ def set_field(frame: Frame, owner: Value, name: str, value: Value) -> None:
             )
         out.emit(Assign(old.expr, owner.convert(old.expr, value)))
         return
-    annotation = classes.members_of(owner.cls.value).annotations.get(name) if owner.cls else None
+    annotation = classes.members_of(owner.cls.value).get(name) if owner.cls else None
     if dtype := type_hints.scalar_type(annotation):
         value = Number(convert_annotated(out, value, dtype))
     if owner.is_new:
@@ -148,7 +148,7 @@ def set_field(frame: Frame, owner: Value, name: str, value: Value) -> None:
         if not (isinstance(old, Struct) and _can_hold(old, value)):
             out.wrong_type(
                 f"the field '{name}' holds {describe(old)}, and this is {describe(value)}",
-                "Keep its type.",
+                "Keep its type, and in a struct, each field's type or View.",
             )
         assert isinstance(value, Struct)
         owner.fields[name] = _replace_field(frame, owner, name, old, value)

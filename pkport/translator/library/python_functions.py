@@ -12,6 +12,7 @@ from pkport.ir.build import const
 from pkport.ir.intrinsics import printf
 from pkport.ir.messages import fault
 from pkport.ir.nodes import Expr
+from pkport.translator.binding import type_hints
 from pkport.translator.frame import Frame
 from pkport.translator.language import arithmetic, indexing, strings
 from pkport.translator.language.conversions import (
@@ -25,7 +26,7 @@ from pkport.translator.language.conversions import (
     truth,
 )
 from pkport.translator.library import composite_functions as composite
-from pkport.translator.library.registry import call_library, translates
+from pkport.translator.library.registry import Handler, call_library, translates
 from pkport.translator.values import (
     NONE,
     ArrayRef,
@@ -229,22 +230,35 @@ def _str(frame: Frame, value: Value, /) -> Value:
     return strings.as_text(frame.out, value)
 
 
-def extent(frame: Frame, view: ArrayRef, axis: Value, /) -> Value:
+def _extent(frame: Frame, view: ArrayRef, axis: Value, /) -> Value:
     index = as_int64(frame.out, axis, "an axis")
     return indexing.pick(frame.out, indexing.shape(view).items, index, "axis")
 
 
-def rank(frame: Frame, view: ArrayRef, /) -> Value:
-    return Literal(view.rank)
-
-
-def conjugate(frame: Frame, value: Value, /) -> Value:
+def _conjugate(frame: Frame, value: Value, /) -> Value:
     z = number(frame.out, value)
     return Number(build.call("conjugate", z.expr), z.weak) if z.dtype.kind == "c" else z
 
 
-def item(frame: Frame, value: Value, /) -> Value:
+def _item(frame: Frame, value: Value, /) -> Value:
     if is_weak(x := number(frame.out, value)):
         return x
     dtype = {"f": float64, "c": complex128, "b": x.dtype}.get(x.dtype.kind, int64)
     return Number(build.cast(x.expr, dtype), weak=True)
+
+
+def _astype(frame: Frame, value: Value, dtype: Value, /) -> Value:
+    target = type_hints.scalar_type(frame.reads.pin(dtype))
+    if target is None:
+        frame.out.wrong_type(f"{describe(dtype)} is no dtype", "Pass one such as np.float32.")
+    return Number(cast_value(frame.out, value, target))
+
+
+METHODS: dict[str, Handler] = {
+    "extent": _extent,
+    "rank": lambda frame, view, /: Literal(view.rank),
+    "conjugate": _conjugate,
+    "conj": _conjugate,
+    "item": _item,
+    "astype": _astype,
+}

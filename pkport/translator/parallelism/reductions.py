@@ -134,7 +134,7 @@ def begin(
             )
         frame.reads.opaque(reducer, "key", Expect.EQUAL)
         identity = frame.reads.opaque(reducer, "identity")
-        shape = _shape_of(frame, identity, name, lambda key, start: leaf(key, None, start, None))
+        shape = _shape_of(frame, identity, name, leaf)
         combine = frame.reads.attribute(reducer, "combine")
         join = functools.partial(_join_by_function, frame, combine)
         accumulation = Accumulation(name, shape, join, keeps_order=True)
@@ -143,30 +143,26 @@ def begin(
 
 
 def _shape_of(
-    frame: Frame, identity: PythonObject, name: str, leaf: Callable[[str, Scalar], AccumulatorLeaf]
+    frame: Frame, identity: PythonObject, name: str, leaf: Callable[..., AccumulatorLeaf]
 ) -> Shape:
     """The shape of a pk.Reducer's accumulator, which is that of its identity."""
     value = identity.value
     if isinstance(value, np.generic):
-        return leaf(name, Number(build.const(value, dtypes.as_dtype(value.dtype))))
+        return leaf(name, None, Number(build.const(value, dtypes.as_dtype(value.dtype))), None)
     if type(value) in dtypes.OF_PYTHON:
-        return leaf(name, Literal(value))
+        return leaf(name, None, Literal(value), None)
     if isinstance(value, tuple):
         items = (_shape_of(frame, PythonObject(item, None, name), name, leaf) for item in value)
         names, make = getattr(value, "_fields", ()), getattr(value, "_make", tuple)
         return Fields(tuple(items), names, make=make)
     if not classes.is_classtype(type(value)):
         raise TypeError(f"a Reducer's identity is a number, a tuple or a classtype, not {value!r}")
-    annotations, fields = classes.members_of(type(value)).annotations, {}
+    annotations, fields = classes.members_of(type(value)), dict[str, Shape]()
     for field, member in vars(value).items():
-        dtype = type_hints.scalar_type(annotations.get(field))
-        if dtype:
-            inner = PythonObject(dtype(member), None, field)
+        if dtype := type_hints.scalar_type(annotations.get(field)):
+            fields[field] = leaf(field, None, Number(build.const(dtype(member), dtype)), dtype)
         else:
-            inner = frame.reads.opaque(identity, field)
-        fields[field] = _shape_of(frame, inner, field, leaf)
-        if dtype and isinstance(field_shape := fields[field], AccumulatorLeaf):
-            fields[field] = AccumulatorLeaf(field, None, (dtype, False), True, field_shape.start)
+            fields[field] = _shape_of(frame, frame.reads.opaque(identity, field), field, leaf)
 
     def make_struct(items: Sequence[Any]) -> Any:
         result = copy.copy(value)

@@ -12,19 +12,15 @@ import numpy as np
 
 from pkport.errors import TranslationError
 from pkport.ir.depth import deep_trees
+from pkport.translator.language.arithmetic import OPERATOR_NAMES
 from pkport.translator.source import local_names
 from pkport.translator.source.loading import FunctionSource
 
 Resolver = Callable[[ast.expr], Any]  # a dotted name's object; raises LookupError
 
-_CHAINS: dict[type, str] = {
-    ast.Add: "add",
-    ast.Sub: "add",
-    ast.Mult: "multiply",
-    ast.BitAnd: "bitwise_and",
-    ast.BitOr: "bitwise_or",
-    ast.BitXor: "bitwise_xor",
-}
+# The syntax of the operators that reduce. A subtraction belongs to a sum.
+_REDUCING = ast.Add, ast.Mult, ast.BitAnd, ast.BitOr, ast.BitXor
+_CHAINS: dict[type, str] = {op: OPERATOR_NAMES[op] for op in _REDUCING} | {ast.Sub: "add"}
 _FUNCTIONS: list[tuple[Any, str]] = [
     *((min, "min"), (np.fmin, "min"), (np.minimum, "minimum"), (np.add, "add")),
     *((max, "max"), (np.fmax, "max"), (np.maximum, "maximum"), (np.multiply, "multiply")),
