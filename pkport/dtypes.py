@@ -82,7 +82,7 @@ float64 = DType("float64")
 complex64 = DType("complex64")
 complex128 = DType("complex128")
 
-# In the order of `Kind` in bindings/values.hpp.
+# In the order of `Kind` in bindings/views/values.hpp.
 ALL = (
     *(bool_, int8, int16, int32, int64, uint8, uint16, uint32, uint64),
     *(float32, float64, complex64, complex128),

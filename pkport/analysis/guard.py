@@ -1,6 +1,6 @@
 """Builds guards: programs of interval arithmetic that the core runs before a launch.
 
-See bindings/guard.hpp for what each instruction computes.
+See bindings/dispatch/guard.hpp for what each instruction computes.
 """
 
 from __future__ import annotations

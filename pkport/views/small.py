@@ -23,7 +23,7 @@ limit = 0
 
 _QUIET = contextvars.Context()
 _QUIET.run(np.seterr, all="ignore")
-# In the order of `Kind` in bindings/values.hpp.
+# In the order of `Kind` in bindings/views/values.hpp.
 _KINDS: tuple[OperandType, ...] = (*dtypes.ALL, dtypes.bool_, int, float, complex)
 
 

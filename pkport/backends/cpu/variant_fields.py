@@ -13,7 +13,7 @@ from pkport.backends.cpu.processor import cached_bytes
 from pkport.ir import layout
 from pkport.transforms.private_bins import Ownable, slowdown_by_atomics
 
-# In the order of `Merge` in bindings/variant.hpp.
+# In the order of `Merge` in bindings/cpu/variant.hpp.
 _MERGES = "add", "multiply", "min", "max", "bitwise_and", "bitwise_or", "bitwise_xor"
 
 
@@ -35,7 +35,7 @@ def variant_fields(lowered: LoweredCpuKernel) -> dict[str, Any]:
 
 
 def _bins_fields(lowered: LoweredCpuKernel, entry: Ownable) -> dict[str, Any]:
-    """The fields of `Variant::Bins`."""
+    """The fields of `Bins`."""
     array, bins, kernel = entry.array, entry.bins, lowered.kernel
     offsets = layout.word_offsets(kernel)
     fields: dict[str, Any] = {

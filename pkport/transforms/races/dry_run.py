@@ -43,7 +43,7 @@ _BITS = 15  # in a shadow cell, to tell sites apart. Bit 0 is for accesses that 
 
 
 class ObservedAccess(NamedTuple):
-    """An access, as bindings/watch.cpp needs it."""
+    """An access, as bindings/cpu/watch.cpp needs it."""
 
     bit: int
     races_with: int  # the bits of other sites

@@ -1,8 +1,8 @@
 """Looks up what a workunit uses from outside, and records each lookup.
 
-The core repeats the lookups at every launch (bindings/reads.hpp). Numbers and arrays become kernel
-parameters, so they may change freely. Anything else must be as it was, or the workunit is
-translated again.
+The core repeats the lookups at every launch (bindings/dispatch/reads.hpp). Numbers and arrays
+become kernel parameters, so they may change freely. Anything else must be as it was, or the
+workunit is translated again.
 """
 
 from __future__ import annotations
