@@ -8,14 +8,13 @@ from typing import Any
 from pkport.analysis.cost import cost, has_loops
 from pkport.analysis.effects import synchronises, team_barriers, written_arrays
 from pkport.backends.cpu.dialect import CPU_DIALECT, CpuExpressions
-from pkport.backends.cpu.loops.partition_bounds import FIRST, REACH
-from pkport.backends.cpu.loops.register_tiling import RegisterTile
+from pkport.backends.cpu.loops.partition_bounds import REACH
 from pkport.backends.cpu.lowered_kernel import CpuLoop, LoweredCpuKernel
 from pkport.backends.cpu.memory.streaming import IS_LARGE, NEXT_TURN
 from pkport.backends.cpu.team_codegen import MemberPrinter
 from pkport.backends.cpu.vector_target import VectorTarget
 from pkport.backends.cpu.vectorize.cost_model import LOGICAL_LANES
-from pkport.backends.printer.dialect import INTEGERS, Prelude
+from pkport.backends.printer.dialect import INTEGERS
 from pkport.backends.printer.identifiers import element_type, scalar_type
 from pkport.backends.printer.source import Source, accumulator_fields, scratch_pools
 from pkport.dtypes import bool_
@@ -23,7 +22,6 @@ from pkport.ir import layout
 from pkport.ir.depth import deep_trees
 from pkport.ir.nodes import Array, Kernel, Pattern, Var
 
-_PRELUDE = Prelude(CPU_DIALECT.prelude_text)
 _SHORT_BODY = 24  # additions; worth unrolling so that every partial sum stays in a register
 
 
@@ -37,7 +35,7 @@ def generate(lowered: LoweredCpuKernel, target: VectorTarget, *, first_report: i
     written = written_arrays(kernel.body + kernel.finish)
     arrays = [
         {
-            "name": expr.name(array),
+            "name": expr(array),
             "type": ("" if array in written else "const ") + element_type(array.dtype) + "*",
             "word": offsets[array],
         }
@@ -46,28 +44,26 @@ def generate(lowered: LoweredCpuKernel, target: VectorTarget, *, first_report: i
     ]
     inputs = list(_inputs(kernel, expr))
     launch = list(_launch_flags(lowered, expr))
-    functions = [
-        _loop_fields(
-            "pk_run",
-            lowered.run,
-            lowered,
-            printer,
-            lowered.in_order or kernel.pattern is Pattern.SCAN,
-        )
-    ]
+    is_running = lowered.in_order or kernel.pattern is Pattern.SCAN
+    functions = [_loop_fields("pk_run", lowered.run, lowered, printer, is_running)]
     if lowered.sum:
         functions.append(_loop_fields("pk_sum", lowered.sum, lowered, printer, False))
-    group = lowered.group and _register_tile_fields(lowered.group, lowered, printer)
+    if lowered.group:
+        expr.lane_bytes = lowered.group.lane_bytes
     if (acc := accumulator_fields(kernel, expr)) and (total := kernel.accumulator):
         acc |= {"join": printer.join_text(total), "needs_inputs": total.keeps_order}
     code = CPU_DIALECT.render(
         "host.cpp.jinja",
+        printer=printer,
+        expr=expr,
         arrays=arrays,
         restrict="" if kernel.overlap or printer.synchronises else "__restrict ",
         inputs="\n".join(inputs),
         launch=launch,
         is_large=lowered.schedule.stream != "never" and expr(IS_LARGE),
-        group=group,
+        group=lowered.group,
+        sizes=lowered.schedule.group,
+        reach=REACH,
         split=lowered.schedule.split,
         unroll=1 if has_loops(lowered.run.item) else lowered.schedule.unroll,
         axes=[(indexes[axis], axis) for axis in lowered.schedule.order],
@@ -80,7 +76,7 @@ def generate(lowered: LoweredCpuKernel, target: VectorTarget, *, first_report: i
     )
     helpers = "\n\n".join(expr.helpers.values())
     types = "\n".join([INTEGERS, *expr.types.values()])
-    parts = types, _PRELUDE.needed_by(helpers + code), helpers, code
+    parts = types, CPU_DIALECT.prelude(helpers + code), helpers, code
     return Source("\n\n".join(filter(None, parts)) + "\n", printer.reports)
 
 
@@ -105,31 +101,6 @@ def _launch_flags(lowered: LoweredCpuKernel, expr: CpuExpressions) -> Iterator[s
             yield f"const i64 {expr(NEXT_TURN)} = pk_caller->next_turn;"
     for bit, entry in enumerate(lowered.ownable):
         yield f"const bool {expr(entry.is_own)} = pk_caller->own_bins >> {bit} & 1;"
-
-
-def _register_tile_fields(
-    group: RegisterTile, lowered: LoweredCpuKernel, printer: MemberPrinter
-) -> dict[str, Any]:
-    expr, corners = printer.expr, group.corners
-    expr.lane_bytes = group.lane_bytes
-    sizes, inner = lowered.schedule.group, lowered.schedule.order[-1]
-    packs = [
-        {
-            "name": expr.name(pack.array),
-            "type": element_type(pack.array.dtype),
-            "axis": pack.axis,
-            "lengths": list(map(expr, pack.lengths)),
-            "copy": printer.text(pack.copy),
-        }
-        for pack in group.packs
-    ]
-    return {
-        "sizes": sizes,
-        "whole": [1 if group.is_masked and k == inner else size for k, size in enumerate(sizes)],
-        "packs": packs,
-        "body": printer.text(group.body, width=group.width),
-        **{name: list(map(expr, getattr(corners, name))) for name in ("begin", "end", "first")},
-    }
 
 
 def _loop_fields(
@@ -157,7 +128,6 @@ def _loop_fields(
         expr.lane_bytes = run.lane_bytes
         if run.stretch:
             fields["stretch"] = printer.shared_text(run.stretch, run.width)
-            fields |= {"first": expr(FIRST), "reach": expr(REACH)}
         kept = run.late.variables if run.late else ()
         fields["wide"] = printer.text(run.wide.body, outer=run.wide.totals + kept, width=run.width)
         if run.late:

@@ -9,7 +9,7 @@ from pkport.backends.printer.dialect import CPP_HEADER, Dialect
 from pkport.backends.printer.expressions import ExpressionPrinter
 from pkport.backends.printer.identifiers import scalar_type, short_type
 from pkport.dtypes import DType, as_dtype, bool_, int8, int32, int64, uint8
-from pkport.ir.nodes import Call, Expr, Extent, Var
+from pkport.ir.nodes import Array, Call, Expr, Extent, Var
 from pkport.ir.primitives.table import call
 
 CPU_DIALECT = Dialect(
@@ -85,7 +85,7 @@ class CpuExpressions(ExpressionPrinter):
         lane = _signed(compared.itemsize)
         return self.converted(f"({self.type(lane, True)})({comparison})", lane, self.mask_type())
 
-    def _print(self, expr: Expr) -> tuple[str, bool]:
+    def _print(self, expr: Expr | Array) -> tuple[str, bool]:
         if not isinstance(expr, Call):
             return super()._print(expr)
         name, first, last = expr.op.name, expr.args[0], expr.args[-1]

@@ -59,14 +59,14 @@ class CpuStatements(StatementPrinter):
         expr = self.expr
         match statement:
             case Observe(target, array, _, item, site):
-                place = f"{expr.name(array)} + ({self._offset(statement)})"
+                place = f"{expr(array)} + ({self._offset(statement)})"
                 yield self._set(target, f"pk_observe(pk_caller, {place}, {expr(item)}, {site})")
             case Prefetch(array, index) if any(k.wide for k in index):
                 lanes = f"for (int pk_each = 0; pk_each < {expr.width}; ++pk_each)"
                 yield f"{{ const auto pk_at = {self._offset(statement)};"
-                yield f"  {lanes} __builtin_prefetch({expr.name(array)} + pk_at[pk_each], 1); }}"
+                yield f"  {lanes} __builtin_prefetch({expr(array)} + pk_at[pk_each], 1); }}"
             case Prefetch(array, _, ahead, is_far):
-                place = f"{expr.name(array)} + ({self._offset(statement)})"
+                place = f"{expr(array)} + ({self._offset(statement)})"
                 yield f"__builtin_prefetch((const char*)({place}) + {ahead}{', 0, 2' * is_far});"
             case Atomic(is_own=Var() as is_own):
                 yield from self._binned(statement, is_own)
@@ -106,7 +106,7 @@ class CpuStatements(StatementPrinter):
         self, access: Load | Store, contiguous: str, indexed: str, *extra: str
     ) -> str:
         is_indexed = any(index.wide for index in access.index)
-        array = self.expr.name(access.array)
+        array = self.expr(access.array)
         place = [array, self._offset(access)] if is_indexed else [self.address(access)]
         name = (indexed if is_indexed else contiguous) + ("_where" if access.mask else "")
         vector = self.expr.stored_type(access.array.dtype)
@@ -147,7 +147,7 @@ class CpuStatements(StatementPrinter):
         offset, (operand,) = self._offset(atomic), atomic.operands
         term, old = Var("term", operand.dtype), Var("held", dtype)
         lane = "[pk_each]" if operand.wide else ""
-        place = f"{expr.name(atomic.array)}[pk_at{lane * any(k.wide for k in atomic.index)}]"
+        place = f"{expr(atomic.array)}[pk_at{lane * any(k.wide for k in atomic.index)}]"
         turns = f"for (int pk_each = 0; pk_each < {expr.width}; ++pk_each) " if lane else ""
         if atomic.mask:
             turns = f"PK_EACH_BIT(pk_each, pk_bits({expr(atomic.mask)})) "
@@ -174,5 +174,5 @@ class CpuStatements(StatementPrinter):
             return f"__atomic_fetch_{native}(&{place}, {self.expr(operands[0])}, {order})"
         # Most minima and maxima change nothing, and then need not own the cache line.
         seldom_changes = FAMILIES.get(atomic.op.name) in IDEMPOTENT and not self.synchronises
-        function = "pk_atomic_if_changed" if seldom_changes else "pk_atomic"
-        return f"{function}<{order}>(&{place}, {self._updater(atomic, operands)})"
+        options = f"{order}, {str(seldom_changes).lower()}"
+        return f"pk_atomic<{options}>(&{place}, {self._updater(atomic, operands)})"

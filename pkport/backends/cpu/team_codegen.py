@@ -48,7 +48,7 @@ class MemberPrinter(CpuStatements):
         return f"{scalar_type(kept.dtype)} {self.expr(kept)};"
 
     def _copies(self, kept: list[Var | Array], to: str, origin: str) -> Iterator[str]:
-        for name, value in zip(map(self.expr.name, kept), kept, strict=True):
+        for name, value in zip(map(self.expr, kept), kept, strict=True):
             if isinstance(value, Array):
                 yield f"__builtin_memcpy({to}{name}, {origin}{name}, sizeof {name});"
             else:

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
-from typing import Any
 
 from pkport.analysis.effects import synchronises, team_barriers, written_arrays
 from pkport.backends.cuda.dialect import CUDA_DIALECT, CudaStatements
 from pkport.backends.gpu.lower import GpuLoop, LoweredGpuKernel
-from pkport.backends.printer.dialect import INTEGERS, Prelude
+from pkport.backends.printer.dialect import INTEGERS
 from pkport.backends.printer.expressions import ExpressionPrinter
 from pkport.backends.printer.identifiers import Names, element_type, scalar_type
 from pkport.backends.printer.source import Source, accumulator_fields, scratch_pools
@@ -19,11 +18,10 @@ from pkport.ir.nodes import Kernel, Pattern, Var
 
 _MOST_WORDS = 4096 // 8  # what every driver accepts
 _RESERVED_WORDS = 14  # for the parameters that the skeleton adds
-PRELUDE = Prelude(CUDA_DIALECT.prelude_text)
 
 
 def with_prelude(code: str) -> str:
-    return "\n\n".join(filter(None, (INTEGERS, PRELUDE.needed_by(code), code))) + "\n"
+    return "\n\n".join(filter(None, (INTEGERS, CUDA_DIALECT.prelude(code), code))) + "\n"
 
 
 def kernel_name(kernel: Kernel) -> str:
@@ -70,15 +68,21 @@ def kernel_code(
     setup, finish = (
         printer.text(body, outer=kernel.totals) for body in (kernel.setup, kernel.finish)
     )
-    team = _team(lowered, printer)
+    if team := lowered.run.team:
+        barriers = team_barriers(lowered.run.scalar)
+        printer.start_team(barriers, has_lanes=team.has_lanes, may_diverge=team.may_diverge)
     printer.bins = {bins.copy for bins in lowered.run.bins.copies} if lowered.run.bins else set()
-    passes = {"item": _loop_fields(lowered.run, kernel, printer)}
+    passes = [("item", lowered.run, _item_text(lowered.run, kernel, printer))]
     if lowered.sum:
         # A fault while a scan sums is raised when the item itself runs, in the item's own order.
         printer.is_quiet = True
-        passes["sum"] = _loop_fields(lowered.sum, kernel, printer)
+        passes.append(("sum", lowered.sum, _item_text(lowered.sum, kernel, printer)))
     code = CUDA_DIALECT.render(
         "cuda.cu.jinja",
+        printer=printer,
+        expr=expr,
+        kernel=kernel,
+        item=lowered.run,
         name=kernel_name(kernel),
         parameters=parameters,
         scalars=scalars,
@@ -92,7 +96,7 @@ def kernel_code(
         scratch=scratch_pools(kernel, expr),
         rounds=lowered.rounds,
         shape=lowered.shape,
-        bins=_bins(lowered.run, printer),
+        bins=lowered.run.bins,
         setup=setup,
         passes=passes,
         width=lowered.schedule.width,
@@ -109,15 +113,6 @@ def skeleton(lowered: LoweredGpuKernel) -> str:
         return "in_order" if lowered.in_order else "scan"
     keeps_order = kernel.accumulator and kernel.accumulator.keeps_order
     return "team" if kernel.team else "runs" if keeps_order else "grid"
-
-
-def _team(lowered: LoweredGpuKernel, printer: CudaStatements) -> dict[str, Any] | None:
-    if not (lowered.kernel.team and (team := lowered.run.team)):
-        return None
-    barriers = team_barriers(lowered.run.scalar)
-    printer.start_team(barriers, has_lanes=team.has_lanes, may_diverge=team.may_diverge)
-    names = {"rank": lowered.kernel.team.rank, "lane": team.lane, "lanes": team.lanes}
-    return {"has_barriers": bool(barriers)} | {key: printer.expr(var) for key, var in names.items()}
 
 
 def _is_word(var: Var) -> bool:
@@ -137,7 +132,7 @@ def _parameters(kernel: Kernel, expr: ExpressionPrinter, *, may_alias: bool) -> 
             )
         else:
             pointer = f"{'' if value in written else 'const '}{element_type(value.dtype)}*"
-            yield f"{pointer} {'' if may_alias else '__restrict__ '}{expr.name(value)}"
+            yield f"{pointer} {'' if may_alias else '__restrict__ '}{expr(value)}"
             for axis in range(value.rank):
                 yield f"const i64 {expr.extent(value, axis)}"
                 yield f"const i64 {expr.stride(value, axis)}"
@@ -149,41 +144,5 @@ def _unpack(var: Var, expr: ExpressionPrinter) -> str:
     return f"const {kind} {expr(var)} = pk_from_words<{kind}>({words});"
 
 
-def _bins(run: GpuLoop, printer: CudaStatements) -> dict[str, Any] | None:
-    if not run.bins:
-        return None
-    expr = printer.expr
-    copies = [
-        {
-            "name": expr.name(bins.copy),
-            "stored": element_type(bins.copy.dtype),
-            "size": expr(bins.size),
-            "place": expr(bins.place),
-            "clear": printer.text(bins.clear),
-            "merge": printer.text(bins.merge),
-        }
-        for bins in run.bins.copies
-    ]
-    return {"is_on": expr(run.bins.is_on), "copies": copies}
-
-
-def _loop_fields(run: GpuLoop, kernel: Kernel, printer: CudaStatements) -> dict[str, Any]:
-    expr = printer.expr
-    outer = [*(pack.element for pack in run.packs), *kernel.totals]
-    packs = [
-        {
-            "array": expr.name(pack.array),
-            "element": expr(pack.element),
-            "stored": element_type(pack.array.dtype),
-            "type": scalar_type(pack.array.dtype),
-            "is_read": pack.is_read,
-            "is_written": pack.is_written,
-        }
-        for pack in run.packs
-    ]
-    return {
-        "packs": packs,
-        "early_values": [(scalar_type(var.dtype), expr(var)) for var in run.early.values],
-        "early": printer.text(run.early.body),
-        "body": printer.text(run.scalar, outer=outer),
-    }
+def _item_text(run: GpuLoop, kernel: Kernel, printer: CudaStatements) -> str:
+    return printer.text(run.scalar, outer=[*(pack.element for pack in run.packs), *kernel.totals])

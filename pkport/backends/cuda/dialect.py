@@ -54,7 +54,7 @@ class CudaStatements(StatementPrinter):
     def start_team(
         self, barriers: Sequence[Statement], *, has_lanes: bool, may_diverge: bool
     ) -> None:
-        self._barriers = {barrier: number for number, barrier in enumerate(barriers)}
+        self.barriers = {barrier: number for number, barrier in enumerate(barriers)}
         self._barrier_bits = (len(barriers) - 1).bit_length() if may_diverge else 0
         self._lanes_agree = has_lanes  # outside a vector range, they must all take the same path
 
@@ -76,7 +76,7 @@ class CudaStatements(StatementPrinter):
             report = self._report(barrier, MISSED_BARRIER, ()).replace(
                 "return 1", "return PK_LEFT_BARRIER"
             )
-            yield f"if (!pk_all_come({self._barriers[barrier]}, {self._barrier_bits})) {report}"
+            yield f"if (!pk_all_come({self.barriers[barrier]}, {self._barrier_bits})) {report}"
         elif isinstance(barrier, Barrier):
             yield "__syncwarp(pk_own_lanes());"
         if isinstance(barrier, Combine):

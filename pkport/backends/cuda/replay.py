@@ -47,7 +47,7 @@ class _ReplayReporter:
 
 def make_replayer(gpu: Gpu, request: ReplayRequest) -> CudaReplayer:
     reporter = _ReplayReporter(request.names, [])
-    put = request.load_source(replay_codegen.put_source(), "pk_put")
+    put = request.load_source(codegen.with_prelude(replay_codegen.PUT), "pk_put")
     replayer = CudaReplayer(gpu, request.steps, put, reporter)
     versions = [_KernelVersion(*fields) for fields in replayer.versions()]
     if request.is_persistent:
@@ -71,7 +71,9 @@ def _make_graph(
     functions = [kernels[version].function for version in versions]
     replayer.make_graph(functions)
     try:
-        replayer.make_loop(functions, request.load_source(replay_codegen.next_source(), "pk_next"))
+        replayer.make_loop(
+            functions, request.load_source(codegen.with_prelude(replay_codegen.NEXT), "pk_next")
+        )
     except CudaError as error:
         logging.getLogger("pkport").warning(
             "This replay is launched once for each iteration, and a non-blocking run may "

@@ -15,26 +15,23 @@ from dataclasses import dataclass
 from pkport.backends.cuda import codegen
 from pkport.backends.cuda.dialect import CUDA_DIALECT
 from pkport.backends.gpu.lower import LoweredGpuKernel
-from pkport.backends.printer.dialect import INTEGERS, Prelude
+from pkport.backends.printer.dialect import INTEGERS
 
-_PUT = 'extern "C" __global__ void pk_put(i64* place, const i64 value) { *place = value; }'
-_NEXT = """\
+PUT = 'extern "C" __global__ void pk_put(i64* place, const i64 value) { *place = value; }'
+# The last kernel in a graph's loop.
+NEXT = """\
 extern "C" __device__ __cudart_builtin__ void cudaGraphSetConditional(unsigned long long, unsigned);
 
 extern "C" __global__ void pk_next(const u64 condition, pk_control* run, pk_status* state,
                                    const i64 site) {
   cudaGraphSetConditional(condition, pk_goes_on(run, state, site));
 }"""
-# Each step has its own copy of the sections that it uses, since they see its virtual block.
-_STEP_PRELUDE = Prelude(
-    lambda: (
-        CUDA_DIALECT.prelude_text()
-        + "//: pk_status pk_fault pk_counter pk_virtual_pair\n// These are the whole kernel's.\n"
-        + "//: pk_team_vote PK_LEFT_BARRIER\n"
-        + "PK_INLINE bool pk_team_vote(bool flag) { return __syncthreads_or(flag); }\n"
-        + "#define PK_LEFT_BARRIER 2\n"
-    )
-)
+# Each step has its own copy of the prelude, which sees its virtual block. These differ there, or
+# belong to the whole kernel.
+_IN_A_STEP: dict[str, list[str]] = {
+    "pk_team_vote": ["PK_INLINE bool pk_team_vote(bool flag) { return __syncthreads_or(flag); }"],
+    **{name: [] for name in ("pk_status", "pk_fault", "pk_counter", "pk_virtual_pair")},
+}
 _SYNCHRONISES = re.compile(r"__syncthreads|__shared__")
 _SEES_THE_GRID = re.compile(r"blockIdx|gridDim")
 
@@ -47,15 +44,6 @@ class Routine:
     code: str
     block: tuple[int, int]
     words: int
-
-
-def put_source() -> str:
-    return codegen.with_prelude(_PUT)
-
-
-def next_source() -> str:
-    """The last kernel in a graph's loop."""
-    return codegen.with_prelude(_NEXT)
 
 
 def own_shared_bytes(lowered: LoweredGpuKernel) -> int:
@@ -72,7 +60,7 @@ def block_size(routines: Sequence[Routine]) -> int:
 
 def persistent_source(routines: Sequence[Routine]) -> str:
     """The persistent kernel, which reads its steps, their grids and arguments from a table."""
-    preludes = [_STEP_PRELUDE.needed_by(routine.code) for routine in routines]
+    preludes = [CUDA_DIALECT.prelude(routine.code, _IN_A_STEP) for routine in routines]
     texts = [
         f"{prelude}\n\n{routine.code}" for prelude, routine in zip(preludes, routines, strict=True)
     ]
@@ -85,5 +73,5 @@ def persistent_source(routines: Sequence[Routine]) -> str:
         fields = {"routines": routines, "meets": meets, "threads": block_size(routines)}
         return CUDA_DIALECT.render("cuda_persistent.cu.jinja", texts=texts, **fields)
 
-    shared = codegen.PRELUDE.needed_by(code(["pk_counter"] * len(routines)))
+    shared = CUDA_DIALECT.prelude(code(["pk_counter"] * len(routines)))
     return f"{INTEGERS}\n\n{shared}\n\n{code(texts)}\n"

@@ -7,7 +7,7 @@ import functools
 import os
 import re
 import string
-from collections.abc import Callable
+from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib.util import cache_from_source
 from pathlib import Path
@@ -16,12 +16,17 @@ from typing import Any
 import jinja2
 from jinja2.bccache import Bucket
 
+from pkport.backends.printer.identifiers import element_type, scalar_type
+from pkport.ir.nodes import Array, Expr
+
 INTEGERS = "\n".join(
     f"typedef signed {name} i{bits}; typedef unsigned {name} u{bits};"
     for name, bits in (("char", 8), ("short", 16), ("int", 32), ("long", 64))
 )
 CPP_HEADER = Path(__file__).with_name("prelude.h")  # for the dialects that have C++'s templates
 _PRELUDE_NAME = re.compile(r"\b(?:pk_\w+|PK_\w+|c64|c128)\b")
+# A line with no indent defines its macro, or else its first name that comes before one of `(,;{`.
+_DEFINITION = re.compile(r"^#define (\w+)|^\w.*?\b(pk_\w+|c64|c128) ?[(,;{]", re.MULTILINE)
 
 
 class _CompiledTemplates(jinja2.FileSystemBytecodeCache):
@@ -31,6 +36,12 @@ class _CompiledTemplates(jinja2.FileSystemBytecodeCache):
         with contextlib.suppress(OSError):
             os.makedirs(self.directory, exist_ok=True)
             super().dump_bytecode(bucket)
+
+
+@jinja2.pass_context
+def _printed(context: jinja2.runtime.Context, value: Any) -> Any:
+    """A template shows an IR expression or array with the printer that it was given as `expr`."""
+    return context["expr"](value) if isinstance(value, Expr | Array) else value
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,52 +61,47 @@ class Dialect:
 
     @functools.cached_property
     def _environment(self) -> jinja2.Environment:
-        return jinja2.Environment(
+        environment = jinja2.Environment(
             loader=jinja2.FileSystemLoader(self.templates),
             undefined=jinja2.StrictUndefined,
             trim_blocks=True,
             lstrip_blocks=True,
             auto_reload=False,
+            finalize=_printed,
             bytecode_cache=_CompiledTemplates(os.path.dirname(cache_from_source(__file__))),
         )
+        environment.filters["type"] = lambda value: scalar_type(value.dtype)
+        environment.filters["stored"] = lambda value: element_type(value.dtype)
+        return environment
 
     def render(self, template: str, /, **fields: Any) -> str:
         return self._environment.get_template(template).render(fields)
 
-    def prelude_text(self) -> str:
-        """The sections of all its headers, with $lib, $inf and $nan filled in."""
-        texts = ((self.templates / header).read_text(encoding="utf-8") for header in self.headers)
-        sections = string.Template("".join(text[text.index("\n//: ") :] for text in texts))
-        inf, nan = (text.format(f=self.float_suffix) for text in (self.infinity, self.nan))
-        return sections.safe_substitute(lib=self.library, inf=inf, nan=nan)
-
-
-class Prelude:
-    """The definitions that generated code relies on. A kernel gets only those that it uses.
-
-    A line `//: names` starts the section that defines those names, and replaces any earlier one.
-    """
-
-    def __init__(self, text: Callable[[], str]) -> None:
-        self._text = text
-
     @functools.cached_property
-    def _sections(self) -> dict[str, str]:
-        _, *pieces = re.split(r"^//: (.*)\n", self._text(), flags=re.MULTILINE)
-        pairs = zip(pieces[::2], pieces[1::2], strict=True)
-        return {name: body.strip() for names, body in pairs for name in names.split()}
+    def _definitions(self) -> dict[str, list[str]]:
+        """The paragraphs of its headers that define each name, with $lib, $inf and $nan set."""
+        texts = ((self.templates / header).read_text(encoding="utf-8") for header in self.headers)
+        inf, nan = (text.format(f=self.float_suffix) for text in (self.infinity, self.nan))
+        text = string.Template("\n".join(texts)).safe_substitute(lib=self.library, inf=inf, nan=nan)
+        definitions: dict[str, list[str]] = {}
+        for paragraph in re.split(r"\n\n(?=\S)", text.strip()):
+            for macro, name in _DEFINITION.findall(paragraph):
+                definitions.setdefault(macro or name, []).append(paragraph)
+        return definitions
 
-    def needed_by(self, code: str) -> str:
-        """The sections that `code` uses, each after those that it uses itself."""
+    def prelude(self, code: str, replaced: Mapping[str, list[str]] | None = None) -> str:
+        """The paragraphs that `code` uses, each after those that it uses itself."""
+        definitions = {**self._definitions, **replaced} if replaced else self._definitions
         started: set[str] = set()
-        ordered: list[str] = []
+        ordered: dict[str, None] = {}
 
         def visit(text: str) -> None:
-            for name in dict.fromkeys(_PRELUDE_NAME.findall(text)):
-                if (section := self._sections.get(name)) and section not in started:
-                    started.add(section)
-                    visit(section)
-                    ordered.append(section)
+            for name in _PRELUDE_NAME.findall(text):
+                if name not in started:
+                    started.add(name)
+                    for paragraph in definitions.get(name, ()):
+                        visit(paragraph)
+                        ordered[paragraph] = None
 
         visit(code)
         return "\n\n".join(ordered)

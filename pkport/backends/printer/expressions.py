@@ -23,9 +23,6 @@ class ExpressionPrinter:
         self.dialect = dialect
         self.names = Names()
 
-    def name(self, thing: Var | Array) -> str:
-        return self.names.of(thing, thing.name)
-
     def extent(self, array: Array, axis: int) -> str:
         return self.names.of((array, axis, "extent"), f"{array.name}_n{axis}")
 
@@ -37,7 +34,7 @@ class ExpressionPrinter:
         return scalar_type(dtype)
 
     def declaration(self, var: Var) -> str:
-        return f"{self.type(var.dtype, var.wide)} {self.name(var)}{self.dialect.zeroed};"
+        return f"{self.type(var.dtype, var.wide)} {self(var)}{self.dialect.zeroed};"
 
     def cast(self, text: str, dtype: DType) -> str:
         return self.dialect.cast.format(text, T=scalar_type(dtype))
@@ -46,14 +43,14 @@ class ExpressionPrinter:
         text, is_tight = self._print(expr)
         return text if is_tight else f"({text})"
 
-    def __call__(self, expr: Expr) -> str:
+    def __call__(self, expr: Expr | Array) -> str:
         return self._print(expr)[0]
 
-    def _print(self, expr: Expr) -> tuple[str, bool]:
+    def _print(self, expr: Expr | Array) -> tuple[str, bool]:
         """Returns the text, and whether it can be an operand with no parentheses."""
         match expr:
-            case Var():
-                return self.name(expr), True
+            case Var() | Array():
+                return self.names.of(expr, expr.name), True
             case Const():
                 return self._literal(expr), True
             case Extent(array, axis):

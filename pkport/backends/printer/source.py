@@ -8,7 +8,7 @@ from typing import Any
 
 from pkport.analysis.effects import arrays
 from pkport.backends.printer.expressions import ExpressionPrinter
-from pkport.backends.printer.identifiers import element_type, scalar_type
+from pkport.backends.printer.identifiers import scalar_type
 from pkport.backends.printer.statements import Report
 from pkport.ir.nodes import Expr, Kernel, Storage
 
@@ -32,18 +32,10 @@ def braced(values: Iterable[Expr], expr: ExpressionPrinter) -> str:
 def accumulator_fields(kernel: Kernel, expr: ExpressionPrinter) -> dict[str, Any] | None:
     if not (total := kernel.accumulator):
         return None
-    parts = [
-        {
-            "type": scalar_type(var.dtype),
-            "stored": element_type(var.dtype),
-            "name": expr(var),
-            "other": expr(other),
-            "identity": expr(identity),
-        }
-        for var, other, identity in zip(total.variables, total.others, total.identity, strict=True)
-    ]
     return {
-        "parts": parts,
+        "variables": total.variables,
+        "others": total.others,
+        "starts": total.identity,
         "struct": f"struct pk_accumulator {word_fields(total.variables)};",
         "packed": braced(total.variables, expr),
         "identity": braced(total.identity, expr),
@@ -59,5 +51,5 @@ def scratch_pools(kernel: Kernel, expr: ExpressionPrinter) -> dict[int, dict[str
         of_team, of_thread = (f"({expr(size)} + 15 & -16)" for size in reserved)
         size = f"{of_team} + {expr(kernel.team.size)} * {of_thread}"
         pool = pools.setdefault(array.level, {"bytes": size, "arrays": []})
-        pool["arrays"].append((expr.name(array), element_type(array.dtype)))
+        pool["arrays"].append(array)
     return pools

@@ -68,8 +68,7 @@ class Report:
 
 
 def assigned_in_lanes(body: Body) -> set[Var]:
-    regions = (statement for statement in walk.statements(body) if isinstance(statement, Lanes))
-    return {var for region in regions for var in walk.assigned(region.body)}
+    return {var for region in walk.of_kind(body, Lanes) for var in walk.assigned(region.body)}
 
 
 def indented(lines: Iterable[str]) -> Iterator[str]:
@@ -101,7 +100,7 @@ class StatementPrinter(abc.ABC):
         return [*lists, *self._declare_targets(body, {*outer, *in_lanes})]
 
     def _list_declaration(self, array: Array) -> str:
-        return f"{element_type(array.dtype)} {self.expr.name(array)}[{array.size}];"
+        return f"{element_type(array.dtype)} {self.expr(array)}[{array.size}];"
 
     def _declare_targets(self, body: Body, skipped: Collection[Var]) -> Iterator[str]:
         for var in dict.fromkeys(map(walk.target, walk.statements(body))):
@@ -146,7 +145,7 @@ class StatementPrinter(abc.ABC):
             case Store():
                 yield self._store(statement)
             case Address(target, array):
-                yield self._set(target, f"(i64)({expr.name(array)} + ({self._offset(statement)}))")
+                yield self._set(target, f"(i64)({expr(array)} + ({self._offset(statement)}))")
             case Atomic():
                 yield from self._atomic_at(statement, self._element(statement))
             case Check(condition, message, values):
@@ -231,7 +230,7 @@ class StatementPrinter(abc.ABC):
         array = access.array
         if array.storage is Storage.SHADOW:
             return f"(*({element_type(array.dtype)}*){self.expr.operand(access.index[0])})"
-        name = self.expr.name(array)
+        name = self.expr(array)
         if array.is_atomic and not isinstance(access, Atomic):
             if array.dtype.kind == "c":
                 raise TypeError(f"'{array.name}' has the Atomic trait, and complex numbers cannot")

@@ -1,19 +1,16 @@
-// The sections of the prelude for SIMD vectors.
+// The part of the prelude for SIMD vectors.
 
-//: pk_splat
 template <class V, class T> PK_INLINE V pk_splat(T x) {
   if constexpr (__is_same(T, bool)) return V{} - PK_ELEMENT(V)(x);
   else return x - V{};  // exact for every x, where 0 + x would lose the sign of -0.0
 }
 
-//: pk_count_from
 template <class V> PK_INLINE V pk_count_from(PK_ELEMENT(V) first) {
   V steps;
   PK_EACH_LANE(V) steps[lane] = lane;
   return first + steps;
 }
 
-//: pk_convert_bytes
 // Between eight bytes, or fewer, and as many 32-bit integers.
 template <class V, class X> PK_INLINE V pk_convert_bytes(X x) {
 #ifdef __AVX2__
@@ -40,7 +37,6 @@ template <class V, class X> PK_INLINE V pk_convert_bytes(X x) {
   return __builtin_convertvector(x, V);
 }
 
-//: pk_widen
 // From 32-bit integers to 64-bit ones, which g++ would do in two halves.
 template <class V, class X> PK_INLINE V pk_widen(X x) {
 #ifdef __AVX2__
@@ -53,14 +49,12 @@ template <class V, class X> PK_INLINE V pk_widen(X x) {
   return __builtin_convertvector(x, V);
 }
 
-//: pk_opaque
 // Where g++ 12 finds that every lane is a truth value, as in x // x, it may make true all ones.
 template <class T> PK_INLINE T pk_opaque(T x) {
   asm("" : "+r"(x));
   return x;
 }
 
-//: pk_truncated
 // g++ 12 turns a float made an integer and a float again into trunc, which takes -0.5 to -0.0.
 template <class T> PK_INLINE T pk_truncated(T x) {
 #ifndef __clang__
@@ -74,7 +68,6 @@ template <class T> PK_INLINE T pk_truncated(T x) {
   return x;
 }
 
-//: pk_to_i64
 // A value that no item will use may be out of range. The instruction allows that, and C++ does not.
 template <class T> PK_INLINE i64 pk_to_i64(T x) {
 #if defined(__x86_64__) && !defined(__clang__)
@@ -88,13 +81,11 @@ template <class T> PK_INLINE i64 pk_to_i64(T x) {
 #endif
 }
 
-//: pk_select
 // A mask is a vector of integers, each with every bit set or none.
 template <class M, class V> PK_INLINE V pk_select(M mask, V a, V b) {
   return mask < 0 ? a : b;
 }
 
-//: pk_bits
 template <class M> PK_INLINE unsigned pk_bits(M mask) {
   unsigned bits = 0;
 #if defined(__AVX512DQ__) && defined(__AVX512VL__)
@@ -111,7 +102,6 @@ template <class M> PK_INLINE unsigned pk_bits(M mask) {
   return bits;
 }
 
-//: pk_any
 template <class M> PK_INLINE bool pk_any(M mask) {
 #ifndef __AVX2__
   if constexpr (sizeof mask == 16) {
@@ -122,21 +112,17 @@ template <class M> PK_INLINE bool pk_any(M mask) {
   return pk_bits(mask) != 0;
 }
 
-//: pk_first
 template <class M> PK_INLINE int pk_first(M mask) { return __builtin_ctz(pk_bits(mask)); }
 
-//: PK_EACH_BIT
 #define PK_EACH_BIT(lane, bits) \
   for (unsigned pk_on = bits, lane; pk_on && (lane = __builtin_ctz(pk_on), true); pk_on &= pk_on - 1)
 
-//: pk_load
 template <class V, class T> PK_INLINE V pk_load(const T* place) {
   V x;
   __builtin_memcpy(&x, place, sizeof x);
   return x;
 }
 
-//: pk_load_column
 // Faster than a gather, which would first have to multiply and unpack its offsets.
 template <class V, class T> PK_INLINE V pk_load_column(const T* first, i64 stride) {
   V x{};
@@ -145,12 +131,10 @@ template <class V, class T> PK_INLINE V pk_load_column(const T* first, i64 strid
   return x;
 }
 
-//: pk_store
 template <class V, class T> PK_INLINE void pk_store(T* place, V x) {
   __builtin_memcpy(place, &x, sizeof x);
 }
 
-//: pk_load_where
 // Touches no memory for a lane that is off.
 template <class V, class T, class M> PK_INLINE V pk_load_where(const T* place, M mask) {
   V x{};
@@ -174,7 +158,6 @@ template <class V, class T, class M> PK_INLINE V pk_load_where(const T* place, M
   return x;
 }
 
-//: pk_store_where
 template <class V, class T, class M> PK_INLINE void pk_store_where(T* place, V x, M mask) {
 #if defined(__AVX512DQ__) && defined(__AVX512VL__)
   if constexpr (sizeof(T) >= 4) {
@@ -186,10 +169,9 @@ template <class V, class T, class M> PK_INLINE void pk_store_where(T* place, V x
   }
 #endif
   if (!pk_any(~mask)) return pk_store(place, x);
-  for (unsigned on = pk_bits(mask); on; on &= on - 1) place[__builtin_ctz(on)] = x[__builtin_ctz(on)];
+  PK_EACH_BIT(lane, pk_bits(mask)) place[lane] = x[lane];
 }
 
-//: pk_gather_bits
 #if defined(__AVX512DQ__) && defined(__AVX512VL__)
 template <class V, class T, class I> PK_INLINE V pk_gather_bits(const T* base, I offsets, u16 on) {
   V x{};
@@ -203,7 +185,6 @@ template <class V, class T, class I> PK_INLINE V pk_gather_bits(const T* base, I
 }
 #endif
 
-//: pk_gather
 template <class V, class T, class I> PK_INLINE V pk_gather(const T* base, I offsets) {
   V x{};
 #if defined(__AVX512DQ__) && defined(__AVX512VL__)
@@ -213,7 +194,6 @@ template <class V, class T, class I> PK_INLINE V pk_gather(const T* base, I offs
   return x;
 }
 
-//: pk_gather_where
 template <class V, class T, class I, class M>
 PK_INLINE V pk_gather_where(const T* base, I offsets, M mask) {
 #if defined(__AVX512DQ__) && defined(__AVX512VL__)
@@ -223,12 +203,10 @@ PK_INLINE V pk_gather_where(const T* base, I offsets, M mask) {
   return pk_gather<V>(base, pk_select(mask, offsets, pk_splat<I>(offsets[pk_first(mask)])));
 }
 
-//: pk_scatter
 template <class V, class T, class I> PK_INLINE void pk_scatter(T* base, I offsets, V x) {
   PK_EACH_LANE(V) base[offsets[lane]] = x[lane];
 }
 
-//: pk_scatter_where
 template <class V, class T, class I, class M>
 PK_INLINE void pk_scatter_where(T* base, I offsets, V x, M mask) {
 #if defined(__AVX512DQ__) && defined(__AVX512VL__)
@@ -243,12 +221,9 @@ PK_INLINE void pk_scatter_where(T* base, I offsets, V x, M mask) {
     return;
   }
 #endif
-  for (unsigned on = pk_bits(mask); on; on &= on - 1) {
-    base[offsets[__builtin_ctz(on)]] = x[__builtin_ctz(on)];
-  }
+  PK_EACH_BIT(lane, pk_bits(mask)) base[offsets[lane]] = x[lane];
 }
 
-//: pk_newton_sqrt
 // The square root, rounded as the instruction rounds it, from an estimate and multiplications.
 // The last correction is made a little too large and a little too small. The true root lies between
 // the two, so where they round alike that is the answer. Otherwise, and for NaN, infinity, zero and
@@ -275,7 +250,6 @@ template <class V> PK_INLINE V pk_newton_sqrt(V x) {
   return PK_UNLIKELY(agreed != (is_double ? 0xff : 0xffff)) ? pk_sqrt(x) : one;
 }
 
-//: pk_less_product
 // z - x * y, rounded once.
 template <class V> PK_INLINE V pk_less_product(V z, V x, V y) {
   if constexpr (sizeof(x[0]) == 8) asm("vfnmadd231pd %2, %1, %0" : "+v"(z) : "v"(x), "v"(y));
@@ -283,7 +257,6 @@ template <class V> PK_INLINE V pk_less_product(V z, V x, V y) {
   return z;
 }
 
-//: pk_padded
 // Scalar and vector math routines round differently, so scalars and short vectors are padded and
 // go through the vector routine too: a result must not depend on where its item fell in a tile.
 template <class V, class T> PK_INLINE V pk_padded(T x) {
@@ -294,72 +267,56 @@ template <class V, class T> PK_INLINE V pk_padded(T x) {
   return wide;
 }
 
-//: pk_unpadded
 template <class T, class V> PK_INLINE T pk_unpadded(V wide) {
   if constexpr (sizeof(T) == sizeof(wide[0])) return wide[0];
   else return pk_load<T>(&wide);
 }
 
-//: PK_EACH_LANE
 #define PK_EACH_LANE(T) for (unsigned lane = 0; lane < sizeof(T) / sizeof(T{}[0]); ++lane)
 
-//: pk_copysign
-PK_BUILTIN(2, copysign)
 template <class V> PK_INLINE V pk_copysign(V x, V y) {
   using Bits = decltype(x < y);
   Bits sign = (Bits)-V{};
   return (V)(((Bits)x & ~sign) | ((Bits)y & sign));
 }
 
-//: pk_fabs
-PK_BUILTIN(1, fabs)
 template <class V> PK_INLINE V pk_fabs(V x) {
   using Bits = decltype(x < x);
   return (V)((Bits)x & ~(Bits)-V{});
 }
 
-//: PK_INSTRUCTION
 // A function of vectors that is one instruction on x86, and a loop over the lanes elsewhere.
 #ifdef __AVX2__
 #define PK_INSTRUCTION(name, mnemonic, operands)                                       \
-  template <class V> PK_INLINE V pk_##name(V x) {                                      \
+  template <class V> PK_INLINE V name(V x) {                                           \
     if constexpr (sizeof(x[0]) == 8) asm(mnemonic "pd " operands : "=v"(x) : "v"(x));  \
     if constexpr (sizeof(x[0]) == 4) asm(mnemonic "ps " operands : "=v"(x) : "v"(x));  \
     return x;                                                                          \
   }
 #else
 #define PK_INSTRUCTION(name, mnemonic, operands)    \
-  template <class V> PK_INLINE V pk_##name(V x) {   \
-    PK_EACH_LANE(V) x[lane] = pk_##name(+x[lane]);  \
+  template <class V> PK_INLINE V name(V x) {        \
+    PK_EACH_LANE(V) x[lane] = name(+x[lane]);       \
     return x;                                       \
   }
 #endif
 
-//: pk_sqrt
-PK_BUILTIN(1, sqrt)
-PK_INSTRUCTION(sqrt, "vsqrt", "%1, %0")
+PK_INSTRUCTION(pk_sqrt, "vsqrt", "%1, %0")
 
-//: PK_ROUNDING
 #ifdef __AVX512VL__
-#define PK_ROUNDING(name, mode) PK_BUILTIN(1, name) PK_INSTRUCTION(name, "vrndscale", mode ", %1, %0")
+#define PK_ROUNDING(name, mode) PK_INSTRUCTION(name, "vrndscale", mode ", %1, %0")
 #else
-#define PK_ROUNDING(name, mode) PK_BUILTIN(1, name) PK_INSTRUCTION(name, "vround", mode ", %1, %0")
+#define PK_ROUNDING(name, mode) PK_INSTRUCTION(name, "vround", mode ", %1, %0")
 #endif
 
-//: pk_rint
-PK_ROUNDING(rint, "$8")
+PK_ROUNDING(pk_rint, "$8")
 
-//: pk_floor
-PK_ROUNDING(floor, "$9")
+PK_ROUNDING(pk_floor, "$9")
 
-//: pk_ceil
-PK_ROUNDING(ceil, "$10")
+PK_ROUNDING(pk_ceil, "$10")
 
-//: pk_trunc
-PK_ROUNDING(trunc, "$11")
+PK_ROUNDING(pk_trunc, "$11")
 
-//: pk_fma
-PK_BUILTIN(3, fma)
 template <class V> PK_INLINE V pk_fma(V x, V y, V z) {
 #if defined(__AVX2__) && defined(__FMA__)
   if constexpr (sizeof(x[0]) == 8) asm("vfmadd231pd %2, %1, %0" : "+v"(z) : "v"(x), "v"(y));

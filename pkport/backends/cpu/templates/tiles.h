@@ -1,6 +1,5 @@
-// The sections of the prelude that the loops over a tile call.
+// The part of the prelude that the loops over a tile call.
 
-//: pk_next_block
 // Moves [from, to) on to the next `size` items, or with a size of 0 to all of them.
 PK_INLINE bool pk_next_block(i64& from, i64& to, i64 end, i64 size) {
   from = to;
@@ -8,7 +7,6 @@ PK_INLINE bool pk_next_block(i64& from, i64& to, i64 end, i64 size) {
   return from < end;
 }
 
-//: pk_left_over
 // Of a box that ends at `end` and not at `whole`, the part that is first beyond it along `axis`.
 template <int rank>
 PK_INLINE bool pk_left_over(i64 (&low)[rank], i64 (&high)[rank], int axis, const i64* begin,
@@ -21,24 +19,20 @@ PK_INLINE bool pk_left_over(i64 (&low)[rank], i64 (&high)[rank], int axis, const
   return true;
 }
 
-//: PK_LARGEST_PACK
 #define PK_LARGEST_PACK (16 << 20)  // bytes
 
-//: pk_strip_of
 // The items, in whole groups, whose packs stay in the second-level cache while every row reads them.
 PK_INLINE i64 pk_strip_of(i64 group, i64 items, double bytes_an_item) {
   const i64 all = (items - 1) / group + 1, fitting = (512 << 10) / (group * bytes_an_item + 1);
   return group * (fitting < 1 ? 1 : fitting < all ? fitting : all);
 }
 
-//: pk_to_line
 // The elements before the next cache line starts, but no more than `most`.
 template <class T> PK_INLINE i64 pk_to_line(const T* place, i64 most) {
   const i64 count = -(u64)place % 64 / sizeof(T);
   return count < most ? count : most;
 }
 
-//: pk_stream
 // A store that need not first read its cache line. The core fences such stores.
 template <class V, class T> PK_INLINE void pk_stream(T* place, V x, bool is_large) {
 #ifdef __x86_64__

@@ -1,55 +1,16 @@
-// CUDA's sections of the prelude.
+// CUDA's part of the prelude.
 
-//: PK_INLINE
 #define PK_INLINE static __device__ __forceinline__
 
-//: PK_UNLIKELY
-#define PK_UNLIKELY(condition) __builtin_expect(!!(condition), 0)
-
-//: PK_BUILTIN
-#define PK_BUILTIN_1(T, f, name) PK_INLINE T pk_##name(T x) { return ::name##f(x); }
-#define PK_BUILTIN_2(T, f, name) \
-  PK_INLINE T pk_##name(T x, T y) { return ::name##f(x, y); }
-#define PK_BUILTIN_3(T, f, name) \
-  PK_INLINE T pk_##name(T x, T y, T z) { return ::name##f(x, y, z); }
-#define PK_BUILTIN(arity, name) PK_FOR_FLOATS(PK_BUILTIN_##arity, name)
-
-//: pk_copysign
-PK_BUILTIN(2, copysign)
-
-//: pk_fabs
-PK_BUILTIN(1, fabs)
-
-//: pk_sqrt
-PK_BUILTIN(1, sqrt)
-
-//: pk_rint
-PK_BUILTIN(1, rint)
-
-//: pk_floor
-PK_BUILTIN(1, floor)
-
-//: pk_ceil
-PK_BUILTIN(1, ceil)
-
-//: pk_trunc
-PK_BUILTIN(1, trunc)
-
-//: pk_fma
-PK_BUILTIN(3, fma)
-
-//: pk_bit_count
 template <class T> PK_INLINE u8 pk_bit_count(T x) {
   return __popcll(x < 0 ? -(u64)x : (u64)x);
 }
 
-//: pk_inf pk_inff pk_nan pk_nanf
 PK_INLINE double pk_inf() { return __longlong_as_double(0x7ff0000000000000); }
 PK_INLINE float pk_inff() { return __int_as_float(0x7f800000); }
 PK_INLINE double pk_nan() { return __longlong_as_double(0x7ff8000000000000); }
 PK_INLINE float pk_nanf() { return __int_as_float(0x7fc00000); }
 
-//: PK_WRAPPING
 // Signed overflow is undefined here, so integers are computed as unsigned ones.
 template <class T> struct pk_wrapping { typedef T type; };
 template <> struct pk_wrapping<i64> { typedef u64 type; };
@@ -59,22 +20,16 @@ template <> struct pk_wrapping<u16> { typedef u32 type; };
 template <> struct pk_wrapping<i8> { typedef u32 type; };
 #define PK_WRAPPING(T, x) ((typename pk_wrapping<T>::type)(x))
 
-//: pk_add
 template <class T> PK_INLINE T pk_add(T a, T b) { return PK_WRAPPING(T, a) + b; }
 
-//: pk_subtract
 template <class T> PK_INLINE T pk_subtract(T a, T b) { return PK_WRAPPING(T, a) - b; }
 
-//: pk_multiply
 template <class T> PK_INLINE T pk_multiply(T a, T b) { return PK_WRAPPING(T, a) * b; }
 
-//: pk_negative
 template <class T> PK_INLINE T pk_negative(T x) { return -PK_WRAPPING(T, x); }
 
-//: pk_shift_up
 template <class T> PK_INLINE T pk_shift_up(T a, T b) { return PK_WRAPPING(T, a) << b; }
 
-//: pk_low
 // Opaque, or the optimiser would widen the arithmetic around it to 64 bits again.
 PK_INLINE u32 pk_low(i64 x) {
   u32 low;
@@ -82,7 +37,6 @@ PK_INLINE u32 pk_low(i64 x) {
   return low;
 }
 
-//: pk_from_words
 template <class T> PK_INLINE T pk_from_words(i64 first, i64 second = 0) {
   const i64 words[] = {first, second};
   T value;
@@ -90,7 +44,6 @@ template <class T> PK_INLINE T pk_from_words(i64 first, i64 second = 0) {
   return value;
 }
 
-//: pk_status
 // In host memory. The host's side is `Mailbox` in bindings/cuda/device.hpp.
 struct pk_mailbox {
   volatile i64 attention, cancel, lost_prints;
@@ -105,7 +58,6 @@ struct pk_status {
   i64* prints;
 };
 
-//: pk_record
 PK_INLINE i64* pk_record(i64* record, i64 site, int message, int words) {
   record[0] = site + 1;
   record[1] = message;
@@ -113,7 +65,6 @@ PK_INLINE i64* pk_record(i64* record, i64 site, int message, int words) {
   return record + 3;
 }
 
-//: pk_fault
 // Where the first fault puts its values; null for any later one. A trap would poison the context.
 PK_INLINE i64* pk_fault(pk_status* state, i64 site, int message, int words) {
   if (*(volatile u32*)&state->faulted) return nullptr;
@@ -124,7 +75,6 @@ PK_INLINE i64* pk_fault(pk_status* state, i64 site, int message, int words) {
   return pk_record(state->mailbox->fault, site, message, words);
 }
 
-//: pk_print
 #define PK_PRINT_WORDS (1 << 20)
 PK_INLINE i64* pk_print(pk_status* state, i64 site, int message, int words) {
   const u64 start = atomicAdd(&state->words_printed, 3 + words);
@@ -134,7 +84,6 @@ PK_INLINE i64* pk_print(pk_status* state, i64 site, int message, int words) {
   return nullptr;
 }
 
-//: pk_must_stop
 PK_INLINE bool pk_must_stop(pk_status* state, i64 site) {
   // Reading host memory is slow, so one thread of those that are here does it for all.
   const u32 lane = pk_thread() % 32;
@@ -142,7 +91,6 @@ PK_INLINE bool pk_must_stop(pk_status* state, i64 site) {
   return *(volatile u32*)&state->faulted;
 }
 
-//: pk_pack
 // A thread's neighbouring elements: one wide access where they are aligned and all there.
 template <class T, int width> struct alignas(sizeof(T) * width) pk_pack {
   T at[width];
@@ -168,7 +116,6 @@ template <class T, int width> struct alignas(sizeof(T) * width) pk_pack {
   }
 };
 
-//: pk_shuffled
 // Applies a warp shuffle to each 32 bits of a value.
 template <class T, class Shuffle> PK_INLINE T pk_shuffled(T value, Shuffle shuffle) {
   u32 parts[(sizeof(T) + 3) / 4] = {};
@@ -179,7 +126,6 @@ template <class T, class Shuffle> PK_INLINE T pk_shuffled(T value, Shuffle shuff
   return value;
 }
 
-//: pk_slot
 // A value that another block wrote, which this multiprocessor's cache must not answer for.
 template <class T> struct pk_slot {
   volatile i64 words[sizeof(T) / 8];
@@ -202,10 +148,8 @@ template <class T> struct pk_slot {
   }
 };
 
-//: pk_thread
 PK_INLINE int pk_thread() { return threadIdx.y * blockDim.x + threadIdx.x; }
 
-//: pk_reduce_lanes
 // The join of `count` neighbouring lanes' values, in their order, in the first. `own` counts from it.
 template <class T, class Join>
 PK_INLINE T pk_reduce_lanes(T value, u32 mask, int own, int count, Join join) {
@@ -219,7 +163,6 @@ PK_INLINE T pk_reduce_lanes(T value, u32 mask, int own, int count, Join join) {
   return value;
 }
 
-//: pk_reduce_block
 // The join of a block's values, in their order, in its first thread.
 template <class T, class Join> PK_INLINE T pk_reduce_block(T value, Join join) {
   __shared__ T of_warp[32];
@@ -233,7 +176,6 @@ template <class T, class Join> PK_INLINE T pk_reduce_block(T value, Join join) {
   return value;
 }
 
-//: pk_reduce_grid
 // Whichever block finishes last joins all the blocks' totals, always in their order.
 template <class T, class Join, class Finish>
 PK_INLINE void pk_reduce_grid(T value, T identity, char* workspace, Join join, Finish finish) {
@@ -258,7 +200,6 @@ PK_INLINE void pk_reduce_grid(T value, T identity, char* workspace, Join join, F
   if (thread == 0) finish(value);
 }
 
-//: pk_team_vote PK_LEFT_BARRIER
 // A barrier that threads may come to from different places. Returns whether any came with `flag`.
 PK_INLINE bool pk_team_vote(bool flag) {
   u32 any;
@@ -267,9 +208,9 @@ PK_INLINE bool pk_team_vote(bool flag) {
       : "=r"(any) : "r"(u32(flag)) : "memory");
   return any;
 }
+
 #define PK_LEFT_BARRIER 2
 
-//: pk_all_come
 // Whether all of the team's threads are at barrier `number`, which has `bits` that could differ.
 PK_INLINE bool pk_all_come(int number, int bits) {
   if (pk_team_vote(false)) return false;
@@ -280,23 +221,19 @@ PK_INLINE bool pk_all_come(int number, int bits) {
   return true;
 }
 
-//: pk_own_lanes
 PK_INLINE u32 pk_own_lanes() { return ~0u >> (32 - blockDim.x) << (pk_thread() % 32 - threadIdx.x); }
 
-//: pk_any_own_lane
 PK_INLINE bool pk_any_own_lane(bool flag) {
   __syncwarp(pk_own_lanes());
   return __any_sync(pk_own_lanes(), flag);
 }
 
-//: pk_combine_vector
 template <class T, class Join> PK_INLINE T pk_combine_vector(T value, T, Join join) {
   const u32 mask = pk_own_lanes();
   value = pk_reduce_lanes(value, mask, threadIdx.x, blockDim.x, join);
   return pk_shuffled(value, [=](u32 x) { return __shfl_sync(mask, x, __ffs(mask) - 1); });
 }
 
-//: pk_combine_thread
 // A thread's lanes all hold the same value, so only the first one's counts.
 template <class T, class Join> PK_INLINE T pk_combine_thread(T value, T identity, Join join) {
   __shared__ T total;
@@ -306,7 +243,6 @@ template <class T, class Join> PK_INLINE T pk_combine_thread(T value, T identity
   return total;
 }
 
-//: pk_next_tile
 // Tiles go to blocks as they start, so a block only ever waits for ones that are running.
 PK_INLINE u32 pk_next_tile(char* workspace) {
   __shared__ u32 tile;
@@ -315,7 +251,6 @@ PK_INLINE u32 pk_next_tile(char* workspace) {
   return tile;
 }
 
-//: pk_tile_state
 // A tile's own total, and later the total of all up to and with it. Each word holds 32 bits of that
 // beside a tag that says which it is, so neither side needs a fence.
 template <class T> struct pk_tile_state {
@@ -346,7 +281,6 @@ template <class T> struct pk_tile_state {
   }
 };
 
-//: pk_look_back
 // The total before this tile, in the block's first thread: the nearest finished total, and then each
 // later tile's own, from left to right. Wherever that starts, the additions are the same ones.
 template <int threads, class T, class Join>
@@ -374,7 +308,6 @@ PK_INLINE T pk_look_back(T own, T initial, u32 tile, pk_tile_state<T>* states, J
   return before;
 }
 
-//: pk_scan_grid
 // Turns each entry of `sums` into the total before it within its warp, and returns the total
 // before the warp.
 template <class T, int rounds, int threads, class Join>
@@ -410,14 +343,12 @@ PK_INLINE T pk_scan_grid(T (&sums)[rounds][threads], T identity, T initial, u32 
   return of_warp[warp];
 }
 
-//: pk_atomic_word
 // The types that CUDA's atomics take.
 template <class T> struct pk_atomic_word { typedef u32 bits; typedef T ordered; };
 template <> struct pk_atomic_word<i64> { typedef unsigned long long bits; typedef long long ordered; };
 template <> struct pk_atomic_word<u64> { typedef unsigned long long bits, ordered; };
 template <> struct pk_atomic_word<double> { typedef unsigned long long bits; };
 
-//: pk_atomic
 // Replaces *place with update(*place), and returns what it held. A narrow element is swapped as
 // part of the word around it.
 template <class T, class Update> PK_INLINE T pk_atomic(T* place, Update update) {
@@ -435,16 +366,14 @@ template <class T, class Update> PK_INLINE T pk_atomic(T* place, Update update) 
   }
 }
 
-//: PK_ATOMIC
 #define PK_ATOMIC(name, native, kind)                               \
   template <class T, class... Operands>                             \
-  PK_INLINE T pk_atomic_##name(T* place, Operands... operands) {    \
+  PK_INLINE T name(T* place, Operands... operands) {                \
     typedef typename pk_atomic_word<T>::kind Word;                  \
     return native((Word*)place, Word(operands)...);                 \
   }
 
-//: pk_atomic_add
-PK_ATOMIC(add, atomicAdd, bits)
+PK_ATOMIC(pk_atomic_add, atomicAdd, bits)
 PK_INLINE double pk_atomic_add(double* place, double x) { return atomicAdd(place, x); }
 PK_INLINE float pk_atomic_add(float* place, float x) {
   // The hardware's float addition flushes subnormals, which beside a larger x changes nothing.
@@ -452,33 +381,18 @@ PK_INLINE float pk_atomic_add(float* place, float x) {
   return pk_atomic(place, [=](float old) { return old + x; });
 }
 
-//: pk_add_in_halves
 // Shared memory has no 64-bit addition, only a loop of swaps. The sum is whole after a barrier.
 template <class T> PK_INLINE void pk_add_in_halves(T* place, T x) {
   const u32 low = x, high = (u64(x) >> 32) + (atomicAdd((u32*)place, low) > ~low);
   if (high) atomicAdd((u32*)place + 1, high);
 }
 
-//: pk_atomic_subtract
 template <class T> PK_INLINE T pk_atomic_subtract(T* place, T x) { return pk_atomic_add(place, pk_negative(x)); }
 
-//: pk_atomic_min
-PK_ATOMIC(min, atomicMin, ordered)
-
-//: pk_atomic_max
-PK_ATOMIC(max, atomicMax, ordered)
-
-//: pk_atomic_bitwise_and
-PK_ATOMIC(bitwise_and, atomicAnd, bits)
-
-//: pk_atomic_bitwise_or
-PK_ATOMIC(bitwise_or, atomicOr, bits)
-
-//: pk_atomic_bitwise_xor
-PK_ATOMIC(bitwise_xor, atomicXor, bits)
-
-//: pk_atomic_exchange
-PK_ATOMIC(exchange, atomicExch, bits)
-
-//: pk_atomic_compare_exchange
-PK_ATOMIC(compare_exchange, atomicCAS, bits)
+PK_ATOMIC(pk_atomic_min, atomicMin, ordered)
+PK_ATOMIC(pk_atomic_max, atomicMax, ordered)
+PK_ATOMIC(pk_atomic_bitwise_and, atomicAnd, bits)
+PK_ATOMIC(pk_atomic_bitwise_or, atomicOr, bits)
+PK_ATOMIC(pk_atomic_bitwise_xor, atomicXor, bits)
+PK_ATOMIC(pk_atomic_exchange, atomicExch, bits)
+PK_ATOMIC(pk_atomic_compare_exchange, atomicCAS, bits)

@@ -1,16 +1,12 @@
 // The complex functions of C's library, which CUDA lacks. They are computed in double precision.
 
-//: pk_to_c
 template <class T> PK_INLINE c128 pk_to_c(pk_complex<T> z) { return {z.re, z.im}; }
 
-//: pk_from_c
 template <class Z> PK_INLINE Z pk_from_c(c128 z) { return pk_convert<Z>(z); }
 
-//: pk_times
 // x * y, where a zero y wins over an infinite or undefined x.
 PK_INLINE double pk_times(double x, double y) { return y == 0 && !pk_isfinite(x) ? ::copysign(1.0, x) * y : x * y; }
 
-//: pk_grown
 // exp(x) * y, also where exp(x) alone would overflow.
 static __device__ double pk_grown(double x, double y) {
   if (!(x > 700)) return pk_times(::exp(x), y);
@@ -18,13 +14,11 @@ static __device__ double pk_grown(double x, double y) {
   return pk_times(root, pk_times(root, y));
 }
 
-//: pk_cexp
 static __device__ c128 pk_cexp(c128 z) {
   if (pk_isinf(z.re) && !pk_isfinite(z.im)) return z.re < 0 ? c128{0, 0} : c128{z.re, pk_nan()};
   return {pk_grown(z.re, ::cos(z.im)), pk_grown(z.re, ::sin(z.im))};
 }
 
-//: pk_clog
 static __device__ c128 pk_clog(c128 z) {
   const double large = ::fmax(::fabs(z.re), ::fabs(z.im)), small = ::fmin(::fabs(z.re), ::fabs(z.im));
   const double angle = ::atan2(z.im, z.re), size = ::hypot(z.re, z.im);
@@ -38,7 +32,6 @@ static __device__ c128 pk_clog(c128 z) {
   return {::log(::hypot(z.re * scale, z.im * scale)) - ::log(scale), angle};
 }
 
-//: pk_csqrt
 static __device__ c128 pk_csqrt(c128 z) {
   if (pk_isinf(z.im)) return {pk_inf(), z.im};
   if (z.re == 0 && z.im == 0) return {0, z.im};
@@ -49,12 +42,10 @@ static __device__ c128 pk_csqrt(c128 z) {
   return z.re >= 0 ? c128{root, ::copysign(other, z.im)} : c128{other, ::copysign(root, z.im)};
 }
 
-//: pk_cpow
 template <class Z> PK_INLINE Z pk_cpow(Z a, Z b) {
   return pk_from_c<Z>(pk_cexp(pk_to_c(b * pk_from_c<Z>(pk_clog(pk_to_c(a))))));
 }
 
-//: pk_hyperbolic
 // {cosh(x) * a, sinh(x) * b}
 static __device__ c128 pk_hyperbolic(double x, double a, double b) {
   if (::fabs(x) > 700) {
@@ -64,20 +55,17 @@ static __device__ c128 pk_hyperbolic(double x, double a, double b) {
   return {pk_times(::cosh(x), a), x == 0 ? pk_times(b, x) : pk_times(::sinh(x), b)};
 }
 
-//: pk_ccosh
 static __device__ c128 pk_ccosh(c128 z) {
   if (pk_isinf(z.re) && !pk_isfinite(z.im)) return {pk_inf(), pk_nan()};
   return pk_hyperbolic(z.re, ::cos(z.im), ::sin(z.im));
 }
 
-//: pk_csinh
 static __device__ c128 pk_csinh(c128 z) {
   if (pk_isinf(z.re) && !pk_isfinite(z.im)) return {pk_inf(), pk_nan()};
   const c128 parts = pk_hyperbolic(z.re, ::sin(z.im), ::cos(z.im));
   return {parts.im, parts.re};
 }
 
-//: pk_ctanh
 static __device__ c128 pk_ctanh(c128 z) {
   if (pk_isinf(z.re) && !pk_isfinite(z.im)) return {::copysign(1.0, z.re), ::copysign(0.0, z.im)};
   const double sine = ::sin(z.im), cosine = ::cos(z.im);
@@ -88,27 +76,21 @@ static __device__ c128 pk_ctanh(c128 z) {
   return {z.re == 0 ? z.re : s * ::cosh(z.re) / divisor, z.im == 0 ? z.im : sine * cosine / divisor};
 }
 
-//: pk_turned
 // f(i * z) / i, which makes a circular function of a hyperbolic one, and the reverse.
 template <class F> PK_INLINE c128 pk_turned(F f, c128 z) {
   const c128 w = f(c128{-z.im, z.re});
   return {w.im, -w.re};
 }
 
-//: pk_ccos
 PK_INLINE c128 pk_ccos(c128 z) { return pk_ccosh({-z.im, z.re}); }
 
-//: pk_csin
 PK_INLINE c128 pk_csin(c128 z) { return pk_turned([](c128 w) { return pk_csinh(w); }, z); }
 
-//: pk_ctan
 PK_INLINE c128 pk_ctan(c128 z) { return pk_turned([](c128 w) { return pk_ctanh(w); }, z); }
 
-//: pk_is_far
 // So far out that 1 is lost beside z * z.
 PK_INLINE bool pk_is_far(c128 z) { return ::fabs(z.re) > 1e9 || ::fabs(z.im) > 1e9; }
 
-//: pk_cacos
 // This and its kin use Kahan's products of square roots, which keep the branch cuts and never cancel.
 static __device__ c128 pk_cacos(c128 z) {
   if (pk_is_far(z)) {
@@ -120,13 +102,11 @@ static __device__ c128 pk_cacos(c128 z) {
   return {2 * ::atan2(a.re, b.re), ::asinh(b.re * a.im - b.im * a.re)};
 }
 
-//: pk_cacosh
 PK_INLINE c128 pk_cacosh(c128 z) {
   const c128 w = pk_cacos(z);
   return {::fabs(w.im), ::copysign(w.re, z.im)};
 }
 
-//: pk_casin
 static __device__ c128 pk_casin(c128 z) {
   if (pk_is_far(z)) return {::atan2(z.re, ::fabs(z.im)), ::copysign(pk_clog(z).re + ::log(2.0), z.im)};
   if (z.re == 0 && pk_isnan(z.im)) return z;
@@ -134,10 +114,8 @@ static __device__ c128 pk_casin(c128 z) {
   return {::atan2(z.re, a.re * b.re - a.im * b.im), ::asinh(a.re * b.im - a.im * b.re)};
 }
 
-//: pk_casinh
 PK_INLINE c128 pk_casinh(c128 z) { return pk_turned([](c128 w) { return pk_casin(w); }, z); }
 
-//: pk_catanh
 static __device__ c128 pk_catanh(c128 z) {
   const double x = ::fabs(z.re), y = z.im, quarter_turn = ::copysign(::acos(0.0), y);
   if (pk_is_far(z)) {
@@ -150,5 +128,4 @@ static __device__ c128 pk_catanh(c128 z) {
   return {::copysign(re, z.re), y == 0 && x == 1 ? y : ::atan2(2 * y, (1 - x) * (1 + x) - y * y) / 2};
 }
 
-//: pk_catan
 PK_INLINE c128 pk_catan(c128 z) { return pk_turned([](c128 w) { return pk_catanh(w); }, z); }

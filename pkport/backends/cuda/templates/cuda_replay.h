@@ -1,6 +1,5 @@
-// The prelude's sections for replays. The host's side is bindings/cuda/replay.cpp.
+// The part of the prelude for replays. The host's side is bindings/cuda/replay.cpp.
 
-//: pk_control
 struct pk_control {
   i64 later;      // iterations after this one
   u64 last_look;  // for Ctrl-C, in nanoseconds
@@ -8,7 +7,6 @@ struct pk_control {
   alignas(128) volatile u32 released;
 };
 
-//: pk_counter
 // A random pool's count of launches, as one step sees it.
 struct pk_counter {
   const pk_control* control;
@@ -18,7 +16,6 @@ struct pk_counter {
   __device__ __forceinline__ i64 now() const { return *pool + offset - control->later * stride; }
 };
 
-//: pk_goes_on
 // One thread calls this between two iterations.
 PK_INLINE bool pk_goes_on(pk_control* control, pk_status* state, i64 site) {
   const i64 later = control->later;
@@ -34,7 +31,6 @@ PK_INLINE bool pk_goes_on(pk_control* control, pk_status* state, i64 site) {
   return !*(volatile u32*)&state->faulted;
 }
 
-//: pk_barrier
 // One thread of each of `parties` calls this. The last to come decides what it returns to all.
 // `arrived` adds up their flags above its low 16 bits, and `released` counts in steps of two.
 template <class Fence, class Decide>
@@ -56,7 +52,6 @@ PK_INLINE bool pk_barrier(u32* arrived, volatile u32* released, u32 parties, boo
   return after & 1;
 }
 
-//: pk_grid_barrier
 // Every block must be resident, which a cooperative launch promises.
 template <class Decide> PK_INLINE bool pk_grid_barrier(pk_control* control, Decide decide) {
   __syncthreads();
@@ -69,8 +64,8 @@ template <class Decide> PK_INLINE bool pk_grid_barrier(pk_control* control, Deci
   return __syncthreads_or(verdict);
 }
 
-//: pk_virtual_vote pk_warps_arrived pk_warps_released
-__shared__ u32 pk_warps_arrived, pk_warps_released;
+__shared__ u32 pk_warps_arrived;
+__shared__ u32 pk_warps_released;
 
 // A barrier for the first `threads` of a block, which may come from different places. Returns
 // whether any came with `flag`. The hardware's barriers count only whole warps.
@@ -96,16 +91,13 @@ template <int threads> PK_INLINE bool pk_virtual_vote(bool flag) {
   }
 }
 
-//: pk_virtual_pair
 // What a step sees in place of threadIdx, blockDim, blockIdx or gridDim.
 struct pk_virtual_pair { u32 x, y; };
 
-//: pk_virtual_thread
 template <u32 columns, u32 rows> PK_INLINE pk_virtual_pair pk_virtual_thread() {
   return rows == 1 ? pk_virtual_pair{threadIdx.x, 0} : pk_virtual_pair{threadIdx.x % columns, threadIdx.x / columns};
 }
 
-//: pk_table_row
 // A step in the table. Its kernel's parameters follow it.
 struct pk_table_row {
   i64 kind;
@@ -115,7 +107,6 @@ struct pk_table_row {
   i64 words;
 };
 
-//: pk_table_word
 // Becomes a parameter of any type.
 struct pk_table_word {
   i64 bits;
