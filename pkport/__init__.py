@@ -88,7 +88,7 @@ from pkport.compat.names import (
     set_device_id,
 )  # fmt: skip
 from pkport.runtime import profiled_script as _profiled_script
-from pkport.runtime.devices import device_count, fence, get_device, set_device
+from pkport.runtime.devices import Timer, device_count, fence, get_device, set_device
 from pkport.runtime.instances import ExecutionSpaceInstance
 from pkport.runtime.profiles import Profile
 from pkport.runtime.profiling import profile, region
@@ -96,7 +96,6 @@ from pkport.runtime.spaces import (
     ExecutionSpace, MemorySpace, disable_uvm, enable_uvm, get_default_memory_space,
     get_default_space, get_num_threads, is_uvm_enabled, set_default_space, set_num_threads,
 )  # fmt: skip
-from pkport.runtime.timer import Timer
 from pkport.tensors import functions as _tensor_functions  # noqa: F401 (it fills their table)
 from pkport.tensors.custom import differentiable
 from pkport.tensors.tape import no_grad

@@ -16,7 +16,7 @@ def within_quota(cores: int, process: int | str = "self") -> int:
 
 def _quotas(process: int | str) -> Iterator[float]:
     """In cores, for each control group above the process that has one."""
-    for line in _text(_ROOT / f"proc/{process}/cgroup").splitlines():
+    for line in system_text(_ROOT / f"proc/{process}/cgroup").splitlines():
         _, controllers, group = line.split(":", 2)
         if controllers and "cpu" not in controllers.split(","):
             continue
@@ -25,13 +25,14 @@ def _quotas(process: int | str) -> Iterator[float]:
         relative = Path(group.lstrip("/"))
         for level in relative, *relative.parents:
             folder = _ROOT / "sys/fs/cgroup" / controllers / level
-            match " ".join(_text(folder / name) for name in files).split():
+            match " ".join(system_text(folder / name) for name in files).split():
                 case [quota, period] if quota.isdecimal():
                     yield int(quota) / int(period)
 
 
-def _text(path: Path) -> str:
+def system_text(path: Path) -> str:
+    """The text of a file under /proc or /sys; empty if Linux does not provide it."""
     try:
-        return path.read_text(errors="surrogateescape")
+        return path.read_text(errors="surrogateescape").strip()
     except OSError:
         return ""

@@ -6,7 +6,6 @@ import os
 import re
 import shlex
 import sys
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
@@ -23,20 +22,6 @@ _RANK_VARIABLES = (
     ("PALS_LOCAL_RANKID", "PALS_LOCAL_SIZE"),
     ("SLURM_LOCALID", "SLURM_STEP_TASKS_PER_NODE"),
 )
-
-
-@dataclass(frozen=True)
-class Settings:
-    space: str
-    threads: int
-    compiler: tuple[str, ...]  # its command; empty if the user names none
-    cpu: str
-    cache_dir: Path
-    cache_bytes: int
-    pool_bytes: int
-    always_compile: bool
-    data_dir: Path
-    cuda_aware_mpi: bool | None
 
 
 class NodeRank(NamedTuple):
@@ -75,16 +60,24 @@ def _text(name: str) -> str:
     return os.environ.get(name, "").strip()
 
 
-def _count(name: str, text: str, most: int, least: int = 1) -> int:
+def _count(name: str, text: str, least: int, most: int) -> int:
     if not (text.isdecimal() and least <= int(text) <= most):
         refuse(f"{name} must be a whole number from {least} to {most}, not {text!r}")
     return int(text)
 
 
+def _megabytes(name: str, default: int, least: int) -> int:
+    return _count(name, _text(name) or str(default), least, 2**30) * 2**20
+
+
+def _switch(name: str) -> bool | None:
+    return bool(_count(name, text, 0, 1)) if (text := _text(name)) else None
+
+
 def _threads() -> int:
     # The later entries of a list such as "4,2" are for nested regions, which pkport has none of.
     if text := _text("OMP_NUM_THREADS").partition(",")[0].strip():
-        return _count("OMP_NUM_THREADS", text, MOST_THREADS)
+        return _count("OMP_NUM_THREADS", text, 1, MOST_THREADS)
     return min(cgroups.within_quota(_core.usable_cores()), MOST_THREADS)
 
 
@@ -105,22 +98,17 @@ def _folder(name: str, default: str) -> Path:
         refuse(f"{name} is {text!r}, and there is no such home folder")
 
 
-def _read() -> Settings:
-    aware = _text("PKPORT_CUDA_AWARE_MPI")
-    return Settings(
-        space=_text("PKPORT_SPACE") or "OpenMP",
-        threads=_threads(),
-        compiler=_compiler(),
-        cpu=_text("PKPORT_CPU") or "native",
-        cache_dir=_folder("PKPORT_CACHE_DIR", platformdirs.user_cache_dir("pkport")),
-        cache_bytes=_count("PKPORT_CACHE_MB", _text("PKPORT_CACHE_MB") or "256", 2**30) * 2**20,
-        pool_bytes=_count("PKPORT_POOL_MB", _text("PKPORT_POOL_MB") or "512", 2**30, 0) * 2**20,
-        always_compile=bool(
-            _count("PKPORT_ALWAYS_COMPILE", _text("PKPORT_ALWAYS_COMPILE") or "0", 1, 0)
-        ),
-        data_dir=_folder("PKPORT_DATA_DIR", platformdirs.user_data_dir("pkport")),
-        cuda_aware_mpi=bool(_count("PKPORT_CUDA_AWARE_MPI", aware, 1, 0)) if aware else None,
-    )
+class Settings(NamedTuple):
+    space: str = _text("PKPORT_SPACE") or "OpenMP"
+    threads: int = _threads()
+    compiler: tuple[str, ...] = _compiler()  # its command; empty if the user names none
+    cpu: str = _text("PKPORT_CPU") or "native"
+    cache_dir: Path = _folder("PKPORT_CACHE_DIR", platformdirs.user_cache_dir("pkport"))
+    cache_bytes: int = _megabytes("PKPORT_CACHE_MB", 256, least=1)
+    pool_bytes: int = _megabytes("PKPORT_POOL_MB", 512, least=0)
+    always_compile: bool = bool(_switch("PKPORT_ALWAYS_COMPILE"))
+    data_dir: Path = _folder("PKPORT_DATA_DIR", platformdirs.user_data_dir("pkport"))
+    cuda_aware_mpi: bool | None = _switch("PKPORT_CUDA_AWARE_MPI")
 
 
-settings = _read()
+settings = Settings()

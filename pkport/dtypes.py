@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import builtins
 from typing import Any
 
 import numpy as np
@@ -26,13 +25,13 @@ class DType:
     def __call__(self, *parts: Any) -> Any:
         return self.dtype.type(complex(*parts) if len(parts) == 2 else parts[0])
 
-    def __eq__(self, other: object) -> builtins.bool:
+    def __eq__(self, other: object) -> bool:
         if isinstance(other, DType):
             return self is other
         if isinstance(other, str):
             return self.name == other
         if isinstance(other, np.dtype | type):
-            return builtins.bool(self.dtype == other)
+            return bool(self.dtype == other)
         return NotImplemented
 
     def __hash__(self) -> int:
@@ -53,7 +52,7 @@ class DType:
         return self.dtype.type
 
     @property
-    def is_integer(self) -> builtins.bool:
+    def is_integer(self) -> bool:
         return self.kind in "iu"
 
     @property
@@ -130,7 +129,7 @@ def set_default_precision(dtype: Any) -> None:
     _Precision.default = of_elements(dtype)
 
 
-def is_real(value: Any) -> builtins.bool:
+def is_real(value: Any) -> bool:
     """Whether it is `pk.real`, which is a function, and as a dtype the default precision."""
     return getattr(value, "names_default_precision", False) is True
 

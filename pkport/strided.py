@@ -31,6 +31,12 @@ def is_traced(data: Any) -> bool:
     return isinstance(data, DeviceArray) and data.device <= TRACED_ON_HOST
 
 
+def is_managed(data: object) -> bool:
+    """Whether `data` is in a GPU's memory that the host can address too."""
+    owner = data.owner if type(data) is DeviceArray else None
+    return isinstance(owner, _core.DeviceMemory) and owner.is_managed
+
+
 def is_writeable(data: Data) -> bool:
     return data.writeable if isinstance(data, DeviceArray) else data.flags.writeable
 

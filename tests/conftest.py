@@ -1,7 +1,6 @@
 import os
 import shutil
 import tempfile
-from dataclasses import replace
 
 import pytest
 import sanitizers
@@ -88,7 +87,7 @@ def data_dir(tmp_path, monkeypatch):
     """An empty data folder for this test and its child processes."""
     folder = tmp_path / "data"
     monkeypatch.setenv("PKPORT_DATA_DIR", str(folder))
-    monkeypatch.setattr(store, "settings", replace(settings, data_dir=folder))
+    monkeypatch.setattr(store, "settings", settings._replace(data_dir=folder))
     pk._core.forget_stored_schedules()
     yield folder
     pk._core.forget_stored_schedules()

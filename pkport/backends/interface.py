@@ -99,9 +99,12 @@ class Device:
         """A dense array here, with the shape, dtype and order of axes of `model`."""
         return self.allocate(model.shape, as_dtype(model.dtype), memory_order(model))
 
+    def queue(self) -> WorkQueue:
+        return self.backend.queue(self)
+
     def wait(self, stream: int = DEFAULT_STREAM) -> None:
-        """Wait for the work queued on a stream, and raise its first fault."""
-        self.backend.wait(self, stream)
+        if not self.is_host:
+            self.queue().wait(stream)
 
     def unreachable(self, name: str, space: str) -> DeviceError:
         """The error for passing the array `name`, which is here, to a space on the host."""
@@ -148,6 +151,19 @@ class Binary(Protocol):
         """Call `loader` on a file that holds the content."""
 
 
+class WorkQueue(Protocol):
+    """The work that is queued on a GPU, in any of its streams."""
+
+    def wait(self, stream: int) -> None:
+        """Wait for the work queued on a stream, and raise its first fault."""
+
+    def follow(self, stream: int) -> None:
+        """Order later work on the default stream behind what is now queued on `stream`."""
+
+    def abandon_work(self) -> None:
+        """Stop the queued work as soon as possible, and drop its faults."""
+
+
 class ReplayRequest(NamedTuple):
     """The steps that a back end is to replay, and the runtime's means of compiling for it."""
 
@@ -161,13 +177,14 @@ class ReplayRequest(NamedTuple):
 class Backend(abc.ABC, Generic[Lowered]):
     """Compiles and runs kernels for one kind of device, and manages those devices' memory.
 
-    A kernel goes through `lower`, `print`, `compile` and `load`. The methods that are not abstract
-    suit a device that has no driver to start, no streams and no managed memory.
+    A kernel goes through `lower`, `print`, `compile` and `load`. A new kind of GPU derives from
+    `GpuBackend`, which has the lowering. What is not abstract is for features that it may lack.
     """
 
     space: str  # the name of the execution space that runs in parallel on these devices
     compiler_name: str
     dlpack_type: int  # DLPack's DLDeviceType
+    vector_registers = 0  # for register tiling; they decide the shapes that tuning tries
 
     # Kernels
 
@@ -179,10 +196,6 @@ class Backend(abc.ABC, Generic[Lowered]):
     def schedule(self, lowered: Lowered) -> Schedule:
         """The schedule that lowering chose, with every field set that applies to these devices."""
 
-    def vector_registers(self) -> int:
-        """How many there are for register tiling, which decides the shapes that tuning tries."""
-        return 0
-
     @abc.abstractmethod
     def variant_fields(self, lowered: Lowered) -> dict[str, Any]:
         """The fields of `_core.Variant` that only this back end's launches read."""
@@ -190,10 +203,6 @@ class Backend(abc.ABC, Generic[Lowered]):
     @abc.abstractmethod
     def print(self, lowered: Lowered, **options: Any) -> Source:
         """The source text of a kernel. The options are those of the back end's code generator."""
-
-    def entry_point(self, kernel: Kernel) -> str | None:
-        """The name to `load` a printed kernel by; None if the core finds its functions itself."""
-        return None
 
     @abc.abstractmethod
     def compile(self, source: str, target: Device | str, scratch: Scratch) -> bytes:
@@ -227,19 +236,20 @@ class Backend(abc.ABC, Generic[Lowered]):
     def devices(self) -> list[Device]:
         """Every device of this kind. Raises DriverError if there is no usable driver."""
 
-    def start(self, device: Device) -> None:
-        """Make the device ready for use, or raise an exception that says why it cannot be."""
-
-    def started(self) -> list[Device]:
-        """The devices that may have work queued."""
-        return []
-
     @abc.abstractmethod
     def current(self) -> Device:
         """This thread's current device. Asking does not start the driver."""
 
     def select(self, device: Device, *, in_array_library: bool = False) -> None:
         """Make `device` this thread's current one, and if asked the array library's too."""
+
+    def started(self) -> list[Device]:
+        """The devices that may have work queued."""
+        return []
+
+    def queue(self, device: Device) -> WorkQueue:
+        """Start a GPU if this is its first use, or raise an exception that says why it cannot."""
+        raise NotImplementedError(f"the {self.space} space queues no work")
 
     @abc.abstractmethod
     def identity(self, device: Device) -> str:
@@ -261,46 +271,31 @@ class Backend(abc.ABC, Generic[Lowered]):
     def copy(self, target: Any, source: Any) -> None:
         """Copy between dense arrays of one layout. One of them may be on the host."""
 
-    def is_managed(self, data: Any) -> bool:
-        """Whether `data` is in a GPU's memory that the host can address too."""
-        return False
-
-    # Streams
-
-    def stream(self, device: Device, named: Any) -> tuple[Any, int]:
-        """The stream that a user named, as an object that keeps it alive and as a handle."""
-        raise NotImplementedError(f"the {self.space} space has no streams")
-
-    def wait(self, device: Device, stream: int) -> None:
-        """Wait for the work queued on a stream, and raise its first fault."""
-
-    def follow(self, device: Device, stream: int) -> None:
-        """Order later work on the default stream behind what is now queued on `stream`."""
-
-    def abandon_work(self, device: Device) -> None:
-        """Stop the queued work as soon as possible, and drop its faults."""
-
     # Other libraries
-
-    @abc.abstractmethod
-    def has_array_library(self) -> bool:
-        """Whether a library with NumPy's interface is installed for these devices."""
-
-    @abc.abstractmethod
-    def call_array_library(
-        self, device: Device, name: str, function: Callable[..., Any], arrays: Sequence[Data]
-    ) -> Any:
-        """`function(library, *arrays)`, with no copies. If the library is missing, blame `name`."""
-
-    @abc.abstractmethod
-    def is_reachable_by_mpi(self) -> bool:
-        """Whether the MPI library, which has been started, takes addresses on these devices."""
 
     @abc.abstractmethod
     def to_dlpack(
         self, data: Any, stream: Any, max_version: tuple[int, int] | None, *, is_copy: bool
     ) -> Any:
         """A DLPack capsule, for the arguments of `__dlpack__`."""
+
+    def stream(self, device: Device, named: Any) -> tuple[Any, int]:
+        """The stream that a user named, as an object that keeps it alive and as a handle."""
+        raise NotImplementedError(f"the {self.space} space has no streams")
+
+    def is_reachable_by_mpi(self) -> bool:
+        """Whether the MPI library, which has been started, takes addresses on these devices."""
+        return False
+
+    def has_array_library(self) -> bool:
+        """Whether a library with NumPy's interface is installed for these devices."""
+        return False
+
+    def call_array_library(
+        self, device: Device, name: str, function: Callable[..., Any], arrays: Sequence[Data]
+    ) -> Any:
+        """`function(library, *arrays)` on a GPU. If the library is missing, blame `name`."""
+        raise NotImplementedError(f"{name} needs an array library for the {self.space} space")
 
     def cuda_array_interface(self, data: Any) -> dict[str, Any]:
         raise AttributeError(f"a View on {device_of(data).title} has no __cuda_array_interface__")

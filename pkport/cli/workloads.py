@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from pkport import dtypes
+from pkport.array.api.conversion import asarray
 from pkport.array.api.creation import full
 from pkport.backends.hardware import Hardware, Peak
 from pkport.cli.command import CommandError
@@ -113,15 +114,9 @@ def flops(size: int, device: Hardware) -> list[Measurement]:
     expected = _CHAINS * ((start + (_CHAINS - 1) / 2) * decay + start * (1 - decay) / (1 - factor))
     for dtype in dtypes.float32, dtypes.float64:
         out = View([size], dtype)
-        launch = prepare(
-            parallel_for,
-            size,
-            multiply_add,
-            out=out,
-            start=_copy_to_default_space(start.astype(dtype.dtype)),
-            steps=_STEPS,
-            factor=dtype(factor),
-        )
+        starts = asarray(start, dtype=dtype, device=spaces.get_default_space(), copy=True)
+        arguments = {"out": out, "start": starts, "steps": _STEPS, "factor": dtype(factor)}
+        launch = prepare(parallel_for, size, multiply_add, **arguments)
         seconds = best_seconds(launch, _BUDGET)
         _require(np.allclose(out.data, expected, rtol=1e-4), "flops")
         amount = 2 * MULTIPLY_ADDS * size
@@ -132,15 +127,9 @@ def flops(size: int, device: Hardware) -> list[Measurement]:
 def matmul(size: int, device: Hardware, trials: int | None) -> list[Measurement]:
     c = View([size, size], dtypes.float32, layout=Layout.LayoutRight)
     a, b = np.random.default_rng(0).random((2, size, size), np.float32)
+    left, right = (asarray(x, device=spaces.get_default_space(), copy=True) for x in (a, b))
     policy = MDRangePolicy([0, 0], [size, size])
-    launch = prepare(
-        parallel_for,
-        policy,
-        multiply,
-        c=c,
-        a=_copy_to_default_space(a),
-        b=_copy_to_default_space(b),
-    )
+    launch = prepare(parallel_for, policy, multiply, c=c, a=left, b=right)
     launches = {"default": launch.with_schedule(Schedule())}
     if trials:
         launches["tuned"] = launch.tune(trials=trials)
@@ -166,10 +155,3 @@ def matmul(size: int, device: Hardware, trials: int | None) -> list[Measurement]
         )
         for name in runs
     ]
-
-
-def _copy_to_default_space(array: Any) -> View:
-    """A copy in the default space's memory, aligned as any new View is."""
-    view = View(array.shape, array.dtype, layout=Layout.LayoutRight)
-    view[...] = array
-    return view

@@ -7,25 +7,40 @@ import functools
 import operator
 import os
 import sys
+import time
 import traceback
 from collections.abc import Callable
-from typing import Any, SupportsIndex
+from typing import Any, Self, SupportsIndex
 
 from pkport import _core
-from pkport.backends.interface import (
-    GPU_KINDS,
-    HOST,
-    Device,
-    backend_of,
-    backends_in_use,
-    device_of,
-)
+from pkport.backends import interface
+from pkport.backends.interface import GPU_KINDS, HOST, backend_of, backends_in_use, device_of
 from pkport.errors import DeviceError, DriverError
 from pkport.runtime import background, spaces
 from pkport.runtime.spaces import ExecutionSpace, MemorySpace
-from pkport.strided import Data
+from pkport.strided import Data, is_managed
 
 _HOST_SPACE = MemorySpace.HostSpace
+
+
+class _UnpickledDevice(interface.Device):
+    """Stored pickles fill in a blank object, so this equals the device and cannot be the device."""
+
+    def __new__(cls) -> Self:
+        return object.__new__(cls)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        for name in interface.Device.__slots__:
+            object.__setattr__(self, name, getattr(interface.Device(state["index"]), name))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, interface.Device) and self.code == other.code
+
+    def __hash__(self) -> int:
+        return hash(interface.Device(self.index))
+
+
+Device = _UnpickledDevice  # the name in those pickles
 
 
 def _gpu_kind() -> str:
@@ -34,7 +49,7 @@ def _gpu_kind() -> str:
     return GPU_KINDS[0] if space.is_host else space.kind
 
 
-def available(kind: str) -> list[Device]:
+def available(kind: str) -> list[interface.Device]:
     """The devices of one kind; none where its driver is missing."""
     try:
         return backend_of(kind).devices()
@@ -70,22 +85,23 @@ def set_device(number: SupportsIndex) -> None:
     device.backend.select(device, in_array_library=True)
 
 
-def numbered(kind: str, number: SupportsIndex | None) -> Device:
+def numbered(kind: str, number: SupportsIndex | None) -> interface.Device:
     """A GPU that is ready for use. Raises an exception if there is no such GPU."""
     if number is None or isinstance(number, bool) or not hasattr(number, "__index__"):
         raise TypeError(f"a GPU is named by its number, not by {number!r}")
     if abs(operator.index(number)) >= 2**31:
         raise DeviceError(f"there is no GPU {number}: choose a number below pk.device_count()")
-    backend_of(kind).start(device := Device(operator.index(number), kind))
+    device = interface.Device(operator.index(number), kind)
+    device.queue()
     return device
 
 
-def current(space: ExecutionSpace) -> Device:
+def current(space: ExecutionSpace) -> interface.Device:
     """The device that runs a launch on `space`, unless its policy names another."""
     return HOST if space.is_host else space.backend.current()
 
 
-def resolve(named: Any) -> Device:
+def resolve(named: Any) -> interface.Device:
     """The Device that a user's `device=` or `space=` names. None means the default space's."""
     if named is HOST or (named is None and spaces.get_default_space().is_host):
         return HOST
@@ -101,8 +117,8 @@ def resolve(named: Any) -> Device:
             raise RuntimeError(f"pkport has no {named.name}; choose from {choices}")
         case MemorySpace():
             return resolve(named.kind)
-        case Device():
-            return numbered(named.kind, named.index)
+        case interface.Device():
+            return HOST if named.is_host else numbered(named.kind, named.index)
         case str():
             kind, colon, number = named.partition(":")
             if kind in GPU_KINDS and (number.isdecimal() or not colon):
@@ -120,21 +136,17 @@ def wants_managed(named: Any) -> bool:
     return spaces.is_uvm_enabled()
 
 
-def is_managed(data: Data) -> bool:
-    return device_of(data).backend.is_managed(data)
-
-
 def memory_space_of(data: Data) -> MemorySpace:
-    return spaces.memory_space(device_of(data).kind, is_managed=is_managed(data))
+    return spaces.MEMORY_SPACES[device_of(data).kind, is_managed(data)]
 
 
-def holds(named: Any, device: Device, data: Data) -> bool:
+def holds(named: Any, device: interface.Device, data: Data) -> bool:
     """Whether `data` is where the user's `named` says, which resolves to `device`."""
     is_wrong_kind = isinstance(named, MemorySpace) and named.is_managed and not is_managed(data)
     return device is device_of(data) and not is_wrong_kind
 
 
-def _started() -> list[Device]:
+def _started() -> list[interface.Device]:
     return [device for backend in [*backends_in_use.values()] for device in backend.started()]
 
 
@@ -163,12 +175,34 @@ def fence() -> None:
         raise first
 
 
+class Timer:
+    """A stopwatch. It waits for the GPUs whenever it is started or read, so it times their work.
+
+    >>> timer = pk.Timer()
+    >>> timer.seconds() >= 0
+    True
+    """
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        """Start again from zero."""
+        fence()
+        self._start = time.perf_counter()
+
+    def seconds(self) -> float:
+        """The time since it was made, or last reset."""
+        fence()
+        return time.perf_counter() - self._start
+
+
 def _abandon_work_after_ctrl_c() -> None:
     """Cancel all work if Ctrl-C ended the program. A prompt's last error may be long past."""
     if isinstance(getattr(sys, "last_value", None), KeyboardInterrupt) and not hasattr(sys, "ps1"):
         background.cancel_all()
         for device in _started():
-            device.backend.abandon_work(device)
+            device.queue().abandon_work()
 
 
 @functools.cache

@@ -89,7 +89,7 @@ class Executable:
         proposals = (
             candidates.neighbours(kernel, start, extents)
             if near
-            else candidates.promising(kernel, start, extents, self.backend.vector_registers())
+            else candidates.promising(kernel, start, extents, self.backend.vector_registers)
         )
         seen = {start}
         for proposal in proposals:
@@ -215,8 +215,7 @@ class Executable:
     ) -> LoadedKernel:
         lowered = self.lowered_for(is_guarded)
         source = self.backend.print(lowered, is_narrow=is_narrow, counters=counters)
-        name = self.backend.entry_point(lowered.kernel)
-        function = loading.load(device_with_code(code), source.text, name)
+        function = loading.load(device_with_code(code), source.text, source.entry_point)
         return LoadedKernel(lowered.kernel.name, function, source.reports)
 
     def stage(self, code: int, arrays: list[Data], box: list[tuple[int, int]]) -> Any:

@@ -4,23 +4,17 @@ from __future__ import annotations
 
 import enum
 import operator
-from typing import Any, NamedTuple, SupportsIndex
+from typing import Any, SupportsIndex
+
+import threadpoolctl
 
 from pkport import _core
 from pkport.backends.interface import Backend, Device, backend_of
 from pkport.config import MOST_THREADS, refuse, settings
-from pkport.runtime import launcher, thread_limits
+from pkport.runtime import launcher
 
-
-class _GpuSpaces(NamedTuple):
-    execution: str
-    memory: str
-    managed_memory: str
-
-
-# The names of each GPU back end's spaces, by the kind of its devices. Others are the host's.
-_GPU_SPACES = {"cuda": _GpuSpaces("Cuda", "CudaSpace", "CudaUVMSpace")}
-_KINDS = {name: kind for kind, names in _GPU_SPACES.items() for name in names}
+# The kind of device that each GPU space is on, by its name. Other spaces are the host's.
+_KINDS = {"Cuda": "cuda", "CudaSpace": "cuda", "CudaUVMSpace": "cuda"}
 
 
 class ExecutionSpace(enum.Enum):
@@ -65,7 +59,10 @@ class MemorySpace(enum.Enum):
 
     def __init__(self, name: Any) -> None:
         self.kind = "cpu" if name == "HostSpace" else _KINDS.get(name)  # None: pkport lacks it
-        self.is_managed = name in (names.managed_memory for names in _GPU_SPACES.values())
+        self.is_managed: bool = name == "CudaUVMSpace"
+
+
+MEMORY_SPACES = {(space.kind, space.is_managed): space for space in MemorySpace if space.kind}
 
 
 # The core knows a space by its index in this tuple.
@@ -116,13 +113,8 @@ def get_default_memory_space(space: ExecutionSpace = ExecutionSpace.Default) -> 
     >>> pk.get_default_memory_space(pk.Cuda).name
     'CudaSpace'
     """
-    return memory_space(resolve(space).kind, is_managed=_Uvm.is_enabled)
-
-
-def memory_space(kind: str, *, is_managed: bool) -> MemorySpace:
-    if not (names := _GPU_SPACES.get(kind)):
-        return MemorySpace.HostSpace
-    return MemorySpace[names.managed_memory if is_managed else names.memory]
+    kind = resolve(space).kind
+    return MEMORY_SPACES.get((kind, _Uvm.is_enabled), MEMORY_SPACES[kind, False])
 
 
 class _Uvm:
@@ -183,9 +175,27 @@ def set_num_threads(count: SupportsIndex) -> None:
     _core.set_threads(operator.index(count))
 
 
+class _ThreadLimits(threadpoolctl.LibController):  # type: ignore[misc]
+    """Lets threadpoolctl limit pkport's threads, which OpenMP's own setting does not govern."""
+
+    user_api = "openmp"
+    internal_api = "pkport"
+    filename_prefixes = ("_core.",)
+    check_symbols = ("pkport_core",)
+
+    def get_num_threads(self) -> int:
+        return _core.get_threads()
+
+    def set_num_threads(self, num_threads: int) -> None:
+        _core.set_threads(min(max(num_threads, 1), MOST_THREADS))
+
+    def get_version(self) -> None:
+        return None
+
+
 set_num_threads(settings.threads)
 launcher.take_share_of_node()
-thread_limits.register()
+threadpoolctl.register(_ThreadLimits)
 try:
     set_default_space(settings.space)
 except (ValueError, RuntimeError) as error:

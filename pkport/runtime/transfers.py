@@ -24,7 +24,7 @@ def copy_block(target: Data, source: Data) -> None:
     for data, device in (target, to), (source, origin):
         if isinstance(data, DeviceArray):
             if data.stream:
-                device.backend.follow(device, data.stream)
+                device.queue().follow(data.stream)
             device.wait()
     start = time.perf_counter()
     (origin if to.is_host else to).backend.copy(target, source)

@@ -124,7 +124,7 @@ class View(_core.ViewBase, AsNumber, Declarations[Row]):
                 recording.require_readable(self._array, is_number=self._is_element)
             return self._array
         recording.require_readable(self._array)
-        if devices.is_managed(self._array):
+        if strided.is_managed(self._array):
             return transfers.on_host(self._array)
         copied = self.to_numpy()
         copied.flags.writeable = False
@@ -305,8 +305,7 @@ def share(data: Data, is_atomic: bool = False) -> View:
         data = data.view()
     elif data.stream:
         # The View may outlive the producer's stream, so it is ordered after it now, once.
-        device = device_of(data)
-        device.backend.follow(device, data.stream)
+        device_of(data).queue().follow(data.stream)
         data = strided.restrided(data, data.shape, data.strides)
         data.stream = 0
     view: View = _wrap(View, data)

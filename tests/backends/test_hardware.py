@@ -3,7 +3,7 @@ import os
 import pytest
 
 from pkport import _core
-from pkport.backends.cpu import hardware as cpu_hardware
+from pkport.backends.cpu import processor
 from pkport.backends.cuda import hardware
 from pkport.backends.hardware import Peak
 
@@ -24,7 +24,7 @@ def machine(root, clock="3000000", **changes):
     for name, text in files.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_text(f"{text}\n")
-    return cpu_hardware.describe(2, root)
+    return processor.describe(2, root)
 
 
 def test_a_known_core_gives_its_peak_and_its_threads_share_it(tmp_path):

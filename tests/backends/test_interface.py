@@ -23,6 +23,19 @@ def test_a_device_is_one_object_however_it_is_made():
         device.index = 0
 
 
+def test_a_device_that_the_first_release_pickled_still_loads():
+    stored = (
+        b"\x80\x02]q\x00(cpkport.runtime.devices\nDevice\nq\x01)\x81q\x02}q\x03"
+        b"X\x05\x00\x00\x00indexq\x04Nsbh\x01)\x81q\x05}q\x06h\x04K\x01sbe."
+    )
+    host, gpu = pickle.loads(stored)
+    assert (HOST, Device(1)) == (host, gpu) and host != gpu != Device(0)
+    assert {HOST: "host", Device(1): "gpu"}[gpu] == "gpu"
+    assert isinstance(gpu, pk.Device) and (str(host), str(gpu), gpu.index) == ("cpu", "cuda:1", 1)
+    assert pk.zeros(2, device=host).device is HOST
+    assert pickle.loads(pickle.dumps(gpu)) is Device(1)
+
+
 def test_codes_tell_apart_the_devices_of_different_back_ends(monkeypatch):
     monkeypatch.setattr(interface, "GPU_KINDS", (*interface.GPU_KINDS, "other"))
     for device in HOST, Device(0), Device(3), Device(0, "other"), Device(3, "other"):

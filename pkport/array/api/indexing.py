@@ -21,7 +21,7 @@ from pkport.array.kernels.mapping import copy_into, copy_of, map_into, moved
 from pkport.array.operands import as_data, dtype_of
 from pkport.backends.interface import HOST, device_of
 from pkport.dtypes import int64
-from pkport.runtime import devices, recording, transfers
+from pkport.runtime import recording, transfers
 from pkport.runtime.recording import overridable
 from pkport.strided import DATA_TYPES, Data
 from pkport.view_fields import is_atomic
@@ -211,7 +211,7 @@ def assign(view: View, key: Any, value: Any) -> None:
     if isinstance(value, list | tuple) and [*map(type, entries)] == [int] * data.ndim:
         np.empty(1, data.dtype)[0] = value  # raises as NumPy does for a sequence in one element
     source = _as_source(value, data)
-    if devices.is_managed(data) and isinstance(source, np.ndarray):
+    if strided.is_managed(data) and isinstance(source, np.ndarray):
         data = transfers.on_host(data)
     if not _arrays(entries):
         copy_into(strided.indexed(data, entries), source, "assign")

@@ -6,13 +6,13 @@ import ctypes
 import dataclasses
 import hashlib
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from pkport import _core, strided
-from pkport.backends.cpu import codegen, compiler, hardware
+from pkport.backends.cpu import codegen, processor, toolchain
 from pkport.backends.cpu.lower import lower_for_cpu
 from pkport.backends.cpu.lowered_kernel import LoweredCpuKernel
 from pkport.backends.cpu.processor import this_cpu
@@ -31,16 +31,15 @@ from pkport.dtypes import DType
 from pkport.errors import CompilerError
 from pkport.ir.nodes import Kernel
 from pkport.ir.schedule import Schedule
-from pkport.strided import Data
 
 
 class CpuBackend(Backend[LoweredCpuKernel]):
     space, compiler_name, dlpack_type = "OpenMP", "C++", 1
 
     variant_fields = staticmethod(variant_fields)
-    compile = staticmethod(compiler.compile_library)
-    compiler_identity = staticmethod(compiler.identity)
-    compiler_info = staticmethod(compiler.describe)
+    compile = staticmethod(toolchain.compile_library)
+    compiler_identity = staticmethod(toolchain.identity)
+    compiler_info = staticmethod(toolchain.describe)
 
     def lower(self, kernel: Kernel, *, in_order: bool = False, **options: Any) -> LoweredCpuKernel:
         return lower_for_cpu(kernel, this_cpu().target, in_order=in_order, **options)
@@ -48,7 +47,8 @@ class CpuBackend(Backend[LoweredCpuKernel]):
     def schedule(self, lowered: LoweredCpuKernel) -> Schedule:
         return Schedule(**dataclasses.asdict(lowered.schedule))
 
-    def vector_registers(self) -> int:
+    @property
+    def vector_registers(self) -> int:  # type: ignore[override]
         return this_cpu().target.registers
 
     def print(self, lowered: LoweredCpuKernel, **options: Any) -> Source:
@@ -89,7 +89,7 @@ class CpuBackend(Backend[LoweredCpuKernel]):
         return f"cpu-{hashlib.sha256(repr((cpu.identity, cpu.flags)).encode()).hexdigest()[:16]}"
 
     def hardware(self, device: Device, threads: int) -> Hardware:
-        return hardware.describe(threads)
+        return processor.describe(threads)
 
     def allocate(
         self, device: Device, shape: Sequence[int], dtype: DType, order: Sequence[int], **how: bool
@@ -103,11 +103,6 @@ class CpuBackend(Backend[LoweredCpuKernel]):
 
     def has_array_library(self) -> bool:
         return True
-
-    def call_array_library(
-        self, device: Device, name: str, function: Callable[..., Any], arrays: Sequence[Data]
-    ) -> Any:
-        return function(np, *arrays)
 
     def is_reachable_by_mpi(self) -> bool:
         return True

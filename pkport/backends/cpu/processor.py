@@ -1,15 +1,19 @@
-"""The processor that kernels are compiled for."""
+"""The processor that kernels are compiled for: its instructions, caches and peak rates."""
 
 from __future__ import annotations
 
 import ctypes
 import functools
 import itertools
+import os
 import platform
 from dataclasses import dataclass
 from pathlib import Path
 
+from pkport import _core
 from pkport.backends.cpu.vector_target import VectorTarget
+from pkport.backends.hardware import Hardware, Peak, peak_flops, unknown_flops
+from pkport.cgroups import system_text
 from pkport.config import node_rank, refuse, settings
 
 _AVX512 = {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"}
@@ -29,6 +33,17 @@ _STABLE_FIELDS = (
     "CPU part",
     "Features",
 )
+# By vendor and family: the models, and the float32 multiply-adds of one core in a cycle. A model
+# whose parts differ in that (Skylake servers, hybrid cores, Zen 5) is left out.
+_CPU_UNITS = {
+    ("GenuineIntel", "6"): [
+        ({60, 63, 69, 70, 61, 71, 79, 86}, 16),  # Haswell and Broadwell
+        ({78, 94, 142, 158, 165, 166, 125, 126, 140, 141, 167}, 16),  # Skylake to Rocket Lake
+        ({106, 143, 207}, 32),  # Ice Lake to Emerald Rapids servers
+    ],
+    ("AuthenticAMD", "23"): [(set(range(48)), 8), (set(range(48, 256)), 16)],  # Zen, and Zen 2
+    ("AuthenticAMD", "25"): [(set(range(256)), 16)],  # Zen 3 and Zen 4
+}
 
 
 @dataclass(frozen=True)
@@ -38,7 +53,7 @@ class Cpu:
     target: VectorTarget
 
 
-def cpuinfo(root: Path = Path("/")) -> dict[str, str]:
+def _cpuinfo(root: Path = Path("/")) -> dict[str, str]:
     """The fields of the first processor in /proc/cpuinfo."""
     with open(root / "proc/cpuinfo") as lines:
         pairs = (line.partition(":") for line in itertools.takewhile(str.strip, lines))
@@ -61,18 +76,14 @@ def cached_bytes() -> int:
 
     The ranks on a node share the cache.
     """
-    sizes = Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size")
-    try:
-        largest = max(int(file.read_text().strip().removesuffix("K")) for file in sizes) * 2**10
-    except (OSError, ValueError):
-        largest = _MOST_CACHED
+    largest = _last_level_bytes([Path("/sys/devices/system/cpu/cpu0")]) or _MOST_CACHED
     sharers = node.ranks if (node := node_rank()) else 1
     return max(min(largest, _MOST_CACHED) // sharers, _LEAST_CACHED)
 
 
 @functools.cache
 def this_cpu() -> Cpu:
-    fields = {key: value for key, value in cpuinfo().items() if key in _STABLE_FIELDS}
+    fields = {key: value for key, value in _cpuinfo().items() if key in _STABLE_FIELDS}
     features = set(fields.get("flags", "").split())
     if settings.cpu != "native":
         usable = [level for level, needs in _X86_LEVELS.items() if needs <= features]
@@ -90,6 +101,50 @@ def this_cpu() -> Cpu:
     has_slow_roots = size == 64 and fields.get("vendor_id") == "GenuineIntel"
     target = VectorTarget(size, functools.partial(_vector_routine, size), registers, has_slow_roots)
     return Cpu(identity, flags, target)
+
+
+def describe(threads: int, root: Path = Path("/")) -> Hardware:
+    """`root` holds Linux's /proc and /sys."""
+    fields = _cpuinfo(root)
+    cpus = [root / f"sys/devices/system/cpu/cpu{number}" for number in _usable_cpus()]
+    return Hardware(
+        fields.get("model name") or platform.machine(),
+        _last_level_bytes(cpus),
+        Peak(None, "a processor does not tell the speed and the channels of its memory"),
+        _cpu_flops(fields, cpus, threads),
+    )
+
+
+def _usable_cpus() -> set[int]:
+    # OMP_PROC_BIND pins the main thread, whose affinity then says too little.
+    allowed = os.sched_getaffinity(0)
+    return allowed if len(allowed) >= _core.usable_cores() else set(range(os.cpu_count() or 1))
+
+
+def _cpu_flops(fields: dict[str, str], cpus: list[Path], threads: int) -> dict[str, Peak]:
+    clocks = [system_text(cpu / "cpufreq/cpuinfo_max_freq") for cpu in cpus]
+    cores = {system_text(cpu / "topology/core_cpus_list") for cpu in cpus}
+    if not all(map(str.isdecimal, clocks)) or "" in cores:
+        return unknown_flops("the processor does not tell its highest clock")
+    family = _CPU_UNITS.get((fields.get("vendor_id", ""), fields.get("cpu family", "")), [])
+    units = next((units for models, units in family if int(fields["model"]) in models), None)
+    # The cheapest parts of a model have units switched off.
+    if not units or "fma" not in fields["flags"].split() or "Bronze" in fields["model name"]:
+        return unknown_flops("the processor does not tell how many arithmetic units it has")
+    return peak_flops(
+        min(threads, len(cores)), "core", (units, units // 2), max(map(int, clocks)) * 1e3
+    )
+
+
+def _last_level_bytes(cpus: list[Path]) -> int | None:
+    caches = {
+        tuple(system_text(cache / name) for name in ("level", "shared_cpu_list", "size"))
+        for cpu in cpus
+        for cache in cpu.glob("cache/index*")
+    }
+    last = max((level for level, _, _ in caches), default="")
+    sizes = (size.removesuffix("K") for level, _, size in caches if level == last)
+    return 1024 * sum(int(size) for size in sizes if size.isdecimal()) or None
 
 
 if settings.cpu != "native":

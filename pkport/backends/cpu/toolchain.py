@@ -1,4 +1,4 @@
-"""Finds the C++ compiler, and spells the commands that turn a source into a library."""
+"""Finds the C++ compiler, and runs it to turn a source into a shared library."""
 
 from __future__ import annotations
 
@@ -7,17 +7,36 @@ import functools
 import importlib.util
 import os
 import platform
+import shlex
 import shutil
+import signal
+import subprocess
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
+from pkport.backends.cpu.processor import this_cpu
+from pkport.backends.interface import Device, Scratch
 from pkport.config import settings
 from pkport.errors import CompilerError
 
-LIBRARY = "kernel.so"
+_LIBRARY = "kernel.so"
 _ZIGLANG = "ziglang"
 _USUAL = ("g++",), ("clang++",), ("c++",), (_ZIGLANG,)
 _LINK_MAP = 2  # RTLD_DI_LINKMAP
+_SCRATCH_BYTES = 2**20  # for the object file and the library, which are rarely a tenth of that
+_FLAGS = (
+    *("-std=c++17", "-O3", "-w", "-pipe", "-fPIC"),
+    # Python's arithmetic: integers wrap, and a multiply and an add round separately.
+    *("-fwrapv", "-ffp-contract=off", "-fno-strict-aliasing"),
+    # Nobody looks at errno or at the floating-point flags. Values are not affected.
+    *("-fno-math-errno", "-fno-trapping-math"),
+    # A short loop that straddles two cache lines ran a tenth slower.
+    "-falign-loops=64",
+    # These would need the C++ library, or only make the file longer.
+    *("-fno-exceptions", "-fno-stack-protector", "-fno-asynchronous-unwind-tables"),
+)
 
 
 @dataclass(frozen=True)
@@ -26,10 +45,10 @@ class Toolchain:
     linker: tuple[str, ...]  # empty if the compiler runs its own
     identity: str  # tells this compiler from any other without running it
 
-    def commands(self, flags: Sequence[str]) -> list[list[str]]:
-        """The commands to run. The first reads the source from stdin; the last writes `LIBRARY`."""
-        translate = [*self.compiler, *flags, "-x", "c++", "-"]
-        link = ["-shared", "-o", LIBRARY, *_c_libraries()]
+    def commands(self) -> list[list[str]]:
+        """The commands to run. The first reads the source from stdin; the last links."""
+        translate = [*self.compiler, *_FLAGS, *this_cpu().flags, "-x", "c++", "-"]
+        link = ["-shared", "-o", _LIBRARY, *_c_libraries()]
         if self.linker:
             return [[*translate, "-c", "-o", "kernel.o"], [*self.linker, "kernel.o", *link]]
         # Start files and the C++ library would double the time that linking takes.
@@ -97,3 +116,49 @@ def find() -> Toolchain:
         "(`pip install 'pkport[toolchain]'`), or g++ or clang++ (`apt install g++`, "
         "`dnf install gcc-c++`), or set PKPORT_CXX to a compiler's path."
     )
+
+
+def identity(target: Device | str) -> object:
+    return find().identity, _FLAGS, this_cpu().flags, this_cpu().identity
+
+
+def describe() -> dict[str, Any]:
+    command = find().compiler
+    banner = subprocess.check_output([*command, "--version"], text=True, errors="replace")
+    return {
+        "version": banner.partition("\n")[0],
+        "command": shlex.join([*command, *this_cpu().flags]),
+        "vector_bits": 8 * this_cpu().target.vector_bytes,
+    }
+
+
+def _run(command: list[str], source: str, folder: Path) -> None:
+    with subprocess.Popen(
+        command,
+        cwd=folder,
+        env=os.environ | {"TMPDIR": str(folder)},
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        process_group=0,
+    ) as process:
+        try:
+            output, _ = process.communicate(source.encode())
+        except BaseException:
+            # The compiler's child processes would go on working after Ctrl-C.
+            if process.returncode is None:
+                os.killpg(process.pid, signal.SIGKILL)
+            raise
+    if process.returncode:
+        details = output.decode(errors="replace")[:4000]
+        raise CompilerError(f"the C++ compiler failed: {shlex.join(command)}\n{details}")
+
+
+def compile_library(source: str, target: Device | str, scratch: Scratch) -> bytes:
+    with scratch(_SCRATCH_BYTES) as folder:
+        for step, command in enumerate(find().commands()):
+            _run(command, "" if step else source, folder)
+        library = folder / _LIBRARY
+        if not library.exists():
+            raise CompilerError(f"the C++ compiler wrote no library: {shlex.join(command)}")
+        return library.read_bytes()

@@ -11,14 +11,7 @@ from pkport.backends.cuda import codegen, driver, hardware, interchange, nvrtc, 
 from pkport.backends.gpu.backend import GpuBackend
 from pkport.backends.gpu.lower import LoweredGpuKernel
 from pkport.backends.hardware import Hardware
-from pkport.backends.interface import (
-    DEFAULT_STREAM,
-    MISSING_FUNCTION,
-    Binary,
-    Device,
-    ReplayRequest,
-    Scratch,
-)
+from pkport.backends.interface import MISSING_FUNCTION, Binary, Device, ReplayRequest, Scratch
 from pkport.backends.printer.source import Source
 from pkport.errors import CompilerError, CudaError, DeviceError
 
@@ -30,12 +23,10 @@ def _architecture(target: Device | str) -> str:
 class CudaBackend(GpuBackend):
     space, compiler_name, dlpack_type = "Cuda", "NVRTC", 2
 
-    entry_point = staticmethod(codegen.kernel_name)
-    launch = staticmethod(driver.launch)
-    is_managed = staticmethod(interchange.is_managed)
     has_array_library = staticmethod(interchange.has_cupy)
-    call_array_library = staticmethod(interchange.call_cupy)
     is_reachable_by_mpi = staticmethod(interchange.is_mpi_cuda_aware)
+    launch = staticmethod(driver.launch)
+    call_array_library = staticmethod(interchange.call_cupy)
     to_dlpack = staticmethod(interchange.to_dlpack)
     cuda_array_interface = staticmethod(interchange.cuda_array_interface)
 
@@ -69,8 +60,8 @@ class CudaBackend(GpuBackend):
     def started(self) -> list[Device]:
         return [Device(gpu.number, "cuda") for gpu in Gpu.started() if gpu]
 
-    def start(self, device: Device) -> None:
-        Gpu.get(device.code)
+    def queue(self, device: Device) -> Gpu:
+        return Gpu.get(device.code)
 
     def current(self) -> Device:
         return Device(_core.get_gpu(), "cuda")
@@ -112,15 +103,6 @@ class CudaBackend(GpuBackend):
                 f"this stream is not on {device.title}; pass device=, or call pk.set_device"
             )
         return stream, handle
-
-    def wait(self, device: Device, stream: int = DEFAULT_STREAM) -> None:
-        Gpu.get(device.code).wait(stream)
-
-    def follow(self, device: Device, stream: int) -> None:
-        Gpu.get(device.code).follow(stream)
-
-    def abandon_work(self, device: Device) -> None:
-        Gpu.get(device.code).abandon_work()
 
 
 BACKEND = CudaBackend()

@@ -37,7 +37,7 @@ def generate(
     `counters` are the words that hold the address of a replay's `pk_counter`, in place of a number.
     """
     code = kernel_code(lowered, is_narrow=is_narrow, counters=counters, is_virtual=False)
-    return Source(with_prelude(code.text), code.reports)
+    return Source(with_prelude(code.text), code.reports, kernel_name(lowered.kernel))
 
 
 @deep_trees()

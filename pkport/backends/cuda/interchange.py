@@ -48,17 +48,13 @@ def is_mpi_cuda_aware() -> bool:
     return bool(query and query() == 1)
 
 
-def is_managed(data: Any) -> bool:
-    return isinstance(data.owner, Allocation) and data.owner.is_managed
-
-
 def to_dlpack(data: Any, stream: Any, max_version: Any, *, is_copy: bool) -> Any:
     if not (stream is None or (isinstance(stream, int) and (stream > 0 or stream == -1))):
         raise ValueError(
             f"{stream!r} is no DLPack stream: 1 is the legacy stream, and 2 the thread's"
         )
     # mpi4py asks with -1, and an MPI that took the address for the host's would crash.
-    if stream == -1 and not is_managed(data) and (mpi := sys.modules.get("mpi4py.MPI")):
+    if stream == -1 and not strided.is_managed(data) and (mpi := sys.modules.get("mpi4py.MPI")):
         if mpi.Is_initialized() and not mpi.Is_finalized() and not is_mpi_cuda_aware():
             raise BufferError(
                 "this MPI is not CUDA-aware, so it cannot take a View on a GPU. Pass what "

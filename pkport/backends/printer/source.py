@@ -17,6 +17,7 @@ from pkport.ir.nodes import Expr, Kernel, Storage
 class Source:
     text: str
     reports: list[Report]
+    entry_point: str | None = None  # the function to load; the host's have fixed names
 
 
 def word_fields(values: Iterable[Expr]) -> str:
