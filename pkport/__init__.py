@@ -22,7 +22,7 @@ from math import e, inf, nan, pi
 from pkport import fft as fft
 from pkport import linalg as linalg
 from pkport.array import methods as _array_methods  # gives View its operators
-from pkport.array.api import inspection as _inspection
+from pkport.array.api import data_types as _data_types
 from pkport.array.api.conversion import asarray, from_dlpack
 from pkport.array.copies import create_mirror_view, deep_copy, to_device
 from pkport.array.api.creation import (
@@ -32,7 +32,7 @@ from pkport.array.api.creation import (
 from pkport.array.api.data_types import astype, can_cast, finfo, iinfo, isdtype, result_type
 from pkport.array.api.elementwise_functions import clip, imag
 from pkport.array.api.indexing import take, take_along_axis
-from pkport.array.api.joining import concat, repeat, roll, stack, tile
+from pkport.array.api.joining import concat, diff, repeat, roll, stack, tile
 from pkport.array.api.manipulation import (
     broadcast_arrays, broadcast_shapes, broadcast_to, expand_dims, flip, matrix_transpose, moveaxis,
     permute_dims, reshape, squeeze, unstack,
@@ -47,7 +47,6 @@ from pkport.array.api.statistics import cumulative_prod, cumulative_sum, prod, s
 from pkport.array.api.statistics import max as max
 from pkport.array.api.statistics import min as min
 from pkport.array.api.statistics import sum as sum
-from pkport.array.api.utilities import diff
 from pkport.backends.interface import Device
 from pkport.dtypes import get_default_precision, set_default_precision
 from pkport.errors import (
@@ -74,7 +73,6 @@ from pkport.operators.interface import export, ops
 from pkport.parallel.launch import Launch, prepare
 from pkport.parallel.policies import AUTO, Iterate, MDRangePolicy, RangePolicy, Rank, TeamPolicy
 from pkport.parallel.workloads import callback, execute, functor, main, workload
-from pkport.compat import methods as _compat_methods  # noqa: F401 (it gives View more methods)
 from pkport.compat.arguments import ELEMENTWISE as _ELEMENTWISE
 from pkport.compat.arguments import mean, var
 from pkport.compat.binning import BinOp1D, BinOp3D, BinSort
@@ -139,8 +137,8 @@ _array_methods.set_namespace(_sys.modules[__name__])
 _profiled_script.start_if_asked()
 
 __version__ = "0.1.0"
-__array_api_version__ = _inspection.VERSIONS[-1]
-__array_namespace_info__ = _inspection.NamespaceInfo
+__array_api_version__ = _array_methods.API_VERSIONS[-1]
+__array_namespace_info__ = _data_types.NamespaceInfo
 
 newaxis = None
 
@@ -205,4 +203,17 @@ __all__ = [
     "unique_inverse", "unique_values", "unstack", "var", "vecdot", "where", "workload", "workunit",
     "zeros", "zeros_like",
 ]  # fmt: skip
-__all__ += [name for name in _ELEMENTWISE if not hasattr(_builtins, name)]
+if _typing.TYPE_CHECKING:  # a type checker reads only a literal list
+    __all__ += [
+        "acos", "acosh", "add", "asin", "asinh", "atan", "atan2", "atanh", "bitwise_and",
+        "bitwise_invert", "bitwise_left_shift", "bitwise_or", "bitwise_right_shift", "bitwise_xor",
+        "cbrt", "ceil", "conj", "copysign", "cos", "cosh", "divide", "equal", "erf", "erfc", "exp",
+        "exp2", "expm1", "fabs", "floor", "floor_divide", "fmax", "fmin", "fmod", "greater",
+        "greater_equal", "hypot", "isfinite", "isinf", "isnan", "less", "less_equal", "lgamma",
+        "log", "log10", "log1p", "log2", "logaddexp", "logaddexp2", "logical_and", "logical_not",
+        "logical_or", "logical_xor", "maximum", "minimum", "multiply", "negative", "nextafter",
+        "not_equal", "positive", "reciprocal", "remainder", "rint", "rsqrt", "sign", "signbit",
+        "sin", "sinh", "sqrt", "square", "subtract", "tan", "tanh", "tgamma", "trunc",
+    ]  # fmt: skip
+else:
+    __all__ += [name for name in _ELEMENTWISE if not hasattr(_builtins, name)]

@@ -11,10 +11,10 @@ import numpy as np
 
 from pkport import _core, classifier, strided
 from pkport._core import as_result, call_small, queue_update
-from pkport.array import copies, elementwise, operands
-from pkport.array.api import indexing, inspection, searching, statistics
+from pkport.array import copies, operands
+from pkport.array.api import indexing, searching, statistics
 from pkport.array.api.data_types import astype
-from pkport.array.api.elementwise_functions import compute, imag, real
+from pkport.array.api.elementwise_functions import apply, compute, imag, real, require_fit
 from pkport.array.api.manipulation import matrix_transpose, permute_dims, reshape
 from pkport.array.api.products import matmul
 from pkport.array.kernels.mapping import copy_into
@@ -25,6 +25,7 @@ from pkport.views import pool
 from pkport.views.small import TABLES
 from pkport.views.view import View, add_methods, part_of
 
+API_VERSIONS = "2021.12", "2022.12", "2023.12", "2024.12", "2025.12"
 _OPERAND_TYPES = *classifier.NUMBERS, *strided.DATA_TYPES, list, tuple
 NAME_OF_UFUNC = {
     ufunc: name
@@ -51,7 +52,7 @@ def _apply(name: str, *arguments: Any, in_place: bool = False) -> Any:
     if name == "multiply" and any(isinstance(value, list | tuple) for value in values):
         if not any(getattr(value, "ndim", 0) for value in values):
             return NotImplemented  # `[0] * v[i]` repeats the list, as it does for any number
-    result = elementwise.apply(name, *values, out=values[0] if in_place else None)
+    result = apply(name, *values, out=values[0] if in_place else None)
     return arguments[0] if in_place else as_result(result)
 
 
@@ -115,7 +116,7 @@ def _matmul(x1: Any, x2: Any, *, in_place: bool = False) -> Any:
     if not in_place:
         return result
     out = memory_of(x1)
-    elementwise.require_fit("matmul", out, result.shape, result.dtype, result.device)
+    require_fit("matmul", out, result.shape, result.dtype, result.device)
     copy_into(out, memory_of(result))
     return x1
 
@@ -193,7 +194,7 @@ def _call_ufunc(view: View, function: np.ufunc, how: str, /, *inputs: Any, **key
         if name and not keywords:
             return compute(name, *inputs)
         if name and len(keywords) == 1 and isinstance(out, View):
-            elementwise.apply(name, *inputs, out=memory_of(out))
+            apply(name, *inputs, out=memory_of(out))
             return out
         if function is np.matmul and not keywords:
             return matmul(*inputs)
@@ -279,7 +280,7 @@ def set_namespace(namespace: ModuleType) -> None:
     @add_methods
     class Namespace:
         def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
-            if api_version is not None and api_version not in inspection.VERSIONS:
-                versions = ", ".join(inspection.VERSIONS)
+            if api_version is not None and api_version not in API_VERSIONS:
+                versions = ", ".join(API_VERSIONS)
                 raise ValueError(f"pkport has the array API {versions}, not {api_version!r}")
             return namespace

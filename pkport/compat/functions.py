@@ -1,4 +1,4 @@
-"""PyKokkos's array functions that the array API standard lacks, or spells in another way."""
+"""PyKokkos's array functions and methods that the array API standard lacks, or spells otherwise."""
 
 from __future__ import annotations
 
@@ -20,10 +20,12 @@ from pkport.array.api import (
 from pkport.array.api.conversion import asarray
 from pkport.array.operands import as_data, as_data_or_tensor
 from pkport.compat.arguments import ELEMENTWISE
+from pkport.runtime import recording
 from pkport.runtime.spaces import MemorySpace
-from pkport.views import view as views
+from pkport.view_fields import memory_of, set_memory
+from pkport.views import storage
 from pkport.views.storage import Layout
-from pkport.views.view import View, share
+from pkport.views.view import View, add_methods, empty, share, with_layout
 
 if TYPE_CHECKING:
     power, true_divide = elementwise_functions.pow, elementwise_functions.divide
@@ -43,12 +45,12 @@ def array(obj: Any, space: MemorySpace | None = None, layout: Layout | None = No
     if layout is None or Layout(layout) in (Layout.LayoutDefault, view.layout):
         return view
     if view.ndim < 2:
-        return views.with_layout(view, layout)
+        return with_layout(view, layout)
     if classifier.array_of(obj) is not None:
         raise ValueError(
             f"this array has {view.layout.name}, so a {layout.name} View cannot share it"
         )
-    result = views.empty(view.shape, view.dtype, layout, view.device, space=view.space)
+    result = empty(view.shape, view.dtype, layout, view.device, space=view.space)
     result[...] = view
     return result
 
@@ -211,3 +213,31 @@ def dgemm(alpha: float, view_a: Any, view_b: Any, beta: float = 0.0, view_c: Any
     if view_c is not None and beta != 0:
         result += beta * data_types.astype(as_data(view_c), dtypes.float64, copy=False)
     return result
+
+
+def _move(view: View, destination: View) -> None:
+    recording.note_move(memory_of(view))
+    set_memory(view, memory_of(destination))
+
+
+@add_methods
+class _InPlaceMethods:
+    def resize(self: Any, axis: int, size: int) -> None:
+        """Change one extent, zeroing what is new. Earlier slices keep the old memory."""
+        recording.require_readable(memory_of(self))
+        self.extent(axis)  # raises IndexError for a bad axis
+        extents = list(self.shape)
+        extents[axis] = size
+        shape = storage.as_shape(extents)
+        resized = empty(shape, self.dtype, self.layout, self.device, zeroed=True, space=self.space)
+        overlap = tuple(slice(min(pair)) for pair in zip(self.shape, shape, strict=True))
+        resized[overlap] = self[overlap]
+        _move(self, resized)
+
+    def set_precision(self: Any, dtype: Any) -> None:
+        """Convert the elements to `dtype`. Earlier slices keep the old memory."""
+        recording.require_readable(memory_of(self))
+        dtype = dtypes.of_elements(dtype)
+        converted = empty(self.shape, dtype, self.layout, self.device, space=self.space)
+        converted[...] = self
+        _move(self, converted)

@@ -11,8 +11,8 @@ from typing import Any, cast
 
 from pkport import _core
 from pkport.graph import operations, segments
-from pkport.graph.arguments import StandIns
 from pkport.graph.rehearsal import Rehearsal
+from pkport.graph.stand_ins import StandIns
 from pkport.runtime.spaces import is_uvm_enabled
 
 _core.set_describers(operations.of_call, operations.of_launch, operations.CONSTANT_TYPES)

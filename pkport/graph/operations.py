@@ -19,7 +19,7 @@ import numpy as np
 from pkport import _core, dtypes, strided
 from pkport._core import DeviceArray, as_result
 from pkport.analysis.effects import may_fault, prints, written_operands
-from pkport.array import elementwise, operands
+from pkport.array import operands
 from pkport.array.api import elementwise_functions
 from pkport.array.kernels.mapping import copy_into
 from pkport.backends.interface import device_of
@@ -229,7 +229,7 @@ def trace_elementwise(
         raise TypeError("converting the numbers first would change the result's type")
 
     def update(target: View, operand: Any) -> None:
-        elementwise.apply(name, target, operand, out=memory_of(target))
+        elementwise_functions.apply(name, target, operand, out=memory_of(target))
 
     function = update if in_place else functools.partial(elementwise_functions.compute, name)
     free = [k for k, is_free in enumerate(variable) if is_free]
@@ -242,7 +242,7 @@ def trace_elementwise(
         operation.may_fault = not (variable[-1] or domain.holds(values[-1]))
     operation.converters = converters
     if name == "pow" and variable[1] and type(values[1]) in (int, float):
-        operation.constant_exponents = elementwise.PLAIN_EXPONENTS
+        operation.constant_exponents = elementwise_functions.PLAIN_EXPONENTS
     return operation
 
 

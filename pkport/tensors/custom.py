@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import functools
+import io
+import pickle
+import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from pkport import classifier
 from pkport.tensors import pending
 from pkport.tensors.inputs import read_only, snapshot
-from pkport.tensors.saved import SavedObject
 from pkport.tensors.tape import Link, is_recording
 from pkport.tensors.tensor import Tensor, wrap
 from pkport.tensors.values import LazyValue, TensorType
 from pkport.views.view import View
 
 _IMMUTABLE = {View, type(None), bool, int, float, complex, str}  # the Views are read-only copies
+_CODE = type, types.FunctionType, types.BuiltinFunctionType, types.ModuleType
+_PLAIN = {type(None), bool, int, float, str, bytes, bytearray, tuple, list, dict, set, frozenset}
 
 
 def differentiable(forward: Callable[..., Any], backward: Callable[..., Any]) -> Callable[..., Any]:
@@ -43,8 +47,8 @@ def differentiable(forward: Callable[..., Any], backward: Callable[..., Any]) ->
     @functools.wraps(forward)
     def function(*arguments: Any, **keywords: Any) -> Tensor:
         entries = [getattr(x, "_entry", None) if is_recording.get() else None for x in arguments]
-        values = [*map(_freeze, arguments)]
-        keywords = {key: _freeze_keyword(name, key, x) for key, x in keywords.items()}
+        values = [_freeze(name, x) for x in arguments]
+        keywords = {key: _freeze(name, x, key) for key, x in keywords.items()}
         result = _checked_result(name, forward(*values, **keywords))
         kind = result.type.dtype.kind
         if not any(entries) or kind not in "fc":
@@ -84,37 +88,32 @@ def _map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
 
 
 def _save(value: Any) -> Any:
-    return value if type(value) in _IMMUTABLE else SavedObject(value)
+    return value if type(value) in _IMMUTABLE else _SavedObject(value)
 
 
 def _restore(value: Any) -> Any:
-    return value.restore() if type(value) is SavedObject else value
+    return value.restore() if type(value) is _SavedObject else value
 
 
-def _freeze(value: Any) -> Any:
-    """Copy the arrays in `value`, since `backward` must later see what `forward` saw."""
-    if isinstance(value, Tensor):
-        return read_only(value._view())
-    return _map_leaves(_freeze_item, value)
+def _freeze(name: str, value: Any, key: str | None = None) -> Any:
+    """Copy the arrays in an argument, since `backward` must later see what `forward` saw."""
 
+    def freeze_item(item: Any) -> Any:
+        if isinstance(item, Tensor) and item.requires_grad and is_recording.get():
+            if item is not value:
+                raise TypeError(
+                    "a Tensor in a list, a tuple or a dict would lose its gradient, so pass it as "
+                    "an argument of its own, or .detach()"
+                )
+            if key:
+                raise TypeError(
+                    f"{name}: '{key}' requires a gradient, so pass it by position, or .detach()"
+                )
+        if isinstance(item, Tensor):
+            return read_only(item._view())
+        return item if classifier.array_of(item) is None else read_only(snapshot(item).data)
 
-def _freeze_item(value: Any) -> Any:
-    if isinstance(value, Tensor) and value.requires_grad and is_recording.get():
-        raise TypeError(
-            "a Tensor in a list, a tuple or a dict would lose its gradient, so pass it as an "
-            "argument of its own, or .detach()"
-        )
-    if isinstance(value, Tensor):
-        return _freeze(value)
-    return value if classifier.array_of(value) is None else read_only(snapshot(value).data)
-
-
-def _freeze_keyword(name: str, key: str, value: Any) -> Any:
-    if isinstance(value, Tensor) and value.requires_grad and is_recording.get():
-        raise TypeError(
-            f"{name}: '{key}' requires a gradient, so pass it by position, or .detach()"
-        )
-    return _freeze(value)
+    return _map_leaves(freeze_item, value)
 
 
 def _checked_result(name: str, value: Any) -> LazyValue:
@@ -145,3 +144,58 @@ def _checked_gradients(
                 f"of shape {operand.shape}"
             )
     return gradients
+
+
+def _has_state_to_copy(value: Any) -> bool:
+    """False for code, and for what cannot be pickled, such as a lock or an open file."""
+    if type(value) in _PLAIN or type(value) is pickle.PickleBuffer:
+        return True
+    if isinstance(value, _CODE):
+        return False
+    try:
+        return not isinstance(value.__reduce_ex__(pickle.HIGHEST_PROTOCOL), str)
+    except (TypeError, ValueError, RuntimeError, pickle.PicklingError):
+        return False
+
+
+class _Pickler(pickle.Pickler):
+    """Whatever has no state to copy is held by reference, as is a Tensor's immutable value."""
+
+    def __init__(self, stream: io.BytesIO, references: list[Any]) -> None:
+        super().__init__(stream, pickle.HIGHEST_PROTOCOL)
+        self._references = references
+
+    def persistent_id(self, part: Any) -> int | None:
+        if type(part) is not Tensor and _has_state_to_copy(part):
+            return None
+        self._references.append(part._value if type(part) is Tensor else part)
+        return len(self._references) - 1
+
+
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, stream: io.BytesIO, references: list[Any]) -> None:
+        super().__init__(stream)
+        self._references = references
+
+    def persistent_load(self, number: int) -> Any:
+        part = self._references[number]
+        return wrap(part) if type(part) is LazyValue else part
+
+
+class _SavedObject:
+    """An object, with a copy of the state that it has now, for a `backward` that runs later."""
+
+    def __init__(self, value: Any) -> None:
+        self._value = value
+        self._references: list[Any] = []
+        _Pickler(stream := io.BytesIO(), self._references).dump(value)
+        self._pickle = stream.getvalue()
+
+    def _state(self) -> tuple[bytes, list[int]]:
+        return self._pickle, [*map(id, self._references)]
+
+    def restore(self) -> Any:
+        """The object itself if it has not changed, and otherwise a copy of it as it was."""
+        if _SavedObject(self._value)._state() == self._state():
+            return self._value
+        return _Unpickler(io.BytesIO(self._pickle), self._references).load()

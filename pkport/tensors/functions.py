@@ -8,7 +8,6 @@ Tensor as it takes another library's array, unless a gradient would be lost.
 from __future__ import annotations
 
 import functools
-import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -24,7 +23,6 @@ from pkport.array.api import (
     indexing,
     joining,
     manipulation,
-    norms,
     products,
     searching,
     sets,
@@ -39,7 +37,6 @@ from pkport.tensors.tensor import ON_TENSORS, Tensor, alias_of, as_tensor, copy_
 from pkport.tensors.values import constant
 
 F = TypeVar("F", bound=Callable[..., Any])
-_ALL = slice(None)
 
 # Unlike `maximum` and `minimum`, `clip` gives `x` the whole gradient where it equals the bound.
 _CLIP_DERIVATIVES = {
@@ -161,12 +158,6 @@ def broadcast_arrays(*arrays: Any) -> tuple[Any, ...]:
 
 
 @_form
-def unstack(x: Any, /, *, axis: int = 0) -> tuple[Tensor, ...]:
-    axis = operands.one_axis("unstack", axis, x.shape)
-    return tuple(x[(*[_ALL] * axis, k)] for k in range(x.shape[axis]))
-
-
-@_form
 def repeat(x: Any, repeats: Any, /, *, axis: int | None = None) -> Any:
     x = as_tensor(x).ravel() if axis is None else as_tensor(x)
     axis = operands.one_axis("repeat", axis or 0, x.shape)
@@ -183,22 +174,3 @@ def sort(
         return wrap(constant(sorting.sort(data, axis=axis, descending=descending, by=by)))
     order = sorting.argsort(x._view(), axis=axis, descending=descending)
     return indexing.take_along_axis(x, order, axis=axis)
-
-
-@_form
-def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: float | str = "fro") -> Any:
-    operands.require_rank("matrix_norm", x, 2)
-    if ord == "fro":
-        return norms.vector_norm(x, axis=(-2, -1), keepdims=keepdims)
-    if ord not in (1, -1, math.inf, -math.inf):
-        return wrap(constant(norms.matrix_norm(classifier.accept(x), keepdims=keepdims, ord=ord)))
-    sums = norms.vector_norm(x, axis=-2 if ord in (1, -1) else -1, keepdims=True, ord=1)
-    return norms.vector_norm(sums, axis=(-2, -1), keepdims=keepdims, ord=math.inf * float(ord))
-
-
-@_form
-def outer(x1: Any, x2: Any, /) -> Any:
-    a, b = as_tensor(x1), as_tensor(x2)
-    if a.ndim != 1 or b.ndim != 1:
-        raise ValueError(f"outer takes two vectors, not shapes {a.shape} and {b.shape}")
-    return a[:, None] * b

@@ -9,7 +9,6 @@ is kept for it. What it returns goes through `fit_to`.
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import itertools
 import math
@@ -18,7 +17,6 @@ from typing import Any
 
 import numpy as np
 
-from pkport import dtypes
 from pkport.array.api import (
     creation,
     data_types,
@@ -31,16 +29,10 @@ from pkport.array.api import (
 )
 from pkport.array.api.manipulation import matrix_transpose, moveaxis, reshape
 from pkport.array.api.searching import where
-from pkport.array.kernels import launching
-from pkport.ir.build import cast
-from pkport.ir.messages import Slot, fault
-from pkport.ir.nodes import Array, Atomic, Extent, Index, Kernel, Statement, Var
-from pkport.ir.primitives import FUNCTIONS, PRIMITIVES
-from pkport.parallel.policies import MDRangePolicy
-from pkport.runtime.spaces import ExecutionSpace
+from pkport.array.kernels.gathering import Selection
+from pkport.ir.primitives import FUNCTIONS
 from pkport.tensors import reduction_gradients
 from pkport.tensors.values import TensorType
-from pkport.transforms.program.loop_nests import Axes, coalesce
 from pkport.view_fields import memory_of
 from pkport.views.view import View
 
@@ -166,47 +158,23 @@ def _ramp(x: TensorType, axis: int) -> Any:
     return creation.arange(x.shape[axis], device=x.device)[(..., *[None] * (x.ndim - 1 - axis))]
 
 
-def _scatter_add_kernel(
-    moves: tuple[Axes, ...], empty: Kernel, totals: Array, *inputs: Any
-) -> Kernel:
-    body: list[Statement] = []
-    term, *positions = (
-        launching.read(source, axes, empty.indexes, body)
-        for source, axes in zip(inputs, moves, strict=True)
-    )
-    place = tuple(Var(f"index{k}", dtypes.int64) for k in range(totals.rank))
-    for k, (index, position) in enumerate(zip(place, positions, strict=True)):
-        message = fault(IndexError, "index ", Slot(), " is out of bounds for size ", Slot())
-        body.append(Index(index, position, Extent(totals, k), message))
-    body.append(Atomic(None, totals, place, PRIMITIVES["add"], (cast(term, totals.dtype),)))
-    return dataclasses.replace(empty, body=tuple(body))
-
-
-def _scatter_add(x: TensorType, g: View, pick: Callable[[View], View]) -> View:
-    """The gradient of `pick`, which gathers elements of `x`, some of them perhaps repeatedly."""
-    totals = _zeros(x)
-    if not g.size:
-        return totals
-    positions = []
-    for axis in range(x.ndim):
-        positions.append(memory_of(pick(manipulation.broadcast_to(_ramp(x, axis), x.shape))))
-    nest = coalesce(g.shape, [range(g.ndim)], [memory_of(g), *positions])
-    items: Any = nest.extents
-    if x.device.is_host:  # one thread adds in order, so that every run gives the same bits
-        items = MDRangePolicy([0] * (len(items) or 1), items or [1], space=ExecutionSpace.Serial)
-    work = launching.workunit("add_at", _scatter_add_kernel, nest.moves)
-    launching.run(work, items, [memory_of(totals), *nest.operands])
-    return totals
-
-
 def _gather(
     function: Callable[..., View], x: TensorType, /, *rest: Any, **keywords: Any
 ) -> Formulas:
     """The formula for any `function` that only copies elements of its first operand."""
     args = [setting for setting in rest if not isinstance(setting, TensorType)]
-    return [
-        lambda g, *indexes: _scatter_add(x, g, lambda a: function(a, *indexes, *args, **keywords))
-    ]
+
+    def formula(g: View, *indexes: View) -> View:
+        totals, axes = _zeros(x), tuple(range(x.ndim))
+        if g.size:
+            # The same function, applied to each element's indexes, tells where `g` came from.
+            ramps = (manipulation.broadcast_to(_ramp(x, axis), x.shape) for axis in axes)
+            origins = (memory_of(function(ramp, *indexes, *args, **keywords)) for ramp in ramps)
+            places = dict(enumerate(origins))
+            Selection(memory_of(totals), g.shape, places, (0,) * g.ndim, axes).add(memory_of(g))
+        return totals
+
+    return [formula]
 
 
 def _take_along_axis(x: TensorType, indices: TensorType, axis: int = -1) -> Formulas:

@@ -11,7 +11,7 @@ import numpy as np
 
 from pkport import classifier, strided
 from pkport.array.api import conversion, indexing, searching
-from pkport.array.kernels.gathering import out_of_bounds
+from pkport.array.kernels.gathering import require_index
 from pkport.backends.interface import HOST
 from pkport.classifier import TensorBase
 from pkport.tensors import gradients
@@ -95,5 +95,4 @@ def require_within(indices: Any, axis: int, extent: int) -> None:
     data = memory_of(indices) if isinstance(indices, View) else indices
     if type(data) is np.ndarray and data.size and data.dtype.kind in "iu":
         for index in data.item(data.argmin()), data.item(data.argmax()):
-            if not -extent <= index < extent:
-                raise IndexError("".join(map(str, out_of_bounds(index, axis, extent))))
+            require_index(index, axis, extent)

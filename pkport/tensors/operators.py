@@ -11,7 +11,7 @@ import numpy as np
 from pkport import classifier
 from pkport.array import methods
 from pkport.array.api import products, searching, statistics
-from pkport.array.elementwise import require_fit
+from pkport.array.api.elementwise_functions import require_fit
 from pkport.backends.interface import HOST
 from pkport.classifier import TensorBase
 from pkport.tensors.calls import (

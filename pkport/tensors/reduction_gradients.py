@@ -12,7 +12,7 @@ import numpy as np
 
 from pkport import dtypes
 from pkport.array import operands
-from pkport.array.api import data_types, elementwise_functions, manipulation, norms, statistics
+from pkport.array.api import data_types, elementwise_functions, manipulation, statistics
 from pkport.array.api.searching import where
 from pkport.tensors.values import TensorType
 
@@ -34,7 +34,7 @@ class _ReductionFormulas:
 
     def _rescale(self, a: Any, order: float = math.inf) -> Any:
         """Divide `a` by its greatest size (least for -inf), so that its powers stay in range."""
-        scale = norms.vector_norm(a, axis=self.axes, keepdims=True, ord=order)
+        scale = statistics.vector_norm(a, axis=self.axes, keepdims=True, ord=order)
         return a / where((scale == 0) | elementwise_functions.isinf(scale), 1, scale)
 
     def sum(self, g: Any) -> Any:
@@ -86,7 +86,7 @@ class _ReductionFormulas:
         slope = elementwise_functions.sign(a)
         if order != 1:
             a = self._rescale(a, math.copysign(math.inf, order))
-            out = norms.vector_norm(a, axis=self.axes, keepdims=True, ord=order)
+            out = statistics.vector_norm(a, axis=self.axes, keepdims=True, ord=order)
             slope = a / out if order == 2 else slope * (abs(a) / out) ** (order - 1)
         return g * where((a == 0) | (out == 0), 0, slope)
 
@@ -132,12 +132,9 @@ def _cumulative(
     return [(lambda g: from_the_end(g[totals])) if is_sum else of_products]
 
 
+_REDUCTIONS = "max", "mean", "min", "prod", "std", "sum", "var", "vector_norm"
 FORMULAS: dict[Callable[..., Any], Callable[..., Any]] = {
-    **{
-        getattr(statistics, name): functools.partial(_reduction, name)
-        for name in ("max", "mean", "min", "prod", "std", "sum", "var")
-    },
-    norms.vector_norm: functools.partial(_reduction, "vector_norm"),
+    **{getattr(statistics, name): functools.partial(_reduction, name) for name in _REDUCTIONS},
     statistics.cumulative_sum: functools.partial(_cumulative, True),
     statistics.cumulative_prod: functools.partial(_cumulative, False),
 }

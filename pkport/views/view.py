@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import operator
 from collections.abc import Iterator
 from types import FunctionType
 from typing import Any, Self
@@ -18,13 +20,12 @@ from pkport.runtime.spaces import MemorySpace
 from pkport.strided import Data
 from pkport.views import pool, storage
 from pkport.views.declarations import Declarations, Row
-from pkport.views.numbers import AsNumber
 from pkport.views.storage import Layout, Trait
 
 _new = _core.ViewBase.__new__
 
 
-class View(_core.ViewBase, AsNumber, Declarations[Row]):
+class View(_core.ViewBase, Declarations[Row]):
     """An array of rank 0 to 32, filled with zeros, on the host or a GPU. Slices share its memory.
 
     >>> v = pk.View([2, 3], pk.int32)
@@ -248,6 +249,49 @@ class View(_core.ViewBase, AsNumber, Declarations[Row]):
         copied._is_element, copied._is_atomic = self._is_element, self._is_atomic
         copied._is_owner = True
         return copied
+
+    # A View of one element can be used wherever a number is.
+
+    def item(self) -> Any:
+        """The only element, as a Python number."""
+        if (data := self.data).size != 1:
+            raise TypeError(f"a View of shape {self.shape} is not one number")
+        return data.item()
+
+    def __bool__(self) -> bool:
+        return bool(self.data)
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __complex__(self) -> complex:
+        return complex(self.item())
+
+    def __index__(self) -> int:
+        return operator.index(self.data)
+
+    def __round__(self, digits: int | None = None) -> Any:
+        self.item()  # raises TypeError unless there is one element
+        element: Any = self.data.reshape(())[()]
+        return round(element, digits)
+
+    def __trunc__(self) -> int:
+        return int(self)
+
+    def __floor__(self) -> int:
+        return int(math.floor(self.item()))  # noqa: RUF046
+
+    def __ceil__(self) -> int:
+        return int(math.ceil(self.item()))  # noqa: RUF046
+
+    def __hash__(self) -> int:
+        return object.__hash__(self) if self.shape else hash(self.data.item())
+
+    def __format__(self, spec: str) -> str:
+        return format(self.data if self.shape else self.data[()], spec)
 
 
 _core.set_view_class(View)

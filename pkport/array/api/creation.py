@@ -10,7 +10,8 @@ import numpy as np
 
 from pkport import classifier, dtypes, strided
 from pkport._core import as_result
-from pkport.array import elementwise, operands
+from pkport.array import operands
+from pkport.array.api.elementwise_functions import apply
 from pkport.array.copies import fill
 from pkport.array.kernels import ramps
 from pkport.array.kernels.mapping import copy_into
@@ -195,7 +196,7 @@ def linspace(
     if dtype is not None and dtypes.as_dtype(dtype).is_integer and kind is float:
         exact = linspace(start, stop, count, device=device, endpoint=endpoint)
         whole = _new((count,), dtype, device)
-        copy_into(memory_of(whole), elementwise.apply("floor", exact), "linspace")
+        copy_into(memory_of(whole), apply("floor", exact), "linspace")
         return whole
     result = _new((count,), kind if dtype is None else dtype, device)
     operands.require_castable("linspace", np.dtype(kind), result.dtype)
@@ -237,9 +238,9 @@ def _triangle(name: str, x: Any, k: int, comparison: str) -> View:
     # One flag for each diagonal, which strides then spread over the matrix.
     offsets = storage.allocate((max(rows + columns - 1, 0),), dtypes.int64, device)
     ramps.fill(offsets, 1 - rows, 1, name)
-    flags = elementwise.apply(comparison, offsets, operator.index(k))
+    flags = apply(comparison, offsets, operator.index(k))
     inside = strided.restrided(flags, (rows, columns), (-1, 1), max(rows - 1, 0))
-    return share(elementwise.apply("where", inside, data, np.zeros((), data.dtype)))
+    return share(apply("where", inside, data, np.zeros((), data.dtype)))
 
 
 @recordable

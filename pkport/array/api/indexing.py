@@ -16,7 +16,7 @@ from pkport.array import operands
 from pkport.array.api import creation, searching, sorting, statistics
 from pkport.array.api.manipulation import flatten
 from pkport.array.kernels import scanning
-from pkport.array.kernels.gathering import Selection, out_of_bounds
+from pkport.array.kernels.gathering import Selection, require_index
 from pkport.array.kernels.mapping import copy_into, copy_of, map_into, moved
 from pkport.array.operands import as_data, dtype_of
 from pkport.backends.interface import HOST, device_of
@@ -103,7 +103,7 @@ def selection_of(data: Data, entries: tuple[Any, ...]) -> Selection:
             continue
         places.append(place)
         if isinstance(entry, int):
-            _require_index(entry, axis, data.shape[axis])
+            require_index(entry, axis, data.shape[axis])
             arrays: Sequence[Data] = [np.asarray(entry)]
         elif _is_mask(entry):
             require_mask(entry, data, axis)
@@ -131,26 +131,18 @@ def selection_of(data: Data, entries: tuple[Any, ...]) -> Selection:
     return Selection(table, shape, indexes, tuple(steps), tuple(axes))
 
 
-def _require_index(index: int, axis: int, extent: int) -> None:
-    if not -extent <= index < extent:
-        raise IndexError("".join(map(str, out_of_bounds(index, axis, extent))))
-
-
 def _require_within(selection: Selection) -> None:
     """Raise for an index out of bounds. While a graph records, only the kernel can check."""
     for name, (axis, index) in zip(selection.axes, selection.indexes.items(), strict=True):
         for extreme in () if recording.current() else (statistics.min, statistics.max):
-            _require_index(int(extreme(index)), name, selection.table.shape[axis])
+            require_index(int(extreme(index)), name, selection.table.shape[axis])
 
 
 def _gather(selection: Selection) -> Any:
-    table = selection.table
-    out = storage.allocate(selection.shape, dtype_of(table), device_of(table))
-    if out.size:
-        selection.gather(out)
-    elif all(index.size for index in selection.indexes.values()):
+    # No kernel checks the indexes of an empty result.
+    if 0 in selection.shape and all(index.size for index in selection.indexes.values()):
         _require_within(selection)
-    return out
+    return selection.gather()
 
 
 def select(view: Any, key: Any) -> View:
@@ -264,8 +256,7 @@ def _last_writes(targets: View, values: Data) -> Any:
     for axis in reversed([k for k, n in enumerate(targets.shape) if n > 1]):
         last, index = divmod(last, targets.shape[axis])
         indexes[axis] = strided.viewed(as_data(index), np.ndarray.reshape, targets.shape)
-    steps = tuple(0 if k in indexes else step for k, step in enumerate(values.strides))
-    return _gather(Selection(values, values.shape, indexes, steps, tuple(indexes)))
+    return Selection.along(values, values.shape, indexes).gather()
 
 
 def as_indices(name: str, indices: Any) -> Any:
@@ -301,7 +292,7 @@ def take_along_axis(x: Any, indices: Any, /, *, axis: int = -1) -> View:
     [[6], [7]]
     """
     data, chosen = as_data(x), as_indices("take_along_axis", indices)
-    axis, device = operands.one_axis("take_along_axis", axis, data.shape), device_of(data)
+    axis = operands.one_axis("take_along_axis", axis, data.shape)
     pairs = [*zip(data.shape, chosen.shape, strict=False)]
     if chosen.ndim != data.ndim or any(
         n != m and 1 not in (n, m) and k != axis for k, (n, m) in enumerate(pairs)
@@ -312,5 +303,4 @@ def take_along_axis(x: Any, indices: Any, /, *, axis: int = -1) -> View:
     shape = tuple(m if k == axis or n == 1 else n for k, (n, m) in enumerate(pairs))
     if isinstance(data, np.ndarray) and small.is_few(math.prod(shape)):
         return as_result(np.take_along_axis(data, moved(chosen, HOST), axis))
-    steps = tuple(step * (k != axis and pairs[k][0] > 1) for k, step in enumerate(data.strides))
-    return as_result(_gather(Selection(data, shape, {axis: moved(chosen, device)}, steps, (axis,))))
+    return as_result(_gather(Selection.along(data, shape, {axis: moved(chosen, device_of(data))})))

@@ -12,6 +12,7 @@ from pkport._core import as_result
 from pkport.array import operands
 from pkport.array.kernels.mapping import copy_of
 from pkport.array.operands import Axis, as_data
+from pkport.classifier import TensorBase
 from pkport.runtime.recording import overridable, recordable
 from pkport.strided import Data
 from pkport.view_fields import is_atomic, memory_of
@@ -186,6 +187,6 @@ def unstack(x: Any, /, *, axis: int = 0) -> tuple[View, ...]:
     >>> pk.unstack(pk.eye(2))
     (View([1., 0.], float64), View([0., 1.], float64))
     """
-    data = as_data(x)
-    axis = operands.one_axis("unstack", axis, data.shape)
-    return tuple(share(strided.along(data, axis, k)) for k in range(data.shape[axis]))
+    array: Any = x if isinstance(x, TensorBase) else share(as_data(x))
+    axis = operands.one_axis("unstack", axis, array.shape)
+    return tuple(array[*[slice(None)] * axis, k, ...] for k in range(array.shape[axis]))

@@ -42,16 +42,14 @@ def matmul(x1: Any, x2: Any, /) -> View:
         raise ValueError(f"matmul: shapes {a.shape} and {b.shape} cannot be multiplied")
     if a.ndim <= 2 >= b.ndim and type(a) is type(b) is np.ndarray:
         return as_result(blas.matmul(a, b))
-    if a.ndim > 1 < b.ndim:
-        try:
-            operands.common_shape("matmul", [a.shape[:-2], b.shape[:-2]])
-        except ValueError:
-            raise ValueError(f"matmul: shapes {a.shape} and {b.shape} do not broadcast") from None
+    try:
+        stack = operands.common_shape("matmul", [a.shape[:-2], b.shape[:-2]])
+    except ValueError:
+        raise ValueError(f"matmul: shapes {a.shape} and {b.shape} do not broadcast") from None
     if not delegation.can_take(a, b):
         return _matmul_by_kernel(a, b)
     if not (recorder := recording.current()):
         return as_result(delegation.call("matmul", _library_matmul, a, b))
-    stack = operands.common_shape("matmul", [a.shape[:-2], b.shape[:-2]])
     shape = (*stack, *a.shape[-2:-1], *b.shape[-1:][: b.ndim - 1])
     dtype = dtypes.promote(dtype_of(a), dtype_of(b))
     out = storage.allocate(shape, dtype, operands.common_device("matmul", (a, b)))

@@ -8,7 +8,7 @@ import numpy as np
 
 from pkport import strided
 from pkport._core import as_result
-from pkport.array import elementwise, operands
+from pkport.array import operands
 from pkport.array.api import (
     creation,
     elementwise_functions,
@@ -121,8 +121,9 @@ def isin(x1: Any, x2: Any, /, *, invert: bool = False) -> View:
     View([False,  True], bool)
     """
     values, members = operands.as_operand(x1), operands.as_operand(x2)
+    comparison = "not_equal" if invert else "equal"
     if operands.is_weak(members):
-        return as_result(elementwise.apply("not_equal" if invert else "equal", values, members))
+        return as_result(elementwise_functions.apply(comparison, values, members))
     if operands.is_weak(values):
         is_member = statistics.any(share(members) == values)
         return ~is_member if invert else is_member
@@ -139,4 +140,4 @@ def isin(x1: Any, x2: Any, /, *, invert: bool = False) -> View:
     table = sorting.sort(moved(flatten(members), device))
     places = elementwise_functions.minimum(searching.searchsorted(table, values), table.size - 1)
     nearest = indexing.take(table, places)
-    return as_result(elementwise.apply("not_equal" if invert else "equal", nearest, values))
+    return as_result(elementwise_functions.apply(comparison, nearest, values))

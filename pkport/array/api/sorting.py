@@ -18,7 +18,7 @@ from pkport.array.operands import as_data
 from pkport.backends.interface import device_of
 from pkport.runtime.recording import overridable
 from pkport.strided import Data
-from pkport.views import pool, small, storage
+from pkport.views import pool, small
 from pkport.views.view import View
 
 
@@ -46,16 +46,12 @@ def lexical_order(keys: Sequence[Data]) -> Any:
 
 def permute(data: Data, order: Data, axis: int = 0) -> Any:
     """A copy, rearranged along `axis`. `order` is one line for all, or has the shape of `data`."""
-    order = moved(order, device := device_of(data))
+    order = moved(order, device_of(data))
     if small.is_small(data) and isinstance(order, np.ndarray):
         return (np.take if order.ndim == 1 else np.take_along_axis)(data, order, axis)
     if order.ndim < data.ndim:
         order = strided.indexed(order, (..., *[None] * (data.ndim - 1 - axis)))
-    out = storage.allocate(data.shape, operands.dtype_of(data), device)
-    steps = tuple(step * (k != axis) for k, step in enumerate(data.strides))
-    if out.size:
-        Selection(data, data.shape, {axis: order}, steps, (axis,)).gather(out)
-    return out
+    return Selection.along(data, data.shape, {axis: order}).gather()
 
 
 def as_keys(keys: Any, caller: str) -> Any:

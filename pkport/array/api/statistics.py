@@ -13,12 +13,14 @@ import numpy as np
 from pkport import dtypes, strided
 from pkport._core import as_result
 from pkport.array import operands
+from pkport.array.api import elementwise_functions
+from pkport.array.api.data_types import astype
 from pkport.array.kernels import reducing, scanning
 from pkport.array.kernels.mapping import copy_into
 from pkport.array.operands import Axis, as_data, dtype_of
 from pkport.backends.interface import HOST, Device, device_of
 from pkport.dtypes import DType, bool_, float64, int64, uint64
-from pkport.ir.reduction_operators import ReductionOperator, squared_gap, widened
+from pkport.ir.reduction_operators import ReductionOperator, squared_gap, squared_size, widened
 from pkport.runtime.recording import recordable
 from pkport.strided import Data
 from pkport.views import small, storage
@@ -226,6 +228,11 @@ def mean(x: Any, /, axis: Axis = None, *, keepdims: bool = False) -> View:
     return reduce_along("mean", [data], axis, keepdims, dtype, _numpy_mean, kernel, is_sum=True)
 
 
+def _sum_of_squares(x: Any, axes: tuple[int, ...]) -> Any:
+    squares = x.real**2 + x.imag**2 if x.dtype.kind == "c" else x * x
+    return np.add.reduce(squares, axes, keepdims=True)
+
+
 def _variance(name: str, x: Any, axis: Axis, correction: float, keepdims: bool) -> View:
     data = as_data(x)
     dtype, is_rooted = _mean_type(data), name == "std"
@@ -235,9 +242,7 @@ def _variance(name: str, x: Any, axis: Axis, correction: float, keepdims: bool) 
         return left if left > 0 else math.nan
 
     def with_numpy(x: Any, axes: tuple[int, ...], dtype: Any) -> Any:
-        gaps = x - _numpy_mean(x, axes, dtype)
-        squares = gaps.real**2 + gaps.imag**2 if dtype.kind == "c" else gaps * gaps
-        variance = np.add.reduce(squares, axes, keepdims=True) / freedom(axes)
+        variance = _sum_of_squares(x - _numpy_mean(x, axes, dtype), axes) / freedom(axes)
         return np.sqrt(variance) if is_rooted else variance
 
     def with_kernel(axes: tuple[int, ...], device: Device) -> Any:
@@ -269,6 +274,54 @@ def std(x: Any, /, axis: Axis = None, *, correction: float = 0.0, keepdims: bool
     View(1., float64)
     """
     return _variance("std", x, axis, correction, keepdims)
+
+
+def as_floating(x: Any) -> Any:
+    """The memory of an array, or else a Tensor, with integers converted to float64."""
+    data = operands.as_data_or_tensor(x)
+    return data if data.dtype.kind in "fc" else operands.as_data_or_tensor(astype(data, float64))
+
+
+def _root_of_squares(data: Any, axis: Axis, keepdims: bool) -> View:
+    dtype = operands.dtype_of(data)
+    op = ReductionOperator("vector_norm", "add", dtype, float64, squared_size, is_rooted=True)
+
+    def with_numpy(x: Any, axes: tuple[int, ...], _: Any) -> Any:
+        total = _sum_of_squares(np.asarray(x, widened(dtype).dtype), axes)
+        return np.sqrt(total).astype(dtype.part.dtype)
+
+    with_kernel = partial(reducing.reduce, op, dtype.part, [data])
+    return reduce_along(op.name, [data], axis, keepdims, dtype, with_numpy, with_kernel)
+
+
+def greatest_size(sizes: View, axis: Axis, keepdims: bool) -> View:
+    """The maximum along `axis`, which is 0 for an empty array."""
+    return (max if sizes.size else sum)(sizes, axis, keepdims=keepdims)
+
+
+@recordable
+def vector_norm(x: Any, /, *, axis: Axis = None, keepdims: bool = False, ord: float = 2) -> View:
+    """`sum(abs(x) ** ord) ** (1 / ord)` along `axis`, with its limits for 0 and the infinities.
+
+    >>> pk.linalg.vector_norm(pk.asarray([3.0, 4.0]))
+    View(5., float64)
+    """
+    data = as_floating(x)
+    if isinstance(ord, str):
+        raise ValueError(f"vector_norm's ord is a number, not {ord!r}")
+    if ord == 2:
+        return _root_of_squares(data, axis, keepdims)
+    sizes = elementwise_functions.abs(data)
+    if ord == math.inf:
+        return greatest_size(sizes, axis, keepdims)
+    if ord == -math.inf:
+        return min(sizes, axis, keepdims=keepdims)
+    if ord in (0, 1):
+        terms = sizes if ord else sizes != 0
+        return sum(terms, axis, dtype=sizes.dtype, keepdims=keepdims)
+    sizes **= float(ord)
+    result: View = sum(sizes, axis, keepdims=keepdims) ** (1 / float(ord))
+    return result
 
 
 def _numpy_totals(ufunc: np.ufunc, x: Any, axis: int, dtype: DType) -> Any:

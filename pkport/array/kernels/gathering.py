@@ -9,6 +9,8 @@ from typing import Any
 from pkport import strided
 from pkport.array.kernels import launching
 from pkport.array.kernels.launching import Parameter
+from pkport.array.operands import dtype_of
+from pkport.backends.interface import device_of
 from pkport.dtypes import DType, int64
 from pkport.ir import build
 from pkport.ir.build import ONE, call, cast, compare, const
@@ -16,6 +18,7 @@ from pkport.ir.messages import Slot, fault
 from pkport.ir.nodes import (
     Array,
     Assign,
+    Atomic,
     Block,
     Exit,
     Expr,
@@ -30,33 +33,43 @@ from pkport.ir.nodes import (
     Store,
     Var,
 )
+from pkport.ir.primitives import PRIMITIVES
+from pkport.runtime.spaces import ExecutionSpace
 from pkport.strided import Data
 from pkport.transforms.program.loop_nests import Axes, coalesce
+from pkport.views import storage
 
 
-def out_of_bounds(index: Any, axis: int, extent: Any) -> tuple[Any, ...]:
+def _out_of_bounds(index: Any, axis: int, extent: Any) -> tuple[Any, ...]:
     return "index ", index, f" is out of bounds for axis {axis} with size ", extent
 
 
+def require_index(index: int, axis: int, extent: int) -> None:
+    if not -extent <= index < extent:
+        raise IndexError("".join(map(str, _out_of_bounds(index, axis, extent))))
+
+
 def _transfer(
-    axes: Axes, moves: tuple[Axes, ...], scatters: bool, empty: Kernel, *parameters: Any
+    name: str, axes: Axes, moves: tuple[Axes, ...], empty: Kernel, *parameters: Any
 ) -> Kernel:
-    """The kernel for `dense[i] = table[indexes[i], i]`, or if it `scatters`, for the reverse."""
-    table, dense, *indexes = parameters if scatters else (*parameters[1::-1], *parameters[2:])
+    """A "gather" is `dense[i] = table[indexes[i], i]`. "scatter" and "add_at" go the other way."""
+    out, source, *indexes = parameters
+    table, dense = (source, out) if name == "gather" else (out, source)
     body: list[Statement] = []
     place: list[Expr] = []
     for k, (axis, parameter, loops) in enumerate(zip(axes, indexes, moves[2:], strict=True)):
         position = launching.read(parameter, loops, empty.indexes, body)
-        message = fault(IndexError, *out_of_bounds(Slot(), axis, Slot()))
+        message = fault(IndexError, *_out_of_bounds(Slot(), axis, Slot()))
         place.append(index := Var(f"index{k}", int64))
         body.append(Index(index, position, Extent(table, k), message))
     place += (empty.indexes[loop] for loop in moves[0])
-    if scatters:
-        value = launching.read(dense, moves[1], empty.indexes, body)
-        body.append(Store(table, tuple(place), cast(value, table.dtype)))
-    else:
+    if name == "gather":
         value, at = Var("value", table.dtype), tuple(empty.indexes[loop] for loop in moves[1])
         body += Load(value, table, tuple(place)), Store(dense, at, value)
+    else:
+        term = cast(launching.read(dense, moves[1], empty.indexes, body), table.dtype)
+        add = Atomic(None, table, tuple(place), PRIMITIVES["add"], (term,))
+        body.append(add if name == "add_at" else Store(table, tuple(place), term))
     return dataclasses.replace(empty, body=tuple(body))
 
 
@@ -70,7 +83,14 @@ class Selection:
     steps: tuple[int, ...]  # the stride in `table` of each axis of `shape`; 0 where indexes move
     axes: Axes  # the user's numbers for the indexed axes, for error messages
 
-    def _run(self, dense: Data, *, scatters: bool) -> None:
+    @classmethod
+    def along(cls, table: Data, shape: tuple[int, ...], indexes: Mapping[int, Data]) -> Selection:
+        """A selection of the rank of `table`, which is broadcast along the axes with no indexes."""
+        axes = enumerate(zip(table.shape, table.strides, strict=True))
+        steps = tuple(step * (k not in indexes and n > 1) for k, (n, step) in axes)
+        return cls(table, shape, indexes, steps, tuple(indexes))
+
+    def _run(self, name: str, dense: Data) -> None:
         table, shape = self.table, self.shape
         rest = strided.restrided(table, shape, self.steps)
         nest = coalesce(shape, [range(len(shape))], [rest, dense], [*self.indexes.values()])
@@ -78,16 +98,26 @@ class Selection:
         extents = *(table.shape[axis] for axis in self.indexes), *rest.shape
         strides = *(table.strides[axis] for axis in self.indexes), *rest.strides
         pair = strided.restrided(table, extents, strides), dense
-        name = "scatter" if scatters else "gather"
-        work = launching.workunit(name, _transfer, self.axes, nest.moves, scatters)
-        launching.run(work, nest.extents, [*pair[:: 1 if scatters else -1], *indexes])
+        # On the host one thread adds, in order, so that every run gives the same bits.
+        space = ExecutionSpace.Serial if name == "add_at" and device_of(table).is_host else None
+        work = launching.workunit(name, _transfer, name, self.axes, nest.moves)
+        operands = [*pair[:: -1 if name == "gather" else 1], *indexes]
+        launching.run(work, nest.extents, operands, space=space)
 
-    def gather(self, out: Data) -> None:
-        self._run(out, scatters=False)
+    def gather(self) -> Any:
+        """A new array of the elements."""
+        out = storage.allocate(self.shape, dtype_of(self.table), device_of(self.table))
+        if out.size:
+            self._run("gather", out)
+        return out
 
     def scatter(self, values: Data) -> None:
         """Store `values` in the elements. Indexes that repeat must come with equal values."""
-        self._run(values, scatters=True)
+        self._run("scatter", values)
+
+    def add(self, values: Data) -> None:
+        """Add `values` to the elements, as often as their indexes repeat."""
+        self._run("add_at", values)
 
 
 def _precedes(a: Expr, b: Expr) -> Expr:

@@ -10,9 +10,9 @@ from pkport.backends.interface import device_of
 from pkport.ir.nodes import Array, Expr, Kernel, Load, Statement, Var
 from pkport.ir.program import LaunchRange
 from pkport.parallel.dispatch import parallel_for
-from pkport.parallel.policies import Policy
 from pkport.parallel.request import IRWorkunit
 from pkport.parallel.stage_launches import keywords_for, policy_for, space_on
+from pkport.runtime.spaces import ExecutionSpace
 from pkport.transforms.program.loop_nests import Axes
 
 Parameter = Array | Var
@@ -35,12 +35,13 @@ def workunit(name: str, build: Callable[..., Kernel], *settings: Any) -> IRWorku
 
 def run(
     work: IRWorkunit,
-    items: Sequence[int] | Policy,
+    extents: Sequence[int],
     operands: Sequence[Any],
     dispatch: Callable[..., Any] = parallel_for,
+    space: ExecutionSpace | None = None,
 ) -> None:
-    """Launch over a box with the extents `items`, on the device of the first operand."""
-    if not isinstance(items, Policy):
-        end = tuple(items) or (1,)
-        items = policy_for(LaunchRange(space_on(device_of(operands[0])), (0,) * len(end), end))
-    dispatch(items, work, **dict(zip(keywords_for(len(operands)), operands, strict=True)))
+    """Launch over a box with these extents, by default on the device of the first operand."""
+    end = tuple(extents) or (1,)
+    items = LaunchRange(space or space_on(device_of(operands[0])), (0,) * len(end), end)
+    keywords = zip(keywords_for(len(operands)), operands, strict=True)
+    dispatch(policy_for(items), work, **dict(keywords))
