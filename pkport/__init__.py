@@ -1,6 +1,6 @@
 """Write a parallel kernel once, in plain Python, and run it at native speed."""
 
-# ruff: noqa: E402, I001, RUF022 (a line for each name would triple this file)
+# ruff: noqa: E402, F405, I001, RUF022 (a line for each name would triple this file)
 
 import builtins as _builtins
 import os as _os
