@@ -219,3 +219,14 @@ def test_writes_and_reads_of_an_ndarray_wait_for_a_non_blocking_run():
         step[-1] = 0
         runtime.run(iter=300, non_blocking=True)
         assert (pk.min(total), pk.max(total)) == (300, 600)
+
+
+def test_a_fault_comes_before_a_later_write(persistent):
+    zeros, kept, graph = here(np.zeros(4, int)), here(np.zeros(5)), pk.Graph()
+    with graph:
+        quotients = zeros // zeros
+        kept[...] = 7
+        quotients = quotients + 1
+    with pytest.raises(ZeroDivisionError), graph.launch(persistent=persistent) as runtime:
+        runtime.run(iter=1)
+    assert_same(kept, np.zeros(5))

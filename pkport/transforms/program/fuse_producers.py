@@ -13,7 +13,7 @@ from __future__ import annotations
 import bisect
 import functools
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -59,11 +59,17 @@ def fuse_producers(
     def alias_class(operand: Any) -> Buffer | None:
         return buffer if (buffer := buffer_of(operand)) in removable else None
 
-    def is_overwritten(operand: Any, after: int, before: int) -> bool:
-        places = writers[alias_class(operand)]
+    def stores(alias: Buffer | None, after: int, before: int) -> Iterator[Any]:
+        places = writers[alias]
         between = places[bisect.bisect_right(places, after) : bisect.bisect_left(places, before)]
-        stores = (out for k in between if k in remaining for out in written_operands(remaining[k]))
-        return any(may_overlap(operand, out) for out in stores)
+        return (out for k in between if k in remaining for out in written_operands(remaining[k]))
+
+    def can_move(producer: Expression, start: int, stop: int) -> bool:
+        """It must pass no write to its inputs, nor, if it can fault, one to the user's arrays."""
+        if producer.formula.must_fault and not all(map(_is_allocated, stores(None, start, stop))):
+            return False
+        pairs = ((x, out) for x in producer.inputs for out in stores(alias_class(x), start, stop))
+        return not any(may_overlap(*pair) for pair in pairs)
 
     for place, stage in remaining.items():
         for buffer in buffers([stage]):
@@ -85,7 +91,7 @@ def fuse_producers(
             len(readers) < len(later)
             or writers[temporary][-1] != place
             or temporary in map(buffer_of, producer.inputs)
-            or any(is_overwritten(operand, place, max(later)) for operand in producer.inputs)
+            or not can_move(producer, place, max(later))
         ):
             continue
         else:
@@ -142,6 +148,10 @@ def _fuse(producer: Expression, readers: Sequence[Expression]) -> list[Expressio
     return None if None in inlined else inlined  # type: ignore[return-value]
 
 
+def _is_allocated(operand: Any) -> bool:
+    return (buffer := buffer_of(operand)) is not None and buffer.role is Role.ALLOCATED
+
+
 def _parts(stage: Expression) -> list[Expression]:
     return [stage, stage.epilogue] if isinstance(stage, Reduction) and stage.epilogue else [stage]
 
@@ -166,8 +176,7 @@ def _is_worth_inlining(producer: Map, readers: Sequence[Expression]) -> bool:
     evaluations = sum(expected_points(part.extents) for part, _ in sites)
     if formula.must_fault:
         # Each element must still be tried, and a fault must leave the user's arrays as they were.
-        outs = (buffer_of(written_operands(reader)[0]) for reader in readers)
-        is_apart = all(out and out.role is Role.ALLOCATED for out in outs)
+        is_apart = all(_is_allocated(written_operands(reader)[0]) for reader in readers)
         return (
             is_apart and len(sites) == 1 and evaluations == elements and covers_buffer(sites[0][1])
         )
@@ -244,14 +253,11 @@ def _is_too_long(reader: Formula, producer: Formula, copies: int) -> bool:
     if reader.is_pointwise:
         return False  # its own limits are lower
 
-    def length(body: Body) -> int:
-        return sum(1 for _ in walk.statements(body))
-
     def depth(body: Body) -> int:
         return 1 + max((depth(inner) for line in body for inner in walk.bodies(line)), default=0)
 
     return (
-        length(reader.body) + copies * length(producer.body) > _MOST_STATEMENTS
+        walk.length(reader.body) + copies * walk.length(producer.body) > _MOST_STATEMENTS
         or len(reader.loads) + copies * (len(producer.loads) - 1) > MOST_LOADS
         or depth(reader.body) + depth(producer.body) > _DEEPEST_BRANCH
     )
