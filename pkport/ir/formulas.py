@@ -58,7 +58,7 @@ class Formula:
 
     @functools.cached_property
     def loads(self) -> list[Load]:
-        return [statement for statement in walk.statements(self.body) if type(statement) is Load]
+        return walk.of_kind(self.body, Load)
 
     @functools.cached_property
     def must_fault(self) -> bool:

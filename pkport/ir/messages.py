@@ -65,10 +65,10 @@ def fault(exception: type[BaseException], *template: str | Slot) -> Message:
     return Message((template,), exception)
 
 
-def index_fault(name: str, axis: int) -> Message:
+def index_fault(name: str, axis: int, where: str = "") -> Message:
     """An index is out of bounds. The values are the index and the extent."""
     middle = f" is out of bounds for axis {axis} of '{name}' with size "
-    return fault(IndexError, "index ", Slot(), middle, Slot())
+    return fault(IndexError, "index ", Slot(), middle, Slot(), where)
 
 
 def window_fault(name: str, axis: int, *, is_written: bool) -> Message:

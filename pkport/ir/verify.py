@@ -7,7 +7,6 @@ from pkport.ir import walk
 from pkport.ir.nodes import (
     Assign,
     Atomic,
-    Call,
     Check,
     For,
     If,
@@ -49,13 +48,12 @@ def verify(kernel: Kernel) -> None:
 
 
 def _type_problem(statement: Statement) -> str | None:
-    for expr in walk.subexpressions(*walk.operands(statement)):
-        if isinstance(expr, Call):
-            if not expr.op.takes(expr.args[0].dtype):
-                return f"applies {expr.op.name} to {expr.args[0].dtype}"
-            alike = expr.args[expr.op.name == "select" :]
-            if expr.op.name != "ldexp" and any(arg.dtype is not alike[0].dtype for arg in alike):
-                return f"mixes types in {expr.op.name}"
+    for expr in walk.calls(statement):
+        if not expr.op.takes(expr.args[0].dtype):
+            return f"applies {expr.op.name} to {expr.args[0].dtype}"
+        alike = expr.args[expr.op.name == "select" :]
+        if expr.op.name != "ldexp" and any(arg.dtype is not alike[0].dtype for arg in alike):
+            return f"mixes types in {expr.op.name}"
     pairs = []
     match statement:
         case Assign(target, value):
@@ -74,7 +72,7 @@ def _type_problem(statement: Statement) -> str | None:
         if len(statement.index) != statement.array.rank:
             return "has the wrong number of indexes"
         pairs += [(index, int64) for index in statement.index]
-    for expr, expected in pairs:
-        if expr.dtype is not expected:
-            return f"has {expr.dtype} where {expected} belongs"
+    for operand, expected in pairs:
+        if operand.dtype is not expected:
+            return f"has {operand.dtype} where {expected} belongs"
     return None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from pkport.ir import sizes
@@ -13,7 +13,7 @@ from pkport.operators.signature import CheckedOperator, mismatch
 
 def register(name: str, checked: CheckedOperator, call: Callable[..., Any], qualified: str) -> Any:
     torch: Any = importlib.import_module("torch")  # which is optional
-    program = checked.program
+    program, is_single = checked.program, len(checked.program.outputs) == 1
     if not isinstance(qualified, str) or not re.fullmatch(
         r"[A-Za-z]\w*::[A-Za-z]\w*", qualified, re.A
     ):
@@ -27,7 +27,7 @@ def register(name: str, checked: CheckedOperator, call: Callable[..., Any], qual
         if torch.autograd.forward_ad._current_level >= 0:
             raise RuntimeError(f"{name} cannot run while forward-mode gradients are being taken")
         results = call(*(tensor.detach() for tensor in tensors))
-        return _tuple_or_single([result.contiguous() for result in _as_tuple(results)])
+        return results.contiguous() if is_single else tuple(x.contiguous() for x in results)
 
     def infer_results(*tensors: Any) -> Any:
         for buffer, tensor in zip(program.inputs, tensors, strict=True):
@@ -37,27 +37,14 @@ def register(name: str, checked: CheckedOperator, call: Callable[..., Any], qual
                 raise kind(mismatch(name, buffer, dtype, tensor.shape))
         symbols = checked.bind_symbols(name, [tensor.shape for tensor in tensors])
         device = next((tensor.device for tensor in tensors if not tensor.is_cpu), tensors[0].device)
-        return _tuple_or_single(
-            [
-                torch.empty(
-                    [sizes.evaluate(size, symbols) for size in out.shape],
-                    dtype=getattr(torch, out.dtype.name),
-                    device=device,
-                )
-                for out in program.outputs
-            ]
-        )
+        results = []
+        for out in program.outputs:
+            shape = [sizes.evaluate(size, symbols) for size in out.shape]
+            results.append(torch.empty(shape, dtype=getattr(torch, out.dtype.name), device=device))
+        return results[0] if is_single else tuple(results)
 
     takes = ", ".join(f"Tensor input{k}" for k in range(len(program.inputs)))
     schema = f"({takes}) -> ({', '.join(['Tensor'] * len(program.outputs))})"
     op = torch.library.custom_op(qualified, run, mutates_args=(), schema=schema)
     op.register_fake(infer_results)
     return op
-
-
-def _as_tuple(results: Any) -> Sequence[Any]:
-    return results if isinstance(results, tuple) else (results,)
-
-
-def _tuple_or_single(results: Sequence[Any]) -> Any:
-    return tuple(results) if len(results) > 1 else results[0]

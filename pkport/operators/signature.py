@@ -10,7 +10,7 @@ from pkport.ir import sizes
 from pkport.ir.buffers import Buffer
 from pkport.ir.program import Map, Program, Reduction
 from pkport.ir.sizes import Size, Symbol
-from pkport.operators.text import Span
+from pkport.operators.syntax import Span
 
 LARGEST_SIZE = 2**62
 

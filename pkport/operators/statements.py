@@ -29,6 +29,7 @@ from pkport.transforms.program.fuse_producers import MOST_LOADS
 MOST_STATEMENTS = 64
 MOST_INPUTS = 32
 
+_SUM_TYPES = {"b": dtypes.int64, "i": dtypes.int64, "u": dtypes.uint64}
 _REDUCTIONS = {"=": None, "+=!": "add", ">=!": "maximum", "<=!": "minimum"}
 
 
@@ -71,10 +72,6 @@ def _whole_number(node: Node) -> int:
     if not isinstance(value, int) or value > LARGEST_SIZE:
         raise node.span.error("a size must be a whole number, up to 2**62")
     return value
-
-
-def _sum_type(dtype: DType) -> DType:
-    return {"b": dtypes.int64, "i": dtypes.int64, "u": dtypes.uint64}.get(dtype.kind, dtype)
 
 
 class _Checker:
@@ -149,16 +146,16 @@ class _Checker:
 
         formula, inputs = ValueBuilder(self.buffers, extents, self.symbols).formula(right)
         dtype, shape = formula.results[0].dtype, tuple(extents[index] for index in kept)
-        if not op:
-            return Map(
-                name.text, self._declare(name, Role.ALLOCATED, dtype, shape), formula, inputs
-            )
-        if not reduced:
+        if op and not reduced:
             remedy = "Write `=`, or give the index to reduce over a range, as in `where K in 3`."
             raise assignment.span.error("there is no index to reduce over", remedy)
-        if op != "add" and dtype.kind == "c":
+        if op == "add":
+            dtype = _SUM_TYPES.get(dtype.kind, dtype)
+        elif op and dtype.kind == "c":
             raise assignment.span.error("complex numbers have no order")
-        out = self._declare(name, Role.ALLOCATED, _sum_type(dtype) if op == "add" else dtype, shape)
+        out = self._declare(name, Role.ALLOCATED, dtype, shape)
+        if not op:
+            return Map(name.text, out, formula, inputs)
         operator = ReductionOperator.of(op, op, out.dtype)
         operator = dataclasses.replace(operator, contracts=op == "add")
         axes = tuple(range(len(kept), len(indexes)))
@@ -255,5 +252,4 @@ def _guarded_children(node: Node) -> list[tuple[Node, bool]]:
         case "binary", (left, op, right) if op.text in ("and", "or"):
             return [(left, False), (right, True)]
     first = {"list": 1, "comparison": 3}.get(node.kind, len(children))
-    is_tests = node.kind != "list" or len(children) > 1
-    return [(child, is_tests and k >= first) for k, child in enumerate(children)]
+    return [(child, k >= first) for k, child in enumerate(children)]

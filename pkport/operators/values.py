@@ -14,7 +14,7 @@ from pkport.dtypes import DType, bool_, int64
 from pkport.ir import build
 from pkport.ir.buffers import Buffer
 from pkport.ir.formulas import Arm, Formula, FormulaBuilder
-from pkport.ir.messages import Slot, fault
+from pkport.ir.messages import fault, index_fault
 from pkport.ir.nodes import Check, Const, Expr, Var
 from pkport.ir.primitives import FUNCTIONS, OperandType, function_signature
 from pkport.ir.sizes import Size, Symbol
@@ -190,13 +190,8 @@ class ValueBuilder(FormulaBuilder):
             if not value.dtype.is_integer:
                 problem = f"an index must be an integer, not {value.dtype}"
                 raise place.span.error(problem, "Convert it with .cast(int64).")
-            if (
-                value not in self.axes.values()
-                or self.extents[getattr(value, "name", "")] != extent
-            ):
-                middle = f" is out of bounds for axis {axis} of '{buffer.name}' with size "
-                where = f"\n{place.span.describe()}"
-                message = fault(IndexError, "index ", Slot(), middle, Slot(), where)
+            if not any(value is var and self.extents[k] == extent for k, var in self.axes.items()):
+                message = index_fault(buffer.name, axis, f"\n{place.span.describe()}")
                 value = self.checked_index(value, self.size(extent), message)
             index.append(value)
         array = self.array(buffer, buffer.name, buffer.dtype, len(index))

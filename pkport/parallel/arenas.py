@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from pkport import dtypes, strided
-from pkport._core import DeviceArray
 from pkport.backends.interface import HOST, Device
 from pkport.ir.buffers import Buffer
 from pkport.strided import Data
@@ -62,10 +61,6 @@ def _sizes(live: Mapping[Buffer, Lifetime], shape_of: Shapes, device: Device) ->
     return {x: math.prod(shape_of(x)) * x.dtype.itemsize for x in live if x.device is device}
 
 
-def _carve(arena: Data, start: int, buffer: Buffer, shape: tuple[int, ...]) -> Data:
-    dtype = buffer.dtype
-    strides = strided.dense_strides(shape, dtype.itemsize, buffer.order)
-    if isinstance(arena, np.ndarray):
-        return np.ndarray(shape, dtype.dtype, arena, start, strides)
-    kind = dtypes.ALL.index(dtype)
-    return DeviceArray(arena.address + start, kind, shape, strides, arena.device, True, arena.owner)
+def _carve(arena: Data, start: int, buffer: Buffer, shape: tuple[int, ...]) -> Any:
+    strides = strided.dense_strides(shape, buffer.dtype.itemsize, buffer.order)
+    return strided.restrided(arena, shape, strides, start, buffer.dtype.dtype)

@@ -112,7 +112,7 @@ def _can_fuse(first: KernelLaunch, second: KernelLaunch) -> bool:
         first.range != second.range
         or a.pattern is not Pattern.FOR
         or len(a.parameters + b.parameters) > _MOST_PARAMETERS
-        or sum(1 for _ in walk.statements(a.body + b.body)) > _MOST_STATEMENTS
+        or walk.length(a.body + b.body) > _MOST_STATEMENTS
         or not (_is_fusible(first) and _is_fusible(second))
     ):
         return False
