@@ -83,3 +83,9 @@ class CudaError(DriverError):
 
 class DeviceError(ValueError, RuntimeError):
     """There is no such GPU, or a View is not where a launch can reach it."""
+
+
+def log_warning(message: str, *args: object) -> None:
+    import logging  # which would slow `import pkport`
+
+    logging.getLogger("pkport").warning(message, *args, stacklevel=2)

@@ -2,32 +2,24 @@
 
 from __future__ import annotations
 
-import logging
 import os
-from collections.abc import Callable
+from typing import Any
+
+from pkport.errors import log_warning
 
 
-class ProfilerRanges:
-    """Ranges in NVTX's default domain, so that they nest with the program's own."""
+def ranges() -> Any:
+    """NVTX's default domain, in which pkport's ranges nest with the program's own.
 
-    def __init__(self, escape: Callable[[str], str]) -> None:
-        import nvtx
-
-        self._domain, self._escape = nvtx.get_domain(), escape
-        self.pop = self._domain.pop_range
-
-    def push(self, name: str) -> None:
-        self._domain.push_range(message=self._escape(name))
-
-
-def attach(escape: Callable[[str], str]) -> ProfilerRanges | None:
-    """None unless a profiler is listening, which it shows by naming a library for NVTX to load."""
+    It is None unless a profiler is listening, which it shows by naming a library for NVTX to load.
+    """
     if not os.environ.get("NVTX_INJECTION64_PATH") or os.environ.get("NVTX_DISABLE"):
         return None
     try:
-        return ProfilerRanges(escape)
+        import nvtx
     except ModuleNotFoundError:
-        logging.getLogger("pkport").warning(
+        log_warning(
             "This profiler would show pkport's labels and regions after `pip install nvtx`."
         )
         return None
+    return nvtx.get_domain()

@@ -7,7 +7,6 @@ import contextlib
 import fcntl
 import functools
 import hashlib
-import logging
 import os
 import re
 import shutil
@@ -19,7 +18,7 @@ from pathlib import Path
 from typing import IO, NamedTuple, TypeVar
 
 from pkport.config import settings
-from pkport.errors import CompilerError
+from pkport.errors import CompilerError, log_warning
 from pkport.runtime import profiling
 
 T = TypeVar("T")
@@ -105,9 +104,7 @@ def folder() -> Path:
         reason = "it is unwritable, or other users can write it"
     except OSError as error:
         reason = error.strerror or str(error)
-    logging.getLogger("pkport").warning(
-        "pkport is using a temporary kernel cache in place of %s: %s", configured, reason
-    )
+    log_warning("pkport is using a temporary kernel cache in place of %s: %s", configured, reason)
     private, owner = Path(tempfile.mkdtemp(prefix="pkport-")), os.getpid()
 
     @atexit.register

@@ -8,7 +8,6 @@ import operator
 import os
 import sys
 import time
-import traceback
 from collections.abc import Callable
 from typing import Any, Self, SupportsIndex
 
@@ -215,6 +214,6 @@ def fence_at_exit(process: int) -> None:
             if os.getpid() == process:
                 _abandon_work_after_ctrl_c()
                 fence()
-        except BaseException:
-            traceback.print_exc()
+        except BaseException as error:
+            sys.__excepthook__(type(error), error, error.__traceback__)
             _core.fail_at_exit()

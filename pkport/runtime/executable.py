@@ -16,7 +16,6 @@ from pkport.backends.interface import HOST, Device, backend_of, device_of, devic
 from pkport.backends.lowered_kernel import LoweredKernel
 from pkport.backends.printer.source import Source
 from pkport.backends.printer.statements import Report
-from pkport.backends.scheduling import candidates
 from pkport.errors import DataRaceError, DataRaceWarning, ScheduleError
 from pkport.ir import layout
 from pkport.ir.depth import deep_trees
@@ -85,6 +84,8 @@ class Executable:
         return type(self)(self.translation, self.space, requested, caution=self.caution)
 
     def candidates(self, extents: Sequence[int], near: Schedule | None) -> Iterator[Schedule]:
+        from pkport.backends.scheduling import candidates  # only those who tune pay for it
+
         kernel, start = self.lowered.kernel, self.rescheduled(near or Schedule()).schedule()
         proposals = (
             candidates.neighbours(kernel, start, extents)

@@ -28,7 +28,7 @@ class _Thread(threading.local):
 
 active: tuple[Profile, ...] = ()
 is_observed = False
-_ranges = profilers.attach(printable)
+_ranges = profilers.ranges()
 _thread = _Thread()
 # Each thread has regions of its own, and so has each of asyncio's tasks.
 _regions = contextvars.ContextVar[Regions]("pkport regions", default=())
@@ -111,14 +111,14 @@ def _region(name: str) -> Iterator[None]:
     outer, entry = _regions.get(), (name, start := perf_counter())
     _regions.set((*outer, entry))
     if _ranges:
-        _ranges.push(name)
+        _ranges.push_range(message=printable(name))
     try:
         yield
         if is_observed:
             _core.flush_own_queue()
     finally:
         if _ranges:
-            _ranges.pop()
+            _ranges.pop_range()
         # A generator's region may end before one that began after it.
         _regions.set(tuple(other for other in _regions.get() if other is not entry))
         if active:
@@ -167,13 +167,13 @@ class Observation:
         self._profiles, self._outer = active, _thread.owner
         _thread.owner = self._label, self._name
         if _ranges:
-            _ranges.push(self._label)
+            _ranges.push_range(message=printable(self._label))
 
     def end(self, start: float, seconds: float, size: float) -> None:
         """`start` is 0 if the kernel never ran, or was not timed."""
         _thread.owner = self._outer
         if _ranges:
-            _ranges.pop()
+            _ranges.pop_range()
         if start:
             with _lock:
                 for recorded in self._profiles:
@@ -208,7 +208,7 @@ class ReplayRun:
 
     def __enter__(self) -> None:
         if _ranges:
-            _ranges.push(self._title())
+            _ranges.push_range(message=printable(self._title()))
         self._start = perf_counter()
 
     def _title(self) -> str:
@@ -218,7 +218,7 @@ class ReplayRun:
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
         seconds = perf_counter() - self._start
         if _ranges:
-            _ranges.pop()
+            _ranges.pop_range()
         steps, calls = () if failure else self._steps, self._iterations
         total = calls * sum(size for _, size in steps)
         times: defaultdict[str, float] = defaultdict(float)
@@ -255,12 +255,12 @@ def compiling() -> Iterator[None]:
     label, name = _thread.owner or (_NO_LAUNCH, _NO_LAUNCH)
     title, start = f"compile {label}", perf_counter()
     if _ranges:
-        _ranges.push(title)
+        _ranges.push_range(message=printable(title))
     try:
         yield
     finally:
         if _ranges:
-            _ranges.pop()
+            _ranges.pop_range()
     seconds = perf_counter() - start
     with _lock:
         for recorded in active:

@@ -9,14 +9,13 @@ import contextlib
 import dataclasses
 import functools
 import hashlib
-import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from pkport import _core
-from pkport.errors import ScheduleError
+from pkport.errors import ScheduleError, log_warning
 from pkport.ir.schedule import Schedule
 from pkport.runtime import store
 from pkport.runtime.store import DamagedFileError, Fields, NewerFileError, VersionedStore
@@ -30,8 +29,7 @@ _ID_DIGITS, _VERSION_1_ID_DIGITS = 20, 16
 
 READ_ERRORS = DamagedFileError, NewerFileError, OSError
 
-_log = logging.getLogger("pkport")
-_warn_once = functools.cache(_log.warning)
+_warn_once = functools.cache(log_warning)
 
 
 @dataclass(frozen=True)
@@ -172,7 +170,7 @@ def record(entry: Entry, *, is_default: bool = False) -> None:
             key.path.unlink(missing_ok=True)
     except (OSError, NewerFileError) as error:
         _unsaved[key.path] = entry
-        _log.warning(
+        log_warning(
             "pkport could not store a tuning result in %s, so it holds only in this process: %s",
             key.path,
             describe_problem(error),

@@ -7,8 +7,8 @@ import functools
 import itertools
 import os
 import platform
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from pkport import _core
 from pkport.backends.cpu.vector_target import VectorTarget
@@ -46,8 +46,7 @@ _CPU_UNITS = {
 }
 
 
-@dataclass(frozen=True)
-class Cpu:
+class Cpu(NamedTuple):
     identity: str  # differs wherever the same flags could give other machine code
     flags: tuple[str, ...]
     target: VectorTarget

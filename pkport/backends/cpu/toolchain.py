@@ -12,9 +12,8 @@ import shutil
 import signal
 import subprocess
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from pkport.backends.cpu.processor import this_cpu
 from pkport.backends.interface import Device, Scratch
@@ -39,8 +38,7 @@ _FLAGS = (
 )
 
 
-@dataclass(frozen=True)
-class Toolchain:
+class Toolchain(NamedTuple):
     compiler: tuple[str, ...]
     linker: tuple[str, ...]  # empty if the compiler runs its own
     identity: str  # tells this compiler from any other without running it

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 
-@dataclass(frozen=True)
-class VectorTarget:
+class VectorTarget(NamedTuple):
     vector_bytes: int
     # The symbol of a vector math routine, if there is one, given its name, arity and itemsize.
     vector_routine: Callable[[str, int, int], str | None]

@@ -8,7 +8,6 @@ Random pools' counts are read from device memory, since a graph's arguments are 
 from __future__ import annotations
 
 import functools
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -19,7 +18,7 @@ from pkport.backends.cuda.replay_codegen import Routine
 from pkport.backends.gpu.loaded_kernel import deliver
 from pkport.backends.interface import ReplayRequest
 from pkport.backends.printer.statements import Report
-from pkport.errors import CompilerError, CudaError, DeviceError
+from pkport.errors import CompilerError, CudaError, DeviceError, log_warning
 
 
 class _KernelVersion(NamedTuple):
@@ -75,7 +74,7 @@ def _make_graph(
             functions, request.load_source(codegen.with_prelude(replay_codegen.NEXT), "pk_next")
         )
     except CudaError as error:
-        logging.getLogger("pkport").warning(
+        log_warning(
             "This replay is launched once for each iteration, and a non-blocking run may "
             "block, since its graph cannot hold a loop: %s",
             error,
