@@ -24,7 +24,7 @@ from pkport import linalg as linalg
 from pkport.array import methods as _array_methods  # gives View its operators
 from pkport.array.api import data_types as _data_types
 from pkport.array.api.conversion import asarray, from_dlpack
-from pkport.array.copies import create_mirror_view, deep_copy, to_device
+from pkport.array.api.conversion import create_mirror_view, deep_copy, to_device
 from pkport.array.api.creation import (
     arange, empty, empty_like, eye, full, full_like, linspace, meshgrid, ones, ones_like, tril,
     triu, zeros, zeros_like,

@@ -11,8 +11,8 @@ import numpy as np
 
 from pkport import _core, classifier, strided
 from pkport._core import as_result, call_small, queue_update
-from pkport.array import copies, operands
-from pkport.array.api import indexing, searching, statistics
+from pkport.array import operands
+from pkport.array.api import conversion, indexing, searching, statistics
 from pkport.array.api.data_types import astype
 from pkport.array.api.elementwise_functions import apply, compute, imag, real, require_fit
 from pkport.array.api.manipulation import matrix_transpose, permute_dims, reshape
@@ -145,10 +145,13 @@ def _for_numpy(value: Any) -> Any:
     return value.data if isinstance(value, View) else value
 
 
-def _begin_writes(name: str, outputs: Sequence[Any]) -> None:
+def _call_numpy(function: Any, args: Any, keywords: Any, name: str, outputs: Sequence[Any]) -> Any:
+    """Call a function of NumPy's, which writes to `outputs`, with the `data` of each View."""
     for output in outputs:
         if isinstance(output, View):
             strided.begin_write(output.data, f"{name}: the output")
+    plain = {key: _for_numpy(value) for key, value in keywords.items()}
+    return pool.call(function, *_for_numpy(args), **plain)
 
 
 def _call_method(name: str, view: View, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
@@ -174,9 +177,7 @@ def _call_method(name: str, view: View, args: Sequence[Any], keywords: Mapping[s
     supported = {"axis", "keepdims", "dtype" if name in ("sum", "prod") else "correction"}
     if name in _REDUCTIONS and len(args) <= 1 and options.keys() <= supported:
         return _REDUCTIONS[name](view, *args, **options)
-    plain = {key: _for_numpy(value) for key, value in keywords.items()}
-    _begin_writes(name, [keywords.get("out")])
-    return pool.call(getattr(view.data, name), *_for_numpy(tuple(args)), **plain)
+    return _call_numpy(getattr(view.data, name), args, keywords, name, [keywords.get("out")])
 
 
 def _method(name: str) -> Callable[..., Any]:
@@ -198,12 +199,11 @@ def _call_ufunc(view: View, function: np.ufunc, how: str, /, *inputs: Any, **key
             return out
         if function is np.matmul and not keywords:
             return matmul(*inputs)
-    plain = {key: _for_numpy(value) for key, value in keywords.items()}
     if how == "at" and isinstance(inputs[0], View) and not inputs[0].data.flags.writeable:
         raise ValueError(f"{function.__name__}.at cannot write to this View on {inputs[0].device}")
     outputs = keywords.get("out", ())
-    _begin_writes(function.__name__, inputs[:1] if how == "at" else outputs)
-    result = pool.call(getattr(function, how), *_for_numpy(tuple(inputs)), **plain)
+    written = inputs[:1] if how == "at" else outputs
+    result = _call_numpy(getattr(function, how), inputs, keywords, function.__name__, written)
     return outputs[0] if len(outputs) == 1 else result
 
 
@@ -258,17 +258,17 @@ class _Methods:
 
     def fill(self, value: Any) -> None:
         """Set every element to `value`."""
-        copies.fill(self, value)
+        conversion.fill(self, value)
 
     def to_device(self, device: Any, /, *, stream: None = None) -> Any:
         """This View on `device`: 'cpu', 'cuda' or a GPU's number. A copy, unless it is there."""
         if stream is not None:
             raise ValueError("to_device takes no stream: the copy is complete when it returns")
-        return copies.to_device(self, device)
+        return conversion.to_device(self, device)
 
     def from_numpy(self, array: Any, /) -> None:
         """Copy in an array of the same shape."""
-        copies.deep_copy(self, array)
+        conversion.deep_copy(self, array)
 
     # The core calls the first two for the subscripts that it does not hand to NumPy.
     _select, _assign, _copy = indexing.select, indexing.assign, staticmethod(copy_into)

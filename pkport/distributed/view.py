@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pkport import dtypes, strided
-from pkport.array.copies import fill
+from pkport.array.api.conversion import fill
 from pkport.array.operands import as_data
 from pkport.classifier import BlockBase
 from pkport.distributed import gathering

@@ -30,7 +30,7 @@ from pkport.array.api import (
     statistics,
 )
 from pkport.ir.primitives import FUNCTIONS
-from pkport.tensors import gradients, reduction_gradients
+from pkport.tensors import gradients
 from pkport.tensors.calls import elementwise, record, record_many
 from pkport.tensors.inputs import require_within
 from pkport.tensors.tensor import ON_TENSORS, Tensor, alias_of, as_tensor, copy_of, wrap
@@ -99,7 +99,7 @@ def _share(form: Callable[..., Any], *functions: Any) -> None:
 
 
 ON_TENSORS.update({name: functools.partial(elementwise, name) for name in FUNCTIONS})
-_share(record, *reduction_gradients.FORMULAS, statistics.all, statistics.any)
+_share(record, *gradients.OF_REDUCTIONS, statistics.all, statistics.any)
 _share(record, searching.argmax, searching.argmin, searching.count_nonzero)
 _share(record, creation.tril, creation.triu, joining.roll, joining.tile)
 _share(record_many, products.matmul, products.vecdot)

@@ -7,7 +7,6 @@ from typing import Any
 from weakref import ref
 
 from pkport import _core, dtypes
-from pkport.array import copies
 from pkport.array.api import conversion, data_types, manipulation
 from pkport.backends.interface import Device
 from pkport.tensors import gradients, inputs, pending, tape
@@ -182,10 +181,10 @@ class Tensor(TensorOperators):
     def to_device(self, device: Any, /) -> Tensor:
         """The same values on `device`. Gradients come back to this one's."""
         here = self.device
-        view = copies.to_device(self._view(), device)
+        view = conversion.to_device(self._view(), device)
 
         def back(gradient: LazyValue) -> LazyValue:
-            return constant(copies.to_device(pending.data_of(gradient), here))
+            return constant(conversion.to_device(pending.data_of(gradient), here))
 
         links = [(self._entry, back, ())] if self._entry and is_recording.get() else []
         moved = wrap(constant(view), links)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 import operator
 from typing import Any
@@ -11,15 +12,18 @@ import numpy as np
 from pkport import classifier, dtypes, strided
 from pkport._core import as_result
 from pkport.array import operands
+from pkport.array.api.conversion import fill
 from pkport.array.api.elementwise_functions import apply
-from pkport.array.copies import fill
-from pkport.array.kernels import ramps
+from pkport.array.kernels import launching
 from pkport.array.kernels.mapping import copy_into
 from pkport.array.operands import as_data
 from pkport.backends.interface import device_of
 from pkport.classifier import NUMBERS
+from pkport.ir.build import call, cast, const
+from pkport.ir.nodes import Array, Kernel, Store, Var
 from pkport.runtime import devices
 from pkport.runtime.recording import overridable, recordable
+from pkport.strided import Data
 from pkport.translator.language.conversions import fits
 from pkport.view_fields import memory_of
 from pkport.views import small, storage
@@ -131,6 +135,29 @@ def full_like(x: Any, /, fill_value: Any, *, dtype: Any = None, device: Any = No
     return _filled("full_like", _new_like(x, dtype, device), fill_value)
 
 
+def _ramp_kernel(empty: Kernel, out: Array, start: Var, step: Var) -> Kernel:
+    value = call("add", call("multiply", cast(empty.indexes[0], step.dtype), step), start)
+    return dataclasses.replace(empty, body=(Store(out, empty.indexes, cast(value, out.dtype)),))
+
+
+def _fill_ramp(out: Data, start: Any, step: Any, label: str) -> None:
+    """`out[i] = start + i * step`, exactly for integers and else in double precision."""
+    if not out.size:
+        return
+    dtype = dtypes.OF_PYTHON[type(start + step)]
+    if dtype is dtypes.int64:
+        last = start + (out.size - 1) * step
+        if out.dtype.kind in "iu" or max(abs(start), abs(last)) < 2**63:
+            start, step = const(start).value, const(step).value  # wrapped to int64, as the sums are
+        else:
+            dtype = dtypes.float64
+    start, step = dtype(start), dtype(step)
+    if small.is_small(out):
+        small.quietly(lambda: np.copyto(out, np.arange(out.size) * step + start, "unsafe"))
+    else:
+        launching.run(launching.workunit(label, _ramp_kernel), out.shape, [out, start, step])
+
+
 def _number(name: str, value: Any) -> Any:
     if isinstance(value, classifier.TensorBase):
         value = classifier.accept(value)  # raises if a gradient would be lost
@@ -168,7 +195,7 @@ def arange(
     if not all(fits(int(end), dtype) for end in ends):
         raise OverflowError(f"arange: the values from {start} to {stop} do not fit in {dtype}")
     result = _new((count,), dtype, device)
-    ramps.fill(memory_of(result), start, step, "arange")
+    _fill_ramp(memory_of(result), start, step, "arange")
     return result
 
 
@@ -202,9 +229,9 @@ def linspace(
     operands.require_castable("linspace", np.dtype(kind), result.dtype)
     # Where the distance overflows, half of it does not.
     if math.isfinite(abs(half := stop / 2 - start / 2) * 2):
-        ramps.fill(memory_of(result), start, (stop - start) / gaps, "linspace")
+        _fill_ramp(memory_of(result), start, (stop - start) / gaps, "linspace")
     else:
-        ramps.fill(memory_of(result), start / 2, half / gaps, "linspace")
+        _fill_ramp(memory_of(result), start / 2, half / gaps, "linspace")
         result += result
     if count:
         fill(result[:1], start)
@@ -237,7 +264,7 @@ def _triangle(name: str, x: Any, k: int, comparison: str) -> View:
     (rows, columns), device = data.shape[-2:], device_of(data)
     # One flag for each diagonal, which strides then spread over the matrix.
     offsets = storage.allocate((max(rows + columns - 1, 0),), dtypes.int64, device)
-    ramps.fill(offsets, 1 - rows, 1, name)
+    _fill_ramp(offsets, 1 - rows, 1, name)
     flags = apply(comparison, offsets, operator.index(k))
     inside = strided.restrided(flags, (rows, columns), (-1, 1), max(rows - 1, 0))
     return share(apply("where", inside, data, np.zeros((), data.dtype)))
