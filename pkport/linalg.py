@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 from numpy.linalg import LinAlgError
 
-from pkport import classifier, dtypes, strided
+from pkport import classifier, strided
 from pkport._core import as_result
 from pkport.array import operands
 from pkport.array.api import (
@@ -27,7 +27,6 @@ from pkport.array.libraries import blas, delegation
 from pkport.array.operands import as_data
 from pkport.compat.functions import dgemm
 from pkport.runtime.recording import recordable
-from pkport.strided import Data
 from pkport.tensors.tensor import Tensor
 from pkport.views.view import View, share
 
@@ -77,9 +76,8 @@ def _call(name: str, x: Any, *args: Any, square: bool = True, caller: str = "") 
     return delegation.call(caller or name, lambda xp, x: getattr(xp.linalg, name)(x, *args), data)
 
 
-def _as_complex(data: Data) -> View:
-    dtype = dtypes.promote(operands.dtype_of(data), dtypes.complex64)
-    return as_result(data) if data.dtype.kind == "c" else cast(View, data_types.astype(data, dtype))
+def _as_complex(array: Any) -> Any:
+    return array.astype(np.promote_types(array.dtype, np.complex64), copy=False)
 
 
 def cholesky(x: Any, /, *, upper: bool = False) -> View:
@@ -119,7 +117,9 @@ def eig(x: Any, /) -> Eigen:
     >>> pk.linalg.eig(2 * pk.eye(1)).eigenvalues
     View([2.+0.j], complex128)
     """
-    return Eigen(*map(_as_complex, _call("eig", x)))
+    data = as_floating(_matrices("eig", x))
+    results = delegation.call("eig", lambda xp, x: tuple(map(_as_complex, xp.linalg.eig(x))), data)
+    return Eigen(*map(as_result, results))
 
 
 def eigvals(x: Any, /) -> View:
@@ -128,7 +128,9 @@ def eigvals(x: Any, /) -> View:
     >>> pk.linalg.eigvals(2 * pk.eye(1))
     View([2.+0.j], complex128)
     """
-    return _as_complex(_call("eigvals", x))
+    data = as_floating(_matrices("eigvals", x))
+    values = delegation.call("eigvals", lambda xp, x: _as_complex(xp.linalg.eigvals(x)), data)
+    return as_result(values)
 
 
 def eigh(x: Any, /) -> Eigen:
@@ -259,10 +261,10 @@ def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: float | str = "fro") 
     >>> pk.linalg.matrix_norm(pk.ones((2, 2)))
     View(2., float64)
     """
-    data = as_floating(x)
-    operands.require_rank("matrix_norm", data, 2)
+    operands.require_rank("matrix_norm", operands.as_data_or_tensor(x), 2)
     if ord == "fro":
-        return vector_norm(data, axis=(-2, -1), keepdims=keepdims)
+        return vector_norm(x, axis=(-2, -1), keepdims=keepdims)
+    data = as_floating(x)
     sizes: Any
     if ord in ("nuc", 2, -2):
         sizes = Tensor(svdvals(data)) if isinstance(data, Tensor) else svdvals(data)

@@ -582,3 +582,11 @@ def test_forward_and_backward_can_leave_values_in_an_object():
     x, context = pk.Tensor([0.0], True), Layer(None)
     pk.differentiable(forward, backward)(x, context).backward()
     assert x.grad.tolist() == [1] and context.was_called
+
+
+@pytest.mark.parametrize("order", ["fro", "nuc", 1, -2, np.inf])
+def test_every_matrix_norm_of_a_tensor_is_a_tensor(order):
+    matrix = np.array([[1, -2], [3, 5]])
+    norm = pk.linalg.matrix_norm(pk.Tensor(matrix), ord=order, keepdims=True)
+    assert type(norm) is pk.Tensor and norm.shape == (1, 1)
+    assert norm.item() == pytest.approx(np.linalg.norm(matrix, order))

@@ -42,10 +42,12 @@ def matmul(x1: Any, x2: Any, /) -> View:
         raise ValueError(f"matmul: shapes {a.shape} and {b.shape} cannot be multiplied")
     if a.ndim <= 2 >= b.ndim and type(a) is type(b) is np.ndarray:
         return as_result(blas.matmul(a, b))
-    try:
-        stack = operands.common_shape("matmul", [a.shape[:-2], b.shape[:-2]])
-    except ValueError:
-        raise ValueError(f"matmul: shapes {a.shape} and {b.shape} do not broadcast") from None
+    stack = a.shape[:-2] or b.shape[:-2]
+    if a.ndim > 2 < b.ndim:
+        try:
+            stack = operands.common_shape("matmul", [stack, b.shape[:-2]])
+        except ValueError:
+            raise ValueError(f"matmul: shapes {a.shape} and {b.shape} do not broadcast") from None
     if not delegation.can_take(a, b):
         return _matmul_by_kernel(a, b)
     if not (recorder := recording.current()):
