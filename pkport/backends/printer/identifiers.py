@@ -6,7 +6,7 @@ import re
 
 from pkport.dtypes import DType, bool_
 
-_KEYWORDS = """
+_KEYWORD_TEXT = """
     alignas alignof and and_eq asm auto bitand bitor bool break case catch char char16_t char32_t
     char8_t class co_await co_return co_yield compl concept const const_cast consteval constexpr
     constinit continue decltype default delete do double dynamic_cast else enum explicit export
@@ -16,10 +16,9 @@ _KEYWORDS = """
     thread_local throw true try typedef typeid typename typeof union unsigned using virtual void
     volatile wchar_t while xor xor_eq
 """
+_KEYWORDS = frozenset(_KEYWORD_TEXT.split())
 _C_TYPES = {"bool": "bool", "float32": "float", "float64": "double"}
-_RESERVED = re.compile(
-    rf"{'|'.join(_KEYWORDS.split())}|[iufc]\d+(x\d+)?|(?i:pk)_.*|(thread|block)Idx|(block|grid)Dim"
-)
+_RESERVED = re.compile(r"[iufc]\d+(x\d+)?|(?i:pk)(_.*)?|(thread|block)Idx|(block|grid)Dim")
 
 
 class Names:
@@ -42,7 +41,7 @@ class Names:
     def fresh(self, hint: str) -> str:
         letters = (c if c.isascii() or not c.isalnum() else f"u{ord(c):04x}" for c in hint)
         stem = re.sub(r"[^A-Za-z0-9]+", "_", "".join(letters)).strip("_")
-        if not stem[:1].isalpha() or _RESERVED.fullmatch(stem) or stem.lower() == "pk":
+        if not stem[:1].isalpha() or stem in _KEYWORDS or _RESERVED.fullmatch(stem):
             stem = f"my_{stem}".rstrip("_")
         name = stem
         while name in self._taken:
