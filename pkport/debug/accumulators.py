@@ -13,7 +13,7 @@ import numpy as np
 
 from pkport import dtypes
 from pkport.debug import numbers, objects
-from pkport.debug.kernel_rewriter import KernelFunction, LaunchRole
+from pkport.debug.kernel_rewriter import KernelFunction
 from pkport.dtypes import DType
 from pkport.errors import TranslationError
 from pkport.ir import build, reducers, scaled_products
@@ -46,7 +46,7 @@ class OperatorAccumulator:
     def __init__(self, op: str, dtype: DType | None, if_empty: DType, is_logical: bool) -> None:
         self.op, self.dtype, self.is_logical = PRIMITIVES[op], dtype, is_logical
         self.running_type = dtype and kept_type(op, dtype)
-        self.if_empty = if_empty
+        self.if_empty = self.running_type or if_empty
         self.is_weak = not dtype
         self.value: Any = None
 
@@ -64,7 +64,7 @@ class OperatorAccumulator:
         return dtype(build.identity(self.op, dtype).value) if self.value is None else self.value
 
     def read(self) -> Any:
-        value = self._current(self.running_type or self.if_empty)
+        value = self._current(self.if_empty)
         return self.dtype(value) if self.dtype else value.item() if self.is_weak else value
 
     def combine(self, value: Any, is_subtracted: bool, is_logical: bool) -> Any:
@@ -86,7 +86,7 @@ class OperatorAccumulator:
         return [self.read()]
 
     def unrounded(self) -> list[Any]:
-        return [self._current(self.running_type or self.if_empty)]
+        return [self._current(self.if_empty)]
 
     def result(self, convert: Callable[[Any], Any]) -> Any:
         return convert(self.read())
@@ -105,7 +105,7 @@ class ScaledProduct(OperatorAccumulator):
         return _times(x, step**-steps)
 
     def read(self) -> Any:
-        value, most = self._current(self.running_type or self.if_empty), scaled_products.MOST_STEPS
+        value, most = self._current(self.if_empty), scaled_products.MOST_STEPS
         for _ in range(min(abs(self.exponent), most)):
             step = scaled_products.scales(dtypes.as_dtype(value.dtype)).step
             value = _times(value, step if self.exponent > 0 else 1 / step)
@@ -147,7 +147,9 @@ class FreeAccumulator:
         return self.value
 
     def overwrite(self, value: Any) -> Any:
-        self.value: Any = _rebuild(self.identity, iter(self._convert(value)), _as_record)
+        self.value: Any = _rebuild(self.identity, iter(self._convert(value)))
+        if isinstance(self.identity, reducers.ValLoc | reducers.MinMaxValue):
+            self.value = SimpleNamespace(**self.value._asdict())  # the workunit sets its fields
         return self.value
 
     def _convert(self, value: Any) -> list[Any]:
@@ -160,7 +162,7 @@ class FreeAccumulator:
     unrounded = parts
 
     def result(self, convert: Callable[[Any], Any]) -> Any:
-        return _rebuild(self.identity, map(convert, self.parts()), _as_tuple)
+        return _rebuild(self.identity, map(convert, self.parts()))
 
 
 AnyAccumulator = OperatorAccumulator | FreeAccumulator
@@ -180,29 +182,14 @@ def _leaves(shape: Any, value: Any) -> Iterator[Any]:
         yield from _leaves(*pair)
 
 
-def _as_tuple(shape: Any, items: list[Any]) -> Any:
-    return getattr(shape, "_make", tuple)(items)
-
-
-def _as_record(shape: Any, items: list[Any]) -> Any:
-    """Like `_as_tuple`, but mutable where a workunit assigns to a built-in reducer's fields."""
-    if isinstance(shape, reducers.ValLoc | reducers.MinMaxValue):
-        return SimpleNamespace(**dict(zip(shape._fields, items, strict=True)))
-    return _as_tuple(shape, items)
-
-
-def _rebuild(shape: Any, leaves: Iterator[Any], make: Callable[[Any, list[Any]], Any]) -> Any:
+def _rebuild(shape: Any, leaves: Iterator[Any]) -> Any:
     if numbers.is_number(shape):
         return next(leaves)
     if isinstance(shape, tuple):
-        return make(shape, [_rebuild(part, leaves, make) for part in shape])
+        return getattr(shape, "_make", tuple)([_rebuild(part, leaves) for part in shape])
     struct = copy.copy(shape)
-    vars(struct).update({name: _rebuild(part, leaves, make) for name, part in vars(shape).items()})
+    vars(struct).update({name: _rebuild(part, leaves) for name, part in vars(shape).items()})
     return struct
-
-
-def role_of(names: Sequence[str], specs: Sequence[AccumulatorSpec], *, is_scan: bool) -> LaunchRole:
-    return LaunchRole(tuple(zip(names, (spec.is_free for spec in specs), strict=True)), is_scan)
 
 
 def result_of(totals: Sequence[AnyAccumulator], convert: Callable[[Any], Any]) -> Any:

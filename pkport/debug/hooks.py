@@ -10,20 +10,11 @@ from typing import Any
 import numpy as np
 
 from pkport import classifier, dtypes
-from pkport.debug import library, lists, nested, numbers, objects, teams
+from pkport.debug import library, lists, memory, nested, numbers, objects, teams
 from pkport.debug.distributed_views import DistributedSlice
 from pkport.debug.functions import RewrittenFunctions
-from pkport.debug.kernel_rewriter import returned_value_error
-from pkport.debug.memory import (
-    AtomicArray,
-    CheckedArray,
-    RaceDetector,
-    ScratchArray,
-    Site,
-    adapt,
-    locate,
-    require_on_host,
-)
+from pkport.debug.kernel_rewriter import require_none
+from pkport.debug.memory import AtomicArray, CheckedArray, RaceDetector, ScratchArray, Site
 from pkport.debug.randoms import RandomDraws
 from pkport.debug.static_facts import StaticFacts
 from pkport.dtypes import DType
@@ -41,6 +32,7 @@ class DebugHooks:
     assigned = staticmethod(numbers.assigned)
     convert = staticmethod(numbers.declared)
     typed_list = staticmethod(lists.typed)
+    require_none = staticmethod(require_none)
     new_set = set
 
     def __init__(self, facts: StaticFacts, atomic: frozenset[str]) -> None:
@@ -71,11 +63,6 @@ class DebugHooks:
     def convert_parameter(self, value: Any, declared: tuple[DType, bool]) -> Any:
         return None if value is None else numbers.declared(value, declared)
 
-    def require_none(self, value: Any, site: Site) -> None:
-        """Checks what a launched function returns."""
-        if value is not None:
-            raise returned_value_error(site.position, site.name)
-
     def view(self, value: Any) -> Any:
         return share(array) if isinstance(array := classifier.adapt(value), np.ndarray) else value
 
@@ -89,7 +76,7 @@ class DebugHooks:
     def elements(self, value: Any, site: Site) -> Any:
         if isinstance(value, classifier.BlockBase | DistributedSlice):
             return DistributedSlice.of(value, site, self.detector)
-        array = require_on_host(site.name, value)
+        array = memory.require_on_host(site.name, value)
         return CheckedArray(array, site, self.detector) if isinstance(array, np.ndarray) else value
 
     def start_update(self, owner: Any, key: Any) -> tuple[Any, Any, Any]:
@@ -138,8 +125,8 @@ class DebugHooks:
             view, index = DistributedSlice.of(view, site, self.detector).element(
                 index, is_written=True
             )
-        array = adapt(view)
-        element = locate(array, tuple(index) if isinstance(index, list) else index, site)
+        array = memory.adapt(view)
+        element = memory.locate(array, tuple(index) if isinstance(index, list) else index, site)
         if isinstance(array, ScratchArray) and element is not None:
             verb = "writes" if function is intrinsics.atomic_exchange else "reads"
             self.detector.track_scratch(verb, array, element, site)

@@ -24,7 +24,7 @@ from pkport.debug.rewriter import (
     hook,
     load,
 )
-from pkport.errors import Position, TranslationError
+from pkport.errors import TranslationError
 from pkport.translator.binding import bare_names, type_hints
 from pkport.translator.binding.launch_site import DESTINATION
 from pkport.translator.language.arithmetic import OPERATOR_NAMES
@@ -71,13 +71,16 @@ class KernelFunction(SourceFunction):
 class LaunchRole:
     """What a launch makes of a function's parameters."""
 
-    accumulators: tuple[tuple[str, bool], ...]  # each one's name, and whether it is free
+    accumulators: tuple[str, ...]
+    are_free: tuple[bool, ...]
     is_scan: bool
 
 
-def returned_value_error(position: Position, subject: str) -> TranslationError:
-    remedy = "Store it into a View, or add it to the accumulator of a parallel_reduce."
-    return TranslationError.at(position, f"{subject} cannot return a value", remedy)
+def require_none(value: Any, site: Site) -> None:
+    """Checks what a launched function returns."""
+    if value is not None:
+        remedy = "Store it into a View, or add it to the accumulator of a parallel_reduce."
+        site.refuse(f"{site.name} cannot return a value", remedy)
 
 
 def _accumulator_of(name: str) -> str:
@@ -110,7 +113,7 @@ class KernelRewriter(AnnotationRewriter[KernelFunction]):
             name: is_free
             for name, is_free in (outer.accumulators.items() if outer else ())
             if name not in self.locals
-        } | dict(role.accumulators if role else ())
+        } | dict(zip(role.accumulators, role.are_free, strict=True) if role else ())
         self.reductions = {
             statement: (name, update)
             for name, is_free in self.accumulators.items()
@@ -278,7 +281,7 @@ class KernelRewriter(AnnotationRewriter[KernelFunction]):
             return super().visit_Return(node)
         subject = "the function of a nested launch" if self.enclosing else "a workunit"
         if not isinstance(value, _MAY_BE_NONE):
-            raise returned_value_error(self.source.position(node), subject)
+            require_none(value, Site(subject, 0, self.source.position(node)))
         node.value = hook("require_none", self.visit(value), self._site(subject, node))
         return node
 

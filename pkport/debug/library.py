@@ -49,21 +49,12 @@ def _fold(name: str, empty: int, values: Any, /, start: Any = None) -> Any:
     return total
 
 
-def _reals(values: tuple[Any, ...]) -> list[Any]:
-    strong = {type(value) for value in map(plain, values) if type(value) not in PYTHON_NUMBERS}
-    return [
-        numbers.stored(value, dtypes.float32 if strong == {np.float32} else dtypes.float64)
-        for value in values
-    ]
-
-
-def _as_python(value: Any) -> Any:
-    return value if isinstance(value, np.float32) else value.item()
-
-
 def _ieee(reference: Any, *values: Any) -> Any:
     """Gives an infinity or a NaN where `math` would raise."""
-    return _as_python(reference(*_reals(values)))
+    strong = {type(value) for value in map(plain, values) if type(value) not in PYTHON_NUMBERS}
+    dtype = dtypes.float32 if strong == {np.float32} else dtypes.float64
+    result = reference(*[numbers.stored(value, dtype) for value in values])
+    return result if isinstance(result, np.float32) else result.item()
 
 
 def _ieee_complex(reference: Any, z: Any) -> Any:
@@ -72,10 +63,6 @@ def _ieee_complex(reference: Any, z: Any) -> Any:
 
 def _round_to_int(rounding: Any, x: Any) -> int:
     return to_int(rounding(x) if isinstance(plain(x), float | np.floating) else x)
-
-
-def _log(*values: Any) -> Any:
-    return _as_python(functools.reduce(np.divide, map(np.log, _reals(values))))
 
 
 def _complex_log(*values: Any) -> Any:
@@ -126,11 +113,9 @@ def _substitutes() -> dict[Any, Callable[..., Any]]:
         ),
         sum: partial(_fold, "add", 0),
         math.prod: partial(_fold, "multiply", 1),
-        math.log: _log,
-        math.hypot: lambda *values: _as_python(functools.reduce(np.hypot, _reals((0.0, *values)))),
-        math.ldexp: lambda x, k: _as_python(
-            np.ldexp(_reals((x,))[0], max(-4096, min(int(k), 4096)))
-        ),
+        math.log: partial(_ieee, lambda *values: functools.reduce(np.divide, map(np.log, values))),
+        math.hypot: partial(_ieee, lambda *values: functools.reduce(np.hypot, values), 0.0),
+        math.ldexp: lambda x, k: _ieee(lambda y: np.ldexp(y, max(-4096, min(int(k), 4096))), x),
         math.factorial: _perm,
         math.perm: _perm,
         math.comb: _comb,

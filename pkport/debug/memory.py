@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,9 +12,48 @@ from numpy.typing import NDArray
 from pkport import classifier, dtypes, strided, view_fields
 from pkport.backends.interface import device_of
 from pkport.debug import numbers
-from pkport.debug.races import AccessHistory, Actor, Item, Strand
-from pkport.errors import DataRaceError, Position
+from pkport.errors import DataRaceError, KernelTypeError, Position, TranslationError
 from pkport.ir.messages import index_fault
+
+Item = tuple[int, ...]
+
+
+class Actor(NamedTuple):
+    """A stretch of code that runs in order on every space."""
+
+    item: Item
+    rank: int | None = None  # in its team
+    barriers: int = 0  # how many its team has passed
+    path: tuple[tuple[int, Item], ...] = ()  # each open nested launch's number, and its index
+
+    def is_concurrent(self, other: Actor) -> bool:
+        """Whether the two may run at the same time."""
+        if self.item != other.item:
+            return True
+        if self.barriers != other.barriers:
+            return False
+        steps = zip(self.path, other.path, strict=False)
+        return self.rank != other.rank or any(a[0] == b[0] and a != b for a, b in steps)
+
+    def __str__(self) -> str:
+        if self.rank is None:
+            return f"item {_name(self.item)}"
+        indexes = "".join(f"index {_name(index)} of " for _, index in reversed(self.path))
+        return f"{indexes}thread {self.rank} of team {_name(self.item)}"
+
+
+def _name(item: Item) -> str:
+    return str(item[0] if len(item) == 1 else item)
+
+
+@dataclass
+class Strand:
+    """An item or, under a TeamPolicy, one thread of a team."""
+
+    actor: Actor
+    holds_lock: bool = False  # it has exchanged atomically, which may order its accesses
+    stream: int | None = None  # the states for random numbers, once it needs them
+    team_stream: int | None = None
 
 
 @dataclass(frozen=True)
@@ -29,6 +67,12 @@ class Site:
 
     def element(self, index: Item) -> str:
         return f"{self.name}{'[...]' * bool(self.first_axis)}{list(index)}"
+
+    def refuse(self, problem: str, remedy: str) -> NoReturn:
+        raise TranslationError.at(self.position, problem, remedy)
+
+    def wrong_type(self, problem: str, remedy: str) -> NoReturn:
+        raise KernelTypeError.at(self.position, problem, remedy)
 
 
 # These are types, and not flags, so that subviews inherit them.
@@ -60,17 +104,23 @@ def _address(array: NDArray[Any], index: Item) -> int:
     return array.ctypes.data + sum(k * step for k, step in zip(index, array.strides, strict=True))
 
 
+# By "reads" or "writes" and an address: the one access that a later one may race with. One is
+# enough, because nested work runs depth first: whatever is concurrent with an access that has been
+# replaced is also concurrent with the one that replaced it.
+_History = dict[tuple[str, int], tuple[Actor, Position]]
+
+
 class RaceDetector:
     """Checks each access of the running strand against earlier accesses."""
 
     def __init__(self) -> None:
         self.strand = Strand(Actor(()))
-        self._views = AccessHistory()
+        self._views: _History = {}
         self._alive: dict[int, object] = {}  # so that no address is used for a second array
         self.forget_scratch()
 
     def forget_scratch(self) -> None:
-        self._scratch = AccessHistory()
+        self._scratch: _History = {}
         self._filled: set[int] = set()
 
     def touch(self, verb: str, array: NDArray[Any], index: Item, site: Site) -> None:
@@ -81,9 +131,21 @@ class RaceDetector:
         else:
             owner = array if array.base is None else array.base
             self._alive[id(owner)] = owner
-        if not (self.strand.holds_lock or isinstance(array, AtomicArray)):
-            element = functools.partial(site.element, index)
-            history.note(verb, _address(array, index), self.strand.actor, site.position, element)
+        if self.strand.holds_lock or isinstance(array, AtomicArray):
+            return
+        actor, address = self.strand.actor, _address(array, index)
+        access = actor, site.position
+        for earlier in ("writes", "reads") if verb == "writes" else ("writes",):
+            other, where = history.get((earlier, address), access)
+            if other.is_concurrent(actor):
+                raise DataRaceError(
+                    f"data race on {site.element(index)}: {other} {earlier} it at\n"
+                    f"{where.describe()}\nand {actor} {verb} it at\n{site.position.describe()}\n"
+                    f"{_remedy(other, actor)}"
+                )
+        other, _ = history.setdefault((verb, address), access)
+        if other != actor and not other.is_concurrent(actor):
+            history[verb, address] = access
 
     def track_scratch(self, verb: str, array: ScratchArray, index: Item, site: Site) -> None:
         if verb == "writes":
@@ -95,6 +157,12 @@ class RaceDetector:
                 "Scratch starts with any values. Write it first, and if another thread does that, "
                 "put team.team_barrier() between."
             )
+
+
+def _remedy(first: Actor, second: Actor) -> str:
+    if first.item == second.item and first.rank != second.rank:
+        return "Put team.team_barrier() between them, or use pk.single or an atomic."
+    return "Use parallel_reduce, an atomic such as pk.atomic_add, or a second View."
 
 
 def locate(array: NDArray[Any], key: Any, site: Site) -> Item | None:
@@ -140,13 +208,10 @@ class CheckedArray:
     def __setitem__(self, key: Any, value: Any) -> None:
         strided.begin_write(self.array, f"'{self.site.name}'", ", and the workunit writes to it")
         index = locate(self.array, key, self.site)
-        if index is None or len(index) < self.array.ndim:
-            self._set_many(key, value)
+        if index is not None and len(index) == self.array.ndim:
+            self.detector.touch("writes", self.array, index, self.site)
+            self.array[index] = numbers.stored(value, dtypes.as_dtype(self.array.dtype))
             return
-        self.detector.touch("writes", self.array, index, self.site)
-        self.array[index] = numbers.stored(value, dtypes.as_dtype(self.array.dtype))
-
-    def _set_many(self, key: Any, value: Any) -> None:
         self.array[key] = value
         if isinstance(part := self.array[key], ScratchArray):
             for index in np.ndindex(part.shape):

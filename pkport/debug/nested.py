@@ -10,11 +10,10 @@ from typing import Any
 
 from pkport.debug import accumulators, numbers, randoms
 from pkport.debug.functions import RewrittenFunctions
-from pkport.debug.memory import Site
-from pkport.debug.races import Item
+from pkport.debug.kernel_rewriter import LaunchRole
+from pkport.debug.memory import Item, Site
 from pkport.debug.static_facts import StaticFacts
 from pkport.debug.teams import DebugMember
-from pkport.errors import KernelTypeError, TranslationError
 from pkport.ir import hierarchy, reducers
 from pkport.ir.nodes import Level, Pattern
 from pkport.translator.parallelism.reductions import is_reducer
@@ -32,8 +31,7 @@ def indexes_of_box(begin: Item, end: Item) -> Iterator[Item]:
 
 def _member(site: Site, team: Any) -> DebugMember:
     if not isinstance(team, DebugMember):
-        raise KernelTypeError.at(
-            site.position,
+        site.wrong_type(
             f"expected the team, not {team!r:.60}",
             "Launch with a TeamPolicy, and pass the workunit's first parameter.",
         )
@@ -44,11 +42,7 @@ def single(functions: RewrittenFunctions, site: Site, scope: Any, function: Any,
     member = _member(site, getattr(scope, "value", None))
     is_per_team = isinstance(scope, hierarchy.PerTeam)
     if Level.VECTOR in member.levels or (is_per_team and member.levels):
-        raise TranslationError.at(
-            site.position,
-            "this single would run once for each index of the nested launch around it",
-            "Move it out of that launch.",
-        )
+        site.refuse(*hierarchy.SINGLE_IN_LAUNCH)
     if not (is_per_team and member.rank):
         functions.helper(function)()
 
@@ -66,8 +60,7 @@ def _spec_of(site: Site, extra: Any) -> accumulators.AccumulatorSpec:
         return accumulators.AccumulatorSpec(extra)
     if numbers.is_number(extra):
         return accumulators.AccumulatorSpec(initial=extra)
-    raise KernelTypeError.at(
-        site.position,
+    site.wrong_type(
         f"expected a reducer or an initial value, not {extra!r:.60}",
         "A nested launch returns its result.",
     )
@@ -82,41 +75,29 @@ def launch(
     *args: Any,
     initial_value: Any = None,
 ) -> Any:
-    where = site.position
-    nested_range, function, *extras = (
-        *args[isinstance((*args, 0)[0], str | None) :],
-        None,
-        initial_value,
-    )
+    if args and isinstance(args[0], str | None):
+        args = args[1:]
+    nested_range, function, *extras = *args, None, initial_value
     definition = functions.definition(function)
     if not (isinstance(nested_range, hierarchy.NestedRange) and definition):
-        raise TranslationError.at(
-            where,
-            "inside a workunit, a launch takes a nested range and a function",
-            "Launch with a TeamPolicy and use pk.TeamThreadRange(team, n), or write a for loop.",
-        )
+        site.refuse(*hierarchy.BAD_NESTED_LAUNCH)
     member, (begin, end) = _member(site, nested_range.team), _bounds(nested_range)
     level = Level.VECTOR if isinstance(nested_range, hierarchy.ThreadVectorRange) else Level.THREAD
     if Level.VECTOR in member.levels or level in member.levels:
-        raise TranslationError.at(
-            where,
-            "only a ThreadVectorRange can be nested in another range, and only in a thread range",
-            "Write a for loop.",
-        )
+        site.refuse(*hierarchy.BAD_NESTING)
     is_scan = pattern is Pattern.SCAN
     parameters = [arg.arg for arg in local_names.parameters(definition.source.node)]
     parameters = parameters[hasattr(function, "__self__") :]
     names = tuple(parameters[len(begin) : len(parameters) - is_scan])
     specs = [_spec_of(site, extra) for extra in extras if extra is not None]
     if bool(names) == (pattern is Pattern.FOR) or len(specs) not in (0, len(names)):
-        raise KernelTypeError.at(
-            where,
+        site.wrong_type(
             "this launch's function does not take its indexes and its accumulators",
             f"It takes ({', '.join(parameters)}).",
         )
     specs = specs or [accumulators.AccumulatorSpec()] * len(names)
     definition = definition.with_result_in(names)
-    role = accumulators.role_of(names, specs, is_scan=is_scan)
+    role = LaunchRole(names, tuple(spec.is_free for spec in specs), is_scan)
     body = functions.rewrite(function, definition, role)
     types = facts.nested_types(parameters[0], names)
     totals = [
@@ -124,7 +105,7 @@ def launch(
         for name, spec in zip(names, specs, strict=True)
     ]
 
-    indexes, key = indexes_of_box(begin, end), (member.strand.actor.barriers, where)
+    indexes, key = indexes_of_box(begin, end), (member.strand.actor.barriers, site.position)
     if level is Level.THREAD:
         # Members take their turns in order, so they can all add to the first one's accumulators.
         totals = member.team.totals.setdefault(key, totals) if totals else totals

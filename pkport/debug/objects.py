@@ -11,7 +11,6 @@ import numpy as np
 
 from pkport.debug import numbers
 from pkport.debug.memory import Site, adapt
-from pkport.errors import TranslationError
 from pkport.translator.binding import classes, type_hints
 from pkport.translator.language.arithmetic import OPERATORS
 
@@ -58,8 +57,7 @@ class AttributeProxy:
     def __setattr__(self, name: str, value: Any) -> None:
         owner, site, rewrite, _ = object.__getattribute__(self, "state")
         if not is_struct(owner):
-            raise TranslationError.at(
-                site.position,
+            site.refuse(
                 f"a workunit cannot assign to an attribute of '{site.name}'",
                 "Store into a View, or use parallel_reduce.",
             )

@@ -6,10 +6,8 @@ import contextlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from pkport.debug.memory import RaceDetector, Site
-from pkport.debug.races import Item, Strand
+from pkport.debug.memory import Item, RaceDetector, Site, Strand
 from pkport.dtypes import float32, float64
-from pkport.errors import KernelTypeError, TranslationError
 from pkport.ir.random import RandomPool
 from pkport.translator.binding import type_hints
 from pkport.translator.library.randoms import ROUNDS, STEP
@@ -69,8 +67,7 @@ class RandomDraws:
     def draw(self, site: Site, pool: RandomPool, dtype: Any = float, /) -> Any:
         result_type = type_hints.scalar_type(dtype)
         if not result_type or result_type.kind not in "iuf":
-            raise KernelTypeError.at(
-                site.position,
+            site.wrong_type(
                 f"rand takes an integer or a float dtype, not {dtype!r}",
                 "Write pk.rand(pk.float64).",
             )
@@ -81,8 +78,7 @@ class RandomDraws:
 
     def draw_from_only_pool(self, site: Site, dtype: Any = float, /) -> Any:
         if len(self.pools) != 1:
-            raise TranslationError.at(
-                site.position,
+            site.refuse(
                 "pk.rand needs one pool among the workunit's arguments or members, "
                 f"and there are {len(self.pools)}",
                 "Pass a pk.RandomPool, and with several, write pool.rand(dtype).",

@@ -13,9 +13,9 @@ from pkport import dtypes, strided
 from pkport.debug import accumulators, numbers
 from pkport.debug.accumulators import AccumulatorSpec, AnyAccumulator
 from pkport.debug.hooks import DebugHooks
-from pkport.debug.memory import RaceDetector, require_on_host
+from pkport.debug.kernel_rewriter import LaunchRole
+from pkport.debug.memory import Actor, RaceDetector, Strand, require_on_host
 from pkport.debug.nested import indexes_of_box
-from pkport.debug.races import Actor, Strand
 from pkport.debug.static_facts import StaticFacts
 from pkport.debug.teams import DebugTeam
 from pkport.ir.nodes import Pattern
@@ -60,13 +60,9 @@ def _arguments(
 
 
 def _accumulator_specs(request: Request, count: int) -> Iterator[AccumulatorSpec]:
-    initials = [None] * count if request.initial is None or not count else [request.initial]
-    if count > 1 and isinstance(request.initial, tuple | list):
-        initials = [*request.initial]
-    if len(initials) != count:
-        raise TypeError(
-            f"initial_value needs a tuple with a value for each of the {count} accumulators"
-        )
+    # Translating has checked that there is an initial value for each accumulator.
+    is_tuple = count > 1 and request.initial is not None
+    initials = request.initial if is_tuple else [request.initial] * count
     for extra, initial in zip(request.extras or [None] * count, initials, strict=False):
         if REWRITE in request.keywords:  # one rank's part, which starts from the identity
             yield AccumulatorSpec(extra if is_reducer(extra) else None)
@@ -103,7 +99,7 @@ def _result(totals: Sequence[AnyAccumulator], specs: Sequence[AccumulatorSpec]) 
 def _run_items(request: Request, detector: RaceDetector, body: Callable[..., None]) -> None:
     for item in indexes_of_box(request.begin, request.end):
         if request.team:
-            DebugTeam(item[0], request.end[0], request.policy._pkport_team, detector, body).run()
+            DebugTeam(request, item[0], detector, body).run()
         else:
             detector.strand = Strand(Actor(item))
             body(*item)
@@ -127,7 +123,7 @@ def run(request: Request) -> Any:
             _check_destination(spec.destination, len(totals[-1].parts()))
 
     is_scan = request.pattern is Pattern.SCAN
-    role = accumulators.role_of(names.accumulators, specs, is_scan=is_scan)
+    role = LaunchRole(tuple(names.accumulators), tuple(spec.is_free for spec in specs), is_scan)
     function = hooks.functions.rewrite(request.work, definition, role)
     candidates = *keywords.values(), *getattr(receiver, "__dict__", {}).values()
     hooks.draws.pools = [value for value in candidates if isinstance(value, RandomPool)]

@@ -12,6 +12,25 @@ from pkport.dtypes import DType
 
 SCRATCH_ALIGNMENT = 16
 
+# What the translator and the Debug space both refuse: each is a problem and its remedy.
+BAD_NESTED_LAUNCH = (
+    "inside a workunit, a launch takes a nested range and a function",
+    "Launch with a TeamPolicy and use pk.TeamThreadRange(team, n), or write a for loop.",
+)
+BAD_NESTING = (
+    "only a ThreadVectorRange can be nested in another range, and only in a thread range",
+    "Write a for loop.",
+)
+BARRIER_IN_LAUNCH = (
+    "only some of the team's threads would reach a barrier inside a nested launch",
+    "Move it after the launch.",
+)
+SINGLE_IN_LAUNCH = (
+    "this single would run once for each index of the nested launch around it",
+    "Move it out of that launch.",
+)
+SCRATCH_IN_LAUNCH = "scratch cannot be taken inside a nested launch", "Take it before the launch."
+
 
 class TeamMember(Protocol):
     """The first parameter of a workunit under a TeamPolicy: one thread of one team."""

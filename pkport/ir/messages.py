@@ -65,6 +65,17 @@ def fault(exception: type[BaseException], *template: str | Slot) -> Message:
     return Message((template,), exception)
 
 
+NEGATIVE_SCRATCH = fault(ValueError, "a scratch View cannot have the negative extent ", Slot(False))
+
+
+def scratch_fault(level: int, is_private: bool) -> Message:
+    """Too little scratch is reserved. The values are the bytes needed and the bytes reserved."""
+    whose = "PerThread" if is_private else "PerTeam"
+    needs = f"scratch level {level} needs ", Slot(False, "format", ".0f"), " bytes here, and "
+    remedy = f"ask for more with policy.set_scratch_size({level}, pk.{whose}(bytes))"
+    return fault(MemoryError, *needs, Slot(False), f" are reserved; {remedy}")
+
+
 def index_fault(name: str, axis: int, where: str = "") -> Message:
     """An index is out of bounds. The values are the index and the extent."""
     middle = f" is out of bounds for axis {axis} of '{name}' with size "

@@ -104,7 +104,7 @@ def callback(method: F, /) -> F:
 
 def _steps(cls: type) -> tuple[list[FunctionType], list[FunctionType]]:
     """The class's `main`, if it has one, and its callbacks, with those of its bases first."""
-    from pkport.parallel.main_hooks import rewrite_for_main  # only workloads pay for this import
+    from pkport.parallel.main_rewriter import rewrite_for_main  # only workloads pay for it
 
     methods = functools.reduce(dict.__or__, (dict(vars(base)) for base in reversed(cls.__mro__)))
     functions = dict.fromkeys(

@@ -108,10 +108,7 @@ def _single(frame: Frame, who: Value, function: Value, /) -> Value:
             "Write pk.single(pk.PerTeam(team), f).",
         )
     if Level.VECTOR in frame.context.levels or (who.is_per_team and frame.context.levels):
-        frame.out.refuse(
-            "this single would run once for each index of the nested launch around it",
-            "Move it out of that launch.",
-        )
+        frame.out.refuse(*hierarchy.SINGLE_IN_LAUNCH)
 
     test = _is_first(frame) if who.is_per_team else build.TRUE
     expressions.branch(frame, test, lambda: calls.call(frame, function, (), {}))
@@ -135,15 +132,9 @@ def _launch(
         args = args[1:]
     nested_range, function = (*args, None, None)[:2]
     if not (isinstance(nested_range, NestedRangeValue) and isinstance(function, _Function)):
-        out.refuse(
-            "inside a workunit, a launch takes a nested range and a function",
-            "Launch with a TeamPolicy and use pk.TeamThreadRange(team, n), or write a for loop.",
-        )
+        out.refuse(*hierarchy.BAD_NESTED_LAUNCH)
     if Level.VECTOR in frame.context.levels or nested_range.level in frame.context.levels:
-        out.refuse(
-            "only a ThreadVectorRange can be nested in another range, and only in a thread range",
-            "Write a for loop.",
-        )
+        out.refuse(*hierarchy.BAD_NESTING)
     requests = []
     for extra in (*args[2:], *filter(None, [initial_value])):
         if isinstance(extra, PythonObject) and reductions.is_reducer(extra.value):

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pkport.dtypes import float64, int64
 from pkport.ir import build, hierarchy
 from pkport.ir.build import call, compare, const
-from pkport.ir.messages import Slot, fault
+from pkport.ir.messages import NEGATIVE_SCRATCH, scratch_fault
 from pkport.ir.nodes import Array, Assign, Barrier, Const, Expr, Level, Storage, Team, Var
 from pkport.translator.frame import Frame
 from pkport.translator.language.conversions import as_int64
@@ -23,10 +23,7 @@ def team_of(frame: Frame) -> Team:
 
 def _barrier(frame: Frame, member: Value, /) -> Value:
     if frame.context.levels:
-        frame.out.refuse(
-            "only some of the team's threads would reach a barrier inside a nested launch",
-            "Move it after the launch.",
-        )
+        frame.out.refuse(*hierarchy.BARRIER_IN_LAUNCH)
     if not team_of(frame).is_solo:
         frame.out.emit(Barrier(Level.THREAD))
     return NONE
@@ -68,7 +65,7 @@ def scratch_view(frame: Frame, kind: hierarchy.ScratchView, args: Sequence[Value
             "Write pk.ScratchView1D(team.team_scratch(0), n).",
         )
     if frame.context.levels:
-        out.refuse("scratch cannot be taken inside a nested launch", "Take it before the launch.")
+        out.refuse(*hierarchy.SCRATCH_IN_LAUNCH)
     if kind.element is None and isinstance(frame.expected, hierarchy.ScratchView):
         kind = kind[frame.expected.element]
     try:
@@ -97,19 +94,10 @@ def scratch_view(frame: Frame, kind: hierarchy.ScratchView, args: Sequence[Value
     # In floats, so that no product of extents can wrap around and seem small.
     size: Expr = const(dtype.itemsize, float64)
     for extent in extents:
-        message = fault(ValueError, "a scratch View cannot have the negative extent ", Slot())
-        out.check(compare("greater_equal", extent, const(0)), message, extent)
+        out.check(compare("greater_equal", extent, const(0)), NEGATIVE_SCRATCH, extent)
         size = call("multiply", size, build.cast(extent, size.dtype))
     end = out.variable("end", call("add", size, build.cast(start, size.dtype)))
-    whose = "PerThread" if memory.is_private else "PerTeam"
-    message = fault(
-        MemoryError,
-        f"scratch level {level} needs ",
-        Slot(True, "format", ".0f"),
-        " bytes here, and ",
-        Slot(),
-        f" are reserved; ask for more with policy.set_scratch_size({level}, pk.{whose}(bytes))",
-    )
+    message = scratch_fault(level, memory.is_private)
     out.check(compare("less_equal", end, build.cast(reserved, end.dtype)), message, end, reserved)
     out.emit(Assign(used, call("convert", end, dtype=int64)))
 
