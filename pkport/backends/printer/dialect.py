@@ -23,10 +23,11 @@ INTEGERS = "\n".join(
     f"typedef signed {name} i{bits}; typedef unsigned {name} u{bits};"
     for name, bits in (("char", 8), ("short", 16), ("int", 32), ("long", 64))
 )
+_SHOWN = Expr | Array
 CPP_HEADER = Path(__file__).with_name("prelude.h")  # for the dialects that have C++'s templates
 _PRELUDE_NAME = re.compile(r"\b(?:pk_\w+|PK_\w+|c64|c128)\b")
 # A line with no indent defines its macro, or else its first name that comes before one of `(,;{`.
-_DEFINITION = re.compile(r"^#define (\w+)|^\w.*?\b(pk_\w+|c64|c128) ?[(,;{]", re.MULTILINE)
+_DEFINITION = re.compile(r"\n(?:#define (\w+)|\w.*?[ (](pk_\w+|c64|c128) ?[(,;{])")
 
 
 class _CompiledTemplates(jinja2.FileSystemBytecodeCache):
@@ -41,7 +42,7 @@ class _CompiledTemplates(jinja2.FileSystemBytecodeCache):
 @jinja2.pass_context
 def _printed(context: jinja2.runtime.Context, value: Any) -> Any:
     """A template shows an IR expression or array with the printer that it was given as `expr`."""
-    return context["expr"](value) if isinstance(value, Expr | Array) else value
+    return context["expr"](value) if isinstance(value, _SHOWN) else value
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,7 +86,7 @@ class Dialect:
         text = string.Template("\n".join(texts)).safe_substitute(lib=self.library, inf=inf, nan=nan)
         definitions: dict[str, list[str]] = {}
         for paragraph in re.split(r"\n\n(?=\S)", text.strip()):
-            for macro, name in _DEFINITION.findall(paragraph):
+            for macro, name in _DEFINITION.findall("\n" + paragraph):
                 definitions.setdefault(macro or name, []).append(paragraph)
         return definitions
 
