@@ -261,10 +261,12 @@ def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: float | str = "fro") 
     >>> pk.linalg.matrix_norm(pk.ones((2, 2)))
     View(2., float64)
     """
-    operands.require_rank("matrix_norm", operands.as_data_or_tensor(x), 2)
-    if ord == "fro":
-        return vector_norm(x, axis=(-2, -1), keepdims=keepdims)
     data = as_floating(x)
+    operands.require_rank("matrix_norm", data, 2)
+    if ord == "fro" and type(data) is Tensor:
+        return vector_norm(data, axis=(-2, -1), keepdims=keepdims)
+    if ord == "fro":
+        return statistics.root_of_squares(data, (-2, -1), keepdims)
     sizes: Any
     if ord in ("nuc", 2, -2):
         sizes = Tensor(svdvals(data)) if isinstance(data, Tensor) else svdvals(data)

@@ -282,7 +282,7 @@ def as_floating(x: Any) -> Any:
     return data if data.dtype.kind in "fc" else operands.as_data_or_tensor(astype(data, float64))
 
 
-def _root_of_squares(data: Any, axis: Axis, keepdims: bool) -> View:
+def root_of_squares(data: Any, axis: Axis, keepdims: bool) -> View:
     dtype = operands.dtype_of(data)
     op = ReductionOperator("vector_norm", "add", dtype, float64, squared_size, is_rooted=True)
 
@@ -310,7 +310,7 @@ def vector_norm(x: Any, /, *, axis: Axis = None, keepdims: bool = False, ord: fl
     if isinstance(ord, str):
         raise ValueError(f"vector_norm's ord is a number, not {ord!r}")
     if ord == 2:
-        return _root_of_squares(data, axis, keepdims)
+        return root_of_squares(data, axis, keepdims)
     sizes = elementwise_functions.abs(data)
     if ord == math.inf:
         return greatest_size(sizes, axis, keepdims)
