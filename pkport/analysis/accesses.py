@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -170,10 +169,10 @@ class Summary:
     rechecks: set[Statement] = field(default_factory=set)  # checks that an earlier one has made
 
     def by_array(self) -> dict[Array, list[Access]]:
-        groups: defaultdict[Array, list[Access]] = defaultdict(list)
+        groups: dict[Array, list[Access]] = {}
         for access in self.accesses:
-            groups[access.array].append(access)
-        return dict(groups)
+            groups.setdefault(access.array, []).append(access)
+        return groups
 
     def item_axes(self, access: Access) -> tuple[int | None, ...]:
         """For each axis of the array, the axis of the range whose own index is used there."""

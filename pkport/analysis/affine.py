@@ -9,14 +9,15 @@ dtype.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from pkport.dtypes import DType, bool_, int64
-from pkport.ir.nodes import Call, Const, Expr
+from pkport.ir import walk
+from pkport.ir.nodes import Call, Const, Expr, Var
 from pkport.ir.primitives import PRIMITIVES
 
 # What a value depends on is a bit set: these flags, and above them one bit for each leaf atom.
@@ -79,7 +80,7 @@ class AffineForm(NamedTuple):
         coefficients: defaultdict[Atom, int] = defaultdict(int)
         for atom, coefficient in terms:
             coefficients[atom] += coefficient
-        kept = sorted((term for term in coefficients.items() if term[1]), key=_creation_order)
+        kept = sorted((t for t in coefficients.items() if t[1]), key=lambda term: term[0].number)
         depends = 0
         for atom, _ in kept:
             depends |= atom.depends
@@ -109,13 +110,14 @@ class AffineForm(NamedTuple):
 ZERO, ONE = AffineForm.of_constant(0), AffineForm.of_constant(1)
 
 
-def _creation_order(term: tuple[Atom, int]) -> int:
-    return term[0].number
-
-
 def leaf_bit(leaf: AffineForm) -> int:
     """The bit by which other forms show that they depend on `leaf`."""
     return 1 << leaf.depends.bit_length() - 1
+
+
+def is_affine(form: AffineForm) -> bool:
+    """Whether `form` is piecewise affine in the item and the loop counters, in any launch."""
+    return not form.depends & (DATA | NONLINEAR)
 
 
 def factors_of(atom: Atom) -> tuple[AffineForm, ...]:
@@ -329,3 +331,37 @@ def _fold_constants(
             return Const(np.asarray(result).astype(dtype.dtype).item(), dtype)
     except (ValueError, OverflowError):  # such as a negative power, at which the kernel faults
         return None
+
+
+class Strides:
+    """Strides against one counter. A `changing` variable has none until `follow` gives it one."""
+
+    def __init__(self, counter: Var, changing: Container[Var] = ()) -> None:
+        self._algebra = Algebra()
+        self._counter = self._algebra.of(counter)
+        self._changing = changing
+        self._followed = {counter}
+
+    def follow(self, var: Var, stride: int) -> None:
+        self._followed.add(var)
+        self._algebra.bind(var, self._moving(stride))
+
+    def of(self, expr: Expr) -> int | None:
+        """The stride of `expr`, or None if it is not a constant."""
+        if expr.dtype is not int64:
+            return None
+        if any(var in self._changing for var in walk.variables(expr) - self._followed):
+            return None
+        return self._algebra.of(expr).stride(self._counter)
+
+    def of_call(self, call: Call, strides: Sequence[int]) -> int | None:
+        """The stride of `call`, given the `strides` of its operands."""
+        args = tuple(
+            self._algebra.of(arg) if isinstance(arg, Const) else self._moving(stride)
+            for arg, stride in zip(call.args, strides, strict=True)
+        )
+        form = self._algebra.apply(call.op.name, args, call.dtype, call.args[0].dtype)
+        return form.stride(self._counter)
+
+    def _moving(self, stride: int) -> AffineForm:
+        return self._algebra.atom("start", int64, (), object()).plus(self._counter, stride)

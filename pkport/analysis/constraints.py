@@ -18,8 +18,10 @@ from pkport.analysis.affine import (
     AffineForm,
     Atom,
     factors_of,
+    is_affine,
 )
-from pkport.analysis.polyhedra import CONSTANT, Row, combined, shifted
+from pkport.analysis.cost import Budget
+from pkport.analysis.polyhedra import Row, combined, shifted
 from pkport.dtypes import DType
 
 # A sum of forms, each with its side: which of the two executions, 0 or 1, computes it.
@@ -27,20 +29,6 @@ Sum = list[tuple[AffineForm, int]]
 
 _MOST_ATOMS = 120  # later ones are free variables
 _MOST_TESTS = 200
-
-
-class TooHardError(Exception):
-    """The budget of solver calls is spent."""
-
-
-@dataclass
-class Budget:
-    calls: int
-
-    def spend(self) -> None:
-        self.calls -= 1
-        if self.calls < 0:
-            raise TooHardError
 
 
 @dataclass
@@ -58,13 +46,10 @@ class Constraints:
             self.disjunctions + other.disjunctions,
         )
 
-    def convex_part(self) -> Constraints:
-        return Constraints(self.zero, self.nonnegative)
-
     def pieces(self, budget: Budget) -> Iterator[Constraints]:
         """Polyhedra, none provably empty, whose union is this set."""
         budget.spend()
-        if polyhedra.is_empty(self.zero, self.nonnegative):
+        if polyhedra.project(self.zero, self.nonnegative, ()) is None:
             return
         if not self.disjunctions:
             yield self
@@ -211,11 +196,11 @@ class Encoder:
                 return equals(summary.inductions[atom])
             case "index", (value, extent):
                 inside = between(ZERO, this, extent.minus(1))
-                if self.assumes_indexes and self._is_structured(value):
+                if not self._is_structured(value):
+                    return inside
+                if self.assumes_indexes:
                     self._assume(value, side)
                     return inside & equals(value)
-                if value.depends & (DATA | NONLINEAR) and not self._is_structured(value):
-                    return inside
                 return inside & any_of(equals(value), equals(value.plus(extent)))
             case "quotient", (dividend, divisor):
                 if divisor.terms and (divisor.depends & VARYING or not self.assumes_signs):
@@ -235,7 +220,7 @@ class Encoder:
                 return any_of(*(self._test(test, holds, side) & equals(arm) for arm, holds in arms))
             case "bitwise_and", (_, AffineForm((), mask)) if mask >= 0:
                 return between(ZERO, this, AffineForm.of_constant(mask))
-        self.is_exact &= bool(atom.depends & (DATA | NONLINEAR))
+        self.is_exact &= not is_affine(this)
         if atom.dtype.kind == "b" or (atom.dtype.is_integer and atom.dtype.itemsize <= 2):
             low, high = atom.dtype.limits if atom.dtype.is_integer else (0, 1)
             return between(AffineForm.of_constant(low), this, AffineForm.of_constant(high))
@@ -243,7 +228,7 @@ class Encoder:
 
     def _is_structured(self, index: AffineForm) -> bool:
         """Whether `index` is more than a value from memory, of which nothing can be proved."""
-        return not index.depends & (DATA | NONLINEAR) or any(
+        return is_affine(index) or any(
             atom in self.summary.inductions
             or not atom.depends & VARYING
             or not atom.depends & (DATA | NONLINEAR)
@@ -268,7 +253,7 @@ class Encoder:
             )
         source = test.atom and test.atom.source
         if op not in OPPOSITES or not (isinstance(source, DType) and source.is_integer):
-            self.is_exact &= bool(test.depends & (DATA | NONLINEAR)) or not test.terms
+            self.is_exact &= not (test.terms and is_affine(test))
             return zero(self.row(test.minus(ONE if holds else ZERO), side))
         excess = self.row(args[0].minus(args[1]), side)
         match op if holds else OPPOSITES[op]:
@@ -279,7 +264,3 @@ class Encoder:
             case name:
                 sign = 1 if name.startswith("greater") else -1
                 return nonnegative(shifted(excess, 0 if name.endswith("equal") else -1, sign))
-
-    def value_at(self, form: AffineForm, side: int, point: dict[int, int]) -> int:
-        row = self.row(form, side)
-        return sum(c * point.get(variable, variable == CONSTANT) for variable, c in row.items())

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from pkport.ir import walk
 from pkport.ir.build import ONE
@@ -27,6 +28,22 @@ from pkport.ir.nodes import (
 HEAVY_ITEM = 1000  # additions; such an item is spread like one with a loop of unknown length
 _TYPICAL_TRIPS = 32
 _NANOSECONDS_AN_ADDITION = 0.15
+
+
+class OverBudgetError(Exception):
+    pass
+
+
+@dataclass
+class Budget:
+    """A limit on the compiler's own work, such as solver calls or copied statements."""
+
+    left: int
+
+    def spend(self) -> None:
+        self.left -= 1
+        if self.left < 0:
+            raise OverBudgetError
 
 
 def has_loops(body: Body) -> bool:

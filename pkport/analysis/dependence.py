@@ -14,16 +14,15 @@ from typing import NamedTuple
 
 from pkport.analysis import polyhedra
 from pkport.analysis.accesses import Access, Summary
-from pkport.analysis.affine import DATA, NONLINEAR, VARYING, ZERO, AffineForm, unwrapped
+from pkport.analysis.affine import VARYING, ZERO, AffineForm, is_affine, unwrapped
 from pkport.analysis.constraints import (
-    Budget,
     Constraints,
     Encoder,
     Sum,
-    TooHardError,
     nonnegative,
     zero,
 )
+from pkport.analysis.cost import Budget, OverBudgetError
 from pkport.analysis.hazards import ALWAYS, NEVER, Hazard, is_evaluable
 from pkport.analysis.polyhedra import CONSTANT, Row, shifted
 from pkport.dtypes import int64
@@ -45,11 +44,6 @@ class Witness(NamedTuple):
     executions: tuple[tuple[int, ...], ...]  # the values of `ExecutionPair.distinct` in each
 
 
-def is_affine(form: AffineForm) -> bool:
-    """Whether `form` is piecewise affine in the item and the loop counters, in any launch."""
-    return not form.depends & (DATA | NONLINEAR)
-
-
 class DependenceTester:
     def __init__(self, summary: Summary) -> None:
         self.summary = summary
@@ -61,9 +55,9 @@ class DependenceTester:
     def _budget(self) -> Iterator[Budget]:
         """A budget of solver calls. The `with` block is left early once it is spent."""
         budget = Budget(granted := min(self._calls_left, _CALLS_A_PAIR))
-        with contextlib.suppress(TooHardError):
+        with contextlib.suppress(OverBudgetError):
             yield budget
-        self._calls_left -= granted - max(budget.calls, 0)
+        self._calls_left -= granted - max(budget.left, 0)
 
     def hazard(self, a: Access, b: Access, scope: ExecutionPair) -> Hazard:
         """The condition on a launch's numbers without which `a` and `b` never meet."""
@@ -157,14 +151,13 @@ class DependenceTester:
             terms = ((atoms[variable], c) for variable, c in row.items() if variable)
             return AffineForm.of_terms(terms, row.get(CONSTANT, 0))
 
-        for piece in (split & rest.convex_part()).pieces(budget):
+        for piece in (split & Constraints(rest.zero, rest.nonnegative)).pieces(budget):
             if rest.disjunctions:
                 whole = piece & Constraints(disjunctions=rest.disjunctions)
                 if next(whole.pieces(budget), None) is None:
                     continue
-            if (rows := polyhedra.project(piece.zero, piece.nonnegative, kept)) is None:
-                continue
-            cases.add(frozenset(map(as_form, rows)))
+            if (rows := polyhedra.project(piece.zero, piece.nonnegative, kept)) is not None:
+                cases.add(frozenset(map(as_form, rows)))
         return ALWAYS if frozenset() in cases else frozenset(cases)
 
     def may_meet(self, a: Access, b: Access, scope: ExecutionPair) -> bool:
@@ -184,12 +177,11 @@ class DependenceTester:
             for piece in meeting.pieces(budget) if is_exact else ():
                 is_apart = False
                 if point := polyhedra.sample(piece.zero, piece.nonnegative):
-                    executions = (
-                        tuple(encoder.value_at(form, side, point) for form in scope.distinct)
-                        for side in (0, 1)
+                    first, second, element = (
+                        tuple(polyhedra.evaluate(encoder.row(form, side), point) for form in forms)
+                        for forms, side in ((scope.distinct, 0), (scope.distinct, 1), (a.index, 0))
                     )
-                    element = tuple(encoder.value_at(form, 0, point) for form in a.index)
-                    return Witness(element, tuple(executions))
+                    return Witness(element, (first, second))
             if is_apart:
                 self._apart.add((a, b, scope))
         return None

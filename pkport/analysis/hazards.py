@@ -7,8 +7,8 @@ import math
 from collections.abc import Iterable
 
 from pkport.analysis.affine import DATA, VARYING, AffineForm, Atom
-from pkport.analysis.guard import GuardBuilder, GuardInstruction, GuardOp, Interval
-from pkport.ir.nodes import Array, Extent, Kernel, Var
+from pkport.analysis.guard import GuardBuilder, GuardOp, Interval
+from pkport.ir.nodes import Array, Extent, Var
 
 # A hazard holds if, in any one case, all the forms are nonnegative. The atoms "overlap" and
 # "shifted_overlap" count as nonnegative where their two arrays share memory; the second only if
@@ -68,53 +68,47 @@ def holds_for_size(hazard: Hazard, fraction: float) -> bool:
     return any(all(value(form) >= 0 for form in case) for case in hazard)
 
 
-class HazardWriter:
+class HazardWriter(GuardBuilder):
     """Writes a guard that fails wherever a hazard may hold. An empty interval stands for false."""
 
-    def __init__(self, kernel: Kernel) -> None:
-        self._guard = GuardBuilder(kernel)
-
-    def instructions(self) -> list[GuardInstruction]:
-        return self._guard.instructions()
-
     def fail_where(self, hazard: Hazard) -> None:
-        zero = self._guard.constant(0)
+        zero = self.constant(0)
         for case in hazard:
             tests = [self._fold(GuardOp.AT_LEAST, [self._form(f), zero]) for f in case if _fits(f)]
-            self._guard.combine(GuardOp.WITHIN, self._fold(GuardOp.MAXIMUM, tests or [zero]), zero)
+            self.combine(GuardOp.WITHIN, self._fold(GuardOp.MAXIMUM, tests or [zero]), zero)
 
     def note_number(self, name: Var | Extent) -> None:
         """Adds `name` to the key. Launches with equal keys and ranges have equal dependences."""
-        self._note(self._guard.argument(name))
+        self._note(self.argument(name))
         if isinstance(name, Var) and name.dtype.itemsize > 8:
-            self._note(self._guard.argument(name, 1))
+            self._note(self.argument(name, 1))
 
     def note_placement(self, a: Array, b: Array) -> None:
         """Adds the layouts of the two arrays to the key, if the arrays overlap."""
-        where = self._guard.combine(GuardOp.MULTIPLY, self._overlap(a, b), self._guard.constant(0))
+        where = self.combine(GuardOp.MULTIPLY, self._overlap(a, b), self.constant(0))
         (start, *rest), (other_start, *others) = self._words(a), self._words(b)
-        for word in self._guard.combine(GuardOp.SUBTRACT, start, other_start), *rest, *others:
-            self._note(self._guard.combine(GuardOp.ADD, word, where))
+        for word in self.combine(GuardOp.SUBTRACT, start, other_start), *rest, *others:
+            self._note(self.combine(GuardOp.ADD, word, where))
 
     def _note(self, value: Interval) -> None:
-        self._guard.combine(GuardOp.NOTE, value, value)
+        self.combine(GuardOp.NOTE, value, value)
 
     def _fold(self, op: GuardOp, values: Iterable[Interval]) -> Interval:
-        return functools.reduce(functools.partial(self._guard.combine, op), values)
+        return functools.reduce(functools.partial(self.combine, op), values)
 
     def _form(self, form: AffineForm) -> Interval:
         terms = [
-            self._fold(GuardOp.MULTIPLY, [self._atom(atom), *[self._guard.constant(c)] * (c != 1)])
+            self._fold(GuardOp.MULTIPLY, [self._atom(atom), *[self.constant(c)] * (c != 1)])
             for atom, c in form.terms
         ]
-        return self._fold(GuardOp.ADD, [*terms, self._guard.constant(form.constant)])
+        return self._fold(GuardOp.ADD, [*terms, self.constant(form.constant)])
 
     def _atom(self, atom: Atom) -> Interval:
         match atom.op, atom.source:
             case "variable", Var() | Extent() as name:
-                return self._guard.argument(name)
+                return self.argument(name)
             case "first" | "last", int(axis):
-                return self._guard.leaf(GuardOp.FIRST if atom.op == "first" else GuardOp.LAST, axis)
+                return self.leaf(GuardOp.FIRST if atom.op == "first" else GuardOp.LAST, axis)
             case "overlap", (Array() as a, Array() as b):
                 return self._overlap(a, b)
             case "shifted_overlap", (Array() as a, Array() as b):
@@ -125,18 +119,18 @@ class HazardWriter:
         return self._fold(_OPERATIONS[atom.op], map(self._form, atom.args))
 
     def _words(self, array: Array) -> list[Interval]:
-        return [self._guard.argument(array, word) for word in range(1 + 2 * array.rank)]
+        return [self.argument(array, word) for word in range(1 + 2 * array.rank)]
 
     def _overlap(self, a: Array, b: Array) -> Interval:
         """The addresses that lie within the spans of both."""
         spans = self._span(a), self._span(b)
-        return self._guard.combine(GuardOp.AT_MOST, self._fold(GuardOp.AT_LEAST, spans), spans[1])
+        return self.combine(GuardOp.AT_MOST, self._fold(GuardOp.AT_LEAST, spans), spans[1])
 
     def _span(self, array: Array) -> Interval:
         start, *axes = self._words(array)
-        size = self._guard.constant(array.dtype.itemsize)
+        size = self.constant(array.dtype.itemsize)
         offsets = (
-            self._fold(GuardOp.MULTIPLY, [self._guard.below(extent), stride, size])
+            self._fold(GuardOp.MULTIPLY, [self.below(extent), stride, size])
             for extent, stride in zip(axes[::2], axes[1::2], strict=True)
         )
-        return self._fold(GuardOp.ADD, [start, self._guard.below(size), *offsets])
+        return self._fold(GuardOp.ADD, [start, self.below(size), *offsets])

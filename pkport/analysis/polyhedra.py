@@ -41,10 +41,6 @@ def project(
     return _Elimination(zero, nonnegative, keep).run()
 
 
-def is_empty(zero: Iterable[Row], nonnegative: Iterable[Row]) -> bool:
-    return project(zero, nonnegative, ()) is None
-
-
 def sample(zero: Collection[Row], nonnegative: Collection[Row]) -> dict[int, int] | None:
     """A solution, if one is found."""
     elimination = _Elimination(zero, nonnegative, ())
@@ -53,7 +49,7 @@ def sample(zero: Collection[Row], nonnegative: Collection[Row]) -> dict[int, int
     return _back_substitute(elimination.trail, {CONSTANT: 1}, iter(range(_MOST_TRIES)))
 
 
-def _value(row: Row, point: dict[int, int], skipped: int = -1) -> int:
+def evaluate(row: Row, point: dict[int, int], skipped: int = -1) -> int:
     return sum(c * point.get(variable, 0) for variable, c in row.items() if variable != skipped)
 
 
@@ -65,9 +61,9 @@ def _back_substitute(
     variable, step = trail[-1]
     values: Iterable[int]
     if isinstance(step, dict):
-        values = [_value(step, point)]
+        values = [evaluate(step, point)]
     else:
-        bounds = [(row[variable], _value(row, point, variable)) for row in step]
+        bounds = [(row[variable], evaluate(row, point, variable)) for row in step]
         low = max((-(rest // c) for c, rest in bounds if c > 0), default=None)
         high = min((rest // -c for c, rest in bounds if c < 0), default=None)
         if low is None:

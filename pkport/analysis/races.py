@@ -17,7 +17,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from pkport.analysis.accesses import Access, LaunchValues, Summary, launch_constants
-from pkport.analysis.affine import DATA, VARYING, AffineForm, leaf_bit, unwrapped
+from pkport.analysis.affine import DATA, VARYING, AffineForm, is_affine, leaf_bit, unwrapped
 from pkport.analysis.conflicts import (
     Effect,
     EffectKind,
@@ -29,7 +29,7 @@ from pkport.analysis.conflicts import (
     regions,
     scope_of,
 )
-from pkport.analysis.dependence import DependenceTester, ExecutionPair, Witness, is_affine
+from pkport.analysis.dependence import DependenceTester, ExecutionPair, Witness
 from pkport.analysis.guard import GuardInstruction
 from pkport.analysis.hazards import ALWAYS, NEVER, Hazard, HazardWriter, holds_for_size
 from pkport.analysis.rows import ItemRow, row_of
@@ -136,11 +136,9 @@ class RaceAnalysis:
             return frozenset()
         updated = [a.array for a in (write, other) if is_implied(a) and other.writes]
         racing = [write.array, other.array] * effect[write].races_with(effect[other])
-        if self._on_gpu:
-            return frozenset((Remedy.ATOMIC, array) for array in updated)
-        if parallelism is None:
-            atomic = ((Remedy.ATOMIC, array) for array in updated)
-            return frozenset([*atomic, *((Remedy.WATCH, array) for array in racing)])
+        if self._on_gpu or parallelism is None:
+            watched = [] if self._on_gpu else [(Remedy.WATCH, array) for array in racing]
+            return frozenset([*((Remedy.ATOMIC, array) for array in updated), *watched])
         # One core runs a team's threads in turn, so only SIMD lanes are side by side.
         is_nested = isinstance(parallelism, For)
         return frozenset((Remedy.NO_LANES, array) for array in updated + racing if is_nested)

@@ -76,7 +76,6 @@ def bounded_indexes(kernel: Kernel, body: Body, guard: GuardBuilder) -> dict[Ind
 class _RangeAnalysis:
     def __init__(self, kernel: Kernel, body: Body, guard: GuardBuilder) -> None:
         self.guard = guard
-
         self.axes = {index: axis for axis, index in enumerate(kernel.indexes)}
         self.changing = walk.assigned(body) - temporaries(body)
         self.algebra = Algebra()
@@ -91,8 +90,7 @@ class _RangeAnalysis:
         self.inferences = 0
         self.nesting = 0  # of the conditions that are being assumed
 
-    def visit(self, body: Body, start: Facts) -> Facts | None:
-        facts: Facts | None = start
+    def visit(self, body: Body, facts: Facts | None) -> Facts | None:
         for statement in body:
             if facts is None:
                 break

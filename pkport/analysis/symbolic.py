@@ -275,9 +275,8 @@ class _Interpreter:
         self.versions += 1
         return _Memory(self.versions, before, index)
 
-    def _body(self, body: Body, start: _State) -> _State | None:
+    def _body(self, body: Body, state: _State | None) -> _State | None:
         """Returns the state at the end of `body`, or None if that is never reached."""
-        state: _State | None = start
         for statement in body:
             if state is None:
                 break

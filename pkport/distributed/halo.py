@@ -76,29 +76,23 @@ def _is_one_run(parts: Sequence[Data]) -> bool:
     return len(parts) == 1 and isinstance(parts[0], np.ndarray) and parts[0].flags.c_contiguous
 
 
-def _exchange_parts(
-    rank: int, split: Split, ghosts: Sequence[int], periodic: Sequence[bool], block: Data
-) -> tuple[Parts, Parts, list[Step]]:
+def _exchange_parts(rank: int, split: Split, block: Data) -> tuple[Parts, Parts, list[Step]]:
     """What comes from each neighbour, what goes to it, and the copies within this rank."""
-    padded = split.padded(rank, ghosts, periodic)
+    padded = split.padded(rank)
 
     def part(box: Box) -> Any:
         return strided.indexed(block, within(box, padded))
 
     incoming: Parts = {}
     mirrors = []
-    for piece in split.pieces(rank, ghosts, periodic):
+    for piece in split.pieces(rank):
         if piece.owner == rank:
             mirrors.append(_copy_step(part(piece.ghosts), part(piece.cells)))
         else:
             incoming.setdefault(piece.owner, []).append(part(piece.ghosts))
     # Ghosts are as wide on both sides, so those that this rank needs also need it.
     outgoing = {
-        other: [
-            part(piece.cells)
-            for piece in split.pieces(other, ghosts, periodic)
-            if piece.owner == rank
-        ]
+        other: [part(piece.cells) for piece in split.pieces(other) if piece.owner == rank]
         for other in incoming
     }
     return incoming, outgoing, mirrors
@@ -111,16 +105,8 @@ class Halo:
     need not agree on whose cells have changed, and no rank can be left waiting.
     """
 
-    def __init__(
-        self,
-        channel: Channel,
-        tag: int,
-        split: Split,
-        ghosts: Sequence[int],
-        periodic: Sequence[bool],
-        block: Data,
-    ) -> None:
-        incoming, outgoing, mirrors = _exchange_parts(channel.rank, split, ghosts, periodic, block)
+    def __init__(self, channel: Channel, tag: int, split: Split, block: Data) -> None:
+        incoming, outgoing, mirrors = _exchange_parts(channel.rank, split, block)
         # Cells may change while a message travels, so only ghosts can go without a copy.
         direct = {rank: parts[0] for rank, parts in incoming.items() if _is_one_run(parts)}
         inbox = _PackedMessages(

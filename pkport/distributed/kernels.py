@@ -21,13 +21,8 @@ from pkport.translator.workunit import Translation
 
 def _mark(translation: Translation, rewrite: Callable[..., Translation]) -> Translation:
     """Make the variant match only the launches that ask for this `rewrite`."""
-    return dataclasses.replace(
-        translation,
-        reads=[
-            *translation.reads,
-            RecordedRead(0, ReadSource.KEYWORD, REWRITE, Expect.SAME, rewrite),
-        ],
-    )
+    mark = RecordedRead(0, ReadSource.KEYWORD, REWRITE, Expect.SAME, rewrite)
+    return dataclasses.replace(translation, reads=[*translation.reads, mark])
 
 
 def partial_name(number: int) -> str:
@@ -39,17 +34,11 @@ def run_items(translation: Translation, request: Request) -> Translation:
     """Runs this rank's items. A reduction starts from its identity, and returns its raw numbers."""
     kernel = translation.kernel
     if total := kernel.accumulator:
-        kernel = dataclasses.replace(
-            kernel,
-            setup=walk.rewrite(
-                kernel.setup,
-                lambda statement: () if walk.target(statement) in total.variables else (statement,),
-            ),
-            accumulator=dataclasses.replace(
-                total, results=tuple(var.dtype for var in total.variables)
-            ),
-            finish=(),
+        setup = walk.rewrite(
+            kernel.setup, lambda step: () if walk.target(step) in total.variables else (step,)
         )
+        raw = dataclasses.replace(total, results=tuple(var.dtype for var in total.variables))
+        kernel = dataclasses.replace(kernel, setup=setup, accumulator=raw, finish=())
         translation = Translation(kernel, translation.reads, tuple)
     return _mark(translation, run_items)
 
@@ -64,10 +53,7 @@ def join_partials(translation: Translation, request: Request) -> Translation:
     row = Var("row", int64)
     others = {other: Var(other.name, other.dtype) for other in total.others}
     loads = (Load(var, array, (row,)) for var, array in zip(others.values(), partials, strict=True))
-    joining = walk.rewrite(
-        total.join,
-        lambda statement: [walk.map_operands(statement, lambda x: walk.substitute(x, others))],
-    )
+    joining = walk.substitute_all(total.join, others)
     loop = For(row, const(0), Extent(partials[0], 0), ONE, (*loads, *joining))
     kernel = dataclasses.replace(kernel, parameters=(*kernel.parameters, *partials), body=(loop,))
     # The items have already advanced the random pools.

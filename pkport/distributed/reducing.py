@@ -75,10 +75,8 @@ def _partials(
         channel.agree("parallel_reduce's range", lambda: plan.bounds)  # the messages depend on it
         _require_same_types(channel, total)
     channel.calls.add(_JOIN)
-    mine, failure = (
-        np.ones(len(plan.rows[channel.rank]) if plan.rows else 1, _record_dtype(total)),
-        None,
-    )
+    mine = np.ones(len(plan.rows[channel.rank]) if plan.rows else 1, _record_dtype(total))
+    failure = None
     try:
         for k, numbers in enumerate(_core.share_reduce(*positional, **keywords)[: len(mine)]):
             mine[k] = False, 0, 0, *numbers

@@ -15,8 +15,7 @@ from dataclasses import dataclass
 
 from pkport import _core, strided
 from pkport.distributed import call_log, kernels
-from pkport.distributed.accesses import ViewUse, view_uses
-from pkport.distributed.placement import Bounds, Subdomain, bounds_of, place
+from pkport.distributed.placement import Bounds, Subdomain, ViewUse, bounds_of, place, view_uses
 from pkport.distributed.split import Box
 from pkport.distributed.view import View, living
 from pkport.distributed.world import Channel, channel_of
@@ -67,7 +66,7 @@ def _plan_for_blocks(executable: Executable, bounds: Bounds, *blocks: Subdomain)
     parts: Sequence[Bounds] = () if total else placed.interior_first
     interior = parts[:1]  # the items that need no messages
     # A combiner need not be commutative, and blocks that lie side by side take turns row by row.
-    if total and total.keeps_order and len(bounds) > 2:
+    if kernel.keeps_order and len(bounds) > 2:
         if rows := _rows([*map(placed.items_of, range(channel.size))]):
             parts = rows[channel.rank]
     tags = sorted(blocks[number].tag for number in placed.exchanged)

@@ -6,7 +6,7 @@ import bisect
 import functools
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -28,6 +28,8 @@ class Split:
 
     shape: tuple[int, ...]
     ranks: tuple[int, ...]
+    ghosts: tuple[int, ...] = ()  # their width along each axis
+    periodic: tuple[bool, ...] = ()
 
     def start(self, axis: int, place: int) -> int:
         length, longer = divmod(self.shape[axis], self.ranks[axis])
@@ -54,32 +56,32 @@ class Split:
             items[axis] = range(start, max(start, stop))
         return tuple(items)
 
-    def padded(self, rank: int, ghosts: Sequence[int], periodic: Sequence[bool]) -> Box:
+    def padded(self, rank: int) -> Box:
         """The block and its ghosts. A non-periodic edge has none, nor has an empty block."""
         if not all(block := self.block(rank)):
             return block
+        axes = zip(block, self.ghosts, self.periodic, self.shape, strict=True)
         return tuple(
             range(span.start - width, span.stop + width)
             if wraps
             else range(max(span.start - width, 0), min(span.stop + width, size))
-            for span, width, wraps, size in zip(block, ghosts, periodic, self.shape, strict=True)
+            for span, width, wraps, size in axes
         )
 
-    def interior(self, rank: int, ghosts: Sequence[int], periodic: Sequence[bool]) -> Box:
+    def interior(self, rank: int) -> Box:
         """The cells that lie further from any other rank's cells than the ghosts are wide."""
         interior = []
-        for axis, (span, padded) in enumerate(
-            zip(self.block(rank), self.padded(rank, ghosts, periodic), strict=True)
-        ):
-            width = ghosts[axis] if self.ranks[axis] > 1 else 0
+        axes = zip(self.block(rank), self.padded(rank), self.ghosts, self.ranks, strict=True)
+        for span, padded, ghosts, count in axes:
+            width = ghosts if count > 1 else 0
             start = span.start + (width if padded.start < span.start else 0)
             interior.append(range(start, span.stop - (width if padded.stop > span.stop else 0)))
         return tuple(interior)
 
-    def pieces(self, rank: int, ghosts: Sequence[int], periodic: Sequence[bool]) -> Iterator[Piece]:
+    def pieces(self, rank: int) -> Iterator[Piece]:
         """The rank's ghosts, with corners. Wide ones span several blocks, or several periods."""
         block = self.block(rank)
-        runs = itertools.starmap(self._runs, enumerate(self.padded(rank, ghosts, periodic)))
+        runs = itertools.starmap(self._runs, enumerate(self.padded(rank)))
         for crossing in itertools.product(*runs):
             places, mirrors, cells = zip(*crossing, strict=True)
             if mirrors != block:
@@ -120,10 +122,6 @@ def within(box: Box, outer: Box) -> tuple[slice, ...]:
         slice(span.start - around.start, span.stop - around.start)
         for span, around in zip(box, outer, strict=True)
     )
-
-
-def shape_of(box: Box) -> tuple[int, ...]:
-    return tuple(map(len, box))
 
 
 def peel(box: Box, inner: Box) -> tuple[Box, list[Box]]:

@@ -20,7 +20,7 @@ from pkport.distributed import gathering
 from pkport.distributed.call_log import hash_of
 from pkport.distributed.halo import Halo
 from pkport.distributed.placement import Subdomain
-from pkport.distributed.split import MOST_SPLIT_AXES, Box, Split, choose, shape_of, within
+from pkport.distributed.split import MOST_SPLIT_AXES, Box, Split, choose, within
 from pkport.distributed.world import channel_of
 from pkport.dtypes import DType
 from pkport.errors import TracingError
@@ -160,13 +160,13 @@ class View(BlockBase):
         self.shape, self.ranks = description.shape, description.ranks
         self.ghosts, self.periodic = description.ghosts, description.periodic
         self.dtype: DType = dtypes.of_elements(dtype)
-        self._split = Split(self.shape, self.ranks)
+        self._split = Split(self.shape, self.ranks, self.ghosts, self.periodic)
         block = self._split.block(channel.rank)
-        padded = self._split.padded(channel.rank, self.ghosts, self.periodic)
+        padded = self._split.padded(channel.rank)
         self.begin = tuple(span.start for span in block)
         self.end = tuple(span.stop for span in block)
 
-        memory = memory_of(views.View(shape_of(padded), self.dtype, space, layout))
+        memory = memory_of(views.View([*map(len, padded)], self.dtype, space, layout))
 
         def visible(box: Box) -> VisibleCells:
             sides = zip(self.shape, block, box, strict=True)
@@ -180,12 +180,11 @@ class View(BlockBase):
         self._early = visible(tuple(own if count > 1 else wide for own, wide, count in sides))
         self._pkport_cells, self._windows = self._bare
         self._own = self._pkport_cells
-        interior = self._split.interior(channel.rank, self.ghosts, self.periodic)
         tag = next(channel.tags)
-        self._halo = Halo(channel, tag, self._split, self.ghosts, self.periodic, memory)
-        pieces = self._split.pieces(channel.rank, self.ghosts, self.periodic)
+        self._halo = Halo(channel, tag, self._split, memory)
+        pieces = self._split.pieces(channel.rank)
         has_neighbours = any(piece.owner != channel.rank for piece in pieces)
-        self._block = Subdomain(channel, tag, self._split, self.ghosts, interior, has_neighbours)
+        self._block = Subdomain(channel, tag, self._split, has_neighbours)
         living.add(self)
 
     @property

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -37,6 +37,11 @@ def call(name: str, *args: Expr, dtype: DType | None = None) -> Call:
         if isinstance(arg, Call):
             depth, size = max(depth, arg.depth), size + arg.size
     return Call(PRIMITIVES[name], args, dtype or args[0].dtype, wide, depth + 1, size + 1)
+
+
+def fold(name: str, operands: Iterable[Expr]) -> Expr:
+    """Joins the operands by a binary primitive, from left to right."""
+    return functools.reduce(functools.partial(call, name), operands)
 
 
 def invert(condition: Expr) -> Expr:

@@ -402,3 +402,11 @@ class Kernel:
     @property
     def totals(self) -> tuple[Var, ...]:
         return self.accumulator.variables if self.accumulator else ()
+
+    @property
+    def keeps_order(self) -> bool:
+        return self.accumulator is not None and self.accumulator.keeps_order
+
+    @property
+    def is_exact(self) -> bool:
+        return self.accumulator is None or self.accumulator.is_exact

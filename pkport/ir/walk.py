@@ -179,6 +179,10 @@ def substitute_operands(statement: S, values: Mapping[Any, Expr]) -> S:
     return map_operands(statement, lambda expr: substitute(expr, values))
 
 
+def substitute_all(body: Body, values: Mapping[Any, Expr]) -> Body:
+    return rewrite(body, lambda statement: [substitute_operands(statement, values)])
+
+
 def substitute(expr: Expr, values: Mapping[Any, Expr]) -> Expr:
     if isinstance(expr, (Var, Extent)):
         return values.get(expr, expr)

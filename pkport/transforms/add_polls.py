@@ -20,7 +20,6 @@ _LONGEST_UNPOLLED = 20_000  # additions
 
 
 def add_polls(body: Body) -> Body:
-
     def change(loop: Statement) -> Iterable[Statement]:
         if isinstance(loop, Loop):
             return [dataclasses.replace(loop, body=(Poll(ONE), *loop.body))]

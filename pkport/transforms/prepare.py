@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import NamedTuple
 
 from pkport.ir.nodes import Body, Kernel, Pattern
 from pkport.ir.verify import verify
@@ -14,14 +13,10 @@ from pkport.transforms.split_scan import split_scan
 from pkport.transforms.unroll_fully import unroll_table_loops
 
 
-class PreparedKernel(NamedTuple):
-    kernel: Kernel
-    sum_body: Body | None  # a parallel scan's first loop
-    in_order: bool
-    races: RacePlan | None
-
-
-def prepare(kernel: Kernel, *, in_order: bool, on_gpu: bool, caution: Caution) -> PreparedKernel:
+def prepare(
+    kernel: Kernel, *, in_order: bool, on_gpu: bool, caution: Caution
+) -> tuple[Kernel, Body | None, bool, RacePlan | None]:
+    """Also returns a parallel scan's first loop, whether items run in order, and the race plan."""
     verify(kernel)
     kernel = dataclasses.replace(kernel, body=simplify(kernel.body, kernel.totals))
     sum_body = races = None
@@ -32,4 +27,4 @@ def prepare(kernel: Kernel, *, in_order: bool, on_gpu: bool, caution: Caution) -
         kernel, races = apply_race_remedies(kernel, on_gpu=on_gpu, caution=caution)
     if kernel.pattern is not Pattern.SCAN and not kernel.team:
         kernel = dataclasses.replace(kernel, body=unroll_table_loops(kernel.body, kernel.totals))
-    return PreparedKernel(localize_indexes(kernel), sum_body, in_order, races)
+    return localize_indexes(kernel), sum_body, in_order, races

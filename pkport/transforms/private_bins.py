@@ -12,9 +12,10 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from pkport.analysis.cost import cost, typical_counts
+from pkport.analysis.effects import arrays
 from pkport.dtypes import DType
 from pkport.ir import build, walk
-from pkport.ir.nodes import Array, Atomic, Body, Const, Kernel, Load, Storage, Store, Var
+from pkport.ir.nodes import Array, Atomic, Body, Const, Kernel, Storage, Var
 from pkport.ir.primitives import PRIMITIVES, Primitive
 
 # For each update, the operation that merges a private copy. Differences are merged by adding.
@@ -27,7 +28,7 @@ _PLAIN_UPDATE, _ATOMIC_UPDATE, _COSTLIEST = 6, 30, 10_000  # additions
 
 @dataclass(frozen=True)
 class Bins:
-    """A copy of `array` starts as `identity` and takes the `updates` as they are written.
+    """A copy of `array` starts as `identity` and takes the updates as they are written.
 
     Each element of the array then becomes `op(element, private element)`.
     """
@@ -35,7 +36,6 @@ class Bins:
     array: Array
     op: Primitive
     identity: Const
-    updates: tuple[Atomic, ...]
 
 
 @dataclass(frozen=True)
@@ -55,40 +55,35 @@ def private_bins(kernel: Kernel) -> list[Bins]:
     """
     if kernel.overlap:
         return []
-    accesses: defaultdict[Array, list[Load | Store | Atomic]] = defaultdict(list)
+    merges: defaultdict[Array, set[str | None]] = defaultdict(set)
     for access in walk.accesses(kernel.body):
-        accesses[access.array].append(access)
+        if isinstance(access, Atomic) and not (access.target or access.is_reversed):
+            merges[access.array].add(_MERGES.get(access.op.name))
+        else:
+            merges[access.array].add(None)
     join = kernel.accumulator.join if kernel.accumulator else ()
     for access in walk.accesses((*kernel.setup, *join, *kernel.finish)):
-        accesses.pop(access.array, None)
+        merges.pop(access.array, None)
 
     bins = []
-    for array, all_accesses in accesses.items():
-        updates = tuple(e for e in all_accesses if isinstance(e, Atomic) and not e.target)
-        if array.storage is not Storage.PARAMETER or len(updates) < len(all_accesses):
-            continue
-        name, *others = {
-            None if update.is_reversed else _MERGES.get(update.op.name) for update in updates
-        }
+    for array, (name, *others) in merges.items():
         # A private product could overflow where no order of the updates themselves would.
-        if name and not others and not (name == "multiply" and array.dtype.kind in "fc"):
+        may_overflow = name == "multiply" and array.dtype.kind in "fc"
+        if name and array.storage is Storage.PARAMETER and not (others or may_overflow):
             op = PRIMITIVES[name]
-            bins.append(Bins(array, op, _identity(op, array.dtype), updates))
+            bins.append(Bins(array, op, _identity(op, array.dtype)))
     return bins
 
 
 def implied_atomics(kernel: Kernel) -> list[Array]:
     """The arrays whose atomics were all written as plain updates. One thread needs none."""
-    explicit: dict[Array, bool] = {}
-    for update in walk.of_kind(kernel.body, Atomic):
-        if update.array.storage is Storage.PARAMETER:
-            explicit[update.array] = explicit.get(update.array) or not update.is_implied
-    return [array for array, is_explicit in explicit.items() if not is_explicit]
+    atomics = walk.of_kind(kernel.body, Atomic)
+    explicit = {atomic.array for atomic in atomics if not atomic.is_implied}
+    return [array for array in arrays(tuple(atomics), Storage.PARAMETER) if array not in explicit]
 
 
 def slowdown_by_atomics(body: Body, implied: Collection[Array]) -> float:
     """How many times longer an item takes if its updates of these arrays are really atomic."""
-
     rest = atomics = 0.0
     for statement, times in typical_counts(body) if implied else ():
         if isinstance(statement, Atomic) and statement.array in implied:

@@ -9,17 +9,16 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 
 from pkport.analysis.variables import temporaries
 from pkport.ir import walk
 from pkport.ir.build import const
-from pkport.ir.nodes import Array, Assign, Body, Expr, For, Load, Loop, Statement, Store, Var
+from pkport.ir.nodes import Assign, Body, Expr, For, Loop, Statement, Var
 from pkport.transforms.simplify import simplify
 
 
 def rename_variables(body: Body, keep: Collection[Var]) -> Body:
-
     changing = walk.assigned(body) - temporaries(body) - set(keep)
 
     def visit(statements: Body, outer: dict[Var, Expr]) -> Body:
@@ -53,17 +52,3 @@ def clone(body: Body, local: set[Var]) -> Body:
         return [walk.substitute_operands(statement, fresh)]
 
     return walk.rewrite(body, rename)
-
-
-def elements_as_variables(body: Body, variables: Mapping[Array, Var]) -> Body:
-    """Replaces every load and store of these arrays by a read or an assignment of a variable."""
-
-    def change(access: Statement) -> Iterable[Statement]:
-        match access:
-            case Load(target, array) if array in variables:
-                return [Assign(target, variables[array], position=access.position)]
-            case Store(array, _, value) if array in variables:
-                return [Assign(variables[array], value, position=access.position)]
-        return [access]
-
-    return walk.rewrite(body, change)

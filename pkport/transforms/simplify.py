@@ -9,6 +9,7 @@ import dataclasses
 import functools
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
+from typing import Any
 
 from pkport.analysis.variables import reachable, temporaries
 from pkport.ir import build, walk
@@ -47,11 +48,8 @@ def zero_unassigned(changed: Body, body: Body, keep: Collection[Var]) -> Body:
     """Puts zero for each variable that `changed` still reads, but that only `body` assigned."""
     lost = walk.assigned(body) - walk.assigned(changed) - set(keep)
     zeros = {var: build.const(0, var.dtype) for var in lost}
-    return _substitute(changed, zeros) if lost and lost & walk.all_reads(changed) else changed
-
-
-def _substitute(body: Body, values: Mapping[Var, Expr]) -> Body:
-    return walk.rewrite(body, lambda statement: [walk.substitute_operands(statement, values)])
+    is_read = lost and lost & walk.all_reads(changed)
+    return walk.substitute_all(changed, zeros) if is_read else changed
 
 
 def _lists_as_variables(body: Body) -> Body:
@@ -65,13 +63,17 @@ def _lists_as_variables(body: Body) -> Body:
         for access in accesses
         if access.array.storage is Storage.LIST and access.array not in dynamic
     }
+    return elements_as_variables(body, variables)
+
+
+def elements_as_variables(body: Body, variables: Mapping[Any, Var]) -> Body:
+    """Makes loads and stores use variables. A key is a whole array, or an array and an index."""
 
     def change(access: Statement) -> Iterable[Statement]:
-        if isinstance(access, Load | Store) and (
-            var := variables.get((access.array, access.index))
-        ):
-            pair = (access.target, var) if isinstance(access, Load) else (var, access.value)
-            return [Assign(*pair, position=access.position)]
+        if isinstance(access, Load | Store):
+            if var := variables.get(access.array) or variables.get((access.array, access.index)):
+                pair = (access.target, var) if isinstance(access, Load) else (var, access.value)
+                return [Assign(*pair, position=access.position)]
         return [access]
 
     return walk.rewrite(body, change) if variables else body
@@ -118,7 +120,7 @@ def _propagate_copies(body: Body, keep: Collection[Var]) -> Body:
             value = walk.substitute(statement.value, values)
             if not isinstance(value, Call) and value not in changing:
                 values[statement.target] = value
-    return _substitute(body, values)
+    return walk.substitute_all(body, values)
 
 
 def _drop_unused(body: Body, keep: Collection[Var]) -> Body:

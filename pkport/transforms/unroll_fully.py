@@ -12,7 +12,7 @@ import dataclasses
 from collections.abc import Collection, Iterator
 
 from pkport.analysis.affine import Algebra
-from pkport.analysis.cost import trip_count
+from pkport.analysis.cost import Budget, OverBudgetError, trip_count
 from pkport.analysis.variables import temporaries
 from pkport.dtypes import bool_
 from pkport.ir import build, walk
@@ -46,12 +46,7 @@ _DIVISIONS = {"remainder", "floor_divide"}
 _FOLDED = {"add", "subtract", "multiply", "negative", "bitwise_and", "shift_down", *_DIVISIONS}
 
 
-class _TooLongError(Exception):
-    pass
-
-
 def unroll_table_loops(body: Body, keep: Collection[Var]) -> Body:
-
     local = temporaries(body, keep)
     return _unroll(body, _table_loops(body, local), local, keep, _MOST_STATEMENTS)
 
@@ -71,7 +66,7 @@ def _unroll(
         return body
     try:
         unrolled = tuple(_Unroller(loops, local, room).body(body, is_copy=False))
-    except _TooLongError:
+    except OverBudgetError:
         return body
     return rename_variables(simplify(zero_unassigned(unrolled, body, keep), keep), keep)
 
@@ -115,7 +110,7 @@ class _Unroller:
         self.local = local
         self.values: dict[Expr, Expr] = {}
         self.labels: dict[Label, Label] = {}
-        self.room = room
+        self.room = Budget(room)
 
     def body(self, body: Body, *, is_copy: bool) -> Iterator[Statement]:
         for old in body:
@@ -127,7 +122,7 @@ class _Unroller:
                 old in self.loops
             ):
                 for k in range(start, stop, step):
-                    self._spend()
+                    self.room.spend()
                     self.values[target] = build.const(k, target.dtype)
                     yield from self.body(new.body, is_copy=True)
                 return
@@ -150,16 +145,11 @@ class _Unroller:
             case Exit(label):
                 new = dataclasses.replace(new, label=self.labels[label])
         if is_copy:
-            self._spend()
+            self.room.spend()
             if (var := walk.target(new)) and var in self.local:
                 self.values[var] = fresh = dataclasses.replace(var)
                 new = walk.with_target(new, fresh)
         yield walk.map_bodies(new, lambda inner: tuple(self.body(inner, is_copy=is_copy)))
-
-    def _spend(self) -> None:
-        self.room -= 1
-        if self.room < 0:
-            raise _TooLongError
 
     def _fold(self, expr: Expr) -> Expr:
         if not isinstance(expr, Call):

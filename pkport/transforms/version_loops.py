@@ -12,8 +12,8 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Collection, Iterable, Iterator
 
+from pkport.analysis.affine import Strides
 from pkport.analysis.cost import cost, is_innermost_unit_loop
-from pkport.analysis.strides import Strides
 from pkport.analysis.variables import temporaries
 from pkport.dtypes import int64, uint64
 from pkport.ir import build, walk

@@ -8,7 +8,7 @@ from typing import Any
 from pkport.analysis.cost import cost, has_loops
 from pkport.analysis.effects import synchronises, team_barriers, written_arrays
 from pkport.backends.cpu.dialect import CPU_DIALECT, CpuExpressions
-from pkport.backends.cpu.loops.partition_bounds import REACH
+from pkport.backends.cpu.loops.partition_loops import REACH
 from pkport.backends.cpu.lowered_kernel import CpuLoop, LoweredCpuKernel
 from pkport.backends.cpu.memory.streaming import IS_LARGE, NEXT_TURN
 from pkport.backends.cpu.team_codegen import MemberPrinter

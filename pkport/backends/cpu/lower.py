@@ -16,7 +16,7 @@ from pkport.backends.cpu.loops.eliminate_redundancy import (
     eliminate_redundancy,
     promote_to_registers,
 )
-from pkport.backends.cpu.loops.partition_bounds import hoist_partition_bounds
+from pkport.backends.cpu.loops.partition_loops import hoist_partition_bounds
 from pkport.backends.cpu.loops.teams import lower_team
 from pkport.backends.cpu.lowered_kernel import CpuLoop, LoweredCpuKernel
 from pkport.backends.cpu.memory.pipeline_atomics import pipeline_atomics

@@ -57,12 +57,11 @@ class Scheduler:
 
     def obstacle(self, *, is_partitioned: bool = False) -> str:
         """Why items cannot run side by side, whatever they compute, or else an empty string."""
-        total = self.kernel.accumulator
         if self.in_order:
             return "its items must run in order"
         if self.kernel.team:
             return "each item is a team"
-        if total and total.keeps_order:
+        if self.kernel.keeps_order:
             return "its combiner needs the items in order"
         return "" if self.guarded or is_partitioned else "its indexes are checked one by one"
 

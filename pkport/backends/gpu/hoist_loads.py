@@ -37,8 +37,7 @@ from pkport.ir.nodes import (
     Storage,
     Var,
 )
-from pkport.transforms.rename_variables import elements_as_variables
-from pkport.transforms.simplify import simplify
+from pkport.transforms.simplify import elements_as_variables, simplify
 
 SHORT_BODY = 48  # additions; a longer one does not wait for memory
 _MOST_EARLY_LOADS = 9
@@ -114,8 +113,7 @@ def batch_loop_loads(kernel: Kernel, body: Body, count: int) -> Body:
         is_checked = any(isinstance(check, Index) and check.message for check in loop.body)
         if not is_checked or cost(loop.body) > SHORT_BODY or any(map(_may_guard, loop.body)):
             return [loop]
-        read = {var for statement in loop.body for var in walk.reads(statement)}
-        available = read - walk.assigned(loop.body)
+        available = walk.all_reads(loop.body) - walk.assigned(loop.body)
         rest, early = _split_off_loads(
             kernel, loop.body, local, available, written_arrays(loop.body)
         )

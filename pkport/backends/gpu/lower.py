@@ -21,8 +21,7 @@ from pkport.backends.gpu.hoist_loads import (
     hoist_loads,
     vectorize_accesses,
 )
-from pkport.backends.gpu.launch_shape import LaunchShape
-from pkport.backends.gpu.resolve_schedule import GpuSchedule, is_grid, resolve_schedule
+from pkport.backends.gpu.resolve_schedule import GpuSchedule, LaunchShape, is_grid, resolve_schedule
 from pkport.backends.gpu.shared_bins import SharedBins, use_shared_bins
 from pkport.backends.gpu.teams import GpuTeam, lower_team
 from pkport.backends.lowered_kernel import ItemLoop, LoweredKernel

@@ -7,7 +7,6 @@ atomic add(counts[k], 1)      ->      if has_bins: atomic add(shared_counts[k], 
 from __future__ import annotations
 
 import dataclasses
-import functools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -70,15 +69,14 @@ def _shared_copy(bins: Bins) -> SharedCopy:
     copy = Array(f"{array.name}_bins", array.dtype, 1, unit_axis=0, storage=Storage.SCRATCH)
     place, value = Var("bin", int64), Var("gathered", array.dtype)
     extents: list[Expr] = [Extent(array, axis) for axis in range(array.rank)]
-    size = functools.reduce(functools.partial(build.call, "multiply"), extents or [build.ONE])
+    size = build.fold("multiply", extents or [build.ONE])
 
-    index, steps, rest = [], [], place
+    index, steps = [place], []
     for extent in extents[:0:-1]:
-        position, above = Var("index", int64), Var("row", int64)
-        steps.append(Assign(position, build.call("remainder", rest, extent)))
-        steps.append(Assign(above, build.call("floor_divide", rest, extent)))
-        index.append(position)
-        rest = above
-    update = Atomic(None, array, (rest, *index[::-1])[: array.rank], bins.op, (value,))
+        rest, row, column = index[0], Var("row", int64), Var("index", int64)
+        steps.append(Assign(column, build.call("remainder", rest, extent)))
+        steps.append(Assign(row, build.call("floor_divide", rest, extent)))
+        index[:1] = row, column
+    update = Atomic(None, array, tuple(index[: array.rank]), bins.op, (value,))
     merge = Load(value, copy, (place,)), *steps, update
     return SharedCopy(array, copy, size, place, (Store(copy, (place,), bins.identity),), merge)

@@ -59,7 +59,7 @@ def lower_team(kernel: Kernel, body: Body) -> tuple[Body, GpuTeam]:
     varying = divergence(body, [team.rank, *shared], arrays(body, Storage.LIST))
     may_diverge = not varying.statements.isdisjoint(team_barriers(body))
     uses_threads = bool(shared) or team.rank in walk.all_reads(body)
-    keeps_order = bool(shared and kernel.accumulator and kernel.accumulator.keeps_order)
+    keeps_order = bool(shared) and kernel.keeps_order
     gains = uses_threads and not (
         may_diverge
         or keeps_order
@@ -139,10 +139,8 @@ def _write_from_first_lane(body: Body, lane: Var) -> Body:
             is_first = compare("equal", lane, const(0))
             result += Barrier(Level.VECTOR), If(is_first, (statement,)), Barrier(Level.VECTOR)
             if old := walk.target(statement):
-                zero = const(0, old.dtype)
-                broadcast = Accumulator(
-                    (old,), (zero,), (dataclasses.replace(old),), (), (old.dtype,)
-                )
+                zero, other = const(0, old.dtype), dataclasses.replace(old)
+                broadcast = Accumulator((old,), (zero,), (other,), (), (old.dtype,))
                 result.append(Combine(Level.VECTOR, broadcast))
         elif isinstance(statement, Lanes):
             result.append(statement)

@@ -82,7 +82,7 @@ def _alternatives(kernel: Kernel, start: Schedule, extents: Sequence[int]) -> di
         "stream": [*_WHEN],
         "tile": tiles,
         "width": [width for width in (16, 8, 4, 2, 1) if width != start.width],
-        "pack": [set(start.pack) ^ {name} for name in _array_names(kernel)],
+        "pack": [set(start.pack) ^ {a.name} for a in arrays(kernel.body, Storage.PARAMETER)],
         "unroll": [4, 2, 8, 1],
         "order": orders,
         "bins": [*_WHEN],
@@ -97,7 +97,3 @@ def _around(size: int) -> list[int]:
 
 def _replace_at(values: Sequence[int], axis: int, value: int) -> tuple[int, ...]:
     return (*values[:axis], value, *values[axis + 1 :])
-
-
-def _array_names(kernel: Kernel) -> list[str]:
-    return [array.name for array in arrays(kernel.body, Storage.PARAMETER)]

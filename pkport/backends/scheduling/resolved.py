@@ -81,16 +81,13 @@ def check_shape(kernel: Kernel, requested: Schedule) -> None:
 
 def why_fixed(kernel: Kernel, *, in_order: bool) -> str:
     """Why the items must be cut and ordered by the range alone, if they must."""
-    total = kernel.accumulator
     if in_order:
         return "its items must run in order"
     if kernel.pattern is Pattern.SCAN:
         return "a scan's items follow each other in order"
-    if total and total.keeps_order:
+    if kernel.keeps_order:
         return "its combiner needs the items in order"
-    if total and not total.is_exact:
-        return "the reduction would round differently"
-    return ""
+    return "" if kernel.is_exact else "the reduction would round differently"
 
 
 def refuse(kernel: Kernel, name: str, value: object, reason: str) -> NoReturn:

@@ -10,7 +10,7 @@ A temporary that one kernel alone then uses is contracted to a variable.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
@@ -24,23 +24,21 @@ from pkport.ir import walk
 from pkport.ir.buffers import Buffer, buffer_of
 from pkport.ir.nodes import (
     Array,
-    Assign,
     Atomic,
     Body,
     Check,
     Extent,
     Index,
     Kernel,
-    Load,
     Pattern,
     Print,
     Statement,
     Storage,
-    Store,
     Var,
 )
 from pkport.ir.program import KernelLaunch, LaunchCounter, Stage, Stages, buffers, join_labels
 from pkport.ir.structure import clone, replace_nodes
+from pkport.transforms.simplify import elements_as_variables
 
 _MOST_STATEMENTS, _MOST_PARAMETERS = 400, 40
 
@@ -182,14 +180,6 @@ def _contract(launch: KernelLaunch, private: Collection[Buffer]) -> KernelLaunch
         for axis, extent in enumerate(windows[array].shape):
             extents[Extent(array, axis)] = var = Var(f"{array.name}_extent", int64)
             inputs[var] = extent
-
-    def use_variable(statement: Statement) -> Iterable[Statement]:
-        match statement:
-            case Load(target, array) if array in variables:
-                return [Assign(target, variables[array], position=statement.position)]
-            case Store(array, _, value) if array in variables:
-                return [Assign(variables[array], value, position=statement.position)]
-        return [statement]
-
-    kernel = replace(kernel, parameters=tuple(inputs), body=walk.rewrite(kernel.body, use_variable))
+    body = elements_as_variables(kernel.body, variables)
+    kernel = replace(kernel, parameters=tuple(inputs), body=body)
     return replace(launch, kernel=replace_nodes(kernel, extents), inputs=[*inputs.values()])

@@ -1,21 +1,40 @@
 """Applies the race analysis to a kernel: the updates that items may share become atomic.
 
-y[i] += x[i]; counts[x[i]] += 1      ->      y[i] += x[i]; atomic add(counts[x[i]], 1)
+y[i] += x[i]; counts[x[i]] += 1     ->      y[i] += x[i]; atomic add(counts[x[i]], 1)
+old = a[k]; a[k] = old + x - y      ->      atomic add(a[k], x); atomic subtract(a[k], y)
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+import dataclasses
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
+from pkport.analysis.accesses import Summary
 from pkport.analysis.races import RaceAnalysis, Remedies, Remedy
 from pkport.analysis.rows import ItemRow
 from pkport.analysis.symbolic import resummarise, summarise
-from pkport.analysis.updates import find_updates
-from pkport.ir import walk
-from pkport.ir.nodes import Array, Kernel, RaceChecks, Storage
-from pkport.transforms.races.atomic_updates import make_updates_atomic
+from pkport.analysis.updates import FAMILIES, CommutativeUpdate, OperandAt, find_updates
+from pkport.ir import build, walk
+from pkport.ir.nodes import (
+    Array,
+    Assign,
+    Atomic,
+    Body,
+    Const,
+    Expr,
+    If,
+    Index,
+    Kernel,
+    RaceChecks,
+    Statement,
+    Storage,
+    Var,
+)
+from pkport.ir.primitives import PRIMITIVES
 from pkport.transforms.races.effective_accesses import effective_accesses
+from pkport.transforms.simplify import simplify
 
 
 @dataclass(frozen=True)
@@ -65,10 +84,10 @@ def apply_race_remedies(
     if kernel.race_checks is RaceChecks.NONE or not _reads_what_it_writes(kernel):
         return kernel, None
     updates = find_updates(summary := summarise(kernel))
-    effective = effective_accesses(resummarise(summary, make_updates_atomic(summary, updates).body))
+    effective = effective_accesses(resummarise(summary, _make_atomic(summary, updates).body))
     plan = RacePlan(RaceAnalysis(effective, on_gpu=on_gpu), caution)
     shared = plan.arrays(Remedy.ATOMIC)
-    return make_updates_atomic(summary, [u for u in updates if u.store.array in shared]), plan
+    return _make_atomic(summary, [u for u in updates if u.store.array in shared]), plan
 
 
 def _reads_what_it_writes(kernel: Kernel) -> bool:
@@ -77,3 +96,59 @@ def _reads_what_it_writes(kernel: Kernel) -> bool:
         if access.array.storage is not Storage.LIST:
             kinds.setdefault(None if kernel.overlap else access.array, set()).add(type(access))
     return any(len(used) > 1 for used in kinds.values())
+
+
+def _make_atomic(summary: Summary, updates: Collection[CommutativeUpdate]) -> Kernel:
+    kernel = summary.kernel
+    if not updates:
+        return kernel
+    saves: defaultdict[Statement, list[Statement]] = defaultdict(list)
+    # A repeated check would keep alive the branch that it stands in, and the load that it tests.
+    replaced: dict[Statement, Body] = {
+        check: (dataclasses.replace(check, message=None),) if isinstance(check, Index) else ()
+        for check in summary.rechecks
+    }
+
+    def save(operand: OperandAt) -> Expr:
+        if isinstance(operand.expr, Const):
+            return operand.expr
+        var = Var("term", operand.expr.dtype)
+        statement, value = operand
+        saves[statement].append(Assign(var, value, position=statement.position))
+        return var
+
+    for update in updates:
+        store, dtype = update.store, update.store.array.dtype
+        atomics = []
+        for op, operand, is_reversed in update.steps:
+            term = save(operand)
+            if dtype.is_integer and FAMILIES[op] not in ("min", "max"):
+                term = build.cast(term, dtype)  # which wraps as the result would
+            atomics.append(
+                Atomic(
+                    None,
+                    store.array,
+                    store.index,
+                    PRIMITIVES[op],
+                    (term,),
+                    is_implied=True,
+                    is_reversed=is_reversed,
+                    position=store.position,
+                )
+            )
+        branch = update.condition and If(
+            save(update.condition), (*atomics,), position=store.position
+        )
+        replaced[store] = (branch,) if branch else (*atomics,)
+        if load := update.needless_load:
+            identity = build.identity(PRIMITIVES[update.steps[0].op], dtype)
+            replaced[load] = (Assign(load.target, identity, position=load.position),)
+
+    def rewrite(body: Body) -> Body:
+        result: list[Statement] = []
+        for statement in body:
+            result += saves.get(statement, ())
+            result += replaced.get(statement, [walk.map_bodies(statement, rewrite)])
+        return tuple(result)
+
+    return dataclasses.replace(kernel, body=simplify(rewrite(kernel.body), kernel.totals))

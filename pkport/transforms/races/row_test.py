@@ -9,7 +9,6 @@ It runs for every item but the last, and faults if the test fails.
 from __future__ import annotations
 
 import dataclasses
-import functools
 from collections.abc import Iterable
 
 from pkport.analysis.affine import AffineForm, Atom
@@ -104,9 +103,7 @@ class _FormEmitter:
                 self._body.append(Load(loaded := Var(array.name, array.dtype), array, index))
                 return loaded
             case "product", _:
-                return functools.reduce(
-                    functools.partial(call, "multiply"), map(self.form, atom.args)
-                )
+                return build.fold("multiply", map(self.form, atom.args))
             case "select", _:
                 test, *arms = atom.args
                 return build.select(

@@ -38,7 +38,7 @@ from pkport.ir.nodes import (
     Store,
     Var,
 )
-from pkport.transforms.rename_variables import elements_as_variables
+from pkport.transforms.simplify import elements_as_variables
 
 
 def eliminate_redundancy(kernel: Kernel, body: Body) -> Body:
@@ -60,12 +60,9 @@ def promote_to_registers(kernel: Kernel, body: Body) -> Body:
         return body
 
     def change(loop: For) -> Iterable[Statement]:
-        if not is_innermost_unit_loop(loop):
+        is_plain = is_innermost_unit_loop(loop) and not walk.exits(loop.body)
+        if not (is_plain and (held := _invariant_elements(loop))):
             return [loop]
-        held = {} if walk.exits(loop.body) else _invariant_elements(loop)
-        if not held:
-            return [loop]
-
         stores = (Store(e.array, e.index, e.target, position=e.position) for e in held.values())
         registers = {array: load.target for array, load in held.items()}
         changed = dataclasses.replace(loop, body=elements_as_variables(loop.body, registers))

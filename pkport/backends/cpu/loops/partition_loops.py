@@ -8,6 +8,14 @@ gathers and no masks for them. A vector that breaks an assumption is run again b
     y[i] = u[(i - 1) % n]      ->      left = (FIRST - 1) % n
                                        assume at most n - left items
                                        y[i] = u[left + i - FIRST]
+
+Once that body is vectorised, what all the vectors of a stretch share is hoisted out of it, with the
+stretch's length. What depends on an inner loop or on data is still tested in each vector.
+
+    each vector:                        once:         left = (FIRST - 1) % n; REACH = n - left
+        left = (FIRST - 1) % n     ->   each vector:  load u[left + i - FIRST]
+        assume(n - left)
+        load u[left + i - FIRST]
 """
 
 from __future__ import annotations
@@ -17,14 +25,13 @@ import functools
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from pkport.analysis.affine import Strides
 from pkport.analysis.cost import cost
-from pkport.analysis.effects import loaded_arrays
-from pkport.analysis.strides import Strides
+from pkport.analysis.effects import loaded_arrays, written_arrays
 from pkport.analysis.uniformity import divergence
 from pkport.analysis.variables import temporaries
-from pkport.backends.cpu.loops.partition_bounds import ENDLESS, FIRST
 from pkport.backends.cpu.vectorize.if_conversion import if_convert
-from pkport.backends.cpu.vectorize.vectorize_items import calls_routines, is_too_long
+from pkport.backends.cpu.vectorize.vectorize_items import VectorBody, calls_routines, is_too_long
 from pkport.dtypes import bool_, int64, uint64
 from pkport.ir import build, walk
 from pkport.ir.build import call, cast, compare, const
@@ -34,7 +41,9 @@ from pkport.ir.nodes import (
     Atomic,
     Body,
     Call,
+    Check,
     Const,
+    Exit,
     Expr,
     For,
     If,
@@ -54,6 +63,9 @@ _HEAVIEST = 6000  # additions
 _MOST_UNROLLED = 600  # statements
 _SHORTEST_PERIOD = 64  # of a literal; a shorter one would send most vectors to the scalar body
 _DIVISIONS = "remainder", "floor_divide", "bitwise_and", "shift_down"
+FIRST = Var("first_item", int64)  # the stretch's first item
+REACH = Var("reach", uint64)  # the most items that the stretch may have
+ENDLESS = const(2**64 - 1, uint64)
 
 
 @dataclass(frozen=True)
@@ -107,10 +119,8 @@ class _Partitioner:
         outer = self.output, self.assumed
         self.output, self.assumed = [], set(self.assumed)
         for statement in body:
-            if isinstance(statement, For) and any(
-                map(self._is_unrepeatable, walk.statements([statement]))
-            ):
-                self.may_rerun = False
+            if isinstance(statement, For):  # its next iteration comes after all of this one
+                self.may_rerun &= not any(map(self._is_unrepeatable, walk.statements([statement])))
             changed = self._statement(walk.map_operands(statement, self._remove_divisions))
             self.output.append(walk.map_bodies(changed, self.body))
             self.may_rerun &= not self._is_unrepeatable(statement)
@@ -130,9 +140,8 @@ class _Partitioner:
                 target in self.local and target in self.divergence.varying
             ):
                 if linear := self._linear(value):
-                    self.linears[target] = dataclasses.replace(
-                        linear, first=self._name(linear.first)
-                    )
+                    first = self._name(linear.first)
+                    self.linears[target] = dataclasses.replace(linear, first=first)
             case Index(target, value, extent) if target in self.local and value.dtype is int64:
                 linear = self._unit_linear(value) if self.divergence.varies(value) else None
                 if linear and self.may_rerun and not self.divergence.varies(extent):
@@ -141,9 +150,8 @@ class _Partitioner:
                     self._assume([*linear.limits, self._variable(_items_if(is_inside, items))])
                     self.saves_gathers = True
                     self.linears[target] = _Linear(self._name(linear.first), linear.step)
-                    return Assign(
-                        target, self._expression(linear, value), position=statement.position
-                    )
+                    unchecked = self._expression(linear, value)
+                    return Assign(target, unchecked, position=statement.position)
             case Load(index=index) | Store(index=index):
                 simplified = tuple(map(self._linearize, index))
                 # An element that all lanes would write is no concern of this transform.
@@ -295,3 +303,65 @@ def _distance(start: Expr, end: Expr) -> Expr:
 
 def _until_overflow(first: Expr) -> Expr:
     return ENDLESS if first is FIRST else _distance(first, const(-(2**63)))
+
+
+def hoist_partition_bounds(kernel: Kernel, wide: VectorBody, index: Var) -> tuple[Body, Body]:
+    """Returns the code that starts a stretch, and the code that is left for each vector.
+
+    In `wide`, each `Assume` counts its items from FIRST. In what is left, it counts from `index`.
+    """
+    local, written = temporaries(wide.body), written_arrays(wide.body)
+    changing = walk.assigned(wide.body) | {index, *wide.totals}
+    is_reached = True  # whether every vector gets this far, unless a hoisted statement stops it
+
+    def can_move(statement: Statement, *, is_certain: bool) -> bool:
+        target = walk.target(statement)
+        if not changing.isdisjoint(walk.reads(statement)):
+            return False
+        if target and (target.wide or target not in local):
+            return False
+        if isinstance(statement, Load) and (kernel.overlap or statement.array in written):
+            return False
+        return isinstance(statement, Assign) or (
+            is_certain and is_reached and isinstance(statement, Assume | Check | Index | Load)
+        )
+
+    def split(body: Body, *, is_certain: bool) -> tuple[Body, Body]:
+        nonlocal is_reached
+        moved: list[Statement] = []
+        kept: list[Statement] = []
+        for statement in body:
+            if can_move(statement, is_certain=is_certain):
+                changing.difference_update(walk.assigned((statement,)))
+                moved.append(statement)
+                if isinstance(statement, Assume):
+                    moved.append(Assign(REACH, call("min", REACH, statement.items)))
+                continue
+            is_reached &= not isinstance(statement, Assume | Check | Exit | Index)
+            if isinstance(statement, Assume):
+                kept.append(
+                    Assume(_items_left(statement.items, index), position=statement.position)
+                )
+            elif isinstance(statement, If) and changing.isdisjoint(walk.reads(statement)):
+                taken, other = (
+                    split(side, is_certain=is_certain) for side in walk.bodies(statement)
+                )
+                moved.append(dataclasses.replace(statement, body=taken[0], orelse=other[0]))
+                kept.append(dataclasses.replace(statement, body=taken[1], orelse=other[1]))
+            else:
+
+                def rest_of(inner: Body) -> Body:
+                    early, late = split(inner, is_certain=False)
+                    moved.extend(early)
+                    return late
+
+                kept.append(walk.map_bodies(statement, rest_of))
+        return tuple(moved), tuple(kept)
+
+    start, rest = split(wide.body, is_certain=True)
+    return (Assign(FIRST, index), Assign(REACH, ENDLESS), *start), rest
+
+
+def _items_left(items: Expr, index: Var) -> Expr:
+    done = cast(call("subtract", index, FIRST), uint64)
+    return call("subtract", call("max", items, done), done)

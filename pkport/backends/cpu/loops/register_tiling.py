@@ -81,34 +81,28 @@ def check_jam(scheduler: Scheduler, body: Body) -> None:
         refuse(kernel, "jam", schedule.jam, obstacle)
 
 
-def default_jam(scheduler: Scheduler, wide: Body) -> tuple[int, ...]:
+def default_jam(scheduler: Scheduler, wide: Body) -> dict[int, int]:
     """Jams to hide the latency of values that inner loops carry, as far as registers allow."""
-    kernel, schedule = scheduler.kernel, scheduler.schedule
-    jam = [1] * len(schedule.order)
-    loops = [loop for loop in walk.statements(wide) if _is_innermost_loop(loop)]
-    inner = schedule.order[-1]
+    kernel, (*outer, inner) = scheduler.kernel, scheduler.schedule.order
+    two_vectors = min(2, LOGICAL_LANES // scheduler.schedule.width)
+    loops = _innermost_loops(wide)
     if not loops or not all(map(_suits_jamming, loops)):
-        return tuple(jam)
+        return {}
     if any(_scatters(loop) and not _is_search(loop) for loop in loops):
         # Gathers that wait for nothing keep a core busy, but after a scatter they wait for it.
-        if all(map(_appends, loops)) and walk.length(wide) <= 2 * _LONGEST_BY_DEFAULT:
-            jam[inner] = min(2, LOGICAL_LANES // schedule.width)
-        return tuple(jam)
-    if not _is_short(wide):
-        return tuple(jam)
+        pays = all(map(_appends, loops)) and walk.length(wide) <= 2 * _LONGEST_BY_DEFAULT
+        return {inner: two_vectors} if pays else {}
     local = temporaries(wide)
     carried = max(sum(var.wide for var in walk.assigned((loop,)) - local) for loop in loops)
-    if not carried:
-        return tuple(jam)
+    if not (carried and _is_short(wide)):
+        return {}
     room = max(1, scheduler.target.registers * 3 // 4 // carried)
     if kernel.accumulator:
-        jam[inner] = min(2 if room > 2 else 1, LOGICAL_LANES // schedule.width)
-    elif len(jam) > 1 and _rows_share_loads(kernel, wide, loops, schedule.order[-2]):
-        jam[inner] = 4 if room >= 24 else 2 if room >= 8 else 1
-        jam[schedule.order[-2]] = min(room // jam[inner], 6)
-    else:
-        jam[inner] = _vectors_side_by_side(loops, room)
-    return tuple(jam)
+        return {inner: two_vectors} if room > 2 else {}
+    if outer and _rows_share_loads(kernel, wide, loops, outer[-1]):
+        vectors = 4 if room >= 24 else 2 if room >= 8 else 1
+        return {inner: vectors, outer[-1]: min(room // vectors, 6)}
+    return {inner: _vectors_side_by_side(loops, room)}
 
 
 def _vectors_side_by_side(loops: list[Statement], room: int) -> int:
@@ -119,10 +113,9 @@ def _vectors_side_by_side(loops: list[Statement], room: int) -> int:
     return 4 if room >= 8 else 2 if room >= 3 else 1
 
 
-def default_scalar_jam(kernel: Kernel, item: Body, schedule: ResolvedSchedule) -> tuple[int, ...]:
+def default_scalar_jam(kernel: Kernel, item: Body, inner: int) -> dict[int, int]:
     """Jams four items if each only adds up floats, and so waits for every addition."""
-    inner, local = schedule.order[-1], temporaries(item)
-    varying = divergence(item, [kernel.indexes[inner]])
+    local, varying = temporaries(item), divergence(item, [kernel.indexes[inner]])
 
     def only_adds(loop: Statement) -> bool:
         return (
@@ -135,17 +128,18 @@ def default_scalar_jam(kernel: Kernel, item: Body, schedule: ResolvedSchedule) -
             and any(var.dtype.kind == "f" for var in walk.assigned(loop.body) - local)
         )
 
-    loops = list(filter(_is_innermost_loop, walk.statements(item)))
+    loops = _innermost_loops(item)
     pays = loops and all(map(only_adds, loops)) and _is_short(item) and not synchronises(item)
-    return tuple(4 if pays and axis == inner else 1 for axis in range(len(schedule.order)))
+    return {inner: 4} if pays else {}
 
 
 def _is_short(body: Body) -> bool:
     return walk.length(body) <= _LONGEST_BY_DEFAULT
 
 
-def _is_innermost_loop(statement: Statement) -> bool:
-    return isinstance(statement, For | Loop) and not has_loops(statement.body)
+def _innermost_loops(body: Body) -> list[Statement]:
+    loops = (loop for loop in walk.statements(body) if isinstance(loop, For | Loop))
+    return [loop for loop in loops if not has_loops(loop.body)]
 
 
 def _scatters(loop: Statement) -> bool:
@@ -184,8 +178,7 @@ def _rows_share_loads(kernel: Kernel, wide: Body, loops: list[Statement], axis: 
 
 def masks_pay(wide: Body, schedule: ResolvedSchedule, target: VectorTarget) -> bool:
     """Whether a group that is partly empty beats running what is left of its rows one by one."""
-    loops = filter(_is_innermost_loop, walk.statements(wide))
-    loads = (load for load in walk.of_kind(loops, Load) if load.target.wide)
+    loads = (load for load in walk.of_kind(_innermost_loops(wide), Load) if load.target.wide)
     are_free = target.vector_bytes == 64 or all(e.array.storage is Storage.PACK for e in loads)
     return are_free and math.prod(schedule.jam[axis] for axis in schedule.order[:-1]) > 1
 

@@ -66,7 +66,7 @@ def jam_vectors(wide: VectorBody, count: int, width: int) -> VectorBody:
     def across_lanes(expr: Call) -> Expr:
         parts = [tuple(piece(arg, part) for arg in expr.args) for part in range(count)]
         if expr.op.name != "first_lane":
-            union = functools.reduce(functools.partial(call, "bitwise_or"), (p[0] for p in parts))
+            union = build.fold("bitwise_or", (args[0] for args in parts))
             return dataclasses.replace(expr, args=(union,))
         first: Expr = dataclasses.replace(expr, args=parts[-1])
         for args in reversed(parts[:-1]):
@@ -106,12 +106,10 @@ class _Jammer:
         size = None
         while size != (size := (len(self.private), len(self.labels))):
             self._find_private(body)
-        self.private.remove(index)
         self.values: list[dict[Var, Expr]] = [
-            {index: _plus(index, number)} | {var: dataclasses.replace(var) for var in self.private}
+            {var: dataclasses.replace(var) for var in self.private} | {index: _plus(index, number)}
             for number in range(count)
         ]
-        self.private.add(index)
         self.copies: dict[tuple[Array | Label, int], Array | Label] = {}
 
     def _is_repeated(self, statement: Statement) -> bool:

@@ -9,7 +9,6 @@ A group of items then finds its elements side by side, whatever the array's stri
 from __future__ import annotations
 
 import dataclasses
-import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -158,10 +157,7 @@ def _copy(load: Packable, store: Store, size: int, corners: Corners, item: Var) 
     partial = members(const(0), left, *steps), members(left, const(size), padding)
     whole = members(const(0), const(size), *steps)
     core: Body = (If(compare("less", left, const(size)), partial, (whole,)),)
-    return functools.reduce(_inside, reversed(nest), core)
-
-
-def _inside(body: Body, head: For | If) -> Body:
-    if isinstance(head, For):
-        head = dataclasses.replace(head, is_brief=True)
-    return (dataclasses.replace(head, body=body),)
+    for head in reversed(nest):
+        head = dataclasses.replace(head, is_brief=True) if isinstance(head, For) else head
+        core = (dataclasses.replace(head, body=core),)
+    return core

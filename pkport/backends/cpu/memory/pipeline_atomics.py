@@ -41,27 +41,19 @@ class PipelinedAtomics:
     last: Body  # follows a tile's last vector
 
 
-def _can_delay(update: Statement, binned: Collection[Array]) -> bool:
-    if not isinstance(update, Atomic):
-        return False
-    return update.array in binned and not update.mask and is_scattered(update)
-
-
 def _exceeds_cache(array: Array) -> Expr:
     """A test that the array is too large for the cache, so that its bins need a prefetch."""
-    size: Expr = build.const(array.dtype.itemsize)
-    for axis in range(array.rank):
-        size = build.call("multiply", size, Extent(array, axis))
+    extents = (Extent(array, axis) for axis in range(array.rank))
+    size = build.fold("multiply", [build.const(array.dtype.itemsize), *extents])
     return build.compare("greater", size, build.const(_CACHED_BYTES))
 
 
 def pipeline_atomics(wide: Body, binned: Collection[Array]) -> tuple[Body, PipelinedAtomics | None]:
-    if (
-        has_loops(wide)
-        or not 0 < sum(_can_delay(statement, binned) for statement in wide) <= _MOST_UPDATES
-    ):
+    updates = (update for update in wide if isinstance(update, Atomic) and update.array in binned)
+    delayed = [update for update in updates if not update.mask and is_scattered(update)]
+    if has_loops(wide) or not 0 < len(delayed) <= _MOST_UPDATES:
         return wide, None
-    body: list[Statement] = []
+    changes: dict[Statement, Body] = {}
     last: list[Statement] = []
     kept: list[Assign] = []
 
@@ -73,16 +65,12 @@ def pipeline_atomics(wide: Body, binned: Collection[Array]) -> tuple[Body, Pipel
         kept.append(Assign(Var("late", value.dtype, value.wide), value))
         return kept[-1].target
 
-    for statement in wide:
-        if not (isinstance(statement, Atomic) and _can_delay(statement, binned)):
-            body.append(statement)
-            continue
+    for update in delayed:
         start, is_due = len(kept), Var("is_due", bool_)
-        index, operands = tuple(map(keep, statement.index)), tuple(map(keep, statement.operands))
+        index, operands = tuple(map(keep, update.index)), tuple(map(keep, update.operands))
         kept.append(Assign(is_due, build.TRUE))
-        last.append(If(is_due, (dataclasses.replace(statement, index=index, operands=operands),)))
-        if statement.is_implied:
-            hint = Prefetch(statement.array, statement.index, 0)
-            body.append(If(_exceeds_cache(statement.array), (hint,)))
-        body += last[-1], *kept[start:]
-    return tuple(body), PipelinedAtomics(tuple(save.target for save in kept), tuple(last))
+        last.append(If(is_due, (dataclasses.replace(update, index=index, operands=operands),)))
+        hint = If(_exceeds_cache(update.array), (Prefetch(update.array, update.index, 0),))
+        changes[update] = *([hint] if update.is_implied else []), last[-1], *kept[start:]
+    variables = tuple(save.target for save in kept)
+    return walk.replace(wide, changes), PipelinedAtomics(variables, tuple(last))

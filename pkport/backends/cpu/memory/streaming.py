@@ -12,10 +12,10 @@ from __future__ import annotations
 
 import dataclasses
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
+from pkport.analysis.affine import Strides
 from pkport.analysis.cost import HEAVY_ITEM, cost
-from pkport.analysis.strides import Strides
 from pkport.analysis.variables import closed_forms
 from pkport.backends.cpu.lowered_kernel import CpuLoop
 from pkport.backends.cpu.resolve_schedule import Scheduler
@@ -188,15 +188,11 @@ def _add_streams(
     for access in fetched:
         across = (k for axis, k in enumerate(access.index) if axis != access.array.unit_axis)
         rows.setdefault((access.array, tuple(across)), access)
-    hinted = list(rows.values())[: 2 * _MOST_STREAMS]
-
-    def change(access: Statement) -> Iterable[Statement]:
-        if isinstance(access, Store) and access in stores:
-            return [dataclasses.replace(access, streams=IS_LARGE)]
-        if isinstance(access, Load | Store) and access in hinted:
-            index = (call("add", access.index[0], by),) if by else access.index
-            hint = Prefetch(access.array, index, 0 if by else PAGE, is_far=True)
-            return [If(IS_LARGE, (hint,)), access]
-        return [access]
-
-    return tuple(new for old in body for new in change(old)) if stores or hinted else body
+    changes: dict[Statement, Body] = {
+        store: (dataclasses.replace(store, streams=IS_LARGE),) for store in stores
+    }
+    for access in list(rows.values())[: 2 * _MOST_STREAMS]:
+        index = (call("add", access.index[0], by),) if by else access.index
+        hint = Prefetch(access.array, index, 0 if by else PAGE, is_far=True)
+        changes[access] = If(IS_LARGE, (hint,)), access
+    return walk.replace(body, changes)

@@ -17,9 +17,8 @@ def if_convert(body: Body, keep: Iterable[Var], should_convert: Callable[[If], b
     local = temporaries(body, keep)
 
     def change(branch: If) -> Iterable[Statement]:
-        if not should_convert(branch):
-            return [branch]
-        if not all(isinstance(step, Assign) for step in (*branch.body, *branch.orelse)):
+        only_assigns = all(isinstance(step, Assign) for step in (*branch.body, *branch.orelse))
+        if not (only_assigns and should_convert(branch)):
             return [branch]
         chosen = Var("chosen", branch.condition.dtype)
         steps = [Assign(chosen, branch.condition, position=branch.position)]

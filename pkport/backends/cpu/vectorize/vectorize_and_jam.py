@@ -11,8 +11,7 @@ import math
 
 from pkport.analysis.cost import has_loops
 from pkport.backends.cpu.loops import register_tiling
-from pkport.backends.cpu.loops.partition_bounds import hoist_partition_bounds
-from pkport.backends.cpu.loops.partition_loops import partition_loop
+from pkport.backends.cpu.loops.partition_loops import hoist_partition_bounds, partition_loop
 from pkport.backends.cpu.loops.register_tiling import RegisterTile
 from pkport.backends.cpu.loops.unroll_and_jam import jam_items, jam_vectors
 from pkport.backends.cpu.lowered_kernel import CpuLoop
@@ -64,12 +63,13 @@ def vectorize_and_jam(scheduler: Scheduler, loop: CpuLoop) -> tuple[CpuLoop, Reg
     unroll = requested.unroll or _default_unroll(scheduler, trial)
     scheduler.choose(width=trial.width, pack=names, unroll=unroll)
 
-    jam = requested.jam or scheduler.schedule.jam
+    order = scheduler.schedule.order
+    copies = dict(enumerate(requested.jam or ()))  # by axis
     if requested.jam is None and trial.wide:
-        jam = register_tiling.default_jam(scheduler, trial.wide.body)
+        copies = register_tiling.default_jam(scheduler, trial.wide.body)
     elif requested.jam is None and not (obstacle or kernel.accumulator or requested.width):
-        jam = register_tiling.default_scalar_jam(kernel, item, scheduler.schedule)
-    scheduler.choose(jam=jam)
+        copies = register_tiling.default_scalar_jam(kernel, item, order[-1])
+    scheduler.choose(jam=(jam := tuple(copies.get(axis, 1) for axis in sorted(order))))
     register_tiling.check_jam(scheduler, item)
     if kernel.accumulator:
         wide = loop.wide and jam_vectors(loop.wide, math.prod(jam), loop.width)

@@ -13,9 +13,9 @@ import dataclasses
 from collections import Counter
 from collections.abc import Iterable
 
+from pkport.analysis.affine import Strides
 from pkport.analysis.cost import has_loops, is_innermost_unit_loop
 from pkport.analysis.effects import synchronises, written_arrays
-from pkport.analysis.strides import Strides
 from pkport.analysis.variables import closed_forms, count_readers, temporaries
 from pkport.backends.cpu.vector_target import VectorTarget
 from pkport.backends.cpu.vectorize.cost_model import lane_count, vectorizing_pays
@@ -58,7 +58,7 @@ def vectorize_inner_loops(kernel: Kernel, body: Body, target: VectorTarget) -> B
     if kernel.overlap or synchronises(body) or not has_loops(body):
         return body
     local, forms = temporaries(body, kernel.totals), closed_forms(kernel, body)
-    changed, readers = [], count_readers(body)
+    readers = count_readers(body)
 
     def change(loop: For) -> Iterable[Statement]:
         if not is_innermost_unit_loop(loop) or walk.exits(loop.body) or loop.target not in local:
@@ -70,14 +70,12 @@ def vectorize_inner_loops(kernel: Kernel, body: Body, target: VectorTarget) -> B
         if not _is_independent(dataclasses.replace(loop, body=steps), private, forms):
             return [loop]
         try:
-            new = _vectorize(loop, steps, updates, local, target)
+            return _vectorize(loop, steps, updates, local, target)
         except NotVectorizableError:
             return [loop]
-        changed.append(loop)
-        return new
 
     result = walk.rewrite_kind(body, For, change)
-    return result if changed else body
+    return result if walk.contains(result, Lanes) else body
 
 
 def end_of_vectors(loop: For, width: int) -> Expr:
@@ -133,21 +131,18 @@ def _private_variables(loop: For, readers: Counter[Var], local: set[Var]) -> set
     def look(expr: Expr, assigned: set[Var | None]) -> None:
         if isinstance(expr, Var) and expr not in assigned:
             stale.add(expr)
-        for number, arg in enumerate(expr.args if isinstance(expr, Call) else ()):
-            assert isinstance(expr, Call)
-            is_arm = number and expr.op.name == "select" and expr.args[0] in sides
-            look(arg, assigned | sides[expr.args[0]][number - 1] if is_arm else assigned)
+        elif isinstance(expr, Call):
+            for number, arg in enumerate(expr.args):
+                is_arm = number and expr.op.name == "select" and expr.args[0] in sides
+                look(arg, assigned | sides[expr.args[0]][number - 1] if is_arm else assigned)
 
     def visit(statements: Body, assigned: set[Var | None]) -> set[Var | None]:
         for statement in statements:
             for operand in walk.operands(statement):
                 look(operand, assigned)
             ends = [visit(inner, set(assigned)) for inner in walk.bodies(statement)]
-            if (
-                isinstance(statement, If)
-                and statement.condition in local
-                and statements is loop.body
-            ):
+            is_top_level = statements is loop.body
+            if is_top_level and isinstance(statement, If) and statement.condition in local:
                 sides[statement.condition] = ends
             assigned |= ends[0] & ends[1] if isinstance(statement, If) else {walk.target(statement)}
         return assigned
@@ -169,8 +164,8 @@ def _is_independent(loop: For, private: set[Var], forms: dict[Var, Expr]) -> boo
         }
         if others or array.unit_axis is None:
             return False
-        along, *across = first[array.unit_axis], *first[: array.unit_axis]
-        across += first[array.unit_axis + 1 :]
+        across = list(first)
+        along = across.pop(array.unit_axis)
         if Strides(loop.target, changing).of(along) != 1:
             return False
         if not walk.variables(*across).isdisjoint({loop.target, *changing}):

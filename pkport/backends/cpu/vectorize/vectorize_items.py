@@ -15,8 +15,8 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from pkport.analysis.affine import Strides
 from pkport.analysis.cost import cost
-from pkport.analysis.strides import Strides
 from pkport.analysis.uniformity import divergence
 from pkport.analysis.variables import count_readers, reachable, temporaries
 from pkport.backends.cpu.vectorize.if_conversion import if_convert
@@ -82,13 +82,12 @@ def vectorize_items(
     for statement in walk.statements(body):
         if isinstance(statement, Print):
             raise NotVectorizableError("it prints")
-        if isinstance(statement, Atomic) and not statement.is_own:
+        is_atomic = isinstance(statement, Load | Store) and statement.array.is_atomic
+        if is_atomic or (isinstance(statement, Atomic) and not statement.is_own):
             raise NotVectorizableError("it uses an atomic")
         if isinstance(statement, Store) and statement.array.storage is Storage.LIST:
             if statement.array not in shared:
                 raise NotVectorizableError("it indexes a list by a variable")
-        if isinstance(statement, Load | Store) and statement.array.is_atomic:
-            raise NotVectorizableError("it uses an atomic")
     if any(var.dtype.kind == "c" for var in totals):
         raise NotVectorizableError("it computes with complex numbers")
     varying = divergence(body, [index, *totals], in_step=True)
@@ -313,8 +312,9 @@ class _Vectorizer:
                 at = self._widen_index(index, mask)
                 values = tuple(self._widen(operand, mask) for operand in operands)
                 self._emit(dataclasses.replace(statement, index=at, operands=values, mask=mask))
-            case Check() if varies:
-                self._check(statement, mask)
+            case Check(condition, values=shown) if varies:
+                failed = _and_mask(mask, call("invert", self._widen(condition, mask)))
+                self._fault(failed, statement, [self._widen(value, mask) for value in shown])
             case If(condition, body, orelse) if varies:
                 chosen = self._variable("chosen", self._widen(condition, mask))
                 self._run_masked(_and_mask(mask, chosen), body)
@@ -393,10 +393,6 @@ class _Vectorizer:
             self.output = [If(_any(outside, "rarely_any_lane"), tuple(self.output))]
         self.output = outer + self.output
         self._set(statement.target, index, mask)
-
-    def _check(self, check: Check, mask: Mask) -> None:
-        failed = _and_mask(mask, call("invert", self._widen(check.condition, mask)))
-        self._fault(failed, check, [self._widen(value, mask) for value in check.values])
 
     def _fault(self, condition: Expr, check: Check, values: Sequence[Expr]) -> None:
         failed = self._variable("failed", condition)
