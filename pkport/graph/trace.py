@@ -142,7 +142,7 @@ class Trace:
         # An array function's kernel takes a scalar by value, and is translated for a sample of it.
         scalars = {name: x for name, x in request.keywords.items() if buffer_of(x) and is_number(x)}
         samples = {name: scalar.dtype.type(0) for name, scalar in scalars.items()}
-        request = dataclasses.replace(request, keywords=request.keywords | samples)
+        request = request._replace(keywords=request.keywords | samples)
         translation = request.translation()
         inputs = _launch_inputs(request, translation, scalars)
         if request.space.is_host:

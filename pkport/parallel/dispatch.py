@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import itertools
 from collections.abc import Iterable
 from typing import Any
@@ -49,7 +48,7 @@ def _run_list(request: Request) -> None:
         for work, name in zip(request.work, names, strict=True)
     ]
     for work, arguments in steps:
-        parameters_of(dataclasses.replace(request, work=work, keywords=arguments).site())
+        parameters_of(request._replace(work=work, keywords=arguments).site())
     pieces: Iterable[Any] = [request.policy]
     if request.space is ExecutionSpace.Serial and not request.team:
         # Only here may an item depend on what a later workunit did for an earlier item.

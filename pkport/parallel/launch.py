@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import functools
 import sys
 from collections.abc import Callable, Iterator
@@ -42,10 +41,10 @@ class Launch(functools.partial[Any]):
         request = self._parse()
         if (space := spaces.resolve(space or request.space)) is not request.space:
             # A schedule belongs to the space that it was given for.
-            request = dataclasses.replace(request, space=space, schedule=None)
+            request = request._replace(space=space, schedule=None)
         if request.team:
             is_solo = space.is_host and request.policy.team_size in (1, AUTO)
-            request = dataclasses.replace(request, team=1 if is_solo else 2)
+            request = request._replace(team=1 if is_solo else 2)
         if isinstance(request.work, list | tuple):
             raise TypeError("a list of workunits is several kernels; prepare each one by itself")
         if space is ExecutionSpace.Debug:

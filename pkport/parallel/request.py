@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 from pkport import _core
 from pkport.analysis.effects import written_arrays
@@ -59,8 +59,7 @@ class IRWorkunit:
         return Translation(replace(kernel, overlap=overlap), reads.recorded, returns=False)
 
 
-@dataclass(frozen=True)
-class Request:
+class Request(NamedTuple):
     pattern: Pattern
     label: str | None
     space: ExecutionSpace
