@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
+from collections import ChainMap
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
@@ -89,6 +90,18 @@ def bounds(data: Data) -> tuple[int, int]:
 def may_overlap(a: Data, b: Data) -> bool:
     (a_low, a_high), (b_low, b_high) = bounds(a), bounds(b)
     return a_low < b_high and b_low < a_high
+
+
+def overlap_groups(
+    arrays: dict[Any, Any], overlap: Callable[[Any, Any], bool]
+) -> list[dict[Any, Any]]:
+    """Split named arrays into groups, so that any two that `overlap` are in the same one."""
+    groups: list[dict[Any, Any]] = []
+    for name, data in arrays.items():
+        joined = [group for group in groups if any(overlap(data, x) for x in group.values())]
+        groups = [group for group in groups if not any(group is other for other in joined)]
+        groups.append(dict(ChainMap({name: data}, *joined)))
+    return groups
 
 
 def is_same(a: Data, b: Data) -> bool:

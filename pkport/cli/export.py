@@ -109,8 +109,6 @@ def _list() -> Answer:
             operators.append(
                 {"name": name, "file": str(records.path_of(name)), "problem": error.args[0]}
             )
-    lines = [
-        f"{counted(len(operators), 'operator')} in {records.STORE.folder}",
-        *map(_text, operators),
-    ]
-    return Answer({"folder": str(records.STORE.folder), "operators": operators}, "\n".join(lines))
+    folder = str(records.STORE.folder)
+    lines = [f"{counted(len(operators), 'operator')} in {folder}", *map(_text, operators)]
+    return Answer({"folder": folder, "operators": operators}, "\n".join(lines))

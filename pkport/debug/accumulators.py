@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from types import SimpleNamespace
@@ -242,18 +241,15 @@ def _free_accumulator(
     spec: AccumulatorSpec, declared: DType | None, types: Iterator[DType]
 ) -> FreeAccumulator:
     def extreme(op: str, dtype: DType | None) -> Any:
-        if dtype:
-            return build.identity(PRIMITIVES[op], dtype).value
-        return math.inf if op == "min" else -math.inf
+        return build.identity(PRIMITIVES[op], dtype or dtypes.float64).value
 
-    if issubclass(spec.kind, reducers.MinMax):
-        low, high = (next(types, None) or declared for _ in range(2))
-        ends = reducers.MinMaxValue(extreme("min", low), extreme("max", high))
-        return FreeAccumulator(ends, (low, high))
-    if issubclass(spec.kind, reducers.MinLoc | reducers.MaxLoc):
-        dtype, _ = (next(types, None) or declared for _ in range(2))
+    if issubclass(spec.kind, reducers.MinMax | reducers.MinLoc | reducers.MaxLoc):
+        first, second = (next(types, None) or declared for _ in range(2))
+        if issubclass(spec.kind, reducers.MinMax):
+            ends = reducers.MinMaxValue(extreme("min", first), extreme("max", second))
+            return FreeAccumulator(ends, (first, second))
         op = "min" if issubclass(spec.kind, reducers.MinLoc) else "max"
-        return FreeAccumulator(reducers.ValLoc(extreme(op, dtype), -1), (dtype, dtypes.int64))
+        return FreeAccumulator(reducers.ValLoc(extreme(op, first), -1), (first, dtypes.int64))
     identity = getattr(spec.reducer, "identity", None)
     if not (
         numbers.is_number(identity) or isinstance(identity, tuple) or objects.is_struct(identity)

@@ -12,7 +12,7 @@ import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar, get_type_hints
 
 from pkport import _core
 from pkport.errors import ScheduleError, log_warning
@@ -66,11 +66,7 @@ class Entry(NamedTuple):
 
 
 def _parse(fields: Fields) -> Entry:
-    key = Key(
-        **store.typed_fields(
-            fields, kernel=str, size_class=int, device=str, workunit=str, space=str
-        )
-    )
+    key = Key(**store.typed_fields(fields, **get_type_hints(Key)))
     if not 0 <= key.size_class <= 32:
         raise ValueError(f"there is no size_class {key.size_class}")
     measured = store.typed_fields(fields, threads=int, seconds=float, default_seconds=float)

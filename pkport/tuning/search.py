@@ -9,7 +9,7 @@ import operator
 import statistics
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from tqdm import tqdm
 
@@ -33,8 +33,7 @@ _FEWEST_ROUNDS, _MOST_ROUNDS = 5, 21
 _log = logging.getLogger("pkport")
 
 
-@dataclass(frozen=True)
-class Trial:
+class Trial(NamedTuple):
     schedule: Schedule
     launch: Launch  # on the copies
     seconds: float
@@ -49,7 +48,7 @@ def tune(launch: Launch, trials: int, *, progress: bool, store: bool = True) -> 
         raise ValueError("the Debug space has no schedules to tune; launch on another space")
     devices.fence()  # earlier launches may still be writing the arrays
     search = _Search(request)
-    name = search.executable.translation.kernel.name
+    name = search.name
     if what := search.unrepeatable():
         _log.warning(
             "pkport did not tune '%s': %s differs from run to run, so no schedule can be checked",
@@ -88,6 +87,7 @@ class _Search:
     def __init__(self, request: Request) -> None:
         self.request = request
         self.executable = request.executable().rescheduled(Schedule())
+        self.name = self.executable.translation.kernel.name
         self.threads = spaces.threads_of(request.space)
         self._sandbox = Sandbox(request, self.executable)
         schedule = self.executable.schedule()
@@ -135,10 +135,8 @@ class _Search:
     def final(self) -> tuple[Trial, Trial]:
         """The winner and the default. Finalists are timed in turns, so drift hits all alike."""
         finalists = sorted(self._passed, key=lambda trial: trial.seconds)[:_FINALISTS]
-        entrants = [self.default]
-        entrants += (
-            trial for trial in finalists if trial.seconds < _FAR_BEHIND * self.best.seconds
-        )
+        limit = _FAR_BEHIND * self.best.seconds
+        entrants = [self.default, *(trial for trial in finalists if trial.seconds < limit)]
         if len(entrants) == 1:
             return self.default, self.default
         rounds = int(_FINAL_SECONDS / sum(trial.seconds for trial in entrants))
@@ -146,16 +144,13 @@ class _Search:
         for turn in range(min(max(rounds, _FEWEST_ROUNDS), _MOST_ROUNDS)):
             for k in ((turn + k) % len(entrants) for k in range(len(entrants))):
                 samples[k].append(self._sandbox.seconds(entrants[k].launch, entrants[k].seconds))
-        timed = [
-            Trial(trial.schedule, trial.launch, statistics.median(times))
-            for trial, times in zip(entrants, samples, strict=True)
-        ]
+        default = self.default._replace(seconds=statistics.median(samples[0]))
         faster = [
-            trial
-            for trial, times in zip(timed, samples, strict=True)
+            trial._replace(seconds=statistics.median(times))
+            for trial, times in zip(entrants, samples, strict=True)
             if timing.is_faster(times, samples[0])
         ]
-        return min(faster, key=lambda trial: trial.seconds, default=timed[0]), timed[0]
+        return min(faster, key=lambda trial: trial.seconds, default=default), default
 
     def _proposals(self, near: Schedule | None) -> Iterator[Schedule]:
         for schedule in self.executable.candidates(self.request.extents, near):
@@ -182,8 +177,7 @@ class _Search:
         except Exception as error:
             problem = f"{type(error).__name__}: {error}"
         if problem:
-            name = self.executable.translation.kernel.name
-            _log.warning("pkport rejected %s for '%s': %s", schedule, name, problem)
+            _log.warning("pkport rejected %s for '%s': %s", schedule, self.name, problem)
             return
         self._passed.append(trial := Trial(schedule, launch, seconds))
         _log.debug("%s took %.1f µs", schedule, seconds * 1e6)

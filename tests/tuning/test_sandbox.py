@@ -8,8 +8,7 @@ import pkport as pk
 from pkport import strided
 from pkport.backends.interface import HOST
 from pkport.ir.nodes import Array
-from pkport.tuning import copies
-from pkport.tuning.sandbox import Sandbox
+from pkport.tuning.sandbox import Sandbox, copy_arrays
 
 TALLY = np.zeros(50)
 
@@ -78,7 +77,7 @@ def test_only_what_is_written_or_overlaps_it_is_copied_and_alignment_is_kept():
     data = [whole[3:40], whole[30:60].view(np.int32), whole[55:70], whole[80:], apart, apart[:0]]
     arrays = {Array(f"a{k}", pk.float64, 1): each for k, each in enumerate(data)}
     first, *_, empty = arrays
-    (block,) = copies.copy_arrays(arrays, {first, empty}, set(arrays), HOST)
+    (block,) = copy_arrays(arrays, {first, empty}, set(arrays), HOST)
     assert [array.name for array in block.arrays] == ["a0", "a1", "a2"]
     shifts = {strided.address(new) - strided.address(arrays[k]) for k, new in block.arrays.items()}
     assert len(shifts) == 1 and shifts != {0} and shifts.pop() % 4096 == 0

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import ChainMap
 from collections.abc import Callable
 from typing import Any
 
@@ -40,7 +39,8 @@ class Staging:
         self._lowered, self._device, self._box, self._copy = lowered, device, box, copy
         self._copies_back: list[Callable[[], None]] = []
         staged = dict(arrays)
-        for group in _sharing_groups(arrays):
+        on_host = {array: data for array, data in arrays.items() if isinstance(data, np.ndarray)}
+        for group in strided.overlap_groups(on_host, strided.may_share_elements):
             (array, data), *others = group.items()
             if others or not strided.has_distinct_elements(_distinct_part(data)):
                 staged |= self._stage_together(group)
@@ -89,22 +89,6 @@ class Staging:
 
         self._copies_back += [copy_back] * bool(written)
         return {array: strided.relocated(data, span, buffer) for array, data in group.items()}
-
-
-def _sharing_groups(arrays: dict[Array, Data]) -> list[dict[Array, NDArray[Any]]]:
-    """The host's arrays, grouped so that two which may share elements are together."""
-    groups: list[dict[Array, NDArray[Any]]] = []
-    for array, data in arrays.items():
-        if not isinstance(data, np.ndarray):
-            continue
-        joined = [
-            group
-            for group in groups
-            if any(strided.may_share_elements(data, other) for other in group.values())
-        ]
-        groups = [group for group in groups if not any(group is other for other in joined)]
-        groups.append(dict(ChainMap({array: data}, *joined)))
-    return groups
 
 
 def _distinct_part(data: NDArray[Any]) -> NDArray[Any]:
