@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pkport.runtime import aborting
+from pkport.runtime import launcher
 
 _REMEMBERED = 256  # calls
 _LAST_WAIT = 0.2  # seconds
@@ -174,10 +174,10 @@ def _end_with(mpi: Any) -> None:
     process = os.getpid()
 
     def end(*_: object) -> None:
-        if aborting.failure() or os.getpid() != process:
+        if launcher.failure() or os.getpid() != process:
             return
         # A rank that is about to abort must not wait for ranks that are waiting for it.
-        deadline = time.monotonic() + _LAST_WAIT if aborting.may_abort() else math.inf
+        deadline = time.monotonic() + _LAST_WAIT if launcher.may_abort() else math.inf
         while _open and time.monotonic() < deadline:
             close(_open)
             for log in _open:

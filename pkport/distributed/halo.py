@@ -16,7 +16,7 @@ from pkport.array.operands import dtype_of
 from pkport.backends.interface import HOST, device_of
 from pkport.distributed.split import Box, Split, within
 from pkport.distributed.world import Channel, mpi, wait
-from pkport.runtime import aborting, profiling
+from pkport.runtime import launcher, profiling
 from pkport.runtime.steps import BranchStep, CallStep, FromSlot, Step, step_list
 from pkport.runtime.transfers import copy_block
 from pkport.strided import Data
@@ -180,6 +180,6 @@ def _completion(requests: list[Any], inbox: _PackedMessages, neighbours: int) ->
 def _finish_at_exit() -> None:
     @atexit.register
     def finish_all() -> None:
-        if not (aborting.failure() or mpi().Is_finalized()):
+        if not (launcher.failure() or mpi().Is_finalized()):
             for finish in [*_in_flight.values()]:
                 finish()

@@ -15,7 +15,7 @@ import numpy as np
 from pkport.config import node_rank
 from pkport.distributed import call_log
 from pkport.distributed.call_log import first_different
-from pkport.runtime import aborting, profiling
+from pkport.runtime import launcher, profiling
 
 T = TypeVar("T")
 
@@ -47,7 +47,7 @@ def mpi() -> Any:
             f"job. Use that MPI's own mpiexec, or keep the launcher's MPI and {_REBUILD}."
         )
     if MPI.COMM_WORLD.size > 1:
-        aborting.install()
+        launcher.abort_on_failure()
     return MPI
 
 

@@ -272,7 +272,7 @@ def launch(monkeypatch):
         monkeypatch.setattr(os, "environ", variables)
         monkeypatch.setattr(launcher, "settings", type("Settings", (), {"threads": own_cores}))
         monkeypatch.setattr(launcher, "_cores_of_launcher", lambda variable: 16)
-        monkeypatch.setattr(launcher.aborting, "install", lambda: None)
+        monkeypatch.setattr(launcher, "abort_on_failure", lambda: None)
         pk.set_num_threads(own_cores)
         launcher.take_share_of_node()
         monkeypatch.undo()
