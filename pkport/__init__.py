@@ -203,17 +203,5 @@ __all__ = [
     "unique_inverse", "unique_values", "unstack", "var", "vecdot", "where", "workload", "workunit",
     "zeros", "zeros_like",
 ]  # fmt: skip
-if _typing.TYPE_CHECKING:  # a type checker reads only a literal list
-    __all__ += [
-        "acos", "acosh", "add", "asin", "asinh", "atan", "atan2", "atanh", "bitwise_and",
-        "bitwise_invert", "bitwise_left_shift", "bitwise_or", "bitwise_right_shift", "bitwise_xor",
-        "cbrt", "ceil", "conj", "copysign", "cos", "cosh", "divide", "equal", "erf", "erfc", "exp",
-        "exp2", "expm1", "fabs", "floor", "floor_divide", "fmax", "fmin", "fmod", "greater",
-        "greater_equal", "hypot", "isfinite", "isinf", "isnan", "less", "less_equal", "lgamma",
-        "log", "log10", "log1p", "log2", "logaddexp", "logaddexp2", "logical_and", "logical_not",
-        "logical_or", "logical_xor", "maximum", "minimum", "multiply", "negative", "nextafter",
-        "not_equal", "positive", "reciprocal", "remainder", "rint", "rsqrt", "sign", "signbit",
-        "sin", "sinh", "sqrt", "square", "subtract", "tan", "tanh", "tgamma", "trunc",
-    ]  # fmt: skip
-else:
+if not _typing.TYPE_CHECKING:
     __all__ += [name for name in _ELEMENTWISE if not hasattr(_builtins, name)]

@@ -16,15 +16,13 @@ def test_the_annotated_program_runs(space):
     runpy.run_path(str(TYPED / "solver.py"))["main"]()
 
 
-def test_mypy_passes_the_annotated_program_finds_the_mistakes_and_sees_a_star_import(tmp_path):
+def test_mypy_passes_the_annotated_program_and_finds_the_mistakes(tmp_path):
     pytest.importorskip("mypy")
     # As for an installed package, pkport's own modules are read and not reported on.
     options = "--strict", "--follow-imports=silent", "--config-file=", f"--cache-dir={tmp_path}"
-    star_import = tmp_path / "star_import.py"
-    star_import.write_text("\n".join(["from pkport import *", *pk.__all__]))
-    command = [sys.executable, "-m", "mypy", *options, *TYPED.glob("*.py"), star_import]
+    command = [sys.executable, "-m", "mypy", *options, *TYPED.glob("*.py")]
     checked = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
-    assert "no issues found in 3 source files" in checked.stdout, checked.stdout + checked.stderr
+    assert "no issues found in 2 source files" in checked.stdout, checked.stdout + checked.stderr
 
 
 @pytest.fixture(scope="module")

@@ -33,6 +33,8 @@ def mpiexec(tmp_path):
             "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": 1,
             "OMPI_MCA_rmaps_base_oversubscribe": 1,
             "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
+            # UCX warns of a message that reaches a rank which has stopped waiting for the others.
+            "UCX_LOG_LEVEL": "error",
             **environment,
         }
         with subprocess.Popen(
