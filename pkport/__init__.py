@@ -1,6 +1,6 @@
 """Write a parallel kernel once, in plain Python, and run it at native speed."""
 
-# ruff: noqa: E402, F405, I001, RUF022 (a line for each name would triple this file)
+# ruff: noqa: E402, I001, RUF022 (a line for each name would triple this file)
 
 import builtins as _builtins
 import os as _os
@@ -22,7 +22,7 @@ from math import e, inf, nan, pi
 from pkport import fft as fft
 from pkport import linalg as linalg
 from pkport.array import methods as _array_methods  # gives View its operators
-from pkport.array.api import data_types as _data_types
+from pkport.array.api import inspection as _inspection
 from pkport.array.api.conversion import asarray, from_dlpack
 from pkport.array.api.conversion import create_mirror_view, deep_copy, to_device
 from pkport.array.api.creation import (
@@ -32,7 +32,7 @@ from pkport.array.api.creation import (
 from pkport.array.api.data_types import astype, can_cast, finfo, iinfo, isdtype, result_type
 from pkport.array.api.elementwise_functions import clip, imag
 from pkport.array.api.indexing import take, take_along_axis
-from pkport.array.api.joining import concat, diff, repeat, roll, stack, tile
+from pkport.array.api.joining import concat, repeat, roll, stack, tile
 from pkport.array.api.manipulation import (
     broadcast_arrays, broadcast_shapes, broadcast_to, expand_dims, flip, matrix_transpose, moveaxis,
     permute_dims, reshape, squeeze, unstack,
@@ -40,6 +40,7 @@ from pkport.array.api.manipulation import (
 from pkport.array.api.products import matmul, tensordot, vecdot
 from pkport.array.api.searching import argmax, argmin, count_nonzero, nonzero, searchsorted, where
 from pkport.array.api.sets import isin, unique_all, unique_counts, unique_inverse, unique_values
+from pkport.array.api.utilities import diff
 from pkport.array.api.sorting import argsort, sort, sort_by_key
 from pkport.array.api.statistics import all as all
 from pkport.array.api.statistics import any as any
@@ -86,8 +87,9 @@ from pkport.compat.names import (
     set_device_id,
 )  # fmt: skip
 from pkport.runtime import profiled_script as _profiled_script
-from pkport.runtime.devices import Timer, device_count, fence, get_device, set_device
+from pkport.runtime.devices import device_count, fence, get_device, set_device
 from pkport.runtime.instances import ExecutionSpaceInstance
+from pkport.runtime.timer import Timer
 from pkport.runtime.profiles import Profile
 from pkport.runtime.profiling import profile, region
 from pkport.runtime.spaces import (
@@ -138,7 +140,7 @@ _profiled_script.start_if_asked()
 
 __version__ = "0.1.0"
 __array_api_version__ = _array_methods.API_VERSIONS[-1]
-__array_namespace_info__ = _data_types.NamespaceInfo
+__array_namespace_info__ = _inspection.NamespaceInfo
 
 newaxis = None
 

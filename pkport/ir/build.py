@@ -13,6 +13,7 @@ from pkport.dtypes import DType, bool_, int32, int64, uint8, uint64
 from pkport.ir.messages import fault
 from pkport.ir.nodes import Atomic, Call, Check, Const, Expr
 from pkport.ir.primitives import COMPARISONS, PRIMITIVES, Primitive
+from pkport.ir.primitives.table import operation_named
 
 TRUE: Expr = Const(True, bool_)
 ONE: Expr = Const(1, int64)
@@ -157,7 +158,7 @@ def apply(op: Primitive, args: tuple[Expr, ...], dtype: DType) -> Expr:
 
 
 class _InIR:
-    """The `m` with which a primitive's decomposition builds IR. It has each primitive by name."""
+    """The `m` with which a primitive's decomposition builds IR. See `Primitive.decomposition`."""
 
     real, imag, astype = staticmethod(real), staticmethod(imag), staticmethod(cast)
 
@@ -169,7 +170,7 @@ class _InIR:
 
     def __getattr__(self, name: str) -> Callable[..., Expr]:
         def function(*operands: Any) -> Expr:
-            op, args = PRIMITIVES[name], self._typed(operands)
+            op, args = operation_named(name), self._typed(operands)
             return apply(op, args, op.signature(*(arg.dtype for arg in args))[1])
 
         return function

@@ -7,7 +7,6 @@ import functools
 import operator
 import os
 import sys
-import time
 from collections.abc import Callable
 from typing import Any, Self, SupportsIndex
 
@@ -172,28 +171,6 @@ def fence() -> None:
             raise
     if first:
         raise first
-
-
-class Timer:
-    """A stopwatch. It waits for the GPUs whenever it is started or read, so it times their work.
-
-    >>> timer = pk.Timer()
-    >>> timer.seconds() >= 0
-    True
-    """
-
-    def __init__(self) -> None:
-        self.reset()
-
-    def reset(self) -> None:
-        """Start again from zero."""
-        fence()
-        self._start = time.perf_counter()
-
-    def seconds(self) -> float:
-        """The time since it was made, or last reset."""
-        fence()
-        return time.perf_counter() - self._start
 
 
 def _abandon_work_after_ctrl_c() -> None:

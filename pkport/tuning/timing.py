@@ -6,7 +6,7 @@ import statistics
 import time
 from collections.abc import Callable, Sequence
 
-from pkport.runtime.devices import Timer
+from pkport.runtime.timer import Timer
 
 # Long enough to hide the clock, and the wait for a GPU after a batch.
 BATCH_SECONDS = 0.002

@@ -8,6 +8,7 @@ from support import ROOT, run_script
 import pkport as pk
 from pkport import _core, dtypes
 from pkport.ir.primitives import FUNCTIONS, PRIMITIVES, function_signature
+from pkport.ir.primitives.table import row
 
 STUB = ROOT / "pkport" / "array" / "api" / "signatures.pyi"
 # One calls the C library, and the other is a decomposition.
@@ -15,7 +16,9 @@ NEW_ROWS = """
 libm_row("logb", doc=("The binary exponent", "9", "3.0"), derivative=lambda m, g: 0 * g)
 row(
     "sinc",
-    decomposition=lambda m, x: m.divide(m.sin(m.multiply(x, math.pi)), m.multiply(x, math.pi)),
+    decomposition=lambda m, x: m.multiply(
+        m.sin(m.multiply(x, math.pi)), m.reciprocal(m.multiply(m.abs(x), math.pi))
+    ),
     types=np.sin,
     translates=(np.sinc,),
     doc=("The normalised sine", "0.5", "0.6366197723675814"),
@@ -94,3 +97,8 @@ def test_type_checkers_see_each_public_row():
 def test_each_dialect_spells_all_that_a_primitive_takes(dialect):
     for op in PRIMITIVES.values():
         assert all(op.spelling(dtype, dialect) for dtype in dtypes.ALL if op.takes(dtype))
+
+
+def test_a_row_with_no_type_rule_is_refused():
+    with pytest.raises(TypeError, match="the row of twice needs `types`"):
+        row("twice", decomposition=lambda m, x: m.add(x, x))

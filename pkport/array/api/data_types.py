@@ -1,4 +1,4 @@
-"""Data type functions, and the inspection API, which lists the dtypes and the devices."""
+"""Data type functions."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from pkport._core import as_result
 from pkport.array import operands
 from pkport.array.kernels.mapping import copy_into
 from pkport.array.operands import as_data
-from pkport.backends.interface import HOST, Device, device_of
+from pkport.backends.interface import device_of
 from pkport.classifier import NUMBERS
 from pkport.dtypes import DType
 from pkport.runtime import devices
@@ -160,37 +160,3 @@ def iinfo(type: Any, /) -> IntegerLimits:
     if not (dtype := _dtype_of(type)).is_integer:
         raise ValueError(f"iinfo describes integer dtypes, not {dtype}; see finfo")
     return IntegerLimits(8 * dtype.itemsize, *dtype.limits, dtype)
-
-
-class NamespaceInfo:
-    """The standard's `__array_namespace_info__`. Every device has every dtype.
-
-    >>> pk.__array_namespace_info__().default_dtypes()["indexing"]
-    pkport.int64
-    """
-
-    def capabilities(self) -> dict[str, Any]:
-        return {
-            "boolean indexing": True,
-            "data-dependent shapes": True,
-            "max dimensions": strided.MOST_AXES,
-        }
-
-    def default_device(self) -> Device:
-        return devices.resolve(None)
-
-    def default_dtypes(self, *, device: Any = None) -> dict[str, DType]:
-        devices.resolve(device)
-        return {
-            "real floating": dtypes.float64,
-            "complex floating": dtypes.complex128,
-            "integral": dtypes.int64,
-            "indexing": dtypes.int64,
-        }
-
-    def devices(self) -> tuple[Device, ...]:
-        return HOST, *map(Device, range(devices.device_count()))
-
-    def dtypes(self, *, device: Any = None, kind: Any = None) -> dict[str, DType]:
-        devices.resolve(device)
-        return {x.name: x for x in dtypes.ALL if kind is None or isdtype(x, kind)}

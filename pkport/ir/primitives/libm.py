@@ -52,7 +52,8 @@ def libm_row(
     """Add a row for a function that has this name in C, in `math` and in `pk`.
 
     With `is_complex`, C has it for complex numbers too, and so has `cmath`. Its name in the IR is
-    that of NumPy's ufunc, if there is one: `asin` is `arcsin`. If not, C gives it its meaning.
+    that of NumPy's ufunc, if there is one: `asin` is `arcsin`. If not, C gives it its meaning,
+    and it has one operand unless `types` is a binary ufunc, such as `np.hypot`.
     """
     ufunc = vars(np).get(function)
     if not isinstance(ufunc, np.ufunc):

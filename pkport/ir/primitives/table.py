@@ -50,7 +50,8 @@ class Primitive:
     # result's type. {lib}sin{f} is the dialect's name for C's sin. Preludes define the pk_ names.
     spellings: Mapping[str | DType, Spelling] = field(default_factory=dict)
     # In place of spellings: `decomposition(m, *operands)` computes it from other primitives, as in
-    # `m.add(x, 1)`. With one `m` that builds IR, and with another it runs in NumPy.
+    # `m.add(x, 1)`. With one `m` that builds IR, and with another it runs in NumPy. So, unlike a
+    # derivative, it cannot use Python's operators.
     decomposition: Callable[..., Any] | None = None
     kinds: str = ""  # the kinds of operand that it takes
     # The type rule: a ufunc to follow, or a function from OperandTypes to a Signature.
@@ -132,12 +133,20 @@ def function_signature(name: str, *operands: OperandType) -> Signature:
         raise TypeError(str(error).replace(op.name, name, 1)) from None
 
 
+def operation_named(name: str) -> Primitive:
+    """What `m.<name>` means in a decomposition: the IR's primitive, or else the `pk` function."""
+    if op := PRIMITIVES.get(name) or FUNCTIONS.get(name):
+        return op
+    raise AttributeError(f"a decomposition uses m.{name}, which is no row of the table")
+
+
 class _InNumpy:
     """The `m` with which a decomposition computes its value. It has the names of `build._InIR`."""
 
+    where, astype = staticmethod(np.where), staticmethod(np.astype)
+
     def __getattr__(self, name: str) -> Any:
-        function = (name in PRIMITIVES and PRIMITIVES[name].reference) or getattr(np, name)
-        setattr(self, name, function)
+        setattr(self, name, function := operation_named(name).reference or getattr(np, name))
         return function
 
     @staticmethod
@@ -169,6 +178,8 @@ def row(
     numpys = (ufunc,) if ufunc else ()
     columns = {"ufunc": ufunc, "types": ufunc, "reference": ufunc, **columns}
     columns["derivative"] = derivative if isinstance(derivative, tuple) else (derivative,)
+    if (decomposition or "doc" in columns) and not columns["types"]:
+        raise TypeError(f"the row of {name} needs `types`, such as np.sin for one real operand")
     if spellings:
         spelled = "".join(key for key in spellings if isinstance(key, str))
         op = Primitive(name, spellings, kinds=spelled, translates=translates + numpys, **columns)

@@ -5,7 +5,8 @@
     y[j] = sqrt(s[j])
 
 A Map is inlined into all its readers, and so may be recomputed, as inside a stencil. A Reduction
-takes in the one Map that reads it, as its epilogue.
+takes in the one Map that reads it, as its epilogue. Pointwise stages are composed by rearranging
+strides and indexed ones by substituting indexes, and the two kinds do not fuse with each other.
 """
 
 from __future__ import annotations
@@ -41,7 +42,7 @@ _MOST_STATEMENTS, _DEEPEST_BRANCH = 3000, 120  # more take seconds to compile
 # Past these, a pointwise kernel runs out of registers and of streams that can be prefetched.
 _MOST_OPERATIONS, _MOST_ARRAYS, _MOST_INPUTS = 128, 16, 96
 _STORING = 64  # additions for each element: about what storing and loading it costs
-_CHEAP, _MOST_COPIES = 3, 3
+_CHEAP, _MOST_COPIES = 3, 3  # a function of so few additions may be computed in so many places
 
 Expression = Map | Reduction
 
@@ -84,7 +85,7 @@ def fuse_producers(
             continue
         later = [k for k in users[temporary] if k > place]
         readers = [reader for k in later if isinstance(reader := remaining[k], Expression)]
-        fused: list[Expression] | None
+        fused: list[Expression] | None  # the new readers, or None if the producer must stay
         if not later:
             fused = None if producer.formula.must_fault else []
         elif (
@@ -184,7 +185,8 @@ def _is_worth_inlining(producer: Map, readers: Sequence[Expression]) -> bool:
     if evaluations <= elements or work <= 1:  # a load and no more, as in a transpose
         return True
     if formula.is_pointwise:
-        # It is one function of a chain, whose links would each be granted the cost of storing.
+        # Array calls come one function at a time. If each might repeat _STORING additions, a long
+        # chain of them would repeat many times that.
         return work - len(formula.loads) <= _CHEAP and len(sites) <= _MOST_COPIES
     return (evaluations - elements) * round(work) <= _STORING * elements
 

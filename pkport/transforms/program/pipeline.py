@@ -53,7 +53,7 @@ def _local_buffers(body: Stages, uses: Counter[Buffer]) -> set[Buffer]:
     for stage in body:
         used = buffers([stage])
         if isinstance(stage, Map | Reduction) and covers_buffer(stage.out):
-            if (buffer := used[0]) not in seen and used.count(buffer) == 1:
+            if (buffer := buffer_of(stage.out)) and buffer not in seen and used.count(buffer) == 1:
                 local.add(buffer)
         seen.update(used)
     return {buffer for buffer in local if uses_inside[buffer] == uses[buffer]}
@@ -67,7 +67,7 @@ def _lower_stage(stage: Stage, target_of: Callable[[Any], LaunchTarget]) -> Stag
 
     def allocate(shape: tuple[Any, ...], dtype: Any) -> Any:
         order = range(len(shape))
-        if stage.formula.is_pointwise:
+        if stage.formula.is_pointwise:  # its sizes are integers, and its operands are windows
             return Buffer.dense(Role.ALLOCATED, dtype, shape, out.device, order).whole()
         return Buffer("parts", Role.ALLOCATED, dtype, shape, out.device, order)
 
@@ -77,7 +77,7 @@ def _lower_stage(stage: Stage, target_of: Callable[[Any], LaunchTarget]) -> Stag
         if isinstance(stage, Map)
         else lower_reduction(stage, target, allocate)
     )
-    if not stage.formula.is_pointwise:
+    if not stage.formula.is_pointwise:  # its cost depends on symbols
         return launches
     additions = expected_points(stage.extents) * (cost(stage.formula.body) + 1)
     return [replace(launch, cost=additions) for launch in launches]

@@ -13,7 +13,7 @@ ALIGNMENT = 256  # bytes: a whole number of cache lines, and what a GPU's own al
 
 
 class Lifetime(NamedTuple):
-    """The first and the last top-level stage to use a buffer. So no loop's pass allocates."""
+    """The first and the last top-level stage to use a buffer, so that a loop allocates nothing."""
 
     first: int
     last: int
