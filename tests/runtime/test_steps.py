@@ -97,7 +97,9 @@ def test_an_error_ends_the_run(step, error):
 
 
 @pytest.mark.parametrize("loop", [ForStep(0, 0, 2**62, 1, []), WhileStep([], True, [])])
-def test_a_loop_lets_other_threads_run_and_stops_at_ctrl_c(loop):
+def test_a_loop_lets_other_threads_run_and_stops_at_ctrl_c(loop, request):
+    outer = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, outer))
     timer = threading.Timer(0.05, signal.raise_signal, [signal.SIGINT])
     with pytest.raises(KeyboardInterrupt):
         run([CallStep(timer.start), loop], None)
