@@ -11,7 +11,6 @@ pybind11_add_module(_core NO_EXTRAS
   bindings/cpu/backend.cpp
   bindings/cpu/bins.cpp
   bindings/cpu/blas.cpp
-  bindings/cpu/distinct.cpp
   bindings/cpu/job.cpp
   bindings/cpu/races.cpp
   bindings/cpu/replay.cpp

@@ -1,5 +1,5 @@
 // pkport._core: what Python sees of the core. Its types are described in pkport/_core.pyi.
-#include "dispatch/call.hpp"
+#include "dispatch/backend.hpp"
 
 namespace pkport {
 
@@ -13,7 +13,6 @@ AddToModule add_device_array, add_view, add_small_functions, add_pages, add_writ
 PYBIND11_MODULE(_core, module) {
   using namespace pkport;
   init_values();
-  init_calls();
   for (AddToModule* add :
        {add_device_array, add_view, add_small_functions, add_pages, add_writes, add_dispatch,
         add_steps, add_frozen, add_shares, add_queue, add_record, add_fused, add_tensors}) {

@@ -18,10 +18,19 @@ namespace py = pybind11;
 
 inline py::object borrow(py::handle object) { return py::reinterpret_borrow<py::object>(object); }
 
+// An interned string that lives as long as the process.
+inline PyObject* intern(const char* text) { return PyUnicode_InternFromString(text); }
+
+// The arguments after the type are those of `PyErr_Format`.
+template <class... Values>
+[[noreturn]] void raise_error(PyObject* type, const char* format, Values... values) {
+  PyErr_Format(type, format, values...);
+  throw py::error_already_set();
+}
+
 // Raises the exception of this name from pkport/errors.py.
 [[noreturn]] inline void raise_error(const char* name, const std::string& text) {
-  py::set_error(py::module_::import("pkport.errors").attr(name), text.c_str());
-  throw py::error_already_set();
+  raise_error(py::module_::import("pkport.errors").attr(name).ptr(), "%s", text.c_str());
 }
 
 // Takes over the result of a call of Python's C API, and throws if that failed.
@@ -61,9 +70,20 @@ PyMethodDef fast_function(const char* name) {
   return {name, as_cfunction(+entry), METH_FASTCALL, nullptr};
 }
 
+// The Python function `name(argument)`, which calls `function(argument)`.
+template <auto function>
+PyMethodDef unary_function(const char* name) {
+  auto entry = [](PyObject*, PyObject* value) {
+    return raising_in_python([&] { return function(value); });
+  };
+  return {name, entry, METH_O, nullptr};
+}
+
 // Adds plain C functions, which take much less time to call than pybind11's.
-inline void add_functions(py::module_& module, PyMethodDef* methods) {
-  if (PyModule_AddFunctions(module.ptr(), methods)) throw py::error_already_set();
+inline void add_functions(py::module_& module, std::vector<PyMethodDef> functions) {
+  functions.push_back({});
+  auto* kept = new std::vector(std::move(functions));  // Python goes on using the definitions
+  if (PyModule_AddFunctions(module.ptr(), kept->data())) throw py::error_already_set();
 }
 
 // At exit, Python ends a daemon thread that asks for the GIL by unwinding its stack, which would

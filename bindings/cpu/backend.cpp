@@ -34,10 +34,7 @@ void map_constants(void* symbol) {
 // A library stays loaded for the life of the process: a daemon thread may be running it.
 Entries load_library(const py::bytes& path) {
   void* library = dlopen(std::string(path).c_str(), RTLD_NOW | RTLD_LOCAL);
-  if (!library) {
-    PyErr_Format(PyExc_OSError, "%s", dlerror());
-    throw py::error_already_set();
-  }
+  if (!library) raise_error(PyExc_OSError, "%s", dlerror());
   map_constants(dlsym(library, "pk_run"));
   return {reinterpret_cast<StartFunction>(dlsym(library, "pk_start")),
           reinterpret_cast<BlockFunction>(dlsym(library, "pk_run")),

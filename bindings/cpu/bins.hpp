@@ -14,9 +14,6 @@ struct BinChoice {
 
 BinChoice choose_bins(const CpuVariant& variant, const Word* arguments, i64 items, int threads);
 
-// False also if an index is out of range or negative, or if the box starts below zero.
-bool are_distinct(const Bins::Scatter& scatter, const Word* arguments, const Box& box);
-
 // Those of the `tested` bins of which no two items update the same element in this run.
 unsigned distinct_bins(const CpuVariant& variant, const Word* arguments, const Box& box,
                        unsigned tested);

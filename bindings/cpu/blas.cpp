@@ -3,7 +3,6 @@
 #include <omp.h>
 
 #include <climits>
-#include <cstdint>
 
 #include "../dispatch/dispatch.hpp"
 #include "../views/pages.hpp"
@@ -13,50 +12,45 @@
 namespace pkport::cpu {
 namespace {
 
-class Blas {
- public:
-  Blas(std::uintptr_t single, std::uintptr_t twice, std::uintptr_t get_threads,
-       std::uintptr_t set_threads, std::uintptr_t take_buffer, std::uintptr_t return_buffer,
-       size_t buffer_bytes, bool has_wide_integers, bool has_small_kernels)
-      : single_(single),
-        double_(twice),
-        get_threads_(reinterpret_cast<int (*)()>(get_threads)),
-        set_threads_(reinterpret_cast<void (*)(int)>(set_threads)),
-        take_buffer_(reinterpret_cast<void* (*)(int)>(take_buffer)),
-        return_buffer_(reinterpret_cast<void (*)(void*)>(return_buffer)),
-        buffer_bytes_(buffer_bytes),
-        has_wide_integers_(has_wide_integers),
-        has_small_kernels_(has_small_kernels) {}
+template <class Function>
+Function* function_at(Address address) {
+  return reinterpret_cast<Function*>(address);
+}
+
+struct Blas {
+  Address sgemm, dgemm, get_threads, set_threads;
+  Address take_buffer, return_buffer;  // 0 if this build does not export them
+  size_t buffer_bytes;
+  bool has_wide_integers, has_small_kernels;
+  int buffers = 0, holders = 0, own_threads = 1;
 
   // OpenBLAS maps a buffer for each thread that is inside it, keeps it for good, and ends the
   // process if it cannot. This has it map them now, or throws.
   void reserve(int callers) {
     callers = std::min(callers, most_buffers);
-    if (callers <= buffers_ || !take_buffer_) return;
+    if (callers <= buffers || !take_buffer) return;
     std::vector<void*> taken;
     taken.reserve(callers);
-    while (int(taken.size()) < callers &&
-           (int(taken.size()) < buffers_ || can_map(buffer_bytes_))) {
-      taken.push_back(take_buffer_(0));
+    while (int(taken.size()) < callers && (int(taken.size()) < buffers || can_map(buffer_bytes))) {
+      taken.push_back(function_at<void*(int)>(take_buffer)(0));
     }
-    buffers_ = taken.size();
-    std::for_each(taken.begin(), taken.end(), return_buffer_);
-    if (buffers_ < callers) {
-      PyErr_Format(PyExc_MemoryError, "no memory for OpenBLAS's buffers on %d thread(s)", callers);
-      throw py::error_already_set();
+    buffers = taken.size();
+    std::for_each(taken.begin(), taken.end(), function_at<void(void*)>(return_buffer));
+    if (buffers < callers) {
+      raise_error(PyExc_MemoryError, "no memory for OpenBLAS's buffers on %d thread(s)", callers);
     }
   }
 
   // From `hold` until `release`, OpenBLAS wakes none of its threads. The GIL guards the count.
   void hold() {
-    if (!holders_++) {
-      own_threads_ = get_threads_();
-      set_threads_(1);
+    if (!holders++) {
+      own_threads = function_at<int()>(get_threads)();
+      function_at<void(int)>(set_threads)(1);
     }
   }
 
   void release() {
-    if (!--holders_) set_threads_(own_threads_);
+    if (!--holders) function_at<void(int)>(set_threads)(own_threads);
   }
 
   // `out = a @ b`, where `out` overlaps neither. False for a long product, and unless gemm can take
@@ -165,7 +159,7 @@ class Blas {
   void in_tiles(const Matrix& a, const Matrix& b, const Matrix& c) const {
     i64 width = 256 / sizeof(T), height = 1'000'000 / (width * a.columns) / 6 * 6;
     bool is_cached = double(c.rows) * c.columns * a.columns <= most_tiled_work;
-    if (!has_small_kernels_ || b.is_transposed || !is_cached || height < 24 || c.columns < width) {
+    if (!has_small_kernels || b.is_transposed || !is_cached || height < 24 || c.columns < width) {
       return gemm<T>(a, b, c);
     }
     for (i64 j = 0; j < c.columns; j += width) {
@@ -178,26 +172,16 @@ class Blas {
 
   template <class T>
   void gemm(const Matrix& a, const Matrix& b, const Matrix& c) const {
-    std::uintptr_t routine = sizeof(T) == sizeof(float) ? single_ : double_;
+    Address routine = sizeof(T) == sizeof(float) ? sgemm : dgemm;
     auto with = [&](auto integer) {
       using I = decltype(integer);
       constexpr int row_major = 101, as_it_is = 111;
-      reinterpret_cast<void (*)(int, int, int, I, I, I, T, void*, I, void*, I, T, void*, I)>(
-          routine)(row_major, as_it_is + a.is_transposed, as_it_is + b.is_transposed, c.rows,
-                   c.columns, a.columns, 1, a.data, a.leading, b.data, b.leading, 0, c.data,
-                   c.leading);
+      function_at<void(int, int, int, I, I, I, T, void*, I, void*, I, T, void*, I)>(routine)(
+          row_major, as_it_is + a.is_transposed, as_it_is + b.is_transposed, c.rows, c.columns,
+          a.columns, 1, a.data, a.leading, b.data, b.leading, 0, c.data, c.leading);
     };
-    has_wide_integers_ ? with(std::int64_t{}) : with(std::int32_t{});
+    has_wide_integers ? with(std::int64_t{}) : with(std::int32_t{});
   }
-
-  std::uintptr_t single_, double_;
-  int (*get_threads_)();
-  void (*set_threads_)(int);
-  void* (*take_buffer_)(int);  // null if this build does not export it
-  void (*return_buffer_)(void*);
-  size_t buffer_bytes_;
-  bool has_wide_integers_, has_small_kernels_;
-  int buffers_ = 0, holders_ = 0, own_threads_ = 1;
 };
 
 }  // namespace

@@ -95,18 +95,13 @@ void* Worker::scratch_memory(Context* context, int slot, i64 bytes) {
     return lines != nullptr;
   };
   if ((!lines || worker.memory_.bytes[slot] < bytes) && !allocate()) {
-    worker.supervisor_.in_python([&] {
-      try {
-        release_pool();
-      } catch (py::error_already_set& error) {
-        error.restore();
-        return false;
-      }
-      if (allocate()) return true;
-      return PyErr_Format(PyExc_MemoryError,
-                          slot < 3 ? "there is no memory for a team's %lld bytes of scratch"
-                                   : "there is no memory for %lld bytes of a packed array",
-                          static_cast<long long>(bytes)) != nullptr;
+    worker.supervisor_.attempt([&] {
+      release_pool();
+      if (allocate()) return;
+      raise_error(PyExc_MemoryError,
+                  slot < 3 ? "there is no memory for a team's %lld bytes of scratch"
+                           : "there is no memory for %lld bytes of a packed array",
+                  static_cast<long long>(bytes));
     });
   }
   return lines.get();

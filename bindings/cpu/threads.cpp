@@ -71,12 +71,10 @@ int try_threads(int count) {
   int error = try_threads(missing);
   if (error && release_pool()) error = try_threads(missing);
   if (error) {
-    PyErr_Format(
-        PyExc_RuntimeError,
-        "pkport cannot start %d threads: %s. The limit on this process's memory or threads "
-        "is too low for them; ask for fewer with pk.set_num_threads or OMP_NUM_THREADS.",
-        threads, std::strerror(error));
-    throw pybind11::error_already_set();
+    raise_error(PyExc_RuntimeError,
+                "pkport cannot start %d threads: %s. The limit on this process's memory or threads "
+                "is too low for them; ask for fewer with pk.set_num_threads or OMP_NUM_THREADS.",
+                threads, std::strerror(error));
   }
   // Start them while the GIL keeps other Python threads from taking the room.
 #pragma omp parallel num_threads(threads)

@@ -50,14 +50,7 @@ void run_on_threads(Job& job, Supervisor& supervisor, Worker& caller) {
 
 }  // namespace
 
-CpuVariant::CpuVariant(const py::kwargs& fields)
-    : Variant(fields),
-      tile(fields["tile"].cast<std::vector<i64>>()),
-      group(fields["group"].cast<std::vector<i64>>()),
-      large_items(fields["large_items"].cast<double>()),
-      shares_rows(fields["shares_rows"].cast<bool>()),
-      always_bins(fields["always_bins"].cast<bool>()),
-      slowdown_by_atomics(fields["slowdown_by_atomics"].cast<double>()) {
+CpuVariant::CpuVariant(const py::kwargs& fields) : Variant(fields) {
   races.tests_rows = fields["tests_rows"].cast<bool>();
   if (fields["is_watched"].cast<bool>()) races.watched_items = 1;
   for (py::handle axis : fields["threaded"]) threaded |= 1u << axis.cast<int>();

@@ -35,8 +35,7 @@ struct CpuVariant;
 // The tests for races that depend on what the arrays hold.
 struct DataRaces {
   bool tests_rows = false;
-  std::atomic<i64> watched_items{
-      std::numeric_limits<i64>::max()};  // a larger launch gets a dry run
+  std::atomic<i64> watched_items{INT64_MAX};  // a larger launch gets a dry run
   double seconds_watched = 0;
 
   // The rest is made when it is first needed. The variant's owner keeps the versions alive.
@@ -59,15 +58,17 @@ struct CpuVariant final : Variant {
   Entries fast, checked;  // each compiled when first needed: `checked` is for when the guard fails
   DataRaces races;
 
-  unsigned threaded = 0;   // a bit for each axis whose tiles are shared among threads
-  std::vector<i64> tile;   // extent along each axis; 0 to follow the range
-  std::vector<i64> group;  // items along each axis that run together
-  double large_items;      // a launch of this many does not fit in the cache
-  bool shares_rows;  // a tile's rows gain from each other's loads, so it should be large and square
+  unsigned threaded = 0;  // a bit for each axis whose tiles are shared among threads
+  std::vector<i64> tile = field<std::vector<i64>>("tile");    // by axis; 0 to follow the range
+  std::vector<i64> group = field<std::vector<i64>>("group");  // by axis: items that run together
+  double large_items = field<double>("large_items");          // too many to fit in the cache
+  // A tile's rows gain from each other's loads, so it should be large and square.
+  bool shares_rows = field<bool>("shares_rows");
 
   std::vector<Bins> bins;
-  bool always_bins;
-  double slowdown_by_atomics;  // of an item, by the implied atomics on those arrays
+  bool always_bins = field<bool>("always_bins");
+  // Of an item, by the implied atomics on those arrays.
+  double slowdown_by_atomics = field<double>("slowdown_by_atomics");
 };
 
 // The version that is right for what the arrays hold now. Without the GIL it may give null, and

@@ -2,7 +2,6 @@
 // pkport/transforms/races/dry_run.py writes the kernel, which changes none of the user's memory.
 #include <sys/mman.h>
 
-#include <chrono>
 #include <cstdlib>
 #include <cstring>
 
@@ -87,7 +86,7 @@ class DryRunWorker : public Worker {
     for (const ObservedAccess& site : sites) mark_bits_ |= site.is_mark ? site.bit : 0;
   }
 
-  double seconds() const { return std::chrono::duration<double>(Clock::now() - start_).count(); }
+  double seconds() const { return Stopwatch::now() - start_; }
   bool is_over() { return is_over_ = is_over_ || seconds() > allowed_; }
 
   // A site, and the bits of the earlier accesses that it raced with.
@@ -97,8 +96,6 @@ class DryRunWorker : public Worker {
   }
 
  private:
-  using Clock = std::chrono::steady_clock;
-
   struct Recent {
     std::uint64_t key = 0;
     Cell* page = nullptr;
@@ -152,7 +149,7 @@ class DryRunWorker : public Worker {
   std::vector<Recent> recent_;  // for each site
   Shadow shadow_;
   alignas(16) char spare_[16] = {};
-  const Clock::time_point start_ = Clock::now();
+  const double start_ = Stopwatch::now();
   const double allowed_;
   i64 accesses_ = 0;
   bool is_over_ = false;

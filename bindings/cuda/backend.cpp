@@ -12,8 +12,6 @@ namespace {
 
 using namespace pybind11::literals;
 
-Handle as_stream(Address number) { return reinterpret_cast<Handle>(number); }
-
 class Stream {
  public:
   explicit Stream(Gpu& device) {
@@ -40,7 +38,7 @@ int device_of(Address address) {
 bool owns_stream(Gpu& device, Address stream) {
   Current current(device.context);
   Handle context;
-  check(driver().cuStreamGetCtx(as_stream(stream), &context), "look at a stream");
+  check(driver().cuStreamGetCtx(stream, &context), "look at a stream");
   return context == device.context;
 }
 
@@ -56,22 +54,19 @@ void add_device(py::module_& module) {
       .def("download", &Gpu::download)
       .def("copy_from", &Gpu::copy_from)
       .def("load", &Gpu::load)
-      .def(
-          "wait", [](Gpu& self, Address stream) { self.wait(as_stream(stream)); }, "stream"_a = 1)
+      .def("wait", &Gpu::wait, "stream"_a = legacy_stream)
+      .def("enable_prints", &Gpu::enable_prints)
       .def("abandon_work", &Gpu::abandon_work)
       .def("follow",
            [](Gpu& self, Address stream) {
              Current current(self.context);
-             self.order(as_stream(stream), legacy_stream);
+             self.order(stream, legacy_stream);
            })
       .def("owns_stream", &owns_stream);
   py::class_<Allocation, DeviceMemory>(module, "Allocation")
       .def(py::init<Gpu&, size_t, bool>(), "gpu"_a, "size"_a, "is_managed"_a = false)
       .def_readonly("address", &Allocation::address);
-  py::class_<Stream>(module, "Stream")
-      .def(py::init<Gpu&>())
-      .def_property_readonly(
-          "ptr", [](const Stream& self) { return reinterpret_cast<Address>(self.handle); });
+  py::class_<Stream>(module, "Stream").def(py::init<Gpu&>()).def_readonly("ptr", &Stream::handle);
 }
 
 struct CudaBackend : Backend {

@@ -6,8 +6,6 @@
 
 namespace pkport::cuda {
 
-int node_rank = 0;
-
 int current_device() {
   if (chosen_device >= 0) return chosen_device;
   try {
@@ -46,15 +44,12 @@ std::vector<Gpu*> Gpu::started() { return is_inherited() ? std::vector<Gpu*>{} :
 Gpu::Gpu(int number) : number(number) {
   const Driver& cu = driver();
   const char* action = "start the device";
-  int handle, major, minor;
   char text[256];
-  check(cu.cuDeviceGet(&handle, number), action);
-  check(cu.cuDeviceGetName(text, sizeof text, handle), action);
-  check(cu.cuDeviceGetAttribute(&major, major_version, handle), action);
-  check(cu.cuDeviceGetAttribute(&minor, minor_version, handle), action);
-  check(cu.cuDevicePrimaryCtxRetain(&context, handle), action);
+  check(cu.cuDeviceGet(&handle_, number), action);
+  check(cu.cuDeviceGetName(text, sizeof text, handle_), action);
+  check(cu.cuDevicePrimaryCtxRetain(&context, handle_), action);
   name = text;
-  architecture = 10 * major + minor;
+  architecture = 10 * attribute(major_version, action) + attribute(minor_version, action);
 
   Current current(context);
   PoolProperties properties;
@@ -69,8 +64,14 @@ Gpu::Gpu(int number) : number(number) {
   Address fields[4] = {};  // faulted, words printed, the mailbox, the prints
   mailbox_ = static_cast<Mailbox*>(map_host_memory(sizeof(Mailbox), fields[2]));
   check(cu.cuMemAlloc(&status, sizeof fields), action);
-  check(cu.cuMemcpyHtoDAsync(status, fields, sizeof fields, legacy_stream), action);
+  check(cu.cuMemcpyHtoDAsync(status, Address(fields), sizeof fields, legacy_stream), action);
   check(cu.cuStreamSynchronize(legacy_stream), action);
+}
+
+int Gpu::attribute(int code, const char* action) const {
+  int value;
+  check(driver().cuDeviceGetAttribute(&value, code, handle_), action);
+  return value;
 }
 
 void* Gpu::map_host_memory(size_t bytes, Address& on_device) {
@@ -168,17 +169,13 @@ void Gpu::finish_copy(Result started) {
 void Gpu::upload(Address to, Address from, size_t bytes) {
   wait();
   Current current(context);
-  if (bytes)
-    finish_copy(
-        driver().cuMemcpyHtoDAsync(to, reinterpret_cast<void*>(from), bytes, legacy_stream));
+  if (bytes) finish_copy(driver().cuMemcpyHtoDAsync(to, from, bytes, legacy_stream));
 }
 
 void Gpu::download(Address to, Address from, size_t bytes) {
   wait();
   Current current(context);
-  if (bytes)
-    finish_copy(
-        driver().cuMemcpyDtoHAsync(reinterpret_cast<void*>(to), from, bytes, legacy_stream));
+  if (bytes) finish_copy(driver().cuMemcpyDtoHAsync(to, from, bytes, legacy_stream));
 }
 
 void Gpu::copy_from(Address to, Gpu& other, Address from, size_t bytes) {
@@ -190,13 +187,13 @@ void Gpu::copy_from(Address to, Gpu& other, Address from, size_t bytes) {
   finish_copy(driver().cuMemcpyPeerAsync(to, context, from, other.context, bytes, legacy_stream));
 }
 
-Address Gpu::load(const std::string& cubin, const std::string& kernel) {
+Handle Gpu::load(const std::string& cubin, const std::string& kernel) {
   Current current(context);
   Handle module, function;
   check(driver().cuModuleLoadData(&module, cubin.data()),
         "load a kernel (is the driver older than NVRTC?)");
   check(driver().cuModuleGetFunction(&function, module, kernel.c_str()), "find a kernel");
-  return reinterpret_cast<Address>(function);
+  return function;
 }
 
 Handle Gpu::record(Handle stream) {
@@ -247,28 +244,29 @@ void Gpu::hold(const py::object& object, i64 bytes) {
   }
 }
 
-std::unique_ptr<Workspace> Gpu::take_workspace(size_t bytes) {
-  std::unique_ptr<Workspace> workspace;
+Workspace Gpu::take_workspace(size_t bytes) {
+  Workspace workspace;
   if (workspaces_.empty()) {
-    workspace = std::make_unique<Workspace>();
-    workspace->result =
-        static_cast<Totals*>(map_host_memory(sizeof(Totals), workspace->result_on_device));
+    void* result = map_host_memory(sizeof(Totals), workspace.result_on_device);
+    workspace.result = static_cast<Totals*>(result);
   } else {
-    workspace = std::move(workspaces_.back());
+    workspace = workspaces_.back();
     workspaces_.pop_back();
   }
-  if (workspace->bytes < bytes) {
+  if (workspace.bytes < bytes) {
     Address larger = allocate(bytes);
     zero(larger, bytes);
-    if (workspace->memory) release(workspace->memory, workspace->bytes, {});
-    workspace->memory = larger;
-    workspace->bytes = bytes;
+    if (workspace.memory) release(workspace.memory, workspace.bytes, {});
+    workspace.memory = larger;
+    workspace.bytes = bytes;
   }
   return workspace;
 }
 
-void Gpu::give_back(std::unique_ptr<Workspace> workspace) {
-  workspaces_.push_back(std::move(workspace));
+void Gpu::give_back(const Workspace& workspace, bool is_idle) {
+  // If its launch may still be running, its next user must be queued behind that.
+  if (!is_idle) join_streams();
+  workspaces_.push_back(workspace);
 }
 
 }  // namespace pkport::cuda

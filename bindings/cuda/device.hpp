@@ -52,7 +52,9 @@ class Gpu {
   void download(Address to, Address from, size_t bytes);
   void copy_from(Address to, Gpu& other, Address from, size_t bytes);
 
-  Address load(const std::string& cubin, const std::string& kernel);
+  int attribute(int code, const char* action) const;  // a `CUdevice_attribute`
+  void enable_prints();
+  Handle load(const std::string& cubin, const std::string& kernel);
 
   // Waits for a stream, noticing Ctrl-C, then prints what kernels printed and raises their fault.
   void wait(Handle stream = legacy_stream);
@@ -67,10 +69,9 @@ class Gpu {
   // A replay's kernels keep their numbers: `family_size` times the int that it gives `site` as a
   // label before each run, plus the step's.
   static constexpr Word family_size = Word{1} << 32;
-  void enable_prints();
   void hold(const py::object& object, i64 bytes);  // keeps it alive until queued work ends
-  std::unique_ptr<Workspace> take_workspace(size_t bytes);
-  void give_back(std::unique_ptr<Workspace> workspace);
+  Workspace take_workspace(size_t bytes);
+  void give_back(const Workspace& workspace, bool is_idle);
 
  private:
   struct LaunchSource {
@@ -93,6 +94,7 @@ class Gpu {
   void deliver_records(bool raise_fault);
   void* map_host_memory(size_t bytes, Address& on_device);
 
+  int handle_;
   Handle pool_;
   size_t capacity_;
   size_t managed_bytes_ = 0;
@@ -107,11 +109,11 @@ class Gpu {
   std::deque<Held> held_;
   std::vector<py::object> newly_held_;
   i64 newly_held_bytes_ = 0;
-  std::vector<std::unique_ptr<Workspace>> workspaces_;
+  std::vector<Workspace> workspaces_;
 };
 
 // This process's rank among those that an MPI launcher started on this node.
-extern int node_rank;
+inline int node_rank = 0;
 
 // The thread's chosen GPU, or else one by `node_rank`. Only a rank above 0 starts the driver here.
 int current_device();

@@ -6,10 +6,9 @@
 
 namespace pkport::cuda {
 
-using Handle = void*;  // a context, a stream, an event, a pool, a module or a function
+using Handle = Address;  // a context, a stream, an event, a pool, a module or a function
 
-inline const Handle legacy_stream = default_stream;
-inline const Handle per_thread_stream = reinterpret_cast<Handle>(2);
+constexpr Handle legacy_stream = default_stream, per_thread_stream = 2;
 
 enum Result : int { Success = 0, OutOfMemory = 2, NotInitialised = 3, NotReady = 600 };
 
@@ -74,8 +73,8 @@ struct NodeParameters {
   X(cuMemFreeAsync, , Address, Handle)                                                         \
   X(cuMemHostAlloc, , void**, size_t, unsigned)                                                \
   X(cuMemHostGetDevicePointer, _v2, Address*, void*, unsigned)                                 \
-  X(cuMemcpyHtoDAsync, _v2, Address, const void*, size_t, Handle)                              \
-  X(cuMemcpyDtoHAsync, _v2, void*, Address, size_t, Handle)                                    \
+  X(cuMemcpyHtoDAsync, _v2, Address, Address, size_t, Handle)                                  \
+  X(cuMemcpyDtoHAsync, _v2, Address, Address, size_t, Handle)                                  \
   X(cuMemcpyPeerAsync, , Address, Handle, Address, Handle, size_t, Handle)                     \
   X(cuMemsetD8Async, , Address, unsigned char, size_t, Handle)                                 \
   X(cuPointerGetAttribute, , void*, int, Address)                                              \

@@ -98,7 +98,7 @@ Geometry arrange(const CudaVariant& variant, const Packed& packed, const Box& bo
   }
   if (!variant.binned.empty()) {
     shape = arrange_grid(variant, box, items, true);
-    shape.scratch[0] = bin_bytes(variant, packed, items, shape.grid_x * shape.grid_y);
+    shape.scratch[0] = bin_bytes(variant, packed, items, shape.blocks());
     if (shape.scratch[0]) return shape;
   }
   return arrange_grid(variant, box, items, variant.pattern == Pattern::Reduce);
@@ -129,11 +129,11 @@ Geometry settle_geometry(const CudaVariant& variant, Packed& packed, const Domai
 
 size_t workspace_bytes(const CudaVariant& variant, const Geometry& shape) {
   if (variant.pattern == Pattern::For) return 0;
-  return bytes_for(variant, std::max(shape.grid_x * shape.grid_y, variant.shape.blocks));
+  return bytes_for(variant, std::max(shape.blocks(), variant.shape.blocks));
 }
 
 size_t zeroed_bytes(const CudaVariant& variant, const Geometry& shape) {
-  return variant.pattern == Pattern::Scan ? bytes_for(variant, shape.grid_x * shape.grid_y) : 0;
+  return variant.pattern == Pattern::Scan ? bytes_for(variant, shape.blocks()) : 0;
 }
 
 void append_launch_words(std::vector<Word>& words, const CudaVariant& variant, const Box& box,

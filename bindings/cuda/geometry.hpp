@@ -9,6 +9,8 @@ namespace pkport::cuda {
 struct Geometry {
   i64 grid_x = 1, grid_y = 1, block_x = 1, block_y = 1;
   i64 scratch[2] = {};  // bytes for each block: shared memory, and a team's level 1
+
+  i64 blocks() const { return grid_x * grid_y; }
 };
 
 // Whether every offset into an array, and the count of items, fits in 31 bits.

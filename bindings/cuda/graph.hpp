@@ -41,7 +41,7 @@ class CudaGraph {
     node.conditional.context = context_;
     add(node);
     body_ = node.conditional.bodies[0];
-    last_node_ = nullptr;
+    last_node_ = 0;
     return node.conditional.handle;
   }
 
@@ -89,7 +89,7 @@ class CudaGraph {
   }
 
   Handle context_;
-  Handle graph_ = nullptr, body_ = nullptr, last_node_ = nullptr, executable_ = nullptr;
+  Handle graph_ = 0, body_ = 0, last_node_ = 0, executable_ = 0;
 };
 
 }  // namespace pkport::cuda

@@ -12,10 +12,6 @@ namespace {
 // results that nobody reads, each pool's count, and then a `pk_counter` for each counter.
 constexpr size_t result_word = 48, pools_word = result_word + sizeof(Totals) / sizeof(Word);
 
-Handle as_function(Address number) { return reinterpret_cast<Handle>(number); }
-
-i64 blocks_of(const Geometry& shape) { return shape.grid_x * shape.grid_y; }
-
 [[noreturn]] void refuse_persistent(const std::string& reason) {
   raise_error("DeviceError",
               "these steps cannot be one kernel: " + reason + ". Use persistent=False.");
@@ -24,8 +20,8 @@ i64 blocks_of(const Geometry& shape) { return shape.grid_x * shape.grid_y; }
 class CudaReplayer : public Replayer {
  public:
   // `put` is `pk_put`. Faults and prints go to `reporter.report`, with a step's number for a label.
-  CudaReplayer(Gpu& device, const StepList& steps, Address put, py::object reporter)
-      : Replayer(steps), device_(device), put_(as_function(put)), reporter_(std::move(reporter)) {
+  CudaReplayer(Gpu& device, const StepList& steps, Handle put, py::object reporter)
+      : Replayer(steps), device_(device), put_(put), reporter_(std::move(reporter)) {
     static Word families = 0;
     family_ = py::int_(++families);
     first_site_ = families * Gpu::family_size;
@@ -76,50 +72,39 @@ class CudaReplayer : public Replayer {
     return shapes;
   }
 
-  void enable_prints() {
-    Current current(device_.context);
-    device_.enable_prints();
-  }
-
   // Call `make_graph` and then, if the driver has loops in graphs, `make_loop`; or
   // `make_persistent`.
-  void make_graph(const std::vector<Address>& functions) {
+  void make_graph(const std::vector<Handle>& functions) {
     Current current(device_.context);
     once_ = std::make_unique<CudaGraph>(device_.context);
     add_steps(*once_, functions);
     once_->finish();
   }
 
-  void make_loop(const std::vector<Address>& functions, Address next) {
+  void make_loop(const std::vector<Handle>& functions, Handle next) {
     Current current(device_.context);
     auto graph = std::make_unique<CudaGraph>(device_.context);
     Word condition = graph->repeat();
     add_steps(*graph, functions);
-    graph->add_kernel(as_function(next), {},
+    graph->add_kernel(next, {},
                       {condition, Word(control_->address), Word(device_.status),
                        first_site_ + Word(launches_.size())});
     graph->finish();
     loop_ = std::move(graph);
   }
 
-  void make_persistent(Address address, const std::vector<Word>& kinds, int threads,
+  void make_persistent(Handle function, const std::vector<Word>& kinds, int threads,
                        int shared_bytes) {
     constexpr int multiprocessors = 16, cooperative_launch = 95, most_shared_bytes = 97;
     constexpr int static_shared_bytes = 1, dynamic_shared_bytes = 8;
     const Driver& cu = driver();
     const char* action = "fit a kernel to the device";
     Current current(device_.context);
-    Handle function = as_function(address);
-    auto of_device = [&](int attribute) {
-      int handle, value;
-      check(cu.cuDeviceGet(&handle, device_.number), action);
-      check(cu.cuDeviceGetAttribute(&value, attribute, handle), action);
-      return value;
-    };
-    if (!of_device(cooperative_launch)) refuse_persistent("this GPU has no cooperative launches");
+    if (!device_.attribute(cooperative_launch, action))
+      refuse_persistent("this GPU has no cooperative launches");
     int fixed, resident;
     check(cu.cuFuncGetAttribute(&fixed, static_shared_bytes, function), action);
-    int room = of_device(most_shared_bytes) - fixed;
+    int room = device_.attribute(most_shared_bytes, action) - fixed;
     if (shared_bytes > room) {
       refuse_persistent("they need " + std::to_string(fixed + shared_bytes) +
                         " bytes of shared memory, and a block may have " +
@@ -133,8 +118,8 @@ class CudaReplayer : public Replayer {
     if (!resident) refuse_persistent("a block of it does not fit on a multiprocessor");
 
     i64 blocks = 1;
-    for (const PlacedStep& step : planned_) blocks = std::max(blocks, blocks_of(step.shape));
-    blocks = std::min<i64>(blocks, resident * of_device(multiprocessors));
+    for (const PlacedStep& step : planned_) blocks = std::max(blocks, step.shape.blocks());
+    blocks = std::min<i64>(blocks, resident * device_.attribute(multiprocessors, action));
     std::vector<Word> table = table_of(kinds);
     table_.emplace(device_, table.size() * sizeof(Word));
     device_.upload(table_->address, Address(table.data()), table_->bytes);
@@ -207,11 +192,11 @@ class CudaReplayer : public Replayer {
     device_.upload(control_->address, Address(words.data()), control_->bytes);
   }
 
-  void add_steps(CudaGraph& graph, const std::vector<Address>& functions) const {
+  void add_steps(CudaGraph& graph, const std::vector<Handle>& functions) const {
     for (size_t k = 0; k < planned_.size(); ++k) {
       const PlacedStep& step = planned_[k];
       if (step.zeroed_bytes) graph.add_zeroing(workspace_->address, step.zeroed_bytes);
-      graph.add_kernel(as_function(functions.at(k)), step.shape, step.words);
+      graph.add_kernel(functions.at(k), step.shape, step.words);
     }
   }
 
@@ -221,7 +206,7 @@ class CudaReplayer : public Replayer {
     for (size_t k = 0; k < planned_.size(); ++k) {
       const PlacedStep& step = planned_[k];
       // Steps of one block all run in the first, so the others need not wait between them.
-      bool follows_alone = k && blocks_of(step.shape) == 1 && blocks_of(planned_[k - 1].shape) == 1;
+      bool follows_alone = k && step.shape.blocks() == 1 && planned_[k - 1].shape.blocks() == 1;
       table.insert(table.end(), {kinds.at(k), step.shape.grid_x, step.shape.grid_y,
                                  Word(step.zeroed_bytes / sizeof(Word)), k && !follows_alone,
                                  Word(step.words.size())});
@@ -277,7 +262,6 @@ void add_replayer(py::module_& module) {
       .def(py::init<Gpu&, const StepList&, Address, py::object>())
       .def("versions", &CudaReplayer::versions)
       .def("shapes", &CudaReplayer::shapes)
-      .def("enable_prints", &CudaReplayer::enable_prints)
       .def("make_graph", &CudaReplayer::make_graph)
       .def("make_loop", &CudaReplayer::make_loop)
       .def("make_persistent", &CudaReplayer::make_persistent);

@@ -31,23 +31,13 @@ const CudaVariant::OnDevice& find_kernel(CudaVariant& variant, const Packed& pac
   if (variant.on_devices.size() <= place) variant.on_devices.resize(place + 1);
   if (!variant.on_devices[place].function) {
     py::object kernel = variant.owner.attr("load_on_gpu")(device, is_guarded, is_narrow);
-    variant.on_devices[place] = {reinterpret_cast<Handle>(kernel.attr("function").cast<Address>()),
+    variant.on_devices[place] = {kernel.attr("function").cast<Handle>(),
                                  kernel.attr("prints").cast<bool>(), kernel};
   }
   return variant.on_devices[place];
 }
 
 }  // namespace
-
-CudaVariant::CudaVariant(const py::kwargs& fields)
-    : Variant(fields),
-      binned(fields["binned"].cast<std::vector<int>>()),
-      has_lanes(fields["has_lanes"].cast<bool>()),
-      gains_from_threads(fields["gains_from_threads"].cast<bool>()) {
-  auto of_shape = [&](const char* name) { return fields["shape"].attr(name).cast<i64>(); };
-  shape = {of_shape("threads"), of_shape("row_threads"), of_shape("blocks"), of_shape("alignment"),
-           fields["rounds"].cast<i64>()};
-}
 
 Totals CudaVariant::launch(const Domain& domain, Packed& packed, py::handle label, Timing* timing) {
   Gpu& device = Gpu::get(domain.device);
@@ -64,7 +54,7 @@ Totals CudaVariant::launch(const Domain& domain, Packed& packed, py::handle labe
   if (kernel.prints) device.enable_prints();
   if (timing) device.wait();
   std::optional<Stopwatch> stopwatch(std::in_place, timing);
-  std::unique_ptr<Workspace> workspace;
+  std::optional<Workspace> workspace;
   if (accumulates) {
     workspace = device.take_workspace(workspace_bytes(*this, geometry));
     if (size_t bytes = zeroed_bytes(*this, geometry)) device.zero(workspace->memory, bytes);
@@ -92,25 +82,15 @@ Totals CudaVariant::launch(const Domain& domain, Packed& packed, py::handle labe
     device.hold(span.foreign->owner, span.bytes);
   }
 
-  Totals total{};
-  if (accumulates && !returns && !timing) {
-    // Nobody waits, so the workspace's next user must be queued behind this launch.
-    device.before_work(legacy_stream);
-    device.give_back(std::move(workspace));
-  } else if (accumulates) {
-    try {
-      device.wait(domain.stream);
-    } catch (const py::error_already_set&) {
-      // The launch may still be running: queue the workspace's next user behind it.
-      device.before_work(legacy_stream);
-      device.give_back(std::move(workspace));
-      throw;
-    }
-    total = *workspace->result;
-    device.give_back(std::move(workspace));
-  } else if (timing) {
-    device.wait(domain.stream);
+  bool waits = timing || (accumulates && returns);
+  try {
+    if (waits) device.wait(domain.stream);
+  } catch (const py::error_already_set&) {
+    if (workspace) device.give_back(*workspace, false);
+    throw;
   }
+  Totals total = workspace && waits ? *workspace->result : Totals{};
+  if (workspace) device.give_back(*workspace, waits);
   stopwatch.reset();
   if (staging) staging.attr("copy_back")();
   return total;

@@ -59,10 +59,12 @@ Word Gpu::site(py::handle reporter, py::handle label) {
 
 void Gpu::enable_prints() {
   if (prints_) return;
+  Current current(context);
   Address address;
   // A record of zeros always follows the last one.
   prints_ = static_cast<Word*>(map_host_memory((print_words + 1) * sizeof(Word), address));
-  finish_copy(driver().cuMemcpyHtoDAsync(status + 24, &address, sizeof address, legacy_stream));
+  finish_copy(
+      driver().cuMemcpyHtoDAsync(status + 24, Address(&address), sizeof address, legacy_stream));
 }
 
 void Gpu::poll(Handle stream) {
@@ -122,11 +124,10 @@ void Gpu::wait(Handle stream) {
   bool was_skipped = seen >= 0 && seen != faults_;
   if (was_skipped || stream == legacy_stream) seen = -1;
   if (was_skipped) {
-    py::set_error(PyExc_RuntimeError,
-                  py::str("GPU {} may have skipped this thread's launches: another thread's "
-                          "launch faulted there, or was interrupted")
-                      .format(number));
-    throw py::error_already_set();
+    raise_error(PyExc_RuntimeError,
+                "GPU %d may have skipped this thread's launches: another thread's launch faulted "
+                "there, or was interrupted",
+                number);
   }
 }
 
@@ -168,10 +169,9 @@ void Gpu::deliver_records(bool raise_fault) {
     site.reporter.attr("report")(number, step ? step : site.label, record[1], values);
   }
   if (lost_prints && raise_fault) {
-    py::set_error(PyExc_RuntimeError,
-                  "kernels printed more than 8 MiB of values since the last wait, and the rest is "
-                  "lost. Their results are whole. Print less, or call pk.fence() more often.");
-    throw py::error_already_set();
+    raise_error(PyExc_RuntimeError,
+                "kernels printed more than 8 MiB of values since the last wait, and the rest is "
+                "lost. Their results are whole. Print less, or call pk.fence() more often.");
   }
 }
 

@@ -7,11 +7,11 @@ namespace {
 
 constexpr const char* pattern_names[] = {"parallel_for", "parallel_reduce", "parallel_scan"};
 
-PyObject* initial_value_name;
-PyObject* packed_name;
-PyObject* queue_name;
-PyObject* schedule_name;
-PyObject* team_name;
+PyObject* const initial_value_name = intern("initial_value");
+PyObject* const packed_name = intern("_pkport_range");
+PyObject* const queue_name = intern("_pkport_queue");
+PyObject* const schedule_name = intern("_pkport_schedule");
+PyObject* const team_name = intern("_pkport_team");
 
 void parse_policy(LaunchCall& call, PyObject* policy) {
   Box& box = call.box;
@@ -41,7 +41,7 @@ void parse_policy(LaunchCall& call, PyObject* policy) {
     } else if (py::object queue = py::getattr(policy, queue_name, py::none()); !queue.is_none()) {
       // (device, stream, what keeps the stream alive)
       call.device = py::cast<int>(PyTuple_GetItem(queue.ptr(), 0));
-      call.stream = PyLong_AsVoidPtr(PyTuple_GetItem(queue.ptr(), 1));
+      call.stream = py::cast<StreamHandle>(PyTuple_GetItem(queue.ptr(), 1));
     }
     box.rank = std::min<int>(PyTuple_Size(packed.ptr()) / 2, max_rank);
     for (int axis = 0; axis < box.rank; ++axis) {
@@ -54,17 +54,8 @@ void parse_policy(LaunchCall& call, PyObject* policy) {
 
 }  // namespace
 
-void init_calls() {
-  initial_value_name = PyUnicode_InternFromString("initial_value");
-  queue_name = PyUnicode_InternFromString("_pkport_queue");
-  schedule_name = PyUnicode_InternFromString("_pkport_schedule");
-  team_name = PyUnicode_InternFromString("_pkport_team");
-  packed_name = PyUnicode_InternFromString("_pkport_range");
-}
-
 void refuse(const LaunchCall& call, PyObject* type, const std::string& problem) {
-  PyErr_Format(type, "%s: %s", pattern_names[static_cast<int>(call.pattern)], problem.c_str());
-  throw py::error_already_set();
+  raise_error(type, "%s: %s", pattern_names[static_cast<int>(call.pattern)], problem.c_str());
 }
 
 Pattern pattern_of(PyObject* dispatch) {
@@ -123,11 +114,8 @@ void parse(LaunchCall& call, PyObject* const* args, Py_ssize_t count, PyObject* 
 }
 
 py::tuple to_request(const LaunchCall& call) {
-  py::tuple begin(call.box.rank), end(call.box.rank);
-  for (int axis = 0; axis < call.box.rank; ++axis) {
-    begin[axis] = call.box.begin[axis];
-    end[axis] = call.box.end[axis];
-  }
+  py::tuple begin = as_tuple(call.box.begin, call.box.rank);
+  py::tuple end = as_tuple(call.box.end, call.box.rank);
   py::tuple extras(call.inputs.extra_count);
   for (size_t k = 0; k < extras.size(); ++k) extras[k] = py::handle(call.inputs.extras[k]);
   py::dict keywords;

@@ -16,8 +16,6 @@ struct LaunchCall : Domain {
   Inputs inputs;
 };
 
-void init_calls();
-
 void parse(LaunchCall& call, PyObject* const* args, Py_ssize_t count, PyObject* names);
 
 // Sets `call.items` from `call.box`.

@@ -96,6 +96,13 @@ std::shared_ptr<Variant> stored_variant(Variant& variant, int size, int device) 
   return tuned;
 }
 
+std::shared_ptr<Variant> find_tuned_variant(const LaunchCall& call, Packed& packed) {
+  std::shared_ptr<Variant> variant = find_variant(call, packed);
+  if (call.schedule != Py_None) return variant;
+  if (auto tuned = stored_variant(*variant, size_class(call.items), call.device)) return tuned;
+  return variant;
+}
+
 struct LaunchTiming : Timing {
   double bytes = 0;  // stays 0 if the launch raises
 };
@@ -103,7 +110,7 @@ struct LaunchTiming : Timing {
 py::object run_compiled(const LaunchCall& call, LaunchTiming* measured) {
   Packed packed;
   std::shared_ptr<Variant> variant = choose_variant(call, packed);
-  advance_counters(variant->reads, packed);
+  advance_counters(variant->reads, packed, 1);
   packed.note_writes();
 
   Totals total = variant->launch(call, packed, call.label, measured);
@@ -168,10 +175,7 @@ py::object run_now(const LaunchCall& call) {
 py::object load_ahead(const LaunchCall& call) {
   Packed packed;
   packed.peeks = true;
-  std::shared_ptr<Variant> variant = find_variant(call, packed);
-  if (call.schedule == Py_None) {
-    if (auto tuned = stored_variant(*variant, size_class(call.items), call.device)) variant = tuned;
-  }
+  std::shared_ptr<Variant> variant = find_tuned_variant(call, packed);
   variant->load(!call.items || guard_holds(variant->guard, packed.words.data(), call.box));
   return py::none();
 }
@@ -236,11 +240,7 @@ return the total of all.
 }  // namespace
 
 std::shared_ptr<Variant> choose_variant(const LaunchCall& call, Packed& packed) {
-  std::shared_ptr<Variant> variant = find_variant(call, packed);
-  if (call.schedule == Py_None) {
-    auto tuned = stored_variant(*variant, size_class(call.items), call.device);
-    if (tuned) variant = tuned;
-  }
+  std::shared_ptr<Variant> variant = find_tuned_variant(call, packed);
   for (const Packed::Span& span : packed.spans) {
     if (span.device < on_host) refuse_traced();
   }
@@ -261,14 +261,11 @@ py::object launch(const LaunchCall& call) {
 }
 
 void add_dispatch(py::module_& module) {
-  static PyMethodDef methods[] = {method<launch, Pattern::For>("parallel_for", for_doc),
-                                  method<launch, Pattern::Reduce>("parallel_reduce", reduce_doc),
-                                  method<launch, Pattern::Scan>("parallel_scan", scan_doc),
-                                  method<load_ahead>("load_ahead"),
-                                  method<to_request>("to_request"),
-                                  method<executable_of>("executable_of"),
-                                  {}};
-  add_functions(module, methods);
+  add_functions(module, {method<launch, Pattern::For>("parallel_for", for_doc),
+                         method<launch, Pattern::Reduce>("parallel_reduce", reduce_doc),
+                         method<launch, Pattern::Scan>("parallel_scan", scan_doc),
+                         method<load_ahead>("load_ahead"), method<to_request>("to_request"),
+                         method<executable_of>("executable_of")});
   using namespace pybind11::literals;
   py::class_<Variant, std::shared_ptr<Variant>>(module, "Variant")
       .def(py::init([](const py::kwargs& fields) {

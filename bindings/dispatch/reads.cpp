@@ -6,8 +6,6 @@
 
 namespace pkport {
 
-PyObject* adapt_hook = nullptr;
-
 namespace {
 
 // A failed lookup is a mismatch: the translator then repeats it and words the error.
@@ -73,10 +71,6 @@ bool pack_scalar(const RecordedRead& read, const py::object& value, Packed& pack
   return true;
 }
 
-bool is_element(PyObject* object) {
-  return PyObject_TypeCheck(object, view_type) && reinterpret_cast<ViewBase*>(object)->is_element;
-}
-
 bool pack_array(const RecordedRead& read, py::object& value, Packed& packed) {
   auto find = [&] {
     return packed.peeks ? peek_array(value.ptr()) : find_array(value.ptr(), read.written);
@@ -95,7 +89,10 @@ bool pack_array(const RecordedRead& read, py::object& value, Packed& packed) {
   }
   if (array->kind != read.kind || array->rank != read.size) return false;
   // One element of a View is an initial value, where a View itself is the place for a result.
-  if (read.step == ReadSource::Extra && read.written == is_element(value.ptr())) return false;
+  if (read.step == ReadSource::Extra) {
+    ViewBase* view = as_view(value.ptr());
+    if (read.written == (view && view->is_element)) return false;
+  }
   if (array->is_atomic != read.is_atomic) return false;
   if (read.written && !(array->writeable && has_distinct_elements(*array))) return false;
   if (read.unit_axis >= 0 ? !has_unit_stride(*array, read.unit_axis) : unit_axis(*array) >= 0) {
@@ -217,10 +214,11 @@ bool Packed::written_memory_overlaps() const {
   return false;
 }
 
-void advance_counters(const std::vector<RecordedRead>& reads, const Packed& packed) {
+void advance_counters(const std::vector<RecordedRead>& reads, const Packed& packed, int launches) {
   for (size_t k = 0; k < reads.size(); ++k) {
     if (reads[k].written && reads[k].expect == Expect::Scalar) {
-      py::setattr(packed.slots[reads[k].parent], reads[k].key, packed.slots[k + 1] + py::int_(1));
+      py::setattr(packed.slots[reads[k].parent], reads[k].key,
+                  packed.slots[k + 1] + py::int_(launches));
     }
   }
 }

@@ -73,12 +73,12 @@ struct Packed {
 };
 
 // Turns tensors, buffers and subclasses into plain ndarrays and numbers, or raises.
-extern PyObject* adapt_hook;
+inline PyObject* adapt_hook = nullptr;
 
 // Appends to `packed.words`. False if anything differs from what the translator saw.
 bool match_reads(const std::vector<RecordedRead>& reads, const Inputs& inputs, Packed& packed);
 
-// Advances the random pools that a launch is about to draw from.
-void advance_counters(const std::vector<RecordedRead>& reads, const Packed& packed);
+// Sets each random pool that a launch draws from to `launches` beyond the count that was packed.
+void advance_counters(const std::vector<RecordedRead>& reads, const Packed& packed, int launches);
 
 }  // namespace pkport

@@ -21,12 +21,12 @@ class Stopwatch {
   }
   Stopwatch(const Stopwatch&) = delete;
 
- private:
   static double now() {
     auto elapsed = std::chrono::steady_clock::now().time_since_epoch();
     return std::chrono::duration<double>(elapsed).count();
   }
 
+ private:
   Timing* timing_;
 };
 

@@ -40,14 +40,21 @@ struct Variant {
   virtual bool depends_on_data(i64 /*items*/) const { return false; }
   virtual Variant& likely_version(const Domain&, const Packed&) { return *this; }
 
+  // The keyword arguments of the Python constructor, from which the members below are read.
+  py::dict fields;
+  template <class T>
+  T field(const char* name) const {
+    return fields[name].cast<T>();
+  }
+
   // The calls that it serves.
-  Pattern pattern;
-  int space;
-  int rank;
-  size_t keywords;
-  size_t extras;
-  TeamKind team;
-  bool overlap;
+  Pattern pattern{field<int>("pattern")};
+  int space = field<int>("space");
+  int rank = py::len(fields["order"]);
+  size_t keywords = field<size_t>("keywords");
+  size_t extras = field<size_t>("extras");
+  TeamKind team{field<int>("team")};
+  bool overlap = field<bool>("overlap");
   std::vector<RecordedRead> reads;
   py::object schedule;  // the interned JSON that the call named, or None
 
@@ -63,31 +70,32 @@ struct Variant {
   // The plans of its distributed launches, the newest first.
   std::vector<std::shared_ptr<CachedShare>> shares;
 
-  Hazards hazards;
-  std::vector<GuardInstruction>
-      guard;  // where it fails, the launch runs code that checks each index
-  int words;  // of all the arguments
+  Hazards hazards{to_guard(fields["hazard_test"])};
+  // Where the guard fails, the launch runs code that checks each index.
+  std::vector<GuardInstruction> guard = to_guard(fields["guard"]);
+  int words = field<int>("words");  // of all the arguments
 
-  bool ordered;            // the items run one after another, with one accumulator
-  std::vector<int> order;  // the axes, outermost first
-  int width;               // items in a vector
-  double item_cost;        // rough nanoseconds; infinite with a loop of unknown length
+  bool ordered = field<bool>("ordered");  // the items run in turn, with one accumulator
+  std::vector<int> order = field<std::vector<int>>("order");  // the axes, outermost first
+  int width = field<int>("width");                            // items in a vector
+  // Rough nanoseconds; infinite with a loop of unknown length.
+  double item_cost = field<double>("item_cost");
 
   struct ResultPart {
     int word;
     Kind stored;
     Kind result;
   };
-  Totals identity;
+  Totals identity{};
   int accumulator_words;
   std::vector<ResultPart> parts;
-  bool is_exact;            // the result does not depend on how the items are grouped
-  bool keeps_order;         // its join may not be commutative
-  bool returns;             // a result to Python, and does not only store into Views
-  py::object shape_result;  // builds the result from a list; None for one number
+  bool is_exact = field<bool>("is_exact");           // any grouping of the items gives one result
+  bool keeps_order = field<bool>("keeps_order");     // its join may not be commutative
+  bool returns = field<bool>("returns");             // a result to Python, and not only into Views
+  py::object shape_result = fields["shape_result"];  // takes a list; None for one number
 
   // The Python `Executable`, which does all that is too rare to be done here.
-  py::object owner;
+  py::object owner = fields["owner"];
 };
 
 }  // namespace pkport

@@ -8,16 +8,6 @@ namespace {
 
 constexpr int traced_on_host = -2;  // `Device.traced_code` of the host
 
-ByteRange byte_range(const char* address, Kind kind, int rank, const Py_ssize_t* shape,
-                     const Py_ssize_t* strides) {
-  ByteRange extent{address, address + (1 << size_shift(kind))};
-  for (int axis = 0; axis < rank; ++axis) {
-    if (!shape[axis]) return {nullptr, nullptr};
-    (strides[axis] < 0 ? extent.low : extent.high) += (shape[axis] - 1) * strides[axis];
-  }
-  return extent;
-}
-
 // A DeviceArray with the owner and the stream of `array`, and another layout and address.
 py::object with_layout(DeviceArray array, const ArrayLayout& layout, const char* address) {
   array.address = reinterpret_cast<Address>(address);
@@ -66,16 +56,17 @@ py::object ArrayLayout::traced(const char* address) const {
 
 ByteRange extent_of(const ArrayRef& array) {
   Kind kind = array.kind == Unsupported ? Complex128 : array.kind;
-  return byte_range(array.data, kind, array.rank, array.shape, array.strides);
-}
-
-ByteRange extent_of(const ArrayLayout& layout, const char* address) {
-  return byte_range(address, layout.kind, layout.rank(), layout.shape.data(),
-                    layout.strides.data());
+  ByteRange extent{array.data, array.data + (1 << size_shift(kind))};
+  for (int axis = 0; axis < array.rank; ++axis) {
+    i64 length = array.shape[axis], stride = array.strides[axis];
+    if (!length) return {nullptr, nullptr};
+    (stride < 0 ? extent.low : extent.high) += (length - 1) * stride;
+  }
+  return extent;
 }
 
 LazyBuffer::LazyBuffer(CallQueue* maker) : maker(maker) {
-  // No real memory lies here, and pkport/graph/memory.py makes up addresses above these.
+  // No real memory lies here, and pkport/ir/buffers.py makes up addresses above these.
   constexpr i64 first = i64{1} << 60, spacing = i64{1} << 40, places = 1 << 20;
   static i64 count = 0;
   address_ = reinterpret_cast<char*>(first + count++ % places * spacing);

@@ -32,7 +32,6 @@ struct ByteRange {
 };
 
 ByteRange extent_of(const ArrayRef& array);
-ByteRange extent_of(const ArrayLayout& layout, const char* address);
 
 // A block of memory. One that a queued call makes has a made-up address until that call has run.
 class LazyBuffer {
@@ -57,14 +56,26 @@ class LazyBuffer {
   char* address_;
 };
 
-// A strided part of a Buffer.
+// A strided part of a LazyBuffer.
 struct Deferred {
   std::shared_ptr<LazyBuffer> buffer;
   std::shared_ptr<const ArrayLayout> layout;
   i64 offset = 0;
 
   char* address() const { return buffer->address() + offset; }
-  ByteRange extent() const { return extent_of(*layout, address()); }
+  ArrayRef as_ref(PyObject* view = nullptr, bool is_atomic = false) const {
+    return {view,
+            address(),
+            layout->kind,
+            layout->rank(),
+            layout->shape.data(),
+            layout->strides.data(),
+            layout->writeable,
+            layout->device,
+            nullptr,
+            is_atomic};
+  }
+  ByteRange extent() const { return extent_of(as_ref()); }
 
   // The ndarray or the DeviceArray, once the buffer has memory.
   py::object to_array() const;

@@ -11,9 +11,6 @@
 
 namespace pkport {
 
-thread_local CallQueue* current_queue = nullptr;
-int pending_work = 0;
-
 namespace {
 
 // A full queue keeps its latest calls, so that a loop's last passes are still seen as a loop.
@@ -58,6 +55,11 @@ void wait_for_range(const ByteRange& extent, bool writes, const CallQueue* excep
 void save(py::object observer, py::handle array) {
   WithoutQueue unobserved;
   observer.attr("save")(array);
+}
+
+py::object settled(PyObject* array) {
+  if (pending_work) find_array(array);
+  return borrow(array);
 }
 
 }  // namespace
@@ -425,19 +427,10 @@ void add_queue(py::module_& module) {
     --pending_work;
   });
   module.def("add_owner_type", &aliases::add_owner_type);
-  static PyMethodDef methods[] = {
-      {"settled",
-       [](PyObject*, PyObject* array) {
-         return raising_in_python([&] {
-           if (pending_work) find_array(array);
-           return borrow(array);
-         });
-       },
-       METH_O, nullptr},
-      {"has_pending_work", [](PyObject*, PyObject*) { return PyBool_FromLong(pending_work); },
-       METH_NOARGS, nullptr},
-      {}};
-  add_functions(module, methods);
+  add_functions(module, {unary_function<settled>("settled"),
+                         {"has_pending_work",
+                          [](PyObject*, PyObject*) { return PyBool_FromLong(pending_work); },
+                          METH_NOARGS, nullptr}});
 }
 
 }  // namespace pkport

@@ -104,11 +104,11 @@ class CallQueue : public std::enable_shared_from_this<CallQueue> {
 };
 
 // The queue that takes this thread's calls, or null.
-extern thread_local CallQueue* current_queue;
+inline thread_local CallQueue* current_queue = nullptr;
 
 // How many queues are open, plus how many hold calls, plus how many non-blocking runs are going.
 // While it is 0, nothing else here need be looked at.
-extern int pending_work;
+inline int pending_work = 0;
 
 // Sends this thread's calls to a queue for a scope.
 class OpenQueue {

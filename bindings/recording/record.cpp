@@ -202,37 +202,6 @@ class Recording {
   QueuedCall call_;
 };
 
-py::object record_call(Form form, PyObject* function, PyObject* const* args, size_t count,
-                       PyObject* names, bool fixes_exponent) {
-  Recording recording(static_cast<i64>(form), function);
-  size_t total = count + (names ? PyTuple_GET_SIZE(names) : 0);
-  for (size_t k = 0; k < total; ++k) {
-    if (k >= count) recording.add_text(PyTuple_GET_ITEM(names, k - count));
-    bool is_constant = form == Form::Function || (fixes_exponent && k == 1);
-    if (is_constant ? !recording.add_argument(args[k])
-                    : !recording.add_array(args[k]) && !recording.add_number(args[k])) {
-      return {};
-    }
-  }
-  if (form != Form::Function && form != Form::OfScalars && recording.is_on_known_elements()) {
-    return {};
-  }
-  const Operation& operation = recording.find_operation([&](const py::list& operands) {
-    py::tuple values(total);
-    for (size_t k = 0; k < total; ++k) values[k] = py::handle(args[k]);
-    return py::handle(describe_call)(static_cast<int>(form), py::handle(function), values,
-                                     names ? py::handle(names) : py::tuple(), operands,
-                                     fixes_exponent);
-  });
-  if (const std::vector<double>& exponents = operation.constant_exponents; !exponents.empty()) {
-    double exponent = PyFloat_AsDouble(args[1]);
-    if (std::count(exponents.begin(), exponents.end(), exponent)) {
-      return record_call(form, function, args, count, names, true);
-    }
-  }
-  return std::move(recording).finish();
-}
-
 // An array function that hands calls over to a Tensor, and that a fused function may record. It is
 // in the core to add nothing to other calls.
 struct ArrayFunction {
@@ -302,8 +271,34 @@ py::bool_ queue_write(PyObject* const* args, Py_ssize_t count) {
 }  // namespace
 
 py::object record(Form form, PyObject* function, PyObject* const* args, size_t count,
-                  PyObject* names) {
-  return record_call(form, function, args, count, names, false);
+                  PyObject* names, bool fixes_exponent) {
+  Recording recording(static_cast<i64>(form), function);
+  size_t total = count + (names ? PyTuple_GET_SIZE(names) : 0);
+  for (size_t k = 0; k < total; ++k) {
+    if (k >= count) recording.add_text(PyTuple_GET_ITEM(names, k - count));
+    bool is_constant = form == Form::Function || (fixes_exponent && k == 1);
+    if (is_constant ? !recording.add_argument(args[k])
+                    : !recording.add_array(args[k]) && !recording.add_number(args[k])) {
+      return {};
+    }
+  }
+  if (form != Form::Function && form != Form::OfScalars && recording.is_on_known_elements()) {
+    return {};
+  }
+  const Operation& operation = recording.find_operation([&](const py::list& operands) {
+    py::tuple values(total);
+    for (size_t k = 0; k < total; ++k) values[k] = py::handle(args[k]);
+    return py::handle(describe_call)(static_cast<int>(form), py::handle(function), values,
+                                     names ? py::handle(names) : py::tuple(), operands,
+                                     fixes_exponent);
+  });
+  if (const std::vector<double>& exponents = operation.constant_exponents; !exponents.empty()) {
+    double exponent = PyFloat_AsDouble(args[1]);
+    if (std::count(exponents.begin(), exponents.end(), exponent)) {
+      return record(form, function, args, count, names, true);
+    }
+  }
+  return std::move(recording).finish();
 }
 
 py::object record_launch(const LaunchCall& call, const Variant& variant, const Packed& packed) {
@@ -335,14 +330,12 @@ py::object record_launch(const LaunchCall& call, const Variant& variant, const P
 }
 
 void add_record(py::module_& module) {
-  static PyMethodDef methods[] = {
-      fast_function<queue_write<Form::InPlace>>("queue_update"),
-      fast_function<queue_write<Form::Assignment>>("queue_assignment"),
-      {"is_recording",
-       [](PyObject*, PyObject*) { return PyBool_FromLong(current_queue || recorder); }, METH_NOARGS,
-       nullptr},
-      {}};
-  add_functions(module, methods);
+  add_functions(module,
+                {fast_function<queue_write<Form::InPlace>>("queue_update"),
+                 fast_function<queue_write<Form::Assignment>>("queue_assignment"),
+                 {"is_recording",
+                  [](PyObject*, PyObject*) { return PyBool_FromLong(current_queue || recorder); },
+                  METH_NOARGS, nullptr}});
   auto* type = reinterpret_cast<PyTypeObject*>(make_array_function_type().release().ptr());
   module.def("array_function", [type](py::object function, bool is_recordable) {
     py::object object = or_throw(type->tp_alloc(type, 0));

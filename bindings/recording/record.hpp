@@ -20,7 +20,7 @@ inline PyTypeObject* tensor_type = nullptr;  // `pk.Tensor`
 inline bool is_queueing() { return current_queue && !recorder; }
 
 py::object record(Form form, PyObject* function, PyObject* const* args, size_t count,
-                  PyObject* names = nullptr);
+                  PyObject* names = nullptr, bool fixes_exponent = false);
 
 // `packed` must have been filled with `peeks` set.
 py::object record_launch(const LaunchCall& call, const Variant& variant, const Packed& packed);

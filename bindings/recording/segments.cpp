@@ -9,73 +9,62 @@ namespace {
 // In calls. A short loop stays whole, since its passes gain from being fused with each other.
 constexpr size_t shortest_loop = 32, fewest_passes = 3, longest_segment = 256;
 
-class Cutter {
- public:
-  explicit Cutter(const std::vector<CallSummary>& calls) : calls_(calls) {}
+using Calls = std::vector<CallSummary>;
 
-  std::vector<size_t> ends() && {
-    cut_loops(0, calls_.size());
-    return std::move(ends_);
-  }
-
- private:
-  struct Loop {
-    size_t period, end;
-  };
-
-  // The loop with the shortest period that starts at `start`.
-  std::optional<Loop> loop_at(size_t start, size_t limit) const {
-    size_t longest = std::min(longest_segment, (limit - start) / fewest_passes);
-    for (size_t period = 1; period <= longest; ++period) {
-      size_t end = start + period;
-      while (end < limit && calls_[end].operation == calls_[end - period].operation) ++end;
-      if (end - start >= std::max(shortest_loop, fewest_passes * period)) return Loop{period, end};
-    }
-    return {};
-  }
-
-  // How far into a pass the fewest results cross a cut. A loop may seem to start in mid-expression.
-  size_t best_phase(size_t start, size_t period) const {
-    size_t best = 0, fewest = SIZE_MAX;
-    for (size_t phase = 0; phase < period; ++phase) {
-      size_t cut = start + period + phase;
-      size_t crossing =
-          std::count_if(&calls_[cut - period], &calls_[cut],
-                        [&](const CallSummary& call) { return call.last_use >= cut; });
-      if (crossing < fewest) best = phase, fewest = crossing;
-    }
-    return best;
-  }
-
-  void cut_at(size_t end) {
-    size_t done = ends_.empty() ? 0 : ends_.back();
-    while (end - done > longest_segment) ends_.push_back(done += longest_segment);
-    if (end > done) ends_.push_back(end);
-  }
-
-  void cut_loops(size_t start, size_t limit) {
-    while (start + shortest_loop <= limit) {
-      std::optional<Loop> loop = loop_at(start, limit);
-      if (!loop) {
-        ++start;
-        continue;
-      }
-      cut_at(start += best_phase(start, loop->period));
-      for (; start + loop->period <= loop->end; start += loop->period) {
-        cut_loops(start, start + loop->period);
-      }
-    }
-    cut_at(limit);
-  }
-
-  const std::vector<CallSummary>& calls_;
-  std::vector<size_t> ends_;
+struct Loop {
+  size_t period, end;
 };
+
+// The loop with the shortest period that starts at `start`.
+std::optional<Loop> loop_at(const Calls& calls, size_t start, size_t limit) {
+  size_t longest = std::min(longest_segment, (limit - start) / fewest_passes);
+  for (size_t period = 1; period <= longest; ++period) {
+    size_t end = start + period;
+    while (end < limit && calls[end].operation == calls[end - period].operation) ++end;
+    if (end - start >= std::max(shortest_loop, fewest_passes * period)) return Loop{period, end};
+  }
+  return {};
+}
+
+// How far into a pass the fewest results cross a cut. A loop may seem to start in mid-expression.
+size_t best_phase(const Calls& calls, size_t start, size_t period) {
+  size_t best = 0, fewest = SIZE_MAX;
+  for (size_t phase = 0; phase < period; ++phase) {
+    size_t cut = start + period + phase;
+    size_t crossing = std::count_if(&calls[cut - period], &calls[cut],
+                                    [&](const CallSummary& call) { return call.last_use >= cut; });
+    if (crossing < fewest) best = phase, fewest = crossing;
+  }
+  return best;
+}
+
+void cut_at(std::vector<size_t>& ends, size_t end) {
+  size_t done = ends.empty() ? 0 : ends.back();
+  while (end - done > longest_segment) ends.push_back(done += longest_segment);
+  if (end > done) ends.push_back(end);
+}
+
+void cut_loops(const Calls& calls, std::vector<size_t>& ends, size_t start, size_t limit) {
+  while (start + shortest_loop <= limit) {
+    std::optional<Loop> loop = loop_at(calls, start, limit);
+    if (!loop) {
+      ++start;
+      continue;
+    }
+    cut_at(ends, start += best_phase(calls, start, loop->period));
+    for (; start + loop->period <= loop->end; start += loop->period) {
+      cut_loops(calls, ends, start, start + loop->period);
+    }
+  }
+  cut_at(ends, limit);
+}
 
 }  // namespace
 
 std::vector<size_t> segment_ends(const std::vector<CallSummary>& calls) {
-  return Cutter(calls).ends();
+  std::vector<size_t> ends;
+  cut_loops(calls, ends, 0, calls.size());
+  return ends;
 }
 
 }  // namespace pkport

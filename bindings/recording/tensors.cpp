@@ -22,7 +22,7 @@ class Slot {
 
   py::object operator()(py::handle object) const {
     if (!place(object)) throw py::attribute_error("a part of this Tensor was never set");
-    return py::reinterpret_borrow<py::object>(place(object));
+    return borrow(place(object));
   }
 
   void set(py::handle object, py::handle value) const {
@@ -258,8 +258,7 @@ struct Batch {
     auto visit = [&](py::handle value) {
       if (!python->data(value).is_none() || !views.emplace(value.ptr(), py::object()).second)
         return;
-      pending.emplace_back(PyLong_AsLongLong(python->position(value).ptr()),
-                           py::reinterpret_borrow<py::object>(value));
+      pending.emplace_back(PyLong_AsLongLong(python->position(value).ptr()), borrow(value));
     };
     for (py::handle value : wanted) visit(value);
     for (const auto& [position, value] : pending) results.emplace_back(value, py::object());
@@ -316,14 +315,9 @@ void compute_values(const py::iterable& wanted) {
 }
 
 // A plain CPython function, since resolving overloads is most of the cost of a pybind11 call.
-PyObject* quick_apply(PyObject*, PyObject* const* args, Py_ssize_t count) {
-  return raising_in_python([&] {
-    if (count != 3) throw py::type_error("apply takes a tracing function, settings and operands");
-    auto tuple = [](PyObject* items) {
-      return py::tuple(py::reinterpret_borrow<py::object>(items));
-    };
-    return apply(args[0], tuple(args[1]), tuple(args[2]));
-  });
+py::object quick_apply(PyObject* const* args, Py_ssize_t count) {
+  if (count != 3) throw py::type_error("apply takes a tracing function, settings and operands");
+  return apply(args[0], borrow(args[1]), borrow(args[2]));
 }
 
 }  // namespace
@@ -333,12 +327,8 @@ namespace pkport {
 
 void add_tensors(py::module_& module) {
   using namespace tensors;
-  static PyMethodDef methods[] = {
-      {"apply", reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(quick_apply)), METH_FASTCALL,
-       nullptr},
-      {}};
   py::module_ inner = module.def_submodule("tensors");
-  if (PyModule_AddFunctions(inner.ptr(), methods)) throw py::error_already_set();
+  add_functions(inner, {fast_function<quick_apply>("apply")});
   inner.def("introduce", [](const py::kwargs& hooks) {
     python = new Names{hooks};
     tensor_type = reinterpret_cast<PyTypeObject*>(python->Tensor.ptr());

@@ -92,8 +92,7 @@ void add_frozen(py::module_& module) {
       .def_property_readonly("arrays",
                              [](const FrozenLaunch& self) { return self.packed.arrays(); })
       .def_property_readonly("bytes", [](const FrozenLaunch& self) { return self.packed.bytes(); });
-  static PyMethodDef methods[] = {method<freeze>("freeze"), {}};
-  add_functions(module, methods);
+  add_functions(module, {method<freeze>("freeze")});
   py::class_<Replayer>(module, "Replayer")
       .def("run", &Replayer::run)
       .def("cancel", &Replayer::cancel)

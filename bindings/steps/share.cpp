@@ -23,7 +23,9 @@ constexpr size_t most_shares = 32;
 struct {
   PyObject *plan, *rewrite_name, *rewrite, *one_thread;
 } share_hooks;
-PyObject *cells_name, *windows_name, *bare_name;
+PyObject* const cells_name = intern("_pkport_cells");
+PyObject* const windows_name = intern("_windows");
+PyObject* const bare_name = intern("_bare");
 
 bool serves(const CachedShare& share, const Box& box, const py::list& views) {
   auto is_same = [](const py::weakref& kept, py::handle view) {
@@ -88,7 +90,8 @@ class DistributedLaunch {
     try {
       show(exchanged, cells);
       for (py::handle bounds : py::reinterpret_borrow<py::tuple>(parts)) {
-        rewind_counters();
+        // The parts draw random numbers as the one launch that they are.
+        advance_counters(variant_->reads, packed_, 0);
         for (int axis = 0; axis < call_.box.rank; ++axis) {
           call_.box.begin[axis] = py::cast<i64>(PyTuple_GetItem(bounds.ptr(), 2 * axis));
           call_.box.end[axis] = py::cast<i64>(PyTuple_GetItem(bounds.ptr(), 2 * axis + 1));
@@ -128,16 +131,6 @@ class DistributedLaunch {
     }
   }
 
-  // The parts draw random numbers as the one launch that they are.
-  void rewind_counters() {
-    for (size_t k = 0; k < variant_->reads.size(); ++k) {
-      const RecordedRead& read = variant_->reads[k];
-      if (read.written && read.expect == Expect::Scalar) {
-        py::setattr(packed_.slots[read.parent], read.key, packed_.slots[k + 1]);
-      }
-    }
-  }
-
   LaunchCall& call_;
   Packed packed_;
   std::shared_ptr<Variant> variant_;
@@ -158,20 +151,15 @@ py::object launch_parts(PyObject* const* args, Py_ssize_t) {
 }  // namespace
 
 void add_shares(py::module_& module) {
-  cells_name = PyUnicode_InternFromString("_pkport_cells");
-  windows_name = PyUnicode_InternFromString("_windows");
-  bare_name = PyUnicode_InternFromString("_bare");
   module.def("set_share_hooks",
              [](py::object plan, py::str name, py::object rewrite, py::str serial) {
                share_hooks = {plan.release().ptr(), name.release().ptr(), rewrite.release().ptr(),
                               serial.release().ptr()};
              });
-  static PyMethodDef methods[] = {method<run_share, Pattern::For>("share_for"),
-                                  method<run_share, Pattern::Reduce>("share_reduce"),
-                                  method<plan_of, Pattern::Reduce>("plan_reduce"),
-                                  fast_function<launch_parts>("launch_parts"),
-                                  {}};
-  add_functions(module, methods);
+  add_functions(module, {method<run_share, Pattern::For>("share_for"),
+                         method<run_share, Pattern::Reduce>("share_reduce"),
+                         method<plan_of, Pattern::Reduce>("plan_reduce"),
+                         fast_function<launch_parts>("launch_parts")});
 }
 
 }  // namespace pkport

@@ -6,8 +6,6 @@
 
 namespace pkport::aliases {
 
-i64 exports = 0;
-
 namespace {
 
 // A held array, in a tree that mirrors `ndarray.base`.
@@ -23,7 +21,7 @@ std::vector<PyObject*> owner_types;
 
 PyObject* base_array(PyObject* array) {
   PyObject* base = py::detail::array_proxy(array)->base;
-  return base && py::detail::npy_api::get().PyArray_Check_(base) ? base : nullptr;
+  return base && is_ndarray(base) ? base : nullptr;
 }
 
 Held& add_reference(PyObject* array) {

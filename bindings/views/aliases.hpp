@@ -13,7 +13,7 @@ void hold(PyObject* array);
 void release(PyObject* array);
 
 // Rises whenever memory is handed out, which is the only way for it to gain an alias.
-extern i64 exports;
+inline i64 exports = 0;
 
 // The object that the memory of an ndarray or a DeviceArray belongs to. Borrowed.
 PyObject* root_of(PyObject* array);

@@ -10,17 +10,10 @@ DeviceArray make_array(Address address, int kind, const std::vector<Py_ssize_t>&
   if (shape.size() > max_rank || strides.size() != shape.size()) {
     throw py::value_error("a View has at most 32 axes, and a stride for each");
   }
+  int rank = shape.size();
   bool is_foreign = !py::isinstance<DeviceMemory>(owner);
-  DeviceArray array{address,
-                    static_cast<Kind>(kind),
-                    static_cast<int>(shape.size()),
-                    {},
-                    {},
-                    device,
-                    writeable,
-                    std::move(owner),
-                    is_foreign,
-                    reinterpret_cast<StreamHandle>(stream)};
+  DeviceArray array{address, Kind{kind}, rank,  {},         {},
+                    device,  writeable,  owner, is_foreign, stream};
   std::copy(shape.begin(), shape.end(), array.shape);
   std::copy(strides.begin(), strides.end(), array.strides);
   return array;
@@ -60,11 +53,7 @@ void add_device_array(py::module_& module) {
                                    for (int k = 0; k < self.rank; ++k) size *= self.shape[k];
                                    return size;
                                  })
-          .def_property(
-              "stream", [](Self self) { return reinterpret_cast<Address>(self.stream); },
-              [](DeviceArray& self, Address stream) {
-                self.stream = reinterpret_cast<StreamHandle>(stream);
-              });
+          .def_readwrite("stream", &DeviceArray::stream);
   device_array_type = reinterpret_cast<PyTypeObject*>(type.ptr());
 }
 

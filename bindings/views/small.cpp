@@ -6,9 +6,6 @@
 
 namespace pkport {
 
-i64 small_limit = 0;
-thread_local PyObject* recorder = nullptr;
-
 void refuse_traced() {
   raise_error("TracingError",
               "this View was recorded, and has no elements: launch its graph first");
@@ -68,10 +65,6 @@ py::object call_small(PyObject* const* args, Py_ssize_t count) {
   return view_of_result(or_throw(result));
 }
 
-PyObject* as_result_entry(PyObject*, PyObject* result) {
-  return raising_in_python([&] { return view_of_result(result); });
-}
-
 py::object describe(py::handle value) {
   if (std::optional<ArrayRef> array = peek_array(value.ptr())) {
     if (array->kind == Unsupported) return py::none();
@@ -86,14 +79,12 @@ py::object describe(py::handle value) {
 }  // namespace
 
 void add_small_functions(py::module_& module) {
-  static PyMethodDef methods[] = {
-      fast_function<call_small>("call_small"),
-      {"get_recorder",
-       [](PyObject*, PyObject*) { return Py_NewRef(recorder ? recorder : Py_None); }, METH_NOARGS,
-       nullptr},
-      {"as_result", as_result_entry, METH_O, nullptr},
-      {}};
-  add_functions(module, methods);
+  add_functions(module,
+                {fast_function<call_small>("call_small"),
+                 {"get_recorder",
+                  [](PyObject*, PyObject*) { return Py_NewRef(recorder ? recorder : Py_None); },
+                  METH_NOARGS, nullptr},
+                 unary_function<view_of_result>("as_result")});
   module.def("set_small", [](i64 limit, py::object context) {
     small_limit = limit;
     Py_XSETREF(quiet_context, context.release().ptr());

@@ -7,10 +7,10 @@
 namespace pkport {
 
 // A host array with fewer elements than this is not worth a kernel.
-extern i64 small_limit;
+inline i64 small_limit = 0;
 
 // The object that traces this thread's array calls and launches in place of running them, or null.
-extern thread_local PyObject* recorder;
+inline thread_local PyObject* recorder = nullptr;
 
 // Raises for an array that was traced, and has no memory.
 [[noreturn]] void refuse_traced();

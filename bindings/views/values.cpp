@@ -40,9 +40,6 @@ bool has_whole_strides(const ArrayRef& array) {
 
 }  // namespace
 
-PyTypeObject* ndarray_type = nullptr;
-PyTypeObject* device_array_type = nullptr;
-
 void init_values() {
   py::module_ numpy = py::module_::import("numpy");
   ndarray_type = reinterpret_cast<PyTypeObject*>(numpy.attr("ndarray").ptr());
@@ -147,13 +144,7 @@ std::optional<ArrayRef> peek_array(PyObject* object) {
   bool is_atomic = false;
   if (ViewBase* view = Py_TYPE(object) != ndarray_type ? as_view(object) : nullptr) {
     is_atomic = view->is_atomic;
-    if (const Deferred* part = view->deferred) {
-      const ArrayLayout& layout = *part->layout;
-      return ArrayRef{object,           part->address(),     layout.kind,
-                      layout.rank(),    layout.shape.data(), layout.strides.data(),
-                      layout.writeable, layout.device,       nullptr,
-                      is_atomic};
-    }
+    if (const Deferred* part = view->deferred) return part->as_ref(object, is_atomic);
     object = view->array;
     if (!object) return {};
   }

@@ -36,8 +36,8 @@ enum Kind : int {
 constexpr int on_host = -1;
 
 using Address = std::uint64_t;
-using StreamHandle = void*;
-inline const StreamHandle default_stream = reinterpret_cast<StreamHandle>(1);
+using StreamHandle = Address;
+constexpr StreamHandle default_stream = 1;
 
 // The base of a back end's class for device memory that pkport allocated.
 struct DeviceMemory {
@@ -56,7 +56,7 @@ struct DeviceArray {
   bool writeable;
   py::object owner;  // a DeviceMemory, or whatever keeps another library's memory alive
   bool is_foreign;
-  StreamHandle stream;  // on which that library is working with the memory, or null
+  StreamHandle stream;  // on which that library is working with the memory, or 0
 };
 
 // An ndarray or a DeviceArray. All borrowed.
@@ -73,8 +73,11 @@ struct ArrayRef {
   bool is_atomic = false;      // a View with the Atomic trait
 };
 
-extern PyTypeObject* ndarray_type;
-extern PyTypeObject* device_array_type;
+inline PyTypeObject *ndarray_type, *device_array_type;
+
+inline bool is_ndarray(PyObject* object) {
+  return py::detail::npy_api::get().PyArray_Check_(object);
+}
 
 void init_values();
 

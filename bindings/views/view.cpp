@@ -11,12 +11,7 @@
 
 namespace pkport {
 
-PyTypeObject* view_type = nullptr;
-PyTypeObject* slice_type = nullptr;
-
 namespace {
-
-bool is_ndarray(PyObject* object) { return py::detail::npy_api::get().PyArray_Check_(object); }
 
 i64 size_of(PyObject* array) { return py::reinterpret_borrow<py::array>(array).size(); }
 
@@ -141,8 +136,7 @@ py::object new_view(py::handle data) {
         py::detail::npy_api::get().PyArray_FromAny_(data.ptr(), nullptr, 0, 0, 0, nullptr));
   }
   if (int rank = is_array ? py::detail::array_proxy(data.ptr())->nd : 0; rank > max_rank) {
-    PyErr_Format(PyExc_ValueError, "a View has at most %d axes, not %d", max_rank, rank);
-    throw py::error_already_set();
+    raise_error(PyExc_ValueError, "a View has at most %d axes, not %d", max_rank, rank);
   }
   py::object view = blank_view();
   set_array(reinterpret_cast<ViewBase*>(view.ptr()), held.release().ptr());

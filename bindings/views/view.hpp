@@ -19,8 +19,8 @@ struct ViewBase {
   char is_owner;  // its memory was made for it
 };
 
-extern PyTypeObject* view_type;
-extern PyTypeObject* slice_type;  // pkport.View itself: the class of whatever indexing gives
+inline PyTypeObject* view_type;
+inline PyTypeObject* slice_type;  // pkport.View itself: the class of whatever indexing gives
 
 inline ViewBase* as_view(PyObject* object) {
   bool is_view = Py_TYPE(object) == slice_type || PyObject_TypeCheck(object, view_type);

@@ -54,7 +54,7 @@ def make_replayer(gpu: Gpu, request: ReplayRequest) -> CudaReplayer:
     else:
         reporter.reports = _make_graph(replayer, request, versions, gpu.number)
     if any(report.message.exception is None for step in reporter.reports for report in step):
-        replayer.enable_prints()
+        gpu.enable_prints()
     return replayer
 
 
