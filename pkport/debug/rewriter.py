@@ -83,7 +83,9 @@ def _copy_tree(tree: Any) -> Any:
         return [*map(_copy_tree, tree)]
     if not isinstance(tree, ast.AST):
         return tree
-    return type(tree)(**{name: _copy_tree(value) for name, value in vars(tree).items()})
+    # Not all of `vars`: IPython's tracebacks give nodes a `parent`, even the shared `ast.Load()`.
+    names = (name for name in tree._fields + tree._attributes if hasattr(tree, name))
+    return type(tree)(**{name: _copy_tree(getattr(tree, name)) for name in names})
 
 
 def as_load(target: ast.expr) -> ast.expr:
