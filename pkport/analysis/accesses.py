@@ -13,21 +13,7 @@ import numpy as np
 from pkport.analysis.affine import ZERO, AffineForm, Algebra, Atom, unwrapped
 from pkport.dtypes import DType
 from pkport.ir import layout
-from pkport.ir.nodes import (
-    Array,
-    Atomic,
-    Expr,
-    Extent,
-    For,
-    If,
-    Kernel,
-    Level,
-    Load,
-    Loop,
-    Statement,
-    Store,
-    Var,
-)
+from pkport.ir import nodes as ir
 
 
 @dataclass(eq=False, slots=True)
@@ -38,8 +24,10 @@ class Evaluation:
     dtype: DType
     op: str = ""
     args: tuple[Evaluation, ...] = ()
-    statement: Statement | None = None  # where it is evaluated, or the branch whose arms it joins
-    operands: tuple[Expr, ...] = ()  # the `args`, as that statement spells them
+    statement: ir.Statement | None = (
+        None  # where it is evaluated, or the branch whose arms it joins
+    )
+    operands: tuple[ir.Expr, ...] = ()  # the `args`, as that statement spells them
     is_join: bool = False
     uses: int = 0
 
@@ -72,27 +60,27 @@ class Evaluation:
 class Condition(NamedTuple):
     test: Evaluation
     holds: bool
-    branch: If | None = None
+    branch: ir.If | None = None
 
 
 @dataclass(eq=False, slots=True)
 class LoopScope:
     """A loop around an access. A `For`'s target is `start + step * counter`."""
 
-    statement: For | Loop
+    statement: ir.For | ir.Loop
     counter: AffineForm  # a leaf that counts the iterations from 0
     start: AffineForm = ZERO
     stop: AffineForm = ZERO
     step: AffineForm = ZERO
 
     @property
-    def level(self) -> Level | None:
-        return self.statement.level if isinstance(self.statement, For) else None
+    def level(self) -> ir.Level | None:
+        return self.statement.level if isinstance(self.statement, ir.For) else None
 
 
 @dataclass(eq=False, slots=True)
 class Access:
-    statement: Load | Store | Atomic
+    statement: ir.Load | ir.Store | ir.Atomic
     index: tuple[AffineForm, ...]
     conditions: tuple[Condition, ...]  # all hold whenever it happens
     loops: tuple[LoopScope, ...]  # outermost first
@@ -103,15 +91,15 @@ class Access:
     # In `a[k] = new if test else a[k]`, this is the choice. Then `value` is `new`, and the test is
     # the last condition.
     choice: Evaluation | None = None
-    source: Load | None = None  # in `a[j] = a[k]`, which changes nothing where j is k
+    source: ir.Load | None = None  # in `a[j] = a[k]`, which changes nothing where j is k
 
     @property
-    def array(self) -> Array:
+    def array(self) -> ir.Array:
         return self.statement.array
 
     @property
     def writes(self) -> bool:
-        return not isinstance(self.statement, Load)
+        return not isinstance(self.statement, ir.Load)
 
     @property
     def outcomes(self) -> tuple[tuple[AffineForm, bool], ...]:
@@ -125,7 +113,7 @@ class Access:
         return functools.reduce(operator.or_, (form.depends for form in forms), 0)
 
     def describe(self, subject: str, element: str) -> str:
-        verb = {Load: "reads", Store: "writes", Atomic: "updates"}[type(self.statement)]
+        verb = {ir.Load: "reads", ir.Store: "writes", ir.Atomic: "updates"}[type(self.statement)]
         position = self.statement.position
         return f"{subject} {verb} {element}" + (f" at\n{position.describe()}" if position else "")
 
@@ -135,22 +123,22 @@ class LaunchValues(NamedTuple):
 
     begin: tuple[int, ...]
     end: tuple[int, ...]
-    numbers: Mapping[Expr, Any]
-    layouts: Mapping[Array, tuple[int, ...]]  # the address, then the strides, all in bytes
+    numbers: Mapping[ir.Expr, Any]
+    layouts: Mapping[ir.Array, tuple[int, ...]]  # the address, then the strides, all in bytes
 
     @classmethod
     def of_words(
-        cls, kernel: Kernel, words: Sequence[int], begin: Sequence[int], end: Sequence[int]
+        cls, kernel: ir.Kernel, words: Sequence[int], begin: Sequence[int], end: Sequence[int]
     ) -> LaunchValues:
-        numbers: dict[Expr, Any] = {}
+        numbers: dict[ir.Expr, Any] = {}
         layouts = {}
         for parameter, offset in layout.word_offsets(kernel).items():
-            if isinstance(parameter, Var):
+            if isinstance(parameter, ir.Var):
                 raw = np.array(words[offset : offset + 2], np.int64)
                 numbers[parameter] = raw.view(parameter.dtype.dtype)[0].item()
                 continue
             axes, size = range(parameter.rank), parameter.dtype.itemsize
-            numbers |= {Extent(parameter, k): words[layout.extent_word(offset, k)] for k in axes}
+            numbers |= {ir.Extent(parameter, k): words[layout.extent_word(offset, k)] for k in axes}
             strides = (words[layout.stride_word(offset, k)] * size for k in axes)
             layouts[parameter] = words[offset], *strides
         return cls(tuple(begin), tuple(end), numbers, layouts)
@@ -158,7 +146,7 @@ class LaunchValues(NamedTuple):
 
 @dataclass
 class Summary:
-    kernel: Kernel
+    kernel: ir.Kernel
     algebra: Algebra
     items: tuple[AffineForm, ...]  # the index along each axis of the range
     first: tuple[AffineForm, ...]
@@ -166,10 +154,10 @@ class Summary:
     launch: LaunchValues | None
     accesses: list[Access] = field(default_factory=list)  # in program order, without lists'
     inductions: dict[Atom, AffineForm] = field(default_factory=dict)  # variables that a loop steps
-    rechecks: set[Statement] = field(default_factory=set)  # checks that an earlier one has made
+    rechecks: set[ir.Statement] = field(default_factory=set)  # checks that an earlier one has made
 
-    def by_array(self) -> dict[Array, list[Access]]:
-        groups: dict[Array, list[Access]] = {}
+    def by_array(self) -> dict[ir.Array, list[Access]]:
+        groups: dict[ir.Array, list[Access]] = {}
         for access in self.accesses:
             groups.setdefault(access.array, []).append(access)
         return groups
@@ -180,9 +168,9 @@ class Summary:
         return tuple(self.items.index(form) if form in self.items else None for form in written)
 
 
-def launch_constants(kernel: Kernel) -> Iterator[Var | Extent]:
+def launch_constants(kernel: ir.Kernel) -> Iterator[ir.Var | ir.Extent]:
     for parameter in kernel.parameters:
-        if isinstance(parameter, Array):
-            yield from (Extent(parameter, axis) for axis in range(parameter.rank))
+        if isinstance(parameter, ir.Array):
+            yield from (ir.Extent(parameter, axis) for axis in range(parameter.rank))
         else:
             yield parameter

@@ -6,24 +6,9 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from pkport.ir import nodes as ir
 from pkport.ir import walk
 from pkport.ir.build import ONE
-from pkport.ir.nodes import (
-    Atomic,
-    Barrier,
-    Block,
-    Body,
-    Combine,
-    Const,
-    For,
-    If,
-    Lanes,
-    Load,
-    Loop,
-    Print,
-    Statement,
-    Store,
-)
 
 HEAVY_ITEM = 1000  # additions; such an item is spread like one with a loop of unknown length
 _TYPICAL_TRIPS = 32
@@ -46,49 +31,49 @@ class Budget:
             raise OverBudgetError
 
 
-def has_loops(body: Body) -> bool:
-    return walk.contains(body, For | Loop)
+def has_loops(body: ir.Body) -> bool:
+    return walk.contains(body, ir.For | ir.Loop)
 
 
-def is_innermost_unit_loop(loop: For) -> bool:
+def is_innermost_unit_loop(loop: ir.For) -> bool:
     """Whether the loop counts up by one and has no loop inside."""
     return loop.step == ONE and not has_loops(loop.body)
 
 
-def trip_count(loop: For) -> float:
+def trip_count(loop: ir.For) -> float:
     match loop.start, loop.stop, loop.step:
-        case Const(int(start)), Const(int(stop)), Const(int(step)) if step:
+        case ir.Const(int(start)), ir.Const(int(stop)), ir.Const(int(step)) if step:
             return max(0, -((start - stop) // step))
     return math.inf
 
 
-def cost(body: Body) -> float:
+def cost(body: ir.Body) -> float:
     """A rough count of additions' worth of work. Infinite if a loop's length is unknown."""
     total = 0.0
     for statement in body:
         total += sum(expr.op.cost for expr in walk.calls(statement))
         match statement:
-            case Load() | Store():
+            case ir.Load() | ir.Store():
                 total += 1
-            case Atomic():
+            case ir.Atomic():
                 total += 60
-            case Loop() | Print():
+            case ir.Loop() | ir.Print():
                 return math.inf
-            case For() if trip_count(statement):
+            case ir.For() if trip_count(statement):
                 total += trip_count(statement) * (1 + cost(statement.body))
-            case Barrier() | Combine():
+            case ir.Barrier() | ir.Combine():
                 total += 20
-            case If() | Block() | Lanes():
+            case ir.If() | ir.Block() | ir.Lanes():
                 total += sum(map(cost, walk.bodies(statement)))
     return total
 
 
-def item_nanoseconds(body: Body) -> float:
+def item_nanoseconds(body: ir.Body) -> float:
     work = 1 + cost(body)
     return work * _NANOSECONDS_AN_ADDITION if work < HEAVY_ITEM else math.inf
 
 
-def typical_counts(body: Body, times: float = 1) -> Iterator[tuple[Statement, float]]:
+def typical_counts(body: ir.Body, times: float = 1) -> Iterator[tuple[ir.Statement, float]]:
     """Each statement at any depth, with a guess at how many times it runs."""
     for statement in body:
         yield statement, times
@@ -96,13 +81,13 @@ def typical_counts(body: Body, times: float = 1) -> Iterator[tuple[Statement, fl
             yield from typical_counts(inner, times * typical_trips(statement))
 
 
-def typical_trips(statement: Statement) -> float:
+def typical_trips(statement: ir.Statement) -> float:
     """A guess at how many times the statement runs its body. Long loops all count alike."""
     match statement:
-        case For(body=(Lanes(width=width), *_)):
+        case ir.For(body=(ir.Lanes(width=width), *_)):
             return min(trip_count(statement), _TYPICAL_TRIPS) / width
-        case For(is_brief=False):  # a brief loop runs only what a vectorised one leaves over
+        case ir.For(is_brief=False):  # a brief loop runs only what a vectorised one leaves over
             return min(trip_count(statement), _TYPICAL_TRIPS)
-        case Loop():
+        case ir.Loop():
             return _TYPICAL_TRIPS
     return 1

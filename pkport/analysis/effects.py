@@ -4,26 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
+from pkport.ir import nodes as ir
 from pkport.ir import walk
-from pkport.ir.nodes import (
-    Array,
-    Atomic,
-    Barrier,
-    Body,
-    Check,
-    Combine,
-    Index,
-    Kernel,
-    Level,
-    Load,
-    Print,
-    Storage,
-)
 from pkport.ir.program import KernelLaunch, LibraryCall, Map, Reduction, Stage, bodies
 
 
-def written_arrays(body: Body) -> set[Array]:
-    return {access.array for access in walk.accesses(body) if not isinstance(access, Load)}
+def written_arrays(body: ir.Body) -> set[ir.Array]:
+    return {access.array for access in walk.accesses(body) if not isinstance(access, ir.Load)}
 
 
 def written_operands(stage: Stage) -> list[Any]:
@@ -40,39 +27,39 @@ def written_operands(stage: Stage) -> list[Any]:
     return [out for body in bodies(stage) for inner in body for out in written_operands(inner)]
 
 
-def region_of(kernel: Kernel, array: Array) -> Array | None:
+def region_of(kernel: ir.Kernel, array: ir.Array) -> ir.Array | None:
     """The array's alias class: itself, or None for all parameters if some of them overlap."""
-    return None if kernel.overlap and array.storage is Storage.PARAMETER else array
+    return None if kernel.overlap and array.storage is ir.Storage.PARAMETER else array
 
 
-def loaded_arrays(body: Body) -> set[Array]:
-    return {load.array for load in walk.of_kind(body, Load)}
+def loaded_arrays(body: ir.Body) -> set[ir.Array]:
+    return {load.array for load in walk.of_kind(body, ir.Load)}
 
 
-def arrays(body: Body, storage: Storage) -> list[Array]:
+def arrays(body: ir.Body, storage: ir.Storage) -> list[ir.Array]:
     """The arrays of one kind that the body accesses, in order of first use."""
     accessed = dict.fromkeys(access.array for access in walk.accesses(body))
     return [array for array in accessed if array.storage is storage]
 
 
-def may_fault(body: Body) -> bool:
-    checks = (check for check in walk.statements(body) if isinstance(check, Check | Index))
+def may_fault(body: ir.Body) -> bool:
+    checks = (check for check in walk.statements(body) if isinstance(check, ir.Check | ir.Index))
     return any(check.message is not None for check in checks)
 
 
-def prints(body: Body) -> bool:
-    return walk.contains(body, Print)
+def prints(body: ir.Body) -> bool:
+    return walk.contains(body, ir.Print)
 
 
-def synchronises(body: Body) -> bool:
+def synchronises(body: ir.Body) -> bool:
     """Whether items look at the results of atomics, as they would to take a lock."""
-    return any(atomic.target for atomic in walk.of_kind(body, Atomic))
+    return any(atomic.target for atomic in walk.of_kind(body, ir.Atomic))
 
 
-def team_barriers(body: Body) -> list[Barrier | Combine]:
+def team_barriers(body: ir.Body) -> list[ir.Barrier | ir.Combine]:
     """The statements at which a team's threads wait for each other."""
     return [
         barrier
         for barrier in walk.statements(body)
-        if isinstance(barrier, Barrier | Combine) and barrier.level is Level.THREAD
+        if isinstance(barrier, ir.Barrier | ir.Combine) and barrier.level is ir.Level.THREAD
     ]

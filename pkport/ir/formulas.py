@@ -11,29 +11,18 @@ from typing import Any
 from pkport._core import DeviceArray
 from pkport.dtypes import DType, int64
 from pkport.ir import build, walk
+from pkport.ir import nodes as ir
 from pkport.ir.messages import Message
-from pkport.ir.nodes import (
-    Array,
-    Assign,
-    Body,
-    Call,
-    Check,
-    Const,
-    Expr,
-    If,
-    Index,
-    Load,
-    Statement,
-    Var,
-)
 from pkport.ir.primitives import FUNCTIONS, function_signature
 from pkport.ir.sizes import Size
 
 COPY = "copy"
 
-Indexes = tuple[Expr, ...]
-Reader = Callable[[Indexes], Expr]  # gives a parameter's value, at these indexes if it is an array
-Arm = tuple[list[Statement], Expr]  # of a conditional expression
+Indexes = tuple[ir.Expr, ...]
+Reader = Callable[
+    [Indexes], ir.Expr
+]  # gives a parameter's value, at these indexes if it is an array
+Arm = tuple[list[ir.Statement], ir.Expr]  # of a conditional expression
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,45 +36,45 @@ class Formula:
     The body sets each variable once, but for the one that both arms of an `If` end by setting.
     """
 
-    axes: tuple[Var, ...] | None
-    parameters: tuple[Array | Var, ...]
-    body: Body
-    results: tuple[Expr, ...]
+    axes: tuple[ir.Var, ...] | None
+    parameters: tuple[ir.Array | ir.Var, ...]
+    body: ir.Body
+    results: tuple[ir.Expr, ...]
 
     @property
     def is_pointwise(self) -> bool:
         return self.axes is None
 
     @functools.cached_property
-    def loads(self) -> list[Load]:
-        return walk.of_kind(self.body, Load)
+    def loads(self) -> list[ir.Load]:
+        return walk.of_kind(self.body, ir.Load)
 
     @functools.cached_property
     def must_fault(self) -> bool:
         """Whether it is an array function that raises for a bad element, read later or not."""
-        return self.is_pointwise and any(type(statement) is Check for statement in self.body)
+        return self.is_pointwise and any(type(statement) is ir.Check for statement in self.body)
 
 
 class FormulaBuilder:
     """Emits statements with value numbering, so that a scope computes and loads each value once."""
 
     def __init__(self) -> None:
-        self.body: list[Statement] = []
-        self._values: dict[Hashable, Expr] = {}
+        self.body: list[ir.Statement] = []
+        self._values: dict[Hashable, ir.Expr] = {}
         self._inputs: dict[Hashable, tuple[Any, Any]] = {}  # each with its parameter
 
-    def array(self, operand: Any, name: str, dtype: DType, rank: int) -> Array:
+    def array(self, operand: Any, name: str, dtype: DType, rank: int) -> ir.Array:
         """The parameter for an input."""
-        entry = self._inputs.setdefault(identity(operand), (operand, Array(name, dtype, rank)))
+        entry = self._inputs.setdefault(identity(operand), (operand, ir.Array(name, dtype, rank)))
         return entry[1]  # type: ignore[no-any-return]
 
-    def size(self, size: Size) -> Expr:
+    def size(self, size: Size) -> ir.Expr:
         if isinstance(size, int):
             return build.const(size)
-        return self._inputs.setdefault(size, (size, Var("size", int64)))[1]  # type: ignore[no-any-return]
+        return self._inputs.setdefault(size, (size, ir.Var("size", int64)))[1]  # type: ignore[no-any-return]
 
     def finish(
-        self, axes: tuple[Var, ...] | None, results: Sequence[Expr]
+        self, axes: tuple[ir.Var, ...] | None, results: Sequence[ir.Expr]
     ) -> tuple[Formula, list[Any]]:
         """The formula, and the input for each of its parameters."""
         inputs = self._inputs.values()
@@ -94,94 +83,94 @@ class FormulaBuilder:
         return formula, [operand for operand, _ in inputs]
 
     @contextlib.contextmanager
-    def scope(self) -> Iterator[list[Statement]]:
+    def scope(self) -> Iterator[list[ir.Statement]]:
         """Collects a loop's or a branch's statements, whose values are forgotten after it."""
         outer = self.body, self._values
         self.body, self._values = [], dict(self._values)
         yield self.body
         self.body, self._values = outer
 
-    def once(self, key: Hashable, emit: Callable[[], Expr]) -> Expr:
+    def once(self, key: Hashable, emit: Callable[[], ir.Expr]) -> ir.Expr:
         """What `emit` gave for this key in an enclosing scope, or else what it gives now."""
         if key not in self._values:
             self._values[key] = emit()
         return self._values[key]
 
-    def _define(self, key: Hashable, statement: Assign | Load | Index) -> Expr:
+    def _define(self, key: Hashable, statement: ir.Assign | ir.Load | ir.Index) -> ir.Expr:
         value = self._values.setdefault(key, statement.target)
         if value is statement.target:
             self.body.append(statement)
         return value
 
-    def named(self, value: Expr, name: str = "value") -> Expr:
-        if not isinstance(value, Call):
+    def named(self, value: ir.Expr, name: str = "value") -> ir.Expr:
+        if not isinstance(value, ir.Call):
             return value
-        return self._define(value, Assign(Var(name, value.dtype), value))
+        return self._define(value, ir.Assign(ir.Var(name, value.dtype), value))
 
-    def load(self, array: Array, index: Indexes) -> Expr:
-        target = Var(f"{array.name}_value", array.dtype)
-        return self._define((array, index), Load(target, array, index))
+    def load(self, array: ir.Array, index: Indexes) -> ir.Expr:
+        target = ir.Var(f"{array.name}_value", array.dtype)
+        return self._define((array, index), ir.Load(target, array, index))
 
-    def checked_index(self, value: Expr, extent: Expr, message: Message | None) -> Expr:
-        check = Index(Var("index", int64), value, extent, message, wraps=False)
+    def checked_index(self, value: ir.Expr, extent: ir.Expr, message: Message | None) -> ir.Expr:
+        check = ir.Index(ir.Var("index", int64), value, extent, message, wraps=False)
         return self._define((value, extent), check)
 
-    def choose(self, condition: Expr, chosen: Arm, otherwise: Arm) -> Expr:
+    def choose(self, condition: ir.Expr, chosen: Arm, otherwise: Arm) -> ir.Expr:
         """A conditional expression. Only the arm that is chosen may read memory or fault."""
         statements = [*chosen[0], *otherwise[0]]
-        assignments = [statement for statement in statements if isinstance(statement, Assign)]
+        assignments = [statement for statement in statements if isinstance(statement, ir.Assign)]
         if len(assignments) == len(statements):
             for assignment in assignments:
                 self._values.setdefault(assignment.value, assignment.target)
             self.body += assignments
             return self.named(build.select(condition, chosen[1], otherwise[1]))
-        choice = Var("choice", chosen[1].dtype)
-        arms = ((*body, Assign(choice, value)) for body, value in (chosen, otherwise))
-        self.body.append(If(condition, *arms))
+        choice = ir.Var("choice", chosen[1].dtype)
+        arms = ((*body, ir.Assign(choice, value)) for body, value in (chosen, otherwise))
+        self.body.append(ir.If(condition, *arms))
         return choice
 
     def inline(
         self,
         formula: Formula,
         readers: Sequence[Reader],
-        indexes: Sequence[Expr] = (),
+        indexes: Sequence[ir.Expr] = (),
         *,
         is_moved: bool = False,
-    ) -> list[Expr]:
+    ) -> list[ir.Expr]:
         """Emit a formula's body for one point, and return its results.
 
         With `is_moved` this is the body's only copy, so it keeps its variables, which is quicker.
         """
         reader_of: dict[Any, Reader] = dict(zip(formula.parameters, readers, strict=True))
         values = dict(zip(formula.axes or (), indexes, strict=False))
-        values |= {size: read(()) for size, read in reader_of.items() if isinstance(size, Var)}
+        values |= {size: read(()) for size, read in reader_of.items() if isinstance(size, ir.Var)}
 
-        def copy(expr: Expr) -> Expr:
+        def copy(expr: ir.Expr) -> ir.Expr:
             return walk.substitute(expr, values)
 
-        def copy_arm(arm: Body) -> Arm:
+        def copy_arm(arm: ir.Body) -> Arm:
             *_, last = arm
-            assert isinstance(last, Assign)
+            assert isinstance(last, ir.Assign)
             with self.scope() as statements:
                 copy_body(arm[:-1])
             return statements, copy(last.value)
 
-        def copy_body(body: Body) -> None:
+        def copy_body(body: ir.Body) -> None:
             for statement in body:
                 match statement:
-                    case Assign(target, old) if is_moved:
+                    case ir.Assign(target, old) if is_moved:
                         new = copy(old)
-                        kept = statement if new is old else Assign(target, new)
+                        kept = statement if new is old else ir.Assign(target, new)
                         values[target] = self._define(new, kept)
-                    case Assign(target, old):
+                    case ir.Assign(target, old):
                         values[target] = self.named(copy(old), target.name)
-                    case Load(target, array, index):
+                    case ir.Load(target, array, index):
                         values[target] = reader_of[array](tuple(map(copy, index)))
-                    case Index(target, old, extent, message):
+                    case ir.Index(target, old, extent, message):
                         values[target] = self.checked_index(copy(old), copy(extent), message)
-                    case Check(condition, message):
-                        self.body.append(Check(copy(condition), message))
-                    case If(condition, (*_, Assign(target)) as chosen, otherwise):
+                    case ir.Check(condition, message):
+                        self.body.append(ir.Check(copy(condition), message))
+                    case ir.If(condition, (*_, ir.Assign(target)) as chosen, otherwise):
                         arms = copy_arm(chosen), copy_arm(otherwise)
                         values[target] = self.choose(copy(condition), *arms)
 
@@ -201,7 +190,7 @@ def identity(operand: Any) -> Hashable:
 
 
 @functools.cache
-def elementwise(name: str, dtype: DType, *operands: DType | Const) -> Formula:
+def elementwise(name: str, dtype: DType, *operands: DType | ir.Const) -> Formula:
     """An elementwise function or COPY, converted to `dtype`. Each DType stands for an input."""
     builder = FormulaBuilder()
     values = [

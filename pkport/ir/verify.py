@@ -3,20 +3,8 @@
 from __future__ import annotations
 
 from pkport.dtypes import bool_, int64
+from pkport.ir import nodes as ir
 from pkport.ir import walk
-from pkport.ir.nodes import (
-    Assign,
-    Atomic,
-    Check,
-    For,
-    If,
-    Index,
-    Kernel,
-    Load,
-    Statement,
-    Storage,
-    Store,
-)
 from pkport.ir.printer import format_body
 
 
@@ -24,7 +12,7 @@ class InvalidKernelError(ValueError):
     pass
 
 
-def verify(kernel: Kernel) -> None:
+def verify(kernel: ir.Kernel) -> None:
     body = kernel.setup + kernel.body + kernel.finish
     inputs = {*kernel.indexes, *kernel.spans, *kernel.parameters}
     defined = inputs | walk.assigned(body)
@@ -38,8 +26,8 @@ def verify(kernel: Kernel) -> None:
         elif not walk.reads(statement) <= defined:
             problem = "reads a variable that nothing sets"
         elif (
-            isinstance(statement, Load | Store | Atomic)
-            and statement.array.storage is Storage.PARAMETER
+            isinstance(statement, ir.Load | ir.Store | ir.Atomic)
+            and statement.array.storage is ir.Storage.PARAMETER
             and statement.array not in inputs
         ):
             problem = "uses an array that is no parameter"
@@ -47,7 +35,7 @@ def verify(kernel: Kernel) -> None:
             raise InvalidKernelError(f"{kernel.name}: `{format_body((statement,))}` {problem}")
 
 
-def _type_problem(statement: Statement) -> str | None:
+def _type_problem(statement: ir.Statement) -> str | None:
     for expr in walk.calls(statement):
         if not expr.op.takes(expr.args[0].dtype):
             return f"applies {expr.op.name} to {expr.args[0].dtype}"
@@ -56,19 +44,19 @@ def _type_problem(statement: Statement) -> str | None:
             return f"mixes types in {expr.op.name}"
     pairs = []
     match statement:
-        case Assign(target, value):
+        case ir.Assign(target, value):
             pairs = [(value, target.dtype)]
-        case Index(target):
+        case ir.Index(target):
             pairs = [(target, int64)]
-        case Check(condition) | If(condition):
+        case ir.Check(condition) | ir.If(condition):
             pairs = [(condition, bool_)]
-        case For(target, start, stop, step):
+        case ir.For(target, start, stop, step):
             pairs = [(bound, int64) for bound in (target, start, stop, step)]
-        case Load(value, array) | Store(array, _, value):
+        case ir.Load(value, array) | ir.Store(array, _, value):
             pairs = [(value, array.dtype)]
-        case Atomic(array=array, operands=operands):
+        case ir.Atomic(array=array, operands=operands):
             pairs = [] if statement.is_implied else [(operand, array.dtype) for operand in operands]
-    if isinstance(statement, Load | Store | Atomic):
+    if isinstance(statement, ir.Load | ir.Store | ir.Atomic):
         if len(statement.index) != statement.array.rank:
             return "has the wrong number of indexes"
         pairs += [(index, int64) for index in statement.index]

@@ -13,38 +13,19 @@ from typing import Any
 
 from pkport.analysis.variables import reachable, temporaries
 from pkport.ir import build, walk
-from pkport.ir.nodes import (
-    Assign,
-    Atomic,
-    Block,
-    Body,
-    Call,
-    Check,
-    Const,
-    Exit,
-    Expr,
-    For,
-    If,
-    Index,
-    Label,
-    Load,
-    Statement,
-    Storage,
-    Store,
-    Var,
-)
+from pkport.ir import nodes as ir
 
 _DEEPEST_ELSE = 16
 
 
-def simplify(body: Body, keep: Collection[Var] = ()) -> Body:
+def simplify(body: ir.Body, keep: Collection[ir.Var] = ()) -> ir.Body:
     """Scalar replacement of lists, jump removal, copy propagation and dead code elimination."""
     body = _lists_as_variables(body)
     changed = _drop_unused(_drop_jumps(body, frozenset(), 0), keep)
     return zero_unassigned(_drop_unused(_propagate_copies(changed, keep), keep), body, keep)
 
 
-def zero_unassigned(changed: Body, body: Body, keep: Collection[Var]) -> Body:
+def zero_unassigned(changed: ir.Body, body: ir.Body, keep: Collection[ir.Var]) -> ir.Body:
     """Puts zero for each variable that `changed` still reads, but that only `body` assigned."""
     lost = walk.assigned(body) - walk.assigned(changed) - set(keep)
     zeros = {var: build.const(0, var.dtype) for var in lost}
@@ -52,50 +33,56 @@ def zero_unassigned(changed: Body, body: Body, keep: Collection[Var]) -> Body:
     return walk.substitute_all(changed, zeros) if is_read else changed
 
 
-def _lists_as_variables(body: Body) -> Body:
+def _lists_as_variables(body: ir.Body) -> ir.Body:
     """A list that is only ever indexed by constants needs no memory."""
-    accesses = [access for access in walk.statements(body) if isinstance(access, Load | Store)]
+    accesses = [
+        access for access in walk.statements(body) if isinstance(access, ir.Load | ir.Store)
+    ]
     dynamic = {
-        access.array for access in accesses if not all(isinstance(k, Const) for k in access.index)
+        access.array
+        for access in accesses
+        if not all(isinstance(k, ir.Const) for k in access.index)
     }
     variables = {
-        (access.array, access.index): Var(access.array.name, access.array.dtype)
+        (access.array, access.index): ir.Var(access.array.name, access.array.dtype)
         for access in accesses
-        if access.array.storage is Storage.LIST and access.array not in dynamic
+        if access.array.storage is ir.Storage.LIST and access.array not in dynamic
     }
     return elements_as_variables(body, variables)
 
 
-def elements_as_variables(body: Body, variables: Mapping[Any, Var]) -> Body:
+def elements_as_variables(body: ir.Body, variables: Mapping[Any, ir.Var]) -> ir.Body:
     """Makes loads and stores use variables. A key is a whole array, or an array and an index."""
 
-    def change(access: Statement) -> Iterable[Statement]:
-        if isinstance(access, Load | Store):
+    def change(access: ir.Statement) -> Iterable[ir.Statement]:
+        if isinstance(access, ir.Load | ir.Store):
             if var := variables.get(access.array) or variables.get((access.array, access.index)):
-                pair = (access.target, var) if isinstance(access, Load) else (var, access.value)
-                return [Assign(*pair, position=access.position)]
+                pair = (access.target, var) if isinstance(access, ir.Load) else (var, access.value)
+                return [ir.Assign(*pair, position=access.position)]
         return [access]
 
     return walk.rewrite(body, change) if variables else body
 
 
-def _drop_jumps(body: Body, at_end: frozenset[Label], depth: int) -> Body:
+def _drop_jumps(body: ir.Body, at_end: frozenset[ir.Label], depth: int) -> ir.Body:
     """`at_end` holds the labels that falling off the end of `body` leads to anyway."""
-    result: list[Statement] = []
+    result: list[ir.Statement] = []
     for number, statement in enumerate(body):
         is_last = number + 1 == len(body)
-        if isinstance(statement, If) and not is_last and depth < _DEEPEST_ELSE:
+        if isinstance(statement, ir.If) and not is_last and depth < _DEEPEST_ELSE:
             # `if c: return`, then more, is an if and an else.
             if is_last := _ends_with_exit(statement.body, at_end):
                 orelse = statement.orelse + body[number + 1 :]
                 statement = dataclasses.replace(statement, orelse=orelse)
             elif is_last := _ends_with_exit(statement.orelse, at_end):
                 statement = dataclasses.replace(statement, body=statement.body + body[number + 1 :])
-        labels = at_end if is_last and isinstance(statement, If | Block | Exit) else frozenset()
+        labels = (
+            at_end if is_last and isinstance(statement, ir.If | ir.Block | ir.Exit) else frozenset()
+        )
         match statement:
-            case Exit(label) if label in labels:
+            case ir.Exit(label) if label in labels:
                 pass
-            case Block(label, inner):
+            case ir.Block(label, inner):
                 inner = _drop_jumps(inner, labels | {label}, depth)
                 is_left = label in walk.exits(inner)
                 result += [dataclasses.replace(statement, body=inner)] if is_left else inner
@@ -107,46 +94,48 @@ def _drop_jumps(body: Body, at_end: frozenset[Label], depth: int) -> Body:
     return tuple(result)
 
 
-def _ends_with_exit(body: Body, labels: frozenset[Label]) -> bool:
-    return bool(body) and isinstance(body[-1], Exit) and body[-1].label in labels
+def _ends_with_exit(body: ir.Body, labels: frozenset[ir.Label]) -> bool:
+    return bool(body) and isinstance(body[-1], ir.Exit) and body[-1].label in labels
 
 
-def _propagate_copies(body: Body, keep: Collection[Var]) -> Body:
+def _propagate_copies(body: ir.Body, keep: Collection[ir.Var]) -> ir.Body:
     local = temporaries(body, keep)
     changing = walk.assigned(body) - local
-    values: dict[Var, Expr] = {}
+    values: dict[ir.Var, ir.Expr] = {}
     for statement in walk.statements(body):
-        if isinstance(statement, Assign) and statement.target in local:
+        if isinstance(statement, ir.Assign) and statement.target in local:
             value = walk.substitute(statement.value, values)
-            if not isinstance(value, Call) and value not in changing:
+            if not isinstance(value, ir.Call) and value not in changing:
                 values[statement.target] = value
     return walk.substitute_all(body, values)
 
 
-def _drop_unused(body: Body, keep: Collection[Var]) -> Body:
-    sources: defaultdict[Var, set[Var]] = defaultdict(set)
+def _drop_unused(body: ir.Body, keep: Collection[ir.Var]) -> ir.Body:
+    sources: defaultdict[ir.Var, set[ir.Var]] = defaultdict(set)
     pending = list(keep)
     for statement in walk.statements(body):
         match statement:
-            case Assign(target) | Load(target) | Index(target, message=None):
+            case ir.Assign(target) | ir.Load(target) | ir.Index(target, message=None):
                 sources[target] |= walk.reads(statement)
             case _:
                 pending += walk.reads(statement)
     used = reachable(pending, sources.__getitem__)
 
-    def tidy(statement: Statement) -> Iterable[Statement]:
+    def tidy(statement: ir.Statement) -> Iterable[ir.Statement]:
         match statement:
-            case Assign(target) | Load(target) | Index(target, message=None) if target not in used:
+            case ir.Assign(target) | ir.Load(target) | ir.Index(target, message=None) if (
+                target not in used
+            ):
                 return ()
-            case Atomic(Var() as target) if target not in used:
+            case ir.Atomic(ir.Var() as target) if target not in used:
                 return [dataclasses.replace(statement, target=None)]
-            case If(Const(value), inner, orelse):
+            case ir.If(ir.Const(value), inner, orelse):
                 return inner if value else orelse
-            case If(_, (), ()) | For(body=()) | Check(Const(True)):
+            case ir.If(_, (), ()) | ir.For(body=()) | ir.Check(ir.Const(True)):
                 return ()
-            case If(condition, (), orelse):
-                return tidy(If(build.invert(condition), orelse, position=statement.position))
-            case If(condition, (Check(Const(False)) as check,), ()):
+            case ir.If(condition, (), orelse):
+                return tidy(ir.If(build.invert(condition), orelse, position=statement.position))
+            case ir.If(condition, (ir.Check(ir.Const(False)) as check,), ()):
                 return [dataclasses.replace(check, condition=build.invert(condition))]
         return [statement]
 

@@ -16,26 +16,7 @@ from pkport.analysis.cost import Budget, OverBudgetError, trip_count
 from pkport.analysis.variables import temporaries
 from pkport.dtypes import bool_
 from pkport.ir import build, walk
-from pkport.ir.nodes import (
-    Assign,
-    Block,
-    Body,
-    Call,
-    Check,
-    Const,
-    Exit,
-    Expr,
-    For,
-    If,
-    Index,
-    Label,
-    Load,
-    Loop,
-    Statement,
-    Storage,
-    Store,
-    Var,
-)
+from pkport.ir import nodes as ir
 from pkport.ir.primitives import COMPARISONS
 from pkport.transforms.rename_variables import rename_variables
 from pkport.transforms.simplify import simplify, zero_unassigned
@@ -46,22 +27,22 @@ _DIVISIONS = {"remainder", "floor_divide"}
 _FOLDED = {"add", "subtract", "multiply", "negative", "bitwise_and", "shift_down", *_DIVISIONS}
 
 
-def unroll_table_loops(body: Body, keep: Collection[Var]) -> Body:
+def unroll_table_loops(body: ir.Body, keep: Collection[ir.Var]) -> ir.Body:
     local = temporaries(body, keep)
     return _unroll(body, _table_loops(body, local), local, keep, _MOST_STATEMENTS)
 
 
-def unroll_short_loops(body: Body, keep: Collection[Var], most_statements: int) -> Body:
+def unroll_short_loops(body: ir.Body, keep: Collection[ir.Var], most_statements: int) -> ir.Body:
     """Unrolls every short loop, or none if that would take more than `most_statements`."""
     local = temporaries(body, keep)
-    loops = walk.of_kind(body, For)
-    short: set[Statement] = {loop for loop in loops if loop.target in local and _is_short(loop)}
+    loops = walk.of_kind(body, ir.For)
+    short: set[ir.Statement] = {loop for loop in loops if loop.target in local and _is_short(loop)}
     return _unroll(body, short, local, keep, most_statements)
 
 
 def _unroll(
-    body: Body, loops: set[Statement], local: set[Var], keep: Collection[Var], room: int
-) -> Body:
+    body: ir.Body, loops: set[ir.Statement], local: set[ir.Var], keep: Collection[ir.Var], room: int
+) -> ir.Body:
     if not loops:
         return body
     try:
@@ -71,54 +52,60 @@ def _unroll(
     return rename_variables(simplify(zero_unassigned(unrolled, body, keep), keep), keep)
 
 
-def _table_loops(body: Body, local: set[Var]) -> set[Statement]:
+def _table_loops(body: ir.Body, local: set[ir.Var]) -> set[ir.Statement]:
     """The short loops whose counters alone choose an element of a list, or an item of a tuple."""
-    follows: dict[Expr, frozenset[Statement]] = {}  # the loops that fix a variable's value
-    chosen: set[Statement] = set()
+    follows: dict[ir.Expr, frozenset[ir.Statement]] = {}  # the loops that fix a variable's value
+    chosen: set[ir.Statement] = set()
 
-    def loops_of(expr: Expr) -> frozenset[Statement] | None:
-        leaves = [leaf for leaf in walk.subexpressions(expr) if not isinstance(leaf, Call | Const)]
+    def loops_of(expr: ir.Expr) -> frozenset[ir.Statement] | None:
+        leaves = [
+            leaf for leaf in walk.subexpressions(expr) if not isinstance(leaf, ir.Call | ir.Const)
+        ]
         of_leaves = [follows[leaf] for leaf in leaves if leaf in follows]
         return frozenset().union(*of_leaves) if len(of_leaves) == len(leaves) else None
 
     for statement in walk.statements(body):
         match statement:
-            case For(target) if target in local and trip_count(statement) <= _MOST_TRIPS:
+            case ir.For(target) if target in local and trip_count(statement) <= _MOST_TRIPS:
                 follows[target] = frozenset([statement])
-            case Assign(target, value) | Index(target, value) if target in local:
+            case ir.Assign(target, value) | ir.Index(target, value) if target in local:
                 if (loops := loops_of(value)) is not None:
                     follows[target] = loops
-            case Load(_, array, (index,)) | Store(array, (index,)) if array.storage is Storage.LIST:
+            case ir.Load(_, array, (index,)) | ir.Store(array, (index,)) if (
+                array.storage is ir.Storage.LIST
+            ):
                 chosen.update(loops_of(index) or ())
-            case If(Call(op) as condition) if op.name == "equal":
+            case ir.If(ir.Call(op) as condition) if op.name == "equal":
                 chosen.update(loops_of(condition) or ())
     # A long loop inside would take most of the time, and its copies would slow the compiler.
     return {statement for statement in chosen if all(map(_is_short, walk.statements([statement])))}
 
 
-def _is_short(statement: Statement) -> bool:
-    if isinstance(statement, For):
+def _is_short(statement: ir.Statement) -> bool:
+    if isinstance(statement, ir.For):
         return trip_count(statement) <= _MOST_TRIPS
-    return not isinstance(statement, Loop)
+    return not isinstance(statement, ir.Loop)
 
 
 class _Unroller:
     """Each copy has temporaries and labels of its own, and what is constant in it is folded."""
 
-    def __init__(self, loops: set[Statement], local: set[Var], room: int) -> None:
+    def __init__(self, loops: set[ir.Statement], local: set[ir.Var], room: int) -> None:
         self.loops = loops
         self.local = local
-        self.values: dict[Expr, Expr] = {}
-        self.labels: dict[Label, Label] = {}
+        self.values: dict[ir.Expr, ir.Expr] = {}
+        self.labels: dict[ir.Label, ir.Label] = {}
         self.room = Budget(room)
 
-    def body(self, body: Body, *, is_copy: bool) -> Iterator[Statement]:
+    def body(self, body: ir.Body, *, is_copy: bool) -> Iterator[ir.Statement]:
         for old in body:
             yield from self._statement(walk.map_operands(old, self._fold), old, is_copy)
 
-    def _statement(self, new: Statement, old: Statement, is_copy: bool) -> Iterator[Statement]:
+    def _statement(
+        self, new: ir.Statement, old: ir.Statement, is_copy: bool
+    ) -> Iterator[ir.Statement]:
         match new:
-            case For(target, Const(int(start)), Const(int(stop)), Const(int(step))) if (
+            case ir.For(target, ir.Const(int(start)), ir.Const(int(stop)), ir.Const(int(step))) if (
                 old in self.loops
             ):
                 for k in range(start, stop, step):
@@ -126,23 +113,23 @@ class _Unroller:
                     self.values[target] = build.const(k, target.dtype)
                     yield from self.body(new.body, is_copy=True)
                 return
-            case If(Const(value), inner, orelse):
+            case ir.If(ir.Const(value), inner, orelse):
                 yield from self.body(inner if value else orelse, is_copy=is_copy)
                 return
-            case Check(Const(True)):
+            case ir.Check(ir.Const(True)):
                 return
-            case Assign(target, Const() as constant) if target in self.local:
+            case ir.Assign(target, ir.Const() as constant) if target in self.local:
                 self.values[target] = constant
                 return
-            case Index(target, Const(int(k)), Const(int(extent))) if (
+            case ir.Index(target, ir.Const(int(k)), ir.Const(int(extent))) if (
                 target in self.local and 0 <= k < extent
             ):
                 self.values[target] = build.const(k, target.dtype)
                 return
-            case Block(label):
-                self.labels[label] = Label(label.name)
+            case ir.Block(label):
+                self.labels[label] = ir.Label(label.name)
                 new = dataclasses.replace(new, label=self.labels[label])
-            case Exit(label):
+            case ir.Exit(label):
                 new = dataclasses.replace(new, label=self.labels[label])
         if is_copy:
             self.room.spend()
@@ -151,11 +138,11 @@ class _Unroller:
                 new = walk.with_target(new, fresh)
         yield walk.map_bodies(new, lambda inner: tuple(self.body(inner, is_copy=is_copy)))
 
-    def _fold(self, expr: Expr) -> Expr:
-        if not isinstance(expr, Call):
+    def _fold(self, expr: ir.Expr) -> ir.Expr:
+        if not isinstance(expr, ir.Call):
             return self.values.get(expr, expr)
         name, args = expr.op.name, [*map(self._fold, expr.args)]
-        numbers = [arg.value for arg in args if isinstance(arg, Const)]
+        numbers = [arg.value for arg in args if isinstance(arg, ir.Const)]
         if name == "invert" and numbers and expr.dtype is bool_:
             return build.invert(args[0])
         if name in build.CHOICES and numbers:

@@ -13,26 +13,9 @@ from pkport.array.operands import dtype_of
 from pkport.backends.interface import device_of
 from pkport.dtypes import DType, int64
 from pkport.ir import build
+from pkport.ir import nodes as ir
 from pkport.ir.build import ONE, call, cast, compare, const
 from pkport.ir.messages import Slot, fault
-from pkport.ir.nodes import (
-    Array,
-    Assign,
-    Atomic,
-    Block,
-    Exit,
-    Expr,
-    Extent,
-    If,
-    Index,
-    Kernel,
-    Label,
-    Load,
-    Loop,
-    Statement,
-    Store,
-    Var,
-)
 from pkport.ir.primitives import PRIMITIVES
 from pkport.runtime.spaces import ExecutionSpace
 from pkport.strided import Data
@@ -50,26 +33,26 @@ def require_index(index: int, axis: int, extent: int) -> None:
 
 
 def _transfer(
-    name: str, axes: Axes, moves: tuple[Axes, ...], empty: Kernel, *parameters: Any
-) -> Kernel:
+    name: str, axes: Axes, moves: tuple[Axes, ...], empty: ir.Kernel, *parameters: Any
+) -> ir.Kernel:
     """A "gather" is `dense[i] = table[indexes[i], i]`. "scatter" and "add_at" go the other way."""
     out, source, *indexes = parameters
     table, dense = (source, out) if name == "gather" else (out, source)
-    body: list[Statement] = []
-    place: list[Expr] = []
+    body: list[ir.Statement] = []
+    place: list[ir.Expr] = []
     for k, (axis, parameter, loops) in enumerate(zip(axes, indexes, moves[2:], strict=True)):
         position = launching.read(parameter, loops, empty.indexes, body)
         message = fault(IndexError, *_out_of_bounds(Slot(), axis, Slot()))
-        place.append(index := Var(f"index{k}", int64))
-        body.append(Index(index, position, Extent(table, k), message))
+        place.append(index := ir.Var(f"index{k}", int64))
+        body.append(ir.Index(index, position, ir.Extent(table, k), message))
     place += (empty.indexes[loop] for loop in moves[0])
     if name == "gather":
-        value, at = Var("value", table.dtype), tuple(empty.indexes[loop] for loop in moves[1])
-        body += Load(value, table, tuple(place)), Store(dense, at, value)
+        value, at = ir.Var("value", table.dtype), tuple(empty.indexes[loop] for loop in moves[1])
+        body += ir.Load(value, table, tuple(place)), ir.Store(dense, at, value)
     else:
         term = cast(launching.read(dense, moves[1], empty.indexes, body), table.dtype)
-        add = Atomic(None, table, tuple(place), PRIMITIVES["add"], (term,))
-        body.append(add if name == "add_at" else Store(table, tuple(place), term))
+        add = ir.Atomic(None, table, tuple(place), PRIMITIVES["add"], (term,))
+        body.append(add if name == "add_at" else ir.Store(table, tuple(place), term))
     return dataclasses.replace(empty, body=tuple(body))
 
 
@@ -120,7 +103,7 @@ class Selection:
         self._run("add_at", values)
 
 
-def _precedes(a: Expr, b: Expr) -> Expr:
+def _precedes(a: ir.Expr, b: ir.Expr) -> ir.Expr:
     """`a < b`, where NaN is greater than everything, as it is in a sort."""
     if a.dtype.kind != "f":
         return compare("less", a, b)
@@ -132,28 +115,28 @@ def _search(
     types: tuple[DType, ...],
     is_right: bool,
     moves: tuple[Axes, ...],
-    empty: Kernel,
-    out: Array,
+    empty: ir.Kernel,
+    out: ir.Array,
     values: Parameter,
-    table: Array,
-) -> Kernel:
-    low, high, middle = (Var(name, int64) for name in ("low", "high", "middle"))
-    body: list[Statement] = [Assign(low, const(0)), Assign(high, Extent(table, 0))]
+    table: ir.Array,
+) -> ir.Kernel:
+    low, high, middle = (ir.Var(name, int64) for name in ("low", "high", "middle"))
+    body: list[ir.Statement] = [ir.Assign(low, const(0)), ir.Assign(high, ir.Extent(table, 0))]
     value = cast(launching.read(values, moves[1], empty.indexes, body), types[1])
-    entry, done = Var("entry", table.dtype), Label("found")
+    entry, done = ir.Var("entry", table.dtype), ir.Label("found")
     candidate = cast(entry, types[0])
     is_beyond = (
         build.invert(_precedes(value, candidate)) if is_right else _precedes(candidate, value)
     )
     halve = (
-        If(compare("greater_equal", low, high), (Exit(done),)),
-        Assign(middle, call("shift_down", call("add", low, high), ONE)),
-        Load(entry, table, (middle,)),
-        Assign(high, build.select(is_beyond, high, middle)),
-        Assign(low, build.select(is_beyond, call("add", middle, ONE), low)),
+        ir.If(compare("greater_equal", low, high), (ir.Exit(done),)),
+        ir.Assign(middle, call("shift_down", call("add", low, high), ONE)),
+        ir.Load(entry, table, (middle,)),
+        ir.Assign(high, build.select(is_beyond, high, middle)),
+        ir.Assign(low, build.select(is_beyond, call("add", middle, ONE), low)),
     )
-    store = Store(out, tuple(empty.indexes[loop] for loop in moves[0]), low)
-    return dataclasses.replace(empty, body=(*body, Block(done, (Loop(halve),)), store))
+    store = ir.Store(out, tuple(empty.indexes[loop] for loop in moves[0]), low)
+    return dataclasses.replace(empty, body=(*body, ir.Block(done, (ir.Loop(halve),)), store))
 
 
 def search(out: Data, table: Data, values: Data, types: tuple[DType, ...], is_right: bool) -> None:

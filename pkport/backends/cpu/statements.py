@@ -13,25 +13,8 @@ from pkport.backends.printer.source import word_fields
 from pkport.backends.printer.statements import StatementPrinter, indented
 from pkport.dtypes import bool_, uint8
 from pkport.ir import build, layout, walk
+from pkport.ir import nodes as ir
 from pkport.ir.messages import Message
-from pkport.ir.nodes import (
-    Accumulator,
-    Assume,
-    Atomic,
-    Body,
-    Call,
-    Const,
-    Expr,
-    For,
-    Index,
-    Lanes,
-    Load,
-    Observe,
-    Prefetch,
-    Statement,
-    Store,
-    Var,
-)
 
 _NATIVE_ATOMICS = {"add": "add", "subtract": "sub"} | {
     f"bitwise_{op}": op for op in ("and", "or", "xor")
@@ -41,58 +24,58 @@ _NATIVE_ATOMICS = {"add": "add", "subtract": "sub"} | {
 class CpuStatements(StatementPrinter):
     expr: CpuExpressions
 
-    def text(self, body: Body, *, outer: Collection[Var] = (), width: int = 1) -> str:
+    def text(self, body: ir.Body, *, outer: Collection[ir.Var] = (), width: int = 1) -> str:
         self.expr.width = width
         return super().text(body, outer=outer)
 
-    def shared_text(self, body: Body, width: int) -> str:
+    def shared_text(self, body: ir.Body, width: int) -> str:
         """Prints a body whose variables the code after it can read."""
         self.expr.width, self._line = width, None
         return "\n".join([*self.declarations(body, (), set()), *self._body(body)])
 
-    def join_text(self, total: Accumulator) -> str:
+    def join_text(self, total: ir.Accumulator) -> str:
         width, text = self.expr.width, super().join_text(total)
         self.expr.width = width
         return text
 
-    def _statement(self, statement: Statement) -> Iterator[str]:
+    def _statement(self, statement: ir.Statement) -> Iterator[str]:
         expr = self.expr
         match statement:
-            case Observe(target, array, _, item, site):
+            case ir.Observe(target, array, _, item, site):
                 place = f"{expr(array)} + ({self._offset(statement)})"
                 yield self._set(target, f"pk_observe(pk_caller, {place}, {expr(item)}, {site})")
-            case Prefetch(array, index) if any(k.wide for k in index):
+            case ir.Prefetch(array, index) if any(k.wide for k in index):
                 lanes = f"for (int pk_each = 0; pk_each < {expr.width}; ++pk_each)"
                 yield f"{{ const auto pk_at = {self._offset(statement)};"
                 yield f"  {lanes} __builtin_prefetch({expr(array)} + pk_at[pk_each], 1); }}"
-            case Prefetch(array, _, ahead, is_far):
+            case ir.Prefetch(array, _, ahead, is_far):
                 place = f"{expr(array)} + ({self._offset(statement)})"
                 yield f"__builtin_prefetch((const char*)({place}) + {ahead}{', 0, 2' * is_far});"
-            case Atomic(is_own=Var() as is_own):
+            case ir.Atomic(is_own=ir.Var() as is_own):
                 yield from self._binned(statement, is_own)
-            case Assume(items):
+            case ir.Assume(items):
                 yield f"if (PK_UNLIKELY({expr.operand(items)} < {expr.width})) goto pk_edge;"
-            case Lanes(body, width):
+            case ir.Lanes(body, width):
                 expr.width = width
                 scalars = {var for var in walk.assigned(body) if not var.wide}
                 lines = *self._declare_targets(body, scalars), *self._body(body)
                 yield from ("{", *indented(lines), "}")
             case _:
-                if isinstance(statement, For) and statement.unroll > 1:
+                if isinstance(statement, ir.For) and statement.unroll > 1:
                     yield f"#pragma GCC unroll {statement.unroll}"
                 yield from super()._statement(statement)
 
     def _must_stop(self) -> str:
         return "pk_poll(pk_caller)"
 
-    def _advance(self, loop: For, counter: str) -> str:
+    def _advance(self, loop: ir.For, counter: str) -> str:
         """Hides the counter of a checked sparse row, or g++ would step a pointer for each array."""
-        is_row = loop.is_brief and loop.unroll <= 1 and not isinstance(loop.stop, Const)
-        if is_row and any(isinstance(statement, Index) for statement in loop.body):
+        is_row = loop.is_brief and loop.unroll <= 1 and not isinstance(loop.stop, ir.Const)
+        if is_row and any(isinstance(statement, ir.Index) for statement in loop.body):
             return f"{counter} = pk_opaque({counter} + 1)"
         return super()._advance(loop, counter)
 
-    def _report(self, where: Statement, message: Message, values: tuple[Expr, ...]) -> str:
+    def _report(self, where: ir.Statement, message: Message, values: tuple[ir.Expr, ...]) -> str:
         number = self._add_report(where, message, values)
         use = "return {};" if message.exception else "if ({}) return 1;"
         if not values:
@@ -103,7 +86,7 @@ class CpuStatements(StatementPrinter):
         return f"{{ const struct {word_fields(values)} pk_values{{{casts}}}; {call} }}"
 
     def _vector_access(
-        self, access: Load | Store, contiguous: str, indexed: str, *extra: str
+        self, access: ir.Load | ir.Store, contiguous: str, indexed: str, *extra: str
     ) -> str:
         is_indexed = any(index.wide for index in access.index)
         array = self.expr(access.array)
@@ -113,7 +96,7 @@ class CpuStatements(StatementPrinter):
         mask = [self.expr(access.mask)] if access.mask else []
         return f"{name}<{vector}>({', '.join([*place, *extra, *mask])})"
 
-    def _load(self, load: Load) -> str:
+    def _load(self, load: ir.Load) -> str:
         if not load.target.wide:
             return super()._load(load)
         if column := as_column(load):
@@ -127,7 +110,7 @@ class CpuStatements(StatementPrinter):
             return f"({self.expr.converted(text, uint8, self.expr.mask_type())} != 0)"
         return text
 
-    def _store(self, store: Store) -> str:
+    def _store(self, store: ir.Store) -> str:
         if not (store.value.wide or store.streams):
             return super()._store(store)
         value = self.expr(store.value)
@@ -138,20 +121,20 @@ class CpuStatements(StatementPrinter):
         kind = self.expr.stored_type(store.array.dtype, store.value.wide)
         return f"pk_stream<{kind}>({self.address(store)}, {value}, {self.expr(store.streams)});"
 
-    def address(self, access: Load | Store) -> str:
+    def address(self, access: ir.Load | ir.Store) -> str:
         return f"&{self._element(access)}"
 
-    def _binned(self, atomic: Atomic, is_own: Var) -> Iterator[str]:
+    def _binned(self, atomic: ir.Atomic, is_own: ir.Var) -> Iterator[str]:
         """Updates lane by lane: plainly if the thread has private bins, or else atomically."""
         expr, dtype = self.expr, atomic.array.dtype
         offset, (operand,) = self._offset(atomic), atomic.operands
-        term, old = Var("term", operand.dtype), Var("held", dtype)
+        term, old = ir.Var("term", operand.dtype), ir.Var("held", dtype)
         lane = "[pk_each]" if operand.wide else ""
         place = f"{expr(atomic.array)}[pk_at{lane * any(k.wide for k in atomic.index)}]"
         turns = f"for (int pk_each = 0; pk_each < {expr.width}; ++pk_each) " if lane else ""
         if atomic.mask:
             turns = f"PK_EACH_BIT(pk_each, pk_bits({expr(atomic.mask)})) "
-        if isinstance(operand, Call) and operand.op.name == "splat":
+        if isinstance(operand, ir.Call) and operand.op.name == "splat":
             operand, lane = operand.args[0], ""
         start = f"{turns}{{ const {scalar_type(term.dtype)} {expr(term)} = pk_given{lane};"
         changed = expr(build.atomic_result(atomic, old, [term]))
@@ -167,7 +150,7 @@ class CpuStatements(StatementPrinter):
         yield f"    {start} {' '.join(self._atomic_at(shared, place))} }}"
         yield from ("  }", "}")
 
-    def _update(self, atomic: Atomic, place: str, operands: tuple[Expr, ...]) -> str:
+    def _update(self, atomic: ir.Atomic, place: str, operands: tuple[ir.Expr, ...]) -> str:
         order = "__ATOMIC_ACQ_REL" if self.synchronises else "__ATOMIC_RELAXED"
         dtype = atomic.array.dtype.part
         if dtype.is_integer and (native := _NATIVE_ATOMICS.get(atomic.op.name)):

@@ -12,23 +12,8 @@ from pkport.backends.printer.source import braced, word_fields
 from pkport.backends.printer.statements import MISSED_BARRIER, StatementPrinter, indented
 from pkport.errors import TranslationError
 from pkport.ir import build, layout
+from pkport.ir import nodes as ir
 from pkport.ir.messages import Message
-from pkport.ir.nodes import (
-    Accumulator,
-    Address,
-    Array,
-    Atomic,
-    Barrier,
-    Combine,
-    Expr,
-    Lanes,
-    Level,
-    Load,
-    Observe,
-    Prefetch,
-    Statement,
-    Store,
-)
 
 _MOST_FAULT_WORDS = 500
 _NATIVE_ATOMICS = "add", "subtract", "min", "max", "exchange", "compare_exchange"
@@ -48,17 +33,17 @@ class CudaStatements(StatementPrinter):
         super().__init__(ExpressionPrinter(CUDA_DIALECT), 0, synchronises=synchronises)
         self.is_narrow = is_narrow
         self.is_quiet = False  # whether a fault ends the item with no report
-        self.bins: set[Array] = set()  # private copies, which nobody reads before a barrier
+        self.bins: set[ir.Array] = set()  # private copies, which nobody reads before a barrier
         self.start_team((), has_lanes=False, may_diverge=False)
 
     def start_team(
-        self, barriers: Sequence[Statement], *, has_lanes: bool, may_diverge: bool
+        self, barriers: Sequence[ir.Statement], *, has_lanes: bool, may_diverge: bool
     ) -> None:
         self.barriers = {barrier: number for number, barrier in enumerate(barriers)}
         self._barrier_bits = (len(barriers) - 1).bit_length() if may_diverge else 0
         self._lanes_agree = has_lanes  # outside a vector range, they must all take the same path
 
-    def joiner(self, total: Accumulator, struct: str, name: str) -> Iterator[str]:
+    def joiner(self, total: ir.Accumulator, struct: str, name: str) -> Iterator[str]:
         """Defines a lambda that joins two totals. After a fault, it goes on to the barrier."""
         agree, self._lanes_agree = self._lanes_agree, False
         yield f"const auto {name} = [&]({struct} pk_a, {struct} pk_b) {{"
@@ -71,15 +56,15 @@ class CudaStatements(StatementPrinter):
         yield from (f"  return {struct}{braced(total.variables, self.expr)};", "};")
         self._lanes_agree = agree
 
-    def _barrier(self, barrier: Barrier | Combine) -> Iterator[str]:
-        if barrier.level is Level.THREAD:
+    def _barrier(self, barrier: ir.Barrier | ir.Combine) -> Iterator[str]:
+        if barrier.level is ir.Level.THREAD:
             report = self._report(barrier, MISSED_BARRIER, ()).replace(
                 "return 1", "return PK_LEFT_BARRIER"
             )
             yield f"if (!pk_all_come({self.barriers[barrier]}, {self._barrier_bits})) {report}"
-        elif isinstance(barrier, Barrier):
+        elif isinstance(barrier, ir.Barrier):
             yield "__syncwarp(pk_own_lanes());"
-        if isinstance(barrier, Combine):
+        if isinstance(barrier, ir.Combine):
             total, combine = barrier.total, f"pk_combine_{barrier.level.name.lower()}"
             part, identity = (
                 f"pk_part{braced(x, self.expr)}" for x in (total.variables, total.identity)
@@ -92,7 +77,7 @@ class CudaStatements(StatementPrinter):
             )
             yield from ("{", *indented(lines), "}")
 
-    def _lanes(self, lanes: Lanes) -> Iterator[str]:
+    def _lanes(self, lanes: ir.Lanes) -> Iterator[str]:
         """A lane that faults takes its thread's other lanes with it, once they have finished."""
         self._lanes_agree = False
         yield from ("if (pk_any_own_lane([&]() -> int {", "  int pk_budget = PK_STRIP;")
@@ -100,12 +85,12 @@ class CudaStatements(StatementPrinter):
         yield from ("  return 0;", "}())) return 1;")
         self._lanes_agree = True
 
-    def _statement(self, statement: Statement) -> Iterator[str]:
-        if isinstance(statement, Barrier | Combine):
+    def _statement(self, statement: ir.Statement) -> Iterator[str]:
+        if isinstance(statement, ir.Barrier | ir.Combine):
             yield from self._barrier(statement)
-        elif isinstance(statement, Lanes):
+        elif isinstance(statement, ir.Lanes):
             yield from self._lanes(statement)
-        elif isinstance(statement, Atomic) and self.synchronises:
+        elif isinstance(statement, ir.Atomic) and self.synchronises:
             yield from ("__threadfence();", *super()._statement(statement), "__threadfence();")
         else:
             yield from super()._statement(statement)
@@ -114,7 +99,7 @@ class CudaStatements(StatementPrinter):
         stops = "pk_must_stop(pk_state, pk_site)"
         return f"pk_any_own_lane({stops})" if self._lanes_agree else stops
 
-    def _report(self, where: Statement, message: Message, values: tuple[Expr, ...]) -> str:
+    def _report(self, where: ir.Statement, message: Message, values: tuple[ir.Expr, ...]) -> str:
         if self.is_quiet:
             return "return 1;"
         number, stores, words = self._add_report(where, message, values), "", 0
@@ -131,7 +116,9 @@ class CudaStatements(StatementPrinter):
         text = f"if (i64* pk_values = {claim}) {{{stores} }}" if stores else f"{claim};"
         return f"{{ {text} return 1; }}" if message.exception else text
 
-    def _offset(self, access: Load | Store | Atomic | Prefetch | Address | Observe) -> str:
+    def _offset(
+        self, access: ir.Load | ir.Store | ir.Atomic | ir.Prefetch | ir.Address | ir.Observe
+    ) -> str:
         array = access.array
         if not self.is_narrow or all(axis == array.unit_axis for axis in range(array.rank)):
             return super()._offset(access)
@@ -143,7 +130,7 @@ class CudaStatements(StatementPrinter):
         ]
         return f"i32({' + '.join(terms)})"
 
-    def _update(self, atomic: Atomic, place: str, operands: tuple[Expr, ...]) -> str:
+    def _update(self, atomic: ir.Atomic, place: str, operands: tuple[ir.Expr, ...]) -> str:
         dtype, name = operands[0].dtype, atomic.op.name
         if dtype is not atomic.array.dtype.part:
             return f"pk_atomic(&{place}, {self._updater(atomic, operands)})"

@@ -20,22 +20,9 @@ from pkport.analysis.effects import arrays as arrays_in
 from pkport.analysis.effects import written_arrays
 from pkport.analysis.symbolic import summarise
 from pkport.dtypes import int64
+from pkport.ir import nodes as ir
 from pkport.ir import walk
 from pkport.ir.buffers import Buffer, buffer_of
-from pkport.ir.nodes import (
-    Array,
-    Atomic,
-    Body,
-    Check,
-    Extent,
-    Index,
-    Kernel,
-    Pattern,
-    Print,
-    Statement,
-    Storage,
-    Var,
-)
 from pkport.ir.program import KernelLaunch, LaunchCounter, Stage, Stages, buffers, join_labels
 from pkport.ir.structure import clone, replace_nodes
 from pkport.transforms.simplify import elements_as_variables
@@ -62,42 +49,42 @@ def fuse_launches(stages: Stages, temporaries: Collection[Buffer]) -> Stages:
     ]
 
 
-def _outside_items(kernel: Kernel) -> Body:
+def _outside_items(kernel: ir.Kernel) -> ir.Body:
     return kernel.setup + kernel.finish + (kernel.accumulator.join if kernel.accumulator else ())
 
 
-def _written(*kernels: Kernel) -> set[Array]:
+def _written(*kernels: ir.Kernel) -> set[ir.Array]:
     return written_arrays(tuple(s for k in kernels for s in k.body + _outside_items(k)))
 
 
-def _windows(launch: KernelLaunch) -> dict[Array, DeviceArray]:
+def _windows(launch: KernelLaunch) -> dict[ir.Array, DeviceArray]:
     pairs = zip(launch.kernel.arguments, launch.inputs, strict=True)
-    return {parameter: operand for parameter, operand in pairs if isinstance(parameter, Array)}
+    return {parameter: operand for parameter, operand in pairs if isinstance(parameter, ir.Array)}
 
 
-def _item_axes(launch: KernelLaunch) -> dict[Array, ItemAxes]:
+def _item_axes(launch: KernelLaunch) -> dict[ir.Array, ItemAxes]:
     summary, begin = summarise(launch.kernel), launch.range.begin
-    by_array: dict[Array, ItemAxes] = {}
+    by_array: dict[ir.Array, ItemAxes] = {}
     for access in summary.accesses:
         # A negative index would count from the end, and could meet another item's.
         pairs = enumerate(summary.item_axes(access))
         axes = frozenset((k, axis) for k, axis in pairs if axis is not None and begin[axis] >= 0)
         by_array[access.array] = by_array.get(access.array, axes) & axes
-    shared = arrays_in(_outside_items(launch.kernel), Storage.PARAMETER)
+    shared = arrays_in(_outside_items(launch.kernel), ir.Storage.PARAMETER)
     return by_array | dict.fromkeys(shared, frozenset())
 
 
-def _has_effect(statement: Statement) -> bool:
+def _has_effect(statement: ir.Statement) -> bool:
     """An array function's check, which has no source line, must come before what follows writes."""
-    is_check = isinstance(statement, Check | Index) and statement.position is None
-    return is_check or isinstance(statement, Atomic | Print)
+    is_check = isinstance(statement, ir.Check | ir.Index) and statement.position is None
+    return is_check or isinstance(statement, ir.Atomic | ir.Print)
 
 
 def _is_fusible(launch: KernelLaunch) -> bool:
     kernel = launch.kernel
     return not (
         kernel.team
-        or kernel.pattern is Pattern.SCAN
+        or kernel.pattern is ir.Pattern.SCAN
         or launch.schedule
         or any(isinstance(operand, LaunchCounter | Buffer) for operand in launch.inputs)
         or any(map(_has_effect, walk.statements(kernel.body)))
@@ -108,7 +95,7 @@ def _can_fuse(first: KernelLaunch, second: KernelLaunch) -> bool:
     a, b = first.kernel, second.kernel
     if (
         first.range != second.range
-        or a.pattern is not Pattern.FOR
+        or a.pattern is not ir.Pattern.FOR
         or len(a.parameters + b.parameters) > _MOST_PARAMETERS
         or walk.length(a.body + b.body) > _MOST_STATEMENTS
         or not (_is_fusible(first) and _is_fusible(second))
@@ -166,7 +153,7 @@ def _contract(launch: KernelLaunch, private: Collection[Buffer]) -> KernelLaunch
         return launch
     kernel, item_axes = launch.kernel, _item_axes(launch)
     variables = {
-        array: Var(array.name, array.dtype)
+        array: ir.Var(array.name, array.dtype)
         for array in windows
         if len({axis for _, axis in item_axes.get(array, ())}) == len(kernel.indexes)
         and len(item_axes[array]) == array.rank
@@ -178,7 +165,7 @@ def _contract(launch: KernelLaunch, private: Collection[Buffer]) -> KernelLaunch
     extents: dict[Any, Any] = {}
     for array in variables:
         for axis, extent in enumerate(windows[array].shape):
-            extents[Extent(array, axis)] = var = Var(f"{array.name}_extent", int64)
+            extents[ir.Extent(array, axis)] = var = ir.Var(f"{array.name}_extent", int64)
             inputs[var] = extent
     body = elements_as_variables(kernel.body, variables)
     kernel = replace(kernel, parameters=tuple(inputs), body=body)

@@ -15,27 +15,9 @@ from typing import Any, NamedTuple
 from pkport import dtypes
 from pkport.dtypes import DType, float32, float64, int64
 from pkport.ir import build, formulas, sizes
+from pkport.ir import nodes as ir
 from pkport.ir.build import ONE, call, compare, const
 from pkport.ir.formulas import Formula
-from pkport.ir.nodes import (
-    Accumulator,
-    Array,
-    Assign,
-    Body,
-    Call,
-    Combine,
-    Expr,
-    For,
-    If,
-    Kernel,
-    Level,
-    Load,
-    Statement,
-    Storage,
-    Store,
-    Team,
-    Var,
-)
 from pkport.ir.program import KernelLaunch, LaunchRange, Reduction, join_labels
 from pkport.ir.reduction_operators import ReductionOperator
 from pkport.ir.sizes import Size
@@ -78,7 +60,7 @@ class _Recipe(NamedTuple):
 
 
 class _Pass(NamedTuple):
-    kernel: Kernel
+    kernel: ir.Kernel
     range: LaunchRange
     numbers: tuple[Size, ...]
     partial_shape: tuple[Size, ...] | None  # None for the last pass
@@ -166,7 +148,7 @@ def _band_width(items: Sequence[Any], threads: int) -> int:
 
 
 @functools.lru_cache(4096)
-def _kernel(recipe: _Recipe) -> Kernel:
+def _kernel(recipe: _Recipe) -> ir.Kernel:
     return _ReductionBuilder(recipe).build()
 
 
@@ -191,25 +173,25 @@ class _ReductionBuilder(KernelBuilder):
             self.epilogue = self.bind(recipe.epilogue, recipe.nest.bindings[count:], others)
         self.pieces = self.add_number("pieces")
         numbers = [self.add_number(f"extent{loop}") for loop in range(len(recipe.nest.extents))]
-        self.extents: list[Expr] = [
+        self.extents: list[ir.Expr] = [
             const(fixed) if fixed else number
             for number, fixed in zip(numbers, recipe.nest.extents, strict=True)
         ]
         self.length, self.width = self.add_number("length"), self.add_number("width")
         self.divisor = self.add_number("divisor", float64)
-        self.sum: Expr | None = None  # in place of the accumulator, for Worker.BLOCKS
+        self.sum: ir.Expr | None = None  # in place of the accumulator, for Worker.BLOCKS
 
-    def build(self) -> Kernel:
+    def build(self) -> ir.Kernel:
         recipe, kept, worker = self.recipe, self.recipe.nest.kept, self.recipe.worker
         names = [f"i{loop}" if loop < kept else f"k{loop}" for loop in range(len(self.extents))]
         for axis, loop in zip(recipe.formula.axes or (), recipe.nest.axes or (), strict=False):
             names[loop] = axis.name
-        indexes = [Var(name, int64) for name in ["piece"] * self.is_split + names[:kept]]
-        counters = [Var(name, int64) for name in names[kept:]]
-        point: list[Expr] = [*indexes]
+        indexes = [ir.Var(name, int64) for name in ["piece"] * self.is_split + names[:kept]]
+        counters = [ir.Var(name, int64) for name in names[kept:]]
+        point: list[ir.Expr] = [*indexes]
         team = band = None
         if worker not in (Worker.ITEM, Worker.BLOCKS):
-            team, indexes = Team.new(is_solo=not recipe.is_gpu), [Var("league_rank", int64)]
+            team, indexes = ir.Team.new(is_solo=not recipe.is_gpu), [ir.Var("league_rank", int64)]
             counts = [self.pieces] * self.is_split + self.extents[:kept]
             if worker is Worker.BAND:
                 counts[-1] = call("range_length", const(0), counts[-1], self.width)
@@ -233,29 +215,29 @@ class _ReductionBuilder(KernelBuilder):
             if band and is_innermost:
                 body = band.down_rows(counter, *bounds, body)
             elif worker is Worker.TEAM and is_innermost:
-                body = (For(counter, *bounds, ONE, body, Level.THREAD, self.total),)
+                body = (ir.For(counter, *bounds, ONE, body, ir.Level.THREAD, self.total),)
             else:
-                body = (For(counter, *bounds, ONE, body),)
+                body = (ir.For(counter, *bounds, ONE, body),)
         finish = self.store(point)
         if band:
             clear, finish = band.across(*clear, *band.stores), band.across(*band.loads, *finish)
         elif team and not team.is_solo:
             finish = (
-                Combine(Level.THREAD, self.total),
-                If(compare("equal", team.rank, const(0)), finish),
+                ir.Combine(ir.Level.THREAD, self.total),
+                ir.If(compare("equal", team.rank, const(0)), finish),
             )
         self.body += *clear, *body, *finish
-        return self.kernel(recipe.name, indexes or [Var("i", int64)], team)
+        return self.kernel(recipe.name, indexes or [ir.Var("i", int64)], team)
 
-    def point_of(self, formula: Formula) -> list[Expr]:
+    def point_of(self, formula: Formula) -> list[ir.Expr]:
         return [
             self.loops[loop] for loop in (self.recipe.nest.axes or ())[: len(formula.axes or ())]
         ]
 
-    def accumulate(self, counters: Sequence[Var]) -> tuple[Body, Body]:
+    def accumulate(self, counters: Sequence[ir.Var]) -> tuple[ir.Body, ir.Body]:
         """The statements that clear the accumulator, and those that take in one term."""
         recipe, operator, totals = self.recipe, self.recipe.operator, self.total.variables
-        clear: Body = tuple(map(Assign, totals, self.total.identity))
+        clear: ir.Body = tuple(map(ir.Assign, totals, self.total.identity))
         with self.scope() as body:
             terms = self.inline(recipe.formula, self.terms, self.point_of(recipe.formula))
             if recipe.joins:
@@ -263,9 +245,9 @@ class _ReductionBuilder(KernelBuilder):
             elif recipe.worker is Worker.BLOCKS:
                 clear = self.add_in_blocks(terms[0])
             elif operator.contracts and terms[0].dtype is totals[0].dtype:
-                body.append(Assign(totals[0], self.add(totals[0], terms[0])))
+                body.append(ir.Assign(totals[0], self.add(totals[0], terms[0])))
             else:
-                position: Expr = counters[0] if counters else const(0)
+                position: ir.Expr = counters[0] if counters else const(0)
                 for counter, extent in zip(
                     counters[1:], self.extents[recipe.nest.kept + 1 :], strict=True
                 ):
@@ -273,59 +255,59 @@ class _ReductionBuilder(KernelBuilder):
                 body += operator.step(totals, operator.value(terms), position)
         return clear, tuple(body)
 
-    def add(self, total: Var, term: Expr) -> Expr:
+    def add(self, total: ir.Var, term: ir.Expr) -> ir.Expr:
         """`total + term`, as a fused multiply-add if the term is a product of floats."""
         match self.body:
-            case [*_, Assign(target, Call(op, factors))] if target is term:
+            case [*_, ir.Assign(target, ir.Call(op, factors))] if target is term:
                 if op.name == "multiply" and term.dtype.kind == "f":
                     return call("fma", *factors, total)
         return call("add", total, term)
 
-    def add_in_blocks(self, term: Expr) -> Body:
+    def add_in_blocks(self, term: ir.Expr) -> ir.Body:
         """Compensated summation: what rounding drops as a block joins the total starts the next.
 
         Doubles would do as well, in half the lanes and with a conversion for each term. Returns
         the statements that clear its variables.
         """
-        total, part, joined = (Var(name, float32) for name in ("total", "part", "joined"))
-        left, zero = Var("left", int64), const(0, float32)
+        total, part, joined = (ir.Var(name, float32) for name in ("total", "part", "joined"))
+        left, zero = ir.Var("left", int64), const(0, float32)
         dropped = call("subtract", part, call("subtract", joined, total))
         is_finite = compare("less", call("fabs", joined), const(math.inf, float32))
         carry = (
-            Assign(joined, call("add", total, part)),
-            Assign(part, build.select(is_finite, dropped, zero)),
-            Assign(total, joined),
-            Assign(left, const(_BLOCK)),
+            ir.Assign(joined, call("add", total, part)),
+            ir.Assign(part, build.select(is_finite, dropped, zero)),
+            ir.Assign(total, joined),
+            ir.Assign(left, const(_BLOCK)),
         )
-        self.body.append(Assign(part, self.add(part, term)))
-        self.body.append(Assign(left, call("subtract", left, ONE)))
-        self.body.append(If(compare("equal", left, const(0)), carry))
+        self.body.append(ir.Assign(part, self.add(part, term)))
+        self.body.append(ir.Assign(left, call("subtract", left, ONE)))
+        self.body.append(ir.If(compare("equal", left, const(0)), carry))
         self.sum = call("add", total, part)
-        return Assign(total, zero), Assign(part, zero), Assign(left, const(_BLOCK))
+        return ir.Assign(total, zero), ir.Assign(part, zero), ir.Assign(left, const(_BLOCK))
 
-    def result(self) -> Expr:
+    def result(self) -> ir.Expr:
         operator, dtype = self.recipe.operator, self.recipe.dtypes[0]
         return self.sum or operator.result(self.total.variables, self.divisor, dtype)
 
-    def store(self, point: Sequence[Expr]) -> Body:
+    def store(self, point: Sequence[ir.Expr]) -> ir.Body:
         if self.is_split:
             pairs = zip(self.outputs, self.total.variables, strict=True)
-            return tuple(Store(parts, tuple(point), total) for parts, total in pairs)
+            return tuple(ir.Store(parts, tuple(point), total) for parts, total in pairs)
         with self.scope() as body:
             if epilogue := self.recipe.epilogue:
                 (value,) = self.inline(epilogue, self.epilogue, self.point_of(epilogue))
             else:
                 value = self.result()
             index = tuple(self.loops[loop] for loop in self.recipe.nest.out_moves)
-            body.append(Store(self.outputs[0], index, value))
+            body.append(ir.Store(self.outputs[0], index, value))
         return tuple(body)
 
-    def piece(self, number: Expr, length: Var, extent: Expr) -> tuple[Expr, Expr]:
+    def piece(self, number: ir.Expr, length: ir.Var, extent: ir.Expr) -> tuple[ir.Expr, ir.Expr]:
         start = self.named(call("multiply", number, length), "start")
         return start, self.named(call("min", call("add", start, length), extent), "stop")
 
-    def unravel(self, flat: Expr, extents: Sequence[Expr]) -> list[Expr]:
-        indexes: list[Expr] = []
+    def unravel(self, flat: ir.Expr, extents: Sequence[ir.Expr]) -> list[ir.Expr]:
+        indexes: list[ir.Expr] = []
         for extent in reversed(extents[1:]):
             rest = self.named(call("floor_divide", flat, extent), "rest")
             indexes.append(
@@ -338,27 +320,27 @@ class _ReductionBuilder(KernelBuilder):
 class _Band:
     """Neighbouring columns, whose totals wait in lists while the rows go by."""
 
-    def __init__(self, total: Accumulator, start: Expr, stop: Expr) -> None:
-        self.column, self.bounds = Var("column", int64), (start, stop)
+    def __init__(self, total: ir.Accumulator, start: ir.Expr, stop: ir.Expr) -> None:
+        self.column, self.bounds = ir.Var("column", int64), (start, stop)
         index = (call("subtract", self.column, start),)
         lists = {
-            var: Array(f"{var.name}s", var.dtype, 1, 0, Storage.LIST, WIDEST_BAND)
+            var: ir.Array(f"{var.name}s", var.dtype, 1, 0, ir.Storage.LIST, WIDEST_BAND)
             for var in total.variables
         }
-        self.loads = [Load(var, totals, index) for var, totals in lists.items()]
-        self.stores = [Store(totals, index, var) for var, totals in lists.items()]
+        self.loads = [ir.Load(var, totals, index) for var, totals in lists.items()]
+        self.stores = [ir.Store(totals, index, var) for var, totals in lists.items()]
 
-    def across(self, *body: Statement) -> Body:
-        return (For(self.column, *self.bounds, ONE, body, is_brief=True),)
+    def across(self, *body: ir.Statement) -> ir.Body:
+        return (ir.For(self.column, *self.bounds, ONE, body, is_brief=True),)
 
-    def down_rows(self, row: Var, start: Expr, stop: Expr, step: Body) -> Body:
+    def down_rows(self, row: ir.Var, start: ir.Expr, stop: ir.Expr, step: ir.Body) -> ir.Body:
         """Rows go by in order, several to a pass, which saves most of the totals' traffic."""
-        first, most = Var("first_row", int64), const(_ROWS_A_PASS)
+        first, most = ir.Var("first_row", int64), const(_ROWS_A_PASS)
         rest = call("subtract", stop, call("remainder", call("subtract", stop, start), most))
 
-        def passes(low: Expr, high: Expr, rows: int) -> For:
-            steps = [(Assign(row, call("add", first, const(k))), *step) for k in range(rows)]
+        def passes(low: ir.Expr, high: ir.Expr, rows: int) -> ir.For:
+            steps = [(ir.Assign(row, call("add", first, const(k))), *step) for k in range(rows)]
             body = self.across(*self.loads, *itertools.chain(*steps), *self.stores)
-            return For(first, low, high, const(rows), body)
+            return ir.For(first, low, high, const(rows), body)
 
         return passes(start, rest, _ROWS_A_PASS), passes(rest, stop, 1)

@@ -21,22 +21,7 @@ from pkport.analysis.variables import reachable
 from pkport.dtypes import int64
 from pkport.errors import Position
 from pkport.ir import build, walk
-from pkport.ir.nodes import (
-    Array,
-    Assign,
-    Atomic,
-    Body,
-    Expr,
-    If,
-    Kernel,
-    Load,
-    Observe,
-    Print,
-    Statement,
-    Storage,
-    Store,
-    Var,
-)
+from pkport.ir import nodes as ir
 from pkport.transforms.simplify import simplify
 
 _BITS = 15  # in a shadow cell, to tell sites apart. Bit 0 is for accesses that cannot race
@@ -53,7 +38,7 @@ class ObservedAccess(NamedTuple):
 
 
 class DryRun(NamedTuple):
-    kernel: Kernel
+    kernel: ir.Kernel
     may_alias: bool
     sites: list[ObservedAccess]
     accesses: list[Access]  # for each site
@@ -74,7 +59,7 @@ class DryRun(NamedTuple):
         return text, later.statement.position
 
 
-def dry_run(summary: Summary, watched: Collection[Array]) -> DryRun:
+def dry_run(summary: Summary, watched: Collection[ir.Array]) -> DryRun:
     writer = _DryRunBuilder(summary, watched)
     body = simplify(walk.rewrite(summary.kernel.body, writer.statements))
     # With `overlap`, no later pass assumes anything about memory.
@@ -83,7 +68,7 @@ def dry_run(summary: Summary, watched: Collection[Array]) -> DryRun:
 
 
 class _DryRunBuilder:
-    def __init__(self, summary: Summary, watched: Collection[Array]) -> None:
+    def __init__(self, summary: Summary, watched: Collection[ir.Array]) -> None:
         self.kernel = kernel = summary.kernel
         self.effects: dict[Access, Effect] = {}
         self.bits: dict[Access, int] = {}
@@ -99,7 +84,7 @@ class _DryRunBuilder:
         self.shadowed = self._needed_values()
         self.sites: list[ObservedAccess] = []
         self.accesses: list[Access] = []
-        self.item: Expr = kernel.indexes[0]
+        self.item: ir.Expr = kernel.indexes[0]
         for index, span in zip(kernel.indexes[1:], kernel.spans[1:], strict=True):
             self.item = build.call("add", build.call("multiply", self.item, span), index)
 
@@ -131,49 +116,49 @@ class _DryRunBuilder:
             if effect.kind is EffectKind.MARK or self._may_be_silent(access)
         ]
         for statement in walk.statements(self.kernel.body):
-            if isinstance(statement, Load | Store | Atomic):
+            if isinstance(statement, ir.Load | ir.Store | ir.Atomic):
                 region = region_of(self.kernel, statement.array)
                 roots += walk.variables(*statement.index)
                 sources[walk.target(statement) or statement].append(region)
-                sources[region] += () if isinstance(statement, Load) else walk.reads(statement)
-            elif isinstance(statement, Assign):
+                sources[region] += () if isinstance(statement, ir.Load) else walk.reads(statement)
+            elif isinstance(statement, ir.Assign):
                 sources[statement.target] += walk.reads(statement)
-            elif not isinstance(statement, Print):
+            elif not isinstance(statement, ir.Print):
                 roots += walk.reads(statement)
         return reachable(roots, sources.__getitem__)
 
-    def statements(self, statement: Statement) -> Body:
-        if not isinstance(statement, Load | Store | Atomic):
-            return () if isinstance(statement, Print) else (statement,)
-        array, is_load = statement.array, isinstance(statement, Load)
-        if array.storage is not Storage.PARAMETER:
+    def statements(self, statement: ir.Statement) -> ir.Body:
+        if not isinstance(statement, ir.Load | ir.Store | ir.Atomic):
+            return () if isinstance(statement, ir.Print) else (statement,)
+        array, is_load = statement.array, isinstance(statement, ir.Load)
+        if array.storage is not ir.Storage.PARAMETER:
             return (statement,) if is_load or array in self.shadowed else _zero_result(statement)
         if is_load and region_of(self.kernel, array) not in self.written:
             return (statement,)
         access = self.by_statement.get(statement)  # None in a branch that is never taken
         return self._instrument(access) if access else _zero_result(statement)
 
-    def _instrument(self, access: Access) -> Body:
+    def _instrument(self, access: Access) -> ir.Body:
         statement, dtype = access.statement, access.array.dtype
         if region_of(self.kernel, access.array) not in self.shadowed:
             unused = _zero_result(statement)
             return (self._observe(access), *unused) if access in self.effects else unused
-        shadow = Array("shadow", dtype, 1, 0, Storage.SHADOW)
+        shadow = ir.Array("shadow", dtype, 1, 0, ir.Storage.SHADOW)
         first = self._observe(access, is_silent=self._may_be_silent(access))
-        if isinstance(statement, Load):
-            return first, Load(statement.target, shadow, (first.target,))
-        old, new = walk.target(statement) or Var("old", dtype), Var("new", dtype)
-        if isinstance(statement, Store):
+        if isinstance(statement, ir.Load):
+            return first, ir.Load(statement.target, shadow, (first.target,))
+        old, new = walk.target(statement) or ir.Var("old", dtype), ir.Var("new", dtype)
+        if isinstance(statement, ir.Store):
             value = statement.value
         else:
             value = build.atomic_result(statement, old, statement.operands)
-        compute = first, Load(old, shadow, (first.target,)), Assign(new, value)
-        store = Store(shadow, (first.target,), new)
+        compute = first, ir.Load(old, shadow, (first.target,)), ir.Assign(new, value)
+        store = ir.Store(shadow, (first.target,), new)
         if not self._may_be_silent(access):
             return *compute, store
-        return *compute, If(build.compare("not_equal", old, new), (self._observe(access), store))
+        return *compute, ir.If(build.compare("not_equal", old, new), (self._observe(access), store))
 
-    def _observe(self, access: Access, *, is_silent: bool = False) -> Observe:
+    def _observe(self, access: Access, *, is_silent: bool = False) -> ir.Observe:
         effect = None if is_silent else self.effects.get(access)
         bit, rivals = (self.bits[access], self.rivals[access]) if effect else (1, 0)
         has_value = region_of(self.kernel, access.array) in self.shadowed
@@ -183,13 +168,13 @@ class _DryRunBuilder:
         )
         self.accesses.append(access)
         statement, site = access.statement, len(self.sites) - 1
-        place = Var("shadow", int64)
-        return Observe(
+        place = ir.Var("shadow", int64)
+        return ir.Observe(
             place, access.array, statement.index, self.item, site, position=statement.position
         )
 
 
-def _zero_result(access: Statement) -> Body:
+def _zero_result(access: ir.Statement) -> ir.Body:
     """What stands for an access that the dry run leaves out."""
     target = walk.target(access)
-    return (Assign(target, build.const(0, target.dtype)),) if target else ()
+    return (ir.Assign(target, build.const(0, target.dtype)),) if target else ()

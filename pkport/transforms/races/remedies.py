@@ -17,21 +17,7 @@ from pkport.analysis.rows import ItemRow
 from pkport.analysis.symbolic import resummarise, summarise
 from pkport.analysis.updates import FAMILIES, CommutativeUpdate, OperandAt, find_updates
 from pkport.ir import build, walk
-from pkport.ir.nodes import (
-    Array,
-    Assign,
-    Atomic,
-    Body,
-    Const,
-    Expr,
-    If,
-    Index,
-    Kernel,
-    RaceChecks,
-    Statement,
-    Storage,
-    Var,
-)
+from pkport.ir import nodes as ir
 from pkport.ir.primitives import PRIMITIVES
 from pkport.transforms.races.effective_accesses import effective_accesses
 from pkport.transforms.simplify import simplify
@@ -60,11 +46,11 @@ class RacePlan:
         return self.analysis.usual | self.caution.remedies
 
     @property
-    def rows(self) -> Mapping[Array, ItemRow]:
+    def rows(self) -> Mapping[ir.Array, ItemRow]:
         """The rows that each launch must test for overlap."""
         return self.analysis.rows if self.caution.tests_rows else {}
 
-    def arrays(self, remedy: Remedy) -> list[Array]:
+    def arrays(self, remedy: Remedy) -> list[ir.Array]:
         accessed = self.analysis.summary.by_array()
         return [array for array in accessed if (remedy, array) in self.remedies]
 
@@ -78,10 +64,10 @@ class RacePlan:
 
 
 def apply_race_remedies(
-    kernel: Kernel, *, on_gpu: bool, caution: Caution
-) -> tuple[Kernel, RacePlan | None]:
+    kernel: ir.Kernel, *, on_gpu: bool, caution: Caution
+) -> tuple[ir.Kernel, RacePlan | None]:
     """The body must have been simplified."""
-    if kernel.race_checks is RaceChecks.NONE or not _reads_what_it_writes(kernel):
+    if kernel.race_checks is ir.RaceChecks.NONE or not _reads_what_it_writes(kernel):
         return kernel, None
     updates = find_updates(summary := summarise(kernel))
     effective = effective_accesses(resummarise(summary, _make_atomic(summary, updates).body))
@@ -90,31 +76,31 @@ def apply_race_remedies(
     return _make_atomic(summary, [u for u in updates if u.store.array in shared]), plan
 
 
-def _reads_what_it_writes(kernel: Kernel) -> bool:
-    kinds: dict[Array | None, set[type]] = {}
+def _reads_what_it_writes(kernel: ir.Kernel) -> bool:
+    kinds: dict[ir.Array | None, set[type]] = {}
     for access in walk.accesses(kernel.body):
-        if access.array.storage is not Storage.LIST:
+        if access.array.storage is not ir.Storage.LIST:
             kinds.setdefault(None if kernel.overlap else access.array, set()).add(type(access))
     return any(len(used) > 1 for used in kinds.values())
 
 
-def _make_atomic(summary: Summary, updates: Collection[CommutativeUpdate]) -> Kernel:
+def _make_atomic(summary: Summary, updates: Collection[CommutativeUpdate]) -> ir.Kernel:
     kernel = summary.kernel
     if not updates:
         return kernel
-    saves: defaultdict[Statement, list[Statement]] = defaultdict(list)
+    saves: defaultdict[ir.Statement, list[ir.Statement]] = defaultdict(list)
     # A repeated check would keep alive the branch that it stands in, and the load that it tests.
-    replaced: dict[Statement, Body] = {
-        check: (dataclasses.replace(check, message=None),) if isinstance(check, Index) else ()
+    replaced: dict[ir.Statement, ir.Body] = {
+        check: (dataclasses.replace(check, message=None),) if isinstance(check, ir.Index) else ()
         for check in summary.rechecks
     }
 
-    def save(operand: OperandAt) -> Expr:
-        if isinstance(operand.expr, Const):
+    def save(operand: OperandAt) -> ir.Expr:
+        if isinstance(operand.expr, ir.Const):
             return operand.expr
-        var = Var("term", operand.expr.dtype)
+        var = ir.Var("term", operand.expr.dtype)
         statement, value = operand
-        saves[statement].append(Assign(var, value, position=statement.position))
+        saves[statement].append(ir.Assign(var, value, position=statement.position))
         return var
 
     for update in updates:
@@ -125,7 +111,7 @@ def _make_atomic(summary: Summary, updates: Collection[CommutativeUpdate]) -> Ke
             if dtype.is_integer and FAMILIES[op] not in ("min", "max"):
                 term = build.cast(term, dtype)  # which wraps as the result would
             atomics.append(
-                Atomic(
+                ir.Atomic(
                     None,
                     store.array,
                     store.index,
@@ -136,16 +122,16 @@ def _make_atomic(summary: Summary, updates: Collection[CommutativeUpdate]) -> Ke
                     position=store.position,
                 )
             )
-        branch = update.condition and If(
+        branch = update.condition and ir.If(
             save(update.condition), (*atomics,), position=store.position
         )
         replaced[store] = (branch,) if branch else (*atomics,)
         if load := update.needless_load:
             identity = build.identity(PRIMITIVES[update.steps[0].op], dtype)
-            replaced[load] = (Assign(load.target, identity, position=load.position),)
+            replaced[load] = (ir.Assign(load.target, identity, position=load.position),)
 
-    def rewrite(body: Body) -> Body:
-        result: list[Statement] = []
+    def rewrite(body: ir.Body) -> ir.Body:
+        result: list[ir.Statement] = []
         for statement in body:
             result += saves.get(statement, ())
             result += replaced.get(statement, [walk.map_bodies(statement, rewrite)])

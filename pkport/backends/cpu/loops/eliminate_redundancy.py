@@ -18,82 +18,67 @@ from collections.abc import Iterable
 from pkport.analysis.cost import is_innermost_unit_loop
 from pkport.analysis.effects import synchronises, written_arrays
 from pkport.analysis.variables import temporaries
+from pkport.ir import nodes as ir
 from pkport.ir import walk
 from pkport.ir.build import compare
-from pkport.ir.nodes import (
-    Array,
-    Assign,
-    Atomic,
-    Body,
-    Check,
-    Exit,
-    Expr,
-    For,
-    If,
-    Index,
-    Kernel,
-    Load,
-    Print,
-    Statement,
-    Store,
-    Var,
-)
 from pkport.transforms.simplify import elements_as_variables
 
 
-def eliminate_redundancy(kernel: Kernel, body: Body) -> Body:
+def eliminate_redundancy(kernel: ir.Kernel, body: ir.Body) -> ir.Body:
     local = temporaries(body, kernel.totals)
     written = written_arrays(body)
     is_shared = synchronises(body) or (kernel.overlap and bool(written))
     read_only = {
         array
         for array in kernel.parameters
-        if isinstance(array, Array) and not (array in written or array.is_atomic or is_shared)
+        if isinstance(array, ir.Array) and not (array in written or array.is_atomic or is_shared)
     }
     body = _reuse_results(body, local, walk.assigned(body) - local, read_only)
-    return walk.rewrite_kind(body, For, lambda loop: _hoist_invariants(loop, local, read_only))
+    return walk.rewrite_kind(body, ir.For, lambda loop: _hoist_invariants(loop, local, read_only))
 
 
-def promote_to_registers(kernel: Kernel, body: Body) -> Body:
+def promote_to_registers(kernel: ir.Kernel, body: ir.Body) -> ir.Body:
     """An element that every iteration updates is loaded before the loop, and stored after it."""
     if kernel.overlap or kernel.team or synchronises(body):
         return body
 
-    def change(loop: For) -> Iterable[Statement]:
+    def change(loop: ir.For) -> Iterable[ir.Statement]:
         is_plain = is_innermost_unit_loop(loop) and not walk.exits(loop.body)
         if not (is_plain and (held := _invariant_elements(loop))):
             return [loop]
-        stores = (Store(e.array, e.index, e.target, position=e.position) for e in held.values())
+        stores = (ir.Store(e.array, e.index, e.target, position=e.position) for e in held.values())
         registers = {array: load.target for array, load in held.items()}
         changed = dataclasses.replace(loop, body=elements_as_variables(loop.body, registers))
         steps = *held.values(), changed, *stores
-        return [If(compare("less", loop.start, loop.stop), steps, position=loop.position)]
+        return [ir.If(compare("less", loop.start, loop.stop), steps, position=loop.position)]
 
-    return walk.rewrite_kind(body, For, change)
+    return walk.rewrite_kind(body, ir.For, change)
 
 
-def _invariant_elements(loop: For) -> dict[Array, Load]:
+def _invariant_elements(loop: ir.For) -> dict[ir.Array, ir.Load]:
     """For each array of which the loop updates just one element, a fresh load of that element."""
     changing = walk.assigned((loop,))
-    written = {store.array for store in loop.body if isinstance(store, Store)}
-    places: defaultdict[Array, set[object]] = defaultdict(set)
+    written = {store.array for store in loop.body if isinstance(store, ir.Store)}
+    places: defaultdict[ir.Array, set[object]] = defaultdict(set)
     for access in walk.accesses(loop.body):
-        places[access.array].add(None if isinstance(access, Atomic) else access.index)
+        places[access.array].add(None if isinstance(access, ir.Atomic) else access.index)
     loads = {}
     for load in loop.body:
-        if walk.contains([load], Check):  # a later index may be in range only because of it
+        if walk.contains([load], ir.Check):  # a later index may be in range only because of it
             break
-        if isinstance(load, Load) and load.array in written and not load.array.is_atomic:
+        if isinstance(load, ir.Load) and load.array in written and not load.array.is_atomic:
             if changing.isdisjoint(walk.reads(load)) and len(places[load.array]) == 1:
                 loads[load.array] = walk.with_target(load, dataclasses.replace(load.target))
     return loads
 
 
-def _reuse_results(body: Body, local: set[Var], changing: set[Var], read_only: set[Array]) -> Body:
-    same: dict[Var, Expr] = {}
-    available: dict[object, Var | None] = {}
+def _reuse_results(
+    body: ir.Body, local: set[ir.Var], changing: set[ir.Var], read_only: set[ir.Array]
+) -> ir.Body:
+    same: dict[ir.Var, ir.Expr] = {}
+    available: dict[object, ir.Var | None] = {}
 
-    def visit(statements: Body) -> Body:
+    def visit(statements: ir.Body) -> ir.Body:
         result, count = [], len(available)
         for old in statements:
             new = walk.substitute_operands(old, same)
@@ -112,40 +97,42 @@ def _reuse_results(body: Body, local: set[Var], changing: set[Var], read_only: s
     return visit(body)
 
 
-def _key(statement: Statement, read_only: set[Array]) -> object:
+def _key(statement: ir.Statement, read_only: set[ir.Array]) -> object:
     """A key that is equal for statements with the same result, or None if it may change."""
     match statement:
-        case Assign(_, value) if value.dtype.is_integer:
-            return Assign, value
-        case Index(_, value, extent):
-            return Index, value, extent, statement.wraps, statement.second_try
-        case Check(condition):
-            return Check, condition
-        case Load(_, array, index) if array in read_only:
-            return Load, array, index
+        case ir.Assign(_, value) if value.dtype.is_integer:
+            return ir.Assign, value
+        case ir.Index(_, value, extent):
+            return ir.Index, value, extent, statement.wraps, statement.second_try
+        case ir.Check(condition):
+            return ir.Check, condition
+        case ir.Load(_, array, index) if array in read_only:
+            return ir.Load, array, index
     return None
 
 
-def _hoist_invariants(loop: For, local: set[Var], read_only: set[Array]) -> Iterable[Statement]:
+def _hoist_invariants(
+    loop: ir.For, local: set[ir.Var], read_only: set[ir.Array]
+) -> Iterable[ir.Statement]:
     if not is_innermost_unit_loop(loop):
         return [loop]
     changing = walk.assigned((loop,))
-    moved: list[Statement] = []
+    moved: list[ir.Statement] = []
     is_first_fault = True  # a check keeps its place among those that can fault or print
     for statement in loop.body:
         can_move = (
-            isinstance(statement, Assign)
-            or (isinstance(statement, Index) and is_first_fault)
-            or (isinstance(statement, Load) and statement.array in read_only)
+            isinstance(statement, ir.Assign)
+            or (isinstance(statement, ir.Index) and is_first_fault)
+            or (isinstance(statement, ir.Load) and statement.array in read_only)
         )
         if can_move and walk.target(statement) in local and not changing & walk.reads(statement):
             moved.append(statement)
             changing -= walk.assigned((statement,))
             continue
-        if walk.contains([statement], Check | Exit):  # a later index may rely on one of these
+        if walk.contains([statement], ir.Check | ir.Exit):  # a later index may rely on one of these
             break
-        is_first_fault &= not walk.contains([statement], Index | Print)
-    if all(isinstance(statement, Assign) for statement in moved):
+        is_first_fault &= not walk.contains([statement], ir.Index | ir.Print)
+    if all(isinstance(statement, ir.Assign) for statement in moved):
         return [loop]
     rest = dataclasses.replace(loop, body=walk.replace(loop.body, dict.fromkeys(moved, ())))
-    return [If(compare("less", loop.start, loop.stop), (*moved, rest), position=loop.position)]
+    return [ir.If(compare("less", loop.start, loop.stop), (*moved, rest), position=loop.position)]

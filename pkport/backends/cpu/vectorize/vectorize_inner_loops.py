@@ -27,40 +27,21 @@ from pkport.backends.cpu.vectorize.vectorize_items import (
     vectorize_items,
 )
 from pkport.dtypes import int64
+from pkport.ir import nodes as ir
 from pkport.ir import walk
 from pkport.ir.build import ONE, call, const
-from pkport.ir.nodes import (
-    Array,
-    Assign,
-    Atomic,
-    Body,
-    Call,
-    Check,
-    Expr,
-    For,
-    If,
-    Index,
-    Kernel,
-    Lanes,
-    Load,
-    Prefetch,
-    Statement,
-    Storage,
-    Store,
-    Var,
-)
 from pkport.transforms.rename_variables import clone
 from pkport.transforms.version_loops import PAGE
 
 
-def vectorize_inner_loops(kernel: Kernel, body: Body, target: VectorTarget) -> Body:
+def vectorize_inner_loops(kernel: ir.Kernel, body: ir.Body, target: VectorTarget) -> ir.Body:
     """Returns `body` itself if no loop gains. Plain arithmetic is left to the C++ compiler."""
     if kernel.overlap or synchronises(body) or not has_loops(body):
         return body
     local, forms = temporaries(body, kernel.totals), closed_forms(kernel, body)
     readers = count_readers(body)
 
-    def change(loop: For) -> Iterable[Statement]:
+    def change(loop: ir.For) -> Iterable[ir.Statement]:
         if not is_innermost_unit_loop(loop) or walk.exits(loop.body) or loop.target not in local:
             return [loop]
         if not calls_routines(loop.body) or is_too_long(loop.body):
@@ -74,87 +55,89 @@ def vectorize_inner_loops(kernel: Kernel, body: Body, target: VectorTarget) -> B
         except NotVectorizableError:
             return [loop]
 
-    result = walk.rewrite_kind(body, For, change)
-    return result if walk.contains(result, Lanes) else body
+    result = walk.rewrite_kind(body, ir.For, change)
+    return result if walk.contains(result, ir.Lanes) else body
 
 
-def end_of_vectors(loop: For, width: int) -> Expr:
+def end_of_vectors(loop: ir.For, width: int) -> ir.Expr:
     """Where the loop's whole vectors end, and its scalar remainder begins."""
     trips = call("range_length", loop.start, loop.stop, ONE)
     return call("add", loop.start, call("bitwise_and", trips, const(-width)))
 
 
-def prefetch_rows(wide: Body) -> Body:
+def prefetch_rows(wide: ir.Body) -> ir.Body:
     """Prefetches a page ahead in a matrix's rows. A processor's own prefetcher stops at pages."""
-    result: list[Statement] = []
+    result: list[ir.Statement] = []
     for statement in wide:
-        if isinstance(statement, Load | Store) and statement.array.rank > 1:
+        if isinstance(statement, ir.Load | ir.Store) and statement.array.rank > 1:
             if is_contiguous_vector(statement):
-                result.append(Prefetch(statement.array, statement.index, PAGE))
+                result.append(ir.Prefetch(statement.array, statement.index, PAGE))
         result.append(statement)
     return tuple(result)
 
 
-def _split_off_reductions(loop: For, local: set[Var]) -> tuple[Body, list[Assign]]:
+def _split_off_reductions(loop: ir.For, local: set[ir.Var]) -> tuple[ir.Body, list[ir.Assign]]:
     """Takes out each `total = op(total, term)` whose total nothing else in the loop looks at.
 
     Its terms stay behind, in new temporaries.
     """
     steps, updates = list(loop.body), []
     for copy in loop.body:
-        if not isinstance(copy, Assign) or copy.target in local:
+        if not isinstance(copy, ir.Assign) or copy.target in local:
             continue
         total = copy.target
         update = next(
             (e for e in steps if walk.target(e) is copy.value and copy.value in local), copy
         )
-        if not isinstance(update, Assign) or not isinstance(value := update.value, Call):
+        if not isinstance(update, ir.Assign) or not isinstance(value := update.value, ir.Call):
             continue
-        terms = {arg: Var("term", arg.dtype) for arg in value.args if arg is not total}
-        saves = [Assign(var, term, position=update.position) for term, var in terms.items()]
+        terms = {arg: ir.Var("term", arg.dtype) for arg in value.args if arg is not total}
+        saves = [ir.Assign(var, term, position=update.position) for term, var in terms.items()]
         rest = [new for e in steps for new in (saves if e is update else [] if e is copy else [e])]
         used = walk.all_reads(rest)
         if total in value.args and not {total, update.target} & (used | walk.assigned((*rest,))):
             steps = rest
             local.update(terms.values())
             value = dataclasses.replace(value, args=tuple(terms.get(e, e) for e in value.args))
-            updates.append(Assign(total, value, position=update.position))
+            updates.append(ir.Assign(total, value, position=update.position))
     return tuple(steps), updates
 
 
-def _private_variables(loop: For, readers: Counter[Var], local: set[Var]) -> set[Var]:
+def _private_variables(loop: ir.For, readers: Counter[ir.Var], local: set[ir.Var]) -> set[ir.Var]:
     """The variables that every iteration sets before it reads them, and nothing else reads."""
     inside = count_readers((loop,))
-    stale: set[Var] = set()
-    sides: dict[Expr, list[set[Var | None]]] = {}  # by condition, what is set either way
+    stale: set[ir.Var] = set()
+    sides: dict[ir.Expr, list[set[ir.Var | None]]] = {}  # by condition, what is set either way
 
-    def look(expr: Expr, assigned: set[Var | None]) -> None:
-        if isinstance(expr, Var) and expr not in assigned:
+    def look(expr: ir.Expr, assigned: set[ir.Var | None]) -> None:
+        if isinstance(expr, ir.Var) and expr not in assigned:
             stale.add(expr)
-        elif isinstance(expr, Call):
+        elif isinstance(expr, ir.Call):
             for number, arg in enumerate(expr.args):
                 is_arm = number and expr.op.name == "select" and expr.args[0] in sides
                 look(arg, assigned | sides[expr.args[0]][number - 1] if is_arm else assigned)
 
-    def visit(statements: Body, assigned: set[Var | None]) -> set[Var | None]:
+    def visit(statements: ir.Body, assigned: set[ir.Var | None]) -> set[ir.Var | None]:
         for statement in statements:
             for operand in walk.operands(statement):
                 look(operand, assigned)
             ends = [visit(inner, set(assigned)) for inner in walk.bodies(statement)]
             is_top_level = statements is loop.body
-            if is_top_level and isinstance(statement, If) and statement.condition in local:
+            if is_top_level and isinstance(statement, ir.If) and statement.condition in local:
                 sides[statement.condition] = ends
-            assigned |= ends[0] & ends[1] if isinstance(statement, If) else {walk.target(statement)}
+            assigned |= (
+                ends[0] & ends[1] if isinstance(statement, ir.If) else {walk.target(statement)}
+            )
         return assigned
 
     visit(loop.body, set())
     return {var for var in walk.assigned(loop.body) - stale if inside[var] == readers[var]}
 
 
-def _is_independent(loop: For, private: set[Var], forms: dict[Var, Expr]) -> bool:
+def _is_independent(loop: ir.For, private: set[ir.Var], forms: dict[ir.Var, ir.Expr]) -> bool:
     """Whether the iterations can run at once. Those that can fault must do so in order."""
     changing = walk.assigned(loop.body)
-    if not changing <= private or walk.contains(loop.body, Check | Index | Atomic):
+    if not changing <= private or walk.contains(loop.body, ir.Check | ir.Index | ir.Atomic):
         return False
     for array in written_arrays(loop.body):
         first, *others = {
@@ -174,21 +157,23 @@ def _is_independent(loop: For, private: set[Var], forms: dict[Var, Expr]) -> boo
 
 
 def _vectorize(
-    loop: For, steps: Body, updates: list[Assign], local: set[Var], target: VectorTarget
-) -> Body:
+    loop: ir.For, steps: ir.Body, updates: list[ir.Assign], local: set[ir.Var], target: VectorTarget
+) -> ir.Body:
     """The terms of the `updates` are stored in lists, and then added in the loop's own order."""
-    first, rest, lane = Var("first", int64), Var("rest", int64), Var("lane", int64)
-    saves: list[Store] = []
-    folds: list[Statement] = []
+    first, rest, lane = ir.Var("first", int64), ir.Var("rest", int64), ir.Var("lane", int64)
+    saves: list[ir.Store] = []
+    folds: list[ir.Statement] = []
     for update in updates:
-        assert isinstance(update.value, Call)
+        assert isinstance(update.value, ir.Call)
         args = list(update.value.args)
         for number, term in enumerate(args):
             if term is not update.target:
-                terms = Array("terms", term.dtype, 1, 0, Storage.LIST, target.vector_bytes // 4)
-                args[number] = held = Var("term", term.dtype)
-                saves.append(Store(terms, (call("subtract", loop.target, first),), term))
-                folds.append(Load(held, terms, (lane,)))
+                terms = ir.Array(
+                    "terms", term.dtype, 1, 0, ir.Storage.LIST, target.vector_bytes // 4
+                )
+                args[number] = held = ir.Var("term", term.dtype)
+                saves.append(ir.Store(terms, (call("subtract", loop.target, first),), term))
+                folds.append(ir.Load(held, terms, (lane,)))
         value = dataclasses.replace(update.value, args=tuple(args))
         folds.append(dataclasses.replace(update, value=value))
     lists = [store.array for store in saves]
@@ -197,11 +182,11 @@ def _vectorize(
     if not vectorizing_pays(steps, wide, width, target):
         raise NotVectorizableError("they would be no faster")
 
-    vector_body: Body = (Lanes((Assign(loop.target, first), *prefetch_rows(wide)), width),)
+    vector_body: ir.Body = (ir.Lanes((ir.Assign(loop.target, first), *prefetch_rows(wide)), width),)
     if folds:
-        vector_body += (For(lane, const(0), const(width), ONE, tuple(folds)),)
+        vector_body += (ir.For(lane, const(0), const(width), ONE, tuple(folds)),)
     return (
-        Assign(rest, end_of_vectors(loop, width)),
-        For(first, loop.start, rest, const(width), vector_body, position=loop.position),
+        ir.Assign(rest, end_of_vectors(loop, width)),
+        ir.For(first, loop.start, rest, const(width), vector_body, position=loop.position),
         *clone((dataclasses.replace(loop, start=rest, is_brief=True),), local),
     )
