@@ -77,20 +77,20 @@ def call_method(owner: str, name: str, *args: ast.expr) -> ast.expr:
 hook = functools.partial(call_method, _HOOKS)
 
 
-def _copy_tree(tree: Any) -> Any:
+def copy_tree(tree: Any) -> Any:
     """A deep copy, several times as quick as `copy.deepcopy`."""
     if isinstance(tree, list):
-        return [*map(_copy_tree, tree)]
+        return [*map(copy_tree, tree)]
     if not isinstance(tree, ast.AST):
         return tree
     # Not all of `vars`: IPython's tracebacks give nodes a `parent`, even the shared `ast.Load()`.
     names = (name for name in tree._fields + tree._attributes if hasattr(tree, name))
-    return type(tree)(**{name: _copy_tree(getattr(tree, name)) for name in names})
+    return type(tree)(**{name: copy_tree(getattr(tree, name)) for name in names})
 
 
 def as_load(target: ast.expr) -> ast.expr:
     """An expression that reads what `target` stores to."""
-    read: ast.expr = _copy_tree(target)
+    read: ast.expr = copy_tree(target)
     vars(read)["ctx"] = ast.Load()
     return read
 
@@ -121,7 +121,7 @@ class NameRewriter(ast.NodeTransformer, abc.ABC, Generic[F]):
     def __init__(self, function: F, constants: list[Any]) -> None:
         self.function, self.constants = function, constants
         self.enclosing: Self | None = function.enclosing
-        self.node: ast.FunctionDef = _copy_tree(function.source.node)
+        self.node: ast.FunctionDef = copy_tree(function.source.node)
         self.source = dataclasses.replace(function.source, node=self.node)
         code = function.outermost.__code__
         # The code object also knows the names that `import`, `class` and `except` bind.
@@ -245,7 +245,7 @@ class AnnotationRewriter(NameRewriter[F]):
             is_local = isinstance(leaf, ast.Name) and self.owner(leaf.id)
             value = as_load(leaf) if is_local else self.visit(as_load(leaf))
             if (converted := self.stored(leaf, value)) is not value:
-                statements.append(ast.Assign([self.visit(_copy_tree(leaf))], converted))
+                statements.append(ast.Assign([self.visit(copy_tree(leaf))], converted))
         return statements
 
     def visit_Assign(self, node: ast.Assign, annotation: Any = None) -> list[ast.stmt]:

@@ -7,7 +7,6 @@ IEEE 754. Lambdas and decorated inner functions are kernels, and are left for th
 from __future__ import annotations
 
 import ast
-import copy
 import dataclasses
 import functools
 import math
@@ -184,7 +183,7 @@ class MainRewriter(_MethodRewriter, AnnotationRewriter[SourceFunction]):
             return MainRewriter(self.inner_function(node), self.constants).rewrite()
         kernel = _KernelInMain(self.inner_function(node), {})
         node = kernel.rewrite()
-        decorator = self._source_decorator(kernel, copy.deepcopy(node))
+        decorator = self._source_decorator(kernel, rewriter.copy_tree(node))
         node.decorator_list.append(ast.copy_location(decorator, node))
         return node
 
