@@ -25,6 +25,7 @@ from pkport.debug.rewriter import (
     NameRewriter,
     SourceFunction,
     as_load,
+    copy_tree,
     hook,
     load,
     unpacked,
@@ -183,7 +184,7 @@ class MainRewriter(_MethodRewriter, AnnotationRewriter[SourceFunction]):
             return MainRewriter(self.inner_function(node), self.constants).rewrite()
         kernel = _KernelInMain(self.inner_function(node), {})
         node = kernel.rewrite()
-        decorator = self._source_decorator(kernel, rewriter.copy_tree(node))
+        decorator = self._source_decorator(kernel, copy_tree(node))
         node.decorator_list.append(ast.copy_location(decorator, node))
         return node
 

@@ -23,7 +23,7 @@ def start_if_asked() -> None:
         return
     from pkport.runtime import traces
 
-    recorded = Profile(trace=traces.Trace(request["trace"], request["events"]))
+    recorded = Profile(trace=traces.Timeline(request["trace"], request["events"]))
     recording = contextlib.ExitStack()
     recording.enter_context(profiling.recording(recorded))
 

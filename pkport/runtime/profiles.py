@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from pkport.runtime.traces import Trace
+    from pkport.runtime.traces import Timeline
 
 Path = tuple[str, ...]  # the names of nested regions, outermost first
 
@@ -64,7 +64,7 @@ class Profile:
     by_label: defaultdict[str, Totals] = field(default_factory=lambda: defaultdict(Totals))
     by_region: dict[Path, RegionTotals] = field(default_factory=dict)
     started: float = field(default_factory=time.perf_counter, repr=False)
-    trace: Trace | None = field(default=None, repr=False)
+    trace: Timeline | None = field(default=None, repr=False)
 
     def row_for(self, label: str, name: str) -> str:
         """The row for `label`. Once the table is full, a new label counts under `name`."""

@@ -64,9 +64,9 @@ def profile(trace: str | os.PathLike[str] | None = None) -> Iterator[Profile]:
     """
     recorded = Profile()
     if trace is not None:
-        from pkport.runtime.traces import Trace  # only those who trace pay for this import
+        from pkport.runtime.traces import Timeline  # only those who trace pay for this import
 
-        recorded.trace = Trace(trace)
+        recorded.trace = Timeline(trace)
     with recording(recorded):
         yield recorded
     if recorded.trace and recorded.trace.failure:

@@ -82,7 +82,7 @@ def _quoted(text: str) -> str:
     return json.dumps(text.encode(errors="backslashreplace").decode())
 
 
-class Trace:
+class Timeline:
     """A trace file. It is written in batches, and is valid after each, in case of a kill.
 
     It is not thread-safe: the caller holds a lock.
