@@ -6,6 +6,7 @@ import functools
 import operator
 import os
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from pkport import _core
@@ -40,8 +41,6 @@ def in_parallel(compiles: Sequence[Callable[[], T]]) -> list[T]:
     """Run each function on a thread of a pool, and return their results in order."""
     if len(compiles) < 2:
         return [run() for run in compiles]
-    from concurrent.futures import ThreadPoolExecutor  # it would slow `import pkport`
-
     threads = ThreadPoolExecutor(_core.usable_cores())
     try:
         results = list(threads.map(operator.call, compiles))
