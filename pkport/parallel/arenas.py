@@ -38,7 +38,7 @@ def allocator(buffer: Buffer, shape: tuple[int, ...]) -> Callable[[], Data]:
         raw = np.empty(size + _CACHE_LINE, np.uint8)
         return np.ndarray(shape, dtype, raw, -_core.address(raw) % _CACHE_LINE, strides)
 
-    unaligned: Any = functools.partial(np.ndarray, shape, dtype, None, 0, strides)  # type: ignore[arg-type]
+    unaligned: Any = functools.partial(np.ndarray, shape, dtype, None, 0, strides)
     return unaligned if size < _ALIGNED_BYTES else aligned
 
 
