@@ -1,5 +1,5 @@
 // The C interface between the core and a compiled kernel. The kernel's side is `pk_context` in
-// pkport/backends/printer/templates/prelude.h.
+// pkport/backends/cpu/templates/host.h.
 #pragma once
 
 #include <cstdint>

@@ -146,6 +146,8 @@ BinChoice choose_bins(const CpuVariant& variant, const Word* arguments, i64 item
     if (pays && count > 0 && bytes <= most_bytes_a_copy && bytes * threads <= room) {
       chosen.copied |= 1u << k;
       room -= bytes * threads;
+      // A copy regroups an item's own additions, which must keep their bits if nothing is shared.
+      if (bins.scatter) chosen.tested |= 1u << k;
     } else if (bins.scatter) {
       bool is_slow = bytes > cached_bytes || variant.item_cost > long_item;
       if (is_slow || threads >= variant.slowdown_by_atomics) chosen.tested |= 1u << k;
@@ -194,20 +196,21 @@ PrivateBins::PrivateBins(const CpuVariant& variant, const Word* arguments, unsig
     }
     owned_ |= 1u << k;
   }
+  copy_words_ = words_;
 }
 
-void PrivateBins::clear() {
+void PrivateBins::clear(unsigned unshared) {
+  in_use_ = owned_ & ~unshared;
   for (int word = 0; word < variant_.words; ++word) {
     auto describes_copy = [&](const Bins& bins) {
-      bool is_copied = owned_ >> (&bins - variant_.bins.data()) & 1;
+      bool is_copied = in_use_ >> (&bins - variant_.bins.data()) & 1;
       return is_copied && word >= bins.word && word <= bins.word + 2 * bins.rank;
     };
-    if (std::none_of(variant_.bins.begin(), variant_.bins.end(), describes_copy)) {
-      words_[word] = shared_[word];
-    }
+    bool is_private = std::any_of(variant_.bins.begin(), variant_.bins.end(), describes_copy);
+    words_[word] = is_private ? copy_words_[word] : shared_[word];
   }
   for (size_t k = 0; k < variant_.bins.size(); ++k) {
-    if (!(owned_ >> k & 1)) continue;
+    if (!(in_use_ >> k & 1)) continue;
     const Bins& bins = variant_.bins[k];
     const Word* array = &words_[bins.word];
     i64 size = 1 << size_shift(bins.kind);
@@ -219,7 +222,7 @@ void PrivateBins::clear() {
 void PrivateBins::merge() const {
   for (size_t k = 0; owned_ && k < variant_.bins.size(); ++k) {
     const Bins& bins = variant_.bins[k];
-    if (owned_ >> k & 1) mergers[bins.kind](bins, shared_ + bins.word, &words_[bins.word]);
+    if (in_use_ >> k & 1) mergers[bins.kind](bins, shared_ + bins.word, &words_[bins.word]);
   }
 }
 

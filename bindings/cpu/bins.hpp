@@ -28,15 +28,16 @@ class PrivateBins {
   unsigned owned() const { return owned_; }
 
   // Resets the copies before a run, and rereads the other arguments, which may have changed.
-  void clear();
+  // The run updates the `unshared` arrays themselves.
+  void clear(unsigned unshared);
   // Combines the copies into the arrays. It uses atomics, since others may be updating those.
   void merge() const;
 
  private:
   const CpuVariant& variant_;
   const Word* shared_;
-  unsigned owned_ = 0;
-  std::vector<Word> words_;
+  unsigned owned_ = 0, in_use_ = 0;
+  std::vector<Word> words_, copy_words_;
   std::vector<std::unique_ptr<char[]>> copies_;
 };
 

@@ -59,8 +59,8 @@ void Job::divide(i64 tasks) {
 void Job::avoid_atomics() {
   unsigned in_place = bin_choice_.implied & ~bin_choice_.copied;
   unshared_bins_ = distinct_bins(variant_, arguments_, box_, bin_choice_.tested);
-  is_alone_ = unshared_bins_ != in_place && threads_ < variant_.slowdown_by_atomics;
-  if (is_alone_ || threads_ == 1) unshared_bins_ = in_place;
+  is_alone_ = (in_place & ~unshared_bins_) && threads_ < variant_.slowdown_by_atomics;
+  if (is_alone_ || threads_ == 1) unshared_bins_ |= in_place;
 }
 
 bool Job::begin(Worker& worker) {
@@ -79,7 +79,7 @@ bool Job::begin(Worker& worker) {
 
 void Job::take_part(Worker& worker, int thread, PrivateBins& bins) {
   if (strategy_ == Strategy::Nothing || (is_alone_ && thread)) return;
-  if (bins.owned()) bins.clear();
+  if (bins.owned()) bins.clear(unshared_bins_);
   worker.own_bins = bins.owned() | unshared_bins_;
   worker.is_large = is_large_;
   std::tie(worker.row_begin, worker.row_end) = row_;

@@ -7,6 +7,7 @@ import pytest
 from support import assert_same
 
 import pkport as pk
+from pkport.parallel.replay import Replay
 
 ALWAYS = pk.Schedule(bins="always")
 
@@ -104,3 +105,30 @@ def test_serial_keeps_its_order():
     launch = pk.prepare(pk.parallel_for, policy, tally, bins=np.zeros(1), at=x, weights=x)
     with pytest.raises(pk.ScheduleError, match="in order"):
         launch.with_schedule(ALWAYS)
+
+
+@pk.workunit
+def add_repeatedly(i, out, place, x, repeats):
+    for _ in range(repeats):
+        out[place[i]] += x[i]
+
+
+@pytest.mark.parametrize("bins", ["auto", "always"])
+def test_a_scatter_with_distinct_indexes_rounds_as_python_does(bins):
+    random = np.random.default_rng(0)
+    x, out = random.random((2, 5000), np.float32)
+    place, expected = random.permutation(5000), out.copy()
+    policy = pk.RangePolicy(pk.OpenMP, 0, 5000)
+    launch = pk.prepare(
+        pk.parallel_for, policy, add_repeatedly, out=out, place=place, x=x, repeats=9
+    )
+    pk.set_num_threads(2)
+    with Replay([launch.with_schedule(pk.Schedule(bins=bins))]) as replay:
+        replay.run()
+        for _ in range(9):
+            expected[place] += x
+        np.testing.assert_array_equal(out, expected)
+        place[:] //= 2  # now items share elements, so the same replay needs its bins
+        replay.run()
+    np.add.at(expected, place, 9 * x)
+    np.testing.assert_allclose(out, expected, rtol=1e-5)
