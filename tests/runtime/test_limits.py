@@ -80,6 +80,7 @@ fill_the_pool()
 leave_room(10)
 pk.set_num_threads(8)
 calls["launch"]()
+leave_room(None)  # LLVM's threads take what is left for their heaps
 print(set(x.tolist()))
 """
     assert run(tmp_path, THREADED + script, OMP_STACKSIZE="8M") == ["{2.0}"]
