@@ -17,7 +17,7 @@ def test_a_view_moves_to_other_memory_and_its_slices_stay():
 
 
 def test_only_a_view_has_flags():
-    view = pk.View([3], trait=pk.Atomic)
+    view = pk.View([3], trait=pk.Atomic, space=pk.HostSpace)
     tests = view_fields.is_element, view_fields.is_atomic, view_fields.is_owner
     assert [test(view) for test in tests] == [False, True, True]
     assert [test(view[0]) for test in tests] == [True, False, False]
