@@ -106,7 +106,7 @@ def overlap_groups(
 
 def is_same(a: Data, b: Data) -> bool:
     """Whether they are the same elements of the same memory."""
-    is_alike = (a.shape, a.dtype, address(a)) == (b.shape, b.dtype, address(b))
+    is_alike = a.shape == b.shape and a.dtype == b.dtype and address(a) == address(b)
     return is_alike and same_steps(a, b.strides)
 
 

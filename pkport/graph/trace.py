@@ -34,7 +34,7 @@ from pkport.parallel.policies import Policy, RangePolicy
 from pkport.parallel.programs import Executor
 from pkport.parallel.read_values import follow_reads
 from pkport.parallel.request import Request
-from pkport.parallel.stage_launches import space_on, target_of
+from pkport.parallel.stage_launches import device_for, space_on, target_of
 from pkport.runtime import recording
 from pkport.runtime.spaces import ExecutionSpace
 from pkport.strided import Data
@@ -158,7 +158,7 @@ class Trace:
         """Returns a rank-0 View for each number that the plain launch would return."""
         kernel, totals = stage.kernel, []
         if returns and kernel.accumulator:
-            device, types = getattr(stage.range.space, "device", HOST), kernel.accumulator.results
+            device, types = device_for(stage.range), kernel.accumulator.results
             totals = [self.allocate((), dtype, device, (), False) for dtype in types]
             kernel = _store_totals(kernel)
         self.stages.append(dataclasses.replace(stage, kernel=kernel, inputs=[*inputs, *totals]))

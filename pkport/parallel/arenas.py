@@ -8,17 +8,13 @@ import threading
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import numpy as np
-
-from pkport import _core, dtypes, strided
+from pkport import dtypes, strided
 from pkport.backends.interface import HOST, Device
 from pkport.ir.buffers import Buffer
 from pkport.strided import Data
 from pkport.transforms.program.plan_memory import Lifetime, pack
-from pkport.views import storage
+from pkport.views import pool, storage
 
-# Below these, finding a cache line's start, and the pool's bookkeeping, cost more than they save.
-_ALIGNED_BYTES, _POOLED_BYTES, _CACHE_LINE = 2**13, 2**20, 64
 _WORKSPACE_BYTES = 2**21
 
 # The workspace is one arena on the host, which programs take turns to use. A small temporary there
@@ -29,22 +25,12 @@ Shapes = Callable[[Buffer], tuple[int, ...]]
 
 
 def allocator(buffer: Buffer, shape: tuple[int, ...]) -> Callable[[], Data]:
-    dtype, size = buffer.dtype.dtype, math.prod(shape) * buffer.dtype.itemsize
-    if not (buffer.device.is_host and 0 < size < _POOLED_BYTES):
-        return functools.partial(storage.allocate, shape, buffer.dtype, buffer.device, buffer.order)
-    strides = strided.dense_strides(shape, dtype.itemsize, buffer.order)
-
-    def aligned() -> Data:
-        raw = np.empty(size + _CACHE_LINE, np.uint8)
-        return np.ndarray(shape, dtype, raw, -_core.address(raw) % _CACHE_LINE, strides)
-
-    unaligned: Any = functools.partial(np.ndarray, shape, dtype, None, 0, strides)
-    return unaligned if size < _ALIGNED_BYTES else aligned
+    return storage.allocator(shape, buffer.dtype, buffer.device, buffer.order)
 
 
 @functools.cache
 def _workspace() -> Any:
-    return storage.allocate((_WORKSPACE_BYTES,), dtypes.uint8, HOST)
+    return pool.fresh(_WORKSPACE_BYTES, zeroed=False)
 
 
 def in_workspace(live: Mapping[Buffer, Lifetime], shape_of: Shapes) -> dict[Buffer, Data]:

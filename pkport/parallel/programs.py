@@ -31,7 +31,7 @@ from pkport.ir.program import (
 from pkport.ir.sizes import Symbol
 from pkport.parallel import arenas
 from pkport.parallel.launch import Launch
-from pkport.parallel.stage_launches import bind_launch, sample_launch
+from pkport.parallel.stage_launches import bind_launch, device_for, sample_launch
 from pkport.runtime import profiling
 from pkport.runtime.steps import (
     BranchStep,
@@ -171,10 +171,8 @@ class Executor:
         """For each kernel on the host, a function that compiles it on any thread."""
         loaders: list[Callable[[], None]] = []
         for stage in all_stages(self.program.stages):
-            if (
-                isinstance(stage, KernelLaunch)
-                and (launch := sample_launch(stage)).args[1].space.is_host
-            ):
+            if isinstance(stage, KernelLaunch) and device_for(stage.range).is_host:
+                launch = sample_launch(stage)
                 load = functools.partial(
                     _core.load_ahead, launch.func, *launch.args, **launch.keywords
                 )

@@ -10,7 +10,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 from pkport import _core
-from pkport.backends.interface import Device
+from pkport.backends.interface import HOST, Device
 from pkport.ir import sizes
 from pkport.ir.buffers import Buffer, Role, buffer_of
 from pkport.ir.nodes import Array, Kernel, Var
@@ -50,7 +50,7 @@ def _workunit(kernel: Kernel, *counters: tuple[int, str]) -> IRWorkunit:
 
 @functools.cache
 def _instance_on(device: Device) -> ExecutionSpaceInstance:
-    return ExecutionSpaceInstance(spaces.space_on(device), device=device.index)
+    return ExecutionSpaceInstance(ExecutionSpace(device.backend.space), device=device.index)
 
 
 def space_on(device: Device) -> ExecutionSpace | ExecutionSpaceInstance:
@@ -59,6 +59,10 @@ def space_on(device: Device) -> ExecutionSpace | ExecutionSpaceInstance:
         return _instance_on(device)
     space = spaces.get_default_space()
     return space if space is ExecutionSpace.Serial else ExecutionSpace.OpenMP
+
+
+def device_for(items: LaunchRange) -> Device:
+    return getattr(items.space, "device", HOST)
 
 
 def target_of(device: Device) -> LaunchTarget:

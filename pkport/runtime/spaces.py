@@ -9,7 +9,7 @@ from typing import Any, SupportsIndex
 import threadpoolctl
 
 from pkport import _core
-from pkport.backends.interface import Backend, Device, backend_of
+from pkport.backends.interface import Backend, backend_of
 from pkport.config import MOST_THREADS, refuse, settings
 from pkport.runtime import launcher
 
@@ -83,11 +83,6 @@ def resolve(space: ExecutionSpace | str) -> ExecutionSpace:
     if space not in AVAILABLE:
         raise RuntimeError(f"pkport has no {space.value} space; choose from {_NAMES}")
     return space
-
-
-def space_on(device: Device) -> ExecutionSpace:
-    """The execution space that runs in parallel on `device`."""
-    return ExecutionSpace(device.backend.space)
 
 
 def get_default_space() -> ExecutionSpace:

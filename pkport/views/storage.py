@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import enum
+import functools
 import math
 import operator
-from collections.abc import Iterable, Sequence
-from typing import Any, SupportsIndex
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, SupportsIndex, cast
 
 import numpy as np
 
@@ -19,6 +20,8 @@ from pkport.views import pool
 
 Shape = SupportsIndex | Iterable[SupportsIndex]
 _CACHE_LINE = 64
+# Below these, finding a cache line's start, and the pool's bookkeeping, cost more than they save.
+_ALIGNED_BYTES, _POOLED_BYTES = 2**13, 2**20
 
 
 class Layout(enum.Enum):
@@ -90,7 +93,24 @@ def allocate(
             f"no memory for {size:,} bytes: a {dtype} View of shape {shape}"
         ) from None
     strides = strided.dense_strides(shape, dtype.itemsize, order) if order and size else None
-    return np.ndarray(shape, dtype.dtype, raw, -_core.address(raw) % _CACHE_LINE, strides)
+    return _aligned_in(raw, shape, dtype.dtype, strides)
+
+
+def allocator(
+    shape: tuple[int, ...], dtype: DType, device: Device, order: Sequence[int]
+) -> Callable[[], Data]:
+    """`allocate`, prepared for many calls outside a recording."""
+    size, element = math.prod(shape) * dtype.itemsize, dtype.dtype
+    if not (device.is_host and 0 < size < _POOLED_BYTES):
+        return functools.partial(allocate, shape, dtype, device, order)
+    strides = strided.dense_strides(shape, dtype.itemsize, order)
+    if size < _ALIGNED_BYTES:
+        return functools.partial(cast(Any, np.ndarray), shape, element, None, 0, strides)
+    return lambda: _aligned_in(np.empty(size + _CACHE_LINE, np.uint8), shape, element, strides)
+
+
+def _aligned_in(raw: Any, shape: tuple[int, ...], dtype: Any, strides: Any) -> Any:
+    return np.ndarray(shape, dtype, raw, -_core.address(raw) % _CACHE_LINE, strides)
 
 
 @pool.reclaiming

@@ -7,7 +7,6 @@ import functools
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
-from pkport import strided
 from pkport.dtypes import DType, int64
 from pkport.ir.buffers import is_number
 from pkport.ir.formulas import Formula, FormulaBuilder, Reader
@@ -43,10 +42,6 @@ def indexed_bindings(formula: Formula) -> list[Binding]:
 def pointwise_bindings(operands: Sequence[Any], moves: Sequence[Axes]) -> list[Binding]:
     pairs = zip(operands, moves, strict=True)
     return [loops or (Passing.BY_VALUE if is_number(operand) else ()) for operand, loops in pairs]
-
-
-def is_in_place(operand: Any, out: Any) -> bool:
-    return operand.shape == out.shape and strided.is_same(operand, out)
 
 
 def arguments(inputs: Sequence[Any], bindings: Sequence[Binding]) -> list[Any]:

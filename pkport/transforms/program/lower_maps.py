@@ -16,7 +16,6 @@ from pkport.transforms.program.kernel_builder import (
     Passing,
     arguments,
     indexed_bindings,
-    is_in_place,
     pointwise_bindings,
 )
 from pkport.transforms.program.loop_nests import coalesce
@@ -25,7 +24,7 @@ from pkport.transforms.program.loop_nests import coalesce
 def lower_map(stage: Map, target: LaunchTarget, *, may_alias: bool = True) -> KernelLaunch:
     out, inputs, extents = stage.out, stage.inputs, stage.extents
     if stage.formula.is_pointwise:
-        in_place = [is_in_place(operand, out) for operand in inputs] if may_alias else []
+        in_place = [strided.is_same(operand, out) for operand in inputs] if may_alias else []
         extents, _, (out, *inputs), moves = coalesce(
             out.shape, [strided.memory_order(out)], [out], inputs
         )

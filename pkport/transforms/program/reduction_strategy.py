@@ -23,7 +23,6 @@ from pkport.transforms.program.kernel_builder import (
     Binding,
     Passing,
     indexed_bindings,
-    is_in_place,
     pointwise_bindings,
 )
 from pkport.transforms.program.loop_nests import Axes, coalesce
@@ -75,7 +74,7 @@ def _pointwise_nest(stage: Reduction) -> NestAndOperands:
     nest = coalesce(stage.model.shape, [kept, reduced], [out, stage.model], inputs)
     bindings = pointwise_bindings(nest.operands[2:], nest.moves[2:])
     for k in range(len(stage.inputs), len(inputs)):
-        if inputs[k] is stage.out or is_in_place(inputs[k], out):
+        if inputs[k] is stage.out or strided.is_same(inputs[k], out):
             bindings[k] = Passing.TOTAL if inputs[k] is stage.out else Passing.IN_PLACE
     moves, strides = nest.moves[1], [*map(abs, nest.operands[1].strides)]
     fastest = moves[strides.index(min(strides))] if moves else len(nest.extents) - 1
