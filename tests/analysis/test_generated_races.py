@@ -98,11 +98,15 @@ class Generator:
     def statement(self, depth):
         kind, own = self.random.random(), " + ".join(self.names)
         target, term = self.element(), self.pick(f"({own} + 1)", f"shuffled[{own}]")
+        own_cell = f"out[{', '.join([*self.names, '0'][:2])}]"
         if depth and kind < 0.3:
             lines = [f"if {self.condition()}:", *self.block(depth - 1)]
             return lines + self.pick([], [], ["else:", *self.block(depth - 1)])
         if depth and kind < 0.35:
-            return [f"if {self.condition()}:", f"    {'continue' if self.counters else 'return'}"]
+            test, leave = self.condition(), "continue" if self.counters else "return"
+            # A load that decides nothing is dropped, and so is no race.
+            trace = [f"    {own_cell} += 1"] * ("] % 2" in test)
+            return [f"if {test}:", *trace, f"    {leave}"]
         if depth and kind < 0.5:
             counter = f"k{len(self.counters)}"
             bounds = self.pick("2", "m", "i % 2, 6, 2", "3, 0, -1", "starts[i], starts[i + 1]")
@@ -120,7 +124,7 @@ class Generator:
             [f"{target} = {target} % 1000 * 3 + {term}"],
             [f"{target} = {self.element()} % 1000 * 3 + {term}"],
             [f"{target} += {self.element()} % 1000"],
-            [f"out[{', '.join([*self.names, '0'][:2])}] += {self.element()}"],
+            [f"{own_cell} += {self.element()}"],
         )
 
     def block(self, depth):
