@@ -125,7 +125,7 @@ def dense_strides(shape: Sequence[int], itemsize: int, order: Sequence[int]) -> 
     strides = [0] * len(shape)
     for axis in reversed(order):
         strides[axis] = itemsize
-        itemsize *= max(shape[axis], 1)
+        itemsize *= shape[axis] or 1
     return tuple(strides)
 
 

@@ -27,6 +27,16 @@ PyObject* find_keyword(const Inputs& inputs, PyObject* name) {
   return nullptr;
 }
 
+// A tuple's item is read directly: each distributed View passes its windows in one.
+py::object item_of(PyObject* container, PyObject* key) {
+  if (PyTuple_CheckExact(container) && PyLong_CheckExact(key)) {
+    int overflow;
+    long index = PyLong_AsLongAndOverflow(key, &overflow);
+    if (0 <= index && index < Py_SIZE(container)) return borrow(PyTuple_GET_ITEM(container, index));
+  }
+  return unless_failed(PyObject_GetItem(container, key));
+}
+
 py::object look_up(const RecordedRead& read, PyObject* parent, const Inputs& inputs) {
   PyObject* key = read.key.ptr();
   auto* function = reinterpret_cast<PyFunctionObject*>(parent);
@@ -50,7 +60,7 @@ py::object look_up(const RecordedRead& read, PyObject* parent, const Inputs& inp
     case ReadSource::Again:
       return borrow(parent);
     case ReadSource::Item:
-      return unless_failed(PyObject_GetItem(parent, key));
+      return item_of(parent, key);
   }
   return {};
 }
@@ -66,6 +76,7 @@ bool pack_scalar(const RecordedRead& read, const py::object& value, Packed& pack
     if (py::object plain = adapt(value)) kind = read_scalar(plain.ptr(), words);
   }
   if (kind != read.kind) return false;
+  packed.has_counters |= read.written;
   packed.words.push_back(words[0]);
   if (size_shift(kind) > 3) packed.words.push_back(words[1]);
   return true;
@@ -215,7 +226,7 @@ bool Packed::written_memory_overlaps() const {
 }
 
 void advance_counters(const std::vector<RecordedRead>& reads, const Packed& packed, int launches) {
-  for (size_t k = 0; k < reads.size(); ++k) {
+  for (size_t k = 0; packed.has_counters && k < reads.size(); ++k) {
     if (reads[k].written && reads[k].expect == Expect::Scalar) {
       py::setattr(packed.slots[reads[k].parent], reads[k].key,
                   packed.slots[k + 1] + py::int_(launches));

@@ -58,7 +58,8 @@ struct Packed {
   Packed(const Packed&) = default;
   ~Packed();
 
-  bool peeks = false;  // packing waits for no View, and the slots keep the Views
+  bool peeks = false;         // packing waits for no View, and the slots keep the Views
+  bool has_counters = false;  // if false, `advance_counters` has nothing to do
   std::vector<Word> words;
   std::vector<py::object> slots;  // keeps the arrays alive while the GIL is released
   std::vector<Span> spans;

@@ -91,10 +91,10 @@ class DistributedLaunch {
       show(exchanged, cells);
       for (py::handle bounds : py::reinterpret_borrow<py::tuple>(parts)) {
         // The parts draw random numbers as the one launch that they are.
-        advance_counters(variant_->reads, packed_, 0);
+        if (!results_.empty()) advance_counters(variant_->reads, packed_, 0);
         for (int axis = 0; axis < call_.box.rank; ++axis) {
-          call_.box.begin[axis] = py::cast<i64>(PyTuple_GetItem(bounds.ptr(), 2 * axis));
-          call_.box.end[axis] = py::cast<i64>(PyTuple_GetItem(bounds.ptr(), 2 * axis + 1));
+          call_.box.begin[axis] = PyLong_AsLongLong(PyTuple_GetItem(bounds.ptr(), 2 * axis));
+          call_.box.end[axis] = PyLong_AsLongLong(PyTuple_GetItem(bounds.ptr(), 2 * axis + 1));
         }
         count_items(call_);
         results_.append(launch(call_));

@@ -18,22 +18,34 @@ void store(const py::list& frame, size_t slot, py::object value) {
 void yield_to_interpreter() { or_throw(PyObject_CallNoArgs(empty_function)); }
 
 bool is_true(const StepArgument& condition, const py::list& frame) {
-  return py::bool_(condition.value(frame));
+  int truth = PyObject_IsTrue(condition.value(frame).ptr());
+  if (truth < 0) throw py::error_already_set();
+  return truth;
 }
+
+// References in the caller's array, which unlike an array of py::object costs nothing while empty.
+struct OwnedValues {
+  PyObject** items;
+  size_t count = 0;
+
+  void add(py::object value) { items[count++] = value.release().ptr(); }
+  ~OwnedValues() {
+    for (size_t k = 0; k < count; ++k) Py_DECREF(items[k]);
+  }
+};
 
 void run_step(const StepList::CallStep& call, const py::list& frame) {
   constexpr size_t few = 8;
   size_t count = call.arguments.size();
-  py::object on_stack[few];
-  std::vector<py::object> on_heap(count > few ? count : 0);
-  py::object* values = count > few ? on_heap.data() : on_stack;
-  for (size_t k = 0; k < count; ++k) values[k] = call.arguments[k].value(frame);
-  static_assert(sizeof(py::object) == sizeof(PyObject*));
+  PyObject* on_stack[few];
+  std::unique_ptr<PyObject*[]> on_heap(count > few ? new PyObject*[count] : nullptr);
+  OwnedValues values{on_heap ? on_heap.get() : on_stack};
+  for (const StepArgument& argument : call.arguments) values.add(argument.value(frame));
   std::optional<ScopedValue<bool>> is_brief;
   if (call.is_brief) is_brief.emplace(step_is_brief, true);
-  py::object result = or_throw(PyObject_Vectorcall(
-      call.function.ptr(), reinterpret_cast<PyObject* const*>(values), count - call.names.size(),
-      call.names.empty() ? nullptr : call.names.ptr()));
+  size_t named = PyTuple_GET_SIZE(call.names.ptr());
+  py::object result = or_throw(PyObject_Vectorcall(call.function.ptr(), values.items, count - named,
+                                                   named ? call.names.ptr() : nullptr));
   if (call.result) store(frame, *call.result, std::move(result));
 }
 
@@ -89,7 +101,8 @@ void def_append(Class& list_class, const char* name) {
 
 py::object StepArgument::value(const py::list& frame) const {
   if (!slot) return object;
-  py::object held = frame[*slot];
+  py::object held = borrow(PyList_GetItem(frame.ptr(), *slot));
+  if (!held) throw py::error_already_set();
   if (!window)
     return object.is_none() ? held : or_throw(PyObject_CallOneArg(object.ptr(), held.ptr()));
   return restrided(held, window->shape, window->strides, window->offset);

@@ -26,7 +26,8 @@ from pkport.views.small import TABLES
 from pkport.views.view import View, add_methods, part_of
 
 API_VERSIONS = "2021.12", "2022.12", "2023.12", "2024.12", "2025.12"
-_OPERAND_TYPES = *classifier.NUMBERS, *strided.DATA_TYPES, list, tuple
+_COMMON_TYPES = frozenset([View, *classifier.PYTHON_NUMBERS])
+_OPERAND_TYPES = View, *classifier.NUMBERS, *strided.DATA_TYPES, list, tuple
 NAME_OF_UFUNC = {
     ufunc: name
     for name in FUNCTIONS
@@ -44,15 +45,15 @@ def _apply(name: str, *arguments: Any, in_place: bool = False) -> Any:
         if not in_place:
             return NotImplemented
         classifier.accept(arguments[-1])  # raises if a gradient would be lost
-    values: list[Any] = [
-        operands.as_data(x) if type(x) is View else classifier.adapt(x) for x in arguments
-    ]
-    if not all(isinstance(value, _OPERAND_TYPES) for value in values):
-        return NotImplemented
-    if name == "multiply" and any(isinstance(value, list | tuple) for value in values):
-        if not any(getattr(value, "ndim", 0) for value in values):
-            return NotImplemented  # `[0] * v[i]` repeats the list, as it does for any number
-    result = apply(name, *values, out=values[0] if in_place else None)
+    values: Sequence[Any] = arguments
+    if not _COMMON_TYPES.issuperset(map(type, values)):
+        values = [x if type(x) is View else classifier.adapt(x) for x in arguments]
+        if not all(isinstance(value, _OPERAND_TYPES) for value in values):
+            return NotImplemented
+        if name == "multiply" and any(isinstance(value, list | tuple) for value in values):
+            if not any(getattr(value, "ndim", 0) for value in values):
+                return NotImplemented  # `[0] * v[i]` repeats the list, as it does for any number
+    result = apply(name, *values, out=operands.as_data(values[0]) if in_place else None)
     return arguments[0] if in_place else as_result(result)
 
 

@@ -156,24 +156,25 @@ class Halo:
 
 def _completion(requests: list[Any], inbox: _PackedMessages, neighbours: int) -> list[Step]:
     """The steps that wait for `requests`, whose first are the inbox's, and unpack the inbox."""
+    if not inbox.messages:
+        # With nothing to unpack, no Python need run. But a profile counts even waits of no length.
+        waiting = [CallStep(wait, [requests])]
+        test = CallStep(mpi().Request.Testall, [requests], result=_RESULT)
+        unless_done = BranchStep(FromSlot(_RESULT), [], waiting)
+        return [
+            CallStep(getattr, [profiling, "is_observed"], result=_RESULT),
+            BranchStep(FromSlot(_RESULT), waiting, [test, unless_done]),
+        ]
     statuses = [mpi().Status() for _ in range(2 * neighbours)]
-    unpacking = step_list(inbox.unpacking)
+    unpacking, received = step_list(inbox.unpacking), statuses[: len(inbox.messages)]
 
     def complete() -> None:
         wait(requests, statuses)
         # An empty message leaves the last one's data in the buffer.
-        if any(status.Get_count() for status in statuses[: len(inbox.messages)]):
+        if any(map(mpi().Status.Get_count, received)):
             unpacking.run([])
 
-    slow: list[Step] = [CallStep(complete)]
-    if inbox.messages:
-        return slow
-    # With nothing to unpack, no Python need run. But a profile counts even waits of no length.
-    test = CallStep(mpi().Request.Testall, [requests], result=_RESULT)
-    return [
-        CallStep(getattr, [profiling, "is_observed"], result=_RESULT),
-        BranchStep(FromSlot(_RESULT), slow, [test, BranchStep(FromSlot(_RESULT), [], slow)]),
-    ]
+    return [CallStep(complete)]
 
 
 @functools.cache

@@ -19,6 +19,7 @@ from pkport.runtime import launcher, profiling
 
 T = TypeVar("T")
 
+_SPIN = 5e-6  # seconds; a message that is on its way arrives sooner than a yield returns
 _PATIENCE = 0.5  # seconds
 _LAST_TAG = 32767  # the greatest that the standard promises
 _REBUILD = (
@@ -73,8 +74,9 @@ def wait(requests: list[Any], statuses: list[Any] | None = None) -> None:
     """Poll, since MPI's own wait ignores Ctrl-C and may starve a rank on the same CPU core."""
     is_done, start = requests[0].Testall, perf_counter()
     while not is_done(requests, statuses):
-        os.sched_yield()
-        if perf_counter() - start > _PATIENCE:
+        if (waited := perf_counter() - start) > _SPIN:
+            os.sched_yield()
+        if waited > _PATIENCE:
             call_log.check()
     if profiling.active:
         profiling.count_wait("wait for ranks", start)

@@ -33,6 +33,8 @@ class ExecutionSpace(enum.Enum):
     OpenMPTarget = "OpenMPTarget"
     Default = "Default"
 
+    __hash__ = object.__hash__  # Enum's runs Python code, and array calls look spaces up
+
     def __init__(self, name: Any) -> None:
         self.kind = _KINDS.get(name, "cpu")
         self.is_host = self.kind == "cpu"

@@ -76,7 +76,7 @@ def apply(name: str, *arguments: Any, out: Data | None = None) -> Any:
         values = [_exactly_compared(*values), _exactly_compared(*values[::-1])]
     inputs, dtype = function_signature(name, *map(operands.type_of, values))
     arrays = [
-        operands.as_element(value, input_type.dtype) if operands.is_weak(value) else value
+        operands.as_element(value, input_type.dtype) if type(value) in PYTHON_NUMBERS else value
         for value, input_type in zip(values, inputs, strict=True)
     ]
     shape = operands.common_shape(name, [x.shape for x in arrays])
@@ -113,7 +113,7 @@ def compute(name: str, *values: Any) -> Any:
         return result
     if (tensor := tensor_among(*values)) is not None:
         return tensor.__pkport_override__(name)(*values)
-    if not all(isinstance(x, NUMBERS) for x in values):
+    if View in map(type, values) or not all(isinstance(x, NUMBERS) for x in values):
         return as_result(apply(name, *values))
     if name in COMPARISONS and all(type(x) is int for x in values):
         return np.bool_(arithmetic.OPERATORS[name](*values))

@@ -30,6 +30,8 @@ class Passing(enum.Enum):
     IN_PLACE = enum.auto()  # it is the element that is about to be replaced
     TOTAL = enum.auto()  # it is the result of the reduction that this epilogue follows
 
+    __hash__ = object.__hash__  # Enum's runs Python code, and array calls look bindings up
+
 
 Binding = Axes | Passing  # for a pointwise array, the loop along which each of its axes moves
 _NO_ARGUMENT = Passing.IN_PLACE, Passing.TOTAL
