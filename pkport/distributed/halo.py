@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import functools
 import operator
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -117,15 +118,9 @@ class Halo:
             (_message(strided.address(part), part.size * part.dtype.itemsize), rank)
             for rank, part in direct.items()
         ]
-        requests: list[Any] = []
+        requests: list[Any] = []  # those in flight
         frame: list[Any] = [True, False, None, block, outbox]  # messages point into the last two
         self._frame = frame
-
-        def post(call: Callable[..., Any], messages: Sequence[tuple[Any, int]]) -> list[Step]:
-            keep = CallStep(requests.append, [FromSlot(_RESULT)])
-            posts = (CallStep(call, [*message, tag], result=_RESULT) for message in messages)
-            return [step for posted in posts for step in (posted, keep)]
-
         key = object()
         ending = [CallStep(requests.clear), CallStep(_in_flight.pop, [key, None])]
         finish = BranchStep(requests, [*_completion(requests, inbox, len(incoming)), *ending])
@@ -138,12 +133,16 @@ class Halo:
             # MPI knows nothing of streams, so kernels must be done with memory that it is given.
             if not (device := device_of(block)).is_host and device.backend.is_reachable_by_mpi():
                 start.append(CallStep(device.wait))
-            empty = [((b"", mpi().BYTE), rank) for rank in outgoing]
-            sends = post(channel.comm.Isend, outbox.messages), post(channel.comm.Isend, empty)
+            receives = [channel.comm.Recv_init(*x, tag) for x in inbox.messages + in_place]
+            sends = [channel.comm.Send_init(*x, tag) for x in outbox.messages]
+            empty = [channel.comm.Send_init((b"", mpi().BYTE), rank, tag) for rank in outgoing]
+            # The frame holds the outbox, so this waits for an exchange that is in flight.
+            weakref.finalize(outbox, _free, receives + sends + empty).atexit = False
+            choices = ([CallStep(requests.extend, [receives + x])] for x in (sends, empty))
             start += [
                 CallStep(_in_flight.setdefault, [key, self.finish]),
-                *post(channel.comm.Irecv, inbox.messages + in_place),
-                BranchStep(FromSlot(_HAS_CHANGED), *sends),
+                BranchStep(FromSlot(_HAS_CHANGED), *choices),
+                CallStep(mpi().Prequest.Startall, [requests]),
             ]
         start.append(CallStep(bool, [FromSlot(_IS_SHARED)], result=_HAS_CHANGED))
         self.start = functools.partial(step_list(start).run, frame)
@@ -175,6 +174,12 @@ def _completion(requests: list[Any], inbox: _PackedMessages, neighbours: int) ->
             unpacking.run([])
 
     return [CallStep(complete)]
+
+
+def _free(persistent_requests: Sequence[Any]) -> None:
+    if not mpi().Is_finalized():
+        for request in persistent_requests:
+            request.Free()
 
 
 @functools.cache

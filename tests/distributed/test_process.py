@@ -233,6 +233,25 @@ def test_a_program_may_free_communicators_and_finalize_by_itself(mpiexec):
 
 
 @on_cpu
+def test_a_dropped_view_frees_its_requests_once_none_is_in_flight(mpiexec):
+    script = """
+        import gc
+
+        from pkport.distributed import halo
+        from mpi4py import MPI
+
+        view = dist.View([4], periodic=True)
+        requests = [x for x in gc.get_objects() if isinstance(x, MPI.Prequest)]
+        view.start_exchange()
+        del view
+        assert len(requests) == 3 and all(requests)
+        halo._in_flight.popitem()[1]()
+        assert not any(requests)
+        """
+    mpiexec(2, script)
+
+
+@on_cpu
 def test_ranks_share_the_cores_and_may_end_well_at_different_times(mpiexec):
     script = """
         import sys

@@ -1,5 +1,7 @@
 """Halos with no trip through the host. No real MPI knows the simulated GPUs, so one is mocked."""
 
+from types import SimpleNamespace
+
 import numpy as np
 from checking import MPI, numbers, run, same, spread
 
@@ -12,19 +14,26 @@ class AwareComm:
     """The driver refuses these copies unless the addresses are on the GPU."""
 
     def __init__(self, comm):
-        self.comm, self.gpu, self.arriving = comm, _core.Gpu.get(pk.get_device()), []
+        self.comm, self.gpu = comm, _core.Gpu.get(pk.get_device())
+        self.leaving, self.arriving = [], []
 
     def __getattr__(self, name):
         return getattr(self.comm, name)
 
-    def Isend(self, message, rank, tag):
+    def Send_init(self, message, rank, tag):
         data = np.empty(len(message[0]), np.uint8)
-        self.gpu.download(data.ctypes.data, message[0].address, data.size)
-        return self.comm.Isend(data, rank, tag)
+        if data.size:
+            self.leaving.append((message[0].address, data))
+        return self.comm.Send_init(data, rank, tag)
 
-    def Irecv(self, message, rank, tag):
+    def Recv_init(self, message, rank, tag):
         self.arriving.append((message[0].address, data := np.empty(len(message[0]), np.uint8)))
-        return self.comm.Irecv(data, rank, tag)
+        return self.comm.Recv_init(data, rank, tag)
+
+    def Startall(self, requests):
+        for address, data in self.leaving:
+            self.gpu.download(data.ctypes.data, address, data.size)
+        MPI.Prequest.Startall(requests)
 
     def wait(self, requests, statuses):
         world.wait(requests, statuses)
@@ -36,9 +45,10 @@ def check_ghosts_arrive_with_no_copy_of_pkports_own():
     whole = numbers((4, 3))
     channel = world.channel_of()
     comm = channel.comm = AwareComm(channel.comm)
+    halo.mpi = lambda: SimpleNamespace(**vars(MPI) | {"Prequest": comm})
+    halo.wait = comm.wait
     view = spread(whole, periodic=True, ranks=(2, 1))
     assert view.local.device.index == MPI.COMM_WORLD.rank
-    halo.wait = comm.wait
     with pk.profile() as profile:
         held = view.start_exchange().wait()
     assert profile.copies == 0
