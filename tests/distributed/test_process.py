@@ -220,8 +220,15 @@ def test_a_program_may_free_communicators_and_finalize_by_itself(mpiexec):
         from mpi4py import MPI
 
         copy = MPI.COMM_WORLD.Dup()
-        dist.View([4], comm=copy).gather()
+        view = dist.View([4], comm=copy)
+        view.gather()
         copy.Free()
+        try:
+            dist.parallel_reduce(4, lambda i, acc: acc + view[i])
+        except RuntimeError as error:
+            assert "communicator has been freed" in str(error)
+        else:
+            raise AssertionError
         with pk.profile() as profile:
             whole = dist.View([4]).gather()
         assert profile.by_label["wait for ranks"].calls
