@@ -149,7 +149,8 @@ BinChoice choose_bins(const CpuVariant& variant, const Word* arguments, i64 item
       // A copy regroups an item's own additions, which must keep their bits if nothing is shared.
       if (bins.scatter) chosen.tested |= 1u << k;
     } else if (bins.scatter) {
-      bool is_slow = bytes > cached_bytes || variant.item_cost > long_item;
+      double cost_without_atomics = variant.item_cost / variant.slowdown_by_atomics;
+      bool is_slow = bytes > cached_bytes || cost_without_atomics > long_item;
       if (is_slow || threads >= variant.slowdown_by_atomics) chosen.tested |= 1u << k;
     }
   }
