@@ -52,7 +52,8 @@ class CallLog:
     def __init__(self, comm: Any, mpi: Any, wait: Callable[[list[Any]], None]) -> None:
         self.count = self.digest = 0
         self._digests = collections.deque([0], _REMEMBERED)
-        self.has_ended = self._was_refused = False
+        self.is_freed = False  # the user has freed the communicator
+        self._was_refused = False
         self._problem = ""  # once ranks are out of step, they stay so
         self._comm, self._mpi, self._wait = comm.Dup(), mpi, wait
         self._rank, size = comm.rank, comm.size
@@ -68,7 +69,7 @@ class CallLog:
         global taken
         if self._was_refused and label != _REFUSED:
             self._confirm_refusal()
-        if self._problem or self.has_ended:
+        if self._problem or self.is_freed:
             raise RuntimeError(self._problem or "this View's communicator has been freed")
         taken += 1
         self.count += 1
@@ -79,7 +80,7 @@ class CallLog:
 
     def add_refused(self) -> None:
         """Log a launch that raised before it began. The program may go on if all ranks did."""
-        if not (self._problem or self.has_ended):
+        if not (self._problem or self.is_freed):
             self.add(_REFUSED)
             self._was_refused = True
 
@@ -99,7 +100,7 @@ class CallLog:
     def tell(self, *, is_last: bool) -> None:
         notice = _Notice(self.count, self.digest, is_last)
         if notice != self._told and not self.has_ended:
-            self._told, self.has_ended = notice, is_last
+            self._told = notice
             self._sends = [send for send in self._sends if not send.Test()]
             self._sends += (self._comm.isend(notice, other) for other in self._sides)
 
@@ -118,6 +119,10 @@ class CallLog:
                 ends = sorted([(heard.calls, other), (self.count, self._rank)])
                 self._problem = self._problem or _early_end(*ends[0], *ends[1])
         return self._problem
+
+    @property
+    def has_ended(self) -> bool:
+        return bool(self._told and self._told.is_last)
 
     def free_if_over(self) -> None:
         """Free the communicator once the last notices are in; a new one could receive them."""

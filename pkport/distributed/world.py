@@ -94,6 +94,7 @@ class Channel:
         self.calls = call_log.CallLog(self.comm, mpi(), wait)
 
     def free(self) -> None:
+        self.calls.is_freed = True
         call_log.close([self.calls])
         self.comm.free()
 

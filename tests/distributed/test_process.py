@@ -240,6 +240,18 @@ def test_a_program_may_free_communicators_and_finalize_by_itself(mpiexec):
 
 
 @on_cpu
+def test_an_exit_handler_may_gather(mpiexec):
+    script = """
+        import atexit
+
+        # Registered before the first View, so it runs after pkport's own handlers.
+        atexit.register(lambda: (whole := view.gather()) is None or print(whole))
+        view = dist.View([4])
+        """
+    assert mpiexec(2, script) == "[0. 0. 0. 0.]\n"
+
+
+@on_cpu
 def test_a_dropped_view_frees_its_requests_once_none_is_in_flight(mpiexec):
     script = """
         import gc
