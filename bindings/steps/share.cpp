@@ -91,7 +91,7 @@ class DistributedLaunch {
       show(exchanged, cells);
       for (py::handle bounds : py::reinterpret_borrow<py::tuple>(parts)) {
         // The parts draw random numbers as the one launch that they are.
-        if (!results_.empty()) advance_counters(variant_->reads, packed_, 0);
+        advance_counters(variant_->reads, packed_, 0);
         for (int axis = 0; axis < call_.box.rank; ++axis) {
           call_.box.begin[axis] = PyLong_AsLongLong(PyTuple_GetItem(bounds.ptr(), 2 * axis));
           call_.box.end[axis] = PyLong_AsLongLong(PyTuple_GetItem(bounds.ptr(), 2 * axis + 1));

@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 from pkport import classifier, dtypes, strided
 from pkport._core import DeviceArray
 from pkport.backends.interface import HOST, Device, device_of
-from pkport.classifier import PYTHON_NUMBERS
 from pkport.dtypes import DType
 from pkport.errors import DeviceError
 from pkport.ir.primitives import OperandType
@@ -54,7 +53,7 @@ def as_data(obj: Any) -> Any:
 
 def as_operand(obj: Any) -> Any:
     """As `as_data`, but a Python number stays one, and so takes the type of the arrays."""
-    return obj if type(obj) in PYTHON_NUMBERS else as_data(obj)
+    return obj if is_weak(obj) else as_data(obj)
 
 
 def as_data_or_tensor(obj: Any) -> Any:
@@ -63,7 +62,7 @@ def as_data_or_tensor(obj: Any) -> Any:
 
 
 def is_weak(operand: Any) -> bool:
-    return type(operand) in PYTHON_NUMBERS
+    return type(operand) in classifier.PYTHON_NUMBERS
 
 
 def as_element(number: Any, dtype: Any) -> Any:
@@ -76,7 +75,7 @@ def dtype_of(data: Data) -> DType:
 
 
 def type_of(operand: Any) -> OperandType:
-    return type(operand) if type(operand) in PYTHON_NUMBERS else dtypes.OF_NUMPY[operand.dtype]
+    return type(operand) if is_weak(operand) else dtype_of(operand)
 
 
 def common_device(name: str, arrays: Iterable[Any]) -> Device:

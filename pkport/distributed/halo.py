@@ -136,7 +136,7 @@ class Halo:
             receives = [channel.comm.Recv_init(*x, tag) for x in inbox.messages + in_place]
             sends = [channel.comm.Send_init(*x, tag) for x in outbox.messages]
             empty = [channel.comm.Send_init((b"", mpi().BYTE), rank, tag) for rank in outgoing]
-            # The frame holds the outbox, so this waits for an exchange that is in flight.
+            # `_in_flight` keeps the outbox alive, so no request is freed during an exchange.
             weakref.finalize(outbox, _free, receives + sends + empty).atexit = False
             choices = ([CallStep(requests.extend, [receives + x])] for x in (sends, empty))
             start += [

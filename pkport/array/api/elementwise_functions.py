@@ -76,7 +76,7 @@ def apply(name: str, *arguments: Any, out: Data | None = None) -> Any:
         values = [_exactly_compared(*values), _exactly_compared(*values[::-1])]
     inputs, dtype = function_signature(name, *map(operands.type_of, values))
     arrays = [
-        operands.as_element(value, input_type.dtype) if type(value) in PYTHON_NUMBERS else value
+        operands.as_element(value, input_type.dtype) if operands.is_weak(value) else value
         for value, input_type in zip(values, inputs, strict=True)
     ]
     shape = operands.common_shape(name, [x.shape for x in arrays])
