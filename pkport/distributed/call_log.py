@@ -184,6 +184,7 @@ def _end_with(mpi: Any) -> None:
             for log in _open:
                 if problem := log.problem():
                     os.write(2, f"RuntimeError: {problem}\n".encode())
+                    time.sleep(_LAST_WAIT)  # mpiexec drops output that it has yet to forward
                     mpi.COMM_WORLD.Abort(1)
             time.sleep(0.001)
 
