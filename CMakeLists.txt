@@ -34,6 +34,9 @@ pybind11_add_module(_core NO_EXTRAS
   bindings/dispatch/hazards.cpp
   bindings/dispatch/reads.cpp
   bindings/dispatch/variant.cpp
+  bindings/gpu/geometry.cpp
+  bindings/gpu/launch_log.cpp
+  bindings/gpu/variant.cpp
   bindings/module.cpp
   bindings/recording/deferred.cpp
   bindings/recording/fused.cpp

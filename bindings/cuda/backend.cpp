@@ -83,7 +83,7 @@ struct CudaBackend : Backend {
     add_replayer(module);
     module.def("gpu_count", [] { return driver().device_count; });
     module.def("get_gpu", [] { return cuda::current_device(); });
-    module.def("set_gpu", [](int number) { chosen_device = Gpu::get(number).number; });
+    module.def("set_gpu", [](int number) { chosen_devices[CudaKind] = Gpu::get(number).number; });
     module.def("set_node_rank", [](int rank) { node_rank = rank; });
     module.def("know_cupy", &register_cupy);
     module.def("gpu_of", &device_of);

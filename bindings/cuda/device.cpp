@@ -7,7 +7,7 @@
 namespace pkport::cuda {
 
 int current_device() {
-  if (chosen_device >= 0) return chosen_device;
+  if (chosen_devices[CudaKind] >= 0) return chosen_devices[CudaKind];
   try {
     return node_rank ? node_rank % std::max(driver().device_count, 1) : 0;
   } catch (const py::error_already_set&) {

@@ -7,6 +7,7 @@
 
 #include <deque>
 
+#include "../gpu/launch_log.hpp"
 #include "driver.hpp"
 
 namespace pkport::cuda {
@@ -66,18 +67,11 @@ class Gpu {
   void before_work(Handle stream);
   void after_work(Handle stream);
   Word site(py::handle reporter, py::handle label);  // the number by which records name a launch
-  // A replay's kernels keep their numbers: `family_size` times the int that it gives `site` as a
-  // label before each run, plus the step's.
-  static constexpr Word family_size = Word{1} << 32;
-  void hold(const py::object& object, i64 bytes);  // keeps it alive until queued work ends
+  void hold(const py::object& object, i64 bytes);    // keeps it alive until queued work ends
   Workspace take_workspace(size_t bytes);
   void give_back(const Workspace& workspace, bool is_idle);
 
  private:
-  struct LaunchSource {
-    py::object reporter;
-    py::object label;
-  };
   struct Held {
     Handle event;
     std::vector<py::object> objects;
@@ -101,19 +95,14 @@ class Gpu {
   bool has_released_ = false;  // since the pool last had a chance to shrink
   Mailbox* mailbox_;
   Word* prints_ = nullptr;
-  i64 launches_ = 0;
-  i64 faults_ = 0;
+  gpu::LaunchLog log_{"GPU " + std::to_string(number)};
   std::vector<Handle> spare_events_;
   std::vector<std::pair<Handle, Handle>> unjoined_;  // (stream, event)
-  std::vector<LaunchSource> sites_;
   std::deque<Held> held_;
   std::vector<py::object> newly_held_;
   i64 newly_held_bytes_ = 0;
   std::vector<Workspace> workspaces_;
 };
-
-// This process's rank among those that an MPI launcher started on this node.
-inline int node_rank = 0;
 
 // The thread's chosen GPU, or else one by `node_rank`. Only a rank above 0 starts the driver here.
 int current_device();

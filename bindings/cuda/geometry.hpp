@@ -2,19 +2,12 @@
 // template cuda.cu.jinja relies on these rules.
 #pragma once
 
+#include "../gpu/geometry.hpp"
 #include "variant.hpp"
 
 namespace pkport::cuda {
 
-struct Geometry {
-  i64 grid_x = 1, grid_y = 1, block_x = 1, block_y = 1;
-  i64 scratch[2] = {};  // bytes for each block: shared memory, and a team's level 1
-
-  i64 blocks() const { return grid_x * grid_y; }
-};
-
-// Whether every offset into an array, and the count of items, fits in 31 bits.
-bool is_narrow(const Packed& packed, i64 items);
+using gpu::Geometry;
 
 // Also stores the team's size, which may have been AUTO, in the words. A reduction's or a scan's
 // blocks depend only on the kernel and its range, so that it rounds alike on every card.

@@ -24,7 +24,7 @@ class CudaReplayer : public Replayer {
       : Replayer(steps), device_(device), put_(put), reporter_(std::move(reporter)) {
     static Word families = 0;
     family_ = py::int_(++families);
-    first_site_ = families * Gpu::family_size;
+    first_site_ = families * gpu::LaunchLog::family_size;
     // One step runs at a time, so they all share one workspace and one scratch.
     size_t workspace = 0, level_1 = 0;
     for (const auto& step : launches_) {
@@ -57,7 +57,8 @@ class CudaReplayer : public Replayer {
       py::list counters;
       for (const FrozenLaunch::Counter& counter : step->counters) counters.append(counter.word);
       versions.append(py::make_tuple(step->variant->owner, step->guard_always_holds(),
-                                     is_narrow(step->packed, step->items), py::tuple(counters)));
+                                     gpu::is_narrow(step->packed, step->items),
+                                     py::tuple(counters)));
     }
     return versions;
   }

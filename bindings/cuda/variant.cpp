@@ -3,49 +3,13 @@
 #include "geometry.hpp"
 
 namespace pkport::cuda {
-namespace {
-
-// Python copies the host arrays in, refuses those of another GPU, and says how to finish.
-py::object stage(const CudaVariant& variant, Packed& packed, const Box& box, Gpu& device) {
-  py::list ranges;
-  for (int axis = 0; axis < box.rank; ++axis) {
-    ranges.append(py::make_tuple(box.begin[axis], box.end[axis]));
-  }
-  py::object staging = variant.owner.attr("stage")(device.number, packed.arrays(), ranges);
-  py::list staged = staging.attr("on_device");
-  std::vector<Packed::Span> spans = std::exchange(packed.spans, {});
-  for (size_t k = 0; k < spans.size(); ++k) {
-    std::vector<Word> words = std::exchange(packed.words, {});
-    packed.add(*find_array(staged[k].ptr()), spans[k].written);
-    std::copy(packed.words.begin(), packed.words.end(), words.begin() + spans[k].word);
-    packed.words = std::move(words);
-  }
-  return staging;
-}
-
-const CudaVariant::OnDevice& find_kernel(CudaVariant& variant, const Packed& packed, const Box& box,
-                                         i64 items, int device) {
-  bool is_guarded = !items || guard_holds(variant.guard, packed.words.data(), box);
-  bool is_narrow = cuda::is_narrow(packed, items);
-  size_t place = 4 * device + 2 * is_guarded + is_narrow;
-  if (variant.on_devices.size() <= place) variant.on_devices.resize(place + 1);
-  if (!variant.on_devices[place].function) {
-    py::object kernel = variant.owner.attr("load_on_gpu")(device, is_guarded, is_narrow);
-    variant.on_devices[place] = {kernel.attr("function").cast<Handle>(),
-                                 kernel.attr("prints").cast<bool>(), kernel};
-  }
-  return variant.on_devices[place];
-}
-
-}  // namespace
 
 Totals CudaVariant::launch(const Domain& domain, Packed& packed, py::handle label, Timing* timing) {
   Gpu& device = Gpu::get(domain.device);
   const Box& box = domain.box;
   bool accumulates = pattern != Pattern::For;
-  py::object staging;
-  if (!packed.is_all_on(device.number)) staging = stage(*this, packed, box, device);
-  CudaVariant::OnDevice kernel = find_kernel(*this, packed, box, domain.items, device.number);
+  py::object staging = stage(packed, domain);
+  Loaded kernel = find_kernel(packed, domain);
   Geometry geometry = settle_geometry(*this, packed, domain);
   std::optional<Allocation> level_1;
   if (geometry.scratch[1]) level_1.emplace(device, geometry.grid_x * geometry.scratch[1]);
@@ -61,7 +25,7 @@ Totals CudaVariant::launch(const Domain& domain, Packed& packed, py::handle labe
   }
   append_launch_words(
       packed.words, *this, box, geometry,
-      {device.status, device.site(kernel.reporter, label), workspace ? workspace->memory : 0,
+      {device.status, device.site(kernel.kernel, label), workspace ? workspace->memory : 0,
        workspace ? workspace->result_on_device : 0, level_1 ? level_1->address : 0});
 
   device.before_work(domain.stream);

@@ -12,15 +12,6 @@ using namespace std::chrono_literals;
 using SteadyClock = std::chrono::steady_clock;
 
 constexpr size_t print_words = size_t{1} << 20;  // PK_PRINT_WORDS in templates/cuda.h
-constexpr size_t most_sites = 4096;
-
-// For each device, its count of faults when this thread first gave it work that it has not yet
-// waited for; else -1.
-i64& faults_before_my_work(int device) {
-  thread_local std::vector<i64> counts;
-  if (counts.size() <= static_cast<size_t>(device)) counts.resize(device + 1, -1);
-  return counts[device];
-}
 
 // The driver's own waits ignore Ctrl-C.
 Result query_for(Handle event, SteadyClock::duration patience, bool is_eager) {
@@ -35,8 +26,7 @@ Result query_for(Handle event, SteadyClock::duration patience, bool is_eager) {
 }  // namespace
 
 void Gpu::after_work(Handle stream) {
-  ++launches_;
-  if (i64& seen = faults_before_my_work(number); seen < 0) seen = faults_;
+  log_.note_launch();
   if (stream == legacy_stream) return;
   for (auto& [other, older] : unjoined_) {
     if (other == stream && stream != per_thread_stream) {
@@ -49,12 +39,8 @@ void Gpu::after_work(Handle stream) {
 }
 
 Word Gpu::site(py::handle reporter, py::handle label) {
-  for (size_t k = sites_.size(); k-- && k + 32 >= sites_.size();) {
-    if (sites_[k].reporter.is(reporter) && sites_[k].label.is(label)) return k;
-  }
-  if (sites_.size() >= most_sites) wait();
-  sites_.push_back({borrow(reporter), borrow(label)});
-  return sites_.size() - 1;
+  if (log_.is_full()) wait();
+  return log_.site(reporter, label);
 }
 
 void Gpu::enable_prints() {
@@ -106,29 +92,20 @@ void Gpu::forget_finished_work() {
   for (const Held& held : held_) spare_events_.push_back(held.event);
   newly_held_bytes_ = 0;
   // Dropping these can run Python, which must find all three empty.
-  std::make_tuple(std::exchange(sites_, {}), std::exchange(held_, {}),
-                  std::exchange(newly_held_, {}));
+  std::make_tuple(log_.take_sites(), std::exchange(held_, {}), std::exchange(newly_held_, {}));
 }
 
 void Gpu::wait(Handle stream) {
   Current current(context);
-  i64 launches = launches_;
+  i64 launches = log_.launches();
   poll(stream);
   if (mailbox_->attention) {
     poll(legacy_stream);
     deliver_records(true);
-  } else if (stream == legacy_stream && launches == launches_) {
+  } else if (stream == legacy_stream && launches == log_.launches()) {
     forget_finished_work();
   }
-  i64& seen = faults_before_my_work(number);
-  bool was_skipped = seen >= 0 && seen != faults_;
-  if (was_skipped || stream == legacy_stream) seen = -1;
-  if (was_skipped) {
-    raise_error(PyExc_RuntimeError,
-                "GPU %d may have skipped this thread's launches: another thread's launch faulted "
-                "there, or was interrupted",
-                number);
-  }
+  log_.finish_wait(stream == legacy_stream);
 }
 
 void Gpu::deliver_records(bool raise_fault) {
@@ -145,34 +122,15 @@ void Gpu::deliver_records(bool raise_fault) {
   if (Word* fault = mailbox_->fault; *fault) {
     if (raise_fault) records.insert(records.end(), fault, fault + 3 + fault[2]);
     *fault = 0;
-    ++faults_;
-    faults_before_my_work(number) = -1;
+    log_.note_fault();
   }
   bool lost_prints = mailbox_->lost_prints;
   mailbox_->attention = mailbox_->cancel = mailbox_->lost_prints = 0;
   check(driver().cuMemsetD8Async(status, 0, 16, legacy_stream), "clear a fault");
 
-  std::vector<LaunchSource> sites = std::exchange(sites_, {});
+  auto sites = log_.take_sites();
   forget_finished_work();
-  for (const Word* record = records.data(); record < records.data() + records.size();
-       record += 3 + record[2]) {
-    Word place = record[0] - 1;
-    py::object step;
-    if (place >= family_size) {
-      py::int_ family(place / family_size);
-      step = py::int_(place % family_size);
-      auto is_family = [&](const LaunchSource& site) { return family.equal(site.label); };
-      place = std::find_if(sites.begin(), sites.end(), is_family) - sites.begin();
-    }
-    const LaunchSource& site = sites.at(place);
-    py::bytes values(reinterpret_cast<const char*>(record + 3), record[2] * sizeof(Word));
-    site.reporter.attr("report")(number, step ? step : site.label, record[1], values);
-  }
-  if (lost_prints && raise_fault) {
-    raise_error(PyExc_RuntimeError,
-                "kernels printed more than 8 MiB of values since the last wait, and the rest is "
-                "lost. Their results are whole. Print less, or call pk.fence() more often.");
-  }
+  log_.deliver(sites, records, lost_prints && raise_fault);
 }
 
 }  // namespace pkport::cuda

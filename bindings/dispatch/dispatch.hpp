@@ -27,8 +27,15 @@ inline Dispatcher dispatcher;
 // The calling thread's default space, or -1 for the process's.
 inline thread_local int thread_space = -1;
 
-// The device that the calling thread has chosen, or -1.
-inline thread_local int chosen_device = -1;
+// The kinds of device, in the order of `GPU_KINDS`. Each has its own range of `Device.code`.
+enum DeviceKind : int { CudaKind, OpenCLKind };
+constexpr int codes_per_kind = 1 << 16;
+
+// For each kind, the number of the device that the calling thread has chosen, or -1.
+inline thread_local int chosen_devices[] = {-1, -1};
+
+// This process's rank among those that an MPI launcher started on this node.
+inline int node_rank = 0;
 
 // Set during a step that is too brief to share among threads, although it may have inner loops.
 inline thread_local bool step_is_brief = false;

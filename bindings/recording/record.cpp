@@ -59,7 +59,7 @@ class Recording {
  public:
   Recording(i64 form, PyObject* function) {
     key_.reserve(48);
-    key_ = {form, default_space(), chosen_device};
+    key_ = {form, default_space(), chosen_devices[CudaKind], chosen_devices[OpenCLKind]};
     add_object(function);
   }
 

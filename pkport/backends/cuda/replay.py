@@ -37,11 +37,11 @@ class _ReplayReporter:
     names: Sequence[str]
     reports: list[list[Report]]
 
-    def report(self, gpu: int, step: int, number: int, words: bytes) -> None:
+    def report(self, device: str, step: int, number: int, words: bytes) -> None:
         name, reports = "the replay", []
         if step < len(self.names):
             name, reports = self.names[step], self.reports[step]
-        deliver(reports, number, words, f"{name} on GPU {gpu}")
+        deliver(reports, number, words, f"{name} on {device}")
 
 
 def make_replayer(gpu: Gpu, request: ReplayRequest) -> CudaReplayer:

@@ -16,9 +16,9 @@ class LoadedKernel:
         self.name, self.function, self.reports = name, function, reports
         self.prints = any(report.message.exception is None for report in reports)
 
-    def report(self, gpu: int, label: str | None, number: int, words: bytes) -> None:
+    def report(self, device: str, label: str | None, number: int, words: bytes) -> None:
         launch = f"the launch of '{self.name}'" + (f", labelled '{label}'," if label else "")
-        deliver(self.reports, number, words, f"{launch} on GPU {gpu}")
+        deliver(self.reports, number, words, f"{launch} on {device}")
 
 
 def deliver(reports: list[Report], number: int, words: bytes, launch: str) -> None:

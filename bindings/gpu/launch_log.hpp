@@ -1,0 +1,53 @@
+// A device's launches since its last wait, so that what a kernel reports can name its launch.
+// Everything here is guarded by the GIL.
+#pragma once
+
+#include "../abi.hpp"
+#include "../python.hpp"
+
+namespace pkport::gpu {
+
+class LaunchLog {
+ public:
+  struct Site {
+    py::object reporter;
+    py::object label;
+  };
+
+  // Messages call the device by its `title`.
+  explicit LaunchLog(std::string title) : title_(std::move(title)) {}
+
+  // The number by which records name a launch. Wait for the device first if the log `is_full`.
+  Word site(py::handle reporter, py::handle label);
+  bool is_full() const { return sites_.size() >= 4096; }
+  // A replay's kernels keep their numbers: `family_size` times the int that it gives `site` as a
+  // label before each run, plus the step's.
+  static constexpr Word family_size = Word{1} << 32;
+
+  void note_launch();
+  void note_fault();
+  i64 launches() const { return launches_; }
+
+  // Empties the log. Call it when all the launches are done.
+  std::vector<Site> take_sites() { return std::exchange(sites_, {}); }
+
+  // Hands each record to its site's reporter, which prints or raises it. A record is the site plus
+  // one, the message, the number of values, and the values.
+  void deliver(const std::vector<Site>& sites, const std::vector<Word>& records,
+               bool lost_prints) const;
+
+  // Ends a wait. Raises if a fault that another thread received may have stopped this one's work.
+  void finish_wait(bool is_for_all_work);
+
+ private:
+  i64& faults_before_my_work() const;
+
+  static inline size_t logs_ = 0;
+  const size_t number_ = logs_++;
+  const std::string title_;
+  std::vector<Site> sites_;
+  i64 launches_ = 0;
+  i64 faults_ = 0;
+};
+
+}  // namespace pkport::gpu
