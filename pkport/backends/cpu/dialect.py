@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from pkport.backends.cpu.vector_target import VectorTarget
-from pkport.backends.printer.dialect import CPP_HEADER, Dialect
+from pkport.backends.printer.dialect import CPP_HEADERS, Dialect
 from pkport.backends.printer.expressions import ExpressionPrinter
 from pkport.backends.printer.identifiers import scalar_type, short_type
 from pkport.dtypes import DType, as_dtype, bool_, int8, int32, int64, uint8
@@ -15,7 +15,7 @@ from pkport.ir.primitives.table import call
 CPU_DIALECT = Dialect(
     name="cpu",
     templates=Path(__file__).with_name("templates"),
-    headers=(CPP_HEADER, "host.h", "lanes.h", "tiles.h"),
+    headers=(*CPP_HEADERS, "host.h", "lanes.h", "tiles.h"),
     library="__builtin_",
     infinity="__builtin_inf{f}()",
     nan='__builtin_nan{f}("")',

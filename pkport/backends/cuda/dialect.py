@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from pkport.backends.printer.dialect import CPP_HEADER, Dialect
+from pkport.backends.gpu import COMPLEX_HEADER
+from pkport.backends.printer.dialect import CPP_HEADERS, Dialect
 from pkport.backends.printer.expressions import ExpressionPrinter
 from pkport.backends.printer.identifiers import scalar_type
 from pkport.backends.printer.source import braced, word_fields
@@ -20,7 +21,7 @@ _NATIVE_ATOMICS = "add", "subtract", "min", "max", "exchange", "compare_exchange
 CUDA_DIALECT = Dialect(
     name="cuda",
     templates=Path(__file__).with_name("templates"),
-    headers=(CPP_HEADER, "cuda.h", "cuda_complex.h", "cuda_replay.h"),
+    headers=(*CPP_HEADERS, COMPLEX_HEADER, "cuda.h", "cuda_replay.h"),
     library="::",
     infinity="pk_inf{f}()",
     nan="pk_nan{f}()",

@@ -5,9 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
-import re
 import string
-from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib.util import cache_from_source
 from pathlib import Path
@@ -17,6 +15,7 @@ import jinja2
 from jinja2.bccache import Bucket
 
 from pkport.backends.printer.identifiers import element_type, scalar_type
+from pkport.backends.printer.prelude import CPrelude, Prelude
 from pkport.ir.nodes import Array, Expr
 
 INTEGERS = "\n".join(
@@ -24,10 +23,8 @@ INTEGERS = "\n".join(
     for name, bits in (("char", 8), ("short", 16), ("int", 32), ("long", 64))
 )
 _SHOWN = Expr | Array
-CPP_HEADER = Path(__file__).with_name("prelude.h")  # for the dialects that have C++'s templates
-_PRELUDE_NAME = re.compile(r"\b(?:pk_\w+|PK_\w+|c64|c128)\b")
-# A line with no indent defines its macro, or else its first name that comes before one of `(,;{`.
-_DEFINITION = re.compile(r"\n(?:#define (\w+)|\w.*?[ (](pk_\w+|c64|c128) ?[(,;{])")
+C_HEADER = Path(__file__).with_name("prelude.h")
+CPP_HEADERS = C_HEADER, C_HEADER.with_name("prelude_cpp.h")
 
 
 class _CompiledTemplates(jinja2.FileSystemBytecodeCache):
@@ -59,6 +56,8 @@ class Dialect:
     float_suffix: str = "f"  # of the math functions for float32
     cast: str = "{T}({0})"
     zeroed: str = "{}"  # follows a declaration
+    has_templates: bool = True  # if not, the prelude's are instantiated as text
+    name_suffix: str = ""  # sets users' names apart, in a language that reserves many
 
     @functools.cached_property
     def _environment(self) -> jinja2.Environment:
@@ -79,30 +78,9 @@ class Dialect:
         return self._environment.get_template(template).render(fields)
 
     @functools.cached_property
-    def _definitions(self) -> dict[str, list[str]]:
-        """The paragraphs of its headers that define each name, with $lib, $inf and $nan set."""
+    def prelude(self) -> Prelude:
+        """Its headers, with $lib, $inf and $nan set."""
         texts = ((self.templates / header).read_text(encoding="utf-8") for header in self.headers)
         inf, nan = (text.format(f=self.float_suffix) for text in (self.infinity, self.nan))
         text = string.Template("\n".join(texts)).safe_substitute(lib=self.library, inf=inf, nan=nan)
-        definitions: dict[str, list[str]] = {}
-        for paragraph in re.split(r"\n\n(?=\S)", text.strip()):
-            for macro, name in _DEFINITION.findall("\n" + paragraph):
-                definitions.setdefault(macro or name, []).append(paragraph)
-        return definitions
-
-    def prelude(self, code: str, replaced: Mapping[str, list[str]] | None = None) -> str:
-        """The paragraphs that `code` uses, each after those that it uses itself."""
-        definitions = {**self._definitions, **replaced} if replaced else self._definitions
-        started: set[str] = set()
-        ordered: dict[str, None] = {}
-
-        def visit(text: str) -> None:
-            for name in _PRELUDE_NAME.findall(text):
-                if name not in started:
-                    started.add(name)
-                    for paragraph in definitions.get(name, ()):
-                        visit(paragraph)
-                        ordered[paragraph] = None
-
-        visit(code)
-        return "\n\n".join(ordered)
+        return Prelude(text) if self.has_templates else CPrelude(text)

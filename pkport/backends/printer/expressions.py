@@ -21,7 +21,7 @@ _BITWISE = re.compile(r"\{0\} [&|^] \{1\}")
 class ExpressionPrinter:
     def __init__(self, dialect: Dialect) -> None:
         self.dialect = dialect
-        self.names = Names()
+        self.names = Names(dialect.name_suffix)
 
     def extent(self, array: Array, axis: int) -> str:
         return self.names.of((array, axis, "extent"), f"{array.name}_n{axis}")
@@ -69,8 +69,10 @@ class ExpressionPrinter:
         # C computes in int for the narrower types, so the unsigned ones can overflow too.
         is_signed = dtype.kind == "i" or (dtype.kind == "u" and dtype.itemsize < 4)
         if op.overflows and is_signed and not dialect.wraps:
-            return call(f"pk_{op.name}", len(expr.args))
-        return op.spelling(dtype, dialect.name).replace("{lib}", dialect.library)
+            spelling = call(f"pk_{op.name}", len(expr.args))
+        else:
+            spelling = op.spelling(dtype, dialect.name).replace("{lib}", dialect.library)
+        return dialect.prelude.for_type(spelling, dtype.part)
 
     def _fill(self, spelling: str, expr: Call, args: Sequence[str], wide: bool) -> str:
         suffix = self.dialect.float_suffix * (expr.args[0].dtype.part is float32)

@@ -24,7 +24,8 @@ _RESERVED = re.compile(r"[iufc]\d+(x\d+)?|(?i:pk)(_.*)?|(thread|block)Idx|(block
 class Names:
     """Gives each thing an identifier of its own, as close to the user's name as C++ allows."""
 
-    def __init__(self) -> None:
+    def __init__(self, suffix: str = "") -> None:
+        self._suffix = suffix
         self._names: dict[object, str] = {}
         self._taken: set[str] = set()
         self._counts: dict[str, int] = {}
@@ -48,7 +49,7 @@ class Names:
             self._counts[stem] = self._counts.get(stem, 0) + 1
             name = f"{stem}_{self._counts[stem]}"
         self._taken.add(name)
-        return name
+        return name + self._suffix
 
 
 def short_type(dtype: DType) -> str:

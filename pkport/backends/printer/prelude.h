@@ -1,5 +1,9 @@
-// The prelude that the dialects of C++ share. A kernel gets only the paragraphs that it uses: see
-// dialect.py. Each dialect's own header defines PK_INLINE and PK_WRAPPING.
+// The prelude that all dialects share. A kernel gets only the paragraphs that it uses: see
+// prelude.py. Each dialect's own headers define PK_INLINE, PK_WRAPPING and the complex types.
+//
+// This is C, but for templates over one real type T, which may be a SIMD vector. PK_Z is the complex
+// type with parts of T. So that prelude.py can instantiate them for a dialect of C, a template calls
+// other templates only on T, and any other function calls them only on doubles.
 
 #define PK_UNLIKELY(condition) __builtin_expect(!!(condition), 0)
 
@@ -15,11 +19,6 @@ PK_INLINE i64 pk_range_length(i64 start, i64 stop, i64 step) {
   return last < 0x7fffffffffffffffUL ? last + 1 : 0x7fffffffffffffffL;
 }
 
-template <class T> T pk_by_value(T);
-template <class T> auto pk_lane_of(T x, int) -> decltype(pk_by_value(x[0]));
-template <class T> T pk_lane_of(T x, long);
-#define PK_ELEMENT(T) decltype(pk_lane_of(T{}, 0))
-
 template <class T> PK_INLINE T pk_min(T a, T b) { return b < a ? b : a; }
 
 template <class T> PK_INLINE T pk_max(T a, T b) { return b > a ? b : a; }
@@ -32,12 +31,12 @@ template <class T> PK_INLINE T pk_fmin(T a, T b) { return a != a ? b : b < a ? b
 
 template <class T> PK_INLINE T pk_fmax(T a, T b) { return a != a ? b : b > a ? b : a; }
 
-template <class T> PK_INLINE T pk_abs(T x) { return x < 0 ? T(-PK_WRAPPING(T, x)) : x; }
+template <class T> PK_INLINE T pk_abs(T x) { return x < 0 ? (T)(-PK_WRAPPING(T, x)) : x; }
 
 template <class T> PK_INLINE T pk_square(T x) { return PK_WRAPPING(T, x) * x; }
 
 template <class T> PK_INLINE T pk_sign(T x) {
-  return x > 0 ? T(T{} + 1) : x < 0 ? T(T{} - 1) : x == 0 ? T{} : x;
+  return x > 0 ? (T)(T{} + 1) : x < 0 ? (T)(T{} - 1) : x == 0 ? T{} : x;
 }
 
 template <class T> PK_INLINE T pk_keep_below(T x, T limit) {
@@ -45,22 +44,22 @@ template <class T> PK_INLINE T pk_keep_below(T x, T limit) {
 }
 
 template <class T> PK_INLINE T pk_left_shift(T a, T b) {
-  constexpr PK_ELEMENT(T) last = 8 * sizeof(last) - 1;
-  return (b & last) == b ? T(PK_WRAPPING(T, a) << (b & last)) : T{};
+  const PK_ELEMENT(T) last = 8 * sizeof(last) - 1;
+  return (b & last) == b ? (T)(PK_WRAPPING(T, a) << (b & last)) : T{};
 }
 
 template <class T> PK_INLINE T pk_right_shift(T a, T b) {
-  constexpr PK_ELEMENT(T) last = 8 * sizeof(last) - 1;
-  return (b & last) == b ? T(a >> (b & last)) : T(a >> last >> 1);
+  const PK_ELEMENT(T) last = 8 * sizeof(last) - 1;
+  return (b & last) == b ? (T)(a >> (b & last)) : (T)(a >> last >> 1);
 }
 
 // The processor would trap on the smallest integer divided by -1.
 template <class T> PK_INLINE T pk_int_fmod(T a, T b) {
-  return b == 0 || (T(-1) < 0 && b == T(-1)) ? 0 : a % b;
+  return b == 0 || ((T)-1 < 0 && b == (T)-1) ? 0 : a % b;
 }
 
 template <class T> PK_INLINE T pk_int_floor_divide(T a, T b) {
-  if (PK_UNLIKELY(b == 0 || (T(-1) < 0 && b == T(-1)))) return PK_WRAPPING(T, a) * b;
+  if (PK_UNLIKELY(b == 0 || ((T)-1 < 0 && b == (T)-1))) return PK_WRAPPING(T, a) * b;
   return a / b - (a % b != 0 && (a < 0) != (b < 0));
 }
 
@@ -79,7 +78,7 @@ template <class T> PK_INLINE T pk_int_power(T base, T exponent) {
 
 // Rounds once, as Python does, by long division to 55 bits and a last bit for any remainder.
 static double pk_exact_quotient(i64 a, i64 b) {
-  if (a == 0 || b == 0) return double(a) / double(b);
+  if (a == 0 || b == 0) return (double)a / (double)b;
   const u64 dividend = a < 0 ? -(u64)a : a, divisor = b < 0 ? -(u64)b : b;
   u64 quotient = dividend / divisor, rest = dividend % divisor;
   double scale = (a < 0) == (b < 0) ? 1 : -1;
@@ -88,7 +87,7 @@ static double pk_exact_quotient(i64 a, i64 b) {
     quotient = 2 * quotient + (rest >= divisor);
     if (rest >= divisor) rest -= divisor;
   }
-  return double(quotient | (rest != 0)) * scale;
+  return (double)(quotient | (rest != 0)) * scale;
 }
 
 template <class T> static T pk_gcd(T a, T b) {
@@ -101,31 +100,6 @@ template <class T> static T pk_gcd(T a, T b) {
   return x;
 }
 
-// Defines `name` for floats and doubles, as a function of C's math library.
-#define PK_LIBM_1(T, name, function) PK_INLINE T name(T x) { return function(x); }
-#define PK_LIBM_2(T, name, function) PK_INLINE T name(T x, T y) { return function(x, y); }
-#define PK_LIBM_3(T, name, function) PK_INLINE T name(T x, T y, T z) { return function(x, y, z); }
-#define PK_LIBM(name, function, arity) \
-  PK_LIBM_##arity(double, name, function) PK_LIBM_##arity(float, name, function##f)
-
-PK_LIBM(pk_fabs, ${lib}fabs, 1)
-
-PK_LIBM(pk_sqrt, ${lib}sqrt, 1)
-
-PK_LIBM(pk_rint, ${lib}rint, 1)
-
-PK_LIBM(pk_floor, ${lib}floor, 1)
-
-PK_LIBM(pk_ceil, ${lib}ceil, 1)
-
-PK_LIBM(pk_trunc, ${lib}trunc, 1)
-
-PK_LIBM(pk_copysign, ${lib}copysign, 2)
-
-PK_LIBM(pk_fmod, ${lib}fmod, 2)
-
-PK_LIBM(pk_fma, ${lib}fma, 3)
-
 template <class T> PK_INLINE auto pk_isnan(T x) { return x != x; }
 
 template <class T> PK_INLINE auto pk_isinf(T x) { return pk_fabs(x) == $inf; }
@@ -134,22 +108,22 @@ template <class T> PK_INLINE auto pk_isfinite(T x) { return pk_fabs(x) < $inf; }
 
 template <class T> static T pk_remainder(T a, T b) {
   T rest = pk_fmod(a, b);
-  if (rest == 0) return pk_copysign(T(0), b);
+  if (rest == 0) return pk_copysign((T)0, b);
   return (rest < 0) != (b < 0) ? rest + b : rest;
 }
 
 // Dividing what fmod leaves over gives a quotient that is whole but for rounding.
 template <class T> static T pk_floor_divide(T a, T b) {
   if (b == 0) return a / b;
-  T rest = pk_fmod(a, b), quotient = (a - rest) / b;
+  T rest = pk_fmod(a, b), quotient = pk_divide(a - rest, b);
   if (rest != 0 && (rest < 0) != (b < 0)) quotient -= 1;
-  if (quotient == 0) return pk_copysign(T(0), a / b);
+  if (quotient == 0) return pk_copysign((T)0, a / b);
   T whole = pk_floor(quotient);
-  return quotient - whole > T(0.5) ? whole + 1 : whole;
+  return quotient - whole > (T)0.5 ? whole + 1 : whole;
 }
 
 template <class T> PK_INLINE T pk_ldexp(T x, i64 exponent) {
-  return ${lib}ldexp(x, pk_max(-4096L, pk_min(exponent, 4096L)));
+  return ${lib}ldexp(x, (int)(exponent < -4096 ? -4096 : exponent > 4096 ? 4096 : exponent));
 }
 
 PK_INLINE i64 pk_binary_exponent(double x) {
@@ -158,77 +132,82 @@ PK_INLINE i64 pk_binary_exponent(double x) {
   return exponent;
 }
 
-template <class T> struct pk_complex {
-  T re, im;
-  using Z = pk_complex;
-  friend Z operator-(Z a) { return {-a.re, -a.im}; }
-  friend Z operator+(Z a, Z b) { return {a.re + b.re, a.im + b.im}; }
-  friend Z operator-(Z a, Z b) { return {a.re - b.re, a.im - b.im}; }
-  friend Z operator*(Z a, Z b) { return {a.re * b.re - a.im * b.im, a.re * b.im + a.im * b.re}; }
-  friend bool operator==(Z a, Z b) { return a.re == b.re && a.im == b.im; }
-  friend bool operator!=(Z a, Z b) { return !(a == b); }
-  // Smith's method, which scales by the larger part so that nothing overflows needlessly.
-  friend Z operator/(Z a, Z b) {
-    if (b.re == 0 && b.im == 0) return {a.re / T(0), a.im / T(0)};
-    if (pk_fabs(b.re) >= pk_fabs(b.im)) {
-      T ratio = b.im / b.re, scale = 1 / (b.re + b.im * ratio);
-      return {(a.re + a.im * ratio) * scale, (a.im - a.re * ratio) * scale};
-    }
-    T ratio = b.re / b.im, scale = 1 / (b.im + b.re * ratio);
-    return {(a.re * ratio + a.im) * scale, (a.im * ratio - a.re) * scale};
+template <class T> PK_INLINE PK_Z pk_make_complex(T re, T im) { return (PK_Z){re, im}; }
+
+PK_INLINE c64 pk_to_c64(c128 z) { return (c64){(float)z.re, (float)z.im}; }
+
+PK_INLINE c128 pk_to_c128(c64 z) { return (c128){z.re, z.im}; }
+
+template <class T> PK_INLINE PK_Z pk_complex_negative(PK_Z z) { return (PK_Z){-z.re, -z.im}; }
+
+template <class T> PK_INLINE PK_Z pk_conjugate(PK_Z z) { return (PK_Z){z.re, -z.im}; }
+
+template <class T> PK_INLINE PK_Z pk_complex_add(PK_Z a, PK_Z b) { return (PK_Z){a.re + b.re, a.im + b.im}; }
+
+template <class T> PK_INLINE PK_Z pk_complex_subtract(PK_Z a, PK_Z b) { return (PK_Z){a.re - b.re, a.im - b.im}; }
+
+template <class T> PK_INLINE PK_Z pk_complex_multiply(PK_Z a, PK_Z b) {
+  return (PK_Z){a.re * b.re - a.im * b.im, a.re * b.im + a.im * b.re};
+}
+
+template <class T> PK_INLINE PK_Z pk_complex_square(PK_Z z) { return pk_complex_multiply(z, z); }
+
+template <class T> PK_INLINE bool pk_complex_equal(PK_Z a, PK_Z b) { return a.re == b.re && a.im == b.im; }
+
+// Smith's method, which scales by the larger part so that nothing overflows needlessly.
+template <class T> static PK_Z pk_complex_divide(PK_Z a, PK_Z b) {
+  if (b.re == 0 && b.im == 0) return (PK_Z){a.re / (T)0, a.im / (T)0};
+  if (pk_fabs(b.re) >= pk_fabs(b.im)) {
+    T ratio = pk_divide(b.im, b.re), scale = pk_divide((T)1, b.re + b.im * ratio);
+    return (PK_Z){(a.re + a.im * ratio) * scale, (a.im - a.re * ratio) * scale};
   }
-};
-typedef pk_complex<float> c64;
-typedef pk_complex<double> c128;
+  T ratio = pk_divide(b.re, b.im), scale = pk_divide((T)1, b.im + b.re * ratio);
+  return (PK_Z){(a.re * ratio + a.im) * scale, (a.im * ratio - a.re) * scale};
+}
 
 static c128 pk_python_divide(c128 a, c128 b) {
-  if (b.re == 0 && b.im == 0) return a / b;
+  if (b.re == 0 && b.im == 0) return pk_complex_divide(a, b);
   if (pk_fabs(b.re) >= pk_fabs(b.im)) {
     double ratio = b.im / b.re, scale = b.re + b.im * ratio;
-    return {(a.re + a.im * ratio) / scale, (a.im - a.re * ratio) / scale};
+    return (c128){(a.re + a.im * ratio) / scale, (a.im - a.re * ratio) / scale};
   }
   double ratio = b.re / b.im, scale = b.re * ratio + b.im;
-  return {(a.re * ratio + a.im) / scale, (a.im * ratio - a.re) / scale};
+  return (c128){(a.re * ratio + a.im) / scale, (a.im * ratio - a.re) / scale};
 }
 
-template <class Z, class T> PK_INLINE Z pk_convert(pk_complex<T> z) {
-  return {decltype(Z::re)(z.re), decltype(Z::re)(z.im)};
-}
+template <class T> PK_INLINE T pk_norm(PK_Z z) { return pk_hypot(z.re, z.im); }
 
-template <class Z> PK_INLINE Z pk_conjugate(Z z) { return {z.re, -z.im}; }
-
-PK_INLINE double pk_norm(c128 z) { return ${lib}hypot(z.re, z.im); }
-PK_INLINE float pk_norm(c64 z) { return ${lib}hypotf(z.re, z.im); }
-
-template <class T> static pk_complex<T> pk_direction(pk_complex<T> z) {
+template <class T> static PK_Z pk_direction(PK_Z z) {
   T size = pk_norm(z);
-  if (size == 0) return {0, 0};
+  if (size == 0) return (PK_Z){0, 0};
   if (pk_isinf(z.re) != pk_isinf(z.im)) {
-    return {pk_isinf(z.re) ? pk_sign(z.re) : 0, pk_isinf(z.im) ? pk_sign(z.im) : 0};
+    return (PK_Z){pk_isinf(z.re) ? pk_sign(z.re) : 0, pk_isinf(z.im) ? pk_sign(z.im) : 0};
   }
-  return {z.re / size, z.im / size};
+  return (PK_Z){pk_divide(z.re, size), pk_divide(z.im, size)};
 }
 
-template <class Z> PK_INLINE bool pk_complex_isnan(Z z) { return pk_isnan(z.re) || pk_isnan(z.im); }
+template <class T> PK_INLINE bool pk_complex_isnan(PK_Z z) { return pk_isnan(z.re) || pk_isnan(z.im); }
 
-template <class Z> PK_INLINE bool pk_complex_isinf(Z z) { return pk_isinf(z.re) || pk_isinf(z.im); }
+template <class T> PK_INLINE bool pk_complex_isinf(PK_Z z) { return pk_isinf(z.re) || pk_isinf(z.im); }
 
-template <class Z> PK_INLINE bool pk_complex_isfinite(Z z) {
+template <class T> PK_INLINE bool pk_complex_isfinite(PK_Z z) {
   return pk_isfinite(z.re) && pk_isfinite(z.im);
 }
 
 // As NumPy: small whole powers are products, so that 1j ** 2 is exactly -1.
-template <class T> static pk_complex<T> pk_complex_power(pk_complex<T> a, pk_complex<T> b) {
-  using Z = pk_complex<T>;
-  if (b == Z{}) return {1, 0};
-  if (a == Z{}) return b.re > 0 ? Z{} : Z{$nan, $nan};
+template <class T> static PK_Z pk_complex_power(PK_Z a, PK_Z b) {
+  const PK_Z one = {1, 0};
+  if (b.re == 0 && b.im == 0) return one;
+  if (a.re == 0 && a.im == 0) return b.re > 0 ? (PK_Z){0, 0} : (PK_Z){$nan, $nan};
   if (b.im == 0 && pk_fabs(b.re) < 100 && b.re == (int)b.re) {
-    if (b.re == 1 || b.re == 2 || b.re == 3) return b.re == 1 ? a : b.re == 2 ? a * a : a * (a * a);
-    Z result{1, 0};
-    for (int count = pk_fabs(b.re); count; count >>= 1, a = a * a) {
-      if (count & 1) result = result * a;
+    if (b.re == 1) return a;
+    if (b.re == 2) return pk_complex_square(a);
+    if (b.re == 3) return pk_complex_multiply(a, pk_complex_square(a));
+    PK_Z result = one;
+    for (int count = pk_fabs(b.re); count; count >>= 1, a = pk_complex_square(a)) {
+      if (count & 1) result = pk_complex_multiply(result, a);
     }
-    return b.re < 0 ? Z{1, 0} / result : result;
+    return b.re < 0 ? pk_complex_divide(one, result) : result;
   }
   return pk_cpow(a, b);
 }

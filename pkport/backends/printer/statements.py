@@ -52,6 +52,8 @@ def indented(lines: Iterable[str]) -> Iterator[str]:
 class StatementPrinter(abc.ABC):
     """A back end defines the three abstract methods, and extends `_statement` for its own nodes."""
 
+    leave = "return 1;"  # ends an item that must stop
+
     def __init__(self, expr: ExpressionPrinter, first_report: int, *, synchronises: bool) -> None:
         self.expr = expr
         self.synchronises = synchronises
@@ -131,7 +133,7 @@ class StatementPrinter(abc.ABC):
                 yield self._report(statement, message, values)
             case ir.Poll(work):
                 yield f"if (PK_UNLIKELY((pk_budget -= {expr(work)}) < 0)) {{"
-                yield f"  if ({self._must_stop()}) return 1;"
+                yield f"  if ({self._must_stop()}) {self.leave}"
                 yield "  pk_budget = PK_STRIP;"
                 yield "}"
             case ir.If(condition, body, orelse):
@@ -162,6 +164,9 @@ class StatementPrinter(abc.ABC):
     @abc.abstractmethod
     def _update(self, atomic: ir.Atomic, place: str, operands: tuple[ir.Expr, ...]) -> str:
         """An expression that updates `place` atomically, and gives its old value."""
+
+    def pointer_type(self, array: ir.Array) -> str:
+        return f"{element_type(array.dtype)}*"
 
     def _advance(self, loop: ir.For, counter: str) -> str:
         return f"++{counter}"
@@ -214,15 +219,20 @@ class StatementPrinter(abc.ABC):
         if array.is_atomic and not isinstance(access, ir.Atomic):
             if array.dtype.kind == "c":
                 raise TypeError(f"'{array.name}' has the Atomic trait, and complex numbers cannot")
-            name = f"((volatile {element_type(array.dtype)}*){name})"
+            name = f"((volatile {self.pointer_type(array)}){name})"
         return f"{name}[{self._offset(access)}]"
 
     def _atomic_at(self, atomic: ir.Atomic, place: str) -> Iterator[str]:
-        if atomic.array.dtype.kind == "c":
-            for member, part in ("re", build.real), ("im", build.imag):
-                yield self._update(atomic, f"{place}.{member}", (part(atomic.operands[0]),)) + ";"
+        if atomic.array.dtype.kind != "c":
+            yield from self._real_atomic(atomic, place, atomic.operands)
             return
-        text = self._update(atomic, place, atomic.operands)
+        for member, part in ("re", build.real), ("im", build.imag):
+            yield from self._real_atomic(atomic, f"{place}.{member}", (part(atomic.operands[0]),))
+
+    def _real_atomic(
+        self, atomic: ir.Atomic, place: str, operands: tuple[ir.Expr, ...]
+    ) -> Iterator[str]:
+        text = self._update(atomic, place, operands)
         yield self._set(atomic.target, text) if atomic.target else f"{text};"
 
     def _updater(self, atomic: ir.Atomic, operands: tuple[ir.Expr, ...]) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from pkport.dtypes import DType, as_dtype, float64
+from pkport.dtypes import DType, as_dtype, float32, float64
 from pkport.ir.primitives.libm import libm_row, on_complex, on_reals, scalar_function
 from pkport.ir.primitives.table import (
     PRIMITIVES,
@@ -88,28 +88,32 @@ def _rint(m: Any, x: Any) -> Any:
 
 simd_row(
     "add",
-    {"b": "{0} | {1}", "iufc": "{0} + {1}"},
+    {"b": "{0} | {1}", "iuf": "{0} + {1}", "c": call("pk_complex_add", 2)},
     overflows=True,
     doc=("The sum", "1, 2", "3"),
     derivative=(unchanged, unchanged),
 )
 simd_row(
     "subtract",
-    {"iufc": "{0} - {1}"},
+    {"iuf": "{0} - {1}", "c": call("pk_complex_subtract", 2)},
     overflows=True,
     doc=("The difference", "1, 2", "-1"),
     derivative=(unchanged, lambda m, g: -g),
 )
 simd_row(
     "multiply",
-    {"b": "{0} & {1}", "iufc": "{0} * {1}"},
+    {"b": "{0} & {1}", "iuf": "{0} * {1}", "c": call("pk_complex_multiply", 2)},
     overflows=True,
     doc=("The product", "2, 3", "6"),
     derivative=(lambda m, g, b: g * b, lambda m, g, a: g * a),
 )
 simd_row(
     "divide",
-    {"fc": "{0} / {1}"},
+    {
+        float32: {"opencl": call("pk_divide", 2)},  # OpenCL's own may be 2.5 ULP off
+        "f": "{0} / {1}",
+        "c": call("pk_complex_divide", 2),
+    },
     cost=8,
     doc=("The quotient", "1, 2", "0.5"),
     derivative=(lambda m, g, b: g / b, lambda m, g, b, out: -g * (out / b)),
@@ -166,7 +170,7 @@ row("gcd", {"iu": call("pk_gcd", 2)}, cost=60)
 
 simd_row(
     "square",
-    {"iufc": "pk_square({0})"},
+    {"iuf": call("pk_square"), "c": call("pk_complex_square")},
     doc=("The square", "3", "9"),
     derivative=lambda m, g, a: 2 * (g * a),
 )
@@ -185,7 +189,7 @@ libm_row(
 )
 simd_row(
     "sqrt",
-    {"f": "pk_sqrt({0})", "c": on_complex("sqrt")},
+    {"f": "pk_sqrt({0})", **on_complex("sqrt")},
     translates=(math.sqrt, cmath.sqrt),
     cost=10,
     doc=("The square root", "pk.asarray([4.0, 9.0])", "[2. 3.]"),
@@ -214,7 +218,7 @@ libm_row(
 simd_row("positive", {"iufc": "{0}"}, doc=("The same value", "2", "2"), derivative=unchanged)
 simd_row(
     "negative",
-    {"iufc": "-{0}"},
+    {"iuf": "-{0}", "c": call("pk_complex_negative")},
     overflows=True,
     doc=("The negation", "2", "-2"),
     derivative=lambda m, g: -g,

@@ -1,17 +1,22 @@
 """The rows that only the compiler uses. They have no type rule: `build` gives the result's type."""
 
+from pkport.dtypes import complex64
 from pkport.ir.primitives.table import REAL, call, row, simd_row
 
 simd_row("and", {"b": "{0} && {1}"})
 simd_row("or", {"b": "{0} || {1}"})
 simd_row("select", {"b": "{0} ? {1} : {2}"})
-row("convert", {REAL: "({T}){0}", "c": "pk_convert<{T}>({0})"}, vector_kinds="iuf")
+row(
+    "convert",
+    {REAL: "({T}){0}", complex64: call("pk_to_c128"), "c": call("pk_to_c64")},
+    vector_kinds="iuf",
+)
 simd_row("keep_below", {"f": call("pk_keep_below", 2)})  # x if |x| < limit, else -limit
 simd_row("shift_up", {"iu": "{0} << {1}"}, overflows=True)  # by a constant below the width
 simd_row("shift_down", {"iu": "{0} >> {1}"})
 row("real", {"c": "{0}.re"})
 row("imag", {"c": "{0}.im"})
-row("complex", {"f": "{T}{{{0}, {1}}}"})
+row("complex", {"f": call("pk_make_complex", 2)})
 row("python_divide", {"c": call("pk_python_divide", 2)}, cost=16)  # rounds unlike NumPy's
 row("exact_quotient", {"i": call("pk_exact_quotient", 2)})  # too rarely run to cost anything
 row("binary_exponent", {"f": "pk_binary_exponent({0})"}, cost=16)

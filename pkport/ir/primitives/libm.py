@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from pkport.dtypes import complex64
 from pkport.ir.primitives.table import Spelling, call, row
 
 
@@ -38,11 +39,16 @@ def on_reals(function: str, arity: int = 1) -> str:
     return call(f"{{lib}}{function}{{f}}", arity)
 
 
-def on_complex(function: str) -> Spelling:
-    """CUDA has no complex math library, so its prelude has these, in double precision."""
+def on_gpus(spelling: str) -> dict[str, str]:
+    return dict.fromkeys(("cuda", "opencl"), spelling)
+
+
+def on_complex(function: str) -> dict[Any, Spelling]:
+    """GPUs have no complex math library, so their preludes have these, in double precision."""
+    on_cpu = f"pk_from_c({{lib}}c{function}{{f}}(pk_to_c({{0}})))"
     return {
-        "cpu": f"pk_from_c({{lib}}c{function}{{f}}(pk_to_c({{0}})))",
-        "cuda": f"pk_from_c<{{T}}>(pk_c{function}(pk_to_c({{0}})))",
+        complex64: on_gpus(f"pk_to_c64(pk_c{function}(pk_to_c128({{0}})))"),
+        "c": {"cpu": on_cpu, **on_gpus(call(f"pk_c{function}"))},
     }
 
 
@@ -61,7 +67,7 @@ def libm_row(
     name = name or getattr(ufunc, "__name__", function)
     spellings = dict(spellings, f=on_reals(function, (ufunc or columns["types"]).nin))
     if is_complex:
-        spellings["c"] = on_complex(function)
+        spellings |= on_complex(function)
     modules = (math, cmath) if is_complex else (math,)
     python = (vars(module).get(function) or vars(module).get(name) for module in modules)
     columns.setdefault("translates", tuple(filter(None, python)))

@@ -86,9 +86,11 @@ for _name, _decomposition, _claim, *_example in (
     row(f"logical_{_name}", decomposition=_decomposition, kinds="b", agrees="b", **_columns)
 
 for _name, _symbol in COMPARISONS.items():
-    _kinds = REAL + "c" if _symbol in ("==", "!=") else REAL
+    _spellings = {REAL: f"{{0}} {_symbol} {{1}}"}
+    if _symbol in ("==", "!="):
+        _spellings["c"] = "!" * (_symbol == "!=") + call("pk_complex_equal", 2)
     _doc = f"The test x1 {_symbol} x2", "1, 1", str(getattr(np, _name)(1, 1))
-    simd_row(_name, {_kinds: f"{{0}} {_symbol} {{1}}"}, doc=_doc)
+    simd_row(_name, _spellings, doc=_doc)
 for _name, _on_integers, _doc in (
     ("isnan", "false", ("The test for NaN", "pk.nan", "True")),
     ("isinf", "false", ("The test for an infinity", "pk.inf", "True")),

@@ -252,8 +252,9 @@ libm_row(
     derivative=lambda m, g, a: g * _digamma(m, a),
 )
 for _name in "j0", "j1":
-    # clang has no builtins for these, so the CPU's prelude declares them.
+    # clang has no builtins for these, so the CPU's prelude declares them. OpenCL's defines them.
     _spelling = {"cpu": f"pk_{_name}{{f}}({{0}})", "cuda": on_reals(_name)}
+    _spelling["opencl"] = f"pk_{_name}({{0}})"
     row(
         f"bessel_{_name}",
         {"f": _spelling},
