@@ -5,8 +5,10 @@
 import builtins as _builtins
 import os as _os
 
+from pkport import cgroups as _cgroups
+
 # Under OMP_PROC_BIND, loading the core pins this thread, and so any program that it starts.
-_CORES_AT_IMPORT = _os.sched_getaffinity(0)
+_CORES_AT_IMPORT = _cgroups.affinity()
 
 # GNU's OpenMP reads this as it loads. By default its threads spin for whole time slices, which on a
 # busy machine makes short launches ten times slower.

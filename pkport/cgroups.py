@@ -1,12 +1,26 @@
-"""The CPU quota that a container or a batch system has set."""
+"""The cores that a process may use: its affinity, and a container's or a batch system's quota."""
 
 from __future__ import annotations
 
 import math
+import os
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
 _ROOT = Path("/")
+
+
+def affinity(process: int = 0) -> set[int]:
+    """The cores that a process may run on, by default this thread. macOS binds none."""
+    if sys.platform == "darwin":
+        return set(range(os.cpu_count() or 1))
+    return os.sched_getaffinity(process)
+
+
+def set_affinity(cores: set[int]) -> None:
+    if sys.platform != "darwin":
+        os.sched_setaffinity(0, cores)
 
 
 def within_quota(cores: int, process: int | str = "self") -> int:
@@ -31,7 +45,7 @@ def _quotas(process: int | str) -> Iterator[float]:
 
 
 def system_text(path: Path) -> str:
-    """The text of a file under /proc or /sys; empty if Linux does not provide it."""
+    """The text of a file under /proc or /sys; empty if the system does not provide it."""
     try:
         return path.read_text(errors="surrogateescape").strip()
     except OSError:

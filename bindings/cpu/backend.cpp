@@ -1,7 +1,9 @@
 // The CPU's back end, and the loading of its compiled kernels.
 #include <dlfcn.h>
-#include <link.h>
 #include <omp.h>
+#ifdef __linux__
+#include <link.h>
+#endif
 
 #include "threads.hpp"
 #include "variant.hpp"
@@ -13,6 +15,7 @@ void add_replayer(py::module_& module);
 
 namespace {
 
+#ifdef __linux__
 [[gnu::no_sanitize_address]] int read_constant_pages(dl_phdr_info* library, size_t, void* base) {
   if (reinterpret_cast<void*>(library->dlpi_addr) != base) return 0;
   for (int k = 0; k < library->dlpi_phnum; ++k) {
@@ -30,12 +33,15 @@ void map_constants(void* symbol) {
   if (Dl_info library; dladdr(symbol, &library))
     dl_iterate_phdr(read_constant_pages, library.dli_fbase);
 }
+#endif
 
 // A library stays loaded for the life of the process: a daemon thread may be running it.
 Entries load_library(const py::bytes& path) {
   void* library = dlopen(std::string(path).c_str(), RTLD_NOW | RTLD_LOCAL);
   if (!library) raise_error(PyExc_OSError, "%s", dlerror());
+#ifdef __linux__
   map_constants(dlsym(library, "pk_run"));
+#endif
   return {reinterpret_cast<StartFunction>(dlsym(library, "pk_start")),
           reinterpret_cast<BlockFunction>(dlsym(library, "pk_run")),
           reinterpret_cast<BlockFunction>(dlsym(library, "pk_sum")),

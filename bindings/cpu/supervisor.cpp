@@ -23,9 +23,16 @@ void set_float_mode(std::uint64_t mode) { asm volatile("msr fpcr, %0" : : "r"(mo
 
 bool is_default(std::uint64_t mode) { return (mode & float_control_bits) == default_float_mode; }
 
+// The cheapest clock that advances while a thread runs.
+#ifdef __APPLE__
+constexpr clockid_t cheap_clock = CLOCK_UPTIME_RAW;
+#else
+constexpr clockid_t cheap_clock = CLOCK_MONOTONIC_COARSE;
+#endif
+
 i64 milliseconds() {
   timespec now;
-  clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+  clock_gettime(cheap_clock, &now);
   return now.tv_sec * 1000 + now.tv_nsec / 1000000;
 }
 

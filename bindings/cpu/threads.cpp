@@ -3,7 +3,9 @@
 #include <dlfcn.h>
 #include <omp.h>
 #include <pthread.h>
+#ifdef __linux__
 #include <sys/syscall.h>
+#endif
 
 #include <cctype>
 #include <cstdlib>
@@ -29,6 +31,15 @@ size_t configured_stack_bytes() {
   return number << 10 * (power == std::string_view::npos ? 1 : power);
 }
 
+// On Linux, a thread counts against the limit on processes for a moment after it is joined.
+#ifdef __linux__
+pid_t task_id() { return syscall(SYS_gettid); }
+bool is_counted(pid_t task) { return syscall(SYS_tgkill, getpid(), task, 0) == 0; }
+#else
+pid_t task_id() { return 0; }
+bool is_counted(pid_t) { return false; }
+#endif
+
 // Starts `count` threads like OpenMP's, all alive at once, and ends them. Returns 0 or an errno.
 int try_threads(int count) {
   struct Trial {
@@ -38,7 +49,7 @@ int try_threads(int count) {
   };
   auto wait_at_gate = [](void* argument) -> void* {
     auto& trial = *static_cast<Trial*>(argument);
-    trial.id = syscall(SYS_gettid);
+    trial.id = task_id();
     std::lock_guard passing(*trial.gate);
     return nullptr;
   };
@@ -58,8 +69,7 @@ int try_threads(int count) {
   gate.unlock();
   for (int k = 0; k < started; ++k) {
     pthread_join(trials[k].handle, nullptr);
-    // A thread counts against the limit on processes for a moment after it is joined.
-    while (syscall(SYS_tgkill, getpid(), trials[k].id, 0) == 0) sched_yield();
+    while (is_counted(trials[k].id)) sched_yield();
   }
   pthread_attr_destroy(&attributes);
   return error;

@@ -1,10 +1,9 @@
 // A dry run of a launch, in which a shadow of each element records which items touched it.
 // pkport/transforms/races/dry_run.py writes the kernel, which changes none of the user's memory.
-#include <sys/mman.h>
-
 #include <cstdlib>
 #include <cstring>
 
+#include "../views/pages.hpp"
 #include "supervisor.hpp"
 #include "tiling.hpp"
 
@@ -62,7 +61,7 @@ class Shadow {
     void* block = std::aligned_alloc(shadow_block_bytes, shadow_block_bytes);
     if (!block) return false;
     // Scattered accesses to a large shadow would otherwise wait for page faults and the TLB.
-    if (!blocks_.empty()) madvise(block, shadow_block_bytes, MADV_HUGEPAGE);
+    if (!blocks_.empty()) ask_for_huge_pages(block, shadow_block_bytes);
     blocks_.emplace_back(static_cast<char*>(block), &std::free);
     used_ = 0;
     return true;

@@ -92,7 +92,8 @@ void Gpu::forget_finished_work() {
   for (const Held& held : held_) spare_events_.push_back(held.event);
   newly_held_bytes_ = 0;
   // Dropping these can run Python, which must find all three empty.
-  std::make_tuple(log_.take_sites(), std::exchange(held_, {}), std::exchange(newly_held_, {}));
+  auto dropped =
+      std::make_tuple(log_.take_sites(), std::exchange(held_, {}), std::exchange(newly_held_, {}));
 }
 
 void Gpu::wait(Handle stream) {

@@ -21,12 +21,6 @@ DeviceArray make_array(Address address, int kind, const std::vector<Py_ssize_t>&
 
 }  // namespace
 
-py::tuple as_tuple(const Py_ssize_t* values, int count) {
-  py::tuple result(count);
-  for (int k = 0; k < count; ++k) result[k] = values[k];
-  return result;
-}
-
 void add_device_array(py::module_& module) {
   using namespace pybind11::literals;
   py::class_<DeviceMemory>(module, "DeviceMemory")

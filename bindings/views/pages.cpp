@@ -8,8 +8,8 @@
 namespace pkport {
 
 // Python's headers before 3.13 declare these without C linkage.
-int track_memory(unsigned domain, std::uintptr_t address, size_t size) asm("PyTraceMalloc_Track");
-int untrack_memory(unsigned domain, std::uintptr_t address) asm("PyTraceMalloc_Untrack");
+extern "C" int PyTraceMalloc_Track(unsigned domain, std::uintptr_t address, size_t size);
+extern "C" int PyTraceMalloc_Untrack(unsigned domain, std::uintptr_t address);
 
 namespace {
 
@@ -31,12 +31,12 @@ class Mapping {
     start_ = static_cast<char*>(mapped) + before;
     if (before) munmap(mapped, before);
     munmap(start_ + size_, huge_page - before);
-    madvise(start_, size_, MADV_HUGEPAGE);
-    track_memory(numpys_domain, reinterpret_cast<std::uintptr_t>(start_), size_);
+    ask_for_huge_pages(start_, size_);
+    PyTraceMalloc_Track(numpys_domain, reinterpret_cast<std::uintptr_t>(start_), size_);
   }
   Mapping(const Mapping&) = delete;
   ~Mapping() {
-    untrack_memory(numpys_domain, reinterpret_cast<std::uintptr_t>(start_));
+    PyTraceMalloc_Untrack(numpys_domain, reinterpret_cast<std::uintptr_t>(start_));
     munmap(start_, size_);
   }
 
@@ -52,8 +52,8 @@ py::array zeroed_pages(py::ssize_t size) {
   static size_t blocks = 0;
   size_t offset = blocks++ % staggers * stagger;
   size_t whole = rounded_up(offset + size, huge_page), most = size + size / 12;
-  auto mapping =
-      std::make_unique<Mapping>(whole <= most ? whole : rounded_up(offset + size, getpagesize()));
+  size_t bytes = whole <= most ? whole : rounded_up(offset + size, sysconf(_SC_PAGESIZE));
+  auto mapping = std::make_unique<Mapping>(bytes);
   py::capsule owner(mapping.get(), pages_capsule,
                     [](void* pointer) { delete static_cast<Mapping*>(pointer); });
   return py::array_t<std::uint8_t>(
@@ -61,6 +61,12 @@ py::array zeroed_pages(py::ssize_t size) {
 }
 
 }  // namespace
+
+void ask_for_huge_pages([[maybe_unused]] void* start, [[maybe_unused]] size_t bytes) {
+#ifdef MADV_HUGEPAGE
+  madvise(start, bytes, MADV_HUGEPAGE);
+#endif
+}
 
 bool can_map(size_t bytes) {
   void* start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);

@@ -8,6 +8,9 @@ namespace pkport {
 // The name of the capsule that owns a block of huge pages.
 constexpr const char* pages_capsule = "pkport.pages";
 
+// Does nothing on macOS, which has no transparent huge pages.
+void ask_for_huge_pages(void* start, size_t bytes);
+
 // Whether the process has room for this much more memory just now.
 bool can_map(size_t bytes);
 

@@ -110,7 +110,13 @@ int unit_axis(const ArrayRef& array);
 py::array restrided(const py::array& array, const std::vector<Py_ssize_t>& shape,
                     const std::vector<Py_ssize_t>& strides, Py_ssize_t offset);
 
-py::tuple as_tuple(const Py_ssize_t* values, int count);
+// A template, since i64 and Py_ssize_t are distinct types on macOS.
+template <class Integer>
+py::tuple as_tuple(const Integer* values, int count) {
+  py::tuple result(count);
+  for (int k = 0; k < count; ++k) result[k] = values[k];
+  return result;
+}
 
 py::object to_python(const Word* value, Kind stored, Kind result);
 

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import NoReturn
 
 import pkport
+from pkport import cgroups
 from pkport.cli.command import CommandError, Commands, add_command, positive
 from pkport.runtime import profiled_script, traces
 
@@ -59,7 +60,7 @@ def _profile(options: argparse.Namespace) -> NoReturn:
         "events": options.events,
         "json": options.json,
     }
-    os.sched_setaffinity(0, pkport._CORES_AT_IMPORT)
+    cgroups.set_affinity(pkport._CORES_AT_IMPORT)
     os.execve(
         sys.executable,
         [sys.executable, "-m" if options.is_module else "--", *line],

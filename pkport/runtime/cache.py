@@ -131,7 +131,7 @@ def scratch(size: int) -> Iterator[Path]:
                 )
                 path = Path(stack.enter_context(temporary))
                 with tempfile.TemporaryFile(dir=path) as trial:
-                    os.posix_fallocate(trial.fileno(), 0, size)
+                    trial.write(bytes(size))
             except OSError as error:
                 reason = reason or error.strerror
                 continue

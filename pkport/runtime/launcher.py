@@ -24,9 +24,9 @@ def _cores_of_launcher(variable: str) -> int:
         while f"\0{variable}=".encode() in b"\0" + Path(f"/proc/{process}/environ").read_bytes():
             process = int(Path(f"/proc/{process}/stat").read_bytes().rpartition(b")")[2].split()[1])
     except OSError:
-        pass  # the launcher is a daemon of root's, or outside this container
+        pass  # the launcher is a daemon of root's, or outside this container, or there is no /proc
     try:
-        return cgroups.within_quota(len(os.sched_getaffinity(process)), process)
+        return cgroups.within_quota(len(cgroups.affinity(process)), process)
     except OSError:
         return 0
 

@@ -7,13 +7,15 @@ import functools
 import itertools
 import os
 import platform
+import sys
 from pathlib import Path
 from typing import NamedTuple
 
 from pkport import _core
+from pkport.backends.cpu import sysctl
 from pkport.backends.cpu.vector_target import VectorTarget
 from pkport.backends.hardware import Hardware, Peak, peak_flops, unknown_flops
-from pkport.cgroups import system_text
+from pkport.cgroups import affinity, system_text
 from pkport.config import node_rank, refuse, settings
 
 _AVX512 = {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"}
@@ -52,8 +54,15 @@ class Cpu(NamedTuple):
     target: VectorTarget
 
 
+def architecture() -> str:
+    """The first word of a compiler's target triple."""
+    return {"arm64": "aarch64"}.get(platform.machine(), platform.machine())
+
+
 def _cpuinfo(root: Path = Path("/")) -> dict[str, str]:
     """The fields of the first processor in /proc/cpuinfo."""
+    if sys.platform == "darwin":
+        return sysctl.cpuinfo()
     with open(root / "proc/cpuinfo") as lines:
         pairs = (line.partition(":") for line in itertools.takewhile(str.strip, lines))
         return {key.strip(): value.strip() for key, _, value in pairs}
@@ -92,9 +101,10 @@ def this_cpu() -> Cpu:
         features = _X86_LEVELS[settings.cpu]
     size = 64 if features >= _AVX512 else 32 if "avx2" in features else 16
     flags = (f"-march={settings.cpu}", *(["-mprefer-vector-width=512"] if size == 64 else []))
-    if is_arm := platform.machine() == "aarch64":
-        # Older clangs have no -march=native here, and outlined atomics would need libgcc.
-        flags = "-mcpu=native", "-mno-outline-atomics"
+    if is_arm := architecture() == "aarch64":
+        # Older clangs have no -march=native here, and may not know Apple's latest processor.
+        model = "apple-m1" if sys.platform == "darwin" else "native"
+        flags = f"-mcpu={model}", "-mno-outline-atomics"  # outlined ones would need libgcc
     identity = repr((platform.machine(), platform.libc_ver(), sorted(fields.items())))
     registers = 32 if size == 64 or is_arm else 16
     has_slow_roots = size == 64 and fields.get("vendor_id") == "GenuineIntel"
@@ -116,7 +126,7 @@ def describe(threads: int, root: Path = Path("/")) -> Hardware:
 
 def _usable_cpus() -> set[int]:
     # OMP_PROC_BIND pins the main thread, whose affinity then says too little.
-    allowed = os.sched_getaffinity(0)
+    allowed = affinity()
     return allowed if len(allowed) >= _core.usable_cores() else set(range(os.cpu_count() or 1))
 
 
@@ -136,6 +146,8 @@ def _cpu_flops(fields: dict[str, str], cpus: list[Path], threads: int) -> dict[s
 
 
 def _last_level_bytes(cpus: list[Path]) -> int | None:
+    if sys.platform == "darwin":
+        return sysctl.last_level_bytes()
     caches = {
         tuple(system_text(cache / name) for name in ("level", "shared_cpu_list", "size"))
         for cpu in cpus

@@ -2,27 +2,29 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import importlib.util
 import os
-import platform
 import shlex
 import shutil
 import signal
 import subprocess
+import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pkport.backends.cpu.processor import this_cpu
+from pkport.backends.cpu.processor import architecture, this_cpu
 from pkport.backends.interface import Device, Scratch
 from pkport.config import settings
 from pkport.errors import CompilerError
 
-_LIBRARY = "kernel.so"
+_OBJECT, _LIBRARY = "kernel.o", "kernel.so"
 _ZIGLANG = "ziglang"
 _USUAL = ("g++",), ("clang++",), ("c++",), (_ZIGLANG,)
+_OLDEST_MACOS = "11.0"  # the first for Apple's processors
 _LINK_MAP = 2  # RTLD_DI_LINKMAP
 _SCRATCH_BYTES = 2**20  # for the object file and the library, which are rarely a tenth of that
 _FLAGS = (
@@ -40,17 +42,16 @@ _FLAGS = (
 
 class Toolchain(NamedTuple):
     compiler: tuple[str, ...]
-    linker: tuple[str, ...]  # empty if the compiler runs its own
+    linker: tuple[str, ...]  # makes the library from the object; empty if the compiler does so
     identity: str  # tells this compiler from any other without running it
 
     def commands(self) -> list[list[str]]:
         """The commands to run. The first reads the source from stdin; the last links."""
         translate = [*self.compiler, *_FLAGS, *this_cpu().flags, "-x", "c++", "-"]
-        link = ["-shared", "-o", _LIBRARY, *_c_libraries()]
         if self.linker:
-            return [[*translate, "-c", "-o", "kernel.o"], [*self.linker, "kernel.o", *link]]
+            return [[*translate, "-c", "-o", _OBJECT], [*self.linker]]
         # Start files and the C++ library would double the time that linking takes.
-        return [[*translate, "-x", "none", "-nostdlib", *link]]
+        return [[*translate, "-x", "none", "-nostdlib", *_link_options()]]
 
 
 class _LinkMap(ctypes.Structure):
@@ -58,7 +59,7 @@ class _LinkMap(ctypes.Structure):
 
 
 @functools.cache
-def _c_libraries() -> list[str]:
+def _glibc_libraries() -> list[str]:
     """The paths of the C libraries that this process has loaded, for kernels to link against.
 
     `-lm` would need the C library's development package, and a compiler that brings its own, as
@@ -74,6 +75,11 @@ def _c_libraries() -> list[str]:
         ctypes.CDLL("libdl.so.2").dlinfo(handle, _LINK_MAP, ctypes.byref(link_map))
         paths.append(os.path.abspath(os.fsdecode(link_map.contents.path)))
     return paths
+
+
+def _link_options() -> list[str]:
+    libraries = ["-lSystem"] if sys.platform == "darwin" else _glibc_libraries()
+    return ["-shared", "-o", _LIBRARY, *libraries]
 
 
 def _identity(files: Iterable[str], options: Sequence[str]) -> str:
@@ -99,8 +105,24 @@ def _in_ziglang(options: Sequence[str]) -> Toolchain | None:
     folder = package and package.origin and os.path.dirname(package.origin)
     if not (folder and (zig := shutil.which("zig", path=folder))):
         return None
-    compiler = zig, "clang", f"--target={platform.machine()}-linux-gnu", *options
-    return Toolchain(compiler, (zig, "ld.lld"), _identity([zig], options))
+    if sys.platform == "darwin":
+        target = f"{architecture()}-macos{_OLDEST_MACOS}"
+        # zig has no lld for Mach-O. Its own linker brings the list of libSystem's symbols.
+        linker = (
+            *(
+                "build-lib",
+                _OBJECT,
+                "-dynamic",
+                "-target",
+                f"{architecture()}-macos.{_OLDEST_MACOS}",
+            ),
+            *("-lc", "-fno-compiler-rt", "-fno-ubsan-rt", "-fstrip"),
+            *("--cache-dir", ".", "--global-cache-dir", ".", f"-femit-bin={_LIBRARY}"),
+        )
+    else:
+        target, linker = f"{architecture()}-linux-gnu", ("ld.lld", _OBJECT, *_link_options())
+    compiler = zig, "clang", f"--target={target}", *options
+    return Toolchain(compiler, (zig, *linker), _identity([zig], options))
 
 
 @functools.cache
@@ -112,7 +134,7 @@ def find() -> Toolchain:
     raise CompilerError(
         f"pkport needs a C++ compiler, and cannot find {missing}. Install the toolchain extra "
         "(`pip install 'pkport[toolchain]'`), or g++ or clang++ (`apt install g++`, "
-        "`dnf install gcc-c++`), or set PKPORT_CXX to a compiler's path."
+        "`dnf install gcc-c++`, `xcode-select --install`), or set PKPORT_CXX to a compiler's path."
     )
 
 
@@ -145,7 +167,8 @@ def _run(command: list[str], source: str, folder: Path) -> None:
         except BaseException:
             # The compiler's child processes would go on working after Ctrl-C.
             if process.returncode is None:
-                os.killpg(process.pid, signal.SIGKILL)
+                with contextlib.suppress(PermissionError):  # from macOS, if all have just ended
+                    os.killpg(process.pid, signal.SIGKILL)
             raise
     if process.returncode:
         details = output.decode(errors="replace")[:4000]

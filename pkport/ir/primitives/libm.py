@@ -6,6 +6,7 @@ import cmath
 import ctypes
 import functools
 import math
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -14,12 +15,15 @@ import numpy as np
 from pkport.dtypes import complex64
 from pkport.ir.primitives.table import Spelling, call, row
 
+_LIBM = "libSystem.B.dylib" if sys.platform == "darwin" else "libm.so.6"
+_ONLY_DOUBLE = "j0", "j1"  # POSIX has no j0f or j1f, and nor has macOS
+
 
 @functools.cache
 def _routine(name: str, arity: int, is_single: bool) -> Callable[..., float]:
     number = ctypes.c_float if is_single else ctypes.c_double
     prototype = ctypes.CFUNCTYPE(number, *[number] * arity)
-    return prototype((name + "f" * is_single, ctypes.CDLL("libm.so.6")))
+    return prototype((name + "f" * is_single, ctypes.CDLL(_LIBM)))
 
 
 def scalar_function(name: str) -> Callable[..., Any]:
@@ -27,7 +31,7 @@ def scalar_function(name: str) -> Callable[..., Any]:
 
     def compute(*operands: Any) -> Any:
         dtype = np.float32 if np.result_type(*operands) == np.float32 else np.float64
-        routine = _routine(name, len(operands), dtype is np.float32)
+        routine = _routine(name, len(operands), dtype is np.float32 and name not in _ONLY_DOUBLE)
         if not any(map(np.ndim, operands)):
             return dtype(routine(*map(float, operands)))
         return np.vectorize(routine, [dtype])(*operands)

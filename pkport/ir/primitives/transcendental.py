@@ -253,8 +253,7 @@ libm_row(
 )
 for _name in "j0", "j1":
     # clang has no builtins for these, so the CPU's prelude declares them. OpenCL's defines them.
-    _spelling = {"cpu": f"pk_{_name}{{f}}({{0}})", "cuda": on_reals(_name)}
-    _spelling["opencl"] = f"pk_{_name}({{0}})"
+    _spelling = {**dict.fromkeys(("cpu", "opencl"), f"pk_{_name}({{0}})"), "cuda": on_reals(_name)}
     row(
         f"bessel_{_name}",
         {"f": _spelling},

@@ -36,10 +36,10 @@ PK_INLINE i64 pk_wrapped(i64 a, i64 b) {
   return a >= 0 && a - period < period ? a - b : pk_int_remainder(a, b);
 }
 
-extern "C" double pk_j0(double) asm("j0");
-extern "C" double pk_j1(double) asm("j1");
-extern "C" float pk_j0f(float) asm("j0f");
-extern "C" float pk_j1f(float) asm("j1f");
+// In double precision, since macOS has no j0f or j1f.
+extern "C" double j0(double), j1(double);
+template <class T> PK_INLINE T pk_j0(T x) { return j0(x); }
+template <class T> PK_INLINE T pk_j1(T x) { return j1(x); }
 
 PK_INLINE _Complex float pk_to_c(c64 z) { return {z.re, z.im}; }
 PK_INLINE _Complex double pk_to_c(c128 z) { return {z.re, z.im}; }
