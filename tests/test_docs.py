@@ -22,7 +22,7 @@ import sysconfig
 
 import pytest
 from doc_blocks import blocks_of, commands_of
-from mpi_probe import obstacle
+from mpi_probe import ENVIRONMENT, obstacle
 from support import ROOT
 
 import pkport as pk
@@ -43,6 +43,7 @@ def is_met(need):
 def run(folder, *command):
     environment = {name: value for name, value in os.environ.items() if "PYTEST" not in name}
     environment |= {
+        **ENVIRONMENT,
         "PATH": sysconfig.get_path("scripts") + os.pathsep + os.environ["PATH"],
         "PKPORT_SPACE": "OpenMP",
         "PKPORT_DATA_DIR": str(folder / "data"),

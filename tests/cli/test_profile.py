@@ -7,7 +7,7 @@ import sys
 import textwrap
 
 import pytest
-from mpi_probe import obstacle
+from mpi_probe import ENVIRONMENT, obstacle
 from trace_format import events, slices
 
 import pkport as pk
@@ -160,7 +160,9 @@ def test_each_rank_has_its_own_report_and_trace(script, tmp_path):
         from mpi4py import MPI
         pk.parallel_for(f"of {MPI.COMM_WORLD.rank}", 1, bump, x=x)
     """)
-    profiled = python(*PROFILE, "app.py", launcher=("mpiexec", "-n", "2"))
+    profiled = python(
+        *PROFILE, "app.py", launcher=("mpiexec", "-n", "2"), env=os.environ | ENVIRONMENT
+    )
     assert profiled.returncode == 0, profiled.stderr
     for rank in 0, 1:
         assert f"pkport profile of rank {rank}" in profiled.stdout

@@ -8,17 +8,19 @@ import textwrap
 from pathlib import Path
 
 import pytest
-from mpi_probe import obstacle
+from mpi_probe import ENVIRONMENT, obstacle
 from support import PREAMBLE
 
 _numbers = itertools.count()
 
 
 @pytest.fixture
-def mpiexec(tmp_path):
+def mpiexec(tmp_path, monkeypatch):
     """Runs a script: a Path, or its text below the usual imports. A variable of None is unset."""
     if reason := obstacle():
         pytest.skip(reason)
+    for name, value in ENVIRONMENT.items():
+        monkeypatch.setenv(name, value)
 
     def run(ranks, script, *arguments, options=(), runner=(), succeeds=True, **environment):
         if not isinstance(script, Path):
@@ -28,13 +30,6 @@ def mpiexec(tmp_path):
             **os.environ,
             "OMP_NUM_THREADS": None,
             "OPENBLAS_NUM_THREADS": 1,
-            # Open MPI asks before it runs as root, or with more ranks than cores.
-            "OMPI_ALLOW_RUN_AS_ROOT": 1,
-            "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": 1,
-            "OMPI_MCA_rmaps_base_oversubscribe": 1,
-            "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
-            # UCX warns of a message that reaches a rank which has stopped waiting for the others.
-            "UCX_LOG_LEVEL": "error",
             **environment,
         }
         with subprocess.Popen(

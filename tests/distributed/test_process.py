@@ -10,11 +10,12 @@ import pytest
 from support import finish, run_script, start_script
 
 import pkport as pk
+from pkport import cgroups
 from pkport.backends.cpu import processor
 from pkport.runtime import cache, launcher
 
 on_cpu = pytest.mark.skipif(pk.get_default_space() is pk.Cuda, reason="no GPU takes part")
-CORES = len(os.sched_getaffinity(0))
+CORES = len(cgroups.affinity())
 
 
 @on_cpu
@@ -285,7 +286,7 @@ def test_ranks_share_the_cores_and_may_end_well_at_different_times(mpiexec):
         time.sleep(0.2)
         print(pk.get_num_threads())
         """
-    assert int(mpiexec(2, script, options=["-bind-to", "none"])) == max(1, CORES // 2)
+    assert int(mpiexec(2, script, options=["--bind-to", "none"])) == max(1, CORES // 2)
 
 
 @pytest.mark.two_gpus
