@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
+import re
 import string
 from dataclasses import dataclass
 from importlib.util import cache_from_source
@@ -83,4 +84,7 @@ class Dialect:
         texts = ((self.templates / header).read_text(encoding="utf-8") for header in self.headers)
         inf, nan = (text.format(f=self.float_suffix) for text in (self.infinity, self.nan))
         text = string.Template("\n".join(texts)).safe_substitute(lib=self.library, inf=inf, nan=nan)
-        return Prelude(text) if self.has_templates else CPrelude(text)
+        if not self.has_templates:
+            return CPrelude(text)
+        # C++ has no compound literals, and NVRTC does not take them as an extension.
+        return Prelude(re.sub(r"\((PK_Z|c64|c128)\){", r"\1{", text))
