@@ -9,7 +9,7 @@ namespace {
 enum class Space { Global, Shared, Generic };
 
 // Bits of an instruction's mode, above the number of elements.
-constexpr int kCountMask = 7, kStrong = 8, kReleases = 16;
+constexpr int kCountMask = 7, kStrong = 8, kReleases = 16, kAcquires = 128;
 
 constexpr int kPollCost = 32;
 
@@ -19,7 +19,9 @@ constexpr int kPollCost = 32;
     Allocation& allocation = use(address, size, thread.block->grid->task);
     require(!writes || allocation.kind != Kind::Constant, ILLEGAL_ADDRESS,
             "write to constant memory");
-    in->recent = {thread.slice, allocation.address, allocation.size, allocation.bytes()};
+    const bool is_hosts = allocation.kind == Kind::Pinned || allocation.kind == Kind::Managed;
+    WriteLog* log = is_hosts ? nullptr : &thread.block->grid->visibility.log_of(allocation.address);
+    in->recent = {thread.slice, allocation.address, allocation.size, allocation.bytes(), log};
   } catch (const Failure& failure) {
     thread.fail(in, failure.status, failure.cause);
   }
@@ -28,6 +30,19 @@ constexpr int kPollCost = 32;
 [[noreturn, gnu::noinline]] void reject(const Instruction* in, Thread& thread, Status status,
                                         Word address, const char* cause) {
   thread.fail(in, status, "access at " + hex(address) + cause);
+}
+
+// The memory to write, or what a load sees of it.
+inline char* global_bytes(const Instruction* in, Block& block, Word offset, Word size,
+                          bool writes) {
+  Grid& grid = *block.grid;
+  char* bytes = in->recent.bytes + offset;
+  WriteLog* log = in->recent.log;
+  grid.progress += writes || !log;
+  if (!log) return bytes;
+  if (writes) grid.visibility.note_write(block.observer, *log, offset, bytes, size);
+  if (writes || log->empty()) return bytes;
+  return grid.visibility.read(block.observer, *log, offset, bytes, size, in->mode & kStrong);
 }
 
 template <Space space>
@@ -56,11 +71,15 @@ template <Space space>
       offset + size > in->recent.size) {
     find_global(in, thread, address, size, writes);
   }
-  return in->recent.bytes + (address - in->recent.address);
+  return global_bytes(in, *thread.block, address - in->recent.address, size, writes);
 }
 
 void note_release(const Instruction* in, Thread& thread) {
-  if (in->mode & kReleases) thread.fenced = ++thread.block->clock;
+  if (in->mode & kReleases) thread.fence(true);
+}
+
+void note_acquire(const Instruction* in, Thread& thread) {
+  if (in->mode & kAcquires) thread.block->grid->visibility.fence(thread.block->observer);
 }
 
 template <Space space, class T, bool vector>
@@ -73,7 +92,10 @@ STANDIN_HANDLER(load) {
     put(in, r, index, value);
   }
   // A thread that polls should soon make way for the one that it waits for.
-  if (in->mode & kStrong) thread.fuel -= kPollCost;
+  if (in->mode & kStrong) {
+    thread.fuel -= kPollCost;
+    note_acquire(in, thread);
+  }
   return proceed(in, r, thread);
 }
 
@@ -102,6 +124,12 @@ char* locate_atomic(const Instruction* in, Thread& thread, Word address, Word si
     return locate<Space::Global>(in, thread, address, size, true, true);
   }
   return locate<Space::Generic>(in, thread, address, size, true, true);
+}
+
+STANDIN_HANDLER(after_atomic) {
+  note_acquire(in, thread);
+  if (!(in->mode & kInShared) && should_straggle(*thread.block)) return thread.yield(in + 1);
+  return proceed(in, r, thread);
 }
 
 template <class T>
@@ -147,7 +175,7 @@ STANDIN_HANDLER(atomic) {
   }
   std::memcpy(bytes, &result, sizeof result);
   put(in, r, 0, old);
-  return proceed(in, r, thread);
+  return after_atomic(in, r, thread);
 }
 
 STANDIN_HANDLER(atomic_128) {
@@ -164,7 +192,7 @@ STANDIN_HANDLER(atomic_128) {
   }
   put(in, r, 0, old[0]);
   put(in, r, 1, old[1]);
-  return proceed(in, r, thread);
+  return after_atomic(in, r, thread);
 }
 
 Space take_space(Statement& s) {
@@ -175,8 +203,10 @@ Space take_space(Statement& s) {
 }
 
 void take_ordering(Statement& s) {
-  if (s.choose({"release", "acq_rel"}) >= 0) s.mode |= kStrong | kReleases;
-  if (s.choose({"volatile", "relaxed", "acquire"}) >= 0) s.mode |= kStrong;
+  if (s.take("release")) s.mode |= kStrong | kReleases;
+  if (s.take("acquire")) s.mode |= kStrong | kAcquires;
+  if (s.take("acq_rel")) s.mode |= kStrong | kReleases | kAcquires;
+  if (s.choose({"volatile", "relaxed"}) >= 0) s.mode |= kStrong;
   s.choose({"cta", "cluster", "gpu", "sys"});
   s.choose({"weak", "mmio", "nc"});
   s.choose({"ca", "cg", "cs", "lu", "cv", "wb", "wt"});

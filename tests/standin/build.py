@@ -18,7 +18,7 @@ FLAGS = ["-std=c++17", "-Wall", "-Wextra", "-fPIC", "-fvisibility=hidden", "-ffp
 OPTIMIZED = [
     ("-O2", ["floating"]),
     ("-O2", ["integer", "move"]),
-    ("-O2", ["access", "shared", "grid"]),
+    ("-O2", ["access", "shared", "visibility", "grid"]),
     ("-O2", ["collective", "control"]),
     ("-O1", ["compiler", "syntax"]),
 ]

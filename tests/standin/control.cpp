@@ -18,7 +18,9 @@ STANDIN_HANDLER(trap) { thread.fail(in, LAUNCH_FAILED, "trap"); }
 STANDIN_HANDLER(sleep) { return thread.yield(in + 1); }
 
 STANDIN_HANDLER(fence) {
-  thread.fenced = ++thread.block->clock;
+  const bool is_for_all_blocks = in->mode;
+  thread.fence(is_for_all_blocks);
+  if (is_for_all_blocks && should_straggle(*thread.block)) return thread.yield(in + 1);
   return proceed(in, r, thread);
 }
 
@@ -175,7 +177,7 @@ Handler decode_control(Statement& s) {
   }
   if (s.opcode == "membar" || s.opcode == "fence") {
     s.choose({"sc", "acq_rel", "acquire", "release"});
-    s.choose({"cta", "cluster", "gl", "gpu", "sys"});
+    s.mode = s.choose({"cta", "cluster", "gl", "gpu", "sys"}) >= 2;
     return fence;
   }
   if (s.opcode == "prefetch" || s.opcode == "prefetchu") {

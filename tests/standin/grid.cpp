@@ -1,5 +1,6 @@
-// The scheduler. Blocks become resident in order, as on hardware, so one may wait for an earlier
-// one. Resident blocks, and the threads of each, take turns in a fixed scrambled order.
+// The scheduler. Only a few blocks are resident at a time, and they start out of order, so a block
+// cannot count on any other having started. Resident blocks, and the threads of each, take turns in
+// a fixed scrambled order.
 #include "grid.h"
 
 #include <algorithm>
@@ -16,6 +17,9 @@ static_assert(std::size(kTurnOrder) == kResident);
 constexpr int kFuel = 64;
 constexpr int kPatience = 8;  // turns for which `activemask` waits for stragglers
 constexpr Word kStackLimit = 512 << 10;
+constexpr Word kStartWindow = 64;   // blocks, which start from the last to the first
+constexpr Word kIdleRounds = 256;   // with no progress, before a livelock is suspected
+constexpr Word kLongestCycle = 12;  // in rounds, of a livelock that is found
 
 Word slices = 0;
 auto& spare_stacks = *new std::vector<Stack*>;
@@ -35,6 +39,11 @@ std::vector<std::uint16_t> scrambled(size_t count) {
     std::swap(order[left - 1], order[Word{seed} * left >> 32]);
   }
   return order;
+}
+
+Word block_to_start(Word started, Word blocks) {
+  const Word first = started / kStartWindow * kStartWindow;
+  return std::min(first + kStartWindow, blocks) - 1 - (started - first);
 }
 
 // Shields kernels from the caller's rounding mode, and the caller from their exception flags.
@@ -68,6 +77,11 @@ class DefaultFloatingPoint {
 const Instruction* Thread::yield(const Instruction* at) {
   block->ready.push_back(index);
   return stop(at, State::Ready);
+}
+
+void Thread::fence(bool is_for_all_blocks) {
+  fenced = ++block->clock;
+  if (is_for_all_blocks) block->grid->visibility.fence(block->observer);
 }
 
 void Thread::enter(const Function& function, size_t register_base) {
@@ -123,7 +137,9 @@ void Grid::start(Block& block) {
   if (block.warps.size() * 32 < count) block.warps.resize((count + 31) / 32);
   for (Warp& warp : block.warps) warp.waiting = 0;
   block.grid = this;
-  block.position = unflatten(next_block_++, grid_size);
+  block.position = unflatten(block_to_start(next_block_++, volume(grid_size)), grid_size);
+  block.observer = visibility.start_block();
+  block.delay = 0;
   block.ready = thread_order;
   block.live = count;
   block.at_barrier = 0;
@@ -149,10 +165,15 @@ void Grid::run_thread(Thread& thread) {
     spare_stacks.push_back(thread.stack);
     thread.stack = nullptr;
     --thread.block->live;
+    ++progress;
   }
 }
 
 void Grid::take_turn(Block& block) {
+  if (block.delay) {
+    --block.delay;
+    return;
+  }
   running_.clear();
   running_.swap(block.ready);
   for (const std::uint16_t index : running_) run_thread(block.threads[index]);
@@ -163,6 +184,42 @@ void Grid::take_turn(Block& block) {
   } else if (block.ready.empty()) {
     report_deadlock(block);
   }
+}
+
+// A hash of all that the resident blocks keep outside global memory.
+Word Grid::fingerprint() const {
+  Word hash = 0;
+  const auto add = [&](Word value) { hash = (hash ^ hash >> 32 ^ value) * 0x9e3779b97f4a7c15; };
+  for (const auto& block : resident_) {
+    if (!block->live) continue;
+    add(block->delay), add(block->converging);
+    for (const char byte : block->shared) add(byte);
+    for (const Thread& thread : block->threads) {
+      if (!thread.stack) continue;
+      add(reinterpret_cast<Word>(thread.pc));
+      for (const Word value : thread.stack->registers) add(value);
+      for (Word byte = 0; byte < thread.local_size; ++byte) add(thread.stack->local[byte]);
+    }
+  }
+  return hash;
+}
+
+// Blocks that come back to an earlier state, with no progress between, will never end. This looks
+// for that ever more rarely, since a long computation makes no progress either.
+void Grid::detect_livelock() {
+  idle_rounds_ = progress == last_progress_ ? idle_rounds_ + 1 : 0;
+  last_progress_ = progress;
+  if (idle_rounds_ < kIdleRounds) return;
+  const Word since_snapshot = idle_rounds_ - (Word{1} << (63 - __builtin_clzll(idle_rounds_)));
+  if (since_snapshot == 0) idle_fingerprint_ = fingerprint();
+  if (since_snapshot == 0 || since_snapshot > kLongestCycle) return;
+  if (fingerprint() != idle_fingerprint_) return;
+  const Block& block = **std::find_if(resident_.begin(), resident_.end(),
+                                      [](const auto& resident) { return resident->live; });
+  const Thread& waiter = block.threads[block.ready.front()];
+  waiter.fail(waiter.pc, LAUNCH_FAILED,
+              "every resident block waits for a write that it will never see, and " +
+                  std::to_string(volume(grid_size) - next_block_) + " blocks have yet to start");
 }
 
 bool Grid::run(const TaskPtr& running_task, Clock::time_point deadline) {
@@ -181,6 +238,7 @@ bool Grid::run(const TaskPtr& running_task, Clock::time_point deadline) {
       for (auto& block : resident_) {
         if (!block->live && next_block_ < volume(grid_size)) start(*block);
       }
+      detect_livelock();
     }
     const size_t slot = kTurnOrder[turns_++ % kResident];
     if (slot >= resident_.size() || !resident_[slot]->live) continue;

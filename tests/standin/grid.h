@@ -10,6 +10,7 @@ namespace standin {
 constexpr int kMultiprocessors = 4;
 constexpr int kBlocksPerMultiprocessor = 2;
 constexpr Word kSharedLimitOnRequest = 50 << 10;
+constexpr int kStragglerDelay = 64;  // turns
 
 using Dimensions = std::array<std::uint32_t, 3>;
 
@@ -62,6 +63,7 @@ struct Thread {
     return nullptr;
   }
   const Instruction* yield(const Instruction* at);
+  void fence(bool is_for_all_blocks);
   void enter(const Function& function, size_t register_base);
   [[noreturn]] void fail(const Instruction* at, Status status, const std::string& cause) const;
 };
@@ -85,6 +87,8 @@ struct History {
 struct Block {
   Grid* grid = nullptr;
   Dimensions position{};
+  Observer observer;
+  int delay = 0;  // turns that it must sit out
   std::vector<Thread> threads;
   std::vector<Warp> warps;
   std::vector<std::uint16_t> ready;
@@ -129,22 +133,36 @@ class Grid {
   std::vector<std::uint16_t> thread_order;
   TaskPtr task;
   Condition* condition = nullptr;  // of the loop that it is in
+  Visibility visibility;
   unsigned writes = 0;
+  Word progress = 0;  // counts writes, exits of threads, and reads of what the host may change
+  bool has_straggler = false;
 
  private:
   void start(Block& block);
   void take_turn(Block& block);
   void run_thread(Thread& thread);
+  Word fingerprint() const;
+  void detect_livelock();
 
   std::vector<std::unique_ptr<Block>> resident_;
   std::vector<std::uint16_t> running_;
   Word next_block_ = 0, unfinished_ = 0, turns_ = 0, slice_ = 0;
+  Word last_progress_ = 0, idle_rounds_ = 0, idle_fingerprint_ = 0;
 };
 
 // True now and then, to interrupt a thread between a read and the write that depends on it.
 // Never twice running, or the holder of a lock could be kept from releasing it.
 inline bool should_preempt(Thread& thread) {
   return thread.preempted = !thread.preempted && ++thread.block->grid->writes % 61 == 0;
+}
+
+// Delays the first block of a launch to fence or to use a global atomic, right after it has done
+// so. The others then overtake it, or pile up behind it.
+inline bool should_straggle(Block& block) {
+  if (block.grid->has_straggler) return false;
+  block.delay = kStragglerDelay;
+  return block.grid->has_straggler = true;
 }
 
 // Lets go the threads that wait at `activemask`, in the groups in which they came.

@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "memory.h"
+#include "visibility.h"
 
 namespace standin {
 
@@ -36,6 +37,7 @@ struct Instruction {
   mutable struct {
     Word slice = 0, address = 0, size = 0;
     char* bytes = nullptr;
+    WriteLog* log = nullptr;  // null for memory that the host shares, which has no stale values
   } recent;
 };
 

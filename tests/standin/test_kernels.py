@@ -3,45 +3,9 @@
 import numpy as np
 import pytest
 from standin import harness
-from standin.harness import Gpu
 
 pytestmark = pytest.mark.simulated
 gpu = harness.gpu
-
-SCAN = """KERNEL(k) {
-    __shared__ u32 sums[8], before;
-    volatile u64* tiles = ARG(u64, 1);
-    u32 value = ARG(u32, 0)[I];
-    for (int step = 1; step < 32; step *= 2) {
-        u32 other = __shfl_up_sync(~0u, value, step);
-        if (T % 32 >= step) value += other;
-    }
-    if (T % 32 == 31) sums[T / 32] = value;
-    __syncthreads();
-    for (int warp = 0; warp < T / 32; ++warp) value += sums[warp];
-    if (T == 255) {
-        u32 total = 0;
-        tiles[blockIdx.x] = 1ull << 32 | value;
-        for (int tile = blockIdx.x - 1; tile >= 0; --tile) {
-            u64 seen;
-            while (!(seen = tiles[tile]));
-            total += (u32)seen;
-            if (seen >> 33) break;
-        }
-        tiles[blockIdx.x] = 2ull << 32 | (total + value);
-        before = total;
-    }
-    __syncthreads();
-    ARG(u32, 0)[I] = value + before;
-}"""
-
-
-@pytest.mark.parametrize("arch", [80, 90])
-def test_a_look_back_scan_waits_for_earlier_blocks(tmp_path, arch):
-    gpu = Gpu(tmp_path, STANDIN_ARCHS=str(arch))
-    values = np.arange(100 * 256, dtype=np.uint32) % 17
-    out = gpu.run(SCAN, values.copy(), np.zeros(100, np.uint64), grid=100, block=256, arch=arch)
-    np.testing.assert_array_equal(out, values.cumsum())
 
 
 def test_warp_operations_and_barrier_reductions(gpu):

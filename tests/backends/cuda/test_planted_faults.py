@@ -9,29 +9,49 @@ from backends.cuda import kit
 pytestmark = pytest.mark.simulated
 
 PROGRAM = """
-    values = np.arange(9000.0)
+    values = np.arange(20_000.0)
     for device in 0, 1:
         pk.set_device(device)
-        x, y = kit.on_gpu(values), np.zeros(9000)
-        assert pk.parallel_reduce(9000, kit.total, x=x) == values.sum()
-        pk.parallel_scan(9000, kit.running, y=y, x=x)
+        x, y = kit.on_gpu(values), np.zeros(20_000)
+        assert pk.parallel_reduce(20_000, kit.total, x=x) == values.sum(), "the sum is wrong"
+        last = pk.parallel_scan(20_000, kit.running, y=y, x=x)
+        assert last == values.sum(), "the scan is wrong"
         assert (y == values.cumsum()).all(), "the host array is stale"
     print("right")
 """
 
 
-def without_barrier_after(line):
+def replacing(old, new):
     return f"""
     from pkport.runtime import loading
 
     def binary(backend, source, device, whole=loading.binary):
-        return whole(backend, source.replace({line!r} + "\\n  __syncthreads();", {line!r}), device)
+        return whole(backend, source.replace({old!r}, {new!r}), device)
 
     loading.binary = binary
     """
 
 
+def without_barrier_after(line):
+    return replacing(f"{line}\n  __syncthreads();", line)
+
+
 PLANTS = {
+    "every fence": (replacing("__threadfence();", ""), "the sum is wrong"),
+    "the fence after a block's total": (
+        replacing("bits[k];\n    __threadfence();", "bits[k];"),
+        "the sum is wrong",
+    ),
+    "the fence before the totals are read": (
+        replacing("return;\n    __threadfence();", "return;"),
+        "the sum is wrong",
+    ),
+    # A reduction's fences make it right without. The compiler may drop the scan's polling loop.
+    "volatile": (replacing("volatile", ""), "the scan is wrong|a write that it will never see"),
+    "a scan's ticket": (
+        replacing("atomicAdd((u32*)(workspace + 8), 1)", "blockIdx.x"),
+        "stand-in: device 0: .*2 blocks have yet to start",
+    ),
     "a reduction's barrier": (
         without_barrier_after("of_warp[thread / 32] = value;"),
         "stand-in: device 0: .*shared",
