@@ -36,9 +36,10 @@ Geometry arrange(const CudaVariant& variant, const Packed& packed, const Domain&
 }
 
 // A workspace holds two counters, then each block's total. A scan has a tag beside each half of a
-// word.
+// word, and the totals of every 32 blocks, of every 32 of those, and so on.
 size_t bytes_for(const CudaVariant& variant, i64 blocks) {
-  return 16 + blocks * 2 * variant.accumulator_words * sizeof(Word);
+  i64 totals = blocks + blocks / (warp - 1);
+  return 16 + totals * 2 * variant.accumulator_words * sizeof(Word);
 }
 
 }  // namespace

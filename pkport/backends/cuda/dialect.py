@@ -142,5 +142,7 @@ class CudaStatements(StatementPrinter):
         is_native_sum = dtype.kind == "f" and name in ("add", "subtract")
         is_native = name in _NATIVE_ATOMICS or name.startswith("bitwise_")
         if is_native_sum or (dtype.is_integer and dtype.itemsize >= 4 and is_native):
-            return f"pk_atomic_{name}(&{place}, {', '.join(map(self.expr, operands))})"
+            is_global = atomic.array.storage is ir.Storage.PARAMETER
+            kind = "red" if is_global and not (atomic.target or "exchange" in name) else "atomic"
+            return f"pk_{kind}_{name}(&{place}, {', '.join(map(self.expr, operands))})"
         return f"pk_atomic(&{place}, {self._updater(atomic, operands)})"

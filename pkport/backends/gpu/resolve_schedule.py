@@ -83,7 +83,7 @@ def _scan_rounds(kernel: Kernel, body: Body, width: int) -> int:
             f"a scan on a GPU has at most {_MOST_SCAN_WORDS} numbers in its accumulators"
         )
     kept = loaded_arrays(body) if width > 1 else ()
-    return max(8 // max(len(kept), width // 2, 1), 1) if words <= 2 else 1
+    return max(8 // max(2 * len(kept), width // 2, 1), 1) if words <= 2 else 1
 
 
 def _only_computes_in_a_while(body: Body) -> bool:

@@ -191,9 +191,10 @@ def test_what_cannot_be_one_kernel_is_refused(monkeypatch):
     launches = [
         pk.prepare(pk.parallel_for, policy, pass_round, x=pk.ones((1, 4)), fails=pk.ones(()))
     ]
-    for dtype in pk.float64, pk.complex128:
-        x = pk.View([9], dtype)
+    for dtype in "i4", "i8", "u4", "u8", "f4", "f8", "c8", "c16":  # a few hundred bytes each
+        x = pk.View([600], dtype)
         launches.append(pk.prepare(pk.parallel_scan, 9, running, y=x, x=pk.View([9], dtype)))
+        launches.append(pk.prepare(pk.parallel_reduce, 600, total, pk.View([], dtype), x=x))
     with pytest.raises(DeviceError, match=r"need \d+ bytes of shared memory, and a block may"):
         Replay(launches, persistent=True)
     monkeypatch.setenv("STANDIN_MISSING", "cooperative")

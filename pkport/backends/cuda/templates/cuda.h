@@ -153,12 +153,10 @@ PK_INLINE int pk_thread() { return threadIdx.y * blockDim.x + threadIdx.x; }
 // The join of `count` neighbouring lanes' values, in their order, in the first. `own` counts from it.
 template <class T, class Join>
 PK_INLINE T pk_reduce_lanes(T value, u32 mask, int own, int count, Join join) {
-  const int lane = pk_thread() % 32;
 #pragma unroll 1
   for (int gap = 1; gap < count; gap *= 2) {
-    const bool has_partner = own + gap < count;
-    const T later = pk_shuffled(value, [=](u32 x) { return __shfl_sync(mask, x, lane + gap * has_partner); });
-    if (has_partner) value = join(value, later);
+    const T later = pk_shuffled(value, [=](u32 x) { return __shfl_down_sync(mask, x, gap); });
+    if (own + gap < count) value = join(value, later);
   }
   return value;
 }
@@ -251,60 +249,61 @@ PK_INLINE u32 pk_next_tile(char* workspace) {
   return tile;
 }
 
-// A tile's own total, and later the total of all up to and with it. Each word holds 32 bits of that
-// beside a tag that says which it is, so neither side needs a fence.
-template <class T> struct pk_tile_state {
-  enum { own = 1, through = 2, parts = sizeof(T) / 4 };
+// The total of a tile, or of a group of tiles. Each word holds 32 bits of it beside a tag that says
+// that they have been set, so neither side needs a fence.
+template <class T> struct pk_scan_node {
+  enum { parts = sizeof(T) / 4 };
   volatile u64 words[parts];
 
-  __device__ __forceinline__ void set(T value, u64 tag) {
+  __device__ __forceinline__ void set(T value) {
     u32 bits[parts];
     memcpy(bits, &value, sizeof value);
 #pragma unroll
-    for (int k = 0; k < parts; ++k) words[k] = tag << 32 | bits[k];
+    for (int k = 0; k < parts; ++k) words[k] = u64(1) << 32 | bits[k];
   }
 
-  // Waits for either total, and returns its tag.
-  __device__ __forceinline__ u32 get(T& value) const {
-    u32 bits[parts], tag;
+  __device__ __forceinline__ T wait() const {
+    u32 bits[parts], is_set;
     do {
-      tag = own | through;
+      is_set = 1;
 #pragma unroll
       for (int k = 0; k < parts; ++k) {
         const u64 word = words[k];
         bits[k] = word;
-        tag &= word >> 32;
+        is_set &= word >> 32;
       }
-    } while (!tag);
+    } while (!is_set);
+    T value;
     memcpy(&value, bits, sizeof value);
-    return tag;
+    return value;
   }
 };
 
-// The total before this tile, in the block's first thread: the nearest finished total, and then each
-// later tile's own, from left to right. Wherever that starts, the additions are the same ones.
-template <int threads, class T, class Join>
-PK_INLINE T pk_look_back(T own, T initial, u32 tile, pk_tile_state<T>* states, Join join) {
-  __shared__ T seen[threads];
-  __shared__ u32 nearest;
-  const u32 back = threadIdx.x + 1;
-  if (threadIdx.x == 0) {
-    nearest = tile ? ~0u : 0;
-    states[tile].set(own, states->own);
+// The total before this tile, in the block's first thread, which also brings the tile's `own`.
+// Tiles are the leaves of a tree whose nodes have 32 children, stored level by level. At each level,
+// a warp joins the earlier siblings of the tile's ancestor. So the tile's number alone decides the
+// additions, and no chain of waiting tiles is longer than the tree is high.
+template <class T, class Join>
+PK_INLINE T pk_look_back(T own, T identity, T initial, u32 tile, pk_scan_node<T>* nodes, Join join) {
+  __shared__ T of_level[7], of_ancestor;
+  const u32 lane = threadIdx.x % 32, warp = threadIdx.x / 32, warps = blockDim.x / 32;
+  if (threadIdx.x == 0) nodes[tile].set(of_ancestor = own);
+  int level = 0;
+  bool is_last = true;  // of the tiles under the parent, whose total it must therefore set
+#pragma unroll 1
+  for (u32 first = 0, node = tile, count = gridDim.x; node; ++level, first += count, node /= 32, count /= 32) {
+    const u32 siblings = node % 32;
+    is_last &= siblings == 31;
+    if (warp != (is_last ? 0 : level & (warps - 1))) continue;
+    T earlier = lane < siblings ? nodes[first + node - siblings + lane].wait() : identity;
+    earlier = pk_reduce_lanes(earlier, ~0u, lane, siblings, join);
+    if (lane == 0) of_level[level] = earlier;
+    if (lane == 0 && is_last) nodes[first + count + node / 32].set(of_ancestor = join(earlier, of_ancestor));
   }
   __syncthreads();
-  for (bool is_finished = false; tile && !__syncthreads_or(is_finished);) {
-    if (back <= tile) is_finished = states[tile - back].get(seen[threadIdx.x]) == states->through;
-    const u32 finished = __ballot_sync(~0u, is_finished);
-    if (finished && threadIdx.x % 32 == 0) atomicMin(&nearest, threadIdx.x + __ffs(finished));
-  }
   T before = initial;
-  if (threadIdx.x == 0) {
-    if (tile) before = seen[nearest - 1];
-#pragma unroll 8
-    for (int k = int(nearest) - 2; k >= 0; --k) before = join(before, seen[k]);
-    states[tile].set(join(before, own), states->through);
-  }
+#pragma unroll 1
+  while (threadIdx.x == 0 && level--) before = join(before, of_level[level]);
   return before;
 }
 
@@ -332,7 +331,7 @@ PK_INLINE T pk_scan_grid(T (&sums)[rounds][threads], T identity, T initial, u32 
   T own = identity;
 #pragma unroll 1
   for (int k = 0; threadIdx.x == 0 && k < warps; ++k) own = join(own, of_warp[k]);
-  T before = pk_look_back<threads>(own, initial, tile, (pk_tile_state<T>*)(workspace + 16), join);
+  T before = pk_look_back(own, identity, initial, tile, (pk_scan_node<T>*)(workspace + 16), join);
 #pragma unroll 1
   for (int k = 0; threadIdx.x == 0 && k < warps; ++k) {
     const T next = join(before, of_warp[k]);
@@ -373,11 +372,13 @@ template <class T, class Update> PK_INLINE T pk_atomic(T* place, Update update) 
     return native((Word*)place, Word(operands)...);                 \
   }
 
+// The hardware's float addition flushes subnormals, which beside a larger x changes nothing.
+PK_INLINE bool pk_survives_flushing(float x) { return !(::fabsf(x) < 0x1p-100f); }
+
 PK_ATOMIC(pk_atomic_add, atomicAdd, bits)
 PK_INLINE double pk_atomic_add(double* place, double x) { return atomicAdd(place, x); }
 PK_INLINE float pk_atomic_add(float* place, float x) {
-  // The hardware's float addition flushes subnormals, which beside a larger x changes nothing.
-  if (!(::fabsf(x) < 0x1p-100f)) return atomicAdd(place, x);
+  if (pk_survives_flushing(x)) return atomicAdd(place, x);
   return pk_atomic(place, [=](float old) { return old + x; });
 }
 
@@ -396,3 +397,33 @@ PK_ATOMIC(pk_atomic_bitwise_or, atomicOr, bits)
 PK_ATOMIC(pk_atomic_bitwise_xor, atomicXor, bits)
 PK_ATOMIC(pk_atomic_exchange, atomicExch, bits)
 PK_ATOMIC(pk_atomic_compare_exchange, atomicCAS, bits)
+
+// Updates of global memory whose result is unused. The assembler would make CUDA's functions into
+// `red` too, but not in a kernel that has a fence anywhere, as every path to a fault does.
+#define PK_RED(name, T, operation, kind)                            \
+  PK_INLINE void name(T* place, T x) {                              \
+    asm volatile("red.global." operation " [%0], %1;"               \
+                 :: "l"(__cvta_generic_to_global(place)), kind(x) : "memory"); \
+  }
+
+#define PK_RED_INTEGERS(name, operation, if_signed, if_unsigned)    \
+  PK_RED(name, i32, operation if_signed "32", "r")                  \
+  PK_RED(name, u32, operation if_unsigned "32", "r")                \
+  PK_RED(name, i64, operation if_signed "64", "l")                  \
+  PK_RED(name, u64, operation if_unsigned "64", "l")
+
+PK_RED_INTEGERS(pk_red_add, "add", ".u", ".u")
+PK_RED(pk_red_add, double, "add.f64", "d")
+PK_RED(pk_red_add_flushing, float, "add.f32", "f")
+PK_INLINE void pk_red_add(float* place, float x) {
+  if (pk_survives_flushing(x)) pk_red_add_flushing(place, x);
+  else pk_atomic(place, [=](float old) { return old + x; });
+}
+
+template <class T> PK_INLINE void pk_red_subtract(T* place, T x) { pk_red_add(place, pk_negative(x)); }
+
+PK_RED_INTEGERS(pk_red_min, "min", ".s", ".u")
+PK_RED_INTEGERS(pk_red_max, "max", ".s", ".u")
+PK_RED_INTEGERS(pk_red_bitwise_and, "and", ".b", ".b")
+PK_RED_INTEGERS(pk_red_bitwise_or, "or", ".b", ".b")
+PK_RED_INTEGERS(pk_red_bitwise_xor, "xor", ".b", ".b")
