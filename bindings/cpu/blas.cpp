@@ -25,18 +25,10 @@ struct Blas {
   int buffers = 0, holders = 0, own_threads = 1;
 
   // OpenBLAS maps a buffer for each thread that is inside it, keeps it for good, and ends the
-  // process if it cannot. This has it map them now, or throws.
+  // process if it cannot. This throws instead.
   void reserve(int callers) {
     callers = std::min(callers, most_buffers);
-    if (callers <= buffers || !take_buffer) return;
-    std::vector<void*> taken;
-    taken.reserve(callers);
-    while (int(taken.size()) < callers && (int(taken.size()) < buffers || can_map(buffer_bytes))) {
-      taken.push_back(function_at<void*(int)>(take_buffer)(0));
-    }
-    buffers = taken.size();
-    std::for_each(taken.begin(), taken.end(), function_at<void(void*)>(return_buffer));
-    if (buffers < callers) {
+    if (callers > buffers && !(take_buffer ? map_buffers(callers) : has_room_for(callers))) {
       raise_error(PyExc_MemoryError, "no memory for OpenBLAS's buffers on %d thread(s)", callers);
     }
   }
@@ -111,6 +103,34 @@ struct Blas {
     if (std::min(x->shape[0], x->shape[1]) < 2) return {};
     if (std::max<i64>(leading, x->shape[1 - unit]) > INT_MAX) return {};
     return Matrix{x->data, x->shape[0], x->shape[1], x->strides[0], x->strides[1], leading, !unit};
+  }
+
+  bool map_buffers(int callers) {
+    std::vector<void*> taken;
+    taken.reserve(callers);
+    while (int(taken.size()) < callers && (int(taken.size()) < buffers || can_map(buffer_bytes))) {
+      taken.push_back(function_at<void*(int)>(take_buffer)(0));
+    }
+    buffers = taken.size();
+    std::for_each(taken.begin(), taken.end(), function_at<void(void*)>(return_buffer));
+    return buffers == callers;
+  }
+
+  // Without `take_buffer`, one product maps the first buffer. Threads map more only when they
+  // happen to overlap, so every product must find room for those.
+  bool has_room_for(int callers) {
+    constexpr i64 side = 128, bytes = sizeof(float);  // a smaller product may use no buffer
+    std::vector<float> zeros(buffers ? 0 : 2 * side * side);
+    if (!can_map((callers - buffers) * buffer_bytes)) return false;
+    if (!buffers) {
+      char* data = reinterpret_cast<char*>(zeros.data());
+      Matrix both{data, 2 * side, side, side * bytes, bytes, side, false};
+      hold();
+      gemm<float>(both.share(true, 0, 2), both.share(true, 0, 2), both.share(true, 1, 2));
+      release();
+      buffers = 1;
+    }
+    return true;
   }
 
   // A small result of long operands is the sum of slabs, so that no two threads read the same
