@@ -32,6 +32,7 @@ from pkport.ir.nodes import (
 from pkport.ir.primitives import FUNCTIONS, function_signature
 from pkport.ir.verify import InvalidKernelError, verify
 from pkport.parallel.request import IRWorkunit
+from pkport.translator.source import deferred_annotations
 
 __all__ = [
     "Assign", "Extent", "For", "If", "InvalidKernelError", "Load", "Store", "Var", "call", "cast",
@@ -75,6 +76,7 @@ def kernel(function: Callable[..., Iterable[Statement]]) -> IRWorkunit:
     >>> out
     array([0, 1, 4, 9])
     """
+    deferred_annotations.evaluate(function)
     return IRWorkunit(function.__name__, functools.partial(_build_kernel, function))
 
 

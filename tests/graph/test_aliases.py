@@ -104,6 +104,24 @@ def test_memory_that_the_body_hands_to_numpy_stays_in_step(make, size):
 
 
 @pytest.mark.parametrize("size", SIZES)
+def test_an_alias_counts_while_only_the_stack_or_a_callers_local_holds_it(size):
+    """Python 3.14 passes a local to a function without adding to its reference count."""
+
+    def read_then_fill(x, alias):
+        before = x * 2
+        alias.fill(10)
+        return before + x
+
+    @pk.fuse
+    def from_a_local(x):
+        alias = np.asarray(x)
+        return read_then_fill(x, alias)
+
+    from_the_stack = pk.fuse(lambda x: read_then_fill(x, np.asarray(x)))
+    assert from_a_local(pk.ones(size))[0] == from_the_stack(pk.ones(size))[0] == 12
+
+
+@pytest.mark.parametrize("size", SIZES)
 def test_a_write_to_an_argument_is_seen_at_once_through_an_alias(size):
     outer = np.ones(size)
     assert pk.fuse(lambda x: (x.__iadd__(1), outer[0]))(outer)[1] == 2

@@ -86,7 +86,7 @@ def test_the_process_exits_while_a_daemon_thread_is_in_a_kernel(tmp_path):
     assert run_script(tmp_path, script, PKPORT_SPACE="OpenMP") == "leaving\n"
 
 
-@pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.parametrize("method", ["fork", "forkserver", "spawn"])
 def test_children_can_launch_and_compile_after_the_parent_has(tmp_path, method):
     script = f"""
         import multiprocessing

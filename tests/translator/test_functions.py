@@ -147,11 +147,13 @@ def test_builtins_give_pythons_values(space, tmp_path):
     ]
     expressions += ["round(a)", "round(a, 2)", "round(a, -1)", "round(n)", "round(n, -1)"]
     expressions += ["divmod(a, 2)[0]", "divmod(n, -4)[1]", "pow(n, 2)", "float('-inf')", "n.real"]
-    expressions += ["min(a, n, 1.0) + 0.0", "max((n, 2, -n))", "sum((a, n, 1))", "sum((n, n), 5)"]
+    expressions += ["min(a, n, 1.0) + 0.0", "max((n, 2, -n))", "sum((n, n), 5)"]
     expressions += ["any((a, n))", "all((a, n))", "len((a, n))", "len(range(n, 40, 3))", "a.imag"]
     expressions += ["n in (15, 25)", "n not in (0,)", "(a, n) == (0.5, 15)", "a is None"]
     columns = grid(a=[-2.5, -0.001, 0.0, 0.5, 1.5, 2.675, 1234.5678], n=[-35, 0, 15, 25])
     check(tmp_path, expressions, columns, python="an")
+    # From 3.12 on, Python compensates a sum of its own floats, but not one of NumPy's.
+    check(tmp_path, ["sum((a, n, 1))"], columns, python="n")
 
 
 def test_builtins_take_numpy_scalars(space, tmp_path):

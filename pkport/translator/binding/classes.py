@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from pkport.errors import TranslationError
 from pkport.translator.binding import type_hints
-from pkport.translator.source import loading, local_names
+from pkport.translator.source import deferred_annotations, loading, local_names
 from pkport.translator.source.decorators import function, options_of
 
 C = TypeVar("C", bound=type)
@@ -26,7 +26,8 @@ def mark_functor(cls: C, atomic: frozenset[str]) -> C:
     if not isinstance(cls, type):
         raise TypeError(f"this decorator goes directly above a class; it got {cls!r}")
     setattr(cls, FUNCTOR, atomic.union(*(getattr(base, FUNCTOR, ()) for base in cls.__bases__)))
-    for base in cls.__mro__:
+    for base in reversed(cls.__mro__):  # a dataclass's __init__ is annotated from its bases
+        deferred_annotations.evaluate(base)
         if isinstance(init := vars(base).get("__init__"), FunctionType):
             loading.remember(init)
     return cls

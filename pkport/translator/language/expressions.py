@@ -6,6 +6,7 @@ import ast
 import contextlib
 import functools
 import math
+import sys
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NoReturn
 
@@ -59,6 +60,8 @@ _ADVICE: dict[type[ast.AST] | tuple[type[ast.AST], ...], tuple[str, str]] = {
     ast.Global: ("assign to a variable outside it", "Store into a View, or use parallel_reduce."),
     (ast.Yield, ast.YieldFrom): ("yield", "Store the values into a View."),
 }
+if sys.version_info >= (3, 14):
+    _ADVICE[ast.TemplateStr] = "build a t-string", "Write an f-string."
 
 
 def refuse_syntax(out: IRBuilder, node: ast.AST) -> NoReturn:

@@ -19,11 +19,11 @@ from typing import Any
 from pkport.errors import Position, TranslationError
 from pkport.ir.depth import deep_trees
 from pkport.translator import limits
-from pkport.translator.source import ipython, local_names
+from pkport.translator.source import deferred_annotations, ipython, local_names
 
 _SNAPSHOT = "__pkport_source__"
 _ATTACHED = "__pkport_tree__"
-_INCIDENTAL = "PUSH_NULL", "EXTENDED_ARG", "NOP", "RESUME", "COPY_FREE_VARS"
+_INCIDENTAL = "PUSH_NULL", "EXTENDED_ARG", "NOP", "NOT_TAKEN", "RESUME", "COPY_FREE_VARS"
 
 # The latest lines of each file in which a function was decorated, newest first.
 _snapshots: dict[str, list[list[str]]] = {}
@@ -53,7 +53,8 @@ class FunctionSource:
 
 
 def remember(function: FunctionType) -> None:
-    """Keep the source as it is now, in case the file is edited before the first launch."""
+    """Keep the source and the annotations as they are now. Either may change before a launch."""
+    deferred_annotations.evaluate(function)
     file = function.__code__.co_filename
     linecache.checkcache(file)
     if lines := ipython.running(function.__code__):
@@ -181,6 +182,12 @@ def _compiles_to(source: FunctionSource, code: CodeType, *, anywhere: bool = Fal
     return _fingerprint(compiled, ignored) == _fingerprint(code, ignored)
 
 
+def _operation(step: dis.Instruction) -> str:
+    """An instruction's name, without the optimisations that depend on the code around it."""
+    name = step.opname.replace("LOAD_METHOD", "LOAD_ATTR")
+    return name.replace("_BORROW", "").removesuffix("_CHECK")
+
+
 def _unplaced_instructions(code: CodeType) -> list[Any]:
     """The instructions and their jumps, without their places in the source."""
     steps = [step for step in dis.get_instructions(code) if step.opname not in _INCIDENTAL]
@@ -191,7 +198,7 @@ def _unplaced_instructions(code: CodeType) -> list[Any]:
             return _unplaced_instructions(step.argval)
         is_jump = step.opcode in dis.hasjrel
         argument = bisect.bisect_left(offsets, step.argval) if is_jump else repr(step.argval)
-        return step.opname.replace("LOAD_METHOD", "LOAD_ATTR"), argument
+        return _operation(step), argument
 
     return [*map(describe, steps), code.co_varnames]
 
@@ -230,7 +237,7 @@ def _instructions(code: CodeType, ignored: set[int | None]) -> Iterator[tuple[An
     """What the bytecode does and where, without what depends on the surrounding module."""
     for step in dis.get_instructions(code):
         where = step.positions
-        name = step.opname.replace("LOAD_METHOD", "LOAD_ATTR").removesuffix("_CHECK")
+        name = _operation(step)
         if where is None or where.lineno is None or where.lineno in ignored:
             continue
         # The body of a class holds its qualified name.
