@@ -1,6 +1,8 @@
 """The function that Python loaded is the one that runs."""
 
 import functools
+import sys
+import textwrap
 from pathlib import Path
 
 import numpy as np
@@ -101,6 +103,15 @@ def test_asserts_that_pytest_rewrote_are_still_found(space):
         assert abs(out[i]) == 3
 
     assert result(checked) == 3
+
+
+def test_a_call_through_an_imported_name_may_have_many_keywords(space, tmp_path, monkeypatch):
+    names = [f"x{k}" for k in range(20)]
+    helpers = load_module(tmp_path, f"@pk.function\ndef last({', '.join(names)}):\n    return x19")
+    monkeypatch.setitem(sys.modules, "helpers", helpers)
+    call = f"helpers.last({', '.join(f'{name}={name[1:]}' for name in names)})"
+    module = load_module(tmp_path, f"import helpers\n{textwrap.dedent(FILL).replace('1', call)}")
+    assert result(module.fill) == 19
 
 
 @pytest.mark.parametrize("edit", ["out[i] = 2", "out[i] = ("], ids=["changed", "broken"])

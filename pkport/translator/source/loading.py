@@ -11,7 +11,7 @@ import functools
 import inspect
 import linecache
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from types import CodeType, FunctionType
 from typing import Any
@@ -177,9 +177,24 @@ def _compiles_to(source: FunctionSource, code: CodeType, *, anywhere: bool = Fal
         for child in ast.walk(node):
             if isinstance(child, ast.Assert):
                 ignored.update(range(child.lineno, (child.end_lineno or child.lineno) + 1))
-    if anywhere:
-        return _unplaced_instructions(compiled) == _unplaced_instructions(code)
-    return _fingerprint(compiled, ignored) == _fingerprint(code, ignored)
+    summary = _unplaced_instructions if anywhere else lambda code: _fingerprint(code, ignored)
+    if summary(compiled) == (loaded := summary(code)):
+        return True
+    # Python compiles `name.f(...)` with many keywords in another way if the file imports `name`.
+    return summary(compile_like(node, code, imports=_imports(source.lines))) == loaded
+
+
+def _imports(lines: list[str]) -> list[ast.stmt]:
+    """The import statements at the level of the module."""
+    with warnings.catch_warnings(action="ignore"):
+        module = ast.parse("".join(lines))
+    scopes = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef | ast.expr
+    return [
+        node
+        for node in local_names.walk([module], lambda node: isinstance(node, scopes))
+        if isinstance(node, ast.Import | ast.ImportFrom)
+        and getattr(node, "module", "") != "__future__"
+    ]
 
 
 def _operation(step: dis.Instruction) -> str:
@@ -203,7 +218,12 @@ def _unplaced_instructions(code: CodeType) -> list[Any]:
     return [*map(describe, steps), code.co_varnames]
 
 
-def compile_like(node: ast.FunctionDef, code: CodeType, extra: tuple[str, ...] = ()) -> CodeType:
+def compile_like(
+    node: ast.FunctionDef,
+    code: CodeType,
+    extra: tuple[str, ...] = (),
+    imports: Sequence[ast.stmt] = (),
+) -> CodeType:
     """Compile a definition with the free variables and the enclosing class that `code` had."""
     outer = ast.parse(f"def outer({', '.join(code.co_freevars + extra)}): pass")
     holder = ast.parse(f"class {local_names.enclosing_class(code) or '_'}: pass").body[0]
@@ -212,6 +232,7 @@ def compile_like(node: ast.FunctionDef, code: CodeType, extra: tuple[str, ...] =
     # Without this, a method's body would see its own class as a free variable.
     shadowed = [] if holder.name in code.co_freevars else [ast.Global([holder.name])]
     outer.body[0].body = [*shadowed, holder]
+    outer.body += imports
     flags = code.co_flags & __future__.annotations.compiler_flag
     with deep_trees(), warnings.catch_warnings(action="ignore"):
         try:
