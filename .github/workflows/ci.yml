@@ -22,7 +22,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        python: ["3.11", "3.12", "3.13"]
+        python: ["3.11", "3.12", "3.13", "3.14"]
         compiler: [g++]
         include:
           - { python: "3.11", compiler: clang++ }
@@ -37,3 +37,28 @@ jobs:
       - if: matrix.compiler == 'clang++'
         run: apt-get update -qq && apt-get install -y -qq clang libomp-dev
       - run: .ci/run
+
+  macos:
+    name: macOS, ${{ matrix.runner }}
+    runs-on: ${{ matrix.runner }}
+    timeout-minutes: 60
+    strategy:
+      fail-fast: false
+      matrix:
+        runner: [macos-15, macos-15-intel]
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.14"
+      - run: brew install libomp
+      - run: OpenMP_ROOT=$(brew --prefix libomp) pip install ".[test]"
+      - run: pkport info && python examples/quickstart.py
+      - run: PKPORT_CXX=ziglang python examples/quickstart.py
+      - name: The tests that use none of Linux's limits, /proc or GPU drivers
+        run: >-
+          python runtests.py tests/{analysis,array,compat,debug,graph,ir,lowlevel,operators}
+          tests/{parallel,tensors,transforms,translator,tuning,views}
+          tests/runtime/test_concurrency.py

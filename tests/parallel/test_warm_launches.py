@@ -105,6 +105,7 @@ def test_a_launch_keeps_no_closure_alive(space):
 
 
 @pytest.mark.skipif(sanitizers.ACTIVE, reason="AddressSanitizer holds on to freed memory")
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 def test_memory_does_not_grow_over_many_launches(tmp_path):
     script = """
         import contextlib
