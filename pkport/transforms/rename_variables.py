@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 
 from pkport.analysis.variables import temporaries
 from pkport.ir import walk
@@ -44,8 +44,10 @@ def rename_variables(body: Body, keep: Collection[Var]) -> Body:
 
 def clone(body: Body, local: set[Var]) -> Body:
     """A copy of `body` that has its own variables for the `local` ones that it assigns."""
-    fresh = {var: dataclasses.replace(var) for var in walk.assigned(body) & local}
+    return renamed(body, {var: dataclasses.replace(var) for var in walk.assigned(body) & local})
 
+
+def renamed(body: Body, fresh: Mapping[Var, Var]) -> Body:
     def rename(statement: Statement) -> Iterable[Statement]:
         if (target := walk.target(statement)) and target in fresh:
             statement = walk.with_target(statement, fresh[target])

@@ -8,12 +8,14 @@ from typing import Any
 from pkport import _core, strided
 from pkport._core import DeviceArray, Gpu
 from pkport.backends.cuda import codegen, driver, hardware, interchange, nvrtc, replay
+from pkport.backends.cuda.stage_rows import stage_rows
 from pkport.backends.gpu.backend import GpuBackend
 from pkport.backends.gpu.lower import LoweredGpuKernel
 from pkport.backends.hardware import Hardware
 from pkport.backends.interface import MISSING_FUNCTION, Binary, Device, ReplayRequest, Scratch
 from pkport.backends.printer.source import Source
 from pkport.errors import CompilerError, CudaError, DeviceError
+from pkport.ir.nodes import Kernel
 
 
 def _architecture(target: Device | str) -> str:
@@ -29,6 +31,9 @@ class CudaBackend(GpuBackend):
     call_array_library = staticmethod(interchange.call_cupy)
     to_dlpack = staticmethod(interchange.to_dlpack)
     cuda_array_interface = staticmethod(interchange.cuda_array_interface)
+
+    def lower(self, kernel: Kernel, **options: Any) -> LoweredGpuKernel:
+        return super().lower(kernel, warp_pass=stage_rows, **options)
 
     def print(self, lowered: LoweredGpuKernel, **options: Any) -> Source:
         return codegen.generate(lowered, **options)

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator
 
 from pkport.analysis.effects import synchronises, team_barriers, written_arrays
 from pkport.backends.cuda.dialect import CUDA_DIALECT, CudaStatements
+from pkport.backends.cuda.stage_rows import bytes_for_each_warp
 from pkport.backends.gpu.lower import GpuLoop, LoweredGpuKernel
 from pkport.backends.printer.dialect import INTEGERS
 from pkport.backends.printer.expressions import ExpressionPrinter
@@ -97,6 +98,7 @@ def kernel_code(
         rounds=lowered.rounds,
         shape=lowered.shape,
         bins=lowered.run.bins,
+        warp_bytes=bytes_for_each_warp(lowered.run.scalar),
         setup=setup,
         passes=passes,
         width=lowered.schedule.width,

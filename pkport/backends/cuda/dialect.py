@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from pkport.backends.cuda.stage_rows import WarpBuffer, WarpCall
 from pkport.backends.gpu import COMPLEX_HEADER
 from pkport.backends.printer.dialect import CPP_HEADERS, Dialect
 from pkport.backends.printer.expressions import ExpressionPrinter
-from pkport.backends.printer.identifiers import scalar_type
+from pkport.backends.printer.identifiers import element_type, scalar_type
 from pkport.backends.printer.source import braced, word_fields
 from pkport.backends.printer.statements import MISSED_BARRIER, StatementPrinter, indented
 from pkport.errors import TranslationError
@@ -91,6 +92,14 @@ class CudaStatements(StatementPrinter):
             yield from self._barrier(statement)
         elif isinstance(statement, ir.Lanes):
             yield from self._lanes(statement)
+        elif isinstance(statement, ir.For) and statement.unroll > 1:
+            yield from (f"#pragma unroll {statement.unroll}", *super()._statement(statement))
+        elif isinstance(statement, WarpCall):
+            text = f"{statement.function}({', '.join(map(self.expr, statement.operands))})"
+            yield self._set(statement.target, text) if statement.target else f"{text};"
+        elif isinstance(statement, WarpBuffer):
+            name, pointer = self.expr(statement.array), f"{element_type(statement.array.dtype)}*"
+            yield f"{pointer} const {name} = ({pointer})(pk_warp_memory + {statement.offset});"
         elif isinstance(statement, ir.Atomic) and self.synchronises:
             yield from ("__threadfence();", *super()._statement(statement), "__threadfence();")
         else:

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 
 from pkport.backends.cuda import codegen
 from pkport.backends.cuda.dialect import CUDA_DIALECT
+from pkport.backends.cuda.stage_rows import WARP, bytes_for_each_warp
 from pkport.backends.gpu.lower import LoweredGpuKernel
 from pkport.backends.printer.dialect import INTEGERS
 
@@ -49,7 +50,7 @@ class Routine:
 def own_shared_bytes(lowered: LoweredGpuKernel) -> int:
     """The shared memory that a kernel would declare, which its routine takes dynamically."""
     if codegen.skeleton(lowered) != "scan":
-        return 0
+        return lowered.shape.threads // WARP * bytes_for_each_warp(lowered.run.scalar)
     size = sum(max(var.dtype.itemsize, 8) for var in lowered.kernel.totals)
     return lowered.rounds * lowered.shape.threads * size
 

@@ -9,18 +9,13 @@ that cannot fault are taken.
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 from pkport.analysis.accesses import Access
-from pkport.analysis.cost import cost
 from pkport.analysis.effects import synchronises, written_arrays
 from pkport.analysis.symbolic import summarise
 from pkport.analysis.variables import temporaries
-from pkport.dtypes import int64
 from pkport.ir import walk
-from pkport.ir.build import call, compare, const
 from pkport.ir.nodes import (
     Array,
     Assign,
@@ -28,7 +23,6 @@ from pkport.ir.nodes import (
     Body,
     Check,
     For,
-    If,
     Index,
     Kernel,
     Load,
@@ -40,7 +34,7 @@ from pkport.ir.nodes import (
 from pkport.transforms.simplify import elements_as_variables, simplify
 
 SHORT_BODY = 48  # additions; a longer one does not wait for memory
-_MOST_EARLY_LOADS = 9
+MOST_EARLY_LOADS = 9
 
 
 @dataclass(frozen=True)
@@ -70,13 +64,13 @@ def contiguous_accesses(kernel: Kernel, body: Body) -> dict[Array, list[Access]]
         array: accesses
         for array, accesses in summary.by_array().items()
         if array.unit_axis == 0
-        and _is_plain(array)
+        and is_plain(array)
         and all(a.index == summary.items and not isinstance(a.statement, Atomic) for a in accesses)
         and not all(access.conditions for access in accesses)
     }
 
 
-def _is_plain(array: Array) -> bool:
+def is_plain(array: Array) -> bool:
     return array.storage is Storage.PARAMETER and not array.is_atomic
 
 
@@ -99,45 +93,7 @@ def hoist_loads(kernel: Kernel, body: Body) -> tuple[Body, EarlyLoads]:
         return body, EarlyLoads()
     numbers = (parameter for parameter in kernel.parameters if isinstance(parameter, Var))
     available = {*kernel.indexes, *kernel.spans, *numbers} - walk.assigned(body)
-    return _split_off_loads(kernel, body, temporaries(body, kernel.totals), available, set())
-
-
-def batch_loop_loads(kernel: Kernel, body: Body, count: int) -> Body:
-    """Loads for `count` iterations at once, in loops where a check stops the compiler."""
-    local = temporaries(body, kernel.totals)
-
-    def change(loop: For) -> Iterable[Statement]:
-        # A brief loop is one whose first and last indexes have been tested.
-        if not (loop.is_brief and loop.target in local):
-            return [loop]
-        is_checked = any(isinstance(check, Index) and check.message for check in loop.body)
-        if not is_checked or cost(loop.body) > SHORT_BODY or any(map(_may_guard, loop.body)):
-            return [loop]
-        available = walk.all_reads(loop.body) - walk.assigned(loop.body)
-        rest, early = _split_off_loads(
-            kernel, loop.body, local, available, written_arrays(loop.body)
-        )
-        if not early.values:
-            return [loop]
-        first, loading, running = Var("group", int64), [], []
-        for number in range(count):
-            counter = Assign(loop.target, call("add", first, const(number)))
-            exists = compare("less", counter.value, loop.stop)
-            kept = {value: dataclasses.replace(value) for value in early.values}
-            keeps = (Assign(copy, value) for value, copy in kept.items())
-            recalls = (Assign(value, copy) for value, copy in kept.items())
-            loading.append(If(exists, (counter, *early.body, *keeps)))
-            running.append(If(exists, (counter, *recalls, *rest)))
-        group = (*loading, *running)
-        return [dataclasses.replace(loop, target=first, step=const(count), body=group)]
-
-    return body if count == 1 or synchronises(body) else walk.rewrite_kind(body, For, change)
-
-
-def _split_off_loads(
-    kernel: Kernel, body: Body, local: set[Var], available: set[Var], written: set[Array]
-) -> tuple[Body, EarlyLoads]:
-    """The `available` variables are set before `body`, which leaves them alone."""
+    local, written = temporaries(body, kernel.totals), set[Array]()
     early: list[Statement] = []
     values: dict[object, Var] = {}
     replaced: dict[Statement, Statement] = {}
@@ -147,15 +103,15 @@ def _split_off_loads(
             case Assign(target) | Index(target, message=None) if is_known and target in local:
                 available.add(target)
                 early.append(statement)
-            case Load(target, array, index) if is_known and _is_plain(array):
+            case Load(target, array, index) if is_known and is_plain(array):
                 is_stale = array in written or (kernel.overlap and written)
-                if is_stale or len(values) == _MOST_EARLY_LOADS:
+                if is_stale or len(values) == MOST_EARLY_LOADS:
                     continue
                 if not (value := values.get((array, index))):
                     value = values[array, index] = Var(f"{array.name}_early", array.dtype)
                     early.append(walk.with_target(statement, value))
                 replaced[statement] = Assign(target, value, position=statement.position)
-            case _ if _may_guard(statement):
+            case _ if may_guard(statement):
                 break
         written |= written_arrays((statement,))
     loaded = tuple(values.values())
@@ -163,6 +119,6 @@ def _split_off_loads(
     return rest, EarlyLoads(simplify(tuple(early), loaded), loaded)
 
 
-def _may_guard(statement: Statement) -> bool:
+def may_guard(statement: Statement) -> bool:
     """Whether a later index may be in range only because of this statement."""
     return walk.contains([statement], Check | For | Loop) or bool(walk.exits((statement,)))

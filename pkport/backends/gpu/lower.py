@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 
 from pkport.analysis.accesses import Access
@@ -12,11 +12,11 @@ from pkport.analysis.cost import cost, has_loops, item_nanoseconds
 from pkport.analysis.effects import written_arrays
 from pkport.analysis.guard import GuardBuilder, GuardOp
 from pkport.analysis.symbolic import summarise
+from pkport.backends.gpu.batch_iterations import batch_iterations
 from pkport.backends.gpu.hoist_loads import (
     SHORT_BODY,
     EarlyLoads,
     VectorAccess,
-    batch_loop_loads,
     contiguous_accesses,
     hoist_loads,
     vectorize_accesses,
@@ -38,6 +38,7 @@ from pkport.transforms.races.remedies import USUAL, Caution
 from pkport.transforms.version_loops import version_checked_loops
 
 _TRIPS_A_POLL = 4
+WarpPass = Callable[[Kernel, Body, GpuSchedule], Body]
 
 
 @dataclass(frozen=True)
@@ -91,10 +92,12 @@ def lower_for_gpu(
     guarded: bool = True,
     caution: Caution = USUAL,
     requested: Schedule | None = None,
+    warp_pass: WarpPass | None = None,
 ) -> LoweredGpuKernel:
     """Without `guarded`, every index is checked where it is used: the code for a failed guard.
 
-    That code has the same width and shape, so that it adds up in the same order.
+    That code has the same width and shape, so that it adds up in the same order. A `warp_pass`
+    is a back end's own, and may add statements that only its printer knows.
     """
     kernel, sum_body, in_order, races = prepare(
         kernel, in_order=False, on_gpu=True, caution=caution
@@ -110,7 +113,7 @@ def lower_for_gpu(
 
     body, sum_body = (body, hoisted_sum) if guarded else (kernel.body, sum_body)
     as_vectors = choices.contiguous if guarded and choices.schedule.width > 1 else {}
-    run, summing = _lower_loop(kernel, body, choices, as_vectors), None
+    run, summing = _lower_loop(kernel, body, choices, as_vectors, warp_pass), None
     if sum_body is not None:
         # A scan's two loops share what a thread has loaded.
         loaded = {pack.array for pack in run.packs if pack.is_read}
@@ -131,9 +134,14 @@ def lower_for_gpu(
 
 
 def _lower_loop(
-    kernel: Kernel, item: Body, choices: GpuSchedule, as_vectors: dict[Array, list[Access]]
+    kernel: Kernel,
+    item: Body,
+    choices: GpuSchedule,
+    as_vectors: dict[Array, list[Access]],
+    warp_pass: WarpPass | None = None,
 ) -> GpuLoop:
-    body, packs = vectorize_accesses(item, as_vectors)
+    body = warp_pass(kernel, item, choices) if warp_pass else item
+    body, packs = vectorize_accesses(body, as_vectors)
     body, early = hoist_loads(kernel, body) if is_grid(kernel) else (body, EarlyLoads())
     body, bins = use_shared_bins(body, choices.bins) if choices.bins else (body, None)
     body, team = lower_team(kernel, body) if kernel.team else (body, None)
@@ -141,7 +149,7 @@ def _lower_loop(
     if kernel.team:
         body = add_polls(body)
     else:
-        body = add_polls(batch_loop_loads(kernel, body, choices.shape.passes))
+        body = batch_iterations(kernel, add_polls(body), choices.shape.passes)
         body = walk.rewrite_kind(body, Loop, _poll_less_often)
     width = choices.schedule.width
     items = max(choices.shape.items // width, 1) * width

@@ -43,6 +43,13 @@ def running(i, acc, final, y, x):
         y[i] = acc
 
 
+@pk.workunit
+def row_sums(i, y, starts, x):
+    y[i] = 0
+    for k in range(starts[i], starts[i + 1]):
+        y[i] += x[k]
+
+
 def script(source):
     """`source`, with this module at hand as `kit`."""
     folder = str(support.ROOT / "tests")

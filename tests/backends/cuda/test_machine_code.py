@@ -51,3 +51,25 @@ def test_six_blocks_of_a_scan_fit_in_a_multiprocessors_registers(dtype):
     _, log = compiled(pk.prepare(pk.parallel_scan, 8, running, y=y, x=x))
     assert int(re.search(r"Used (\d+) registers", log)[1]) <= 40
     assert " 0 bytes spill stores" in log
+
+
+@pk.workunit
+def sparse_row(i, y, starts, columns, data, x):
+    total = 0.0
+    for k in range(starts[i], starts[i + 1]):
+        total += data[k] * x[columns[k]]
+    y[i] = total
+
+
+def test_a_sparse_row_gathers_four_elements_with_no_branch_between():
+    starts, columns = np.zeros((2, 9), np.int32)
+    y, data, x = np.zeros((3, 8))
+    arrays = {"y": y, "starts": starts, "columns": columns, "data": data, "x": x}
+    text, log = compiled(pk.prepare(pk.parallel_for, 8, sparse_row, **arrays))
+    blocks = re.split(r"\bbra\b.*|\$L\w+:", text)
+    products = [block for block in blocks if block.count("mul.rn.f64") == 4]
+    assert [len(re.findall(r"st\.shared", block)) for block in products] == [4, 0]
+    assert all(len(re.findall(r"ld\.global\.nc\.[bf]64", block)) >= 4 for block in products)
+    # The warp's lanes take neighbouring columns, so that a lane's own lie 32 apart.
+    assert re.search(r"ld\.global\.nc\.[bu]32\s+%r\d+, \[%rd\d+\+384\]", text)
+    assert " 0 bytes spill stores" in log

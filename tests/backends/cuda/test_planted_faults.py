@@ -17,6 +17,9 @@ PROGRAM = """
         last = pk.parallel_scan(20_000, kit.running, y=y, x=x)
         assert last == values.sum(), "the scan is wrong"
         assert (y == values.cumsum()).all(), "the host array is stale"
+    starts = np.arange(0, 20_001, 20)
+    pk.parallel_for(1000, kit.row_sums, y=y, starts=starts, x=x)
+    assert (y[:1000] == values.reshape(1000, 20).sum(axis=1)).all()
     print("right")
 """
 
@@ -59,6 +62,10 @@ PLANTS = {
     "a scan's barrier": (
         without_barrier_after("of_warp[warp] = carried;"),
         "stand-in: device 0: .*shared",
+    ),
+    "the barriers around staged rows": (
+        replacing("__syncwarp();", ""),
+        "stand-in: device 1: .*shared",
     ),
     "memory on the wrong device": (
         """

@@ -125,7 +125,7 @@ def test_grouped_passes_keep_their_order_and_end_with_their_loop():
     y, expected = np.zeros((2, 20))
     arguments = {"starts": starts, "columns": columns, "x": x}
     launch = pk.prepare(pk.parallel_for, 20, gather_rows, y=y, **arguments)
-    assert "columns_early" in launch.source()
+    assert "batches_end" in launch.source()
     launch()
     pk.parallel_for(pk.RangePolicy(pk.Serial, 0, 20), gather_rows, y=expected, **arguments)
     assert_same(y, expected)

@@ -241,6 +241,23 @@ template <class T, class Join> PK_INLINE T pk_combine_thread(T value, T identity
   return total;
 }
 
+PK_INLINE i32 pk_warp_lane() { return threadIdx.x % 32; }
+
+PK_INLINE bool pk_warp_all(bool flag) { return __all_sync(~0u, flag); }
+
+PK_INLINE i64 pk_warp_first(i64 value) { return __shfl_sync(~0u, (long long)value, 0); }
+
+// The length of the warp's rows, if all its lanes are here, their rows are safe to load and lie end
+// to end, and that length is from `least` to `most`. Otherwise 0.
+PK_INLINE i32 pk_warp_span(i64 begin, i64 length, bool is_safe, i32 least, i32 most) {
+  if (__activemask() != ~0u) return 0;
+  const i64 end = pk_add(begin, length), next = __shfl_down_sync(~0u, (long long)begin, 1);
+  const bool is_joined = next == end || pk_warp_lane() == 31;
+  if (!pk_warp_all(is_safe && is_joined && u64(length) <= most)) return 0;
+  const i32 span = __shfl_sync(~0u, u32(end), 31) - __shfl_sync(~0u, u32(begin), 0);
+  return least <= span && span <= most ? span : 0;
+}
+
 // Tiles go to blocks as they start, so a block only ever waits for ones that are running.
 PK_INLINE u32 pk_next_tile(char* workspace) {
   __shared__ u32 tile;
