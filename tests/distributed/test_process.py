@@ -294,8 +294,12 @@ def test_ranks_take_the_gpus_in_turn_on_every_thread(mpiexec):
     script = """
         from concurrent.futures import ThreadPoolExecutor
 
-        mine = dist.rank() % pk.device_count()
-        assert pk.View([1]).device.index == mine
+        from mpi4py import MPI
+
+        # Open MPI need not number a node's ranks in the order of COMM_WORLD.
+        mine = pk.View([1]).device.index
+        in_turn = [rank % pk.device_count() for rank in range(3)]
+        assert sorted(MPI.COMM_WORLD.allgather(mine)) == sorted(in_turn)
         assert ThreadPoolExecutor().submit(pk.get_device).result() == mine
         pk.set_device(0)
         assert pk.get_device() == 0
