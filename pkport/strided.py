@@ -75,7 +75,7 @@ def overlaps_itself(shape: tuple[int, ...], strides: tuple[int, ...], itemsize: 
 
 def may_share_elements(a: NDArray[Any], b: NDArray[Any]) -> bool:
     """Whether they overlap. If the strides are so entangled that NumPy gives up, says yes."""
-    return np.may_share_memory(a, b, max_work=1_000_000)  # type: ignore[arg-type]
+    return np.may_share_memory(a, b, max_work=1_000_000)  # type: ignore[arg-type, unused-ignore]
 
 
 def bounds(data: Data) -> tuple[int, int]:

@@ -25,6 +25,12 @@ _SCHEDULE = "_pkport_schedule"
 class Launch(functools.partial[Any]):
     """Call it to run it, as often as wanted. Each run sees the arrays and globals of that time."""
 
+    if sys.version_info >= (3, 14):
+
+        def __get__(self, instance: Any, owner: type | None = None) -> Launch:
+            """A partial that is a class's attribute would now take the instance as an argument."""
+            return self
+
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         """The core knows a schedule and its keyword by identity, which a pickle does not keep."""
         func, args, keywords, attributes = state

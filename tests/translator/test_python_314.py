@@ -1,4 +1,4 @@
-"""What Python 3.14 changes: annotations are evaluated late, and there are t-strings."""
+"""What Python 3.14 changes: annotations are evaluated late, partials bind, t-strings exist."""
 
 import sys
 
@@ -43,6 +43,13 @@ def test_functions_that_a_loop_defines_keep_their_own_annotations(space):
     expected = [float(np.float32(0.1)), 0.1]
     assert [stored_by(helper) for helper in helpers] == expected
     assert [float(pk.parallel_reduce(1, add, x=np.array([0.1]))) for add in sums] == expected
+
+
+def test_a_prepared_launch_may_be_an_attribute_of_a_class(space):
+    class Solver:
+        step = pk.prepare(pk.parallel_reduce, 4, lambda i, acc: acc + i)
+
+    assert Solver().step() == 6
 
 
 @needs_314
