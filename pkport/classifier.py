@@ -185,7 +185,9 @@ def result_converter(
     if ValueKind.TORCH in kinds:
         torch = sys.modules["torch"]
         return torch.from_numpy if on_host else lambda data: torch.from_dlpack(as_view(data))
-    return np.asarray if on_host and kinds and ValueKind.VIEW not in kinds else as_view
+    if on_host and kinds and ValueKind.VIEW not in kinds:
+        return np.asarray
+    return as_view
 
 
 def _from_torch(tensor: Any) -> Any:

@@ -25,10 +25,10 @@ _SCHEDULE = "_pkport_schedule"
 class Launch(functools.partial[Any]):
     """Call it to run it, as often as wanted. Each run sees the arrays and globals of that time."""
 
-    if sys.version_info >= (3, 14):
+    if sys.version_info >= (3, 13):
 
         def __get__(self, instance: Any, owner: type | None = None) -> Launch:
-            """A partial that is a class's attribute would now take the instance as an argument."""
+            """As a class's attribute, a partial takes the instance in 3.14, and warns in 3.13."""
             return self
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:

@@ -48,7 +48,8 @@ def permute(data: Data, order: Data, axis: int = 0) -> Any:
     """A copy, rearranged along `axis`. `order` is one line for all, or has the shape of `data`."""
     order = moved(order, device_of(data))
     if small.is_small(data) and isinstance(order, np.ndarray):
-        return (np.take if order.ndim == 1 else np.take_along_axis)(data, order, axis)
+        take: Any = np.take if order.ndim == 1 else np.take_along_axis
+        return take(data, order, axis)
     if order.ndim < data.ndim:
         order = strided.indexed(order, (..., *[None] * (data.ndim - 1 - axis)))
     return Selection.along(data, data.shape, {axis: order}).gather()
