@@ -20,12 +20,15 @@ pybind11_add_module(_core NO_EXTRAS
   bindings/cpu/variant.cpp
   bindings/cpu/watch.cpp
   bindings/cuda/backend.cpp
+  bindings/cuda/capture.cpp
   bindings/cuda/cupy.cpp
   bindings/cuda/device.cpp
   bindings/cuda/dlpack.cpp
   bindings/cuda/driver.cpp
   bindings/cuda/geometry.cpp
+  bindings/cuda/memory.cpp
   bindings/cuda/replay.cpp
+  bindings/cuda/streams.cpp
   bindings/cuda/variant.cpp
   bindings/cuda/waiting.cpp
   bindings/dispatch/call.cpp

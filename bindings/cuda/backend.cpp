@@ -12,21 +12,6 @@ namespace {
 
 using namespace pybind11::literals;
 
-class Stream {
- public:
-  explicit Stream(Gpu& device) {
-    constexpr unsigned non_blocking = 1;
-    Current current(device.context);
-    check(driver().cuStreamCreate(&handle, non_blocking), "make a stream");
-  }
-  ~Stream() {
-    if (!is_inherited()) driver().cuStreamDestroy(handle);
-  }
-  Stream(const Stream&) = delete;
-
-  Handle handle;
-};
-
 int device_of(Address address) {
   constexpr int device_ordinal = 9;
   Current current(Gpu::get(current_device()).context);
@@ -57,16 +42,20 @@ void add_device(py::module_& module) {
       .def("wait", &Gpu::wait, "stream"_a = legacy_stream)
       .def("enable_prints", &Gpu::enable_prints)
       .def("abandon_work", &Gpu::abandon_work)
-      .def("follow",
-           [](Gpu& self, Address stream) {
-             Current current(self.context);
-             self.order(stream, legacy_stream);
-           })
+      .def("follow", &Gpu::follow)
+      .def("export_to", &Gpu::export_to)
       .def("owns_stream", &owns_stream);
+  py::enum_<Allocator>(module, "Allocator")
+      .value("POOL", Allocator::Pool)
+      .value("PLAIN", Allocator::Plain)
+      .value("MANAGED", Allocator::Managed);
   py::class_<Allocation, DeviceMemory>(module, "Allocation")
-      .def(py::init<Gpu&, size_t, bool>(), "gpu"_a, "size"_a, "is_managed"_a = false)
+      .def(py::init<Gpu&, size_t, Allocator>())
+      .def_readonly("allocator", &Allocation::allocator)
       .def_readonly("address", &Allocation::address);
-  py::class_<Stream>(module, "Stream").def(py::init<Gpu&>()).def_readonly("ptr", &Stream::handle);
+  py::class_<Stream>(module, "Stream")
+      .def(py::init([](Gpu& device) { return std::make_unique<Stream>(device.context); }))
+      .def_readonly("ptr", &Stream::handle);
 }
 
 struct CudaBackend : Backend {
@@ -82,6 +71,8 @@ struct CudaBackend : Backend {
     add_dlpack(module);
     add_replayer(module);
     module.def("gpu_count", [] { return driver().device_count; });
+    module.def("cuda_driver_version", [] { return driver().version; });
+    module.def("has_graph_loops", [] { return driver().has_graph_loops(); });
     module.def("get_gpu", [] { return cuda::current_device(); });
     module.def("set_gpu", [](int number) { chosen_devices[CudaKind] = Gpu::get(number).number; });
     module.def("set_node_rank", [](int rank) { node_rank = rank; });

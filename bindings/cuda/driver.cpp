@@ -17,19 +17,37 @@ std::string explain(Result result) {
          (name ? name : std::to_string(result)) + ")";
 }
 
+std::string remedy_for(Result result) {
+  if (result == NotInitialised) {
+    return ". A process cannot use CUDA if it was forked after its parent did; start it with "
+           "'spawn'.";
+  }
+  if (result >= CaptureUnsupported && result <= CaptureWrongThread) {
+    return ". A stream is being captured, and only launches on that stream can be part of its "
+           "graph. Make Views, copy and wait before the capture or after it.";
+  }
+  return "";
+}
+
 void load_driver() {
-  const std::string remedy = " Install an NVIDIA driver for CUDA 13, or use the OpenMP space.";
+  const std::string remedy =
+      " Install an NVIDIA driver for CUDA 12 or later, or use the OpenMP space.";
   void* library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
   if (!library) {
     raise_error("CudaError",
                 std::string("there is no NVIDIA driver (") + dlerror() + ")." + remedy);
   }
-#define PKPORT_RESOLVE(name, suffix, ...)                                               \
-  loaded.name = reinterpret_cast<decltype(loaded.name)>(dlsym(library, #name #suffix)); \
-  if (!loaded.name)                                                                     \
-    raise_error("CudaError", "the NVIDIA driver is too old: it lacks " #name "." + remedy);
+#define PKPORT_RESOLVE(name, suffix, ...) \
+  loaded.name = reinterpret_cast<decltype(loaded.name)>(dlsym(library, #name #suffix));
+#define PKPORT_REQUIRE(name, suffix, ...) \
+  if (!loaded.name)                       \
+    raise_error("CudaError", "the NVIDIA driver is too old: it lacks " #name #suffix "." + remedy);
   PKPORT_DRIVER_FUNCTIONS(PKPORT_RESOLVE)
+  PKPORT_LOOP_FUNCTIONS(PKPORT_RESOLVE)
+  PKPORT_DRIVER_FUNCTIONS(PKPORT_REQUIRE)
 #undef PKPORT_RESOLVE
+#undef PKPORT_REQUIRE
+  check(loaded.cuDriverGetVersion(&loaded.version), "tell its version");
   Result result = loaded.cuInit(0);
   if (result == Success) result = loaded.cuDeviceGetCount(&loaded.device_count);
   if (result == NotInitialised) check(result, "start");  // another library used it before a fork
@@ -51,11 +69,8 @@ const Driver& driver() {
 
 void check(Result result, const char* action) {
   if (result == Success) return;
-  raise_error("CudaError",
-              std::string("CUDA could not ") + action + ": " + explain(result) +
-                  (result == NotInitialised ? ". A process cannot use CUDA if it was forked after "
-                                              "its parent did; start it with 'spawn'."
-                                            : ""));
+  raise_error("CudaError", std::string("CUDA could not ") + action + ": " + explain(result) +
+                               remedy_for(result));
 }
 
 bool is_inherited() { return was_forked; }

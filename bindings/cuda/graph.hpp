@@ -27,49 +27,39 @@ class CudaGraph {
 
   CudaGraph(const CudaGraph&) = delete;
 
-  // Call this first. The nodes that are added afterwards then repeat, until a kernel passes the
-  // returned handle and a zero to `cudaGraphSetConditional`.
+  // Call this first, if the driver `has_graph_loops`. The nodes that are added afterwards then
+  // repeat, until a kernel passes the returned handle and a zero to `cudaGraphSetConditional`.
   Word repeat() {
     constexpr unsigned assign_default = 1;
-    NodeParameters node{};
-    node.type = NodeParameters::Conditional;
-    check(driver().cuGraphConditionalHandleCreate(&node.conditional.handle, graph_, context_, 1,
+    LoopNode node;
+    node.context = context_;
+    check(driver().cuGraphConditionalHandleCreate(&node.condition, graph_, context_, 1,
                                                   assign_default),
           "make a graph's condition");
-    node.conditional.type = 1;  // while
-    node.conditional.size = 1;
-    node.conditional.context = context_;
-    add(node);
-    body_ = node.conditional.bodies[0];
-    last_node_ = 0;
-    return node.conditional.handle;
+    Handle added;
+    check(driver().cuGraphAddNode(&added, graph_, nullptr, nullptr, 0, &node),
+          "add a loop to a graph");
+    body_ = node.bodies[0];
+    return node.condition;
   }
 
   void add_kernel(Handle function, const Geometry& shape, std::vector<Word> words) {
     std::vector<void*> pointers = pointers_to(words);
-    NodeParameters node{};
-    node.type = NodeParameters::Kernel;
-    node.kernel.function = function;
-    node.kernel.grid[0] = shape.grid_x;
-    node.kernel.grid[1] = shape.grid_y;
-    node.kernel.block[0] = shape.block_x;
-    node.kernel.block[1] = shape.block_y;
-    node.kernel.grid[2] = node.kernel.block[2] = 1;
-    node.kernel.shared_bytes = shape.scratch[0];
-    node.kernel.parameters = pointers.data();
-    add(node);
+    KernelNode node{};
+    node.function = function;
+    node.grid[0] = shape.grid_x;
+    node.grid[1] = shape.grid_y;
+    node.block[0] = shape.block_x;
+    node.block[1] = shape.block_y;
+    node.grid[2] = node.block[2] = 1;
+    node.shared_bytes = shape.scratch[0];
+    node.parameters = pointers.data();
+    append(driver().cuGraphAddKernelNode, &node);
   }
 
   void add_zeroing(Address address, size_t bytes) {
-    NodeParameters node{};
-    node.type = NodeParameters::Memset;
-    node.memset.address = address;
-    node.memset.pitch = bytes;
-    node.memset.element_size = 4;
-    node.memset.width = bytes / 4;
-    node.memset.height = 1;
-    node.memset.context = context_;
-    add(node);
+    MemsetNode node{address, bytes, 0, 4, bytes / 4, 1};
+    append(driver().cuGraphAddMemsetNode, &node, context_);
   }
 
   void finish() {
@@ -77,14 +67,14 @@ class CudaGraph {
   }
 
   void launch(Handle stream) const {
-    check(driver().cuGraphLaunch(executable_, stream), "launch a graph");
+    require(driver().cuGraphLaunch(executable_, stream), "launch a graph");
   }
 
  private:
-  void add(NodeParameters& node) {
+  template <class AddNode, class... Parameters>
+  void append(AddNode add_node, Parameters... parameters) {
     Handle before = last_node_;
-    check(driver().cuGraphAddNode(&last_node_, body_, before ? &before : nullptr, nullptr,
-                                  before ? 1 : 0, &node),
+    check(add_node(&last_node_, body_, before ? &before : nullptr, before ? 1 : 0, parameters...),
           "add a node to a graph");
   }
 

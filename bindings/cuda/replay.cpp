@@ -22,9 +22,9 @@ class CudaReplayer : public Replayer {
   // `put` is `pk_put`. Faults and prints go to `reporter.report`, with a step's number for a label.
   CudaReplayer(Gpu& device, const StepList& steps, Handle put, py::object reporter)
       : Replayer(steps), device_(device), put_(put), reporter_(std::move(reporter)) {
-    static Word families = 0;
-    family_ = py::int_(++families);
-    first_site_ = families * gpu::LaunchLog::family_size;
+    Word family = new_family();
+    family_ = py::int_(family);
+    first_site_ = family * gpu::LaunchLog::family_size;
     // One step runs at a time, so they all share one workspace and one scratch.
     size_t workspace = 0, level_1 = 0;
     for (const auto& step : launches_) {
@@ -156,10 +156,10 @@ class CudaReplayer : public Replayer {
         }
         if (!persistent_) return (is_looping ? loop_ : once_)->launch(legacy_stream);
         Persistent& kernel = *persistent_;
-        check(driver().cuLaunchCooperativeKernel(kernel.function, kernel.blocks, 1, 1,
-                                                 kernel.threads, 1, 1, kernel.shared_bytes,
-                                                 legacy_stream, kernel.pointers.data()),
-              "launch a cooperative kernel");
+        require(driver().cuLaunchCooperativeKernel(kernel.function, kernel.blocks, 1, 1,
+                                                   kernel.threads, 1, 1, kernel.shared_bytes,
+                                                   legacy_stream, kernel.pointers.data()),
+                "launch a cooperative kernel");
       });
       if (is_looping) return;
       // The driver has no loops in graphs. Only a wait notices a fault or Ctrl-C.
@@ -218,8 +218,8 @@ class CudaReplayer : public Replayer {
 
   void put(Address place, Word value) const {
     void* parameters[] = {&place, &value};
-    check(driver().cuLaunchKernel(put_, 1, 1, 1, 1, 1, 1, 0, legacy_stream, parameters, nullptr),
-          "launch a kernel");
+    require(driver().cuLaunchKernel(put_, 1, 1, 1, 1, 1, 1, 0, legacy_stream, parameters, nullptr),
+            "launch a kernel");
   }
 
   template <class Function>
@@ -233,12 +233,11 @@ class CudaReplayer : public Replayer {
       Handle stream = is_of_cupy ? current_cupy_stream() : span->foreign->stream;
       if (stream && !std::count(streams.begin(), streams.end(), stream)) streams.push_back(stream);
     }
+    for (Handle stream : streams)
+      refuse_if_captured(stream, "a pk.Graph or a replay cannot run on its arrays");
+    bool may_fault = reporter_.attr("may_fault").cast<bool>();
     device_.site(reporter_, family_);
-    device_.before_work(legacy_stream);
-    for (Handle stream : streams) device_.order(stream, legacy_stream);
-    launch();
-    device_.after_work(legacy_stream);
-    for (Handle stream : streams) device_.order(legacy_stream, stream);
+    device_.launch(legacy_stream, streams, may_fault, launch);
     device_.hold(py::cast(this), bytes_);
   }
 

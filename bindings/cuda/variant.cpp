@@ -4,8 +4,95 @@
 
 namespace pkport::cuda {
 
+namespace {
+
+void launch_kernel(Handle function, const Geometry& shape, Handle stream,
+                   std::vector<Word>& words) {
+  size_t size = words.size() * sizeof(Word);
+  void* arguments[] = {reinterpret_cast<void*>(1), words.data(), reinterpret_cast<void*>(2), &size,
+                       nullptr};
+  require(driver().cuLaunchKernel(function, shape.grid_x, shape.grid_y, 1, shape.block_x,
+                                  shape.block_y, 1, shape.scratch[0], stream, nullptr, arguments),
+          "launch a kernel");
+}
+
+// The streams on which other libraries work with the arguments, but for the launch's own.
+std::vector<Handle> foreign_streams(const Packed& packed, Handle own) {
+  std::vector<Handle> streams;
+  for (const Packed::Span& span : packed.spans) {
+    Handle stream = span.foreign ? span.foreign->stream : 0;
+    if (stream && stream != own && !std::count(streams.begin(), streams.end(), stream))
+      streams.push_back(stream);
+  }
+  return streams;
+}
+
+void refuse_capture_if(bool condition, const char* reason) {
+  if (condition)
+    raise_error("CudaError", std::string("this launch cannot be captured in a graph: ") + reason);
+}
+
+}  // namespace
+
+// A graph outlives the launch and runs on any stream. So it owns its workspace and keeps its
+// arguments, and has no order with the legacy stream.
+void CudaVariant::capture(Gpu& device, const Domain& domain, Packed& packed, py::handle label) {
+  refuse_capture_if(
+      pattern != Pattern::For && returns,
+      "it returns a number, which takes a wait. Pass a View for the result after the workunit.");
+  refuse_capture_if(
+      !packed.is_all_on(domain.device),
+      "one of its arrays is not on its GPU. Move that with to_device before the capture.");
+  refuse_capture_if(packed.has_counters,
+                    "every replay would draw the same random numbers. Draw them before each "
+                    "replay, or use pk.Graph.");
+  Loaded kernel = find_kernel(packed, domain);
+  Geometry geometry = settle_geometry(*this, packed, domain);
+  RelaxedCapture relaxed;
+  if (kernel.prints) device.enable_prints();
+
+  CapturedGraph& graph = device.captured_graph(domain.stream);
+  for (const Packed::Span& span : packed.spans) {
+    graph.keep(span.foreign ? span.foreign->owner
+                            : py::handle(span.object).cast<const DeviceArray&>().owner);
+  }
+  auto allocate = [&](size_t bytes) -> Address {
+    if (!bytes) return 0;
+    auto memory = std::make_unique<Allocation>(device, bytes, Allocator::Plain);
+    Address address = memory->address;
+    graph.keep(py::cast(std::move(memory)));
+    return address;
+  };
+  size_t bytes = workspace_bytes(*this, geometry);
+  Address workspace = allocate(bytes), result = allocate(bytes ? sizeof(Totals) : 0);
+  append_launch_words(packed.words, *this, domain.box, geometry,
+                      {device.status, graph.add_launch(kernel.kernel, label, kernel.may_fault),
+                       workspace, result, allocate(geometry.grid_x * geometry.scratch[1])});
+
+  std::vector<Handle> others;  // those that are in the graph too
+  for (Handle stream : foreign_streams(packed, domain.stream)) {
+    if (is_captured(stream)) others.push_back(stream);
+  }
+  without_gil([&] {
+    for (Handle other : others) device.streams.order(other, domain.stream);
+    if (bytes) require(driver().cuMemsetD8Async(workspace, 0, bytes, domain.stream), "zero memory");
+    launch_kernel(kernel.function, geometry, domain.stream, packed.words);
+    for (Handle other : others) device.streams.order(domain.stream, other);
+  });
+}
+
 Totals CudaVariant::launch(const Domain& domain, Packed& packed, py::handle label, Timing* timing) {
   Gpu& device = Gpu::get(domain.device);
+  std::vector<Handle> others = foreign_streams(packed, domain.stream);
+  if (domain.stream != legacy_stream || !others.empty()) {
+    Current current(device.context);
+    if (is_captured(domain.stream)) {
+      capture(device, domain, packed, label);
+      return {};
+    }
+    for (Handle other : others)
+      refuse_if_captured(other, "its arrays cannot be used on any other stream");
+  }
   const Box& box = domain.box;
   bool accumulates = pattern != Pattern::For;
   py::object staging = stage(packed, domain);
@@ -28,22 +115,10 @@ Totals CudaVariant::launch(const Domain& domain, Packed& packed, py::handle labe
       {device.status, device.site(kernel.kernel, label), workspace ? workspace->memory : 0,
        workspace ? workspace->result_on_device : 0, level_1 ? level_1->address : 0});
 
-  device.before_work(domain.stream);
+  device.launch(domain.stream, others, kernel.may_fault,
+                [&] { launch_kernel(kernel.function, geometry, domain.stream, packed.words); });
   for (const Packed::Span& span : packed.spans) {
-    if (span.foreign && span.foreign->stream) device.order(span.foreign->stream, domain.stream);
-  }
-  size_t size = packed.words.size() * sizeof(Word);
-  void* arguments[] = {reinterpret_cast<void*>(1), packed.words.data(), reinterpret_cast<void*>(2),
-                       &size, nullptr};
-  check(driver().cuLaunchKernel(kernel.function, geometry.grid_x, geometry.grid_y, 1,
-                                geometry.block_x, geometry.block_y, 1, geometry.scratch[0],
-                                domain.stream, nullptr, arguments),
-        "launch a kernel");
-  device.after_work(domain.stream);
-  for (const Packed::Span& span : packed.spans) {
-    if (!span.foreign) continue;
-    if (span.foreign->stream) device.order(domain.stream, span.foreign->stream);
-    device.hold(span.foreign->owner, span.bytes);
+    if (span.foreign) device.hold(span.foreign->owner, span.bytes);
   }
 
   bool waits = timing || (accumulates && returns);

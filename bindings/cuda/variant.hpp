@@ -9,8 +9,12 @@ namespace pkport::cuda {
 struct CudaVariant final : gpu::GpuVariant {
   using GpuVariant::GpuVariant;
 
-  // Queues the kernel, and waits only for a result or a timing.
+  // Queues the kernel, and waits only for a result or a timing. If the stream is being captured,
+  // the kernel joins its graph.
   Totals launch(const Domain& domain, Packed& packed, py::handle label, Timing* timing) override;
+
+ private:
+  void capture(Gpu& device, const Domain& domain, Packed& packed, py::handle label);
 };
 
 const Backend& backend();

@@ -2,6 +2,8 @@
 #include <sched.h>
 
 #include <chrono>
+#include <future>
+#include <thread>
 
 #include "device.hpp"
 
@@ -25,19 +27,6 @@ Result query_for(Handle event, SteadyClock::duration patience, bool is_eager) {
 
 }  // namespace
 
-void Gpu::after_work(Handle stream) {
-  log_.note_launch();
-  if (stream == legacy_stream) return;
-  for (auto& [other, older] : unjoined_) {
-    if (other == stream && stream != per_thread_stream) {
-      // The handle may have passed to a new stream, while the old one's work is still running.
-      check(driver().cuStreamWaitEvent(stream, older, 0), "order two streams");
-      return check(driver().cuEventRecord(older, stream), "record an event on a stream");
-    }
-  }
-  unjoined_.emplace_back(stream, record(stream));
-}
-
 Word Gpu::site(py::handle reporter, py::handle label) {
   if (log_.is_full()) wait();
   return log_.site(reporter, label);
@@ -46,30 +35,56 @@ Word Gpu::site(py::handle reporter, py::handle label) {
 void Gpu::enable_prints() {
   if (prints_) return;
   Current current(context);
+  RelaxedCapture relaxed;
   Address address;
   // A record of zeros always follows the last one.
-  prints_ = static_cast<Word*>(map_host_memory((print_words + 1) * sizeof(Word), address));
-  finish_copy(
-      driver().cuMemcpyHtoDAsync(status + 24, Address(&address), sizeof address, legacy_stream));
+  void* memory = map_host_memory((print_words + 1) * sizeof(Word), address);
+  write_status(24, &address, sizeof address);
+  prints_ = static_cast<Word*>(memory);
+}
+
+void Gpu::poll_until(const std::function<Result(bool)>& query) {
+  Result result = query(true);
+  for (; result == NotReady; result = query(false)) {
+    if (!PyErr_CheckSignals()) continue;
+    py::error_already_set interruption;
+    abandon_work();
+    throw interruption;
+  }
+  check(result, "finish its work");
 }
 
 void Gpu::poll(Handle stream) {
-  if (stream == legacy_stream) join_streams();
-  Result result = driver().cuStreamQuery(stream);
-  if (result != NotReady) return check(result, "finish its work");
-  // Only the work so far counts: other threads may never leave the stream idle.
-  Handle event = record(stream);
-  for (bool is_first = true; result == NotReady; is_first = false) {
-    if (!is_first && PyErr_CheckSignals()) {
-      py::error_already_set interruption;
-      spare_events_.push_back(event);
-      abandon_work();
-      throw interruption;
-    }
-    result = query_for(event, 50ms, is_first);
-  }
-  spare_events_.push_back(event);
-  check(result, "finish its work");
+  Handle event = 0;
+  submit([&] {
+    if (stream == legacy_stream) streams.join();
+    Result result = driver().cuStreamQuery(stream);
+    if (result != NotReady) return require(result, "finish its work");
+    // Only the work so far counts: other threads may never leave the stream idle.
+    event = streams.record(stream);
+  });
+  if (!event) return;
+  auto recycle = [this](Handle* used) { streams.recycle(*used); };
+  std::unique_ptr<Handle, decltype(recycle)> recycled(&event, recycle);
+  poll_until([&](bool is_first) { return query_for(event, 50ms, is_first); });
+}
+
+// Waits for other libraries' streams too. A context cannot be queried, so a thread does the
+// waiting.
+void Gpu::poll_context() {
+  std::packaged_task<Result()> synchronize([&cu = driver(), context = context] {
+    Handle popped;
+    if (Result result = cu.cuCtxPushCurrent(context)) return result;
+    Result result = cu.cuCtxSynchronize();
+    cu.cuCtxPopCurrent(&popped);
+    return result;
+  });
+  std::future<Result> outcome = synchronize.get_future();
+  std::thread(std::move(synchronize)).detach();
+  poll_until([&](bool) {
+    WithoutGil released;
+    return outcome.wait_for(50ms) == std::future_status::ready ? outcome.get() : NotReady;
+  });
 }
 
 // Long loops look at `cancel`, and stop as at a fault. If the queue is too long to drain here, the
@@ -77,20 +92,20 @@ void Gpu::poll(Handle stream) {
 void Gpu::abandon_work() {
   Current current(context);
   mailbox_->cancel = mailbox_->attention = 1;
-  join_streams();
-  Handle event = record(legacy_stream);
+  Handle event;
+  submit([&] {
+    streams.join();
+    event = streams.record(legacy_stream);
+  });
   Result result = query_for(event, 500ms, false);
-  spare_events_.push_back(event);
+  streams.recycle(event);
   if (result == Success) deliver_records(false);
 }
 
 void Gpu::forget_finished_work() {
-  // A pool gives memory back only when a stream is synchronised, and a query does not count.
-  if (std::exchange(has_released_, false)) {
-    check(driver().cuStreamSynchronize(legacy_stream), "finish its work");
-  }
-  for (const Held& held : held_) spare_events_.push_back(held.event);
+  for (const Held& held : held_) streams.recycle(held.event);
   newly_held_bytes_ = 0;
+  may_fault_ = false;
   // Dropping these can run Python, which must find all three empty.
   auto dropped =
       std::make_tuple(log_.take_sites(), std::exchange(held_, {}), std::exchange(newly_held_, {}));
@@ -98,21 +113,43 @@ void Gpu::forget_finished_work() {
 
 void Gpu::wait(Handle stream) {
   Current current(context);
+  if (is_captured(stream)) {
+    raise_error("CudaError",
+                "a stream is being captured, so it cannot be waited for. Wait after the capture.");
+  }
+  captured_.drop_destroyed(mailbox_->attention);
   i64 launches = log_.launches();
+  auto is_idle = [&] {
+    return stream == legacy_stream && launches == log_.launches() && !submitting_;
+  };
   poll(stream);
+  if (stream == legacy_stream && !(retired_.empty() && captured_.empty())) {
+    free_retired_after([&] { poll_context(); });
+  }
+  // A pool gives memory back only when a stream is synchronised, and a query does not count.
+  if (is_idle() && std::exchange(has_released_, false)) {
+    without_gil([] { require(driver().cuStreamSynchronize(legacy_stream), "finish its work"); });
+  }
   if (mailbox_->attention) {
     poll(legacy_stream);
     deliver_records(true);
-  } else if (stream == legacy_stream && launches == log_.launches()) {
+  } else if (is_idle()) {
     forget_finished_work();
   }
   log_.finish_wait(stream == legacy_stream);
 }
 
 void Gpu::deliver_records(bool raise_fault) {
-  // With the GIL held, nothing new is launched, and what other threads have queued is soon done.
-  join_streams();
-  check(driver().cuStreamSynchronize(legacy_stream), "finish its work");
+  const Driver& cu = driver();
+  // No kernel may run while the records are taken. So let the launches that are under way return,
+  // while later ones keep the GIL. What other threads have queued is then soon done.
+  Counted draining(draining_);
+  while (submitting_) without_gil([] { usleep(100); });
+  submit([&] {
+    streams.join();
+    require(captured_.empty() ? cu.cuStreamSynchronize(legacy_stream) : cu.cuCtxSynchronize(),
+            "finish its work");
+  });
   std::vector<Word> records;
   if (prints_) {
     Word* end = prints_;
@@ -127,9 +164,12 @@ void Gpu::deliver_records(bool raise_fault) {
   }
   bool lost_prints = mailbox_->lost_prints;
   mailbox_->attention = mailbox_->cancel = mailbox_->lost_prints = 0;
-  check(driver().cuMemsetD8Async(status, 0, 16, legacy_stream), "clear a fault");
+  // A captured graph's next replay may be on any stream, so this must be done before it.
+  check(cu.cuMemsetD8Async(status, 0, 16, legacy_stream), "clear a fault");
+  check(cu.cuStreamSynchronize(legacy_stream), "clear a fault");
 
   auto sites = log_.take_sites();
+  captured_.append_sites(sites);
   forget_finished_work();
   log_.deliver(sites, records, lost_prints && raise_fault);
 }

@@ -40,7 +40,8 @@ GpuVariant::Loaded GpuVariant::find_kernel(const Packed& packed, const Domain& d
     py::object kernel = owner.attr("load_on_gpu")(domain.device, is_guarded, is_narrow);
     py::object function = kernel.attr("function");
     Address handle = py::isinstance<py::int_>(function) ? function.cast<Address>() : 0;
-    loaded_[place] = {kernel, kernel.attr("prints").cast<bool>(), handle};
+    loaded_[place] = {kernel, kernel.attr("prints").cast<bool>(),
+                      kernel.attr("may_fault").cast<bool>(), handle};
   }
   return loaded_[place];
 }

@@ -11,7 +11,7 @@ struct GpuVariant : Variant {
   // Each device has its own copies of the code, loaded when first needed.
   struct Loaded {
     py::object kernel;  // a `LoadedKernel`
-    bool prints;
+    bool prints, may_fault;
     Address function;  // its `function`, if that is a number
   };
   Loaded find_kernel(const Packed& packed, const Domain& domain);

@@ -265,7 +265,10 @@ class Backend(abc.ABC, Generic[Lowered]):
     def allocate(
         self, device: Device, shape: Sequence[int], dtype: DType, order: Sequence[int], **how: bool
     ) -> Any:
-        """A dense array, perhaps `zeroed` or `managed`. `order` lists the axes, outermost first."""
+        """A dense array, perhaps `zeroed` or `managed`. `order` lists the axes, outermost first.
+
+        A back end that `is_reachable_by_mpi` also takes `for_mpi`, for memory that `suits_mpi`.
+        """
 
     @abc.abstractmethod
     def copy(self, target: Any, source: Any) -> None:
@@ -286,6 +289,10 @@ class Backend(abc.ABC, Generic[Lowered]):
     def is_reachable_by_mpi(self) -> bool:
         """Whether the MPI library, which has been started, takes addresses on these devices."""
         return False
+
+    def suits_mpi(self, data: Any) -> bool:
+        """Whether an MPI that reaches these devices can use this memory with all its transports."""
+        return True
 
     def has_array_library(self) -> bool:
         """Whether a library with NumPy's interface is installed for these devices."""

@@ -15,13 +15,13 @@ from pkport import strided
 from pkport.array.kernels.mapping import copy_into
 from pkport.array.operands import dtype_of
 from pkport.backends.interface import HOST, device_of
+from pkport.distributed.mpi_buffers import allocate_buffer
 from pkport.distributed.split import Box, Split, within
 from pkport.distributed.world import Channel, mpi, wait
 from pkport.runtime import launcher, profiling
 from pkport.runtime.steps import BranchStep, CallStep, FromSlot, Step, step_list
 from pkport.runtime.transfers import copy_block
 from pkport.strided import Data
-from pkport.views import storage
 
 Parts = dict[int, list[Data]]  # of a block, by the rank that they are exchanged with
 
@@ -50,7 +50,7 @@ class _PackedMessages:
     def __init__(self, parts: Parts, block: Data) -> None:
         dtype, device = dtype_of(block), device_of(block)
         size = sum(part.size for group in parts.values() for part in group)
-        packed = wire = storage.allocate((size,), dtype, device)
+        packed = wire = allocate_buffer((size,), dtype, device)
         if not device.backend.is_reachable_by_mpi():
             wire = HOST.allocate_like(packed)
         self._memory = packed, wire

@@ -3,19 +3,16 @@
 
 #include <cstring>
 
-#include "driver.h"
-#include "grid.h"
+#include "graph.h"
+
+// Null in a process without Python.
+extern "C" [[gnu::weak, gnu::visibility("default")]] int PyGILState_Check();
 
 namespace standin {
 namespace {
 
 bool forked = false;
 thread_local std::vector<Context*> context_stack;
-
-Word setting(const char* name, Word otherwise) {
-  const char* text = std::getenv(name);
-  return text && *text ? std::strtoull(text, nullptr, 10) : otherwise;
-}
 
 void create_devices() {
   const Word count = setting("STANDIN_DEVICES", 2);
@@ -133,9 +130,11 @@ Status serve(const char* name, const std::function<void()>& body, bool needs_ini
   if (!forked) {
     guard.lock();
     ++driver().counts[name];
+    if (PyGILState_Check && PyGILState_Check()) ++driver().counts[std::string(name) + "_with_gil"];
   }
   try {
     require(driver().initialized || !needs_init, NOT_INITIALIZED);
+    forbid_if_unsafe(name);
     body();
     return SUCCESS;
   } catch (const Failure& failure) {
@@ -143,6 +142,11 @@ Status serve(const char* name, const std::function<void()>& body, bool needs_ini
       std::fprintf(stderr, "stand-in: %s: %s\n", name, failure.cause.c_str());
     return failure.status;
   }
+}
+
+Word setting(const char* name, Word otherwise) {
+  const char* text = std::getenv(name);
+  return text && *text ? std::strtoull(text, nullptr, 10) : otherwise;
 }
 
 bool is_missing(const char* feature) {
@@ -185,7 +189,7 @@ STANDIN_API Status cuInit(unsigned flags) {
 }
 
 STANDIN_API Status cuDriverGetVersion(int* version) {
-  return serve(__func__, [&] { output(version) = 13000; }, false);
+  return serve(__func__, [&] { output(version) = setting("STANDIN_VERSION", 13000); }, false);
 }
 
 STANDIN_API Status cuGetErrorName(int code, const char** name) {
@@ -253,12 +257,32 @@ STANDIN_API Status cuCtxGetDevice(int* device) {
 }
 
 STANDIN_API Status cuCtxSynchronize() {
-  return serve(__func__, [&] { synchronize(current_context()); });
+  return serve(__func__, [&] {
+    forbid_in_capture(current_context());
+    synchronize(current_context());
+  });
 }
 
-// For tests. `name` is an entry point, bytes_to_device, bytes_to_host, bytes_on_device,
-// bytes_between_devices, live_allocations, live_host_allocations, live_modules, live_streams,
-// live_graphs or live_events.
+STANDIN_API Status cuDeviceCanAccessPeer(int* is_possible, int device, int peer) {
+  return serve(__func__, [&] {
+    output(is_possible) = &device_context(device) != &device_context(peer) && !is_missing("peers");
+  });
+}
+
+STANDIN_API Status cuCtxEnablePeerAccess(Context* peer, unsigned flags) {
+  return serve(__func__, [&] {
+    Context& context = current_context();
+    require(!flags, INVALID_VALUE, "the flags must be 0");
+    require(&resolve_context(peer) != &context, INVALID_CONTEXT, "a context is not its own peer");
+    require(!is_missing("peers"), PEER_ACCESS_UNSUPPORTED, "the devices are not connected");
+    require(context.peers.insert(peer).second, PEER_ACCESS_ALREADY_ENABLED);
+  });
+}
+
+// For tests. `name` is an entry point, that with "_with_gil" for the calls that held Python's GIL,
+// bytes_to_device, bytes_to_host, bytes_on_device, bytes_between_devices, bytes_through_host (those
+// of the last that lacked peer access), live_allocations, live_host_allocations, live_modules,
+// live_streams, live_graphs or live_events.
 STANDIN_API long long standin_count(const char* name) {
   if (forked) return 0;
   const std::lock_guard guard(driver().lock);

@@ -3,28 +3,12 @@
 #include <algorithm>
 #include <cstring>
 
-#include "launch.h"
+#include "graph.h"
 
 namespace standin {
-
-struct Node {
-  Handle handle;
-  std::vector<Handle> dependencies;
-  std::function<Work(Condition*)> start;
-};
-
-struct Graph {
-  Context* context = nullptr;
-  std::vector<Node> nodes;
-  std::map<Word, std::pair<unsigned, bool>> conditions;  // the default, and whether a node has it
-  std::deque<Handle> bodies;
-  bool is_body = false;
-  std::weak_ptr<Graph> instance;
-};
-
 namespace {
 
-enum NodeType { kKernelNode = 0, kMemsetNode = 2, kConditionalNode = 13 };
+constexpr int kConditionalNode = 13;
 constexpr unsigned kWhile = 1, kAssignDefault = 1;
 
 struct KernelNode {
@@ -40,7 +24,6 @@ struct MemsetNode {
   Word address, pitch;
   unsigned value, element_size;
   Word width, height;
-  Context* context;
 };
 
 struct ConditionalNode {
@@ -55,8 +38,6 @@ struct NodeParameters {
   int type;
   int reserved[3];
   union {
-    KernelNode kernel;
-    MemsetNode memset;
     ConditionalNode conditional;
     char bytes[30 * 8];
   };
@@ -101,8 +82,8 @@ auto kernel_node(const KernelNode& node) {
   return [launch](Condition* condition) { return launch.start(condition); };
 }
 
-auto memset_node(const MemsetNode& node) {
-  require(node.context == &current_context(), INVALID_VALUE, "the node is for another context");
+auto memset_node(const MemsetNode& node, const Context* context) {
+  require(context == &current_context(), INVALID_VALUE, "the node is for another context");
   const unsigned size = node.element_size;
   require((size == 1 || size == 2 || size == 4) && node.address % size == 0 && node.width,
           INVALID_VALUE, "a memset's elements are bad, or there are none");
@@ -131,6 +112,24 @@ auto conditional_node(Graph& graph, ConditionalNode& node) {
   return [body, initial = Condition{node.handle, found->second.first}](Condition*) {
     return run_nodes(body, std::make_shared<Condition>(initial));
   };
+}
+
+template <class Make>
+void add_node(Handle* handle, Handle graph_handle, const Handle* dependencies, size_t count,
+              Make make) {
+  Graph& graph = *resolve(driver().graphs, graph_handle);
+  require(dependencies || !count, INVALID_VALUE, "a pointer is null");
+  Node node{driver().last_handle += 16, {dependencies, dependencies + count}, {}};
+  for (const Handle earlier : node.dependencies) {
+    require(std::any_of(graph.nodes.begin(), graph.nodes.end(),
+                        [&](const Node& other) { return other.handle == earlier; }),
+            INVALID_VALUE, "a dependency is not in this graph");
+  }
+  require(!graph.context || graph.context == &current_context(), INVALID_VALUE,
+          "the graph has nodes of another context");
+  graph.context = &current_context();
+  node.start = make(graph);
+  output(handle) = graph.nodes.emplace_back(std::move(node)).handle;
 }
 
 void forget(Handle handle) {
@@ -166,36 +165,34 @@ STANDIN_API Status cuGraphConditionalHandleCreate(Word* handle, Handle graph, Co
   });
 }
 
-STANDIN_API Status cuGraphAddNode_v2(Handle* handle, Handle graph_handle,
-                                     const Handle* dependencies, const void* edges, size_t count,
-                                     NodeParameters* parameters) {
+STANDIN_API Status cuGraphAddKernelNode_v2(Handle* handle, Handle graph, const Handle* dependencies,
+                                           size_t count, const KernelNode* node) {
   return serve(__func__, [&] {
-    Graph& graph = *resolve(driver().graphs, graph_handle);
+    add_node(handle, graph, dependencies, count, [&](Graph&) { return kernel_node(output(node)); });
+  });
+}
+
+STANDIN_API Status cuGraphAddMemsetNode(Handle* handle, Handle graph, const Handle* dependencies,
+                                        size_t count, const MemsetNode* node, Context* context) {
+  return serve(__func__, [&] {
+    add_node(handle, graph, dependencies, count,
+             [&](Graph&) { return memset_node(output(node), context); });
+  });
+}
+
+STANDIN_API Status cuGraphAddNode_v2(Handle* handle, Handle graph, const Handle* dependencies,
+                                     const void* edges, size_t count, NodeParameters* parameters) {
+  return serve(__func__, [&] {
     require(!edges, NOT_SUPPORTED, "edge data is not simulated");
-    require(parameters && (dependencies || !count), INVALID_VALUE, "a pointer is null");
-    Node node{driver().last_handle += 16, {dependencies, dependencies + count}, {}};
-    for (const Handle earlier : node.dependencies) {
-      require(std::any_of(graph.nodes.begin(), graph.nodes.end(),
-                          [&](const Node& other) { return other.handle == earlier; }),
-              INVALID_VALUE, "a dependency is not in this graph");
-    }
-    const int type = parameters->type;
-    require(type == kKernelNode || type == kMemsetNode || type == kConditionalNode, NOT_SUPPORTED,
+    require(output(parameters).type == kConditionalNode, NOT_SUPPORTED,
             "the type of node is not simulated");
-    const size_t used = type == kKernelNode   ? sizeof(KernelNode)
-                        : type == kMemsetNode ? sizeof(MemsetNode)
-                                              : sizeof(ConditionalNode);
     const auto is_zero = [](auto value) { return value == 0; };
     require(std::all_of(parameters->reserved, parameters->reserved + 3, is_zero) &&
-                std::all_of(parameters->bytes + used, std::end(parameters->bytes), is_zero),
+                std::all_of(parameters->bytes + sizeof(ConditionalNode),
+                            std::end(parameters->bytes), is_zero),
             INVALID_VALUE, "the unused bytes are not zero");
-    require(!graph.context || graph.context == &current_context(), INVALID_VALUE,
-            "the graph has nodes of another context");
-    graph.context = &current_context();
-    if (type == kKernelNode) node.start = kernel_node(parameters->kernel);
-    if (type == kMemsetNode) node.start = memset_node(parameters->memset);
-    if (type == kConditionalNode) node.start = conditional_node(graph, parameters->conditional);
-    output(handle) = graph.nodes.emplace_back(std::move(node)).handle;
+    add_node(handle, graph, dependencies, count,
+             [&](Graph& parent) { return conditional_node(parent, parameters->conditional); });
   });
 }
 
@@ -227,6 +224,7 @@ STANDIN_API Status cuGraphLaunch(Handle executable, Handle stream) {
   return serve(__func__, [&] {
     const std::shared_ptr<Graph> graph = resolve(driver().executable_graphs, executable);
     require(graph->context == &current_context(), INVALID_HANDLE, "the graph is another context's");
+    forbid_in_capture(own_stream(stream));
     enqueue(own_stream(stream), run_nodes(graph, nullptr));
   });
 }

@@ -1,7 +1,7 @@
 // Entry points for modules and launches.
 #include <cstring>
 
-#include "launch.h"
+#include "graph.h"
 
 namespace standin {
 namespace {
@@ -48,11 +48,19 @@ Word occupancy(const Kernel& kernel, Word threads, Word dynamic_shared) {
   return shared > kSharedLimit ? 1 : kBlocksPerMultiprocessor;
 }
 
+// A launch blocks while its stream holds STANDIN_QUEUE_DEPTH tasks.
+void queue_launch(Handle stream_handle, const Launch& launch) {
+  const StreamPtr stream = own_stream(stream_handle);
+  const Word depth = setting("STANDIN_QUEUE_DEPTH", -1);
+  while (stream->pending.size() >= depth) wait_for(stream->pending.front());
+  enqueue_or_capture(stream, [launch](Condition* condition) { return launch.start(condition); });
+}
+
 }  // namespace
 
 StreamPtr own_stream(Handle handle) {
   const Context& context = current_context();
-  const StreamPtr stream = resolve_stream(handle);
+  const StreamPtr stream = find_stream(handle);
   require(stream->context == &context, INVALID_HANDLE, "the stream belongs to another context");
   return stream;
 }
@@ -89,8 +97,10 @@ STANDIN_API Status cuModuleLoadData(Handle* handle, const void* image) {
   return serve(__func__, [&] {
     Context& context = current_context();
     require(image, INVALID_VALUE, "the image is null");
-    output(handle) = add_handle(driver().modules,
-                                load_module(context, ptx_of_cubin(image, context.architecture)));
+    const std::string_view ptx = ptx_of_cubin(image, context.architecture);
+    require(setting("STANDIN_VERSION", 13000) >= 13000 || ptx.find(".version 8.") != ptx.npos,
+            INVALID_IMAGE, "a driver for CUDA 12 cannot load a cubin of CUDA 13");
+    output(handle) = add_handle(driver().modules, load_module(context, ptx));
   });
 }
 
@@ -122,7 +132,7 @@ STANDIN_API Status cuLaunchKernel(Handle function, unsigned grid_x, unsigned gri
     const Launch launch =
         check_launch(function, {grid_x, grid_y, grid_z}, {block_x, block_y, block_z},
                      dynamic_shared, parameters, extra);
-    enqueue(own_stream(stream_handle), launch.start());
+    queue_launch(stream_handle, launch);
   });
 }
 
@@ -139,7 +149,7 @@ STANDIN_API Status cuLaunchCooperativeKernel(Handle function, unsigned grid_x, u
         volume(launch.grid_size) <=
             kMultiprocessors * occupancy(*launch.kernel, volume(launch.block_size), dynamic_shared),
         COOPERATIVE_LAUNCH_TOO_LARGE, "the blocks cannot all be resident");
-    enqueue(own_stream(stream_handle), launch.start());
+    queue_launch(stream_handle, launch);
   });
 }
 

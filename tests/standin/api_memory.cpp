@@ -1,7 +1,7 @@
 // Entry points that allocate, free and copy memory.
 #include <cstring>
 
-#include "driver.h"
+#include "graph.h"
 
 namespace standin {
 namespace {
@@ -11,6 +11,10 @@ struct PoolProperties {
   int allocation_type, handle_types, location_type, device;
   void* security;
   size_t limit;
+};
+
+struct AccessDescription {
+  int location_type, device, flags;
 };
 
 enum PoolAttribute { kThreshold = 4, kReserved, kReservedHigh, kUsed, kUsedHigh };
@@ -79,6 +83,14 @@ void enqueue_copy(const StreamPtr& stream, Word to, Word from, Word size) {
   enqueue_transfer(stream, [=](const TaskPtr& task) {
     std::memcpy(bytes_at(to, size, task), bytes_at(from, size, task), size);
   });
+}
+
+// A pool has its own list of peers, and ignores the context's.
+bool can_reach(const Context& context, Word address) {
+  const Allocation& allocation = *find_allocation(address);
+  if (allocation.context == &context) return true;
+  return allocation.pool ? allocation.pool->accessors.count(&context)
+                         : context.peers.count(allocation.context);
 }
 
 }  // namespace
@@ -154,6 +166,16 @@ STANDIN_API Status cuMemPoolGetAttribute(Handle handle, int attribute, void* val
     } else {
       output(static_cast<Word*>(value)) = sizes[attribute - kThreshold];
     }
+  });
+}
+
+STANDIN_API Status cuMemPoolSetAccess(Handle handle, const AccessDescription* access,
+                                      size_t count) {
+  return serve(__func__, [&] {
+    require(access && count == 1 && access->location_type == 1 && access->flags == 3, NOT_SUPPORTED,
+            "only full access for one device is simulated");
+    require(!is_missing("peers"), INVALID_DEVICE, "the devices are not connected");
+    resolve(driver().pools, handle).accessors.insert(&device_context(access->device));
   });
 }
 
@@ -253,6 +275,8 @@ STANDIN_API Status cuMemcpyPeerAsync(Word to, Context* to_context, Word from, Co
     check_range(to, size, healthy(resolve_context(to_context)));
     check_range(from, size, healthy(resolve_context(from_context)));
     enqueue_copy(stream, to, from, size);
+    if (!can_reach(*to_context, from) || !can_reach(*from_context, to))
+      driver().counts["bytes_through_host"] += size;
     driver().counts[to_context == from_context ? "bytes_on_device" : "bytes_between_devices"] +=
         size;
   });
@@ -260,11 +284,25 @@ STANDIN_API Status cuMemcpyPeerAsync(Word to, Context* to_context, Word from, Co
 
 STANDIN_API Status cuMemsetD8Async(Word to, unsigned char value, size_t size, Handle handle) {
   return serve(__func__, [&] {
-    const StreamPtr stream = resolve_stream(handle);
+    const StreamPtr stream = find_stream(handle);
     if (!size) return;
     check_range(to, size, *stream->context);
-    enqueue_transfer(
-        stream, [=](const TaskPtr& task) { std::memset(bytes_at(to, size, task), value, size); });
+    enqueue_or_capture(stream, [=](Condition*) -> Work {
+      return [=](const TaskPtr& task, Clock::time_point) {
+        std::memset(bytes_at(to, size, task), value, size);
+        return true;
+      };
+    });
+  });
+}
+
+// No other process can open the handle: this only tells which memory CUDA would export.
+STANDIN_API Status cuIpcGetMemHandle(Word* handle, Word address) {
+  return serve(__func__, [&] {
+    const Allocation* allocation = find_allocation(address);
+    require(allocation && allocation->kind == Kind::Device, INVALID_VALUE,
+            "the memory is not from cuMemAlloc");
+    output(handle) = allocation->address;
   });
 }
 

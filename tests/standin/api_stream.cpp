@@ -1,7 +1,7 @@
 // Entry points for streams and events, and the ways to wait.
 #include <thread>
 
-#include "driver.h"
+#include "graph.h"
 
 namespace standin {
 namespace {
@@ -44,15 +44,17 @@ TaskPtr tail_of(const StreamPtr& stream) {
   return stream->pending.empty() ? nullptr : stream->pending.back();
 }
 
+// For a call that asks about the event's work.
 Event& resolve_event(Handle handle) {
   Event& event = resolve(driver().events, handle);
+  forbid_in_capture(event);
   healthy(*event.context);
   return event;
 }
 
 }  // namespace
 
-StreamPtr resolve_stream(Handle handle) {
+StreamPtr find_stream(Handle handle) {
   if (handle <= kLegacy) return current_context().legacy;
   if (handle == kPerThread) {
     thread_local std::map<Context*, StreamPtr> per_thread;
@@ -63,6 +65,12 @@ StreamPtr resolve_stream(Handle handle) {
   }
   const StreamPtr& stream = resolve(driver().streams, handle);
   healthy(*stream->context);
+  return stream;
+}
+
+StreamPtr resolve_stream(Handle handle) {
+  const StreamPtr stream = find_stream(handle);
+  forbid_in_capture(stream);
   return stream;
 }
 
@@ -96,7 +104,7 @@ STANDIN_API Status cuStreamDestroy_v2(Handle stream) {
 }
 
 STANDIN_API Status cuStreamGetCtx(Handle stream, Context** context) {
-  return serve(__func__, [&] { output(context) = resolve_stream(stream)->context; });
+  return serve(__func__, [&] { output(context) = find_stream(stream)->context; });
 }
 
 STANDIN_API Status cuStreamSynchronize(Handle handle) {
@@ -113,10 +121,13 @@ STANDIN_API Status cuStreamQuery(Handle stream) {
   });
 }
 
-STANDIN_API Status cuStreamWaitEvent(Handle stream, Handle event, unsigned flags) {
+STANDIN_API Status cuStreamWaitEvent(Handle stream_handle, Handle event_handle, unsigned flags) {
   return serve(__func__, [&] {
     require(flags == 0, INVALID_VALUE, "unknown flags");
-    enqueue(resolve_stream(stream), {}, resolve(driver().events, event).record);
+    const StreamPtr stream = find_stream(stream_handle);
+    const Event& event = resolve(driver().events, event_handle);
+    if (event.capture || capture_of(stream)) return wait_in_capture(stream, event);
+    enqueue(resolve_stream(stream_handle), {}, event.record);
   });
 }
 
@@ -130,11 +141,13 @@ STANDIN_API Status cuEventCreate(Handle* event, unsigned flags) {
 
 STANDIN_API Status cuEventRecord(Handle event_handle, Handle stream_handle) {
   return serve(__func__, [&] {
-    Event& event = resolve_event(event_handle);
-    const StreamPtr stream = resolve_stream(stream_handle);
+    Event& event = resolve(driver().events, event_handle);
+    const StreamPtr stream = find_stream(stream_handle);
     require(event.context == stream->context, INVALID_HANDLE,
             "the event and the stream belong to different contexts");
-    event.record = enqueue(stream);
+    if (capture_of(stream)) return record_in_capture(event, stream);
+    event.record = enqueue(resolve_stream(stream_handle));
+    event.capture = nullptr;
   });
 }
 

@@ -10,16 +10,20 @@
 
 namespace standin {
 
+// Handles are never reused, so a stale one is always noticed.
+using Handle = std::uintptr_t;
+
+struct Capture;
+struct Graph;
+
 struct Event {
   Context* context;
   bool timed;
   TaskPtr record;
+  // In place of `record`, if the stream was being captured: the nodes that it stands for.
+  std::shared_ptr<Capture> capture = {};
+  std::vector<Handle> frontier = {};
 };
-
-// Handles are never reused, so a stale one is always noticed.
-using Handle = std::uintptr_t;
-
-struct Graph;
 
 struct Driver {
   std::mutex lock;
@@ -32,6 +36,8 @@ struct Driver {
   std::map<Handle, std::shared_ptr<Module>> modules;
   std::map<Handle, std::pair<Handle, const Kernel*>> functions;
   std::map<Handle, std::shared_ptr<Graph>> graphs, executable_graphs;
+  std::vector<std::shared_ptr<Capture>> captures;  // those under way
+  std::map<Handle, std::shared_ptr<void>> user_objects;
   std::map<std::string, Word, std::less<>> counts;
 };
 
@@ -59,13 +65,16 @@ T& output(T* pointer) {
   return *pointer;
 }
 
-// Whether STANDIN_MISSING names it: "cooperative" for launches, or "conditional" for graph nodes.
+// Whether STANDIN_MISSING names it: "cooperative" for launches, "conditional" for graph nodes, or
+// "peers" for peer access.
 bool is_missing(const char* feature);
+Word setting(const char* name, Word otherwise);  // a number in the environment
 
 // These throw the context's sticky error, if it has one.
 Context& healthy(Context& context);
 Context& current_context();
-StreamPtr resolve_stream(Handle handle);
+StreamPtr find_stream(Handle handle);
+StreamPtr resolve_stream(Handle handle);  // for a call that cannot be captured
 
 Context& device_context(int ordinal);
 Context& resolve_context(Context* handle);

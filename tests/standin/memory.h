@@ -14,6 +14,7 @@ struct Pool {
   Word used = 0, used_high = 0;
   Word reserved = 0, reserved_high = 0;
   int reuse_policies[3] = {1, 1, 1};
+  std::set<const Context*> accessors;  // other devices that may reach it
 
   void take(Word size);
   void trim(Word keep);

@@ -5,6 +5,7 @@
 #include <deque>
 #include <functional>
 #include <memory>
+#include <set>
 #include <vector>
 
 #include "status.h"
@@ -31,6 +32,7 @@ struct Context {
   Status sticky = SUCCESS;
   StreamPtr legacy;
   std::vector<StreamPtr> busy;
+  std::set<const Context*> peers;  // whose memory it may reach, but for their pools
 };
 
 struct Stream {

@@ -88,10 +88,10 @@ def test_a_cooperative_grid_must_be_resident(gpu, fails):
 def test_a_graph_keeps_only_the_order_that_it_was_given(gpu, fails):
     graph, address = gpu.get("cuGraphCreate", 0), gpu.upload(np.zeros(1, np.int32))
 
-    def add_memset(value, *after, spare=0):
-        node = np.zeros(32, np.uint64)
-        node[:8], node[31] = [2, 0, address, 4, 4 << 32 | value, 1, 1, gpu.contexts[0]], spare
-        return gpu.get("cuGraphAddNode_v2", graph, np.array(after, np.uint64), 0, len(after), node)
+    def add_memset(value, *after):
+        node = np.array([address, 4, 4 << 32 | value, 1, 1], np.uint64)
+        earlier = np.array(after, np.uint64), len(after)
+        return gpu.get("cuGraphAddMemsetNode", graph, *earlier, node, gpu.contexts[0])
 
     def result():
         gpu.call("cuGraphLaunch", gpu.get("cuGraphInstantiateWithFlags", graph, 0), 0)
@@ -101,8 +101,9 @@ def test_a_graph_keeps_only_the_order_that_it_was_given(gpu, fails):
     assert result() == 1
     add_memset(3, *nodes)
     assert result() == 3
+    loop = np.array([13, *[0] * 30, 1], np.uint64)
     with fails("INVALID_VALUE", "unused bytes"):
-        add_memset(4, spare=1)
+        gpu.get("cuGraphAddNode_v2", graph, 0, 0, 0, loop)
     graph = gpu.get("cuGraphCreate", 0)
     gpu.get("cuGraphConditionalHandleCreate", graph, gpu.contexts[0], 1, 1)
     with fails("INVALID_VALUE", "has no node"):

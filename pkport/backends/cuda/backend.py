@@ -6,7 +6,7 @@ import sys
 from typing import Any
 
 from pkport import _core, strided
-from pkport._core import DeviceArray, Gpu
+from pkport._core import Allocation, Allocator, DeviceArray, Gpu
 from pkport.backends.cuda import codegen, driver, hardware, interchange, nvrtc, replay
 from pkport.backends.cuda.stage_rows import stage_rows
 from pkport.backends.gpu.backend import GpuBackend
@@ -27,6 +27,7 @@ class CudaBackend(GpuBackend):
 
     has_array_library = staticmethod(interchange.has_cupy)
     is_reachable_by_mpi = staticmethod(interchange.is_mpi_cuda_aware)
+    suits_mpi = staticmethod(interchange.suits_mpi)
     launch = staticmethod(driver.launch)
     call_array_library = staticmethod(interchange.call_cupy)
     to_dlpack = staticmethod(interchange.to_dlpack)
@@ -39,6 +40,8 @@ class CudaBackend(GpuBackend):
         return codegen.generate(lowered, **options)
 
     def compiler_identity(self, target: Device | str) -> object:
+        if not isinstance(target, str):
+            nvrtc.require_fits(driver.major_version())
         return _architecture(target), nvrtc.version(), nvrtc.FLAGS
 
     def compiler_info(self) -> dict[str, Any]:
@@ -83,9 +86,15 @@ class CudaBackend(GpuBackend):
         return hardware.describe(Gpu.get(device.code))
 
     def allocate_bytes(
-        self, device: Device, size: int, zeroed: bool = False, managed: bool = False
-    ) -> _core.Allocation:
-        block = _core.Allocation(gpu := Gpu.get(device.code), size, managed)
+        self,
+        device: Device,
+        size: int,
+        zeroed: bool = False,
+        managed: bool = False,
+        for_mpi: bool = False,
+    ) -> Allocation:
+        allocator = Allocator.MANAGED if managed else Allocator.PLAIN if for_mpi else Allocator.POOL
+        block = Allocation(gpu := Gpu.get(device.code), size, allocator)
         if zeroed and not managed:  # managed memory starts as zeros
             gpu.zero(block.address, size)
         return block

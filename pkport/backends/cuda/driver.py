@@ -1,4 +1,4 @@
-"""The two rare driver calls that the core does not wrap: attributes, and launches of user code."""
+"""The rare questions to the driver, and launches of user code, which the core does not wrap."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
+from pkport import _core
 from pkport.backends.interface import DEFAULT_STREAM, Device
 from pkport.errors import CudaError
 
@@ -21,6 +22,11 @@ def _call(name: str, *arguments: Any) -> None:
 def _handle(number: int) -> ctypes.c_int:
     _call("cuDeviceGet", ctypes.byref(handle := ctypes.c_int()), number)
     return handle
+
+
+def major_version() -> int:
+    """The newest CUDA that the driver runs."""
+    return _core.cuda_driver_version() // 1000
 
 
 def attribute(number: int, which: int) -> int | None:

@@ -11,6 +11,7 @@ _CLOCK, _MULTIPROCESSORS, _MEMORY_CLOCK, _BUS_BITS, _L2_BYTES = 13, 16, 36, 37, 
 
 # By compute capability: the float32 and float64 multiply-adds of one multiprocessor in a cycle.
 _GPU_UNITS = {
+    70: (64, 32),
     75: (64, 2),
     80: (64, 32),
     86: (128, 2),

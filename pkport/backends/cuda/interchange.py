@@ -11,11 +11,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from pkport import dtypes, strided
-from pkport._core import Allocation, DeviceArray, Gpu
+from pkport._core import Allocation, Allocator, DeviceArray, Gpu
+from pkport.backends.cuda import driver
 from pkport.backends.interface import DEFAULT_STREAM, Device
 from pkport.config import settings
 
 _PER_THREAD_STREAM = 2  # DEFAULT_STREAM, which is 1, is CUDA's legacy stream
+_NO_STREAM = -1  # in DLPack, the consumer sees to the order itself
 
 
 def stream_handle(stream: Any) -> int:
@@ -29,9 +31,7 @@ def stream_handle(stream: Any) -> int:
     return handle or DEFAULT_STREAM
 
 
-def _prepare_export(data: DeviceArray) -> None:
-    """Wait for the GPU. That suits any stream of the consumer's, and raises a pending fault."""
-    Gpu.get(data.device).wait()
+def _mark_exported(data: DeviceArray) -> None:
     if isinstance(data.owner, Allocation):
         data.owner.was_exported = True
 
@@ -48,25 +48,42 @@ def is_mpi_cuda_aware() -> bool:
     return bool(query and query() == 1)
 
 
+def suits_mpi(data: DeviceArray) -> bool:
+    """MPI shares memory within a node by CUDA's IPC, which cannot export a pool's."""
+    return not (isinstance(data.owner, Allocation) and data.owner.allocator == Allocator.POOL)
+
+
+def _is_mpi_running() -> bool:
+    mpi = sys.modules.get("mpi4py.MPI")
+    return bool(mpi and mpi.Is_initialized() and not mpi.Is_finalized())
+
+
 def to_dlpack(data: Any, stream: Any, max_version: Any, *, is_copy: bool) -> Any:
-    if not (stream is None or (isinstance(stream, int) and (stream > 0 or stream == -1))):
+    if not (stream is None or (isinstance(stream, int) and (stream > 0 or stream == _NO_STREAM))):
         raise ValueError(
             f"{stream!r} is no DLPack stream: 1 is the legacy stream, and 2 the thread's"
         )
-    # mpi4py asks with -1, and an MPI that took the address for the host's would crash.
-    if stream == -1 and not strided.is_managed(data) and (mpi := sys.modules.get("mpi4py.MPI")):
-        if mpi.Is_initialized() and not mpi.Is_finalized() and not is_mpi_cuda_aware():
+    gpu = Gpu.get(data.device)
+    if stream == _NO_STREAM and _is_mpi_running():
+        # This is how mpi4py asks. An MPI that took the address for the host's would crash.
+        if not (strided.is_managed(data) or is_mpi_cuda_aware()):
             raise BufferError(
                 "this MPI is not CUDA-aware, so it cannot take a View on a GPU. Pass what "
                 "`with pkport.distributed.staged(view) as buffer:` gives, or if it is CUDA-aware "
                 "after all, set PKPORT_CUDA_AWARE_MPI=1."
             )
-    _prepare_export(data)
+        gpu.wait()  # MPI knows nothing of streams
+    else:
+        consumer = DEFAULT_STREAM if stream in (None, _NO_STREAM) else stream_handle(stream)
+        gpu.export_to(consumer, data.owner)
+    _mark_exported(data)
     return data.to_dlpack(max_version is not None and max_version[0] >= 1, is_copy)
 
 
 def cuda_array_interface(data: DeviceArray) -> dict[str, Any]:
-    _prepare_export(data)
+    # A consumer names no stream here, and is free to ignore the one that it is given.
+    Gpu.get(data.device).wait()
+    _mark_exported(data)
     in_c_order = strided.dense_strides(data.shape, data.dtype.itemsize, range(data.ndim))
     return {
         "version": 3,
@@ -91,7 +108,7 @@ def call_cupy(
         import cupyx
     except ImportError as error:
         raise ImportError(
-            f"{name} on a GPU needs CuPy: `pip install cupy-cuda13x`. "
+            f"{name} on a GPU needs CuPy: `pip install cupy-cuda{driver.major_version()}x`. "
             "Or compute on the host, with x.to_device('cpu')."
         ) from error
     gpu, number = Gpu.get(device.code), device.code

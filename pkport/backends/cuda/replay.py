@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from pkport._core import CudaReplayer, Gpu
+from pkport._core import CudaReplayer, Gpu, has_graph_loops
 from pkport.backends.cuda import codegen, replay_codegen
 from pkport.backends.cuda.replay_codegen import Routine
 from pkport.backends.gpu.loaded_kernel import deliver
@@ -36,6 +36,7 @@ class _ReplayReporter:
 
     names: Sequence[str]
     reports: list[list[Report]]
+    may_fault: bool = False
 
     def report(self, device: str, step: int, number: int, words: bytes) -> None:
         name, reports = "the replay", []
@@ -53,7 +54,9 @@ def make_replayer(gpu: Gpu, request: ReplayRequest) -> CudaReplayer:
         reporter.reports = _make_persistent(replayer, request, versions)
     else:
         reporter.reports = _make_graph(replayer, request, versions, gpu.number)
-    if any(report.message.exception is None for step in reporter.reports for report in step):
+    exceptions = {report.message.exception for step in reporter.reports for report in step}
+    reporter.may_fault = bool(exceptions - {None})
+    if None in exceptions:
         gpu.enable_prints()
     return replayer
 
@@ -69,17 +72,26 @@ def _make_graph(
     kernels = dict(zip(steps, request.load_steps(loads), strict=True))
     functions = [kernels[version].function for version in versions]
     replayer.make_graph(functions)
+    if obstacle := _make_loop(replayer, request, functions):
+        log_warning(
+            "This replay is launched once for each iteration, and a non-blocking run may "
+            "block, since its graph cannot hold a loop: %s",
+            obstacle,
+        )
+    return [kernels[version].reports for version in versions]
+
+
+def _make_loop(replayer: CudaReplayer, request: ReplayRequest, functions: list[int]) -> str | None:
+    """Make the graph that repeats the steps by itself, or else say why there can be none."""
+    if not has_graph_loops():
+        return "that takes a driver for CUDA 12.3 or later"
     try:
         replayer.make_loop(
             functions, request.load_source(codegen.with_prelude(replay_codegen.NEXT), "pk_next")
         )
     except CudaError as error:
-        log_warning(
-            "This replay is launched once for each iteration, and a non-blocking run may "
-            "block, since its graph cannot hold a loop: %s",
-            error,
-        )
-    return [kernels[version].reports for version in versions]
+        return str(error)
+    return None
 
 
 def _make_persistent(

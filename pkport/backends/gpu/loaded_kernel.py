@@ -15,6 +15,7 @@ class LoadedKernel:
     def __init__(self, name: str, function: Any, reports: list[Report]) -> None:
         self.name, self.function, self.reports = name, function, reports
         self.prints = any(report.message.exception is None for report in reports)
+        self.may_fault = any(report.message.exception is not None for report in reports)
 
     def report(self, device: str, label: str | None, number: int, words: bytes) -> None:
         launch = f"the launch of '{self.name}'" + (f", labelled '{label}'," if label else "")
