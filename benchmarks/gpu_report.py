@@ -1,7 +1,9 @@
 """The whole GPU report: the tests on the Cuda space, and then the benchmark.
 
 It needs no network. Each step is stopped if it overruns, which counts as a failure, so that the
-report ends within ten minutes. The benchmark runs even if the tests fail.
+report ends within ten minutes. So is each test, which then shows its stack while the rest go on.
+The benchmark runs even if the tests fail.
+Tests that need mkdocs or MPI skip where those are missing.
 """
 
 import argparse
@@ -33,12 +35,15 @@ def parse_options() -> argparse.Namespace:
         "--seconds", type=float, default=570, metavar="N", help="for both steps (default: 570)"
     )
     parser.add_argument(
+        "--test-seconds", type=float, default=120, metavar="N", help="for one test (default: 120)"
+    )
+    parser.add_argument(
         "-t", action="append", default=[], metavar="PATH", help="run only these tests"
     )
     parser.add_argument("--quick", action="store_true", help="a tiny benchmark of one round")
     options = parser.parse_args()
-    if options.seconds <= 0:
-        parser.error("--seconds must be positive")
+    if min(options.seconds, options.test_seconds) <= 0:
+        parser.error("--seconds and --test-seconds must be positive")
     return options
 
 
@@ -89,6 +94,9 @@ def main() -> int:
     workers = min(len(os.sched_getaffinity(0)), MOST_WORKERS)
     tests = ["runtests.py", "--space", "Cuda", "-q", f"--numprocesses={workers}"]
     tests += ["--dist=worksteal", "--tb=short", "-d", "10"]
+    # This ends a worker even inside the driver. xdist then fails its test, and starts another.
+    tests += ["-o", f"faulthandler_timeout={options.test_seconds}"]
+    tests += ["-o", "faulthandler_exit_on_timeout=true", "--max-worker-restart=1000"]
     for path in options.t:
         tests += ["-t", os.path.abspath(path)]
     benchmark = ["benchmarks/run.py", "--space", "Cuda"]

@@ -16,6 +16,8 @@ MODULES = "pkport", *(f"pkport.{part}" for part in PARTS)
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
+    pytest.importorskip("mkdocs")
+    pytest.importorskip("material", reason="mkdocs-material is not installed")
     folder = tmp_path_factory.mktemp("site")
     build = [sys.executable, "-P", "-m", "mkdocs", "build", "--strict", "--site-dir", folder]
     done = subprocess.run(build, cwd=ROOT, capture_output=True, text=True, timeout=300)
