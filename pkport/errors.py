@@ -50,6 +50,10 @@ class DataRaceWarning(RuntimeWarning):
     """A workunit's items were seen to depend on each other, so its launches run in order."""
 
 
+class RepeatedCopyWarning(RuntimeWarning):
+    """Launch after launch on a GPU copies the same host array, which could be moved there once."""
+
+
 class ExpressionError(TranslationError):
     """An operator's text is wrong at this `line` and `column`, which count from 1."""
 

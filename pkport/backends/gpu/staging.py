@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from pkport import dtypes, strided
 from pkport.backends.gpu.lower import LoweredGpuKernel
+from pkport.backends.gpu.repeated_copies import count_copies
 from pkport.backends.interface import HOST, Device, device_of
 from pkport.errors import DeviceError
 from pkport.ir.nodes import Array
@@ -40,6 +41,8 @@ class Staging:
         self._copies_back: list[Callable[[], None]] = []
         staged = dict(arrays)
         on_host = {array: data for array, data in arrays.items() if isinstance(data, np.ndarray)}
+        named = {array.name: data for array, data in on_host.items()}
+        count_copies(lowered.kernel.name, named, device)
         for group in strided.overlap_groups(on_host, strided.may_share_elements):
             (array, data), *others = group.items()
             if others or not strided.has_distinct_elements(_distinct_part(data)):

@@ -160,6 +160,31 @@ def test_pytorch_shares_a_view(torch):
     assert float(shared.sum()) == 3 * SIZE
 
 
+def test_cupy_captures_launches(cupy):
+    x, whole, stream = cupy.zeros(1000), pk.zeros(()), cupy.cuda.Stream()
+    where = on(pk.ExecutionSpaceInstance(pk.Cuda, stream), 1000)
+    with stream:
+        stream.begin_capture()
+        pk.parallel_for(where, add_one, x=x)
+        pk.parallel_reduce(where, total, whole, x=x)
+        graph = stream.end_capture()
+        for _ in range(3):
+            graph.launch()
+    assert float(whole) == 3000
+
+
+def test_pytorch_captures_launches(torch):
+    x, whole = torch.zeros(1000, dtype=torch.float64, device="cuda"), pk.zeros(())
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        where = on(pk.ExecutionSpaceInstance(pk.Cuda, torch.cuda.current_stream()), 1000)
+        pk.parallel_for(where, add_one, x=x)
+        x *= 2
+        pk.parallel_reduce(where, total, whole, x=x)
+    for _ in range(3):
+        graph.replay()
+    assert float(whole) == 14_000
+
+
 @pytest.mark.two_gpus
 def test_a_tensor_need_not_be_on_pytorchs_current_device(torch):
     x = torch.zeros(8, device="cuda:1")
