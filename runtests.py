@@ -3,11 +3,12 @@
 They run on all cores. `-n0` runs them in one process, and so do `-s` and `--pdb`.
 
 With `--space Cuda`, tests run on the real GPUs. Those that need more GPUs than there are run on
-two simulated ones.
+two simulated ones. With `--space OpenCL`, they run on the devices that pkport finds.
 """
 
 import argparse
 import importlib.util
+import json
 import os
 import runpy
 import subprocess
@@ -46,6 +47,19 @@ def pytest_on_gpus(arguments: list[str]) -> int:
     ]
     ran = [status for status in statuses if status != NOTHING_SELECTED]
     return max(ran, key=abs, default=NOTHING_SELECTED)
+
+
+def pytest_on_opencl(arguments: list[str]) -> int:
+    os.environ.setdefault("POCL_DEVICES", "pthread pthread")  # so that PoCL offers two
+    info = [*PYTHON, "-m", "pkport", "info", "--space", "OpenCL", "--json"]
+    answer = json.loads(subprocess.check_output(info))
+    if problem := answer["spaces"]["OpenCL"]["problem"]:
+        sys.exit(problem)
+    names = [device["name"] for device in answer["devices"]]
+    print(f"Running on {'; '.join(names)}.", flush=True)
+    if "(CPU," in names[0]:
+        os.environ.setdefault("PKPORT_OPENCL_DEVICES", "cpu")
+    return pytest(arguments if len(names) > 1 else [*arguments, "-m", "not two_gpus"])
 
 
 def official_suite(folder: Path, arguments: list[str]) -> int:
@@ -100,6 +114,8 @@ def main() -> int:
     if can_use_all_cores(arguments):
         # It comes first, so that the user's own -n overrides it.
         os.environ["PYTEST_ADDOPTS"] = f"-n auto {os.environ.get('PYTEST_ADDOPTS', '')}"
+    if os.environ.get("PKPORT_SPACE") == "OpenCL":
+        return pytest_on_opencl(arguments)
     on_gpus = os.environ.get("PKPORT_SPACE") == "Cuda"
     return pytest_on_gpus(arguments) if on_gpus else pytest(arguments)
 

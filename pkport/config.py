@@ -74,6 +74,12 @@ def _switch(name: str) -> bool | None:
     return bool(_count(name, text, 0, 1)) if (text := _text(name)) else None
 
 
+def _choice(name: str, *choices: str) -> str:
+    if (text := _text(name).lower()) and text not in choices:
+        refuse(f"{name} must be {' or '.join(choices)}, not {_text(name)!r}")
+    return text
+
+
 def _threads() -> int:
     # The later entries of a list such as "4,2" are for nested regions, which pkport has none of.
     if text := _text("OMP_NUM_THREADS").partition(",")[0].strip():
@@ -109,6 +115,8 @@ class Settings(NamedTuple):
     always_compile: bool = bool(_switch("PKPORT_ALWAYS_COMPILE"))
     data_dir: Path = _folder("PKPORT_DATA_DIR", platformdirs.user_data_dir("pkport"))
     cuda_aware_mpi: bool | None = _switch("PKPORT_CUDA_AWARE_MPI")
+    opencl_devices: str = _text("PKPORT_OPENCL_DEVICES")
+    opencl_schedules: str = _choice("PKPORT_OPENCL_SCHEDULES", "cpu", "gpu")
 
 
 settings = Settings()

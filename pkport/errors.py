@@ -74,7 +74,7 @@ class TracingError(RuntimeError):
 
 
 class CompilerError(RuntimeError):
-    """The C++ compiler or NVRTC is missing, or it failed."""
+    """The compiler of a space is missing, or it failed."""
 
 
 class DriverError(RuntimeError):
@@ -83,6 +83,10 @@ class DriverError(RuntimeError):
 
 class CudaError(DriverError):
     """There is no usable GPU, or its driver reported an error."""
+
+
+class OpenCLError(DriverError):
+    """There is no usable OpenCL device, or its driver reported an error."""
 
 
 class DeviceError(ValueError, RuntimeError):

@@ -28,14 +28,17 @@ if sanitizers.ACTIVE:
 SKIPS_FILE = os.environ.pop("PKPORT_TEST_SKIPS", None)
 CHOSEN = [pk.get_default_space()] if os.environ.get("PKPORT_SPACE") else None
 SPACES = CHOSEN or [pk.OpenMP, pk.Serial, pk.Debug]
+# For each marker, the kinds of device on which its tests run.
+NEEDS = dict.fromkeys(("gpu", "two_gpus"), ("cuda", "opencl"))
+NEEDS |= {"simulated": ("cuda",), "cuda": ("cuda",), "opencl": ("opencl",)}
 
 
 def pytest_collection_modifyitems(config, items):
-    if CHOSEN != [pk.Cuda]:
-        marks = {"gpu", "two_gpus", "simulated"}
-        left_out = {item for item in items if marks & {mark.name for mark in item.iter_markers()}}
-        config.hook.pytest_deselected(items=list(left_out))
-        items[:] = [item for item in items if item not in left_out]
+    kind = CHOSEN[0].kind if CHOSEN else "cpu"
+    unmet = {mark for mark, kinds in NEEDS.items() if kind not in kinds}
+    left_out = {item for item in items if unmet & {mark.name for mark in item.iter_markers()}}
+    config.hook.pytest_deselected(items=list(left_out))
+    items[:] = [item for item in items if item not in left_out]
 
 
 @pytest.hookimpl(optionalhook=True)

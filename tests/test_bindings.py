@@ -5,7 +5,7 @@ import re
 from support import ROOT
 
 BINDINGS = ROOT / "bindings"
-BACK_ENDS = "cpu", "cuda"
+BACK_ENDS = "cpu", "cuda", "opencl"
 
 
 def sources():

@@ -27,6 +27,7 @@ py::object GpuVariant::stage(Packed& packed, const Domain& domain) const {
     packed.add(*find_array(staged[k].ptr()), spans[k].written);
     std::copy(packed.words.begin(), packed.words.end(), words.begin() + spans[k].word);
     packed.words = std::move(words);
+    packed.spans.back().word = spans[k].word;
   }
   return staging;
 }

@@ -28,7 +28,8 @@ Lowered = TypeVar("Lowered", bound="LoweredKernel")
 Scratch = Callable[[int], AbstractContextManager[Path]]  # a private folder with that many bytes
 
 # Each kind of device has its back end in `pkport.backends.<kind>.backend`.
-GPU_KINDS = ("cuda",)
+_TITLES = {"cuda": "GPU", "opencl": "OpenCL device"}
+GPU_KINDS = tuple(_TITLES)
 DEFAULT_STREAM = 1
 MISSING_FUNCTION = 'the source defines no extern "C" function named {!r}'
 _CODES_PER_KIND = 1 << 16
@@ -72,7 +73,7 @@ class Device:
     @property
     def title(self) -> str:
         """The device as messages name it."""
-        return "the host" if self.is_host else f"GPU {self.index}"
+        return "the host" if self.is_host else f"{_TITLES[self.kind]} {self.index}"
 
     @property
     def backend(self) -> Backend[Any]:
@@ -284,7 +285,7 @@ class Backend(abc.ABC, Generic[Lowered]):
 
     def stream(self, device: Device, named: Any) -> tuple[Any, int]:
         """The stream that a user named, as an object that keeps it alive and as a handle."""
-        raise NotImplementedError(f"the {self.space} space has no streams")
+        raise ValueError(f"the {self.space} space has no streams; leave out `stream`")
 
     def is_reachable_by_mpi(self) -> bool:
         """Whether the MPI library, which has been started, takes addresses on these devices."""

@@ -16,7 +16,7 @@ from pkport.strided import MOST_AXES
 When = Literal["auto", "always", "never"]
 
 # Each field that holds numbers, with the least and the most that one may be.
-_COUNTS = {"width": (1, 64), "unroll": (1, 32), "block": (32, 1024), "items": (1, 16)}
+_COUNTS = {"width": (1, 64), "unroll": (1, 32), "block": (1, 1024), "items": (1, 16)}
 _LISTS = {
     "order": (0, MOST_AXES - 1),
     "threads": (0, MOST_AXES - 1),

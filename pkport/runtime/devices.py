@@ -41,9 +41,9 @@ class _UnpickledDevice(interface.Device):
 Device = _UnpickledDevice  # the name in those pickles
 
 
-def _gpu_kind() -> str:
-    """The kind of GPU that a bare number names: the default space's, or else the first."""
-    space = spaces.get_default_space()
+def _gpu_kind(space: ExecutionSpace = ExecutionSpace.Default) -> str:
+    """The kind of GPU that a bare number names: that of `space`, or else the first."""
+    space = spaces.resolve(space)
     return GPU_KINDS[0] if space.is_host else space.kind
 
 
@@ -55,31 +55,31 @@ def available(kind: str) -> list[interface.Device]:
         return []
 
 
-def device_count() -> int:
-    """The number of GPUs; 0 where there is no NVIDIA driver.
+def device_count(space: ExecutionSpace = ExecutionSpace.Default) -> int:
+    """The number of GPUs of `space`, or of Cuda if that is the host's; 0 where there is no driver.
 
     >>> pk.device_count() >= 0
     True
     """
-    return len(available(_gpu_kind()))
+    return len(available(_gpu_kind(space)))
 
 
-def get_device() -> int:
+def get_device(space: ExecutionSpace = ExecutionSpace.Default) -> int:
     """This thread's current GPU. It starts as 0 or, under mpiexec, follows the rank on the node.
 
     >>> pk.get_device()
     0
     """
-    return backend_of(_gpu_kind()).current().index or 0
+    return backend_of(_gpu_kind(space)).current().index or 0
 
 
-def set_device(number: SupportsIndex) -> None:
+def set_device(number: SupportsIndex, space: ExecutionSpace = ExecutionSpace.Default) -> None:
     """Choose the GPU for this thread's later Views and launches, and CuPy's if it is imported.
 
     >>> for device in reversed(range(pk.device_count())):
     ...     pk.set_device(device)
     """
-    device = numbered(_gpu_kind(), number)
+    device = numbered(_gpu_kind(space), number)
     device.backend.select(device, in_array_library=True)
 
 

@@ -15,10 +15,11 @@ from pkport.runtime import launcher
 
 # The kind of device that each GPU space is on, by its name. Other spaces are the host's.
 _KINDS = {"Cuda": "cuda", "CudaSpace": "cuda", "CudaUVMSpace": "cuda"}
+_KINDS |= {"OpenCL": "opencl", "OpenCLSpace": "opencl"}
 
 
 class ExecutionSpace(enum.Enum):
-    """Items run on threads (OpenMP), on a GPU (Cuda), in order (Serial) or as Python (Debug).
+    """Items run on threads (OpenMP), a GPU (Cuda, OpenCL), in order (Serial) or as Python (Debug).
 
     >>> pk.ExecutionSpace("Serial") is pk.Serial
     True
@@ -29,6 +30,7 @@ class ExecutionSpace(enum.Enum):
     Serial = "Serial"
     Debug = "Debug"
     Cuda = "Cuda"
+    OpenCL = "OpenCL"
     HIP = "HIP"
     OpenMPTarget = "OpenMPTarget"
     Default = "Default"
@@ -54,6 +56,7 @@ class MemorySpace(enum.Enum):
     HostSpace = "HostSpace"
     CudaSpace = "CudaSpace"
     CudaUVMSpace = "CudaUVMSpace"
+    OpenCLSpace = "OpenCLSpace"
     HIPSpace = "HIPSpace"
     HIPManagedSpace = "HIPManagedSpace"
     OpenMPTargetSpace = "OpenMPTargetSpace"
@@ -68,7 +71,7 @@ MEMORY_SPACES = {(space.kind, space.is_managed): space for space in MemorySpace 
 
 
 # The core knows a space by its index in this tuple.
-AVAILABLE = ExecutionSpace.OpenMP, ExecutionSpace.Serial, ExecutionSpace.Cuda, ExecutionSpace.Debug
+AVAILABLE = tuple(map(ExecutionSpace, ("OpenMP", "Serial", "Cuda", "Debug", "OpenCL")))
 _NAMES = ", ".join(space.value for space in AVAILABLE)
 
 

@@ -27,7 +27,11 @@ def copy_block(target: Data, source: Data) -> None:
                 device.queue().follow(data.stream)
             device.wait()
     start = time.perf_counter()
-    (origin if to.is_host else to).backend.copy(target, source)
+    if to.is_host or origin.is_host or to.kind == origin.kind:
+        (origin if to.is_host else to).backend.copy(target, source)
+    else:
+        origin.backend.copy(on_the_way := HOST.allocate_like(source), source)
+        to.backend.copy(target, on_the_way)
     label = "to host" if to.is_host else "to device" if origin.is_host else "between devices"
     profiling.count_wait(f"copy {label}", start, source.size * source.dtype.itemsize, is_copy=True)
 

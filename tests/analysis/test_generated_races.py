@@ -18,7 +18,7 @@ import pkport as pk
 KERNELS = int(os.environ.get("PKPORT_TEST_KERNELS", "20"))
 SEED = os.environ.get("PKPORT_TEST_SEED", "")
 SIZE = 1000
-ON_GPU = pk.get_default_space() is pk.Cuda
+ON_GPU = not pk.get_default_space().is_host
 
 
 class Generator:

@@ -11,7 +11,7 @@ import pkport as pk
 
 N = 96
 pytestmark = pytest.mark.filterwarnings("error::pkport.DataRaceWarning")
-on_a_cpu = pytest.mark.skipif(pk.get_default_space() is pk.Cuda, reason="only a CPU watches")
+on_a_cpu = pytest.mark.skipif(not pk.get_default_space().is_host, reason="only a CPU watches")
 
 
 def arguments():

@@ -10,7 +10,7 @@ from support import assert_same, load_module
 import pkport as pk
 
 pytestmark = pytest.mark.filterwarnings("error::pkport.DataRaceWarning")
-on_a_cpu = pytest.mark.skipif(pk.get_default_space() is pk.Cuda, reason="only a CPU watches")
+on_a_cpu = pytest.mark.skipif(not pk.get_default_space().is_host, reason="only a CPU watches")
 WORKUNITS = """
 @pk.workunit
 def follow(i, a, link):

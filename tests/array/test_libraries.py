@@ -13,7 +13,7 @@ HAS_CUPY = importlib.util.find_spec("cupy") is not None
 
 @pytest.fixture
 def library(parallel_space):
-    if parallel_space is pk.Cuda and not HAS_CUPY:
+    if not parallel_space.is_host and not HAS_CUPY:
         pytest.skip("CuPy is not installed")
 
 

@@ -99,7 +99,7 @@ def test_it_ends_as_under_python_and_still_reports(script, tmp_path, ending, sta
     if status == 1:
         assert "IndexError" in profiled.stderr
         # On a GPU, a profiled launch waits, and so it raises earlier.
-        assert profiled.stderr == python("app.py").stderr or pk.get_default_space() is pk.Cuda
+        assert profiled.stderr == python("app.py").stderr or not pk.get_default_space().is_host
     assert calls(profiled.stdout)["first"] == 1
     assert ("last",) in [each["path"] for each in slices(tmp_path / "app.trace.json")]
 

@@ -20,7 +20,7 @@ def test_four_ranks_pass_their_checks(mpiexec, parallel_space, job):
 
 @pytest.mark.parametrize("job", ["launches", "reductions"])
 def test_the_debug_space_follows_the_same_rules(mpiexec, job):
-    if pk.get_default_space() is pk.Cuda:
+    if not pk.get_default_space().is_host:
         pytest.skip("the run on the CPU covers it")
     assert mpiexec(4, JOBS / f"{job}.py", PKPORT_SPACE="Debug") == "passed\n"
 
@@ -63,7 +63,7 @@ def test_a_cuda_aware_mpi_is_handed_device_memory(mpiexec):
 
 
 def test_ranks_and_threads_agree_in_the_benchmark(mpiexec, tmp_path):
-    if pk.get_default_space() is pk.Cuda:
+    if not pk.get_default_space().is_host:
         pytest.skip("it measures the CPU")
     options = "--quick --rounds 1 --contenders pkport --sections ranks --json results.json"
     command = [sys.executable, ROOT / "benchmarks" / "run.py", *options.split()]

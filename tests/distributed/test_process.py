@@ -14,7 +14,7 @@ from pkport import cgroups
 from pkport.backends.cpu import processor
 from pkport.runtime import cache, launcher
 
-on_cpu = pytest.mark.skipif(pk.get_default_space() is pk.Cuda, reason="no GPU takes part")
+on_cpu = pytest.mark.skipif(not pk.get_default_space().is_host, reason="no GPU takes part")
 CORES = len(cgroups.affinity())
 
 

@@ -7,7 +7,7 @@ from fuzz import campaign, kernels, operators
 
 import pkport as pk
 
-pytestmark = pytest.mark.skipif(pk.get_default_space() is pk.Cuda, reason="nothing here is run")
+pytestmark = pytest.mark.skipif(not pk.get_default_space().is_host, reason="nothing here is run")
 
 
 @pytest.mark.parametrize("target", [kernels, operators], ids=["kernels", "operators"])

@@ -9,7 +9,7 @@ pytestmark = pytest.mark.usefixtures("parallel_space")
 
 @pytest.fixture(params=[False, True], ids=["plain", "persistent"])
 def persistent(request, parallel_space):
-    if request.param and parallel_space is not pk.Cuda:
+    if request.param and parallel_space.is_host:
         pytest.skip("persistent changes only how a GPU runs")
     return request.param
 

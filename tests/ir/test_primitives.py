@@ -93,7 +93,7 @@ def test_type_checkers_see_each_public_row():
     assert not declared - expected, f"remove from {STUB}:\n" + "\n".join(declared - expected)
 
 
-@pytest.mark.parametrize("dialect", ["cpu", "cuda"])
+@pytest.mark.parametrize("dialect", ["cpu", "cuda", "opencl"])
 def test_each_dialect_spells_all_that_a_primitive_takes(dialect):
     for op in PRIMITIVES.values():
         assert all(op.spelling(dtype, dialect) for dtype in dtypes.ALL if op.takes(dtype))

@@ -12,7 +12,7 @@ def own_data_folder(data_dir):
 @pytest.fixture
 def put(parallel_space):
     """Makes a View in the memory of the space under test."""
-    device = "cuda" if parallel_space is pk.Cuda else "cpu"
+    device = parallel_space.kind
     return lambda data: pk.asarray(np.asarray(data), device=device)
 
 

@@ -8,7 +8,9 @@ import pkport as pk
 from pkport.operators.calls import Operator
 from pkport.operators.records import Record
 
-pytestmark = pytest.mark.skipif(pk.get_default_space() is pk.Cuda, reason="nothing here uses a GPU")
+pytestmark = pytest.mark.skipif(
+    not pk.get_default_space().is_host, reason="nothing here uses a GPU"
+)
 
 INPUTS = ["x=float32[N:8, M:4]", "k=uint8[N]", "z=complex64[3]"]
 

@@ -2,7 +2,7 @@ import pytest
 
 import pkport as pk
 
-if pk.get_default_space() is pk.Cuda:
+if not pk.get_default_space().is_host:
     pytest.skip("these tensors are on the host", allow_module_level=True)
 torch = pytest.importorskip("torch")
 X = torch.arange(12.0).reshape(3, 4)

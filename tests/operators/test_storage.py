@@ -55,7 +55,7 @@ def test_a_file_of_version_1_opens(file):
 
 def test_a_schedule_of_version_1_is_used_and_survives_the_first_write(file, put, parallel_space):
     device = pk.export(*DOUBLE).launches(put(X))[0].schedule_key().device
-    field, value = ("items", 2) if parallel_space is pk.Cuda else ("unroll", 3)
+    field, value = ("items", 2) if not parallel_space.is_host else ("unroll", 3)
     here = {"result": "double", "space": parallel_space.name, "trials": 5, "kernel": "cf5a774a"}
     here |= {"device": device, "schedule": {field: value}}
     elsewhere = here | {"device": "another"}
@@ -161,7 +161,7 @@ def test_a_file_that_an_editor_has_saved_opens(file, encoding):
 def test_a_tuned_schedule_is_kept_in_the_file_and_serves_every_size(file, put, run, caplog):
     pk.export(*DOUBLE, config="tune:1")
     assert [each.name for each in file.parent.parent.iterdir()] == ["operators"]
-    field, value = ("items", 2) if pk.get_default_space() is pk.Cuda else ("unroll", 3)
+    field, value = ("items", 2) if not pk.get_default_space().is_host else ("unroll", 3)
     edit(file, lambda fields: fields["schedules"][0].update(schedule={field: value}))
     written = file.read_bytes()
     for config in None, "tune:1":

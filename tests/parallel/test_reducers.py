@@ -102,7 +102,7 @@ def test_a_result_may_go_into_a_view_that_the_workunit_reads(space):
 
 @pytest.mark.gpu
 def test_a_result_in_a_gpus_view_is_not_waited_for(space):
-    x, total = pk.View([3], space=pk.CudaSpace), pk.View([], space=pk.CudaSpace)
+    x, total = pk.View([3]), pk.View([])
     # A launch that waited would have raised.
     pk.parallel_reduce(4, lambda i, acc: acc + x[i], total)
     with pytest.raises(IndexError):

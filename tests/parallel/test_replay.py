@@ -12,7 +12,7 @@ from pkport import _core
 from pkport.parallel.replay import Replay
 from pkport.runtime.steps import ForStep, step_list
 
-ON_GPU = pk.get_default_space() is pk.Cuda
+ON_GPU = not pk.get_default_space().is_host
 # Enough for several tiles or blocks, and on a CPU for several threads.
 N = 5_003 if ON_GPU else 60_003
 SCALE = 2.0
@@ -26,7 +26,7 @@ def replay_of(request, compiled_space):
 
 
 def values(*shape):
-    return pk.to_device(np.random.default_rng(3).random(shape), "cuda" if ON_GPU else "cpu")
+    return pk.to_device(np.random.default_rng(3).random(shape), pk.get_default_space())
 
 
 def assert_like_a_loop(replay_of, build, threads=(1, 3)):

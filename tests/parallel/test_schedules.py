@@ -85,7 +85,7 @@ def test_a_pickled_launch_keeps_its_schedule():
         ({"tile": [8]}, "one entry for each axis"),
         ({"order": [1, 1]}, "each axis from 0 to 1 once"),
         ({"threads": [2]}, "past the last"),
-        ({"block": 64}, "for the Cuda space"),
+        ({"block": 64}, "for a GPU"),
         ({"tile": [2**20, 2**20]}, "Ctrl-C"),
     ],
 )

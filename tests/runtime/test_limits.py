@@ -9,7 +9,7 @@ import pkport as pk
 from pkport import cgroups
 
 needs_plain_memory = pytest.mark.skipif(
-    sanitizers.ACTIVE or pk.get_default_space() is pk.Cuda,
+    sanitizers.ACTIVE or not pk.get_default_space().is_host,
     reason="AddressSanitizer and the GPU's driver cannot run under a limit on memory",
 )
 

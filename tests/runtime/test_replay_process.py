@@ -12,7 +12,7 @@ from support import finish, run_script, start_script
 import pkport as pk
 from pkport.parallel.replay import Replay
 
-SPACE = "Cuda" if pk.get_default_space() is pk.Cuda else "OpenMP"
+SPACE = "OpenMP" if pk.get_default_space().is_host else pk.get_default_space().name
 KINDS = pytest.mark.parametrize("persistent", [False, True] if SPACE == "Cuda" else [False])
 PATIENCE = 20  # far more than an interrupt takes, and far less than the work would
 
@@ -96,7 +96,7 @@ def test_ctrl_c_ends_a_program_that_has_a_run_in_the_background(tmp_path):
     assert "KeyboardInterrupt" in errors
 
 
-@pytest.mark.skipif(SPACE == "Cuda", reason="a forked child has no GPU")
+@pytest.mark.skipif(SPACE != "OpenMP", reason="a forked child has no GPU")
 def test_a_forked_child_can_use_a_replay_and_learns_of_a_run_that_it_missed(tmp_path):
     script = """
         def in_child():
@@ -132,7 +132,7 @@ def count(i, x):
 
 
 def test_threads_take_turns_with_one_replay(parallel_space):
-    x = pk.zeros((600 if parallel_space is pk.Cuda else 60_000,))
+    x = pk.zeros((600 if not parallel_space.is_host else 60_000,))
     replay = Replay([pk.prepare(pk.parallel_for, len(x), count, x=x)])
     with ThreadPoolExecutor(4) as threads:
         list(threads.map(lambda k: replay.run(iter=5, non_blocking=k % 2), range(12)))

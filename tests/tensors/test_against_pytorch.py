@@ -28,7 +28,7 @@ def check(space):
 
     def run(cases, tolerance=1e-11, every=3):
         """Each case is a name for (our function, PyTorch's or None for the same, *operands)."""
-        every *= 2 if space is pk.Cuda else 1
+        every *= 1 if space.is_host else 2
         pairs, step = {}, 1 if space is pk.Debug or settings.always_compile else every
         for name, (ours, theirs, *arrays) in [*cases.items()][::step]:
             mine = [pk.Tensor(np.asarray(array), True, device=space) for array in arrays]

@@ -482,9 +482,9 @@ def test_a_copy_of_a_weight_has_its_values_and_gradient(tensor):
 @pytest.mark.gpu
 def test_a_gradient_returns_to_the_host_from_a_gpu():
     x = pk.Tensor(np.array([1.0, 2.0]), requires_grad=True)
-    y = x * pk.Tensor([3.0, 4.0], device="cuda") + x.to_device("cuda")
+    y = x * pk.Tensor([3.0, 4.0], device=0) + x.to_device(0)
     y.sum().backward()
-    assert (str(y.device), str(x.grad.device), x.grad.tolist()) == ("cuda:0", "cpu", [4, 5])
+    assert (y.device.index, str(x.grad.device), x.grad.tolist()) == (0, "cpu", [4, 5])
 
 
 def test_the_public_functions_keep_their_signatures_and_docstrings():

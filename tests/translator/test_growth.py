@@ -11,7 +11,7 @@ from pkport.runtime.executable import Executable
 from pkport.transforms import simplify
 from pkport.translator.language import expressions
 
-pytestmark = pytest.mark.skipif(pk.get_default_space() is pk.Cuda, reason="nothing here is run")
+pytestmark = pytest.mark.skipif(not pk.get_default_space().is_host, reason="nothing here is run")
 LINES = 18
 
 

@@ -71,7 +71,7 @@ def _arrange_loops(kernel: Kernel, requested: Schedule, *, in_order: bool) -> Re
     check_shape(kernel, requested)
     for name in "block", "items":
         if getattr(requested, name) is not None:
-            raise ScheduleError(f"{name} is for the Cuda space, and this launch runs on a CPU")
+            raise ScheduleError(f"{name} is for a GPU, and this launch runs on a CPU")
     reason = why_fixed(kernel, in_order=in_order)
     chosen = default_schedule(kernel, in_order=bool(reason))
     tile = tuple(0 if axis == chosen.order[-1] else size for axis, size in enumerate(chosen.tile))

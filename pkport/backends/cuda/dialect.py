@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from pkport.backends.cuda.stage_rows import WarpBuffer, WarpCall
-from pkport.backends.gpu import COMPLEX_HEADER
+from pkport.backends.gpu.dialect import GPU_HEADERS
 from pkport.backends.printer.dialect import CPP_HEADERS, Dialect
 from pkport.backends.printer.expressions import ExpressionPrinter
 from pkport.backends.printer.identifiers import element_type, scalar_type
@@ -22,7 +22,7 @@ _NATIVE_ATOMICS = "add", "subtract", "min", "max", "exchange", "compare_exchange
 CUDA_DIALECT = Dialect(
     name="cuda",
     templates=Path(__file__).with_name("templates"),
-    headers=(*CPP_HEADERS, COMPLEX_HEADER, "cuda.h", "cuda_replay.h"),
+    headers=(*CPP_HEADERS, *GPU_HEADERS, "cuda.h", "cuda_replay.h"),
     library="::",
     infinity="pk_inf{f}()",
     nan="pk_nan{f}()",

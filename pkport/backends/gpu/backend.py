@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import abc
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any
 
 from pkport import dtypes, strided
 from pkport._core import DeviceArray
 from pkport.backends.gpu.lower import LoweredGpuKernel, lower_for_gpu
+from pkport.backends.gpu.resolve_schedule import GpuTarget
 from pkport.backends.interface import Backend, Device
 from pkport.dtypes import DType
 from pkport.ir.nodes import Array, Kernel
@@ -17,8 +19,17 @@ from pkport.ir.schedule import Schedule, When
 
 
 class GpuBackend(Backend[LoweredGpuKernel]):
+    @property
+    def target(self) -> GpuTarget:
+        return GpuTarget(self.space)
+
     def lower(self, kernel: Kernel, *, in_order: bool = False, **options: Any) -> LoweredGpuKernel:
-        return lower_for_gpu(kernel, **options)
+        return lower_for_gpu(kernel, self.target, **options)
+
+    @staticmethod
+    def require_launchable(blocks: int, threads: int) -> None:
+        if not all(0 < operator.index(count) < 2**31 for count in (blocks, threads)):
+            raise ValueError(f"a launch cannot have {blocks} blocks of {threads} threads")
 
     def schedule(self, lowered: LoweredGpuKernel) -> Schedule:
         order, loop = lowered.schedule.order, lowered.run

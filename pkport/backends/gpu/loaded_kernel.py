@@ -9,6 +9,10 @@ from pkport.backends.printer.statements import Report
 _CANCELLED = -1
 
 
+class StepName(str):
+    """A label that says all that a message needs to say of its launch."""
+
+
 class LoadedKernel:
     """The core launches `function`, and calls `report` with each record that it wrote."""
 
@@ -19,6 +23,7 @@ class LoadedKernel:
 
     def report(self, device: str, label: str | None, number: int, words: bytes) -> None:
         launch = f"the launch of '{self.name}'" + (f", labelled '{label}'," if label else "")
+        launch = label if isinstance(label, StepName) else launch
         deliver(self.reports, number, words, f"{launch} on {device}")
 
 

@@ -21,7 +21,13 @@ from pkport.backends.gpu.hoist_loads import (
     hoist_loads,
     vectorize_accesses,
 )
-from pkport.backends.gpu.resolve_schedule import GpuSchedule, LaunchShape, is_grid, resolve_schedule
+from pkport.backends.gpu.resolve_schedule import (
+    GpuSchedule,
+    GpuTarget,
+    LaunchShape,
+    is_grid,
+    resolve_schedule,
+)
 from pkport.backends.gpu.shared_bins import SharedBins, use_shared_bins
 from pkport.backends.gpu.teams import GpuTeam, lower_team
 from pkport.backends.lowered_kernel import ItemLoop, LoweredKernel
@@ -57,6 +63,7 @@ class LoweredGpuKernel(LoweredKernel):
     run: GpuLoop
     sum: GpuLoop | None
     shape: LaunchShape
+    target: GpuTarget
 
     @property
     def rounds(self) -> int:
@@ -88,6 +95,7 @@ class LoweredGpuKernel(LoweredKernel):
 @deep_trees()
 def lower_for_gpu(
     kernel: Kernel,
+    target: GpuTarget,
     *,
     guarded: bool = True,
     caution: Caution = USUAL,
@@ -105,7 +113,7 @@ def lower_for_gpu(
     guard = GuardBuilder(kernel)
     body = hoist_index_checks(kernel, kernel.body, guard)
     hoisted_sum = sum_body and hoist_index_checks(kernel, sum_body, guard)
-    choices = resolve_schedule(kernel, body, requested or Schedule(), in_order=in_order)
+    choices = resolve_schedule(kernel, body, target, requested or Schedule(), in_order=in_order)
     # A vector is read before the item's own checks, which may be what keeps its index in range.
     for array in choices.contiguous:
         extent = guard.argument(Extent(array, 0))
@@ -129,6 +137,7 @@ def lower_for_gpu(
         guard=guard.instructions(),
         item_nanoseconds=item_nanoseconds(kernel.body),
         shape=choices.shape,
+        target=target,
         races=races,
     )
 
@@ -144,7 +153,7 @@ def _lower_loop(
     body, packs = vectorize_accesses(body, as_vectors)
     body, early = hoist_loads(kernel, body) if is_grid(kernel) else (body, EarlyLoads())
     body, bins = use_shared_bins(body, choices.bins) if choices.bins else (body, None)
-    body, team = lower_team(kernel, body) if kernel.team else (body, None)
+    body, team = lower_team(kernel, body, choices.target) if kernel.team else (body, None)
     body = version_checked_loops(body, kernel.totals)
     if kernel.team:
         body = add_polls(body)

@@ -32,6 +32,15 @@ _WIDEST_ROUND = 8  # items; each is another copy of the body
 
 
 @dataclass(frozen=True)
+class GpuTarget:
+    """What lowering must know of a space's devices."""
+
+    space: str
+    least_block: int = 32
+    is_cpu: bool = False  # a block is one core's task, and its threads are at best SIMD lanes
+
+
+@dataclass(frozen=True)
 class LaunchShape:
     """How items are spread over blocks and threads. Teams ignore it; a short range shrinks blocks.
 
@@ -39,7 +48,7 @@ class LaunchShape:
     `threads` and `items`. So those must not be tuned where `Accumulator.is_exact` is false.
     """
 
-    threads: int = 256  # in a block: a power of two from 32 to 1024
+    threads: int = 256  # in a block: a power of two up to 1024
     items: int = 1  # for each thread, which loads for all of them before it runs any
     row_threads: int = 1024  # the most in a block along the innermost axis, if there are others
     blocks: int = 1024  # the most blocks, if each must hand in a total or private bins
@@ -75,6 +84,17 @@ def default_shape(
     return LaunchShape(items=items, row_threads=64, alignment=32 if is_aligned else 1)
 
 
+def _shape_for_cpu(
+    kernel: Kernel, body: Body, schedule: ResolvedSchedule, *, has_bins: bool
+) -> LaunchShape:
+    """The driver vectorises across a block's threads only if each has one item."""
+    if kernel.accumulator or has_bins:
+        return LaunchShape(threads=1, blocks=256)
+    if schedule.tile[schedule.order[-1]] > 1:
+        return LaunchShape(threads=256, row_threads=16)
+    return LaunchShape(threads=64 if has_loops(body) else 1024)
+
+
 def _scan_rounds(kernel: Kernel, body: Body, width: int) -> int:
     """A thread's rounds in a scan. Each takes shared memory and, if packed, registers."""
     words = sum(layout.words(var.dtype.itemsize) for var in kernel.totals)
@@ -92,6 +112,7 @@ def _only_computes_in_a_while(body: Body) -> bool:
 
 
 class GpuSchedule(NamedTuple):
+    target: GpuTarget
     schedule: ResolvedSchedule
     shape: LaunchShape
     bins: list[Bins]
@@ -104,31 +125,39 @@ def is_grid(kernel: Kernel) -> bool:
 
 
 def resolve_schedule(
-    kernel: Kernel, body: Body, requested: Schedule, *, in_order: bool
+    kernel: Kernel, body: Body, target: GpuTarget, requested: Schedule, *, in_order: bool
 ) -> GpuSchedule:
     """`body` is the kernel's, with its index checks hoisted."""
-    schedule = _resolve_order(kernel, requested)
+    schedule = _resolve_order(kernel, target, requested)
     bins = private_bins(kernel) if is_grid(kernel) else []
     # An update of a private bin costs next to nothing.
     updates = {a: () for a in walk.of_kind(body, Atomic) if any(a.array is b.array for b in bins)}
     is_short = cost(walk.replace(body, updates)) <= SHORT_BODY
-    may_pack = is_short and not (in_order or kernel.keeps_order or kernel.team)
+    may_pack = is_short and not (target.is_cpu or in_order or kernel.keeps_order or kernel.team)
     contiguous = contiguous_accesses(kernel, body) if may_pack else {}
     widest = max((array.dtype.itemsize for array in contiguous), default=_WIDEST_ACCESS)
     width = min(_WIDEST_ACCESS // widest, _WIDEST_ROUND)
     if requested.items and kernel.is_exact:
         width = math.gcd(width, requested.items)
     streams = is_grid(kernel) and is_short and bool(hoist_loads(kernel, body)[1].values)
-    shape = default_shape(kernel, body, schedule, width=width, streams=streams, has_bins=bool(bins))
+    if target.is_cpu:
+        shape = _shape_for_cpu(kernel, body, schedule, has_bins=bool(bins))
+    else:
+        shape = default_shape(
+            kernel, body, schedule, width=width, streams=streams, has_bins=bool(bins)
+        )
+    if (requested.block or shape.threads) < target.least_block:
+        refuse(kernel, "block", requested.block, f"it must be at least {target.least_block}")
     shape = _resolve_shape(kernel, shape, width, requested, in_order=in_order)
     bins = [] if requested.bins == "never" else bins
-    return GpuSchedule(dataclasses.replace(schedule, width=width), shape, bins, contiguous)
+    return GpuSchedule(target, dataclasses.replace(schedule, width=width), shape, bins, contiguous)
 
 
-def _resolve_order(kernel: Kernel, requested: Schedule) -> ResolvedSchedule:
+def _resolve_order(kernel: Kernel, target: GpuTarget, requested: Schedule) -> ResolvedSchedule:
     for name in requested.to_dict():
         if name not in _FIELDS:
-            raise ScheduleError(f"{name} is for a CPU; the Cuda space takes {', '.join(_FIELDS)}")
+            fields = ", ".join(_FIELDS)
+            raise ScheduleError(f"{name} is for a CPU; the {target.space} space takes {fields}")
     check_shape(kernel, requested)
     if requested.bins == "always":
         refuse(kernel, "bins", "always", "a GPU has private bins only where they fit in a block")

@@ -1,4 +1,4 @@
-"""Lowers teams for a GPU: a team is a block, and each of its threads is a few lanes of a warp.
+"""Lowers teams for a GPU: a team is a block, and each of its threads is a few lanes.
 
 Outside a vector range, a thread's lanes all compute the same values, and the first one writes.
 
@@ -13,6 +13,7 @@ from dataclasses import dataclass
 
 from pkport.analysis.effects import arrays, loaded_arrays, team_barriers
 from pkport.analysis.uniformity import Divergence, divergence
+from pkport.backends.gpu.resolve_schedule import GpuTarget
 from pkport.dtypes import int64
 from pkport.ir import nodes as ir
 from pkport.ir import walk
@@ -29,7 +30,7 @@ class GpuTeam:
     gains_from_threads: bool  # if not, AUTO is one thread, as on a CPU
 
 
-def lower_team(kernel: ir.Kernel, body: ir.Body) -> tuple[ir.Body, GpuTeam]:
+def lower_team(kernel: ir.Kernel, body: ir.Body, target: GpuTarget) -> tuple[ir.Body, GpuTeam]:
     team = kernel.team
     assert team
     lane, lanes = ir.Var("lane", int64), ir.Var("lanes", int64)
@@ -39,19 +40,20 @@ def lower_team(kernel: ir.Kernel, body: ir.Body) -> tuple[ir.Body, GpuTeam]:
     uses_threads = bool(shared) or team.rank in walk.all_reads(body)
     keeps_order = bool(shared) and kernel.keeps_order
     gains = uses_threads and not (
-        may_diverge
+        target.is_cpu
+        or may_diverge
         or keeps_order
         or _repeats_effects(kernel, body, varying)
         or _shares_locals(kernel, body)
     )
 
     def change(loop: ir.For, totals: list[ir.Accumulator] | None) -> Iterable[ir.Statement]:
-        if loop.level is ir.Level.THREAD and keeps_order:
+        if loop.level is ir.Level.THREAD and (keeps_order or target.is_cpu):
             before, share = nested_launches.own_share(loop, team)
             return *before, share
         if loop.level is ir.Level.THREAD:
             return _strided_loop(loop, team.rank, team.size)
-        if totals is None:
+        if totals is None or target.is_cpu:
             return [loop]
         joined = (ir.Combine(ir.Level.VECTOR, total) for total in totals)
         return nested_launches.accumulate_apart(

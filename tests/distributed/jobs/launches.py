@@ -229,7 +229,7 @@ def check_what_cannot_be_right_is_refused():
         if u[i] == 0:
             u[i] = u[i - 1] + 1
 
-    if pk.get_default_space() is not pk.Cuda:
+    if pk.get_default_space().is_host:
         with raises(pk.DataRaceError, "across ranks|data race"):
             dist.parallel_for(40, sweep_where, u=dist.View([40], periodic=True))
     with raises(pk.DataRaceError, "another reads"):

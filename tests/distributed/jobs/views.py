@@ -12,7 +12,7 @@ import pkport as pk
 from pkport import distributed as dist
 from pkport.distributed import gathering
 
-ON_GPU = pk.get_default_space() is pk.Cuda
+ON_GPU = not pk.get_default_space().is_host
 
 
 def assert_ghosts(view, whole):

@@ -20,16 +20,6 @@ template <> struct pk_wrapping<u16> { typedef u32 type; };
 template <> struct pk_wrapping<i8> { typedef u32 type; };
 #define PK_WRAPPING(T, x) ((typename pk_wrapping<T>::type)(x))
 
-template <class T> PK_INLINE T pk_add(T a, T b) { return PK_WRAPPING(T, a) + b; }
-
-template <class T> PK_INLINE T pk_subtract(T a, T b) { return PK_WRAPPING(T, a) - b; }
-
-template <class T> PK_INLINE T pk_multiply(T a, T b) { return PK_WRAPPING(T, a) * b; }
-
-template <class T> PK_INLINE T pk_negative(T x) { return -PK_WRAPPING(T, x); }
-
-template <class T> PK_INLINE T pk_shift_up(T a, T b) { return PK_WRAPPING(T, a) << b; }
-
 // Opaque, or the optimiser would widen the arithmetic around it to 64 bits again.
 PK_INLINE u32 pk_low(i64 x) {
   u32 low;

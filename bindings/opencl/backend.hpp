@@ -1,0 +1,9 @@
+#pragma once
+
+#include "../dispatch/backend.hpp"
+
+namespace pkport::opencl {
+
+const Backend& backend();
+
+}  // namespace pkport::opencl

@@ -1,0 +1,226 @@
+"""Prints a lowered kernel as one OpenCL kernel, which takes the core's words and the buffers."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from pkport.analysis.effects import synchronises
+from pkport.backends.gpu.dialect import kernel_name
+from pkport.backends.gpu.lower import LoweredGpuKernel
+from pkport.backends.opencl.dialect import OPENCL_DIALECT, OpenCLExpressions, OpenCLStatements
+from pkport.backends.opencl.resumable_teams import make_resumable, slot_bytes
+from pkport.backends.printer.dialect import INTEGERS
+from pkport.backends.printer.identifiers import scalar_type
+from pkport.backends.printer.source import Source, accumulator_fields, scratch_pools
+from pkport.dtypes import DType, bool_
+from pkport.errors import TranslationError
+from pkport.ir import layout
+from pkport.ir.depth import deep_trees
+from pkport.ir.nodes import Array, Pattern, Var
+
+FIRST_BUFFER = 7  # the kernel's argument for the first array
+_MOST_WORDS = 1024 // 8  # of arguments, which is what every driver accepts
+_NOT_CODE = re.compile(r"^ *#.*|//.*", re.MULTILINE)
+_EXTENSIONS = {
+    "cl_khr_fp64": re.compile(r"\bdouble\b"),
+    "cl_khr_int64_base_atomics": re.compile(r"\batom_\w+\("),
+    "cl_khr_int64_extended_atomics": re.compile(r"\batom_(min|max|and|or|xor)\("),
+}
+
+
+class _Input(NamedTuple):
+    """A constant of the launch, which the kernel computes and passes to each of its functions."""
+
+    type: str
+    name: str
+    value: str = ""  # empty for a kernel argument
+
+    @property
+    def parameter(self) -> str:
+        return f"{self.type} {self.name}"
+
+    @property
+    def declaration(self) -> str:
+        return f"{self.type} const {self.name}"
+
+
+def fits_in_arguments(words: int, arrays: int) -> bool:
+    """Whether the words are passed by value. If not, they go in a buffer."""
+    return words + FIRST_BUFFER + arrays <= _MOST_WORDS
+
+
+def code_of(source: str) -> str:
+    """`source` without comments and directives, and so without the names of users' files."""
+    return _NOT_CODE.sub("", source)
+
+
+def skeleton(lowered: LoweredGpuKernel) -> str:
+    kernel = lowered.kernel
+    if kernel.pattern is Pattern.SCAN:
+        return "in_order" if lowered.in_order else "scan"
+    if kernel.team:
+        return "team"
+    # A CPU's cache serves a long run of neighbouring items best.
+    has_many_items = kernel.accumulator or lowered.run.bins
+    return "runs" if kernel.keeps_order or (lowered.target.is_cpu and has_many_items) else "grid"
+
+
+@deep_trees()
+def generate(lowered: LoweredGpuKernel, *, is_narrow: bool = True) -> Source:
+    """`is_narrow` says that every offset into an array, and the count of items, fits in 31 bits."""
+    kernel, run = lowered.kernel, lowered.run
+    arrays = [value for value in kernel.parameters if isinstance(value, Array)]
+    if not fits_in_arguments(1, len(arrays)):
+        raise TranslationError(
+            f"'{kernel.name}' uses {len(arrays)} Views, and an OpenCL kernel can take "
+            f"{_MOST_WORDS - FIRST_BUFFER - 1}. Stack some of them into one."
+        )
+    # On a CPU, 32-bit arithmetic gains nothing, and would keep the compiler from vectorising.
+    has_short_offsets = is_narrow and not lowered.target.is_cpu
+    expr = OpenCLExpressions(kernel)
+    printer = OpenCLStatements(
+        expr, is_narrow=has_short_offsets, synchronises=synchronises(kernel.body)
+    )
+    indexes = [expr(index) for index in kernel.indexes]
+    if run.bins and lowered.shape.threads == 1:
+        printer.unshared = {shared.copy for shared in run.bins.copies}
+    fields: dict[str, Any] = {
+        "setup": printer.text(kernel.setup, outer=kernel.totals),
+        "finish": printer.text(kernel.finish, outer=kernel.totals),
+        "join": printer.join_text(kernel.accumulator) if kernel.accumulator else "",
+        "early": printer.text(run.early.body),
+    }
+    local_arrays: list[_Input] = []
+    if run.team:
+        fields |= _team_fields(lowered, printer, local_arrays)
+    else:
+        fields["passes"] = printer.passes(lowered)
+    inputs = [*_inputs(lowered, printer, expr), *local_arrays]
+    # bindings/opencl/backend.cpp appends the range's start, the site, has_bins, phase and parts.
+    word_count = layout.word_count(kernel) + len(indexes) + 4
+    may_alias = kernel.overlap or printer.synchronises
+    code = OPENCL_DIALECT.render(
+        "kernel.cl.jinja",
+        printer=printer,
+        expr=expr,
+        kernel=kernel,
+        name=kernel_name(kernel),
+        inputs=inputs,
+        buffers=[
+            f"{_pointer(lowered, printer, array)} {'restrict ' * (not may_alias)}pk_buffer{k}"
+            for k, array in enumerate(arrays)
+        ],
+        word_count=word_count,
+        by_value=fits_in_arguments(word_count, len(arrays)),
+        axes=[(indexes[axis], expr(kernel.spans[axis]), axis) for axis in lowered.schedule.order],
+        acc=accumulator_fields(kernel, expr),
+        item=run,
+        team=run.team,
+        bins=run.bins,
+        loads_early=bool(run.early.body) or any(pack.is_read for pack in run.packs),
+        rounds=lowered.rounds,
+        shape=lowered.shape,
+        width=lowered.schedule.width,
+        skeleton=skeleton(lowered),
+        is_grid_capped=bool(kernel.accumulator or run.bins) or not is_narrow,
+        count="u32" if has_short_offsets else "u64",
+        **fields,
+    )
+    return Source(_with_prelude(code), printer.reports, kernel_name(kernel))
+
+
+def _with_prelude(code: str) -> str:
+    text = "\n\n".join((INTEGERS, OPENCL_DIALECT.prelude(code), code))
+    plain = code_of(text)
+    needed = (name for name, use in _EXTENSIONS.items() if use.search(plain))
+    pragmas = "".join(f"#pragma OPENCL EXTENSION {name} : enable\n" for name in needed)
+    return f"{pragmas}#pragma OPENCL FP_CONTRACT OFF\n\n{text}\n"
+
+
+def _team_fields(
+    lowered: LoweredGpuKernel, printer: OpenCLStatements, local_arrays: list[_Input]
+) -> dict[str, Any]:
+    """The fields of team.cl.jinja. The pointers to scratch memory go to `local_arrays`."""
+    kernel, team, expr = lowered.kernel, lowered.run.team, printer.expr
+    assert team
+    resumable = make_resumable(kernel, team, lowered.run.scalar)
+    starts = {array: f"(__local char*)pk_shared + {at}" for array, at in resumable.slots.items()}
+    for level, pool in scratch_pools(kernel, expr).items():
+        in_level_1 = f"(__global char*)pk_level1 + get_group_id(0) * ({pool['bytes']})"
+        starts |= dict.fromkeys(pool["arrays"], in_level_1 if level else _after_slots(lowered))
+    for array, start in starts.items():
+        pointer = printer.pointer_type(array)
+        local_arrays.append(_Input(pointer, expr(array), f"({pointer})({start})"))
+    declarations, body = printer.team_text(resumable.body, (*kernel.totals, resumable.resume))
+    bits = len(resumable.barriers).bit_length() if team.may_diverge else 0
+    return {
+        "declarations": [*declarations, expr.declaration(resumable.resume)],
+        "body": body,
+        "resume": resumable.resume,
+        "barrier_bits": bits,
+        "first_missed_barrier": printer.report_missed(resumable.barriers),
+    }
+
+
+def _after_slots(lowered: LoweredGpuKernel) -> str:
+    size = slot_bytes(lowered.kernel, lowered.run.scalar)
+    return f"(__local char*)pk_shared + get_local_size(0) * get_local_size(1) * {size}"
+
+
+def _pointer(lowered: LoweredGpuKernel, printer: OpenCLStatements, array: Array) -> str:
+    # What a lock protects must not come from a cache that other work-groups do not share.
+    qualifier = "const " if array not in lowered.written else "volatile " * printer.synchronises
+    return qualifier + printer.pointer_type(array)
+
+
+def _inputs(
+    lowered: LoweredGpuKernel, printer: OpenCLStatements, expr: OpenCLExpressions
+) -> Iterator[_Input]:
+    """Call this last, since it leaves out the real numbers that no code so far has read."""
+    kernel, buffers = lowered.kernel, 0
+    for value, word in layout.word_offsets(kernel).items():
+        if isinstance(value, Var):
+            if value in expr.read or value.dtype.kind not in "fc":
+                yield _Input(scalar_type(value.dtype), expr(value), _number(value.dtype, word))
+            if value in expr.narrowed:
+                yield _Input("float", expr(expr.narrowed[value]), f"pk_narrowed(pk_in[{word}])")
+            continue
+        pointer = _pointer(lowered, printer, value)
+        start = f"({pointer})((__global char*)pk_buffer{buffers} + pk_in[{word}])"
+        buffers += 1
+        yield _Input(pointer, expr(value), start)
+        for axis in range(value.rank):
+            yield _Input(
+                "i64", expr.extent(value, axis), f"pk_in[{layout.extent_word(word, axis)}]"
+            )
+            yield _Input(
+                "i64", expr.stride(value, axis), f"pk_in[{layout.stride_word(word, axis)}]"
+            )
+    word, rank = layout.word_count(kernel), len(kernel.indexes)
+    for axis in range(rank):
+        yield _Input("i64", f"pk_begin{axis}", f"pk_in[{word + axis}]")
+    yield _Input("i64", "pk_site", f"pk_in[{word + rank}]")
+    yield _Input("__global pk_status*", "pk_state")
+    yield _Input("volatile __global const u32*", "pk_cancel")
+    yield _Input("__global i64*", "pk_prints")
+    if bins := lowered.run.bins:
+        yield _Input("bool", expr(bins.is_on), f"pk_in[{word + rank + 1}]")
+        start = _after_slots(lowered)
+        for shared in bins.copies:
+            pointer, name = printer.pointer_type(shared.copy), expr(shared.copy)
+            yield _Input(pointer, name, f"({pointer})({start})")
+            size = f"({expr(shared.size)}) * sizeof *{name}"
+            start = f"(__local char*){name} + ({expr(bins.is_on)} ? {size} + 15 & -16 : 0)"
+
+
+def _number(dtype: DType, word: int, shift: int = 0) -> str:
+    """The number that starts at the low end of a word, or `shift` bits above it."""
+    bits = f"pk_in[{word}]" + f" >> {shift}" * bool(shift)
+    if dtype.kind == "c":
+        imaginary = (word + 1, 0) if dtype.itemsize == 16 else (word, 32)
+        return f"{{{_number(dtype.part, word)}, {_number(dtype.part, *imaginary)}}}"
+    if dtype.kind == "f":
+        return f"as_double({bits})" if dtype.itemsize == 8 else f"as_float((u32)({bits}))"
+    return f"(u8){bits}" if dtype is bool_ else bits
