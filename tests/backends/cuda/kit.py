@@ -1,46 +1,13 @@
-"""What the GPU tests share: small workunits, the driver itself, and arrays of other libraries."""
+"""What the Cuda tests share: the kit of all GPUs, the driver itself, and arrays of other libraries."""
 
 import ctypes
 import functools
 import gc
-import textwrap
 
 import numpy as np
-import support
+from backends.gpu.kit import *  # noqa: F403
 
 import pkport as pk
-
-
-@pk.workunit
-def count_up(i, x):
-    x[i] = i
-
-
-@pk.workunit
-def add_one(i, x):
-    x[i] += 1
-
-
-@pk.workunit
-def double(i, y, x):
-    y[i] = 2 * x[i]
-
-
-@pk.workunit
-def overrun(i, x):
-    x[i + 1] = 1
-
-
-@pk.workunit
-def total(i, acc, x):
-    acc += x[i]
-
-
-@pk.workunit
-def running(i, acc, final, y, x):
-    acc += x[i]
-    if final:
-        y[i] = acc
 
 
 @pk.workunit
@@ -48,37 +15,6 @@ def row_sums(i, y, starts, x):
     y[i] = 0
     for k in range(starts[i], starts[i + 1]):
         y[i] += x[k]
-
-
-def script(source):
-    """`source`, with this module at hand as `kit`."""
-    folder = str(support.ROOT / "tests")
-    opening = (
-        f"import os\nimport sys\n\nsys.path.insert(0, {folder!r})\nfrom backends.cuda import kit\n"
-    )
-    return opening + textwrap.dedent(source)
-
-
-def run(folder, source, **environment):
-    return support.run_script(folder, script(source), **environment)
-
-
-def outcome(folder, source, **environment):
-    """The exit status, the output and the errors of a script that may fail."""
-    process = support.start_script(folder, script(source), **environment)
-    try:
-        output, errors = process.communicate(timeout=120)
-    finally:
-        process.kill()
-    return process.returncode, output, errors
-
-
-def on_gpu(values):
-    return pk.to_device(np.asarray(values), "cuda")
-
-
-def on(instance, count):
-    return pk.RangePolicy(instance, 0, count)
 
 
 @functools.cache

@@ -23,7 +23,7 @@ from support import assert_same
 
 import pkport as pk
 
-pytestmark = pytest.mark.gpu
+pytestmark = pytest.mark.cuda
 
 LEGACY = 1
 PRODUCERS = {

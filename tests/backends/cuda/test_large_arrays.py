@@ -5,7 +5,7 @@ from backends.cuda import kit
 
 import pkport as pk
 
-pytestmark = pytest.mark.gpu
+pytestmark = pytest.mark.cuda
 
 SIZE = 2**32 + 1000
 

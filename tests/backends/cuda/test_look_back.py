@@ -7,7 +7,7 @@ from support import assert_same
 
 import pkport as pk
 
-pytestmark = pytest.mark.gpu
+pytestmark = pytest.mark.cuda
 
 
 @pytest.mark.parametrize(

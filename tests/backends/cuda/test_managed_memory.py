@@ -5,7 +5,7 @@ import pytest
 
 import pkport as pk
 
-pytestmark = pytest.mark.gpu
+pytestmark = pytest.mark.cuda
 
 
 @pk.workunit

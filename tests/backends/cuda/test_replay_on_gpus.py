@@ -1,11 +1,11 @@
-"""What is particular to a replay on a GPU. tests/parallel/test_replay.py has the rest."""
+"""What is particular to a replay on the Cuda space: CUDA graphs and persistent kernels."""
 
 import re
 
 import numpy as np
 import pytest
 from backends.cuda import kit
-from backends.cuda.kit import InterfaceArray, add_one, double, is_simulated, on, running, total
+from backends.cuda.kit import InterfaceArray, add_one, double, on, running, total
 from support import assert_same
 
 import pkport as pk
@@ -13,7 +13,7 @@ from pkport.errors import DeviceError
 from pkport.parallel.replay import Replay
 from pkport.runtime import loading
 
-pytestmark = pytest.mark.gpu
+pytestmark = pytest.mark.cuda
 KINDS = pytest.mark.parametrize("persistent", [False, True], ids=["graph", "persistent"])
 
 
@@ -45,37 +45,6 @@ def test_a_run_is_ordered_with_the_stream_of_another_librarys_array(persistent):
     assert set(library.read(x.address, 64)) == {8}
     replay.stop()
     library.close()
-
-
-@pk.workunit
-def mix(i, y, x):
-    y[i] = 0.5 * x[len(x) - 1 - i] + 0.25 * x[i * 7919 % len(x)] + 0.1
-
-
-@KINDS
-def test_each_step_sees_all_that_other_blocks_wrote(persistent):
-    """With more virtual blocks than the card can hold, and as few as stay in its caches."""
-    large, iterations = (20_011, 2) if is_simulated() else (3_000_017, 200)
-
-    def build(size):
-        x, y, sums = kit.on_gpu(np.linspace(0, 1, size)), pk.zeros((size,)), pk.zeros((size,))
-        whole = pk.zeros(())
-        launches = [
-            pk.prepare(pk.parallel_for, size, mix, y=y, x=x),
-            pk.prepare(pk.parallel_scan, size, running, y=sums, x=y),
-            pk.prepare(pk.parallel_for, size, mix, y=x, x=y),
-            pk.prepare(pk.parallel_reduce, size, total, whole, x=sums),
-        ]
-        return launches, [x, sums, whole]
-
-    for size in large, large // 9:
-        launches, expected = build(size)
-        for launch in launches * iterations:
-            launch()
-        launches, actual = build(size)
-        Replay(launches, persistent).run(iterations)
-        for mine, theirs in zip(actual, expected, strict=True):
-            assert_same(mine.to_numpy(), theirs.to_numpy())
 
 
 @pk.workunit
@@ -119,29 +88,6 @@ def test_a_persistent_kernel_never_loads_through_the_read_only_cache(monkeypatch
     Replay(launches, persistent=True)
     assert b"pk_replay" in cubins[-1].content and re.search(rb"ld\.global\.", cubins[-1].content)
     assert not re.search(rb"ldu?\.global\.nc|ldu\.", cubins[-1].content)
-
-
-def test_places_do_not_mix():
-    x, on_host = pk.zeros((64,)), np.zeros(64)
-    with pytest.raises(DeviceError, match=r"is on GPU 0 and step 1 \('add_one'\) is on the host"):
-        Replay([counter(x), counter(on_host, pk.OpenMP)])
-    with pytest.raises(DeviceError, match=r"'x' is on the host, and step 1 .* is on GPU 0"):
-        Replay([counter(x), counter(on_host)])
-    with pytest.raises(DeviceError, match="'x' is on GPU 0, which the Serial space cannot reach"):
-        Replay([counter(x, pk.Serial)])
-
-
-@pytest.mark.two_gpus
-@KINDS
-def test_a_replay_stays_on_its_gpu(persistent):
-    first = pk.zeros((64,))
-    second, there = first.to_device(1), pk.ExecutionSpaceInstance(pk.Cuda, device=1)
-    with pytest.raises(DeviceError, match=r"is on GPU 0 and step 1 .* is on GPU 1"):
-        Replay([counter(first), counter(second, there)], persistent)
-    with pytest.raises(DeviceError, match=r"'x' is on GPU 0, and step 0 .* is on GPU 1"):
-        Replay([counter(first, there)], persistent)
-    Replay([counter(second, there)], persistent).run(iter=3)
-    assert set(second.to_numpy()) == {3}
 
 
 @pytest.mark.simulated

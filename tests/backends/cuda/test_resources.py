@@ -9,7 +9,7 @@ from backends.cuda.kit import add_one, double, on, overrun, running, total
 
 import pkport as pk
 
-pytestmark = pytest.mark.gpu
+pytestmark = pytest.mark.cuda
 
 
 @pytest.mark.parametrize("shape", [[2**40], [2**31, 2**31], [2**70]])

@@ -60,7 +60,7 @@ def test_with_no_driver_every_use_of_a_gpu_says_what_to_install(tmp_path, no_dri
 
 
 @pytest.mark.parametrize(
-    "use", ["binary(pk.Cuda, arch='sm_90')", pytest.param("__call__()", marks=pytest.mark.gpu)]
+    "use", ["binary(pk.Cuda, arch='sm_90')", pytest.param("__call__()", marks=pytest.mark.cuda)]
 )
 def test_with_no_nvrtc_the_error_says_what_to_install(tmp_path, use):
     source = f"""

@@ -6,7 +6,8 @@ import pickle
 
 import numpy as np
 import pytest
-from backends.cuda.kit import add_one, count, on_gpu
+from backends.cuda.kit import count
+from backends.gpu.kit import FIRST, KIND, MEMORY, SPACE, add_one, on_gpu
 from support import assert_same
 
 import pkport as pk
@@ -18,7 +19,7 @@ DTYPES = ["?", "i1", "u2", "i4", "u8", "f4", "f8", "c8", "c16"]
 
 def pair(shape=(4, 5, 6), layout=pk.LayoutLeft):
     array = np.arange(np.prod(shape), dtype=np.float64).reshape(shape)
-    view = pk.View(shape, pk.float64, pk.CudaSpace, layout)
+    view = pk.View(shape, pk.float64, MEMORY, layout)
     view.from_numpy(array)
     return view, array
 
@@ -56,8 +57,8 @@ def scattered(rng, shape, place):
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("shape", [(), (0,), (3, 0), (7,), (2, 3), (1, 2) * 4], ids=str)
 def test_a_view_starts_as_zeros_and_keeps_what_it_is_given(shape, dtype):
-    view = pk.View(shape, np.dtype(dtype), space=pk.CudaSpace)
-    assert (view.space, str(view.device), view.layout) == (pk.CudaSpace, "cuda:0", pk.LayoutLeft)
+    view = pk.View(shape, np.dtype(dtype), space=MEMORY)
+    assert (view.space, str(view.device), view.layout) == (MEMORY, str(FIRST), pk.LayoutLeft)
     assert_same(view.to_numpy(), np.zeros(shape, dtype))
     values = np.random.default_rng(0).integers(0, 100, shape).astype(dtype, order="F")
     view.from_numpy(values)
@@ -65,12 +66,12 @@ def test_a_view_starts_as_zeros_and_keeps_what_it_is_given(shape, dtype):
 
 
 def test_the_default_space_decides_where_new_views_go():
-    for space, where in (pk.Cuda, "cuda:0"), (pk.OpenMP, "cpu"):
+    for space, where in (SPACE, str(FIRST)), (pk.OpenMP, "cpu"):
         pk.set_default_space(space)
         made = pk.View([2]), pk.zeros(2), pk.ones(2), pk.full(2, 1.0), pk.asarray([1.0])
         assert {str(view.device) for view in made} == {where}
         assert str(pk.asarray(np.zeros(2)).device) == "cpu"
-        assert str(pk.ones(2, device="cuda").device) == "cuda:0"
+        assert str(pk.ones(2, device=KIND).device) == str(FIRST)
 
 
 @pytest.mark.parametrize("layout", [pk.LayoutLeft, pk.LayoutRight])
@@ -84,7 +85,7 @@ def test_slices_of_slices_read_as_numpys_do(layout):
             assert_same(view[first][second], array[first][second])
 
 
-@pytest.mark.parametrize("place", ["cpu", "cuda"])
+@pytest.mark.parametrize("place", ["cpu", KIND])
 def test_assignment_changes_what_numpys_does(place):
     rng, (view, array) = np.random.default_rng(2), pair()
     for _ in range(100):
@@ -108,7 +109,7 @@ def test_assignment_changes_what_numpys_does(place):
 def test_other_kinds_of_index_work_too(key):
     view, array = pair()
     assert_same(view[key], array[key])
-    assert view[key].space is pk.CudaSpace
+    assert view[key].space is MEMORY
     view[key] = array[key] = -1
     assert_same(view, array)
 
@@ -138,7 +139,7 @@ def test_a_bad_index_raises_what_numpy_raises(key):
 def test_a_bad_value_raises_what_numpy_raises_and_changes_nothing(key, value):
     with pytest.raises((OverflowError, TypeError, ValueError)) as expected:
         np.zeros(3, np.int8)[key] = value
-    view = pk.View([3], pk.int8, pk.CudaSpace)
+    view = pk.View([3], pk.int8, MEMORY)
     with pytest.raises(expected.type):
         view[key] = value
     assert list(view) == [0, 0, 0]
@@ -146,7 +147,7 @@ def test_a_bad_value_raises_what_numpy_raises_and_changes_nothing(key, value):
 
 @pytest.mark.parametrize("value", [2.9, np.float32(-2.9), np.int64(100), True, np.array(7.5), "12"])
 def test_an_assigned_element_is_converted_as_numpy_converts_it(value):
-    view, array = pk.View([2], pk.int8, pk.CudaSpace), np.zeros(2, np.int8)
+    view, array = pk.View([2], pk.int8, MEMORY), np.zeros(2, np.int8)
     view[1] = array[1] = value
     assert_same(view, array)
 
@@ -171,7 +172,7 @@ def test_an_element_is_a_number_and_a_copy():
         [0, 1, 7, 3],
         True,
     )
-    assert (str(view), repr(view)) == ("[0. 1. 7. 3.]", "View([0., 1., 7., 3.], float64, cuda:0)")
+    assert (str(view), repr(view)) == ("[0. 1. 7. 3.]", f"View([0., 1., 7., 3.], float64, {FIRST})")
 
 
 def test_data_is_a_read_only_copy_that_can_be_assigned():
@@ -194,8 +195,8 @@ def test_indexing_copies_only_what_it_needs():
     assert (count("bytes_to_host") - down, count("bytes_to_device") - up) == (88, 8)
 
 
-@pytest.mark.parametrize("target", ["cpu", "cuda"])
-@pytest.mark.parametrize("source", ["cpu", "cuda"])
+@pytest.mark.parametrize("target", ["cpu", KIND])
+@pytest.mark.parametrize("source", ["cpu", KIND])
 def test_deep_copy_takes_any_strides(target, source):
     rng = np.random.default_rng(3)
     for _ in range(15):
@@ -225,8 +226,8 @@ def test_a_mirror_is_alike_and_on_the_host():
     pk.deep_copy(mirror, view)
     assert_same(mirror, array)
     assert pk.create_mirror_view(mirror) is mirror
-    assert pk.create_mirror_view(mirror, pk.CudaSpace).device == view.device
-    assert view.to_device("cuda") is view
+    assert pk.create_mirror_view(mirror, MEMORY).device == view.device
+    assert view.to_device(KIND) is view
     assert view.to_device("cpu").space is pk.HostSpace
 
 
@@ -253,7 +254,7 @@ def test_resizing_and_converting_keep_the_values_on_the_gpu():
     view.resize(0, 5)
     view.resize(1, 2)
     view.set_precision(pk.int16)
-    assert view.space is pk.CudaSpace
+    assert view.space is MEMORY
     assert_same(view, np.pad(array[:, :2], [(0, 2), (0, 0)]).astype(np.int16))
     assert_same(row, array[0])
 
@@ -261,10 +262,10 @@ def test_resizing_and_converting_keep_the_values_on_the_gpu():
 @pytest.mark.parametrize("name", ["add", "truediv", "floordiv", "lt", "isub", "imul"])
 def test_operators_give_numpys_answers_on_the_gpu(name):
     rng, apply = np.random.default_rng(4), getattr(operator, name)
-    for shape, place in ((3, 5), "cuda"), ((5,), "cuda"), ((3, 1), "cpu"), ((), "cuda"):
-        (x, a), (y, b) = scattered(rng, (3, 5), "cuda"), scattered(rng, shape, place)
+    for shape, place in ((3, 5), KIND), ((5,), KIND), ((3, 1), "cpu"), ((), KIND):
+        (x, a), (y, b) = scattered(rng, (3, 5), KIND), scattered(rng, shape, place)
         result = apply(x, y)
-        assert result.space is pk.CudaSpace
+        assert result.space is MEMORY
         assert_same(result, apply(a, b))
         assert_same(x, a)
 
@@ -282,10 +283,10 @@ def test_array_functions_stay_where_their_arguments_are():
         (pk.ones_like(view), np.ones_like(array)),
         (pk.equal(view[:, ::-2], 3), array[:, ::-2] == 3),
         (pk.asarray(view, dtype=pk.int8), array.astype(np.int8)),
-        (pk.full((2,), view[1, 1, ...], device="cuda"), np.full(2, 5.0)),
+        (pk.full((2,), view[1, 1, ...], device=KIND), np.full(2, 5.0)),
     ]
     for result, expected in results:
-        assert result.space is pk.CudaSpace
+        assert result.space is MEMORY
         assert_same(result, expected)
     with pytest.raises(ValueError, match="copy is False"):
         pk.asarray(view, device="cpu", copy=False)
@@ -293,5 +294,5 @@ def test_array_functions_stay_where_their_arguments_are():
 
 @pytest.mark.parametrize("space", [pk.OpenMP, pk.Serial, pk.Debug])
 def test_a_host_space_refuses_a_view_on_a_gpu(space):
-    with pytest.raises(pk.DeviceError, match=r"'x' is on GPU 0.*to_device\('cpu'\)"):
+    with pytest.raises(pk.DeviceError, match=rf"'x' is on {FIRST.title}.*to_device\('cpu'\)"):
         pk.parallel_for(pk.RangePolicy(space, 0, 2), add_one, x=on_gpu([1.0, 2.0]))

@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 import pytest
-from backends.cuda.kit import on_gpu
+from backends.gpu.kit import on_gpu
 from support import assert_same, load_module
 
 import pkport as pk

@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
-from backends.cuda.kit import double, on_gpu, running, total
+from backends.gpu.kit import SPACE, double, on_gpu, running, total
 from support import assert_same, load_module
 
 import pkport as pk
@@ -54,8 +54,8 @@ def test_sums_have_the_same_bits_run_after_run():
     rng = np.random.default_rng(0)
     x = on_gpu(rng.normal(size=30_000) * 10.0 ** rng.integers(-8, 8, 30_000))
     found = set()
-    for stream in None, None, "new", "new":
-        policy = pk.RangePolicy(pk.ExecutionSpaceInstance(pk.Cuda, stream), 0, len(x))
+    for stream in [None, None] + ["new", "new"] * (SPACE is pk.Cuda):
+        policy = pk.RangePolicy(pk.ExecutionSpaceInstance(SPACE, stream), 0, len(x))
         y = pk.View(x.shape)
         sums = pk.parallel_reduce(policy, total, x=x), pk.parallel_scan(policy, running, y=y, x=x)
         found.add((*sums, y.data.tobytes()))

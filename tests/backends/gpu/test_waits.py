@@ -6,8 +6,16 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from backends.cuda import kit
-from backends.cuda.kit import add_one, on_gpu, overrun, running, total
+from backends.gpu import kit
+from backends.gpu.kit import (
+    FIRST,
+    SPACE,
+    add_one,
+    on_gpu,
+    overrun,
+    running,
+    total,
+)
 
 import pkport as pk
 
@@ -15,7 +23,7 @@ pytestmark = pytest.mark.gpu
 
 WAITS = {
     "fence": lambda v: pk.fence(),
-    "instance": lambda v: pk.ExecutionSpaceInstance(pk.Cuda).fence(),
+    "instance": lambda v: pk.ExecutionSpaceInstance(SPACE).fence(),
     "reduction": lambda v: pk.parallel_reduce(4, total, x=v),
     "scan": lambda v: pk.parallel_scan(4, running, y=pk.View([4]), x=v),
     "host array": lambda v: pk.parallel_for(4, add_one, x=np.zeros(4)),
@@ -25,9 +33,10 @@ WAITS = {
     "pickling": pickle.dumps,
     "copy to the host": lambda v: v.to_device("cpu"),
     "copy from the host": lambda v: v.from_numpy(np.ones(4)),
-    "dlpack": lambda v: v.__dlpack__(stream=-1),
-    "interface": lambda v: v.__cuda_array_interface__,
 }
+if SPACE is pk.Cuda:
+    WAITS["dlpack"] = lambda v: v.__dlpack__(stream=-1)
+    WAITS["interface"] = lambda v: v.__cuda_array_interface__
 
 
 @pytest.mark.parametrize("wait", WAITS)
@@ -48,7 +57,7 @@ def test_a_fault_names_its_launch_and_later_launches_do_nothing():
     pk.parallel_for("again", 9, overrun, x=x)
     with pytest.raises(IndexError, match=r"x\[i \+ 1\] = 1") as caught:
         pk.fence()
-    assert "'overrun', labelled 'culprit', on GPU 0" in caught.value.__notes__[-1]
+    assert f"'overrun', labelled 'culprit', on {FIRST.title}" in caught.value.__notes__[-1]
     assert list(y) == [1] * 4
 
 

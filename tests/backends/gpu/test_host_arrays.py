@@ -2,7 +2,14 @@
 
 import numpy as np
 import pytest
-from backends.cuda.kit import add_one, count_up, double, on_gpu, overrun
+from backends.gpu.kit import (
+    SPACE,
+    add_one,
+    count_up,
+    double,
+    on_gpu,
+    overrun,
+)
 from numpy.lib.stride_tricks import as_strided, sliding_window_view
 from support import assert_same
 
@@ -123,7 +130,7 @@ def atomically(i, x):
 def test_an_array_that_is_not_wholly_overwritten_keeps_its_values(work, begin, end):
     x, expected = np.arange(10.0, 18.0), np.arange(10.0, 18.0)
     pk.parallel_for(pk.RangePolicy(pk.Serial, begin, end), work, x=expected)
-    pk.parallel_for(pk.RangePolicy(pk.Cuda, begin, end), work, x=x)
+    pk.parallel_for(pk.RangePolicy(SPACE, begin, end), work, x=x)
     assert_same(x, expected)
 
 

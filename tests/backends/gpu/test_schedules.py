@@ -35,7 +35,7 @@ def test_blocks_and_items_change_no_result(block, items):
         launch()
         assert_same(c[begin:], (a + np.roll(a, 1))[begin:])
     assert (launch.schedule().block, launch.schedule().items) == (block, items)
-    assert f"__launch_bounds__({block})" in launch.source()
+    assert f"__launch_bounds__({block})" in launch.source() or pk.get_default_space() is pk.OpenCL
     expected = a.cumsum(dtype=np.int32)
     scan = pk.prepare(pk.parallel_scan, len(a), running, x=a).with_schedule(schedule)
     assert scan() == expected[-1]
