@@ -45,7 +45,7 @@ class GpuStatements(StatementPrinter):
 
         passes = [("item", lowered.run, text(lowered.run))]
         if lowered.sum:
-            # A fault while a scan sums is raised when the item itself runs, in the item's own order.
+            # A fault while a scan sums is raised when the item itself runs, in its own order.
             self._is_quiet = True
             passes.append(("sum", lowered.sum, text(lowered.sum)))
         return passes

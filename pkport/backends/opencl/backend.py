@@ -47,7 +47,9 @@ class OpenCLBackend(GpuBackend):
         skeleton, kernel = codegen.skeleton(lowered), lowered.kernel
         phases = {"scan": 3, "in_order": 1}.get(skeleton, 2 if kernel.accumulator else 1)
         return super().variant_fields(lowered) | {
-            "plan": LaunchPlan(phases, slot_bytes(kernel, lowered.run.scalar)),
+            "plan": LaunchPlan(
+                phases, slot_bytes(kernel, lowered.run.scalar), codegen.has_barriers(lowered)
+            ),
             "runs": skeleton in ("runs", "scan"),
             "is_for_cpu": lowered.target.is_cpu,
         }

@@ -21,6 +21,8 @@ from pkport.ir.depth import deep_trees
 from pkport.ir.nodes import Array, Pattern, Var
 
 FIRST_BUFFER = 7  # the kernel's argument for the first array
+# The words that follow the kernel's own and the start of its range.
+LAUNCH_WORDS = "site", "has_bins", "phase", "parts", "block_x"
 _MOST_WORDS = 1024 // 8  # of arguments, which is what every driver accepts
 _NOT_CODE = re.compile(r"^ *#.*|//.*", re.MULTILINE)
 _EXTENSIONS = {
@@ -43,7 +45,7 @@ class _Input(NamedTuple):
 
     @property
     def declaration(self) -> str:
-        return f"{self.type} const {self.name}"
+        return f"{self.type.removesuffix(' restrict')} const {self.name}"
 
 
 def fits_in_arguments(words: int, arrays: int) -> bool:
@@ -54,6 +56,11 @@ def fits_in_arguments(words: int, arrays: int) -> bool:
 def code_of(source: str) -> str:
     """`source` without comments and directives, and so without the names of users' files."""
     return _NOT_CODE.sub("", source)
+
+
+def has_barriers(lowered: LoweredGpuKernel) -> bool:
+    """If so, its work-groups have one dimension: PoCL runs the first item of a 1 x N group twice."""
+    return bool(lowered.kernel.accumulator or lowered.kernel.team or lowered.run.bins)
 
 
 def skeleton(lowered: LoweredGpuKernel) -> str:
@@ -97,10 +104,8 @@ def generate(lowered: LoweredGpuKernel, *, is_narrow: bool = True) -> Source:
         fields |= _team_fields(lowered, printer, local_arrays)
     else:
         fields["passes"] = printer.passes(lowered)
-    inputs = [*_inputs(lowered, printer, expr), *local_arrays]
-    # bindings/opencl/backend.cpp appends the range's start, the site, has_bins, phase and parts.
-    word_count = layout.word_count(kernel) + len(indexes) + 4
-    may_alias = kernel.overlap or printer.synchronises
+    inputs = [*_parameters(lowered, printer), *_launch_inputs(lowered, printer), *local_arrays]
+    word_count = layout.word_count(kernel) + len(indexes) + len(LAUNCH_WORDS)
     code = OPENCL_DIALECT.render(
         "kernel.cl.jinja",
         printer=printer,
@@ -109,7 +114,7 @@ def generate(lowered: LoweredGpuKernel, *, is_narrow: bool = True) -> Source:
         name=kernel_name(kernel),
         inputs=inputs,
         buffers=[
-            f"{_pointer(lowered, printer, array)} {'restrict ' * (not may_alias)}pk_buffer{k}"
+            f"{_pointer(lowered, printer, array)}{_restrict(lowered, printer)} pk_buffer{k}"
             for k, array in enumerate(arrays)
         ],
         word_count=word_count,
@@ -124,6 +129,7 @@ def generate(lowered: LoweredGpuKernel, *, is_narrow: bool = True) -> Source:
         shape=lowered.shape,
         width=lowered.schedule.width,
         skeleton=skeleton(lowered),
+        has_barriers=has_barriers(lowered),
         is_grid_capped=bool(kernel.accumulator or run.bins) or not is_narrow,
         count="u32" if has_short_offsets else "u64",
         **fields,
@@ -148,25 +154,24 @@ def _team_fields(
     resumable = make_resumable(kernel, team, lowered.run.scalar)
     starts = {array: f"(__local char*)pk_shared + {at}" for array, at in resumable.slots.items()}
     for level, pool in scratch_pools(kernel, expr).items():
-        in_level_1 = f"(__global char*)pk_level1 + get_group_id(0) * ({pool['bytes']})"
+        in_level_1 = f"(__global char*)pk_level1 + pk_group_x * ({pool['bytes']})"
         starts |= dict.fromkeys(pool["arrays"], in_level_1 if level else _after_slots(lowered))
     for array, start in starts.items():
         pointer = printer.pointer_type(array)
         local_arrays.append(_Input(pointer, expr(array), f"({pointer})({start})"))
-    declarations, body = printer.team_text(resumable.body, (*kernel.totals, resumable.resume))
-    bits = len(resumable.barriers).bit_length() if team.may_diverge else 0
-    return {
-        "declarations": [*declarations, expr.declaration(resumable.resume)],
-        "body": body,
-        "resume": resumable.resume,
-        "barrier_bits": bits,
+    return printer.team_fields(resumable.body, resumable.resume, kernel.totals) | {
+        "barrier_bits": len(resumable.barriers).bit_length() if team.may_diverge else 0,
         "first_missed_barrier": printer.report_missed(resumable.barriers),
     }
 
 
 def _after_slots(lowered: LoweredGpuKernel) -> str:
     size = slot_bytes(lowered.kernel, lowered.run.scalar)
-    return f"(__local char*)pk_shared + get_local_size(0) * get_local_size(1) * {size}"
+    return f"(__local char*)pk_shared + pk_threads * {size}"
+
+
+def _restrict(lowered: LoweredGpuKernel, printer: OpenCLStatements) -> str:
+    return "" if lowered.kernel.overlap or printer.synchronises else " restrict"
 
 
 def _pointer(lowered: LoweredGpuKernel, printer: OpenCLStatements, array: Array) -> str:
@@ -175,11 +180,9 @@ def _pointer(lowered: LoweredGpuKernel, printer: OpenCLStatements, array: Array)
     return qualifier + printer.pointer_type(array)
 
 
-def _inputs(
-    lowered: LoweredGpuKernel, printer: OpenCLStatements, expr: OpenCLExpressions
-) -> Iterator[_Input]:
+def _parameters(lowered: LoweredGpuKernel, printer: OpenCLStatements) -> Iterator[_Input]:
     """Call this last, since it leaves out the real numbers that no code so far has read."""
-    kernel, buffers = lowered.kernel, 0
+    kernel, expr, buffers = lowered.kernel, printer.expr, 0
     for value, word in layout.word_offsets(kernel).items():
         if isinstance(value, Var):
             if value in expr.read or value.dtype.kind not in "fc":
@@ -190,7 +193,7 @@ def _inputs(
         pointer = _pointer(lowered, printer, value)
         start = f"({pointer})((__global char*)pk_buffer{buffers} + pk_in[{word}])"
         buffers += 1
-        yield _Input(pointer, expr(value), start)
+        yield _Input(pointer + _restrict(lowered, printer), expr(value), start)
         for axis in range(value.rank):
             yield _Input(
                 "i64", expr.extent(value, axis), f"pk_in[{layout.extent_word(word, axis)}]"
@@ -198,15 +201,39 @@ def _inputs(
             yield _Input(
                 "i64", expr.stride(value, axis), f"pk_in[{layout.stride_word(word, axis)}]"
             )
-    word, rank = layout.word_count(kernel), len(kernel.indexes)
-    for axis in range(rank):
-        yield _Input("i64", f"pk_begin{axis}", f"pk_in[{word + axis}]")
-    yield _Input("i64", "pk_site", f"pk_in[{word + rank}]")
+
+
+def _launch_inputs(lowered: LoweredGpuKernel, printer: OpenCLStatements) -> Iterator[_Input]:
+    """The range, the work-item's place in the grid, and the skeleton's memory."""
+    kernel, expr = lowered.kernel, printer.expr
+    first = layout.word_count(kernel)
+    words = [*(f"begin{axis}" for axis in range(len(kernel.indexes))), *LAUNCH_WORDS]
+    yield from (_Input("i64", f"pk_{name}", f"pk_in[{k}]") for k, name in enumerate(words, first))
+    *outer, inner = (expr(kernel.spans[axis]) for axis in lowered.schedule.order)
+    counts = {"length": inner, "rows": " * ".join((*outer, "(pk_length != 0)"))}
+    for axis, name in enumerate("xy"):
+        counts[f"group_{name}"] = f"get_group_id({axis})"
+        counts[f"groups_{name}"] = f"get_num_groups({axis})"
+        counts[f"size_{name}"] = f"get_local_size({axis})"
+        counts[f"local_{name}"] = f"get_local_id({axis})"
+    if has_barriers(lowered):
+        yield _Input("int", "pk_thread", "get_local_id(0)")
+        yield _Input("int", "pk_threads", "get_local_size(0)")
+        shift = "popcount((int)pk_block_x - 1)"
+        counts |= {"size_x": "pk_block_x", "local_x": "pk_thread & (pk_block_x - 1)"}
+        counts |= {"size_y": f"pk_threads >> {shift}", "local_y": f"pk_thread >> {shift}"}
+    yield from (_Input("pk_count", f"pk_{name}", value) for name, value in counts.items())
+    if kernel.accumulator:
+        for space, name, start in ("local", "slots", "shared"), ("global", "totals", "workspace"):
+            pointer = f"__{space} pk_accumulator*"
+            yield _Input(pointer, f"pk_{name}", f"({pointer})pk_{start}")
+    if kernel.team:
+        yield _Input("__local u64*", "pk_ballots")
     yield _Input("__global pk_status*", "pk_state")
     yield _Input("volatile __global const u32*", "pk_cancel")
     yield _Input("__global i64*", "pk_prints")
     if bins := lowered.run.bins:
-        yield _Input("bool", expr(bins.is_on), f"pk_in[{word + rank + 1}]")
+        yield _Input("bool", expr(bins.is_on), "pk_has_bins")
         start = _after_slots(lowered)
         for shared in bins.copies:
             pointer, name = printer.pointer_type(shared.copy), expr(shared.copy)

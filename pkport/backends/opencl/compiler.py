@@ -35,7 +35,10 @@ def _rounds_rightly(device: Any) -> bool:
 
 def options(device: Any) -> str:
     exact = "-cl-fp32-correctly-rounded-divide-sqrt"
-    return f"-cl-std=CL1.2 -w {exact if _rounds_rightly(device) else '-DPK_EXACT_float=double'}"
+    flags = ["-cl-std=CL1.2", "-w", exact if _rounds_rightly(device) else "-DPK_EXACT_float=double"]
+    if device.platform.name == "Portable Computing Language":
+        flags.append("-DPK_KEEPS_STEPS_APART")
+    return " ".join(flags)
 
 
 def identity(device: Any) -> object:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
+from pkport.analysis.effects import arrays
 from pkport.analysis.variables import temporaries
 from pkport.backends.gpu.dialect import GPU_HEADERS, GpuStatements
 from pkport.backends.printer.dialect import C_HEADER, Dialect
@@ -12,7 +14,7 @@ from pkport.backends.printer.expressions import ExpressionPrinter
 from pkport.backends.printer.identifiers import element_type, scalar_type
 from pkport.backends.printer.statements import MISSED_BARRIER, indented
 from pkport.dtypes import DType, float32, float64
-from pkport.ir import build
+from pkport.ir import build, walk
 from pkport.ir import nodes as ir
 
 OPENCL_DIALECT = Dialect(
@@ -50,9 +52,12 @@ class OpenCLExpressions(ExpressionPrinter):
         self._numbers = {value for value in kernel.parameters if isinstance(value, ir.Var)}
         self.read: set[ir.Var] = set()
         self.narrowed: dict[ir.Var, ir.Var] = {}  # the float32 of a float64 parameter
+        self.in_frame: dict[object, str] = {}  # the places of what outlives a team's turn
 
     def _print(self, expr: ir.Expr | ir.Array) -> tuple[str, bool]:
         match expr:
+            case ir.Var() | ir.Array() if expr in self.in_frame:
+                return self.in_frame[expr], True
             case ir.Call(op, (ir.Var() as var,), dtype) if var in self._numbers:
                 if op.name == "convert" and (var.dtype, dtype) == (float64, float32):
                     expr = self.narrowed.setdefault(var, ir.Var(f"{var.name}_f32", float32))
@@ -68,6 +73,7 @@ class OpenCLExpressions(ExpressionPrinter):
 
 
 class OpenCLStatements(GpuStatements):
+    expr: OpenCLExpressions
     address_space = "__global "
     print_arguments = "pk_state, pk_prints"
     fence = "pk_fence();"
@@ -79,13 +85,28 @@ class OpenCLStatements(GpuStatements):
     def pointer_type(self, array: ir.Array) -> str:
         return f"{_address_space(array)} {element_type(array.dtype)}*"
 
-    def team_text(self, body: ir.Body, outer: Collection[ir.Var]) -> tuple[list[str], str]:
-        """The declarations of a resumable body, which must outlive its turns, and its text."""
-        self._line, self.leave = None, "{ pk_stopped = true; goto pk_left; }"
-        declarations = self.declarations(body, outer, temporaries(body))
+    def team_fields(
+        self, body: ir.Body, resume: ir.Var, totals: Sequence[ir.Var]
+    ) -> dict[str, Any]:
+        """A resumable body's text, and the members of the frame in which its variables live."""
+        expr, lists = self.expr, arrays(body, ir.Storage.LIST)
+        self._line, self._local = None, temporaries(body, (resume, *totals))
+        targets = dict.fromkeys((resume, *map(walk.target, walk.statements(body))))
+        elsewhere = {*self._local, *totals}
+        scalars = [var for var in targets if var and var not in elsewhere]
+        fields: dict[str, Any] = {
+            "team_variables": [f"{scalar_type(var.dtype)} {expr(var)};" for var in scalars],
+            "team_lists": [*map(self._list_declaration, lists)],
+        }
+        places: dict[object, str] = {var: f"pk_own->of_team.{expr(var)}" for var in scalars}
+        places |= {array: f"pk_own->{expr(array)}" for array in lists}
+        expr.in_frame = places | {var: f"pk_own->total.v{k}" for k, var in enumerate(totals)}
+        self.leave = "{ pk_own->stopped = true; goto pk_left; }"
         text = "\n".join(self._body(body))
-        del self.leave
-        return declarations, text
+        cleared = [f"{expr(var)} = ({scalar_type(var.dtype)}){{0}};" for var in scalars]
+        fields |= {"body": text, "resume": expr(resume), "clear": "\n".join(cleared)}
+        expr.in_frame = {}
+        return fields
 
     def report_missed(self, barriers: list[ir.Barrier]) -> int:
         """Adds a report for each barrier, and returns the first one's number."""
@@ -133,7 +154,7 @@ def _address_space(array: ir.Array) -> str:
 
 
 def _swap_loop(space: str, dtype: DType, place: str, held: str, changed: str) -> Iterator[str]:
-    """Replaces `place` with `changed`. A narrow element is swapped as part of the word around it."""
+    """Sets `place` to `changed`. A narrow element is swapped as part of the word around it."""
     word, swap = ("u64", "atom_cmpxchg") if dtype.itemsize == 8 else ("u32", "atomic_cmpxchg")
     pointer, kind = f"volatile {space} {word}*", scalar_type(dtype)
     if dtype.itemsize >= 4:

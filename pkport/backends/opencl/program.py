@@ -11,11 +11,11 @@ from pkport._core import OpenCLAllocation
 from pkport.backends.gpu.loaded_kernel import LoadedKernel
 from pkport.backends.interface import MISSING_FUNCTION
 from pkport.backends.opencl import devices
-from pkport.backends.opencl.codegen import FIRST_BUFFER, fits_in_arguments
+from pkport.backends.opencl.codegen import FIRST_BUFFER, LAUNCH_WORDS, fits_in_arguments
 from pkport.backends.opencl.work_queue import WorkQueue
 from pkport.errors import CompilerError
 
-_LAST_WORDS = struct.Struct("4q").pack  # the site, has_bins, the phase and the count of parts
+_pack = struct.Struct(f"{len(LAUNCH_WORDS)}q").pack
 _WORDS, _STATUS, _CANCEL, _PRINTS, _WORKSPACE, _LEVEL_1, _LOCAL = range(FIRST_BUFFER)
 _BALLOT_BYTES = 1024  # the most local memory that a skeleton declares for itself
 
@@ -25,6 +25,7 @@ class LaunchPlan(NamedTuple):
 
     phases: int  # 1; 2 for a reduction; 3 for a parallel scan. See their templates
     slot_bytes: int  # of local memory for each work-item, which is enough for a total
+    is_flat: bool  # its work-groups have one dimension
 
 
 class Program:
@@ -56,9 +57,10 @@ class Program:
         """Queue a workunit's launch. If it `waits`, this returns the bytes of its total."""
         queue, kernel, cl = self._queue, self._kernel, self._cl
         grid_x, grid_y, block_x, block_y, scratch_bytes, level_1_bytes = geometry
-        block, parts, (phases, slot_bytes) = (block_x, block_y), grid_x * grid_y, plan
-        items, threads = (grid_x * block_x, grid_y * block_y), block_x * block_y
-        is_by_value = fits_in_arguments(len(words) // 8 + 4, len(buffers))
+        threads, parts, (phases, slot_bytes, is_flat) = block_x * block_y, grid_x * grid_y, plan
+        block = (threads, 1) if is_flat else (block_x, block_y)
+        items = grid_x * block[0], grid_y * block[1]
+        is_by_value = fits_in_arguments(len(words) // 8 + len(LAUNCH_WORDS), len(buffers))
         queue.require_own_process()
         try:
             with queue.lock:
@@ -73,7 +75,7 @@ class Program:
                     kernel.set_arg(_WORKSPACE, queue.workspace(totals * slot_bytes))
                 site = queue.log.add(reporter, label)
                 for phase in range(1 if (phases, parts) == (2, 1) else phases):
-                    whole = words + _LAST_WORDS(site, scratch_bytes and not phase, phase, parts)
+                    whole = words + _pack(site, scratch_bytes and not phase, phase, parts, block_x)
                     kernel.set_arg(_WORDS, kept := whole if is_by_value else queue.filled(whole))  # noqa: F841
                     size = block if phase == 1 else items
                     event = cl.enqueue_nd_range_kernel(queue.queue, kernel, size, block)
@@ -96,7 +98,7 @@ class Program:
         self._local_bytes = local_bytes
 
     def call(self, arguments: Sequence[Any], blocks: int, threads: int) -> None:
-        """Run a user's own kernel on ctypes values, and wait. A pointer is the start of a buffer."""
+        """Run a user's own kernel on ctypes values, and wait. A pointer is a whole buffer."""
         queue = self._queue
         with queue.lock, devices.explaining("launch a kernel"):
             for number, value in enumerate(arguments):

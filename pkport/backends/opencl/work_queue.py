@@ -180,7 +180,7 @@ class WorkQueue:
         return values
 
     def _deliver_records(self, *, raise_fault: bool) -> None:
-        # With the lock held, nothing new is launched, and what other threads have queued is soon done.
+        # Under the lock nothing new is launched, and other threads' queued work is soon done.
         faulted, words_printed = self._read(self.status, 1).view(np.uint32).tolist()
         records: list[int] = []
         if words_printed:
@@ -200,7 +200,7 @@ class WorkQueue:
 
 
 def _ends_within(event: Any, seconds: float) -> bool:
-    """Polls, since the driver's own waits ignore Ctrl-C. A sleep is short beside the wait so far."""
+    """Polls, since the driver's waits ignore Ctrl-C. A sleep is short beside the wait so far."""
     start = time.perf_counter()
     while (state := event.command_execution_status) > 0:
         if (waited := time.perf_counter() - start) > seconds:

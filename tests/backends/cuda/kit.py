@@ -1,4 +1,4 @@
-"""What the Cuda tests share: the kit of all GPUs, the driver itself, and arrays of other libraries."""
+"""What the Cuda tests share: every GPU's kit, the driver itself, and other libraries' arrays."""
 
 import ctypes
 import functools

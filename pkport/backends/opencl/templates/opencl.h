@@ -1,6 +1,14 @@
 // OpenCL's part of the prelude, in the C of printer/prelude.h.
 
-#define PK_INLINE static inline
+#define PK_INLINE static inline __attribute__((always_inline))
+
+// PoCL can give wrong results for a divergent loop in the very function that has a barrier. So the
+// code between barriers is in functions, which the build keeps out of line there.
+#ifdef PK_KEEPS_STEPS_APART
+#define PK_STEP static __attribute__((noinline))
+#else
+#define PK_STEP static inline __attribute__((always_inline))
+#endif
 
 #define PK_ELEMENT(T) T
 
