@@ -14,6 +14,9 @@ import contenders
 import gpu.contenders
 import gpu.setup
 import machine
+import opencl.launch
+import opencl.registers
+import opencl.speed
 import report
 from agreement import DisagreementError
 from gpu.sections import bandwidth, cubin, graphs, host_time, kernels, registers
@@ -35,7 +38,11 @@ from sections import (
     training,
 )
 
-CONTENDERS = {"OpenMP": contenders.CONTENDERS, "Cuda": gpu.contenders.CONTENDERS}
+CONTENDERS = {
+    "OpenMP": contenders.CONTENDERS,
+    "Cuda": gpu.contenders.CONTENDERS,
+    "OpenCL": opencl.CONTENDERS,
+}
 SECTIONS = {
     "OpenMP": {
         "speed": speed,
@@ -61,6 +68,7 @@ SECTIONS = {
         "cold": cubin,
         "registers": registers,
     },
+    "OpenCL": {"speed": opencl.speed, "launch": opencl.launch, "registers": opencl.registers},
 }
 
 
@@ -83,6 +91,8 @@ def main() -> None:
     options = parse_options(CONTENDERS, SECTIONS)
     if options.space == "Cuda":
         options, setup = gpu.setup.prepare(options)
+    elif options.space == "OpenCL":
+        setup = opencl.describe_setup()
     else:
         setup = describe_setup(options)
     for name, description in setup.items():

@@ -36,13 +36,20 @@ def enter(
     Without CUDA C++, the first is the reference. One that raises or disagrees is added to
     `failures`.
     """
-    arguments = problem.arguments(problem.size(options.quick, on_gpu=True))
+    loaded = {name: contenders.load(name) for name in sorted(names, key="cuda".__ne__)}
+    return enter_all(problem, problem.size(options.quick, on_gpu=True), loaded, failures)
+
+
+def enter_all(
+    problem: Problem, size: int, modules: dict[str, ModuleType], failures: list[str]
+) -> dict[str, Call]:
+    """As `enter`, for contenders of any space. The first is the reference."""
+    arguments = problem.arguments(size)
     for output in problem.outputs:
         arguments[output].fill(UNWRITTEN)
     calls: dict[str, Call] = {}
     expected: Answer = {}
-    for name in sorted(names, key=lambda name: name != "cuda"):
-        contender = contenders.load(name)
+    for name, contender in modules.items():
         if problem.name in contender.LEFT_OUT:
             continue
         with recorded_failure(f"{name}'s {problem.name}", failures):

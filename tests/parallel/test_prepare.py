@@ -67,7 +67,7 @@ def test_loops_source_and_binary_are_shown_without_running(compiled_space):
     source = launch.source()
     assert all(text in source for text in ("savings", "amount", "#line", "test_prepare.py"))
     assert source == launch.source(compiled_space)
-    assert launch.binary().startswith(b"\x7fELF")
+    assert launch.binary().startswith((b"\x7fELF", b"poclbin"))
     assert not savings.any()
 
 

@@ -24,7 +24,7 @@ def describe() -> str:
 
 def to_device(array: np.ndarray) -> pk.View:
     dtype = getattr(pk, array.dtype.name)
-    view = pk.View(array.shape, dtype, space=pk.CudaSpace, layout=pk.Layout.LayoutRight)
+    view = pk.View(array.shape, dtype, layout=pk.Layout.LayoutRight)
     view.from_numpy(array)
     return view
 

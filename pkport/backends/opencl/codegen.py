@@ -59,7 +59,7 @@ def code_of(source: str) -> str:
 
 
 def has_barriers(lowered: LoweredGpuKernel) -> bool:
-    """If so, its work-groups have one dimension: PoCL runs the first item of a 1 x N group twice."""
+    """If so, its groups have one dimension: PoCL runs the first item of a 1 x N group twice."""
     return bool(lowered.kernel.accumulator or lowered.kernel.team or lowered.run.bins)
 
 

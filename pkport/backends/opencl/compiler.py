@@ -37,7 +37,7 @@ def options(device: Any) -> str:
     exact = "-cl-fp32-correctly-rounded-divide-sqrt"
     flags = ["-cl-std=CL1.2", "-w", exact if _rounds_rightly(device) else "-DPK_EXACT_float=double"]
     if device.platform.name == "Portable Computing Language":
-        flags.append("-DPK_KEEPS_STEPS_APART")
+        flags.append("-DPK_IS_POCL")
     return " ".join(flags)
 
 

@@ -91,7 +91,8 @@ def count() -> int:
 
 
 def numbered(number: int) -> Any:
-    if not 0 <= number < len(devices := listed()):
+    devices = listed()
+    if not 0 <= number < len(devices):
         raise DeviceError(
             f"there is no OpenCL device {number}: choose a number below "
             f"pk.device_count(pk.OpenCL), which is {len(devices)}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import cmath
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,7 @@ OPENCL_DIALECT = Dialect(
     headers=(C_HEADER, *GPU_HEADERS, "opencl.h"),
     library="",
     infinity="INFINITY",
-    nan="NAN",
+    nan="pk_nan()",
     wraps=False,
     float_suffix="",
     cast="({T})({0})",
@@ -67,9 +68,9 @@ class OpenCLExpressions(ExpressionPrinter):
 
     def _literal(self, constant: ir.Const) -> str:
         text = super()._literal(constant)
-        # These two macros are floats, and would pick a math function's float overload.
-        is_macro = constant.dtype is float64 and ("INFINITY" in text or "NAN" in text)
-        return self.cast(text, float64) if is_macro else text
+        # These two are floats, and would pick a math function's float overload.
+        is_special = constant.dtype is float64 and not cmath.isfinite(constant.value)
+        return self.cast(text, float64) if is_special else text
 
 
 class OpenCLStatements(GpuStatements):

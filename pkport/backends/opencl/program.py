@@ -68,11 +68,12 @@ class Program:
                     self._set_lasting_arguments(local_bytes, reporter.prints)
                 for number, buffer in enumerate(buffers, FIRST_BUFFER):
                     kernel.set_arg(number, buffer)
-                if level_1_bytes:
-                    kernel.set_arg(_LEVEL_1, level_1 := queue.take(grid_x * level_1_bytes))  # noqa: F841
-                if phases > 1:
+                if is_flat:
+                    # A kernel keeps no buffer alive, so these two are set for every launch.
                     totals = parts * (1 + threads * (phases == 3))
-                    kernel.set_arg(_WORKSPACE, queue.workspace(totals * slot_bytes))
+                    level_1 = queue.take(grid_x * level_1_bytes) if level_1_bytes else None
+                    kernel.set_arg(_LEVEL_1, level_1)
+                    kernel.set_arg(_WORKSPACE, queue.workspace(totals * slot_bytes * (phases > 1)))
                 site = queue.log.add(reporter, label)
                 for phase in range(1 if (phases, parts) == (2, 1) else phases):
                     whole = words + _pack(site, scratch_bytes and not phase, phase, parts, block_x)

@@ -3,12 +3,21 @@
 #define PK_INLINE static inline __attribute__((always_inline))
 
 // PoCL can give wrong results for a divergent loop in the very function that has a barrier. So the
-// code between barriers is in functions, which the build keeps out of line there.
-#ifdef PK_KEEPS_STEPS_APART
+// code between barriers is in functions, which stay out of line there.
+#ifdef PK_IS_POCL
 #define PK_STEP static __attribute__((noinline))
 #else
 #define PK_STEP static inline __attribute__((always_inline))
 #endif
+
+// PoCL's math functions are undefined for a NaN that its optimiser can see.
+PK_INLINE float pk_nan(void) {
+#ifdef PK_IS_POCL
+  volatile
+#endif
+  u32 bits = 0x7fc00000;
+  return as_float(bits);
+}
 
 #define PK_ELEMENT(T) T
 
