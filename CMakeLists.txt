@@ -42,6 +42,7 @@ pybind11_add_module(_core NO_EXTRAS
   bindings/gpu/variant.cpp
   bindings/module.cpp
   bindings/opencl/backend.cpp
+  bindings/opencl/queue.cpp
   bindings/recording/deferred.cpp
   bindings/recording/fused.cpp
   bindings/recording/queue.cpp

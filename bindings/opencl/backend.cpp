@@ -1,14 +1,12 @@
-// The core's half of the OpenCL back end. It arranges a launch, and PyOpenCL queues it: see
-// pkport/backends/opencl/work_queue.py.
+// The OpenCL back end: how a launch is arranged, and what Python sees of it.
 #include "backend.hpp"
 
 #include <cmath>
 
 #include "../dispatch/dispatch.hpp"
-#include "../gpu/geometry.hpp"
-#include "../gpu/launch_log.hpp"
 #include "../steps/frozen.hpp"
 #include "allocation.hpp"
+#include "queue.hpp"
 
 namespace pkport::opencl {
 namespace {
@@ -17,8 +15,6 @@ using gpu::divide_up;
 using gpu::Geometry;
 
 PyObject* const function_name = intern("function");
-PyObject* const limits_name = intern("limits");
-PyObject* const launch_name = intern("launch");
 
 struct OpenCLVariant final : gpu::GpuVariant {
   using GpuVariant::GpuVariant;
@@ -30,30 +26,24 @@ struct OpenCLVariant final : gpu::GpuVariant {
   Totals enqueue(const Domain& domain, Packed& packed, py::handle label, Timing* timing,
                  bool waits) {
     py::object staging = stage(packed, domain);
-    py::object kernel = find_kernel(packed, domain).kernel, program = kernel.attr(function_name);
-    auto [most_threads, local_bytes] = program.attr(limits_name).cast<std::pair<i64, i64>>();
-    Geometry geometry = arrange(packed, domain, most_threads, local_bytes);
-
-    std::vector<Word>& words = packed.words;
-    py::tuple buffers(packed.spans.size());
-    for (size_t k = 0; k < buffers.size(); ++k) {
-      Word& address = words[packed.spans[k].word];
-      buffers[k] = packed.spans[k].bytes ? Allocation::buffer_at(address) : py::none();
+    Loaded loaded = find_kernel(packed, domain);
+    auto& program = loaded.kernel.attr(function_name).cast<Program&>();
+    Geometry geometry = arrange(packed, domain, program.most_threads, program.local_bytes);
+    std::vector<py::object> buffers;
+    for (const Packed::Span& span : packed.spans) {
+      Word& address = packed.words[span.word];
+      buffers.push_back(span.bytes ? Allocation::buffer_at(address) : py::none());
       address %= Allocation::range;
     }
-    words.insert(words.end(), domain.box.begin, domain.box.begin + domain.box.rank);
-    py::bytes bytes(reinterpret_cast<const char*>(words.data()), words.size() * sizeof(Word));
-    auto arranged = py::make_tuple(geometry.grid_x, geometry.grid_y, geometry.block_x,
-                                   geometry.block_y, geometry.scratch[0], geometry.scratch[1]);
+    packed.words.insert(packed.words.end(), domain.box.begin, domain.box.begin + domain.box.rank);
 
-    if (timing) program.attr("wait")();
+    auto& queue = program.queue.cast<Queue&>();
+    if (timing) queue.wait();
     std::optional<Stopwatch> stopwatch(std::in_place, timing);
-    py::object result =
-        program.attr(launch_name)(kernel, label, plan, bytes, buffers, arranged, waits || timing);
+    KernelCall call{loaded, label, packed.words, buffers, geometry, phases, slot_bytes, is_flat};
+    Totals total = queue.launch(program, call, waits || timing);
     stopwatch.reset();
     if (staging) staging.attr("copy_back")();
-    Totals total{};
-    if (waits) result.cast<std::string>().copy(reinterpret_cast<char*>(&total), sizeof total);
     return total;
   }
 
@@ -97,8 +87,9 @@ struct OpenCLVariant final : gpu::GpuVariant {
     return geometry;
   }
 
-  py::object plan = fields["plan"];  // a `LaunchPlan`
-  i64 slot_bytes = plan.attr("slot_bytes").cast<i64>();
+  int phases = field<int>("phases");
+  i64 slot_bytes = field<i64>("slot_bytes");
+  bool is_flat = field<bool>("is_flat");
   bool runs = field<bool>("runs");
   bool is_for_cpu = field<bool>("is_for_cpu");
 };
@@ -155,22 +146,21 @@ struct OpenCLBackend : Backend {
     py::class_<OpenCLReplayer, Replayer>(module, "OpenCLReplayer")
         .def(py::init<const StepList&, py::list, py::object>())
         .def("load", &OpenCLReplayer::load);
-    using gpu::LaunchLog;
-    py::class_<LaunchLog>(module, "LaunchLog")
-        .def(py::init<std::string>())
-        .def("add",
-             [](LaunchLog& self, py::handle reporter, py::handle label) {
-               self.note_launch();
-               return self.site(reporter, label);
-             })
-        .def("is_full", &LaunchLog::is_full)
-        .def("launches", &LaunchLog::launches)
-        .def("note_fault", &LaunchLog::note_fault)
+    py::class_<Program>(module, "OpenCLProgram")
+        .def(py::init<py::object, py::object, i64, i64>())
+        .def_readonly("kernel", &Program::kernel);
+    py::class_<Queue>(module, "OpenCLQueue")
+        .def(py::init<std::string, py::object, py::object, py::object, py::object>())
+        .def(
+            "wait", [](Queue& self, StreamHandle) { self.wait(); }, py::arg("stream") = 0)
+        .def("ends_within", &Queue::ends_within)
+        .def("note_fault", [](Queue& self) { self.log.note_fault(); })
         .def("deliver",
-             [](LaunchLog& self, const std::vector<Word>& records, bool lost_prints) {
-               self.deliver(self.take_sites(), records, lost_prints);
+             [](Queue& self, const std::vector<Word>& records, bool lost_prints) {
+               self.log.deliver(self.log.take_sites(), records, lost_prints);
              })
-        .def("finish_wait", [](LaunchLog& self) { self.finish_wait(true); });
+        .def_readwrite("is_inherited", &Queue::is_inherited)
+        .def_readwrite("is_cancelled", &Queue::is_cancelled);
     module.def("get_opencl_device", [this] { return current_device(); });
     module.def("set_opencl_device", [](int number) { chosen_devices[OpenCLKind] = number; });
   }

@@ -46,8 +46,9 @@ class Launch(functools.partial[Any]):
     def _request(self, space: ExecutionSpace | None = None) -> Request:
         request = self._parse()
         if (space := spaces.resolve(space or request.space)) is not request.space:
-            # A schedule belongs to the space that it was given for.
-            request = request._replace(space=space, schedule=None)
+            # A schedule and a device belong to the space that they were given for.
+            code = devices.current(space).code
+            request = request._replace(space=space, schedule=None, device_code=code)
         if request.team:
             is_solo = space.is_host and request.policy.team_size in (1, AUTO)
             request = request._replace(team=1 if is_solo else 2)

@@ -7,10 +7,11 @@ from collections.abc import Collection, Iterator
 from pkport.analysis.effects import synchronises, team_barriers, written_arrays
 from pkport.backends.cuda.dialect import CUDA_DIALECT, CudaStatements
 from pkport.backends.cuda.stage_rows import bytes_for_each_warp
-from pkport.backends.gpu.lower import GpuLoop, LoweredGpuKernel
+from pkport.backends.gpu.dialect import kernel_name
+from pkport.backends.gpu.lower import LoweredGpuKernel
 from pkport.backends.printer.dialect import INTEGERS
 from pkport.backends.printer.expressions import ExpressionPrinter
-from pkport.backends.printer.identifiers import Names, element_type, scalar_type
+from pkport.backends.printer.identifiers import element_type, scalar_type
 from pkport.backends.printer.source import Source, accumulator_fields, scratch_pools
 from pkport.errors import TranslationError
 from pkport.ir import layout
@@ -23,11 +24,6 @@ _RESERVED_WORDS = 14  # for the parameters that the skeleton adds
 
 def with_prelude(code: str) -> str:
     return "\n\n".join(filter(None, (INTEGERS, CUDA_DIALECT.prelude(code), code))) + "\n"
-
-
-def kernel_name(kernel: Kernel) -> str:
-    """The symbol, which is what a GPU profiler shows."""
-    return f"pk_kernel_{Names().fresh(kernel.name)}"
 
 
 def generate(
@@ -73,11 +69,7 @@ def kernel_code(
         barriers = team_barriers(lowered.run.scalar)
         printer.start_team(barriers, has_lanes=team.has_lanes, may_diverge=team.may_diverge)
     printer.bins = {bins.copy for bins in lowered.run.bins.copies} if lowered.run.bins else set()
-    passes = [("item", lowered.run, _item_text(lowered.run, kernel, printer))]
-    if lowered.sum:
-        # A fault while a scan sums is raised when the item itself runs, in the item's own order.
-        printer.is_quiet = True
-        passes.append(("sum", lowered.sum, _item_text(lowered.sum, kernel, printer)))
+    passes = printer.passes(lowered)
     code = CUDA_DIALECT.render(
         "cuda.cu.jinja",
         printer=printer,
@@ -144,7 +136,3 @@ def _unpack(var: Var, expr: ExpressionPrinter) -> str:
     kind = scalar_type(var.dtype)
     words = ", ".join(f"pk_{expr(var)}_word{k}" for k in range(layout.words(var.dtype.itemsize)))
     return f"const {kind} {expr(var)} = pk_from_words<{kind}>({words});"
-
-
-def _item_text(run: GpuLoop, kernel: Kernel, printer: CudaStatements) -> str:
-    return printer.text(run.scalar, outer=[*(pack.element for pack in run.packs), *kernel.totals])

@@ -1,4 +1,4 @@
-"""CUDA C++ as a dialect, and its statements for barriers, atomics, faults and printing."""
+"""CUDA C++ as a dialect, and its statements for barriers, warps and atomics."""
 
 from __future__ import annotations
 
@@ -6,18 +6,15 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from pkport.backends.cuda.stage_rows import WarpBuffer, WarpCall
-from pkport.backends.gpu.dialect import GPU_HEADERS
+from pkport.backends.gpu.dialect import GPU_HEADERS, GpuStatements
 from pkport.backends.printer.dialect import CPP_HEADERS, Dialect
 from pkport.backends.printer.expressions import ExpressionPrinter
 from pkport.backends.printer.identifiers import element_type, scalar_type
 from pkport.backends.printer.source import braced, word_fields
-from pkport.backends.printer.statements import MISSED_BARRIER, StatementPrinter, indented
-from pkport.errors import TranslationError
-from pkport.ir import build, layout
+from pkport.backends.printer.statements import MISSED_BARRIER, indented
+from pkport.ir import build
 from pkport.ir import nodes as ir
-from pkport.ir.messages import Message
 
-_MOST_FAULT_WORDS = 500
 _NATIVE_ATOMICS = "add", "subtract", "min", "max", "exchange", "compare_exchange"
 CUDA_DIALECT = Dialect(
     name="cuda",
@@ -30,11 +27,13 @@ CUDA_DIALECT = Dialect(
 )
 
 
-class CudaStatements(StatementPrinter):
+class CudaStatements(GpuStatements):
+    fence = "__threadfence();"
+
     def __init__(self, *, is_narrow: bool, synchronises: bool) -> None:
-        super().__init__(ExpressionPrinter(CUDA_DIALECT), 0, synchronises=synchronises)
-        self.is_narrow = is_narrow
-        self.is_quiet = False  # whether a fault ends the item with no report
+        super().__init__(
+            ExpressionPrinter(CUDA_DIALECT), is_narrow=is_narrow, synchronises=synchronises
+        )
         self.bins: set[ir.Array] = set()  # private copies, which nobody reads before a barrier
         self.start_team((), has_lanes=False, may_diverge=False)
 
@@ -92,53 +91,18 @@ class CudaStatements(StatementPrinter):
             yield from self._barrier(statement)
         elif isinstance(statement, ir.Lanes):
             yield from self._lanes(statement)
-        elif isinstance(statement, ir.For) and statement.unroll > 1:
-            yield from (f"#pragma unroll {statement.unroll}", *super()._statement(statement))
         elif isinstance(statement, WarpCall):
             text = f"{statement.function}({', '.join(map(self.expr, statement.operands))})"
             yield self._set(statement.target, text) if statement.target else f"{text};"
         elif isinstance(statement, WarpBuffer):
             name, pointer = self.expr(statement.array), f"{element_type(statement.array.dtype)}*"
             yield f"{pointer} const {name} = ({pointer})(pk_warp_memory + {statement.offset});"
-        elif isinstance(statement, ir.Atomic) and self.synchronises:
-            yield from ("__threadfence();", *super()._statement(statement), "__threadfence();")
         else:
             yield from super()._statement(statement)
 
     def _must_stop(self) -> str:
         stops = "pk_must_stop(pk_state, pk_site)"
         return f"pk_any_own_lane({stops})" if self._lanes_agree else stops
-
-    def _report(self, where: ir.Statement, message: Message, values: tuple[ir.Expr, ...]) -> str:
-        if self.is_quiet:
-            return "return 1;"
-        number, stores, words = self._add_report(where, message, values), "", 0
-        for value in values:
-            stores += f" *({scalar_type(value.dtype)}*)(pk_values + {words}) = {self.expr(value)};"
-            words += layout.words(value.dtype.itemsize)
-        if message.exception and words > _MOST_FAULT_WORDS:
-            raise TranslationError(
-                f"an exception on a GPU can carry {_MOST_FAULT_WORDS} numbers at most"
-            )
-        claim = (
-            f"pk_{'fault' if message.exception else 'print'}(pk_state, pk_site, {number}, {words})"
-        )
-        text = f"if (i64* pk_values = {claim}) {{{stores} }}" if stores else f"{claim};"
-        return f"{{ {text} return 1; }}" if message.exception else text
-
-    def _offset(
-        self, access: ir.Load | ir.Store | ir.Atomic | ir.Prefetch | ir.Address | ir.Observe
-    ) -> str:
-        array = access.array
-        if not self.is_narrow or all(axis == array.unit_axis for axis in range(array.rank)):
-            return super()._offset(access)
-        # A 64-bit product takes several instructions.
-        terms = [
-            f"u32({self.expr(index)})"
-            + ("" if axis == array.unit_axis else f" * pk_low({self.expr.stride(array, axis)})")
-            for axis, index in enumerate(access.index)
-        ]
-        return f"i32({' + '.join(terms)})"
 
     def _update(self, atomic: ir.Atomic, place: str, operands: tuple[ir.Expr, ...]) -> str:
         dtype, name = operands[0].dtype, atomic.op.name

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 from pkport._core import CudaReplayer, Gpu, has_graph_loops
 from pkport.backends.cuda import codegen, replay_codegen
 from pkport.backends.cuda.replay_codegen import Routine
+from pkport.backends.gpu.dialect import kernel_name
 from pkport.backends.gpu.loaded_kernel import deliver
 from pkport.backends.interface import ReplayRequest
 from pkport.backends.printer.statements import Report
@@ -110,7 +111,7 @@ def _make_persistent(
     order, shared_bytes = [], 0
     for version, (block, scratch_bytes, words) in zip(versions, replayer.shapes(), strict=True):
         lowered, source = kernels[version]
-        routine = Routine(codegen.kernel_name(lowered.kernel), source.text, block, words)
+        routine = Routine(kernel_name(lowered.kernel), source.text, block, words)
         order.append(numbers.setdefault(routine, len(numbers)))
         shared_bytes = max(shared_bytes, scratch_bytes, replay_codegen.own_shared_bytes(lowered))
     routines = list(numbers)

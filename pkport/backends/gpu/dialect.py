@@ -53,6 +53,8 @@ class GpuStatements(StatementPrinter):
     def _statement(self, statement: ir.Statement) -> Iterator[str]:
         if isinstance(statement, ir.Atomic) and self.synchronises:
             yield from (self.fence, *super()._statement(statement), self.fence)
+        elif isinstance(statement, ir.For) and statement.unroll > 1:
+            yield from (f"#pragma unroll {statement.unroll}", *super()._statement(statement))
         else:
             yield from super()._statement(statement)
 

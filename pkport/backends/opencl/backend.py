@@ -26,7 +26,6 @@ from pkport.backends.interface import (
     device_with_code,
 )
 from pkport.backends.opencl import codegen, compiler, devices
-from pkport.backends.opencl.program import LaunchPlan, Program
 from pkport.backends.opencl.resumable_teams import slot_bytes
 from pkport.backends.opencl.work_queue import WorkQueue
 from pkport.backends.printer.source import Source
@@ -47,9 +46,9 @@ class OpenCLBackend(GpuBackend):
         skeleton, kernel = codegen.skeleton(lowered), lowered.kernel
         phases = {"scan": 3, "in_order": 1}.get(skeleton, 2 if kernel.accumulator else 1)
         return super().variant_fields(lowered) | {
-            "plan": LaunchPlan(
-                phases, slot_bytes(kernel, lowered.run.scalar), codegen.has_barriers(lowered)
-            ),
+            "phases": phases,
+            "slot_bytes": slot_bytes(kernel, lowered.run.scalar),
+            "is_flat": codegen.has_barriers(lowered),
             "runs": skeleton in ("runs", "scan"),
             "is_for_cpu": lowered.target.is_cpu,
         }
@@ -71,16 +70,16 @@ class OpenCLBackend(GpuBackend):
         with devices.explaining("compile a kernel"):
             return bytes(program.get_info(queue.cl.program_info.BINARIES)[0])
 
-    def load(self, device: Device, binary: Binary, name: str | None) -> Program:
+    def load(self, device: Device, binary: Binary, name: str | None) -> _core.OpenCLProgram:
         assert name is not None
         queue = self.queue(device)
-        return Program(queue, compiler.build(queue.context, binary.content), name)
+        return queue.load(compiler.build(queue.context, binary.content), name)
 
     def launch(
         self, device: Device, function: Any, arguments: Sequence[Any], blocks: int, threads: int
     ) -> None:
         self.require_launchable(blocks, threads)
-        function.call(arguments, int(blocks), int(threads))
+        self.queue(device).call(function.kernel, arguments, int(blocks), int(threads))
 
     def make_replayer(self, device: Device, request: ReplayRequest) -> _core.Replayer:
         labels = [*map(StepName, request.names)]
@@ -108,13 +107,13 @@ class OpenCLBackend(GpuBackend):
         _core.set_opencl_device(device.index or 0)
 
     def identity(self, device: Device) -> str:
-        return devices.describe(self.queue(device).device).name
+        return self.hardware(device, 1).name
 
     def hardware(self, device: Device, threads: int) -> Hardware:
         return devices.describe(devices.numbered(device.index or 0))
 
     def allocate_bytes(
-        self, device: Device, size: int, zeroed: bool = False, **how: bool
+        self, device: Device, size: int, zeroed: bool = False, managed: bool = False
     ) -> OpenCLAllocation:
         return self.queue(device).allocate(size, zeroed=zeroed)
 

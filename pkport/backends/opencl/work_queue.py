@@ -2,59 +2,52 @@
 
 from __future__ import annotations
 
+import ctypes
 import gc
 import mmap
-import os
-import struct
 import threading
-import time
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pkport._core import LaunchLog, OpenCLAllocation
-from pkport.backends.interface import DEFAULT_STREAM, Device
+from pkport._core import OpenCLAllocation, OpenCLProgram, OpenCLQueue
+from pkport.backends.interface import Device
 from pkport.backends.opencl import devices
-from pkport.errors import OpenCLError
+from pkport.errors import CompilerError
 
-# `pk_status` of templates/opencl.h: two 32-bit counts, a result, and a fault's record.
-_STATUS = struct.Struct("II256s")
-_FAULT_WORDS, _PRINT_WORDS = 509, 1 << 20
-_MOST_QUEUED = 256  # launches between two marks. The host stays less than two marks ahead
-_EAGER_SECONDS = 200e-6
+# `pk_status` of templates/opencl.h: a word of two counts, a result, and a fault's record.
+_FAULT_START, _FAULT_WORDS = 1 + 32, 509
+_PRINT_WORDS = 1 << 20
+_BALLOT_BYTES = 1024  # the most local memory that a skeleton declares for itself
 
 
-class WorkQueue:
-    """`lock` keeps a launch's commands together, since launches share kernels and the workspace."""
+class WorkQueue(OpenCLQueue):
+    """The base class launches and waits. It calls the public methods here for all that is rare."""
 
     def __init__(self, device: Device) -> None:
-        assert device.index is not None
-        self.cl, self.title, self.device = (
-            devices.library(),
-            device.title,
-            devices.numbered(device.index),
-        )
-        self.lock, self.log = threading.RLock(), LaunchLog(device.title)
-        self.is_inherited = False  # from the process that forked this one
-        self.prints: Any = None
-        self._mark: Any = None
-        self._workspace: Any = None
+        self.cl, self.title = devices.library(), device.title
+        self.device = devices.numbered(device.index or 0)
+        self._lock = threading.RLock()
+        self._prints: Any = None
         self._abandoned: list[Any] = []  # dropping a copy's event would wait for it
         self._cancel = np.frombuffer(mmap.mmap(-1, mmap.PAGESIZE), np.uint32)
         cl, flags = self.cl, self.cl.mem_flags
         with devices.explaining(f"start {self.title}"):
             self.context = cl.Context([self.device])
-            self.queue = cl.CommandQueue(self.context)
-            self._pool = cl._cl.MemoryPool(cl._cl.ImmediateAllocator(self.queue))
-            self.status = self.filled(bytes(_STATUS.size + 8 * _FAULT_WORDS))
+            self._queue = cl.CommandQueue(self.context)
+            self._allocator = cl._cl.ImmediateAllocator(self._queue)
+            self._pool = cl._cl.MemoryPool(self._allocator)
+            self._status = self.filled(bytes(8 * (_FAULT_START + _FAULT_WORDS)))
             shared = flags.READ_ONLY | flags.USE_HOST_PTR
-            self.cancel = cl.Buffer(self.context, shared, hostbuf=self._cancel)
-            self._capacity, self._largest = (
-                self.device.global_mem_size,
-                self.device.max_mem_alloc_size,
-            )
+            cancel = cl.Buffer(self.context, shared, hostbuf=self._cancel)
+        self._capacity, self._largest = self.device.global_mem_size, self.device.max_mem_alloc_size
+        super().__init__(self.title, self._queue, self._status, cancel, self._lock)
         devices.warn_if_cpu_was_not_chosen(self.device)
+
+    def explain(self, error: Exception) -> NoReturn:
+        raise devices.explained(error, f"run a kernel on {self.title}") from None
 
     def require_own_process(self) -> None:
         if self.is_inherited:
@@ -89,7 +82,7 @@ class WorkQueue:
         try:
             # The pool rounds sizes up, which could pass the limit.
             if size > self._largest // 2:
-                return self.cl._cl.ImmediateAllocator(self.queue)(size)
+                return self._allocator(size)
             return pool.allocate(size)
         except self.cl.Error as error:
             raise devices.explained(error, f"allocate {size:,} bytes on {self.title}") from None
@@ -98,117 +91,79 @@ class WorkQueue:
         buffer = self.take(size)
         if zeroed and size:
             with devices.explaining("zero memory"):
-                self.cl.enqueue_fill_buffer(self.queue, buffer, bytes(16), 0, size + 15 & -16)
+                self.cl.enqueue_fill_buffer(self._queue, buffer, bytes(16), 0, size + 15 & -16)
         return OpenCLAllocation(buffer)
-
-    def workspace(self, size: int) -> Any:
-        """Memory for one launch's partial totals. Hold the lock."""
-        if self._workspace is None or self._workspace.size < size:
-            self._workspace = self.take(size)
-        return self._workspace
 
     def copy(self, target: Any, source: Any, **offsets: int) -> None:
         """`pyopencl.enqueue_copy`, which is complete on return if one side is the host's."""
         with devices.explaining("copy memory"):
-            self.cl.enqueue_copy(self.queue, target, source, **offsets)
+            self.cl.enqueue_copy(self._queue, target, source, **offsets)
 
-    def enable_prints(self) -> None:
-        self.prints = self.prints or self.take(8 * (_PRINT_WORDS + 1))
+    def print_buffer(self) -> Any:
+        self._prints = self._prints or self.take(8 * (_PRINT_WORDS + 1))
+        return self._prints
 
-    # Waiting
+    # Kernels
 
-    def pace(self, event: Any) -> None:
-        """Call this after a launch, so that a loop of launches cannot fill the host's memory."""
-        if self.log.launches() % _MOST_QUEUED == 0:
-            earlier, self._mark = self._mark, event
-            if self.log.is_full():
-                self.wait()
-            elif earlier:
-                self._await(earlier)
+    def load(self, built: Any, name: str) -> OpenCLProgram:
+        cl, device = self.cl, self.device
+        if name not in built.get_info(cl.program_info.KERNEL_NAMES).split(";"):
+            raise CompilerError(f"the source defines no __kernel function named {name!r}")
+        with devices.explaining("load a kernel"):
+            kernel = cl.Kernel(built, name)
+            most = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device)
+        threads = 1 << min(most, *device.max_work_item_sizes[:2], 1024).bit_length() - 1
+        return OpenCLProgram(self, kernel, threads, device.local_mem_size - _BALLOT_BYTES)
+
+    def call(self, kernel: Any, arguments: Sequence[Any], blocks: int, threads: int) -> None:
+        """Run a user's own kernel on ctypes values, and wait. A pointer is a whole buffer."""
+        with self._lock, devices.explaining("launch a kernel"):
+            for number, value in enumerate(arguments):
+                is_pointer = isinstance(value, ctypes.c_void_p)
+                held = OpenCLAllocation.locate(value.value)[0] if is_pointer else bytes(value)
+                kernel.set_arg(number, held)
+            self.cl.enqueue_nd_range_kernel(self._queue, kernel, (blocks * threads,), (threads,))
+        self.wait()
+
+    # Faults and prints
 
     def follow(self, stream: int) -> None:
         """There is only one stream."""
 
-    def wait(self, stream: int = DEFAULT_STREAM) -> None:
-        self.finish(*self.read_status())
-
-    def read_status(self) -> tuple[Any, bytearray, int]:
-        """Queue a read of the status, and return the arguments of `finish`."""
-        status = bytearray(_STATUS.size)
-        with self.lock, devices.explaining("finish its work"):
-            event = self.cl.enqueue_copy(self.queue, status, self.status, is_blocking=False)
-            self.queue.flush()
-            return event, status, self.log.launches()
-
-    def finish(self, event: Any, status: bytearray, launches: int) -> bytes:
-        """Wait, print what kernels printed and raise their fault. Returns the latest result."""
-        self._await(event)
-        faulted, words_printed, result = _STATUS.unpack(status)
-        with self.lock:
-            if faulted or words_printed or self._cancel[0]:
-                self._deliver_records(raise_fault=True)
-            elif launches == self.log.launches():
-                self.log.deliver([], False)
-        self.log.finish_wait()
-        return bytes(result)
-
-    def abandon_work(self) -> None:
+    def abandon_work(self, *awaited: Any) -> None:
         """Long loops look at `cancel`, and stop as at a fault.
 
         If the queue is too long to drain here, the next wait reports any that did.
         """
-        self._cancel[0] = 1
-        marker = self.cl.enqueue_marker(self.queue)
-        self.queue.flush()
-        if _ends_within(marker, 0.5):
-            with self.lock:
-                self._deliver_records(raise_fault=False)
-
-    def _await(self, event: Any) -> None:
-        try:
-            _ends_within(event, float("inf"))
-        except OpenCLError:
-            raise
-        except BaseException:
-            self._abandoned.append(event)
-            self.abandon_work()
-            raise
+        self._abandoned += awaited
+        self._cancel[0] = self.is_cancelled = True
+        marker = self.cl.enqueue_marker(self._queue)
+        self._queue.flush()
+        if self.ends_within(marker, 0.5):
+            self.deliver_records(raise_fault=False)
 
     def _read(self, buffer: Any, words: int, offset: int = 0) -> NDArray[np.int64]:
         values = np.empty(words, np.int64)
         self.copy(values, buffer, src_offset=offset)
         return values
 
-    def _deliver_records(self, *, raise_fault: bool) -> None:
+    def deliver_records(self, raise_fault: bool) -> None:
         # Under the lock nothing new is launched, and other threads' queued work is soon done.
-        faulted, words_printed = self._read(self.status, 1).view(np.uint32).tolist()
-        records: list[int] = []
-        if words_printed:
-            records = self._read(self.prints, min(words_printed, _PRINT_WORDS + 1)).tolist()
-            end = 0
-            while end < len(records) and records[end]:
-                end += 3 + records[end + 2]
-            del records[end:]
-        if faulted:
-            fault = self._read(self.status, _FAULT_WORDS, _STATUS.size).tolist()
-            records += fault[: 3 + fault[2]] if raise_fault else ()
-            self.log.note_fault()
-        self._cancel[0] = 0
-        self._abandoned.clear()
-        self.copy(self.status, bytes(8))
-        self.log.deliver(records, raise_fault and words_printed > _PRINT_WORDS)
+        with self._lock:
+            faulted, words_printed = self._read(self._status, 1).view(np.uint32).tolist()
+            records = self._printed_records(words_printed) if words_printed else []
+            if faulted:
+                fault = self._read(self._status, _FAULT_WORDS, 8 * _FAULT_START).tolist()
+                records += fault[: 3 + fault[2]] if raise_fault else ()
+                self.note_fault()
+            self._cancel[0] = self.is_cancelled = False
+            self._abandoned.clear()
+            self.copy(self._status, bytes(8))
+            self.deliver(records, raise_fault and words_printed > _PRINT_WORDS)
 
-
-def _ends_within(event: Any, seconds: float) -> bool:
-    """Polls, since the driver's waits ignore Ctrl-C. A sleep is short beside the wait so far."""
-    start = time.perf_counter()
-    while (state := event.command_execution_status) > 0:
-        if (waited := time.perf_counter() - start) > seconds:
-            return False
-        if waited < _EAGER_SECONDS:
-            os.sched_yield()
-        else:
-            time.sleep(min(waited / 64, 0.002))
-    if state < 0:
-        raise OpenCLError(f"the OpenCL driver ended a command with the error {state}")
-    return True
+    def _printed_records(self, words: int) -> list[int]:
+        records: list[int] = self._read(self._prints, min(words, _PRINT_WORDS + 1)).tolist()
+        end = 0
+        while end < len(records) and records[end]:
+            end += 3 + records[end + 2]
+        return records[:end]

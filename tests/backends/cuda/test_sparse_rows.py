@@ -9,7 +9,7 @@ import pkport as pk
 from pkport.parallel.replay import Replay
 from pkport.runtime.executable import Executable
 
-pytestmark = pytest.mark.gpu
+pytestmark = pytest.mark.cuda
 
 ROWS, COLUMNS = 300, 97
 OVER_THE_ROW = "for k in range(starts[i], starts[i + 1]):"
