@@ -40,7 +40,9 @@ struct OpenCLVariant final : gpu::GpuVariant {
     auto& queue = program.queue.cast<Queue&>();
     if (timing) queue.wait();
     std::optional<Stopwatch> stopwatch(std::in_place, timing);
-    KernelCall call{loaded, label, packed.words, buffers, geometry, phases, slot_bytes, is_flat};
+    KernelCall call{loaded,     label,    packed.words,
+                    buffers,    geometry, phases,
+                    slot_bytes, is_flat,  domain.items ? domain.items * item_cost : 0};
     Totals total = queue.launch(program, call, waits || timing);
     stopwatch.reset();
     if (staging) staging.attr("copy_back")();
@@ -67,6 +69,12 @@ struct OpenCLVariant final : gpu::GpuVariant {
     bool is_capped = pattern == Pattern::Reduce || !binned.empty();
     Geometry geometry =
         runs ? arrange_runs(domain.items, limits) : arrange_grid(*this, domain, limits, is_capped);
+    if (is_for_cpu && pattern == Pattern::For && !binned.empty()) {
+      // Merging a group's bins should take a small part of its time.
+      double merging = 16.0 * bin_bytes(*this, packed, domain.items, 1, local_bytes);
+      double worthwhile = merging ? domain.items * item_cost / merging : INFINITY;
+      geometry.grid_x = std::clamp<double>(worthwhile, 1, geometry.grid_x);
+    }
     i64 room = local_bytes - geometry.block_x * geometry.block_y * slot_bytes;
     geometry.scratch[0] = bin_bytes(*this, packed, domain.items, geometry.blocks(), room);
     return geometry;
@@ -160,6 +168,7 @@ struct OpenCLBackend : Backend {
                self.log.deliver(self.log.take_sites(), records, lost_prints);
              })
         .def_readwrite("is_inherited", &Queue::is_inherited)
+        .def_readwrite("is_cpu", &Queue::is_cpu)
         .def_readwrite("is_cancelled", &Queue::is_cancelled);
     module.def("get_opencl_device", [this] { return current_device(); });
     module.def("set_opencl_device", [](int number) { chosen_devices[OpenCLKind] = number; });

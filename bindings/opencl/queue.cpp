@@ -93,6 +93,7 @@ py::object Queue::enqueue(Program& program, const KernelCall& call) {
   py::tuple group = py::make_tuple(size_x, size_y);
   py::tuple all = py::make_tuple(shape.grid_x * size_x, shape.grid_y * size_y);
   log.note_launch();
+  queued_nanoseconds_ += call.nanoseconds;
   std::vector<Word>& words = call.words;
   words.insert(words.end(), {log.site(call.loaded.kernel, call.label), 0, 0, parts, shape.block_x});
   Word* last = &words[words.size() - LaunchWords];
@@ -128,15 +129,19 @@ Totals Queue::finish(const StatusRead& read) {
     method("deliver_records")(true);
   } else if (read.launches == log.launches()) {
     log.take_sites();
+    queued_nanoseconds_ = 0;
   }
   log.finish_wait(true);
   return head.result;
 }
 
 void Queue::await(const py::object& event) {
+  constexpr double too_brief_to_interrupt = 2e8;
   try {
+    if (queued_nanoseconds_ < too_brief_to_interrupt) event.attr("wait")();
     ends_within(event, INFINITY);
   } catch (py::error_already_set& error) {
+    if (error.matches(cl_.attr("Error"))) method("explain")(error.value());
     if (!error.matches(py::module_::import("pkport.errors").attr("OpenCLError"))) {
       method("abandon_work")(event);
     }
@@ -145,7 +150,7 @@ void Queue::await(const py::object& event) {
 }
 
 bool Queue::ends_within(py::handle event, double seconds) const {
-  constexpr double eager_seconds = 200e-6, longest_sleep = 2e-3;
+  const double eager_seconds = is_cpu ? 0 : 200e-6, longest_sleep = 2e-3;
   py::object get_info = event.attr("get_info");
   for (double start = Stopwatch::now();;) {
     int state = get_info(state_).cast<int>();
@@ -157,7 +162,7 @@ bool Queue::ends_within(py::handle event, double seconds) const {
     if (PyErr_CheckSignals()) throw py::error_already_set();
     WithoutGil released;
     // A sleep is short beside the wait so far.
-    waited < eager_seconds ? sched_yield() : usleep(1e6 * std::min(waited / 64, longest_sleep));
+    waited < eager_seconds ? sched_yield() : usleep(1e6 * std::min(waited / 32, longest_sleep));
   }
 }
 

@@ -22,9 +22,10 @@ struct KernelCall {
   std::vector<Word>& words;  // up to the start of the range
   const std::vector<py::object>& buffers;
   gpu::Geometry geometry;
-  int phases;      // 1; 2 for a reduction; 3 for a parallel scan
-  i64 slot_bytes;  // of local memory for each work-item, which is enough for a total
-  bool is_flat;    // its work-groups have one dimension
+  int phases;          // 1; 2 for a reduction; 3 for a parallel scan
+  i64 slot_bytes;      // of local memory for each work-item, which is enough for a total
+  bool is_flat;        // its work-groups have one dimension
+  double nanoseconds;  // on one core of a CPU, roughly; infinite with a loop of unknown length
 };
 
 class Queue {
@@ -44,6 +45,7 @@ class Queue {
   gpu::LaunchLog log;
   bool is_inherited = false;  // from the process that forked this one
   bool is_cancelled = false;
+  bool is_cpu = false;  // its kernels need the core that a spinning wait would take
 
  private:
   struct StatusRead {
@@ -68,6 +70,7 @@ class Queue {
   const py::object acquire_, release_;
   py::object workspace_ = py::none(), mark_;
   i64 workspace_bytes_ = 0;
+  double queued_nanoseconds_ = 0;
 };
 
 }  // namespace pkport::opencl

@@ -91,7 +91,7 @@ def _shape_for_cpu(
     if kernel.accumulator or has_bins:
         return LaunchShape(threads=1, blocks=256)
     if schedule.tile[schedule.order[-1]] > 1:
-        return LaunchShape(threads=256, row_threads=16)
+        return LaunchShape(threads=256, row_threads=64)
     return LaunchShape(threads=64 if has_loops(body) else 1024)
 
 

@@ -129,6 +129,7 @@ def generate(lowered: LoweredGpuKernel, *, is_narrow: bool = True) -> Source:
         shape=lowered.shape,
         width=lowered.schedule.width,
         skeleton=skeleton(lowered),
+        is_for_cpu=lowered.target.is_cpu,
         has_barriers=has_barriers(lowered),
         is_grid_capped=bool(kernel.accumulator or run.bins) or not is_narrow,
         count="u32" if has_short_offsets else "u64",

@@ -44,6 +44,7 @@ class WorkQueue(OpenCLQueue):
             cancel = cl.Buffer(self.context, shared, hostbuf=self._cancel)
         self._capacity, self._largest = self.device.global_mem_size, self.device.max_mem_alloc_size
         super().__init__(self.title, self._queue, self._status, cancel, self._lock)
+        self.is_cpu = devices.is_cpu(self.device)
         devices.warn_if_cpu_was_not_chosen(self.device)
 
     def explain(self, error: Exception) -> NoReturn:
