@@ -59,6 +59,7 @@ def pytest_on_opencl(arguments: list[str]) -> int:
     print(f"Running on {'; '.join(names)}.", flush=True)
     if "(CPU," in names[0]:
         os.environ.setdefault("PKPORT_OPENCL_DEVICES", "cpu")
+    arguments += [f"--ignore={ROOT / 'tests' / name}" for name in ("backends/cuda", "standin")]
     return pytest(arguments if len(names) > 1 else [*arguments, "-m", "not two_gpus"])
 
 

@@ -12,6 +12,8 @@ import numpy as np
 
 import pkport as pk
 
+GPUS = pk.Cuda if pk.get_default_space().is_host else pk.get_default_space()
+
 
 @pk.workunit
 def diffuse(i, j, new, u):
@@ -31,7 +33,7 @@ def solve(plate, steps, devices):
         for device, u in enumerate(old):
             pk.set_device(device)
             rows, columns = u.shape
-            interior = pk.MDRangePolicy([1, 1], [rows - 1, columns - 1], space=pk.Cuda)
+            interior = pk.MDRangePolicy([1, 1], [rows - 1, columns - 1], space=GPUS)
             pk.parallel_for(interior, diffuse, new=new[device], u=u)
         for upper, lower in itertools.pairwise(new):
             pk.deep_copy(lower[0], upper[-2])
@@ -49,7 +51,7 @@ def main():
     if options.size < 3:
         parser.error("a plate needs a size of at least 3")
     if pk.device_count() == 0:
-        sys.exit("This example needs an NVIDIA GPU, and pkport found none. See docs/gpus.md.")
+        sys.exit("This example needs an NVIDIA GPU, or PKPORT_SPACE=OpenCL and one of its devices.")
 
     devices = min(pk.device_count(), options.size - 2)
     plate = np.random.default_rng(0).random((options.size, options.size))

@@ -14,10 +14,11 @@ from support import ROOT
 SHORTENED = {
     r"mkdocs ": "--help",  # test_site.py runs the build
     r"python runtests\.py --array-api ": "",  # on a checkout of one test
-    r"python runtests\.py .*--(space Cuda|sanitize)": "--help",  # these would build for minutes
+    r"python runtests\.py .*--(space Cuda|space OpenCL|sanitize)": "--help",  # these take minutes
     r"python runtests\.py": "-t tests/test_exports.py -k test_all_lists",
     r"python benchmarks/gpu_report\.py": "--help",  # it runs the whole suite
     r"python benchmarks/run\.py .*--space Cuda": "--quick --rounds 1 --kernels dot --sections cold",
+    r"python benchmarks/run\.py .*--space OpenCL": "--help",  # it needs a driver
     r"python benchmarks/run\.py": (
         "--quick --rounds 1 --kernels dot --sections speed --contenders pkport,cpp"
     ),

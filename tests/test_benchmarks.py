@@ -80,7 +80,23 @@ def test_a_training_step_agrees_with_pytorch(run_benchmark):
     assert len(results["training"]["targets"]) == 1
 
 
-@pytest.mark.gpu
+@pytest.mark.opencl
+def test_pkport_and_opencl_c_agree(run_benchmark):
+    _, results = run_benchmark("--space OpenCL --sections speed,launch")
+    assert len(results["speed"]["speedups"]["pkport:opencl"]) == KERNELS
+    assert results["launch"]["seconds"].keys() == {"pkport", "opencl"}
+
+
+@pytest.mark.opencl
+def test_the_ten_kernels_spill_nothing_on_an_amd_gpu(run_benchmark):
+    printed, results = run_benchmark("--space OpenCL --sections registers")
+    if "Skipped" in printed:
+        pytest.skip("this needs clang-15 and rocm-device-libs")
+    assert len(results["registers"]["usage"]) == KERNELS
+    assert results["registers"]["targets"][0]["value"] == 0
+
+
+@pytest.mark.cuda
 def test_pkport_and_cuda_agree_on_a_gpu(run_benchmark):
     printed, results = run_benchmark(
         "--space Cuda --contenders pkport,cuda --sections speed,bandwidth,launch,replay"

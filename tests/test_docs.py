@@ -7,9 +7,9 @@
 | `text` | It is what the block before it prints. `...` stands for anything |
 | `json` | Below a line `<!-- saved as PATH -->`, it is a file for the other blocks to use |
 
-A line `<!-- needs gpu -->` before a block leaves it to `runtests.py --space Cuda`. In place of
-`gpu` may stand a module or `mpiexec`. Where that is missing, the rest of the page runs, and the
-test counts as skipped.
+A line `<!-- needs gpu -->` before a block leaves it to `runtests.py --space Cuda`, and
+`opencl` to that space. In their place may stand a module or `mpiexec`. Where that is missing, the
+rest of the page runs, and the test counts as skipped.
 """
 
 import doctest
@@ -27,14 +27,15 @@ from support import ROOT
 
 import pkport as pk
 
-ON_GPUS = pk.get_default_space() is pk.Cuda
+# The need that this run's space meets, if any. Only the pages with that need then run.
+GPU_NEED = {pk.Cuda: "gpu", pk.OpenCL: "opencl"}.get(pk.get_default_space())
 PAGES = {path.name: path.read_text() for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
 NEXT_BLOCK = "\f"
 
 
 def is_met(need):
-    if need == "gpu":
-        return ON_GPUS
+    if need in ("gpu", "opencl"):
+        return need == GPU_NEED
     if need == "mpiexec":
         return not obstacle()
     return need is None or bool(importlib.util.find_spec(need) or shutil.which(need))
@@ -104,12 +105,13 @@ def checkout(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "page", sorted(name for name, text in PAGES.items() if not ON_GPUS or "needs gpu" in text)
+    "page",
+    sorted(name for name, text in PAGES.items() if not GPU_NEED or f"needs {GPU_NEED}" in text),
 )
 def test_every_block_of_a_page_runs(page, checkout):
     blocks = blocks_of(PAGES[page])
     check_page(checkout, [block for block in blocks if is_met(block.needs)])
-    if missing := {block.needs for block in blocks if not is_met(block.needs)} - {"gpu"}:
+    if missing := {block.needs for block in blocks if not is_met(block.needs)} - {"gpu", "opencl"}:
         pytest.skip(f"the other blocks ran, but not those that need {', '.join(sorted(missing))}")
 
 

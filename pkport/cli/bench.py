@@ -52,7 +52,7 @@ def register(commands: Commands) -> None:
 
 def _select_device(options: argparse.Namespace) -> Hardware:
     if enter_place(options) is ExecutionSpace.Debug:
-        raise CommandError("the Debug space runs Python; choose --space OpenMP, Serial or Cuda")
+        raise CommandError("the Debug space runs Python; choose another with --space")
     return hardware.describe()
 
 

@@ -45,13 +45,16 @@ def add_place_options(parser: argparse.ArgumentParser) -> None:
         choices=names.values(),
         help="the execution space",
     )
-    parser.add_argument("--device", type=int, metavar="N", help="the GPU; implies --space Cuda")
+    parser.add_argument(
+        "--device", type=int, metavar="N", help="the GPU; without a GPU space, of Cuda"
+    )
 
 
 def enter_place(options: argparse.Namespace) -> ExecutionSpace:
     """Make the space and the device that the options name the defaults."""
     if options.device is not None:
-        if (space := spaces.resolve(options.space or "Cuda")).is_host:
+        usual = spaces.get_default_space()
+        if (space := spaces.resolve(options.space or ("Cuda" if usual.is_host else usual))).is_host:
             raise CommandError(f"--device names a GPU, and the {options.space} space uses none")
         spaces.set_default_space(space)
         devices.set_device(options.device)

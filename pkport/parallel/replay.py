@@ -237,7 +237,7 @@ def _refuse_arrays_elsewhere(step: FrozenLaunch, name: str, device: Device) -> N
             raise DeviceError(
                 f"'{array.name}' is on {device_of(data).title}, and {name} is on {device.title}. "
                 "A replay copies nothing: pass a View that is there, such as one from "
-                f"to_device({device.index})."
+                f"to_device('{device}')."
             )
 
 

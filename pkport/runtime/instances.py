@@ -10,7 +10,7 @@ from pkport.runtime.spaces import ExecutionSpace
 
 
 class ExecutionSpaceInstance:
-    """Stands in for a space in a policy. On Cuda it fixes the GPU and the stream.
+    """Stands in for a space in a policy. It fixes the GPU and, on Cuda, the stream.
 
     `stream` is a CuPy or PyTorch stream, a raw handle, "new" for one of the instance's own, or
     None for the default stream. `device` is the current GPU by default.
@@ -30,9 +30,7 @@ class ExecutionSpaceInstance:
         self.stream, self.handle, self.device = stream, DEFAULT_STREAM, HOST
         if self.space.is_host:
             if stream is not None or device is not None:
-                raise ValueError(
-                    f"streams and devices are for the Cuda space, not {self.space.name}"
-                )
+                raise ValueError(f"streams and devices are for a GPU space, not {self.space.name}")
             return
         number = devices.current(self.space).index if device is None else device
         self.device = devices.numbered(self.space.kind, number)

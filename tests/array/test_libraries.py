@@ -13,8 +13,8 @@ HAS_CUPY = importlib.util.find_spec("cupy") is not None
 
 @pytest.fixture
 def library(parallel_space):
-    if not parallel_space.is_host and not HAS_CUPY:
-        pytest.skip("CuPy is not installed")
+    if parallel_space is pk.OpenCL or (parallel_space is pk.Cuda and not HAS_CUPY):
+        pytest.skip("this space has no CuPy")
 
 
 def positive(xp, x):
@@ -113,7 +113,7 @@ def test_a_result_is_never_the_operand_itself(library):
     assert x.tolist() == [[1, 0], [0, 1]]
 
 
-@pytest.mark.gpu
+@pytest.mark.cuda
 @pytest.mark.skipif(HAS_CUPY, reason="CuPy is installed")
 def test_without_cupy_a_gpu_array_does_not_go_to_the_host():
     with pytest.raises(ImportError, match="inv on a GPU needs CuPy"):

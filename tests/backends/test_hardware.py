@@ -56,7 +56,7 @@ def test_a_gpus_peaks_come_from_its_driver():
     assert found.flops["float32"].rate == 2 * found.flops["float64"].rate == 4 * 128 * 2 * 1e9
 
 
-@pytest.mark.gpu
+@pytest.mark.cuda
 def test_what_a_gpu_does_not_tell_is_unknown(monkeypatch):
     monkeypatch.setattr(hardware, "_GPU_UNITS", {})
     assert hardware.describe(_core.Gpu.get(0)).flops["float32"].rate is None

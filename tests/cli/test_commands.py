@@ -39,8 +39,10 @@ def test_info_lists_spaces_devices_compiler_and_folders(command, data_dir):
     store("add")
     fields, text = command("info", "--json"), command("info")
     assert fields["spaces"]["OpenMP"] == {"available": True, "problem": None}
-    assert fields["spaces"]["Cuda"]["available"] == bool(pk.device_count())
-    devices = ["cpu", *(f"cuda:{k}" for k in range(pk.device_count()))]
+    devices = ["cpu"]
+    for space in pk.Cuda, pk.OpenCL:
+        assert fields["spaces"][space.name]["available"] == bool(pk.device_count(space))
+        devices += [f"{space.kind}:{k}" for k in range(pk.device_count(space))]
     assert [device["device"] for device in fields["devices"]] == devices
     assert fields["tuned"] == {"folder": str(data_dir / "schedules"), "schedules": 1}
     shown = fields["compilers"]["C++"]["version"], os.environ["PKPORT_CACHE_DIR"], *devices
@@ -56,7 +58,8 @@ def test_info_narrows_to_a_space(command):
 @pytest.mark.two_gpus
 def test_info_narrows_to_a_device(command):
     (device,) = command("info", "--device", "1", "--json")["devices"]
-    assert device["device"] == "cuda:1" and device["peak_gb_per_s"] > 0
+    assert device["device"] == f"{pk.get_default_space().kind}:1"
+    assert pk.get_default_space() is pk.OpenCL or device["peak_gb_per_s"] > 0
 
 
 def test_info_says_when_there_is_no_compiler(tmp_path):

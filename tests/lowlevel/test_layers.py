@@ -15,6 +15,9 @@ extern "C" %s void scale(double* x, long long n, float factor, double shift) {
 
 
 def source_for(space):
+    if space is pk.OpenCL:
+        plain = SOURCE.replace('extern "C" ', "").replace("long long", "long") % "__kernel"
+        return plain.replace("double* x", "__global double* x")
     return SOURCE % ("__global__" if space is pk.Cuda else "")
 
 
@@ -47,8 +50,10 @@ def test_each_thread_of_each_block_runs_a_gpu_function():
     source = (
         'extern "C" __global__ void f(int* x) { x[blockIdx.x * 3 + threadIdx.x] = threadIdx.x; }'
     )
-    function = Function(source, "f", "cuda")
-    function(buffer := Buffer(24, "cuda"), blocks=2, threads=3)
+    if (space := pk.get_default_space()) is pk.OpenCL:
+        source = "__kernel void f(__global int* x) { x[get_global_id(0)] = get_local_id(0); }"
+    function = Function(source, "f", space)
+    function(buffer := Buffer(24, space), blocks=2, threads=3)
     assert buffer.read(pk.int32).tolist() == [0, 1, 2] * 2
     with pytest.raises(pk.DeviceError, match="a buffer is on cpu"):
         function(Buffer(24))

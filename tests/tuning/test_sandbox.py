@@ -178,9 +178,10 @@ def test_tuning_follows_the_policys_gpu(caplog):
         x[i] += 1
 
     x = pk.to_device(np.zeros(40), 1)
-    policy = pk.RangePolicy(pk.ExecutionSpaceInstance(pk.Cuda, "new", device=1), 0, 40)
+    stream = "new" if pk.get_default_space() is pk.Cuda else None
+    policy = pk.RangePolicy(pk.ExecutionSpaceInstance(pk.Default, stream, device=1), 0, 40)
     tune(pk.prepare(pk.parallel_for, policy, count, x=x), caplog)()
     pk.fence()
     assert set(x.data) == {1}
-    with pytest.raises(pk.DeviceError, match="'x' is on GPU 1, and this launch is on GPU 0"):
+    with pytest.raises(pk.DeviceError, match=r"'x' is on .* 1, and this launch is on .* 0"):
         pk.prepare(pk.parallel_for, 40, count, x=x).tune(progress=False)

@@ -15,7 +15,7 @@ from support import assert_same
 import pkport as pk
 from pkport.parallel.replay import Replay
 
-pytestmark = pytest.mark.gpu
+pytestmark = pytest.mark.cuda
 
 BLOCKING, NON_BLOCKING = 0, 1
 GLOBAL, RELAXED = 0, 2

@@ -10,7 +10,7 @@ from backends.cuda.kit import Plain, add_one, on, on_gpu
 import pkport as pk
 from pkport.parallel.replay import Replay
 
-pytestmark = pytest.mark.gpu
+pytestmark = pytest.mark.cuda
 
 WAITS = "cuStreamQuery", "cuStreamSynchronize", "cuEventQuery", "cuCtxSynchronize", "cuMemFree_v2"
 
