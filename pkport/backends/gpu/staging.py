@@ -32,10 +32,12 @@ class Staging:
     ) -> None:
         for array, data in arrays.items():
             if (other := device_of(data)) not in (HOST, device):
+                is_alike = other.kind == device.kind
+                move = f"Call pk.set_device({other.index}) first"
                 raise DeviceError(
                     f"'{array.name}' is on {other.title}, and this launch is on {device.title}. "
-                    f"Call pk.set_device({other.index}) first, or pass "
-                    f"{array.name}.to_device({device.index})."
+                    f"{move if is_alike else f'Launch on pk.{other.backend.space}'}, or pass "
+                    f"{array.name}.to_device('{device}')."
                 )
         self._lowered, self._device, self._box, self._copy = lowered, device, box, copy
         self._copies_back: list[Callable[[], None]] = []

@@ -45,7 +45,7 @@ class _Input(NamedTuple):
 
     @property
     def declaration(self) -> str:
-        return f"{self.type.removesuffix(' restrict')} const {self.name}"
+        return f"{self.type.removesuffix(' PK_RESTRICT')} const {self.name}"
 
 
 def fits_in_arguments(words: int, arrays: int) -> bool:
@@ -106,6 +106,7 @@ def generate(lowered: LoweredGpuKernel, *, is_narrow: bool = True) -> Source:
         fields["passes"] = printer.passes(lowered)
     inputs = [*_parameters(lowered, printer), *_launch_inputs(lowered, printer), *local_arrays]
     word_count = layout.word_count(kernel) + len(indexes) + len(LAUNCH_WORDS)
+    restrict = " restrict" * _is_unaliased(lowered, printer)
     code = OPENCL_DIALECT.render(
         "kernel.cl.jinja",
         printer=printer,
@@ -114,7 +115,7 @@ def generate(lowered: LoweredGpuKernel, *, is_narrow: bool = True) -> Source:
         name=kernel_name(kernel),
         inputs=inputs,
         buffers=[
-            f"{_pointer(lowered, printer, array)}{_restrict(lowered, printer)} pk_buffer{k}"
+            f"{_pointer(lowered, printer, array)}{restrict} pk_buffer{k}"
             for k, array in enumerate(arrays)
         ],
         word_count=word_count,
@@ -171,8 +172,8 @@ def _after_slots(lowered: LoweredGpuKernel) -> str:
     return f"(__local char*)pk_shared + pk_threads * {size}"
 
 
-def _restrict(lowered: LoweredGpuKernel, printer: OpenCLStatements) -> str:
-    return "" if lowered.kernel.overlap or printer.synchronises else " restrict"
+def _is_unaliased(lowered: LoweredGpuKernel, printer: OpenCLStatements) -> bool:
+    return not (lowered.kernel.overlap or printer.synchronises)
 
 
 def _pointer(lowered: LoweredGpuKernel, printer: OpenCLStatements, array: Array) -> str:
@@ -194,7 +195,7 @@ def _parameters(lowered: LoweredGpuKernel, printer: OpenCLStatements) -> Iterato
         pointer = _pointer(lowered, printer, value)
         start = f"({pointer})((__global char*)pk_buffer{buffers} + pk_in[{word}])"
         buffers += 1
-        yield _Input(pointer + _restrict(lowered, printer), expr(value), start)
+        yield _Input(pointer + " PK_RESTRICT" * _is_unaliased(lowered, printer), expr(value), start)
         for axis in range(value.rank):
             yield _Input(
                 "i64", expr.extent(value, axis), f"pk_in[{layout.extent_word(word, axis)}]"

@@ -32,6 +32,8 @@ OPENCL_DIALECT = Dialect(
     has_templates=False,
     name_suffix="_",
 )
+# The operations that call the driver's math library: these, and any that cost as much as this.
+_ROUNDINGS, _LIBRARY_COST = ("rint", "floor", "ceil", "trunc"), 16
 _NATIVE_ATOMICS = {
     "add": "add",
     "subtract": "sub",
@@ -65,6 +67,16 @@ class OpenCLExpressions(ExpressionPrinter):
             case ir.Var():
                 self.read.add(expr)
         return super()._print(expr)
+
+    def _fill(self, spelling: str, expr: ir.Call, args: Sequence[str], wide: bool) -> str:
+        if expr.op.cost >= _LIBRARY_COST or expr.op.name in _ROUNDINGS:
+            args = [*map(self._hidden, args, (arg.dtype for arg in expr.args))]
+        return super()._fill(spelling, expr, args, wide)
+
+    def _hidden(self, text: str, dtype: DType) -> str:
+        if not (function := {"f": "pk_hidden", "c": "pk_complex_hidden"}.get(dtype.kind)):
+            return text
+        return f"{self.dialect.prelude.for_type(function, dtype.part)}({text}, pk_site)"
 
     def _literal(self, constant: ir.Const) -> str:
         text = super()._literal(constant)

@@ -73,7 +73,7 @@ def test_a_view_on_another_device_is_refused_with_the_remedy():
     here, there = pk.ones(4), pk.ones(4, device=1)
     pk.parallel_for(4, double, y=here, x=pk.ones(4))
     with pytest.raises(
-        pk.DeviceError, match=rf"'x' is on {SECOND.title}.*set_device\(1\).*to_device\(0\)"
+        pk.DeviceError, match=rf"'x' is on {SECOND.title}.*set_device\(1\).*to_device\('{FIRST}'\)"
     ):
         pk.parallel_for(4, double, y=here, x=there)
     with pytest.raises(pk.DeviceError, match=f"{FIRST} and {SECOND}"):

@@ -6,17 +6,27 @@
 // code between barriers is in functions, which stay out of line there.
 #ifdef PK_IS_POCL
 #define PK_STEP static __attribute__((noinline))
+#define PK_RESTRICT restrict
 #else
-#define PK_STEP static inline __attribute__((always_inline))
+#define PK_STEP PK_INLINE
+#define PK_RESTRICT
 #endif
 
-// PoCL's math functions are undefined for a NaN that its optimiser can see.
-PK_INLINE float pk_nan(void) {
+// `x`, hidden from PoCL's optimiser behind the zeros at the top of `site`. That would take a math
+// function of a huge or undefined constant for undefined behaviour, and delete the kernel.
+template <class T> PK_INLINE T pk_hidden(T x, i64 site) {
 #ifdef PK_IS_POCL
-  volatile
+  union { T number; u64 word; } both = {.word = 0};
+  both.number = x;
+  both.word ^= site >> 32;
+  return both.number;
+#else
+  return x;
 #endif
-  u32 bits = 0x7fc00000;
-  return as_float(bits);
+}
+
+template <class T> PK_INLINE PK_Z pk_complex_hidden(PK_Z z, i64 site) {
+  return (PK_Z){pk_hidden(z.re, site), pk_hidden(z.im, site)};
 }
 
 #define PK_ELEMENT(T) T
@@ -33,6 +43,8 @@ PK_INLINE float pk_nan(void) {
 #define PK_WRAP_u64(x) (x)
 #define PK_WRAP_float(x) (x)
 #define PK_WRAP_double(x) (x)
+
+#define pk_nan() as_float(0x7fc00000)
 
 #define pk_low(x) ((u32)(x))
 

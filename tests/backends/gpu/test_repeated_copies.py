@@ -4,7 +4,7 @@ import warnings
 
 import numpy as np
 import pytest
-from backends.cuda.kit import add_one, double
+from backends.gpu.kit import add_one, double
 
 import pkport as pk
 
