@@ -17,6 +17,7 @@ nav:
       - teams.md
       - classes.md
       - gpus.md
+      - opencl.md
       - distributed.md
   - Arrays:
       - views.md

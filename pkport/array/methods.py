@@ -262,7 +262,7 @@ class _Methods:
         conversion.fill(self, value)
 
     def to_device(self, device: Any, /, *, stream: None = None) -> Any:
-        """This View on `device`: 'cpu', 'cuda' or a GPU's number. A copy, unless it is there."""
+        """This View on `device`, such as 'cpu', 'cuda' or 'opencl:1'. Copied if need be."""
         if stream is not None:
             raise ValueError("to_device takes no stream: the copy is complete when it returns")
         return conversion.to_device(self, device)

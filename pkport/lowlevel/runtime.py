@@ -18,7 +18,7 @@ __all__ = ["Buffer", "Function"]
 
 
 class Buffer:
-    """`size` bytes of zeros on `device`: 'cpu', 'cuda' or a GPU's number.
+    """`size` bytes of zeros on `device`: 'cpu', 'cuda', 'opencl' or a GPU's number.
 
     >>> from pkport.lowlevel.runtime import Buffer
     >>> buffer = Buffer(8)
@@ -58,7 +58,8 @@ class Buffer:
 class Function:
     """The `extern "C"` function `name` of `source`, compiled for `device` or found in the cache.
 
-    The source is C++17, or for a GPU CUDA C++ with a `__global__` function. It returns nothing.
+    The source is C++17, CUDA C++ with a `__global__` function, or OpenCL C with a `__kernel`. The
+    function returns nothing.
 
     >>> from pkport.lowlevel.runtime import Buffer, Function
     >>> twice = Function('extern "C" void twice(int* x, int k) { *x = 2 * k; }', "twice")

@@ -123,7 +123,7 @@ class Launch(functools.partial[Any]):
         return self._executable(space).source().text
 
     def binary(self, space: ExecutionSpace | None = None, *, arch: str | None = None) -> bytes:
-        """A shared library or, for Cuda, a cubin. Given an `arch` ("sm_90"), it needs no GPU."""
+        """The space's compiled code. Given an `arch` ("sm_90"), a cubin needs no GPU."""
         return self._executable(space).binary(self._request(space).device if arch is None else arch)
 
 

@@ -38,7 +38,7 @@ _live: weakref.WeakSet[Replay] = weakref.WeakSet()
 class Replay:
     """Compiles `launches`, and freezes their arrays, numbers and globals, but no array's contents.
 
-    On a GPU it is a CUDA graph or, if `persistent`, one kernel. A reduction's or a scan's result is
+    On Cuda it is a CUDA graph or, if `persistent`, one kernel. A reduction's or a scan's result is
     dropped unless it goes to a View.
 
     >>> from pkport.parallel.replay import Replay

@@ -116,7 +116,7 @@ class View(_core.ViewBase, Declarations[Row]):
 
     @property
     def data(self) -> NDArray[Any]:
-        """A NumPy array over the same memory; of a View in CudaSpace, a read-only copy.
+        """A NumPy array over the same memory; of a View on a GPU, a read-only copy.
 
         Assigning to it copies the values in. In CudaUVMSpace, it first waits for the GPU.
         """

@@ -134,7 +134,7 @@ def create_mirror_view(view: View, /, space: Any = MemorySpace.HostSpace) -> Vie
 
 @overridable
 def to_device(x: Any, device: Any, /) -> View:
-    """`x` as a View on `device`: 'cpu', 'cuda', a GPU's number or a memory space.
+    """`x` as a View on `device`: 'cpu', 'cuda', 'opencl', a GPU's number or a memory space.
 
     It is a copy, unless `x` is there already.
 

@@ -24,6 +24,7 @@ FIRST_BUFFER = 7  # the kernel's argument for the first array
 # The words that follow the kernel's own and the start of its range.
 LAUNCH_WORDS = "site", "has_bins", "phase", "parts", "block_x"
 _MOST_WORDS = 1024 // 8  # of arguments, which is what every driver accepts
+_SHORT_ITEM_NANOSECONDS = 3
 _NOT_CODE = re.compile(r"^ *#.*|//.*", re.MULTILINE)
 _EXTENSIONS = {
     "cl_khr_fp64": re.compile(r"\bdouble\b"),
@@ -131,12 +132,21 @@ def generate(lowered: LoweredGpuKernel, *, is_narrow: bool = True) -> Source:
         width=lowered.schedule.width,
         skeleton=skeleton(lowered),
         is_for_cpu=lowered.target.is_cpu,
+        chains=_chains(lowered),
         has_barriers=has_barriers(lowered),
         is_grid_capped=bool(kernel.accumulator or run.bins) or not is_narrow,
         count="u32" if has_short_offsets else "u64",
         **fields,
     )
     return Source(_with_prelude(code), printer.reports, kernel_name(kernel))
+
+
+def _chains(lowered: LoweredGpuKernel) -> int:
+    """How many totals a work-item keeps. A compiler may reorder only an exact sum by itself."""
+    kernel = lowered.kernel
+    is_stuck = kernel.pattern is Pattern.REDUCE and not (kernel.is_exact or kernel.keeps_order)
+    is_short = lowered.item_nanoseconds < _SHORT_ITEM_NANOSECONDS
+    return 8 if lowered.target.is_cpu and is_stuck and is_short else 1
 
 
 def _with_prelude(code: str) -> str:
