@@ -61,9 +61,12 @@ struct OpenCLVariant final : gpu::GpuVariant {
     gpu::Limits limits{least_threads, most_threads, local_bytes, grid, grid};
     if (team != TeamKind::None) {
       i64 threads = has_lanes ? most_threads : domain.team.size ? domain.team.size : 128;
-      limits.shared_bytes -= std::min(threads, most_threads) * slot_bytes;
+      constexpr i64 ballot_bytes = 1024;
+      limits.shared_bytes -= ballot_bytes + std::min(threads, most_threads) * slot_bytes;
       limits.grid_x = 1 << 20;
-      return arrange_teams(*this, packed, domain, limits);
+      Geometry geometry = arrange_teams(*this, packed, domain, limits);
+      geometry.scratch[0] += ballot_bytes;
+      return geometry;
     }
     if (ordered) return {};
     bool is_capped = pattern == Pattern::Reduce || !binned.empty();

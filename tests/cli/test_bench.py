@@ -68,7 +68,7 @@ def test_a_wrong_answer_is_not_timed(command, monkeypatch):
         (["--space", "HIP"], 2, "invalid choice: 'HIP'"),
         (["--space", "Debug"], 1, "the Debug space runs Python"),
         (["--space", "Serial", "--device", "0"], 1, "the Serial space uses none"),
-        (["--device", "99"], 1, "GPU 99" if pk.device_count() else "NVIDIA driver"),
+        (["--device", "99"], 1, " 99: choose a number" if pk.device_count() else "NVIDIA driver"),
         (["--size", "0"], 2, "at least 1, not '0'"),
         (["--size", "1000000000"], 1, "give a smaller --size"),
         (["--tune", "many"], 2, "at least 1, not 'many'"),

@@ -21,6 +21,7 @@ from pkport.ir.depth import deep_trees
 from pkport.ir.nodes import Array, Pattern, Var
 
 FIRST_BUFFER = 7  # the kernel's argument for the first array
+_BALLOT_BYTES = 1024  # as in bindings/opencl/backend.cpp
 # The words that follow the kernel's own and the start of its range.
 LAUNCH_WORDS = "site", "has_bins", "phase", "parts", "block_x"
 _MOST_WORDS = 1024 // 8  # of arguments, which is what every driver accepts
@@ -164,7 +165,7 @@ def _team_fields(
     kernel, team, expr = lowered.kernel, lowered.run.team, printer.expr
     assert team
     resumable = make_resumable(kernel, team, lowered.run.scalar)
-    starts = {array: f"(__local char*)pk_shared + {at}" for array, at in resumable.slots.items()}
+    starts = {array: f"pk_local + {at}" for array, at in resumable.slots.items()}
     for level, pool in scratch_pools(kernel, expr).items():
         in_level_1 = f"(__global char*)pk_level1 + pk_group_x * ({pool['bytes']})"
         starts |= dict.fromkeys(pool["arrays"], in_level_1 if level else _after_slots(lowered))
@@ -179,7 +180,7 @@ def _team_fields(
 
 def _after_slots(lowered: LoweredGpuKernel) -> str:
     size = slot_bytes(lowered.kernel, lowered.run.scalar)
-    return f"(__local char*)pk_shared + pk_threads * {size}"
+    return f"pk_local + pk_threads * {size}"
 
 
 def _is_unaliased(lowered: LoweredGpuKernel, printer: OpenCLStatements) -> bool:
@@ -235,12 +236,16 @@ def _launch_inputs(lowered: LoweredGpuKernel, printer: OpenCLStatements) -> Iter
         counts |= {"size_x": "pk_block_x", "local_x": "pk_thread & (pk_block_x - 1)"}
         counts |= {"size_y": f"pk_threads >> {shift}", "local_y": f"pk_thread >> {shift}"}
     yield from (_Input("pk_count", f"pk_{name}", value) for name, value in counts.items())
+    # Local memory holds a team's ballots, a slot for each work-item, and then scratch or bins. None
+    # of it is declared in the kernel, since PoCL would share that among the groups.
+    ballot_bytes = _BALLOT_BYTES if kernel.team else 0
+    yield _Input("__local char*", "pk_local", f"(__local char*)pk_shared + {ballot_bytes}")
     if kernel.accumulator:
-        for space, name, start in ("local", "slots", "shared"), ("global", "totals", "workspace"):
+        for space, name, start in ("local", "slots", "local"), ("global", "totals", "workspace"):
             pointer = f"__{space} pk_accumulator*"
             yield _Input(pointer, f"pk_{name}", f"({pointer})pk_{start}")
     if kernel.team:
-        yield _Input("__local u64*", "pk_ballots")
+        yield _Input("__local u64*", "pk_ballots", "(__local u64*)pk_shared")
     yield _Input("__global pk_status*", "pk_state")
     yield _Input("volatile __global const u32*", "pk_cancel")
     yield _Input("__global i64*", "pk_prints")

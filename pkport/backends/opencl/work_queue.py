@@ -20,7 +20,6 @@ from pkport.errors import CompilerError
 # `pk_status` of templates/opencl.h: a word of two counts, a result, and a fault's record.
 _FAULT_START, _FAULT_WORDS = 1 + 32, 509
 _PRINT_WORDS = 1 << 20
-_BALLOT_BYTES = 1024  # the most local memory that a skeleton declares for itself
 
 
 class WorkQueue(OpenCLQueue):
@@ -114,7 +113,7 @@ class WorkQueue(OpenCLQueue):
             kernel = cl.Kernel(built, name)
             most = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device)
         threads = 1 << min(most, *device.max_work_item_sizes[:2], 1024).bit_length() - 1
-        return OpenCLProgram(self, kernel, threads, device.local_mem_size - _BALLOT_BYTES)
+        return OpenCLProgram(self, kernel, threads, device.local_mem_size)
 
     def call(self, kernel: Any, arguments: Sequence[Any], blocks: int, threads: int) -> None:
         """Run a user's own kernel on ctypes values, and wait. A pointer is a whole buffer."""

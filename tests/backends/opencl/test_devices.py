@@ -121,3 +121,8 @@ def test_more_words_than_fit_in_arguments_go_in_a_buffer(tmp_path, count):
             launch()
     else:
         assert launch() == 3000 * sum(range(count))
+
+
+def test_teams_that_run_at_once_share_no_local_memory():
+    values = np.random.default_rng(0).integers(-99, 99, (20_000, 40))
+    assert_same(pk.min(on_gpu(values), axis=1), values.min(axis=1))

@@ -22,7 +22,7 @@ def heat_source(space):
 
 
 def test_the_source_keeps_the_names_of_the_user(compiled_space):
-    words = set(re.findall(r"\w+", heat_source(compiled_space)))
+    words = {word.removesuffix("_") for word in re.findall(r"\w+", heat_source(compiled_space))}
     assert {"cell", "temperature", "source", "rate", "warming"} <= words
 
 
