@@ -92,7 +92,7 @@ void Gpu::poll_context() {
 void Gpu::abandon_work() {
   Current current(context);
   mailbox_->cancel = mailbox_->attention = 1;
-  Handle event;
+  Handle event{};
   submit([&] {
     streams.join();
     event = streams.record(legacy_stream);

@@ -28,18 +28,20 @@ class Allocation : public DeviceMemory {
 
   Allocation(const Allocation&) = delete;
 
-  // The buffer that `address` is in, at the offset `address % range`.
-  static py::object buffer_at(Address address) {
+  // The allocation that `address` is in, at the offset `address % range`.
+  static const Allocation& at(Address address) {
     Address place = (address - first) / range;
     if (place >= live_.size() || !live_[place]) throw py::value_error("no OpenCL buffer is there");
-    return live_[place]->buffer;
+    return *live_[place];
   }
 
   const py::object buffer;  // PyOpenCL's
+  const i64 serial = ++made_;  // unlike an address, it is never used again
   Address address;
 
  private:
   static constexpr Address first = Address{1} << 60, most = 7 * first / range;
+  static inline i64 made_ = 0;
   static inline auto& live_ = *new std::vector<Allocation*>;
   static inline auto& vacant_ = *new std::vector<size_t>;
 };

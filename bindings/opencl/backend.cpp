@@ -5,7 +5,6 @@
 
 #include "../dispatch/dispatch.hpp"
 #include "../steps/frozen.hpp"
-#include "allocation.hpp"
 #include "queue.hpp"
 
 namespace pkport::opencl {
@@ -29,19 +28,20 @@ struct OpenCLVariant final : gpu::GpuVariant {
     Loaded loaded = find_kernel(packed, domain);
     auto& program = loaded.kernel.attr(function_name).cast<Program&>();
     Geometry geometry = arrange(packed, domain, program.most_threads, program.local_bytes);
-    std::vector<py::object> buffers;
+    std::vector<const Allocation*> arrays;
+    arrays.reserve(packed.spans.size());
     for (const Packed::Span& span : packed.spans) {
       Word& address = packed.words[span.word];
-      buffers.push_back(span.bytes ? Allocation::buffer_at(address) : py::none());
+      arrays.push_back(span.bytes ? &Allocation::at(address) : nullptr);
       address %= Allocation::range;
     }
     packed.words.insert(packed.words.end(), domain.box.begin, domain.box.begin + domain.box.rank);
 
-    auto& queue = program.queue.cast<Queue&>();
+    Queue& queue = *program.queue;
     if (timing) queue.wait();
     std::optional<Stopwatch> stopwatch(std::in_place, timing);
     KernelCall call{loaded,     label,    packed.words,
-                    buffers,    geometry, phases,
+                    arrays,    geometry, phases,
                     slot_bytes, is_flat,  domain.items ? domain.items * item_cost : 0};
     Totals total = queue.launch(program, call, waits || timing);
     stopwatch.reset();
@@ -152,7 +152,7 @@ struct OpenCLBackend : Backend {
         .def(py::init<py::object>())
         .def_readonly("address", &Allocation::address)
         .def_static("locate", [](Address address) {
-          return py::make_tuple(Allocation::buffer_at(address), address % Allocation::range);
+          return py::make_tuple(Allocation::at(address).buffer, address % Allocation::range);
         });
     py::class_<OpenCLReplayer, Replayer>(module, "OpenCLReplayer")
         .def(py::init<const StepList&, py::list, py::object>())

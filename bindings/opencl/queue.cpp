@@ -21,6 +21,10 @@ struct StatusHead {
 constexpr size_t most_argument_words = 128;  // as `fits_in_arguments` of codegen.py has it
 constexpr i64 launches_between_marks = 256;
 
+py::bytes bytes_of(const std::vector<Word>& words) {
+  return {reinterpret_cast<const char*>(words.data()), words.size() * sizeof(Word)};
+}
+
 }  // namespace
 
 Queue::Queue(const std::string& title, py::object queue, py::object status, py::object cancel,
@@ -78,7 +82,13 @@ py::object Queue::enqueue(Program& program, const KernelCall& call) {
     set(Local, cl_.attr("LocalMemory")(local_bytes));
     program.local_bytes_set = local_bytes;
   }
-  for (size_t k = 0; k < call.buffers.size(); ++k) set(FirstBuffer + k, call.buffers[k]);
+  program.serials_set.resize(call.arrays.size(), -1);
+  for (size_t k = 0; k < call.arrays.size(); ++k) {
+    const Allocation* array = call.arrays[k];
+    i64 serial = array ? array->serial : 0;
+    if (serial != program.serials_set[k]) set(FirstBuffer + k, array ? array->buffer : py::none());
+    program.serials_set[k] = serial;
+  }
   // A kernel keeps no buffer alive, so any that it may have lost is set for each launch.
   py::object level_1 = py::none(), words_buffer;
   if (shape.scratch[1]) level_1 = method("take")(shape.grid_x * shape.scratch[1]);
@@ -101,11 +111,11 @@ py::object Queue::enqueue(Program& program, const KernelCall& call) {
   for (int phase = 0; phase < (call.phases == 2 && parts == 1 ? 1 : call.phases); ++phase) {
     last[HasBins] = shape.scratch[0] && !phase;
     last[Phase] = phase;
-    py::bytes bytes(reinterpret_cast<const char*>(words.data()), words.size() * sizeof(Word));
-    if (words.size() + FirstBuffer + call.buffers.size() <= most_argument_words) {
-      program.set_bytes(int{Words}, bytes);
-    } else {
-      set(Words, words_buffer = method("filled")(bytes));
+    if (words.size() + FirstBuffer + call.arrays.size() > most_argument_words) {
+      set(Words, words_buffer = method("filled")(bytes_of(words)));
+    } else if (words != program.words_set) {
+      program.set_bytes(int{Words}, bytes_of(words));
+      program.words_set = words;
     }
     event = enqueue_(queue_, program.kernel, phase == 1 ? group : all, group);
   }

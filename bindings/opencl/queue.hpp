@@ -4,15 +4,22 @@
 
 #include "../gpu/geometry.hpp"
 #include "../gpu/launch_log.hpp"
+#include "allocation.hpp"
 
 namespace pkport::opencl {
 
+class Queue;
+
 // A `pyopencl.Kernel`. The core arranges its launches within the two limits.
 struct Program {
-  py::object queue, kernel;
+  py::object owner, kernel;
   i64 most_threads, local_bytes;
+  Queue* queue = owner.cast<Queue*>();
   py::object set_object = kernel.attr("set_arg"), set_bytes = kernel.attr("_set_arg_buf");
+  // A kernel keeps its arguments, so a launch sets only those that differ from these.
   i64 local_bytes_set = -1;
+  std::vector<i64> serials_set{};
+  std::vector<Word> words_set{};
 };
 
 // A launch, as kernel.cl.jinja takes it.
@@ -20,7 +27,7 @@ struct KernelCall {
   const gpu::GpuVariant::Loaded& loaded;
   py::handle label;
   std::vector<Word>& words;  // up to the start of the range
-  const std::vector<py::object>& buffers;
+  const std::vector<const Allocation*>& arrays;  // null for an empty one
   gpu::Geometry geometry;
   int phases;          // 1; 2 for a reduction; 3 for a parallel scan
   i64 slot_bytes;      // of local memory for each work-item, which is enough for a total
