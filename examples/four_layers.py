@@ -7,14 +7,18 @@ import numpy as np
 import pkport as pk
 from pkport.lowlevel import ir, runtime
 
-SOURCE = 'extern "C" %s void add(int* out, const int* a, const int* b) { *out = *a + *b; }'
+CPP = 'extern "C" void add(int* out, const int* a, const int* b) { *out = *a + *b; }'
+SOURCES = {
+    pk.Cuda: CPP.replace("void", "__global__ void"),
+    pk.OpenCL: "kernel void add(global int* out, global int* a, global int* b) { *out = *a + *b; }",
+}
 
 
 def in_the_runtime(space: pk.ExecutionSpace) -> int:
     out, a, b = (runtime.Buffer(4, space) for _ in range(3))
     a.copy_in(np.int32(2))
     b.copy_in(np.int32(3))
-    print(source := SOURCE % ("__global__" if space is pk.Cuda else ""))
+    print(source := SOURCES.get(space, CPP))
     add = runtime.Function(source, "add", space)
     add(out, a, b)
     return out.read(pk.int32).item()
@@ -59,7 +63,8 @@ def on_tensors(space: pk.ExecutionSpace) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--space", choices=["OpenMP", "Serial", "Cuda"], help="where to run")
+    spaces = "OpenMP", "Serial", "Cuda", "OpenCL"
+    parser.add_argument("--space", choices=spaces, help="where to run")
     if name := parser.parse_args().space:
         pk.set_default_space(pk.ExecutionSpace[name])
     layers = {

@@ -22,9 +22,9 @@ def add(i, c, a, b):
 
 
 def schedule_for(inner, width):
-    if pk.get_default_space() is pk.Cuda:
-        return pk.Schedule(block=inner, items=width)
-    return pk.Schedule(tile=[inner], width=width)
+    if pk.get_default_space().is_host:
+        return pk.Schedule(tile=[inner], width=width)
+    return pk.Schedule(block=inner, items=width)
 
 
 def sweep(size, inner_sizes, widths):
@@ -66,7 +66,7 @@ def save_heat_map(path, title, rates, inner_sizes, widths):
 
 
 def main():
-    on_gpu = pk.get_default_space() is pk.Cuda
+    on_gpu = not pk.get_default_space().is_host
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--size", type=int, default=2**20, help="elements in each array")
     parser.add_argument(
@@ -84,7 +84,7 @@ def main():
     if options.size < 1 or not (options.peak is None or options.peak > 0):
         parser.error("the size and the peak must be positive")
     if pk.get_default_space() in (pk.Serial, pk.Debug):
-        parser.error("this space runs items in order; set PKPORT_SPACE to OpenMP or Cuda")
+        parser.error("this space runs items in order; set PKPORT_SPACE to OpenMP, Cuda or OpenCL")
 
     device = hardware.describe()
     title = f"add of {options.size:,} float32 on {device.name}"

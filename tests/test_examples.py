@@ -81,7 +81,7 @@ def test_schedule_sweep_reports_each_schedule_and_saves_a_heat_map(tmp_path, par
     rows = re.findall(r"^ +(\d+) +(\d+) +[\d.]+ +[\d.]+ +[\d.]+$", printed, re.MULTILINE)
     assert rows == [("64", "1"), ("64", "4"), ("256", "1"), ("256", "4")]
     assert "width 3000 is refused" in printed
-    assert ("is unknown" in printed) == (parallel_space.name == "OpenMP")
+    assert ("is unknown" in printed) == (parallel_space.name != "Cuda")
     assert "for i" in printed and "#line" in printed
     assert (tmp_path / "schedule_sweep.png").read_bytes().startswith(PNG_SIGNATURE)
 

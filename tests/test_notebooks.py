@@ -57,6 +57,7 @@ def notebook():
             client.wait_for_ready(timeout=120)
             notebook = Notebook(manager, client)
             notebook("import numpy as np, pkport as pk; out = np.zeros(1)")
+            notebook("import warnings; warnings.simplefilter('ignore', pk.RepeatedCopyWarning)")
             yield notebook
         finally:
             client.stop_channels()

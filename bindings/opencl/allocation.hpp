@@ -35,7 +35,7 @@ class Allocation : public DeviceMemory {
     return *live_[place];
   }
 
-  const py::object buffer;  // PyOpenCL's
+  const py::object buffer;     // PyOpenCL's
   const i64 serial = ++made_;  // unlike an address, it is never used again
   Address address;
 

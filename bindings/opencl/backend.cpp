@@ -41,7 +41,7 @@ struct OpenCLVariant final : gpu::GpuVariant {
     if (timing) queue.wait();
     std::optional<Stopwatch> stopwatch(std::in_place, timing);
     KernelCall call{loaded,     label,    packed.words,
-                    arrays,    geometry, phases,
+                    arrays,     geometry, phases,
                     slot_bytes, is_flat,  domain.items ? domain.items * item_cost : 0};
     Totals total = queue.launch(program, call, waits || timing);
     stopwatch.reset();

@@ -26,7 +26,7 @@ struct Program {
 struct KernelCall {
   const gpu::GpuVariant::Loaded& loaded;
   py::handle label;
-  std::vector<Word>& words;  // up to the start of the range
+  std::vector<Word>& words;                      // up to the start of the range
   const std::vector<const Allocation*>& arrays;  // null for an empty one
   gpu::Geometry geometry;
   int phases;          // 1; 2 for a reduction; 3 for a parallel scan

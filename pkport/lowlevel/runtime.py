@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import operator
+import operator
 from typing import Any
 
 import numpy as np
@@ -80,6 +81,8 @@ class Function:
 
         Other numbers are spelled `pk.int32(3)`. On a GPU, `blocks` of `threads` run it.
         """
+        if not all(0 < operator.index(count) < 2**31 for count in (blocks, threads)):
+            raise ValueError(f"a launch cannot have {blocks} blocks of {threads} threads")
         values = [*map(self._argument, arguments)]
         self.device.backend.launch(self.device, self._function, values, blocks, threads)
 

@@ -81,6 +81,7 @@ def test_the_fault_of_a_dropped_replay_fails_the_program(tmp_path):
     assert "AssertionError: too high" in errors
 
 
+@pytest.mark.skipif(SPACE == "OpenCL", reason="a run returns once its last launch is queued")
 def test_ctrl_c_ends_a_program_that_has_a_run_in_the_background(tmp_path):
     script = """
         counter().run(iter=2**62, non_blocking=True)

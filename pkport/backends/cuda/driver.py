@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -41,8 +40,6 @@ def attribute(number: int, which: int) -> int | None:
 def launch(
     device: Device, function: int, arguments: Sequence[Any], blocks: int, threads: int
 ) -> None:
-    if not all(0 < operator.index(count) < 2**31 for count in (blocks, threads)):
-        raise ValueError(f"a launch cannot have {blocks} blocks of {threads} threads")
     pointers = (ctypes.c_void_p * len(arguments))(*map(ctypes.addressof, arguments))
     shape, stream = (int(blocks), 1, 1, int(threads), 1, 1), ctypes.c_void_p(DEFAULT_STREAM)
     context = ctypes.c_void_p()

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import abc
 import math
-import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -25,11 +24,6 @@ class GpuBackend(Backend[LoweredGpuKernel]):
 
     def lower(self, kernel: Kernel, *, in_order: bool = False, **options: Any) -> LoweredGpuKernel:
         return lower_for_gpu(kernel, self.target, **options)
-
-    @staticmethod
-    def require_launchable(blocks: int, threads: int) -> None:
-        if not all(0 < operator.index(count) < 2**31 for count in (blocks, threads)):
-            raise ValueError(f"a launch cannot have {blocks} blocks of {threads} threads")
 
     def schedule(self, lowered: LoweredGpuKernel) -> Schedule:
         order, loop = lowered.schedule.order, lowered.run

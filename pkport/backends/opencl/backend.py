@@ -78,7 +78,6 @@ class OpenCLBackend(GpuBackend):
     def launch(
         self, device: Device, function: Any, arguments: Sequence[Any], blocks: int, threads: int
     ) -> None:
-        self.require_launchable(blocks, threads)
         self.queue(device).call(function.kernel, arguments, int(blocks), int(threads))
 
     def make_replayer(self, device: Device, request: ReplayRequest) -> _core.Replayer:
@@ -140,7 +139,7 @@ class OpenCLBackend(GpuBackend):
     ) -> Any:
         raise BufferError(
             f"other libraries cannot reach a View on {device_of(data).title}; "
-            "give them view.to_device('cpu')"
+            "give them view.to_device('cpu'), or for MPI, use pkport.distributed.staged(view)"
         )
 
     def call_array_library(

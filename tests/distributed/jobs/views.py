@@ -166,7 +166,7 @@ def check_any_view_can_be_staged():
 
 def check_a_device_view_never_crashes_an_mpi_for_the_host():
     if ON_GPU:
-        with raises(BufferError, "not CUDA-aware.*staged"):
+        with raises(BufferError, "View on .*staged"):
             world.Bcast(pk.View([3]))
 
 
