@@ -51,11 +51,11 @@ def test_a_view_of_another_back_end_is_refused():
 
 
 def test_exhausted_memory_is_named_and_the_device_still_works(monkeypatch):
-    with pytest.raises(MemoryError, match="OpenCL device 0 cannot hold .* Split the array"):
+    with pytest.raises(MemoryError, match=r"OpenCL device 0 cannot hold .* Split the array"):
         pk.View([2**40])
     queue, held = FIRST.queue(), []
     monkeypatch.setattr(queue, "_capacity", queue._pool.active_bytes + 2**22)
-    with pytest.raises(MemoryError, match="OpenCL device 0 is out of memory.*Delete Views"):
+    with pytest.raises(MemoryError, match=r"OpenCL device 0 is out of memory.*Delete Views"):
         held += (pk.View([2**17]) for _ in range(1000))
     held.clear()
     assert pk.sum(pk.ones(2**17)) == 2**17

@@ -1,4 +1,4 @@
-"""The skeletons on Oclgrind, a simulator that reports races, divergent barriers and stray accesses."""
+"""The skeletons on Oclgrind, which reports races, divergent barriers and stray accesses."""
 
 import os
 import shutil
