@@ -221,6 +221,8 @@ def _from_protocol(value: Any) -> Any:
         if value.__dlpack_device__()[0] in _DLPACK_CUDA:
             return _from_gpu_dlpack(value, _LEGACY_STREAM)
         return _core.settled(np.from_dlpack(value))
+    if (opencl := sys.modules.get("pyopencl.array")) and isinstance(value, opencl.Array):
+        raise TypeError("it is a PyOpenCL array, in another context than pkport's; pass .get()")
     try:
         return _core.settled(np.asarray(memoryview(value)))
     except TypeError:

@@ -13,6 +13,7 @@ from pkport import classifier, strided
 from pkport._core import as_result
 from pkport.array import operands
 from pkport.array.api import (
+    creation,
     data_types,
     elementwise_functions,
     joining,
@@ -23,6 +24,7 @@ from pkport.array.api import (
 from pkport.array.api.manipulation import diagonal, matrix_transpose, reshape
 from pkport.array.api.products import matmul, tensordot, vecdot
 from pkport.array.api.statistics import as_floating, vector_norm
+from pkport.array.kernels.mapping import copy_of
 from pkport.array.libraries import blas, delegation
 from pkport.array.operands import as_data
 from pkport.compat.functions import dgemm
@@ -231,9 +233,15 @@ def matrix_power(x: Any, n: int, /) -> View:
     View([[0.25]], float64)
     """
     data, power = _matrices("matrix_power", x), operator.index(n)
-    return as_result(
-        delegation.call("matrix_power", lambda xp, x: xp.linalg.matrix_power(x, power), data)
-    )
+    if power == 0:
+        return creation.triu(creation.tril(creation.ones_like(data)))
+    base = as_result(_call("inv", data, caller="matrix_power")) if power < 0 else data
+    result = base
+    for bit in f"{abs(power):b}"[1:]:  # square and multiply
+        result = matmul(result, result)
+        if bit == "1":
+            result = matmul(result, base)
+    return cast(View, as_result(copy_of(data)) if power == 1 else result)
 
 
 def solve(x1: Any, x2: Any, /) -> View:

@@ -68,6 +68,7 @@ OWN_KERNELS = {
         x @ x[0, :, 0],
         x[0, 0, :] @ x[1, 1, :],
     ),
+    "powers": lambda xp, x: [xp.linalg.matrix_power(xp.tanh(xp.real(x)) / 3, n) for n in range(7)],
     "tensordot": lambda xp, x: xp.tensordot(x, x, axes=((0, 2), (0, 1))),
     "vectors": lambda xp, x: (
         xp.linalg.cross(x, x[:, :1, :], axis=-3),
@@ -107,7 +108,7 @@ def test_a_singular_matrix_is_refused(library):
         pk.linalg.inv(pk.zeros((2, 2)))
 
 
-def test_a_result_is_never_the_operand_itself(library):
+def test_a_result_is_never_the_operand_itself(parallel_space):
     power = pk.linalg.matrix_power(x := pk.eye(2), 1)
     power += 1
     assert x.tolist() == [[1, 0], [0, 1]]

@@ -109,6 +109,17 @@ def test_what_needs_cuda_says_so():
         pk.prepare(pk.parallel_for, 4, add_one, x=pk.ones(4)).binary(arch="gfx90a")
 
 
+def test_an_array_of_pyopencl_is_refused_with_the_remedy():
+    import pyopencl
+    import pyopencl.array
+
+    queue = pyopencl.CommandQueue(pyopencl.Context([devices.numbered(0)]))
+    x = pyopencl.array.to_device(queue, np.zeros(4))
+    for use in lambda: pk.asarray(x), lambda: pk.parallel_for(4, add_one, x=x):
+        with pytest.raises(TypeError, match=r"PyOpenCL array.*\.get\(\)"):
+            use()
+
+
 @pytest.mark.parametrize("count", [25, 120, 121])
 def test_more_words_than_fit_in_arguments_go_in_a_buffer(tmp_path, count):
     names = [f"x{k}" for k in range(count)]
