@@ -188,6 +188,10 @@ def _is_unaliased(lowered: LoweredGpuKernel, printer: OpenCLStatements) -> bool:
 
 
 def _pointer(lowered: LoweredGpuKernel, printer: OpenCLStatements, array: Array) -> str:
+    kernel = lowered.kernel
+    # C lets a compiler assume that arrays of different types do not overlap.
+    if kernel.overlap and len({p.dtype for p in kernel.parameters if isinstance(p, Array)}) > 1:
+        return f"volatile {printer.pointer_type(array)}"
     # What a lock protects must not come from a cache that other work-groups do not share.
     qualifier = "const " if array not in lowered.written else "volatile " * printer.synchronises
     return qualifier + printer.pointer_type(array)
