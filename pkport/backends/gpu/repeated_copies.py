@@ -43,7 +43,9 @@ def count_copies(kernel: str, arrays: dict[str, NDArray[Any]], device: Device) -
         # NumPy reuses addresses, so its arrays are told apart by their owners too. Other libraries
         # make a new owner for each export.
         owner = data.base if isinstance(data.base, np.ndarray) else data
-        if owner.base is None and not (history.owner and history.owner() is owner):
+        if history.owner and history.owner() is None:
+            history.owner, history.launches = None, 0
+        if owner.base is None and not history.owner:
             history.owner, history.launches = weakref.ref(owner), 0
         history.launches += 1
         if history.launches == _LAUNCHES:

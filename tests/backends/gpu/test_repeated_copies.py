@@ -35,6 +35,15 @@ def test_the_tenth_launch_that_copies_an_array_warns_once_at_the_users_line(wrap
     assert set(data) == {24}
 
 
+def test_an_array_does_not_inherit_the_count_of_one_that_had_its_address():
+    for wrap in np.asarray, memoryview:
+        data = np.zeros(23)  # NumPy gives the same address again
+        for _ in range(9):
+            pk.parallel_for(23, add_one, x=wrap(data))
+        assert set(data) == {9}
+        del data
+
+
 def test_an_operand_of_an_array_function_counts_too():
     x, data = pk.zeros(4), np.ones(4)
     with pytest.warns(pk.RepeatedCopyWarning, match="pk.to_device") as caught:
