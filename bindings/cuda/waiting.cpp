@@ -150,16 +150,16 @@ void Gpu::deliver_records(bool raise_fault) {
     require(captured_.empty() ? cu.cuStreamSynchronize(legacy_stream) : cu.cuCtxSynchronize(),
             "finish its work");
   });
-  std::vector<Word> records;
+  gpu::Records prints, fault;
   if (prints_) {
     Word* end = prints_;
     while (*end) end += 3 + end[2];
-    records.assign(prints_, end);
+    prints.assign(prints_, end);
     std::fill(prints_, end, 0);
   }
-  if (Word* fault = mailbox_->fault; *fault) {
-    if (raise_fault) records.insert(records.end(), fault, fault + 3 + fault[2]);
-    *fault = 0;
+  if (Word* record = mailbox_->fault; *record) {
+    if (raise_fault) fault.assign(record, record + 3 + record[2]);
+    *record = 0;
     log_.note_fault();
   }
   bool lost_prints = mailbox_->lost_prints;
@@ -171,7 +171,7 @@ void Gpu::deliver_records(bool raise_fault) {
   auto sites = log_.take_sites();
   captured_.append_sites(sites);
   forget_finished_work();
-  log_.deliver(sites, records, lost_prints && raise_fault);
+  log_.deliver(sites, prints, fault, lost_prints && raise_fault);
 }
 
 }  // namespace pkport::cuda

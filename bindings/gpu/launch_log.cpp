@@ -11,10 +11,12 @@ i64& LaunchLog::faults_before_my_work() const {
 }
 
 Word LaunchLog::site(py::handle reporter, py::handle label) {
+  std::thread::id launcher = std::this_thread::get_id();
   for (size_t k = sites_.size(); k-- && k + 32 >= sites_.size();) {
-    if (sites_[k].reporter.is(reporter) && sites_[k].label.is(label)) return k;
+    const Site& site = sites_[k];
+    if (site.reporter.is(reporter) && site.label.is(label) && site.launcher == launcher) return k;
   }
-  sites_.push_back({borrow(reporter), borrow(label)});
+  sites_.push_back({borrow(reporter), borrow(label), launcher});
   return sites_.size() - 1;
 }
 
@@ -28,22 +30,33 @@ void LaunchLog::note_fault() {
   faults_before_my_work() = -1;
 }
 
-void LaunchLog::deliver(const std::vector<Site>& sites, const std::vector<Word>& records,
-                        bool lost_prints) const {
-  for (const Word* record = records.data(); record < records.data() + records.size();
-       record += 3 + record[2]) {
-    Word place = record[0] - 1;
-    py::object step;
-    if (place >= family_size) {
-      py::int_ family(place / family_size);
-      step = py::int_(place % family_size);
-      auto is_family = [&](const Site& site) { return family.equal(site.label); };
-      place = std::find_if(sites.begin(), sites.end(), is_family) - sites.begin();
-    }
-    const Site& site = sites.at(place);
-    py::bytes values(reinterpret_cast<const char*>(record + 3), record[2] * sizeof(Word));
-    site.reporter.attr("report")(title_, step ? step : site.label, record[1], values);
+LaunchLog::Report LaunchLog::report_of(const std::vector<Site>& sites, const Word* record) const {
+  Word place = record[0] - 1;
+  py::object step;
+  if (place >= family_size) {
+    py::int_ family(place / family_size);
+    step = py::int_(place % family_size);
+    auto is_family = [&](const Site& site) { return family.equal(site.label); };
+    place = std::find_if(sites.begin(), sites.end(), is_family) - sites.begin();
   }
+  const Site& site = sites.at(place);
+  py::bytes values(reinterpret_cast<const char*>(record + 3), record[2] * sizeof(Word));
+  return {site, py::make_tuple(title_, step ? step : site.label, record[1], values), faults_};
+}
+
+void LaunchLog::deliver(const std::vector<Site>& sites, const Records& prints, const Records& fault,
+                        bool lost_prints) {
+  std::optional<Report> failure;
+  if (!fault.empty()) {
+    failure = report_of(sites, fault.data());
+    std::thread::id launcher = failure->site.launcher;
+    if (launcher != std::this_thread::get_id())
+      unheard_faults_.insert_or_assign(launcher, *failure);
+  }
+  for (size_t start = 0; start < prints.size(); start += 3 + prints[start + 2]) {
+    report_of(sites, &prints[start]).deliver();
+  }
+  if (failure) failure->deliver();
   if (lost_prints) {
     raise_error(PyExc_RuntimeError,
                 "kernels printed more than 8 MiB of values since the last wait, and the rest is "
@@ -53,9 +66,13 @@ void LaunchLog::deliver(const std::vector<Site>& sites, const std::vector<Word>&
 
 void LaunchLog::finish_wait(bool is_for_all_work) {
   i64& seen = faults_before_my_work();
-  bool was_skipped = seen >= 0 && seen != faults_;
+  i64 before = seen;
+  bool was_skipped = before >= 0 && before != faults_;
   if (was_skipped || is_for_all_work) seen = -1;
   if (was_skipped) {
+    // A new thread may have the id of one that ended before it heard of its fault.
+    auto own = unheard_faults_.extract(std::this_thread::get_id());
+    if (own && own.mapped().faults > before) own.mapped().deliver();
     raise_error(PyExc_RuntimeError,
                 "%s may have skipped this thread's launches: another thread's launch faulted "
                 "there, or was interrupted",

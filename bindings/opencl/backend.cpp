@@ -27,7 +27,7 @@ struct OpenCLVariant final : gpu::GpuVariant {
     py::object staging = stage(packed, domain);
     Loaded loaded = find_kernel(packed, domain);
     auto& program = loaded.kernel.attr(function_name).cast<Program&>();
-    Geometry geometry = arrange(packed, domain, program.most_threads, program.local_bytes);
+    Geometry geometry = arrange(packed, domain, program);
     std::vector<const Allocation*> arrays;
     arrays.reserve(packed.spans.size());
     for (const Packed::Span& span : packed.spans) {
@@ -49,8 +49,14 @@ struct OpenCLVariant final : gpu::GpuVariant {
     return total;
   }
 
-  Geometry arrange(Packed& packed, const Domain& domain, i64 most_threads, i64 local_bytes) const {
+  Geometry arrange(Packed& packed, const Domain& domain, const Program& program) const {
+    i64 most_threads = program.most_threads, local_bytes = program.local_bytes;
     while (most_threads > 1 && 2 * most_threads * slot_bytes > local_bytes) most_threads /= 2;
+    // A CPU's driver keeps a group's frames on one thread's stack, which may have only 2 MiB.
+    constexpr i64 stack_bytes = 1 << 20;
+    while (program.queue->is_cpu && most_threads > 1 && most_threads * frame_bytes > stack_bytes) {
+      most_threads /= 2;
+    }
     // A group on a CPU is one core's task, so a few heavy items must not share one.
     if (is_for_cpu && team == TeamKind::None && std::isinf(item_cost) && domain.items < 1024) {
       most_threads = 1;
@@ -100,6 +106,7 @@ struct OpenCLVariant final : gpu::GpuVariant {
 
   int phases = field<int>("phases");
   i64 slot_bytes = field<i64>("slot_bytes");
+  i64 frame_bytes = field<i64>("frame_bytes");
   bool is_flat = field<bool>("is_flat");
   bool runs = field<bool>("runs");
   bool is_for_cpu = field<bool>("is_for_cpu");
@@ -167,8 +174,9 @@ struct OpenCLBackend : Backend {
         .def("ends_within", &Queue::ends_within)
         .def("note_fault", [](Queue& self) { self.log.note_fault(); })
         .def("deliver",
-             [](Queue& self, const std::vector<Word>& records, bool lost_prints) {
-               self.log.deliver(self.log.take_sites(), records, lost_prints);
+             [](Queue& self, const gpu::Records& prints, const gpu::Records& fault,
+                bool lost_prints) {
+               self.log.deliver(self.log.take_sites(), prints, fault, lost_prints);
              })
         .def_readwrite("is_inherited", &Queue::is_inherited)
         .def_readwrite("is_cpu", &Queue::is_cpu)

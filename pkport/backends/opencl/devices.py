@@ -61,15 +61,13 @@ def _found() -> tuple[int, list[Any]]:
     if not every:
         names = ", ".join(platform.name for platform in platforms)
         raise OpenCLError(f"the OpenCL drivers ({names}) offer no device. {_INSTALL}")
-    if wanted:
-        chosen = [device for device in every if wanted.lower() in _label(device).lower()]
-        if not chosen:
-            raise OpenCLError(
-                f"PKPORT_OPENCL_DEVICES is {wanted!r}, and no OpenCL device has that in its name. "
-                f"Choose from: {'; '.join(map(_label, every))}"
-            )
-        return os.getpid(), chosen
-    return os.getpid(), [device for device in every if not is_cpu(device)] or every
+    matches = [device for device in every if wanted.lower() in _label(device).lower()]
+    if not matches:
+        raise OpenCLError(
+            f"PKPORT_OPENCL_DEVICES is {wanted!r}, and no OpenCL device has that in its name. "
+            f"Choose from: {'; '.join(map(_label, every))}"
+        )
+    return os.getpid(), [device for device in matches if not is_cpu(device)] or matches
 
 
 def listed() -> list[Any]:
@@ -110,10 +108,12 @@ def _label(device: Any) -> str:
 
 
 def warn_if_cpu_was_not_chosen(device: Any) -> None:
-    if is_cpu(device) and not settings.opencl_devices:
+    # A maker's name, such as AMD, also matches its CPUs.
+    if is_cpu(device) and "cpu" not in (wanted := settings.opencl_devices).lower():
         log_warning(
-            "OpenCL offers no GPU here, so the OpenCL space runs on %s. "
+            "OpenCL offers no GPU %s, so the OpenCL space runs on %s. "
             "Set PKPORT_OPENCL_DEVICES=cpu if you mean that, or =gpu to make it an error.",
+            f"with {wanted!r} in its name" if wanted else "here",
             _label(device),
         )
 

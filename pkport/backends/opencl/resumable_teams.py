@@ -17,6 +17,7 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from pkport.analysis.effects import arrays
 from pkport.backends.gpu.teams import GpuTeam
 from pkport.dtypes import bool_, int32, int64
 from pkport.ir import layout, walk
@@ -43,6 +44,13 @@ def slot_bytes(kernel: ir.Kernel, body: ir.Body) -> int:
     totals = kernel.totals, *(join.total.variables for join in walk.of_kind(body, ir.Combine))
     words = max(sum(layout.words(var.dtype.itemsize) for var in total) for total in totals)
     return 8 * (words + words % 2)
+
+
+def frame_bytes(body: ir.Body) -> int:
+    """A bound on the private memory that each of a team's work-items keeps across a barrier."""
+    variables = {*map(walk.target, walk.statements(body))}
+    lists = arrays(body, ir.Storage.LIST)
+    return 16 * len(variables) + sum(array.size * array.dtype.itemsize for array in lists)
 
 
 def make_resumable(kernel: ir.Kernel, team: GpuTeam, body: ir.Body) -> ResumableTeam:
@@ -102,8 +110,8 @@ def _all_reduce(
     assert kernel.team
     total, rank = combine.total, kernel.team.rank
     offsets = itertools.accumulate(8 * layout.words(v.dtype.itemsize) for v in total.variables)
-    arrays = [ir.Array("slots", v.dtype, 1, 0, ir.Storage.SCRATCH) for v in total.variables]
-    slots.update(zip(arrays, (0, *offsets), strict=False))
+    columns = [ir.Array("slots", v.dtype, 1, 0, ir.Storage.SCRATCH) for v in total.variables]
+    slots.update(zip(columns, (0, *offsets), strict=False))
     is_of_lanes = combine.level is ir.Level.VECTOR
     own, members = (team.lane, team.lanes) if is_of_lanes else (rank, kernel.team.size)
     takes_part = compare("equal", const(0) if is_of_lanes else team.lane, const(0))
@@ -114,11 +122,11 @@ def _all_reduce(
         return (call("multiply", work_item, const(size // array.dtype.itemsize)),)
 
     def load(variables: tuple[ir.Var, ...], member: ir.Expr) -> Iterator[ir.Load]:
-        pairs = zip(variables, arrays, strict=True)
+        pairs = zip(variables, columns, strict=True)
         return (ir.Load(var, array, slot_of(member, array)) for var, array in pairs)
 
     def store() -> Iterator[ir.Store]:
-        pairs = zip(total.variables, arrays, strict=True)
+        pairs = zip(total.variables, columns, strict=True)
         return (ir.Store(array, slot_of(own, array), var) for var, array in pairs)
 
     def barrier() -> ir.Barrier:

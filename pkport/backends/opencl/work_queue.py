@@ -151,15 +151,16 @@ class WorkQueue(OpenCLQueue):
         # Under the lock nothing new is launched, and other threads' queued work is soon done.
         with self._lock:
             faulted, words_printed = self._read(self._status, 1).view(np.uint32).tolist()
-            records = self._printed_records(words_printed) if words_printed else []
-            if faulted:
+            prints = self._printed_records(words_printed) if words_printed else []
+            fault: list[int] = []
+            if faulted and raise_fault:
                 fault = self._read(self._status, _FAULT_WORDS, 8 * _FAULT_START).tolist()
-                records += fault[: 3 + fault[2]] if raise_fault else ()
+            if faulted:
                 self.note_fault()
             self._cancel[0] = self.is_cancelled = False
             self._abandoned.clear()
             self.copy(self._status, bytes(8))
-            self.deliver(records, raise_fault and words_printed > _PRINT_WORDS)
+            self.deliver(prints, fault, raise_fault and words_printed > _PRINT_WORDS)
 
     def _printed_records(self, words: int) -> list[int]:
         records: list[int] = self._read(self._prints, min(words, _PRINT_WORDS + 1)).tolist()

@@ -89,7 +89,7 @@ def test_a_fault_keeps_its_label_while_other_threads_launch_and_wait(monkeypatch
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(work, [pk.View([4]) for _ in range(4)], range(4)))
     attempt(pk.fence)
-    assert len(faults) == 150
+    assert 150 <= len(faults) <= 300  # the first thread to wait hears it, and so does its launcher
     assert all("'overrun', labelled 'culprit'" in note for note in faults)
 
 

@@ -3,6 +3,7 @@ import pytest
 from support import assert_same
 
 import pkport as pk
+from pkport.backends.opencl.devices import suit_cpus
 
 pytestmark = pytest.mark.gpu
 
@@ -61,6 +62,8 @@ def test_every_candidate_for_a_float_sum_gives_the_same_bits():
     ],
 )
 def test_an_illegal_schedule_is_refused(work, dtype, fields, reason):
+    if reason == "multiple of 2" and pk.get_default_space() is pk.OpenCL and suit_cpus():
+        pytest.skip("a CPU's schedule has no 16-byte accesses")
     dispatch = pk.parallel_reduce if work is total else pk.parallel_scan
     with pytest.raises(pk.ScheduleError, match=reason):
         pk.prepare(dispatch, 9, work, x=np.ones(9, dtype)).with_schedule(pk.Schedule(**fields))

@@ -101,6 +101,16 @@ def test_a_thread_hears_that_another_threads_fault_may_have_cost_it_work():
         assert other.submit(pk.parallel_reduce, 4, total, x=y).result() == 0
 
 
+def test_a_thread_hears_its_own_fault_though_another_waited_first():
+    x = pk.View([4])
+    with ThreadPoolExecutor(1) as other:
+        other.submit(pk.parallel_for, 4, overrun, x=x).result()
+        for wait in pk.fence, lambda: other.submit(pk.fence).result():
+            with pytest.raises(IndexError, match="index 4"):
+                wait()
+        other.submit(pk.fence).result()
+
+
 def test_the_fault_of_a_thread_that_has_ended_is_not_lost():
     with ThreadPoolExecutor(1) as other:
         other.submit(pk.parallel_for, 4, overrun, x=pk.View([4])).result()

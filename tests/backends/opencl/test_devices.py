@@ -23,6 +23,27 @@ def test_a_cpu_is_never_taken_silently(tmp_path):
     assert (status, output) == (0, "4.0 opencl:0\n")
     assert errors.count("OpenCL offers no GPU here") == 1
     assert kit.outcome(tmp_path, ADD, PKPORT_OPENCL_DEVICES="CPU") == (0, output, "")
+    maker = devices.numbered(0).platform.name
+    _, _, errors = kit.outcome(tmp_path, ADD, PKPORT_OPENCL_DEVICES=maker)
+    assert f"no GPU with {maker!r} in its name" in errors
+
+
+def test_a_team_whose_lists_would_overflow_a_cpus_stack_is_refused():
+    @pk.workunit
+    def keep(team, out):
+        own, kept = team.team_rank(), [0.0] * 1024
+        for k in range(1024):
+            kept[k] = k + own
+        team.team_barrier()
+        out[own] = kept[own]
+
+    if not devices.is_cpu(devices.numbered(0)):
+        pytest.skip("there is a GPU")
+    out = pk.zeros(1024)
+    with pytest.raises(ValueError, match=r"at most 64 threads"):
+        pk.parallel_for(pk.TeamPolicy(1, 1024), keep, out=out)
+    pk.parallel_for(pk.TeamPolicy(1, 64), keep, out=out)
+    assert_same(out[:64], 2.0 * np.arange(64))
 
 
 def test_a_name_that_no_device_has_is_refused_with_those_that_there_are(tmp_path):
