@@ -19,8 +19,9 @@ PARTS = 256  # work-items that each take a run of neighbouring items
 LEFT_OUT: dict[str, str] = {}
 
 _device = devices.numbered(0)
-_queue = cl.CommandQueue(cl.Context([_device]))
-_program = cl.Program(_queue.context, Path(__file__).with_name("kernels.cl").read_text()).build()
+_context = cl.Context([_device])
+_queue = cl.CommandQueue(_context)
+_program = cl.Program(_context, Path(__file__).with_name("kernels.cl").read_text()).build()
 
 wait = _queue.finish
 to_device = functools.partial(cl.array.to_device, _queue)

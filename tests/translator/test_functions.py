@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 from translator.oracle import COMPLEXES, FLOATS, check, grid, samples
 
+import pkport as pk
+
 TRIGONOMETRIC = ["sin", "cos", "tan", "sinh", "cosh", "tanh"]
 INVERSES = [f"arc{name}" for name in TRIGONOMETRIC]
 LOGARITHMIC = ["exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sqrt", "cbrt"]
@@ -75,13 +77,17 @@ def test_where_picks_in_the_common_type(space, tmp_path):
     check(tmp_path, {text: f"{text}[()]" for text in expressions}, columns)
 
 
+def complex_ulps(space):
+    """A complex function multiplies two real ones, and OpenCL allows each of those 4 ULP."""
+    return 8 if space is pk.OpenCL else 4
+
+
 @pytest.mark.parametrize("dtype", COMPLEXES, ids=str)
 def test_numpy_functions_of_complex_numbers(space, tmp_path, dtype):
     names = "exp log sqrt abs angle conj real imag square sign negative".split()
     expressions = calls("np", names + TRIGONOMETRIC + INVERSES + CLASSIFYING, "a")
-    check(
-        tmp_path, [*expressions, "np.reciprocal(a + 2j)", "np.isclose(a, b)"], pairs(dtype), ulps=4
-    )
+    expressions += ["np.reciprocal(a + 2j)", "np.isclose(a, b)"]
+    check(tmp_path, expressions, pairs(dtype), ulps=complex_ulps(space))
 
 
 def test_math_gives_pythons_values(space, tmp_path):
@@ -132,7 +138,8 @@ def test_cmath_gives_pythons_values(space, tmp_path):
         "cmath.isclose(z, 0.5 - 0.25j)",
         "abs(z)",
     ]
-    check(tmp_path, expressions, grid(z=[0.5 - 0.25j, -3 + 4j, 1.5 + 2j]), python="z", ulps=4)
+    columns = grid(z=[0.5 - 0.25j, -3 + 4j, 1.5 + 2j])
+    check(tmp_path, expressions, columns, python="z", ulps=complex_ulps(space))
 
 
 def test_builtins_give_pythons_values(space, tmp_path):

@@ -71,7 +71,10 @@ class OpenCLExpressions(ExpressionPrinter):
     def _fill(self, spelling: str, expr: ir.Call, args: Sequence[str], wide: bool) -> str:
         if expr.op.cost >= _LIBRARY_COST or expr.op.name in _ROUNDINGS:
             args = [*map(self._hidden, args, (arg.dtype for arg in expr.args))]
-        return super()._fill(spelling, expr, args, wide)
+        text = super()._fill(spelling, expr, args, wide)
+        if expr.op.name == "convert" and expr.args[0].dtype.kind == "f" and expr.dtype.is_integer:
+            return f"{self.dialect.prelude.for_type('pk_truncated', expr.dtype)}({text}, pk_site)"
+        return text
 
     def _hidden(self, text: str, dtype: DType) -> str:
         if not (function := {"f": "pk_hidden", "c": "pk_complex_hidden"}.get(dtype.kind)):

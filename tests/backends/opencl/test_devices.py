@@ -134,7 +134,8 @@ def test_an_array_of_pyopencl_is_refused_with_the_remedy():
     import pyopencl
     import pyopencl.array
 
-    queue = pyopencl.CommandQueue(pyopencl.Context([devices.numbered(0)]))
+    context = pyopencl.Context([devices.numbered(0)])
+    queue = pyopencl.CommandQueue(context)
     x = pyopencl.array.to_device(queue, np.zeros(4))
     for use in lambda: pk.asarray(x), lambda: pk.parallel_for(4, add_one, x=x):
         with pytest.raises(TypeError, match=r"PyOpenCL array.*\.get\(\)"):

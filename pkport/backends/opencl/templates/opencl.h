@@ -29,6 +29,9 @@ template <class T> PK_INLINE PK_Z pk_complex_hidden(PK_Z z, i64 site) {
   return (PK_Z){pk_hidden(z.re, site), pk_hidden(z.im, site)};
 }
 
+// Intel's compiler turns a float made an integer and a float again into trunc, which takes -0.5 to -0.0.
+template <class T> PK_INLINE T pk_truncated(T x, i64 site) { return x ^ (T)(site >> 32); }
+
 #define PK_ELEMENT(T) T
 
 // Signed overflow is undefined here, so integers are computed as unsigned ones.
