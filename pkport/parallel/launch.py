@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import sys
 from collections.abc import Callable, Iterator
@@ -17,6 +16,7 @@ from pkport.runtime import devices, spaces
 from pkport.runtime.executable import Executable
 from pkport.runtime.spaces import ExecutionSpace
 from pkport.runtime.stored_schedules import Key
+from pkport.transforms.races.remedies import Caution
 from pkport.translator.binding.launch_site import parameters_of
 
 _SCHEDULE = "_pkport_schedule"
@@ -64,15 +64,34 @@ class Launch(functools.partial[Any]):
         request = self._request(space)
         executable = request.executable()
         has_device = devices.available(request.space.kind)
-        if executable.lowered.races and has_device and request.space is self._parse().space:
+        if races := executable.lowered.races:
             # What is done about races depends on the arguments, and on what earlier launches saw.
-            with contextlib.suppress(DataRaceError, DeviceError, TracingError):
-                version: Executable = _core.executable_of(self.func, *self.args, **self.keywords)
+            version = self._reviewed()
+            if version and request.space is self._parse().space:
                 if (version.caution, version.space) != (executable.caution, executable.space):
                     return version
+            else:
+                needed = races.analysis.conditional  # enough for any arguments
+                if version and version.lowered.races:
+                    # Each translation has array objects of its own.
+                    names = {(remedy, array.name) for remedy, array in version.races.remedies}
+                    needed = frozenset(pair for pair in needed if (pair[0], pair[1].name) in names)
+                if needed - races.remedies:
+                    return executable.with_caution(Caution(needed))
         if request.schedule is None and has_device:
             return executable.stored(request.size_class, request.device) or executable
         return executable
+
+    def _reviewed(self) -> Executable | None:
+        """The version that the launch would run on its own space, if it can run there."""
+        space = self._parse().space
+        if space is ExecutionSpace.Debug or not devices.available(space.kind):
+            return None
+        try:
+            version: Executable = _core.executable_of(self.func, *self.args, **self.keywords)
+        except (DataRaceError, DeviceError, TracingError):
+            return None
+        return version
 
     def schedule(self, space: ExecutionSpace | None = None) -> Schedule:
         """The schedule in force: the one given, or else one stored by tuning, or the default."""

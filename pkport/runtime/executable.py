@@ -144,13 +144,15 @@ class Executable:
 
     def _version(self, caution: Caution) -> _core.Variant | None:
         if caution != self.caution and caution not in self._versions:
-            version = functools.partial(type(self), self.translation, self.space, caution=caution)
-            try:
-                executable = version(self.requested)
-            except ScheduleError:  # atomics rule out some schedules, and none changes a result
-                executable = version(Schedule(threads=(self.requested or Schedule()).threads))
-            self._versions.setdefault(caution, executable.variant())
+            self._versions.setdefault(caution, self.with_caution(caution).variant())
         return self._versions.get(caution)
+
+    def with_caution(self, caution: Caution) -> Self:
+        version = functools.partial(type(self), self.translation, self.space, caution=caution)
+        try:
+            return version(self.requested)
+        except ScheduleError:  # atomics rule out some schedules, and none changes a result
+            return version(Schedule(threads=(self.requested or Schedule()).threads))
 
     # The core calls these to test a launch on the host for races as it runs.
 

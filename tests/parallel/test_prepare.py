@@ -71,6 +71,15 @@ def test_loops_source_and_binary_are_shown_without_running(compiled_space):
     assert not savings.any()
 
 
+@pytest.mark.parametrize("other", [pk.OpenMP, pk.Cuda, pk.OpenCL])
+def test_the_loops_shown_for_another_space_have_the_atomics_that_it_would_use(space, other):
+    @pk.workunit
+    def halve(i, x):
+        x[i // 2] += 1
+
+    assert "atomic add" in pk.prepare(pk.parallel_for, 4, halve, x=np.ones(4)).loop_tree(other)
+
+
 def test_the_debug_space_has_no_source_of_its_own():
     launch = pk.prepare(pk.parallel_reduce, pk.RangePolicy(pk.Debug, 0, 3), add, x=np.ones(3))
     with pytest.raises(ValueError, match="Debug"):
