@@ -30,7 +30,7 @@ CHOSEN = [pk.get_default_space()] if os.environ.get("PKPORT_SPACE") else None
 SPACES = CHOSEN or [pk.OpenMP, pk.Serial, pk.Debug]
 # For each marker, the kinds of device on which its tests run.
 NEEDS = dict.fromkeys(("gpu", "two_gpus"), ("cuda", "opencl"))
-NEEDS |= {"simulated": ("cuda",), "cuda": ("cuda",), "opencl": ("opencl",)}
+NEEDS |= {"simulated": ("cuda",), "cuda": ("cuda",), "opencl": ("opencl",), "host": ("cpu",)}
 
 
 def pytest_collection_modifyitems(config, items):

@@ -32,6 +32,7 @@ def run_benchmark(tmp_path):
     return run
 
 
+@pytest.mark.host
 def test_pkport_and_cpp_agree_on_the_cpu(run_benchmark, tmp_path):
     printed, results = run_benchmark("--contenders pkport,cpp,serial --sections speed,matmul")
     assert printed.count("All answers agree.") == 2
@@ -44,28 +45,33 @@ def test_pkport_and_cpp_agree_on_the_cpu(run_benchmark, tmp_path):
     assert {"triad", "geometric mean"} <= set(ElementTree.parse(paths[-1]).getroot().itertext())
 
 
+@pytest.mark.host
 def test_the_applications_agree_with_cpp(run_benchmark):
     printed, results = run_benchmark("--contenders pkport,cpp --sections applications")
     assert "All answers agree." in printed
     assert len(results["applications"]["targets"]) == 4
 
 
+@pytest.mark.host
 def test_array_functions_and_fusion_agree_with_numpy(run_benchmark):
     printed, results = run_benchmark("--contenders pkport --sections arrays,fusion")
     assert printed.count("All answers agree.") == 2
     assert results["fusion"]["targets"][0]["value"] == 1
 
 
+@pytest.mark.host
 def test_a_replay_agrees_with_a_python_loop(run_benchmark):
     _, results = run_benchmark("--contenders pkport --sections replay")
     assert len(results["replay"]["seconds"]) == 3
 
 
+@pytest.mark.host
 def test_updates_with_distinct_indexes_agree_with_their_unchecked_twins(run_benchmark):
     _, results = run_benchmark("--contenders pkport --sections races")
     assert len(results["races"]["costs"]) == 8
 
 
+@pytest.mark.host
 def test_stencils_with_edges_agree_with_numba(run_benchmark):
     pytest.importorskip("numba")
     printed, results = run_benchmark("--contenders pkport,numba --sections edges")
@@ -73,6 +79,7 @@ def test_stencils_with_edges_agree_with_numba(run_benchmark):
     assert len(results["edges"]["seconds"]) == 4
 
 
+@pytest.mark.host
 def test_a_training_step_agrees_with_pytorch(run_benchmark):
     pytest.importorskip("torch")
     printed, results = run_benchmark("--contenders pkport --sections training")

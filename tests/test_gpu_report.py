@@ -18,7 +18,8 @@ def test_fine():
 
 
 @pytest.mark.simulated
-def test_a_stuck_test_fails_by_name_and_the_others_still_run(tmp_path):
+def test_a_stuck_test_fails_by_name_and_the_others_still_run(tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTEST_ADDOPTS", raising=False)  # a second -q would hide the counts
     (tmp_path / "test_sample.py").write_text(SAMPLE)
     script = f"""
 import sys
