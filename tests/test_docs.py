@@ -15,7 +15,6 @@ rest of the page runs, and the test counts as skipped.
 import doctest
 import importlib.util
 import os
-import shutil
 import subprocess
 import sys
 import sysconfig
@@ -38,7 +37,7 @@ def is_met(need):
         return need == GPU_NEED
     if need == "mpiexec":
         return not obstacle()
-    return need is None or bool(importlib.util.find_spec(need) or shutil.which(need))
+    return need is None or bool(importlib.util.find_spec(need))
 
 
 def run(folder, *command):
