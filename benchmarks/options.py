@@ -15,6 +15,8 @@ class Options:
     kernels: list[str]
     contenders: list[str]
     sections: list[str]
+    calls: str
+    sizes: list[int]
     rounds: int
     quick: bool
     json: Path | None
@@ -58,6 +60,19 @@ def parse_options(
             metavar="A,B",
             help=f"any of {', '.join(known)} (default: all)",
         )
+    parser.add_argument(
+        "--calls",
+        default="",
+        metavar="REGEX",
+        help="the array calls whose text holds this, or whose chapter it names (default: all)",
+    )
+    parser.add_argument(
+        "--sizes",
+        type=lambda text: [*map(int, text.split(","))],
+        default=[],
+        metavar="N,M",
+        help="the elements in an array call's operands (default: 100,30000,70000,4000000)",
+    )
     parser.add_argument(
         "--rounds", type=int, default=7, metavar="N", help="turns for each contender (default: 7)"
     )

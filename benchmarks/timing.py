@@ -39,8 +39,8 @@ def alternate(
         for offset in range(len(names)):
             name = names[(start + offset) % len(names)]
             time.sleep(pace.pause)
-            _repeat(calls[name], settle, pace.warm, at_least=1)
-            timed = _repeat(calls[name], settle, pace.measure, at_least=3)
+            repeat(calls[name], pace.warm, at_least=1, settle=settle)
+            timed = repeat(calls[name], pace.measure, at_least=3, settle=settle)
             seconds[name].append(statistics.median(timed))
             require_subnormals(name)
     return seconds
@@ -57,7 +57,8 @@ def summary(seconds: list[float], scale: float, digits: int) -> str:
     return f"{statistics.median(seconds) * scale:.{digits}f} ±{spread(seconds):3.0%}"
 
 
-def _repeat(call: Call, settle: Call, duration: float, at_least: int) -> list[float]:
+def repeat(call: Call, duration: float, at_least: int, settle: Call = lambda: None) -> list[float]:
+    """Return the seconds of each of the calls that fill `duration`."""
     seconds: list[float] = []
     deadline = time.perf_counter() + duration
     while len(seconds) < at_least or time.perf_counter() < deadline:

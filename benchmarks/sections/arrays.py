@@ -1,9 +1,12 @@
-"""Array functions beside NumPy's: the same text, run in each namespace."""
+"""Array calls beside the faster of NumPy and PyTorch: the same text, run in each library.
 
+`--calls` and `--sizes` pick a part. With `--quick`, PyTorch is left out.
+"""
+
+import re
 import statistics
+import time
 import tracemalloc
-from functools import partial
-from types import SimpleNamespace
 from typing import Any
 
 import contenders
@@ -11,141 +14,118 @@ import numpy as np
 import report
 import timing
 from agreement import DisagreementError
+from array_calls.libraries import LIBRARIES, bind
+from array_calls.table import CALLS
 from options import Options
 
-import pkport as pk
-from pkport.views import pool, small
+from pkport.views import pool
 
-TITLE = "Array functions beside NumPy"
+TITLE = "Array calls: the time of the faster of NumPy and PyTorch over pkport's"
 CONTENDERS = ("pkport",)
 
-# a and b are float64 matrices, row and column their vectors, f float32, k int32, v a long vector.
-CALLS = {
-    "a + b": lambda xp, x: x.a + x.b,
-    "2.5 * f": lambda xp, x: 2.5 * x.f,
-    "k * k": lambda xp, x: x.k * x.k,
-    "a < b": lambda xp, x: x.a < x.b,
-    "where": lambda xp, x: xp.where(x.mask, x.a, x.b),
-    "astype": lambda xp, x: xp.astype(x.a, xp.float32),
-    "a + row": lambda xp, x: x.a + x.row,
-    "a * column": lambda xp, x: x.a * x.column,
-    "column - row": lambda xp, x: x.column - x.row,
-    "a + b.T": lambda xp, x: x.a + x.b.T,
-    "a.T * b.T": lambda xp, x: x.a.T * x.b.T,
-    "sqrt(a)": lambda xp, x: xp.sqrt(x.a),
-    "exp(a)": lambda xp, x: xp.exp(x.a),
-    "log(f)": lambda xp, x: xp.log(x.f),
-    "sin(a)": lambda xp, x: xp.sin(x.a),
-    "tanh(f)": lambda xp, x: xp.tanh(x.f),
-    "a ** b": lambda xp, x: x.a**x.b,
-    "sum": lambda xp, x: xp.sum(x.a),
-    "sum, axis 0": lambda xp, x: xp.sum(x.a, axis=0),
-    "sum, axis 1": lambda xp, x: xp.sum(x.a, axis=1),
-    "max(f), axis 0": lambda xp, x: xp.max(x.f, axis=0),
-    "max, axis 1": lambda xp, x: xp.max(x.a, axis=1),
-    "argmax, axis 1": lambda xp, x: xp.argmax(x.a, axis=1),
-    "mean(f), axis 0": lambda xp, x: xp.mean(x.f, axis=0),
-    "std, axis 1": lambda xp, x: xp.std(x.a, axis=1),
-    "cumulative_sum(v)": lambda xp, x: xp.cumulative_sum(x.v),
-    "the same, axis 0": lambda xp, x: xp.cumulative_sum(x.a, axis=0),
-    "the same, axis 1": lambda xp, x: xp.cumulative_sum(x.a, axis=1),
-}
-SIDE, QUICK_SIDE, SMALL_SIDE = 3162, 300, 10
-# One small call is too short for the clock.
-BATCH = 200
+# For each number of elements, the least geometric mean and the least ratio.
+TARGETS = {100: (0.7, 0.25), 30_000: (1.0, 0.4), 70_000: (1.0, 0.4), 4_000_000: (1.6, 0.6)}
+QUICK_SIZES, QUICK_STEP = (100, 300_000), 10  # the larger runs every tenth call
 # What a call takes whatever its size: Python's objects, and a reduction's partial results.
 FIXED_BYTES = 32 * 1024
+# The calls of these chapters need no workspace, so their memory is checked.
+LEAN_CHAPTERS = "arithmetic", "layouts", "math", "statistics"
+_BATCH_ELEMENTS = 10_000  # one small call is too short for the clock
+_TURN_SECONDS = 0.006
+_PAUSE_SECONDS = 0.002  # for the last library's threads to stop spinning
+_BLAS_PAUSE_SECONDS = 0.12  # OpenBLAS's spin for far longer
+_SLOW_SECONDS = 0.02  # a call that takes longer is timed once
+_TOLERANCES = {np.float16: 2e-2, np.float32: 1e-4, np.float64: 1e-11}
 
 
-def operands(side: int) -> dict[Any, SimpleNamespace]:
-    random = np.random.default_rng(0)
-    a, b = random.uniform(0.5, 2, (2, side, side))
-    arrays = {
-        **{"a": a, "b": b, "f": a.astype(np.float32), "k": (100 * a).astype(np.int32)},
-        **{"row": b[0].copy(), "column": b[:, :1].copy(), "v": a.ravel(), "mask": a < b},
-    }
-    views = {name: pk.asarray(each) for name, each in arrays.items()}
-    return {np: SimpleNamespace(**arrays), pk: SimpleNamespace(**views)}
+def _arrays(result: Any) -> list[np.ndarray]:
+    return [*map(np.asarray, result if isinstance(result, tuple | list) else [result])]
 
 
-def compare(name: str, given: dict[Any, SimpleNamespace]) -> None:
-    expected, found = (np.asarray(CALLS[name](xp, x)) for xp, x in given.items())
-    tolerance = 1e-4 if expected.dtype == np.float32 else 1e-11
-    if found.dtype != expected.dtype or not np.allclose(found, expected, tolerance, 0):
-        raise DisagreementError(f"arrays: {name}")
+def compare(text: str, n: int) -> None:
+    found, expected = (_arrays(bind(text, library, n)()) for library in ("pkport", "numpy"))
+    if text.startswith("unique_values"):  # NumPy's are in no order
+        expected[0].sort()
+    for got, want in zip(found, expected, strict=True):
+        agrees = (got.dtype, got.shape) == (want.dtype, want.shape)
+        if agrees and want.dtype.kind in "fc":
+            bound = _TOLERANCES[want.real.dtype.type] * np.abs(want).max(initial=0)
+            agrees = np.abs(got - want).max(initial=0) <= bound
+        elif agrees:
+            agrees = np.array_equal(got, want)
+        if not agrees:
+            raise DisagreementError(f"arrays: {text} on {n} elements")
 
 
-def seconds(call: Any, given: dict[Any, SimpleNamespace], count: int, options: Options) -> Any:
-    def repeat(xp: Any) -> None:
-        x = given[xp]
-        for _ in range(count):
-            call(xp, x)
+def seconds(text: str, n: int, libraries: list[str], options: Options) -> dict[str, float]:
+    """Each library's median time in its best turn. The libraries take turns."""
+    count = 1 if options.quick else max(_BATCH_ELEMENTS // n, 1)
+    calls = {library: bind(text, library, n, count) for library in libraries}
+    best = dict.fromkeys(libraries, np.inf)
+    for _ in range(1 if options.quick else min(options.rounds, 3)):
+        for library, call in calls.items():
+            if _SLOW_SECONDS < best[library] < np.inf:
+                continue
+            times = timing.repeat(call, 0 if options.quick else _TURN_SECONDS, at_least=2)
+            best[library] = min(best[library], statistics.median(times[1:]))
+            if count == 1 and not options.quick:
+                uses_blas = CALLS.get(text) == "linalg" and library != "torch"
+                time.sleep(_BLAS_PAUSE_SECONDS if uses_blas else _PAUSE_SECONDS)
+    return {library: each / count for library, each in best.items()}
 
-    calls = {xp.__name__: partial(repeat, xp) for xp in given}
-    rounds = timing.alternate(calls, options.rounds, options.quick or count > 1)
-    return {name: statistics.median(each) / count for name, each in rounds.items()}
 
-
-def extra_memory(name: str, x: SimpleNamespace) -> float:
-    """What a call's peak takes beyond its result, as a fraction of that."""
+def extra_memory(text: str, n: int) -> float:
+    """What a call's peak takes beyond its result, as a fraction of that or of a byte an element."""
+    call = bind(text, "pkport", n)
     pool.release()
     tracemalloc.start()
-    size = np.asarray(CALLS[name](pk, x)).nbytes
+    size = np.asarray(call()).nbytes
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    return max(peak - FIXED_BYTES - size, 0) / size
+    return max(peak - FIXED_BYTES - size, 0) / max(size, n)
 
 
-def crossover(options: Options) -> dict[int, float]:
-    """For each size, NumPy's meaning's time over the compiled path's, as a geometric mean."""
-    found, usual = {}, small.limit
-    for side in (64, 128, 181, 256, 362, 512)[: 1 if options.quick else None]:
-        x, ratios = operands(side)[pk], []
-
-        def on_path(limit: int, call: Any, x: SimpleNamespace = x) -> None:
-            small.set_limit(limit)
-            call(pk, x)
-
-        for call in CALLS.values():
-            paths = {"numpy": partial(on_path, 2**62, call), "kernel": partial(on_path, 0, call)}
-            times = timing.alternate(paths, 3, quick=True)
-            ratios.append(min(times["numpy"]) / min(times["kernel"]))
-        found[side * side] = statistics.geometric_mean(ratios)
-    small.set_limit(usual)
-    return found
+def run_size(texts: list[str], n: int, options: Options) -> dict[str, dict[str, float]]:
+    libraries = [name for name in LIBRARIES if name != "torch" or not options.quick]
+    report.row(f"{f'{n:,} elements; µs':<52}", [*libraries, "ratio"])
+    results = {}
+    for text in texts:
+        compare(text, n)
+        times = seconds(text, n, libraries, options)
+        ratio = min(times[peer] for peer in libraries[1:]) / times["pkport"]
+        report.row(
+            f"{text:<52}", [*(f"{each * 1e6:.1f}" for each in times.values()), f"{ratio:.2f}"]
+        )
+        results[text] = times | {"ratio": ratio}
+    return results
 
 
 def run(names: list[str], options: Options) -> dict[str, Any]:
     contenders.load("pkport")
-    large, tiny = operands(QUICK_SIDE if options.quick else SIDE), operands(SMALL_SIDE)
-    speedups, costs, memory = {}, {}, {}
-    report.row("", ["pkport, ms", "speed-up", "100: µs", "over NumPy", "extra memory"])
-    for name, call in CALLS.items():
-        compare(name, large)
-        compare(name, tiny)
-        slow, fast = seconds(call, large, 1, options), seconds(call, tiny, BATCH, options)
-        speedups[name] = slow["numpy"] / slow["pkport"]
-        costs[name] = fast["pkport"] / fast["numpy"]
-        memory[name] = extra_memory(name, large[pk])
-        cells = slow["pkport"] * 1e3, speedups[name], fast["pkport"] * 1e6, costs[name]
-        report.row(name, [*(f"{each:.2f}" for each in cells), f"{memory[name]:.1%}"])
-    report.note("All answers agree.")
-    paths = crossover(options)
-    report.row("elements", map(str, paths))
-    report.row("kernels' speed-up", (f"{each:.2f}" for each in paths.values()))
-    mean = statistics.geometric_mean(speedups.values())
-    targets = [
-        report.target("Geometric mean of the speed-ups", mean, "at least", 2),
-        report.target("Least speed-up", min(speedups.values()), "at least", 0.9),
-        report.target(
-            "Greatest cost over NumPy's at 100 elements", max(costs.values()), "at most", 5
-        ),
-        report.target("Greatest memory beyond the result", max(memory.values()), "at most", 0.1),
+    chosen = [
+        text
+        for text, chapter in CALLS.items()
+        if re.search(options.calls, text) or re.fullmatch(options.calls, chapter)
     ]
-    return {
-        "speedups": speedups,
-        "costs": costs,
-        "memory": memory,
-        "paths": paths,
-        "targets": targets,
-    }
+    if not chosen:
+        return {"failures": [f"no call matches {options.calls}"]}
+    results, targets = {}, []
+    for n in options.sizes or (QUICK_SIZES if options.quick else TARGETS):
+        is_sample = options.quick and n > QUICK_SIZES[0]
+        results[n] = run_size(chosen[:: QUICK_STEP if is_sample else 1], n, options)
+    report.note("All answers agree.")
+    for n, calls in results.items():
+        ratios = {text: times["ratio"] for text, times in calls.items()}
+        mean, least = TARGETS[min(TARGETS, key=lambda size: abs(np.log(size / n)))]
+        found, worst = statistics.geometric_mean(ratios.values()), min(ratios, key=ratios.get)
+        targets += [
+            report.target(f"{n:,} elements, geometric mean", found, "at least", mean),
+            report.target(f"{n:,} elements, least, {worst}", ratios[worst], "at least", least),
+        ]
+    n = max(results)
+    memory = {text: extra_memory(text, n) for text in results[n] if CALLS[text] in LEAN_CHAPTERS}
+    if memory and n >= QUICK_SIZES[-1]:
+        worst = max(memory, key=memory.get)
+        measure = f"Greatest memory beyond the result, {worst}"
+        targets.append(report.target(measure, memory[worst], "at most", 0.1))
+    return {"calls": results, "memory": memory, "targets": targets}

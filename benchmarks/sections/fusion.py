@@ -17,12 +17,13 @@ from probes import loop_first_calls, run_probe
 
 import pkport as pk
 from pkport.views import pool
-from sections.arrays import FIXED_BYTES, QUICK_SIDE, SIDE
+from sections.arrays import FIXED_BYTES
 
 TITLE = "A fused formula and a row sum (ms)"
 CONTENDERS = ("pkport",)
 
 FORMULA = "sqrt(a * a + b * b) * exp(-a) + b"
+SIDE, QUICK_SIDE = 3162, 300
 BOUNDS = {"numpy": 6, "numexpr": 2, "torch.compile": 1}
 LOOPS = {"jacobi": 1000, "gradient": 100}  # steps
 CHAIN = 10  # steps of three calls
