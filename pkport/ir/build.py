@@ -18,6 +18,8 @@ from pkport.ir.primitives.table import operation_named
 TRUE: Expr = Const(True, bool_)
 ONE: Expr = Const(1, int64)
 FALSE: Expr = Const(False, bool_)
+LARGEST_WHOLE_POWER = 1024  # beyond it, a float32's `whole_power` would lose its last bits
+_LARGEST_PLAIN_POWER = 5  # each plain product may add an ULP of error
 _LONGEST_CHAIN = 24
 
 
@@ -201,7 +203,7 @@ def domain_checks(op: Primitive, right: Expr) -> list[Check]:
 def _strength_reduce(name: str, x: Expr, constant: Const) -> Expr | None:
     value, dtype = constant.value, x.dtype
     if name == "power" and dtype.kind in "iuf":
-        return _small_power(x, value)
+        return _constant_power(x, value)
     if not (dtype.is_integer and isinstance(value, int)):
         return None
     if name in ("left_shift", "right_shift") and 0 <= value < 8 * dtype.itemsize:
@@ -213,25 +215,49 @@ def _strength_reduce(name: str, x: Expr, constant: Const) -> Expr | None:
     return None
 
 
-def _small_power(x: Expr, exponent: Any) -> Expr | None:
-    dtype = x.dtype
-    match exponent:
-        case 1:
-            return x
-        case 2:
-            return call("square", x)
-        case 3 if not isinstance(x, Call):
-            return call("multiply", call("square", x), x)
-        case 4:
-            return call("square", call("square", x))
-        case -1 if dtype.kind == "f":
-            return call("divide", const(1, dtype), x)
-        case 0.5 if not isinstance(x, Call):
-            # pow differs from sqrt at minus zero and minus infinity.
-            is_minus_infinity = compare("equal", x, const(-np.inf, dtype))
-            root = call("fabs", call("sqrt", x))
-            return select(is_minus_infinity, const(np.inf, dtype), root)
-    return None
+def _constant_power(x: Expr, exponent: Any) -> Expr | None:
+    """A whole power as products, and a half one with a root. Either is within 4 ULP of pow."""
+    one = const(1, x.dtype)
+    if exponent in (0, 1, 2):
+        return (one, x, call("square", x))[int(exponent)]
+    if x.dtype.is_integer:
+        return _repeated_product(x, exponent) if exponent > 0 else None
+    if exponent == -1:
+        return call("divide", one, x)
+    if not abs(exponent) <= LARGEST_WHOLE_POWER or exponent % 0.5:
+        return None
+    if x.dtype.is_half:
+        widened = _constant_power(cast(x, dtypes.float32), exponent)
+        return widened and cast(widened, x.dtype)
+    whole = int(exponent)
+    if whole == exponent:
+        if 0 < whole <= _LARGEST_PLAIN_POWER:
+            return _repeated_product(x, whole)
+        if whole % 2 == 0 and abs(whole) > 2 * _LARGEST_PLAIN_POWER:  # room for one plain square
+            return call("square", call("whole_power", x, const(whole // 2)))
+        return call("whole_power", x, const(whole))
+    if not whole:
+        return _square_root(x) if exponent > 0 else call("divide", one, _square_root(x))
+    # Both factors lie on one side of 1, so neither overflows or underflows before their product.
+    base = x if exponent > 0 else call("divide", one, x)
+    if abs(whole) == 1 or whole in (2, 3):
+        factor = _repeated_product(call("fabs", base), abs(whole))
+    else:
+        factor = call("whole_power", call("fabs", x), const(whole))
+    return call("multiply", factor, _square_root(base))
+
+
+def _repeated_product(x: Expr, count: int) -> Expr:
+    if count == 1:
+        return x
+    even = call("square", _repeated_product(x, count // 2))
+    return call("multiply", even, x) if count % 2 else even
+
+
+def _square_root(x: Expr) -> Expr:
+    """pow(x, 0.5), which differs from sqrt at minus zero and minus infinity."""
+    is_minus_infinity = compare("equal", x, const(-np.inf, x.dtype))
+    return select(is_minus_infinity, const(np.inf, x.dtype), call("fabs", call("sqrt", x)))
 
 
 @functools.cache

@@ -40,7 +40,7 @@ def _type_problem(statement: ir.Statement) -> str | None:
         if not expr.op.takes(expr.args[0].dtype):
             return f"applies {expr.op.name} to {expr.args[0].dtype}"
         alike = expr.args[expr.op.name == "select" :]
-        may_mix = expr.op.name == "ldexp" or expr.op.external
+        may_mix = expr.op.name in ("ldexp", "whole_power") or expr.op.external
         if not may_mix and any(arg.dtype is not alike[0].dtype for arg in alike):
             return f"mixes types in {expr.op.name}"
     pairs = []

@@ -33,8 +33,8 @@ from pkport.views.view import View, share
 
 F = TypeVar("F")
 
-# Powers that are cheaper than `pow`, and round no worse.
-PLAIN_EXPONENTS = 2, 1, 0.5, -1
+# Powers that are so much cheaper than `pow` that each gets a kernel of its own.
+PLAIN_EXPONENTS = tuple(halves / 2 for halves in range(-32, 33))
 
 
 def _exactly_compared(value: Any, other: Any) -> Any:

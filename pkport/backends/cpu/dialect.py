@@ -15,7 +15,7 @@ from pkport.ir.primitives.table import call
 CPU_DIALECT = Dialect(
     name="cpu",
     templates=Path(__file__).with_name("templates"),
-    headers=(*CPP_HEADERS, "host.h", "lanes.h", "half.h", "tiles.h"),
+    headers=(*CPP_HEADERS, "host.h", "lanes.h", "half.h", "powers.h", "tiles.h"),
     library="__builtin_",
     infinity="__builtin_inf{f}()",
     nan='__builtin_nan{f}("")',
@@ -118,6 +118,9 @@ class CpuExpressions(ExpressionPrinter):
             return self.converted("{0}", first.dtype, expr.dtype)
         if op.name == "invert":
             return "~{0}"
+        if op.name == "whole_power":
+            is_shared = isinstance(exponent := expr.args[1], Call) and exponent.op.name == "splat"
+            return spelling.replace("{1}", "{1}[0]") if is_shared else call("pk_whole_powers", 2)
         if first.dtype.kind in op.vector_kinds:
             return spelling
         return call(self._lane_by_lane(expr, spelling), len(expr.args))

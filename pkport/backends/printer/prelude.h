@@ -76,6 +76,47 @@ template <class T> PK_INLINE T pk_int_power(T base, T exponent) {
   return result;
 }
 
+// Multiplies the unevaluated sum *high + *low by another, keeping the rounding error in *low.
+template <class T> PK_INLINE void pk_multiply_sums(T* high, T* low, T other, T other_low) {
+  const T product = *high * other;
+  *low = pk_fma(*low, other, pk_fma(*high, other_low, pk_fma(*high, other, -product)));
+  *high = product;
+}
+
+// Replaces *high by its inverse, whose rounding error goes in *low. pk_max drops the NaN of 0 * inf.
+template <class T> PK_INLINE void pk_invert(T* high, T* low) {
+  const T one = T{} + 1, inverse = pk_divide(one, *high);
+  *low = inverse * pk_max(-one, pk_fma(-*high, inverse, one));
+  *high = inverse;
+}
+
+// The product of two unevaluated sums. Where one has overflowed, its error is NaN, and is dropped.
+template <class T> PK_INLINE T pk_rounded_product(T a, T a_low, T b, T b_low) {
+  const T error = pk_fma(a, b_low, a_low * b);
+  return pk_fma(a, b, pk_fabs(error) < $inf ? error : T{});
+}
+
+// Squares and multiplies in twice the precision, so that the result is within an ULP or two.
+// No partial product overflows or underflows before the result does.
+template <class T> PK_INLINE T pk_whole_power(T x, i64 exponent) {
+  if (exponent == 0) return T{} + 1;
+  const u64 count = exponent < 0 ? -(u64)exponent : exponent;
+  T base = pk_fabs(x), base_low = T{};
+  if (exponent < 0) pk_invert(&base, &base_low);
+  if (count == 1) return pk_copysign(base, x);
+  T root = base, root_low = base_low;  // becomes base to the power count / 2
+  int top = 0;
+  while (count >> top > 3) ++top;
+  for (int bit = top; bit > 0; --bit) {
+    pk_multiply_sums(&root, &root_low, root, root_low);
+    if (count >> bit & 1) pk_multiply_sums(&root, &root_low, base, base_low);
+  }
+  T rest = root, rest_low = root_low;
+  if (count & 1) pk_multiply_sums(&rest, &rest_low, base, base_low);
+  const T size = pk_rounded_product(root, root_low, rest, rest_low);
+  return count & 1 ? pk_copysign(size, x) : size;
+}
+
 // Rounds once, as Python does, by long division to 55 bits and a last bit for any remainder.
 static double pk_exact_quotient(i64 a, i64 b) {
   if (a == 0 || b == 0) return (double)a / (double)b;

@@ -19,6 +19,8 @@ row("imag", {"c": "{0}.im"})
 row("complex", {"f": call("pk_make_complex", 2)})
 row("python_divide", {"c": call("pk_python_divide", 2)}, cost=16)  # rounds unlike NumPy's
 row("exact_quotient", {"i": call("pk_exact_quotient", 2)})  # too rarely run to cost anything
+# A float to the power of an int64 that is at most `build.LARGEST_WHOLE_POWER` in size.
+simd_row("whole_power", {"f": call("pk_whole_power", 2)}, cost=7)
 row("binary_exponent", {"f": "pk_binary_exponent({0})"}, cost=16)
 row("range_length", {"i": call("pk_range_length", 3)}, cost=16)
 row("exchange", {REAL: "{1}"}, reference=lambda old, new: new)

@@ -8,7 +8,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from pkport.dtypes import PYTHON_TYPE, DType, bool_, float64, int64, uint64
+from pkport.dtypes import PYTHON_TYPE, DType, bool_, float32, float64, int64, uint64
 from pkport.ir import build
 from pkport.ir.build import cast, const
 from pkport.ir.messages import fault
@@ -186,7 +186,24 @@ def apply(out: IRBuilder, primitive: str | Primitive, *values: Value) -> Number:
     if name == "power" or op.decomposition or op.domain_for(result):
         args = tuple(map(out.share, args))
         check_operand(out, op, args[-1])
+    if name == "power" and result in (float32, float64) and _is_variable_integer(operands[1]):
+        return Number(
+            _whole_power(out, args[0], operand(out, operands[1], dtype_of(operands[1])), args[1])
+        )
     return Number(out.bounded(contracted(out, name, args) or build.apply(op, args, result)))
+
+
+def _is_variable_integer(value: Scalar) -> bool:
+    return isinstance(_as_literal(value), Number) and dtype_of(value).is_integer
+
+
+def _whole_power(out: IRBuilder, base: Expr, exponent: Expr, rounded: Expr) -> Expr:
+    """A float to an integer's power. `rounded` is that integer as a float."""
+    limit = const(build.LARGEST_WHOLE_POWER, rounded.dtype)
+    is_large = build.compare("greater", build.call("fabs", rounded), limit)
+    power = out.variable("power", build.call("whole_power", base, cast(exponent, int64)))
+    out.emit(If(is_large, (Assign(power, build.call("power", base, rounded)),)))
+    return power
 
 
 def check_operand(out: IRBuilder, op: Primitive, right: Expr) -> None:
