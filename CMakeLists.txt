@@ -43,8 +43,10 @@ pybind11_add_module(_core NO_EXTRAS
   bindings/module.cpp
   bindings/opencl/backend.cpp
   bindings/opencl/queue.cpp
+  bindings/recording/call_key.cpp
   bindings/recording/deferred.cpp
   bindings/recording/fused.cpp
+  bindings/recording/plans.cpp
   bindings/recording/queue.cpp
   bindings/recording/record.cpp
   bindings/recording/segments.cpp

@@ -112,6 +112,7 @@ py::object run_compiled(const LaunchCall& call, LaunchTiming* measured) {
   std::shared_ptr<Variant> variant = choose_variant(call, packed);
   advance_counters(variant->reads, packed, 1);
   packed.note_writes();
+  ++launches_so_far;
 
   Totals total = variant->launch(call, packed, call.label, measured);
   if (measured) measured->bytes = packed.bytes();

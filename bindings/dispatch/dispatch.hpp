@@ -40,6 +40,9 @@ inline int node_rank = 0;
 // Set during a step that is too brief to share among threads, although it may have inner loops.
 inline thread_local bool step_is_brief = false;
 
+// How many kernels the calling thread has launched.
+inline thread_local i64 launches_so_far = 0;
+
 inline int default_space() { return thread_space < 0 ? dispatcher.default_space : thread_space; }
 
 // The least c for which 4 to the c is at least `items`.

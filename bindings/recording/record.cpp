@@ -4,17 +4,15 @@
 
 #include "../dispatch/dispatch.hpp"
 #include "../views/view.hpp"
+#include "plans.hpp"
 
 namespace pkport {
 namespace {
 
-constexpr size_t most_operations = 1 << 12, longest_key = 1024;
+constexpr size_t most_operations = 1 << 12;
 
 auto& operations = *new std::unordered_map<Key, std::shared_ptr<Operation>, KeyHash>;
-PyObject *describe_call, *describe_launch, *constant_types;
-
-// In a key, each argument is a tag, followed by the words that describe it.
-enum Tag : i64 { ArrayTag, NumberTag, ConstantTag, ObjectTag, TupleTag, ListTag };
+PyObject *describe_call, *describe_launch;
 
 Operation::Result as_result_of(const py::tuple& fields) {
   Operation::Result result{fields[0].cast<int>(), nullptr, 0, false, false, false, py::object()};
@@ -57,68 +55,8 @@ std::shared_ptr<Operation> as_operation(py::object description) {
 // One call on its way into the queue.
 class Recording {
  public:
-  Recording(i64 form, PyObject* function) {
-    key_.reserve(48);
-    key_ = {form, default_space(), chosen_devices[CudaKind], chosen_devices[OpenCLKind]};
-    add_object(function);
-  }
-
-  void add_word(i64 word) { key_.push_back(word); }
-
-  void add_object(PyObject* object) {
-    key_.insert(key_.end(), {ObjectTag, reinterpret_cast<i64>(object)});
-    key_parts_.push_back(borrow(object));
-  }
-
-  void add_text(PyObject* text) {
-    Py_INCREF(text);
-    PyUnicode_InternInPlace(&text);
-    add_object(or_throw(text).ptr());
-  }
-
-  bool add_array(PyObject* object) {
-    std::optional<Deferred> operand = as_deferred(object);
-    if (!operand) return false;
-    const ArrayLayout& layout = *operand->layout;
-    ViewBase* view = as_view(object);
-    i64 flags = view ? 1 | view->is_element << 1 | view->is_atomic << 2 : 0;
-    key_.insert(key_.end(),
-                {ArrayTag, layout.kind, layout.device, layout.writeable, flags, layout.rank()});
-    key_.insert(key_.end(), layout.shape.begin(), layout.shape.end());
-    key_.insert(key_.end(), layout.strides.begin(), layout.strides.end());
-    call_.operands.push_back(std::move(*operand));
-    originals_.push_back(object);
-    return true;
-  }
-
-  // A number's type is in the key, and its value is an argument of the plan.
-  bool add_number(PyObject* object) {
-    Word unused[2];
-    Kind kind = read_scalar(object, unused);
-    if (kind == Unsupported || kind == PythonUnsigned) return false;
-    key_.insert(key_.end(), {NumberTag, kind});
-    call_.numbers.push_back(borrow(object));
-    return true;
-  }
-
-  // An array, or a setting such as an axis, a shape or a dtype, or a tuple or a list of them.
-  bool add_argument(PyObject* object) {
-    if (key_.size() > longest_key) return false;
-    Word words[2];
-    if (Kind kind = read_scalar(object, words); kind != Unsupported) {
-      key_.insert(key_.end(), {ConstantTag, kind, words[0], words[1]});
-    } else if (PyTuple_CheckExact(object) || PyList_CheckExact(object)) {
-      key_.insert(key_.end(), {PyList_Check(object) ? ListTag : TupleTag, Py_SIZE(object)});
-      PyObject** items = PySequence_Fast_ITEMS(object);
-      return std::all_of(items, items + Py_SIZE(object),
-                         [&](PyObject* item) { return add_argument(item); });
-    } else if (PyUnicode_CheckExact(object)) {
-      add_text(object);
-    } else if (!add_array(object)) {
-      if (object != Py_None && PyObject_IsInstance(object, constant_types) != 1) return false;
-      add_object(object);
-    }
-    return true;
+  explicit Recording(CallKey key) : key_(std::move(key)) {
+    for (PyObject* array : key_.arrays) call_.operands.push_back(*as_deferred(array));
   }
 
   // NumPy does arithmetic on single elements faster than a kernel could be launched.
@@ -137,25 +75,24 @@ class Recording {
   // `describe(operands)` gives the Python object, for a call that has not been seen before.
   template <class Describe>
   const Operation& find_operation(Describe describe) {
-    if (auto cached = operations.find(key_); cached != operations.end()) {
+    if (auto cached = operations.find(key_.words); cached != operations.end()) {
       return *(call_.operation = cached->second);
     }
-    py::list operands;
-    for (const Deferred& operand : call_.operands) operands.append(operand.layout->traced(nullptr));
     ScopedValue suspended(current_queue, nullptr);
-    call_.operation = as_operation(describe(operands));
-    call_.operation->key_parts = std::move(key_parts_);
+    call_.operation = as_operation(describe(key_.layouts()));
+    call_.operation->key_parts = std::move(key_.objects);
     if (operations.size() >= most_operations) std::exchange(operations, {});
-    operations.emplace(key_, call_.operation);
+    operations.emplace(key_.words, call_.operation);
     return *call_.operation;
   }
 
   py::object finish() && {
     std::shared_ptr<Operation> operation = call_.operation;
     if (operation->description.is_none() || (operation->may_fault && !current_queue->is_pure) ||
-        !convert_numbers()) {
-      return {};
+        !key_.convert_numbers(operation->converters)) {
+      return {};  // for a number that does not fit, the plain call raises
     }
+    call_.numbers = std::move(key_.numbers);
     for (size_t k = 0; k < operation->new_buffers; ++k) {
       call_.new_buffers.push_back(std::make_shared<LazyBuffer>(current_queue));
     }
@@ -169,20 +106,8 @@ class Recording {
   }
 
  private:
-  // False for a number that does not fit, for which the plain call then raises.
-  bool convert_numbers() {
-    const std::vector<py::object>& converters = call_.operation->converters;
-    for (size_t k = 0; k < converters.size(); ++k) {
-      if (converters[k].is_none()) continue;
-      py::object& number = call_.numbers[k];
-      number = or_throw(PyObject_CallOneArg(converters[k].ptr(), number.ptr()));
-      if (number.is_none()) return false;
-    }
-    return true;
-  }
-
   py::object view_of(const Operation::Result& result) const {
-    if (!result.layout) return borrow(originals_[result.source]);
+    if (!result.layout) return borrow(key_.arrays[result.source]);
     Deferred part = result.source < 0 ? Deferred{call_.new_buffers[~result.source], {}}
                                       : call_.operands[result.source];
     part.layout = result.layout;
@@ -196,9 +121,7 @@ class Recording {
     return object;
   }
 
-  Key key_;
-  std::vector<py::object> key_parts_;
-  std::vector<PyObject*> originals_;  // of the operands
+  CallKey key_;
   QueuedCall call_;
 };
 
@@ -223,9 +146,13 @@ PyObject* call_array_function(PyObject* self, PyObject* const* args, size_t flag
           PyObject_Vectorcall(form.is_none() ? function : form.ptr(), args, flags, names));
     });
   }
-  if (is_queueing() && reinterpret_cast<ArrayFunction*>(self)->is_recordable) {
-    PyObject* result = raising_in_python(
-        [&] { return record(Form::Function, function, args, PyVectorcall_NARGS(flags), names); });
+  if (reinterpret_cast<ArrayFunction*>(self)->is_recordable) {
+    size_t count = PyVectorcall_NARGS(flags);
+    PyObject* result = raising_in_python([&] {
+      if (is_queueing()) return record(Form::Function, function, args, count, names);
+      if (!may_need_kernels(args, count)) return py::object();
+      return call_by_plan(Form::Function, function, args, count, names).result;
+    });
     if (result || PyErr_Occurred()) return result;
   }
   return PyObject_Vectorcall(function, args, flags, names);
@@ -261,9 +188,13 @@ py::object make_array_function_type() {
   return or_throw(PyType_FromSpec(&spec));
 }
 
-// queue_update(table, target, operand) and queue_assignment(target, value): whether it was queued.
+// queue_update(table, target, operand) and queue_assignment(target, value): whether it was queued,
+// or else done by a plan.
 template <Form form>
 py::bool_ queue_write(PyObject* const* args, Py_ssize_t count) {
+  if (form == Form::InPlace && count == 3 && !is_queueing() && may_need_kernels(args + 1, 1)) {
+    return bool(call_by_plan(form, args[0], args + 1, 2).result);
+  }
   return is_queueing() && count == (form == Form::InPlace ? 3 : 2) &&
          record(form, count == 3 ? args[0] : Py_None, args + count - 2, 2);
 }
@@ -272,16 +203,10 @@ py::bool_ queue_write(PyObject* const* args, Py_ssize_t count) {
 
 py::object record(Form form, PyObject* function, PyObject* const* args, size_t count,
                   PyObject* names, bool fixes_exponent) {
-  Recording recording(static_cast<i64>(form), function);
+  CallKey key(static_cast<i64>(form), function);
+  if (!key.add_call(form, args, count, names, fixes_exponent)) return {};
+  Recording recording(std::move(key));
   size_t total = count + (names ? PyTuple_GET_SIZE(names) : 0);
-  for (size_t k = 0; k < total; ++k) {
-    if (k >= count) recording.add_text(PyTuple_GET_ITEM(names, k - count));
-    bool is_constant = form == Form::Function || (fixes_exponent && k == 1);
-    if (is_constant ? !recording.add_argument(args[k])
-                    : !recording.add_array(args[k]) && !recording.add_number(args[k])) {
-      return {};
-    }
-  }
   if (form != Form::Function && form != Form::OfScalars && recording.is_on_known_elements()) {
     return {};
   }
@@ -308,21 +233,22 @@ py::object record_launch(const LaunchCall& call, const Variant& variant, const P
       variant.depends_on_data(call.items)) {
     return {};
   }
-  Recording recording(-1, variant.owner.ptr());
-  call.label == Py_None ? recording.add_object(Py_None) : recording.add_text(call.label);
+  CallKey key(-1, variant.owner.ptr());
+  call.label == Py_None ? key.add_object(Py_None) : key.add_text(call.label);
   for (int axis = 0; axis < call.box.rank; ++axis) {
-    recording.add_word(call.box.begin[axis]);
-    recording.add_word(call.box.end[axis]);
+    key.add_word(call.box.begin[axis]);
+    key.add_word(call.box.end[axis]);
   }
   for (size_t k = 0; k < variant.reads.size(); ++k) {
     const RecordedRead& read = variant.reads[k];
     PyObject* value = packed.slots[k + 1].ptr();
-    if (read.expect == Expect::Array && !recording.add_array(value)) return {};
+    if (read.expect == Expect::Array && !key.add_array(value)) return {};
     // A number that is written counts a random pool's launches.
-    if (read.expect == Expect::Scalar && (read.written || !recording.add_number(value))) return {};
+    if (read.expect == Expect::Scalar && (read.written || !key.add_number(value))) return {};
   }
+  key.add_word(call.device);
+  Recording recording(std::move(key));
   if (!recording.is_all_on(call.device)) return {};
-  recording.add_word(call.device);
   recording.find_operation([&](const py::list& operands) {
     return py::handle(describe_launch)(variant.owner, to_request(call), operands);
   });

@@ -7,12 +7,9 @@
 
 #include "../dispatch/call.hpp"
 #include "../views/small.hpp"
-#include "queue.hpp"
+#include "call_key.hpp"
 
 namespace pkport {
-
-// As `Form` in pkport/graph/operations.py.
-enum class Form { Function, Elementwise, InPlace, Assignment, OfScalars };
 
 inline PyTypeObject* tensor_type = nullptr;  // `pk.Tensor`
 

@@ -1,5 +1,6 @@
 #include "small.hpp"
 
+#include "../recording/plans.hpp"
 #include "../recording/record.hpp"
 #include "values.hpp"
 #include "view.hpp"
@@ -28,7 +29,7 @@ bool broadcast_into(i64* extents, const ArrayRef& array) {
 
 // call_small(table, *operands) is table[their kinds](*operands) as a View. It is None unless they
 // are host arrays and numbers that broadcast to a small shape, and the table has a function.
-// A fused function records the call instead, whatever the size.
+// A larger call may have a plan. A fused function records the call instead, whatever the size.
 py::object call_small(PyObject* const* args, Py_ssize_t count) {
   if (recorder || count < 2 || count > 1 + most_operands) return py::none();
   if (pending_work && current_queue) {
@@ -53,7 +54,11 @@ py::object call_small(PyObject* const* args, Py_ssize_t count) {
   }
   double size = 1;
   for (int axis = 0; axis < rank; ++axis) size *= extents[axis];
-  if (rank < 0 || size == 0 || size >= small_limit) return py::none();
+  if (rank < 0 || size == 0) return py::none();
+  if (size >= costly_limit) {
+    PlannedCall call = call_by_plan(Form::Elementwise, args[0], args + 1, count - 1);
+    if (!call.is_for_numpy) return call.result ? call.result : py::none();
+  }
 
   py::object function = or_throw(PyObject_GetItem(args[0], py::int_(key).ptr()));
   if (function.is_none()) return function;
@@ -92,8 +97,10 @@ void add_small_functions(py::module_& module) {
                   [](PyObject*, PyObject*) { return Py_NewRef(recorder ? recorder : Py_None); },
                   METH_NOARGS, nullptr},
                  unary_function<view_of_result>("as_result")});
-  module.def("set_small", [](i64 limit, py::object context) {
+  module.def("set_small", [](i64 limit, i64 for_costly_calls, py::object context) {
     small_limit = limit;
+    costly_limit = for_costly_calls;
+    forget_plans();
     Py_XSETREF(quiet_context, context.release().ptr());
   });
   module.def("set_recorder", [](py::object object) {

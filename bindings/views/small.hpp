@@ -6,8 +6,9 @@
 
 namespace pkport {
 
-// A host array with fewer elements than this is not worth a kernel.
-inline i64 small_limit = 0;
+// A host array with fewer elements than the first is not worth a kernel for a call of cost 1, and
+// with fewer than the second, for any call. pkport/views/small.py explains costs.
+inline i64 small_limit = 0, costly_limit = 0;
 
 // The object that traces this thread's array calls and launches in place of running them, or null.
 inline thread_local PyObject* recorder = nullptr;

@@ -10,13 +10,15 @@ from types import FunctionType
 from typing import Any, cast
 
 from pkport import _core
-from pkport.graph import operations, segments
+from pkport.graph import operations, plans, segments
 from pkport.graph.rehearsal import Rehearsal
 from pkport.graph.stand_ins import StandIns
 from pkport.runtime.spaces import is_uvm_enabled
+from pkport.views import small
 
 _core.set_describers(operations.of_call, operations.of_launch, operations.CONSTANT_TYPES)
 _core.set_planner(segments.SegmentPlan, segments.compile_ahead)
+_core.set_call_planner(plans.call_and_plan, small.TABLES["pow"])
 os.register_at_fork(before=_core.flush_all_queues, after_in_child=_core.forget_other_threads)
 
 

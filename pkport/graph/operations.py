@@ -78,8 +78,8 @@ class Operation:
 
         trace = Trace(is_replayed=False)
         inputs = [trace.argument(layout).at_new_address() for layout in layouts]
-        returned = self._trace(trace, inputs, [0] * len(inputs))
-        made = _made_buffers(returned)
+        returned = self.trace(trace, inputs, [0] * len(inputs))
+        made = made_buffers(returned)
         if any(math.prod(x.shape) * x.dtype.itemsize >= _MEMORY_BYTES for x in made):
             raise MemoryError  # which the plain call raises at once
         written = {buffer_of(data) for stage in trace.stages for data in written_operands(stage)}
@@ -88,9 +88,9 @@ class Operation:
         self.may_fault = any(map(_may_fault, trace.stages))
         self.finish: Callable[[list[View]], Any] | None = tuple if type(returned) is tuple else None
         sources = {x: k for k, x in enumerate(inputs)} | {x: ~k for k, x in enumerate(made)}
-        self.results = [_result(view, sources) for view in _views(returned)]
+        self.results = [_result(view, sources) for view in views_in(returned)]
 
-    def _trace(self, trace: Trace, buffers: Sequence[Buffer], offsets: Sequence[int]) -> Any:
+    def trace(self, trace: Trace, buffers: Sequence[Buffer], offsets: Sequence[int]) -> Any:
         arrays = [*map(Buffer.window, buffers, self._layouts, offsets)]
         with trace.active():
             return self._body(trace, arrays, [*map(trace.scalar, self._number_types)])
@@ -99,18 +99,18 @@ class Operation:
         self, trace: Trace, buffers: Sequence[Buffer], offsets: Sequence[int]
     ) -> list[Buffer]:
         """Add the call to `trace`, for operands at these places. Returns the new buffers."""
-        return _made_buffers(self._trace(trace, buffers, offsets), buffers)
+        return made_buffers(self.trace(trace, buffers, offsets), buffers)
 
 
-def _views(returned: Any) -> Sequence[View]:
+def views_in(returned: Any) -> Sequence[View]:
     views = () if returned is None else returned if type(returned) is tuple else (returned,)
     if not all(isinstance(view, View) for view in views):
         raise TypeError("only Views can be computed later")
     return views
 
 
-def _made_buffers(returned: Any, inputs: Sequence[Buffer] = ()) -> list[Buffer]:
-    buffers = dict.fromkeys(buffer_of(memory_of(view)) for view in _views(returned))
+def made_buffers(returned: Any, inputs: Sequence[Buffer] = ()) -> list[Buffer]:
+    buffers = dict.fromkeys(buffer_of(memory_of(view)) for view in views_in(returned))
     return [
         buffer
         for buffer in buffers

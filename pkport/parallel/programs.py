@@ -67,7 +67,8 @@ class Executor:
         self._slots = {buffer: slot for slot, buffer in enumerate(used)}
         self._outputs = slice(len(program.inputs), len(program.inputs) + len(program.outputs))
         # Three more slots hold what a loop or a branch has read from arrays.
-        self._empty_slots: list[Any] = [None] * (len(used) - len(program.inputs) + 3)
+        self.slots = len(used) + 3
+        self._empty_slots: list[Any] = [None] * (self.slots - len(program.inputs))
 
     def shape_of(self, buffer: Buffer) -> tuple[int, ...]:
         return tuple(sizes.evaluate(size, self._symbols) for size in buffer.shape)
@@ -87,13 +88,13 @@ class Executor:
 
     @functools.cached_property
     def _steps_in_workspace(self) -> _core.StepList:
-        return self._bind(arenas.in_workspace(self.lifetimes, self.shape_of))
+        return step_list(self.steps(arenas.in_workspace(self.lifetimes, self.shape_of)))
 
     @functools.cached_property
     def _steps_elsewhere(self) -> _core.StepList:
-        return self._bind({})
+        return step_list(self.steps({}))
 
-    def _bind(self, fixed: Memory) -> _core.StepList:
+    def steps(self, fixed: Memory) -> list[Step]:
         """The steps allocate the outputs, and each temporary that is not `fixed` while it lives."""
         before: list[list[Step]] = [[] for _ in self.program.stages]
         after: list[list[Step]] = [[] for _ in self.program.stages]
@@ -104,7 +105,7 @@ class Executor:
         steps: list[Step] = [*map(self._allocation, self.program.outputs)]
         for place, stage in enumerate(self.program.stages):
             steps += *before[place], *self._steps([stage], fixed), *after[place]
-        return step_list(steps)
+        return steps
 
     def _allocation(self, buffer: Buffer) -> Step:
         return CallStep(arenas.allocator(buffer, self.shape_of(buffer)), result=self._slots[buffer])
@@ -114,14 +115,14 @@ class Executor:
         for stage in stages:
             if isinstance(stage, KernelLaunch):
                 pairs = zip(stage.kernel.arguments, stage.inputs, strict=True)
-                values = [self._argument(x, fixed, isinstance(taker, Var)) for taker, x in pairs]
+                values = [self.argument(x, fixed, isinstance(taker, Var)) for taker, x in pairs]
                 if launch := bind_launch(stage, values, self._symbols):
                     is_brief = stage.cost <= _BRIEF
                     steps.append(
                         CallStep(launch.func, launch.args, launch.keywords, None, is_brief)
                     )
             elif isinstance(stage, LibraryCall):
-                values = [self._argument(x, fixed) for x in (*stage.outputs, *stage.inputs)]
+                values = [self.argument(x, fixed) for x in (*stage.outputs, *stage.inputs)]
                 steps.append(CallStep(stage.function, values))
             else:
                 assert isinstance(stage, ForLoop | WhileLoop | Branch)
@@ -130,7 +131,7 @@ class Executor:
 
     def _control_steps(self, stage: ForLoop | WhileLoop | Branch, fixed: Memory) -> list[Step]:
         reads: list[Step] = [
-            CallStep(_number_in, [self._argument(x, fixed, True)], result=len(self._slots) + k)
+            CallStep(_number_in, [self.argument(x, fixed, True)], result=len(self._slots) + k)
             for k, x in enumerate(stage.inputs)
         ]
         numbers = [FromSlot(len(self._slots) + k) for k in range(len(reads))]
@@ -143,7 +144,7 @@ class Executor:
         slot, number_type = self._slots[stage.counter], stage.counter.dtype.dtype.type
         return [*reads, ForStep(slot, start, stop, step, body, number_type)]
 
-    def _argument(self, operand: Any, fixed: Memory, by_value: bool = False) -> Any:
+    def argument(self, operand: Any, fixed: Memory, by_value: bool = False) -> Any:
         """How a step finds an operand in the frame, or the operand's value if that is constant."""
         if not (buffer := buffer_of(operand)):
             return sizes.evaluate(operand, self._symbols)
@@ -163,7 +164,7 @@ class Executor:
         launches = []
         for stage in self.program.stages:
             assert isinstance(stage, KernelLaunch)
-            values = [self._argument(operand, memory) for operand in stage.inputs]
+            values = [self.argument(operand, memory) for operand in stage.inputs]
             launches.append(bind_launch(stage, values, self._symbols))
         return [launch for launch in launches if launch]
 

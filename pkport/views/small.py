@@ -1,4 +1,10 @@
-"""Operations on small host arrays run in NumPy, so that they never wait for a compiler."""
+"""Operations on small host arrays run in NumPy, so that they never wait for a compiler.
+
+An array is small for a call if its elements times the call's *cost* are under `limit`, where NumPy
+takes about as long as starting a kernel does. The cost is NumPy's time for an element, and 1 stands
+for a vectorised pass over four bytes. It counts up to `COSTLY`, so an array of fewer than
+`limit / COSTLY` elements is small for every call.
+"""
 
 from __future__ import annotations
 
@@ -19,6 +25,8 @@ from pkport.runtime import recording
 T = TypeVar("T")
 
 USUAL_LIMIT = 2**16  # elements; docs/performance.md has the measurement
+COSTLY = 4  # the cost of a math function, or of any loop that NumPy does not vectorise
+_SHORT_ROW = 512  # elements, under which NumPy spends longer starting a row than running it
 limit = 0
 
 _QUIET = contextvars.Context()
@@ -28,21 +36,40 @@ _KINDS: tuple[OperandType, ...] = (*dtypes.ALL, dtypes.bool_, int, float, comple
 
 
 def set_limit(elements: int) -> None:
-    """Host arrays with fewer elements go to NumPy. With 0, everything is compiled."""
+    """Calls of cost 1 on fewer elements go to NumPy. With 0, everything is compiled."""
     global limit
     limit = elements
-    _core.set_small(elements, _QUIET)
+    _core.set_small(elements, elements // COSTLY, _QUIET)
 
 
 set_limit(0 if settings.always_compile else USUAL_LIMIT)
 
 
-def is_few(elements: int) -> bool:
-    return elements < limit and not recording.current()
+def is_few(elements: int, cost: float = 1) -> bool:
+    return elements * (cost if cost < COSTLY else COSTLY) < limit and not recording.current()
 
 
-def is_small(data: Any) -> TypeGuard[NDArray[Any]]:
-    return type(data) is np.ndarray and data.size < limit and not recording.current()
+def is_small(data: Any, cost: float = 1) -> TypeGuard[NDArray[Any]]:
+    return type(data) is np.ndarray and is_few(data.size, cost)
+
+
+def is_small_pass(data: Any, *others: Any) -> TypeGuard[NDArray[Any]]:
+    """`is_small`, for one cheap operation on `data` and on arrays that broadcast to its shape."""
+    return is_small(data, COSTLY) or is_small(data, cost_of_pass(data.shape, data, *others))
+
+
+def cost_of_pass(shape: tuple[int, ...], *arrays: Any) -> float:
+    """The cost of one cheap operation over arrays that broadcast to `shape`."""
+    cost = 0.0
+    for data in arrays:
+        if dtypes.OF_NUMPY[data.dtype].is_half:  # NumPy converts these one at a time
+            return COSTLY
+        if data.size > 1 and type(data) is np.ndarray:
+            if data.shape != shape or not data.flags.forc:
+                row = data.shape[-1] if data.strides[-1] == data.itemsize else 1
+                cost = max(cost, COSTLY if row < _SHORT_ROW else 2)
+            cost = max(cost, data.itemsize / 4)
+    return cost or 1
 
 
 def quietly(function: Callable[..., T], *args: Any, **keywords: Any) -> T:

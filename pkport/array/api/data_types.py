@@ -50,8 +50,9 @@ def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> A
     View([ 1, -1], int32)
     """
     data, dtype = as_data(x), dtypes.as_dtype(dtype)
-    if copy and device is None and data.dtype.kind != "c" and data.ndim and small.is_small(data):
-        return as_result(small.quietly(data.astype, dtype.dtype))
+    if copy and device is None and data.dtype.kind != "c" and data.ndim:
+        if small.is_small(data, small.COSTLY):
+            return as_result(small.quietly(data.astype, dtype.dtype))
     target = device_of(data) if device is None else devices.resolve(device)
     if not copy and dtype == data.dtype and devices.holds(device, target, data):
         return x if isinstance(x, View) else share(data)

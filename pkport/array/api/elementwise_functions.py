@@ -58,6 +58,15 @@ def _order(arrays: Sequence[Data], shape: tuple[int, ...]) -> tuple[int, ...] | 
     return orders[0] if orders and orders.count(orders[0]) == len(orders) else None
 
 
+def _suits_numpy(op: Primitive, shape: tuple[int, ...], arrays: Sequence[Data]) -> bool:
+    if DeviceArray in map(type, arrays):
+        return False
+    if small.is_few(size := math.prod(shape), small.COSTLY):
+        return True
+    is_cheap = op.cost == 1 and op.ufunc and op.arity < 3 and not op.decomposition
+    return bool(is_cheap) and small.is_few(size, small.cost_of_pass(shape, *arrays))
+
+
 def require_fit(name: str, out: Data, shape: tuple[int, ...], dtype: Any, device: Device) -> None:
     strided.require_writeable(out)
     if out.shape != shape:
@@ -87,7 +96,7 @@ def apply(name: str, *arguments: Any, out: Data | None = None) -> Any:
         shape, device, size = out.shape, device_of(out), out.size
     may_fault = FUNCTIONS[name].domain_for(inputs[-1])
     result: Any
-    if size and device.is_host and small.is_few(size) and DeviceArray not in map(type, arrays):
+    if size and device.is_host and _suits_numpy(FUNCTIONS[name], shape, arrays):
         meaning = small.meaning(name, *map(operands.dtype_of, arrays))
         result = np.asarray(small.quietly(meaning, *arrays))
     else:

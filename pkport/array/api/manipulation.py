@@ -163,7 +163,7 @@ def reshape(x: Any, /, shape: Shape, *, copy: bool | None = None, order: str = "
     data = as_data(x)
     if order not in ("C", "F"):
         raise ValueError(f"reshape's order is 'C' or 'F', not {order!r}")
-    if copy is None and small.is_small(data):
+    if copy is None and small.is_small(data, small.COSTLY):
         return _rearrange("reshape", x, _numpy_reshape, shape, order, None)
     if not copy:
         try:

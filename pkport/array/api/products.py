@@ -151,7 +151,12 @@ def vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> View:
     View(11, int64)
     """
     a, b = as_data(x1), as_data(x2)
-    if small.is_small(a) and small.is_small(b) and a.shape == b.shape != () and axis == -1:
+    if (
+        small.is_small(a, small.COSTLY)
+        and type(b) is np.ndarray
+        and a.shape == b.shape != ()
+        and axis == -1
+    ):
         # Sums in single precision need the check that `reduce_along` makes.
         if (result := small.quietly(np.vecdot, a, b)).dtype.char not in "eEfF":
             return as_result(result)

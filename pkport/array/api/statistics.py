@@ -65,7 +65,7 @@ def reduce_along(
     axes = operands.several_axes(name, axis, data.shape)
     device = operands.common_device(name, inputs)
     result: Any
-    if small.is_small(data) and device.is_host:
+    if small.is_small(data, small.COSTLY) and device.is_host:
         result = np.asarray(small.quietly(with_numpy, *inputs, axes, dtype.dtype))
         is_single = dtype.part is dtypes.float32
         if is_sum and (dtype.is_half or (is_single and not _is_reliable(result, data.size))):
@@ -354,7 +354,7 @@ def _cumulative(
     data = data if data.ndim else strided.indexed(data, (None,))
     axis = operands.one_axis(name, 0 if axis is None else axis, data.shape)
     dtype = _total_type(name, data, dtype)
-    is_small = small.is_small(data)
+    is_small = small.is_small(data, small.COSTLY)
     totals = small.quietly(_numpy_totals, ufunc, data, axis, dtype) if is_small else None
     if totals is not None and not include_initial:
         return as_result(totals)

@@ -90,7 +90,7 @@ def copy_into(target: Data, source: Data, label: str | None = None) -> None:
             return
         copy_block(arrived := pool.call(place.allocate_like, source), source)
         source = arrived
-    if small.is_small(target) and isinstance(source, np.ndarray):
+    if isinstance(source, np.ndarray) and small.is_small_pass(target, source):
         _core.note_write(target)
         small.quietly(np.copyto, target, source, "unsafe")
     else:

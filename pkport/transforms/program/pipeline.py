@@ -39,7 +39,7 @@ def lower_program(program: Program, target_of: Callable[[Any], LaunchTarget]) ->
 
         stages = [map_bodies(stage, lower_body) for stage in stages]
         stages = fuse_producers(stages, temporaries, outputs)
-        stages = [launch for stage in stages for launch in _lower_stage(stage, target_of)]
+        stages = [launch for stage in stages for launch in lower_stage(stage, target_of)]
         return fuse_launches(stages, temporaries)
 
     allocated = {buffer for buffer in buffers(program.stages) if buffer.role is Role.ALLOCATED}
@@ -59,7 +59,7 @@ def _local_buffers(body: Stages, uses: Counter[Buffer]) -> set[Buffer]:
     return {buffer for buffer in local if uses_inside[buffer] == uses[buffer]}
 
 
-def _lower_stage(stage: Stage, target_of: Callable[[Any], LaunchTarget]) -> Stages:
+def lower_stage(stage: Stage, target_of: Callable[[Any], LaunchTarget]) -> Stages:
     if not isinstance(stage, Map | Reduction):
         return [stage]
     out = buffer_of(written_operands(stage)[0])

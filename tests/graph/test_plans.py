@@ -1,0 +1,88 @@
+"""An eager call that keeps coming runs from a plan, and gives what its first time gave."""
+
+import sys
+
+import numpy as np
+import pytest
+
+import pkport as pk
+
+pytestmark = pytest.mark.host
+
+TIMES = 5
+SHAPE = 300, 250
+
+
+def matrix(seed, dtype=np.float64):
+    return np.random.default_rng(seed).uniform(1, 9, SHAPE).astype(dtype)
+
+
+def python_calls(function):
+    """The names of the functions of pkport's array layer that `function` enters."""
+    names = []
+    sys.setprofile(lambda frame, event, _: event == "call" and names.append(frame.f_code))
+    try:
+        function()
+    finally:
+        sys.setprofile(None)
+    return [code.co_name for code in names if "/array/api/" in code.co_filename]
+
+
+CALLS = {
+    "broadcast": lambda xp, x: x.T * x.T[:, :1],
+    "reduction": lambda xp, x: xp.sum(x, axis=0),
+    "element": lambda xp, x: xp.var(x),
+    "list": lambda xp, x: xp.concat([x, x[::-1]], axis=1),
+    "scan": lambda xp, x: xp.cumulative_sum(x, axis=1),
+}
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_a_repeated_call_follows_its_data_and_keeps_its_bits(name):
+    call = CALLS[name]
+    first = call(pk, pk.asarray(matrix(0)))
+    results = [call(pk, pk.asarray(matrix(seed))) for seed in range(TIMES)]
+    for seed, result in enumerate(results):
+        np.testing.assert_allclose(result, call(np, matrix(seed)), rtol=1e-12)
+    x = pk.asarray(matrix(0))
+    last = call(pk, x)
+    assert np.array_equal(last, first)
+    assert (last.dtype, last.layout, last.shape) == (first.dtype, first.layout, first.shape)
+    assert not python_calls(lambda: call(pk, x))
+
+
+def test_numbers_may_change_and_are_still_checked():
+    data = matrix(0, np.int32)
+    x = pk.asarray(data)
+    for divisor in range(1, TIMES):
+        assert np.array_equal(x // divisor, data // divisor)
+    with pytest.raises(ZeroDivisionError):
+        x // 0
+    with pytest.raises(OverflowError):
+        x // 2**40
+
+
+def test_an_update_in_place_reads_an_overlapping_operand_first():
+    expected = matrix(0)
+    x, apart = pk.asarray(expected.copy()), pk.zeros(SHAPE)
+    for other in [apart] * TIMES + [x] * TIMES:
+        expected[1:] += np.array(other[:-1])
+        x[1:] += other[:-1]
+    assert np.array_equal(x, expected)
+
+
+def test_the_part_of_a_call_that_numpy_does_stays_with_numpy():
+    x = pk.asarray(matrix(0))
+    norms = [pk.linalg.vector_norm(x, axis=0, ord=1.7) for _ in range(TIMES)]
+    assert all(np.array_equal(norm, norms[0]) for norm in norms)
+
+
+def test_a_read_only_target_is_refused_after_a_plan_was_made():
+    data = matrix(0)
+    for _ in range(TIMES):
+        x = pk.asarray(data)
+        x += 1.0
+    data.flags.writeable = False
+    x = pk.asarray(data)
+    with pytest.raises(ValueError, match="read-only"):
+        x += 1.0
