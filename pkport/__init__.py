@@ -3,19 +3,11 @@
 # ruff: noqa: E402, I001, RUF022 (a line for each name would triple this file)
 
 import builtins as _builtins
-import os as _os
 
 from pkport import cgroups as _cgroups
 
 # Under OMP_PROC_BIND, loading the core pins this thread, and so any program that it starts.
 _CORES_AT_IMPORT = _cgroups.affinity()
-
-# GNU's OpenMP reads this as it loads. By default its threads spin for whole time slices, which on a
-# busy machine makes short launches ten times slower.
-if not {"GOMP_SPINCOUNT", "OMP_WAIT_POLICY"} & _os.environ.keys():
-    _os.putenv("GOMP_SPINCOUNT", "20000")
-    __import__("pkport._core")
-    _os.unsetenv("GOMP_SPINCOUNT")
 
 import sys as _sys
 import typing as _typing

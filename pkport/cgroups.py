@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import os
 import sys
@@ -37,8 +38,10 @@ def _quotas(process: int | str) -> Iterator[float]:
         # Version 2 names no controllers. In a container, only the last of the folders may exist.
         files = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if controllers else ["cpu.max"]
         relative = Path(group.lstrip("/"))
-        for level in relative, *relative.parents:
-            folder = _ROOT / "sys/fs/cgroup" / controllers / level
+        # Some kernels list the controllers in another order than their folder's name does.
+        mounts = {controllers, controllers and "cpu"}
+        for mount, level in itertools.product(mounts, (relative, *relative.parents)):
+            folder = _ROOT / "sys/fs/cgroup" / mount / level
             match " ".join(system_text(folder / name) for name in files).split():
                 case [quota, period] if quota.isdecimal():
                     yield int(quota) / int(period)

@@ -1,7 +1,5 @@
-// Runs NumPy's OpenBLAS on pkport's threads. Its own threads and OpenMP's both spin when idle, so
-// where products and kernels take turns, each waits milliseconds for a core.
-#include <omp.h>
-
+// Runs NumPy's OpenBLAS on pkport's threads. Its own spin when idle, so where products and kernels
+// take turns, they would keep pkport's from the cores.
 #include <climits>
 
 #include "../dispatch/dispatch.hpp"
@@ -154,17 +152,13 @@ struct Blas {
       (by_rows ? x : y) = (by_rows ? x : y).share(by_rows, cut, cuts);
       in_tiles<T>(x, y, z.share(by_rows, cut, cuts));
     };
-    if (threads > 1) start_threads(dispatcher.threads);
-    reserve(threads > 1 ? std::min<i64>(dispatcher.threads, slabs * cuts) : 1);
+    if (threads > 1) threads = std::min<i64>(dispatcher.threads, slabs * cuts);
+    start_threads(threads);
+    reserve(threads);
     hold();
     {
       WithoutGil released;
-      if (threads == 1) {
-        for (i64 piece = 0; piece < slabs * cuts; ++piece) multiply_piece(piece);
-      } else {
-#pragma omp parallel for schedule(static) num_threads(dispatcher.threads)
-        for (i64 piece = 0; piece < slabs * cuts; ++piece) multiply_piece(piece);
-      }
+      for_each_piece(threads, slabs * cuts, multiply_piece);
       for (i64 row = 0; row < (slabs - 1) * c.rows; ++row) {
         T* total = reinterpret_cast<T*>(c.data + row % c.rows * c.row_bytes);
         for (i64 k = 0; k < c.columns; ++k) total[k] += partial[row * c.columns + k];

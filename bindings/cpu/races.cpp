@@ -23,9 +23,8 @@ bool rows_follow_each_other(const DataRaces& races, const Word* arguments, Box b
   if (rows / threads < rows_for_a_thread || threads == 1) return !fails(0, 1);
   start_threads(threads);
   WithoutGil released;
-  int failures = 0;
-#pragma omp parallel for num_threads(threads) reduction(+ : failures)
-  for (int part = 0; part < threads; ++part) failures += fails(part, threads);
+  std::atomic<int> failures{0};
+  for_each_piece(threads, threads, [&](int part) { failures += fails(part, threads); });
   return !failures;
 }
 

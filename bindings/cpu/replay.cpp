@@ -1,8 +1,5 @@
-// Runs a list of frozen launches on the CPU, many times over, in one OpenMP region. Each is a Job,
-// as a plain launch is, so it cuts and combines alike. One thread leads, and runs cheap steps
-// alone.
-#include <omp.h>
-
+// Runs a list of frozen launches on the CPU, many times over, without the GIL. Each is a Job, as a
+// plain launch is, so it cuts and combines alike.
 #include "../dispatch/dispatch.hpp"
 #include "../steps/frozen.hpp"
 #include "job.hpp"
@@ -18,46 +15,6 @@ struct TiledStep {
   std::unique_ptr<Job> job;
   std::vector<PrivateBins> bins;          // for each thread
   std::vector<TiledStep> other_versions;  // that the data has called for
-};
-
-// The barrier between steps. The leader opens it for each step that threads can share, and when no
-// tile is left closes it and waits for those inside. So a thread that is asleep, or has lost its
-// core, holds nobody up.
-class alignas(64) Gate {
- public:
-  template <class Work>
-  void share(Worker& leader, TiledStep* step, Work work) {
-    step_ = step;
-    state_.fetch_add(turn, std::memory_order_release);
-    work();
-    state_.fetch_add(turn, std::memory_order_relaxed);
-    leader.wait_until([&] { return state_.load(std::memory_order_acquire) % turn == 0; });
-  }
-
-  void end() { has_ended_.store(true, std::memory_order_relaxed); }
-
-  void help(Worker& worker, int thread) {
-    for (std::uint64_t seen = 0;;) {
-      worker.wait_until([&] {
-        std::uint64_t turns = state_.load(std::memory_order_relaxed) / turn;
-        return (turns % 2 && turns != seen) || has_ended_.load(std::memory_order_relaxed);
-      });
-      if (has_ended_.load(std::memory_order_relaxed)) return;
-      seen = state_.fetch_add(1, std::memory_order_acquire) / turn;
-      if (seen % 2 && thread < step_->job->threads()) {
-        step_->job->take_part(worker, thread, step_->bins[thread]);
-      }
-      state_.fetch_sub(1, std::memory_order_release);
-    }
-  }
-
- private:
-  // The state counts the threads inside, and above them its turns. After an odd number it is open.
-  static constexpr std::uint64_t turn = 1 << 20;
-
-  std::atomic<std::uint64_t> state_{0};
-  std::atomic<bool> has_ended_{false};
-  TiledStep* step_ = nullptr;
 };
 
 TiledStep plan_step(FrozenLaunch& step, CpuVariant& variant, int threads) {
@@ -92,19 +49,8 @@ class CpuReplayer : public Replayer {
     running_ = &supervisor;
     {
       WithoutGil released;
-      Gate gate;
-      auto take_part = [&](int thread) {
-        Worker worker(supervisor, thread == 0, &memory_[thread]);
-        if (thread) return gate.help(worker, thread);
-        lead(worker, gate, iterations, counts, seconds ? seconds->data() : nullptr);
-        gate.end();
-      };
-      if (memory_.size() == 1) {
-        take_part(0);
-      } else {
-#pragma omp parallel num_threads(memory_.size())
-        take_part(omp_get_thread_num());
-      }
+      Worker worker(supervisor, true, &memory_[0]);
+      lead(worker, iterations, counts, seconds ? seconds->data() : nullptr);
     }
     running_ = nullptr;
     supervisor.raise_if_stopped();
@@ -140,8 +86,16 @@ class CpuReplayer : public Replayer {
     return running_->stopped() ? step : others.back();
   }
 
-  void lead(Worker& worker, Gate& gate, i64 iterations, const std::vector<Word>& counts,
-            double* seconds) {
+  void share(TiledStep& step, Worker& leader) {
+    auto take_part = [&](int thread) {
+      if (!thread) return step.job->take_part(leader, 0, step.bins[0]);
+      Worker worker(*running_, false, &memory_[thread]);
+      step.job->take_part(worker, thread, step.bins[thread]);
+    };
+    run_on_threads(step.job->threads(), take_part, [&] { leader.must_stop(); });
+  }
+
+  void lead(Worker& worker, i64 iterations, const std::vector<Word>& counts, double* seconds) {
     Supervisor& supervisor = *running_;
     for (i64 iteration = 0; iteration < iterations; ++iteration) {
       for (TiledStep& usual : planned_) {
@@ -154,8 +108,7 @@ class CpuReplayer : public Replayer {
           Stopwatch stopwatch(seconds ? &timing : nullptr);
           supervisor.report_to(step.variant.owner);
           if (!worker.is_stopped() && job.begin(worker)) {
-            auto work = [&] { job.take_part(worker, 0, step.bins[0]); };
-            job.threads() == 1 ? work() : gate.share(worker, &step, work);
+            share(step, worker);
             job.end(worker);
           }
         }

@@ -1,13 +1,12 @@
 // A running launch's link to Python: faults, prints and Ctrl-C.
 #pragma once
 
-#include <sched.h>
-
 #include <atomic>
 #include <functional>
 
 #include "../abi.hpp"
 #include "../python.hpp"
+#include "threads.hpp"
 
 namespace pkport::cpu {
 
@@ -75,11 +74,7 @@ class Worker : public Context {
   // Waits for other threads without going deaf to Ctrl-C, or starving them of a core.
   template <class Condition>
   void wait_until(Condition condition) {
-    for (i64 tries = 0; !condition(); ++tries) {
-      if (tries < 2048) continue;
-      must_stop();
-      tries < 16384 ? sched_yield() : usleep(50);
-    }
+    wait_for_others(condition, [this] { must_stop(); });
   }
 
   // While set, a fault stops the kernel but is not raised.

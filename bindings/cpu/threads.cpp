@@ -1,25 +1,34 @@
 #include "threads.hpp"
 
-#include <dlfcn.h>
 #include <omp.h>
 #include <pthread.h>
-#ifdef __linux__
-#include <sys/syscall.h>
-#endif
+#include <strings.h>
 
 #include <cctype>
+#include <condition_variable>
 #include <cstdlib>
 #include <cstring>
 #include <mutex>
 #include <string_view>
 
+#include "../dispatch/dispatch.hpp"
 #include "../views/pages.hpp"
 
 namespace pkport::cpu {
 namespace {
 
-// The size of this thread's last region. libgomp keeps those threads, and ends any beyond them.
-thread_local int team_size = 1;
+// An idle thread spins only across the gap between two launches in a loop. After that it lets any
+// other thread have its core, such as one of BLAS's.
+constexpr microseconds idle_spinning(3);
+constexpr microseconds shortest_time_slice(300), longest_time_slice(6000);
+
+// How long an idle thread stays awake.
+microseconds configured_idle_time() {
+  const char* policy = std::getenv("OMP_WAIT_POLICY");
+  if (policy && !strcasecmp(policy, "passive")) return microseconds(0);
+  if (policy && !strcasecmp(policy, "active")) return std::chrono::hours(24 * 365);
+  return microseconds(500);
+}
 
 // OMP_STACKSIZE is a number and a unit, which is K by default. Zero if it is not set.
 size_t configured_stack_bytes() {
@@ -31,88 +40,234 @@ size_t configured_stack_bytes() {
   return number << 10 * (power == std::string_view::npos ? 1 : power);
 }
 
-// On Linux, a thread counts against the limit on processes for a moment after it is joined.
-#ifdef __linux__
-pid_t task_id() { return syscall(SYS_gettid); }
-bool is_counted(pid_t task) { return syscall(SYS_tgkill, getpid(), task, 0) == 0; }
-#else
-pid_t task_id() { return 0; }
-bool is_counted(pid_t) { return false; }
-#endif
+const microseconds idle_time = configured_idle_time();
+const size_t stack_bytes = configured_stack_bytes();
 
-// Starts `count` threads like OpenMP's, all alive at once, and ends them. Returns 0 or an errno.
-int try_threads(int count) {
-  struct Trial {
-    std::mutex* gate;
-    pthread_t handle;
-    pid_t id;
-  };
-  auto wait_at_gate = [](void* argument) -> void* {
-    auto& trial = *static_cast<Trial*>(argument);
-    trial.id = task_id();
-    std::lock_guard passing(*trial.gate);
-    return nullptr;
-  };
-  std::mutex gate;
-  std::vector<Trial> trials(count, {&gate, {}, 0});
-  pthread_attr_t attributes;
-  pthread_attr_init(&attributes);
-  if (size_t bytes = configured_stack_bytes()) pthread_attr_setstacksize(&attributes, bytes);
-  int started = 0, error = 0;
-  gate.lock();
-  while (started < count && !error) {
-    error = pthread_create(&trials[started].handle, &attributes, wait_at_gate, &trials[started]);
-    started += !error;
-  }
-  // The threads' own records and thread-local variables need some memory too.
-  if (!error && !can_map((1 << 20) + count * size_t{16 << 10})) error = ENOMEM;
-  gate.unlock();
-  for (int k = 0; k < started; ++k) {
-    pthread_join(trials[k].handle, nullptr);
-    while (is_counted(trials[k].id)) sched_yield();
-  }
-  pthread_attr_destroy(&attributes);
-  return error;
+// Under OMP_PROC_BIND or OMP_PLACES, OpenMP's library has pinned the main thread to the first
+// place, which a new thread would inherit.
+void bind_to_place([[maybe_unused]] pthread_t handle, [[maybe_unused]] int thread) {
+#ifdef __linux__
+  if (omp_get_proc_bind() == omp_proc_bind_false || !omp_get_num_places()) return;
+  int places = omp_get_num_places(), threads = dispatcher.threads;
+  bool spreads = omp_get_proc_bind() == omp_proc_bind_spread && threads < places;
+  int place = (spreads ? thread * places / threads : thread) % places;
+  std::vector<int> cores(omp_get_place_num_procs(place));
+  omp_get_place_proc_ids(place, cores.data());
+  cpu_set_t set;
+  CPU_ZERO(&set);
+  for (int core : cores) CPU_SET(core, &set);
+  pthread_setaffinity_np(handle, sizeof set, &set);
+#endif
 }
 
-[[gnu::cold]] void grow_team(int threads) {
-  int missing = std::min(threads, omp_get_thread_limit()) - team_size;
-  if (missing <= 0) return;
-  int error = try_threads(missing);
-  if (error && release_pool()) error = try_threads(missing);
+// A launch inside another, as from a signal handler or a kernel's `print`, runs on one thread.
+thread_local bool is_in_launch = false;
+
+// One thread of a pool. It shares a cache line with the launching thread alone, so a launch has no
+// counter for all threads to contend for.
+class alignas(128) PoolThread {
+ public:
+  explicit PoolThread(int number) : number_(number) {}
+
+  // Returns 0 or an errno.
+  int start() {
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    if (stack_bytes) pthread_attr_setstacksize(&attributes, stack_bytes);
+    auto serve = [](void* self) -> void* { return static_cast<PoolThread*>(self)->serve(); };
+    int error = pthread_create(&handle_, &attributes, serve, this);
+    pthread_attr_destroy(&attributes);
+    if (!error) bind_to_place(handle_, number_);
+    return error;
+  }
+
+  void stop() {
+    state_ = State::Stopped;
+    wake_if_needed();
+    pthread_join(handle_, nullptr);
+  }
+
+  void offer(FunctionRef<int> work) {
+    work_ = work;
+    state_.store(State::Offered, std::memory_order_release);
+  }
+
+  // Withdraws the offer if it is still open. False while the thread is at work.
+  bool is_finished() {
+    State state = state_.load(std::memory_order_acquire);
+    return state == State::Idle ||
+           (state == State::Offered && state_.compare_exchange_strong(state, State::Idle));
+  }
+
+  void wake_if_needed() {
+    if (!is_asleep_ || state_ == State::Idle) return;
+    std::unique_lock lock(mutex_);
+    is_asleep_ = false;
+    lock.unlock();
+    woken_.notify_one();
+  }
+
+  // Waking takes microseconds, so it spreads down a tree whose root is the launching thread.
+  static constexpr int fan_out = 4;
+  std::atomic<PoolThread*> children[fan_out] = {};
+
+  void wake_children() {
+    for (auto& entry : children) {
+      if (PoolThread* child = entry.load(std::memory_order_acquire)) child->wake_if_needed();
+    }
+  }
+
+ private:
+  enum class State { Idle, Offered, Working, Stopped };
+
+  void* serve() {
+    is_in_launch = true;
+    for (;;) {
+      wait_for_offer();
+      State state = State::Offered;
+      if (state_.compare_exchange_strong(state, State::Working)) {
+        wake_children();
+        work_(number_);
+        state_.store(State::Idle, std::memory_order_release);
+      } else if (state == State::Stopped) {
+        return nullptr;
+      }
+    }
+  }
+
+  // A thread that yields still competes for its core. OpenBLAS's idle threads never yield, and the
+  // scheduler then takes the core from them in mid-product to even the score. So once this thread
+  // has lost its core during a wait, it sleeps instead of yielding for several times as long.
+  void wait_for_offer() {
+    auto is_called = [&] { return state_.load(std::memory_order_relaxed) != State::Idle; };
+    if (is_contended_) is_contended_ = Clock::now() < contended_until_;
+    microseconds limit = is_contended_ ? std::min(idle_spinning, idle_time) : idle_time;
+    Clock::duration lost = wait_awake(is_called, idle_spinning, limit) - limit;
+    if (lost > shortest_time_slice) {
+      is_contended_ = true;
+      contended_until_ = Clock::now() + 16 * std::min<Clock::duration>(lost, longest_time_slice);
+    }
+    if (is_called()) return;
+    std::unique_lock lock(mutex_);
+    is_asleep_ = true;
+    woken_.wait(lock, [&] { return !is_asleep_ || state_ != State::Idle; });
+    is_asleep_ = false;
+  }
+
+  alignas(128) std::atomic<State> state_{State::Idle};
+  FunctionRef<int> work_;
+  const int number_;
+  alignas(128) std::atomic<bool> is_asleep_{false};
+  std::mutex mutex_;
+  std::condition_variable woken_;
+  pthread_t handle_{};
+  alignas(128) bool is_contended_ = false;
+  Clock::time_point contended_until_;
+};
+
+class ThreadPool {
+ public:
+  ~ThreadPool() { stop(); }
+
+  int size() const { return threads_.size() + 1; }  // with the launching thread
+
+  // Returns 0, or else an errno, with no threads left.
+  int grow(int size) {
+    int error = 0, missing = size - this->size();
+    threads_.reserve(size);
+    while (this->size() < size && !(error = add_thread())) {
+    }
+    // The threads' thread-local variables need some memory too.
+    if (!error && !can_map((1 << 20) + missing * size_t{16 << 10})) error = ENOMEM;
+    if (error) stop();
+    return error;
+  }
+
+  void run(int size, FunctionRef<int> work, FunctionRef<> poll) {
+    int others = std::min(size, this->size()) - 1;
+    // In this order, a thread that finds its offer finds its children's too.
+    for (int k = others - 1; k >= 0; --k) threads_[k]->offer(work);
+    std::atomic_thread_fence(std::memory_order_seq_cst);
+    for (int k = 0; k < std::min(others, PoolThread::fan_out); ++k) threads_[k]->wake_if_needed();
+    work(0);
+    int finished = 0;
+    auto have_all_finished = [&] {
+      while (finished < others && threads_[finished]->is_finished()) ++finished;
+      return finished == others;
+    };
+    wait_for_others(have_all_finished, poll);
+  }
+
+  void stop() {
+    for (auto& thread : threads_) thread->stop();
+    threads_.clear();
+  }
+
+  // In a forked child, which has none of the threads.
+  void forget() {
+    for (auto& thread : threads_) static_cast<void>(thread.release());
+    threads_.clear();
+  }
+
+ private:
+  int add_thread() {
+    auto thread = std::make_unique<PoolThread>(size());
+    if (int error = thread->start()) return error;
+    if (int parent = threads_.size() / PoolThread::fan_out) {
+      threads_[parent - 1]->children[threads_.size() % PoolThread::fan_out] = thread.get();
+    }
+    threads_.push_back(std::move(thread));
+    return 0;
+  }
+
+  std::vector<std::unique_ptr<PoolThread>> threads_;  // numbered from 1
+};
+
+thread_local ThreadPool thread_pool;
+
+[[gnu::cold]] void grow_pool(int threads) {
+  threads = std::min(threads, omp_get_thread_limit());
+  if (threads <= thread_pool.size()) return;
+  int error = thread_pool.grow(threads);
+  if (error && release_pool()) error = thread_pool.grow(threads);
   if (error) {
     raise_error(PyExc_RuntimeError,
                 "pkport cannot start %d threads: %s. The limit on this process's memory or threads "
                 "is too low for them; ask for fewer with pk.set_num_threads or OMP_NUM_THREADS.",
                 threads, std::strerror(error));
   }
-  // Start them while the GIL keeps other Python threads from taking the room.
-#pragma omp parallel num_threads(threads)
-  asm volatile("");
-}
-
-// The compiler cannot tell us this: conda installs LLVM's library under the name of GNU's.
-bool runs_on_llvms_openmp() {
-  Dl_info symbol;
-  if (!dladdr(reinterpret_cast<void*>(omp_pause_resource_all), &symbol)) return false;
-  void* library = dlopen(symbol.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
-  return library && dlsym(library, "__kmpc_fork_call");
 }
 
 }  // namespace
 
 void start_threads(int threads) {
-  // A region inside another starts no threads.
-  if (threads == 1 || threads == team_size || omp_in_parallel()) return;
-  if (threads > team_size) grow_team(threads);
-  team_size = threads;
+  if (threads > 1 && !is_in_launch && threads > thread_pool.size()) grow_pool(threads);
+}
+
+void run_on_threads(int threads, FunctionRef<int> work, FunctionRef<> poll) {
+  if (threads == 1 || is_in_launch) return work(0);
+  ScopedValue in_launch(is_in_launch, true);
+  thread_pool.run(threads, work, poll);
+}
+
+void for_each_piece(int threads, int pieces, FunctionRef<int> work) {
+  threads = std::min(threads, pieces);
+  std::vector<std::atomic<bool>> is_claimed(pieces);
+  auto take_part = [&](int thread) {
+    for (int k = 0, first = i64{pieces} * thread / threads; k < pieces; ++k) {
+      int piece = (first + k) % pieces;
+      if (!is_claimed[piece] && !is_claimed[piece].exchange(true)) work(piece);
+    }
+  };
+  run_on_threads(threads, take_part, [] {});
 }
 
 void release_threads_before_forks() {
-  pthread_atfork([] { team_size = 1; }, nullptr, nullptr);
-  // LLVM's library handles forks itself, and would hang in one if it were paused.
-  if (runs_on_llvms_openmp()) return;
-  pthread_atfork([] { omp_pause_resource_all(omp_pause_hard); }, nullptr, nullptr);
+  // Python warns of a fork in a process that has other threads.
+  auto before = [] {
+    if (!is_in_launch) thread_pool.stop();
+  };
+  pthread_atfork(before, nullptr, [] { thread_pool.forget(); });
 }
 
 }  // namespace pkport::cpu

@@ -1,7 +1,5 @@
 #include "variant.hpp"
 
-#include <omp.h>
-
 #include "../dispatch/dispatch.hpp"
 #include "job.hpp"
 #include "threads.hpp"
@@ -33,19 +31,13 @@ void take_part_once(Job& job, Worker& worker, int thread) {
   job.take_part(worker, thread, bins);
 }
 
-void run_on_threads(Job& job, Supervisor& supervisor, Worker& caller) {
-  alignas(64) std::atomic<int> finished{0};
-#pragma omp parallel num_threads(job.threads())
-  if (int thread = omp_get_thread_num()) {
+void share_job(Job& job, Supervisor& supervisor, Worker& caller) {
+  auto take_part = [&](int thread) {
+    if (!thread) return take_part_once(job, caller, 0);
     Worker worker(supervisor, false);
     take_part_once(job, worker, thread);
-    finished.fetch_add(1, std::memory_order_release);
-  } else {
-    take_part_once(job, caller, 0);
-    // Only the caller can run signal handlers, so it must not sit in OpenMP's barrier.
-    int others = omp_get_num_threads() - 1;
-    caller.wait_until([&] { return finished.load(std::memory_order_acquire) == others; });
-  }
+  };
+  run_on_threads(job.threads(), take_part, [&] { caller.must_stop(); });
 }
 
 }  // namespace
@@ -87,7 +79,7 @@ Totals CpuVariant::launch(const Domain& domain, Packed& packed, py::handle, Timi
     if (!job.is_cheap()) released.emplace();
     Worker worker(supervisor, true);
     if (job.begin(worker)) {
-      job.threads() == 1 ? take_part_once(job, worker, 0) : run_on_threads(job, supervisor, worker);
+      share_job(job, supervisor, worker);
       job.end(worker);
     }
   }

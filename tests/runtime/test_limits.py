@@ -80,7 +80,7 @@ fill_the_pool()
 leave_room(10)
 pk.set_num_threads(8)
 calls["launch"]()
-leave_room(None)  # LLVM's threads take what is left for their heaps
+leave_room(None)  # the threads may take what is left for their heaps
 print(set(x.tolist()))
 """
     assert run(tmp_path, THREADED + script, OMP_STACKSIZE="8M") == ["{2.0}"]
@@ -181,6 +181,7 @@ def test_threadpoolctl_limits_the_threads_for_its_block(user_api):
             2,
         ),
         ("1:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 16),
+        ("4:cpuacct,cpu:/", {"cpu/cpu.cfs_quota_us": "3000", "cpu/cpu.cfs_period_us": "1000"}, 3),
         ("", {}, 16),
     ],
 )

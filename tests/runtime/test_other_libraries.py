@@ -1,7 +1,7 @@
 """Other libraries in the process keep their own threads and floating-point modes."""
 
 import pytest
-from support import run_script, start_script
+from support import run_script
 
 KERNEL = """
 @pk.workunit
@@ -54,13 +54,3 @@ print(count(1000), halved_subnormals(), count(1000))
 print(numba.get_num_threads(), pk.get_num_threads(), keeps_subnormals())
 """
     assert run(tmp_path, script, NUMBA_NUM_THREADS=4) == ["1000", "{4}", "1000", "2", "3", "True"]
-
-
-@pytest.mark.parametrize(("policy", "spins"), [(None, "20000"), ("passive", "0")])
-def test_threads_spin_briefly_unless_the_user_says(tmp_path, policy, spins):
-    script = "import os; os.system('echo \"[$GOMP_SPINCOUNT]\"')"
-    process = start_script(tmp_path, script, OMP_WAIT_POLICY=policy, OMP_DISPLAY_ENV="verbose")
-    output, settings = process.communicate(timeout=120)
-    assert output == "[]\n"
-    if "KMP_" not in settings:  # LLVM's library yields as it waits
-        assert f"GOMP_SPINCOUNT = '{spins}'" in settings
