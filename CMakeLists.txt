@@ -56,8 +56,11 @@ pybind11_add_module(_core NO_EXTRAS
   bindings/steps/steps.cpp
   bindings/views/aliases.cpp
   bindings/views/device_array.cpp
+  bindings/views/elements.cpp
+  bindings/views/operators.cpp
   bindings/views/pages.cpp
   bindings/views/small.cpp
+  bindings/views/subscripts.cpp
   bindings/views/values.cpp
   bindings/views/view.cpp
   bindings/views/writes.cpp)

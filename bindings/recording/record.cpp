@@ -188,15 +188,9 @@ py::object make_array_function_type() {
   return or_throw(PyType_FromSpec(&spec));
 }
 
-// queue_update(table, target, operand) and queue_assignment(target, value): whether it was queued,
-// or else done by a plan.
-template <Form form>
+// queue_assignment(target, value): whether it was queued.
 py::bool_ queue_write(PyObject* const* args, Py_ssize_t count) {
-  if (form == Form::InPlace && count == 3 && !is_queueing() && may_need_kernels(args + 1, 1)) {
-    return bool(call_by_plan(form, args[0], args + 1, 2).result);
-  }
-  return is_queueing() && count == (form == Form::InPlace ? 3 : 2) &&
-         record(form, count == 3 ? args[0] : Py_None, args + count - 2, 2);
+  return is_queueing() && count == 2 && record(Form::Assignment, Py_None, args, 2);
 }
 
 }  // namespace
@@ -257,8 +251,7 @@ py::object record_launch(const LaunchCall& call, const Variant& variant, const P
 
 void add_record(py::module_& module) {
   add_functions(module,
-                {fast_function<queue_write<Form::InPlace>>("queue_update"),
-                 fast_function<queue_write<Form::Assignment>>("queue_assignment"),
+                {fast_function<queue_write>("queue_assignment"),
                  {"is_recording",
                   [](PyObject*, PyObject*) { return PyBool_FromLong(current_queue || recorder); },
                   METH_NOARGS, nullptr}});

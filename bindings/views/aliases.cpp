@@ -19,6 +19,11 @@ struct Held {
 auto& held = *new std::unordered_map<PyObject*, Held>;
 std::vector<PyObject*> owner_types;
 
+// The latest references, which are not in `held` yet. Most slices are gone before anyone counts.
+constexpr int most_recent = 8;
+PyObject* recent[most_recent];
+int recent_count = 0;
+
 PyObject* base_array(PyObject* array) {
   PyObject* base = py::detail::array_proxy(array)->base;
   return base && is_ndarray(base) ? base : nullptr;
@@ -59,11 +64,23 @@ bool is_own_allocation(PyObject* root) {
   return std::count(owner_types.begin(), owner_types.end(), type);
 }
 
+void add_recent_references() {
+  while (recent_count) add_reference(recent[--recent_count]);
+}
+
 }  // namespace
 
-void hold(PyObject* array) { add_reference(array); }
+void hold(PyObject* array) {
+  if (recent_count == most_recent) add_recent_references();
+  recent[recent_count++] = array;
+}
 
-void release(PyObject* array) { drop_reference(held.at(array)); }
+void release(PyObject* array) {
+  for (int k = recent_count; k--;) {
+    if (recent[k] == array) return void(recent[k] = recent[--recent_count]);
+  }
+  drop_reference(held.at(array));
+}
 
 PyObject* root_of(PyObject* array) {
   if (Py_TYPE(array) == device_array_type) {
@@ -80,6 +97,7 @@ i64 count(PyObject* array) {
     const auto& allocation = root.cast<const DeviceMemory&>();
     return allocation.was_exported || allocation.is_managed;
   }
+  add_recent_references();
   Held& node = held.at(root.ptr());
   if (node.private_at == exports) return 0;
   i64 total = other_references(node) + !is_own_allocation(root.ptr());

@@ -4,6 +4,7 @@
 #include "../recording/record.hpp"
 #include "values.hpp"
 #include "view.hpp"
+#include "writes.hpp"
 
 namespace pkport {
 
@@ -15,7 +16,9 @@ void refuse_traced() {
 namespace {
 
 constexpr int most_operands = 3;
-PyObject* quiet_context = nullptr;  // in which NumPy neither warns nor raises for IEEE's results
+PyObject* quiet_context = nullptr;
+PyObject* spare_context = nullptr;  // a copy that no call is using
+PyObject* ufunc_type;
 
 // `extents` runs from the last axis to the first.
 bool broadcast_into(i64* extents, const ArrayRef& array) {
@@ -27,47 +30,46 @@ bool broadcast_into(i64* extents, const ArrayRef& array) {
   return true;
 }
 
-// call_small(table, *operands) is table[their kinds](*operands) as a View. It is None unless they
-// are host arrays and numbers that broadcast to a small shape, and the table has a function.
-// A larger call may have a plan. A fused function records the call instead, whatever the size.
-py::object call_small(PyObject* const* args, Py_ssize_t count) {
-  if (recorder || count < 2 || count > 1 + most_operands) return py::none();
-  if (pending_work && current_queue) {
-    if (py::object result = record(Form::Elementwise, args[0], args + 1, count - 1)) return result;
-  }
-  py::object held[most_operands];
-  PyObject* operands[most_operands];
-  i64 extents[max_rank];
-  std::fill_n(extents, max_rank, 1);
-  long key = 0;
-  int rank = -1;  // the greatest of the arrays'
-  for (int k = 0; k < count - 1; ++k) {
-    Word unused[2];
-    std::optional<ArrayRef> array = find_array(args[k + 1], false);
-    Kind kind = array ? array->kind : read_scalar(args[k + 1], unused);
-    if (kind == Unsupported || kind == PythonUnsigned) return py::none();
-    if (array && (array->device != on_host || !broadcast_into(extents, *array))) return py::none();
-    if (array) rank = std::max(rank, array->rank);
-    held[k] = borrow(array ? array->object : args[k + 1]);
-    operands[k] = held[k].ptr();
-    key = key << 8 | (kind + 1);
-  }
-  double size = 1;
-  for (int axis = 0; axis < rank; ++axis) size *= extents[axis];
-  if (rank < 0 || size == 0) return py::none();
-  if (size >= costly_limit) {
-    PlannedCall call = call_by_plan(Form::Elementwise, args[0], args + 1, count - 1);
-    if (!call.is_for_numpy) return call.result ? call.result : py::none();
+// The operands of an elementwise call, as NumPy takes them.
+class HostOperands {
+ public:
+  HostOperands(PyObject* const* args, int count) {
+    i64 extents[max_rank];
+    int rank = 0;  // the greatest of the arrays'
+    bool has_array = false;
+    for (int k = 0; k < count; ++k) {
+      Word unused[2];
+      std::optional<ArrayRef> array = find_array(args[k], false);
+      Kind kind = array ? array->kind : read_scalar(args[k], unused);
+      if (kind == Unsupported || kind == PythonUnsigned) return;
+      while (array && rank < array->rank) extents[rank++] = 1;
+      if (array && (array->device != on_host || !broadcast_into(extents, *array))) return;
+      has_array |= array.has_value();
+      held_[k] = borrow(values[k] = array ? array->object : args[k]);
+      key_ = key_ << 8 | (kind + 1);
+    }
+    size = has_array;
+    for (int axis = 0; axis < rank; ++axis) size *= extents[axis];
   }
 
-  py::object function = or_throw(PyObject_GetItem(args[0], py::int_(key).ptr()));
-  if (function.is_none()) return function;
-  // A context serves one thread at a time.
-  py::object context = or_throw(PyContext_Copy(quiet_context));
-  if (PyContext_Enter(context.ptr())) throw py::error_already_set();
-  PyObject* result = PyObject_Vectorcall(function.ptr(), operands, count - 1, nullptr);
-  PyContext_Exit(context.ptr());
-  return view_of_result(or_throw(result));
+  py::object function_in(PyObject* table) const {
+    py::int_ key(key_);
+    PyObject* known = PyDict_GetItemWithError(table, key.ptr());
+    return known ? borrow(known) : or_throw(PyObject_GetItem(table, key.ptr()));
+  }
+
+  PyObject* values[most_operands];
+  double size = 0;  // of the result; 0 unless they are host arrays and numbers that broadcast
+
+ private:
+  py::object held_[most_operands];
+  long key_ = 0;  // a byte for each operand's kind
+};
+
+// call_small(table, *operands) gives None where the C++ function gives a null object.
+py::object call_small_from_python(PyObject* const* args, Py_ssize_t count) {
+  py::object result = count ? call_small(args[0], args + 1, count - 1) : py::object();
+  return result ? result : py::none();
 }
 
 py::object describe(py::handle value) {
@@ -90,9 +92,59 @@ py::object describe_packed(py::handle value) {
 
 }  // namespace
 
+QuietScope::QuietScope() : context_(std::exchange(spare_context, nullptr)) {
+  if (!context_) context_ = or_throw(PyContext_Copy(quiet_context)).release().ptr();
+  if (PyContext_Enter(context_)) throw py::error_already_set();
+}
+
+QuietScope::~QuietScope() {
+  PyContext_Exit(context_);
+  Py_XSETREF(spare_context, context_);
+}
+
+py::object call_small(PyObject* table, PyObject* const* args, int count) {
+  if (count < 1 || count > most_operands || recorder) return {};
+  if (pending_work && current_queue) {
+    if (py::object result = record(Form::Elementwise, table, args, count)) return result;
+  }
+  HostOperands operands(args, count);
+  if (!operands.size) return {};
+  if (operands.size >= costly_limit) {
+    PlannedCall call = call_by_plan(Form::Elementwise, table, args, count);
+    if (!call.is_for_numpy) return call.result;
+  }
+  py::object function = operands.function_in(table);
+  QuietScope quiet;
+  return view_of_result(or_throw(PyObject_Vectorcall(function.ptr(), operands.values, count, {})));
+}
+
+bool update_small(PyObject* table, PyObject* const* args) {
+  if (is_queueing()) return bool(record(Form::InPlace, table, args, 2));
+  if (pending_work || recorder) return false;
+  if (may_need_kernels(args, 1)) {
+    PlannedCall call = call_by_plan(Form::InPlace, table, args, 2);
+    if (!call.is_for_numpy) return bool(call.result);
+  }
+  HostOperands operands(args, 2);
+  if (!operands.size) return false;
+  py::object function = operands.function_in(table);
+  PyObject* target = operands.values[2] = operands.values[0];
+  if (!py::type::handle_of(function).is(py::handle(ufunc_type))) return false;
+  if (!is_plain_target(of_ndarray(target))) return false;
+  QuietScope quiet;
+  PyObject* result = PyObject_Vectorcall(function.ptr(), operands.values, 3, nullptr);
+  if (result) return Py_DECREF(result), true;
+  // NumPy refuses a shape or a dtype before it writes, and pkport has its own words for that.
+  if (!PyErr_ExceptionMatches(PyExc_TypeError) && !PyErr_ExceptionMatches(PyExc_ValueError)) {
+    throw py::error_already_set();
+  }
+  return PyErr_Clear(), false;
+}
+
 void add_small_functions(py::module_& module) {
+  ufunc_type = py::object(py::module_::import("numpy").attr("ufunc")).release().ptr();
   add_functions(module,
-                {fast_function<call_small>("call_small"),
+                {fast_function<call_small_from_python>("call_small"),
                  {"get_recorder",
                   [](PyObject*, PyObject*) { return Py_NewRef(recorder ? recorder : Py_None); },
                   METH_NOARGS, nullptr},

@@ -3,7 +3,7 @@
 #include <cstring>
 
 #include "../recording/queue.hpp"
-#include "view.hpp"
+#include "elements.hpp"
 
 namespace pkport {
 namespace {
@@ -11,13 +11,6 @@ namespace {
 std::vector<std::pair<PyTypeObject*, Kind>> scalar_types;
 std::vector<Kind> kind_of_type_number;
 PyObject* numpy_dtypes[Complex128 + 1];
-
-template <class T>
-T element(const Word* value, int index = 0) {
-  T result;
-  std::memcpy(&result, reinterpret_cast<const char*>(value) + index * sizeof(T), sizeof(T));
-  return result;
-}
 
 Kind read_int(PyObject* object, Word& word) {
   int overflow;
@@ -65,11 +58,6 @@ void init_values() {
   }
 }
 
-int size_shift(Kind kind) {
-  static constexpr int shifts[] = {0, 0, 1, 2, 3, 0, 1, 2, 3, 1, 1, 2, 3, 3, 4, 0, 3, 3, 4, 3};
-  return shifts[kind];
-}
-
 Kind read_scalar(PyObject* object, Word words[2]) {
   words[0] = words[1] = 0;
   PyTypeObject* type = Py_TYPE(object);
@@ -90,11 +78,8 @@ Kind read_scalar(PyObject* object, Word words[2]) {
     if (type != candidate) continue;
     // NumPy's scalars keep their value right behind the object header.
     std::memcpy(words, object + 1, size_t{1} << size_shift(kind));
-    if (kind >= Int8 && kind < Int64) {
-      // Guards read an integer of any width as a whole word.
-      Word sign = Word{1} << ((8 << size_shift(kind)) - 1);
-      words[0] = (words[0] ^ sign) - sign;
-    }
+    // Guards read an integer of any width as a whole word.
+    if (kind >= Int8 && kind < Int64) words[0] = wrap_integer(words[0], kind);
     return kind;
   }
   if (!is_bfloat16(type)) return Unsupported;
@@ -167,6 +152,7 @@ std::optional<ArrayRef> peek_array(PyObject* object) {
   if (ViewBase* view = Py_TYPE(object) != ndarray_type ? as_view(object) : nullptr) {
     is_atomic = view->is_atomic;
     if (const Deferred* part = view->deferred) return part->as_ref(object, is_atomic);
+    if (view->holds_value) give_array(view);
     object = view->array;
     if (!object) return {};
   }
@@ -202,15 +188,13 @@ py::object to_python(const Word* value, Kind stored, Kind result) {
     return numpy_dtype(result).attr("type")(to_python(value, stored, stored)).attr("item")();
   }
   auto part = [&](int index) -> double {
-    if (stored == Float32 || stored == Complex64) return element<float>(value, index);
-    double wide = element<double>(value, index);
+    if (stored == Float32 || stored == Complex64) return read_as<float>(value, index);
+    double wide = read_as<double>(value, index);
     return stored == result ? wide : static_cast<float>(wide);
   };
-  int unused_bits = 64 - (8 << size_shift(stored));
-  auto bits = element<std::uint64_t>(value);
-  if (stored == Bool) return py::bool_(element<char>(value) != 0);
-  if (stored <= Int64) return py::int_(static_cast<i64>(bits << unused_bits) >> unused_bits);
-  if (stored <= UInt64) return py::int_(bits << unused_bits >> unused_bits);
+  if (stored == Bool) return py::bool_(read_as<char>(value) != 0);
+  if (stored == UInt64) return py::int_(read_as<std::uint64_t>(value));
+  if (stored < UInt64) return py::int_(wrap_integer(value[0], stored));
   if (stored <= Float64) return py::float_(part(0));
   return py::reinterpret_steal<py::object>(PyComplex_FromDoubles(part(0), part(1)));
 }

@@ -3,6 +3,8 @@
 
 #include <pybind11/numpy.h>
 
+#include <cstring>
+
 #include "../abi.hpp"
 #include "../python.hpp"
 
@@ -85,7 +87,26 @@ inline bool is_ndarray(PyObject* object) {
 void init_values();
 
 // log2 of an element's size in bytes.
-int size_shift(Kind kind);
+inline int size_shift(Kind kind) {
+  static constexpr int shifts[] = {0, 0, 1, 2, 3, 0, 1, 2, 3, 1, 1, 2, 3, 3, 4, 0, 3, 3, 4, 3};
+  return shifts[kind];
+}
+
+inline bool is_integer(Kind kind) { return (kind >= Int8 && kind <= UInt64) || kind == PythonInt; }
+
+template <class T>
+T read_as(const Word* words, int index = 0) {
+  T result;
+  std::memcpy(&result, reinterpret_cast<const char*>(words) + index * sizeof(T), sizeof(T));
+  return result;
+}
+
+// The integer of this kind that the low bytes of `bits` hold.
+inline i64 wrap_integer(std::uint64_t bits, Kind kind) {
+  int unused = 64 - (8 << size_shift(kind));
+  bits <<= unused;
+  return kind >= UInt8 && kind <= UInt64 ? i64(bits >> unused) : i64(bits) >> unused;
+}
 
 // The kind of a Python or NumPy scalar, whose bytes go to `words`.
 Kind read_scalar(PyObject* object, Word words[2]);
@@ -104,6 +125,12 @@ std::optional<ArrayRef> find_array(PyObject* object, bool writes = true);
 // itself if that is deferred.
 std::optional<ArrayRef> peek_array(PyObject* object);
 
+inline i64 size_of(const ArrayRef& array) {
+  std::uint64_t size = 1;  // the extents of an empty array may overflow
+  for (int axis = 0; axis < array.rank; ++axis) size *= array.shape[axis];
+  return size;
+}
+
 // Whether neighbours along `axis` are neighbours in memory, or there are no neighbours.
 bool has_unit_stride(const ArrayRef& array, int axis);
 
@@ -118,7 +145,9 @@ py::array restrided(const py::array& array, const std::vector<Py_ssize_t>& shape
 template <class Integer>
 py::tuple as_tuple(const Integer* values, int count) {
   py::tuple result(count);
-  for (int k = 0; k < count; ++k) result[k] = values[k];
+  for (int k = 0; k < count; ++k) {
+    PyTuple_SET_ITEM(result.ptr(), k, py::int_(values[k]).release().ptr());
+  }
   return result;
 }
 

@@ -5,31 +5,15 @@
 
 #include "../recording/record.hpp"
 #include "aliases.hpp"
+#include "elements.hpp"
 #include "small.hpp"
 #include "values.hpp"
-#include "writes.hpp"
 
 namespace pkport {
 
 namespace {
 
-i64 size_of(PyObject* array) { return py::reinterpret_borrow<py::array>(array).size(); }
-
-// Runs `act` for a type slot that returns 0, or -1 with an exception set.
-template <class Act>
-int status_of(Act act) {
-  py::handle done = raising_in_python([&] { return act(), py::none(); });
-  return done.dec_ref() ? 0 : -1;
-}
-
-// Takes over the reference to `array`, which may be null.
-void set_array(ViewBase* view, PyObject* array) {
-  std::unique_ptr<Deferred> deferred(std::exchange(view->deferred, nullptr));
-  auto old = py::reinterpret_steal<py::object>(std::exchange(view->array, array));
-  if (std::exchange(view->is_counted, false)) aliases::release(old.ptr());
-  // Most results own their memory and never share it, so those are not counted until they may.
-  if (array && is_ndarray(array) && py::detail::array_proxy(array)->base) count_reference(view);
-}
+PyObject* all_dtypes;  // pkport.dtypes.ALL
 
 // When a View goes, a queued call may be all that keeps its memory alive.
 void note_garbage(const ViewBase& view) {
@@ -59,19 +43,11 @@ void note_new_view(PyObject* view) {
   }
 }
 
-py::object blank_view() {
-  CallQueue* queue = pending_work ? current_queue : nullptr;
-  PyTypeObject* type = queue && queue->view_class ? queue->view_class : slice_type;
-  py::object view = or_throw(type->tp_alloc(type, 0));
-  if (queue) note_new_view(view.ptr());
-  return view;
-}
-
 // Python reaches a View's memory only through `_array`, so reading it waits for pending work.
 PyObject* get_array(PyObject* self, void*) {
   auto* view = reinterpret_cast<ViewBase*>(self);
   return raising_in_python([&] {
-    if (view->deferred || pending_work) find_array(self);
+    if (!view->array || pending_work) find_array(self);
     if (!view->array) throw py::attribute_error("this View was never initialised");
     count_reference(view);
     ++aliases::exports;
@@ -81,7 +57,7 @@ PyObject* get_array(PyObject* self, void*) {
 
 int put_array(PyObject* self, PyObject* array, void*) {
   auto* view = reinterpret_cast<ViewBase*>(self);
-  bool is_new = !view->array && !view->deferred;
+  bool is_new = !view->array && !view->deferred && !view->holds_value;
   set_array(view, Py_XNewRef(array));
   return is_new && pending_work ? status_of([&] { note_new_view(self); }) : 0;
 }
@@ -89,8 +65,9 @@ int put_array(PyObject* self, PyObject* array, void*) {
 // `_model` has the View's shape, strides, dtype and device, and waits for nothing.
 PyObject* get_model(PyObject* self, void*) {
   auto* view = reinterpret_cast<ViewBase*>(self);
-  if (view->array) return Py_NewRef(view->array);
   return raising_in_python([&] {
+    if (view->holds_value) give_array(view);
+    if (view->array) return borrow(view->array);
     if (!view->deferred) throw py::attribute_error("this View was never initialised");
     return view->deferred->layout->traced(view->deferred->address());
   });
@@ -127,140 +104,94 @@ int get_view_buffer(PyObject* self, Py_buffer* buffer, int flags) {
 // With this slot, np.frombuffer goes through a memoryview, which asks for the type.
 void release_view_buffer(PyObject*, Py_buffer*) {}
 
-// A NumPy scalar becomes an array of rank 0.
+// The layout alone, which needs neither a wait nor an element's ndarray.
+ArrayRef layout_of(PyObject* self) {
+  auto* view = reinterpret_cast<ViewBase*>(self);
+  if (view->holds_value) return {self, {}, view->value_kind, 0, {}, {}, true, on_host, {}};
+  if (std::optional<ArrayRef> array = peek_array(self)) return *array;
+  throw py::attribute_error("this View was never initialised");
+}
+
+template <auto read>
+PyObject* get_layout(PyObject* self, void*) {
+  return raising_in_python([&] { return read(layout_of(self)); });
+}
+
+py::tuple shape_of(const ArrayRef& array) { return as_tuple(array.shape, array.rank); }
+py::int_ rank_of(const ArrayRef& array) { return array.rank; }
+py::int_ count_of(const ArrayRef& array) { return size_of(array); }
+
+py::object dtype_of(const ArrayRef& array) {
+  if (array.kind != Unsupported) return borrow(PyTuple_GET_ITEM(all_dtypes, array.kind));
+  return py::module_::import("pkport.dtypes")
+      .attr("as_dtype")(py::handle(array.object).attr("dtype"));
+}
+
+PyObject* get_extent(PyObject* self, PyObject* const* args, Py_ssize_t count, PyObject* names) {
+  return raising_in_python([&] {
+    Py_ssize_t named = names ? PyTuple_GET_SIZE(names) : 0;
+    if (count + named != 1 ||
+        (named && PyUnicode_CompareWithASCIIString(PyTuple_GET_ITEM(names, 0), "axis"))) {
+      throw py::type_error("extent takes one argument, an axis");
+    }
+    Py_ssize_t axis = PyNumber_AsSsize_t(args[0], nullptr);
+    if (axis == -1 && PyErr_Occurred()) throw py::error_already_set();
+    ArrayRef array = layout_of(self);
+    if (axis < -array.rank || axis >= array.rank) {
+      raise_error(PyExc_IndexError, "axis %S is out of range for a rank-%d View", args[0],
+                  array.rank);
+    }
+    return py::int_(array.shape[axis < 0 ? axis + array.rank : axis]);
+  });
+}
+
+Py_ssize_t get_length(PyObject* self) {
+  Py_ssize_t length = -1;
+  status_of([&] {
+    ArrayRef array = layout_of(self);
+    if (!array.rank) throw py::type_error("a rank-0 View has no len()");
+    length = array.shape[0];
+  });
+  return length;
+}
+
+}  // namespace
+
+void set_array(ViewBase* view, PyObject* array) {
+  std::unique_ptr<Deferred> deferred(std::exchange(view->deferred, nullptr));
+  auto old = py::reinterpret_steal<py::object>(std::exchange(view->array, array));
+  view->holds_value = false;
+  if (std::exchange(view->is_counted, false)) aliases::release(old.ptr());
+  // Most results own their memory and never share it, so those are not counted until they may.
+  if (array && is_ndarray(array) && py::detail::array_proxy(array)->base) count_reference(view);
+}
+
+py::object blank_view() {
+  CallQueue* queue = pending_work ? current_queue : nullptr;
+  PyTypeObject* type = queue && queue->view_class ? queue->view_class : slice_type;
+  py::object view = or_throw(type->tp_alloc(type, 0));
+  if (queue) note_new_view(view.ptr());
+  return view;
+}
+
 py::object new_view(py::handle data) {
-  bool is_array = is_ndarray(data.ptr());
   auto held = borrow(data);
-  if (!is_array && Py_TYPE(data.ptr()) != device_array_type) {
+  if (is_ndarray(data.ptr())) {
+    if (int rank = py::detail::array_proxy(data.ptr())->nd; rank > max_rank) {
+      raise_error(PyExc_ValueError, "a View has at most %d axes, not %d", max_rank, rank);
+    }
+  } else if (Py_TYPE(data.ptr()) != device_array_type) {
+    Word words[2];
+    Kind kind = read_scalar(data.ptr(), words);
+    if (kind == PythonInt) kind = Int64;
+    if (kind != Unsupported && kind < PythonBool) return element_view(kind, words);
     held = or_throw(
         py::detail::npy_api::get().PyArray_FromAny_(data.ptr(), nullptr, 0, 0, 0, nullptr));
-  }
-  if (int rank = is_array ? py::detail::array_proxy(data.ptr())->nd : 0; rank > max_rank) {
-    raise_error(PyExc_ValueError, "a View has at most %d axes, not %d", max_rank, rank);
   }
   py::object view = blank_view();
   set_array(reinterpret_cast<ViewBase*>(view.ptr()), held.release().ptr());
   return view;
 }
-
-// Whether NumPy answers this key with one element, or without copying.
-bool is_basic_key(PyObject* key) {
-  if (PyLong_CheckExact(key) || PySlice_Check(key) || key == Py_Ellipsis || key == Py_None) {
-    return true;
-  }
-  if (PyTuple_CheckExact(key)) {
-    PyObject** items = PySequence_Fast_ITEMS(key);
-    return std::all_of(items, items + PyTuple_GET_SIZE(key),
-                       [](PyObject* item) { return !PyTuple_Check(item) && is_basic_key(item); });
-  }
-  Word unused[2];
-  std::optional<ArrayRef> array = find_array(key, false);
-  if (array && (array->rank || array->device != on_host)) return false;
-  Kind kind = array ? array->kind : read_scalar(key, unused);
-  return kind >= Int8 && kind <= UInt64;
-}
-
-// The ndarray of a key that is one host array and picks few elements, or else null.
-PyObject* small_key(PyObject* array, PyObject* key) {
-  std::optional<ArrayRef> indexes = find_array(key, false);
-  const auto& fields = *py::detail::array_proxy(array);
-  if (!indexes || indexes->device != on_host || !fields.nd || !fields.dimensions[0]) return nullptr;
-  if (indexes->kind == UInt64) return nullptr;  // NumPy would take 2**64 - 1 for -1
-  double most = size_of(array);
-  if (indexes->kind != Bool) most *= size_of(indexes->object) / double(fields.dimensions[0]);
-  return most < small_limit ? indexes->object : nullptr;
-}
-
-// Slices a View while a fused function records, without computing its elements.
-py::object slice_without_waiting(ViewBase* view, PyObject* key) {
-  std::optional<Deferred> whole = as_deferred(reinterpret_cast<PyObject*>(view));
-  bool is_element = false;
-  std::optional<Deferred> part = whole ? whole->slice(key, is_element) : std::nullopt;
-  if (!part || is_element) return {};
-  py::object result = deferred_view(std::move(*part));
-  as_view(result.ptr())->is_atomic = view->is_atomic;
-  return result;
-}
-
-// Programs fill millions of elements from Python, so the host's cases run no bytecode.
-py::object select(PyObject* self, PyObject* key) {
-  auto* source = reinterpret_cast<ViewBase*>(self);
-  if (source->deferred || pending_work) {
-    if (py::object part = is_queueing() ? slice_without_waiting(source, key) : py::object()) {
-      return part;
-    }
-    find_array(self, false);
-  }
-  auto array = borrow(source->array);
-  bool is_on_host = array && !recorder && is_ndarray(array.ptr()),
-       is_basic = is_on_host && is_basic_key(key);
-  PyObject* plain = is_basic ? key : is_on_host ? small_key(array.ptr(), key) : nullptr;
-  if (!plain) {
-    array = {};
-    return or_throw(PyObject_CallMethod(self, "_select", "(O)", key));
-  }
-  py::object selected = or_throw(PyObject_GetItem(array.ptr(), plain)), result = new_view(selected);
-  auto* view = reinterpret_cast<ViewBase*>(result.ptr());
-  view->is_element = view->array != selected.ptr();
-  view->is_owner = !is_basic;
-  view->is_atomic = source->is_atomic && is_basic && !view->is_element;
-  if (!view->is_element) count_reference(source);
-  return result;
-}
-
-PyObject* index_view(PyObject* self, PyObject* key) {
-  return raising_in_python([&] { return select(self, key); });
-}
-
-bool queue_assignment(PyObject* self, PyObject* key, PyObject* value) {
-  std::optional<Deferred> whole = as_deferred(self), source = as_deferred(value);
-  bool is_element = false;
-  std::optional<Deferred> part = whole ? whole->slice(key, is_element) : std::nullopt;
-  if (!part || (is_element && source && source->layout->rank())) return false;
-  // `x[key] += y` ends by assigning the part to itself.
-  if (source && source->address() == part->address() && *source->layout == *part->layout) {
-    return part->layout->writeable;
-  }
-  py::object target = deferred_view(std::move(*part));
-  PyObject* operands[] = {target.ptr(), value};
-  return bool(record(Form::Assignment, Py_None, operands, 2));
-}
-
-py::object assign(PyObject* self, PyObject* key, PyObject* value) {
-  if (!value) throw py::type_error("the elements of a View cannot be deleted");
-  auto in_python = [&] { return or_throw(PyObject_CallMethod(self, "_assign", "OO", key, value)); };
-  if (pending_work && is_queueing()) {
-    if (queue_assignment(self, key, value)) return py::none();
-    if (as_view(key)) return in_python();  // a mask, which may be queued too
-  }
-  std::optional<ArrayRef> source = find_array(value, false), target = find_array(self);
-  if (recorder || !target || target->device != on_host || !is_basic_key(key)) return in_python();
-  if (!is_plain_target(*target)) return in_python();
-  Word unused[2];
-  Kind kind = source ? source->kind : read_scalar(value, unused);
-  bool is_complex = kind == Complex64 || kind == Complex128 || kind == PythonComplex;
-  if (kind == Unsupported || (is_complex && target->kind < Complex64)) return in_python();
-  // NumPy would warn of a float that does not fit.
-  bool may_warn = source && source->rank && kind >= Float16 && target->kind < kind;
-  if (may_warn || (source && source->device != on_host)) return in_python();
-
-  auto array = borrow(target->object);
-  auto assigned = borrow(source ? source->object : value);
-  // An element is converted as a number is, which must fit.
-  if (source && !source->rank) assigned = assigned[py::tuple()];
-  if (target->rank > 1 || !PyLong_CheckExact(key)) {
-    py::object part = or_throw(PyObject_GetItem(array.ptr(), key));
-    if (is_ndarray(part.ptr()) && size_of(part.ptr()) >= small_limit) return in_python();
-  }
-  if (PyObject_SetItem(array.ptr(), key, assigned.ptr())) throw py::error_already_set();
-  return py::none();
-}
-
-int assign_view(PyObject* self, PyObject* key, PyObject* value) {
-  return status_of([&] { assign(self, key, value); });
-}
-
-}  // namespace
 
 void count_reference(ViewBase* view) {
   if (view->is_counted || !view->array || !is_ndarray(view->array)) return;
@@ -286,6 +217,7 @@ py::object view_of_result(py::handle result) {
   py::object object = new_view(result);
   auto* view = reinterpret_cast<ViewBase*>(object.ptr());
   view->is_owner = true;
+  if (view->holds_value) return object;
   view->is_element = is_ndarray(view->array) && !py::detail::array_proxy(view->array)->nd;
   if (Py_TYPE(view->array) == device_array_type) {
     ArrayRef array = *peek_array(view->array);
@@ -301,23 +233,36 @@ void add_view(py::module_& module) {
       {"_is_atomic", T_BOOL, offsetof(ViewBase, is_atomic), 0, nullptr},
       {"_is_owner", T_BOOL, offsetof(ViewBase, is_owner), 0, nullptr},
       {}};
-  static PyGetSetDef properties[] = {{"_array", get_array, put_array, nullptr, nullptr},
-                                     {"_model", get_model, nullptr, nullptr, nullptr},
-                                     {}};
-  static PyType_Slot slots[] = {{Py_tp_dealloc, reinterpret_cast<void*>(destroy_view)},
-                                {Py_bf_getbuffer, reinterpret_cast<void*>(get_view_buffer)},
-                                {Py_bf_releasebuffer, reinterpret_cast<void*>(release_view_buffer)},
-                                {Py_mp_subscript, reinterpret_cast<void*>(index_view)},
-                                {Py_mp_ass_subscript, reinterpret_cast<void*>(assign_view)},
-                                {Py_tp_members, members},
-                                {Py_tp_getset, properties},
-                                {}};
+  static PyGetSetDef properties[] = {
+      {"_array", get_array, put_array, nullptr, nullptr},
+      {"_model", get_model, nullptr, nullptr, nullptr},
+      {"shape", get_layout<shape_of>, nullptr, "The extent of each axis.", nullptr},
+      {"ndim", get_layout<rank_of>, nullptr, "The number of axes.", nullptr},
+      {"size", get_layout<count_of>, nullptr, "The number of elements.", nullptr},
+      {"dtype", get_layout<dtype_of>, nullptr, "The type of the elements.", nullptr},
+      {}};
+  static PyMethodDef methods[] = {
+      {"extent", as_cfunction(get_extent), METH_FASTCALL | METH_KEYWORDS,
+       "extent($self, /, axis)\n--\n\nThe length of one axis."},
+      {}};
+  std::vector<PyType_Slot> slots = {type_slot(Py_tp_dealloc, destroy_view),
+                                    type_slot(Py_bf_getbuffer, get_view_buffer),
+                                    type_slot(Py_bf_releasebuffer, release_view_buffer),
+                                    type_slot(Py_sq_length, get_length),
+                                    {Py_tp_members, members},
+                                    {Py_tp_getset, properties},
+                                    {Py_tp_methods, methods}};
+  for (const auto& more : {subscript_slots(), conversion_slots(), operator_slots()}) {
+    slots.insert(slots.end(), more.begin(), more.end());
+  }
+  slots.push_back({});
   static PyType_Spec spec = {"pkport._core.ViewBase", sizeof(ViewBase), 0,
-                             Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE, slots};
+                             Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE, slots.data()};
   py::handle type = or_throw(PyType_FromSpec(&spec)).release();
   view_type = reinterpret_cast<PyTypeObject*>(type.ptr());
   module.attr("ViewBase") = type;
-  module.def("set_view_class", [](py::type view_class) {
+  module.def("set_view_class", [](py::type view_class, py::tuple dtypes) {
+    all_dtypes = dtypes.release().ptr();
     slice_type = reinterpret_cast<PyTypeObject*>(view_class.release().ptr());
   });
 }

@@ -2,17 +2,20 @@
 // through the buffer protocol (which a class written in Python cannot offer before 3.12).
 #pragma once
 
-#include "../python.hpp"
+#include "values.hpp"
 
 namespace pkport {
 
 struct Deferred;
 
-// A View has either `array` or, while its elements may wait for a fused function's calls,
-// `deferred`.
+// A View has one of: `array`; `deferred`, while its elements may wait for a fused function's calls;
+// and `value`, for an element whose memory nothing has asked for.
 struct ViewBase {
   PyObject_HEAD PyObject* array;
   Deferred* deferred;
+  Word value[2];
+  Kind value_kind;
+  char holds_value;
   char is_counted;  // bindings/views/aliases.hpp knows of its reference to `array`
   char is_element;  // a copy of one element, which acts as a number does
   char is_atomic;
@@ -27,6 +30,15 @@ inline ViewBase* as_view(PyObject* object) {
   return is_view ? reinterpret_cast<ViewBase*>(object) : nullptr;
 }
 
+// A View with no array yet, of the class that this thread's calls give.
+py::object blank_view();
+
+// Takes over the reference to `array`, which may be null.
+void set_array(ViewBase* view, PyObject* array);
+
+// A View of an array, or of a NumPy scalar, which is an element.
+py::object new_view(py::handle data);
+
 // Registers the View's reference with `aliases`. Call it before anything else can share the memory.
 void count_reference(ViewBase* view);
 
@@ -37,5 +49,20 @@ void materialise(ViewBase* view);
 
 // A View of a new array or of a NumPy scalar. One of rank 0 is an element.
 py::object view_of_result(py::handle result);
+
+std::vector<PyType_Slot> subscript_slots();  // in subscripts.cpp
+std::vector<PyType_Slot> operator_slots();   // in operators.cpp
+
+template <class Function>
+PyType_Slot type_slot(int slot, Function* function) {
+  return {slot, reinterpret_cast<void*>(function)};
+}
+
+// Runs `act` for a type slot that returns 0, or -1 with an exception set.
+template <class Act>
+int status_of(Act act) {
+  py::handle done = raising_in_python([&] { return act(), py::none(); });
+  return done.dec_ref() ? 0 : -1;
+}
 
 }  // namespace pkport

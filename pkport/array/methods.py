@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Mapping, Sequence
 from types import ModuleType
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from pkport import _core, classifier, strided
-from pkport._core import as_result, call_small, queue_update
+from pkport._core import as_result, call_small
 from pkport.array import operands
 from pkport.array.api import conversion, indexing, searching, statistics
 from pkport.array.api.data_types import astype
@@ -20,9 +19,8 @@ from pkport.array.api.products import matmul
 from pkport.array.kernels.mapping import copy_into
 from pkport.ir.primitives import FUNCTIONS
 from pkport.runtime import recording
-from pkport.view_fields import memory_of, metadata_of
-from pkport.views import pool
-from pkport.views.small import TABLES
+from pkport.view_fields import is_element, memory_of, metadata_of
+from pkport.views import pool, small
 from pkport.views.view import View, add_methods, part_of
 
 API_VERSIONS = "2021.12", "2022.12", "2023.12", "2024.12", "2025.12"
@@ -59,53 +57,24 @@ def _apply(name: str, *arguments: Any, in_place: bool = False) -> Any:
     return arguments[0] if in_place else as_result(result)
 
 
-def _unary(name: str) -> Callable[[Any], Any]:
-    table = TABLES[name]
-
-    def method(self: View, /) -> Any:
-        result = call_small(table, self)
-        return _apply(name, self) if result is None else result
-
-    return method
-
-
-def _binary(name: str) -> Callable[[Any, Any], Any]:
-    table = TABLES[name]
-
-    def method(self: View, other: Any, /) -> Any:
-        result = call_small(table, self, other)
-        return _apply(name, self, other) if result is None else result
-
-    return method
-
-
 def _outlives_replay(element: View) -> bool:
     """Whether a graph's next run must see `element += x`, so rebinding the name is not enough."""
     recorder = recording.current()
     return bool(recorder and recorder.is_replayed and not strided.is_traced(memory_of(element)))
 
 
-def _three_forms(name: str) -> tuple[Callable[[Any, Any], Any], ...]:
-    """The methods for `a + b`, `b + a` and `a += b`, or the like for another operator."""
-    table, plain = TABLES[name], _binary(name)
+def _update(name: str, view: View, other: Any) -> Any:
+    """The general case of `view += other`, or the like for another operator."""
+    if is_element(view) and not _outlives_replay(view):
+        return _apply(name, view, other)
+    if (result := call_small(small.TABLES[name], view, other)) is not None:
+        if result.dtype is view.dtype and result.shape == view.shape:
+            view[...] = result
+            return view
+    return _apply(name, view, other, in_place=True)
 
-    def reflected(self: View, other: Any, /) -> Any:
-        result = call_small(table, other, self)
-        return _apply(name, other, self) if result is None else result
 
-    def in_place(self: View, other: Any, /) -> Any:
-        if self._is_element and not _outlives_replay(self):
-            return plain(self, other)
-        if queue_update(table, self, other):
-            return self
-        if (result := call_small(table, self, other)) is not None:
-            data, result = memory_of(self), memory_of(result)
-            if result.dtype is data.dtype and result.shape == data.shape:
-                self[...] = result
-                return self
-        return _apply(name, self, other, in_place=True)
-
-    return plain, reflected, in_place
+_core.set_operators(small.TABLES, _apply, _update, small.number_signature)
 
 
 def _matmul(x1: Any, x2: Any, *, in_place: bool = False) -> Any:
@@ -212,29 +181,7 @@ def _call_ufunc(view: View, function: np.ufunc, how: str, /, *inputs: Any, **key
 
 @add_methods
 class _Methods:
-    __eq__, __ne__ = _binary("equal"), _binary("not_equal")
-    __lt__, __le__ = _binary("less"), _binary("less_equal")
-    __gt__, __ge__ = _binary("greater"), _binary("greater_equal")
-    __neg__, __pos__ = _unary("negative"), _unary("positive")
-    __abs__, __invert__ = _unary("abs"), _unary("bitwise_invert")
-    __add__, __radd__, __iadd__ = _three_forms("add")
-    __sub__, __rsub__, __isub__ = _three_forms("subtract")
-    __mul__, __rmul__, __imul__ = _three_forms("multiply")
-    __truediv__, __rtruediv__, __itruediv__ = _three_forms("divide")
-    __floordiv__, __rfloordiv__, __ifloordiv__ = _three_forms("floor_divide")
-    __mod__, __rmod__, __imod__ = _three_forms("remainder")
-    _power, __rpow__, __ipow__ = _three_forms("pow")
-    __and__, __rand__, __iand__ = _three_forms("bitwise_and")
-    __or__, __ror__, __ior__ = _three_forms("bitwise_or")
-    __xor__, __rxor__, __ixor__ = _three_forms("bitwise_xor")
-    __lshift__, __rlshift__, __ilshift__ = _three_forms("bitwise_left_shift")
-    __rshift__, __rrshift__, __irshift__ = _three_forms("bitwise_right_shift")
     __matmul__, __array_ufunc__ = _matmul, _call_ufunc
-
-    def __pow__(self: Any, other: Any, /, modulus: Any = None) -> Any:
-        if modulus is None:
-            return self._power(other)
-        return pow(*map(operator.index, (self, other, modulus)))
 
     def __divmod__(self: Any, other: Any, /) -> tuple[Any, Any]:
         return self // other, self % other

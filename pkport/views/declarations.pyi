@@ -9,6 +9,7 @@ from typing import Any, Generic, Protocol, Self, TypeAlias, overload
 import numpy as np
 from typing_extensions import TypeVar
 
+from pkport.dtypes import DType
 from pkport.strided import Data
 from pkport.views.view import View
 
@@ -29,6 +30,25 @@ class TooManyIndexes:
 
 class Declarations(Generic[Row]):
     # From the core.
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The extent of each axis."""
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+    @property
+    def dtype(self) -> DType:
+        """The type of the elements."""
+    def extent(self, axis: int) -> int:
+        """The length of one axis."""
+    def __len__(self) -> int: ...
+    def __bool__(self) -> bool: ...
+    def __int__(self) -> int: ...
+    def __float__(self) -> float: ...
+    def __index__(self) -> int: ...
     @overload
     def __getitem__(self, key: I, /) -> Row: ...
     @overload
@@ -52,7 +72,6 @@ class Declarations(Generic[Row]):
     @overload
     def __getitem__(self, key: Key, /) -> View: ...
     def __setitem__(self, key: I | slice | Key, value: Values, /) -> None: ...
-    # From array/methods.py.
     def __eq__(self, other: object, /) -> Any: ...
     def __ne__(self, other: object, /) -> Any: ...
     def __neg__(self) -> Any: ...
@@ -62,10 +81,12 @@ class Declarations(Generic[Row]):
     __lt__ = __le__ = __gt__ = __ge__ = __radd__ = __iadd__ = __rpow__ = __ipow__ = __add__
     __sub__ = __rsub__ = __isub__ = __mul__ = __rmul__ = __imul__ = __add__
     __truediv__ = __rtruediv__ = __itruediv__ = __mod__ = __rmod__ = __imod__ = __add__
-    __floordiv__ = __rfloordiv__ = __ifloordiv__ = __divmod__ = __rdivmod__ = __add__
+    __floordiv__ = __rfloordiv__ = __ifloordiv__ = __add__
     __and__ = __rand__ = __iand__ = __or__ = __ror__ = __ior__ = __add__
-    __xor__ = __rxor__ = __ixor__ = __matmul__ = __rmatmul__ = __imatmul__ = __add__
+    __xor__ = __rxor__ = __ixor__ = __add__
     __lshift__ = __rlshift__ = __ilshift__ = __rshift__ = __rrshift__ = __irshift__ = __add__
+    # From array/methods.py.
+    __matmul__ = __rmatmul__ = __imatmul__ = __divmod__ = __rdivmod__ = __add__
     def __array_ufunc__(self, ufunc: Any, how: str, /, *inputs: Any, **keywords: Any) -> Any: ...
     def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType: ...
     T: Any

@@ -33,6 +33,9 @@ _QUIET = contextvars.Context()
 _QUIET.run(np.seterr, all="ignore")
 # In the order of `Kind` in bindings/views/values.hpp.
 _KINDS: tuple[OperandType, ...] = (*dtypes.ALL, dtypes.bool_, int, float, complex)
+# The kinds of dtype on which an operator is Python's, where those are not integers and floats.
+_AS_IN_PYTHON = dict.fromkeys(["bitwise_and", "bitwise_or", "bitwise_xor", *COMPARISONS], "biuf")
+_AS_IN_PYTHON |= {"floor_divide": "iu", "remainder": "iu"}
 
 
 def set_limit(elements: int) -> None:
@@ -105,13 +108,29 @@ def meaning(name: str, *operands: OperandType) -> Callable[..., Any]:
     return checked
 
 
-class _Table(dict[int, Callable[..., Any] | None]):
+def number_signature(name: str, kinds: list[int]) -> tuple[int, int]:
+    """The `Kind` of the operands and of the result, for an operator on elements of these kinds.
+
+    Both are -1 unless Python's operator agrees with `pk.<name>` wherever its result fits. It does
+    for float32, since rounding a float64 sum, product or quotient of those gives the float32 one.
+    """
+    try:
+        (operand, *others), result = function_signature(name, *(_KINDS[k] for k in kinds))
+    except (TypeError, IndexError):
+        return -1, -1
+    agrees = operand.kind in _AS_IN_PYTHON.get(name, "iuf") and not operand.is_half
+    if not agrees or any(other is not operand for other in others):
+        return -1, -1
+    return _KINDS.index(operand), _KINDS.index(result)
+
+
+class _Table(dict[int, Callable[..., Any]]):
     """`meaning` as `_core.call_small` looks it up: by a byte for each operand's kind."""
 
     def __init__(self, name: str) -> None:
         self.name = name
 
-    def __missing__(self, key: int) -> Callable[..., Any] | None:
+    def __missing__(self, key: int) -> Callable[..., Any]:
         kinds = key.to_bytes(8).lstrip(b"\0")
         return self.setdefault(key, meaning(self.name, *(_KINDS[kind - 1] for kind in kinds)))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import operator
 from collections.abc import Iterator
@@ -62,29 +63,9 @@ class View(_core.ViewBase, Declarations[Row]):
             data.owner.enrol(self)  # type: ignore[attr-defined]
 
     @property
-    def shape(self) -> tuple[int, ...]:
-        """The extent of each axis."""
-        return self._model.shape
-
-    @property
-    def ndim(self) -> int:
-        """The number of axes."""
-        return self._model.ndim
-
-    @property
-    def size(self) -> int:
-        """The number of elements."""
-        return self._model.size
-
-    @property
     def nbytes(self) -> int:
         """The size of the elements together, without any gaps between them."""
-        return self._model.size * self._model.dtype.itemsize
-
-    @property
-    def dtype(self) -> DType:
-        """The type of the elements."""
-        return dtypes.OF_NUMPY[self._model.dtype]
+        return self.size * self.dtype.itemsize
 
     @property
     def layout(self) -> Layout:
@@ -148,30 +129,19 @@ class View(_core.ViewBase, Declarations[Row]):
 
     def rank(self) -> int:
         """The number of axes, as Kokkos spells it."""
-        return self._model.ndim
-
-    def extent(self, axis: int) -> int:
-        """The length of one axis."""
-        if not -self.ndim <= axis < self.ndim:
-            raise IndexError(f"axis {axis} is out of range for a rank-{self.ndim} View")
-        return int(self._model.shape[axis])
+        return self.ndim
 
     @pool.reclaiming
     def tolist(self) -> Any:
         """The elements as nested lists of Python numbers."""
         return self.data.tolist()
 
-    def __len__(self) -> int:
-        if not self.ndim:
-            raise TypeError("a rank-0 View has no len()")
-        return self.shape[0]
-
     def __iter__(self) -> Iterator[Row]:
         if not self.ndim:
             raise TypeError("a rank-0 View cannot be iterated over")
         # One copy from a GPU serves all the elements.
         source = self if self.ndim > 1 or recording.current() else share(self.data)
-        return map(source.__getitem__, range(len(self)))
+        return map(operator.getitem, itertools.repeat(source), range(len(self)))
 
     def __reversed__(self) -> Iterator[Row]:
         return iter(self[::-1])
@@ -258,20 +228,8 @@ class View(_core.ViewBase, Declarations[Row]):
             raise TypeError(f"a View of shape {self.shape} is not one number")
         return data.item()
 
-    def __bool__(self) -> bool:
-        return bool(self.data)
-
-    def __int__(self) -> int:
-        return int(self.item())
-
-    def __float__(self) -> float:
-        return float(self.item())
-
     def __complex__(self) -> complex:
         return complex(self.item())
-
-    def __index__(self) -> int:
-        return operator.index(self.data)
 
     def __round__(self, digits: int | None = None) -> Any:
         self.item()  # raises TypeError unless there is one element
@@ -294,7 +252,7 @@ class View(_core.ViewBase, Declarations[Row]):
         return format(self.data if self.shape else self.data[()], spec)
 
 
-_core.set_view_class(View)
+_core.set_view_class(View, dtypes.ALL)
 
 
 def part_of(view: View, data: Data) -> View:

@@ -1,7 +1,10 @@
 """`v[i]` is a 0-D View that works wherever a number does."""
 
+import itertools
 import math
+import operator
 import struct
+import warnings
 
 import numpy as np
 import pytest
@@ -86,3 +89,79 @@ def test_elements_are_counts_and_scalar_arguments(space):
     out, numbers = np.zeros(4), pk.asarray([3, 10])
     pk.parallel_for(numbers[0], scale, out=out, factor=pk.asarray([0.5])[0], shift=numbers[1])
     assert_same(out, [10, 10.5, 11, 0])
+
+
+DTYPES = "?", "b", "B", "h", "i", "I", "l", "L", "e", "f", "d", "F", "D"
+PYTHON_NUMBERS = True, 0, -1, 3, 200, 2**31, 2**53 + 1, 2**63, -(2**63), 2**70, 0.1, -0.0, 1e300, 2j
+BINARY = "add sub mul truediv floordiv mod and_ or_ xor lshift rshift pow lt le eq ne gt ge"
+
+
+def edge_values(code):
+    dtype = np.dtype(code)
+    if dtype.kind in "iu":
+        return np.array([0, 3, np.iinfo(dtype).min, np.iinfo(dtype).max], dtype)
+    return np.array([-0.0, 0.1, -7.5, np.inf, np.nan] if dtype.kind in "fc" else [0, 1], dtype)
+
+
+def outcome(function, *operands):
+    """The dtype and the text of the result, or the class of the error or the warning."""
+    with warnings.catch_warnings(action="error"):
+        try:
+            result = np.asarray(function(*operands))
+        except Exception as error:
+            return type(error)
+    return result.dtype, str(result.ravel().tolist())
+
+
+@pytest.mark.parametrize("name", [*BINARY.split(), "neg", "pos", "abs", "invert"])
+def test_an_operator_on_elements_gives_what_it_does_on_arrays(name):
+    function = getattr(operator, name)
+    vectors = [pk.asarray(edge_values(code)) for code in DTYPES]
+    pairs = [(v[k], v[k : k + 1]) for v in vectors for k in range(len(v))]
+    pairs += [(number, number) for number in PYTHON_NUMBERS]
+    for operands in itertools.product(pairs, repeat=2 if name in BINARY.split() else 1):
+        elements, arrays = zip(*operands, strict=True)
+        if any(isinstance(x, pk.View) for x in arrays):
+            assert outcome(function, *elements) == outcome(function, *arrays), elements
+
+
+@pytest.mark.parametrize("code", DTYPES)
+def test_a_number_is_stored_as_numpy_stores_it(code):
+    def store(array, key, value):
+        array[key] = value
+        return array
+
+    scalars = [x for other in DTYPES for x in edge_values(other)]
+    for value in *PYTHON_NUMBERS, *scalars:
+        if np.iscomplexobj(value) and code not in "FD":
+            continue
+        expected = outcome(store, np.zeros((2, 2), code), (1, -2), value)
+        element = pk.asarray([value])[0] if isinstance(value, np.generic) else value
+        for key, x in itertools.product([(1, -2), (pk.asarray([1]), 0)], [value, element]):
+            assert outcome(store, pk.zeros((2, 2), dtype=code), key, x) == expected, (key, x)
+
+
+def test_an_element_keeps_what_is_written_to_its_memory():
+    element = pk.asarray([1.5])[0]
+    element.data[()] = 2.5
+    assert (float(element), (element + 1).item()) == (2.5, 3.5)
+    element[...] = 4
+    assert (float(element), element.shape, element.dtype) == (4.0, (), pk.float64)
+
+
+@pytest.mark.parametrize("key", [3, -4, 2**63, 2**70, (0, 0), np.uint64(2**64 - 1)], ids=repr)
+def test_an_index_out_of_range_is_refused(key):
+    view = pk.zeros(3)
+    with pytest.raises((IndexError, OverflowError)):
+        view[key]
+    with pytest.raises((IndexError, OverflowError)):
+        view[key] = 1.0
+    assert not view.any()
+
+
+def test_a_read_only_element_is_not_written():
+    array = np.zeros((2, 2))
+    array.flags.writeable = False
+    for target, key in (pk.asarray(array), (0, 0)), (pk.asarray(array)[0], 0):
+        with pytest.raises(ValueError, match="read-only"):
+            target[key] = 1.0

@@ -4,6 +4,7 @@ import ast
 import copy
 import inspect
 import pickle
+import re
 from pathlib import Path
 
 import numpy as np
@@ -191,7 +192,8 @@ def test_type_checkers_see_just_the_methods_that_later_layers_supply():
             declared.add(node.id)
     own = ast.parse(inspect.getsource(pk.View)).body[0].body
     defined = {node.name for node in own if isinstance(node, ast.FunctionDef)}
-    members = vars(pk.View).items()
-    methods = {name for name, x in members if callable(x) or isinstance(x, property)}
-    supplied = methods - defined - {"__new__", "_assign", "_power", "_select"}
-    assert supplied | {"__getitem__", "__setitem__"} == declared
+    members = (vars(pk._core.ViewBase) | vars(pk.View)).items()
+    methods = {name for name, x in members if callable(x) or inspect.isdatadescriptor(x)}
+    supplied = {name for name in methods - defined if not re.match("_[a-z]", name)}
+    pythons = {"__new__", "__delitem__", "__dict__", "__weakref__", "__buffer__"}
+    assert supplied - pythons - {"__release_buffer__"} | {"_copy"} == declared
