@@ -9,13 +9,15 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pkport import _core, classifier, strided
 from pkport._core import DeviceArray, as_result
 from pkport.array import operands
 from pkport.array.api import creation, searching, sorting, statistics
 from pkport.array.api.manipulation import flatten
-from pkport.array.kernels import scanning
+from pkport.array.kernels import gathering, scanning
+from pkport.array.kernels.compaction import Marks
 from pkport.array.kernels.gathering import Selection, require_index
 from pkport.array.kernels.mapping import copy_into, copy_of, map_into, moved
 from pkport.array.operands import as_data, dtype_of
@@ -29,6 +31,7 @@ from pkport.views import pool, small, storage
 from pkport.views.view import View, share
 
 _EVERYTHING = slice(None)
+_LONG_ROW = 32
 
 
 def as_entry(value: Any) -> Any:
@@ -145,6 +148,28 @@ def _gather(selection: Selection) -> Any:
     return selection.gather()
 
 
+def _take(data: Data, index: Data, axis: int) -> Any:
+    if not data.size or not index.ndim:
+        return _gather(selection_of(data, (*[_EVERYTHING] * axis, index)))
+    return gathering.take(data, moved(index, device_of(data)), axis)
+
+
+def pick(data: Data, mask: Data) -> Any:
+    """`data[mask]`, for a mask of the same rank."""
+    require_mask(mask, data, 0)
+    mask = moved(mask, device_of(data))
+    if isinstance(data, np.ndarray):
+        if small.is_small(mask):
+            return data[mask]
+        if data.flags.c_contiguous or data.ndim == 1:
+            return Marks(mask).pick(data.reshape(-1))
+    count = int(searching.count_nonzero(mask))
+    out = storage.allocate((count,), dtype_of(data), device_of(data))
+    if count:
+        scanning.pick_elements(out, mask, data)
+    return out
+
+
 def select(view: Any, key: Any) -> View:
     """`view[key]`."""
     data, entries = as_data(view), _entries(key)
@@ -153,17 +178,16 @@ def select(view: Any, key: Any) -> View:
         if len(entries) == data.ndim and all(isinstance(entry, int) for entry in entries):
             return as_result(copy_of(part) if recording.current() else share(part).data[()])
         return share(part, is_atomic(view))
+    *before, last = entries
+    if isinstance(last, DATA_TYPES) and all(type(x) is slice and x == _EVERYTHING for x in before):
+        if not _is_mask(last) and len(before) < data.ndim:
+            return as_result(_take(data, last, len(before)))
+        if not before and last.ndim == data.ndim:
+            return as_result(pick(data, last))
+        if last.ndim == 1 and last.shape == data.shape[len(before) : len(entries)]:
+            return as_result(_take(data, searching.nonzero_indexes(last)[0], len(before)))
     if _is_cheap(data, entries):
         return as_result(data[_on_host(entries)])
-    mask = entries[0]
-    if len(entries) == 1 and _is_mask(mask) and mask.ndim == data.ndim:
-        require_mask(mask, data, 0)
-        mask = moved(mask, device_of(data))
-        count = int(searching.count_nonzero(mask))
-        out = storage.allocate((count,), dtype_of(data), device_of(data))
-        if count:
-            scanning.pick_elements(out, mask, data)
-        return as_result(out)
     selection = selection_of(data, entries)
     if isinstance(data, np.ndarray) and math.prod(selection.shape) < small.limit:
         return as_result(data[_on_host(entries)])
@@ -220,11 +244,38 @@ def assign(view: View, key: Any, value: Any) -> None:
         copy_into(number, source)
         map_into(data, "where", moved(mask, device), number, data, label="assign")
     elif isinstance(data, np.ndarray):
-        # The last of several writes to one element must win, which is work for one thread.
-        _core.note_write(data)
-        small.quietly(pool.call, data.__setitem__, _on_host(entries), moved(source, HOST))
+        entries, source = _on_host(entries), moved(source, HOST)
+        if not _scatter_on_host(data, entries, source):
+            _core.note_write(data)
+            small.quietly(pool.call, data.__setitem__, entries, source)
     else:
         _scatter(selection_of(data, entries), source)
+
+
+def _scatter_on_host(data: NDArray[Any], entries: tuple[Any, ...], source: NDArray[Any]) -> bool:
+    """`data[entries] = source` by a kernel, in the large cases for which NumPy is slow."""
+    arrays = _arrays(entries)
+    if small.is_few(max(source.size, *(index.size for index in arrays)), small.COSTLY):
+        return False
+    if source.dtype != data.dtype or any(strided.may_overlap(data, x) for x in (source, *arrays)):
+        return False
+    if any(map(_is_mask, arrays)):
+        is_flat = data.flags.c_contiguous or data.ndim == 1
+        if len(entries) > 1 or arrays[0].shape != data.shape or not is_flat or small.is_small(data):
+            return False
+        if is_fit := source.shape == ((marks := Marks(arrays[0])).count,):
+            marks.put(data.reshape(-1), source)
+        return is_fit
+    # NumPy has quick loops for a vector, and for long rows.
+    if data.ndim == 1 or (len(entries) == 1 and data.shape[-1] > _LONG_ROW):
+        return False
+    selection = selection_of(data, entries)
+    if source.ndim > len(selection.shape) or 0 in selection.shape:
+        return False
+    strided.require_broadcast(source.shape, selection.shape)
+    _require_within(selection)
+    selection.scatter(strided.broadcast(source, selection.shape))
+    return True
 
 
 def _scatter(selection: Selection, source: Data) -> None:
@@ -281,7 +332,7 @@ def take(x: Any, indices: Any, /, *, axis: int | None = None) -> View:
     before = [_EVERYTHING] * operands.one_axis("take", 0 if axis is None else axis, data.shape)
     if not chosen.ndim and not strided.is_traced(chosen):
         return as_result(copy_of(strided.indexed(data, (*before, as_entry(chosen)))))
-    return share(data)[(*before, chosen) if before else chosen]
+    return as_result(_take(data, chosen, len(before)))
 
 
 @overridable
@@ -301,6 +352,6 @@ def take_along_axis(x: Any, indices: Any, /, *, axis: int = -1) -> View:
             f"take_along_axis: indices of shape {chosen.shape} do not fit shape {data.shape}"
         )
     shape = tuple(m if k == axis or n == 1 else n for k, (n, m) in enumerate(pairs))
-    if isinstance(data, np.ndarray) and small.is_few(math.prod(shape)):
+    if isinstance(data, np.ndarray) and small.is_few(math.prod(shape), small.COSTLY):
         return as_result(np.take_along_axis(data, moved(chosen, HOST), axis))
     return as_result(_gather(Selection.along(data, shape, {axis: moved(chosen, device_of(data))})))

@@ -13,8 +13,9 @@ import numpy as np
 from pkport import dtypes, strided
 from pkport._core import as_result
 from pkport.array import operands
-from pkport.array.api import creation, indexing, searching, statistics
+from pkport.array.api import creation, indexing, statistics
 from pkport.array.api.manipulation import flatten, reshape
+from pkport.array.kernels import repeating
 from pkport.array.kernels.mapping import copy_into, moved
 from pkport.array.operands import Axis, as_data
 from pkport.backends.interface import device_of
@@ -22,7 +23,7 @@ from pkport.classifier import tensor_among
 from pkport.runtime.recording import overridable, recordable
 from pkport.strided import Data
 from pkport.views import small, storage
-from pkport.views.view import View
+from pkport.views.view import View, share
 
 
 def _new(name: str, shape: Sequence[int], arrays: Sequence[Data]) -> Any:
@@ -150,22 +151,38 @@ def repeat(x: Any, repeats: Any, /, *, axis: int | None = None) -> View:
     least = repeats if type(repeats) is int else int(statistics.min(counts)) if counts.size else 0
     if least < 0:
         raise ValueError(f"repeat: a count is negative: {least}")
-    if counts.size == 1 and type(data) is np.ndarray and data.size * least < small.limit:
+    if counts.size != 1:
+        return _repeat_each(data, moved(counts, device_of(data)), axis)
+    if type(data) is np.ndarray and data.size * least < small.limit:
         return as_result(data.repeat(least, axis))
-    if counts.size == 1:
-        shape = [n * least if k == axis else n for k, n in enumerate(data.shape)]
-        out = _new("repeat", shape, [data])
-        loops = [*zip(data.shape, out.strides, data.strides, strict=True)]
-        n, out_step, step = loops[axis]
-        loops[axis : axis + 1] = (n, out_step * least, step), (least, out_step, 0)
-        _copy_nest("repeat", out, data, loops)
-        return as_result(out)
-    if counts.size and float(statistics.sum(counts, dtype=dtypes.float64)) >= 2.0**62:
+    return _repeat_evenly(
+        x if isinstance(x, View) and x.ndim == data.ndim else share(data), least, axis
+    )
+
+
+@recordable
+def _repeat_evenly(x: View, count: int, axis: int) -> View:
+    data = as_data(x)
+    out = _new("repeat", [n * count if k == axis else n for k, n in enumerate(data.shape)], [data])
+    loops = [*zip(data.shape, out.strides, data.strides, strict=True)]
+    n, out_step, step = loops[axis]
+    loops[axis : axis + 1] = (n, out_step * count, step), (count, out_step, 0)
+    _copy_nest("repeat", out, data, loops)
+    return as_result(out)
+
+
+def _repeat_each(data: Data, counts: Data, axis: int) -> View:
+    most = int(statistics.max(counts)) if counts.size else 0
+    if type(data) is np.ndarray and small.is_few(data.size * (most // 8 + 4)):
+        return as_result(data.repeat(np.asarray(counts, np.intp), axis))
+    if most * counts.size >= 2**62 and statistics.sum(counts, dtype=dtypes.float64) >= 2.0**62:
         raise MemoryError(f"repeat: the counts for shape {data.shape} add up to more than 2**62")
-    device = device_of(data)
-    ends = statistics.cumulative_sum(moved(counts, device), dtype=dtypes.int64)
-    places = creation.arange(ends[-1] if ends.size else 0, device=device)
-    return indexing.take(data, searching.searchsorted(ends, places, side="right"), axis=axis)
+    ends = as_data(statistics.cumulative_sum(counts, dtype=dtypes.int64))
+    total = int(share(ends)[-1]) if most else 0
+    if data.ndim == 1:
+        return as_result(repeating.expand(data, ends, total))
+    places = as_data(creation.arange(counts.size, device=device_of(data)))
+    return indexing.take(data, repeating.expand(places, ends, total), axis=axis)
 
 
 @recordable

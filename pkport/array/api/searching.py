@@ -13,6 +13,7 @@ from pkport.array import operands
 from pkport.array.api import statistics
 from pkport.array.api.elementwise_functions import compute, in_kernels_as
 from pkport.array.kernels import gathering, reducing, scanning
+from pkport.array.kernels.compaction import Marks
 from pkport.array.kernels.mapping import moved
 from pkport.array.operands import Axis, as_data, dtype_of
 from pkport.backends.interface import device_of
@@ -22,7 +23,7 @@ from pkport.ir.reduction_operators import ReductionOperator
 from pkport.runtime.recording import overridable, recordable
 from pkport.strided import Data
 from pkport.views import small, storage
-from pkport.views.view import View
+from pkport.views.view import View, share
 
 
 def _locate(name: str, primitive: str, x: Any, axis: int | None, keepdims: bool) -> View:
@@ -92,8 +93,11 @@ def nonzero(x: Any, /) -> tuple[View, ...]:
 
 
 def nonzero_indexes(data: Data) -> Sequence[Data]:
-    if small.is_small(data):
+    is_plain = data.ndim == 1 and data.dtype.kind == "b"  # NumPy is fast only for these
+    if small.is_small(data, 1 if is_plain else small.COSTLY):
         return data.nonzero()
+    if isinstance(data, np.ndarray):
+        return Marks(data if data.dtype.kind == "b" else as_data(share(data) != 0)).indexes()
     count = int(count_nonzero(data))
     outputs = [storage.allocate((count,), int64, device_of(data)) for _ in data.shape]
     if count:
@@ -127,7 +131,11 @@ def searchsorted(x1: Any, x2: Any, /, *, side: str = "left", sorter: Any = None)
     device = operands.common_device("searchsorted", (table, values))
     types, _ = function_signature("less", dtype_of(table), dtype_of(values))
     # NumPy would compare signed with unsigned 64-bit integers as floats.
-    if isinstance(table, np.ndarray) and small.is_small(values) and types[0] is types[1]:
+    if (
+        isinstance(table, np.ndarray)
+        and small.is_small(values, small.COSTLY)
+        and types[0] is types[1]
+    ):
         if table.dtype == types[0].dtype or small.is_small(table):
             return as_result(table.searchsorted(values, "left" if side == "left" else "right"))
     out = storage.allocate(values.shape, int64, device)

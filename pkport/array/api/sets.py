@@ -19,12 +19,15 @@ from pkport.array.api import (
     statistics,
 )
 from pkport.array.api.manipulation import flatten, reshape
+from pkport.array.kernels import membership
 from pkport.array.kernels.mapping import moved
 from pkport.array.operands import as_data
-from pkport.dtypes import bool_
 from pkport.runtime.recording import overridable
+from pkport.strided import Data
 from pkport.views import pool, small
 from pkport.views.view import View, share
+
+_SAMPLE = 512
 
 
 class UniqueAll(NamedTuple):
@@ -44,11 +47,21 @@ class UniqueInverse(NamedTuple):
     inverse_indices: View
 
 
+def _has_few_values(line: Data) -> bool:
+    """A guess from a sample, which decides only the method."""
+    if not isinstance(line, np.ndarray):
+        return False
+    sample = np.sort(line[:: line.size // _SAMPLE | 1])
+    return bool(4 * np.count_nonzero(sample[1:] != sample[:-1]) < 3 * sample.size)
+
+
 @pool.reclaiming
 def _unique(x: Any, *extras: str) -> list[View]:
     """The distinct values, and then those of "index", "inverse" and "counts" in `extras`."""
     data = as_data(x)
-    if isinstance(data, np.ndarray):
+    # NumPy's sort of values is fast, except for bytes, but its sort of indexes is not.
+    cost = small.COSTLY if "inverse" in extras or data.dtype.itemsize == 1 else 1
+    if isinstance(data, np.ndarray) and (small.is_few(data.size, cost) or not data.size):
         flags: dict[str, Any] = {f"return_{name}": True for name in extras}
         if extras:
             values, *others = small.quietly(np.unique, data, equal_nan=False, **flags)
@@ -57,23 +70,27 @@ def _unique(x: Any, *extras: str) -> list[View]:
             values = values[np.append(True, values[1:] != values[:-1])[: values.size]]
         return [*map(as_result, (values, *others))]
     line = flatten(data)
-    # Complex numbers go by their real parts, and then by their imaginary ones.
-    keys = [strided.part(line, 1), strided.part(line, 0)] if line.dtype.kind == "c" else [line]
-    order = sorting.lexical_order(keys)
-    ranked = share(line)[order]
-    is_first = creation.ones_like(ranked, dtype=bool_)
-    is_first[1:] = ranked[1:] != ranked[:-1]
-    (starts,) = searching.nonzero(is_first)
-    results = [ranked[starts]]
+    order: Any = None
+    if line.dtype.kind == "c":  # by the real parts, and then by the imaginary ones
+        order = sorting.lexical_order([strided.part(line, 1), strided.part(line, 0)])
+    elif "index" in extras or ("inverse" in extras and not _has_few_values(line)):
+        order = sorting.order_of(line)
+    ranked = as_data(sorting.sort(line)) if order is None else sorting.permute(line, order)
+    is_first = membership.run_starts(ranked)
+    results = [distinct := as_result(indexing.pick(ranked, is_first))]
     if "index" in extras:
-        results.append(share(order)[starts])
+        results.append(as_result(indexing.pick(order, is_first)))
     if "inverse" in extras:
-        ranks = statistics.cumulative_sum(is_first) - 1
-        results.append(reshape(ranks[sorting.order_of(order)], data.shape))
+        if order is None and distinct[-1] == distinct[-1]:  # a search cannot tell NaNs apart
+            inverse = as_data(searching.searchsorted(distinct, line))
+        else:
+            inverse = membership.run_numbers(
+                is_first, sorting.order_of(line) if order is None else order
+            )
+        results.append(as_result(strided.viewed(inverse, np.ndarray.reshape, data.shape)))
     if "counts" in extras:
-        ends = creation.full_like(starts, data.size)
-        ends[:-1] = starts[1:]
-        results.append(ends - starts)
+        (starts,) = searching.nonzero_indexes(is_first)
+        results.append(as_result(membership.run_lengths(starts, data.size)))
     return results
 
 
@@ -130,6 +147,10 @@ def isin(x1: Any, x2: Any, /, *, invert: bool = False) -> View:
     device = operands.common_device("isin", (values, members))
     if not members.size:
         return creation.full(values.shape, bool(invert), device=device)
+    if values.size and not (small.is_small(values, small.COSTLY)):
+        line, listed = (moved(flatten(x), device) for x in (values, members))
+        if (found := membership.look_up(line, listed, bool(invert))) is not None:
+            return as_result(strided.viewed(found, np.ndarray.reshape, values.shape))
     if "c" in (values.dtype.kind, members.dtype.kind):
         # They have no order to search in, so each is replaced by its place among all the values.
         both = joining.concat([values, members], axis=None)

@@ -10,10 +10,10 @@ import numpy as np
 from pkport import classifier, strided
 from pkport._core import as_result
 from pkport.array import operands
-from pkport.array.kernels import merge_sort
+from pkport.array.kernels import gathering, merge_sort
 from pkport.array.kernels.gathering import Selection
-from pkport.array.kernels.mapping import copy_into, copy_of, moved
-from pkport.array.libraries import delegation
+from pkport.array.kernels.mapping import copy_into, moved
+from pkport.array.libraries import delegation, host_sort
 from pkport.array.operands import as_data
 from pkport.backends.interface import device_of
 from pkport.runtime.recording import overridable
@@ -24,6 +24,8 @@ from pkport.views.view import View
 
 def order_of(keys: Data, axis: int = 0, *, descending: bool = False) -> Any:
     """The positions along `axis` that sort `keys`. Equal keys keep their order."""
+    if isinstance(keys, np.ndarray) and host_sort.has_order(keys):
+        return host_sort.order(keys, axis, descending)
     # BinSort and the set functions must also work on a GPU that has no array library.
     if not isinstance(keys, np.ndarray) and not (keys.size and delegation.can_take(keys)):
         return merge_sort.order_along(keys, axis, descending)
@@ -47,11 +49,10 @@ def lexical_order(keys: Sequence[Data]) -> Any:
 def permute(data: Data, order: Data, axis: int = 0) -> Any:
     """A copy, rearranged along `axis`. `order` is one line for all, or has the shape of `data`."""
     order = moved(order, device_of(data))
-    if small.is_small(data) and isinstance(order, np.ndarray):
-        take: Any = np.take if order.ndim == 1 else np.take_along_axis
-        return take(data, order, axis)
-    if order.ndim < data.ndim:
-        order = strided.indexed(order, (..., *[None] * (data.ndim - 1 - axis)))
+    if order.ndim == 1:
+        return gathering.take(data, order, axis)
+    if small.is_small(data, small.COSTLY) and isinstance(order, np.ndarray):
+        return np.take_along_axis(data, order, axis)
     return Selection.along(data, data.shape, {axis: order}).gather()
 
 
@@ -87,12 +88,7 @@ def sort(
     data = as_keys(x, "sort") if by is None else as_data(x)
     axis = operands.one_axis("sort", axis, data.shape)
     if by is None and isinstance(data, np.ndarray) and not operands.dtype_of(data).is_half:
-        # Of equal elements, only 0.0 and -0.0 can be told apart, and keeping them in order is slow.
-        is_mixed = stable and data.dtype.kind == "f" and bool(np.signbit(data[data == 0]).any())
-        if not descending:
-            return as_result(np.sort(data, axis, stable=is_mixed))
-        result = np.sort(np.flip(data, axis), axis, stable=is_mixed)
-        return as_result(copy_of(np.flip(result, axis)))
+        return as_result(host_sort.sort(data, axis, bool(descending)))
     keys = data if by is None else as_keys(by, "sort")
     if keys.shape not in (data.shape, (data.shape[axis],)):
         raise ValueError(

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Mapping
 from typing import Any
+
+import numpy as np
 
 from pkport import strided
 from pkport.array.kernels import launching
@@ -20,7 +23,10 @@ from pkport.ir.primitives import PRIMITIVES
 from pkport.runtime.spaces import ExecutionSpace
 from pkport.strided import Data
 from pkport.transforms.program.loop_nests import Axes, coalesce
-from pkport.views import storage
+from pkport.views import small, storage
+
+_SHORT_ROW = 8
+_BYTES_PER_COST = 32  # which NumPy copies in the time that it takes to start a row
 
 
 def _out_of_bounds(index: Any, axis: int, extent: Any) -> tuple[Any, ...]:
@@ -33,9 +39,12 @@ def require_index(index: int, axis: int, extent: int) -> None:
 
 
 def _transfer(
-    name: str, axes: Axes, moves: tuple[Axes, ...], empty: ir.Kernel, *parameters: Any
+    name: str, axes: Axes, row: int, moves: tuple[Axes, ...], empty: ir.Kernel, *parameters: Any
 ) -> ir.Kernel:
-    """A "gather" is `dense[i] = table[indexes[i], i]`. "scatter" and "add_at" go the other way."""
+    """A "gather" is `dense[i] = table[indexes[i], i]`. "scatter" and "add_at" go the other way.
+
+    Unless `row` is 0, it is the extent of the last loop, which each item runs in full.
+    """
     out, source, *indexes = parameters
     table, dense = (source, out) if name == "gather" else (out, source)
     body: list[ir.Statement] = []
@@ -45,14 +54,16 @@ def _transfer(
         message = fault(IndexError, *_out_of_bounds(Slot(), axis, Slot()))
         place.append(index := ir.Var(f"index{k}", int64))
         body.append(ir.Index(index, position, ir.Extent(table, k), message))
-    place += (empty.indexes[loop] for loop in moves[0])
-    if name == "gather":
-        value, at = ir.Var("value", table.dtype), tuple(empty.indexes[loop] for loop in moves[1])
-        body += ir.Load(value, table, tuple(place)), ir.Store(dense, at, value)
-    else:
-        term = cast(launching.read(dense, moves[1], empty.indexes, body), table.dtype)
-        add = ir.Atomic(None, table, tuple(place), PRIMITIVES["add"], (term,))
-        body.append(add if name == "add_at" else ir.Store(table, tuple(place), term))
+    for k in range(row or 1):
+        at: tuple[ir.Expr, ...] = (*empty.indexes, const(k))
+        element = (*place, *(at[loop] for loop in moves[0]))
+        if name == "gather":
+            value, target = ir.Var(f"value{k}", table.dtype), tuple(at[loop] for loop in moves[1])
+            body += ir.Load(value, table, element), ir.Store(dense, target, value)
+        else:
+            term = cast(launching.read(dense, moves[1], at, body), table.dtype)
+            add = ir.Atomic(None, table, element, PRIMITIVES["add"], (term,))
+            body.append(add if name == "add_at" else ir.Store(table, element, term))
     return dataclasses.replace(empty, body=tuple(body))
 
 
@@ -81,11 +92,15 @@ class Selection:
         extents = *(table.shape[axis] for axis in self.indexes), *rest.shape
         strides = *(table.strides[axis] for axis in self.indexes), *rest.strides
         pair = strided.restrided(table, extents, strides), dense
-        # On the host one thread adds, in order, so that every run gives the same bits.
-        space = ExecutionSpace.Serial if name == "add_at" and device_of(table).is_host else None
-        work = launching.workunit(name, _transfer, name, self.axes, nest.moves)
+        # On the host one thread stores, in order, so that every run gives the same bits.
+        space = ExecutionSpace.Serial if name != "gather" and device_of(table).is_host else None
+        # Starting a loop for each short row would leave the CPU few cache misses to overlap.
+        last, row = len(nest.extents) - 1, 0
+        if last > 0 and nest.extents[last] <= _SHORT_ROW and device_of(table).is_host:
+            row = nest.extents[last] * all(last not in loops for loops in nest.moves[2:])
+        work = launching.workunit(name, _transfer, name, self.axes, row, nest.moves)
         operands = [*pair[:: -1 if name == "gather" else 1], *indexes]
-        launching.run(work, nest.extents, operands, space=space)
+        launching.run(work, nest.extents[: -1 if row else None], operands, space=space)
 
     def gather(self) -> Any:
         """A new array of the elements."""
@@ -95,12 +110,32 @@ class Selection:
         return out
 
     def scatter(self, values: Data) -> None:
-        """Store `values` in the elements. Indexes that repeat must come with equal values."""
+        """Store `values` in the elements. On a GPU, indexes that repeat need equal values."""
         self._run("scatter", values)
 
     def add(self, values: Data) -> None:
         """Add `values` to the elements, as often as their indexes repeat."""
         self._run("add_at", values)
+
+
+def take(data: Data, index: Data, axis: int) -> Any:
+    """`data[:, ..., :, index]`, with the integers at `axis`, on the same device."""
+    before, after = data.shape[:axis], data.shape[axis + 1 :]
+    if isinstance(data, np.ndarray) and isinstance(index, np.ndarray):
+        # NumPy copies a row at a time, but would first copy all of an array that is not contiguous.
+        rows = math.prod(before) * index.size
+        if small.is_few(rows + rows * math.prod(after) * data.itemsize // _BYTES_PER_COST):
+            if data.flags.c_contiguous:
+                return data.take(index.astype(np.intp, copy=False), axis)
+            key: Any = *[slice(None)] * axis, index
+            return data[key]
+    steps = *data.strides[:axis], *[0] * index.ndim, *data.strides[axis + 1 :]
+    shape = (*before, *index.shape, *after)
+    if after:
+        index = strided.restrided(
+            index, (*index.shape, *[1] * len(after)), (*index.strides, *[0] * len(after))
+        )
+    return Selection(data, shape, {axis: index}, steps, (axis,)).gather()
 
 
 def _precedes(a: ir.Expr, b: ir.Expr) -> ir.Expr:
