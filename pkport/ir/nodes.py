@@ -42,6 +42,7 @@ class Array:
     is_packed: bool = False  # it is unaligned, so on the host its strides count bytes
     # If it is a field: the name of its records, and a guess at the bytes from one to the next.
     record: tuple[str, int] | None = None
+    contents: tuple[Const, ...] = ()  # of a list that is a constant table, which nothing writes
 
     @property
     def stride_unit(self) -> int:

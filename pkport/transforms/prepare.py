@@ -8,9 +8,11 @@ from pkport.ir.nodes import Body, Kernel, Pattern
 from pkport.ir.verify import verify
 from pkport.transforms.localize_indexes import localize_indexes
 from pkport.transforms.races.remedies import Caution, RacePlan, apply_race_remedies
+from pkport.transforms.select_elements import select_elements
 from pkport.transforms.shrink_temporaries import shrink_temporaries
 from pkport.transforms.simplify import simplify
 from pkport.transforms.split_scan import split_scan
+from pkport.transforms.tabulate_lists import tabulate_lists
 from pkport.transforms.unroll_fully import unroll_table_loops
 
 
@@ -29,5 +31,6 @@ def prepare(
     if not in_order:
         kernel, races = apply_race_remedies(kernel, on_gpu=on_gpu, caution=caution)
     if kernel.pattern is not Pattern.SCAN and not kernel.team:
-        kernel = dataclasses.replace(kernel, body=unroll_table_loops(kernel.body, kernel.totals))
+        body = select_elements(unroll_table_loops(kernel.body, kernel.totals), kernel.totals)
+        kernel = dataclasses.replace(kernel, body=tabulate_lists(body))
     return localize_indexes(kernel), sum_body, in_order, races

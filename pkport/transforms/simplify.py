@@ -52,7 +52,7 @@ def _list_variables(body: ir.Body) -> dict[Any, ir.Var]:
         (access.array, access.index): ir.Var(access.array.name, access.array.dtype)
         for access in accesses
         if access.array.storage is ir.Storage.LIST
-        and not (access.array in dynamic or access.array.is_temporary)
+        and not (access.array in dynamic or access.array.is_temporary or access.array.contents)
     }
 
 

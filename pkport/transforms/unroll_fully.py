@@ -4,6 +4,8 @@ With a constant for the counter, a list needs no memory and a tuple's item no ch
 item can be vectorised. The iterations keep their order, and so the results keep their bits.
 
     for d in range(2): s += weights[d] * f[d, i]      ->      s += w0 * f[0, i]; s += w1 * f[1, i]
+
+A loop's bounds may follow the counters of such loops around it, as in a triangular nest.
 """
 
 from __future__ import annotations
@@ -25,11 +27,17 @@ _MOST_TRIPS = 32
 _MOST_STATEMENTS = 2000  # in all copies together, before they are simplified
 _DIVISIONS = {"remainder", "floor_divide"}
 _FOLDED = {"add", "subtract", "multiply", "negative", "bitwise_and", "shift_down", *_DIVISIONS}
+_FOLDED |= {"min", "max", "shift_up", "left_shift", "right_shift", "bitwise_or", "bitwise_xor"}
 
 
 def unroll_table_loops(body: ir.Body, keep: Collection[ir.Var]) -> ir.Body:
     local = temporaries(body, keep)
-    return _unroll(body, _table_loops(body, local), local, keep, _MOST_STATEMENTS)
+    loops = _table_loops(body, local)
+    unrolled = _unroll(body, loops, local, keep, _MOST_STATEMENTS)
+    rectangular = {loop for loop in loops if all(map(_is_short, walk.of_kind([loop], ir.For)))}
+    if unrolled is body and rectangular != loops:
+        return _unroll(body, rectangular, local, keep, _MOST_STATEMENTS)
+    return unrolled
 
 
 def unroll_short_loops(body: ir.Body, keep: Collection[ir.Var], most_statements: int) -> ir.Body:
@@ -53,21 +61,23 @@ def _unroll(
 
 
 def _table_loops(body: ir.Body, local: set[ir.Var]) -> set[ir.Statement]:
-    """The short loops whose counters alone choose an element of a list, or an item of a tuple."""
+    """The short loops whose counters choose an element of a list, or an item of a tuple."""
     follows: dict[ir.Expr, frozenset[ir.Statement]] = {}  # the loops that fix a variable's value
+    short: set[ir.Statement] = set()
     chosen: set[ir.Statement] = set()
 
-    def loops_of(expr: ir.Expr) -> frozenset[ir.Statement] | None:
-        leaves = [
-            leaf for leaf in walk.subexpressions(expr) if not isinstance(leaf, ir.Call | ir.Const)
-        ]
-        of_leaves = [follows[leaf] for leaf in leaves if leaf in follows]
-        return frozenset().union(*of_leaves) if len(of_leaves) == len(leaves) else None
+    def loops_of(*exprs: ir.Expr) -> frozenset[ir.Statement] | None:
+        leaves = (x for x in walk.subexpressions(*exprs) if not isinstance(x, ir.Call | ir.Const))
+        of_leaves = [follows.get(leaf) for leaf in leaves]
+        return None if None in of_leaves else frozenset().union(*filter(None, of_leaves))
 
     for statement in walk.statements(body):
         match statement:
-            case ir.For(target) if target in local and trip_count(statement) <= _MOST_TRIPS:
-                follows[target] = frozenset([statement])
+            case ir.For(target, start, stop, step) if target in local:
+                outer = loops_of(start, stop, step)
+                if outer or trip_count(statement) <= _MOST_TRIPS:
+                    follows[target] = frozenset([statement, *(outer or ())])
+                    short.update([] if statement.suits_lanes else [statement])
             case ir.Assign(target, value) | ir.Index(target, value) if target in local:
                 if (loops := loops_of(value)) is not None:
                     follows[target] = loops
@@ -77,14 +87,18 @@ def _table_loops(body: ir.Body, local: set[ir.Var]) -> set[ir.Statement]:
                 chosen.update(loops_of(index) or ())
             case ir.If(ir.Call(op) as condition) if op.name == "equal":
                 chosen.update(loops_of(condition) or ())
+
     # A long loop inside would take most of the time, and its copies would slow the compiler.
-    return {statement for statement in chosen if all(map(_is_short, walk.statements([statement])))}
+    def is_short_nest(loop: ir.Statement) -> bool:
+        return short.issuperset(
+            x for x in walk.statements([loop]) if isinstance(x, ir.For | ir.Loop)
+        )
+
+    return set(filter(is_short_nest, chosen))
 
 
-def _is_short(statement: ir.Statement) -> bool:
-    if isinstance(statement, ir.For):
-        return trip_count(statement) <= _MOST_TRIPS and not statement.suits_lanes
-    return not isinstance(statement, ir.Loop)
+def _is_short(loop: ir.For) -> bool:
+    return trip_count(loop) <= _MOST_TRIPS and not loop.suits_lanes
 
 
 class _Unroller:
@@ -106,7 +120,7 @@ class _Unroller:
     ) -> Iterator[ir.Statement]:
         match new:
             case ir.For(target, ir.Const(int(start)), ir.Const(int(stop)), ir.Const(int(step))) if (
-                old in self.loops
+                old in self.loops and _is_short(new)
             ):
                 for k in range(start, stop, step):
                     self.room.spend()

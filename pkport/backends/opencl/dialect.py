@@ -93,6 +93,7 @@ class OpenCLStatements(GpuStatements):
     address_space = "__global "
     print_arguments = "pk_state, pk_prints"
     fence = "pk_fence();"
+    constant = "const"  # OpenCL C has no static variables in functions
 
     def __init__(self, expr: OpenCLExpressions, *, is_narrow: bool, synchronises: bool) -> None:
         super().__init__(expr, is_narrow=is_narrow, synchronises=synchronises)

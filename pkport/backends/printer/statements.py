@@ -54,6 +54,7 @@ class StatementPrinter(abc.ABC):
     """A back end defines the three abstract methods, and extends `_statement` for its own nodes."""
 
     leave = "return 1;"  # ends an item that must stop
+    constant = "static const"  # qualifies a table
 
     def __init__(self, expr: ExpressionPrinter, first_report: int, *, synchronises: bool) -> None:
         self.expr = expr
@@ -82,7 +83,10 @@ class StatementPrinter(abc.ABC):
         return map(self._list_declaration, lists)
 
     def _list_declaration(self, array: ir.Array) -> str:
-        return f"{element_type(array.dtype)} {self.expr(array)}[{array.size}];"
+        declarator = f"{element_type(array.dtype)} {self.expr(array)}[{array.size}]"
+        if not array.contents:
+            return f"{declarator};"
+        return f"{self.constant} {declarator} = {{{', '.join(map(self.expr, array.contents))}}};"
 
     def _declare_targets(self, body: ir.Body, skipped: Collection[ir.Var]) -> Iterator[str]:
         for var in dict.fromkeys(map(walk.target, walk.statements(body))):

@@ -10,7 +10,7 @@ from pkport.ir import build, random
 from pkport.ir.build import const
 from pkport.ir.hierarchy import ScratchView
 from pkport.ir.messages import Slot, fault
-from pkport.ir.nodes import Const, Expr, If, Store, Var
+from pkport.ir.nodes import Const, Expr, If, Load, Store, Var
 from pkport.translator.arrays import elementwise, lengths, memory, selection, views
 from pkport.translator.arrays.library import joining
 from pkport.translator.arrays.merging import ArrayMerge
@@ -23,6 +23,7 @@ from pkport.translator.language.conversions import (
     as_int64,
     cast_value,
     convert_annotated,
+    convert_assigned,
     number,
     present,
     require_plain_access,
@@ -51,6 +52,8 @@ from pkport.translator.values import (
     is_number,
     product,
 )
+
+_MOST_TESTS = 32  # of a tuple's index
 
 # Each is NumPy's function of that name, or is in `arrays/methods.py`.
 ARRAY_METHODS = {
@@ -119,7 +122,7 @@ def subscript(frame: Frame, base: Value, key: Value) -> Value:
 
 
 def pick(out: IRBuilder, items: Sequence[Value], index: Expr, subject: str) -> Value:
-    """`items[index]`. For a run-time index, this emits an If for each item."""
+    """`items[index]`. For a run-time index, this emits an If for each item, or fills a list."""
     count, index = len(items), lengths.folded(out, index)
     message = fault(IndexError, f"{subject} ", Slot(), f" is out of range for length {count}")
     if isinstance(index, Const) or not items:
@@ -138,6 +141,12 @@ def pick(out: IRBuilder, items: Sequence[Value], index: Expr, subject: str) -> V
             "a tuple of unlike items needs a constant index",
             "Loop over the tuple itself, or unpack it.",
         )
+    if isinstance(result, Number) and _MOST_TESTS < count <= LONGEST_LIST:
+        table = memory.new_array(out, "items", result.dtype, (const(count),))
+        for k, item in enumerate(items):
+            out.emit(Store(table, (const(k),), convert_assigned(out, scalar(out, item), result)))
+        out.emit(Load(element := Var("item", result.dtype), table, (index,)))
+        return Number(element, result.weak)
     for k, item in enumerate(items):
         with out.into() as body:
             ssa.mark_aliases(result, item, {}, -1)
