@@ -78,6 +78,11 @@ class ReductionOperator:
             held = float64 if held.kind == "f" else int64
         return cls(name, op, dtype, held, is_located=is_located)
 
+    @property
+    def unlocated(self) -> ReductionOperator:
+        """The operator that gives the extreme itself, or this one if it gives no position."""
+        return self.of(self.name, self.op, self.through) if self.is_located else self
+
     @functools.cached_property
     def is_scaled(self) -> bool:
         """Whether it is a floating-point product, whose second variable is its exponent."""

@@ -8,7 +8,7 @@ from pkport.backends.cpu.vector_target import VectorTarget
 from pkport.backends.printer.dialect import CPP_HEADERS, Dialect
 from pkport.backends.printer.expressions import ExpressionPrinter
 from pkport.backends.printer.identifiers import scalar_type, short_type
-from pkport.dtypes import DType, as_dtype, bool_, int8, int32, int64, uint8
+from pkport.dtypes import DType, as_dtype, bool_, float32, float64, int8, int32, int64, uint8
 from pkport.ir.nodes import Array, Call, Expr, Extent, Var
 from pkport.ir.primitives.table import call
 
@@ -67,6 +67,8 @@ class CpuExpressions(ExpressionPrinter):
                 continue
             if source is int32 and dtype is int64:
                 return f"pk_widen<{self.type(dtype, True)}>({vector})"
+            if source is float32 and dtype is float64:
+                return f"pk_widen_floats<{self.type(dtype, True)}>({vector})"
             if most <= 2 * least and (source.is_integer == dtype.is_integer or least >= 4):
                 source = dtype
             else:

@@ -166,6 +166,9 @@ class CpuStatements(StatementPrinter):
             return self._lanes_access(store, "pk_store_pieces", value) + ";"
         if as_column(store):
             return self._lanes_access(store, "pk_scatter", value) + ";"
+        if store.array.storage is ir.Storage.LIST and store.array.size == self.expr.width:
+            if not (store.mask or any(index.wide for index in store.index)):
+                return f"pk_spill({self.address(store)}, {value});"
         if not store.streams:
             return self._vector_access(store, "pk_store", "pk_scatter", value) + ";"
         kind = self.expr.stored_type(store.array.dtype, store.value.wide)

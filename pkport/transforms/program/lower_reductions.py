@@ -31,13 +31,17 @@ from pkport.transforms.program.reduction_strategy import (
     LEAST_BAND,
     WIDEST_BAND,
     ReductionNest,
+    RowLoop,
     Worker,
+    choose_row_loop,
     choose_split,
     choose_worker,
     nest_of,
 )
+from pkport.transforms.program.row_loops import RowLoops
 
 _ROWS_A_PASS = 4
+_UNROLLED = 4  # terms; each shorter row gets a kernel of its own, with no loop
 _BLOCK = 128  # terms that are added in single precision before their sum joins the total
 _LONG_ROW = 1024  # elements, from which a row gets a whole block of a GPU's threads, not a warp
 
@@ -57,6 +61,7 @@ class _Recipe(NamedTuple):
     worker: Worker = Worker.ITEM
     split: int | None = None  # the loop that is split, if the results are partial
     joins: bool = False  # the inputs are partial results
+    row_loop: RowLoop = RowLoop.PLAIN
 
 
 class _Pass(NamedTuple):
@@ -129,9 +134,16 @@ def _pass(recipe: _Recipe, target: LaunchTarget, pieces: Size, length: Size) -> 
     if recipe.worker not in (Worker.ITEM, Worker.BLOCKS):
         row = sizes.evaluate(nest.extents[-1])
         team_size = 1 if not target.is_gpu else 32 if row < _LONG_ROW else 256
+    if not (target.is_gpu or recipe.joins) and len(nest.extents) > nest.kept:
+        longest = length if recipe.split == len(nest.extents) - 1 else nest.extents[-1]
+        row_loop = choose_row_loop(nest, recipe.operator, recipe.worker, recipe.formula, longest)
+        recipe = recipe._replace(row_loop=row_loop)
     # The default schedule leaves loops that it knows to be short unjammed.
     is_fixed = nest.axes is not None and not nest.shares_loads
     in_code = tuple(n if is_fixed and isinstance(n, int) else 0 for n in nest.extents)
+    if nest.axes is None and not target.is_gpu and len(nest.extents) > nest.kept:
+        if not (is_split or recipe.joins) and nest.extents[-1] <= _UNROLLED:
+            in_code = *in_code[:-1], nest.extents[-1]
     kernel = _kernel(recipe._replace(nest=nest._replace(extents=in_code, itemsize=0, fastest=0)))
     items = LaunchRange(target.space, (0,) * len(end), end, team_size)
     return _Pass(
@@ -214,6 +226,8 @@ class _ReductionBuilder(KernelBuilder):
             counter, is_innermost = counters[loop - kept], loop == len(self.extents) - 1
             if band and is_innermost:
                 body = band.down_rows(counter, *bounds, body)
+            elif is_innermost and recipe.row_loop is not RowLoop.PLAIN:
+                body = self.row_loop(*bounds)
             elif worker is Worker.TEAM and is_innermost:
                 body = (ir.For(counter, *bounds, ONE, body, ir.Level.THREAD, self.total),)
             else:
@@ -228,6 +242,18 @@ class _ReductionBuilder(KernelBuilder):
             )
         self.body += *clear, *body, *finish
         return self.kernel(recipe.name, indexes or [ir.Var("i", int64)], team)
+
+    def row_loop(self, start: ir.Expr, stop: ir.Expr) -> ir.Body:
+        recipe, operator = self.recipe, self.recipe.operator
+
+        def term(k: ir.Expr) -> ir.Expr:
+            self.loops[-1] = self.named(k, "k")
+            return self.named(operator.unlocated.value(self.inline(recipe.formula, self.terms)))
+
+        has_lanes, has_streams = recipe.worker is Worker.TEAM, RowLoop.STREAMS in recipe.row_loop
+        with self.scope() as body:
+            RowLoops(self, operator, term, has_lanes, has_streams).reduce(self.total, start, stop)
+        return tuple(body)
 
     def point_of(self, formula: Formula) -> list[ir.Expr]:
         return [

@@ -12,9 +12,11 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from pkport import strided
+from pkport.analysis.cost import cost
 from pkport.analysis.variables import reachable
 from pkport.dtypes import float32
 from pkport.ir import sizes, walk
+from pkport.ir.formulas import Formula
 from pkport.ir.nodes import Expr, If, Var
 from pkport.ir.program import Reduction
 from pkport.ir.reduction_operators import ReductionOperator
@@ -29,6 +31,7 @@ from pkport.transforms.program.loop_nests import Axes, coalesce
 
 LEAST_BAND, WIDEST_BAND = 64, 2048  # columns
 _SHORT_ROW = 32  # elements, too few to share out
+_LONG_ROW, _CHEAP_TERM = 512, 12  # elements, and additions
 _REUSE, _FEW_RESULTS = 4, 256  # from so many terms for each element read, arithmetic sets the pace
 _CPU_PIECE_BYTES, _GPU_PIECE = 2**16, 4096  # the least that is worth a partial result
 _CPU_COLUMNS, _GPU_TEAMS, _GPU_THREADS = 1024, 4096, 2**18  # enough results to keep either busy
@@ -43,6 +46,14 @@ class Worker(enum.Enum):
     TEAM = enum.auto()  # its threads or lanes share a row
     CORE = enum.auto()  # in a plain loop, since a compiler may regroup integers as it likes
     BAND = enum.auto()  # a core takes neighbouring results too, to read whole runs of each row
+
+
+class RowLoop(enum.Flag):
+    """The form of the innermost loop, which `row_loops.py` explains."""
+
+    PLAIN = 0
+    STREAMS = enum.auto()
+    BLOCKS = enum.auto()  # to locate an extreme
 
 
 class ReductionNest(NamedTuple):
@@ -162,8 +173,26 @@ def choose_worker(nest: ReductionNest, operator: ReductionOperator, is_gpu: bool
     # A lone loop has no other work to share out, however small its hint is.
     if sizes.evaluate(extents[-1]) < _SHORT_ROW and (is_pointwise or len(extents) > 1):
         return Worker.ITEM
-    is_exact = operator.dtype.kind in "iu" and not operator.is_located
+    is_exact = operator.dtype.kind in "iu" and (
+        not operator.is_located or len(extents) == nest.kept + 1
+    )
     return Worker.CORE if is_plain and is_exact else Worker.TEAM
+
+
+def choose_row_loop(
+    nest: ReductionNest, operator: ReductionOperator, worker: Worker, terms: Formula, row: Size
+) -> RowLoop:
+    """For a CPU, whose innermost loop has `row` iterations. Costly terms hide any waiting."""
+    if nest.axes is not None or operator.keeps_order or cost(terms.body) > _CHEAP_TERM:
+        return RowLoop.PLAIN
+    is_long = worker in (Worker.TEAM, Worker.ITEM) and sizes.evaluate(row) >= _LONG_ROW
+    if worker is Worker.ITEM and nest.kept and sizes.evaluate(nest.extents[nest.kept - 1]) >= 8:
+        is_long = False  # neighbouring items fill a vector
+    form = RowLoop.STREAMS if is_long else RowLoop.PLAIN
+    if not operator.is_located:
+        return form
+    is_one_row = worker in (Worker.TEAM, Worker.CORE) and len(nest.extents) == nest.kept + 1
+    return form | RowLoop.BLOCKS if is_one_row else RowLoop.PLAIN
 
 
 def choose_split(nest: ReductionNest, worker: Worker, is_gpu: bool) -> tuple[int, Size] | None:
@@ -198,6 +227,7 @@ def _piece_limits(
     if is_gpu:
         return _SHORT_ROW, _GPU_THREADS // results
     elements, unlimited = _CPU_PIECE_BYTES // nest.itemsize, 2**62
-    if is_along_rows:
-        return elements, unlimited
+    if is_along_rows:  # longer pieces suit the prefetcher, and more pieces suit many cores
+        fitting = expected_points(nest.extents) // elements
+        return elements * max(math.isqrt(fitting) // 4, 1), unlimited
     return max(256, 2 * elements // results), unlimited if results < _CPU_COLUMNS else 1

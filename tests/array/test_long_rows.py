@@ -1,0 +1,37 @@
+"""Reductions of rows that are long enough for streams, blocks and partial results."""
+
+import numpy as np
+import pytest
+
+import pkport as pk
+
+# Around the ends of a block and of a piece, and with terms left over from the streams.
+LENGTHS = 515, 2049, 40_003
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int8, np.bool_])
+def test_the_first_extreme_is_found_wherever_it_lies(always_compile, dtype):
+    for length in LENGTHS:
+        places = [0, 1, length // 4, length // 2, length - 3, length - 1]
+        rows = np.zeros((len(places) + 1, length), dtype)  # the last row is all ties
+        for row, place in zip(rows, places, strict=False):
+            row[[place, min(place + 2100, length - 1), -1]] = 1
+        assert pk.argmax(pk.asarray(rows), axis=1).to_numpy().tolist() == [*places, 0]
+
+
+def test_the_first_nan_wins_and_the_identity_can_be_the_extreme(always_compile):
+    for length in LENGTHS:
+        rows = np.random.default_rng(0).random((3, length), np.float32)
+        rows[0, [length // 2, -1]] = rows[1, -1] = np.nan
+        rows[2] = -np.inf
+        x = pk.asarray(rows)
+        assert np.array_equal(pk.argmax(x, axis=1), rows.argmax(1))
+        assert np.array_equal(pk.max(x, axis=1), rows.max(1), equal_nan=True)
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_each_term_is_added_once(always_compile, axis):
+    for length in LENGTHS:
+        data = np.random.default_rng(0).integers(100, size=(length, 3)).astype(np.float32)
+        for each in (data, np.ascontiguousarray(data.T)):
+            assert np.array_equal(pk.sum(pk.asarray(each), axis=axis), each.sum(axis))
