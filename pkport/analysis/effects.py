@@ -42,6 +42,13 @@ def arrays(body: ir.Body, storage: ir.Storage) -> list[ir.Array]:
     return [array for array in accessed if array.storage is storage]
 
 
+def are_distinct_elements(a: ir.Load | ir.Store, b: ir.Load | ir.Store | ir.Atomic) -> bool:
+    """Whether the accesses are of one array, and have different constants for some index."""
+    return a.array is b.array and any(
+        type(j) is type(k) is ir.Const and j != k for j, k in zip(a.index, b.index, strict=True)
+    )
+
+
 def may_fault(body: ir.Body) -> bool:
     checks = (check for check in walk.statements(body) if isinstance(check, ir.Check | ir.Index))
     return any(check.message is not None for check in checks)

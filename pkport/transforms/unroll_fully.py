@@ -15,7 +15,7 @@ from collections.abc import Collection, Iterator
 
 from pkport.analysis.affine import Algebra
 from pkport.analysis.cost import Budget, OverBudgetError, trip_count
-from pkport.analysis.variables import temporaries
+from pkport.analysis.variables import reachable, temporaries, users_of
 from pkport.dtypes import bool_
 from pkport.ir import build, walk
 from pkport.ir import nodes as ir
@@ -24,6 +24,7 @@ from pkport.transforms.rename_variables import rename_variables
 from pkport.transforms.simplify import simplify, zero_unassigned
 
 _MOST_TRIPS = 32
+_MOST_COORDINATES = 4
 _MOST_STATEMENTS = 2000  # in all copies together, before they are simplified
 _DIVISIONS = {"remainder", "floor_divide"}
 _FOLDED = {"add", "subtract", "multiply", "negative", "bitwise_and", "shift_down", *_DIVISIONS}
@@ -65,6 +66,12 @@ def _table_loops(body: ir.Body, local: set[ir.Var]) -> set[ir.Statement]:
     follows: dict[ir.Expr, frozenset[ir.Statement]] = {}  # the loops that fix a variable's value
     short: set[ir.Statement] = set()
     chosen: set[ir.Statement] = set()
+    # A neighbour's few coordinates, as in `x[j, d]`, can then be loaded together.
+    coordinates = {
+        loop for loop in walk.of_kind(body, ir.For) if trip_count(loop) <= _MOST_COORDINATES
+    }
+    starts = (load.target for load in walk.of_kind(body, ir.Load))
+    loaded = reachable(starts, users_of(body).__getitem__) if coordinates else set()
 
     def loops_of(*exprs: ir.Expr) -> frozenset[ir.Statement] | None:
         leaves = (x for x in walk.subexpressions(*exprs) if not isinstance(x, ir.Call | ir.Const))
@@ -85,6 +92,8 @@ def _table_loops(body: ir.Body, local: set[ir.Var]) -> set[ir.Statement]:
                 array.storage is ir.Storage.LIST
             ):
                 chosen.update(loops_of(index) or ())
+            case ir.Load(_, _, (row, column)) if walk.variables(row) & loaded:
+                chosen.update(loop for loop in loops_of(column) or () if loop in coordinates)
             case ir.If(ir.Call(op) as condition) if op.name == "equal":
                 chosen.update(loops_of(condition) or ())
 

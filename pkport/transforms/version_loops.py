@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from pkport.analysis.affine import Strides
@@ -39,6 +40,11 @@ from pkport.transforms.rename_variables import clone
 _LONGEST_BRIEF = 2**26  # additions
 PAGE, CACHE_LINE = 4096, 64  # bytes
 _TYPICAL_ROW = 32  # elements
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Remainder(For):
+    """What a vectorised loop leaves undone. It is too little work to be worth a second version."""
 
 
 class UncheckedLoop(NamedTuple):
@@ -74,7 +80,7 @@ def version_checked_loops(body: Body, keep: Collection[Var], *, prefetch: bool =
     local = temporaries(body, keep)
 
     def version(loop: For) -> Iterable[Statement]:
-        if not is_innermost_unit_loop(loop):
+        if not is_innermost_unit_loop(loop) or isinstance(loop, Remainder):
             return [loop]
         body, tests, values = without_affine_checks(loop, local)
         if not tests:

@@ -8,6 +8,7 @@ from typing import Any
 from pkport.analysis.cost import cost, has_loops
 from pkport.analysis.effects import synchronises, team_barriers, written_arrays
 from pkport.backends.cpu.dialect import CPU_DIALECT, CpuExpressions
+from pkport.backends.cpu.gather_codegen import GatherPrinter
 from pkport.backends.cpu.loops.partition_loops import REACH
 from pkport.backends.cpu.lowered_kernel import CpuLoop, LoweredCpuKernel
 from pkport.backends.cpu.memory.streaming import IS_LARGE, NEXT_TURN
@@ -25,11 +26,15 @@ from pkport.ir.nodes import Array, Pattern, Var
 _SHORT_BODY = 24  # additions; worth unrolling so that every partial sum stays in a register
 
 
+class _Printer(MemberPrinter, GatherPrinter):
+    """Prints every kind of statement that the CPU's passes make."""
+
+
 @deep_trees()
 def generate(lowered: LoweredCpuKernel, target: VectorTarget, *, first_report: int = 0) -> Source:
     kernel = lowered.kernel
     expr = CpuExpressions(target)
-    printer = MemberPrinter(expr, first_report, synchronises=synchronises(kernel.body))
+    printer = _Printer(expr, first_report, synchronises=synchronises(kernel.body))
     indexes = [expr(index) for index in kernel.indexes]
     offsets = layout.word_offsets(kernel)
     written = written_arrays(kernel.body + kernel.finish)

@@ -15,7 +15,7 @@ from pkport.ir.primitives.table import call
 CPU_DIALECT = Dialect(
     name="cpu",
     templates=Path(__file__).with_name("templates"),
-    headers=(*CPP_HEADERS, "host.h", "lanes.h", "half.h", "powers.h", "tiles.h"),
+    headers=(*CPP_HEADERS, "host.h", "lanes.h", "gathers.h", "half.h", "powers.h", "tiles.h"),
     library="__builtin_",
     infinity="__builtin_inf{f}()",
     nan='__builtin_nan{f}("")',

@@ -28,6 +28,7 @@ from pkport.backends.cpu.vectorize.newton_sqrt import use_newton_sqrt
 from pkport.backends.cpu.vectorize.transpose_rows import transpose_rows
 from pkport.backends.cpu.vectorize.vectorize_and_jam import vectorize_and_jam
 from pkport.backends.cpu.vectorize.vectorize_inner_loops import vectorize_inner_loops
+from pkport.backends.cpu.vectorize.vectorize_partially import vectorize_partially
 from pkport.ir import walk
 from pkport.ir.depth import deep_trees
 from pkport.ir.nodes import Body, For, Kernel
@@ -113,6 +114,8 @@ def _finish_loop(scheduler: Scheduler, loop: CpuLoop, ownable: tuple[Ownable, ..
     else:
         if scheduler.guarded and not kernel.team:
             item = vectorize_inner_loops(kernel, item, scheduler.target)
+        if scheduler.guarded:
+            item = vectorize_partially(kernel, item, scheduler.target)
         if item is not loop.item:
             scalar = version_checked_loops(item, kernel.totals, prefetch=True)
         scalar = _finish_body(scheduler, scalar)

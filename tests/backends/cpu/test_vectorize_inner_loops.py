@@ -7,6 +7,7 @@ import pytest
 from support import assert_same
 
 import pkport as pk
+from pkport.backends.cpu import lower
 from pkport.backends.cpu.processor import this_cpu
 
 pytestmark = pytest.mark.skipif(
@@ -55,7 +56,8 @@ def folded(i, out, a):
 
 
 @pytest.mark.parametrize("work", [softmax, recurrence, carried, running, folded])
-def test_a_row_gives_the_bits_of_a_plain_loop(work):
+def test_a_row_gives_the_bits_of_a_plain_loop(work, monkeypatch):
+    monkeypatch.setattr(lower, "vectorize_partially", lambda kernel, body, target: body)
     a = np.random.default_rng(0).random((5, 53))
     # Along a strided row, no loop runs in lanes.
     outputs = np.zeros((5, 53)), np.zeros((5, 106))[:, ::2]

@@ -12,11 +12,10 @@ keeps values in registers.
 from __future__ import annotations
 
 import dataclasses
-from collections import defaultdict
 from collections.abc import Iterable
 
 from pkport.analysis.cost import is_innermost_unit_loop
-from pkport.analysis.effects import synchronises, written_arrays
+from pkport.analysis.effects import are_distinct_elements, synchronises, written_arrays
 from pkport.analysis.variables import temporaries
 from pkport.ir import nodes as ir
 from pkport.ir import walk
@@ -47,7 +46,7 @@ def promote_to_registers(kernel: ir.Kernel, body: ir.Body) -> ir.Body:
         if not (is_plain and (held := _invariant_elements(loop))):
             return [loop]
         stores = (ir.Store(e.array, e.index, e.target, position=e.position) for e in held.values())
-        registers = {array: load.target for array, load in held.items()}
+        registers = {element: load.target for element, load in held.items()}
         changed = dataclasses.replace(loop, body=elements_as_variables(loop.body, registers))
         steps = *held.values(), changed, *stores
         return [ir.If(compare("less", loop.start, loop.stop), steps, position=loop.position)]
@@ -55,20 +54,25 @@ def promote_to_registers(kernel: ir.Kernel, body: ir.Body) -> ir.Body:
     return walk.rewrite_kind(body, ir.For, change)
 
 
-def _invariant_elements(loop: ir.For) -> dict[ir.Array, ir.Load]:
-    """For each array of which the loop updates just one element, a fresh load of that element."""
+def _invariant_elements(loop: ir.For) -> dict[object, ir.Load]:
+    """For each element that every iteration updates and no other index can name, a fresh load."""
     changing = walk.assigned((loop,))
-    written = {store.array for store in loop.body if isinstance(store, ir.Store)}
-    places: defaultdict[ir.Array, set[object]] = defaultdict(set)
-    for access in walk.accesses(loop.body):
-        places[access.array].add(None if isinstance(access, ir.Atomic) else access.index)
-    loads = {}
+    written = {(store.array, store.index) for store in loop.body if isinstance(store, ir.Store)}
+    accesses = walk.accesses(loop.body)
+    loads: dict[object, ir.Load] = {}
     for load in loop.body:
         if walk.contains([load], ir.Check):  # a later index may be in range only because of it
             break
-        if isinstance(load, ir.Load) and load.array in written and not load.array.is_atomic:
-            if changing.isdisjoint(walk.reads(load)) and len(places[load.array]) == 1:
-                loads[load.array] = walk.with_target(load, dataclasses.replace(load.target))
+        if not isinstance(load, ir.Load) or (load.array, load.index) not in written:
+            continue
+        is_apart = all(
+            are_distinct_elements(load, other)
+            or (other.index == load.index and not isinstance(other, ir.Atomic))
+            for other in accesses
+            if other.array is load.array
+        )
+        if is_apart and changing.isdisjoint(walk.reads(load)) and not load.array.is_atomic:
+            loads[load.array, load.index] = walk.with_target(load, dataclasses.replace(load.target))
     return loads
 
 

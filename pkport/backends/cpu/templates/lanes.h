@@ -270,6 +270,8 @@ PK_INLINE V pk_load_where(const T* place, M mask) {
     const auto& memory = *(const T(*)[sizeof(V) / sizeof(T)]) place;
     asm("vmaskmovps %1, %2, %0" : "=x"(x) : "m"(memory), "x"(mask));
     return x;
+  } else if constexpr (sizeof(V) == 16 && sizeof(T) == 4) {
+    return pk_load_where<V>(place, __builtin_convertvector(mask, decltype(x < x)));
   }
 #endif
   if (!pk_any(~mask)) return pk_load<V>(place);

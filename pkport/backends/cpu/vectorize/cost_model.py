@@ -65,7 +65,7 @@ def vectorizing_pays(
 def _cost(body: Body, width: int, target: VectorTarget, transposed: Collection[Statement]) -> float:
     total = 0.0
     for statement, times in typical_counts(body):
-        total += times * _statement_cost(statement, width, target)
+        total += times * statement_cost(statement, width, target)
         total -= times * 1.5 * width * (statement in transposed)
         if isinstance(statement, Loop):
             choices = sum(isinstance(inner, If) and bool(inner.orelse) for inner in statement.body)
@@ -73,7 +73,7 @@ def _cost(body: Body, width: int, target: VectorTarget, transposed: Collection[S
     return total
 
 
-def _statement_cost(statement: Statement, width: int, target: VectorTarget) -> float:
+def statement_cost(statement: Statement, width: int, target: VectorTarget) -> float:
     total = 0.0
     if isinstance(statement, Load | Store):
         total += 2 * width if any(index.wide for index in statement.index) else 1

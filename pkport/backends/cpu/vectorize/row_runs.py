@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from pkport.analysis.effects import are_distinct_elements
 from pkport.backends.cpu.vectorize.shuffles import shuffles_a_vector
 from pkport.backends.cpu.vectorize.vectorize_items import as_column, is_scattered
 from pkport.ir import walk
@@ -78,11 +79,7 @@ def accesses_in_runs(kernel: Kernel, wide: Body) -> set[Statement]:
 
 
 def _may_conflict(a: Access, b: Access) -> bool:
-    if isinstance(a, Load) and isinstance(b, Load):
-        return False
-    return a.array is not b.array or not any(
-        type(j) is type(k) is Const and j != k for j, k in zip(a.index, b.index, strict=True)
-    )
+    return not (isinstance(a, Load) and isinstance(b, Load)) and not are_distinct_elements(a, b)
 
 
 @dataclass

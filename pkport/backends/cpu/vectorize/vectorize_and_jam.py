@@ -27,6 +27,7 @@ from pkport.backends.cpu.vectorize.vectorize_items import (
     mask_tail,
     vectorize_items,
 )
+from pkport.backends.cpu.vectorize.vectorize_partially import suits_inner_lanes
 from pkport.backends.scheduling.resolved import refuse
 from pkport.dtypes import as_dtype
 from pkport.ir import walk
@@ -123,6 +124,8 @@ def _pays(scheduler: Scheduler, item: Body, wide: Body, width: int) -> bool:
         if is_mere_copy(wide) and scheduler.requested.stream != "never":
             if stream_vectors(kernel, wide, width)[1]:
                 return True
+    if suits_inner_lanes(kernel, item, target):
+        return False
     scalar = vectorize_inner_loops(kernel, item, target)
     return vectorizing_pays(scalar, wide, width, target, accesses_in_runs(kernel, wide))
 

@@ -47,7 +47,7 @@ def vectorize_inner_loops(kernel: ir.Kernel, body: ir.Body, target: VectorTarget
         if not (loop.suits_lanes or calls_routines(loop.body)) or is_too_long(loop.body):
             return [loop]
         steps, updates = _split_off_reductions(loop, local)
-        private = local | _private_variables(loop, readers, local)
+        private = local | private_variables(loop, readers, local)
         if not _is_independent(dataclasses.replace(loop, body=steps), private, forms):
             return [loop]
         try:
@@ -103,7 +103,7 @@ def _split_off_reductions(loop: ir.For, local: set[ir.Var]) -> tuple[ir.Body, li
     return tuple(steps), updates
 
 
-def _private_variables(loop: ir.For, readers: Counter[ir.Var], local: set[ir.Var]) -> set[ir.Var]:
+def private_variables(loop: ir.For, readers: Counter[ir.Var], local: set[ir.Var]) -> set[ir.Var]:
     """The variables that every iteration sets before it reads them, and nothing else reads."""
     inside = count_readers((loop,))
     stale: set[ir.Var] = set()
