@@ -7,6 +7,7 @@ import numpy as np
 
 _DTYPES = {f"{dtype.kind}{8 * dtype.itemsize}": dtype for dtype in map(np.dtype, "bhiqBHIQefdFD")}
 _KINDS = (*_DTYPES, "mask", "true", "false", "permutation", "index", "counts")
+_RANGES = {"signed": (-2, 2), "unit": (-1, 1), "big": (1, 100)}
 
 
 def is_operand(name: str) -> bool:
@@ -24,7 +25,7 @@ def _shape(words: list[str], n: int) -> tuple[int, ...]:
 
 
 def make(name: str, n: int) -> np.ndarray:
-    """About `n` random elements. Floats lie between 0.5 and 2, and integers are positive."""
+    """About `n` random elements. Floats lie between 0.5 and 2 by default; integers are positive."""
     kind, *words = name.split("_")
     shape, random = _shape(words, n), np.random.default_rng(zlib.crc32(name.encode()))
     match kind:
@@ -41,7 +42,7 @@ def make(name: str, n: int) -> np.ndarray:
     dtype = _DTYPES[kind]
     if dtype.kind in "iu":
         return random.integers(1, min(n, np.iinfo(dtype).max), shape, dtype)
-    values = random.uniform(-2 if "signed" in words else 0.5, 2, shape)
+    values = random.uniform(*next((_RANGES[x] for x in words if x in _RANGES), (0.5, 2)), shape)
     if dtype.kind == "c":
         values = values + 1j * random.uniform(0.5, 2, shape)
     if "batch" in words:

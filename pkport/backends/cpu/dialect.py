@@ -15,7 +15,16 @@ from pkport.ir.primitives.table import call
 CPU_DIALECT = Dialect(
     name="cpu",
     templates=Path(__file__).with_name("templates"),
-    headers=(*CPP_HEADERS, "host.h", "lanes.h", "gathers.h", "half.h", "powers.h", "tiles.h"),
+    headers=(
+        *CPP_HEADERS,
+        "host.h",
+        "lanes.h",
+        "gathers.h",
+        "half.h",
+        "exact_math.h",
+        "powers.h",
+        "tiles.h",
+    ),
     library="__builtin_",
     infinity="__builtin_inf{f}()",
     nan='__builtin_nan{f}("")',
@@ -108,9 +117,11 @@ class CpuExpressions(ExpressionPrinter):
     def _spelling(self, expr: Call) -> str:
         op, first, spelling = expr.op, expr.args[0], super()._spelling(expr)
         if op.vector_routine and first.dtype.kind == "f" and (name := self._routine(expr)):
-            return call(name, len(expr.args))
+            spelling = call(name, len(expr.args))
+            return f"pk_refine_cbrt({spelling}, {{0}})" if op.name == "cbrt" else spelling
         if not expr.wide:
-            return spelling
+            is_product = op.name == "multiply" and expr.dtype.kind == "f"
+            return call("pk_product", 2) if is_product else spelling
         if op.name == "select" and first.wide:
             lane = self.mask_type() if expr.dtype is bool_ else _signed(expr.dtype.itemsize)
             return f"pk_select({self.converted('{0}', self.mask_type(), lane)}, {{1}}, {{2}})"

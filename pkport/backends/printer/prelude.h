@@ -147,20 +147,19 @@ template <class T> PK_INLINE auto pk_isinf(T x) { return pk_fabs(x) == $inf; }
 
 template <class T> PK_INLINE auto pk_isfinite(T x) { return pk_fabs(x) < $inf; }
 
-template <class T> static T pk_remainder(T a, T b) {
-  T rest = pk_fmod(a, b);
-  if (rest == 0) return pk_copysign((T)0, b);
-  return (rest < 0) != (b < 0) ? rest + b : rest;
+template <class T> PK_INLINE auto pk_signbit(T x) { return pk_copysign(T{} + 1, x) < 0; }
+
+template <class T> PK_INLINE T pk_remainder(T a, T b) {
+  const T rest = pk_fmod(a, b);
+  return rest == 0 ? pk_copysign(T{}, b) : (rest < 0) != (b < 0) ? rest + b : rest;
 }
 
 // Dividing what fmod leaves over gives a quotient that is whole but for rounding.
-template <class T> static T pk_floor_divide(T a, T b) {
-  if (b == 0) return a / b;
-  T rest = pk_fmod(a, b), quotient = pk_divide(a - rest, b);
-  if (rest != 0 && (rest < 0) != (b < 0)) quotient -= 1;
-  if (quotient == 0) return pk_copysign((T)0, a / b);
-  T whole = pk_floor(quotient);
-  return quotient - whole > (T)0.5 ? whole + 1 : whole;
+template <class T> PK_INLINE T pk_floor_divide(T a, T b) {
+  const T one = T{} + 1, ratio = a / b, rest = pk_fmod(a, b), truncated = pk_divide(a - rest, b);
+  const T quotient = (rest != 0) & ((rest < 0) != (b < 0)) ? truncated - one : truncated;
+  const T whole = pk_floor(quotient), nearest = quotient - whole > one / 2 ? whole + one : whole;
+  return b == 0 ? ratio : quotient == 0 ? pk_copysign(T{}, ratio) : nearest;
 }
 
 template <class T> PK_INLINE T pk_ldexp(T x, i64 exponent) {
@@ -188,7 +187,8 @@ template <class T> PK_INLINE PK_Z pk_complex_add(PK_Z a, PK_Z b) { return (PK_Z)
 template <class T> PK_INLINE PK_Z pk_complex_subtract(PK_Z a, PK_Z b) { return (PK_Z){a.re - b.re, a.im - b.im}; }
 
 template <class T> PK_INLINE PK_Z pk_complex_multiply(PK_Z a, PK_Z b) {
-  return (PK_Z){a.re * b.re - a.im * b.im, a.re * b.im + a.im * b.re};
+  return (PK_Z){pk_product(a.re, b.re) - pk_product(a.im, b.im),
+                pk_product(a.re, b.im) + pk_product(a.im, b.re)};
 }
 
 template <class T> PK_INLINE PK_Z pk_complex_square(PK_Z z) { return pk_complex_multiply(z, z); }
@@ -196,24 +196,25 @@ template <class T> PK_INLINE PK_Z pk_complex_square(PK_Z z) { return pk_complex_
 template <class T> PK_INLINE bool pk_complex_equal(PK_Z a, PK_Z b) { return a.re == b.re && a.im == b.im; }
 
 // Smith's method, which scales by the larger part so that nothing overflows needlessly.
-template <class T> static PK_Z pk_complex_divide(PK_Z a, PK_Z b) {
-  if (b.re == 0 && b.im == 0) return (PK_Z){a.re / (T)0, a.im / (T)0};
-  if (pk_fabs(b.re) >= pk_fabs(b.im)) {
-    T ratio = pk_divide(b.im, b.re), scale = pk_divide((T)1, b.re + b.im * ratio);
-    return (PK_Z){(a.re + a.im * ratio) * scale, (a.im - a.re * ratio) * scale};
-  }
-  T ratio = pk_divide(b.re, b.im), scale = pk_divide((T)1, b.im + b.re * ratio);
-  return (PK_Z){(a.re * ratio + a.im) * scale, (a.im * ratio - a.re) * scale};
+// It has no branches, so that a loop over it can be vectorised.
+template <class T> PK_INLINE PK_Z pk_complex_divide(PK_Z a, PK_Z b) {
+  const bool is_flat = pk_fabs(b.re) >= pk_fabs(b.im), is_zero = (b.re == 0) & (b.im == 0);
+  const T larger = is_flat ? b.re : b.im, smaller = is_flat ? b.im : b.re;
+  const T along = is_flat ? a.re : a.im, across = is_flat ? a.im : a.re;
+  const T ratio = pk_divide(smaller, larger), turned = pk_product(along, ratio);
+  const T scale = pk_divide((T)1, larger + pk_product(smaller, ratio));
+  const T re = along + pk_product(across, ratio), im = is_flat ? across - turned : turned - across;
+  return (PK_Z){is_zero ? a.re * (T)$inf : re * scale, is_zero ? a.im * (T)$inf : im * scale};
 }
 
 static c128 pk_python_divide(c128 a, c128 b) {
   if (b.re == 0 && b.im == 0) return pk_complex_divide(a, b);
   if (pk_fabs(b.re) >= pk_fabs(b.im)) {
     double ratio = b.im / b.re, scale = b.re + b.im * ratio;
-    return (c128){(a.re + a.im * ratio) / scale, (a.im - a.re * ratio) / scale};
+    return (c128){(a.re + pk_product(a.im, ratio)) / scale, (a.im - pk_product(a.re, ratio)) / scale};
   }
   double ratio = b.re / b.im, scale = b.re * ratio + b.im;
-  return (c128){(a.re * ratio + a.im) / scale, (a.im * ratio - a.re) / scale};
+  return (c128){(pk_product(a.re, ratio) + a.im) / scale, (pk_product(a.im, ratio) - a.re) / scale};
 }
 
 template <class T> PK_INLINE T pk_norm(PK_Z z) { return pk_hypot(z.re, z.im); }

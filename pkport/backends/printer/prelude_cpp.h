@@ -28,11 +28,18 @@ PK_LIBM(pk_copysign, ${lib}copysign, 2)
 
 PK_LIBM(pk_hypot, ${lib}hypot, 2)
 
-PK_LIBM(pk_fmod, ${lib}fmod, 2)
-
 PK_LIBM(pk_fma, ${lib}fma, 3)
 
 template <class T> PK_INLINE T pk_divide(T a, T b) { return a / b; }
+
+// Despite -ffp-contract=off, g++ 12 fuses neighbours such as a * b - c and d * e + f.
+template <class T> PK_INLINE T pk_product(T a, T b) {
+#if __GNUC__ == 12
+  return __builtin_assoc_barrier(a * b);
+#else
+  return a * b;
+#endif
+}
 
 template <class T> struct pk_complex {
   T re, im;

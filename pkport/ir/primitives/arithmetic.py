@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from pkport.dtypes import DType, as_dtype, float32, float64, kind_of
-from pkport.ir.primitives.libm import libm_row, on_complex, on_reals, scalar_function
+from pkport.ir.primitives.libm import libm_row, on_complex, on_gpus, on_reals, scalar_function
 from pkport.ir.primitives.table import (
     PRIMITIVES,
     Domain,
@@ -44,15 +44,18 @@ def _is_short_integer(x: Any) -> bool:
 
 
 def _floor_divide(m: Any, a: Any, b: Any) -> Any:
-    if _is_short_integer(a):  # doubles divide these exactly, and in SIMD lanes
-        return m.astype(m.floor(m.divide(m.astype(a, float64), m.astype(b, float64))), a.dtype)
+    if _is_short_integer(a):  # floats of twice their size divide these exactly, in SIMD lanes
+        exact = float64 if a.dtype.itemsize == 4 else float32
+        return m.astype(m.floor(m.divide(m.astype(a, exact), m.astype(b, exact))), a.dtype)
+    if a.dtype.kind == "i":
+        return m.long_floor_divide(a, b)
     if kind_of(a.dtype) != "f":
         return m.floor_divide(a, b)
     return m.where(m.bitwise_or(m.isinf(a), m.isinf(b)), m.divide(a, b), m.floor_divide(a, b))
 
 
 def _remainder(m: Any, a: Any, b: Any) -> Any:
-    if _is_short_integer(a):
+    if _is_short_integer(a) or a.dtype.kind == "i":
         return m.subtract(a, m.multiply(_floor_divide(m, a, b), b))
     return m.remainder(a, b)
 
@@ -134,9 +137,17 @@ row(
     kinds="iuf",
     agrees="iu",
     domain=_DIVISOR,
+    vector_kinds="f",
     cost=16,
     doc=("The quotient, rounded down", "-7, 2", "-4"),
     derivative=(flat, flat),
+)
+simd_row(
+    "long_floor_divide",  # of int64, where the divisor is unknown and many are divided at once
+    {"i": {"cpu": call("pk_long_floor_divide", 2), **on_gpus(call("pk_int_floor_divide", 2))}},
+    types=np.floor_divide,
+    reference=np.floor_divide,
+    cost=16,
 )
 row(
     "remainder",
@@ -145,13 +156,15 @@ row(
     kinds="iuf",
     agrees="iuf",
     domain=_DIVISOR,
+    vector_kinds="f",
     cost=16,
     doc=("The remainder with the sign of x2", "-7, 4", "1"),
     derivative=(unchanged, lambda m, g, a, b: -g * m.floor_divide(a, b)),
 )
 libm_row(
     "fmod",
-    {"iu": call("pk_int_fmod", 2)},
+    {"iu": call("pk_int_fmod", 2), "f": call("pk_fmod", 2)},
+    vector_kinds="f",
     vector_routine=None,
     domain=_DIVISOR,
     cost=16,
@@ -204,7 +217,6 @@ row(
 )
 libm_row(
     "cbrt",
-    vector_routine=None,  # it misses the roots of some perfect cubes
     doc=("The cube root", "-8", "-2.0"),
     derivative=lambda m, g, out: g / (3 * out * out),
 )
@@ -286,6 +298,8 @@ row(
 )
 libm_row(
     "nextafter",
+    {"f": {"cpu": call("pk_nextafter", 2), **on_gpus(on_reals("nextafter", 2))}},
+    vector_kinds="f",
     vector_routine=None,
     cost=16,
     doc=("The next float after x1 towards x2", "0.0, 1.0", "5e-324"),

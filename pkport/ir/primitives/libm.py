@@ -71,7 +71,8 @@ def libm_row(
     if not isinstance(ufunc, np.ufunc):
         columns = {"types": np.cbrt, "reference": scalar_function(function), **columns}
     name = name or getattr(ufunc, "__name__", function)
-    spellings = dict(spellings, f=on_reals(function, (ufunc or columns["types"]).nin))
+    spellings = dict(spellings)
+    spellings.setdefault("f", on_reals(function, (ufunc or columns["types"]).nin))
     if is_complex:
         spellings |= on_complex(function)
     modules = (math, cmath) if is_complex else (math,)

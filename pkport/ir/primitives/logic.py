@@ -103,7 +103,7 @@ for _name, _on_integers, _doc in (
         translates=(getattr(math, _name), getattr(cmath, _name)),
         doc=_doc,
     )
-row("signbit", {"f": "{lib}signbit({0}) != 0"}, doc=("The test for a minus sign", "-0.0", "True"))
+simd_row("signbit", {"f": call("pk_signbit")}, doc=("The test for a minus sign", "-0.0", "True"))
 
 _extreme_rows("min", "lesser", "{0} & {1}", operator.lt, operator.le)
 _extreme_rows("max", "greater", "{0} | {1}", operator.gt, operator.ge)

@@ -44,7 +44,7 @@ class Worker(enum.Enum):
     ITEM = enum.auto()  # neighbouring items read neighbouring elements
     BLOCKS = enum.auto()  # an item, which sums float32 in short blocks and carries their errors
     TEAM = enum.auto()  # its threads or lanes share a row
-    CORE = enum.auto()  # in a plain loop, since a compiler may regroup integers as it likes
+    CORE = enum.auto()  # in a plain loop: a compiler regroups integers, and lanes hold no complex
     BAND = enum.auto()  # a core takes neighbouring results too, to read whole runs of each row
 
 
@@ -176,7 +176,8 @@ def choose_worker(nest: ReductionNest, operator: ReductionOperator, is_gpu: bool
     is_exact = operator.dtype.kind in "iu" and (
         not operator.is_located or len(extents) == nest.kept + 1
     )
-    return Worker.CORE if is_plain and is_exact else Worker.TEAM
+    has_no_lanes = operator.dtype.kind == "c"
+    return Worker.CORE if is_plain and (is_exact or has_no_lanes) else Worker.TEAM
 
 
 def choose_row_loop(
@@ -185,7 +186,8 @@ def choose_row_loop(
     """For a CPU, whose innermost loop has `row` iterations. Costly terms hide any waiting."""
     if nest.axes is not None or operator.keeps_order or cost(terms.body) > _CHEAP_TERM:
         return RowLoop.PLAIN
-    is_long = worker in (Worker.TEAM, Worker.ITEM) and sizes.evaluate(row) >= _LONG_ROW
+    is_regrouped = worker is Worker.CORE and operator.dtype.kind != "c"  # by the C++ compiler
+    is_long = not (is_regrouped or worker is Worker.BAND) and sizes.evaluate(row) >= _LONG_ROW
     if worker is Worker.ITEM and nest.kept and sizes.evaluate(nest.extents[nest.kept - 1]) >= 8:
         is_long = False  # neighbouring items fill a vector
     form = RowLoop.STREAMS if is_long else RowLoop.PLAIN

@@ -446,3 +446,5 @@ PK_INLINE u16 pk_to_float16(float x) {
   asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x));
   return bits;
 }
+
+PK_LIBM(pk_fmod, ${lib}fmod, 2)

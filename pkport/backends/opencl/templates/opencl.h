@@ -64,6 +64,8 @@ typedef struct { double re, im; } c128;
 #define PK_EXACT_float float
 #endif
 
+#define pk_product(a, b) ((a) * (b))
+
 template <class T> PK_INLINE T pk_divide(T a, T b) { return (PK_EXACT(T))a / b; }
 
 template <class T> PK_INLINE T pk_sqrt(T x) { return sqrt((PK_EXACT(T))x); }
