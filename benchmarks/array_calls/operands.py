@@ -7,7 +7,7 @@ import numpy as np
 
 _DTYPES = {f"{dtype.kind}{8 * dtype.itemsize}": dtype for dtype in map(np.dtype, "bhiqBHIQefdFD")}
 _KINDS = (*_DTYPES, "mask", "true", "false", "permutation", "index", "counts")
-_RANGES = {"signed": (-2, 2), "unit": (-1, 1), "big": (1, 100)}
+_RANGES = {"signed": (-2, 2), "unit": (-1, 1), "big": (1, 100), "near1": (0.999, 1.001)}
 
 
 def is_operand(name: str) -> bool:

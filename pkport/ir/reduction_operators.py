@@ -89,11 +89,6 @@ class ReductionOperator:
         return scaled_products.is_scaled(self.op, self.dtype)
 
     @functools.cached_property
-    def keeps_order(self) -> bool:
-        """A product that is taken in order rounds as NumPy's does."""
-        return self.is_scaled
-
-    @functools.cached_property
     def identity(self) -> tuple[Const, ...]:
         start = build.identity(PRIMITIVES[self.op], self.dtype)
         if self.is_scaled:
@@ -108,7 +103,7 @@ class ReductionOperator:
         )
         results = tuple(var.dtype for var in totals)
         join = self.join(totals, others)
-        return Accumulator(totals, self.identity, others, join, results, is_free=self.is_located)
+        return Accumulator(totals, self.identity, others, join, results, is_free=len(totals) > 1)
 
     def value(self, operands: Sequence[Expr]) -> Expr:
         values = [cast(operand, self.through) for operand in operands]

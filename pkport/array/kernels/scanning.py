@@ -83,7 +83,7 @@ def accumulate(operator: ReductionOperator, out: Data, data: Data, axis: int) ->
     nest = coalesce(out.shape, [others, [axis]], [out, data])
     lines, length = nest.extents[:-1], nest.extents[-1]
     few = _FEW_ON_CPU if device_of(out).is_host else _FEW_ON_GPU
-    if operator.keeps_order or (lines and (math.prod(lines) >= few or length < _LONG_LINE)):
+    if operator.is_scaled or (lines and (math.prod(lines) >= few or length < _LONG_LINE)):
         work = launching.workunit(operator.name, _scan_per_item, operator, nest.moves[1])
         launching.run(work, lines, nest.operands)
         return

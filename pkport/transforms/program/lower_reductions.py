@@ -36,6 +36,7 @@ from pkport.transforms.program.reduction_strategy import (
     choose_row_loop,
     choose_split,
     choose_worker,
+    keeps_order,
     nest_of,
 )
 from pkport.transforms.program.row_loops import RowLoops
@@ -105,7 +106,7 @@ def _passes(recipe: _Recipe, partial_name: str, target: LaunchTarget) -> list[_P
         recipe = recipe._replace(worker=choose_worker(nest, operator, target.is_gpu))
     elif not target.is_gpu:
         recipe = recipe._replace(worker=Worker.ITEM)
-    may_split = not (operator.keeps_order or (is_indexed and recipe.joins))
+    may_split = not (keeps_order(nest, operator, target.is_gpu) or (is_indexed and recipe.joins))
     if not (split := may_split and choose_split(nest, recipe.worker, target.is_gpu)):
         return [_pass(recipe, target, 1, 0)]
     pieces, types = sizes.ceil_divide(nest.extents[split[0]], split[1]), operator.identity

@@ -159,11 +159,18 @@ def _axes_in(stage: Reduction, index: Sequence[Expr]) -> list[list[int]]:
     return [[k for k, axis in enumerate(axes) if axis in variables] for variables in used]
 
 
+def keeps_order(nest: ReductionNest, operator: ReductionOperator, is_gpu: bool) -> bool:
+    """A product is taken in order, as NumPy's is, but for a long row that a CPU's lanes can share."""
+    if is_gpu or nest.axes is not None or nest.fastest < nest.kept or operator.dtype.kind == "c":
+        return operator.is_scaled
+    return operator.is_scaled and expected_points(nest.extents[nest.kept :]) < _LONG_ROW
+
+
 def choose_worker(nest: ReductionNest, operator: ReductionOperator, is_gpu: bool) -> Worker:
     is_pointwise, extents = nest.axes is None, nest.extents
     if nest.is_compute_bound:
         return Worker.BLOCKS if (operator.op, operator.through) == ("add", float32) else Worker.ITEM
-    if len(extents) == nest.kept or operator.keeps_order:
+    if len(extents) == nest.kept or keeps_order(nest, operator, is_gpu):
         return Worker.ITEM
     # BAND and CORE rely on the C++ compiler's vectoriser, which gives up on checks and gathers.
     is_plain = is_pointwise and not is_gpu
@@ -184,7 +191,7 @@ def choose_row_loop(
     nest: ReductionNest, operator: ReductionOperator, worker: Worker, terms: Formula, row: Size
 ) -> RowLoop:
     """For a CPU, whose innermost loop has `row` iterations. Costly terms hide any waiting."""
-    if nest.axes is not None or operator.keeps_order or cost(terms.body) > _CHEAP_TERM:
+    if nest.axes is not None or operator.is_scaled or cost(terms.body) > _CHEAP_TERM:
         return RowLoop.PLAIN
     is_regrouped = worker is Worker.CORE and operator.dtype.kind != "c"  # by the C++ compiler
     is_long = not (is_regrouped or worker is Worker.BAND) and sizes.evaluate(row) >= _LONG_ROW
@@ -193,7 +200,7 @@ def choose_row_loop(
     form = RowLoop.STREAMS if is_long else RowLoop.PLAIN
     if not operator.is_located:
         return form
-    is_one_row = worker in (Worker.TEAM, Worker.CORE) and len(nest.extents) == nest.kept + 1
+    is_one_row = (is_long or worker in (Worker.TEAM, Worker.CORE)) and len(nest.extents) == nest.kept + 1
     return form | RowLoop.BLOCKS if is_one_row else RowLoop.PLAIN
 
 

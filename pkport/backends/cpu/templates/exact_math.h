@@ -59,3 +59,11 @@ template <class V> PK_INLINE V pk_nextafter(V x, V y) {
   const V next = x == y ? y : x == 0 ? pk_copysign(least, y) : moved;
   return (x != x) | (y != y) ? x + y : next;
 }
+
+// With a plain `a` for NaN, g++ would merge the two tests, and branch on the order of numbers.
+#define PK_EXTREME(name, T, beats) \
+  PK_INLINE T name(T a, T b) { return a != a ? a + a : a beats b ? a : b; }
+
+PK_EXTREME(pk_minimum, float, <) PK_EXTREME(pk_minimum, double, <)
+
+PK_EXTREME(pk_maximum, float, >) PK_EXTREME(pk_maximum, double, >)
