@@ -1,11 +1,11 @@
-// Large blocks of host memory.
+// Blocks of host memory, and the pool that keeps the large ones for reuse.
 #pragma once
 
 #include "../python.hpp"
 
 namespace pkport {
 
-// The name of the capsule that owns a block of huge pages.
+// The name of the capsule that owns a block.
 constexpr const char* pages_capsule = "pkport.pages";
 
 // Does nothing on macOS, which has no transparent huge pages.

@@ -30,7 +30,7 @@ def allocator(buffer: Buffer, shape: tuple[int, ...]) -> Callable[[], Data]:
 
 @functools.cache
 def _workspace() -> Any:
-    return pool.fresh(_WORKSPACE_BYTES, zeroed=False)
+    return pool.zeros(_WORKSPACE_BYTES)
 
 
 def in_workspace(live: Mapping[Buffer, Lifetime], shape_of: Shapes) -> dict[Buffer, Data]:

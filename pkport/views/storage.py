@@ -7,7 +7,7 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, SupportsIndex, cast
+from typing import Any, SupportsIndex
 
 import numpy as np
 
@@ -20,8 +20,7 @@ from pkport.views import pool
 
 Shape = SupportsIndex | Iterable[SupportsIndex]
 _CACHE_LINE = 64
-# Below these, finding a cache line's start, and the pool's bookkeeping, cost more than they save.
-_ALIGNED_BYTES, _POOLED_BYTES = 2**13, 2**20
+_SELDOM_FAILS = 2**26  # bytes; for more, it is worth the time to word a MemoryError
 
 
 class Layout(enum.Enum):
@@ -87,37 +86,27 @@ def allocate(
         return device.allocate(shape, dtype, order, zeroed=zeroed, managed=managed)
     size = math.prod(shape) * dtype.itemsize
     try:
-        raw = _host_bytes(size + _CACHE_LINE, zeroed)
-    except (MemoryError, ValueError):
+        if size and not zeroed:
+            strides = strided.dense_strides(shape, dtype.itemsize, order or range(len(shape)))
+            return _core.new_array(tuple(map(int, shape)), dtype.dtype, strides, size)
+        raw = pool.call(pool.zeros, size + _CACHE_LINE)
+    except (MemoryError, OverflowError, ValueError):
         raise MemoryError(
             f"no memory for {size:,} bytes: a {dtype} View of shape {shape}"
         ) from None
-    strides = strided.dense_strides(shape, dtype.itemsize, order) if order and size else None
-    return _aligned_in(raw, shape, dtype.dtype, strides)
+    steps = strided.dense_strides(shape, dtype.itemsize, order) if order and size else None
+    return np.ndarray(shape, dtype.dtype, raw, -_core.address(raw) % _CACHE_LINE, steps)
 
 
 def allocator(
     shape: tuple[int, ...], dtype: DType, device: Device, order: Sequence[int]
 ) -> Callable[[], Data]:
     """`allocate`, prepared for many calls outside a recording."""
-    size, element = math.prod(shape) * dtype.itemsize, dtype.dtype
-    if not (device.is_host and 0 < size < _POOLED_BYTES):
+    size = math.prod(shape) * dtype.itemsize
+    if not (device.is_host and 0 < size < _SELDOM_FAILS):
         return functools.partial(allocate, shape, dtype, device, order)
     strides = strided.dense_strides(shape, dtype.itemsize, order)
-    if size < _ALIGNED_BYTES:
-        return functools.partial(cast(Any, np.ndarray), shape, element, None, 0, strides)
-    return lambda: _aligned_in(np.empty(size + _CACHE_LINE, np.uint8), shape, element, strides)
-
-
-def _aligned_in(raw: Any, shape: tuple[int, ...], dtype: Any, strides: Any) -> Any:
-    return np.ndarray(shape, dtype, raw, -_core.address(raw) % _CACHE_LINE, strides)
-
-
-@pool.reclaiming
-def _host_bytes(size: int, zeroed: bool) -> Any:
-    if zeroed:
-        return pool.fresh(size, zeroed=True)
-    return np.empty(size, np.uint8) if size < pool.LEAST_BYTES else pool.take(size)
+    return functools.partial(_core.new_array, tuple(shape), dtype.dtype, strides, size)
 
 
 def layout_of(data: Data) -> Layout:

@@ -35,3 +35,17 @@ def test_each_term_is_added_once(always_compile, axis):
         data = np.random.default_rng(0).integers(100, size=(length, 3)).astype(np.float32)
         for each in (data, np.ascontiguousarray(data.T)):
             assert np.array_equal(pk.sum(pk.asarray(each), axis=axis), each.sum(axis))
+
+
+def test_no_part_of_a_long_product_overflows_or_underflows(always_compile):
+    for length in LENGTHS:
+        exponents = np.random.default_rng(0).integers(100, 900, length // 2)
+        factors = np.concatenate([2.0**exponents, [-3.0], 2.0**-exponents])
+        assert pk.prod(pk.asarray(factors)) == -3.0
+        factors[-1] = 0.0
+        assert pk.prod(pk.asarray(factors)) == 0.0
+
+
+def test_the_first_extreme_of_a_long_column_is_found(always_compile):
+    columns = np.random.default_rng(0).integers(5000, size=(LENGTHS[-1], 3)).astype(np.float64)
+    assert np.array_equal(pk.argmin(pk.asarray(columns), axis=0), columns.argmin(0))

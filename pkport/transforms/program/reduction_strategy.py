@@ -160,7 +160,7 @@ def _axes_in(stage: Reduction, index: Sequence[Expr]) -> list[list[int]]:
 
 
 def keeps_order(nest: ReductionNest, operator: ReductionOperator, is_gpu: bool) -> bool:
-    """A product is taken in order, as NumPy's is, but for a long row that a CPU's lanes can share."""
+    """A product is taken in order, as NumPy's is, but for a long row on a CPU."""
     if is_gpu or nest.axes is not None or nest.fastest < nest.kept or operator.dtype.kind == "c":
         return operator.is_scaled
     return operator.is_scaled and expected_points(nest.extents[nest.kept :]) < _LONG_ROW
@@ -200,7 +200,9 @@ def choose_row_loop(
     form = RowLoop.STREAMS if is_long else RowLoop.PLAIN
     if not operator.is_located:
         return form
-    is_one_row = (is_long or worker in (Worker.TEAM, Worker.CORE)) and len(nest.extents) == nest.kept + 1
+    is_one_row = (is_long or worker in (Worker.TEAM, Worker.CORE)) and len(
+        nest.extents
+    ) == nest.kept + 1
     return form | RowLoop.BLOCKS if is_one_row else RowLoop.PLAIN
 
 
