@@ -12,7 +12,7 @@ import numpy as np
 import pkport as pk
 from array_calls import operands
 
-_operand = functools.lru_cache(maxsize=12)(operands.make)
+_operand = functools.lru_cache(maxsize=24)(operands.make)
 
 
 def _assign(target: Any, index: Any, values: Any) -> Any:

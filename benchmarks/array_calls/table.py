@@ -103,6 +103,7 @@ CHAPTERS = {
         "sum(f64_cube, axis=1)",
         "sum(f32_cube, axis=(0, 2))",
         "sum(f64[::2])",
+        "prod(f64_near1)",
         "prod(f64_tall, axis=1)",
         "mean(f32)",
         "mean(f32_square, axis=0)",

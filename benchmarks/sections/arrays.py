@@ -31,9 +31,10 @@ FIXED_BYTES = 32 * 1024
 # The calls of these chapters need no workspace, so their memory is checked.
 LEAN_CHAPTERS = "arithmetic", "layouts", "math", "statistics"
 _BATCH_ELEMENTS = 10_000  # one small call is too short for the clock
-_TURN_SECONDS = 0.006
-_PAUSE_SECONDS = 0.002  # for the last library's threads to stop spinning
-_BLAS_PAUSE_SECONDS = 0.12  # OpenBLAS's spin for far longer
+_CALL_SECONDS = 0.008
+# Calls that a library makes in one turn. Between turns, the last library's threads stop spinning.
+_TURN_CALLS, _PAUSE_SECONDS = 12, 0.12
+_WARM_CALLS = 4  # pkport plans a call the third time that it comes
 _SLOW_SECONDS = 0.02  # a call that takes longer is timed once
 _TOLERANCES = {np.float16: 2e-2, np.float32: 1e-4, np.float64: 1e-11}
 
@@ -57,21 +58,28 @@ def compare(text: str, n: int) -> None:
             raise DisagreementError(f"arrays: {text} on {n} elements")
 
 
-def seconds(text: str, n: int, libraries: list[str], options: Options) -> dict[str, float]:
-    """Each library's median time in its best turn. The libraries take turns."""
+def _median_seconds(text: str, library: str, n: int, options: Options) -> float:
     count = 1 if options.quick else max(_BATCH_ELEMENTS // n, 1)
-    calls = {library: bind(text, library, n, count) for library in libraries}
-    best = dict.fromkeys(libraries, np.inf)
-    for _ in range(1 if options.quick else min(options.rounds, 3)):
-        for library, call in calls.items():
-            if _SLOW_SECONDS < best[library] < np.inf:
-                continue
-            times = timing.repeat(call, 0 if options.quick else _TURN_SECONDS, at_least=2)
-            best[library] = min(best[library], statistics.median(times[1:]))
-            if count == 1 and not options.quick:
-                uses_blas = CALLS.get(text) == "linalg" and library != "torch"
-                time.sleep(_BLAS_PAUSE_SECONDS if uses_blas else _PAUSE_SECONDS)
-    return {library: each / count for library, each in best.items()}
+    call = bind(text, library, n, count)
+    (first,) = timing.repeat(call, 0, at_least=1)
+    if options.quick or first > _SLOW_SECONDS:
+        return timing.repeat(call, 0, at_least=1)[0] / count
+    timing.repeat(call, 0, at_least=_WARM_CALLS - 1)
+    return statistics.median(timing.repeat(call, _CALL_SECONDS, at_least=3)) / count
+
+
+def seconds(
+    texts: list[str], n: int, libraries: list[str], options: Options
+) -> dict[str, dict[str, float]]:
+    """For each call, each library's median time in its best turn. The libraries take turns."""
+    best = {text: dict.fromkeys(libraries, np.inf) for text in texts}
+    for _ in range(1 if options.quick else min(options.rounds, 2)):
+        for library in libraries:
+            time.sleep(0 if options.quick or n < _BATCH_ELEMENTS else _PAUSE_SECONDS)
+            for text, times in best.items():
+                if not _SLOW_SECONDS < times[library] < np.inf:
+                    times[library] = min(times[library], _median_seconds(text, library, n, options))
+    return best
 
 
 def extra_memory(text: str, n: int) -> float:
@@ -89,14 +97,15 @@ def run_size(texts: list[str], n: int, options: Options) -> dict[str, dict[str, 
     libraries = [name for name in LIBRARIES if name != "torch" or not options.quick]
     report.row(f"{f'{n:,} elements; µs':<52}", [*libraries, "ratio"])
     results = {}
-    for text in texts:
-        compare(text, n)
-        times = seconds(text, n, libraries, options)
-        ratio = min(times[peer] for peer in libraries[1:]) / times["pkport"]
-        report.row(
-            f"{text:<52}", [*(f"{each * 1e6:.1f}" for each in times.values()), f"{ratio:.2f}"]
-        )
-        results[text] = times | {"ratio": ratio}
+    for start in range(0, len(texts), _TURN_CALLS):
+        turn = texts[start : start + _TURN_CALLS]
+        for text in turn:
+            compare(text, n)
+        for text, times in seconds(turn, n, libraries, options).items():
+            ratio = min(times[peer] for peer in libraries[1:]) / times["pkport"]
+            cells = [f"{each * 1e6:.1f}" for each in times.values()]
+            report.row(f"{text:<52}", [*cells, f"{ratio:.2f}"])
+            results[text] = times | {"ratio": ratio}
     return results
 
 
