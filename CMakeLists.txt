@@ -43,6 +43,7 @@ pybind11_add_module(_core NO_EXTRAS
   bindings/module.cpp
   bindings/opencl/backend.cpp
   bindings/opencl/queue.cpp
+  bindings/recording/array_function.cpp
   bindings/recording/call_key.cpp
   bindings/recording/deferred.cpp
   bindings/recording/fused.cpp

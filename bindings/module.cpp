@@ -6,17 +6,18 @@ namespace pkport {
 // Each adds the classes and functions of one source file.
 using AddToModule = void(py::module_&);
 AddToModule add_device_array, add_view, add_operators, add_small_functions, add_pages, add_writes,
-    add_dispatch, add_steps, add_frozen, add_shares, add_queue, add_record, add_plans, add_fused,
-    add_tensors;
+    add_dispatch, add_steps, add_frozen, add_shares, add_queue, add_record, add_plans,
+    add_array_function, add_fused, add_tensors;
 
 }  // namespace pkport
 
 PYBIND11_MODULE(_core, module) {
   using namespace pkport;
   init_values();
-  for (AddToModule* add : {add_device_array, add_view, add_operators, add_small_functions,
-                           add_pages, add_writes, add_dispatch, add_steps, add_frozen, add_shares,
-                           add_queue, add_record, add_plans, add_fused, add_tensors}) {
+  for (AddToModule* add :
+       {add_device_array, add_view, add_operators, add_small_functions, add_pages, add_writes,
+        add_dispatch, add_steps, add_frozen, add_shares, add_queue, add_record, add_plans,
+        add_array_function, add_fused, add_tensors}) {
     add(module);
   }
   for (const Backend* backend : backends) backend->add_to_module(module);

@@ -7,6 +7,8 @@ from typing import Any, cast
 
 import numpy as np
 
+from pkport import _core
+
 
 class DType:
     """A data type. It equals NumPy's of the same name, and calling it converts a scalar.
@@ -176,6 +178,7 @@ def set_default_precision(dtype: Any) -> None:
     >>> pk.set_default_precision(pk.double)
     """
     _Precision.default = of_elements(dtype)
+    _core.forget_plans()  # they hold the Views that the old default gave
 
 
 def is_real(value: Any) -> bool:

@@ -7,14 +7,14 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 from pkport import dtypes
-from pkport._core import as_result
 from pkport.array import operands
 from pkport.array.api import creation, data_types, joining
 from pkport.array.libraries import delegation
 from pkport.array.operands import Axis, as_data
+from pkport.runtime.recording import planned
 from pkport.views.view import View
 
 __all__ = [
@@ -37,10 +37,14 @@ def _transform(name: str, x: Any, size: Any, axis: Any, norm: str) -> View:
         size = None if size is None else tuple(map(operator.index, size))
     else:
         axis = operands.one_axis(name, axis, data.shape)
-    result = delegation.call(name, lambda xp, x: getattr(xp.fft, name)(x, size, axis, norm), data)
-    return as_result(result)
+
+    def transform(xp: Any, x: Any) -> Any:
+        return getattr(xp.fft, name)(x, size, axis, norm)
+
+    return cast(View, delegation.call_for_views(name, transform, data))
 
 
+@planned
 def fft(x: Any, /, *, n: int | None = None, axis: int = -1, norm: str = "backward") -> View:
     """The discrete Fourier transform along `axis`, cut or padded to `n` points.
 
@@ -50,6 +54,7 @@ def fft(x: Any, /, *, n: int | None = None, axis: int = -1, norm: str = "backwar
     return _transform("fft", x, n, axis, norm)
 
 
+@planned
 def ifft(x: Any, /, *, n: int | None = None, axis: int = -1, norm: str = "backward") -> View:
     """The inverse of `fft`.
 
@@ -59,6 +64,7 @@ def ifft(x: Any, /, *, n: int | None = None, axis: int = -1, norm: str = "backwa
     return _transform("ifft", x, n, axis, norm)
 
 
+@planned
 def rfft(x: Any, /, *, n: int | None = None, axis: int = -1, norm: str = "backward") -> View:
     """The first `n // 2 + 1` terms of the `fft` of a real array.
 
@@ -68,6 +74,7 @@ def rfft(x: Any, /, *, n: int | None = None, axis: int = -1, norm: str = "backwa
     return _transform("rfft", x, n, axis, norm)
 
 
+@planned
 def irfft(x: Any, /, *, n: int | None = None, axis: int = -1, norm: str = "backward") -> View:
     """The inverse of `rfft`: `n` real points, by default an even number.
 
@@ -77,6 +84,7 @@ def irfft(x: Any, /, *, n: int | None = None, axis: int = -1, norm: str = "backw
     return _transform("irfft", x, n, axis, norm)
 
 
+@planned
 def hfft(x: Any, /, *, n: int | None = None, axis: int = -1, norm: str = "backward") -> View:
     """The real `fft` of a Hermitian signal, from its first half.
 
@@ -86,6 +94,7 @@ def hfft(x: Any, /, *, n: int | None = None, axis: int = -1, norm: str = "backwa
     return _transform("hfft", x, n, axis, norm)
 
 
+@planned
 def ihfft(x: Any, /, *, n: int | None = None, axis: int = -1, norm: str = "backward") -> View:
     """The inverse of `hfft`.
 
@@ -95,6 +104,7 @@ def ihfft(x: Any, /, *, n: int | None = None, axis: int = -1, norm: str = "backw
     return _transform("ihfft", x, n, axis, norm)
 
 
+@planned
 def fftn(x: Any, /, *, s: Sizes = None, axes: Sizes = None, norm: str = "backward") -> View:
     """`fft` along `axes`, by default all, with the sizes `s`.
 
@@ -104,6 +114,7 @@ def fftn(x: Any, /, *, s: Sizes = None, axes: Sizes = None, norm: str = "backwar
     return _transform("fftn", x, s, axes, norm)
 
 
+@planned
 def ifftn(x: Any, /, *, s: Sizes = None, axes: Sizes = None, norm: str = "backward") -> View:
     """The inverse of `fftn`.
 
@@ -113,6 +124,7 @@ def ifftn(x: Any, /, *, s: Sizes = None, axes: Sizes = None, norm: str = "backwa
     return _transform("ifftn", x, s, axes, norm)
 
 
+@planned
 def rfftn(x: Any, /, *, s: Sizes = None, axes: Sizes = None, norm: str = "backward") -> View:
     """`fftn` of a real array, with half of the last axis.
 
@@ -122,6 +134,7 @@ def rfftn(x: Any, /, *, s: Sizes = None, axes: Sizes = None, norm: str = "backwa
     return _transform("rfftn", x, s, axes, norm)
 
 
+@planned
 def irfftn(x: Any, /, *, s: Sizes = None, axes: Sizes = None, norm: str = "backward") -> View:
     """The inverse of `rfftn`.
 
@@ -145,6 +158,7 @@ def _frequencies(name: str, n: int, d: float, dtype: Any, device: Any) -> View:
     return result
 
 
+@planned
 def fftfreq(n: int, /, *, d: float = 1.0, dtype: Any = None, device: Any = None) -> View:
     """The frequency of each term of the `fft` of `n` samples that are `d` apart.
 
@@ -154,6 +168,7 @@ def fftfreq(n: int, /, *, d: float = 1.0, dtype: Any = None, device: Any = None)
     return _frequencies("fftfreq", n, d, dtype, device)
 
 
+@planned
 def rfftfreq(n: int, /, *, d: float = 1.0, dtype: Any = None, device: Any = None) -> View:
     """As `fftfreq`, for `rfft`.
 
@@ -169,6 +184,7 @@ def _shift(name: str, x: Any, axes: Axis, sign: int) -> View:
     return joining.roll(data, [sign * (data.shape[k] // 2) for k in chosen], axis=chosen)
 
 
+@planned
 def fftshift(x: Any, /, *, axes: Axis = None) -> View:
     """A spectrum with frequency zero in the middle of `axes`, by default all.
 
@@ -178,6 +194,7 @@ def fftshift(x: Any, /, *, axes: Axis = None) -> View:
     return _shift("fftshift", x, axes, 1)
 
 
+@planned
 def ifftshift(x: Any, /, *, axes: Axis = None) -> View:
     """The inverse of `fftshift`.
 

@@ -28,8 +28,9 @@ from pkport.array.kernels.mapping import copy_of
 from pkport.array.libraries import blas, delegation
 from pkport.array.operands import as_data
 from pkport.compat.functions import dgemm
-from pkport.runtime.recording import recordable
+from pkport.runtime.recording import planned, recordable
 from pkport.tensors.tensor import Tensor
+from pkport.views import small
 from pkport.views.view import View, share
 
 # fmt: off
@@ -40,6 +41,8 @@ __all__ = [
     "vector_norm",
 ]
 # fmt: on
+
+_NEXT, _PREVIOUS = np.array([[1, 2, 0], [2, 0, 1]])  # of each of three axes
 
 
 class Eigen(NamedTuple):
@@ -73,15 +76,18 @@ def _matrices(name: str, x: Any, *, square: bool = True) -> Any:
 
 
 def _call(name: str, x: Any, *args: Any, square: bool = True, caller: str = "") -> Any:
-    """The memory of the result, or of each result, of the library's `linalg.<name>(x, *args)`."""
+    """The result, or the tuple of results, of the library's `linalg.<name>(x, *args)`."""
     data = as_floating(_matrices(caller or name, x, square=square))
-    return delegation.call(caller or name, lambda xp, x: getattr(xp.linalg, name)(x, *args), data)
+    return delegation.call_for_views(
+        caller or name, lambda xp, x: getattr(xp.linalg, name)(x, *args), data
+    )
 
 
 def _as_complex(array: Any) -> Any:
     return array.astype(np.promote_types(array.dtype, np.complex64), copy=False)
 
 
+@planned
 def cholesky(x: Any, /, *, upper: bool = False) -> View:
     """The lower triangular L with `x = L @ Lᴴ`, for positive definite `x`; or with `upper`, Lᴴ.
 
@@ -89,30 +95,33 @@ def cholesky(x: Any, /, *, upper: bool = False) -> View:
     View([[2.]], float64)
     """
     if not upper:
-        return as_result(_call("cholesky", x))
+        return cast(View, _call("cholesky", x))
     # The transpose of x has conj(L), so only the upper triangle is read.
     transpose = strided.viewed(_matrices("cholesky", x), np.ndarray.swapaxes, -1, -2)
-    return matrix_transpose(as_result(_call("cholesky", transpose)))
+    return matrix_transpose(_call("cholesky", transpose))
 
 
+@planned
 def det(x: Any, /) -> View:
     """The determinant of each matrix.
 
     >>> pk.linalg.det(2 * pk.eye(2))
     View(4., float64)
     """
-    return as_result(_call("det", x))
+    return cast(View, _call("det", x))
 
 
+@planned
 def slogdet(x: Any, /) -> SignAndLog:
     """The sign of each determinant and the logarithm of its size, which cannot overflow.
 
     >>> pk.linalg.slogdet(-pk.eye(1)).sign
     View(-1., float64)
     """
-    return SignAndLog(*map(as_result, _call("slogdet", x)))
+    return SignAndLog(*_call("slogdet", x))
 
 
+@planned
 def eig(x: Any, /) -> Eigen:
     """The complex eigenvalues of each matrix, and its eigenvectors as columns.
 
@@ -120,10 +129,13 @@ def eig(x: Any, /) -> Eigen:
     View([2.+0.j], complex128)
     """
     data = as_floating(_matrices("eig", x))
-    results = delegation.call("eig", lambda xp, x: tuple(map(_as_complex, xp.linalg.eig(x))), data)
-    return Eigen(*map(as_result, results))
+    results = delegation.call_for_views(
+        "eig", lambda xp, x: tuple(map(_as_complex, xp.linalg.eig(x))), data
+    )
+    return Eigen(*results)
 
 
+@planned
 def eigvals(x: Any, /) -> View:
     """The eigenvalues of `eig` alone.
 
@@ -131,37 +143,43 @@ def eigvals(x: Any, /) -> View:
     View([2.+0.j], complex128)
     """
     data = as_floating(_matrices("eigvals", x))
-    values = delegation.call("eigvals", lambda xp, x: _as_complex(xp.linalg.eigvals(x)), data)
-    return as_result(values)
+    values = delegation.call_for_views(
+        "eigvals", lambda xp, x: _as_complex(xp.linalg.eigvals(x)), data
+    )
+    return cast(View, values)
 
 
+@planned
 def eigh(x: Any, /) -> Eigen:
     """The ascending eigenvalues of each Hermitian matrix, and its eigenvectors as columns.
 
     >>> pk.linalg.eigh(2 * pk.eye(1)).eigenvalues
     View([2.], float64)
     """
-    return Eigen(*map(as_result, _call("eigh", x)))
+    return Eigen(*_call("eigh", x))
 
 
+@planned
 def eigvalsh(x: Any, /) -> View:
     """The eigenvalues of `eigh` alone.
 
     >>> pk.linalg.eigvalsh(2 * pk.eye(2))
     View([2., 2.], float64)
     """
-    return as_result(_call("eigvalsh", x))
+    return cast(View, _call("eigvalsh", x))
 
 
+@planned
 def inv(x: Any, /) -> View:
     """The inverse of each matrix.
 
     >>> pk.linalg.inv(2 * pk.eye(1))
     View([[0.5]], float64)
     """
-    return as_result(_call("inv", x))
+    return cast(View, _call("inv", x))
 
 
+@planned
 def qr(x: Any, /, *, mode: str = "reduced") -> QR:
     """Orthonormal Q and upper triangular R with `x = Q @ R`. With mode "complete", Q is square.
 
@@ -170,25 +188,27 @@ def qr(x: Any, /, *, mode: str = "reduced") -> QR:
     """
     if mode not in ("reduced", "complete"):
         raise ValueError(f"qr's mode is 'reduced' or 'complete', not {mode!r}")
-    return QR(*map(as_result, _call("qr", x, mode, square=False)))
+    return QR(*_call("qr", x, mode, square=False))
 
 
+@planned
 def svd(x: Any, /, *, full_matrices: bool = True) -> SVD:
     """Orthonormal U and Vh, and descending singular values S, with `x = (U * S) @ Vh`.
 
     >>> pk.linalg.svd(pk.ones((3, 2)), full_matrices=False).U.shape
     (3, 2)
     """
-    return SVD(*map(as_result, _call("svd", x, bool(full_matrices), square=False)))
+    return SVD(*_call("svd", x, bool(full_matrices), square=False))
 
 
+@planned
 def svdvals(x: Any, /) -> View:
     """The singular values of `svd` alone.
 
     >>> pk.linalg.svdvals(2 * pk.eye(2))
     View([2., 2.], float64)
     """
-    return as_result(_call("svd", x, False, False, square=False, caller="svdvals"))
+    return cast(View, _call("svd", x, False, False, square=False, caller="svdvals"))
 
 
 def _significant(values: View, shape: tuple[int, ...], rtol: Any) -> View:
@@ -235,7 +255,7 @@ def matrix_power(x: Any, n: int, /) -> View:
     data, power = _matrices("matrix_power", x), operator.index(n)
     if power == 0:
         return creation.triu(creation.tril(creation.ones_like(data)))
-    base = as_result(_call("inv", data, caller="matrix_power")) if power < 0 else data
+    base = _call("inv", data, caller="matrix_power") if power < 0 else data
     result = base
     for bit in f"{abs(power):b}"[1:]:  # square and multiply
         result = matmul(result, result)
@@ -244,6 +264,7 @@ def matrix_power(x: Any, n: int, /) -> View:
     return cast(View, as_result(copy_of(data)) if power == 1 else result)
 
 
+@planned
 def solve(x1: Any, x2: Any, /) -> View:
     """The `y` with `x1 @ y = x2`, where `x2` is one vector or a stack of matrices.
 
@@ -255,14 +276,17 @@ def solve(x1: Any, x2: Any, /) -> View:
         raise ValueError(f"solve: shapes {a.shape} and {b.shape} do not make a linear system")
 
     def solution(xp: Any, a: Any, b: Any) -> Any:
+        if (a.ndim == b.ndim and a.shape[:-2] == b.shape[:-2]) or (a.ndim, b.ndim) == (2, 1):
+            return xp.linalg.solve(a, b)
         columns = b[:, None] if b.ndim == 1 else b
         stack = np.broadcast_shapes(a.shape[:-2], columns.shape[:-2])
         y = xp.linalg.solve(*(xp.broadcast_to(x, stack + x.shape[-2:]) for x in (a, columns)))
         return y[..., 0] if b.ndim == 1 else y
 
-    return as_result(delegation.call("solve", solution, a, b))
+    return cast(View, delegation.call_for_views("solve", solution, a, b))
 
 
+@planned
 def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: float | str = "fro") -> View:
     """Each matrix's norm: "fro", "nuc", or the operator norm 1, 2 or inf, or its least for minus.
 
@@ -289,6 +313,10 @@ def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: float | str = "fro") 
     return norm[..., None, None] if keepdims else norm
 
 
+def _numpy_cross(a: Any, b: Any) -> Any:
+    return a.take(_NEXT, -1) * b.take(_PREVIOUS, -1) - a.take(_PREVIOUS, -1) * b.take(_NEXT, -1)
+
+
 @recordable
 def cross(x1: Any, x2: Any, /, *, axis: int = -1) -> View:
     """The cross products of vectors of three elements along `axis`.
@@ -296,9 +324,12 @@ def cross(x1: Any, x2: Any, /, *, axis: int = -1) -> View:
     >>> pk.linalg.cross(pk.asarray([1, 0, 0]), pk.asarray([0, 1, 0]))
     View([0, 0, 1], int64)
     """
-    a, b = map(share, products.as_vectors("cross", x1, x2, axis))
+    a, b = products.as_vectors("cross", x1, x2, axis)
     if a.shape[-1] != 3:
         raise ValueError(f"cross takes vectors of 3 elements, not of {a.shape[-1]}")
+    if axis == -1 and small.is_small(a, small.COSTLY) and a.dtype.kind != "b":
+        return small.call(_numpy_cross, a, b)
+    a, b = share(a), share(b)
     x, y, z = (slice(k, k + 1) for k in range(3))
     parts = [a[..., i] * b[..., j] - a[..., j] * b[..., i] for i, j in ((y, z), (z, x), (x, y))]
     vectors = as_data(joining.concat(parts, axis=-1))
@@ -315,6 +346,9 @@ def outer(x1: Any, x2: Any, /) -> View:
     a, b = operands.as_data_or_tensor(x1), operands.as_data_or_tensor(x2)
     if a.ndim != 1 or b.ndim != 1:
         raise ValueError(f"outer takes two vectors, not shapes {a.shape} and {b.shape}")
+    if small.is_small(a, small.COSTLY) and type(b) is np.ndarray:
+        if small.is_few(a.size * b.size, small.COSTLY):
+            return small.call(lambda a, b: a[:, None] * b, a, b)
     return cast(View, reshape(a, (a.size, 1)) * b)
 
 

@@ -11,18 +11,32 @@ constexpr size_t longest_key = 1024;
 // Each argument is a tag, followed by the words that describe it.
 enum Tag : i64 { ArrayTag, NumberTag, ConstantTag, ObjectTag, TupleTag, ListTag };
 
+// The last key's vectors, emptied. Allocating them would take as long as a small call does.
+auto& spare_parts = *new CallKeyParts;
+
+bool is_constant(PyObject* object) {
+  return object == Py_None ||
+         std::any_of(constant_types.begin(), constant_types.end(),
+                     [&](PyTypeObject* type) { return PyObject_TypeCheck(object, type); });
+}
+
 }  // namespace
 
-CallKey::CallKey(i64 form, PyObject* function) {
-  words.reserve(48);
-  objects.reserve(4);
-  arrays.reserve(4);
+CallKey::CallKey(i64 form, PyObject* function) : CallKeyParts(std::move(spare_parts)) {
   words = {form, default_space(), chosen_devices[CudaKind], chosen_devices[OpenCLKind]};
   add_object(function);
 }
 
+CallKey::~CallKey() {
+  if (!words.capacity()) return;  // it was moved
+  objects.clear();
+  arrays.clear();
+  numbers.clear();
+  spare_parts = std::move(*this);
+}
+
 void CallKey::add_object(PyObject* object) {
-  words.insert(words.end(), {ObjectTag, reinterpret_cast<i64>(object)});
+  add_words({ObjectTag, reinterpret_cast<i64>(object)});
   objects.push_back(borrow(object));
 }
 
@@ -37,10 +51,10 @@ bool CallKey::add_array(PyObject* object) {
   if (!array || array->kind == Unsupported || array->device < on_host) return false;
   ViewBase* view = as_view(object);
   i64 flags = view ? 1 | view->is_element << 1 | view->is_atomic << 2 : 0;
-  words.insert(words.end(),
-               {ArrayTag, array->kind, array->device, array->writeable, flags, array->rank});
-  words.insert(words.end(), array->shape, array->shape + array->rank);
-  words.insert(words.end(), array->strides, array->strides + array->rank);
+  add_words({ArrayTag, array->kind, array->device, array->writeable, flags, array->rank});
+  for (int axis = 0; axis < array->rank; ++axis) {
+    add_words({array->shape[axis], array->strides[axis]});
+  }
   arrays.push_back(object);
   return true;
 }
@@ -49,7 +63,7 @@ bool CallKey::add_number(PyObject* object) {
   Word unused[2];
   Kind kind = read_scalar(object, unused);
   if (kind == Unsupported || kind == PythonUnsigned) return false;
-  words.insert(words.end(), {NumberTag, kind});
+  add_words({NumberTag, kind});
   numbers.push_back(borrow(object));
   return true;
 }
@@ -57,17 +71,18 @@ bool CallKey::add_number(PyObject* object) {
 bool CallKey::add_argument(PyObject* object) {
   if (words.size() > longest_key) return false;
   Word value[2] = {};
+  if (Py_TYPE(object) == slice_type) return add_array(object);
   if (Kind kind = read_scalar(object, value); kind != Unsupported) {
-    words.insert(words.end(), {ConstantTag, kind, value[0], value[1]});
+    add_words({ConstantTag, kind, value[0], value[1]});
   } else if (PyTuple_CheckExact(object) || PyList_CheckExact(object)) {
-    words.insert(words.end(), {PyList_Check(object) ? ListTag : TupleTag, Py_SIZE(object)});
+    add_words({PyList_Check(object) ? ListTag : TupleTag, Py_SIZE(object)});
     PyObject** items = PySequence_Fast_ITEMS(object);
     return std::all_of(items, items + Py_SIZE(object),
                        [&](PyObject* item) { return add_argument(item); });
   } else if (PyUnicode_CheckExact(object)) {
     add_text(object);
   } else if (!add_array(object)) {
-    if (object != Py_None && PyObject_IsInstance(object, constant_types) != 1) return false;
+    if (!is_constant(object)) return false;
     add_object(object);
   }
   return true;

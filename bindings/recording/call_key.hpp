@@ -9,13 +9,26 @@ namespace pkport {
 // As `Form` in pkport/graph/operations.py.
 enum class Form { Function, Elementwise, InPlace, Assignment, OfScalars };
 
-inline PyObject* constant_types;  // whose instances are settings, and are compared by identity
+inline std::vector<PyTypeObject*>
+    constant_types;  // whose instances are settings, and are compared by identity
 
-struct CallKey {
+struct CallKeyParts {
+  Key words;
+  std::vector<py::object> objects;  // whose addresses are among the words
+  std::vector<PyObject*> arrays;
+  std::vector<py::object> numbers;
+};
+
+struct CallKey : CallKeyParts {
   CallKey(i64 form, PyObject* function);
+  CallKey(CallKey&&) = default;
+  ~CallKey();
 
   // Those that return a bool give false for a value that no key can describe.
   void add_word(i64 word) { words.push_back(word); }
+  void add_words(std::initializer_list<i64> more) {
+    for (i64 word : more) add_word(word);
+  }
   void add_object(PyObject* object);
   void add_text(PyObject* text);
   bool add_array(PyObject* object);
@@ -31,11 +44,6 @@ struct CallKey {
 
   // Converts each number for its kernel. False for one that does not fit.
   bool convert_numbers(const std::vector<py::object>& converters);
-
-  Key words;
-  std::vector<py::object> objects;  // whose addresses are among the words
-  std::vector<PyObject*> arrays;
-  std::vector<py::object> numbers;
 };
 
 }  // namespace pkport

@@ -54,6 +54,17 @@ py::object ArrayLayout::traced(const char* address) const {
   return with_layout(std::move(array), *this, address);
 }
 
+py::object ArrayLayout::within(py::handle memory, char* address) const {
+  auto& numpy = py::detail::npy_api::get();
+  py::object array = or_throw(numpy.PyArray_NewFromDescr_(
+      numpy.PyArray_Type_, numpy_dtype(kind).release().ptr(), rank(), shape.data(), strides.data(),
+      address, writeable ? py::detail::npy_api::NPY_ARRAY_WRITEABLE_ : 0, nullptr));
+  if (numpy.PyArray_SetBaseObject_(array.ptr(), memory.inc_ref().ptr())) {
+    throw py::error_already_set();
+  }
+  return array;
+}
+
 ByteRange extent_of(const ArrayRef& array) {
   Kind kind = array.kind == Unsupported ? Complex128 : array.kind;
   ByteRange extent{array.data, array.data + (1 << size_shift(kind))};
@@ -90,15 +101,7 @@ py::object Deferred::to_array() const {
   if (layout->device != on_host) {
     return with_layout(memory.cast<const DeviceArray&>(), *layout, address());
   }
-  auto& numpy = py::detail::npy_api::get();
-  py::object array = or_throw(numpy.PyArray_NewFromDescr_(
-      numpy.PyArray_Type_, numpy_dtype(layout->kind).release().ptr(), layout->rank(),
-      layout->shape.data(), layout->strides.data(), address(),
-      layout->writeable ? py::detail::npy_api::NPY_ARRAY_WRITEABLE_ : 0, nullptr));
-  if (numpy.PyArray_SetBaseObject_(array.ptr(), memory.inc_ref().ptr())) {
-    throw py::error_already_set();
-  }
-  return array;
+  return layout->within(memory, address());
 }
 
 std::optional<Deferred> Deferred::slice(PyObject* key, bool& is_element) const {

@@ -18,6 +18,9 @@ struct ArrayLayout {
   // A traced DeviceArray of this layout at `address`. It has no elements.
   py::object traced(const char* address) const;
 
+  // An ndarray of this layout at `address`, which lies in the ndarray `memory`.
+  py::object within(py::handle memory, char* address) const;
+
   Kind kind;
   int device;
   bool writeable;

@@ -3,6 +3,7 @@
 #include "../dispatch/dispatch.hpp"
 #include "../steps/steps.hpp"
 #include "../views/small.hpp"
+#include "../views/view.hpp"
 
 namespace pkport {
 namespace {
@@ -10,7 +11,7 @@ namespace {
 // Planning costs as much as twenty calls' Python, so a layout that comes only once or twice has
 // none.
 constexpr int calls_before_planning = 2;
-constexpr size_t most_call_plans = 1 << 12;
+constexpr size_t most_call_plans = 1 << 12, most_numpy_arguments = 16;
 
 // The fields after `objects` are those of a `Plan` in pkport/graph/plans.py.
 struct CallPlan {
@@ -20,10 +21,16 @@ struct CallPlan {
   std::shared_ptr<StepList> steps;
   size_t slots = 0;
   std::vector<py::object> converters;
+  // From its `NumpyPlan`.
+  py::object numpy_function, finish;
+  std::vector<py::object> constants;
+  std::optional<ArrayLayout> window;
+  i64 offset = 0;
 };
 
 auto& call_plans = *new std::unordered_map<Key, std::shared_ptr<CallPlan>, KeyHash>;
 PyObject *call_and_plan = nullptr, *powers = nullptr;
+thread_local bool is_planning = false;  // so the calls within this one take their plain paths
 
 double elements_in(PyObject* argument) {
   if (std::optional<ArrayRef> array = peek_array(argument)) {
@@ -50,6 +57,15 @@ bool overlaps_target(const CallKey& key) {
          extent_of(*peek_array(key.arrays[0])).overlaps(extent_of(*peek_array(key.arrays[1])));
 }
 
+// A result may take its `layout` from a View, whose strides do not always tell it.
+void add_layout_labels(CallKey& key) {
+  static PyObject* name = intern("_layout");
+  for (PyObject* array : key.arrays) {
+    if (!as_view(array)) continue;
+    key.add_word(reinterpret_cast<i64>(or_throw(PyObject_GetAttr(array, name)).ptr()));
+  }
+}
+
 std::shared_ptr<CallPlan> find_plan(CallKey& key) {
   if (auto found = call_plans.find(key.words); found != call_plans.end()) return found->second;
   if (call_plans.size() >= most_call_plans) forget_plans();
@@ -63,6 +79,17 @@ void read_plan(CallPlan& plan, py::handle fields) {
   plan.slots = fields.attr("slots").cast<size_t>();
   plan.converters = fields.attr("converters").cast<std::vector<py::object>>();
   plan.steps = fields.attr("steps").cast<std::shared_ptr<StepList>>();
+  py::object in_numpy = fields.attr("in_numpy");
+  if (in_numpy.is_none()) return;
+  auto unless_none = [&](const char* name) {
+    py::object field = in_numpy.attr(name);
+    return field.is_none() ? py::object() : field;
+  };
+  plan.constants = in_numpy.attr("constants").cast<std::vector<py::object>>();
+  plan.finish = unless_none("finish");
+  plan.numpy_function = unless_none("function");
+  plan.offset = in_numpy.attr("offset").cast<i64>();
+  if (py::object window = unless_none("window")) plan.window.emplace(*peek_array(window.ptr()));
 }
 
 // The frame holds the arrays, the numbers and then the steps' own slots. The last gets the result.
@@ -78,6 +105,36 @@ py::object run_plan(const CallPlan& plan, CallKey& key) {
   return borrow(PyList_GET_ITEM(frame.ptr(), plan.slots - 1));
 }
 
+// A null object sends the call down its plain path, which also words any error.
+py::object run_in_numpy(const CallPlan& plan, const CallKey& key) {
+  py::object arrays[most_numpy_arguments];
+  PyObject* args[most_numpy_arguments];
+  size_t count = 0;
+  if (key.arrays.size() + plan.constants.size() > most_numpy_arguments) return {};
+  for (PyObject* array : key.arrays) {
+    ViewBase* view = as_view(array);
+    arrays[count] = borrow(args[count] = view ? view->array : array);
+    ++count;
+  }
+  for (const py::object& constant : plan.constants) args[count++] = constant.ptr();
+  try {
+    py::object result = call_numpy(plan.numpy_function.ptr(), args, count);
+    if (result.is_none()) return {};
+    return plan.finish ? plan.finish(result) : result;
+  } catch (py::error_already_set& error) {
+    if (!error.matches(PyExc_Exception)) throw;
+    return {};
+  }
+}
+
+py::object window_of(const CallPlan& plan, PyObject* whole) {
+  ViewBase* view = as_view(whole);
+  auto memory = borrow(view ? view->array : whole);
+  if (view) count_reference(view);
+  char* start = py::detail::array_proxy(memory.ptr())->data;
+  return new_view(plan.window->within(memory, start + plan.offset));
+}
+
 }  // namespace
 
 bool may_need_kernels(PyObject* const* args, size_t count) {
@@ -88,23 +145,28 @@ bool may_need_kernels(PyObject* const* args, size_t count) {
 void forget_plans() { std::exchange(call_plans, {}); }
 
 PlannedCall call_by_plan(Form form, PyObject* function, PyObject* const* args, size_t count,
-                         PyObject* names) {
-  if (recorder || pending_work || !call_and_plan) return {};
+                         PyObject* names, bool is_traceable) {
+  if (recorder || pending_work || is_planning || !call_and_plan) return {};
   CallKey key(static_cast<i64>(form), function);
   key.add_word(dispatcher.threads);
   bool fixes_exponent = function == powers && count == 2 && !peek_array(args[1]);
   if (!key.add_call(form, args, count, names, fixes_exponent)) return {};
+  if (form == Form::Function) add_layout_labels(key);
   if (form == Form::InPlace && overlaps_target(key)) return {};
   std::shared_ptr<CallPlan> plan = find_plan(key);
+  if (plan->numpy_function) return {run_in_numpy(*plan, key)};
+  if (plan->window) return {window_of(*plan, key.arrays[0])};
   if (plan->steps) return {run_plan(*plan, key)};
   if (plan->calls > calls_before_planning || plan->calls++ < calls_before_planning) {
     return {{}, plan->is_for_numpy};
   }
   py::tuple values(count + (names ? PyTuple_GET_SIZE(names) : 0));
   for (size_t k = 0; k < values.size(); ++k) values[k] = py::handle(args[k]);
+  is_traceable = form != Form::Function || (is_traceable && may_need_kernels(args, count));
+  ScopedValue planning(is_planning, true);
   py::tuple answer = py::handle(call_and_plan)(static_cast<int>(form), py::handle(function), values,
                                                names ? py::handle(names) : py::tuple(),
-                                               key.layouts(), fixes_exponent);
+                                               key.layouts(), fixes_exponent, is_traceable);
   read_plan(*plan, answer[1]);
   return {answer[0]};
 }
@@ -114,6 +176,7 @@ void add_plans(py::module_& module) {
     call_and_plan = planner.release().ptr();
     powers = table_of_powers.release().ptr();
   });
+  module.def("forget_plans", &forget_plans);
   module.def("launches_so_far", [] { return launches_so_far; });
 }
 

@@ -1,10 +1,7 @@
 #include "record.hpp"
 
-#include <structmember.h>
-
 #include "../dispatch/dispatch.hpp"
 #include "../views/view.hpp"
-#include "plans.hpp"
 
 namespace pkport {
 namespace {
@@ -125,69 +122,6 @@ class Recording {
   QueuedCall call_;
 };
 
-// An array function that hands calls over to a Tensor, and that a fused function may record. It is
-// in the core to add nothing to other calls.
-struct ArrayFunction {
-  PyObject_HEAD vectorcallfunc call;
-  PyObject* function;
-  PyObject* attributes;
-  bool is_recordable;
-};
-
-PyObject* call_array_function(PyObject* self, PyObject* const* args, size_t flags,
-                              PyObject* names) {
-  PyObject* function = reinterpret_cast<ArrayFunction*>(self)->function;
-  for (Py_ssize_t k = 0; k < PyVectorcall_NARGS(flags); ++k) {
-    if (Py_TYPE(args[k]) != tensor_type) continue;
-    return raising_in_python([&] {
-      py::object form =
-          py::handle(args[k]).attr("__pkport_override__")(py::handle(function).attr("__name__"));
-      return or_throw(
-          PyObject_Vectorcall(form.is_none() ? function : form.ptr(), args, flags, names));
-    });
-  }
-  if (reinterpret_cast<ArrayFunction*>(self)->is_recordable) {
-    size_t count = PyVectorcall_NARGS(flags);
-    PyObject* result = raising_in_python([&] {
-      if (is_queueing()) return record(Form::Function, function, args, count, names);
-      if (!may_need_kernels(args, count)) return py::object();
-      return call_by_plan(Form::Function, function, args, count, names).result;
-    });
-    if (result || PyErr_Occurred()) return result;
-  }
-  return PyObject_Vectorcall(function, args, flags, names);
-}
-
-py::object make_array_function_type() {
-  static PyMemberDef members[] = {
-      {"__vectorcalloffset__", T_PYSSIZET, offsetof(ArrayFunction, call), READONLY, nullptr},
-      {"__dictoffset__", T_PYSSIZET, offsetof(ArrayFunction, attributes), READONLY, nullptr},
-      {}};
-  static PyGetSetDef properties[] = {
-      {"__dict__", PyObject_GenericGetDict, nullptr, nullptr, nullptr}, {}};
-  static PyMethodDef methods[] = {
-      {"__reduce__",
-       [](PyObject* self, PyObject*) { return PyObject_GetAttrString(self, "__qualname__"); },
-       METH_NOARGS, nullptr},
-      {}};
-  // With `__get__`, `inspect` and `help` take it for a function.
-  descrgetfunc get = [](PyObject* self, PyObject*, PyObject*) { return Py_NewRef(self); };
-  reprfunc repr = [](PyObject* self) {
-    return PyObject_Repr(reinterpret_cast<ArrayFunction*>(self)->function);
-  };
-  static PyType_Slot slots[] = {{Py_tp_call, reinterpret_cast<void*>(PyVectorcall_Call)},
-                                {Py_tp_descr_get, reinterpret_cast<void*>(get)},
-                                {Py_tp_repr, reinterpret_cast<void*>(repr)},
-                                {Py_tp_members, members},
-                                {Py_tp_getset, properties},
-                                {Py_tp_methods, methods},
-                                {}};
-  static PyType_Spec spec = {
-      "pkport._core.ArrayFunction", sizeof(ArrayFunction), 0,
-      Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_VECTORCALL | Py_TPFLAGS_DISALLOW_INSTANTIATION, slots};
-  return or_throw(PyType_FromSpec(&spec));
-}
-
 // queue_assignment(target, value): whether it was queued.
 py::bool_ queue_write(PyObject* const* args, Py_ssize_t count) {
   return is_queueing() && count == 2 && record(Form::Assignment, Py_None, args, 2);
@@ -255,19 +189,12 @@ void add_record(py::module_& module) {
                  {"is_recording",
                   [](PyObject*, PyObject*) { return PyBool_FromLong(current_queue || recorder); },
                   METH_NOARGS, nullptr}});
-  auto* type = reinterpret_cast<PyTypeObject*>(make_array_function_type().release().ptr());
-  module.def("array_function", [type](py::object function, bool is_recordable) {
-    py::object object = or_throw(type->tp_alloc(type, 0));
-    auto* wrapper = reinterpret_cast<ArrayFunction*>(object.ptr());
-    wrapper->is_recordable = is_recordable;
-    wrapper->call = call_array_function;
-    wrapper->function = function.release().ptr();  // it lasts as long as its module
-    return object;
-  });
   module.def("set_describers", [](py::object call, py::object launch, py::tuple constants) {
     describe_call = call.release().ptr();
     describe_launch = launch.release().ptr();
-    constant_types = constants.release().ptr();
+    for (py::handle type : constants) {
+      constant_types.push_back(reinterpret_cast<PyTypeObject*>(type.inc_ref().ptr()));
+    }
   });
 }
 

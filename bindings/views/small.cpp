@@ -72,6 +72,11 @@ py::object call_small_from_python(PyObject* const* args, Py_ssize_t count) {
   return result ? result : py::none();
 }
 
+py::object call_numpy_from_python(PyObject* const* args, Py_ssize_t count) {
+  if (!count) throw py::type_error("call_numpy takes a function");
+  return call_numpy(args[0], args + 1, count - 1);
+}
+
 py::object describe(py::handle value) {
   if (std::optional<ArrayRef> array = peek_array(value.ptr())) {
     if (array->kind == Unsupported) return py::none();
@@ -102,6 +107,17 @@ QuietScope::~QuietScope() {
   Py_XSETREF(spare_context, context_);
 }
 
+py::object call_numpy(PyObject* function, PyObject* const* args, size_t count) {
+  QuietScope quiet;
+  py::object result = or_throw(PyObject_Vectorcall(function, args, count, nullptr));
+  if (!PyTuple_Check(result.ptr())) return result.is_none() ? result : view_of_result(result);
+  py::tuple views(PyTuple_GET_SIZE(result.ptr()));
+  for (size_t k = 0; k < views.size(); ++k) {
+    views[k] = view_of_result(PyTuple_GET_ITEM(result.ptr(), k));
+  }
+  return std::move(views);
+}
+
 py::object call_small(PyObject* table, PyObject* const* args, int count) {
   if (count < 1 || count > most_operands || recorder) return {};
   if (pending_work && current_queue) {
@@ -113,9 +129,7 @@ py::object call_small(PyObject* table, PyObject* const* args, int count) {
     PlannedCall call = call_by_plan(Form::Elementwise, table, args, count);
     if (!call.is_for_numpy) return call.result;
   }
-  py::object function = operands.function_in(table);
-  QuietScope quiet;
-  return view_of_result(or_throw(PyObject_Vectorcall(function.ptr(), operands.values, count, {})));
+  return call_numpy(operands.function_in(table).ptr(), operands.values, count);
 }
 
 bool update_small(PyObject* table, PyObject* const* args) {
@@ -145,6 +159,7 @@ void add_small_functions(py::module_& module) {
   ufunc_type = py::object(py::module_::import("numpy").attr("ufunc")).release().ptr();
   add_functions(module,
                 {fast_function<call_small_from_python>("call_small"),
+                 fast_function<call_numpy_from_python>("call_numpy"),
                  {"get_recorder",
                   [](PyObject*, PyObject*) { return Py_NewRef(recorder ? recorder : Py_None); },
                   METH_NOARGS, nullptr},
@@ -158,6 +173,7 @@ void add_small_functions(py::module_& module) {
   module.def("set_recorder", [](py::object object) {
     Py_XSETREF(recorder, object.is_none() ? nullptr : object.release().ptr());
   });
+  module.def("array_uses", [] { return array_uses; });
   module.def("describe", &describe);
   module.def("describe_packed", &describe_packed);
   module.def("refuse_traced", &refuse_traced);

@@ -24,6 +24,9 @@ class QuietScope {
   PyObject* context_;  // a context serves one call at a time
 };
 
+// A quiet call of a function of NumPy arrays. It gives None, a View, or a tuple of Views.
+py::object call_numpy(PyObject* function, PyObject* const* args, size_t count);
+
 // table[the operands' kinds](*operands) as a View, for host arrays and numbers that broadcast to a
 // small shape. A larger call may have a plan, and a fused function records the call whatever its
 // size. Otherwise this gives a null object.

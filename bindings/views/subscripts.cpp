@@ -191,6 +191,7 @@ void assign(PyObject* self, PyObject* key, PyObject* value) {
     if (as_view(key)) return in_python();  // a mask, which may be queued too
   }
   if (!view->array || pending_work) find_array(self);
+  ++array_uses;
   if (!assign_on_host(view, key, value)) in_python();
 }
 

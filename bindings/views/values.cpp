@@ -135,6 +135,7 @@ ArrayRef of_device_array(PyObject* object, const DeviceArray& fields) {
 }
 
 std::optional<ArrayRef> find_array(PyObject* object, bool writes) {
+  ++array_uses;
   std::optional<ArrayRef> array = peek_array(object);
   if (!array) return array;
   if (ViewBase* view =

@@ -117,6 +117,9 @@ Kind kind_of_dtype(PyObject* dtype);  // whatever its byte order
 ArrayRef of_ndarray(PyObject* object);
 ArrayRef of_device_array(PyObject* object, const DeviceArray& fields);
 
+// Rises with every use of an array that may write to it.
+inline i64 array_uses = 0;
+
 // Describes an exact ndarray, a DeviceArray or a View. It first finishes the pending work that
 // writes the elements or, if the caller `writes`, reads them. That may throw.
 std::optional<ArrayRef> find_array(PyObject* object, bool writes = true);

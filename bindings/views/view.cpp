@@ -14,6 +14,7 @@ namespace pkport {
 namespace {
 
 PyObject* all_dtypes;  // pkport.dtypes.ALL
+PyObject* view_constructor;
 
 // When a View goes, a queued call may be all that keeps its memory alive.
 void note_garbage(const ViewBase& view) {
@@ -51,6 +52,7 @@ PyObject* get_array(PyObject* self, void*) {
     if (!view->array) throw py::attribute_error("this View was never initialised");
     count_reference(view);
     ++aliases::exports;
+    ++array_uses;
     return borrow(view->array);
   });
 }
@@ -264,6 +266,14 @@ void add_view(py::module_& module) {
   module.def("set_view_class", [](py::type view_class, py::tuple dtypes) {
     all_dtypes = dtypes.release().ptr();
     slice_type = reinterpret_cast<PyTypeObject*>(view_class.release().ptr());
+  });
+  // Subclasses do not inherit this slot, and are made by `__init__` as usual.
+  module.def("set_view_constructor", [](py::object constructor) {
+    view_constructor = constructor.release().ptr();
+    slice_type->tp_vectorcall = [](PyObject*, PyObject* const* args, size_t flags,
+                                   PyObject* names) {
+      return PyObject_Vectorcall(view_constructor, args, flags, names);
+    };
   });
 }
 

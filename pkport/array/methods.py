@@ -19,9 +19,10 @@ from pkport.array.api.products import matmul
 from pkport.array.kernels.mapping import copy_into
 from pkport.ir.primitives import FUNCTIONS
 from pkport.runtime import recording
+from pkport.runtime.recording import planned
 from pkport.view_fields import is_element, memory_of, metadata_of
 from pkport.views import pool, small
-from pkport.views.view import View, add_methods, part_of
+from pkport.views.view import View, add_methods
 
 API_VERSIONS = "2021.12", "2022.12", "2023.12", "2024.12", "2025.12"
 _COMMON_TYPES = frozenset([View, *classifier.PYTHON_NUMBERS])
@@ -98,10 +99,7 @@ def _transpose(view: View) -> View:
         raise ValueError(
             f".T is for a matrix, not for shape {view.shape}; see .mT and permute_dims"
         )
-    if _core.is_recording() or type(data := memory_of(view)) is not np.ndarray:
-        return matrix_transpose(view)
-    # `matrix_transpose` would cost a small formula more than its arithmetic does.
-    return part_of(view, data.T)
+    return matrix_transpose(view)
 
 
 def _complex_part(part: Callable[[View], View], summary: str) -> property:
@@ -157,7 +155,7 @@ def _method(name: str) -> Callable[..., Any]:
         return _call_method(name, self, args, keywords)
 
     method.__name__, method.__doc__ = name, f"As NumPy's `ndarray.{name}`."
-    return method
+    return planned(method)
 
 
 def _call_ufunc(view: View, function: np.ufunc, how: str, /, *inputs: Any, **keywords: Any) -> Any:
@@ -181,7 +179,7 @@ def _call_ufunc(view: View, function: np.ufunc, how: str, /, *inputs: Any, **key
 
 @add_methods
 class _Methods:
-    __matmul__, __array_ufunc__ = _matmul, _call_ufunc
+    __matmul__, __array_ufunc__ = planned(_matmul), _call_ufunc
 
     def __divmod__(self: Any, other: Any, /) -> tuple[Any, Any]:
         return self // other, self % other
@@ -195,7 +193,7 @@ class _Methods:
     def __imatmul__(self, other: Any, /) -> Any:  # type: ignore[misc]
         return _matmul(self, other, in_place=True)
 
-    T = property(_transpose, doc="The transpose of a matrix, over the same memory.")
+    T = property(planned(_transpose), doc="The transpose of a matrix, over the same memory.")
     mT = property(matrix_transpose, doc="The last two axes swapped, over the same memory.")
     real = _complex_part(real, "The real parts, over the same memory.")
     imag = _complex_part(imag, "The imaginary parts, over the same memory.")

@@ -31,6 +31,8 @@ _ERRORS = np.exceptions.AxisError, np.linalg.LinAlgError, IndexError, ValueError
 def through_numpy(data: Any, dtype: DType | None) -> NDArray[Any]:
     """A new host array that kernels can address, converted by NumPy."""
     array = np.array(data, dtype and dtype.dtype)
+    if classifier.is_usable(array):
+        return array
     storage.as_shape(array.shape)
     return array.astype(dtypes.as_dtype(array.dtype.newbyteorder("=")).dtype, copy=False)
 

@@ -9,10 +9,10 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-from pkport._core import call_small
 from pkport.array.api import statistics
 from pkport.array.api.elementwise_functions import OF_ROWS, compute, in_kernels_as
 from pkport.ir.primitives import FUNCTIONS
+from pkport.runtime.recording import in_core, planned
 from pkport.views.small import TABLES
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -31,39 +31,32 @@ def _require_label(name: str, label: Any, expected: str) -> None:
         raise TypeError(f"{name} takes {expected}, and then only a label, not {label!r:.40}")
 
 
-# These two try `call_small` themselves, since one more call would slow a small array down.
 def _unary(name: str) -> Any:
-    table = TABLES[name]
-
     def function(
         x: Any = _NOT_GIVEN, /, profiler_name: str | None = None, *, view: Any = _NOT_GIVEN
     ) -> Any:
         if profiler_name is not None:
             _require_label(name, profiler_name, "one number or array")
-        if view is _NOT_GIVEN and (result := call_small(table, x)) is not None:
-            return result
         return compute(name, _operand(name, x, view))
 
     return function
 
 
 def _binary(name: str) -> Any:
-    table = TABLES[name]
-
     def function(x1: Any, x2: Any, /, profiler_name: str | None = None) -> Any:
         if profiler_name is not None:
             _require_label(name, profiler_name, "two numbers or arrays")
-        result = call_small(table, x1, x2)
-        return compute(name, x1, x2) if result is None else result
+        return compute(name, x1, x2)
 
     return function
 
 
 def _elementwise(name: str) -> Any:
-    function = {1: _unary, 2: _binary}[FUNCTIONS[name].arity](name)
+    arity = FUNCTIONS[name].arity
+    function = {1: _unary, 2: _binary}[arity](name)
     function.__name__ = function.__qualname__ = name
     function.__doc__ = OF_ROWS[name].__doc__
-    return in_kernels_as(OF_ROWS[name])(function)
+    return in_kernels_as(OF_ROWS[name])(in_core(function, table=TABLES[name], arity=arity))
 
 
 ELEMENTWISE = {name: _elementwise(name) for name in OF_ROWS}
@@ -71,11 +64,11 @@ globals().update(ELEMENTWISE)  # where pickle looks for them
 
 
 def _reduction(standard: F) -> F:
-    @functools.wraps(standard, ("__name__", "__qualname__", "__doc__"))
+    @functools.wraps(standard, ("__name__", "__qualname__", "__doc__"), ())
     def function(x: Any = _NOT_GIVEN, /, *args: Any, view: Any = _NOT_GIVEN, **options: Any) -> Any:
         return standard(_operand(standard.__name__, x, view), *args, **options)
 
-    return cast(F, function)
+    return cast(F, planned(function))
 
 
 mean, var = _reduction(statistics.mean), _reduction(statistics.var)

@@ -5,7 +5,8 @@ that they lead to, and depend only on the call's key (bindings/recording/call_ke
 key keeps coming, the call is traced, and the core from then on runs the resulting list of steps.
 
 A plan changes no result. Nothing in it is fused, and it is kept only if the plain call launched as
-many kernels as the trace holds, and so left no part of the work to NumPy.
+many kernels as the trace holds, and so left no part of the work to NumPy. A call that
+launches none may have a plan from numpy_plans.py.
 """
 
 from __future__ import annotations
@@ -17,7 +18,7 @@ from typing import Any, NamedTuple
 from pkport import _core
 from pkport._core import DeviceArray, as_result
 from pkport.array.api.elementwise_functions import apply
-from pkport.graph import operations
+from pkport.graph import numpy_plans, operations
 from pkport.graph.operations import Converter, Form, Operation
 from pkport.graph.trace import Trace
 from pkport.ir.buffers import buffer_of
@@ -37,6 +38,7 @@ class Plan(NamedTuple):
     slots: int = 0
     converters: Sequence[Converter | None] = ()
     is_for_numpy: bool = False  # the plain call launches no kernel
+    in_numpy: numpy_plans.NumpyPlan | None = None
 
 
 def call_and_plan(
@@ -46,11 +48,17 @@ def call_and_plan(
     names: tuple[str, ...],
     layouts: Sequence[DeviceArray],
     is_exponent_fixed: bool,
+    is_traceable: bool,
 ) -> tuple[Any, Plan]:
-    """Make the plain call, and then its plan. The arguments are those of `operations.of_call`."""
+    """Make the plain call, and then its plan. Most arguments are those of `operations.of_call`."""
     before, count = _core.launches_so_far(), len(values) - len(names)
     if form == Form.FUNCTION:
-        result = function(*values[:count], **dict(zip(names, values[count:], strict=True)))
+        with numpy_plans.watching() as calls:
+            result = function(*values[:count], **dict(zip(names, values[count:], strict=True)))
+        if _core.launches_so_far() == before:
+            return result, Plan(in_numpy=numpy_plans.plan_of(function, values, result, calls))
+        if not is_traceable:
+            return result, Plan()
     elif form == Form.ELEMENTWISE:
         result = as_result(apply(function.name, *values))
     else:

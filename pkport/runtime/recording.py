@@ -57,17 +57,31 @@ def traced(data: Any) -> Any:
     return data if recorder is None else recorder.alias(data)
 
 
+def in_core(function: F, **options: Any) -> F:
+    """`function` behind a callable of the core's, which takes some calls itself."""
+    return cast(F, functools.update_wrapper(_core.array_function(function, **options), function))
+
+
 def overridable(function: F) -> F:
     """Hands a call with a Tensor among its positional arguments to its `__pkport_override__`."""
-    return cast(F, functools.update_wrapper(_core.array_function(function, False), function))
+    return in_core(function, is_overridable=True)
+
+
+def planned(function: F) -> F:
+    """Lets the core repeat calls on small host arrays by the plans of graph/numpy_plans.py.
+
+    The function must have no side effects. Before a `small.call` whose result it returns, it must
+    not have looked at any element, since the plan runs only that call.
+    """
+    return in_core(function, is_planned=True)
 
 
 def recordable(function: F) -> F:
-    """As `overridable`, and lets a fused function queue calls of it and run them later.
+    """As `overridable` and `planned`, and lets a fused function queue calls and run them later.
 
     Its results must be Views that depend only on its arguments, which it must be able to trace.
     """
-    return cast(F, functools.update_wrapper(_core.array_function(function, True), function))
+    return in_core(function, is_overridable=True, is_recordable=True, is_planned=True)
 
 
 def not_a_kernel(name: str) -> TracingError:

@@ -18,7 +18,7 @@ from pkport.runtime.spaces import MemorySpace
 from pkport.view_fields import memory_of
 from pkport.views import record_types, storage
 from pkport.views.storage import Layout
-from pkport.views.view import View, add_methods, empty, share
+from pkport.views.view import View, empty, share
 
 
 class RecordView(classifier.RecordsBase):
@@ -271,9 +271,11 @@ def _lay_out(
     return fields
 
 
-@add_methods
-class _ViewOfRecords:
-    def __new__(cls, shape: Any = (), dtype: Any = None, *args: Any, **keywords: Any) -> Any:
-        if cls is View and record_types.describes_records(dtype):
-            return RecordView(shape, dtype, *args, **keywords)
-        return _core.ViewBase.__new__(cls)
+def _new_view(*args: Any, **keywords: Any) -> View | RecordView:
+    """What a call of the class `View` runs."""
+    if record_types.describes_records(args[1] if len(args) > 1 else keywords.get("dtype")):
+        return RecordView(*args, **keywords)
+    return typing.cast(View, type.__call__(View, *args, **keywords))
+
+
+_core.set_view_constructor(recording.planned(_new_view))

@@ -10,8 +10,10 @@ from __future__ import annotations
 
 import contextvars
 import functools
+import operator
+import threading
 from collections.abc import Callable
-from typing import Any, TypeGuard, TypeVar
+from typing import Any, NamedTuple, TypeGuard, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +23,7 @@ from pkport.config import settings
 from pkport.dtypes import DType
 from pkport.ir.primitives import COMPARISONS, FUNCTIONS, OperandType, function_signature
 from pkport.runtime import recording
+from pkport.views.view import View
 
 T = TypeVar("T")
 
@@ -80,6 +83,36 @@ def quietly(function: Callable[..., T], *args: Any, **keywords: Any) -> T:
     return _QUIET.copy().run(function, *args, **keywords)
 
 
+class NumpyCall(NamedTuple):
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...]
+    result: Any
+    array_uses: int  # the core's count of those, just afterwards
+
+
+class _Watcher(threading.local):
+    calls: list[NumpyCall] | None = None  # those of `call`, while a plan is being made
+
+
+watcher = _Watcher()
+
+
+def call(function: Callable[..., Any], /, *arguments: Any) -> View:
+    """`quietly`, for a function that gives a new array, which becomes a View.
+
+    Where a `planned` function ends in this, with its own arrays first among the arguments, the core
+    makes the same call for later arrays like them. If that raises, the function runs after all.
+    """
+    result: View = _core.call_numpy(function, *arguments)
+    if watcher.calls is not None:
+        watcher.calls.append(NumpyCall(function, arguments, result, _core.array_uses()))
+    return result
+
+
+# `call`, for a function that gives a tuple of arrays, or that may decline by giving None.
+call_general: Callable[..., Any] = call
+
+
 @functools.cache
 def meaning(name: str, *operands: OperandType) -> Callable[..., Any]:
     """`pk.<name>` as a function of NumPy arrays and numbers of these types."""
@@ -91,8 +124,19 @@ def meaning(name: str, *operands: OperandType) -> Callable[..., Any]:
     def converting(*values: Any) -> Any:
         return reference(*map(np.asarray, values, types))
 
-    compute = converting
-    if isinstance(reference, np.ufunc):
+    def power(base: Any, exponent: float) -> Any:
+        if exponent == 2:
+            return np.square(base)
+        is_plain = inputs[0].itemsize > 2 and abs(exponent - 0.5) > 0.01  # NumPy's root differs
+        return np.power(base, exponent) if is_plain else converting(base, exponent)
+
+    has_number_exponent = isinstance(operands[-1], type) and inputs[0].kind != "c"
+    compute: Callable[..., Any] = converting
+    if all(map(operator.is_, operands, inputs)):
+        compute = reference
+    elif name == "pow" and operands[0] is inputs[0] and has_number_exponent:
+        compute = power
+    elif isinstance(reference, np.ufunc):
         kinds = (x.dtype if isinstance(x, DType) else x for x in operands)
         if name in COMPARISONS or [*reference.resolve_dtypes((*kinds, None))[:-1]] == types:
             compute = reference

@@ -139,8 +139,10 @@ class View(_core.ViewBase, Declarations[Row]):
     def __iter__(self) -> Iterator[Row]:
         if not self.ndim:
             raise TypeError("a rank-0 View cannot be iterated over")
-        # One copy from a GPU serves all the elements.
-        source = self if self.ndim > 1 or recording.current() else share(self.data)
+        source: View = self
+        if self.ndim == 1 and not recording.current():
+            # One copy from a GPU serves all the elements.
+            source = self[:] if type(self._model) is np.ndarray else share(self.data)
         return map(operator.getitem, itertools.repeat(source), range(len(self)))
 
     def __reversed__(self) -> Iterator[Row]:
@@ -255,13 +257,6 @@ class View(_core.ViewBase, Declarations[Row]):
 _core.set_view_class(View, dtypes.ALL)
 
 
-def part_of(view: View, data: Data) -> View:
-    """A quicker `share`, for a new ndarray of rank 1 or more that rearranges `view`'s memory."""
-    part = _core.as_result(data)
-    part._is_owner, part._is_atomic = False, view._is_atomic
-    return part
-
-
 def with_layout(view: View, layout: Layout) -> View:
     """A View of rank 0 or 1 over the same memory, which reports `layout` as its own."""
     labelled = share(view._array)
@@ -272,7 +267,7 @@ def with_layout(view: View, layout: Layout) -> View:
 def add_methods(cls: type) -> type:
     """A class decorator by which a later layer gives View methods. declarations.pyi lists them."""
     for name, member in vars(cls).items():
-        if isinstance(member, FunctionType | staticmethod | property):
+        if isinstance(member, FunctionType | _core.ArrayMethod | staticmethod | property):
             setattr(View, name, member)
     return cls
 

@@ -13,13 +13,16 @@ from pkport.backends.interface import device_of
 from pkport.classifier import NUMBERS, accept, is_usable
 from pkport.ir.reduction_operators import accumulated
 from pkport.runtime import devices, recording
-from pkport.runtime.recording import overridable
+from pkport.runtime.recording import overridable, planned
 from pkport.runtime.spaces import MemorySpace
 from pkport.translator.language.conversions import fits
 from pkport.view_fields import memory_of
 from pkport.views import small
 from pkport.views.records import as_records
+from pkport.views.storage import Layout
 from pkport.views.view import View, empty, share
+
+_PYTHON_DATA = frozenset([list, tuple, *classifier.PYTHON_NUMBERS])
 
 
 def asarray(
@@ -33,6 +36,15 @@ def asarray(
     """
     if isinstance(obj, View) and dtype is None and device is None and not copy:
         return obj
+    if type(obj) not in _PYTHON_DATA:
+        return _planned_conversion(obj, dtype, device, copy)
+    # A plan's key would hold every number.
+    if copy is not False and not recording.current() and devices.resolve(device).is_host:
+        return share(through_numpy(obj, None if dtype is None else dtypes.as_dtype(dtype)))
+    return _convert(obj, dtype, device, copy)
+
+
+def _convert(obj: Any, dtype: Any, device: Any, copy: bool | None) -> View:
     dtype, data = None if dtype is None else dtypes.as_dtype(dtype), accept(obj)
     # An array stays where it is, and anything else goes to the default space's memory.
     stays = device is None and isinstance(data, strided.DATA_TYPES)
@@ -50,9 +62,15 @@ def asarray(
         change = f"{view.dtype} on {view.device} to {dtype} on {target}"
         raise ValueError(f"asarray must copy to convert {change}, but copy is False")
     require_castable("asarray", data.dtype, dtype)
+    is_plain = target.is_host and data.ndim and view.layout is Layout.LayoutRight
+    if is_plain and small.is_small(data, small.COSTLY):
+        return small.call(np.ndarray.astype, data, dtype.dtype, "C")
     result = empty(data.shape, dtype, view.layout, target, space=device)
     copy_into(memory_of(result), data, "asarray")
     return result
+
+
+_planned_conversion = planned(_convert)
 
 
 def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> View:

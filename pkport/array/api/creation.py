@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
 import operator
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -22,7 +24,7 @@ from pkport.classifier import NUMBERS
 from pkport.ir.build import call, cast, const
 from pkport.ir.nodes import Array, Kernel, Store, Var
 from pkport.runtime import devices
-from pkport.runtime.recording import overridable, recordable
+from pkport.runtime.recording import overridable, planned, recordable
 from pkport.strided import Data
 from pkport.translator.language.conversions import fits
 from pkport.view_fields import memory_of
@@ -30,6 +32,8 @@ from pkport.views import small, storage
 from pkport.views import view as views
 from pkport.views.storage import Layout, Shape
 from pkport.views.view import View, share
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 _empty_view = recordable(views.empty)
 
@@ -39,7 +43,7 @@ def _new(shape: Shape, dtype: Any, device: Any, *, zeroed: bool = False) -> View
     dtype = dtypes.float64 if dtype is None else dtypes.as_dtype(dtype)
     extents, target = storage.as_shape(shape), devices.resolve(device)
     if target.is_host and extents and all(extents) and small.is_few(math.prod(extents)):
-        return as_result((np.zeros if zeroed else np.empty)(extents, dtype.dtype))
+        return small.call(np.zeros if zeroed else np.empty, extents, dtype.dtype)
     return views.empty(extents, dtype, Layout.LayoutRight, target, zeroed=zeroed, space=device)
 
 
@@ -50,11 +54,18 @@ def _new_like(x: Any, dtype: Any, device: Any, *, zeroed: bool = False) -> View:
     return _empty_view(like.shape, dtype, like.layout, target, zeroed=zeroed, space=device)
 
 
+def _from_layout(function: F) -> F:
+    """The decorator of a function that takes only the layout of its first argument."""
+    vars(function)["reads_no_elements"] = True
+    return overridable(planned(function))
+
+
 def _filled(label: str, view: View, value: Any) -> View:
     fill(view, value, label)
     return view
 
 
+@planned
 def empty(shape: Shape, *, dtype: Any = None, device: Any = None) -> View:
     """A View whose elements are whatever its memory held, float64 by default.
 
@@ -64,6 +75,7 @@ def empty(shape: Shape, *, dtype: Any = None, device: Any = None) -> View:
     return _new(shape, dtype, device)
 
 
+@planned
 def zeros(shape: Shape, *, dtype: Any = None, device: Any = None) -> View:
     """A View of zeros, float64 by default.
 
@@ -73,6 +85,7 @@ def zeros(shape: Shape, *, dtype: Any = None, device: Any = None) -> View:
     return _new(shape, dtype, device, zeroed=True)
 
 
+@planned
 def ones(shape: Shape, *, dtype: Any = None, device: Any = None) -> View:
     """A View of ones, float64 by default.
 
@@ -82,6 +95,7 @@ def ones(shape: Shape, *, dtype: Any = None, device: Any = None) -> View:
     return _filled("ones", _new(shape, dtype, device), 1)
 
 
+@planned
 def full(shape: Shape, fill_value: Any, *, dtype: Any = None, device: Any = None) -> View:
     """A View filled with `fill_value`, of that value's type by default.
 
@@ -95,7 +109,7 @@ def full(shape: Shape, fill_value: Any, *, dtype: Any = None, device: Any = None
     return _filled("full", _new(shape, dtype, device), fill_value)
 
 
-@overridable
+@_from_layout
 def empty_like(x: Any, /, *, dtype: Any = None, device: Any = None) -> View:
     """As `empty`, with the shape and layout of `x`, and by default its dtype and device.
 
@@ -105,7 +119,7 @@ def empty_like(x: Any, /, *, dtype: Any = None, device: Any = None) -> View:
     return _new_like(x, dtype, device)
 
 
-@overridable
+@_from_layout
 def zeros_like(x: Any, /, *, dtype: Any = None, device: Any = None) -> View:
     """As `empty_like`, filled with zeros.
 
@@ -115,7 +129,7 @@ def zeros_like(x: Any, /, *, dtype: Any = None, device: Any = None) -> View:
     return _new_like(x, dtype, device, zeroed=True)
 
 
-@overridable
+@_from_layout
 def ones_like(x: Any, /, *, dtype: Any = None, device: Any = None) -> View:
     """As `empty_like`, filled with ones.
 
@@ -125,7 +139,7 @@ def ones_like(x: Any, /, *, dtype: Any = None, device: Any = None) -> View:
     return _filled("ones_like", _new_like(x, dtype, device), 1)
 
 
-@overridable
+@_from_layout
 def full_like(x: Any, /, fill_value: Any, *, dtype: Any = None, device: Any = None) -> View:
     """As `empty_like`, filled with `fill_value`.
 
@@ -180,7 +194,7 @@ def arange(
     start, stop = (0, start) if stop is None else (start, stop)
     if type(start) is type(stop) is type(step) is int and step and dtype is None:
         if small.is_few(abs(start) + abs(stop)) and devices.resolve(device).is_host:
-            return as_result(np.arange(start, stop, step))
+            return small.call(np.arange, start, stop, step)
     start, stop, step = numbers = [_number("arange", x) for x in (start, stop, step)]
     is_whole = all(isinstance(x, int) for x in numbers)
     if any(isinstance(x, complex) for x in numbers):
@@ -267,7 +281,10 @@ def _triangle(name: str, x: Any, k: int, comparison: str) -> View:
     _fill_ramp(offsets, 1 - rows, 1, name)
     flags = apply(comparison, offsets, operator.index(k))
     inside = strided.restrided(flags, (rows, columns), (-1, 1), max(rows - 1, 0))
-    return share(apply("where", inside, data, np.zeros((), data.dtype)))
+    zero = np.zeros((), data.dtype)
+    if small.is_small(data, small.COSTLY) and data.size:
+        return small.call(functools.partial(np.where, inside), data, zero)
+    return as_result(apply("where", inside, data, zero))
 
 
 @recordable
@@ -292,6 +309,7 @@ def triu(x: Any, /, *, k: int = 0) -> View:
     return _triangle("triu", x, k, "greater_equal")
 
 
+@planned
 def meshgrid(*arrays: Any, indexing: str = "xy") -> tuple[View, ...]:
     """Each vector's coordinate at every point of their grid. "xy" swaps the first two axes.
 
@@ -307,9 +325,19 @@ def meshgrid(*arrays: Any, indexing: str = "xy") -> tuple[View, ...]:
     for vector in vectors:
         operands.require_rank("meshgrid", vector, 1, 1)
     shape, device = [vectors[k].size for k in axes], operands.common_device("meshgrid", vectors)
+    keys = tuple((..., *[None] * (len(axes) - 1 - axis)) for axis in axes)
+    if device.is_host and small.is_few(math.prod(shape), small.COSTLY):
+        return tuple(small.call_general(_numpy_grids, *vectors, tuple(shape), keys))
+    grids = tuple(_new(shape, vector.dtype, device) for vector in vectors)
+    for grid, vector, key in zip(grids, vectors, keys, strict=True):
+        copy_into(memory_of(grid), strided.indexed(vector, key), "meshgrid")
+    return grids
+
+
+def _numpy_grids(*arguments: Any) -> tuple[Any, ...]:
+    *vectors, shape, keys = arguments
     grids = []
-    for axis, vector in zip(axes, vectors, strict=True):
-        grids.append(grid := _new(shape, vector.dtype, device))
-        spread = strided.indexed(vector, (..., *[None] * (len(axes) - 1 - axis)))
-        copy_into(memory_of(grid), spread, "meshgrid")
+    for vector, key in zip(vectors, keys, strict=True):
+        grids.append(grid := np.empty(shape, vector.dtype))
+        grid[...] = vector[key]
     return tuple(grids)

@@ -50,9 +50,9 @@ def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> A
     View([ 1, -1], int32)
     """
     data, dtype = as_data(x), dtypes.as_dtype(dtype)
-    if copy and device is None and data.dtype.kind != "c" and data.ndim:
-        if small.is_small(data, small.COSTLY):
-            return as_result(small.quietly(data.astype, dtype.dtype))
+    is_plain = copy and device is None and (data.dtype.kind != "c" or dtype.kind == "c")
+    if is_plain and data.ndim and small.is_small(data, small.COSTLY):
+        return small.call(np.ndarray.astype, data, dtype.dtype)
     target = device_of(data) if device is None else devices.resolve(device)
     if not copy and dtype == data.dtype and devices.holds(device, target, data):
         return x if isinstance(x, View) else share(data)

@@ -23,7 +23,7 @@ from pkport.errors import DeviceError
 from pkport.ir import build
 from pkport.ir.primitives import COMPARISONS, FUNCTIONS, Primitive, function_signature
 from pkport.runtime import recording
-from pkport.runtime.recording import overridable, recordable
+from pkport.runtime.recording import overridable, planned, recordable
 from pkport.strided import Data
 from pkport.translator.language import arithmetic
 from pkport.translator.library.math_functions import numpy_handler
@@ -199,6 +199,7 @@ def clip(x: Any, /, min: Any = None, max: Any = None) -> Any:
 
 @in_kernels_as(np.real)
 @overridable
+@planned
 def real(x: Any, /) -> Any:
     """The real part. Where a dtype is expected, `pk.real` itself means the default precision.
 
@@ -210,6 +211,7 @@ def real(x: Any, /) -> Any:
 
 @in_kernels_as(np.imag)
 @overridable
+@planned
 def imag(x: Any, /) -> Any:
     """The imaginary part. That of a complex array is over the same memory, as its real part is.
 

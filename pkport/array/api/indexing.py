@@ -24,7 +24,7 @@ from pkport.array.operands import as_data, dtype_of
 from pkport.backends.interface import HOST, device_of
 from pkport.dtypes import int64
 from pkport.runtime import recording, transfers
-from pkport.runtime.recording import overridable
+from pkport.runtime.recording import overridable, planned
 from pkport.strided import DATA_TYPES, Data
 from pkport.view_fields import is_atomic
 from pkport.views import pool, small, storage
@@ -319,7 +319,14 @@ def as_indices(name: str, indices: Any) -> Any:
     return data
 
 
+def _suit_numpy(data: Data, indices: Data, picked: int) -> bool:
+    """NumPy would take a uint64 of 2**64 - 1 for -1, and checks no index of an empty result."""
+    is_on_host = type(data) is type(indices) is np.ndarray and indices.dtype != np.uint64
+    return is_on_host and picked > 0 and small.is_few(picked, small.COSTLY)
+
+
 @overridable
+@planned
 def take(x: Any, indices: Any, /, *, axis: int | None = None) -> View:
     """A copy of the slices of `x` at `indices` along `axis`.
 
@@ -332,10 +339,14 @@ def take(x: Any, indices: Any, /, *, axis: int | None = None) -> View:
     before = [_EVERYTHING] * operands.one_axis("take", 0 if axis is None else axis, data.shape)
     if not chosen.ndim and not strided.is_traced(chosen):
         return as_result(copy_of(strided.indexed(data, (*before, as_entry(chosen)))))
+    if _suit_numpy(data, chosen, data.size * chosen.size // (data.shape[len(before)] or 1)):
+        if data.flags.c_contiguous:  # NumPy would first copy any other array
+            return small.call(np.ndarray.take, data, chosen, len(before))
     return as_result(_take(data, chosen, len(before)))
 
 
 @overridable
+@planned
 def take_along_axis(x: Any, indices: Any, /, *, axis: int = -1) -> View:
     """From each line of `x` along `axis`, the elements that the same line of `indices` names.
 
@@ -352,6 +363,10 @@ def take_along_axis(x: Any, indices: Any, /, *, axis: int = -1) -> View:
             f"take_along_axis: indices of shape {chosen.shape} do not fit shape {data.shape}"
         )
     shape = tuple(m if k == axis or n == 1 else n for k, (n, m) in enumerate(pairs))
+    if _suit_numpy(data, chosen, math.prod(shape)) and small.is_small(data, small.COSTLY):
+        places = np.indices(data.shape, sparse=True)
+        before, after = places[:axis], places[axis + 1 :]
+        return small.call(lambda data, chosen: data[*before, chosen, *after], data, chosen)
     if isinstance(data, np.ndarray) and small.is_few(math.prod(shape), small.COSTLY):
         return as_result(np.take_along_axis(data, moved(chosen, HOST), axis))
     return as_result(_gather(Selection.along(data, shape, {axis: moved(chosen, device_of(data))})))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import math
 import operator
 from collections.abc import Sequence
 from typing import Any, cast
@@ -20,15 +21,22 @@ from pkport.array.kernels.mapping import copy_into, moved
 from pkport.array.operands import Axis, as_data
 from pkport.backends.interface import device_of
 from pkport.classifier import tensor_among
-from pkport.runtime.recording import overridable, recordable
+from pkport.runtime.recording import overridable, planned, recordable
 from pkport.strided import Data
 from pkport.views import small, storage
 from pkport.views.view import View, share
 
+_Block = tuple[tuple[Any, ...], int, tuple[slice, ...]]
+
+
+def _common_type(arrays: Sequence[Data]) -> dtypes.DType:
+    return dtypes.as_dtype(np.result_type(*{data.dtype for data in arrays}))
+
 
 def _new(name: str, shape: Sequence[int], arrays: Sequence[Data]) -> Any:
-    dtype = dtypes.as_dtype(np.result_type(*{data.dtype for data in arrays}))
-    return storage.allocate(tuple(shape), dtype, operands.common_device(name, arrays))
+    return storage.allocate(
+        tuple(shape), _common_type(arrays), operands.common_device(name, arrays)
+    )
 
 
 def _as_parts(name: str, arrays: Any) -> list[Any]:
@@ -37,11 +45,31 @@ def _as_parts(name: str, arrays: Any) -> list[Any]:
     return parts
 
 
-def _are_few(parts: Sequence[Data]) -> bool:
+def _are_few(parts: Sequence[Data], cost: float = 1) -> bool:
     size = 0
     for part in parts:
         size += part.size if type(part) is np.ndarray else small.limit
-    return size < small.limit
+    return small.is_few(size, cost)
+
+
+def _assemble(
+    name: str, shape: tuple[int, ...], parts: Sequence[Data], blocks: Sequence[_Block]
+) -> View:
+    """A new array, with `out[to] = parts[k][origin]` for each block `to, k, origin`."""
+    if _are_few(parts, small.COSTLY):
+        extents, dtype, copies = storage.as_shape(shape), _common_type(parts).dtype, tuple(blocks)
+
+        def with_numpy(*parts: Any) -> Any:
+            out = np.empty(extents, dtype)
+            for to, k, origin in copies:
+                out[to] = parts[k][origin] if origin else parts[k]
+            return out
+
+        return small.call(with_numpy, *parts)
+    out = _new(name, shape, parts)
+    for to, k, origin in blocks:
+        copy_into(strided.indexed(out, to), strided.indexed(parts[k], origin), name)
+    return as_result(out)
 
 
 @recordable
@@ -56,7 +84,7 @@ def concat(arrays: Sequence[Any], /, *, axis: int | None = 0) -> View:
     parts = _as_parts("concat", arrays)
     if _are_few(parts):
         with contextlib.suppress(ValueError, TypeError):  # the checks below give better messages
-            return as_result(np.concatenate(parts, axis))
+            return small.call(lambda *parts: np.concatenate(parts, axis), *parts)
     first = parts[0].shape
     if axis is None:
         place, lengths, before, after = 0, [part.size for part in parts], (), ()
@@ -91,10 +119,9 @@ def stack(arrays: Sequence[Any], /, *, axis: int = 0) -> View:
         if part.shape != first:
             raise ValueError(f"stack takes arrays of one shape, not {first} and {part.shape}")
     axis = operands.one_axis("stack", axis, (*first, len(parts)))
-    out = _new("stack", (*first[:axis], len(parts), *first[axis:]), parts)
-    for k, part in enumerate(parts):
-        copy_into(strided.along(out, axis, k), part, "stack")
-    return as_result(out)
+    before = (slice(None),) * axis
+    blocks = [((*before, k), k, ()) for k in range(len(parts))]
+    return _assemble("stack", (*first[:axis], len(parts), *first[axis:]), parts, blocks)
 
 
 def _copy_nest(name: str, out: Data, data: Data, loops: Sequence[tuple[int, int, int]]) -> None:
@@ -115,6 +142,12 @@ def _copy_nest(name: str, out: Data, data: Data, loops: Sequence[tuple[int, int,
         )
 
 
+def _numpy_tile(data: Any, shape: Any, split: Any, spread: Any) -> Any:
+    out = np.empty(shape, data.dtype)
+    out.reshape(split)[...] = data.reshape(spread)
+    return out
+
+
 @recordable
 def tile(x: Any, repetitions: Sequence[int], /) -> View:
     """`x` laid out this many times along each axis, counted from the last.
@@ -123,9 +156,15 @@ def tile(x: Any, repetitions: Sequence[int], /) -> View:
     View([0, 1, 0, 1], int64)
     """
     data, counts = as_data(x), storage.as_shape(repetitions)
-    data = strided.broadcast(data, (1,) * (len(counts) - data.ndim) + data.shape)
+    extents = (1,) * (len(counts) - data.ndim) + data.shape
     counts = (1,) * (data.ndim - len(counts)) + counts
-    out = _new("tile", [*map(operator.mul, counts, data.shape)], [data])
+    shape = tuple(map(operator.mul, counts, extents))
+    if type(data) is np.ndarray and data.size and small.is_few(math.prod(shape), small.COSTLY):
+        split = tuple(itertools.chain(*zip(counts, extents, strict=True)))
+        spread = tuple(n for extent in extents for n in (1, extent))
+        return small.call(_numpy_tile, data, shape, split, spread)
+    data = strided.broadcast(data, extents)
+    out = _new("tile", shape, [data])
     loops: list[tuple[int, int, int]] = []
     for count, n, out_step, step in zip(counts, data.shape, out.strides, data.strides, strict=True):
         loops += (count, n * out_step, 0), (n, out_step, step)
@@ -134,13 +173,17 @@ def tile(x: Any, repetitions: Sequence[int], /) -> View:
 
 
 @overridable
+@planned
 def repeat(x: Any, repeats: Any, /, *, axis: int | None = None) -> View:
     """Each slice along `axis`, or each element, as often as `repeats` says for all or for each.
 
     >>> pk.repeat(pk.arange(3), pk.asarray([2, 0, 1]))
     View([0, 0, 2], int64)
     """
-    data, counts = flatten(as_data(x)) if axis is None else as_data(x), as_data(repeats)
+    data, counts = as_data(x), as_data(repeats)
+    if (result := _repeat_few(data, repeats if type(repeats) is int else counts, axis)) is not None:
+        return result
+    data = flatten(data) if axis is None else data
     axis = operands.one_axis("repeat", 0 if axis is None else axis, data.shape)
     if counts.dtype.kind not in "iu":
         raise TypeError(f"repeat: the counts are integers, not {counts.dtype}")
@@ -158,6 +201,27 @@ def repeat(x: Any, repeats: Any, /, *, axis: int | None = None) -> View:
     return _repeat_evenly(
         x if isinstance(x, View) and x.ndim == data.ndim else share(data), least, axis
     )
+
+
+def _repeat_few(data: Data, counts: Any, axis: Any) -> View | None:
+    """NumPy's result, or None where that would be slow, or an error in its own words."""
+    if (
+        not small.is_small(data)
+        or not data.size
+        or not (axis is None or (type(axis) is int and data.ndim))
+    ):
+        return None
+    most = (small.limit - 1) // data.size
+
+    def with_counts(data: Any, counts: Any) -> Any:
+        return data.repeat(counts, axis) if counts.item(counts.argmax()) <= most else None
+
+    with contextlib.suppress(ValueError, TypeError, OverflowError):
+        if type(counts) is int:
+            return small.call(np.ndarray.repeat, data, counts, axis) if counts <= most else None
+        if type(counts) is np.ndarray and counts.dtype.kind in "iu":
+            return cast("View | None", small.call_general(with_counts, data, counts))
+    return None
 
 
 @recordable
@@ -195,8 +259,9 @@ def roll(x: Any, /, shift: int | Sequence[int], *, axis: Axis = None) -> View:
     View([3, 0, 1, 2], int64)
     """
     data = as_data(x)
-    if axis is None:
+    if axis is None and data.ndim != 1:
         return reshape(roll(flatten(data), shift, axis=0), data.shape)
+    axis = 0 if axis is None else axis
     axes, shifts = (tuple(v) if isinstance(v, tuple | list) else (v,) for v in (axis, shift))
     if len(shifts) != len(axes) and 1 not in (len(shifts), len(axes)):
         raise ValueError(f"roll: there are {len(shifts)} shifts for {len(axes)} axes")
@@ -210,8 +275,8 @@ def roll(x: Any, /, shift: int | Sequence[int], *, axis: Axis = None) -> View:
         by = total % (n or 1)
         wrapped = [(slice(by), slice(n - by, n))] if by else []
         halves.append([(slice(by, n), slice(n - by)), *wrapped])
-    out = _new("roll", data.shape, [data])
+    blocks = []
     for block in itertools.product(*halves):
         to, origin = (tuple(pair[k] for pair in block) for k in (0, 1))
-        copy_into(strided.indexed(out, to), strided.indexed(data, origin), "roll")
-    return as_result(out)
+        blocks.append((to, 0, origin))
+    return _assemble("roll", data.shape, [data], blocks)

@@ -163,8 +163,13 @@ def reshape(x: Any, /, shape: Shape, *, copy: bool | None = None, order: str = "
     data = as_data(x)
     if order not in ("C", "F"):
         raise ValueError(f"reshape's order is 'C' or 'F', not {order!r}")
-    if copy is None and small.is_small(data, small.COSTLY):
-        return _rearrange("reshape", x, _numpy_reshape, shape, order, None)
+    if copy is not False and small.is_small(data, small.COSTLY):
+        view = _rearrange("reshape", x, _numpy_reshape, shape, order, None)
+        if not copy and (not data.size or np.may_share_memory(memory_of(view), data)):
+            return view
+        if view.shape == data.shape:
+            return small.call(np.ndarray.copy, data, order)
+        return small.call(_numpy_reshape, data, view.shape, order, True)
     if not copy:
         try:
             return _rearrange("reshape", x, _numpy_reshape, shape, order)

@@ -7,7 +7,7 @@ import math
 import operator
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -22,9 +22,10 @@ from pkport.array.libraries import blas, delegation
 from pkport.array.operands import as_data, dtype_of
 from pkport.backends.interface import device_of
 from pkport.ir import reduction_operators
-from pkport.ir.reduction_operators import ReductionOperator
+from pkport.ir.reduction_operators import ReductionOperator, widened
 from pkport.runtime import recording
 from pkport.runtime.recording import recordable
+from pkport.strided import Data
 from pkport.view_fields import memory_of
 from pkport.views import small, storage
 from pkport.views.view import View
@@ -42,7 +43,11 @@ def matmul(x1: Any, x2: Any, /) -> View:
         raise ValueError(f"matmul: shapes {a.shape} and {b.shape} cannot be multiplied")
     has_half = dtype_of(a).is_half or dtype_of(b).is_half
     if a.ndim <= 2 >= b.ndim and type(a) is type(b) is np.ndarray and not has_half:
-        return as_result(blas.matmul(a, b))
+        return (
+            small.call(np.matmul, a, b)
+            if a.size + b.size < blas._FEW
+            else as_result(blas.matmul(a, b))
+        )
     stack = a.shape[:-2] or b.shape[:-2]
     if a.ndim > 2 < b.ndim:
         try:
@@ -52,7 +57,7 @@ def matmul(x1: Any, x2: Any, /) -> View:
     if not delegation.can_take(a, b):
         return _matmul_by_kernel(a, b)
     if not (recorder := recording.current()):
-        return as_result(delegation.call("matmul", _library_matmul, a, b))
+        return cast(View, delegation.call_for_views("matmul", _library_matmul, a, b))
     shape = (*stack, *a.shape[-2:-1], *b.shape[-1:][: b.ndim - 1])
     dtype = dtypes.promote(dtype_of(a), dtype_of(b))
     out = storage.allocate(shape, dtype, operands.common_device("matmul", (a, b)))
@@ -126,12 +131,14 @@ def tensordot(x1: Any, x2: Any, /, *, axes: int | Sequence[Sequence[int]] = 2) -
     return as_result(as_data(result)) if isinstance(result, View) else result
 
 
+def _with_last(data: Data, axis: int) -> Any:
+    return data if axis == data.ndim - 1 else strided.viewed(data, np.moveaxis, axis, -1)
+
+
 def as_vectors(name: str, x1: Any, x2: Any, axis: int) -> list[Any]:
     """Both arrays on one device, with `axis` last, and broadcast along the other axes."""
     inputs = as_data(x1), as_data(x2)
-    a, b = (
-        strided.viewed(x, np.moveaxis, operands.one_axis(name, axis, x.shape), -1) for x in inputs
-    )
+    a, b = (_with_last(x, operands.one_axis(name, axis, x.shape)) for x in inputs)
     shapes = f"shapes {inputs[0].shape} and {inputs[1].shape}"
     if a.shape[-1] != b.shape[-1]:
         raise ValueError(f"{name}: {shapes} differ along axis {axis}")
@@ -158,7 +165,7 @@ def vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> View:
         and axis == -1
     ):
         # Sums in single precision need the check that `reduce_along` makes.
-        if (result := small.quietly(np.vecdot, a, b)).dtype.char not in "eEfF":
-            return as_result(result)
+        if widened(dtype := dtypes.promote(dtype_of(a), dtype_of(b))) is dtype:
+            return small.call(np.vecdot, a, b)
     pair = as_vectors("vecdot", x1, x2, axis)
     return _sum_of_products("vecdot", pair, reduction_operators.inner_product)

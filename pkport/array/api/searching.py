@@ -20,7 +20,7 @@ from pkport.backends.interface import device_of
 from pkport.dtypes import bool_, int32, int64
 from pkport.ir.primitives import function_signature
 from pkport.ir.reduction_operators import ReductionOperator
-from pkport.runtime.recording import overridable, recordable
+from pkport.runtime.recording import in_core, overridable, planned, recordable
 from pkport.strided import Data
 from pkport.views import small, storage
 from pkport.views.view import View, share
@@ -31,7 +31,8 @@ def _locate(name: str, primitive: str, x: Any, axis: int | None, keepdims: bool)
     axis = None if axis is None else operands.one_axis(name, axis, data.shape)
     statistics.require_elements(name, data, axis)
     if small.is_small(data):
-        return as_result(getattr(data, name)(axis, keepdims=bool(keepdims)))
+        method = getattr(np.ndarray, name)
+        return small.call(partial(method, keepdims=True) if keepdims else method, data, axis)
     op = ReductionOperator.of(name, primitive, dtype_of(data), is_located=True)
 
     def with_numpy(x: Any, *_: Any) -> Any:
@@ -70,7 +71,7 @@ def count_nonzero(x: Any, /, *, axis: Axis = None, keepdims: bool = False) -> Vi
     """
     data = as_data(x)
     if axis is None and not keepdims and small.is_small(data):
-        return as_result(np.count_nonzero(data))
+        return small.call(np.count_nonzero, data)
     op = ReductionOperator("count_nonzero", "add", bool_, int32 if data.size < 2**31 else int64)
 
     def with_numpy(x: Any, axes: tuple[int, ...], dtype: Any) -> Any:
@@ -81,6 +82,7 @@ def count_nonzero(x: Any, /, *, axis: Axis = None, keepdims: bool = False) -> Vi
 
 
 @overridable
+@planned
 def nonzero(x: Any, /) -> tuple[View, ...]:
     """For each axis, the indexes of the elements that are not zero, in C's order.
 
@@ -89,6 +91,8 @@ def nonzero(x: Any, /) -> tuple[View, ...]:
     """
     data = as_data(x)
     operands.require_rank("nonzero", data, 1)
+    if small.is_small(data, small.COSTLY):
+        return tuple(small.call_general(np.ndarray.nonzero, data))
     return tuple(map(as_result, nonzero_indexes(data)))
 
 
@@ -106,6 +110,7 @@ def nonzero_indexes(data: Data) -> Sequence[Data]:
 
 
 @overridable
+@planned
 def searchsorted(x1: Any, x2: Any, /, *, side: str = "left", sorter: Any = None) -> View:
     """Where each of `x2` would go into the sorted vector `x1`: before its equals, or after them.
 
@@ -137,7 +142,7 @@ def searchsorted(x1: Any, x2: Any, /, *, side: str = "left", sorter: Any = None)
         and types[0] is types[1]
     ):
         if table.dtype == types[0].dtype or small.is_small(table):
-            return as_result(table.searchsorted(values, "left" if side == "left" else "right"))
+            return small.call(np.ndarray.searchsorted, table, values, side)
     out = storage.allocate(values.shape, int64, device)
     if out.size:
         gathering.search(out, moved(table, device), values, types, side == "right")
@@ -145,6 +150,7 @@ def searchsorted(x1: Any, x2: Any, /, *, side: str = "left", sorter: Any = None)
 
 
 @in_kernels_as(np.where)
+@partial(in_core, table=small.TABLES["where"], arity=3)
 def where(condition: Any, x1: Any, x2: Any, /) -> Any:
     """`x1` where `condition` holds and `x2` elsewhere, of numbers or element by element.
 

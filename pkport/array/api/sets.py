@@ -22,7 +22,7 @@ from pkport.array.api.manipulation import flatten, reshape
 from pkport.array.kernels import membership
 from pkport.array.kernels.mapping import moved
 from pkport.array.operands import as_data
-from pkport.runtime.recording import overridable
+from pkport.runtime.recording import overridable, planned
 from pkport.strided import Data
 from pkport.views import pool, small
 from pkport.views.view import View, share
@@ -55,6 +55,22 @@ def _has_few_values(line: Data) -> bool:
     return bool(4 * np.count_nonzero(sample[1:] != sample[:-1]) < 3 * sample.size)
 
 
+def _numpy_unique(data: Any, extras: tuple[str, ...]) -> tuple[Any, ...]:
+    if extras:
+        flags: dict[str, Any] = {f"return_{name}": True for name in extras}
+        return tuple(np.unique(data, equal_nan=False, **flags))
+    values = np.sort(data, None)  # NumPy would hash them, which is slower and leaves them unsorted
+    is_first = np.empty(values.size, bool)
+    is_first[:1], is_first[1:] = True, values[1:] != values[:-1]
+    return (values[is_first],)
+
+
+def _numpy_isin(values: Any, members: Any, compare: np.ufunc) -> Any:
+    table = members.flatten()
+    table.sort()
+    return compare(table.take(table.searchsorted(values), mode="clip"), values)
+
+
 @pool.reclaiming
 def _unique(x: Any, *extras: str) -> list[View]:
     """The distinct values, and then those of "index", "inverse" and "counts" in `extras`."""
@@ -62,13 +78,7 @@ def _unique(x: Any, *extras: str) -> list[View]:
     # NumPy's sort of values is fast, except for bytes, but its sort of indexes is not.
     cost = small.COSTLY if "inverse" in extras or data.dtype.itemsize == 1 else 1
     if isinstance(data, np.ndarray) and (small.is_few(data.size, cost) or not data.size):
-        flags: dict[str, Any] = {f"return_{name}": True for name in extras}
-        if extras:
-            values, *others = small.quietly(np.unique, data, equal_nan=False, **flags)
-        else:  # NumPy would hash them, which is slower and leaves them unsorted
-            values, others = np.sort(data, None), []
-            values = values[np.append(True, values[1:] != values[:-1])[: values.size]]
-        return [*map(as_result, (values, *others))]
+        return [*small.call_general(_numpy_unique, data, extras)]
     line = flatten(data)
     order: Any = None
     if line.dtype.kind == "c":  # by the real parts, and then by the imaginary ones
@@ -94,6 +104,7 @@ def _unique(x: Any, *extras: str) -> list[View]:
     return results
 
 
+@planned
 def unique_values(x: Any, /) -> View:
     """The distinct values of `x`.
 
@@ -103,6 +114,7 @@ def unique_values(x: Any, /) -> View:
     return _unique(x)[0]
 
 
+@planned
 def unique_counts(x: Any, /) -> UniqueCounts:
     """The distinct values of `x`, and how often each occurs.
 
@@ -112,6 +124,7 @@ def unique_counts(x: Any, /) -> UniqueCounts:
     return UniqueCounts(*_unique(x, "counts"))
 
 
+@planned
 def unique_inverse(x: Any, /) -> UniqueInverse:
     """The distinct values of `x`, and for each element its place among them.
 
@@ -121,6 +134,7 @@ def unique_inverse(x: Any, /) -> UniqueInverse:
     return UniqueInverse(*_unique(x, "inverse"))
 
 
+@planned
 def unique_all(x: Any, /) -> UniqueAll:
     """As `unique_inverse` and `unique_counts`, and where each value first occurs in C's order.
 
@@ -131,6 +145,7 @@ def unique_all(x: Any, /) -> UniqueAll:
 
 
 @overridable
+@planned
 def isin(x1: Any, x2: Any, /, *, invert: bool = False) -> View:
     """For each element of `x1`, whether it equals one of `x2`; or with `invert`, none.
 
@@ -147,6 +162,9 @@ def isin(x1: Any, x2: Any, /, *, invert: bool = False) -> View:
     device = operands.common_device("isin", (values, members))
     if not members.size:
         return creation.full(values.shape, bool(invert), device=device)
+    if all(small.is_small(x, small.COSTLY) for x in (values, members)):
+        if values.dtype == members.dtype and values.dtype.kind in "biuf":
+            return small.call(_numpy_isin, values, members, getattr(np, comparison))
     if values.size and not (small.is_small(values, small.COSTLY)):
         line, listed = (moved(flatten(x), device) for x in (values, members))
         if (found := membership.look_up(line, listed, bool(invert))) is not None:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -16,10 +17,17 @@ from pkport.array.kernels.mapping import copy_into, moved
 from pkport.array.libraries import delegation, host_sort
 from pkport.array.operands import as_data
 from pkport.backends.interface import device_of
-from pkport.runtime.recording import overridable
+from pkport.runtime.recording import overridable, planned
 from pkport.strided import Data
 from pkport.views import pool, small
 from pkport.views.view import View
+
+
+def _library_order(xp: Any, x: Any, axis: int, descending: bool) -> Any:
+    if not descending:
+        return xp.argsort(x, axis, kind="stable")
+    backwards = (*[slice(None)] * axis, slice(None, None, -1))
+    return x.shape[axis] - 1 - xp.argsort(x[backwards], axis, kind="stable")[backwards]
 
 
 def order_of(keys: Data, axis: int = 0, *, descending: bool = False) -> Any:
@@ -29,12 +37,7 @@ def order_of(keys: Data, axis: int = 0, *, descending: bool = False) -> Any:
     # BinSort and the set functions must also work on a GPU that has no array library.
     if not isinstance(keys, np.ndarray) and not (keys.size and delegation.can_take(keys)):
         return merge_sort.order_along(keys, axis, descending)
-
-    def order(xp: Any, x: Any) -> Any:
-        if not descending:
-            return xp.argsort(x, axis, kind="stable")
-        return x.shape[axis] - 1 - xp.flip(xp.argsort(xp.flip(x, axis), axis, kind="stable"), axis)
-
+    order = functools.partial(_library_order, axis=axis, descending=descending)
     return delegation.call("sort", order, keys)
 
 
@@ -72,6 +75,7 @@ def as_rows(values: Any, caller: str) -> Any:
 
 
 @overridable
+@planned
 @pool.reclaiming
 def sort(
     x: Any, /, *, axis: int = -1, descending: bool = False, stable: bool = True, by: Any = None
@@ -88,6 +92,8 @@ def sort(
     data = as_keys(x, "sort") if by is None else as_data(x)
     axis = operands.one_axis("sort", axis, data.shape)
     if by is None and isinstance(data, np.ndarray) and not operands.dtype_of(data).is_half:
+        if small.is_small(data, small.COSTLY):
+            return small.call(host_sort.sort, data, axis, bool(descending))
         return as_result(host_sort.sort(data, axis, bool(descending)))
     keys = data if by is None else as_keys(by, "sort")
     if keys.shape not in (data.shape, (data.shape[axis],)):
@@ -99,6 +105,7 @@ def sort(
 
 
 @overridable
+@planned
 def argsort(x: Any, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> View:
     """The positions along `axis` that sort `x`, as `sort` would.
 
@@ -107,6 +114,11 @@ def argsort(x: Any, /, *, axis: int = -1, descending: bool = False, stable: bool
     """
     data = as_keys(x, "argsort")
     axis = operands.one_axis("argsort", axis, data.shape)
+    if small.is_small(data, small.COSTLY):
+        order = functools.partial(_library_order, axis=axis, descending=bool(descending))
+        if descending or operands.dtype_of(data).is_half:
+            return cast(View, delegation.call_for_views("sort", order, data))
+        return small.call(np.ndarray.argsort, data, axis, "stable")
     return as_result(order_of(data, axis, descending=bool(descending)))
 
 

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import builtins
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -18,7 +17,7 @@ from pkport.array.api.data_types import astype
 from pkport.array.kernels import reducing, scanning
 from pkport.array.kernels.mapping import copy_into
 from pkport.array.operands import Axis, as_data, dtype_of
-from pkport.backends.interface import HOST, Device, device_of
+from pkport.backends.interface import Device, device_of
 from pkport.dtypes import DType, bool_, float64, int64, uint64
 from pkport.ir.reduction_operators import (
     ReductionOperator,
@@ -36,14 +35,40 @@ _GLANCE = 1024  # elements that `all` and `any` look at before they launch a ker
 _FEW_TERMS = 128
 
 
-def _is_reliable(sums: Any, terms: int) -> bool:
-    """Whether sums in single precision are as good as a kernel's, which adds in double.
+def _is_reliable(sums: Any) -> bool:
+    """Whether short sums in single precision are as good as a kernel's, which adds in double.
 
     Such sums are kept, since they match NumPy's to the last bit.
     """
-    return terms <= _FEW_TERMS and builtins.all(
-        1e-15 < abs(total) < 1e38 for total in sums.ravel().tolist()
+    if sums.size == 1:
+        return bool(1e-15 < abs(sums.item()) < 1e38)
+    sizes = np.abs(sums).ravel()
+    return not sizes.size or (
+        sizes.item(sizes.argmin()) > 1e-15 and sizes.item(sizes.argmax()) < 1e38
     )
+
+
+def _numpy_reduction(
+    with_numpy: Callable[..., Any],
+    terms: int,
+    axes: tuple[int, ...],
+    keepdims: bool,
+    dtype: DType,
+    is_sum: bool,
+) -> Callable[..., Any]:
+    """`with_numpy` as a function of the inputs alone, which sums short floats as a kernel does."""
+    kind, wide, real_kind = dtype.dtype, widened(dtype).dtype, dtype.part.dtype
+    is_short = is_sum and kind != wide
+    may_stay_short = terms <= _FEW_TERMS and not dtype.is_half
+
+    def reduce(*inputs: Any) -> Any:
+        result = with_numpy(*inputs, axes, kind) if may_stay_short or not is_short else None
+        if is_short and (result is None or not _is_reliable(result)):
+            sums = with_numpy(*[np.asarray(x, kind).astype(wide) for x in inputs], axes, wide)
+            result = np.asarray(sums, kind if sums.dtype == wide else real_kind)
+        return result if keepdims or result is None or not axes else result.squeeze(axes)
+
+    return reduce
 
 
 def reduce_along(
@@ -59,21 +84,18 @@ def reduce_along(
 ) -> View:
     """Reduce by `with_numpy(*inputs, axes, dtype)`, or by `with_kernel(axes, device)`.
 
-    The first is for small host arrays. Both leave the reduced axes with an extent of 1.
+    The first is for small host arrays, and may give None. Both leave the reduced axes with an
+    extent of 1.
     """
     data = inputs[0]
     axes = operands.several_axes(name, axis, data.shape)
     device = operands.common_device(name, inputs)
     result: Any
     if small.is_small(data, small.COSTLY) and device.is_host:
-        result = np.asarray(small.quietly(with_numpy, *inputs, axes, dtype.dtype))
-        is_single = dtype.part is dtypes.float32
-        if is_sum and (dtype.is_half or (is_single and not _is_reliable(result, data.size))):
-            wide = widened(dtype).dtype
-            arrays = [small.quietly(np.asarray, x, dtype.dtype).astype(wide) for x in inputs]
-            sums = small.quietly(with_numpy, *arrays, axes, wide)
-            result = small.quietly(np.asarray, sums, dtype.dtype if dtype.is_half else result.dtype)
-    elif data.size:
+        in_numpy = _numpy_reduction(with_numpy, data.size, axes, keepdims, dtype, is_sum)
+        if (result := small.call_general(in_numpy, *inputs)) is not None:
+            return cast(View, result)
+    if data.size:
         result = with_kernel(axes, device)
     else:
         blanks = (np.empty(data.shape, x.dtype) for x in inputs)
@@ -106,7 +128,7 @@ def _reduce_by(
             return ufunc.reduce(x, axes, kind, keepdims=True)
         held = accumulated(dtype).dtype
         products = _products_in_range(ufunc.reduce, x, axes, held, keepdims=True)
-        return with_kernel(axes, HOST) if products is None else products.astype(kind, copy=False)
+        return products if products is None else products.astype(kind, copy=False)
 
     return reduce_along(
         name, [data], axis, keepdims, dtype, with_numpy, with_kernel, is_sum=ufunc is np.add
@@ -121,8 +143,8 @@ def _total_type(name: str, data: Data, dtype: Any) -> DType:
     return int64 if kind in "bi" else uint64 if kind == "u" else dtype_of(data)
 
 
-def _count(data: Data, axes: Sequence[int]) -> int:
-    return math.prod(map(data.shape.__getitem__, axes))
+def _count(shape: tuple[int, ...], axes: Sequence[int]) -> int:
+    return math.prod(map(shape.__getitem__, axes))
 
 
 @recordable
@@ -149,7 +171,7 @@ def prod(x: Any, /, axis: Axis = None, *, dtype: Any = None, keepdims: bool = Fa
 
 def require_elements(name: str, data: Data, axis: Axis) -> None:
     operands.require_real(name, data)
-    if not data.size and not _count(data, operands.several_axes(name, axis, data.shape)):
+    if not data.size and not _count(data.shape, operands.several_axes(name, axis, data.shape)):
         along = "" if axis is None else f" along axis {axis}"
         raise ValueError(f"{name}: shape {data.shape} has no elements{along}")
 
@@ -214,13 +236,13 @@ def _mean_type(data: Data) -> DType:
 def _numpy_mean(x: Any, axes: tuple[int, ...], dtype: Any) -> Any:
     total = np.asarray(np.add.reduce(x, axes, dtype, keepdims=True))
     for part in (total.real, total.imag) if total.dtype.kind == "c" else (total,):
-        part /= _count(x, axes)
+        part /= float(_count(x.shape, axes))
     return total
 
 
 def _kernel_mean(data: Data, axes: tuple[int, ...], device: Device, dtype: DType) -> Any:
     op = ReductionOperator("mean", "add", dtype, widened(dtype), is_divided=True)
-    return reducing.reduce(op, dtype, [data], axes, device, divisor=_count(data, axes))
+    return reducing.reduce(op, dtype, [data], axes, device, divisor=_count(data.shape, axes))
 
 
 @recordable
@@ -243,10 +265,10 @@ def _sum_of_squares(x: Any, axes: tuple[int, ...]) -> Any:
 
 def _variance(name: str, x: Any, axis: Axis, correction: float, keepdims: bool) -> View:
     data = as_data(x)
-    dtype, is_rooted = _mean_type(data), name == "std"
+    shape, dtype, is_rooted = data.shape, _mean_type(data), name == "std"
 
     def freedom(axes: tuple[int, ...]) -> float:
-        left = _count(data, axes) - float(correction)
+        left = _count(shape, axes) - float(correction)
         return left if left > 0 else math.nan
 
     def with_numpy(x: Any, axes: tuple[int, ...], dtype: Any) -> Any:
@@ -295,10 +317,10 @@ def as_floating(x: Any) -> Any:
 def root_of_squares(data: Any, axis: Axis, keepdims: bool) -> View:
     dtype = operands.dtype_of(data)
     op = ReductionOperator("vector_norm", "add", dtype, float64, squared_size, is_rooted=True)
+    wide, kind = widened(dtype).dtype, dtype.part.dtype
 
     def with_numpy(x: Any, axes: tuple[int, ...], _: Any) -> Any:
-        total = _sum_of_squares(np.asarray(x, widened(dtype).dtype), axes)
-        return np.sqrt(total).astype(dtype.part.dtype)
+        return np.sqrt(_sum_of_squares(np.asarray(x, wide), axes)).astype(kind, copy=False)
 
     with_kernel = partial(reducing.reduce, op, dtype.part, [data])
     return reduce_along(op.name, [data], axis, keepdims, dtype, with_numpy, with_kernel)
@@ -334,15 +356,19 @@ def vector_norm(x: Any, /, *, axis: Axis = None, keepdims: bool = False, ord: fl
     return result
 
 
-def _numpy_totals(ufunc: np.ufunc, x: Any, axis: int, dtype: DType) -> Any:
-    """The running totals as a kernel would compute them, or None where NumPy's would differ."""
+def _numpy_totals(ufunc: np.ufunc, axis: int, dtype: DType) -> Callable[[Any], Any]:
+    """A function for the running totals as a kernel computes them. It gives None if it cannot."""
+    kind, wide, held = dtype.dtype, widened(dtype).dtype, accumulated(dtype).dtype
+
+    def products(x: Any) -> Any:
+        totals = _products_in_range(ufunc.accumulate, x, axis, held)
+        return totals if totals is None else totals.astype(kind, copy=False)
+
     if ufunc is np.multiply and dtype.kind in "fc":
-        totals = _products_in_range(ufunc.accumulate, x, axis, accumulated(dtype).dtype)
-        return totals if totals is None else totals.astype(dtype.dtype, copy=False)
-    if widened(dtype) is dtype:
-        return ufunc.accumulate(x, axis, dtype.dtype)
-    totals = ufunc.accumulate(x.astype(dtype.dtype, copy=False), axis, widened(dtype).dtype)
-    return totals.astype(dtype.dtype)
+        return products
+    if wide == kind:
+        return lambda x: ufunc.accumulate(x, axis, kind)
+    return lambda x: ufunc.accumulate(x.astype(kind, copy=False).astype(wide), axis).astype(kind)
 
 
 def _cumulative(
@@ -355,9 +381,9 @@ def _cumulative(
     axis = operands.one_axis(name, 0 if axis is None else axis, data.shape)
     dtype = _total_type(name, data, dtype)
     is_small = small.is_small(data, small.COSTLY)
-    totals = small.quietly(_numpy_totals, ufunc, data, axis, dtype) if is_small else None
+    totals = small.call_general(_numpy_totals(ufunc, axis, dtype), data) if is_small else None
     if totals is not None and not include_initial:
-        return as_result(totals)
+        return cast(View, totals)
     shape = tuple(n + (k == axis and bool(include_initial)) for k, n in enumerate(data.shape))
     out = rest = storage.allocate(shape, dtype, device_of(data), strided.memory_order(data))
     if include_initial:
@@ -366,7 +392,7 @@ def _cumulative(
     if totals is None and data.size and data.shape[axis] > 1:
         scanning.accumulate(ReductionOperator.of(name, ufunc.__name__, dtype), rest, data, axis)
     else:
-        copy_into(rest, data if totals is None else totals, name)
+        copy_into(rest, data if totals is None else as_data(totals), name)
     return as_result(out)
 
 

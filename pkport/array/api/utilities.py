@@ -14,6 +14,7 @@ from pkport.array.api.joining import concat
 from pkport.array.api.manipulation import broadcast_to
 from pkport.classifier import TensorBase
 from pkport.runtime.recording import recordable
+from pkport.views import small
 from pkport.views.view import View, share
 
 
@@ -36,12 +37,17 @@ def diff(x: Any, /, *, axis: int = -1, n: int = 1, prepend: Any = None, append: 
         edge = (*array.shape[:axis], 1, *array.shape[axis + 1 :])
         return end if end.ndim else broadcast_to(end, edge)
 
+    leading = [slice(None)] * axis
+    if n == 1 and prepend is append is None and not isinstance(x, TensorBase):
+        if small.is_small(data := operands.as_data(x), small.COSTLY):
+            ufunc = np.not_equal if data.dtype.kind == "b" else np.subtract
+            ends, starts = (*leading, slice(1, None)), (*leading, slice(-1))
+            return small.call(lambda data: ufunc(data[ends], data[starts]), data)
     result: Any = array
     if prepend is not None or append is not None:
         before, after = ([] if end is None else [as_slab(end)] for end in (prepend, append))
         result = concat([*before, array, *after], axis=axis)
     difference = "not_equal" if result.dtype.kind == "b" else "subtract"
-    leading = [slice(None)] * axis
     for _ in range(min(n, result.shape[axis])):
         result = compute(difference, result[*leading, 1:], result[*leading, :-1])
     return cast(View, astype(array, array.dtype) if result is array else result)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from pkport import dtypes, strided
-from pkport._core import DeviceArray
+from pkport._core import DeviceArray, as_result
 from pkport.array import operands
 from pkport.array.kernels.mapping import copy_into, copy_of, moved
 from pkport.backends.interface import device_of
@@ -17,6 +18,7 @@ from pkport.dtypes import DType
 from pkport.ir.reduction_operators import accumulated
 from pkport.runtime import recording
 from pkport.strided import Data
+from pkport.view_fields import metadata_of
 from pkport.views import pool, small, storage
 
 
@@ -45,9 +47,23 @@ def call(name: str, function: Callable[..., Any], *arrays: Data) -> Any:
     return [*map(rounded, results)] if isinstance(results, list) else rounded(results)
 
 
+def call_for_views(name: str, function: Callable[..., Any], *arrays: Data) -> Any:
+    """As `call`, but it gives a View or a tuple of them, and a small call can be planned."""
+    if all(small.is_small(x, small.COSTLY) and not operands.dtype_of(x).is_half for x in arrays):
+        with contextlib.suppress(ValueError, TypeError, IndexError, MemoryError):  # `call` explains
+            results = small.call_general(functools.partial(function, np), *arrays)
+            parts = map(metadata_of, results if isinstance(results, tuple) else [results])
+            if not any(np.may_share_memory(part, data) for part in parts for data in arrays):
+                return results
+    results = call(name, function, *arrays)
+    return tuple(map(as_result, results)) if isinstance(results, list) else as_result(results)
+
+
 def _converted(data: Data, dtype: DType) -> Any:
     if dtype == data.dtype:
         return data
+    if small.is_small(data, small.COSTLY):
+        return small.quietly(data.astype, dtype.dtype)
     result = storage.allocate(data.shape, dtype, device_of(data), strided.memory_order(data))
     copy_into(result, data)
     return result
