@@ -9,10 +9,12 @@ import operator
 from collections.abc import Sequence
 from typing import Any, cast
 
+import numpy as np
+
 from pkport import dtypes
 from pkport.array import operands
 from pkport.array.api import creation, data_types, joining
-from pkport.array.libraries import delegation
+from pkport.array.libraries import delegation, fourier
 from pkport.array.operands import Axis, as_data
 from pkport.runtime.recording import planned
 from pkport.views.view import View
@@ -39,6 +41,8 @@ def _transform(name: str, x: Any, size: Any, axis: Any, norm: str) -> View:
         axis = operands.one_axis(name, axis, data.shape)
 
     def transform(xp: Any, x: Any) -> Any:
+        if xp is np and fourier.can_share(name, x):
+            return fourier.transform(name, x, size, axis, norm)
         return getattr(xp.fft, name)(x, size, axis, norm)
 
     return cast(View, delegation.call_for_views(name, transform, data))

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 import operator
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -25,7 +27,7 @@ from pkport.array.api.manipulation import diagonal, matrix_transpose, reshape
 from pkport.array.api.products import matmul, tensordot, vecdot
 from pkport.array.api.statistics import as_floating, vector_norm
 from pkport.array.kernels.mapping import copy_of
-from pkport.array.libraries import blas, delegation
+from pkport.array.libraries import blas, delegation, stacks
 from pkport.array.operands import as_data
 from pkport.compat.functions import dgemm
 from pkport.runtime.recording import planned, recordable
@@ -75,16 +77,29 @@ def _matrices(name: str, x: Any, *, square: bool = True) -> Any:
     return data
 
 
-def _call(name: str, x: Any, *args: Any, square: bool = True, caller: str = "") -> Any:
-    """The result, or the tuple of results, of the library's `linalg.<name>(x, *args)`."""
-    data = as_floating(_matrices(caller or name, x, square=square))
-    return delegation.call_for_views(
-        caller or name, lambda xp, x: getattr(xp.linalg, name)(x, *args), data
-    )
+def _each(xp: Any, name: str, function: Callable[..., Any], *arrays: Any) -> Any:
+    """`function(*arrays)`, which treats each matrix of the stacks by itself."""
+    return stacks.apply(name, function, *arrays) if xp is np else function(*arrays)
 
 
 def _as_complex(array: Any) -> Any:
+    if isinstance(array, tuple):
+        return tuple(map(_as_complex, array))
     return array.astype(np.promote_types(array.dtype, np.complex64), copy=False)
+
+
+def _call(name: str, x: Any, *args: Any, square: bool = True, caller: str = "") -> Any:
+    """The result, or the tuple of results, of the library's `linalg.<name>(x, *args)`."""
+    data = as_floating(_matrices(caller or name, x, square=square))
+
+    def routine(xp: Any, x: Any) -> Any:
+        results = getattr(xp.linalg, name)(x, *args)
+        return _as_complex(results) if name in ("eig", "eigvals") else results
+
+    def on_stack(xp: Any, x: Any) -> Any:
+        return _each(xp, name, partial(routine, xp), x)
+
+    return delegation.call_for_views(caller or name, on_stack if data.ndim > 2 else routine, data)
 
 
 @planned
@@ -128,11 +143,7 @@ def eig(x: Any, /) -> Eigen:
     >>> pk.linalg.eig(2 * pk.eye(1)).eigenvalues
     View([2.+0.j], complex128)
     """
-    data = as_floating(_matrices("eig", x))
-    results = delegation.call_for_views(
-        "eig", lambda xp, x: tuple(map(_as_complex, xp.linalg.eig(x))), data
-    )
-    return Eigen(*results)
+    return Eigen(*_call("eig", x))
 
 
 @planned
@@ -142,11 +153,7 @@ def eigvals(x: Any, /) -> View:
     >>> pk.linalg.eigvals(2 * pk.eye(1))
     View([2.+0.j], complex128)
     """
-    data = as_floating(_matrices("eigvals", x))
-    values = delegation.call_for_views(
-        "eigvals", lambda xp, x: _as_complex(xp.linalg.eigvals(x)), data
-    )
-    return cast(View, values)
+    return cast(View, _call("eigvals", x))
 
 
 @planned
@@ -277,10 +284,11 @@ def solve(x1: Any, x2: Any, /) -> View:
 
     def solution(xp: Any, a: Any, b: Any) -> Any:
         if (a.ndim == b.ndim and a.shape[:-2] == b.shape[:-2]) or (a.ndim, b.ndim) == (2, 1):
-            return xp.linalg.solve(a, b)
+            return _each(xp, "solve", xp.linalg.solve, a, b)
         columns = b[:, None] if b.ndim == 1 else b
         stack = np.broadcast_shapes(a.shape[:-2], columns.shape[:-2])
-        y = xp.linalg.solve(*(xp.broadcast_to(x, stack + x.shape[-2:]) for x in (a, columns)))
+        pair = (xp.broadcast_to(x, stack + x.shape[-2:]) for x in (a, columns))
+        y = _each(xp, "solve", xp.linalg.solve, *pair)
         return y[..., 0] if b.ndim == 1 else y
 
     return cast(View, delegation.call_for_views("solve", solution, a, b))

@@ -11,7 +11,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pkport import dtypes, strided
-from pkport._core import DeviceArray
 from pkport.array.api.sorting import as_keys, as_rows, lexical_order, permute
 from pkport.array.kernels.mapping import copy_into
 from pkport.backends.interface import device_of
@@ -22,7 +21,7 @@ from pkport.parallel.stage_launches import space_on
 from pkport.strided import Data
 from pkport.translator.source.decorators import workunit
 from pkport.view_fields import memory_of
-from pkport.views import pool, storage
+from pkport.views import pool, small, storage
 from pkport.views.view import View, share
 
 _MOST = 2**31 - 1  # of bins and of keys, since the results are int32
@@ -111,7 +110,7 @@ def _refuse(column: Data, axis: _BinAxis, row: int) -> NoReturn:
 
 
 @pool.reclaiming
-def _bin_on_host(columns: Sequence[Any], op: _BinOp) -> tuple[Data, Data, Data]:
+def _bin_with_numpy(columns: Sequence[Any], op: _BinOp) -> tuple[Data, Data, Data]:
     """Each key's bin, and each bin's count and offset."""
     bins: NDArray[Any] = np.zeros(len(columns[0]), np.int32)
     for column, axis in zip(columns, op._axes, strict=True):
@@ -148,7 +147,7 @@ def _offset(i, total, final, counts, offsets):  # type: ignore[no-untyped-def]
     total += counts[i]
 
 
-def _bin_on_gpu(columns: Sequence[Any], op: _BinOp) -> tuple[Data, Data, Data]:
+def _bin_with_kernels(columns: Sequence[Any], op: _BinOp) -> tuple[Data, Data, Data]:
     space, n = space_on(device_of(columns[0])), columns[0].size
     bins, counts, offsets = (
         storage.allocate((size,), dtypes.int32, device_of(columns[0]), zeroed=True)
@@ -193,7 +192,8 @@ class BinSort:
 
     def create_permute_vector(self) -> None:
         """Bin the keys as they are now. Raises ValueError for one outside the bins."""
-        place = _bin_on_gpu if isinstance(self._columns[0], DeviceArray) else _bin_on_host
+        is_small = small.is_small(self._columns[0], small.COSTLY)
+        place = _bin_with_numpy if is_small else _bin_with_kernels
         bins, counts, offsets = place(self._columns, self._op)
         order = lexical_order([*self._columns[::-1], bins] if self._sorts_within_bins else [bins])
         (permutation := share(order)).set_precision(dtypes.int32)

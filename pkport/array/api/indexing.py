@@ -17,7 +17,7 @@ from pkport.array import operands
 from pkport.array.api import creation, searching, sorting, statistics
 from pkport.array.api.manipulation import flatten
 from pkport.array.kernels import gathering, scanning
-from pkport.array.kernels.compaction import Marks
+from pkport.array.kernels.compaction import Marks, fill
 from pkport.array.kernels.gathering import Selection, require_index
 from pkport.array.kernels.mapping import copy_into, copy_of, map_into, moved
 from pkport.array.operands import as_data, dtype_of
@@ -159,7 +159,10 @@ def pick(data: Data, mask: Data) -> Any:
     require_mask(mask, data, 0)
     mask = moved(mask, device_of(data))
     if isinstance(data, np.ndarray):
-        if small.is_small(mask):
+        # NumPy copies runs of marked elements, so only a well mixed mask slows it down.
+        if small.is_small(mask, small.COSTLY) or (
+            small.is_small(mask) and not 0.1 < np.count_nonzero(mask) / mask.size < 0.9
+        ):
             return data[mask]
         if data.flags.c_contiguous or data.ndim == 1:
             return Marks(mask).pick(data.reshape(-1))
@@ -189,7 +192,7 @@ def select(view: Any, key: Any) -> View:
     if _is_cheap(data, entries):
         return as_result(data[_on_host(entries)])
     selection = selection_of(data, entries)
-    if isinstance(data, np.ndarray) and math.prod(selection.shape) < small.limit:
+    if isinstance(data, np.ndarray) and small.is_few(math.prod(selection.shape), small.COSTLY):
         return as_result(data[_on_host(entries)])
     return as_result(_gather(selection))
 
@@ -216,6 +219,16 @@ def _is_choice(view: View, key: Any, value: Any) -> bool:
     return is_mask and is_number and key.shape == view.shape != ()
 
 
+def _are_alike_and_flat(*arrays: Data) -> bool:
+    """Whether they are host arrays of one shape, which NumPy flattens without a copy."""
+    return all(
+        type(x) is np.ndarray
+        and x.shape == arrays[0].shape
+        and (x.ndim == 1 or x.flags.c_contiguous)
+        for x in arrays
+    )
+
+
 def assign(view: View, key: Any, value: Any) -> None:
     """`view[key] = value`."""
     if _core.is_recording() and not recording.current() and _is_choice(view, key, value):
@@ -239,6 +252,15 @@ def assign(view: View, key: Any, value: Any) -> None:
         and not small.is_small(data)
     ):
         require_mask(mask, data, 0)
+        if (
+            _are_alike_and_flat(data, mask)
+            and not strided.may_overlap(data, mask)
+            and type(source) is np.ndarray
+        ):
+            fill(
+                data.reshape(-1), mask.reshape(-1), small.quietly(source.astype, data.dtype).flat[0]
+            )
+            return
         mask = strided.indexed(mask, (..., *[None] * (data.ndim - mask.ndim)))
         number = storage.allocate((), dtype_of(data), device := device_of(data))
         copy_into(number, source)
@@ -255,20 +277,23 @@ def assign(view: View, key: Any, value: Any) -> None:
 def _scatter_on_host(data: NDArray[Any], entries: tuple[Any, ...], source: NDArray[Any]) -> bool:
     """`data[entries] = source` by a kernel, in the large cases for which NumPy is slow."""
     arrays = _arrays(entries)
+    # NumPy has quick loops for indexes into a vector, and for long rows.
+    if (
+        len(entries) == 1
+        and not _is_mask(arrays[0])
+        and (data.ndim < 2 or data.shape[-1] > _LONG_ROW)
+    ):
+        return False
     if small.is_few(max(source.size, *(index.size for index in arrays)), small.COSTLY):
         return False
     if source.dtype != data.dtype or any(strided.may_overlap(data, x) for x in (source, *arrays)):
         return False
     if any(map(_is_mask, arrays)):
-        is_flat = data.flags.c_contiguous or data.ndim == 1
-        if len(entries) > 1 or arrays[0].shape != data.shape or not is_flat or small.is_small(data):
+        if len(entries) > 1 or small.is_small(data) or not _are_alike_and_flat(data, arrays[0]):
             return False
         if is_fit := source.shape == ((marks := Marks(arrays[0])).count,):
             marks.put(data.reshape(-1), source)
         return is_fit
-    # NumPy has quick loops for a vector, and for long rows.
-    if data.ndim == 1 or (len(entries) == 1 and data.shape[-1] > _LONG_ROW):
-        return False
     selection = selection_of(data, entries)
     if source.ndim > len(selection.shape) or 0 in selection.shape:
         return False

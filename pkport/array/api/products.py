@@ -18,7 +18,7 @@ from pkport.array.api.manipulation import permute_dims, reshape
 from pkport.array.api.statistics import reduce_along
 from pkport.array.kernels import reducing
 from pkport.array.kernels.mapping import copy_into, moved
-from pkport.array.libraries import blas, delegation
+from pkport.array.libraries import blas, delegation, stacks
 from pkport.array.operands import as_data, dtype_of
 from pkport.backends.interface import device_of
 from pkport.ir import reduction_operators
@@ -45,7 +45,7 @@ def matmul(x1: Any, x2: Any, /) -> View:
     if a.ndim <= 2 >= b.ndim and type(a) is type(b) is np.ndarray and not has_half:
         return (
             small.call(np.matmul, a, b)
-            if a.size + b.size < blas._FEW
+            if a.size + b.size < blas.FEW
             else as_result(blas.matmul(a, b))
         )
     stack = a.shape[:-2] or b.shape[:-2]
@@ -61,13 +61,13 @@ def matmul(x1: Any, x2: Any, /) -> View:
     shape = (*stack, *a.shape[-2:-1], *b.shape[-1:][: b.ndim - 1])
     dtype = dtypes.promote(dtype_of(a), dtype_of(b))
     out = storage.allocate(shape, dtype, operands.common_device("matmul", (a, b)))
-    multiply = blas.multiply_into if device_of(out).is_host and not has_half else _multiply_into
+    multiply = stacks.multiply_into if device_of(out).is_host and not has_half else _multiply_into
     recorder.call("matmul", multiply, [out], [a, b])
     return as_result(out)
 
 
 def _library_matmul(xp: Any, a: Any, b: Any) -> Any:
-    return (blas if xp is np else xp).matmul(a, b)
+    return stacks.multiply_into(None, a, b) if xp is np else xp.matmul(a, b)
 
 
 def _multiply_into(out: Any, a: Any, b: Any) -> None:

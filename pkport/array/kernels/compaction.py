@@ -1,7 +1,7 @@
-"""The elements that a mask marks: their indexes, their values, and stores to them.
+"""The elements that a mask marks on the host: their indexes, their values, and stores to them.
 
-On the host the mask is first packed into words, and an item visits the set bits of one word. That
-takes no branch on each element, and passes quickly over a sparse mask. A GPU scans the mask.
+The mask is first packed into words, and an item visits the set bits of some words. That takes
+no branch on each element, and passes quickly over a sparse mask.
 """
 
 from __future__ import annotations
@@ -67,6 +67,17 @@ def _split(i, outer, inner, extent):  # type: ignore[no-untyped-def]
     """`divmod` in vectors. Below 2**52, a float quotient never rounds up to the next integer."""
     quotient = np.floor(outer[i] / extent)
     outer[i], inner[i] = quotient, outer[i] - quotient * extent
+
+
+@workunit
+def _fill(i, data, mask, number):  # type: ignore[no-untyped-def]
+    if mask[i]:
+        data[i] = number
+
+
+def fill(data: NDArray[Any], mask: NDArray[Any], number: np.generic) -> None:
+    """`data[mask] = number`, for vectors."""
+    parallel_for("assign", over(HOST, data.size), _fill, data=data, mask=mask, number=number)
 
 
 class Marks:

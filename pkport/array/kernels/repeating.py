@@ -18,6 +18,18 @@ _AT_ONCE = 8
 
 
 @workunit
+def _spread(i, out, values):  # type: ignore[no-untyped-def]
+    out[i, :] = values[i]
+
+
+def spread(values: Data, count: int) -> Any:
+    """A matrix with a row of `count` copies for each of a vector's `values`."""
+    out = storage.allocate((values.size, count), dtype_of(values), device_of(values))
+    parallel_for("repeat", over(device_of(values), values.size), _spread, out=out, values=values)
+    return out
+
+
+@workunit
 def _expand(part, out, values, ends, piece):  # type: ignore[no-untyped-def]
     place = part * piece
     stop = min(place + piece, len(out))

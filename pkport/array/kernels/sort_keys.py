@@ -87,12 +87,9 @@ def _unpack(row, i, order, words, mask):  # type: ignore[no-untyped-def]
 
 
 @workunit
-def _find_ties(row, i, inversions, is_tied, words, bits, rule, mask):  # type: ignore[no-untyped-def]
-    word, following = words[row, i], words[row, i + 1]
-    is_tied[row, i] = is_alike = word | mask == following | mask
-    if is_alike:
-        first, second = bits[row, word & mask], bits[row, following & mask]
-        inversions += int(key_of(second, rule) < key_of(first, rule))
+def _find_ties(row, i, count, is_tied, words, mask):  # type: ignore[no-untyped-def]
+    is_tied[row, i] = is_alike = words[row, i] | mask == words[row, i + 1] | mask
+    count += int(is_alike)
 
 
 def _index_mask(words: NDArray[Any]) -> int:
@@ -104,14 +101,11 @@ def unpack(order: NDArray[Any], words: NDArray[Any]) -> None:
     parallel_for("sort", policy, _unpack, order=order, words=words, mask=_index_mask(words))
 
 
-def find_ties(is_tied: NDArray[Any], words: NDArray[Any], bits: NDArray[Any], rule: Rule) -> bool:
-    """Mark each word that differs from the next only in its index. Are any such out of order?"""
+def find_ties(is_tied: NDArray[Any], words: NDArray[Any]) -> int:
+    """Mark each word that differs from the next only in its index. Returns how many do."""
     is_tied[:, -1] = False
-    policy = over(HOST, len(bits), bits.shape[1] - 1)
-    arrays = {"is_tied": is_tied, "words": words.view(np.int64), "bits": bits}
-    return bool(
-        parallel_reduce("sort", policy, _find_ties, rule=rule, mask=_index_mask(words), **arrays)
-    )
+    policy, mask = over(HOST, len(words), words.shape[1] - 1), _index_mask(words)
+    return int(parallel_reduce("sort", policy, _find_ties, is_tied=is_tied, words=words, mask=mask))
 
 
 @workunit

@@ -3,11 +3,12 @@
 OpenBLAS's threads spin for a while after each product, as OpenMP's do after each kernel. Where
 products and kernels take turns, each would wait milliseconds for the other's threads to give up the
 cores. So OpenBLAS is held to one thread during a product, and pkport shares out the blocks.
-Decompositions, and long products that pkport cannot share out, keep OpenBLAS's threads.
+Large decompositions, and long products that pkport cannot share out, keep OpenBLAS's threads.
 """
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 from typing import Any
@@ -15,9 +16,10 @@ from typing import Any
 import numpy as np
 
 from pkport import _core
+from pkport.array.kernels.launching import thread_count
 from pkport.views import pool, small
 
-_FEW = 2**10  # elements, for which OpenBLAS wakes no thread anyway
+FEW = 2**10  # elements, for which OpenBLAS wakes no thread anyway
 _MOST_ALONE = 2**24  # multiplications, which one thread does in the time of such a wait
 _WITH_AVX512 = "skylakex", "cooperlake", "sapphirerapids"
 _OWN_THREADS = 1  # as `openblas_get_parallel` has it
@@ -54,9 +56,17 @@ def reserve() -> None:
         blas.reserve(1)
 
 
+def shared() -> contextlib.AbstractContextManager[None]:
+    """A context in which pkport's threads may all call OpenBLAS, which wakes none of its own."""
+    if not (blas := _library()):
+        return contextlib.nullcontext()
+    pool.call(blas.reserve, thread_count())
+    return blas
+
+
 def matmul(a: Any, b: Any) -> Any:
     """`np.matmul`, of arrays whose shapes fit."""
-    if a.size + b.size < _FEW:
+    if a.size + b.size < FEW:
         return small.quietly(np.matmul, a, b)
     is_plain = a.ndim == b.ndim == 2 and a.dtype == b.dtype
     out = pool.call(np.empty, (len(a), b.shape[1]), a.dtype) if is_plain else None

@@ -21,6 +21,7 @@ from numpy.typing import NDArray
 from pkport import dtypes
 from pkport.array.kernels import counting_sort, repeating, sort_keys
 from pkport.array.kernels.counting_sort import Digits
+from pkport.array.kernels.gathering import Selection
 from pkport.array.kernels.launching import thread_count
 from pkport.array.kernels.mapping import copy_into, copy_of
 from pkport.array.libraries import threads
@@ -76,7 +77,7 @@ def _sort_by_buckets(out: NDArray[Any], line: NDArray[Any]) -> None:
 
 def _sort_lines(lines: NDArray[Any], *, may_overwrite: bool = False) -> Any:
     """The rows, each in ascending order. Zeros may change their signs."""
-    if lines.shape[1] >= _LONG_LINE and len(lines) < thread_count():
+    if lines.shape[1] >= _LONG_LINE and thread_count() > max(len(lines) / 2, 1):
         out = _new(lines.shape, dtype_of(lines))
         for target, line in zip(out, lines, strict=True):
             _sort_by_buckets(target, line)
@@ -122,9 +123,10 @@ def _restore_zeros(result: NDArray[Any], source: NDArray[Any]) -> None:
 
 def sort(data: NDArray[Any], axis: int, descending: bool) -> Any:
     """A stably sorted copy of an array of any real dtype but the 16-bit floats."""
-    if not data.size or small.is_small(
-        data, small.COSTLY if data.shape[axis] <= _SHORT_LINE else 1
-    ):
+    # NumPy is slow to start each line. Otherwise only threads or counting can beat it.
+    n = data.shape[axis]
+    cost = small.COSTLY if n <= _SHORT_LINE else 1 if n == data.size else 1 / 2
+    if not data.size or small.is_small(data, cost):
         result = np.sort(data, axis, stable=data.itemsize == 1)
         source = np.flip(data, axis) if descending else data
         _restore_zeros(result.swapaxes(axis, -1), source.swapaxes(axis, -1))
@@ -177,10 +179,15 @@ def _order_lines(lines: NDArray[Any], descending: bool) -> Any:
     words = _new(lines.shape, word)
     sort_keys.pack(words, bits, rule, low, shift)
     words = _sort_lines(words, may_overwrite=True)
-    sort_keys.unpack(order, words.view(f"i{word.itemsize}"))
+    words = words.view(f"i{word.itemsize}")
+    sort_keys.unpack(order, words)
     if shift > shared:
-        is_tied = _new(lines.shape, dtypes.bool_)
-        if sort_keys.find_ties(is_tied, words, bits, rule):
+        ties = sort_keys.find_ties(is_tied := _new(lines.shape, dtypes.bool_), words)
+        # Many ties are mostly of equal keys, and are then in order already.
+        if ties > lines.size // 16:
+            ranked = Selection.along(bits, bits.shape, {1: order}).gather()
+            *_, ties = sort_keys.survey(ranked, rule)
+        if ties:
             _break_ties(order, is_tied, lines, descending, shift)
     return order
 

@@ -17,6 +17,7 @@ from pkport.views import small
 T = TypeVar("T")
 
 _HANDOVER = 40_000  # nanoseconds to wake a thread, and to pass the GIL to it and back
+_MOST_PARTS = 64  # OpenBLAS has buffers for only so many callers
 _pools: dict[int, ThreadPoolExecutor] = {}  # the one in use, by its size
 
 
@@ -37,13 +38,17 @@ def _pool(size: int) -> ThreadPoolExecutor:
 
 
 def slices(length: int, nanoseconds: float) -> list[slice]:
-    """Even parts of `range(length)`, for work that takes about this long on one thread.
+    """Parts of `range(length)`, for work that takes about this long on one thread.
 
     Their number follows the work alone, so that no result can depend on the threads.
     """
-    parts = min(1 << max(math.isqrt(int(nanoseconds) // _HANDOVER).bit_length() - 1, 0), length)
-    cuts = [length * k // (parts or 1) for k in range(parts + 1)]
-    return [*itertools.starmap(slice, itertools.pairwise(cuts))]
+    parts = min(2 ** int(math.log(max(nanoseconds / _HANDOVER, 1), 4)), _MOST_PARTS, length)
+    if parts < 2:
+        return [slice(length)]
+    # The calling thread starts first, and should end last, so that it need not be woken.
+    lead = int(length * _HANDOVER / nanoseconds)
+    ends = [lead + (length - lead) * k // parts for k in range(1, parts + 1)]
+    return [*itertools.starmap(slice, itertools.pairwise([0, *ends]))]
 
 
 def share(function: Callable[[T], object], parts: Iterable[T]) -> None:
@@ -52,6 +57,9 @@ def share(function: Callable[[T], object], parts: Iterable[T]) -> None:
     After an exception, such as Ctrl-C's, no further part starts. It is raised when all have ended.
     """
     parts, helpers = [*parts], thread_count() - 1
+    if len(parts) == 1:
+        small.quietly(function, parts[0])
+        return
     pending, errors = iter(parts), []
 
     def take_parts() -> None:

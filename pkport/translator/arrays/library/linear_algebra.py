@@ -87,7 +87,7 @@ def _subtract_row(m: Any, row: Any, factor: Any, other: Any) -> None:
 
 
 @function
-def _eliminate(m: Any, sides: Any) -> Any:
+def eliminate(m: Any, sides: Any) -> Any:
     """Make `m` upper triangular, with partial pivoting. Returns whether the swaps were odd."""
     is_odd = False
     for k in steps(0, len(m)):
@@ -105,6 +105,18 @@ def _eliminate(m: Any, sides: Any) -> Any:
     return is_odd
 
 
+@function
+def substitute(m: Any, sides: Any) -> None:
+    """Replace `sides` by the solutions, for an upper triangular `m`."""
+    for done in steps(0, len(m)):
+        k = len(m) - 1 - done
+        if m[k, k] == 0:
+            raise np.linalg.LinAlgError("Singular matrix")
+        sides[k] /= m[k, k]
+        for row in steps(0, k):
+            _subtract_row(sides, row, m[row, k], k)
+
+
 @implements(np.linalg.solve)
 def solve(a: Any, b: Any) -> Any:
     a, b = square(a), inexact(b)
@@ -115,14 +127,8 @@ def solve(a: Any, b: Any) -> Any:
     dtype = np.result_type(a, b)
     m, x = workspace(np.asarray(a, dtype)), workspace(np.asarray(b, dtype))
     sides = x if x.ndim == 2 else x[:, None]
-    _eliminate(m, sides)
-    for done in steps(0, len(m)):
-        k = len(m) - 1 - done
-        if m[k, k] == 0:
-            raise np.linalg.LinAlgError("Singular matrix")
-        sides[k] /= m[k, k]
-        for row in steps(0, k):
-            _subtract_row(sides, row, m[row, k], k)
+    eliminate(m, sides)
+    substitute(m, sides)
     return x
 
 
@@ -200,7 +206,7 @@ def det(a: Any) -> Any:
             result = math.prod((result, *sizes))
         return result
     m = workspace(a)
-    is_odd = _eliminate(m, None)
+    is_odd = eliminate(m, None)
     product = np.multiply.reduce(np.diagonal(m))
     return 0 - product if is_odd else product + 0
 
@@ -213,7 +219,7 @@ class SlogdetResult(NamedTuple):
 @implements(np.linalg.slogdet)
 def slogdet(a: Any) -> Any:
     m = workspace(square(a))
-    is_odd = _eliminate(m, None)
+    is_odd = eliminate(m, None)
     pivots = np.diagonal(m)
     sign = np.multiply.reduce(np.sign(pivots))
     return SlogdetResult(0 - sign if is_odd else sign + 0, np.add.reduce(np.log(abs(pivots))))
