@@ -6,6 +6,7 @@ import os
 import re
 import shlex
 import sys
+import time
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
@@ -13,6 +14,8 @@ import platformdirs
 
 from pkport import _core, cgroups
 
+# A little before the first of pkport's files was read.
+IMPORTED_AT = time.time() - 1
 MOST_THREADS = 1024
 # Slurm's come last, since mpiexec may itself run under srun.
 _RANK_VARIABLES = (

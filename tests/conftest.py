@@ -17,7 +17,7 @@ import pkport as pk
 from pkport import cgroups
 from pkport.config import settings
 from pkport.graph.segments import SegmentPlan, compile_ahead
-from pkport.runtime import store
+from pkport.runtime import pickles, store
 from pkport.views import small, storage
 
 pytest.register_assert_rewrite("support")
@@ -67,6 +67,13 @@ def restore_settings():
     pk.fence()  # a fault belongs to the test that caused it
     pk.set_default_space(space)
     pk.set_num_threads(threads)
+
+
+@pytest.fixture(autouse=True)
+def no_cached_passes_under_patches(request):
+    """The cache cannot tell a patched compiler from the real one."""
+    if "monkeypatch" in request.fixturenames:
+        request.getfixturevalue("monkeypatch").setattr(pickles, "installation", lambda: None)
 
 
 def space_fixture(*excluded):

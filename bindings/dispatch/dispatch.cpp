@@ -181,6 +181,17 @@ py::object load_ahead(const LaunchCall& call) {
   return py::none();
 }
 
+// Whether a variant with these reads would serve these arguments. It waits for no View.
+bool reads_match(py::handle reads, bool overlap, py::handle work, py::handle initial,
+                 const py::tuple& extras, const py::dict& keywords) {
+  Inputs inputs{work.ptr(), initial.ptr(), PySequence_Fast_ITEMS(extras.ptr()), extras.size(), {}};
+  for (auto [name, value] : keywords) inputs.keywords.push_back({name.ptr(), value.ptr()});
+  Packed packed;
+  packed.peeks = true;
+  return match_reads(to_reads(reads), inputs, packed) &&
+         overlap == packed.written_memory_overlaps();
+}
+
 void set_hooks(py::object adapt, py::object as_policy, py::object specialise,
                py::object interpret) {
   adapt_hook = adapt.release().ptr();
@@ -283,6 +294,7 @@ void add_dispatch(py::module_& module) {
     }
     return packed.may_collide(packed.spans.end()[-2], packed.spans.back());
   });
+  module.def("reads_match", &reads_match);
   module.def("size_class", &size_class);
   module.def("forget_stored_schedules", [] { ++dispatcher.stored_version; });
   module.def("get_default_space", [] { return default_space(); });

@@ -47,7 +47,7 @@ Variant* Hazards::review(Variant& usual, const Word* arguments, const Box& box) 
   if (auto earlier = reviewed_.find(key); earlier != reviewed_.end()) return earlier->second;
   std::vector<Word> words(arguments, arguments + usual.words);
   py::object version = key.empty() ? usual.owner.attr("unreviewed_version")()
-                                   : usual.owner.attr("reviewed_version")(words, begin, end);
+                                   : usual.owner.attr("reviewed_version")(key, words, begin, end);
   return reviewed_[key] = version.is_none() ? &usual : version.cast<Variant*>();
 }
 

@@ -284,6 +284,18 @@ void advance_counters(const std::vector<RecordedRead>& reads, const Packed& pack
   }
 }
 
+std::vector<RecordedRead> to_reads(py::handle recorded) {
+  std::vector<RecordedRead> reads;
+  for (py::handle read : recorded) {
+    auto integer = [&](const char* name) { return read.attr(name).cast<int>(); };
+    reads.push_back({integer("parent"), ReadSource{integer("step")}, read.attr("key"),
+                     Expect{integer("expect")}, read.attr("expected"), integer("kind"),
+                     integer("size"), integer("unit_axis"), read.attr("written").cast<bool>(),
+                     read.attr("is_atomic").cast<bool>(), read.attr("is_packed").cast<bool>()});
+  }
+  return reads;
+}
+
 bool match_reads(const std::vector<RecordedRead>& reads, const Inputs& inputs, Packed& packed) {
   packed.spans.clear();
   packed.slots.clear();

@@ -80,6 +80,8 @@ struct Packed {
 // Turns tensors, buffers and subclasses into plain ndarrays and numbers, or raises.
 inline PyObject* adapt_hook = nullptr;
 
+std::vector<RecordedRead> to_reads(py::handle recorded);
+
 // Appends to `packed.words`. False if anything differs from what the translator saw.
 bool match_reads(const std::vector<RecordedRead>& reads, const Inputs& inputs, Packed& packed);
 

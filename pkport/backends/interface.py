@@ -213,6 +213,13 @@ class Backend(abc.ABC, Generic[Lowered]):
     def compiler_identity(self, target: Device | str) -> object:
         """All that decides the result of `compile` besides the source, for the cache's key."""
 
+    def lowering_identity(self) -> object:
+        """All that `lower`, `print` and `variant_fields` depend on besides their arguments.
+
+        With None, their results are not cached.
+        """
+        return None
+
     @abc.abstractmethod
     def compiler_info(self) -> dict[str, Any]:
         """The compiler's `version` and other facts for `pkport info`. Raises if it is missing."""

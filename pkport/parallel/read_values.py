@@ -2,23 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Protocol
 
-from pkport.parallel.request import Request
 from pkport.translator.binding.bare_names import ABSENT
 from pkport.translator.binding.reads import Expect, ReadSource, RecordedRead
 
 
-def follow_reads(request: Request, reads: Sequence[RecordedRead]) -> list[Any]:
+class Inputs(Protocol):
+    """What a launch offers to reads. A Request and a LaunchSite both have it."""
+
+    @property
+    def work(self) -> Any: ...
+    @property
+    def keywords(self) -> Mapping[str, Any]: ...
+    @property
+    def initial(self) -> Any: ...
+    @property
+    def extras(self) -> tuple[Any, ...]: ...
+
+
+def follow_reads(request: Inputs, reads: Sequence[RecordedRead]) -> list[Any]:
     """The workunit, and then the value that each read finds, as the core has them."""
+    return [request.work, *follow_reads_lazily(request, reads)]
+
+
+def follow_reads_lazily(request: Inputs, reads: Sequence[RecordedRead]) -> Iterator[Any]:
+    """The value that each read finds. The caller may stop at one that it did not expect."""
     slots = [request.work]
     for read in reads:
         slots.append(_follow(request, read, slots[read.parent]))
-    return slots
+        yield slots[-1]
 
 
-def _follow(request: Request, read: RecordedRead, parent: Any) -> Any:
+def _follow(request: Inputs, read: RecordedRead, parent: Any) -> Any:
     if read.expect is Expect.MISSING:
         return ABSENT
     match read.step:

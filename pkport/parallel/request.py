@@ -13,12 +13,14 @@ from pkport.backends.interface import HOST, Device, device_with_code
 from pkport.dtypes import int64
 from pkport.ir.nodes import Array, Kernel, Pattern, RaceChecks, Team, Var
 from pkport.ir.schedule import Schedule
+from pkport.parallel.translation_cache import translate
 from pkport.runtime.executable import Executable
+from pkport.runtime.pickled_translation import pickle_if_long
 from pkport.runtime.spaces import AVAILABLE, ExecutionSpace
 from pkport.translator.binding.launch_site import LaunchSite
 from pkport.translator.binding.reads import ReadRecorder
 from pkport.translator.values import PythonObject
-from pkport.translator.workunit import Translation, translate
+from pkport.translator.workunit import Translation
 
 DISPATCH: dict[Pattern, Callable[..., Any]] = {
     Pattern.FOR: _core.parallel_for,
@@ -56,7 +58,8 @@ class IRWorkunit:
         written = written_arrays(kernel.body + kernel.finish)
         pairs = zip(kernel.arguments, parameters, strict=True)
         overlap = reads.finish({new for own, new in pairs if own in written and type(new) is Array})
-        return Translation(replace(kernel, overlap=overlap), reads.recorded, returns=False)
+        kernel = replace(kernel, overlap=overlap)
+        return pickle_if_long(Translation(kernel, reads.recorded, returns=False))
 
 
 class Request(NamedTuple):

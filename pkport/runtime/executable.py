@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import warnings
-from collections.abc import Iterator, Sequence
-from typing import Any, NoReturn, Self
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NoReturn, Self, TypeVar
 
 from pkport import _core, dtypes
 from pkport.analysis.accesses import LaunchValues
@@ -19,9 +20,10 @@ from pkport.backends.printer.statements import Report
 from pkport.errors import DataRaceError, DataRaceWarning, ScheduleError
 from pkport.ir import layout
 from pkport.ir.depth import deep_trees
-from pkport.ir.nodes import Array
+from pkport.ir.nodes import Array, Kernel
 from pkport.ir.schedule import Schedule
-from pkport.runtime import cache, external_functions, loading, stored_schedules, transfers
+from pkport.runtime import cache, external_functions, loading, pickles, stored_schedules, transfers
+from pkport.runtime.pickled_translation import PickledTranslation
 from pkport.runtime.spaces import AVAILABLE, ExecutionSpace
 from pkport.strided import Data
 from pkport.transforms.races.dry_run import DryRun, ObservedAccess, dry_run
@@ -30,12 +32,17 @@ from pkport.transforms.races.row_test import row_test
 from pkport.translator.digests import kernel_digest
 from pkport.translator.workunit import Translation
 
+T = TypeVar("T")
+
 # Every launch on the host needs this back end, and it checks PKPORT_CPU as it is imported.
 backend_of(HOST.kind)
 
 
 class Executable:
-    """A kernel that its space's back end has lowered. It loads code when the core asks for some."""
+    """A kernel that its space's back end has lowered. It loads code when the core asks for some.
+
+    What a launch needs of a long kernel is cached, so a later process may never lower it.
+    """
 
     def __init__(
         self,
@@ -45,21 +52,48 @@ class Executable:
         *,
         caution: Caution = USUAL,
     ) -> None:
-        external_functions.require_available(translation.kernel, space)
+        if not space.is_host:
+            external_functions.require_available(translation.kernel, space)
         self.translation = translation
         self.space = space
         self.backend = space.backend
         self.requested = requested
         self.caution = caution
-        self.arrays = [value for value in translation.kernel.parameters if isinstance(value, Array)]
-        in_order = space is ExecutionSpace.Serial
-        self._lower = functools.partial(
-            self.backend.lower, translation.kernel, in_order=in_order, caution=caution
-        )
-        self.lowered: LoweredKernel = self._lower(requested=requested)
         self._versions: dict[Caution, _core.Variant] = {}  # the core only borrows them
         self._host_sources: dict[bool, Source] = {}
         self._host_reports: list[Report] = []
+        self._lowered: list[LoweredKernel] = []  # if threads race to fill it, the first counts
+        self._cache_key: tuple[Any, ...] | None = None
+        # Any other caution names arrays, which have no identity across processes.
+        if isinstance(translation, PickledTranslation) and caution == USUAL:
+            if identity := self.backend.lowering_identity():
+                schedule = requested and requested.to_json()
+                self._cache_key = translation.digest, identity, space.name, schedule
+        self._fields = self._cache_key and pickles.read(self._cache_key, "fields")
+        if not self._fields:
+            self.lowered_for(True)  # an illegal schedule or a sure race raises now
+
+    def _cached(self, compute: Callable[[], T], *name: object) -> T:
+        if not self._cache_key:
+            return compute()
+        result: T | None = pickles.read(self._cache_key, *name)
+        if result is None:
+            pickles.write(result := compute(), self._cache_key, *name)
+        return result
+
+    def _lower(self, **options: Any) -> Any:
+        kernel, in_order = self.translation.kernel, self.space is ExecutionSpace.Serial
+        return self.backend.lower(kernel, in_order=in_order, caution=self.caution, **options)
+
+    @property
+    def lowered(self) -> LoweredKernel:
+        if not self._lowered:
+            self._lowered.append(self._lower(requested=self.requested))
+        return self._lowered[0]
+
+    @property
+    def arrays(self) -> list[Array]:
+        return [value for value in self.translation.kernel.parameters if isinstance(value, Array)]
 
     def lowered_for(self, is_guarded: bool) -> Any:
         """The usual code, or that for a launch whose guard failed, which checks every index."""
@@ -104,8 +138,12 @@ class Executable:
                 yield settled
 
     def key(self, size_class: int, device: Device) -> stored_schedules.Key:
-        space, name = self.space.name, self.translation.kernel.name
-        digest = kernel_digest(self.translation.kernel, self.translation.reads, space)
+        def outline() -> Kernel:
+            return dataclasses.replace(self.translation.kernel, body=(), setup=(), finish=())
+
+        kernel = self._cached(outline, "outline")
+        space, name = self.space.name, kernel.name
+        digest = kernel_digest(kernel, self.translation.reads, space)
         return stored_schedules.Key(digest, size_class, self.backend.identity(device), name, space)
 
     def stored(self, size_class: int, device: Device) -> Self | None:
@@ -125,16 +163,23 @@ class Executable:
         return self.lowered.races
 
     def review_key(self) -> list[GuardInstruction]:
-        return self.races.analysis.review_key()
+        return self._cached(lambda: self.races.analysis.review_key(), "review key")
 
     @deep_trees()
     def reviewed_version(
-        self, words: Sequence[int], begin: Sequence[int], end: Sequence[int]
+        self, key: list[int], words: Sequence[int], begin: Sequence[int], end: Sequence[int]
     ) -> _core.Variant | None:
-        """The variant for one launch; None if this one will do. Raises if it is sure to race."""
+        """The variant for one launch; None if this one will do. Raises if it is sure to race.
+
+        `key` holds all of the launch's numbers on which that depends.
+        """
+        if self._cache_key and pickles.read(self._cache_key, "needs no remedy", key):
+            return None
         analysis = self.races.analysis
-        launch = LaunchValues.of_words(analysis.kernel, words, begin, end)
-        return self._version(Caution(analysis.review(launch)))
+        remedies = analysis.review(LaunchValues.of_words(analysis.kernel, words, begin, end))
+        if self._cache_key and not remedies:
+            pickles.write(True, self._cache_key, "needs no remedy", key)
+        return self._version(Caution(remedies))
 
     def unreviewed_version(self) -> _core.Variant | None:
         return self._version(Caution(self.races.analysis.conditional))
@@ -158,9 +203,13 @@ class Executable:
     # The core calls these to test a launch on the host for races as it runs.
 
     def load_row_test(self) -> tuple[_core.Entries, list[GuardInstruction]]:
-        kernel = row_test(self.races.analysis.kernel, self.races.rows.values())
-        lowered = self.backend.lower(kernel, requested=Schedule(stream="never"))
-        return loading.load(HOST, self.backend.print(lowered).text), lowered.guard
+        def generate() -> tuple[str, list[GuardInstruction]]:
+            kernel = row_test(self.races.analysis.kernel, self.races.rows.values())
+            lowered = self.backend.lower(kernel, requested=Schedule(stream="never"))
+            return self.backend.print(lowered).text, lowered.guard
+
+        text, guard = self._cached(generate, "row test")
+        return loading.load(HOST, text), guard
 
     @functools.cached_property
     def _dry_run(self) -> DryRun:
@@ -168,8 +217,12 @@ class Executable:
             return dry_run(self.races.analysis.summary, self.races.arrays(Remedy.WATCH))
 
     def load_dry_run(self) -> tuple[_core.Entries, list[ObservedAccess]]:
-        lowered = self.backend.lower(self._dry_run.kernel, in_order=True, guarded=False)
-        return loading.load(HOST, self.backend.print(lowered).text), self._dry_run.sites
+        def generate() -> tuple[str, list[ObservedAccess]]:
+            lowered = self.backend.lower(self._dry_run.kernel, in_order=True, guarded=False)
+            return self.backend.print(lowered).text, self._dry_run.sites
+
+        text, sites = self._cached(generate, "dry run")
+        return loading.load(HOST, text), sites
 
     @functools.cached_property
     def _in_order(self) -> _core.Variant:
@@ -197,8 +250,11 @@ class Executable:
         """Each version's messages are numbered after those of the versions loaded before it."""
         with cache.lock("messages"):
             if is_guarded not in self._host_sources:
-                lowered = self.lowered_for(is_guarded)
-                source = self.backend.print(lowered, first_report=len(self._host_reports))
+                first = len(self._host_reports)
+                source = self._cached(
+                    lambda: self.backend.print(self.lowered_for(is_guarded), first_report=first),
+                    *("source", is_guarded, first),
+                )
                 self._host_reports += source.reports
                 self._host_sources[is_guarded] = source
         return loading.load(HOST, self._host_sources[is_guarded].text)
@@ -232,6 +288,18 @@ class Executable:
         )
 
     def variant(self, keywords: int = 0, extras: int = 0) -> _core.Variant:
+        return _core.Variant(
+            keywords=keywords,
+            extras=extras,
+            reads=self.translation.reads,
+            returns=self.translation.returns,
+            shape_result=self.translation.shape_result,
+            owner=self,
+            **(self._fields or self._cached(self._lowered_fields, "fields")),
+        )
+
+    def _lowered_fields(self) -> dict[str, Any]:
+        """Those of a variant's fields that follow from the kernel."""
         lowered, kernel = self.lowered, self.lowered.kernel
         total, team = kernel.accumulator, kernel.team
         identity, parts, races = b"", [], lowered.races
@@ -239,12 +307,10 @@ class Executable:
             dtype = value.dtype
             parts.append((len(identity) // 8, dtypes.ALL.index(dtype), dtypes.ALL.index(result)))
             identity += dtype(value.value).tobytes().ljust(8, b"\0")
-        return _core.Variant(
+        return dict(
             pattern=kernel.pattern,
             space=AVAILABLE.index(self.space),
-            keywords=keywords,
             overlap=kernel.overlap,
-            reads=self.translation.reads,
             guard=lowered.guard,
             words=layout.word_count(kernel),
             hazard_test=races.analysis.hazard_test() if races and self.caution == USUAL else [],
@@ -257,14 +323,10 @@ class Executable:
             group=lowered.schedule.group,
             width=lowered.schedule.width,
             item_cost=lowered.item_nanoseconds,
-            extras=extras,
             team=0 if team is None else 1 if team.is_solo else 2,
             identity=identity,
             parts=parts,
             is_exact=total is None or total.is_exact,
             keeps_order=bool(total and total.keeps_order),
-            returns=self.translation.returns,
-            shape_result=self.translation.shape_result,
-            owner=self,
             **self.backend.variant_fields(lowered),
         )

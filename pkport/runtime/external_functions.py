@@ -12,8 +12,6 @@ from pkport.runtime.spaces import ExecutionSpace
 
 @deep_trees()
 def require_available(kernel: Kernel, space: ExecutionSpace) -> None:
-    if space.is_host:
-        return
     join = kernel.accumulator.join if kernel.accumulator else ()
     for statement in walk.statements(kernel.body + join):
         for call in walk.calls(statement):

@@ -59,6 +59,7 @@ class Translation:
     shape_result: Callable[[Sequence[Any]], Any] | None = None
     returns: bool = True  # False where Views take every result
     total_shapes: tuple[tuple[int, ...], ...] = ()  # of each accumulator; empty unless an array
+    constants: Sequence[tuple[Any, str, Any]] = ()  # see ReadRecorder
 
 
 @deep_trees()
@@ -163,7 +164,8 @@ def _attempt(
     shaper = reductions.result_shaper([accumulation.shape for accumulation in accumulations])
     returns = not all(request.destination for request in requests)
     shapes = tuple(retry.array_totals.get(total.key, ()) for total in accumulations)
-    return Translation(kernel, reads.recorded, shaper, returns, shapes), accumulations
+    translation = Translation(kernel, reads.recorded, shaper, returns, shapes, reads.constants)
+    return translation, accumulations
 
 
 def _set_initial(frame: Frame, accumulation: Accumulation, annotation: Any, initial: Value) -> None:

@@ -44,6 +44,9 @@ class CpuBackend(Backend[LoweredCpuKernel]):
     def lower(self, kernel: Kernel, *, in_order: bool = False, **options: Any) -> LoweredCpuKernel:
         return lower_for_cpu(kernel, this_cpu().target, in_order=in_order, **options)
 
+    def lowering_identity(self) -> object:
+        return this_cpu().identity, this_cpu().flags, processor.cached_bytes()
+
     def schedule(self, lowered: LoweredCpuKernel) -> Schedule:
         return Schedule(**dataclasses.asdict(lowered.schedule))
 

@@ -8,6 +8,7 @@ workunit is translated again.
 from __future__ import annotations
 
 import enum
+import functools
 import math
 import sys
 from collections.abc import Collection
@@ -100,6 +101,7 @@ class ReadRecorder:
     def __init__(self, atomic: Collection[str] = ()) -> None:
         self.atomic = set(atomic)  # the names of the arrays that are declared atomic
         self.recorded: list[RecordedRead] = []
+        self.constants: list[tuple[Any, str, Any]] = []  # lookups with no read: owner, name, value
         self.parameters: list[Array | Var] = []
         self._arrays: dict[Array, tuple[RecordedRead, strided.Data]] = {}
         self._objects: dict[_Place, tuple[int, Any]] = {}  # the slot and its object
@@ -137,7 +139,7 @@ class ReadRecorder:
         ):
             # `==` would confuse -0.0 with 0.0, and would never match a NaN.
             slot, text = self._record(RecordedRead(parent, step, key)), repr(value)
-            self._retest(slot, Expect.TWIN, lambda later, _: repr(later) == text)
+            self._retest(slot, Expect.TWIN, functools.partial(_has_repr, text))
         else:
             self._record(RecordedRead(parent, step, key, Expect.EQUAL, value))
         return value
@@ -199,6 +201,8 @@ class ReadRecorder:
         if _is_fixed_module(owner.value):
             slot = self.pin(owner) and None
         value = getattr(owner.value, name, ABSENT)
+        if slot is None:
+            self.constants.append((owner.value, name, value))
         label = owner.name if name.startswith("__") else f"{owner.name}.{name}"
         return self._follow(slot, ReadSource.ATTRIBUTE, sys.intern(name), value, label)
 
@@ -418,6 +422,10 @@ class ReadRecorder:
             self._depth -= 1
         fields = getattr(outer.value, "__match_args__", ())
         return TupleValue(tuple(item for item in items if item), fields)
+
+
+def _has_repr(text: str, value: Any, _: Any) -> bool:
+    return repr(value) == text
 
 
 def _locator_cost(field: np.dtype[Any]) -> tuple[bool, int]:

@@ -158,13 +158,14 @@ def _array_of(element: Callable[[], AccumulatorLeaf], lengths: tuple[int, ...]) 
     leaves = tuple(element() for _ in range(math.prod(lengths)))
     dtype = leaves[0].dtype.dtype
 
-    def make(items: Sequence[Any]) -> Any:
-        if isinstance(items[0], _core.ViewBase):  # a recorded launch gives a View for each number
-            xp = items[0].__array_namespace__()  # type: ignore[attr-defined]
-            return xp.reshape(xp.stack(list(items)), lengths)
-        return np.array(items, dtype).reshape(lengths)
+    return Fields(leaves, make=functools.partial(_make_array, dtype, lengths), lengths=lengths)
 
-    return Fields(leaves, make=make, lengths=lengths)
+
+def _make_array(dtype: Any, lengths: tuple[int, ...], items: Sequence[Any]) -> Any:
+    if isinstance(items[0], _core.ViewBase):  # a recorded launch gives a View for each number
+        xp = items[0].__array_namespace__()  # type: ignore[attr-defined]
+        return xp.reshape(xp.stack(list(items)), lengths)
+    return np.array(items, dtype).reshape(lengths)
 
 
 def _shape_of(

@@ -30,6 +30,7 @@ from pkport.translator.source import (
 
 _SNAPSHOT = "__pkport_source__"
 _ATTACHED = "__pkport_tree__"
+_DISPLACED = "__pkport_displaced__"  # its source was not in its `expected_lines`
 _INCIDENTAL = "PUSH_NULL", "EXTENDED_ARG", "NOP", "NOT_TAKEN", "RESUME", "COPY_FREE_VARS"
 
 # The latest lines of each file in which a function was decorated, newest first.
@@ -103,20 +104,20 @@ def find(function: FunctionType) -> FunctionSource:
     if attached := getattr(function, _ATTACHED, None):
         assert isinstance(attached, FunctionSource)
         return attached
-    candidates = [getattr(function, _SNAPSHOT, []), *_snapshots.get(code.co_filename, [])]
-    # No decorator has seen a lambda.
-    candidates.append(linecache.getlines(code.co_filename, function.__globals__))
-    candidates.append(interactive.lines_of(function))
-    for lines in candidates:
+    candidates = _candidates(function)
+    for lines in filter(None, candidates):
         if source := _definition(code, lines):
             return source
+        setattr(function, _DISPLACED, True)
     if source := _under_magic(code):
+        setattr(function, _DISPLACED, True)
         return source
     # A reloader, such as IPython's, gives a function new code that it compiles out of context.
     for file in dict.fromkeys((code.co_filename, function.__globals__.get("__file__") or "")):
         linecache.checkcache(file)
         candidates.append(lines := linecache.getlines(file, function.__globals__))
         if source := _moved_definition(code, file, lines):
+            setattr(function, _DISPLACED, True)
             return source
     # Python 3.13 files the text of `python -c` under the name that `exec` gives all its code.
     if any(candidates[:-1]) and code.co_filename != "<string>":
@@ -128,6 +129,22 @@ def find(function: FunctionType) -> FunctionSource:
         f"the source of {name} cannot be found, and pkport translates source. "
         "Define it in a file, in IPython, in a notebook, or at the prompt of Python 3.13 or later."
     )
+
+
+def _candidates(function: FunctionType) -> list[list[str]]:
+    """The texts that may hold the function's source, the likeliest first."""
+    file = function.__code__.co_filename
+    decorated = getattr(function, _SNAPSHOT, []), *_snapshots.get(file, [])
+    # No decorator has seen a lambda.
+    current = linecache.getlines(file, function.__globals__)
+    return [*decorated, current, interactive.lines_of(function)]
+
+
+def expected_lines(function: FunctionType) -> list[str] | None:
+    """The text in which `find` looks first, unparsed. None if it has found the source elsewhere."""
+    if hasattr(function, _ATTACHED) or hasattr(function, _DISPLACED):
+        return None
+    return next(filter(None, _candidates(function)), [])
 
 
 def find_own(function: FunctionType) -> FunctionSource:
