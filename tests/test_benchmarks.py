@@ -73,6 +73,13 @@ def test_a_replay_agrees_with_a_python_loop(run_benchmark):
 
 
 @pytest.mark.host
+def test_the_sections_with_other_processes_run(run_benchmark):
+    _, results = run_benchmark("--contenders pkport --sections sharing,second_process")
+    assert len(results["sharing"]["targets"]) == 2
+    assert len(results["second_process"]["seconds"]) == 1
+
+
+@pytest.mark.host
 def test_updates_with_distinct_indexes_agree_with_their_unchecked_twins(run_benchmark):
     _, results = run_benchmark("--contenders pkport --sections races")
     assert len(results["races"]["costs"]) == 8

@@ -30,7 +30,7 @@ def run(names: list[str], options: Options) -> dict[str, Any]:
     targets = []
     if len(names) == 2:
         ratio = medians["call"]["pkport"] / medians["call"]["numba"]
-        targets.append(report.target("pkport's median over Numba's", ratio, "at most", 0.25))
+        targets.append(report.target("pkport's median over Numba's", ratio, "at most", 0.2))
     return {"seconds": seconds, "median_seconds": medians, "targets": targets}
 
 
