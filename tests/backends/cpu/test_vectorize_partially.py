@@ -75,6 +75,23 @@ def count_by_cell(i, f, found, x, near, counts, cells):
         found[i, b] = count
 
 
+def fill_until_full(i, found, x, near, counts):
+    count = 0
+    for j in near[i, : counts[i]]:
+        if j != i and (x[j, 0] < 0.5 or x[j, 1] < x[i, 1]) and count < 20:
+            found[i, count] = j
+            count += 1
+
+
+def stop_at_sentinel(i, f, x, near):
+    for k in range(near.shape[1]):
+        j = near[i, k]
+        if j == 7:
+            break
+        if x[j, 0] < x[i, 0]:
+            f[i, 0] += math.sqrt(x[j, 1]) / (1 + x[j, 2])
+
+
 def system(kinds=3, dtype=np.float64):
     rng = np.random.default_rng(0)
     counts = np.array([*range(ATOMS - 6), 127, 128, 129, 256, 257, LONGEST], np.int32)
@@ -107,7 +124,10 @@ def compare_with_python(body, arrays):
     assert " lanes:\n" in launch.loop_tree() or this_cpu().target.vector_bytes < 32
 
 
-@pytest.mark.parametrize("body", [forces, piecewise, nearest, search_cells, count_by_cell])
+@pytest.mark.parametrize(
+    "body",
+    [forces, piecewise, nearest, search_cells, count_by_cell, fill_until_full, stop_at_sentinel],
+)
 def test_lists_of_every_length_give_the_bits_of_python(body):
     arrays = system()
     compare_with_python(body, arrays)

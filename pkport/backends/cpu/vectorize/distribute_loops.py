@@ -44,9 +44,10 @@ def distribute_loop(
     Loads from the `unstable` arrays stay in order.
     """
     changing = walk.assigned((loop,))
-    in_order, ordered_variables = _ordered_statements(loop.body, carried, unstable)
-    filters = _filters(loop.body, (), (), in_order, carried, ordered_variables)
-    assignments = [walk.target(statement) for statement in walk.statements(loop.body)]
+    steps = _nest_conditions(loop.body, _ordered_statements(loop.body, carried, unstable)[1])
+    in_order, ordered_variables = _ordered_statements(steps, carried, unstable)
+    filters = _filters(steps, (), (), in_order, carried, ordered_variables)
+    assignments = [walk.target(statement) for statement in walk.statements(steps)]
     terms: list[ir.Var] = []
 
     def split(body: ir.Body, known: dict[ir.Expr, ir.Var], is_kept: bool) -> list[ir.Body]:
@@ -87,7 +88,7 @@ def distribute_loop(
                 ordered.append(ir.If(condition, taken[1], other[1], position=statement.position))
         return [(*independent, *[HandOver()] * is_kept), tuple(ordered)]
 
-    independent, ordered = split(loop.body, {}, True)
+    independent, ordered = split(steps, {}, True)
     sums, without_branches = _add_unconditionally(ordered, carried, ordered_variables)
     independent = walk.rewrite_kind(independent, HandOver, lambda end: [*sums, end])
     needed = walk.all_reads(without_branches)
@@ -96,6 +97,40 @@ def distribute_loop(
     return Distribution(
         independent, without_branches, tuple(terms), carried, bool(filters), loses_branches
     )
+
+
+def _nest_conditions(body: ir.Body, variables: set[ir.Var]) -> ir.Body:
+    """Gives the part of an `and` that reads none of the ordered `variables` a branch of its own.
+
+    if near and count < room: append      ->      if near:
+                                                      if count < room: append
+    """
+    result: list[ir.Statement] = []
+    for old in body:
+        step = walk.map_bodies(old, lambda inner: _nest_conditions(inner, variables))
+        if isinstance(step, ir.If) and all(isinstance(copy, ir.Assign) for copy in step.orelse):
+            tests = _conjuncts(step.condition)
+            free = [test for test in tests if variables.isdisjoint(walk.variables(test))]
+            if 0 < len(free) < len(tests):
+                rest = build.join_tests(build.both, [test for test in tests if test not in free])
+                inner = dataclasses.replace(step, condition=rest)
+                orelse = tuple(dataclasses.replace(copy) for copy in step.orelse)
+                step = ir.If(
+                    build.join_tests(build.both, free), (inner,), orelse, position=old.position
+                )
+                match result[-1:]:  # where a short circuit loads the rest's operands
+                    case [ir.If(condition, first, ())] if condition == step.condition:
+                        if walk.assigned(first).isdisjoint(walk.variables(condition)):
+                            step = dataclasses.replace(step, body=(*first, inner))
+                            result.pop()
+        result.append(step)
+    return tuple(result)
+
+
+def _conjuncts(condition: ir.Expr) -> list[ir.Expr]:
+    if isinstance(condition, ir.Call) and condition.op.name == "and":
+        return [test for arg in condition.args for test in _conjuncts(arg)]
+    return [condition]
 
 
 def _add_unconditionally(

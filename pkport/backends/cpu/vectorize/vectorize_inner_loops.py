@@ -10,12 +10,12 @@ That suits an item that walks along its own row. Lanes across such items would g
 from __future__ import annotations
 
 import dataclasses
-from collections import Counter
 from collections.abc import Iterable
 
 from pkport.analysis.affine import Strides
 from pkport.analysis.cost import has_loops, is_innermost_unit_loop
 from pkport.analysis.effects import synchronises, written_arrays
+from pkport.analysis.privatization import private_variables
 from pkport.analysis.variables import closed_forms, count_readers, temporaries
 from pkport.backends.cpu.vector_target import VectorTarget
 from pkport.backends.cpu.vectorize.cost_model import lane_count, vectorizing_pays
@@ -47,7 +47,7 @@ def vectorize_inner_loops(kernel: ir.Kernel, body: ir.Body, target: VectorTarget
         if not (loop.suits_lanes or calls_routines(loop.body)) or is_too_long(loop.body):
             return [loop]
         steps, updates = _split_off_reductions(loop, local)
-        private = local | private_variables(loop, readers, local)
+        private = local | private_variables(loop, readers)
         if not _is_independent(dataclasses.replace(loop, body=steps), private, forms):
             return [loop]
         try:
@@ -101,37 +101,6 @@ def _split_off_reductions(loop: ir.For, local: set[ir.Var]) -> tuple[ir.Body, li
             value = dataclasses.replace(value, args=tuple(terms.get(e, e) for e in value.args))
             updates.append(ir.Assign(total, value, position=update.position))
     return tuple(steps), updates
-
-
-def private_variables(loop: ir.For, readers: Counter[ir.Var], local: set[ir.Var]) -> set[ir.Var]:
-    """The variables that every iteration sets before it reads them, and nothing else reads."""
-    inside = count_readers((loop,))
-    stale: set[ir.Var] = set()
-    sides: dict[ir.Expr, list[set[ir.Var | None]]] = {}  # by condition, what is set either way
-
-    def look(expr: ir.Expr, assigned: set[ir.Var | None]) -> None:
-        if isinstance(expr, ir.Var) and expr not in assigned:
-            stale.add(expr)
-        elif isinstance(expr, ir.Call):
-            for number, arg in enumerate(expr.args):
-                is_arm = number and expr.op.name == "select" and expr.args[0] in sides
-                look(arg, assigned | sides[expr.args[0]][number - 1] if is_arm else assigned)
-
-    def visit(statements: ir.Body, assigned: set[ir.Var | None]) -> set[ir.Var | None]:
-        for statement in statements:
-            for operand in walk.operands(statement):
-                look(operand, assigned)
-            ends = [visit(inner, set(assigned)) for inner in walk.bodies(statement)]
-            is_top_level = statements is loop.body
-            if is_top_level and isinstance(statement, ir.If) and statement.condition in local:
-                sides[statement.condition] = ends
-            assigned |= (
-                ends[0] & ends[1] if isinstance(statement, ir.If) else {walk.target(statement)}
-            )
-        return assigned
-
-    visit(loop.body, set())
-    return {var for var in walk.assigned(loop.body) - stale if inside[var] == readers[var]}
 
 
 def _is_independent(loop: ir.For, private: set[ir.Var], forms: dict[ir.Var, ir.Expr]) -> bool:

@@ -19,16 +19,17 @@ from dataclasses import dataclass
 
 from pkport.analysis.cost import cost, is_innermost_unit_loop, trip_count
 from pkport.analysis.effects import synchronises, written_arrays
+from pkport.analysis.privatization import private_variables
 from pkport.analysis.uniformity import divergence
 from pkport.analysis.variables import count_readers, reachable, temporaries, users_of
 from pkport.backends.cpu.loops.eliminate_redundancy import promote_to_registers
 from pkport.backends.cpu.vector_target import VectorTarget
 from pkport.backends.cpu.vectorize.cost_model import lane_count, statement_cost
+from pkport.backends.cpu.vectorize.count_trips import count_trips
 from pkport.backends.cpu.vectorize.defer_updates import defer_updates, deferring_nest
 from pkport.backends.cpu.vectorize.distribute_loops import Distribution, HandOver, distribute_loop
 from pkport.backends.cpu.vectorize.gathers import LoadSpilledPieces, LookUp, Stages, replace_gathers
 from pkport.backends.cpu.vectorize.speculate import speculate
-from pkport.backends.cpu.vectorize.vectorize_inner_loops import private_variables
 from pkport.backends.cpu.vectorize.vectorize_items import (
     NotVectorizableError,
     is_contiguous_vector,
@@ -67,14 +68,17 @@ class OrderedLoop(ir.For):
 
 def vectorize_partially(kernel: ir.Kernel, body: ir.Body, target: VectorTarget) -> ir.Body:
     """Returns `body` itself if no loop gains."""
-    changes = dict(_vectorized_loops(kernel, body, walk.of_kind(body, ir.For), target))
+    if not walk.contains(body, ir.For):
+        return body
+    counted = count_trips(body, kernel.totals) if walk.contains(body, ir.Exit) else body
+    changes = dict(_vectorized_loops(kernel, counted, walk.of_kind(counted, ir.For), target))
 
     def visit(steps: ir.Body) -> ir.Body:
         return tuple(
             new for old in steps for new in changes.get(old) or [walk.map_bodies(old, visit)]
         )
 
-    return visit(body) if changes else body
+    return visit(counted) if changes else body
 
 
 def suits_inner_lanes(kernel: ir.Kernel, body: ir.Body, target: VectorTarget) -> bool:
@@ -112,7 +116,7 @@ def _vectorized_loops(
     shared = written_arrays(body) if synchronises(body) else set()
     for loop in (loop for loop in loops if loop.target in local):
         steps, tests, _ = without_affine_checks(loop, local)
-        private = local | private_variables(loop, readers, local)
+        private = local | private_variables(loop, readers)
         targets = map(walk.target, walk.statements(loop.body))
         carried = [var for var in dict.fromkeys(targets) if var and var not in private]
         (copy,) = clone((dataclasses.replace(loop, body=steps),), private)
