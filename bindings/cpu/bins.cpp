@@ -5,11 +5,13 @@
 #include <cstring>
 #include <type_traits>
 
+#include "../views/aliases.hpp"
+
 namespace pkport::cpu {
 namespace {
 
 constexpr double most_bytes_a_copy = 32 << 20, most_bytes_in_all = 512 << 20;
-constexpr double passes_of_a_loop = 16;
+constexpr double few_floats = 16;
 // A test of the indexes takes about a nanosecond an item, and pays where an item takes far longer.
 constexpr double cached_bytes = 8 << 20, long_item = 4;
 constexpr i64 cache_line = 64;
@@ -138,29 +140,49 @@ bool are_distinct(const Bins::Scatter& scatter, const Word* arguments, const Box
   return test(indexes, begin, end - begin, extent);
 }
 
+bool is_in_process(const Packed& packed, const Bins& bins) {
+  return std::any_of(packed.spans.begin(), packed.spans.end(), [&](const Packed::Span& span) {
+    return span.word == static_cast<size_t>(bins.word) && is_ndarray(span.object) &&
+           aliases::is_own_allocation(aliases::root_of(span.object));
+  });
+}
+
 }  // namespace
 
-BinChoice choose_bins(const CpuVariant& variant, const Word* arguments, i64 items, int threads) {
-  double updates = items * (std::isinf(variant.item_cost) ? passes_of_a_loop : 1);
-  double room = most_bytes_in_all;
+double slowdown(const CpuVariant& variant, unsigned chosen) {
+  double total = 1;
+  for (size_t k = 0; k < variant.bins.size(); ++k)
+    total += (chosen >> k & 1) * variant.bins[k].slowdown;
+  return total;
+}
+
+BinChoice choose_bins(const CpuVariant& variant, const Packed& packed, i64 items, int threads) {
+  double room = most_bytes_in_all, with_atomics = slowdown(variant, ~0u);
   BinChoice chosen;
   for (size_t k = 0; k < variant.bins.size(); ++k) {
     const Bins& bins = variant.bins[k];
-    double count = elements(arguments + bins.word, bins.rank);
-    double bytes = count * (1 << size_shift(bins.kind));
+    double count = elements(&packed.words[bins.word], bins.rank);
+    double bytes = count * (1 << size_shift(bins.kind)), updates = items * bins.updates_an_item;
+    if (bins.is_implied) {
+      chosen.implied |= 1u << k;
+    } else if (!variant.may_wait && is_in_process(packed, bins)) {
+      chosen.in_process |= 1u << k;
+    }
+    bool may_be_plain = (chosen.implied | chosen.in_process) >> k & 1;
+    if (may_be_plain && threads == 1 && (bins.is_implied || !variant.always_bins)) continue;
     // Merging a bin costs about one atomic update, and getting the memory a few dozen.
-    bool pays = bins.op && (variant.always_bins || updates >= (2 * count + 64) * threads);
-    if (bins.is_implied) chosen.implied |= 1u << k;
-    if (bins.is_implied && threads == 1) continue;
+    double least = (2 * count + 64) * threads;
+    if (may_be_plain && threads < with_atomics) least = std::max(least, 8 * count);
+    bool pays = bins.op && (variant.always_bins || updates >= least);
     if (pays && count > 0 && bytes <= most_bytes_a_copy && bytes * threads <= room) {
       chosen.copied |= 1u << k;
       room -= bytes * threads;
       // A copy regroups an item's own additions, which must keep their bits if nothing is shared.
       if (bins.scatter) chosen.tested |= 1u << k;
     } else if (bins.scatter) {
-      double cost_without_atomics = variant.item_cost / variant.slowdown_by_atomics;
+      double cost_without_atomics = variant.item_cost / with_atomics;
       bool is_slow = bytes > cached_bytes || cost_without_atomics > long_item;
-      if (is_slow || threads >= variant.slowdown_by_atomics) chosen.tested |= 1u << k;
+      if (is_slow || threads >= with_atomics) chosen.tested |= 1u << k;
     }
   }
   return chosen;
@@ -205,6 +227,11 @@ PrivateBins::PrivateBins(const CpuVariant& variant, const Word* arguments, unsig
       if (axis != bins.unit_axis) step *= extent(array, axis);
     }
     owned_ |= 1u << k;
+    // Merging a sum of floats early would make its rounding depend on the clock.
+    if (!bins.is_implied && (is_integer(bins.kind) || bytes / size <= few_floats)) {
+      counters_ |= 1u << k;
+      counter_elements_ += bytes / size;
+    }
   }
   copy_words_ = words_;
 }
@@ -219,8 +246,22 @@ void PrivateBins::clear(unsigned unshared) {
     bool is_private = std::any_of(variant_.bins.begin(), variant_.bins.end(), describes_copy);
     words_[word] = is_private ? copy_words_[word] : shared_[word];
   }
+  reset(in_use_);
+}
+
+void PrivateBins::publish() {
+  merge(in_use_ & counters_);
+  reset(in_use_ & counters_);
+}
+
+// Long enough for the merging to take a hundredth of the time.
+i64 PrivateBins::milliseconds_between_publications() const {
+  return 8 + static_cast<i64>(counter_elements_ / 500);
+}
+
+void PrivateBins::reset(unsigned chosen) {
   for (size_t k = 0; k < variant_.bins.size(); ++k) {
-    if (!(in_use_ >> k & 1)) continue;
+    if (!(chosen >> k & 1)) continue;
     const Bins& bins = variant_.bins[k];
     const Word* array = &words_[bins.word];
     i64 size = 1 << size_shift(bins.kind);
@@ -229,10 +270,10 @@ void PrivateBins::clear(unsigned unshared) {
   }
 }
 
-void PrivateBins::merge() const {
-  for (size_t k = 0; owned_ && k < variant_.bins.size(); ++k) {
+void PrivateBins::merge(unsigned chosen) const {
+  for (size_t k = 0; chosen && k < variant_.bins.size(); ++k) {
     const Bins& bins = variant_.bins[k];
-    if (in_use_ >> k & 1) mergers[bins.kind](bins, shared_ + bins.word, &words_[bins.word]);
+    if (chosen >> k & 1) mergers[bins.kind](bins, shared_ + bins.word, &words_[bins.word]);
   }
 }
 

@@ -11,13 +11,14 @@ constexpr i64 most_partial_results = 1024;
 
 }  // namespace
 
-Job::Job(const CpuVariant& variant, const Word* arguments, const Box& box, i64 items,
+Job::Job(const CpuVariant& variant, const Packed& packed, const Box& box, i64 items,
          bool guard_held, int threads)
     : variant_(variant),
-      arguments_(arguments),
+      arguments_(packed.words.data()),
       box_(box),
       guard_held_(guard_held),
-      is_cheap_(!items || items * variant.item_cost < cheap_launch) {
+      is_cheap_(!items || items * variant.item_cost < cheap_launch),
+      sole_use_(packed) {
   if (!items) return;
   if (is_cheap_ || !variant.threaded) threads = 1;
   const Tiling& tiles = tiles_.emplace(variant, box, items, threads);
@@ -26,9 +27,9 @@ Job::Job(const CpuVariant& variant, const Word* arguments, const Box& box, i64 i
   // Streaming moves a tile's ends, so the guard must hold beyond them.
   is_large_ = guard_held && items >= variant.large_items;
   row_ = {box.begin[variant.order.back()], box.end[variant.order.back()]};
-  bin_choice_ = choose_bins(variant, arguments, items, threads_);
+  bin_choice_ = choose_bins(variant, packed, items, threads_);
   if (!guard_held && variant.pattern == Pattern::For && !variant.ordered) {
-    inside_ = guarded_inside(variant.guard, arguments, box);
+    inside_ = guarded_inside(variant.guard, arguments_, box);
   }
   if (variant.ordered || tiles.size() == 1 || (threads_ == 1 && variant.is_exact)) {
     strategy_ = Strategy::InOrder;
@@ -56,15 +57,21 @@ void Job::divide(i64 tasks) {
   }
 }
 
-void Job::avoid_atomics() {
-  unsigned in_place = bin_choice_.implied & ~bin_choice_.copied;
+void Job::avoid_atomics(Worker& worker) {
+  unsigned in_place = (bin_choice_.implied | bin_choice_.in_process) & ~bin_choice_.copied;
   unshared_bins_ = distinct_bins(variant_, arguments_, box_, bin_choice_.tested);
-  is_alone_ = (in_place & ~unshared_bins_) && threads_ < variant_.slowdown_by_atomics;
+  auto pays_alone = [&] { return threads_ < slowdown(variant_, in_place & ~unshared_bins_); };
+  if (variant_.has_explicit_atomics) {
+    sole_use_.enter(worker, (in_place & bin_choice_.in_process) && (threads_ == 1 || pays_alone()));
+  }
+  sole_bins_ = sole_use_.keep() ? in_place & bin_choice_.in_process : 0;
+  in_place = (in_place & bin_choice_.implied) | sole_bins_;
+  is_alone_ = sole_bins_ || pays_alone();
   if (is_alone_ || threads_ == 1) unshared_bins_ |= in_place;
 }
 
 bool Job::begin(Worker& worker) {
-  if (bin_choice_.implied) avoid_atomics();
+  if (bin_choice_.implied || variant_.has_explicit_atomics) avoid_atomics(worker);
   if (variant_.pattern != Pattern::For) total_ = variant_.identity;
   for (int k = 0; ranges_ && k < threads_; ++k) {
     ranges_[k].next.store(ranges_[k].first, std::memory_order_relaxed);
@@ -74,12 +81,15 @@ bool Job::begin(Worker& worker) {
     turn_.store(0, std::memory_order_relaxed);
   }
   if (variant_.fast.start) variant_.fast.start(arguments_, &total_, &worker);
-  return !worker.is_stopped();
+  if (!worker.is_stopped()) return true;
+  sole_use_.leave();
+  return false;
 }
 
 void Job::take_part(Worker& worker, int thread, PrivateBins& bins) {
   if (strategy_ == Strategy::Nothing || (is_alone_ && thread)) return;
   if (bins.owned()) bins.clear(unshared_bins_);
+  worker.publish_now_and_then(bins.owned() ? &bins : nullptr);
   worker.own_bins = bins.owned() | unshared_bins_;
   worker.is_large = is_large_;
   std::tie(worker.row_begin, worker.row_end) = row_;
@@ -93,6 +103,7 @@ void Job::take_part(Worker& worker, int thread, PrivateBins& bins) {
     run_tasks(part, thread);
   }
   // Make all that the thread wrote visible to the others.
+  worker.publish_now_and_then(nullptr);
   if (bins.owned()) bins.merge();
 #ifdef __x86_64__
   if (is_large_) __builtin_ia32_sfence();
@@ -100,6 +111,7 @@ void Job::take_part(Worker& worker, int thread, PrivateBins& bins) {
 }
 
 void Job::end(Worker& worker) {
+  sole_use_.leave();
   if (strategy_ == Strategy::Reduce) join_partial_results(worker);
   if (variant_.fast.finish && !worker.is_stopped()) {
     variant_.fast.finish(arguments_, &total_, &worker);
@@ -109,6 +121,7 @@ void Job::end(Worker& worker) {
 // Returns false if the kernel stopped early. Where the guard failed for the whole box, the tiles
 // for which it holds still take the fast code.
 bool Job::call(Thread part, i64 number, Totals& accumulator, BlockFunction Entries::* entry) {
+  if (sole_bins_ && !sole_use_.keep()) part.worker.own_bins &= ~sole_bins_;
   Box tile = (*tiles_)[number];
   if (inside_ && !run_edges(part, tile, accumulator)) return !part.worker.is_stopped();
   bool is_fast = guard_held_ || inside_ || guard_holds(variant_.guard, arguments_, tile);

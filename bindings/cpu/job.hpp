@@ -2,6 +2,7 @@
 #pragma once
 
 #include "bins.hpp"
+#include "sole_use.hpp"
 #include "supervisor.hpp"
 #include "tiling.hpp"
 
@@ -11,8 +12,8 @@ namespace pkport::cpu {
 // Whoever takes part leaves no tile unclaimed, so the others may come late or not at all.
 class Job {
  public:
-  // The arguments and the box must outlive it.
-  Job(const CpuVariant& variant, const Word* arguments, const Box& box, i64 items, bool guard_held,
+  // The arguments and the box must outlive it. It is made under the GIL.
+  Job(const CpuVariant& variant, const Packed& packed, const Box& box, i64 items, bool guard_held,
       int threads);
 
   bool is_cheap() const { return is_cheap_; }
@@ -45,7 +46,7 @@ class Job {
             BlockFunction Entries::* entry = &Entries::run);
   void call_each(Thread part, i64 tile, i64 end, Totals& accumulator);
   bool run_edges(Thread part, Box& tile, Totals& unused);
-  void avoid_atomics();
+  void avoid_atomics(Worker& worker);
   void divide(i64 tasks);
   void run_tasks(Thread part, int thread);
   void run_task(Thread part, i64 number);
@@ -62,7 +63,9 @@ class Job {
   int threads_ = 1;
   BinChoice bin_choice_;
   unsigned unshared_bins_ = 0;  // in this run, no two threads update one of their elements
-  bool is_alone_ = false;       // in this run, only thread 0 takes part
+  unsigned sole_bins_ = 0;      // those of them that are so only while `sole_use_` lasts
+  SoleUse sole_use_;
+  bool is_alone_ = false;  // in this run, only thread 0 takes part
   std::pair<i64, i64> row_;
   std::optional<Tiling> tiles_;
   std::optional<Box> inside_;

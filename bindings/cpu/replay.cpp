@@ -23,7 +23,7 @@ TiledStep plan_step(FrozenLaunch& step, CpuVariant& variant, int threads) {
   bool guard_moves = is_usual ? step.guard_moves() : !step.counters.empty();
   bool guard_held = !step.items || (!guard_moves && guard_holds(variant.guard, words, step.box));
   variant.load(guard_held);
-  auto job = std::make_unique<Job>(variant, words, step.box, step.items, guard_held, threads);
+  auto job = std::make_unique<Job>(variant, step.packed, step.box, step.items, guard_held, threads);
   if (guard_moves) job->guard_each_tile();
   std::vector<PrivateBins> bins;
   for (int thread = 0; thread < job->threads(); ++thread) bins.push_back(job->new_bins());

@@ -5,6 +5,7 @@
 #include <ctime>
 
 #include "../views/pages.hpp"
+#include "bins.hpp"
 
 namespace pkport::cpu {
 namespace {
@@ -113,6 +114,10 @@ Worker::~Worker() {
 
 bool Worker::must_stop() {
   constexpr i64 interval = 50;
+  if (i64 now = published_ ? milliseconds() : -1; now >= next_publication_) {
+    if (next_publication_) published_->publish();
+    next_publication_ = now + published_->milliseconds_between_publications();
+  }
   if (is_caller_) {
     i64 now = milliseconds();
     if (now >= next_signal_check_) {

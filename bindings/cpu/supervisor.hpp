@@ -10,6 +10,8 @@
 
 namespace pkport::cpu {
 
+class PrivateBins;
+
 // Shared by the threads of one launch. Keeps the first exception.
 class Supervisor {
  public:
@@ -70,6 +72,8 @@ class Worker : public Context {
   bool is_stopped() const { return supervisor_.stopped(); }
   // On the calling thread, this also runs Python's signal handlers now and then.
   bool must_stop();
+  // Has `must_stop` merge these bins' counters early, so that other threads can see progress.
+  void publish_now_and_then(PrivateBins* bins) { published_ = bins, next_publication_ = 0; }
 
   // Waits for other threads without going deaf to Ctrl-C, or starving them of a core.
   template <class Condition>
@@ -92,7 +96,8 @@ class Worker : public Context {
   Scratch& memory_;
   Supervisor& supervisor_;
   bool is_caller_;
-  i64 next_signal_check_ = 0;
+  PrivateBins* published_ = nullptr;
+  i64 next_signal_check_ = 0, next_publication_ = 0;
   std::uint64_t float_mode_;
 };
 

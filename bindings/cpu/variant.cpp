@@ -15,6 +15,8 @@ Bins make_bins(const py::dict& fields) {
   bins.unit_axis = integer("unit_axis");
   bins.kind = Kind{integer("kind")};
   bins.is_implied = fields["is_implied"].cast<bool>();
+  bins.slowdown = fields["slowdown"].cast<double>();
+  bins.updates_an_item = fields["updates_an_item"].cast<double>();
   if (fields.contains("op")) {
     bins.op = Merge{integer("op")};
     fields["identity"].cast<std::string>().copy(bins.identity, sizeof bins.identity);
@@ -71,7 +73,7 @@ Totals CpuVariant::launch(const Domain& domain, Packed& packed, py::handle, Timi
   bool guard_held = !items || guard_holds(variant.guard, arguments, box);
   variant.load(guard_held);
   Stopwatch stopwatch(timing);
-  Job job(variant, arguments, box, items, guard_held, threads);
+  Job job(variant, packed, box, items, guard_held, threads);
   start_threads(job.threads());
   Supervisor supervisor(variant.owner);
   {

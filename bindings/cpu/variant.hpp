@@ -9,14 +9,16 @@ namespace pkport::cpu {
 
 enum class Merge { Add, Multiply, Min, Max, And, Or, Xor };
 
-// An array whose atomics a thread may make as plain updates: in a private copy or, if they were not
-// written as atomics, where no other thread touches the same elements.
+// An array whose atomics a thread may make as plain updates: in a private copy, or where no other
+// thread touches the same elements.
 struct Bins {
   int word;
   int rank;
   int unit_axis;
   Kind kind;
-  bool is_implied;
+  bool is_implied;          // they were not written as atomics, so other launches do not count
+  double slowdown;          // what real atomics add to an item's time, as a multiple of it
+  double updates_an_item;   // a guess
   std::optional<Merge> op;  // if it may be copied
   char identity[16];
 
@@ -67,8 +69,8 @@ struct CpuVariant final : Variant {
 
   std::vector<Bins> bins;
   bool always_bins = field<bool>("always_bins");
-  // Of an item, by the implied atomics on those arrays.
-  double slowdown_by_atomics = field<double>("slowdown_by_atomics");
+  bool has_explicit_atomics = field<bool>("has_explicit_atomics");
+  bool may_wait = field<bool>("may_wait");  // for what another thread stores
 };
 
 // The version that is right for what the arrays hold now. Without the GIL it may give null, and

@@ -56,14 +56,6 @@ i64 other_references(const Held& node) {
   return total;
 }
 
-bool is_own_allocation(PyObject* root) {
-  PyObject* base = py::detail::array_proxy(root)->base;
-  if (!base) return py::detail::check_flags(root, py::detail::npy_api::NPY_ARRAY_OWNDATA_);
-  if (PyCapsule_CheckExact(base)) return PyCapsule_IsValid(base, pages_capsule);
-  auto* type = reinterpret_cast<PyObject*>(Py_TYPE(base));
-  return std::count(owner_types.begin(), owner_types.end(), type);
-}
-
 void add_recent_references() {
   while (recent_count) add_reference(recent[--recent_count]);
 }
@@ -88,6 +80,14 @@ PyObject* root_of(PyObject* array) {
   }
   while (PyObject* base = base_array(array)) array = base;
   return array;
+}
+
+bool is_own_allocation(PyObject* root) {
+  PyObject* base = py::detail::array_proxy(root)->base;
+  if (!base) return py::detail::check_flags(root, py::detail::npy_api::NPY_ARRAY_OWNDATA_);
+  if (PyCapsule_CheckExact(base)) return PyCapsule_IsValid(base, pages_capsule);
+  auto* type = reinterpret_cast<PyObject*>(Py_TYPE(base));
+  return std::count(owner_types.begin(), owner_types.end(), type);
 }
 
 i64 count(PyObject* array) {

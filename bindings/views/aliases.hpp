@@ -18,6 +18,9 @@ inline i64 exports = 0;
 // The object that the memory of an ndarray or a DeviceArray belongs to. Borrowed.
 PyObject* root_of(PyObject* array);
 
+// Whether NumPy or pkport allocated this root ndarray's memory, which no other process then shares.
+bool is_own_allocation(PyObject* root);
+
 // How many references to the memory of a held array are not pkport's. Memory that another library
 // allocated has at least one.
 i64 count(PyObject* array);

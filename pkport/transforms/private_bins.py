@@ -8,14 +8,14 @@ Each back end does the rewriting itself.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from pkport.analysis.cost import cost, typical_counts
 from pkport.analysis.effects import arrays
 from pkport.dtypes import DType
 from pkport.ir import build, walk
-from pkport.ir.nodes import Array, Atomic, Body, Const, Kernel, Storage, Var
+from pkport.ir.nodes import Array, Atomic, Body, Const, If, Kernel, Load, Loop, Storage, Store, Var
 from pkport.ir.primitives import PRIMITIVES, Primitive
 
 # For each update, the operation that merges a private copy. Differences are merged by adding.
@@ -23,7 +23,9 @@ _MERGES = {"subtract": "add"} | {
     name: name
     for name in ("add", "multiply", "min", "max", "bitwise_and", "bitwise_or", "bitwise_xor")
 }
-_PLAIN_UPDATE, _ATOMIC_UPDATE, _COSTLIEST = 6, 30, 10_000  # additions
+_PLAIN_UPDATE, _ATOMIC_UPDATE, _CONTENDED_UPDATE, _COSTLIEST = 6, 30.0, 200, 10_000  # additions
+_BRANCH_ODDS = 4  # against taking a branch that appends
+_MOST_UPDATES = 16  # that one statement in a loop is taken to make
 
 
 @dataclass(frozen=True)
@@ -85,15 +87,44 @@ def implied_atomics(kernel: Kernel) -> list[Array]:
     return [array for array in arrays(tuple(atomics), Storage.PARAMETER) if array not in explicit]
 
 
-def slowdown_by_atomics(body: Body, implied: Collection[Array]) -> float:
-    """How many times longer an item takes if its updates of these arrays are really atomic."""
-    rest = atomics = 0.0
-    for statement, times in typical_counts(body) if implied else ():
-        if isinstance(statement, Atomic) and statement.array in implied:
-            rest, atomics = rest + times * _PLAIN_UPDATE, atomics + times * _ATOMIC_UPDATE
+def may_wait(body: Body) -> bool:
+    """Whether an item may be watching for a value that comes from outside the launch."""
+
+    def watches(access: Load | Store | Atomic) -> bool:
+        if isinstance(access, Atomic):
+            return access.target is not None
+        return isinstance(access, Load) and access.array.is_atomic
+
+    only_reads = (
+        atomic.op.name != "exchange" and atomic.operands == (build.const(0, atomic.array.dtype),)
+        for atomic in walk.of_kind(body, Atomic)
+        if atomic.target
+    )
+    return any(only_reads) or any(map(watches, walk.accesses(walk.of_kind(body, Loop))))
+
+
+class AtomicLoad(NamedTuple):
+    updates: float  # of the array, by a typical item
+    slowdown: float  # what really atomic updates add to the item's time, as a multiple of it
+
+
+def atomic_loads(body: Body) -> dict[Array, AtomicLoad]:
+    """An atomic whose result is used hands out places or work, so threads fight over its line."""
+    branched = {s for branch in walk.of_kind(body, If) for s in walk.statements([branch])}
+    updates: defaultdict[Array, float] = defaultdict(float)
+    extra: defaultdict[Array, float] = defaultdict(float)
+    rest = 0.0
+    for statement, times in typical_counts(body):
+        if isinstance(statement, Atomic):
+            price = _ATOMIC_UPDATE
+            if statement.target and statement.op.name in ("add", "subtract"):
+                price = _CONTENDED_UPDATE / (_BRANCH_ODDS if statement in branched else 1)
+            updates[statement.array] += min(times, _MOST_UPDATES)
+            extra[statement.array] += times * price
+            rest += times * _PLAIN_UPDATE
         elif not walk.bodies(statement):
             rest += times * min(cost((statement,)), _COSTLIEST)
-    return 1 + atomics / max(rest, 1)
+    return {array: AtomicLoad(updates[array], extra[array] / rest) for array in updates}
 
 
 def _identity(op: Primitive, dtype: DType) -> Const:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Collection, Iterator
 
+from pkport.analysis.effects import arrays
 from pkport.analysis.updates import FAMILIES, IDEMPOTENT
 from pkport.backends.cpu.dialect import CpuExpressions
 from pkport.backends.cpu.vectorize.transpose_rows import LoadPieces, StorePieces, StoreRows
@@ -26,6 +27,7 @@ _TEMPORARY_STRIDE = temporaries.HOST_BYTES + 17 * 64
 
 class CpuStatements(StatementPrinter):
     expr: CpuExpressions
+    _counters: Collection[ir.Array] = ()  # what the body's explicit atomics update
 
     def text(self, body: ir.Body, *, outer: Collection[ir.Var] = (), width: int = 1) -> str:
         self.expr.width = width
@@ -37,9 +39,16 @@ class CpuStatements(StatementPrinter):
         return "\n".join([*self.declarations(body, (), set()), *self._body(body)])
 
     def join_text(self, total: ir.Accumulator) -> str:
-        width, text = self.expr.width, super().join_text(total)
-        self.expr.width = width
+        width, counters, text = self.expr.width, self._counters, super().join_text(total)
+        self.expr.width, self._counters = width, counters
         return text
+
+    def declarations(
+        self, body: ir.Body, outer: Collection[ir.Var], local: set[ir.Var]
+    ) -> list[str]:
+        explicit = (atomic for atomic in walk.of_kind(body, ir.Atomic) if not atomic.is_implied)
+        self._counters = arrays(tuple(explicit), ir.Storage.PARAMETER)
+        return super().declarations(body, outer, local)
 
     def _declare_lists(self, lists: list[ir.Array]) -> Iterator[str]:
         yield from super()._declare_lists([array for array in lists if not array.is_temporary])
@@ -97,6 +106,8 @@ class CpuStatements(StatementPrinter):
         return f"((pk_unaligned<{kind}>*)({self.address(access)}))->value"
 
     def _must_stop(self) -> str:
+        if self._counters:
+            return f"pk_poll_showing(pk_caller, {', '.join(map(self.expr, self._counters))})"
         return "pk_poll(pk_caller)"
 
     def _advance(self, loop: ir.For, counter: str) -> str:
@@ -213,7 +224,8 @@ class CpuStatements(StatementPrinter):
             return f"pk_locked<{element_type(dtype)}>(&{place}, {self._updater(atomic, operands)})"
         if dtype.is_integer and (native := _NATIVE_ATOMICS.get(atomic.op.name)):
             return f"__atomic_fetch_{native}(&{place}, {self.expr(operands[0])}, {order})"
-        # Most minima and maxima change nothing, and then need not own the cache line.
-        seldom_changes = FAMILIES.get(atomic.op.name) in IDEMPOTENT and not self.synchronises
+        # Most minima, maxima and claims change nothing, and then need not own the cache line.
+        name = atomic.op.name
+        seldom_changes = FAMILIES.get(name) in IDEMPOTENT or name == "compare_exchange"
         options = f"{order}, {str(seldom_changes).lower()}"
         return f"pk_atomic<{options}>(&{place}, {self._updater(atomic, operands)})"

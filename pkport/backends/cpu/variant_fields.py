@@ -10,8 +10,9 @@ from pkport.analysis.rows import scatter_of
 from pkport.backends.cpu.lowered_kernel import LoweredCpuKernel
 from pkport.backends.cpu.memory.streaming import fewest_large_items
 from pkport.backends.cpu.processor import cached_bytes
-from pkport.ir import layout
-from pkport.transforms.private_bins import Ownable, slowdown_by_atomics
+from pkport.ir import layout, walk
+from pkport.ir.nodes import Atomic, Storage
+from pkport.transforms.private_bins import AtomicLoad, Ownable, atomic_loads, may_wait
 
 # In the order of `Merge` in bindings/cpu/variant.hpp.
 _MERGES = "add", "multiply", "min", "max", "bitwise_and", "bitwise_or", "bitwise_xor"
@@ -19,7 +20,9 @@ _MERGES = "add", "multiply", "min", "max", "bitwise_and", "bitwise_or", "bitwise
 
 def variant_fields(lowered: LoweredCpuKernel) -> dict[str, Any]:
     schedule, loop = lowered.schedule, lowered.run
-    implied = [entry.array for entry in lowered.ownable if entry.is_implied]
+    body = lowered.kernel.body
+    loads = atomic_loads(body) if lowered.ownable else {}
+    explicit = (atomic for atomic in walk.of_kind(body, Atomic) if not atomic.is_implied)
     large_items = 0.0 if schedule.stream == "always" else math.inf
     if schedule.stream == "auto":
         is_crossed = len(schedule.tile) > 1 and any(schedule.tile)
@@ -28,15 +31,16 @@ def variant_fields(lowered: LoweredCpuKernel) -> dict[str, Any]:
             lowered.kernel, loop.item, streamed, cached_bytes(), is_crossed=is_crossed
         )
     return {
-        "bins": [_bins_fields(lowered, entry) for entry in lowered.ownable],
-        "slowdown_by_atomics": slowdown_by_atomics(lowered.kernel.body, implied),
+        "bins": [_bins_fields(lowered, entry, loads[entry.array]) for entry in lowered.ownable],
+        "has_explicit_atomics": any(a.array.storage is Storage.PARAMETER for a in explicit),
+        "may_wait": bool(loads) and may_wait(body),
         "always_bins": schedule.bins == "always",
         "large_items": large_items,
         "shares_rows": schedule.shares_rows,
     }
 
 
-def _bins_fields(lowered: LoweredCpuKernel, entry: Ownable) -> dict[str, Any]:
+def _bins_fields(lowered: LoweredCpuKernel, entry: Ownable, load: AtomicLoad) -> dict[str, Any]:
     """The fields of `Bins`."""
     array, bins, kernel = entry.array, entry.bins, lowered.kernel
     offsets = layout.word_offsets(kernel)
@@ -46,6 +50,8 @@ def _bins_fields(lowered: LoweredCpuKernel, entry: Ownable) -> dict[str, Any]:
         "unit_axis": -1 if array.unit_axis is None else array.unit_axis,
         "kind": dtypes.ALL.index(array.dtype),
         "is_implied": entry.is_implied,
+        "slowdown": load.slowdown,
+        "updates_an_item": load.updates,
     }
     if bins:
         identity = array.dtype(bins.identity.value).tobytes()

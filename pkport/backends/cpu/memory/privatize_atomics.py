@@ -12,6 +12,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Collection, Iterable
 
+from pkport.analysis.effects import arrays
 from pkport.analysis.variables import temporaries
 from pkport.backends.cpu.resolve_schedule import Scheduler
 from pkport.dtypes import bool_
@@ -31,26 +32,38 @@ def privatize_atomics(scheduler: Scheduler) -> tuple[ir.Body, tuple[Ownable, ...
     if scheduler.in_order or is_scan:
         obstacle = "its items follow each other in order"
     binned = binned if scheduler.choose_when("bins", obstacle) else {}
-    implied = [array for array in implied_atomics(kernel) if not (is_scan or array.is_packed)]
+    updated = arrays(tuple(walk.of_kind(kernel.body, ir.Atomic)), ir.Storage.PARAMETER)
+    in_place = [array for array in updated if not (is_scan or array.is_packed)]
+    implied = implied_atomics(kernel)
     ownable = tuple(
         Ownable(array, ir.Var(f"owns_{array.name}", bool_), array in implied, binned.get(array))
-        for array in [*dict.fromkeys([*binned, *implied])][:_MOST_OWNABLE]
+        for array in [*dict.fromkeys([*binned, *in_place])][:_MOST_OWNABLE]
     )
-    flags = {entry.array: entry.is_own for entry in ownable}
+    entries = {entry.array: entry for entry in ownable}
 
-    def flag(atomic: ir.Atomic) -> list[ir.Atomic]:
-        return [dataclasses.replace(atomic, is_own=flags.get(atomic.array))]
+    def flag(atomic: ir.Atomic) -> list[ir.Statement]:
+        if not (entry := entries.get(atomic.array)):
+            return [atomic]
+        if entry.bins or entry.is_implied:
+            return [dataclasses.replace(atomic, is_own=entry.is_own)]
+        # Both arms stay atomics until the items' statements can no longer be interleaved.
+        own = dataclasses.replace(atomic, is_own=build.TRUE)
+        return [ir.If(entry.is_own, (own,), (atomic,), position=atomic.position)]
 
-    return walk.rewrite_kind(kernel.body, ir.Atomic, flag) if flags else kernel.body, ownable
+    return walk.rewrite_kind(kernel.body, ir.Atomic, flag) if entries else kernel.body, ownable
 
 
 def version_atomic_loops(body: ir.Body, keep: Collection[ir.Var]) -> ir.Body:
     if not any(atomic.is_own for atomic in walk.of_kind(body, ir.Atomic)):
         return body
+    body = walk.rewrite_kind(
+        body, ir.Atomic, lambda old: as_plain_update(old) if old.is_own is build.TRUE else [old]
+    )
     local = temporaries(body, keep)
 
     def version(loop: ir.For) -> Iterable[ir.Statement]:
-        if loop.level or walk.contains(loop.body, ir.For | ir.Loop | ir.Block | ir.Lanes):
+        nested = ir.For | ir.Loop | ir.Block | ir.Lanes | ir.Barrier | ir.Combine
+        if loop.level or walk.contains(loop.body, nested):
             return [loop]
         atomics = walk.of_kind(loop.body, ir.Atomic)
         flags = [
@@ -58,18 +71,18 @@ def version_atomic_loops(body: ir.Body, keep: Collection[ir.Var]) -> ir.Body:
         ]
         if not 0 < len(flags) == len(atomics):
             return [loop]
-        plain = clone(walk.rewrite_kind((loop,), ir.Atomic, _as_plain_update), local)
+        plain = clone(walk.rewrite_kind((loop,), ir.Atomic, as_plain_update), local)
         owns_all = build.join_tests(build.both, [*dict.fromkeys(flags)])
         return [ir.If(owns_all, plain, (loop,), position=loop.position)]
 
     return walk.rewrite_kind(body, ir.For, version)
 
 
-def _as_plain_update(update: ir.Atomic) -> Iterable[ir.Statement]:
+def as_plain_update(update: ir.Atomic) -> ir.Body:
     old, place = ir.Var("held", update.array.dtype), (update.array, update.index)
-    return (
-        ir.Load(old, *place, position=update.position),
-        ir.Store(
-            *place, build.atomic_result(update, old, update.operands), position=update.position
-        ),
-    )
+    new, position = build.atomic_result(update, old, update.operands), update.position
+    store: ir.Statement = ir.Store(*place, new, position=position)
+    if update.target and old.dtype.is_integer:  # a mere look must not undo a store from Python
+        store = ir.If(build.compare("not_equal", new, old), (store,), position=position)
+    result = [ir.Assign(update.target, old, position=position)] if update.target else []
+    return ir.Load(old, *place, position=position), store, *result

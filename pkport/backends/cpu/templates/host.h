@@ -22,6 +22,15 @@ __attribute__((cold, noinline)) static int pk_poll(pk_context* context) {
   return context->poll(context);
 }
 
+// The core may merge and reset private bins in a poll, so no register may hold a counter across it.
+template <class... T> PK_INLINE int pk_poll_showing(pk_context* context, T*... counters) {
+  const void* const places[] = {counters...};
+  asm volatile("" : : "r"(places) : "memory");
+  const int must_stop = pk_poll(context);
+  asm volatile("" : : "r"(places) : "memory");
+  return must_stop;
+}
+
 // Marks an operand whose operation may overflow. Here -fwrapv sees to that.
 #define PK_WRAPPING(T, x) (x)
 
@@ -52,11 +61,12 @@ PK_INLINE c128 pk_cpow(c128 a, c128 b) { return pk_from_c(__builtin_cpow(pk_to_c
 // Replaces *place with update(*place), and returns what it held.
 template <int order, bool skips_same, class T, class Update> PK_INLINE T pk_atomic(T* place, Update update) {
   T old, changed;
-  __atomic_load(place, &old, __ATOMIC_RELAXED);
+  constexpr int on_reading = order == __ATOMIC_RELAXED ? order : __ATOMIC_ACQUIRE;
+  __atomic_load(place, &old, on_reading);
   do {
     changed = update(old);
     if (skips_same && !__builtin_memcmp(&old, &changed, sizeof(T))) break;
-  } while (!__atomic_compare_exchange(place, &old, &changed, true, order, __ATOMIC_RELAXED));
+  } while (!__atomic_compare_exchange(place, &old, &changed, true, order, on_reading));
   return old;
 }
 
