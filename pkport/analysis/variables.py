@@ -11,6 +11,7 @@ from pkport.ir.nodes import Assign, Body, Expr, For, Index, Kernel, Load, Statem
 
 T = TypeVar("T")
 _DEEPEST_FORMULA = 8
+_LARGEST_DEFINITION = 16  # operations
 
 
 def temporaries(body: Body, keep: Iterable[Var] = ()) -> set[Var]:
@@ -53,6 +54,18 @@ def closed_forms(kernel: Kernel, body: Body) -> dict[Var, Expr]:
             if walk.variables(value) <= inputs and getattr(value, "depth", 0) < _DEEPEST_FORMULA:
                 forms[statement.target] = value
     return forms
+
+
+def definitions(body: Body, local: set[Var]) -> dict[Var, Expr]:
+    """The value of each integer or test among the `local` temporaries, where that stays true."""
+    changing = walk.assigned(body) - local
+    values: dict[Var, Expr] = {}
+    for step in walk.of_kind(body, Assign):
+        if step.target.dtype.kind in "bi" and changing.isdisjoint({step.target, *walk.reads(step)}):
+            value = walk.substitute(step.value, values)
+            if getattr(value, "size", 0) < _LARGEST_DEFINITION:
+                values[step.target] = value
+    return values
 
 
 def reachable(starts: Iterable[T], successors: Callable[[T], Iterable[T]]) -> set[T]:

@@ -11,6 +11,7 @@ from pkport import dtypes
 from pkport.dtypes import DType
 
 SCRATCH_ALIGNMENT = 16
+LARGEST_TEAM = 1024
 
 # What the translator and the Debug space both refuse: each is a problem and its remedy.
 BAD_NESTED_LAUNCH = (

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any, Self, SupportsIndex
 
 from pkport import _core
-from pkport.ir.hierarchy import PerTeam, PerThread
+from pkport.ir.hierarchy import LARGEST_TEAM, PerTeam, PerThread
 from pkport.parallel import scratch
 from pkport.runtime import spaces
 from pkport.runtime.instances import ExecutionSpaceInstance
@@ -21,7 +21,6 @@ Space = ExecutionSpace | ExecutionSpaceInstance | str
 
 
 AUTO = "auto"
-LARGEST_TEAM = 1024
 MOST_SCRATCH = 2**40
 _LEAST, _MOST = -(2**63), 2**63 - 1
 _DEFAULT = ExecutionSpace.Default

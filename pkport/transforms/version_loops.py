@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 from pkport.analysis.affine import Strides
 from pkport.analysis.cost import cost, is_innermost_unit_loop
+from pkport.analysis.effects import team_barriers
 from pkport.analysis.variables import temporaries
 from pkport.dtypes import int64, uint64
 from pkport.ir import build, walk
@@ -81,6 +82,8 @@ def version_checked_loops(body: Body, keep: Collection[Var], *, prefetch: bool =
 
     def version(loop: For) -> Iterable[Statement]:
         if not is_innermost_unit_loop(loop) or isinstance(loop, Remainder):
+            return [loop]
+        if team_barriers(loop.body):  # the threads must not part into two copies of one
             return [loop]
         body, tests, values = without_affine_checks(loop, local)
         if not tests:

@@ -1,8 +1,8 @@
-"""Prints a team with barriers for a CPU, where its threads take turns from barrier to barrier.
+"""Prints a team whose threads take turns from barrier to barrier, as coroutines.
 
-At a barrier a thread saves its live values, and later it goes on by a jump back. Unlike splitting
-loops at barriers, that works in any control flow, and shows exactly when only some threads arrive.
-Teams of one thread have code of their own, with none of this.
+At a barrier a thread saves its live values, and later it goes on by a jump back. That works in any
+control flow, and shows exactly when only some threads arrive. It is for the teams that
+`split_at_barriers` cannot turn into loops.
 """
 
 from __future__ import annotations
@@ -14,7 +14,9 @@ from pkport.backends.cpu.loops.teams import live_across_barriers
 from pkport.backends.cpu.statements import CpuStatements
 from pkport.backends.printer.identifiers import scalar_type
 from pkport.backends.printer.statements import MISSED_BARRIER, assigned_in_lanes, indented
-from pkport.ir.nodes import Array, Barrier, Body, Combine, Statement, Team, Var
+from pkport.ir.hierarchy import LARGEST_TEAM
+from pkport.ir.nodes import Array, Barrier, Body, Combine, For, Statement, Team, Var
+from pkport.transforms.version_loops import Remainder
 
 
 class MemberPrinter(CpuStatements):
@@ -41,6 +43,16 @@ class MemberPrinter(CpuStatements):
                 for barrier, number in self._numbers.items()
             },
         )
+
+    def _list_declaration(self, array: Array) -> str:
+        """A list with an element for each of a team's threads is read in whole vectors."""
+        return "alignas(64) " * (array.size >= LARGEST_TEAM) + super()._list_declaration(array)
+
+    def _advance(self, loop: For, counter: str) -> str:
+        """Hides the counter of what vectors leave over, which is not worth vectorising again."""
+        if isinstance(loop, Remainder) and loop.is_brief:
+            return f"{counter} = pk_opaque({counter} + 1)"
+        return super()._advance(loop, counter)
 
     def _field(self, kept: Var | Array) -> str:
         if isinstance(kept, Array):

@@ -1,40 +1,41 @@
 """Lowers teams for a CPU: one core runs all of a team's threads, and nested loops are vectorised.
 
-parallel_for(ThreadVectorRange(n), work)      ->      for rank in range(team_size):
-                                                          for k in range(0, n, 8): work(k:k + 8)
+The body is split at its barriers into loops over the threads. Where that fails, the barriers stay,
+and `team_codegen` prints the threads as coroutines.
+
+parallel_for(ThreadVectorRange(team, n), work)      ->      for k in range(0, n, 8): work(k:k + 8)
 """
 
 from __future__ import annotations
 
 import bisect
-import dataclasses
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 
 from pkport.analysis.effects import loaded_arrays, team_barriers, written_arrays
 from pkport.analysis.variables import temporaries
+from pkport.backends.cpu.loops.interleave_sums import count_partial_sums, interleave_sums
+from pkport.backends.cpu.loops.split_at_barriers import split_at_barriers
+from pkport.backends.cpu.loops.thread_loops import lower_thread_loops
+from pkport.backends.cpu.memory.privatize_atomics import as_plain_update
 from pkport.backends.cpu.resolve_schedule import Scheduler
 from pkport.backends.cpu.vector_target import VectorTarget
 from pkport.backends.cpu.vectorize.cost_model import lane_count, vectorizing_pays
-from pkport.backends.cpu.vectorize.vectorize_inner_loops import end_of_vectors, prefetch_rows
 from pkport.backends.cpu.vectorize.vectorize_items import (
     NotVectorizableError,
     is_scattered,
     vectorize_items,
 )
-from pkport.dtypes import int64
 from pkport.ir import walk
-from pkport.ir.build import ONE, call, const
+from pkport.ir.build import ONE, const
 from pkport.ir.nodes import (
     Accumulator,
     Array,
-    Assign,
+    Atomic,
     Body,
-    Expr,
     For,
     Lanes,
     Level,
-    Load,
     Loop,
     Statement,
     Storage,
@@ -42,33 +43,40 @@ from pkport.ir.nodes import (
     Var,
 )
 from pkport.transforms import nested_launches
-
-
-def _partial_sums(totals: Sequence[Accumulator]) -> int:
-    """How many partial sums a nested reduction has, whatever the vector width."""
-    return 16 if all(var.dtype.itemsize <= 4 for total in totals for var in total.variables) else 8
+from pkport.transforms.simplify import simplify
 
 
 def lower_team(scheduler: Scheduler, body: Body, racy: Collection[Array]) -> Body:
     """A nested launch that writes one of the `racy` arrays is not vectorised."""
-    team = scheduler.kernel.team
+    kernel, team = scheduler.kernel, scheduler.kernel.team
     assert team
 
     def change(loop: For, totals: list[Accumulator] | None) -> Iterable[Statement]:
         before: Body = ()
-        if loop.level is Level.THREAD and not team.is_solo:
+        if loop.level is Level.THREAD and not (team.is_solo or split):
             before, loop = nested_launches.own_share(loop, team)
         is_innermost = not any(inner.level for inner in walk.of_kind(loop.body, For))
         if totals is None or scheduler.in_order or not is_innermost:
             return *before, loop
         may_vectorize = scheduler.guarded and written_arrays(loop.body).isdisjoint(racy)
         vectorized = _vectorize(loop, totals, scheduler.target) if may_vectorize else None
-        return *before, *_interleave(loop, totals, vectorized)
+        return *before, *interleave_sums(loop, totals, vectorized)
 
-    body = nested_launches.rewrite_launches(scheduler.kernel, body, change)
+    split = None if team.is_solo else split_at_barriers(kernel, body)
+    if split:
+        body = simplify(split, kernel.totals)
+    body = walk.rewrite_kind(body, Atomic, _update_scratch_plainly)
+    body = nested_launches.rewrite_launches(kernel, body, change)
+    if split:
+        return lower_thread_loops(scheduler, body)
     if team.is_solo or team_barriers(body):
         return body
     return (For(team.rank, const(0), team.size, ONE, body),)
+
+
+def _update_scratch_plainly(atomic: Atomic) -> Iterable[Statement]:
+    """No other core touches a team's scratch."""
+    return as_plain_update(atomic) if atomic.array.storage is Storage.SCRATCH else [atomic]
 
 
 def _vectorize(
@@ -86,69 +94,9 @@ def _vectorize(
         return None
     width = lane_count(wide.body, target)
     if totals:
-        width = min(width, _partial_sums(totals))
+        width = min(width, count_partial_sums(totals))
     pays = vectorizing_pays(loop.body, wide.body, width, target)
     return (Lanes(wide.body, width), wide.totals) if pays else None
-
-
-def _interleave(
-    loop: For, totals: Sequence[Accumulator], vectorized: tuple[Lanes, tuple[Var, ...]] | None
-) -> Body:
-    """Makes iterations update the partial sums in turn, so that vectorising changes no bits."""
-    if vectorized is None and all(total.is_exact for total in totals):
-        return (loop,)
-    variables = [var for total in totals for var in total.variables]
-    partial_sums = _partial_sums(totals)
-    sums = [
-        Array(f"{var.name}_sums", var.dtype, 1, 0, Storage.LIST, partial_sums) for var in variables
-    ]
-
-    def around(body: Body, holders: Sequence[Var], place: Expr) -> Body:
-        pairs = list(zip(holders, sums, strict=True))
-        return (
-            *(Load(var, array, (place,)) for var, array in pairs),
-            *body,
-            *(Store(array, (place,), var) for var, array in pairs),
-        )
-
-    steps: list[Statement] = []
-    rest = loop.start
-    if vectorized:
-        lanes, vector_totals = vectorized
-        chunk = const(size := partial_sums if totals else lanes.width)
-        first, part, rest = Var("first", int64), Var("part", int64), Var("rest", int64)
-        steps.append(Assign(rest, end_of_vectors(loop, size)))
-        if size == lanes.width:  # the partial sums stay in registers
-            body = (Assign(loop.target, first), *prefetch_rows(lanes.body))
-            vector_loop = For(first, loop.start, rest, chunk, body)
-            steps.append(Lanes(around((vector_loop,), vector_totals, const(0)), lanes.width))
-        else:
-            lanes = dataclasses.replace(lanes, body=around(lanes.body, vector_totals, part))
-            body = (Assign(loop.target, call("add", first, part)), lanes)
-            parts = For(part, const(0), chunk, const(lanes.width), body)
-            steps.append(For(first, loop.start, rest, chunk, (parts,)))
-    place = call("bitwise_and", call("subtract", loop.target, loop.start), const(partial_sums - 1))
-    steps.append(
-        dataclasses.replace(
-            loop, start=rest, body=around(loop.body, variables, place), is_brief=bool(vectorized)
-        )
-    )
-    if not totals:
-        return tuple(steps)
-
-    k, j = Var("k", int64), Var("k", int64)
-    identities = [identity for total in totals for identity in total.identity]
-    clear = tuple(Store(array, (k,), value) for array, value in zip(sums, identities, strict=True))
-    others = (var for total in totals for var in total.others)
-    fold = (
-        *(Load(var, array, (j,)) for var, array in zip(others, sums, strict=True)),
-        *(statement for total in totals for statement in total.join),
-    )
-    reset, count = map(Assign, variables, identities), const(partial_sums)
-    return nested_launches.accumulate_apart(
-        totals,
-        (For(k, const(0), count, ONE, clear), *steps, *reset, For(j, const(0), count, ONE, fold)),
-    )
 
 
 def live_across_barriers(body: Body) -> dict[Statement, list[Var | Array]]:
