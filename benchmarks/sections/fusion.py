@@ -1,6 +1,7 @@
 """A formula of eight operations and a row sum, fused, beside NumPy, numexpr and torch.compile.
 
 Then what recording costs: each call of a warm function, and a long loop's first call.
+Last, a step of each of three solvers, fused from array slices, beside the same in workunits.
 """
 
 import statistics
@@ -14,6 +15,7 @@ import timing
 from agreement import DisagreementError
 from options import Options
 from probes import loop_first_calls, run_probe
+from solvers import SOLVERS
 
 import pkport as pk
 from pkport.views import pool
@@ -26,6 +28,7 @@ FORMULA = "sqrt(a * a + b * b) * exp(-a) + b"
 SIDE, QUICK_SIDE = 3162, 300
 BOUNDS = {"numpy": 6, "numexpr": 2, "torch.compile": 1}
 LOOPS = {"jacobi": 1000, "gradient": 100}  # steps
+SOLVER_SIDE, QUICK_SOLVER_SIDE = 1000, 100
 CHAIN = 10  # steps of three calls
 
 
@@ -78,6 +81,30 @@ def first_calls(loop: str, steps: int) -> list[dict[str, Any]]:
     ]
 
 
+def solver_step(name: str, options: Options) -> dict[str, Any]:
+    solver = SOLVERS[name]
+    start = solver.start(QUICK_SOLVER_SIDE if options.quick else SOLVER_SIDE)
+    state, pair = pk.asarray(start, copy=True), [pk.asarray(start, copy=True) for _ in range(2)]
+    fused = pk.fuse(solver.with_arrays)
+
+    def with_arrays() -> Any:
+        nonlocal state
+        return (state := fused(pk, state))
+
+    def with_workunits() -> Any:
+        pair.reverse()
+        return solver.with_workunits(*pair)
+
+    calls: dict[str, timing.Call] = {"fused": with_arrays, "workunits": with_workunits}
+    expected = solver.with_arrays(np, start)
+    for form, call in calls.items():
+        if not np.allclose(np.array(call(), copy=True), expected, 1e-12, 1e-14):
+            raise DisagreementError(f"fusion: {name}, {form}")
+    rounds = timing.alternate(calls, options.rounds, options.quick)
+    ratio = statistics.median(rounds["workunits"]) / statistics.median(rounds["fused"])
+    return report.target(f"{name}, fused against workunits", ratio, "at least", 0.5)
+
+
 def run(names: list[str], options: Options) -> dict[str, Any]:
     side = QUICK_SIDE if options.quick else SIDE
     a, b = np.random.default_rng(0).uniform(0.5, 2, (2, side, side))
@@ -113,4 +140,6 @@ def run(names: list[str], options: Options) -> dict[str, Any]:
     targets.append(recorded_call(options))
     for loop, steps in LOOPS.items():
         targets += first_calls(loop, steps)
+    solvers = ["Transport"] if options.quick else SOLVERS  # the others take a second to compile
+    targets += [solver_step(name, options) for name in solvers]
     return {"seconds": seconds, "targets": targets}

@@ -7,7 +7,9 @@ namespace pkport {
 namespace {
 
 // In calls. A short loop stays whole, since its passes gain from being fused with each other.
-constexpr size_t shortest_loop = 32, fewest_passes = 3, longest_segment = 256;
+constexpr size_t shortest_loop = 32, fewest_passes = 3, longest_segment = 512;
+// So does a loop over a solver's few fields, whose passes share work.
+constexpr size_t most_fields = 5, longest_over_fields = 128;
 
 using Calls = std::vector<CallSummary>;
 
@@ -21,7 +23,10 @@ std::optional<Loop> loop_at(const Calls& calls, size_t start, size_t limit) {
   for (size_t period = 1; period <= longest; ++period) {
     size_t end = start + period;
     while (end < limit && calls[end].operation == calls[end - period].operation) ++end;
-    if (end - start >= std::max(shortest_loop, fewest_passes * period)) return Loop{period, end};
+    size_t over_fields = std::min((most_fields + 1) * period, longest_over_fields);
+    if (end - start >= std::max({shortest_loop, fewest_passes * period, over_fields})) {
+      return Loop{period, end};
+    }
   }
   return {};
 }

@@ -16,8 +16,10 @@ def written_arrays(body: ir.Body) -> set[ir.Array]:
 def written_operands(stage: Stage) -> list[Any]:
     """The operands that a stage of a Program may write."""
     match stage:
-        case Reduction(epilogue=Map(out=out)) | Reduction(out=out) | Map(out=out):
+        case Reduction(epilogue=Map(out=out)) | Reduction(out=out):
             return [out]
+        case Map():
+            return [stage.out, *stage.more_outs]
         case LibraryCall():
             return [*stage.outputs]
         case KernelLaunch(kernel=kernel):

@@ -22,7 +22,7 @@ from pkport.analysis.effects import may_fault, prints, written_operands
 from pkport.array import operands
 from pkport.array.api import elementwise_functions
 from pkport.array.kernels.mapping import copy_into
-from pkport.backends.interface import device_of
+from pkport.backends.interface import Device, device_of
 from pkport.dtypes import DType
 from pkport.graph.trace import Trace, launch_stage
 from pkport.ir.buffers import Buffer, Role, buffer_of
@@ -37,7 +37,7 @@ from pkport.views import small
 from pkport.views.view import View, share
 
 # The core compares settings of these types by identity.
-CONSTANT_TYPES = DType, enum.Enum, np.dtype, type
+CONSTANT_TYPES = DType, Device, enum.Enum, np.dtype, type
 _MEMORY_BYTES = min(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), 2**40)
 
 # Takes the trace, the traced operands and the numbers' buffers. Gives a View, a tuple or None.

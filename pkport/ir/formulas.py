@@ -31,7 +31,8 @@ class Formula:
 
     An *indexed* formula has a variable for each of the stage's `axes`, and loads where it likes. A
     *pointwise* one has None. Its arrays have rank 0, and stand for the current element of inputs
-    that broadcast to the stage's extents, so one formula serves every rank and layout.
+    that broadcast to the stage's extents, so one formula serves every rank and layout. Where
+    such a load has indexes, they are constants by which the input is first rolled along each axis.
 
     The body sets each variable once, but for the one that both arms of an `If` end by setting.
     """
@@ -48,6 +49,16 @@ class Formula:
     @functools.cached_property
     def loads(self) -> list[ir.Load]:
         return walk.of_kind(self.body, ir.Load)
+
+    @functools.cached_property
+    def is_periodic(self) -> bool:
+        """Whether it is pointwise, and rolls an input. Only a Map's formula may."""
+        return self.is_pointwise and any(load.index for load in self.loads)
+
+    @functools.cached_property
+    def is_copy(self) -> bool:
+        is_load = self.results == tuple(load.target for load in self.loads) and len(self.body) == 1
+        return self.is_pointwise and is_load and not self.is_periodic
 
     @functools.cached_property
     def must_fault(self) -> bool:
@@ -214,3 +225,11 @@ def unchanged(*types: DType) -> Formula:
     builder = FormulaBuilder()
     arrays = [builder.array(k, "x", dtype, 0) for k, dtype in enumerate(types)]
     return builder.finish(None, [builder.load(array, ()) for array in arrays])[0]
+
+
+@functools.cache
+def rolled(dtype: DType, shifts: tuple[int, ...]) -> Formula:
+    """The pointwise formula whose result is its input, rolled along each axis."""
+    builder = FormulaBuilder()
+    element = builder.load(builder.array(0, "x", dtype, 0), tuple(map(build.const, shifts)))
+    return builder.finish(None, [element])[0]

@@ -26,12 +26,16 @@ from pkport.ir.sizes import Size
 
 @dataclass(frozen=True, eq=False)
 class Map:
-    """`out[...] = formula(*inputs)`. An input that overlaps `out` is the very same elements."""
+    """`out[...] = formula(*inputs)`. An input that overlaps `out` is the very same elements.
+
+    Fusion may give a pointwise one `more_outs` of the same shape, for its formula's other results.
+    """
 
     label: str
     out: Any
     formula: Formula
     inputs: Sequence[Any]
+    more_outs: Sequence[Any] = ()
 
     @property
     def extents(self) -> tuple[Size, ...]:
@@ -162,7 +166,9 @@ def operands(stage: Stage) -> list[Any]:
         case Reduction(epilogue=Map() as epilogue):
             stored = (operand for operand in operands(epilogue) if operand is not stage.out)
             return [*stored, *stage.inputs]
-        case Map() | Reduction():
+        case Map():
+            return [stage.out, *stage.more_outs, *stage.inputs]
+        case Reduction():
             return [stage.out, *stage.inputs]
         case LibraryCall():
             return [*stage.outputs, *stage.inputs]
@@ -177,7 +183,7 @@ def buffers(stages: Iterable[Stage]) -> list[Buffer]:
 
 
 def map_operands(stage: Stage, change: Callable[[Any], Any]) -> Any:
-    """The same stage, which has no epilogue yet, on other operands."""
+    """The same stage, which is not fused yet, on other operands."""
     changes: dict[str, Any] = {"inputs": [*map(change, stage.inputs)]}
     if isinstance(stage, Map | Reduction):
         changes["out"] = change(stage.out)

@@ -5,24 +5,25 @@
     y[j] = sqrt(s[j])
 
 A Map is inlined into all its readers, and so may be recomputed, as inside a stencil. A Reduction
-takes in the one Map that reads it, as its epilogue. Pointwise stages are composed by rearranging
-strides and indexed ones by substituting indexes, and the two kinds do not fuse with each other.
+takes in the one Map that reads it, as its epilogue. Indexed stages are composed here, by
+substituting indexes, and pointwise ones in `fuse_pointwise`. The two kinds do not fuse together.
 """
 
 from __future__ import annotations
 
-import bisect
 import functools
+import math
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
 from pkport import strided
 from pkport.analysis.cost import cost
 from pkport.analysis.effects import written_operands
+from pkport.analysis.stage_order import StageOrder
 from pkport.ir import walk
-from pkport.ir.buffers import Buffer, Role, buffer_of, covers_buffer, may_overlap
+from pkport.ir.buffers import Buffer, buffer_of, covers_buffer, may_overlap
 from pkport.ir.formulas import Formula, FormulaBuilder, Indexes, Reader, identity
 from pkport.ir.nodes import Array, Body, Expr, Load, Var
 from pkport.ir.program import (
@@ -31,18 +32,19 @@ from pkport.ir.program import (
     Stage,
     Stages,
     buffers,
-    join_labels,
     map_operands,
 )
 from pkport.ir.sizes import expected_points
+from pkport.transforms.program.delay_stores import delay_stores
+from pkport.transforms.program.find_rolls import find_rolls
+from pkport.transforms.program.fuse_pointwise import fuse_pointwise
 from pkport.transforms.program.loop_nests import rearrange
+from pkport.transforms.program.split_stacks import split_stacks
+from pkport.transforms.program.trim_copies import trim_copies
 
 MOST_LOADS = 200  # in a formula; the C++ compiler's time grows with their square
 _MOST_STATEMENTS, _DEEPEST_BRANCH = 3000, 120  # more take seconds to compile
-# Past these, a pointwise kernel runs out of registers and of streams that can be prefetched.
-_MOST_OPERATIONS, _MOST_ARRAYS, _MOST_INPUTS = 128, 16, 96
 _STORING = 64  # additions for each element: about what storing and loading it costs
-_CHEAP, _MOST_COPIES = 3, 3  # a function of so few additions may be computed in so many places
 
 Expression = Map | Reduction
 
@@ -51,37 +53,24 @@ def fuse_producers(
     stages: Stages, temporaries: Collection[Buffer], outputs: Collection[Buffer]
 ) -> Stages:
     """Both kinds of buffer start with no contents, and only `outputs` are read afterwards."""
-    stages, versions = _rename_overwritten(stages, {*temporaries, *outputs})
-    removable = {*temporaries, *versions}
+    stages, slabs = split_stacks(trim_copies(stages, temporaries), temporaries)
+    stages = [*find_rolls(stages, temporaries)]
+    stages, versions = _rename_overwritten(stages, {*temporaries, *slabs, *outputs})
+    removable = {*temporaries, *slabs, *versions}
+    stages = fuse_pointwise([*delay_stores(stages, removable)], removable)
     remaining: dict[int, Stage] = dict(enumerate(stages))
     users: defaultdict[Buffer, set[int]] = defaultdict(set)
-    writers: defaultdict[Buffer | None, list[int]] = defaultdict(list)
-
-    def alias_class(operand: Any) -> Buffer | None:
-        return buffer if (buffer := buffer_of(operand)) in removable else None
-
-    def stores(alias: Buffer | None, after: int, before: int) -> Iterator[Any]:
-        places = writers[alias]
-        between = places[bisect.bisect_right(places, after) : bisect.bisect_left(places, before)]
-        return (out for k in between if k in remaining for out in written_operands(remaining[k]))
-
-    def can_move(producer: Expression, start: int, stop: int) -> bool:
-        """It must pass no write to its inputs, nor, if it can fault, one to the user's arrays."""
-        if producer.formula.must_fault and not all(map(_is_allocated, stores(None, start, stop))):
-            return False
-        pairs = ((x, out) for x in producer.inputs for out in stores(alias_class(x), start, stop))
-        return not any(may_overlap(*pair) for pair in pairs)
-
+    order = StageOrder(stages)
     for place, stage in remaining.items():
         for buffer in buffers([stage]):
             users[buffer].add(place)
-        for written in {*map(alias_class, written_operands(stage))}:
-            writers[written].append(place)
 
     # Readers first: by the time a temporary's turn comes, its readers may have become one.
     for place in reversed(range(len(stages))):
         producer = remaining[place]
-        if not isinstance(producer, Expression) or not (temporary := alias_class(producer.out)):
+        if not isinstance(producer, Expression) or len(written_operands(producer)) > 1:
+            continue
+        if not (temporary := buffer_of(producer.out)) or temporary not in removable:
             continue
         later = [k for k in users[temporary] if k > place]
         readers = [reader for k in later if isinstance(reader := remaining[k], Expression)]
@@ -90,9 +79,10 @@ def fuse_producers(
             fused = None if producer.formula.must_fault else []
         elif (
             len(readers) < len(later)
-            or writers[temporary][-1] != place
+            or order.next_write(producer.out, place) < math.inf
             or temporary in map(buffer_of, producer.inputs)
-            or not can_move(producer, place, max(later))
+            or any(order.next_write(x, place) < max(later) for x in producer.inputs)
+            or (producer.formula.must_fault and order.next_visible_write(place) < max(later))
         ):
             continue
         else:
@@ -141,16 +131,13 @@ def _fuse(producer: Expression, readers: Sequence[Expression]) -> list[Expressio
         return None
     if isinstance(producer, Reduction):
         reader, *others = readers
-        fused = isinstance(reader, Map) and not others and _with_epilogue(producer, reader)
+        is_sole_map = isinstance(reader, Map) and not (others or reader.more_outs)
+        fused = isinstance(reader, Map) and is_sole_map and _with_epilogue(producer, reader)
         return [fused] if fused else None
-    if not _is_worth_inlining(producer, readers):
+    if producer.formula.is_pointwise or not _is_worth_inlining(producer, readers):
         return None
     inlined = [_inline(producer, reader, written_operands(reader)[0]) for reader in readers]
     return None if None in inlined else inlined  # type: ignore[return-value]
-
-
-def _is_allocated(operand: Any) -> bool:
-    return (buffer := buffer_of(operand)) is not None and buffer.role is Role.ALLOCATED
 
 
 def _parts(stage: Expression) -> list[Expression]:
@@ -165,29 +152,14 @@ def _loads_of(out: Any, reader: Expression) -> list[tuple[Load, Any]]:
 
 
 def _is_worth_inlining(producer: Map, readers: Sequence[Expression]) -> bool:
-    formula, elements = producer.formula, expected_points(producer.extents)
-    sites = [
-        (part, window)
+    elements, work = expected_points(producer.extents), cost(producer.formula.body)
+    evaluations = sum(
+        expected_points(part.extents) * len(_loads_of(producer.out, part))
         for reader in readers
         for part in _parts(reader)
-        for _, window in _loads_of(producer.out, part)
-    ]
-    if formula.is_pointwise:  # two loads of one window become one
-        sites = [*{(part, identity(window)): (part, window) for part, window in sites}.values()]
-    evaluations = sum(expected_points(part.extents) for part, _ in sites)
-    if formula.must_fault:
-        # Each element must still be tried, and a fault must leave the user's arrays as they were.
-        is_apart = all(_is_allocated(written_operands(reader)[0]) for reader in readers)
-        return (
-            is_apart and len(sites) == 1 and evaluations == elements and covers_buffer(sites[0][1])
-        )
-    work = cost(formula.body)
+    )
     if evaluations <= elements or work <= 1:  # a load and no more, as in a transpose
         return True
-    if formula.is_pointwise:
-        # Array calls come one function at a time. If each might repeat _STORING additions, a long
-        # chain of them would repeat many times that.
-        return work - len(formula.loads) <= _CHEAP and len(sites) <= _MOST_COPIES
     return (evaluations - elements) * round(work) <= _STORING * elements
 
 
@@ -201,35 +173,19 @@ def _inline(producer: Map, reader: Expression, out: Any) -> Expression | None:
         return reader
     if _is_too_long(reader.formula, producer.formula, len(loads)):
         return None
-    builder, is_pointwise = FormulaBuilder(), reader.formula.is_pointwise
-    readers: list[Reader] = []
-    for parameter, operand in zip(reader.formula.parameters, reader.inputs, strict=True):
-        if buffer_of(operand) is not buffer_of(producer.out):
-            readers.append(_reader(builder, parameter, operand))
-            continue
-        inputs = (
-            rearrange(producer.inputs, producer.out, operand) if is_pointwise else producer.inputs
-        )
-        if inputs is None:
-            return None
-        for source in inputs:
-            if may_overlap(source, out):
-                if not (is_pointwise and isinstance(reader, Map) and strided.is_same(source, out)):
-                    return None
-        readers.append(functools.partial(_element, builder, producer, inputs, identity(operand)))
+    if any(may_overlap(source, out) for source in producer.inputs):
+        return None
+    builder = FormulaBuilder()
+    readers: list[Reader] = [
+        functools.partial(_element, builder, producer)
+        if buffer_of(operand) is buffer_of(producer.out)
+        else _reader(builder, parameter, operand)
+        for parameter, operand in zip(reader.formula.parameters, reader.inputs, strict=True)
+    ]
     axes = reader.formula.axes
     results = builder.inline(reader.formula, readers, axes or (), is_moved=True)
     formula, inputs = builder.finish(axes, results)
-    if not is_pointwise:
-        return replace(reader, formula=formula, inputs=inputs)
-    if (
-        len(formula.body) - len(formula.loads) > _MOST_OPERATIONS
-        or sum(operand.size > 1 for operand in inputs) > _MOST_ARRAYS
-        or len(inputs) > _MOST_INPUTS
-    ):
-        return None
-    label = join_labels(producer.label, reader.label)
-    return replace(reader, label=label, formula=formula, inputs=inputs)
+    return replace(reader, formula=formula, inputs=inputs)
 
 
 def _reader(builder: FormulaBuilder, parameter: Array | Var, operand: Any) -> Reader:
@@ -240,21 +196,16 @@ def _reader(builder: FormulaBuilder, parameter: Array | Var, operand: Any) -> Re
     return functools.partial(builder.load, array)
 
 
-def _element(
-    builder: FormulaBuilder, producer: Map, inputs: Sequence[Any], window: Any, index: Indexes
-) -> Expr:
+def _element(builder: FormulaBuilder, producer: Map, index: Indexes) -> Expr:
     def compute() -> Expr:
-        pairs = zip(producer.formula.parameters, inputs, strict=True)
+        pairs = zip(producer.formula.parameters, producer.inputs, strict=True)
         readers = [_reader(builder, parameter, operand) for parameter, operand in pairs]
         return builder.inline(producer.formula, readers, index)[0]
 
-    return builder.once((window, index), compute)
+    return builder.once((producer, index), compute)
 
 
 def _is_too_long(reader: Formula, producer: Formula, copies: int) -> bool:
-    if reader.is_pointwise:
-        return False  # its own limits are lower
-
     def depth(body: Body) -> int:
         return 1 + max((depth(inner) for line in body for inner in walk.bodies(line)), default=0)
 
@@ -277,7 +228,7 @@ def _with_epilogue(reduction: Reduction, reader: Map) -> Reduction | None:
         # An epilogue may not get SIMD lanes, so it must be short beside the reduction.
         terms = expected_points(reduction.extents[axis] for axis in reduction.axes)
         is_each_once = covers_buffer(window) and window.size == reader.out.size
-        if not is_each_once or cost(reader.formula.body) > terms:
+        if not is_each_once or reader.formula.is_periodic or cost(reader.formula.body) > terms:
             return None
         totals = strided.broadcast(window, reader.out.shape)
         if not (moved := rearrange([reader.out, *reader.inputs], totals, reduction.out)):

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 
 from pkport.dtypes import DType, int64
 from pkport.ir.buffers import is_number
-from pkport.ir.formulas import Formula, FormulaBuilder, Reader
-from pkport.ir.nodes import Array, Expr, Kernel, Pattern, RaceChecks, Team, Var
+from pkport.ir.build import call, compare, const, select
+from pkport.ir.formulas import Formula, FormulaBuilder, Indexes, Reader
+from pkport.ir.nodes import Array, Const, Expr, Extent, Kernel, Pattern, RaceChecks, Team, Var
 from pkport.transforms.program.loop_nests import Axes
 
 
@@ -52,10 +53,14 @@ def arguments(inputs: Sequence[Any], bindings: Sequence[Binding]) -> list[Any]:
 
 
 class KernelBuilder(FormulaBuilder):
-    """`loops` holds the index of each loop of the nest, once the caller has made those."""
+    """`loops` holds the index of each loop of the nest, once the caller has made those.
 
-    def __init__(self) -> None:
+    A periodic formula also needs `axes`: the axis of its stage that each loop runs along.
+    """
+
+    def __init__(self, axes: Axes = ()) -> None:
         super().__init__()
+        self._axes = axes
         self.parameters: list[Array | Var] = []
         self.loops: list[Expr] = []
 
@@ -67,8 +72,23 @@ class KernelBuilder(FormulaBuilder):
         self.parameters.append(var := Var(name, dtype))
         return var
 
-    def element(self, array: Array, moves: Axes) -> Expr:
-        return self.load(array, tuple(self.loops[loop] for loop in moves))
+    def element(self, array: Array, moves: Axes, shifts: Indexes = ()) -> Expr:
+        """The current element, after the array is rolled by `shifts`."""
+        return self.load(array, tuple(self._index(loop, shifts) for loop in moves))
+
+    def _index(self, loop: int, shifts: Indexes) -> Expr:
+        index, shift = self.loops[loop], shifts[self._axes[loop]] if shifts else const(0)
+        if shift == const(0):
+            return index
+        out = self.parameters[0]
+        assert isinstance(shift, Const) and isinstance(out, Array)
+        moved, extent = self.named(call("subtract", index, shift)), Extent(out, loop)
+        if shift.value.real > 0:
+            is_outside, wrapped = compare("less", moved, const(0)), call("add", moved, extent)
+        else:
+            is_outside = compare("greater_equal", moved, extent)
+            wrapped = call("subtract", moved, extent)
+        return self.named(select(is_outside, wrapped, moved), "wrapped")
 
     def bind(
         self, formula: Formula, bindings: Sequence[Binding], others: dict[Passing, Reader]
@@ -79,7 +99,11 @@ class KernelBuilder(FormulaBuilder):
             name = f"x{len(self.parameters)}" if formula.is_pointwise else parameter.name
             if isinstance(binding, tuple):
                 array = self.add_array(name, parameter.dtype, len(binding))
-                return lambda _: self.element(array, binding)
+                return (
+                    functools.partial(self.element, array, binding)
+                    if formula.is_periodic
+                    else lambda _: self.element(array, binding)
+                )
             if binding is Passing.BY_VALUE:
                 number = self.add_number(name, parameter.dtype)
                 return lambda _: number
