@@ -18,6 +18,7 @@ from pkport.backends.interface import HOST
 from pkport.views import small, storage
 
 _MOST_ROWS = 128  # beyond which LAPACK has a use for threads of its own
+_LEAST_RESULTS = 600  # NumPy holds the GIL in a call that gives up to 500 numbers
 _IN_LANES = "det", "inv", "solve", "cholesky"
 # Rough nanoseconds for each element of a matrix.
 _COSTS = {"matmul": 1, "det": 4, "slogdet": 4, "cholesky": 3, "solve": 5, "inv": 12, "qr": 15}
@@ -42,7 +43,8 @@ def _parts(name: str, *arrays: NDArray[Any]) -> list[tuple[slice, ...]]:
         return []
     axis = stack.index(max(stack))
     time = max(x.size for x in arrays) * _COSTS.get(name, _COST_OF_ITERATING)
-    return [(*[slice(None)] * axis, part) for part in threads.slices(stack[axis], time)]
+    most = math.prod(stack) // (_LEAST_RESULTS if name in ("det", "slogdet") else 1)
+    return [(*[slice(None)] * axis, part) for part in threads.slices(stack[axis], time, most)]
 
 
 def _on_threads(name: str, function: Callable[..., Any], *arrays: NDArray[Any]) -> Any:
@@ -89,15 +91,17 @@ def multiply_into(out: Any, a: NDArray[Any], b: NDArray[Any]) -> Any:
     """As `blas.multiply_into`, for stacks too."""
     if a.size + b.size < blas.FEW:
         return small.quietly(np.matmul, a, b, out)
-    if min(a.ndim, b.ndim) < 2 or a.ndim == b.ndim == 2 or not (a.size and b.size):
+    if min(a.ndim, b.ndim) < 2 or a.ndim == b.ndim == 2 or a.dtype != b.dtype:
         return blas.multiply_into(out, a, b)
     stack = operands.common_shape("matmul", [a.shape[:-2], b.shape[:-2]])
-    if a.dtype != b.dtype or small.is_few(math.prod(stack + a.shape[-2:]), small.COSTLY):
+    is_tiny = _suits_lanes((a, b), small_matrices.MOST_ROWS_IN_PRODUCT)
+    size = math.prod(stack) * max(a.shape[-2] * a.shape[-1], b.shape[-2] * b.shape[-1])
+    if small.is_few(size, small.COSTLY if is_tiny else 1 / 2) or not (a.size and b.size):
         return blas.multiply_into(out, a, b)
     pair = strided.broadcast(a, stack + a.shape[-2:]), strided.broadcast(b, stack + b.shape[-2:])
     if out is None:
         out = storage.allocate((*stack, a.shape[-2], b.shape[-1]), dtype_of(a), HOST)
-    if _suits_lanes(pair, small_matrices.MOST_ROWS_IN_PRODUCT) and out.flags.c_contiguous:
+    if is_tiny and out.flags.c_contiguous:
         small_matrices.multiply(*map(_flat, (out, *pair)))
     elif len(parts := _parts("matmul", *pair, out)) < 2:
         blas.multiply_into(out, a, b)

@@ -37,12 +37,12 @@ def _pool(size: int) -> ThreadPoolExecutor:
     return pool
 
 
-def slices(length: int, nanoseconds: float) -> list[slice]:
+def slices(length: int, nanoseconds: float, most: int = _MOST_PARTS) -> list[slice]:
     """Parts of `range(length)`, for work that takes about this long on one thread.
 
     Their number follows the work alone, so that no result can depend on the threads.
     """
-    parts = min(2 ** int(math.log(max(nanoseconds / _HANDOVER, 1), 4)), _MOST_PARTS, length)
+    parts = min(2 ** int(math.log(max(nanoseconds / _HANDOVER, 1), 4)), most, _MOST_PARTS, length)
     if parts < 2:
         return [slice(length)]
     # The calling thread starts first, and should end last, so that it need not be woken.
