@@ -159,10 +159,7 @@ def pick(data: Data, mask: Data) -> Any:
     require_mask(mask, data, 0)
     mask = moved(mask, device_of(data))
     if isinstance(data, np.ndarray):
-        # NumPy copies runs of marked elements, so only a well mixed mask slows it down.
-        if small.is_small(mask, small.COSTLY) or (
-            small.is_small(mask) and not 0.1 < np.count_nonzero(mask) / mask.size < 0.9
-        ):
+        if small.is_small(mask):
             return data[mask]
         if data.flags.c_contiguous or data.ndim == 1:
             return Marks(mask).pick(data.reshape(-1))
