@@ -53,6 +53,13 @@ def test_the_applications_agree_with_cpp(run_benchmark):
 
 
 @pytest.mark.host
+def test_the_melt_keeps_the_energy_that_lammps_finds(run_benchmark):
+    printed, results = run_benchmark("--contenders pkport --sections lammps")
+    assert "LAMMPS was skipped" in printed
+    assert results["lammps"]["energy"] == pytest.approx(-4.18, abs=0.2)
+
+
+@pytest.mark.host
 def test_array_functions_and_fusion_agree_with_numpy(run_benchmark):
     printed, results = run_benchmark("--contenders pkport --sections arrays,fusion")
     assert printed.count("All answers agree.") == 2
