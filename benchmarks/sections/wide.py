@@ -2,6 +2,7 @@
 
 import copy
 import importlib
+import re
 import statistics
 from functools import partial
 from typing import Any
@@ -26,7 +27,7 @@ def run(names: list[str], options: Options) -> dict[str, Any]:
     report.row("", [*binders, *["speed-up"] * (len(names) > 1)])
     seconds, ratios = {}, {}
     for name, case in CASES.items():
-        if options.only and name not in options.only:
+        if not re.search(options.calls, name):
             continue
         rounds = _time(case, binders, options)
         own = seconds[name] = {who: statistics.median(times) for who, times in rounds.items()}

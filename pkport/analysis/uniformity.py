@@ -9,9 +9,11 @@ from pkport.analysis.variables import reachable, temporaries, users_of
 from pkport.ir import walk
 from pkport.ir.nodes import (
     Array,
+    Assign,
     Atomic,
     Block,
     Body,
+    Call,
     Exit,
     Expr,
     For,
@@ -21,6 +23,9 @@ from pkport.ir.nodes import (
     Statement,
     Var,
 )
+
+# Each such primitive, and the one that joins its results for two vectors.
+ACROSS_LANES = {"lanes_min": "min", "lanes_max": "max", "all_lanes": "and"}
 
 
 @dataclass
@@ -33,6 +38,12 @@ class Divergence:
 
     def varies(self, *exprs: Expr) -> bool:
         return not self.varying.isdisjoint(walk.variables(*exprs))
+
+
+def is_across_lanes(statement: Statement) -> bool:
+    """Whether it joins the values of all the items that run in step."""
+    value = statement.value if isinstance(statement, Assign) else None
+    return isinstance(value, Call) and value.op.name in ACROSS_LANES
 
 
 def divergence(
@@ -53,6 +64,7 @@ def divergence(
                 result.statements.add(statement)
             varies = result.varies(*walk.operands(statement)) or isinstance(statement, Atomic)
             varies |= isinstance(statement, Load) and statement.array in private
+            varies &= not is_across_lanes(statement)
             target = walk.target(statement)
             differs = varies
             if in_step and isinstance(statement, For) and target in local:
@@ -79,6 +91,7 @@ def divergence(
     while size != (size := (len(result.varying), len(result.labels))):
         if (sweeps := sweeps + 1) > 2:
             # A loop may hand a value back through many variables, and a sweep finds only one.
-            result.varying |= reachable(result.varying, users_of(body).__getitem__)
+            users = users_of(walk.rewrite(body, lambda old: () if is_across_lanes(old) else (old,)))
+            result.varying |= reachable(result.varying, users.__getitem__)
         visit(body, 0)
     return result

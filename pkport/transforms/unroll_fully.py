@@ -170,6 +170,8 @@ class _Unroller:
             return build.invert(args[0])
         if name in build.CHOICES and numbers:
             return build.CHOICES[name](*args)
+        if name in ("add", "subtract") and args[1] == build.const(0):
+            return args[0]
         if len(numbers) == len(args) and all(arg.dtype.is_integer for arg in args):
             if name in COMPARISONS:
                 return build.compare(name, *args)

@@ -55,7 +55,7 @@ def _signature(reads: Iterable[RecordedRead]) -> str:
 def _argument(read: RecordedRead) -> str | None:
     """Describes an array from anywhere, or a number or a constant that the launch passes."""
     if read.expect is Expect.ARRAY:
-        extents = f" extents={read.expected.hex()}" if read.expected else ""
+        extents = f" extents={read.spanned.hex()}" if read.spanned else ""
         kind = f"{dtypes.ALL[read.kind].name}[{read.size}]"
         return f"{read.key}: {kind} unit={read.unit_axis}{extents}"
     if read.step in (ReadSource.KEYWORD, ReadSource.INITIAL, ReadSource.EXTRA):

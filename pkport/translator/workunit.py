@@ -33,6 +33,7 @@ from pkport.translator.limits import MOST_ACCUMULATOR_WORDS
 from pkport.translator.parallelism import lost_updates, reductions
 from pkport.translator.parallelism.accumulation import Accumulation, AccumulatorLeaf, Guess
 from pkport.translator.parallelism.reductions import ReductionRequest
+from pkport.translator.short_rows import specialize_short_rows
 from pkport.translator.source.decorators import MARK
 from pkport.translator.values import (
     NONE,
@@ -145,6 +146,7 @@ def _attempt(
         raise Retry
     dense_rows = reads.dense_rows()
     helpers = {function: source for function, (source, _) in context.helpers.items()}
+    statements, short_rows = specialize_short_rows(statements, reads)
     kernel = Kernel(
         name=roles.function.__name__,
         pattern=site.pattern,
@@ -155,7 +157,7 @@ def _attempt(
         setup=close_gaps(context.setup),
         accumulator=total,
         overlap=overlap,
-        dense_rows=tuple(dense_rows.items()),
+        dense_rows=tuple((short_rows | dense_rows).items()),
         finish=ending,
         team=context.team,
         race_checks=RaceChecks.ALL if roles.options.checked else RaceChecks.CERTAIN,

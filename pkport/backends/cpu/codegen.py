@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from pkport.analysis.cost import cost, has_loops
-from pkport.analysis.effects import synchronises, team_barriers, written_arrays
+from pkport.analysis.effects import loaded_arrays, synchronises, team_barriers, written_arrays
 from pkport.backends.cpu.dialect import CPU_DIALECT, CpuExpressions
 from pkport.backends.cpu.gather_codegen import GatherPrinter
+from pkport.backends.cpu.loops.collapse_axes import collapsible_strides
 from pkport.backends.cpu.loops.partition_loops import REACH
 from pkport.backends.cpu.lowered_kernel import CpuLoop, LoweredCpuKernel
 from pkport.backends.cpu.memory.streaming import IS_LARGE, NEXT_TURN
@@ -19,9 +20,10 @@ from pkport.backends.printer.dialect import INTEGERS
 from pkport.backends.printer.identifiers import element_type, scalar_type
 from pkport.backends.printer.source import Source, accumulator_fields, scratch_pools
 from pkport.dtypes import bool_
-from pkport.ir import layout
+from pkport.ir import layout, walk
+from pkport.ir.build import TRUE
 from pkport.ir.depth import deep_trees
-from pkport.ir.nodes import Array, Pattern, Var
+from pkport.ir.nodes import Array, Atomic, Body, Kernel, Pattern, Storage, Var
 
 _SHORT_BODY = 24  # additions; worth unrolling so that every partial sum stays in a register
 
@@ -69,6 +71,10 @@ def generate(lowered: LoweredCpuKernel, target: VectorTarget, *, first_report: i
         launch=launch,
         is_large=lowered.schedule.stream != "never" and expr(IS_LARGE),
         group=lowered.group,
+        collapsible=[
+            layout.stride_word(offsets[array], axis)
+            for array, axis in collapsible_strides(kernel, lowered.run.item, lowered.schedule)
+        ],
         sizes=lowered.schedule.group,
         reach=REACH,
         split=lowered.schedule.split,
@@ -99,7 +105,7 @@ def _inputs(lowered: LoweredCpuKernel, expr: CpuExpressions) -> Iterator[str]:
         for axis in range(value.rank):
             texts = [f"{expr.extent(value, axis)} = pk_words[{layout.extent_word(offset, axis)}]"]
             if axis != value.unit_axis:
-                stride = known[axis] if known else f"pk_words[{layout.stride_word(offset, axis)}]"
+                stride = (known and known[axis]) or f"pk_words[{layout.stride_word(offset, axis)}]"
                 texts.append(f"{expr.stride(value, axis)} = {stride}")
             yield f"const i64 {', '.join(texts)};"
 
@@ -128,6 +134,8 @@ def _loop_fields(
         else printer.text(run.scalar, outer=kernel.totals),
         "wide": None,
         "stretch": None,
+        "may_rerun": _is_idempotent(kernel, run.item),
+        "fits": "" if run.fits_lanes == TRUE else expr.operand(run.fits_lanes),
         "late": None,
         "step": run.width * (lowered.schedule.jam[lowered.schedule.order[-1]] if total else 1),
         "leader": run.leader and printer.address(run.leader),
@@ -150,6 +158,13 @@ def _loop_fields(
             for k, var in enumerate(run.wide.totals)
         ]
     return fields
+
+
+def _is_idempotent(kernel: Kernel, item: Body) -> bool:
+    """Whether an item that runs twice leaves what it would have left."""
+    updated = written_arrays(item) & loaded_arrays(item)
+    is_plain = kernel.pattern is Pattern.FOR and not (kernel.overlap or walk.contains(item, Atomic))
+    return is_plain and all(array.storage is Storage.LIST for array in updated)
 
 
 def _partial_sums(var: Var, place: str, expr: CpuExpressions) -> dict[str, str]:

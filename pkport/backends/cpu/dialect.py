@@ -5,10 +5,24 @@ from __future__ import annotations
 from pathlib import Path
 
 from pkport.backends.cpu.vector_target import VectorTarget
+from pkport.backends.cpu.vectorize.lane_indexes import ComplexParts
 from pkport.backends.printer.dialect import CPP_HEADERS, Dialect
 from pkport.backends.printer.expressions import ExpressionPrinter
 from pkport.backends.printer.identifiers import scalar_type, short_type
-from pkport.dtypes import DType, as_dtype, bool_, float32, float64, int8, int32, int64, uint8
+from pkport.dtypes import (
+    DType,
+    as_dtype,
+    bool_,
+    float32,
+    float64,
+    int8,
+    int16,
+    int32,
+    int64,
+    uint8,
+    uint16,
+)
+from pkport.ir import build
 from pkport.ir.nodes import Array, Call, Expr, Extent, Var
 from pkport.ir.primitives.table import call
 
@@ -31,6 +45,12 @@ CPU_DIALECT = Dialect(
     wraps=True,  # under -fwrapv
 )
 
+# g++ would do these in two halves.
+_WIDENINGS = {
+    **dict.fromkeys([(int16, int32), (uint16, int32), (int32, int64)], "pk_widen"),
+    (float32, float64): "pk_widen_floats",
+}
+
 
 def _signed(size: int) -> DType:
     return as_dtype(f"i{size}")
@@ -52,6 +72,17 @@ class CpuExpressions(ExpressionPrinter):
             return scalar_type(dtype)
         return self._vector(self.mask_type() if dtype is bool_ else dtype, self.width)
 
+    def extent(self, array: Array, axis: int) -> str:
+        if isinstance(array, ComplexParts):
+            return "2" if axis == array.unit_axis else self.extent(array.whole, axis)
+        return super().extent(array, axis)
+
+    def stride(self, array: Array, axis: int) -> str:
+        if isinstance(array, ComplexParts):
+            whole = array.whole
+            return "2" if axis == whole.unit_axis else f"(2 * {self.stride(whole, axis)})"
+        return super().stride(array, axis)
+
     def stored_type(self, dtype: DType, wide: bool = True) -> str:
         """Bools are bytes in memory, and masks in a vector."""
         return self.type(uint8 if dtype is bool_ else dtype, wide)
@@ -67,23 +98,23 @@ class CpuExpressions(ExpressionPrinter):
         """Goes in steps: g++ converts lane by lane unless the size at most doubles or halves."""
         while source is not dtype:
             least, most = sorted((source.itemsize, dtype.itemsize))
-            if self.width <= 8 and least == 1 < most:  # so few bytes are no vector to g++ at all
+            if least == 1 < most and (self.width <= 8 or most > 2):  # g++ would go lane by lane
                 if source.itemsize == 1 or source is int32:
                     source = int32 if source.itemsize == 1 else dtype
                     vector = f"pk_convert_bytes<{self.type(source, True)}>({vector})"
                 else:
                     vector, source = self.converted(vector, source, int32), int32
                 continue
-            if source is int32 and dtype is int64:
-                return f"pk_widen<{self.type(dtype, True)}>({vector})"
-            if source is float32 and dtype is float64:
-                return f"pk_widen_floats<{self.type(dtype, True)}>({vector})"
+            before = source
             if most <= 2 * least and (source.is_integer == dtype.is_integer or least >= 4):
                 source = dtype
             else:
                 size = least * 2 if source.itemsize < dtype.itemsize else most // 2
                 source = _signed(size if source.is_integer else 4)
-            vector = f"__builtin_convertvector({vector}, {self.type(source, True)})"
+            if widen := _WIDENINGS.get((before, source)):
+                vector = f"{widen}<{self.type(source, True)}>({vector})"
+            else:
+                vector = f"__builtin_convertvector({vector}, {self.type(source, True)})"
         return vector
 
     def mask_type(self) -> DType:
@@ -97,9 +128,13 @@ class CpuExpressions(ExpressionPrinter):
         return self.converted(f"({self.type(lane, True)})({comparison})", lane, self.mask_type())
 
     def _print(self, expr: Expr | Array) -> tuple[str, bool]:
+        if isinstance(expr, ComplexParts):
+            return f"(({scalar_type(expr.dtype)}*){self(expr.whole)})", True
         if not isinstance(expr, Call):
             return super()._print(expr)
         name, first, last = expr.op.name, expr.args[0], expr.args[-1]
+        if name == "absolute" and first.dtype.kind == "c":  # by the routine that lanes call
+            return self._print(build.call("hypot", build.real(first), build.imag(first)))
         truncates = name == "convert" and first.dtype.kind == "f" and expr.dtype.is_integer
         if expr.dtype is int64 and not expr.wide:
             if truncates:

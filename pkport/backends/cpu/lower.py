@@ -12,6 +12,7 @@ import math
 from pkport.analysis.cost import has_loops, item_nanoseconds
 from pkport.analysis.guard import GuardBuilder
 from pkport.analysis.races import Remedy
+from pkport.backends.cpu.loops.count_bits import replace_bit_counts
 from pkport.backends.cpu.loops.eliminate_redundancy import (
     eliminate_redundancy,
     promote_to_registers,
@@ -24,14 +25,18 @@ from pkport.backends.cpu.memory.privatize_atomics import privatize_atomics, vers
 from pkport.backends.cpu.memory.streaming import stream_memory
 from pkport.backends.cpu.resolve_schedule import Scheduler
 from pkport.backends.cpu.vector_target import VectorTarget
+from pkport.backends.cpu.vectorize.canonicalize import reshape_loops
 from pkport.backends.cpu.vectorize.newton_sqrt import use_newton_sqrt
+from pkport.backends.cpu.vectorize.private_lists import flatten_lists
 from pkport.backends.cpu.vectorize.transpose_rows import transpose_rows
+from pkport.backends.cpu.vectorize.transpose_strips import transpose_strips
 from pkport.backends.cpu.vectorize.vectorize_and_jam import vectorize_and_jam
 from pkport.backends.cpu.vectorize.vectorize_inner_loops import vectorize_inner_loops
 from pkport.backends.cpu.vectorize.vectorize_partially import vectorize_partially
 from pkport.ir import walk
+from pkport.ir.build import TRUE
 from pkport.ir.depth import deep_trees
-from pkport.ir.nodes import Body, For, Kernel
+from pkport.ir.nodes import Body, For, Kernel, Var
 from pkport.ir.schedule import Schedule
 from pkport.transforms.add_polls import add_polls
 from pkport.transforms.forward_stores import forward_stores
@@ -91,12 +96,20 @@ def _optimize_scalar(
     kernel = scheduler.kernel
     if scheduler.guarded:
         body = hoist_index_checks(kernel, body, guard)
-    body = eliminate_redundancy(kernel, body)
-    body = forward_stores(kernel, body)
-    body = promote_to_registers(kernel, body)
+    body = replace_bit_counts(body, kernel.totals)
+    reshaped = body if scheduler.obstacle() else reshape_loops(kernel, body, scheduler.inner_index)
+    for_lanes = () if reshaped is body else _optimize_accesses(kernel, reshaped)
+    body = _optimize_accesses(kernel, body)
     if kernel.team:
         body = lower_team(scheduler, body, races.arrays(Remedy.NO_LANES) if races else [])
-    return CpuLoop(body, version_checked_loops(body, kernel.totals, prefetch=True))
+    scalar = version_checked_loops(body, kernel.totals, prefetch=True)
+    return CpuLoop(body, scalar, for_lanes=for_lanes or body)
+
+
+def _optimize_accesses(kernel: Kernel, body: Body) -> Body:
+    body = eliminate_redundancy(kernel, body)
+    body = forward_stores(kernel, body)
+    return promote_to_registers(kernel, body)
 
 
 def _finish_loop(scheduler: Scheduler, loop: CpuLoop, ownable: tuple[Ownable, ...]) -> CpuLoop:
@@ -108,8 +121,11 @@ def _finish_loop(scheduler: Scheduler, loop: CpuLoop, ownable: tuple[Ownable, ..
             stretch, body = hoist_partition_bounds(kernel, wide, scheduler.inner_index)
             loop = dataclasses.replace(loop, stretch=stretch)
         body, late = pipeline_atomics(body, {entry.array for entry in ownable if entry.bins})
-        wide = dataclasses.replace(wide, body=_finish_body(scheduler, body, loop.width))
+        wide = dataclasses.replace(
+            wide, body=_finish_body(scheduler, body, loop.width, wide.totals)
+        )
         loop = dataclasses.replace(loop, wide=wide, late=late)
+    if wide and loop.fits_lanes == TRUE:
         scalar = add_polls(scalar)  # what a vector leaves over is not worth the time to unroll
     else:
         if scheduler.guarded and not kernel.team:
@@ -122,11 +138,15 @@ def _finish_loop(scheduler: Scheduler, loop: CpuLoop, ownable: tuple[Ownable, ..
     return dataclasses.replace(loop, item=_unroll(item, scheduler.schedule.unroll), scalar=scalar)
 
 
-def _finish_body(scheduler: Scheduler, body: Body, width: int = 1) -> Body:
+def _finish_body(
+    scheduler: Scheduler, body: Body, width: int = 1, keep: tuple[Var, ...] = ()
+) -> Body:
     if width == 1:
         body = version_atomic_loops(body, scheduler.kernel.totals)
     else:
+        body = flatten_lists(body, scheduler.schedule.group[scheduler.schedule.order[-1]])
         body = transpose_rows(scheduler.kernel, body, width)
+        body = transpose_strips(scheduler.kernel, body, keep, width)
         if scheduler.target.has_slow_roots:
             body = use_newton_sqrt(body, width)
     return _unroll(add_polls(body), scheduler.schedule.unroll)

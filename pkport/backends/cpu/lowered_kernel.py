@@ -8,7 +8,8 @@ from pkport.backends.cpu.loops.register_tiling import RegisterTile
 from pkport.backends.cpu.memory.pipeline_atomics import PipelinedAtomics
 from pkport.backends.cpu.vectorize.vectorize_items import VectorBody
 from pkport.backends.lowered_kernel import ItemLoop, LoweredKernel
-from pkport.ir.nodes import Body, Store
+from pkport.ir.build import TRUE
+from pkport.ir.nodes import Body, Expr, Store
 from pkport.transforms.private_bins import Ownable
 
 
@@ -16,6 +17,8 @@ from pkport.transforms.private_bins import Ownable
 class CpuLoop(ItemLoop):
     """A loop over a tile's items. `scalar` runs the items that the vector body leaves over."""
 
+    for_lanes: Body = ()  # `item`, with its loops reshaped for the vectoriser
+    fits_lanes: Expr = TRUE  # whether a launch may run the vector body
     wide: VectorBody | None = None  # the vector body, if the loop is vectorised
     width: int = 1
     why_scalar: str = ""

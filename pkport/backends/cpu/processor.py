@@ -107,8 +107,11 @@ def this_cpu() -> Cpu:
         flags = f"-mcpu={model}", "-mno-outline-atomics"  # outlined ones would need libgcc
     identity = repr((platform.machine(), platform.libc_ver(), sorted(fields.items())))
     registers = 32 if size == 64 or is_arm else 16
-    has_slow_roots = size == 64 and fields.get("vendor_id") == "GenuineIntel"
-    target = VectorTarget(size, functools.partial(_vector_routine, size), registers, has_slow_roots)
+    is_intel, routines = (
+        fields.get("vendor_id") == "GenuineIntel",
+        functools.partial(_vector_routine, size),
+    )
+    target = VectorTarget(size, routines, registers, size == 64 and is_intel, is_intel)
     return Cpu(identity, flags, target)
 
 

@@ -8,8 +8,8 @@ from collections.abc import Collection, Iterator
 from pkport.analysis.effects import arrays
 from pkport.analysis.updates import FAMILIES, IDEMPOTENT
 from pkport.backends.cpu.dialect import CpuExpressions
+from pkport.backends.cpu.vectorize.lane_indexes import evenly_spaced
 from pkport.backends.cpu.vectorize.transpose_rows import LoadPieces, StorePieces, StoreRows
-from pkport.backends.cpu.vectorize.vectorize_items import as_column
 from pkport.backends.printer.identifiers import element_type, scalar_type
 from pkport.backends.printer.source import word_fields
 from pkport.backends.printer.statements import Located, StatementPrinter, indented
@@ -60,6 +60,9 @@ class CpuStatements(StatementPrinter):
         for k, array in enumerate(large):
             pointer, place = self.pointer_type(array), f"{memory} + {k * _TEMPORARY_STRIDE}"
             yield f"{pointer} const __restrict {self.expr(array)} = ({pointer})({place});"
+
+    def _list_declaration(self, array: ir.Array) -> str:
+        return f"alignas(64) {super()._list_declaration(array)}"
 
     def _statement(self, statement: ir.Statement) -> Iterator[str]:
         expr = self.expr
@@ -141,17 +144,19 @@ class CpuStatements(StatementPrinter):
     def _lanes_access(self, access: ir.Load | ir.Store, name: str, *extra: str) -> str:
         """Calls a function that takes an address, and each lane's distance from it."""
         place = [self.expr(access.array), self._offset(access)]
-        if column := as_column(access):
-            axis, first = column
-            start = self.address(dataclasses.replace(access, index=first))
-            place = [start, f"pk_strided{{{self.expr.stride(access.array, axis)}}}"]
+        if spacing := evenly_spaced(access):
+            start = self.address(dataclasses.replace(access, index=spacing.first))
+            distance = self._offset(dataclasses.replace(access, index=spacing.steps))
+            place = [start, f"pk_strided{{{distance}}}"]
+        if access.mask:
+            name, extra = f"{name}_where", (*extra, self.expr(access.mask))
         kinds = self.expr.stored_type(access.array.dtype)
         if isinstance(access, LoadPieces | StorePieces):
             kinds += (
                 f", {access.pieces.length}, {access.pieces.first}, {access.array.dtype.itemsize}"
             )
             # Or the compiler would step a pointer for each piece, and run out of registers.
-            place[0] = f"pk_opaque({place[0]})" if column else place[0]
+            place[0] = f"pk_opaque({place[0]})" if spacing else place[0]
         return f"{name}<{kinds}>({', '.join([*place, *extra])})"
 
     def _load(self, load: ir.Load) -> str:
@@ -159,7 +164,7 @@ class CpuStatements(StatementPrinter):
             return super()._load(load)
         if isinstance(load, LoadPieces):
             return self._lanes_access(load, "pk_load_pieces")
-        if as_column(load):
+        if evenly_spaced(load):
             text = self._lanes_access(load, "pk_load_column")
         else:
             text = self._vector_access(load, "pk_load", "pk_gather")
@@ -175,8 +180,8 @@ class CpuStatements(StatementPrinter):
             value = self.expr.as_bytes(self.expr.operand(store.value))
         if isinstance(store, StorePieces):
             return self._lanes_access(store, "pk_store_pieces", value) + ";"
-        if as_column(store):
-            return self._lanes_access(store, "pk_scatter", value) + ";"
+        if evenly_spaced(store):
+            return self._lanes_access(store, "pk_store_column", value) + ";"
         if store.array.storage is ir.Storage.LIST and store.array.size == self.expr.width:
             if not (store.mask or any(index.wide for index in store.index)):
                 return f"pk_spill({self.address(store)}, {value});"

@@ -12,3 +12,4 @@ class VectorTarget(NamedTuple):
     vector_routine: Callable[[str, int, int], str | None]
     registers: int = 16  # how many vector registers there are
     has_slow_roots: bool = False  # whether sqrt is slower than Newton's method from an estimate
+    has_slow_cache: bool = False  # whether data in the last-level cache is worth prefetching

@@ -42,10 +42,15 @@ row("next_half", {"f": call("pk_next_half_bits", 3)})
 # Only vectorised code has these.
 simd_row("splat", {REAL: "pk_splat<{T}>({0})"})
 simd_row("count_from", {"i": "pk_count_from<{T}>({0})"})  # x, x + 1, x + 2...
+simd_row("count_by", {"i": "{0} + pk_count_from<{T}>(0) * {1}"})  # x, x + step...
 simd_row("any_lane", {"b": "pk_any({0})"})
 simd_row("rarely_any_lane", {"b": "PK_UNLIKELY(pk_any({0}))"})
 simd_row("count_lanes", {"b": "pk_count_lanes({0})"})
 row("rarely", {"b": "PK_UNLIKELY({0})"})
 simd_row("first_lane", {REAL: "{0}[pk_first({1})]"})  # the first for which the mask is set
+# Over the lanes for which a mask is set. The result is the same in all lanes.
+simd_row("lanes_min", {"i": "pk_lanes_min({0}, {1})"}, cost=8)
+simd_row("lanes_max", {"i": "~pk_lanes_min(~({0}), {1})"}, cost=8)
+simd_row("all_lanes", {"b": "!pk_any(~({0}) & ({1}))"})
 simd_row("shuffle", {"iuf": "pk_shuffle<{lanes}>({0}, {1})"})  # and a constant for each lane
 simd_row("newton_sqrt", {"f": "pk_newton_sqrt({0})"}, cost=10)

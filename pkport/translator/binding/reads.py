@@ -92,6 +92,7 @@ class RecordedRead:
     written: bool = False  # of a number, this means that each launch adds one to it
     is_atomic: bool = False
     is_packed: bool = False
+    spanned: bytes | None = None  # of an array: what `expected` was for its expressions alone
 
 
 _Place = tuple[int, ReadSource, Any]  # a read's parent, source and key
@@ -272,14 +273,19 @@ class ReadRecorder:
                 and not array.is_packed
                 and all(1 < key <= SHORT_EXTENT + 1 for key in lengths)
             ):
-                is_dense = all(
-                    stride == data.dtype.itemsize * math.prod(data.shape[axis + 1 :])
-                    for axis, stride in enumerate(data.strides)
-                )
-                read.expected += bytes([is_dense])  # see `has_extents`
+                read.expected += bytes([is_dense := _is_dense(data)])  # see `has_extents`
                 if is_dense:
                     shapes[array] = data.shape[1:]
+            read.spanned = read.expected
         return shapes
+
+    def specialize_rows(self, array: Array, count: int) -> bool:
+        """Compile for the last `count` extents, and for whether it is dense, which is returned."""
+        read, data = self._arrays[array]
+        keys = (read.expected or bytes(array.rank))[: array.rank - count]
+        keys += bytes(length + 1 for length in data.shape[-count:])
+        read.expected = keys + bytes([is_dense := _is_dense(data)])
+        return is_dense
 
     def _record(self, read: RecordedRead) -> int:
         self.recorded.append(read)
@@ -426,6 +432,13 @@ class ReadRecorder:
 
 def _has_repr(text: str, value: Any, _: Any) -> bool:
     return repr(value) == text
+
+
+def _is_dense(data: strided.Data) -> bool:
+    return all(
+        stride == data.dtype.itemsize * math.prod(data.shape[axis + 1 :])
+        for axis, stride in enumerate(data.strides)
+    )
 
 
 def _locator_cost(field: np.dtype[Any]) -> tuple[bool, int]:

@@ -15,6 +15,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from pkport.analysis.effects import written_arrays
+from pkport.analysis.uniformity import ACROSS_LANES
 from pkport.analysis.variables import temporaries
 from pkport.backends.cpu.vectorize.vectorize_items import VectorBody, is_scattered
 from pkport.ir import build, walk
@@ -42,12 +43,18 @@ def jam_vectors(wide: VectorBody, count: int, width: int) -> VectorBody:
             return expr
         if expr.op.name == "count_from":
             return dataclasses.replace(expr, args=(_plus(expr.args[0], part * width),))
+        if expr.op.name == "count_by":
+            first, step = expr.args
+            later = call("add", first, call("multiply", step, const(part * width)))
+            return dataclasses.replace(expr, args=(later, step)) if part else expr
         if not expr.wide and expr.args[0].wide:
             return across_lanes(expr)
         return dataclasses.replace(expr, args=tuple(piece(arg, part) for arg in expr.args))
 
     def across_lanes(expr: ir.Call) -> ir.Expr:
         parts = [tuple(piece(arg, part) for arg in expr.args) for part in range(count)]
+        if join := ACROSS_LANES.get(expr.op.name):
+            return build.fold(join, (dataclasses.replace(expr, args=args) for args in parts))
         if expr.op.name != "first_lane":
             union = build.fold("bitwise_or", (args[0] for args in parts))
             return dataclasses.replace(expr, args=(union,))

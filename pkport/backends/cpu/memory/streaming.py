@@ -18,6 +18,7 @@ from pkport.analysis.affine import Strides
 from pkport.analysis.cost import HEAVY_ITEM, cost
 from pkport.analysis.variables import closed_forms
 from pkport.backends.cpu.lowered_kernel import CpuLoop
+from pkport.backends.cpu.processor import this_cpu
 from pkport.backends.cpu.resolve_schedule import Scheduler
 from pkport.backends.cpu.vectorize.row_runs import find_runs, is_whole_row
 from pkport.backends.cpu.vectorize.vectorize_items import (
@@ -83,13 +84,15 @@ def fewest_large_items(
 ) -> float:
     """The number of items from which a launch counts as large.
 
-    A store that bypasses the cache costs the next launch, but a prefetch costs nothing, so
-    prefetches alone start sooner. Stores that go across rows are slow long before the cache is
+    A store that bypasses the cache costs the next launch. Prefetches alone start sooner, where the
+    last-level cache is slow. Stores that go across rows are slow long before the cache is
     full.
     """
     if is_crossed:
         cached_bytes = _CROSSED_BYTES
-    elif not any(isinstance(access, Store) and access.streams for access in streamed):
+    elif this_cpu().target.has_slow_cache and not any(
+        store.streams for store in walk.of_kind(streamed, Store)
+    ):
         cached_bytes //= 8
     arrays = {access.array for access in body if isinstance(access, Load | Store) and access.index}
     rows = (array.dtype.itemsize * max(kernel.dense_strides(array), default=1) for array in arrays)
@@ -208,8 +211,15 @@ def _add_streams(
     changes: dict[Statement, Body] = {
         store: (dataclasses.replace(store, streams=IS_LARGE),) for store in stores
     }
-    for access in list(rows.values())[: 2 * _MOST_STREAMS]:
-        index = (call("add", access.index[0], by),) if by else access.index
-        hint = Prefetch(access.array, index, 0 if by else PAGE, is_far=True)
-        changes[access] = If(IS_LARGE, (hint,)), access
-    return walk.replace(body, changes)
+    hints = tuple(
+        Prefetch(access.array, (call("add", access.index[0], by),), 0, is_far=True)
+        if by
+        else Prefetch(access.array, access.index, PAGE, is_far=True)
+        for access in list(rows.values())[: 2 * _MOST_STREAMS]
+    )
+    # Under one test, and last, where every index has its value.
+    return (
+        (*walk.replace(body, changes), If(IS_LARGE, hints))
+        if hints
+        else walk.replace(body, changes)
+    )

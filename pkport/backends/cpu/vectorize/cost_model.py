@@ -2,25 +2,58 @@
 
 from __future__ import annotations
 
-import math
+import dataclasses
+import itertools
+from collections import defaultdict
 from collections.abc import Collection
 
-from pkport.analysis.cost import cost, typical_counts, typical_trips
+from pkport.analysis.cost import (
+    has_loops,
+    is_innermost_unit_loop,
+    trip_count,
+    typical_counts,
+    typical_trips,
+)
+from pkport.analysis.variables import reachable, temporaries, users_of
+from pkport.backends.cpu.loops.loop_indexes import LoopIndexes
 from pkport.backends.cpu.vector_target import VectorTarget
+from pkport.backends.cpu.vectorize.lane_indexes import evenly_spaced
+from pkport.backends.cpu.vectorize.linear_values import split_constant
+from pkport.backends.cpu.vectorize.vectorize_items import is_contiguous_vector
 from pkport.dtypes import int64
 from pkport.ir import walk
-from pkport.ir.nodes import Atomic, Body, Check, If, Index, Load, Loop, Statement, Store
+from pkport.ir.nodes import (
+    Assign,
+    Atomic,
+    Body,
+    Check,
+    For,
+    If,
+    Index,
+    Load,
+    Loop,
+    Statement,
+    Storage,
+    Store,
+    Var,
+)
+from pkport.ir.primitives import PRIMITIVES
 
 LOGICAL_LANES = 16  # a reduction's partial sums in one tile, whatever the vector width
 
 _WRAPPED = 3  # additions, for a periodic index, which seldom needs its division
+_WAIT, _LONGEST_WAIT = 3, 30  # additions, for each on a chain from one iteration to the next
+_STALL = 100  # additions
 _MISPREDICTED = 12  # additions, for a choice in a `while`, which seldom follows a pattern
 
 
 def _lane_sizes(wide: Body) -> set[int]:
     sizes: set[int] = set()
     for statement in walk.statements(wide):
-        exprs = [*walk.subexpressions(*walk.operands(statement)), walk.target(statement)]
+        operands = walk.operands(statement)
+        if isinstance(statement, Load | Store) and evenly_spaced(statement):
+            operands = [operand for operand in operands if operand not in statement.index]
+        exprs = [*walk.subexpressions(*operands), walk.target(statement)]
         sizes.update(e.dtype.itemsize for e in exprs if e and e.wide and e.dtype.kind != "b")
     return sizes
 
@@ -40,7 +73,7 @@ def _is_narrow_integer_work(body: Body) -> bool:
     """Whether it is like a sum of pixels, which the C++ compiler vectorises in 16-bit lanes."""
     accesses = (access for access in walk.accesses(body) if not isinstance(access, Atomic))
     widest = max((access.array.dtype.itemsize for access in accesses), default=4)
-    if widest > 2 or cost(body) == math.inf or walk.contains(body, Check | Index):
+    if widest > 2 or has_loops(body) or walk.contains(body, Check | Index | If):
         return False
     operands = (expr for statement in walk.statements(body) for expr in walk.operands(statement))
     is_widened = any(expr.op.name == "convert" for expr in walk.all_calls(body))
@@ -58,34 +91,132 @@ def vectorizing_pays(
     """The `transposed` accesses of `wide` are no gathers: see `transpose_rows`."""
     if _is_narrow_integer_work(scalar):
         return False
-    vector_cost = _cost(wide, width, target, transposed)
-    return vector_cost < 0.75 * width * _cost(scalar, width, target, ())
+    vector_cost = _cost(wide, width, target, transposed) + _STALL * _stalls(wide)
+    return vector_cost < 0.75 * width * (_cost(scalar, width, target, ()) - _saved(scalar, target))
 
 
 def _cost(body: Body, width: int, target: VectorTarget, transposed: Collection[Statement]) -> float:
-    total = 0.0
+    total, indexes = 0.0, _index_variables(body)
     for statement, times in typical_counts(body):
-        total += times * statement_cost(statement, width, target)
-        total -= times * 1.5 * width * (statement in transposed)
+        is_index = isinstance(statement, Index) or walk.target(statement) in indexes
+        total += times * statement_cost(
+            statement, width, target, is_index=is_index, is_transposed=statement in transposed
+        )
+        if isinstance(statement, For | Loop) and not has_loops(statement.body):
+            total += times * typical_trips(statement) * _latency(statement)
         if isinstance(statement, Loop):
             choices = sum(isinstance(inner, If) and bool(inner.orelse) for inner in statement.body)
             total += times * typical_trips(statement) * choices * _MISPREDICTED
     return total
 
 
-def statement_cost(statement: Statement, width: int, target: VectorTarget) -> float:
-    total = 0.0
-    if isinstance(statement, Load | Store):
-        total += 2 * width if any(index.wide for index in statement.index) else 1
-    elif isinstance(statement, Atomic):
-        total += 3 * width if statement.operands[0].wide else 3
+def _stalls(wide: Body) -> bool:
+    """Whether a vector loads part of what the one before it stored, and must wait for the cache."""
+    accesses = [e for e in walk.accesses(wide) if not isinstance(e, Atomic)]
+    in_a_row = [
+        e for e in accesses if e.array.storage is Storage.PARAMETER and is_contiguous_vector(e)
+    ]
+    steps = {e.target: e.value for e in walk.of_kind(wide, Assign) if not e.target.wide}
+
+    def place(access: Load | Store) -> tuple[object, int]:
+        index = [walk.substitute(k, steps) for k in access.index]
+        start, offset = split_constant(index.pop(access.array.unit_axis or 0))
+        return (access.array, start, *index), offset
+
+    stored = dict(map(place, walk.of_kind(in_a_row, Store)))
+    loaded = map(place, walk.of_kind(in_a_row, Load))
+    return any(0 < stored.get(row, offset) - offset < LOGICAL_LANES for row, offset in loaded)
+
+
+def _index_variables(body: Body) -> set[Var]:
+    checked = (check.value for check in walk.of_kind(body, Index))
+    return walk.variables(*checked, *(k for access in walk.accesses(body) for k in access.index))
+
+
+def _carried(loop: For | Loop) -> list[Assign | Index | Load]:
+    """The statements whose results depend on their own, from an earlier iteration."""
+    users = users_of(loop.body)
+    steps = (step for step in walk.statements(loop.body) if isinstance(step, Assign | Index | Load))
+    copies = {step.target for step in walk.of_kind(loop.body, Assign)} - temporaries(loop.body)
+    sources = reachable(copies, users.__getitem__)
+    feeding = defaultdict(list)
+    for var, dependents in users.items():
+        for dependent in dependents:
+            feeding[dependent].append(var)
+    on_cycles = sources & reachable((v for c in copies for v in feeding[c]), feeding.__getitem__)
+    return [step for step in steps if step.target in on_cycles]
+
+
+def _latency(loop: For | Loop) -> float:
+    """What an iteration waits for the one before it. A vector waits no longer than a scalar."""
+    chain = _carried(loop)
+    floats = (call for step in chain for call in walk.calls(step) if call.dtype.kind == "f")
+    waits = sum(call.op.cost for call in floats) + 2 * len(walk.of_kind(chain, Load))
+    return min(_WAIT * waits, _LONGEST_WAIT)
+
+
+def _saved(scalar: Body, target: VectorTarget) -> float:
+    """What the C++ compiler saves by vectorising inner loops. It gains about half of the lanes."""
+    saved, local = 0.0, temporaries(scalar)
+    for loop, times in typical_counts(scalar):
+        if isinstance(loop, For) and is_innermost_unit_loop(loop) and trip_count(loop) > 8:
+            if lanes := _automatic_lanes(loop, local, target):
+                saved += times * _cost((loop,), 1, target, ()) * (1 - min(2 / lanes, 1))
+    return saved
+
+
+def _automatic_lanes(loop: For, local: set[Var], target: VectorTarget) -> int:
+    """The lanes in which the C++ compiler would run the loop, or 0."""
+    kinds = Assign | Load | Store | If
+    if not all(isinstance(statement, kinds) for statement in walk.statements(loop.body)):
+        return 0
+    if any(call.dtype.kind not in call.op.vector_kinds + "b" for call in walk.all_calls(loop.body)):
+        return 0
+    chain = _carried(loop)
+    if walk.contains(chain, Load) or any(step.target.dtype.kind == "f" for step in chain):
+        return 0
+    indexes, accesses = LoopIndexes(loop, local), walk.accesses(loop.body)
+    moving = [access for access in accesses if set(indexes.strides(access) or [None]) != {0}]
+    if not moving or any(indexes.moving_axis(e) != e.array.unit_axis for e in moving):
+        return 0
+    pairs = itertools.product(walk.of_kind(moving, Load), walk.of_kind(moving, Store))
+    if any(a.array is b.array and (indexes.lead(a, b) or 0) < 0 for a, b in pairs):
+        return 0
+    return target.vector_bytes // max(access.array.dtype.itemsize for access in moving)
+
+
+def _access_cost(statement: Statement, width: int, *, is_transposed: bool) -> float:
+    if isinstance(statement, Atomic):
+        return 3 * width if statement.operands[0].wide else 3
+    if not isinstance(statement, Load | Store):
+        return 0
+    if not any(index.wide for index in statement.index):
+        return 1
+    if is_transposed:
+        return width / 2
+    return width * (1.25 if evenly_spaced(statement) and not statement.mask else 2)
+
+
+def statement_cost(
+    statement: Statement,
+    width: int,
+    target: VectorTarget,
+    *,
+    is_index: bool = True,
+    is_transposed: bool = False,
+) -> float:
+    total = _access_cost(statement, width, is_transposed=is_transposed)
+    if isinstance(statement, Load | Store) and evenly_spaced(statement):
+        statement = dataclasses.replace(statement, index=())
     for expr in walk.calls(statement):
         if expr.op.name == "splat":
             continue
         op, dtype = expr.op, expr.args[0].dtype
         has_routine = op.vector_routine and dtype.kind == "f"
-        if not expr.wide and op.name == "remainder" and dtype is int64:
+        if is_index and not expr.wide and op.name == "remainder" and dtype is int64:
             total += _WRAPPED
+        elif dtype.kind == "c" and op.name not in ("real", "imag"):
+            total += PRIMITIVES["hypot"].cost if op.name == "absolute" else 4 * op.cost
         elif not expr.wide or (
             has_routine
             and target.vector_routine(

@@ -7,8 +7,10 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from pkport.analysis.effects import are_distinct_elements
+from pkport.backends.cpu.vectorize.lane_indexes import evenly_spaced, lane_distance
+from pkport.backends.cpu.vectorize.linear_values import split_constant
 from pkport.backends.cpu.vectorize.shuffles import shuffles_a_vector
-from pkport.backends.cpu.vectorize.vectorize_items import as_column, is_scattered
+from pkport.backends.cpu.vectorize.vectorize_items import is_scattered
 from pkport.ir import walk
 from pkport.ir.nodes import (
     Array,
@@ -36,19 +38,24 @@ class Place(NamedTuple):
 def place_of(kernel: Kernel, access: Access) -> Place | None:
     """None unless the access can be part of a run. A dense matrix counts as one row."""
     array, index = access.array, access.index
-    if access.mask or not is_scattered(access) or array.dtype.itemsize < 4:
+    if access.mask or not is_scattered(access):
+        return None
+    if array.dtype.itemsize < 4 and not array.dtype.is_integer:
         return None
     # Where lanes may store to one row, the last must win.
     if array.storage is not Storage.PARAMETER or (
-        isinstance(access, Store) and not as_column(access)
+        isinstance(access, Store) and not evenly_spaced(access)
     ):
         return None
     constants = {axis: int(k.value.real) for axis, k in enumerate(index) if isinstance(k, Const)}
     if (strides := kernel.dense_strides(array)) and len(constants) == array.rank - 1:
-        if 0 not in constants:
+        if 0 not in constants and all(strides):
             return Place(index[:1], sum(k * strides[axis] for axis, k in constants.items()))
     if (along := array.unit_axis) is not None and along in constants:
         return Place((*index[:along], *index[along + 1 :]), constants[along])
+    if along is not None and index[along].wide and (spacing := evenly_spaced(access)):
+        start, column = split_constant(spacing.first[along])
+        return Place((*index[:along], start, spacing.steps[along], *index[along + 1 :]), column)
     return None
 
 
@@ -63,13 +70,13 @@ def find_runs(kernel: Kernel, body: Body) -> Iterator[list[Access]]:
                 run = [group[first]]
                 while following := group.get(first + len(run)):
                     run.append(following)
-                yield run
+                if run[0].array.dtype.itemsize >= 4 or is_whole_row(kernel, run):
+                    yield run
 
 
 def is_whole_row(kernel: Kernel, run: Sequence[Access]) -> bool:
     """Whether the lanes' runs lie end to end, and are quick to interleave."""
-    strides, column = kernel.dense_strides(run[0].array), as_column(run[0])
-    is_whole = bool(strides and column and column[0] == 0 and len(run) == strides[0])
+    is_whole = lane_distance(kernel, run[0]) == len(run)
     return is_whole and shuffles_a_vector(len(run)) <= _MOST_SHUFFLES
 
 

@@ -18,6 +18,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from pkport.analysis.variables import closed_forms
+from pkport.backends.cpu.vectorize.lane_indexes import evenly_spaced
 from pkport.backends.cpu.vectorize.row_runs import Access, find_runs, is_whole_row
 from pkport.backends.cpu.vectorize.shuffles import ShuffleNetwork
 from pkport.backends.cpu.vectorize.vectorize_items import as_column
@@ -67,13 +68,16 @@ class StoreRows(Store):
 
 
 def transpose_rows(kernel: Kernel, wide: Body, width: int) -> Body:
+    in_order: list[Access] = []
+
     def change(body: Body) -> Body:
         changes: dict[Statement, Body] = {}
         order = {statement: number for number, statement in enumerate(body)}
         for run in find_runs(kernel, body):
             network, whole = ShuffleNetwork(width), _whole_vectors(kernel, run, width)
+            in_order.extend(run if whole else ())
             if isinstance(run[0], Load):
-                columns = _load(run, whole, network)
+                columns = load_columns(run, whole, network)
                 for load, column in zip(walk.of_kind(run, Load), columns, strict=True):
                     changes[load] = (Assign(load.target, column, position=load.position),)
                 earliest = min(run, key=order.__getitem__)
@@ -82,20 +86,27 @@ def transpose_rows(kernel: Kernel, wide: Body, width: int) -> Body:
                 columns = list(map(_new_vector, run))
                 for store, column in zip(walk.of_kind(run, Store), columns, strict=True):
                     changes[store] = (Assign(column, store.value, position=store.position),)
-                _store(run, whole, columns, network)
+                store_columns(run, whole, columns, network)
                 changes[max(run, key=order.__getitem__)] += tuple(network.steps)
         return tuple(
             new for old in body for new in changes.get(old) or (walk.map_bodies(old, change),)
         )
 
-    return *_prefetches(kernel, wide, width), *change(wide)
+    changed = change(wide)
+    return *_prefetches(kernel, walk.replace(wide, dict.fromkeys(in_order, ())), width), *changed
 
 
 def _whole_vectors(kernel: Kernel, run: Sequence[Access], width: int) -> list[tuple[Expr, ...]]:
     """If the lanes' runs lie end to end, the index at which each vector of that memory starts."""
-    if not (is_whole_row(kernel, run) and (column := as_column(run[0]))):
+    if not (is_whole_row(kernel, run) and (spacing := evenly_spaced(run[0]))):
         return []
-    return [(*column[1][:-1], const(k)) for k in range(0, len(run) * width, width)]
+    along = run[0].array.unit_axis
+    return [
+        tuple(
+            call("add", k, const(start)) if n == along else k for n, k in enumerate(spacing.first)
+        )
+        for start in range(0, len(run) * width, width)
+    ]
 
 
 def _blocks(run: Sequence[Access], width: int) -> Iterator[tuple[int, int]]:
@@ -113,7 +124,7 @@ def _new_vector(access: Access) -> Var:
     return Var(f"{access.array.name}_part", access.array.dtype, wide=True)
 
 
-def _load(
+def load_columns(
     run: Sequence[Access], whole: Sequence[tuple[Expr, ...]], network: ShuffleNetwork
 ) -> list[Var]:
     """Returns the run's columns."""
@@ -133,7 +144,7 @@ def _load(
     return columns
 
 
-def _store(
+def store_columns(
     run: Sequence[Access],
     whole: Sequence[tuple[Expr, ...]],
     columns: Sequence[Var],

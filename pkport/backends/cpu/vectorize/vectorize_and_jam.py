@@ -9,7 +9,7 @@ from __future__ import annotations
 import dataclasses
 import math
 
-from pkport.analysis.cost import has_loops
+from pkport.analysis.cost import has_loops, trip_count
 from pkport.backends.cpu.loops import register_tiling
 from pkport.backends.cpu.loops.partition_loops import hoist_partition_bounds, partition_loop
 from pkport.backends.cpu.loops.register_tiling import RegisterTile
@@ -18,12 +18,16 @@ from pkport.backends.cpu.lowered_kernel import CpuLoop
 from pkport.backends.cpu.memory.packing import Corners, Packable, pack_loads
 from pkport.backends.cpu.memory.streaming import is_mere_copy, stream_vectors
 from pkport.backends.cpu.resolve_schedule import Scheduler
+from pkport.backends.cpu.vectorize.canonicalize import legalize_types
 from pkport.backends.cpu.vectorize.cost_model import lane_count, possible_widths, vectorizing_pays
+from pkport.backends.cpu.vectorize.private_lists import bound_temporaries, interleaved_lists
 from pkport.backends.cpu.vectorize.row_runs import accesses_in_runs
+from pkport.backends.cpu.vectorize.transpose_strips import accesses_in_strips
 from pkport.backends.cpu.vectorize.vectorize_inner_loops import vectorize_inner_loops
 from pkport.backends.cpu.vectorize.vectorize_items import (
     NotVectorizableError,
     VectorBody,
+    is_too_long,
     mask_tail,
     vectorize_items,
 )
@@ -32,7 +36,7 @@ from pkport.backends.scheduling.resolved import refuse
 from pkport.dtypes import as_dtype
 from pkport.ir import walk
 from pkport.ir.build import call
-from pkport.ir.nodes import Body, Index, Pattern
+from pkport.ir.nodes import Body, Expr, For, Index, Pattern
 from pkport.transforms.add_polls import add_polls
 from pkport.transforms.version_loops import version_checked_loops
 
@@ -48,11 +52,15 @@ def vectorize_and_jam(scheduler: Scheduler, loop: CpuLoop) -> tuple[CpuLoop, Reg
         scheduler.choose(width=partitioned.width, unroll=requested.unroll or 1)
         return partitioned, None
 
+    if loads:
+        loop = dataclasses.replace(loop, for_lanes=item)
     loop = trial = _vectorize_if_legal(scheduler, loop, requested.width)
     if loads:
         # Packed loads are never gathers, which may change how many lanes fit and pay.
         packed, _ = pack_loads(kernel, item, loads, (1,) * len(kernel.indexes), corners)
-        trial = _vectorize_if_legal(scheduler, CpuLoop(packed, packed), requested.width)
+        trial = _vectorize_if_legal(
+            scheduler, CpuLoop(packed, packed, for_lanes=packed), requested.width
+        )
         if requested.pack is None and not trial.wide:
             loads, trial = [], loop
         elif trial.wide and not loop.wide:
@@ -80,13 +88,15 @@ def vectorize_and_jam(scheduler: Scheduler, loop: CpuLoop) -> tuple[CpuLoop, Reg
         return loop, None
     if requested.tile is None:
         scheduler.choose(tile=register_tiling.tile_for_groups(scheduler.schedule))
-    return loop, _register_tile(scheduler, item, trial, loads, corners)
+    body = loop.for_lanes if trial.wide else item
+    loop = dataclasses.replace(loop, fits_lanes=trial.fits_lanes)
+    return loop, _register_tile(scheduler, body, trial, loads, corners)
 
 
 def _vectorize_if_legal(scheduler: Scheduler, loop: CpuLoop, width: int | None) -> CpuLoop:
     if why := scheduler.obstacle() or ("the schedule has none" if width == 1 else ""):
         return dataclasses.replace(loop, why_scalar=why)
-    return _vectorize(scheduler, loop, loop.item, width)
+    return _vectorize(scheduler, loop, loop.for_lanes, width)
 
 
 def _vectorize_partitioned(scheduler: Scheduler, loop: CpuLoop) -> CpuLoop | None:
@@ -105,16 +115,28 @@ def _vectorize(scheduler: Scheduler, loop: CpuLoop, body: Body, width: int | Non
     """Makes `body` the loop's vector body, with `width` lanes if it can, or else the most."""
     kernel, target, index = scheduler.kernel, scheduler.target, scheduler.inner_index
     try:
-        wide = vectorize_items(body, index, kernel.totals)
+        wide, fits = _vector_body(scheduler, body)
     except NotVectorizableError as error:
         return dataclasses.replace(loop, why_scalar=str(error))
     most = lane_count(wide.body, target)
-    per_vector = wide.body if body is loop.item else hoist_partition_bounds(kernel, wide, index)[1]
+    is_whole = body is loop.for_lanes
+    per_vector = wide.body if is_whole else hoist_partition_bounds(kernel, wide, index)[1]
     if width is None and not _pays(scheduler, loop.item, per_vector, most):
         return dataclasses.replace(loop, why_scalar="they would be no faster")
     width = width if width and width in possible_widths(wide.body, target) else most
     size = target.vector_bytes // most
-    return dataclasses.replace(loop, wide=wide, width=width, lane_bytes=size, why_scalar="")
+    chosen = dataclasses.replace(loop, wide=wide, width=width, lane_bytes=size, why_scalar="")
+    return dataclasses.replace(chosen, fits_lanes=fits)
+
+
+def _vector_body(scheduler: Scheduler, body: Body) -> tuple[VectorBody, Expr]:
+    """Also returns the test of a launch's arguments under which it may run."""
+    kernel, index = scheduler.kernel, scheduler.inner_index
+    if is_too_long(body):
+        raise NotVectorizableError("the body is very long")
+    body, fits = bound_temporaries(kernel, body)
+    body = legalize_types(kernel, body, index, scheduler.target)
+    return vectorize_items(body, index, kernel.totals, with_own_lists=True), fits
 
 
 def _pays(scheduler: Scheduler, item: Body, wide: Body, width: int) -> bool:
@@ -124,10 +146,15 @@ def _pays(scheduler: Scheduler, item: Body, wide: Body, width: int) -> bool:
         if is_mere_copy(wide) and scheduler.requested.stream != "never":
             if stream_vectors(kernel, wide, width)[1]:
                 return True
-    if suits_inner_lanes(kernel, item, target):
+    has_partial_sums = any(
+        loop.suits_lanes and trip_count(loop) < math.inf and interleaved_lists(wide)
+        for loop in walk.of_kind(item, For)
+    )
+    if has_partial_sums or suits_inner_lanes(kernel, item, target):
         return False
     scalar = vectorize_inner_loops(kernel, item, target)
-    return vectorizing_pays(scalar, wide, width, target, accesses_in_runs(kernel, wide))
+    transposed = accesses_in_runs(kernel, wide) | accesses_in_strips(kernel, wide, width)
+    return vectorizing_pays(scalar, wide, width, target, transposed)
 
 
 def _default_unroll(scheduler: Scheduler, loop: CpuLoop) -> int:
@@ -147,7 +174,7 @@ def _register_tile(
     body, packs = pack_loads(kernel, item, loads, schedule.group, corners)
     is_masked = False
     if trial.wide:
-        body = vectorize_items(body, kernel.indexes[inner], ()).body
+        body = _vector_body(scheduler, body)[0].body
         if is_masked := register_tiling.masks_pay(body, schedule, scheduler.target):
             left = call("subtract", corners.end[inner], kernel.indexes[inner])
             body = mask_tail(body, left, as_dtype(f"i{trial.lane_bytes}"))

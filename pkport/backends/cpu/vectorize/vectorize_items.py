@@ -15,11 +15,17 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from pkport.analysis.affine import Strides
 from pkport.analysis.cost import cost
-from pkport.analysis.uniformity import divergence
+from pkport.analysis.uniformity import is_across_lanes
 from pkport.analysis.variables import count_readers, reachable, temporaries
 from pkport.backends.cpu.vectorize.if_conversion import hoist_copies, if_convert
+from pkport.backends.cpu.vectorize.linear_values import LinearValues
+from pkport.backends.cpu.vectorize.private_lists import (
+    MOST_BYTES,
+    divergence_with_lists,
+    list_bytes,
+    with_lane_axis,
+)
 from pkport.dtypes import DType, bool_, int64, uint64
 from pkport.ir import build, walk
 from pkport.ir.build import call, compare, const
@@ -72,11 +78,17 @@ def is_too_long(body: Body) -> bool:
 
 
 def vectorize_items(
-    body: Body, index: Var, totals: Sequence[Var], *, shared: Sequence[Array] = ()
+    body: Body,
+    index: Var,
+    totals: Sequence[Var],
+    *,
+    shared: Sequence[Array] = (),
+    with_own_lists: bool = False,
 ) -> VectorBody:
     """The body for `index`, `index + 1` and so on at once. It suits any number of lanes.
 
-    It may store into a list only if that is `shared` by the lanes.
+    It may store into a list only if that is `shared` by the lanes, or `with_own_lists`, which the
+    caller must then flatten: see `private_lists`.
     """
     if is_too_long(body):
         raise NotVectorizableError("the body is very long")
@@ -86,16 +98,15 @@ def vectorize_items(
         is_atomic = isinstance(statement, Load | Store) and statement.array.is_atomic
         if is_atomic or (isinstance(statement, Atomic) and not statement.is_own):
             raise NotVectorizableError("it uses an atomic")
-        if isinstance(statement, Store) and statement.array.storage is Storage.LIST:
-            if statement.array not in shared:
-                raise NotVectorizableError("it indexes a list by a variable")
     if any(var.dtype.kind == "c" for var in totals):
         raise NotVectorizableError("it computes with complex numbers")
-    varying = divergence(body, [index, *totals], in_step=True)
+    varying, lists = divergence_with_lists(body, [index, *totals], shared)
+    if list_bytes(lists) > MOST_BYTES * with_own_lists:
+        raise NotVectorizableError("it indexes a long list by a variable")
     body = if_convert(
         body, totals, lambda branch: varying.varies(branch.condition) and _is_small(branch)
     )
-    vectorizer = _Vectorizer(hoist_copies(body, varying.varies), index, totals)
+    vectorizer = _Vectorizer(hoist_copies(body, varying.varies), index, totals, shared)
     return VectorBody(vectorizer.run(body, None), tuple(map(vectorizer.vector_of, totals)))
 
 
@@ -173,12 +184,15 @@ def _and_mask(mask: Mask, condition: Expr) -> Expr:
 
 
 class _Vectorizer:
-    def __init__(self, body: Body, index: Var, totals: Sequence[Var]) -> None:
+    def __init__(
+        self, body: Body, index: Var, totals: Sequence[Var], shared: Sequence[Array]
+    ) -> None:
         seeds = [index, *totals]
-        self.divergence = divergence(body, seeds, in_step=True)
+        self.divergence, private = divergence_with_lists(body, seeds, shared)
+        self.lists = {array: with_lane_axis(array) for array in private}
         self.local = temporaries(body, seeds)
         self.readers = count_readers(body) + Counter(seeds)
-        self.strides = Strides(index, self.divergence.varying)
+        self.linear = LinearValues(index, self.divergence.varying, walk.assigned(body) - self.local)
         self.vectors: dict[Var, Var] = {}
         # For each enclosing statement: the blocks that it may leave, and the lanes that have left.
         self.leaving: list[tuple[set[Label], Var]] = []
@@ -246,15 +260,15 @@ class _Vectorizer:
 
     def _is_unit_stride(self, expr: Expr) -> bool:
         """Whether each lane's value is one more than the previous lane's."""
-        return self.strides.of(expr) == 1
+        return self.linear.step(expr) == build.ONE
 
     def _widen(self, expr: Expr, mask: Mask) -> Expr:
         if expr.dtype.kind == "c":
             raise NotVectorizableError("it computes with complex numbers")
         if not self.divergence.varies(expr):
             return _splat(expr)
-        if self._is_unit_stride(expr):
-            return dataclasses.replace(call("count_from", expr), wide=True)
+        if linear := self.linear.vector(expr):
+            return linear
         if isinstance(expr, Var):
             return self.vector_of(expr)
         assert isinstance(expr, Call)
@@ -280,12 +294,18 @@ class _Vectorizer:
     def _statement(self, statement: Statement, mask: Mask, earlier: Body) -> None:
         varies = self.divergence.varies(*walk.operands(statement))
         match statement:
+            case Assign(target, Call(args=(value, _)) as joined) if is_across_lanes(statement):
+                args = self._widen(value, mask), mask or _splat(build.TRUE)
+                self._emit(Assign(target, dataclasses.replace(joined, args=args)))
+            case Load(array=array) | Store(array=array) if array in self.lists:
+                self._own_list(statement, mask)
             case Assign(target) | Index(target) | Load(target) if (
                 target not in self.divergence.varying
             ):
                 self._emit(statement)
-            case Assign(target, value) if target in self.local and self._is_unit_stride(value):
-                self.strides.follow(target, 1)
+            case Assign(target, value) if target in self.local and self.linear.follow(
+                target, value
+            ):
                 self._emit(statement)
             case Assign(target, value) if statement in self.unblended:
                 self._set(target, self._widen(value, mask), None)
@@ -332,6 +352,26 @@ class _Vectorizer:
                 )
             case _:
                 self._emit(walk.map_bodies(statement, lambda inner: self.run(inner, mask)))
+
+    def _own_list(self, access: Load | Store, mask: Mask) -> None:
+        """Where all lanes are at one index, it is in range for those that are off too."""
+        array, (place,) = self.lists[access.array], access.index
+        if array.dtype.kind == "c":
+            raise NotVectorizableError("it computes with complex numbers")
+        index: tuple[Expr, ...] = place, const(0)
+        gather_mask = None
+        if self.divergence.varies(place):
+            lanes = dataclasses.replace(call("count_from", const(0)), wide=True)
+            index, gather_mask = (self._variable("place", self._widen(place, mask)), lanes), mask
+        held = Var(array.name, array.dtype, wide=True)
+        if isinstance(access, Load):
+            self._emit(Load(held, array, index, gather_mask))
+            return self._set(access.target, held, mask)
+        value = self._widen(access.value, mask)
+        if mask and not gather_mask:
+            self._emit(Load(held, array, index))
+            value = call("select", mask, value, held, dtype=value.dtype)
+        self._emit(Store(array, index, value, gather_mask))
 
     def _run_masked(self, condition: Expr, body: Body) -> None:
         if body:
