@@ -64,7 +64,7 @@ def parse_options(
         "--calls",
         default="",
         metavar="REGEX",
-        help="the array calls whose text holds this, or whose chapter it names (default: all)",
+        help="the wide kernels, array calls or their chapters that match this (default: all)",
     )
     parser.add_argument(
         "--sizes",

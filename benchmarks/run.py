@@ -41,6 +41,7 @@ from sections import (
     small_arrays,
     speed,
     training,
+    wide,
 )
 
 CONTENDERS = {
@@ -50,6 +51,7 @@ CONTENDERS = {
 }
 SECTIONS = {
     "OpenMP": {
+        "wide": wide,
         "speed": speed,
         "small_arrays": small_arrays,
         "edges": edges,

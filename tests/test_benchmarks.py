@@ -101,6 +101,14 @@ def test_stencils_with_edges_agree_with_numba(run_benchmark):
 
 
 @pytest.mark.host
+def test_everyday_kernels_agree_with_numba(run_benchmark):
+    pytest.importorskip("numba")
+    printed, results = run_benchmark("--contenders pkport,numba --sections wide --calls coulomb")
+    assert "All answers agree." in printed
+    assert list(results["wide"]["speedups"]) == ["coulomb_pairs"]
+
+
+@pytest.mark.host
 def test_a_training_step_agrees_with_pytorch(run_benchmark):
     pytest.importorskip("torch")
     printed, results = run_benchmark("--contenders pkport --sections training")
