@@ -36,7 +36,7 @@ py::object intercept(const ArrayFunction& self, PyObject* const* args, size_t co
     return record(Form::Function, self.function, args, count, names);
   }
   if (!self.is_planned) return {};
-  return call_by_plan(Form::Function, self.function, args, count, names, self.is_recordable).result;
+  return call_by_plan(Form::Function, self.function, args, count, names).result;
 }
 
 PyObject* call_array_function(PyObject* object, PyObject* const* args, size_t flags,

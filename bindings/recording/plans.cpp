@@ -17,7 +17,7 @@ constexpr size_t most_call_plans = 1 << 12, most_numpy_arguments = 16;
 struct CallPlan {
   int calls = 0;
   std::vector<py::object> objects;  // keeps alive those whose addresses are in its key
-  bool is_for_numpy = false;
+  bool is_for_numpy = false, writes_first = false;
   std::shared_ptr<StepList> steps;
   size_t slots = 0;
   std::vector<py::object> converters;
@@ -31,25 +31,6 @@ struct CallPlan {
 auto& call_plans = *new std::unordered_map<Key, std::shared_ptr<CallPlan>, KeyHash>;
 PyObject *call_and_plan = nullptr, *powers = nullptr;
 thread_local bool is_planning = false;  // so the calls within this one take their plain paths
-
-double elements_in(PyObject* argument) {
-  if (std::optional<ArrayRef> array = peek_array(argument)) {
-    double size = 1;
-    for (int axis = 0; axis < array->rank; ++axis) size *= array->shape[axis];
-    return size;
-  }
-  if (Word value[2]; read_scalar(argument, value) == PythonInt) return value[0];
-  if (!PyTuple_CheckExact(argument) && !PyList_CheckExact(argument)) return 0;
-  // The extents of a shape multiply, and the first of several arrays stands for each.
-  PyObject** items = PySequence_Fast_ITEMS(argument);
-  Py_ssize_t count = Py_SIZE(argument);
-  if (count && peek_array(items[0])) return count * elements_in(items[0]);
-  double size = count <= max_rank;
-  for (Py_ssize_t k = 0; size && k < count; ++k) {
-    size *= PyLong_CheckExact(items[k]) ? elements_in(items[k]) : 0;
-  }
-  return size;
-}
 
 // A plan is made for arrays that are apart.
 bool overlaps_target(const CallKey& key) {
@@ -76,6 +57,7 @@ std::shared_ptr<CallPlan> find_plan(CallKey& key) {
 
 void read_plan(CallPlan& plan, py::handle fields) {
   plan.is_for_numpy = fields.attr("is_for_numpy").cast<bool>();
+  plan.writes_first = fields.attr("writes_first").cast<bool>();
   plan.slots = fields.attr("slots").cast<size_t>();
   plan.converters = fields.attr("converters").cast<std::vector<py::object>>();
   plan.steps = fields.attr("steps").cast<std::shared_ptr<StepList>>();
@@ -138,22 +120,26 @@ py::object window_of(const CallPlan& plan, PyObject* whole) {
 }  // namespace
 
 bool may_need_kernels(PyObject* const* args, size_t count) {
-  return std::any_of(args, args + count,
-                     [](PyObject* x) { return elements_in(x) >= costly_limit; });
+  return std::any_of(args, args + count, [](PyObject* object) {
+    std::optional<ArrayRef> array = peek_array(object);
+    double size = bool(array);
+    for (int axis = 0; array && axis < array->rank; ++axis) size *= array->shape[axis];
+    return size >= costly_limit;
+  });
 }
 
 void forget_plans() { std::exchange(call_plans, {}); }
 
 PlannedCall call_by_plan(Form form, PyObject* function, PyObject* const* args, size_t count,
-                         PyObject* names, bool is_traceable) {
+                         PyObject* names) {
   if (recorder || pending_work || is_planning || !call_and_plan) return {};
   CallKey key(static_cast<i64>(form), function);
   key.add_word(dispatcher.threads);
   bool fixes_exponent = function == powers && count == 2 && !peek_array(args[1]);
   if (!key.add_call(form, args, count, names, fixes_exponent)) return {};
   if (form == Form::Function) add_layout_labels(key);
-  if (form == Form::InPlace && overlaps_target(key)) return {};
   std::shared_ptr<CallPlan> plan = find_plan(key);
+  if ((form == Form::InPlace || plan->writes_first) && overlaps_target(key)) return {};
   if (plan->numpy_function) return {run_in_numpy(*plan, key)};
   if (plan->window) return {window_of(*plan, key.arrays[0])};
   if (plan->steps) return {run_plan(*plan, key)};
@@ -162,11 +148,10 @@ PlannedCall call_by_plan(Form form, PyObject* function, PyObject* const* args, s
   }
   py::tuple values(count + (names ? PyTuple_GET_SIZE(names) : 0));
   for (size_t k = 0; k < values.size(); ++k) values[k] = py::handle(args[k]);
-  is_traceable = form != Form::Function || (is_traceable && may_need_kernels(args, count));
   ScopedValue planning(is_planning, true);
   py::tuple answer = py::handle(call_and_plan)(static_cast<int>(form), py::handle(function), values,
                                                names ? py::handle(names) : py::tuple(),
-                                               key.layouts(), fixes_exponent, is_traceable);
+                                               key.layouts(), fixes_exponent);
   read_plan(*plan, answer[1]);
   return {answer[0]};
 }

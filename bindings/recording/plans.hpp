@@ -10,11 +10,10 @@ struct PlannedCall {
   bool is_for_numpy = false;  // then, whether calls like it are known to launch no kernel
 };
 
-// Unless a function `is_traceable`, it gets only a plan that launches no kernel.
 PlannedCall call_by_plan(Form form, PyObject* function, PyObject* const* args, size_t count,
-                         PyObject* names = nullptr, bool is_traceable = true);
+                         PyObject* names = nullptr);
 
-// Whether some argument is an array, a shape or a list of arrays that may be worth a kernel.
+// Whether one of the arrays is large enough for some call to be worth a kernel.
 bool may_need_kernels(PyObject* const* args, size_t count);
 
 void forget_plans();

@@ -175,8 +175,9 @@ bool assign_on_host(ViewBase* view, PyObject* key, PyObject* value) {
     bool may_wrap = is_integer(target.kind) && Py_TYPE(assigned.ptr()) != ndarray_type;
     if (may_wrap && !convert_number(words, kind, target.kind, unused)) return false;
   } else if (size_of(target) >= small_limit) {
+    // The way to a kernel is through Python, which takes as long as a far larger copy does.
     py::object part = or_throw(PyObject_GetItem(array.ptr(), plain.ptr()));
-    if (is_ndarray(part.ptr()) && size_of(of_ndarray(part.ptr())) >= small_limit) return false;
+    if (is_ndarray(part.ptr()) && size_of(of_ndarray(part.ptr())) / 4 >= small_limit) return false;
   }
   if (PyObject_SetItem(array.ptr(), plain.ptr(), assigned.ptr())) throw py::error_already_set();
   return true;

@@ -59,11 +59,6 @@ def is_small(data: Any, cost: float = 1) -> TypeGuard[NDArray[Any]]:
     return type(data) is np.ndarray and is_few(data.size, cost)
 
 
-def is_small_pass(data: Any, *others: Any) -> TypeGuard[NDArray[Any]]:
-    """`is_small`, for one cheap operation on `data` and on arrays that broadcast to its shape."""
-    return is_small(data, COSTLY) or is_small(data, cost_of_pass(data.shape, data, *others))
-
-
 def cost_of_pass(shape: tuple[int, ...], *arrays: Any) -> float:
     """The cost of one cheap operation over arrays that broadcast to `shape`."""
     cost = 0.0

@@ -33,6 +33,11 @@ CALLS = {
     "reduction": lambda xp, x: xp.sum(x, axis=0),
     "element": lambda xp, x: xp.var(x),
     "list": lambda xp, x: xp.concat([x, x[::-1]], axis=1),
+    "small copies": lambda xp, x: xp.roll(x, (1, 2), axis=(0, 1)),
+    "triangle": lambda xp, x: xp.triu(x, k=-3) + xp.tril(x, k=400),
+    "element operand": lambda xp, x: x - xp.max(x),
+    "method": lambda xp, x: x.T.copy(),
+    "fill": lambda xp, x: xp.full_like(x, 2.5),
     "scan": lambda xp, x: xp.cumulative_sum(x, axis=1),
 }
 
@@ -86,3 +91,20 @@ def test_a_read_only_target_is_refused_after_a_plan_was_made():
     x = pk.asarray(data)
     with pytest.raises(ValueError, match="read-only"):
         x += 1.0
+
+
+def test_a_copy_reads_an_overlapping_source_first():
+    expected = np.arange(400_000.0)
+    x, apart = pk.asarray(expected.copy()), pk.ones(expected.size)
+    for other in [x] * TIMES + [apart] * TIMES + [x] * TIMES:
+        expected[1:-1] = np.array(other[:-2]) if other is x else 1
+        x[1:-1] = other[:-2]
+        x[0] = expected[0] = -1
+        assert np.array_equal(x, expected)
+
+
+def test_a_fill_takes_each_calls_number():
+    x = pk.empty(SHAPE, dtype=pk.int16)
+    for number in range(TIMES):
+        x.fill(number)
+        assert np.all(x.to_numpy() == number)

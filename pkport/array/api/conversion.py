@@ -95,7 +95,11 @@ def fill(target: Any, value: Any, label: str = "fill") -> None:
     if is_view and isinstance(value, NUMBERS) and _core.queue_assignment(target, value):
         return
     data: Any = memory_of(target) if is_view else classifier.adapt(target)
-    if type(value) in (int, float) and data.dtype.kind == "f" and small.is_small(data):
+    if (
+        type(value) in (int, float)
+        and data.dtype.kind == "f"
+        and small.is_small(data, small.COSTLY)
+    ):
         strided.begin_write(data)
         small.quietly(data.fill, value)
         return

@@ -42,7 +42,8 @@ _empty_view = recordable(views.empty)
 def _new(shape: Shape, dtype: Any, device: Any, *, zeroed: bool = False) -> View:
     dtype = dtypes.float64 if dtype is None else dtypes.as_dtype(dtype)
     extents, target = storage.as_shape(shape), devices.resolve(device)
-    if target.is_host and extents and all(extents) and small.is_few(math.prod(extents)):
+    cost = 1 if zeroed else small.COSTLY  # a kernel may be about to fill what is empty
+    if target.is_host and extents and all(extents) and small.is_few(math.prod(extents), cost):
         return small.call(np.zeros if zeroed else np.empty, extents, dtype.dtype)
     return views.empty(extents, dtype, Layout.LayoutRight, target, zeroed=zeroed, space=device)
 
@@ -166,7 +167,7 @@ def _fill_ramp(out: Data, start: Any, step: Any, label: str) -> None:
         else:
             dtype = dtypes.float64
     start, step = dtype(start), dtype(step)
-    if small.is_small(out):
+    if small.is_small(out, small.COSTLY):
         small.quietly(lambda: np.copyto(out, np.arange(out.size) * step + start, "unsafe"))
     else:
         launching.run(launching.workunit(label, _ramp_kernel), out.shape, [out, start, step])
@@ -193,7 +194,7 @@ def arange(
     """
     start, stop = (0, start) if stop is None else (start, stop)
     if type(start) is type(stop) is type(step) is int and step and dtype is None:
-        if small.is_few(abs(start) + abs(stop)) and devices.resolve(device).is_host:
+        if small.is_few(abs(start) + abs(stop), small.COSTLY) and devices.resolve(device).is_host:
             return small.call(np.arange, start, stop, step)
     start, stop, step = numbers = [_number("arange", x) for x in (start, stop, step)]
     is_whole = all(isinstance(x, int) for x in numbers)
@@ -272,14 +273,15 @@ def eye(
     return result
 
 
-def _triangle(name: str, x: Any, k: int, comparison: str) -> View:
+def _triangle(name: str, x: Any, k: int, *, is_lower: bool) -> View:
     data = as_data(x)
     operands.require_rank(name, data, 2)
     (rows, columns), device = data.shape[-2:], device_of(data)
     # One flag for each diagonal, which strides then spread over the matrix.
-    offsets = storage.allocate((max(rows + columns - 1, 0),), dtypes.int64, device)
-    _fill_ramp(offsets, 1 - rows, 1, name)
-    flags = apply(comparison, offsets, operator.index(k))
+    flags = storage.allocate((max(rows + columns - 1, 0),), dtypes.bool_, device)
+    edge = max(0, min(operator.index(k) + rows - (not is_lower), flags.size))
+    copy_into(strided.along(flags, 0, slice(edge)), np.asarray(is_lower), name)
+    copy_into(strided.along(flags, 0, slice(edge, None)), np.asarray(not is_lower), name)
     inside = strided.restrided(flags, (rows, columns), (-1, 1), max(rows - 1, 0))
     zero = np.zeros((), data.dtype)
     if small.is_small(data, small.COSTLY) and data.size:
@@ -295,7 +297,7 @@ def tril(x: Any, /, *, k: int = 0) -> View:
     [[1. 0.]
      [1. 1.]]
     """
-    return _triangle("tril", x, k, "less_equal")
+    return _triangle("tril", x, k, is_lower=True)
 
 
 @recordable
@@ -306,7 +308,7 @@ def triu(x: Any, /, *, k: int = 0) -> View:
     [[0. 1.]
      [0. 0.]]
     """
-    return _triangle("triu", x, k, "greater_equal")
+    return _triangle("triu", x, k, is_lower=False)
 
 
 @planned

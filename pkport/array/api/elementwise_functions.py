@@ -63,8 +63,11 @@ def _suits_numpy(op: Primitive, shape: tuple[int, ...], arrays: Sequence[Data]) 
         return False
     if small.is_few(size := math.prod(shape), small.COSTLY):
         return True
-    is_cheap = op.cost == 1 and op.ufunc and op.arity < 3 and not op.decomposition
-    return bool(is_cheap) and small.is_few(size, small.cost_of_pass(shape, *arrays))
+    dtype = arrays[0].dtype
+    is_cheap = op.cost == 1 and op.arity < 3 and (not op.decomposition or dtype.kind == "b")
+    if op.name == "floor_divide" and dtype.kind in "iu" and dtype.itemsize < 4:
+        is_cheap = arrays[1].size == 1  # NumPy multiplies by the inverse
+    return is_cheap and small.is_few(size, small.cost_of_pass(shape, *arrays))
 
 
 def require_fit(name: str, out: Data, shape: tuple[int, ...], dtype: Any, device: Device) -> None:

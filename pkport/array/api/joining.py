@@ -45,18 +45,17 @@ def _as_parts(name: str, arrays: Any) -> list[Any]:
     return parts
 
 
-def _are_few(parts: Sequence[Data], cost: float = 1) -> bool:
-    size = 0
-    for part in parts:
-        size += part.size if type(part) is np.ndarray else small.limit
-    return small.is_few(size, cost)
+def _are_few(parts: Sequence[Data]) -> bool:
+    """Whether NumPy would copy each part. It may then as well do the whole call."""
+    is_modest = sum(part.size for part in parts) < 2 * small.limit  # or else the pool pays
+    return is_modest and all(small.is_small(part, small.COSTLY) for part in parts)
 
 
 def _assemble(
     name: str, shape: tuple[int, ...], parts: Sequence[Data], blocks: Sequence[_Block]
 ) -> View:
     """A new array, with `out[to] = parts[k][origin]` for each block `to, k, origin`."""
-    if _are_few(parts, small.COSTLY):
+    if _are_few(parts):
         extents, dtype, copies = storage.as_shape(shape), _common_type(parts).dtype, tuple(blocks)
 
         def with_numpy(*parts: Any) -> Any:

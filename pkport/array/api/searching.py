@@ -30,7 +30,12 @@ def _locate(name: str, primitive: str, x: Any, axis: int | None, keepdims: bool)
     data = as_data(x)
     axis = None if axis is None else operands.one_axis(name, axis, data.shape)
     statistics.require_elements(name, data, axis)
-    if small.is_small(data):
+    # NumPy searches long dense rows in SIMD lanes, and stops at the first extreme of bools.
+    length = data.size if axis is None else data.shape[axis]
+    is_quick = type(data) is np.ndarray and data.flags.c_contiguous and length >= 128
+    is_quick = is_quick and axis in (None, data.ndim - 1) and not dtype_of(data).is_half
+    cost = data.dtype.itemsize / 16 * (data.dtype.kind != "b") if is_quick else small.COSTLY
+    if small.is_small(data, cost):
         method = getattr(np.ndarray, name)
         return small.call(partial(method, keepdims=True) if keepdims else method, data, axis)
     op = ReductionOperator.of(name, primitive, dtype_of(data), is_located=True)
@@ -70,7 +75,8 @@ def count_nonzero(x: Any, /, *, axis: Axis = None, keepdims: bool = False) -> Vi
     View(2, int64)
     """
     data = as_data(x)
-    if axis is None and not keepdims and small.is_small(data):
+    cost = 0.5 if data.dtype.itemsize == 1 else small.COSTLY
+    if axis is None and not keepdims and small.is_small(data, cost):
         return small.call(np.count_nonzero, data)
     op = ReductionOperator("count_nonzero", "add", bool_, int32 if data.size < 2**31 else int64)
 

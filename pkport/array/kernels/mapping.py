@@ -90,8 +90,17 @@ def copy_into(target: Data, source: Data, label: str | None = None) -> None:
             return
         copy_block(arrived := pool.call(place.allocate_like, source), source)
         source = arrived
-    if isinstance(source, np.ndarray) and small.is_small_pass(target, source):
+    if isinstance(source, np.ndarray) and small.is_small(target, small.COSTLY):
         _core.note_write(target)
-        small.quietly(np.copyto, target, source, "unsafe")
+        copy_in_numpy(target, source)
     else:
-        map_into(target, formulas.COPY, source, label=label)
+        _copy_by_kernel(target, source, label)
+
+
+def copy_in_numpy(target: Any, source: Any) -> None:
+    small.quietly(np.copyto, target, source, "unsafe")
+
+
+@recording.planned
+def _copy_by_kernel(target: Data, source: Data, label: str | None) -> None:
+    map_into(target, formulas.COPY, source, label=label)
