@@ -52,10 +52,18 @@ class HostOperands {
     for (int axis = 0; axis < rank; ++axis) size *= extents[axis];
   }
 
-  py::object function_in(PyObject* table) const {
-    py::int_ key(key_);
-    PyObject* known = PyDict_GetItemWithError(table, key.ptr());
-    return known ? borrow(known) : or_throw(PyObject_GetItem(table, key.ptr()));
+  // Borrowed, since tables and their entries last as long as the process.
+  PyObject* function_in(PyObject* table) const {
+    static struct {
+      PyObject *table, *function;
+      long key;
+    } latest[64];
+    auto& entry =
+        latest[(reinterpret_cast<std::uintptr_t>(table) + key_) * 0x9e3779b97f4a7c15 >> 58];
+    if (entry.table != table || entry.key != key_) {
+      entry = {table, or_throw(PyObject_GetItem(table, py::int_(key_).ptr())).ptr(), key_};
+    }
+    return entry.function;
   }
 
   PyObject* values[most_operands];
@@ -129,7 +137,7 @@ py::object call_small(PyObject* table, PyObject* const* args, int count) {
     PlannedCall call = call_by_plan(Form::Elementwise, table, args, count);
     if (!call.is_for_numpy) return call.result;
   }
-  return call_numpy(operands.function_in(table).ptr(), operands.values, count);
+  return call_numpy(operands.function_in(table), operands.values, count);
 }
 
 bool update_small(PyObject* table, PyObject* const* args) {
@@ -141,12 +149,12 @@ bool update_small(PyObject* table, PyObject* const* args) {
   }
   HostOperands operands(args, 2);
   if (!operands.size) return false;
-  py::object function = operands.function_in(table);
+  PyObject* function = operands.function_in(table);
   PyObject* target = operands.values[2] = operands.values[0];
-  if (!py::type::handle_of(function).is(py::handle(ufunc_type))) return false;
+  if (reinterpret_cast<PyObject*>(Py_TYPE(function)) != ufunc_type) return false;
   if (!is_plain_target(of_ndarray(target))) return false;
   QuietScope quiet;
-  PyObject* result = PyObject_Vectorcall(function.ptr(), operands.values, 3, nullptr);
+  PyObject* result = PyObject_Vectorcall(function, operands.values, 3, nullptr);
   if (result) return Py_DECREF(result), true;
   // NumPy refuses a shape or a dtype before it writes, and pkport has its own words for that.
   if (!PyErr_ExceptionMatches(PyExc_TypeError) && !PyErr_ExceptionMatches(PyExc_ValueError)) {

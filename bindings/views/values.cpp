@@ -28,15 +28,6 @@ bool is_bfloat16(const PyTypeObject* type) {
          !std::strcmp(type->tp_name, "bfloat16");
 }
 
-bool has_whole_strides(const ArrayRef& array) {
-  for (int axis = 0; axis < array.rank; ++axis) {
-    if (array.shape[axis] > 1 && array.strides[axis] & ((1 << size_shift(array.kind)) - 1)) {
-      return false;
-    }
-  }
-  return true;
-}
-
 }  // namespace
 
 void init_values() {
@@ -102,21 +93,11 @@ Kind kind_of_dtype(PyObject* dtype) {
   return is_bfloat16(reinterpret_cast<PyTypeObject*>(descriptor.typeobj)) ? BFloat16 : Unsupported;
 }
 
-ArrayRef of_ndarray(PyObject* object) {
-  using Flags = py::detail::npy_api;
-  const auto& fields = *py::detail::array_proxy(object);
-  const auto& descriptor = *py::detail::array_descriptor_proxy(fields.descr);
-  bool writeable = fields.flags & Flags::NPY_ARRAY_WRITEABLE_;
-  ArrayRef array{object,         fields.data, Unsupported, fields.nd, fields.dimensions,
-                 fields.strides, writeable,   on_host,     nullptr};
-  if (descriptor.byteorder == '>' || fields.nd > max_rank) return array;
-  array.kind = kind_of_dtype(fields.descr);
-  // Complex elements are aligned like their parts, so a stride may be no whole number of them.
-  if (!(fields.flags & Flags::NPY_ARRAY_ALIGNED_) ||
-      (array.kind >= Complex64 && !has_whole_strides(array))) {
-    array.packed_kind = std::exchange(array.kind, Unsupported);
+bool has_whole_strides(const Py_ssize_t* shape, const Py_ssize_t* strides, int rank, Kind kind) {
+  for (int axis = 0; axis < rank; ++axis) {
+    if (shape[axis] > 1 && strides[axis] & ((1 << size_shift(kind)) - 1)) return false;
   }
-  return array;
+  return true;
 }
 
 ArrayRef of_device_array(PyObject* object, const DeviceArray& fields) {
@@ -130,10 +111,13 @@ ArrayRef of_device_array(PyObject* object, const DeviceArray& fields) {
                  fields.device,
                  fields.is_foreign ? &fields : nullptr};
   int alignment = 1 << (size_shift(array.kind) - (array.kind >= Complex64));
-  if (fields.address % alignment || !has_whole_strides(array)) array.kind = Unsupported;
+  if (fields.address % alignment ||
+      !has_whole_strides(fields.shape, fields.strides, fields.rank, fields.kind))
+    array.kind = Unsupported;
   return array;
 }
 
+// These two build their result in place, since every call and launch runs them for each array.
 std::optional<ArrayRef> find_array(PyObject* object, bool writes) {
   ++array_uses;
   std::optional<ArrayRef> array = peek_array(object);
@@ -143,25 +127,26 @@ std::optional<ArrayRef> find_array(PyObject* object, bool writes) {
     materialise(view);
     array = peek_array(object);
   }
-  if (!pending_work) return array;
-  wait_for_array(*array, writes);
-  return peek_array(object);  // another thread may have resized it meanwhile
+  if (pending_work) {
+    wait_for_array(*array, writes);
+    array = peek_array(object);  // another thread may have resized it meanwhile
+  }
+  return array;
 }
 
 std::optional<ArrayRef> peek_array(PyObject* object) {
-  bool is_atomic = false;
-  if (ViewBase* view = Py_TYPE(object) != ndarray_type ? as_view(object) : nullptr) {
-    is_atomic = view->is_atomic;
-    if (const Deferred* part = view->deferred) return part->as_ref(object, is_atomic);
-    if (view->holds_value) give_array(view);
-    object = view->array;
-    if (!object) return {};
+  std::optional<ArrayRef> array;
+  ViewBase* view = Py_TYPE(object) != ndarray_type ? as_view(object) : nullptr;
+  if (view && view->holds_value) give_array(view);
+  PyObject* memory = view ? view->array : object;
+  if (view && view->deferred) {
+    array = view->deferred->as_ref(object);
+  } else if (memory && Py_TYPE(memory) == ndarray_type) {
+    array = of_ndarray(memory);
+  } else if (memory && Py_TYPE(memory) == device_array_type) {
+    array = of_device_array(memory, py::handle(memory).cast<const DeviceArray&>());
   }
-  if (Py_TYPE(object) != ndarray_type && Py_TYPE(object) != device_array_type) return {};
-  ArrayRef array = Py_TYPE(object) == ndarray_type
-                       ? of_ndarray(object)
-                       : of_device_array(object, py::handle(object).cast<const DeviceArray&>());
-  array.is_atomic = is_atomic;
+  if (array && view) array->is_atomic = view->is_atomic;
   return array;
 }
 

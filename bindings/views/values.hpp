@@ -114,7 +114,32 @@ Kind read_scalar(PyObject* object, Word words[2]);
 py::object numpy_dtype(Kind kind);
 Kind kind_of_dtype(PyObject* dtype);  // whatever its byte order
 
-ArrayRef of_ndarray(PyObject* object);
+// Whether each stride that matters is a whole number of elements.
+bool has_whole_strides(const Py_ssize_t* shape, const Py_ssize_t* strides, int rank, Kind kind);
+
+[[gnu::always_inline]] inline ArrayRef of_ndarray(PyObject* object) {
+  using Flags = py::detail::npy_api;
+  const auto& fields = *py::detail::array_proxy(object);
+  bool is_swapped = py::detail::array_descriptor_proxy(fields.descr)->byteorder == '>';
+  Kind kind = is_swapped || fields.nd > max_rank ? Unsupported : kind_of_dtype(fields.descr);
+  // Complex elements are aligned like their parts, so a stride may be no whole number of them.
+  bool is_aligned =
+      fields.flags & Flags::NPY_ARRAY_ALIGNED_ &&
+      (kind < Complex64 || has_whole_strides(fields.dimensions, fields.strides, fields.nd, kind));
+  bool writeable = fields.flags & Flags::NPY_ARRAY_WRITEABLE_;
+  return {object,
+          fields.data,
+          is_aligned ? kind : Unsupported,
+          fields.nd,
+          fields.dimensions,
+          fields.strides,
+          writeable,
+          on_host,
+          nullptr,
+          false,
+          is_aligned ? Unsupported : kind};
+}
+
 ArrayRef of_device_array(PyObject* object, const DeviceArray& fields);
 
 // Rises with every use of an array that may write to it.

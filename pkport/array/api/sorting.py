@@ -30,6 +30,10 @@ def _library_order(xp: Any, x: Any, axis: int, descending: bool) -> Any:
     return x.shape[axis] - 1 - xp.argsort(x[backwards], axis, kind="stable")[backwards]
 
 
+def _sort_on_host(_: Any, x: Any, axis: int, descending: bool) -> Any:
+    return host_sort.sort(x, axis, descending)
+
+
 def order_of(keys: Data, axis: int = 0, *, descending: bool = False) -> Any:
     """The positions along `axis` that sort `keys`. Equal keys keep their order."""
     if isinstance(keys, np.ndarray) and host_sort.has_order(keys):
@@ -95,6 +99,9 @@ def sort(
         if small.is_small(data, small.COSTLY):
             return small.call(host_sort.sort, data, axis, bool(descending))
         return as_result(host_sort.sort(data, axis, bool(descending)))
+    if by is None and small.is_small(data, small.COSTLY):
+        in_order = functools.partial(_sort_on_host, axis=axis, descending=bool(descending))
+        return cast(View, delegation.call_for_views("sort", in_order, data))
     keys = data if by is None else as_keys(by, "sort")
     if keys.shape not in (data.shape, (data.shape[axis],)):
         raise ValueError(

@@ -49,9 +49,9 @@ def call(name: str, function: Callable[..., Any], *arrays: Data) -> Any:
 
 def call_for_views(name: str, function: Callable[..., Any], *arrays: Data) -> Any:
     """As `call`, but it gives a View or a tuple of them, and a small call can be planned."""
-    if all(small.is_small(x, small.COSTLY) and not operands.dtype_of(x).is_half for x in arrays):
+    if all(small.is_small(x, small.COSTLY) for x in arrays):
         with contextlib.suppress(ValueError, TypeError, IndexError, MemoryError):  # `call` explains
-            results = small.call_general(functools.partial(function, np), *arrays)
+            results = small.call_general(_for_numpy(function, arrays), *arrays)
             parts = map(metadata_of, results if isinstance(results, tuple) else [results])
             if not any(np.may_share_memory(part, data) for part in parts for data in arrays):
                 return results
@@ -59,11 +59,28 @@ def call_for_views(name: str, function: Callable[..., Any], *arrays: Data) -> An
     return tuple(map(as_result, results)) if isinstance(results, list) else as_result(results)
 
 
+def _for_numpy(function: Callable[..., Any], arrays: Sequence[Data]) -> Callable[..., Any]:
+    """`function` as `call` applies it to small host arrays of these dtypes."""
+    types = [*map(operands.dtype_of, arrays)]
+    if not any(dtype.is_half for dtype in types):
+        return functools.partial(function, np)
+    common = functools.reduce(dtypes.promote, types)
+    inputs = tuple(accumulated(dtype).dtype for dtype in types)
+    wide, narrow = accumulated(common).dtype, common.dtype
+
+    def rounded(result: Any) -> Any:
+        return result.astype(narrow) if result.dtype == wide else result
+
+    def widened(*arrays: Any) -> Any:
+        results = function(np, *map(np.asarray, arrays, inputs))
+        return tuple(map(rounded, results)) if isinstance(results, tuple) else rounded(results)
+
+    return widened
+
+
 def _converted(data: Data, dtype: DType) -> Any:
     if dtype == data.dtype:
         return data
-    if small.is_small(data, small.COSTLY):
-        return small.quietly(data.astype, dtype.dtype)
     result = storage.allocate(data.shape, dtype, device_of(data), strided.memory_order(data))
     copy_into(result, data)
     return result

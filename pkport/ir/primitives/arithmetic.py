@@ -125,6 +125,7 @@ row(
     "reciprocal",
     decomposition=lambda m, x: m.divide(1, x),
     types=_quotient_type,
+    agrees="f",
     doc=("The reciprocal", "4", "0.25"),
     derivative=lambda m, g, out: -g * out * out,
 )
