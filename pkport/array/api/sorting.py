@@ -30,8 +30,8 @@ def _library_order(xp: Any, x: Any, axis: int, descending: bool) -> Any:
     return x.shape[axis] - 1 - xp.argsort(x[backwards], axis, kind="stable")[backwards]
 
 
-def _sort_on_host(_: Any, x: Any, axis: int, descending: bool) -> Any:
-    return host_sort.sort(x, axis, descending)
+def _sort_few_halves(data: Any, axis: int, descending: bool) -> Any:
+    return host_sort.sort_few(data.astype(np.float32), axis, descending).astype(data.dtype)
 
 
 def order_of(keys: Data, axis: int = 0, *, descending: bool = False) -> Any:
@@ -97,11 +97,10 @@ def sort(
     axis = operands.one_axis("sort", axis, data.shape)
     if by is None and isinstance(data, np.ndarray) and not operands.dtype_of(data).is_half:
         if small.is_small(data, small.COSTLY):
-            return small.call(host_sort.sort, data, axis, bool(descending))
+            return small.call(host_sort.sort_few, data, axis, bool(descending))
         return as_result(host_sort.sort(data, axis, bool(descending)))
     if by is None and small.is_small(data, small.COSTLY):
-        in_order = functools.partial(_sort_on_host, axis=axis, descending=bool(descending))
-        return cast(View, delegation.call_for_views("sort", in_order, data))
+        return small.call(_sort_few_halves, data, axis, bool(descending))
     keys = data if by is None else as_keys(by, "sort")
     if keys.shape not in (data.shape, (data.shape[axis],)):
         raise ValueError(

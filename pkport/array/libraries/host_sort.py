@@ -34,6 +34,7 @@ _SHORT_LINE = 8
 _LONG_LINE = 2**18
 _LEAST_BUCKET, _BUCKETS_PER_THREAD, _SAMPLES_PER_BUCKET = 2**15, 8, 64
 _MOST_COUNTED = 2**16
+_QUICK_COUNT = 512  # elements, among which counting the zeros is quicker than searching for one
 _NANOSECONDS = 3  # to sort an element
 
 
@@ -121,16 +122,23 @@ def _restore_zeros(result: NDArray[Any], source: NDArray[Any]) -> None:
         result[result == 0] = source[source == 0]
 
 
+def sort_few(data: NDArray[Any], axis: int, descending: bool) -> Any:
+    """`sort` by NumPy alone."""
+    result = data.copy("K")
+    result.sort(axis, "stable" if data.itemsize == 1 else None)
+    if data.dtype.kind == "f" and (data.size > _QUICK_COUNT or np.count_nonzero(data) < data.size):
+        source = np.flip(data, axis) if descending else data
+        _restore_zeros(result.swapaxes(axis, -1), source.swapaxes(axis, -1))
+    return result[*[slice(None)] * axis, ::-1].copy("K") if descending else result
+
+
 def sort(data: NDArray[Any], axis: int, descending: bool) -> Any:
     """A stably sorted copy of an array of any real dtype but the 16-bit floats."""
     # NumPy is slow to start each line. Otherwise only threads or counting can beat it.
     n = data.shape[axis]
     cost = small.COSTLY if n <= _SHORT_LINE else 1 if n == data.size else 1 / 2
     if not data.size or small.is_small(data, cost):
-        result = np.sort(data, axis, stable=data.itemsize == 1)
-        source = np.flip(data, axis) if descending else data
-        _restore_zeros(result.swapaxes(axis, -1), source.swapaxes(axis, -1))
-        return np.flip(result, axis).copy() if descending else result
+        return sort_few(data, axis, descending)
     lines = _lines(data, axis)
     if lines.shape[1] <= _SHORT_LINE:
         out, (bits, rule) = _new(lines.shape, dtype_of(data)), sort_keys.encode(lines, descending)
