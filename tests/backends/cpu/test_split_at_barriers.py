@@ -98,6 +98,15 @@ while h < size:
     team.team_barrier()
     h *= 2
 """
+LARGEST = """
+h = 1
+while h < size:
+    k = 2 * h * rank
+    if k + h < size and p[k + h] > p[k]:
+        p[k], q[k] = p[k + h], q[k + h]
+    team.team_barrier()
+    h *= 2
+"""
 SCAN = """
 for k in range(6):
     t = 0
@@ -145,8 +154,17 @@ if rank == 1 and size < 0:
 
 @pytest.mark.parametrize(
     "body",
-    [TREE, SPARSE_TREE, SCAN, ROWS, STRIDED, NEIGHBOURS_IN_ORDER, UNTIL_ALL_AGREE],
-    ids=["tree", "sparse tree", "scan", "rows", "strided", "in order", "until all agree"],
+    [TREE, SPARSE_TREE, LARGEST, SCAN, ROWS, STRIDED, NEIGHBOURS_IN_ORDER, UNTIL_ALL_AGREE],
+    ids=[
+        "tree",
+        "sparse tree",
+        "largest",
+        "scan",
+        "rows",
+        "strided",
+        "in order",
+        "until all agree",
+    ],
 )
 def test_kernels_in_a_gpus_style_are_split_and_vectorised(tmp_path, body):
     tree = check(tmp_path, body)
@@ -186,8 +204,11 @@ class Writer:
             f"{self.moving()} {op} {self.uniform()}",
             f"{self.uniform()} {op} {self.moving()}",
             f"(rank + {self.uniform()}) % {self.pick('n', '3', 'gaps[2]')} == {self.uniform()}",
+            f"{self.uniform()} * 2 * rank + {self.uniform()} < {self.uniform()}",
             f"a {op} b",
         )
+        if self.random.random() < 0.2:
+            return f"{simple} and x[rank] > 0"
         if self.random.random() < 0.3:
             return (
                 f"{self.pick('', 'not ')}({simple} {self.pick('and', 'and', 'or')} {self.test()})"
@@ -279,3 +300,25 @@ def test_a_thread_range_that_reads_nothing_of_a_threads_own_is_one_loop():
     launch()
     assert_same(a, expected)
     assert "team_rank" not in launch.loop_tree()
+
+
+@pk.workunit
+def weigh(team, acc, a, x, period):
+    e = team.league_rank()
+    i = e * team.team_size() + team.team_rank()
+    box = pk.TeamThreadMDRange(team, a.shape[0], a.shape[1])
+    total = pk.parallel_reduce(box, lambda row, k, s: s + a[row, k] * (row + e))
+    line = pk.TeamThreadRange(team, -20, 20)
+    total += pk.parallel_reduce(line, lambda k, s: s + k // period * 100 + k % period)
+    if i < len(x):
+        acc += x[i] * total
+
+
+@pytest.mark.parametrize("period", [1, 9, -4])
+def test_boxes_run_by_rows_and_threads_add_to_the_accumulator_in_lanes(period):
+    generator, k = np.random.default_rng(0), np.arange(-20, 20)
+    a, x = generator.random((5, 19)), generator.random(100)
+    totals = [(a.T * (np.arange(5) + e)).sum() for e in range(3)]
+    totals += (k // period * 100 + k % period).sum()
+    found = pk.parallel_reduce(pk.TeamPolicy(3, 37), weigh, a=a, x=x, period=period)
+    assert found == pytest.approx(x @ np.repeat(totals, 37)[:100], rel=1e-13)

@@ -16,7 +16,7 @@ from pkport.analysis.effects import loaded_arrays, team_barriers, written_arrays
 from pkport.analysis.variables import temporaries
 from pkport.backends.cpu.loops.interleave_sums import count_partial_sums, interleave_sums
 from pkport.backends.cpu.loops.split_at_barriers import split_at_barriers
-from pkport.backends.cpu.loops.thread_loops import lower_thread_loops
+from pkport.backends.cpu.loops.thread_loops import lower_thread_loops, split_into_rows
 from pkport.backends.cpu.memory.privatize_atomics import as_plain_update
 from pkport.backends.cpu.resolve_schedule import Scheduler
 from pkport.backends.cpu.vector_target import VectorTarget
@@ -59,13 +59,18 @@ def lower_team(scheduler: Scheduler, body: Body, racy: Collection[Array]) -> Bod
         if totals is None or scheduler.in_order or not is_innermost:
             return *before, loop
         may_vectorize = scheduler.guarded and written_arrays(loop.body).isdisjoint(racy)
-        vectorized = _vectorize(loop, totals, scheduler.target) if may_vectorize else None
-        return *before, *interleave_sums(loop, totals, vectorized)
+
+        def lower(row: For) -> Body:
+            vectorized = _vectorize(row, totals, scheduler.target) if may_vectorize else None
+            return interleave_sums(row, totals, vectorized)
+
+        return *before, *split_into_rows(loop, local, lower)
 
     split = None if team.is_solo else split_at_barriers(kernel, body)
     if split:
         body = simplify(split, kernel.totals)
     body = walk.rewrite_kind(body, Atomic, _update_scratch_plainly)
+    local = temporaries(body, kernel.totals)
     body = nested_launches.rewrite_launches(kernel, body, change)
     if split:
         return lower_thread_loops(scheduler, body)

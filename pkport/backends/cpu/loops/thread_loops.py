@@ -16,7 +16,8 @@ one outcome and the column counts up.
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from pkport.analysis.affine import OPPOSITES, Strides
@@ -57,6 +58,14 @@ def lower_thread_loops(scheduler: Scheduler, body: ir.Body) -> ir.Body:
     return simplify(walk.rewrite_kind(body, ir.For, lower), kernel.totals)
 
 
+def split_into_rows(
+    loop: ir.For, local: set[ir.Var], lower: Callable[[ir.For], ir.Body]
+) -> ir.Body:
+    """Lowers a range over a box, which divides its counter, one row at a time."""
+    stretches = _Stretches(loop, local)
+    return stretches.around(lower(stretches.loop)) if stretches.divisions else lower(loop)
+
+
 def _conjuncts(test: ir.Expr) -> Iterator[ir.Expr]:
     match test:
         case ir.Call(op, parts) if op.name == "and":
@@ -87,28 +96,56 @@ def _comparison(test: ir.Expr, changing: set[ir.Var]) -> _Comparison | None:
 
 
 def _narrow(loop: ir.For, local: set[ir.Var]) -> ir.For:
-    """Where the body is one branch, runs only the ranks that may take it."""
-    *steps, branch = loop.body
-    assignments = [s for s in steps if isinstance(s, ir.Assign) and s.target in local]
-    if not isinstance(branch, ir.If) or branch.orelse or len(assignments) < len(steps):
-        return loop
-    changing, values = walk.assigned((loop,)), definitions(tuple(assignments), local)
-    narrowed, periodic, kept = loop, None, []
-    for test in _conjuncts(walk.substitute(branch.condition, values)):
-        bound = _comparison(test, changing)
-        if bound and bound.moving is loop.target and bound.name != "not_equal":
-            narrowed = _bounded(narrowed, bound, loop.stop)
-        elif bound and not periodic and _is_periodic(bound, loop.target, changing):
-            periodic = bound
-        else:
-            kept.append(test)
-    if periodic:
-        narrowed, test = _strided(narrowed, periodic)
-        kept.append(test)
-    if narrowed is loop:
-        return loop
-    branch = dataclasses.replace(branch, condition=build.join_tests(build.both, kept))
-    return dataclasses.replace(narrowed, body=(*steps, *([branch] if kept else branch.body)))
+    """Where all the body's work lies in branches, runs only the ranks that may take one."""
+    changing, values = walk.assigned((loop,)), definitions(loop.body, local)
+    tests: dict[ir.Statement, list[ir.Expr]] = {}
+    for step in loop.body:
+        if isinstance(step, ir.If) and not step.orelse:
+            tests[step] = [*_conjuncts(walk.substitute(step.condition, values))]
+        elif not (isinstance(step, ir.Assign) and step.target in local):
+            return loop
+    first, *others = tests.values() or [[]]
+    common = [test for test in first if all(test in other for other in others)]
+    bounds = {test: bound for test in common if (bound := _comparison(test, changing))}
+    narrowed, left = loop, {}  # what remains of the tests that the loop's bounds make
+    for test, bound in bounds.items():
+        if bound.moving is loop.target and bound.name != "not_equal":
+            narrowed, left[test] = _bounded(narrowed, bound, loop.stop), build.TRUE
+        elif bound.name == "less" and Strides(loop.target, changing).of(bound.moving) != 1:
+            if _degree(bound.moving, loop.target, changing) == 1:
+                narrowed = _bounded_by_multiple(narrowed, bound)
+    for test, bound in bounds.items():
+        if narrowed.step == ONE and _is_periodic(bound, loop.target, changing):
+            narrowed, left[test] = _strided(narrowed, bound)
+
+    def simplified(step: ir.Statement) -> ir.Body:
+        if not (isinstance(step, ir.If) and left):
+            return (step,)
+        test = build.join_tests(build.both, [left.get(part, part) for part in tests[step]])
+        return step.body if test == build.TRUE else (dataclasses.replace(step, condition=test),)
+
+    return dataclasses.replace(narrowed, body=sum(map(simplified, loop.body), ()))
+
+
+def _degree(expr: ir.Expr, rank: ir.Var, changing: set[ir.Var]) -> float:
+    """The degree of `expr` as a polynomial in the rank."""
+    if changing.isdisjoint(walk.variables(expr)):
+        return 0
+    if isinstance(expr, ir.Call) and expr.op.name in ("add", "subtract", "multiply"):
+        degrees = [_degree(arg, rank, changing) for arg in expr.args]
+        return sum(degrees) if expr.op.name == "multiply" else max(degrees)
+    return 1 if expr is rank else math.inf
+
+
+def _bounded_by_multiple(loop: ir.For, bound: _Comparison) -> ir.For:
+    """Stops where `a * rank + b < c` has turned false, unless the numbers might overflow."""
+    at_0, at_1 = (walk.substitute(bound.moving, {loop.target: const(rank)}) for rank in (0, 1))
+    slope = call("subtract", at_1, at_0)
+    small = (cast(value, uint64) for value in (at_0, call("subtract", slope, ONE)))
+    is_regular = compare("less", call("max", *small), const(2**48, uint64))
+    count = call("range_length", at_0, bound.limit, slope)
+    stop = build.select(is_regular, call("min", loop.stop, count), loop.stop)
+    return dataclasses.replace(loop, stop=stop)
 
 
 def _bounded(loop: ir.For, bound: _Comparison, size: ir.Expr) -> ir.For:
@@ -163,7 +200,7 @@ class _Stretches:
         self.divisions: dict[tuple[ir.Expr, ir.Expr], tuple[ir.Var, ir.Var]] = {}
         self.if_long: dict[ir.Expr, ir.Expr] = {}  # outcomes in any stretch of several threads
         self.loop = whole
-        if whole.suits_lanes and not walk.contains(whole.body, ir.Lanes):
+        if (whole.suits_lanes or whole.level) and not walk.contains(whole.body, ir.Lanes):
             body = self._body(whole.body)
             if self.counts:
                 self.loop = dataclasses.replace(whole, start=self.first, stop=self.end, body=body)
@@ -266,15 +303,11 @@ class _Stretches:
             self.setup += ir.Assign(row, const(0)), ir.Assign(start, const(0))
             ahead = call("subtract", first, start)
             next_row = ir.Assign(row, call("add", row, ONE)), ir.Assign(column, const(0))
-            is_next = build.both(
-                compare("equal", ahead, period), compare("greater", period, const(0))
-            )
-            beyond = ir.If(is_next, next_row, steps)
-            is_same = build.both(
-                compare("less", ahead, period), compare("greater", period, const(0))
-            )
+            is_same = compare("less", cast(ahead, uint64), cast(period, uint64))
+            beyond = ir.If(compare("equal", ahead, period), next_row, steps)
+            carried = ir.If(is_same, (ir.Assign(column, ahead),), (beyond,))
             steps = (
-                ir.If(is_same, (ir.Assign(column, ahead),), (beyond,)),
+                ir.If(compare("greater", period, const(0)), (carried,), steps),
                 ir.Assign(start, call("subtract", first, column)),
             )
         self.head += steps
