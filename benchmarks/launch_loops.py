@@ -40,7 +40,7 @@ def calls() -> dict[str, Callable[[], object]]:
         "reduce": partial(pk.parallel_reduce, len(y), add, y=y),
         "scan": partial(pk.parallel_scan, 50_000, running_total, x=x, y=y),
         "replay": Replay([relaxation(30_000) for _ in range(10)]).run,
-        "large for": relaxation(2_000_000),
+        "large for": relaxation(8_000_000),
     }
 
 

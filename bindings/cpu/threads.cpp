@@ -20,7 +20,8 @@ namespace {
 // An idle thread spins only across the gap between two launches in a loop. After that it lets any
 // other thread have its core, such as one of BLAS's.
 constexpr microseconds idle_spinning(3);
-constexpr microseconds shortest_time_slice(300), longest_time_slice(6000);
+constexpr microseconds shortest_time_slice(300), longest_time_slice(10'000);
+constexpr microseconds least_backoff(2000), most_backoff(128'000);
 
 // How long an idle thread stays awake.
 microseconds configured_idle_time() {
@@ -137,15 +138,19 @@ class alignas(128) PoolThread {
 
   // A thread that yields still competes for its core. OpenBLAS's idle threads never yield, and the
   // scheduler then takes the core from them in mid-product to even the score. So once this thread
-  // has lost its core during a wait, it sleeps instead of yielding for several times as long.
+  // has lost its core during a wait, it sleeps instead of yielding, for a time that doubles while
+  // the losses go on.
   void wait_for_offer() {
     auto is_called = [&] { return state_.load(std::memory_order_relaxed) != State::Idle; };
     if (is_contended_) is_contended_ = Clock::now() < contended_until_;
     microseconds limit = is_contended_ ? std::min(idle_spinning, idle_time) : idle_time;
     Clock::duration lost = wait_awake(is_called, idle_spinning, limit) - limit;
     if (lost > shortest_time_slice) {
+      Clock::time_point now = Clock::now();
+      bool is_repeated = now - lost < contended_until_ + longest_time_slice;
+      backoff_ = is_repeated ? std::min(2 * backoff_, most_backoff) : least_backoff;
+      contended_until_ = now + backoff_;
       is_contended_ = true;
-      contended_until_ = Clock::now() + 16 * std::min<Clock::duration>(lost, longest_time_slice);
     }
     if (is_called()) return;
     std::unique_lock lock(mutex_);
@@ -163,6 +168,7 @@ class alignas(128) PoolThread {
   pthread_t handle_{};
   alignas(128) bool is_contended_ = false;
   Clock::time_point contended_until_;
+  microseconds backoff_ = least_backoff;
 };
 
 class ThreadPool {

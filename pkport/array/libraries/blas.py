@@ -1,6 +1,6 @@
 """Matrix products on the host, by NumPy's OpenBLAS on pkport's threads.
 
-OpenBLAS's threads spin for a while after each product, as OpenMP's do after each kernel. Where
+OpenBLAS's threads spin for a while after each product, as pkport's do after each kernel. Where
 products and kernels take turns, each would wait milliseconds for the other's threads to give up the
 cores. So OpenBLAS is held to one thread during a product, and pkport shares out the blocks.
 Large decompositions, and long products that pkport cannot share out, keep OpenBLAS's threads.
@@ -27,7 +27,7 @@ _OWN_THREADS = 1  # as `openblas_get_parallel` has it
 
 @functools.cache
 def _library() -> _core.Blas | None:
-    """NumPy's OpenBLAS; None if NumPy has another BLAS, or one that shares OpenMP's threads."""
+    """NumPy's OpenBLAS; None if NumPy has another BLAS, or one that runs on OpenMP's threads."""
     linked = ctypes.CDLL(np._core._multiarray_umath.__file__)  # type: ignore[attr-defined]
     names = "cblas_sgemm", "cblas_dgemm", "openblas_get_num_threads", "openblas_set_num_threads"
     for spelling in "scipy_{}64_", "{}64_", "scipy_{}", "{}":
