@@ -27,6 +27,8 @@ def test_masks_of_any_density(random, density):
     view[placed(mask)] = placed(values := -np.arange(float(mask.sum())))
     x[mask] = values
     assert_array_equal(view.data, x)
+    view[placed(~mask)] = x[~mask] = 2
+    assert_array_equal(view.data, x)
 
 
 def test_masks_and_data_of_other_layouts(random):
@@ -58,6 +60,13 @@ def test_repeat_by_counts(random, most):
     assert_array_equal(pk.repeat(placed(x), placed(counts), axis=0).data, x.repeat(counts, 0))
     column = x[:, 0].copy()
     assert_array_equal(pk.repeat(placed(column), placed(counts)).data, column.repeat(counts))
+
+
+@pytest.mark.parametrize("count", [0, 2, 21])
+def test_repeat_evenly(random, count):
+    x = random.random((30, 20))
+    for axis in None, 0, 1:
+        assert_array_equal(pk.repeat(placed(x).T, count, axis=axis).data, x.T.repeat(count, axis))
 
 
 @pytest.mark.parametrize("distinct", [5, 3_000])

@@ -26,6 +26,7 @@ from pkport.strided import Data
 from pkport.views import small, storage
 from pkport.views.view import View, share
 
+_FEW_ROWS = 256  # of copies, which would not keep all threads busy
 _Block = tuple[tuple[Any, ...], int, tuple[slice, ...]]
 
 
@@ -195,11 +196,7 @@ def repeat(x: Any, repeats: Any, /, *, axis: int | None = None) -> View:
         raise ValueError(f"repeat: a count is negative: {least}")
     if counts.size != 1:
         return _repeat_each(data, moved(counts, device_of(data)), axis)
-    if type(data) is np.ndarray and data.size * least < small.limit:
-        return as_result(data.repeat(least, axis))
-    return _repeat_evenly(
-        x if isinstance(x, View) and x.ndim == data.ndim else share(data), least, axis
-    )
+    return _repeat_evenly(data, least, axis)
 
 
 def _repeat_few(data: Data, counts: Any, axis: Any) -> View | None:
@@ -223,10 +220,14 @@ def _repeat_few(data: Data, counts: Any, axis: Any) -> View | None:
     return None
 
 
-@recordable
-def _repeat_evenly(x: View, count: int, axis: int) -> View:
-    data = as_data(x)
-    out = _new("repeat", [n * count if k == axis else n for k, n in enumerate(data.shape)], [data])
+def _repeat_evenly(data: Data, count: int, axis: int) -> View:
+    shape = [n * count if k == axis else n for k, n in enumerate(data.shape)]
+    if type(data) is np.ndarray and data.size * count < small.limit:
+        return as_result(data.repeat(count, axis))
+    if type(data) is np.ndarray and axis == data.ndim - 1 and data.size >= _FEW_ROWS and count:
+        line = data if data.ndim == 1 else flatten(data)
+        return as_result(repeating.spread(line, count).reshape(shape))
+    out = _new("repeat", shape, [data])
     loops = [*zip(data.shape, out.strides, data.strides, strict=True)]
     n, out_step, step = loops[axis]
     loops[axis : axis + 1] = (n, out_step * count, step), (count, out_step, 0)

@@ -18,7 +18,7 @@ from pkport.backends.interface import HOST
 from pkport.dtypes import bool_, int64
 from pkport.parallel.dispatch import parallel_for
 from pkport.translator.source.decorators import function, workunit
-from pkport.views import storage
+from pkport.views import pool, storage
 
 _GROUP = 64  # words, which one item visits
 
@@ -83,6 +83,7 @@ def fill(data: NDArray[Any], mask: NDArray[Any], number: np.generic) -> None:
 class Marks:
     """Which elements of a host array are not zero, as it is now, counted in C's order."""
 
+    @pool.reclaiming
     def __init__(self, mask: NDArray[Any]) -> None:
         self.shape = mask.shape
         if mask.dtype != bool or not mask.flags.c_contiguous:

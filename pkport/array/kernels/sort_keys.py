@@ -109,6 +109,16 @@ def find_ties(is_tied: NDArray[Any], words: NDArray[Any]) -> int:
 
 
 @workunit
+def _enumerate(row, i, order, first, step):  # type: ignore[no-untyped-def]
+    order[row, i] = first + step * i
+
+
+def enumerate_rows(order: NDArray[Any], *, backwards: bool) -> None:
+    first, step = (order.shape[1] - 1, -1) if backwards else (0, 1)
+    parallel_for("sort", over(HOST, *order.shape), _enumerate, order=order, first=first, step=step)
+
+
+@workunit
 def _append(i, keys, bits, rule, count):  # type: ignore[no-untyped-def]
     keys[i] = keys[i] << count | key_of(bits[i], rule) & (1 << count) - 1
 

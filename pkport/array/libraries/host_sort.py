@@ -23,12 +23,12 @@ from pkport.array.kernels import counting_sort, repeating, sort_keys
 from pkport.array.kernels.counting_sort import Digits
 from pkport.array.kernels.gathering import Selection
 from pkport.array.kernels.launching import thread_count
-from pkport.array.kernels.mapping import copy_into, copy_of
+from pkport.array.kernels.mapping import copy_of
 from pkport.array.libraries import threads
 from pkport.array.operands import dtype_of
 from pkport.backends.interface import HOST
 from pkport.dtypes import DType
-from pkport.views import small, storage
+from pkport.views import pool, small, storage
 
 _SHORT_LINE = 8
 _LONG_LINE = 2**18
@@ -174,7 +174,7 @@ def _order_lines(lines: NDArray[Any], descending: bool) -> Any:
         return order
     low, high, varying, descents = sort_keys.survey(bits, rule)
     if descents in (0, count * (n - 1)):
-        copy_into(order, np.arange(n - 1, -1, -1) if descents else np.arange(n))
+        sort_keys.enumerate_rows(order, backwards=descents > 0)
         return order
     if count < 2 * thread_count() + 2 and high - low < min(n // 8, _MOST_COUNTED):
         for out, line in zip(order, bits, strict=True):
@@ -207,6 +207,7 @@ def has_order(data: NDArray[Any]) -> bool:
     return 0 < data.size <= 2**30 and not small.is_few(data.size, cost)
 
 
+@pool.reclaiming
 def order(data: NDArray[Any], axis: int, descending: bool) -> Any:
     """The positions along `axis` that sort `data` stably."""
     return _from_lines(_order_lines(_lines(data, axis), descending), data, axis)
