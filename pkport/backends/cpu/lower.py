@@ -26,6 +26,7 @@ from pkport.backends.cpu.memory.streaming import stream_memory
 from pkport.backends.cpu.resolve_schedule import Scheduler
 from pkport.backends.cpu.vector_target import VectorTarget
 from pkport.backends.cpu.vectorize.canonicalize import reshape_loops
+from pkport.backends.cpu.vectorize.gathers import unmask_rows
 from pkport.backends.cpu.vectorize.newton_sqrt import use_newton_sqrt
 from pkport.backends.cpu.vectorize.private_lists import flatten_lists
 from pkport.backends.cpu.vectorize.transpose_rows import transpose_rows
@@ -145,7 +146,7 @@ def _finish_body(
         body = version_atomic_loops(body, scheduler.kernel.totals)
     else:
         body = flatten_lists(body, scheduler.schedule.group[scheduler.schedule.order[-1]])
-        body = transpose_rows(scheduler.kernel, body, width)
+        body = transpose_rows(scheduler.kernel, unmask_rows(scheduler.kernel, body), width)
         body = transpose_strips(scheduler.kernel, body, keep, width)
         if scheduler.target.has_slow_roots:
             body = use_newton_sqrt(body, width)

@@ -201,3 +201,18 @@ def test_updates_of_neighbours_stay_atomic():
     is_added = (x[near, 0] < x[:, :1]) & (np.arange(LONGEST) < counts[:, None])
     pushes = is_added * np.floor(9 * x[near, 1])
     assert_same(f[:, 0], pushes.sum(axis=1) - np.bincount(near.ravel(), pushes.ravel()))
+
+
+@pk.workunit
+def inner_faces(i, f, x, faces):
+    j = faces[i]
+    if j < len(x):
+        f[i, 0] = math.sqrt(x[j, 0]) / x[j, 1] + x[j, 2]
+
+
+def test_items_that_skip_a_gathered_row_do_not_read_it():
+    f, x = (system()[name] for name in "fx")
+    faces = np.where(np.arange(ATOMS) % 3, np.arange(ATOMS)[::-1], 2**50)
+    pk.parallel_for(ATOMS, inner_faces, f=f, x=x, faces=faces)
+    a, b, c = x[::-1].T
+    assert_same(f[:, 0], np.where(faces < ATOMS, np.sqrt(a) / b + c, 0))

@@ -121,6 +121,33 @@ checked = results((0, 256, 256))
 print(in_vectors == in_tails == checked)
 """
 
+NEIGHBOURS = """
+import os
+
+
+@pk.workunit
+def pull(i, force, picked, x, near, mass):
+    count = 0
+    for k in range(near.shape[1]):
+        j = near[i, k]
+        if x[j, 0] < x[j, 1] + x[j, 2]:
+            force[i] += np.sqrt(x[j, 0]) / mass[j & 1]
+            picked[i, count] = j
+            count += 1
+
+
+# The last vector of the list, the last row and the table all end at a fence.
+x, mass = fenced(np.float64)[-3 * 9 :].reshape(9, 3), fenced(np.float64)[-2:]
+near, picked = fenced(np.int32)[-21:].reshape(1, 21), np.zeros((1, 21), np.int32)
+x[:], mass[:], near[:], force = [4, 1, 1], 2, np.arange(21) % 9, np.zeros(1)
+x[::2, 2] = 9
+launch = pk.prepare(pk.parallel_for, 1, pull, force=force, picked=picked, x=x, near=near, mass=mass)
+launch = launch.with_schedule(pk.Schedule(width=1))
+assert "terms" in launch.loop_tree() or "v2" in os.environ["PKPORT_CPU"]
+launch()
+print(force[0] == 12 and picked[0, :12].tolist() == near[near % 2 == 0].tolist())
+"""
+
 GENERATED = """
 import sys
 
@@ -142,9 +169,9 @@ def test_vector_code_stays_in_bounds_and_gives_the_bits_of_scalar_code(compiler,
     generated = GENERATED.format(tests=str(Path(__file__).parents[2]))
     output = run_script(
         tmp_path,
-        PRELUDE + GUARD_PAGES + GROUPS + SAME_BITS + generated,
+        PRELUDE + GUARD_PAGES + GROUPS + SAME_BITS + NEIGHBOURS + generated,
         PKPORT_CXX=compiler,
         PKPORT_CPU=cpu,
         PKPORT_SPACE="OpenMP",
     )
-    assert output.split() == ["True"] * 4
+    assert output.split() == ["True"] * 5

@@ -12,11 +12,12 @@ lanes' offsets go through memory, which is quicker than extracting them.
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from pkport.analysis.cost import cost
+from pkport.backends.cpu.vectorize.row_runs import accesses_in_runs
 from pkport.backends.cpu.vectorize.speculate import WORTH_A_BRANCH
 from pkport.backends.cpu.vectorize.transpose_rows import LoadPieces, transpose_rows
 from pkport.backends.cpu.vectorize.vectorize_items import as_column, is_scattered
@@ -77,7 +78,8 @@ def replace_gathers(
 ) -> Stages:
     """For a loop that `speculate` has made safe. A vector is at `place` among `length` lanes."""
     changing = {counter, *walk.assigned(wide)}
-    wide = transpose_rows(kernel, _unmask(_flatten(wide), changing), width)
+    wide = _unmask(_flatten(wide), lambda load: _has_first_row(load, changing))
+    wide = transpose_rows(kernel, wide, width)
     tables, wide = _look_up_tables(wide, changing)
     gathers = (n for n, step in enumerate(wide) if any(map(is_scattered, walk.accesses((step,)))))
     head = wide[: next(gathers, 0)]
@@ -120,6 +122,25 @@ def replace_gathers(
     return Stages(tables, (*head, *early.values()), (*again, *rest))
 
 
+def unmask_rows(kernel: ir.Kernel, wide: ir.Body) -> ir.Body:
+    """Unmasks the gathers that then form runs, in branches that run only if some lane is on."""
+
+    def change(branch: ir.If) -> list[ir.If]:
+        match branch.condition:
+            case ir.Call(op, (ir.Var() as mask,)) if op.name == "any_lane":
+                loads = [s for s in branch.body if isinstance(s, ir.Load) and s.mask is mask]
+                if len(loads) > 1 and mask not in walk.assigned(branch.body):
+                    runs = accesses_in_runs(kernel, _unmask(branch.body, loads.__contains__))
+                    targets = set(map(walk.target, runs))
+                    chosen = {load for load in loads if load.target in targets}
+                    return [
+                        dataclasses.replace(branch, body=_unmask(branch.body, chosen.__contains__))
+                    ]
+        return [branch]
+
+    return walk.rewrite_kind(wide, ir.If, change)
+
+
 def _from_spilled(load: LoadPieces | LookUp, spill: SpillOffsets) -> ir.Load:
     spilled, (place,) = spill.array, spill.index
     if isinstance(load, LookUp):
@@ -157,16 +178,12 @@ def _flatten(wide: ir.Body) -> ir.Body:
     return walk.rewrite_kind(wide, ir.If, change)
 
 
-def _unmask(wide: ir.Body, changing: Collection[ir.Var]) -> ir.Body:
+def _unmask(wide: ir.Body, is_safe: Callable[[ir.Load], bool]) -> ir.Body:
+    """Makes the lanes that are off read the first row, in the gathers for which that `is_safe`."""
     rows: dict[tuple[Expr, Expr], ir.Var] = {}
     result: list[ir.Statement] = []
     for old in wide:
-        if (
-            isinstance(old, ir.Load)
-            and old.mask
-            and is_scattered(old)
-            and _has_first_row(old, changing)
-        ):
+        if isinstance(old, ir.Load) and old.mask and is_scattered(old) and is_safe(old):
             for k in old.index:
                 if k.wide and (old.mask, k) not in rows:
                     zero = dataclasses.replace(call("splat", const(0, k.dtype)), wide=True)
@@ -175,7 +192,7 @@ def _unmask(wide: ir.Body, changing: Collection[ir.Var]) -> ir.Body:
             index = tuple(rows.get((old.mask, k), k) for k in old.index)
             result.append(dataclasses.replace(old, index=index, mask=None))
         else:
-            result.append(walk.map_bodies(old, lambda inner: _unmask(inner, changing)))
+            result.append(walk.map_bodies(old, lambda inner: _unmask(inner, is_safe)))
         assigned = walk.assigned((old,))
         rows = {key: row for key, row in rows.items() if assigned.isdisjoint(walk.variables(*key))}
     return tuple(result)
