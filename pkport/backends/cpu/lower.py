@@ -20,7 +20,7 @@ from pkport.backends.cpu.loops.eliminate_redundancy import (
 from pkport.backends.cpu.loops.partition_loops import hoist_partition_bounds
 from pkport.backends.cpu.loops.teams import lower_team
 from pkport.backends.cpu.lowered_kernel import CpuLoop, LoweredCpuKernel
-from pkport.backends.cpu.memory.pipeline_atomics import pipeline_atomics
+from pkport.backends.cpu.memory.pipeline_writes import pipeline_writes
 from pkport.backends.cpu.memory.privatize_atomics import privatize_atomics, version_atomic_loops
 from pkport.backends.cpu.memory.streaming import stream_memory
 from pkport.backends.cpu.resolve_schedule import Scheduler
@@ -121,7 +121,8 @@ def _finish_loop(scheduler: Scheduler, loop: CpuLoop, ownable: tuple[Ownable, ..
         if loop.has_edges:
             stretch, body = hoist_partition_bounds(kernel, wide, scheduler.inner_index)
             loop = dataclasses.replace(loop, stretch=stretch)
-        body, late = pipeline_atomics(body, {entry.array for entry in ownable if entry.bins})
+        binned = {entry.array for entry in ownable if entry.bins}
+        body, late = pipeline_writes(body, binned, overlap=kernel.overlap)
         wide = dataclasses.replace(
             wide, body=_finish_body(scheduler, body, loop.width, wide.totals)
         )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from pkport.backends.cpu.loops.register_tiling import RegisterTile
-from pkport.backends.cpu.memory.pipeline_atomics import PipelinedAtomics
+from pkport.backends.cpu.memory.pipeline_writes import LateWrites
 from pkport.backends.cpu.vectorize.vectorize_items import VectorBody
 from pkport.backends.lowered_kernel import ItemLoop, LoweredKernel
 from pkport.ir.build import TRUE
@@ -26,7 +26,7 @@ class CpuLoop(ItemLoop):
     has_edges: bool = False  # whether the loop is partitioned, with `scalar` at the edges
     stretch: Body = ()  # runs once before the vectors between two edges
     leader: Store | None = None  # a large launch cuts rows where this store starts a cache line
-    late: PipelinedAtomics | None = None
+    late: LateWrites | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

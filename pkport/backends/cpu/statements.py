@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator
 from pkport.analysis.effects import arrays
 from pkport.analysis.updates import FAMILIES, IDEMPOTENT
 from pkport.backends.cpu.dialect import CpuExpressions
-from pkport.backends.cpu.vectorize.lane_indexes import evenly_spaced
+from pkport.backends.cpu.vectorize.lane_indexes import LoadFromEnd, StoreFromEnd, evenly_spaced
 from pkport.backends.cpu.vectorize.transpose_rows import LoadPieces, StorePieces, StoreRows
 from pkport.backends.printer.identifiers import element_type, scalar_type
 from pkport.backends.printer.source import word_fields
@@ -159,12 +159,21 @@ class CpuStatements(StatementPrinter):
             place[0] = f"pk_opaque({place[0]})" if spacing else place[0]
         return f"{name}<{kinds}>({', '.join([*place, *extra])})"
 
+    def _access_from_end(self, access: ir.Load | ir.Store, name: str, *extra: str) -> str:
+        """Calls a function that takes the first lane's place, its index, and the row's length."""
+        array, along, expr = access.array, access.array.unit_axis or 0, self.expr
+        place = self.address(access), expr(access.index[along]), expr.extent(array, along)
+        mask = [expr(access.mask)] if access.mask else []
+        return f"{name}<{expr.stored_type(array.dtype)}>({', '.join([*place, *extra, *mask])})"
+
     def _load(self, load: ir.Load) -> str:
         if not load.target.wide:
             return super()._load(load)
         if isinstance(load, LoadPieces):
             return self._lanes_access(load, "pk_load_pieces")
-        if evenly_spaced(load):
+        if isinstance(load, LoadFromEnd):
+            text = self._access_from_end(load, "pk_load_from_end")
+        elif evenly_spaced(load):
             text = self._lanes_access(load, "pk_load_column")
         else:
             text = self._vector_access(load, "pk_load", "pk_gather")
@@ -178,6 +187,8 @@ class CpuStatements(StatementPrinter):
         value = self.expr(store.value)
         if store.array.dtype is bool_ and store.value.wide:
             value = self.expr.as_bytes(self.expr.operand(store.value))
+        if isinstance(store, StoreFromEnd):
+            return self._access_from_end(store, "pk_store_from_end", value) + ";"
         if isinstance(store, StorePieces):
             return self._lanes_access(store, "pk_store_pieces", value) + ";"
         if evenly_spaced(store):

@@ -220,6 +220,43 @@ def test_a_kernel_for_short_rows_is_not_used_for_others():
         assert_same(out, sum(x.T**2))
 
 
+def test_a_checked_index_that_counts_up_needs_no_gather_and_may_be_negative():
+    def correlate(lag, out, copy, x, shift):
+        for t in range(len(x) - lag):
+            out[lag] += x[t] * x[t + lag + shift]
+            copy[t, lag + shift] = x[t]
+
+    for shift in 0, -30:
+        arguments = {"out": reals(COUNT), "copy": reals(90, 90), "x": reals(90)}
+        assert "pk_gather" not in in_lanes(correlate, **arguments, shift=shift)
+    with pytest.raises(IndexError, match="index 90 is out of bounds"):
+        check(correlate, **arguments, shift=1)
+
+
+def test_a_red_black_sweep_stores_a_vector_late():
+    def relax(i, j, u, colour):
+        if (i + j) % 2 == colour:
+            u[i + 1, j + 1] = u[i, j + 1] + u[i + 2, j + 1] + u[i + 1, j] + u[i + 1, j + 2]
+
+    assert "is_due" in in_lanes(relax, (5, COUNT), u=reals(7, COUNT + 2), colour=1)
+
+
+def test_a_row_that_an_outer_loop_reads_again_is_packed():
+    def nearest(i, labels, points, centres):
+        least = np.inf
+        for c in range(len(centres)):
+            distance = 0.0
+            for f in range(centres.shape[1]):
+                distance += abs(points[i, f] - centres[c, f])
+            if distance < least:
+                labels[i], least = c, distance
+
+    for count, features in (6, 11), (0, 50):
+        points, centres = reals(COUNT, 11), reals(count, features)
+        launch = check(nearest, labels=np.full(COUNT, -1), points=points, centres=centres)
+        assert launch.schedule().pack == ("points",)
+
+
 def write_kernel(chance):
     """An item with a few loops along its own rows and its list, whose bounds may follow it."""
     pick = chance.choice

@@ -16,17 +16,18 @@ from pkport.analysis.variables import reachable, temporaries, users_of
 from pkport.backends.cpu.memory.packing import Corners, Pack, Packable, packable_loads
 from pkport.backends.cpu.resolve_schedule import Scheduler
 from pkport.backends.cpu.vector_target import VectorTarget
-from pkport.backends.cpu.vectorize.cost_model import LOGICAL_LANES
+from pkport.backends.cpu.vectorize.cost_model import LOGICAL_LANES, carried_chain
 from pkport.backends.cpu.vectorize.vectorize_items import has_vector_form, is_scattered
 from pkport.backends.scheduling.resolved import ResolvedSchedule, refuse
 from pkport.errors import ScheduleError
 from pkport.ir import walk
-from pkport.ir.nodes import Assign, Body, For, Kernel, Load, Loop, Statement, Storage, Store
+from pkport.ir.nodes import Assign, Body, For, Kernel, Load, Loop, Storage, Store
 
 _MOST_COPIES = 64
 _MOST_STATEMENTS = 2000  # after jamming; more take seconds to compile
 _LONGEST_BY_DEFAULT = 100  # statements before jamming
 _MOST_PACKS = 4
+_LONG_BODY = 10  # additions
 _SHORT_LOOP = 8  # iterations; the processor overlaps one item's with the next item's by itself
 
 
@@ -43,13 +44,15 @@ class RegisterTile:
 
 
 def choose_packs(scheduler: Scheduler, body: Body) -> list[Packable]:
-    """The requested loads or, by default, those that every row of a tile reads again."""
+    """The requested loads or, by default, those that rows of a tile, or outer loops, read again."""
     kernel, schedule, requested = scheduler.kernel, scheduler.schedule, scheduler.requested
     loads = [] if scheduler.obstacle() or kernel.accumulator else packable_loads(kernel, body)
     if requested.pack is None:
-        is_reused = len(schedule.order) > 1 and requested.width != 1 and _is_short(body)
         loads = [packable for packable in loads if packable.axis == schedule.order[-1]]
-        return loads if is_reused and len(loads) <= _MOST_PACKS else []
+        if len(schedule.order) == 1:
+            loads = [packable for packable in loads if _is_reread_row(packable, kernel)]
+        is_wanted = requested.width != 1 and _is_short(body)
+        return loads if is_wanted and len(loads) <= _MOST_PACKS else []
     for name in requested.pack:
         if not any(packable.load.array.name == name for packable in loads):
             raise ScheduleError(
@@ -61,6 +64,15 @@ def choose_packs(scheduler: Scheduler, body: Body) -> list[Packable]:
     if len(loads) > _MOST_PACKS:
         raise ScheduleError(f"pack={requested.pack} needs {len(loads)} copies; the most is 4")
     return loads
+
+
+def _is_reread_row(packable: Packable, kernel: Kernel) -> bool:
+    """Whether an item reads a long row of its own in each iteration of a long outer loop."""
+    along = packable.load.array.unit_axis
+    if along is None or kernel.indexes[packable.axis] in walk.variables(packable.index[along]):
+        return False
+    counts = (math.prod(map(trip_count, loops)) for loops in (packable.loops, packable.repeating))
+    return min(counts) > _SHORT_LOOP
 
 
 def check_jam(scheduler: Scheduler, body: Body) -> None:
@@ -105,19 +117,24 @@ def default_jam(scheduler: Scheduler, wide: Body) -> dict[int, int]:
     return {inner: _vectors_side_by_side(loops, room)}
 
 
-def _vectors_side_by_side(loops: list[Statement], room: int) -> int:
+def _vectors_side_by_side(loops: list[For | Loop], room: int) -> int:
     if any(map(_scatters, loops)):
         return 4  # a search, whose every load waits for the last, has time even for spills
     if any(isinstance(loop, Loop) or walk.exits((loop,)) for loop in loops):
         return 4 if room >= 3 else 2  # waiting for each iteration's test leaves time for spills
-    return 4 if room >= 8 else 2 if room >= 3 else 1
+    # The processor overlaps the iterations of a long body by itself, unless they form a chain.
+    chains = (cost(tuple(carried_chain(loop))) for loop in loops)
+    is_long = all(
+        cost(loop.body) > _LONG_BODY + 4 * chain for loop, chain in zip(loops, chains, strict=True)
+    )
+    return 4 if room >= 8 and not is_long else 2 if room >= 3 else 1
 
 
 def default_scalar_jam(kernel: Kernel, item: Body, inner: int) -> dict[int, int]:
     """Jams four items if each only adds up floats, and so waits for every addition."""
     local, varying = temporaries(item), divergence(item, [kernel.indexes[inner]])
 
-    def only_adds(loop: Statement) -> bool:
+    def only_adds(loop: For | Loop) -> bool:
         return (
             isinstance(loop, For)
             and loop not in varying.statements
@@ -137,35 +154,38 @@ def _is_short(body: Body) -> bool:
     return walk.length(body) <= _LONGEST_BY_DEFAULT
 
 
-def _innermost_loops(body: Body) -> list[Statement]:
+def _innermost_loops(body: Body) -> list[For | Loop]:
     loops = (loop for loop in walk.statements(body) if isinstance(loop, For | Loop))
     return [loop for loop in loops if not has_loops(loop.body)]
 
 
-def _scatters(loop: Statement) -> bool:
+def _scatters(loop: For | Loop) -> bool:
     return any(map(is_scattered, walk.accesses([loop])))
 
 
-def _appends(loop: Statement) -> bool:
+def _appends(loop: For | Loop) -> bool:
     """Whether some lanes store at places of their own, as when each fills a list."""
     return any(store.mask and is_scattered(store) for store in walk.of_kind([loop], Store))
 
 
-def _is_search(loop: Statement) -> bool:
+def _is_search(loop: For | Loop) -> bool:
     """Whether what a gather finds decides where it looks in the next iteration."""
     users = users_of([loop])
     gathered = (load.target for load in walk.of_kind([loop], Load) if is_scattered(load))
     return any(var in reachable(users[var], users.__getitem__) for var in gathered)
 
 
-def _suits_jamming(loop: Statement) -> bool:
-    """Whether the loop is long, and makes no call, which would spill every register."""
+def _suits_jamming(loop: For | Loop) -> bool:
+    """Whether the loop is long. A call spills every register, which pays only on a chain."""
     if isinstance(loop, For) and trip_count(loop) < _SHORT_LOOP:
         return False
-    return all(has_vector_form(expr) for expr in walk.all_calls([loop]) if expr.wide)
+    calls = [expr for expr in walk.all_calls([loop]) if expr.wide and not has_vector_form(expr)]
+    chained = {*walk.all_calls(carried_chain(loop))} if calls else set()
+    is_awaited = bool(walk.exits((loop,))) or not chained.isdisjoint(calls)
+    return not calls or (is_awaited and all(expr.op.vector_routine for expr in calls))
 
 
-def _rows_share_loads(kernel: Kernel, wide: Body, loops: list[Statement], axis: int) -> bool:
+def _rows_share_loads(kernel: Kernel, wide: Body, loops: list[For | Loop], axis: int) -> bool:
     by_row = divergence(wide, [kernel.indexes[axis]])
     return any(
         isinstance(load, Load) and load.target.wide and load.target not in by_row.varying

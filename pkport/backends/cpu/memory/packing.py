@@ -46,7 +46,14 @@ class Packable:
 
     @property
     def loops(self) -> list[For]:
-        return [head for head in self.around if isinstance(head, For)]
+        """Those that the index follows."""
+        used = walk.variables(*self.index)
+        return [head for head in self.around if isinstance(head, For) and head.target in used]
+
+    @property
+    def repeating(self) -> list[For]:
+        """The loops whose iterations all read the same elements."""
+        return [head for head in self.around if isinstance(head, For) and head not in self.loops]
 
 
 @dataclass(frozen=True)
@@ -158,6 +165,8 @@ def _copy(load: Packable, store: Store, size: int, corners: Corners, item: Var) 
     whole = members(const(0), const(size), *steps)
     core: Body = (If(compare("less", left, const(size)), partial, (whole,)),)
     for head in reversed(nest):
+        if isinstance(head, For) and head in load.repeating:
+            head = If(compare("less", head.start, head.stop), ())
         head = dataclasses.replace(head, is_brief=True) if isinstance(head, For) else head
         core = (dataclasses.replace(head, body=core),)
     return core

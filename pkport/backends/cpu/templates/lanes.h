@@ -314,6 +314,31 @@ template <class V, class T, class M> PK_INLINE void pk_store_where(T* place, V x
   PK_EACH_BIT(lane, pk_bits(mask)) PK_AT(V, (char*)place + lane * sizeof x[0]) = x[lane];
 }
 
+// The element of a row of `length` that a lane names, if `place` is where the index `first` leads.
+#define PK_FROM_END(place, lane) place[(i64)lane + (first + (i64)lane < 0 ? length : 0)]
+
+template <class V, class T, class... M> PK_INLINE V pk_load_from_end(const T* place, i64 first, i64 length, M... mask) {
+  if (PK_UNLIKELY(first < 0)) {
+    T lanes[sizeof(V) / sizeof(T)] = {};
+    PK_EACH_BIT(lane, (((1 << sizeof(V) / sizeof(T)) - 1) & ... & pk_bits(mask))) lanes[lane] = PK_FROM_END(place, lane);
+    return pk_load<V>(lanes);
+  }
+  if constexpr (sizeof...(M)) return pk_load_where<V>(place, mask...);
+  else return pk_load<V>(place);
+}
+
+template <class V, class T, class... M> PK_INLINE void pk_store_from_end(T* place, i64 first, i64 length, V x, M... mask) {
+  if (PK_UNLIKELY(first < 0)) {
+    T lanes[sizeof(V) / sizeof(T)];
+    pk_store(lanes, x);
+    PK_EACH_BIT(lane, (((1 << sizeof(V) / sizeof(T)) - 1) & ... & pk_bits(mask))) PK_FROM_END(place, lane) = lanes[lane];
+  } else if constexpr (sizeof...(M)) {
+    pk_store_where(place, x, mask...);
+  } else {
+    pk_store(place, x);
+  }
+}
+
 #if defined(__AVX512DQ__) && defined(__AVX512VL__)
 template <class V, class T, class I> PK_INLINE V pk_gather_bits(const T* base, I offsets, u16 on) {
   V x{};

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pkport.backends.cpu.loops.align_inner_loops import align_inner_loops
-from pkport.backends.cpu.loops.predictive_commoning import carry_stored_values
+from pkport.backends.cpu.loops.predictive_commoning import carry_elements
 from pkport.backends.cpu.loops.speculate_loads import speculate_invariant_loads
 from pkport.backends.cpu.memory.promote_elements import promote_own_elements
 from pkport.backends.cpu.vector_target import VectorTarget
@@ -20,7 +20,7 @@ def reshape_loops(kernel: Kernel, body: Body, index: Var) -> Body:
     body = unroll_short_loops(body, kernel.totals, _MOST_UNROLLED)
     body = promote_own_elements(kernel, body)
     body = speculate_invariant_loads(kernel, body, index)
-    body = carry_stored_values(kernel, body)
+    body = carry_elements(kernel, body)
     return align_inner_loops(kernel, body, index)
 
 

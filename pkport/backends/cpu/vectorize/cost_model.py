@@ -18,8 +18,6 @@ from pkport.analysis.variables import reachable, temporaries, users_of
 from pkport.backends.cpu.loops.loop_indexes import LoopIndexes
 from pkport.backends.cpu.vector_target import VectorTarget
 from pkport.backends.cpu.vectorize.lane_indexes import evenly_spaced
-from pkport.backends.cpu.vectorize.linear_values import split_constant
-from pkport.backends.cpu.vectorize.vectorize_items import is_contiguous_vector
 from pkport.dtypes import int64
 from pkport.ir import walk
 from pkport.ir.nodes import (
@@ -33,7 +31,6 @@ from pkport.ir.nodes import (
     Load,
     Loop,
     Statement,
-    Storage,
     Store,
     Var,
 )
@@ -43,7 +40,6 @@ LOGICAL_LANES = 16  # a reduction's partial sums in one tile, whatever the vecto
 
 _WRAPPED = 3  # additions, for a periodic index, which seldom needs its division
 _WAIT, _LONGEST_WAIT = 3, 30  # additions, for each on a chain from one iteration to the next
-_STALL = 100  # additions
 _MISPREDICTED = 12  # additions, for a choice in a `while`, which seldom follows a pattern
 
 
@@ -91,7 +87,7 @@ def vectorizing_pays(
     """The `transposed` accesses of `wide` are no gathers: see `transpose_rows`."""
     if _is_narrow_integer_work(scalar):
         return False
-    vector_cost = _cost(wide, width, target, transposed) + _STALL * _stalls(wide)
+    vector_cost = _cost(wide, width, target, transposed)
     return vector_cost < 0.75 * width * (_cost(scalar, width, target, ()) - _saved(scalar, target))
 
 
@@ -110,30 +106,12 @@ def _cost(body: Body, width: int, target: VectorTarget, transposed: Collection[S
     return total
 
 
-def _stalls(wide: Body) -> bool:
-    """Whether a vector loads part of what the one before it stored, and must wait for the cache."""
-    accesses = [e for e in walk.accesses(wide) if not isinstance(e, Atomic)]
-    in_a_row = [
-        e for e in accesses if e.array.storage is Storage.PARAMETER and is_contiguous_vector(e)
-    ]
-    steps = {e.target: e.value for e in walk.of_kind(wide, Assign) if not e.target.wide}
-
-    def place(access: Load | Store) -> tuple[object, int]:
-        index = [walk.substitute(k, steps) for k in access.index]
-        start, offset = split_constant(index.pop(access.array.unit_axis or 0))
-        return (access.array, start, *index), offset
-
-    stored = dict(map(place, walk.of_kind(in_a_row, Store)))
-    loaded = map(place, walk.of_kind(in_a_row, Load))
-    return any(0 < stored.get(row, offset) - offset < LOGICAL_LANES for row, offset in loaded)
-
-
 def _index_variables(body: Body) -> set[Var]:
     checked = (check.value for check in walk.of_kind(body, Index))
     return walk.variables(*checked, *(k for access in walk.accesses(body) for k in access.index))
 
 
-def _carried(loop: For | Loop) -> list[Assign | Index | Load]:
+def carried_chain(loop: For | Loop) -> list[Assign | Index | Load]:
     """The statements whose results depend on their own, from an earlier iteration."""
     users = users_of(loop.body)
     steps = (step for step in walk.statements(loop.body) if isinstance(step, Assign | Index | Load))
@@ -149,7 +127,7 @@ def _carried(loop: For | Loop) -> list[Assign | Index | Load]:
 
 def _latency(loop: For | Loop) -> float:
     """What an iteration waits for the one before it. A vector waits no longer than a scalar."""
-    chain = _carried(loop)
+    chain = carried_chain(loop)
     floats = (call for step in chain for call in walk.calls(step) if call.dtype.kind == "f")
     waits = sum(call.op.cost for call in floats) + 2 * len(walk.of_kind(chain, Load))
     return min(_WAIT * waits, _LONGEST_WAIT)
@@ -172,7 +150,7 @@ def _automatic_lanes(loop: For, local: set[Var], target: VectorTarget) -> int:
         return 0
     if any(call.dtype.kind not in call.op.vector_kinds + "b" for call in walk.all_calls(loop.body)):
         return 0
-    chain = _carried(loop)
+    chain = carried_chain(loop)
     if walk.contains(chain, Load) or any(step.target.dtype.kind == "f" for step in chain):
         return 0
     indexes, accesses = LoopIndexes(loop, local), walk.accesses(loop.body)

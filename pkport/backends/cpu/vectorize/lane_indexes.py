@@ -16,6 +16,16 @@ class ComplexParts(Array):
     whole: Array = field(kw_only=True)
 
 
+@dataclass(frozen=True, eq=False, slots=True)
+class LoadFromEnd(Load):
+    """Contiguous, but the indexes are as the user gave them: a negative one counts from the end."""
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class StoreFromEnd(Store):
+    """See `LoadFromEnd`."""
+
+
 class Spacing(NamedTuple):
     """By axis: the first lane's index, and the step from each lane's to the next."""
 

@@ -19,6 +19,7 @@ from pkport.analysis.cost import cost
 from pkport.analysis.uniformity import is_across_lanes
 from pkport.analysis.variables import count_readers, reachable, temporaries
 from pkport.backends.cpu.vectorize.if_conversion import hoist_copies, if_convert
+from pkport.backends.cpu.vectorize.lane_indexes import LoadFromEnd, StoreFromEnd
 from pkport.backends.cpu.vectorize.linear_values import LinearValues
 from pkport.backends.cpu.vectorize.private_lists import (
     MOST_BYTES,
@@ -40,6 +41,7 @@ from pkport.ir.nodes import (
     Const,
     Exit,
     Expr,
+    Extent,
     For,
     If,
     Index,
@@ -198,6 +200,8 @@ class _Vectorizer:
         self.leaving: list[tuple[set[Label], Var]] = []
         self.unblended: set[Statement] = set()  # assignments that need no mask
         self.results: dict[Var, Var] = {}  # the masked value of an unblended variable
+        # For a checked index that counts up with the item: its first lane before that, and extent.
+        self.unchecked: dict[Expr, tuple[Var, Expr]] = {}
         self.output: list[Statement] = []
         self.depth = 0
         self.scattered = 0.0
@@ -324,9 +328,14 @@ class _Vectorizer:
                 self._prefetch_rows(statement)
                 is_local = target in self.local
                 loaded = self.vector_of(target if is_local else dataclasses.replace(target))
-                self._emit(Load(loaded, array, self._address(statement, mask), mask))
+                if given := self._as_given(statement):
+                    self._emit(LoadFromEnd(loaded, array, given, mask))
+                else:
+                    self._emit(Load(loaded, array, self._address(statement, mask), mask))
                 if not is_local:
                     self._set(target, loaded, mask)
+            case Store(array, _, value) if given := self._as_given(statement):
+                self._emit(StoreFromEnd(array, given, self._widen(value, mask), mask))
             case Store(array, _, value) if varies:
                 self._emit(
                     Store(array, self._address(statement, mask), self._widen(value, mask), mask)
@@ -388,6 +397,16 @@ class _Vectorizer:
             else:
                 self.output += masked if is_free else [If(_any(mask), masked)]
 
+    def _as_given(self, access: Load | Store) -> tuple[Expr, ...] | None:
+        """The index before its check, if that one is contiguous."""
+        array, index, along = access.array, list(access.index), access.array.unit_axis
+        if along is None or array.is_packed or array.dtype.kind == "c":
+            return None
+        first, extent = self.unchecked.get(index.pop(along), (None, None))
+        if first is None or extent != Extent(array, along) or self.divergence.varies(*index):
+            return None
+        return *index[:along], first, *index[along:]
+
     def _address(self, access: Load | Store, mask: Mask) -> tuple[Expr, ...]:
         if access.array.dtype.kind == "c":
             raise NotVectorizableError("it computes with complex numbers")
@@ -420,6 +439,10 @@ class _Vectorizer:
     def _index(self, statement: Index, mask: Mask) -> None:
         unchecked = self._variable("given", self._widen(statement.value, mask))
         extent = self._widen(statement.extent, mask)
+        is_plain = statement.target in self.local and not statement.second_try
+        if is_plain and statement.wraps and self._is_unit_stride(statement.value):
+            first = self._variable("first", statement.value)
+            self.unchecked[statement.target] = first, statement.extent
         index = self._variable("index", build.cast(unchecked, int64))
         outside = _and_mask(
             mask, compare("greater_equal", build.cast(index, uint64), build.cast(extent, uint64))
