@@ -18,7 +18,6 @@ from pkport.array.api import (
     creation,
     data_types,
     elementwise_functions,
-    joining,
     products,
     searching,
     statistics,
@@ -26,14 +25,18 @@ from pkport.array.api import (
 from pkport.array.api.manipulation import diagonal, matrix_transpose, reshape
 from pkport.array.api.products import matmul, tensordot, vecdot
 from pkport.array.api.statistics import as_floating, vector_norm
-from pkport.array.kernels.mapping import copy_of
+from pkport.array.kernels.mapping import copy_of, run_map
 from pkport.array.libraries import blas, delegation, stacks
 from pkport.array.operands import as_data
+from pkport.backends.interface import device_of
 from pkport.compat.functions import dgemm
+from pkport.ir import formulas
+from pkport.ir.primitives import function_signature
+from pkport.ir.program import Map
 from pkport.runtime.recording import planned, recordable
 from pkport.tensors.tensor import Tensor
-from pkport.views import small
-from pkport.views.view import View, share
+from pkport.views import small, storage
+from pkport.views.view import View
 
 # fmt: off
 __all__ = [
@@ -337,10 +340,13 @@ def cross(x1: Any, x2: Any, /, *, axis: int = -1) -> View:
         raise ValueError(f"cross takes vectors of 3 elements, not of {a.shape[-1]}")
     if axis == -1 and small.is_small(a, small.COSTLY) and a.dtype.kind != "b":
         return small.call(_numpy_cross, a, b)
-    a, b = share(a), share(b)
-    x, y, z = (slice(k, k + 1) for k in range(3))
-    parts = [a[..., i] * b[..., j] - a[..., j] * b[..., i] for i, j in ((y, z), (z, x), (x, y))]
-    vectors = as_data(joining.concat(parts, axis=-1))
+    _, dtype = function_signature("subtract", *map(operands.dtype_of, (a, b)))
+    vectors = storage.allocate(a.shape, dtype, device_of(a))
+    for k in range(3):
+        i, j = (k + 1) % 3, (k + 2) % 3
+        factors = [strided.along(x, a.ndim - 1, n) for x, n in ((a, i), (b, j), (a, j), (b, i))]
+        formula = formulas.difference_of_products(dtype, *map(operands.dtype_of, factors))
+        run_map(Map("cross", strided.along(vectors, a.ndim - 1, k), formula, factors), is_new=True)
     return as_result(strided.viewed(vectors, np.moveaxis, -1, axis))
 
 

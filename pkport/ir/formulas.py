@@ -220,6 +220,16 @@ def elementwise(name: str, dtype: DType, *operands: DType | ir.Const) -> Formula
 
 
 @functools.cache
+def difference_of_products(dtype: DType, *types: DType) -> Formula:
+    """`a * b - c * d` in `dtype`, for inputs of these four `types`."""
+    builder = FormulaBuilder()
+    arrays = [builder.array(k, "x", own, 0) for k, own in enumerate(types)]
+    a, b, c, d = (build.cast(builder.load(array, ()), dtype) for array in arrays)
+    value = build.call("subtract", build.call("multiply", a, b), build.call("multiply", c, d))
+    return builder.finish(None, [builder.named(value)])[0]
+
+
+@functools.cache
 def unchanged(*types: DType) -> Formula:
     """The pointwise formula whose results are its inputs."""
     builder = FormulaBuilder()

@@ -20,6 +20,10 @@ def itself(x: Expr) -> Expr:
     return x
 
 
+def magnitude(x: Expr) -> Expr:
+    return call("fabs", x)
+
+
 def squared_size(x: Expr) -> Expr:
     if x.dtype.kind != "c":
         return call("square", x)
@@ -107,7 +111,7 @@ class ReductionOperator:
 
     def value(self, operands: Sequence[Expr]) -> Expr:
         values = [cast(operand, self.through) for operand in operands]
-        if self.term is not itself:
+        if self.term is not itself and self.op == "add":
             values = [cast(value, widened(self.through)) for value in values]
         return cast(self.term(*values), self.dtype)
 

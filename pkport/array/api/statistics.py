@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -22,6 +23,7 @@ from pkport.dtypes import DType, bool_, float64, int64, uint64
 from pkport.ir.reduction_operators import (
     ReductionOperator,
     accumulated,
+    magnitude,
     squared_gap,
     squared_size,
     widened,
@@ -326,6 +328,18 @@ def root_of_squares(data: Any, axis: Axis, keepdims: bool) -> View:
     return reduce_along(op.name, [data], axis, keepdims, dtype, with_numpy, with_kernel)
 
 
+def _reduce_magnitudes(ufunc: np.ufunc, data: Any, axis: Axis, keepdims: bool) -> View:
+    dtype = dtype_of(data)
+    plain = ReductionOperator.of("vector_norm", ufunc.__name__, dtype)
+    op = dataclasses.replace(plain, term=magnitude)
+
+    def with_numpy(x: Any, axes: tuple[int, ...], kind: Any) -> Any:
+        return ufunc.reduce(np.abs(x), axes, kind, None, True)
+
+    kernel, is_sum = partial(reducing.reduce, op, dtype, [data]), ufunc is np.add
+    return reduce_along(op.name, [data], axis, keepdims, dtype, with_numpy, kernel, is_sum=is_sum)
+
+
 def greatest_size(sizes: View, axis: Axis, keepdims: bool) -> View:
     """The maximum along `axis`, which is 0 for an empty array."""
     return (max if sizes.size else sum)(sizes, axis, keepdims=keepdims)
@@ -343,6 +357,8 @@ def vector_norm(x: Any, /, *, axis: Axis = None, keepdims: bool = False, ord: fl
         raise ValueError(f"vector_norm's ord is a number, not {ord!r}")
     if ord == 2:
         return root_of_squares(data, axis, keepdims)
+    if ord in (1, math.inf) and data.size and dtypes.kind_of(data.dtype) == "f":
+        return _reduce_magnitudes(np.add if ord == 1 else np.maximum, data, axis, keepdims)
     sizes = elementwise_functions.abs(data)
     if ord == math.inf:
         return greatest_size(sizes, axis, keepdims)

@@ -39,11 +39,18 @@ def map_into(
             operand = copy_of(operand)  # one item must not write what another has yet to read
         types.append(dtype_of(operand))
         inputs.append(operand)
-    stage = Map(label or name, out, formulas.elementwise(name, dtype_of(out), *types), inputs)
+    formula = formulas.elementwise(name, dtype_of(out), *types)
+    run_map(Map(label or name, out, formula, inputs), is_new=is_new)
+
+
+def run_map(stage: Map, *, is_new: bool) -> None:
+    """Launch it, or else record it."""
+    if stage.out.size == 0:
+        return
     if recorder := recording.current():
         recorder.add(stage)
     else:
-        launch_now(lower_map(stage, target_of(device_of(out)), may_alias=not is_new))
+        launch_now(lower_map(stage, target_of(device_of(stage.out)), may_alias=not is_new))
 
 
 def copy_of(data: Data, dtype: DType | None = None, order: Sequence[int] | None = None) -> Any:

@@ -1,13 +1,19 @@
-"""Lowers a Map to one launch, with an item for each element."""
+"""Lowers a Map to one launch, with an item for each element, or for each short row."""
 
 from __future__ import annotations
 
+import dataclasses
 import functools
+import itertools
+from collections.abc import Sequence
+from typing import Any, NamedTuple, cast
 
 from pkport import strided
 from pkport.dtypes import int64
+from pkport.ir.buffers import is_number
+from pkport.ir.build import const
 from pkport.ir.formulas import Formula, Reader
-from pkport.ir.nodes import Kernel, Store, Var
+from pkport.ir.nodes import Array, Kernel, Store, Var
 from pkport.ir.program import KernelLaunch, LaunchRange, Map
 from pkport.transforms.program.kernel_builder import (
     Binding,
@@ -19,6 +25,15 @@ from pkport.transforms.program.kernel_builder import (
     pointwise_bindings,
 )
 from pkport.transforms.program.loop_nests import Axes, coalesce
+
+_LONGEST_ROW, _FEWEST_ROWS, _MOST_UNROLLED = 4, 64, 16  # elements, rows and statements
+
+
+class _Row(NamedTuple):
+    """A row too short for SIMD lanes. An item takes all of it, and lanes lie across the rows."""
+
+    length: int = 0  # 0 if an item is one element
+    is_dense: tuple[bool, ...] = ()  # for each array, whether it is a matrix of such rows alone
 
 
 def lower_map(stage: Map, target: LaunchTarget, *, may_alias: bool = True) -> KernelLaunch:
@@ -51,9 +66,22 @@ def lower_map(stage: Map, target: LaunchTarget, *, may_alias: bool = True) -> Ke
     else:
         bindings = indexed_bindings(stage.formula)
     in_place = tuple((place, k) for place, k in enumerate(replaced) if k)
-    kernel = _kernel(stage.label, stage.formula, len(extents), tuple(bindings), in_place, axes)
+    rank, row = len(extents), _Row()
+    if not (target.is_gpu or axes) and _has_short_rows(stage, extents):
+        extents, length = extents[:-1], extents[-1]
+        arrays = (x for x in (*outs, *inputs) if not is_number(x))
+        steps = ((length * x.dtype.itemsize, x.dtype.itemsize) == x.strides for x in arrays)
+        row = _Row(cast(int, length), (*steps,))
+    kernel = _kernel(stage.label, stage.formula, rank, tuple(bindings), in_place, axes, row)
     domain = LaunchRange(target.space, (0,) * len(kernel.indexes), extents or (1,))
     return KernelLaunch(stage.label, kernel, [*outs, *inputs], domain)
+
+
+def _has_short_rows(stage: Map, extents: Sequence[Any]) -> bool:
+    if not stage.formula.is_pointwise or len(extents) < 2:
+        return False
+    is_brief = len(stage.formula.body) <= _MOST_UNROLLED and not stage.formula.must_fault
+    return bool(is_brief and extents[-1] <= _LONGEST_ROW and extents[-2] >= _FEWEST_ROWS)
 
 
 @functools.lru_cache(4096)
@@ -64,6 +92,7 @@ def _kernel(
     bindings: tuple[Binding, ...],
     in_place: tuple[tuple[int, int], ...],
     axes: Axes,
+    row: _Row,
 ) -> Kernel:
     """`in_place` pairs each input that another output than the first replaces, with that output.
 
@@ -73,15 +102,25 @@ def _kernel(
     names = [axis.name for axis in formula.axes or ()] or [f"i{k}" for k in range(rank or 1)]
     indexes = [Var(index, int64) for index in names]
     builder.loops += indexes[:rank]
-    out_name, point = "out" if formula.is_pointwise else name, tuple(builder.loops)
+    out_name = "out" if formula.is_pointwise else name
     outs = [builder.add_array(out_name, result.dtype, rank) for result in formula.results]
 
     def old_element(k: int) -> Reader:
-        return lambda _: builder.load(outs[k], point)
+        return lambda _: builder.load(outs[k], tuple(builder.loops))
 
     readers = builder.bind(formula, bindings, {Passing.IN_PLACE: old_element(0)})
     for place, k in in_place:
         readers[place] = old_element(k)
-    results = builder.inline(formula, readers, point)
-    builder.body += (Store(out, point, value) for out, value in zip(outs, results, strict=True))
-    return builder.kernel(name, indexes)
+    stores: list[Store] = []
+    for column in range(row.length or 1):
+        if row.length:
+            builder.loops[-1] = const(column)
+        point = tuple(builder.loops)
+        results = builder.inline(formula, readers, point)
+        stores += (Store(out, point, value) for out, value in zip(outs, results, strict=True))
+    builder.body += stores
+    if not row.length:
+        return builder.kernel(name, indexes)
+    arrays = (x for x in builder.parameters if isinstance(x, Array))
+    dense = tuple((x, (row.length,)) for x in itertools.compress(arrays, row.is_dense))
+    return dataclasses.replace(builder.kernel(name, indexes[:-1]), dense_rows=dense)

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import math
 from collections.abc import Collection, Iterable
 
 from pkport.analysis.uniformity import divergence
@@ -125,7 +126,29 @@ class _Splitter:
                 (a, b), (c, d), times = factors[0], factors[-1], functools.partial(call, "multiply")
                 re = call("subtract", times(a, c), times(b, d))
                 return re, call("add", times(a, d), times(b, c))
+            case "divide":
+                return self._quotient(self._split(args[0]), self._split(args[1]))
         raise _UnsplittableError
+
+    def _quotient(self, a: tuple[Expr, Expr], b: tuple[Expr, Expr]) -> Iterable[Expr]:
+        """The steps of the prelude's `pk_complex_divide`, whose bits it must have."""
+        named, times, dtype = self._named, functools.partial(call, "multiply"), a[0].dtype
+        is_flat = named(build.compare("greater_equal", *(call("fabs", part) for part in b)))
+        larger, smaller, along, across = (
+            named(build.select(is_flat, *pair)) for pair in (b, b[::-1], a, a[::-1])
+        )
+        ratio = named(call("divide", smaller, larger))
+        scale = named(call("divide", const(1, dtype), call("add", larger, times(smaller, ratio))))
+        turned = named(times(along, ratio))
+        re = call("add", along, times(across, ratio))
+        im = build.select(
+            is_flat, call("subtract", across, turned), call("subtract", turned, across)
+        )
+        is_zero = named(build.both(*(build.compare("equal", part, const(0, dtype)) for part in b)))
+        return (
+            build.select(is_zero, times(top, const(math.inf, dtype)), times(part, scale))
+            for top, part in zip(a, (re, im), strict=True)
+        )
 
 
 def _view_of_parts(array: Array) -> Array:
