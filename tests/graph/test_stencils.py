@@ -113,3 +113,13 @@ def test_rolls_are_read_in_place(parallel_space):
         found = pk.fuse(periodic)(pk, view)
     assert profile.launches == 1
     assert_same(np.asarray(found), periodic(np, u))
+
+
+def test_a_wide_stencil_fits_in_a_gpus_arguments(parallel_space):
+    def smoothed(fields):
+        total = sum(field * k for k, field in enumerate(fields))
+        return sum(total[k : k + 2, :2, :2, :2] for k in range(7))
+
+    fields = np.random.default_rng(0).integers(0, 9, (12, 8, 3, 3, 3))
+    found = pk.fuse(smoothed)(pk.asarray(fields, device=pk.MemorySpaceDefault, copy=True))
+    assert_same(np.asarray(found), smoothed(fields))

@@ -19,14 +19,14 @@ import functools
 import math
 import operator
 from collections import Counter, defaultdict
-from collections.abc import Collection, Hashable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from pkport import strided
 from pkport.analysis.cost import cost
 from pkport.analysis.stage_order import StageOrder, is_allocated
-from pkport.ir.buffers import Buffer, buffer_of, covers_buffer
+from pkport.ir.buffers import Buffer, buffer_of, covers_buffer, is_number
 from pkport.ir.build import const
 from pkport.ir.depth import deep_trees
 from pkport.ir.formulas import FormulaBuilder, Indexes, identity
@@ -41,6 +41,7 @@ _MOST_REPEATS = 13  # a stencil of a five-point stencil
 # Past these, a kernel runs out of registers and of streams that can be prefetched.
 _LONGEST_CONE, _MOST_STREAMS, _MOST_NUMBERS = 128, 16, 64
 _MOST_EVALUATIONS, _MOST_WINDOWS, _MOST_ROOTS = 560, 72, 9  # in a group
+_MOST_GPU_WORDS, _MOST_GPU_ARRAYS = 440, 100  # of a kernel's arguments, within what drivers accept
 
 Expression = Map | Reduction
 Shifts = tuple[int, ...]  # by which a window is rolled along each of a group's axes; empty for none
@@ -90,14 +91,23 @@ class _Group:
     roots: list[Expression]  # last first
     inlined: dict[Hashable, _Evaluation] = field(default_factory=dict)  # by `_key`
     loaded: set[Hashable] = field(default_factory=set)  # the windows of arrays that no Map makes
+    operands: dict[Hashable, Any] = field(default_factory=dict)  # if nothing more were inlined
 
     @property
     def points(self) -> int:
         return math.prod(self.roots[0].extents)  # type: ignore[arg-type]
 
-    @property
-    def is_full(self) -> bool:
-        return len(self.inlined) >= _MOST_EVALUATIONS or len(self.loaded) >= _MOST_WINDOWS
+    def has_room(self, more: Iterable[Any]) -> bool:
+        """Whether it can take in a stage with `more` operands."""
+        if len(self.inlined) >= _MOST_EVALUATIONS or len(self.loaded) >= _MOST_WINDOWS:
+            return False
+        if (out := buffer_of(self.roots[0].out)) and out.device.is_host:
+            return True
+        windows = {identity(x): x for x in (*self.operands.values(), *more)}.values()
+        words = sum(max(2, 1 + 2 * window.ndim) for window in windows)
+        return (
+            words <= _MOST_GPU_WORDS and sum(not is_number(x) for x in windows) <= _MOST_GPU_ARRAYS
+        )
 
 
 class _Read(NamedTuple):
@@ -210,10 +220,11 @@ class _Fuser:
     def _note_reads(self, group: _Group, evaluation: _Evaluation) -> None:
         for operand in evaluation.inputs:
             shifts = _felt(evaluation.shifts, operand)
+            group.operands[key := _key(operand, shifts)] = operand
             if (buffer := buffer_of(operand)) in self.producers:
-                self.reads[buffer][group, _key(operand, shifts)] = _Read(group, operand, shifts)
+                self.reads[buffer][group, key] = _Read(group, operand, shifts)
             elif operand.size > 1:
-                group.loaded.add(_key(operand, shifts))
+                group.loaded.add(key)
 
     def _inline(self, place: int, producer: Map) -> bool:
         """Inlines it into every group that reads it, if that is possible and pays."""
@@ -222,13 +233,17 @@ class _Fuser:
             return not producer.formula.must_fault
         if place in self.stored or not self._is_worth_inlining(place, producer, reads):
             return False
-        evaluations = []
+        evaluations, added = [], defaultdict[_Group, list[Any]](list)
         for read in reads:
             if not (evaluation := _moved(producer, read, self.cones[place].deadline)):
                 return False
             evaluations.append(evaluation)
+            added[read.group] += evaluation.inputs
+        if not all(group.has_room(inputs) for group, inputs in added.items()):
+            return False
         for (group, window, shifts), evaluation in zip(reads, evaluations, strict=True):
-            group.inlined[_key(window, shifts)] = evaluation
+            group.inlined[key := _key(window, shifts)] = evaluation
+            del group.operands[key]
             self._note_reads(group, evaluation)
         return True
 
@@ -259,7 +274,8 @@ class _Fuser:
             group.cone |= cone
         else:
             group = self.groups[place] = _Group(place, cone, [root])
-        self._note_reads(group, _in_place(root))
+        group.operands[root] = root.out
+        self._note_reads(group, _unmoved(root))
 
     def _group_for(self, place: int, root: Map, is_producer: bool) -> _Group | None:
         """A later group that shares a stage or an array with `root`, and to which that can move."""
@@ -284,7 +300,7 @@ class _Fuser:
                 and (cone.stages & group.cone.stages or cone.streams & group.cone.streams)
                 and (cone | group.cone).fits(2 * _LONGEST_CONE)
                 and len(group.roots) < _MOST_ROOTS
-                and not group.is_full
+                and group.has_room([root.out, *root.inputs])
             ):
                 return group
         return None
@@ -307,7 +323,7 @@ def _felt(shifts: Shifts, window: Any) -> Shifts:
     return felt if any(felt) else ()
 
 
-def _in_place(stage: Expression) -> _Evaluation:
+def _unmoved(stage: Expression) -> _Evaluation:
     """A stage that is not fused yet rolls at most one input, which is its only one."""
     index = stage.formula.loads[0].index if stage.formula.is_periodic else ()
     shifts = tuple(int(k.value.real) for k in index if isinstance(k, Const))
@@ -319,14 +335,14 @@ def _moved(producer: Map, read: _Read, deadline: float) -> _Evaluation | None:
     (group, window, shifts), out = read, producer.out
     root, is_whole = group.roots[0], _is_whole(window, producer)
     is_aligned = is_whole and window.shape == root.extents and not shifts
-    if group.is_full or group.place + 0.5 * (not is_aligned) >= deadline:
+    if group.place + 0.5 * (not is_aligned) >= deadline:
         return None
     if producer.formula.is_periodic:
         if not (isinstance(root, Map) and (box := box_of(window, out))):
             return None
         totals = [*shifts] or [0] * root.out.ndim
         steps = [*zip(window.shape, window.strides, strict=True)]
-        for axis, shift in enumerate(_in_place(producer).shifts):
+        for axis, shift in enumerate(_unmoved(producer).shifts):
             if shift:
                 if len(box[axis]) < (n := out.shape[axis]):
                     return None
@@ -355,7 +371,7 @@ def _build(group: _Group) -> Stage:
         array = builder.array(window, parameter.name, parameter.dtype, 0)
         return builder.load(array, tuple(map(const, shifts)))
 
-    results = [result for root in roots for result in evaluate(*_in_place(root))]
+    results = [result for root in roots for result in evaluate(*_unmoved(root))]
     formula, inputs = builder.finish(None, results)
     labels = [inlined.stage.label for inlined in reversed(group.inlined.values())]
     label = join_labels(*labels, *(root.label for root in roots))

@@ -86,14 +86,18 @@ def partition_loop(kernel: Kernel, body: Body, index: Var, *, for_tests: bool) -
     tidy = rename_variables(if_convert(body, kernel.totals, _sets_integers), kernel.totals)
     partitioner = _Partitioner(kernel, tidy, index)
     changed = partitioner.body(tidy)
-    if not (partitioner.saves_gathers or (for_tests and partitioner.saves_masks)):
+    if not (
+        partitioner.saves_gathers
+        or (for_tests and partitioner.saves_masks and not calls_routines(body))
+    ):
         return None
     return simplify(changed, kernel.totals)
 
 
 def _is_light(body: Body) -> bool:
-    """Beside long loops or math routines, gathers cost less than scalar edges would."""
-    return cost(body) <= _HEAVIEST and not calls_routines(body)
+    """Beside long loops or many math routines, gathers cost less than scalar edges would."""
+    routines = sum(bool(expr.op.vector_routine) for expr in walk.all_calls(body))
+    return cost(body) <= _HEAVIEST and routines <= len(walk.of_kind(body, Load))
 
 
 def _sets_integers(branch: If) -> bool:
