@@ -123,3 +123,20 @@ def test_a_wide_stencil_fits_in_a_gpus_arguments(parallel_space):
     fields = np.random.default_rng(0).integers(0, 9, (12, 8, 3, 3, 3))
     found = pk.fuse(smoothed)(pk.asarray(fields, device=pk.MemorySpaceDefault, copy=True))
     assert_same(np.asarray(found), smoothed(fields))
+
+
+def test_a_graph_fuses_rolls_and_stencils(parallel_space):
+    u, q = (np.random.default_rng(0).uniform(1, 2, shape) for shape in [(5, 67), (2, 2000)])
+    views = [pk.asarray(x, device=pk.MemorySpaceDefault, copy=True) for x in (u, q)]
+    graph = pk.Graph()
+    with graph:
+        views[0][...] = periodic(pk, views[0])
+        views[1][:, 1:-1] -= waves(pk, views[1])
+    assert "roll, over" not in graph.schedule()
+    with graph.launch() as runtime:
+        runtime.run(iter=2)
+    for _ in range(2):
+        u = periodic(np, u)
+        q[:, 1:-1] -= waves(np, q)
+    assert_same(np.asarray(views[0]), u)
+    assert_same(np.asarray(views[1]), q)

@@ -21,7 +21,7 @@ from pkport.array.kernels.mapping import copy_into, moved
 from pkport.array.operands import Axis, as_data
 from pkport.backends.interface import device_of
 from pkport.classifier import tensor_among
-from pkport.runtime.recording import overridable, planned, recordable
+from pkport.runtime.recording import overridable, planned, recordable, traced
 from pkport.strided import Data
 from pkport.views import small, storage
 from pkport.views.view import View, share
@@ -279,4 +279,5 @@ def roll(x: Any, /, shift: int | Sequence[int], *, axis: Axis = None) -> View:
     for block in itertools.product(*halves):
         to, origin = (tuple(pair[k] for pair in block) for k in (0, 1))
         blocks.append((to, 0, origin))
-    return _assemble("roll", data.shape, [data], blocks)
+    # In a graph too, the fuser must see the blocks as parts of one array.
+    return _assemble("roll", data.shape, [traced(data)], blocks)
