@@ -24,7 +24,7 @@ from typing import NamedTuple
 
 from pkport.analysis.aliasing import Aliasing
 from pkport.analysis.effects import arrays, may_fault
-from pkport.analysis.liveness import liveness
+from pkport.analysis.privatization import liveness
 from pkport.analysis.uniformity import Divergence, divergence
 from pkport.analysis.variables import reachable, temporaries
 from pkport.backends.cpu.loops.interchange_strided_loops import interchange_strided_loops
