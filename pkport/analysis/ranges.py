@@ -10,6 +10,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from pkport.analysis.affine import OPPOSITES, AffineForm, Algebra
+from pkport.analysis.counter_bounds import CounterBounds
 from pkport.analysis.guard import GuardBuilder, GuardOp, Interval
 from pkport.analysis.variables import temporaries
 from pkport.dtypes import int64
@@ -79,6 +80,7 @@ class _RangeAnalysis:
         self.axes = {index: axis for axis, index in enumerate(kernel.indexes)}
         self.changing = walk.assigned(body) - temporaries(body)
         self.algebra = Algebra()
+        self.counter_bounds = CounterBounds(self.changing)
         self.bounded: dict[Index, Expr] = {}
         self.has_compound_facts = False
         self.arrivals: defaultdict[Label, list[Facts | None]] = defaultdict(list)
@@ -105,6 +107,7 @@ class _RangeAnalysis:
                 (facts if target in self.changing else self.of_temporaries)[target] = bounds
         match statement:
             case Assign(target, value) if target not in self.changing:
+                self.counter_bounds.define(target, value)
                 sources = walk.variables(value)
                 self.definitions[target] = value, {var: self.versions[var] for var in sources}
                 if sources <= self.launch_constants:
@@ -114,10 +117,14 @@ class _RangeAnalysis:
             case If(condition, body, orelse):
                 starts = [self._assuming(condition, holds, facts) for holds in (True, False)]
                 return self._meet([self.visit(body, starts[0]), self.visit(orelse, starts[1])])
-            case For(body=body) | Loop(body):
+            case For(counter, body=body):
                 self._forget(walk.assigned(body), facts)
-                self.visit(body, facts | {target: bounds} if target else dict(facts))
-                return facts if target else None
+                with self.counter_bounds.inside(statement):
+                    self.visit(body, facts | {counter: bounds})
+            case Loop(body):
+                self._forget(walk.assigned(body), facts)
+                self.visit(body, dict(facts))
+                return None
             case Combine(_, total):
                 self._forget(total.variables, facts)
             case Block(label, body):
@@ -150,10 +157,36 @@ class _RangeAnalysis:
                     and limit.is_bounded
                     and walk.variables(extent) <= self.launch_constants
                 ):
+                    bounds = self._tightened(value, bounds, facts)
                     guard.combine(GuardOp.WITHIN, bounds, limit)
                     self.bounded[statement] = value
                     return bounds
         return guard.anything
+
+    def _tightened(self, index: Expr, bounds: Interval, facts: Facts) -> Interval:
+        """Narrows the `bounds` of an index by how its loops' bounds depend on its other terms."""
+        guard = self.guard
+        for side, op in (1, GuardOp.AT_MOST), (-1, GuardOp.AT_LEAST):
+            forms, used = self.counter_bounds.of(index, side)
+            values = [self._of_form(form, facts) for form in used]
+            if all(value.is_bounded for value in values):
+                for value in values:
+                    guard.combine(
+                        GuardOp.WITHIN, self._shifted(value, 2**60), guard.constant(2**61)
+                    )
+                for form in forms:
+                    bounds = guard.combine(op, bounds, self._of_form(form, facts))
+        return bounds
+
+    def _of_form(self, form: AffineForm, facts: Facts) -> Interval:
+        guard, total = self.guard, self.guard.constant(form.constant)
+        for atom, times in form.terms:
+            if not isinstance(atom.source, Var | Extent):
+                return guard.anything
+            term = self._interval(atom.source, facts)
+            scaled = guard.combine(GuardOp.MULTIPLY, term, guard.constant(times))
+            total = guard.combine(GuardOp.ADD, total, scaled)
+        return total
 
     def _shifted(self, bounds: Interval, offset: int) -> Interval:
         guard = self.guard

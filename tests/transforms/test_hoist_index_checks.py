@@ -69,6 +69,9 @@ def test_the_loop_tree_keeps_the_check_of_an_index_that_is_data():
         "y[i] = x[i + m] if i + m < len(x) else -1.0",
         "k = picks[i] - 5\nif 0 <= k < len(x):\n    y[i] = x[k]",
         "for k in range(i, min(i + m, len(x))):\n    y[i] += x[k]",
+        "for k in range(len(x) - i):\n    y[i] += x[k + i]",
+        "for k in range(i, -1, -1):\n    y[i] += x[i - k]",
+        "for k in range(max(0, i - 9), min(i + 1, m)):\n    y[i] += x[i - k + 30]",
     ],
 )
 def test_bounded_and_guarded_indexes_need_no_checked_code(body, tmp_path):
@@ -99,7 +102,14 @@ def test_an_index_that_nothing_bounds_stays_checked(body, tmp_path):
     assert "x.shape[0]" in checks[0]
 
 
-@pytest.mark.parametrize("body", ["y[i] = x[i - m]", "if picks[i] > m:\n    y[i] = x[i + m]"])
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y[i] = x[i - m]",
+        "if picks[i] > m:\n    y[i] = x[i + m]",
+        "for k in range(i + m):\n    y[i] += x[i - k]",
+    ],
+)
 def test_a_failed_guard_still_gives_the_right_answer(compiled_space, body, tmp_path):
     given = arguments()
     pk.parallel_for(40, kernel_of(tmp_path, body), **given)
@@ -115,6 +125,13 @@ def test_a_failed_guard_names_the_index_that_is_out_of_range(compiled_space, m, 
 def test_an_index_that_overflows_does_not_pass_the_guard(compiled_space, tmp_path):
     with pytest.raises(IndexError):
         pk.parallel_for(5, kernel_of(tmp_path, "y[i] = x[i * m]"), **arguments(2**62))
+
+
+@pytest.mark.parametrize(("stop", "m"), [("m - i", 41), ("min(m - i, 3)", -(2**63))])
+def test_a_loop_that_goes_too_far_does_not_pass_the_guard(compiled_space, stop, m, tmp_path):
+    kernel = kernel_of(tmp_path, f"for k in range({stop}):\n    y[i] += x[k + i]")
+    with pytest.raises(IndexError):
+        pk.parallel_for(40, kernel, **arguments(m))
 
 
 def test_a_narrow_negative_argument_counts_from_the_end(compiled_space):

@@ -55,7 +55,7 @@ class Scheduler:
         self.choose(**{name: "never" if obstacle else when})
         return not obstacle and when != "never"
 
-    def obstacle(self, *, is_partitioned: bool = False) -> str:
+    def obstacle(self, *, with_checks: bool = False) -> str:
         """Why items cannot run side by side, whatever they compute, or else an empty string."""
         if self.in_order:
             return "its items must run in order"
@@ -63,7 +63,7 @@ class Scheduler:
             return "each item is a team"
         if self.kernel.keeps_order:
             return "its combiner needs the items in order"
-        return "" if self.guarded or is_partitioned else "its indexes are checked one by one"
+        return "" if self.guarded or with_checks else "its indexes are checked one by one"
 
 
 def _arrange_loops(kernel: Kernel, requested: Schedule, *, in_order: bool) -> ResolvedSchedule:

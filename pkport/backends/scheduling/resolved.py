@@ -54,9 +54,9 @@ def default_schedule(kernel: Kernel, *, in_order: bool) -> ResolvedSchedule:
         varying = divergence(kernel.body, [index])
         for access in walk.statements(kernel.body):
             if isinstance(access, Load | Store) and access.array.unit_axis is not None:
-                along = access.array.unit_axis
+                moves = [*map(varying.varies, access.index)]
                 # A rank-1 array is small beside the range, so it stays in the cache either way.
-                if varying.varies(access.index[along]) and access.array.rank > 1:
+                if moves[access.array.unit_axis] and len(moves) > sum(moves) == 1:
                     votes[axis] += 3 if isinstance(access, Store) else 2
     order = tuple(sorted(axes, key=lambda axis: votes[axis]))
     crossed = order[-2:] if votes[order[-2]] else ()

@@ -10,6 +10,7 @@ from pkport.backends.cpu.vector_target import VectorTarget
 from pkport.backends.cpu.vectorize.divide_by_floats import divide_by_floats
 from pkport.backends.cpu.vectorize.narrow_integers import narrow_integers
 from pkport.backends.cpu.vectorize.split_complex import split_complex
+from pkport.backends.cpu.vectorize.vectorize_items import is_too_long
 from pkport.ir.nodes import Body, Kernel, Var
 from pkport.transforms.unroll_fully import unroll_short_loops
 
@@ -17,6 +18,8 @@ _MOST_UNROLLED = 400  # statements
 
 
 def reshape_loops(kernel: Kernel, body: Body, index: Var) -> Body:
+    if is_too_long(body):
+        return body
     body = unroll_short_loops(body, kernel.totals, _MOST_UNROLLED)
     body = promote_own_elements(kernel, body)
     body = speculate_invariant_loads(kernel, body, index)

@@ -75,7 +75,7 @@ def vectorize_and_jam(scheduler: Scheduler, loop: CpuLoop) -> tuple[CpuLoop, Reg
 
     order = scheduler.schedule.order
     copies = dict(enumerate(requested.jam or ()))  # by axis
-    if requested.jam is None and trial.wide:
+    if requested.jam is None and trial.wide and not obstacle:
         copies = register_tiling.default_jam(scheduler, trial.wide.body)
     elif requested.jam is None and not (obstacle or kernel.accumulator or requested.width):
         copies = register_tiling.default_scalar_jam(kernel, item, order[-1])
@@ -94,7 +94,9 @@ def vectorize_and_jam(scheduler: Scheduler, loop: CpuLoop) -> tuple[CpuLoop, Reg
 
 
 def _vectorize_if_legal(scheduler: Scheduler, loop: CpuLoop, width: int | None) -> CpuLoop:
-    if why := scheduler.obstacle() or ("the schedule has none" if width == 1 else ""):
+    if why := scheduler.obstacle(with_checks=True) or (
+        "the schedule has none" if width == 1 else ""
+    ):
         return dataclasses.replace(loop, why_scalar=why)
     return _vectorize(scheduler, loop, loop.for_lanes, width)
 
@@ -102,7 +104,7 @@ def _vectorize_if_legal(scheduler: Scheduler, loop: CpuLoop, width: int | None) 
 def _vectorize_partitioned(scheduler: Scheduler, loop: CpuLoop) -> CpuLoop | None:
     kernel, width = scheduler.kernel, scheduler.requested.width
     is_grouped = math.prod(scheduler.requested.jam or ()) > 1 or kernel.pattern is Pattern.SCAN
-    if scheduler.obstacle(is_partitioned=True) or width == 1 or is_grouped:
+    if scheduler.obstacle(with_checks=True) or width == 1 or is_grouped:
         return None
     masks_are_slow = scheduler.target.vector_bytes < 64
     if body := partition_loop(kernel, loop.item, scheduler.inner_index, for_tests=masks_are_slow):
