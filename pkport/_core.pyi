@@ -144,6 +144,7 @@ def array_function(
     is_overridable: bool = False,
     is_recordable: bool = False,
     is_planned: bool = False,
+    is_conversion: bool = False,
     table: dict[int, Any] | None = None,
     arity: int = 0,
 ) -> Callable[..., Any]: ...

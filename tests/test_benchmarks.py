@@ -61,7 +61,7 @@ def test_the_melt_keeps_the_energy_that_lammps_finds(run_benchmark):
 
 @pytest.mark.host
 def test_array_functions_and_fusion_agree_with_numpy(run_benchmark):
-    printed, results = run_benchmark("--contenders pkport --sections arrays,fusion")
+    printed, results = run_benchmark("--contenders pkport --sections arrays,elements,fusion")
     assert printed.count("All answers agree.") == 2
     assert results["fusion"]["targets"][0]["value"] == 1
 

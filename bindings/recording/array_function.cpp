@@ -17,6 +17,7 @@ struct ArrayFunction {
   PyObject* table;  // for `call_small`, if it is an elementwise function of `arity` operands
   int arity;
   bool is_overridable, is_recordable, is_planned;
+  bool is_conversion;  // a View by itself is the result, and only arrays are worth a plan
 };
 
 // A null object leaves the call to the Python function.
@@ -34,6 +35,10 @@ py::object intercept(const ArrayFunction& self, PyObject* const* args, size_t co
   }
   if (self.is_recordable && is_queueing()) {
     return record(Form::Function, self.function, args, count, names);
+  }
+  if (self.is_conversion && count == 1) {
+    if (!names && as_view(args[0])) return borrow(args[0]);
+    if (!peek_array(args[0])) return {};  // its key would hold every number of a list
   }
   if (!self.is_planned) return {};
   return call_by_plan(Form::Function, self.function, args, count, names).result;
@@ -88,7 +93,7 @@ void add_array_function(py::module_& module) {
   PyTypeObject* function_type = make_array_function_type("pkport._core.ArrayFunction", false);
   PyTypeObject* method_type = make_array_function_type("pkport._core.ArrayMethod", true);
   auto make = [=](py::object function, bool is_overridable, bool is_recordable, bool is_planned,
-                  py::object table, int arity) {
+                  bool is_conversion, py::object table, int arity) {
     PyTypeObject* type = is_overridable ? function_type : method_type;
     py::object object = or_throw(type->tp_alloc(type, 0));
     auto* wrapper = reinterpret_cast<ArrayFunction*>(object.ptr());
@@ -99,11 +104,12 @@ void add_array_function(py::module_& module) {
     wrapper->is_overridable = is_overridable;
     wrapper->is_recordable = is_recordable;
     wrapper->is_planned = is_planned;
+    wrapper->is_conversion = is_conversion;
     return object;
   };
   module.def("array_function", make, py::arg("function"), py::arg("is_overridable") = false,
              py::arg("is_recordable") = false, py::arg("is_planned") = false,
-             py::arg("table") = py::none(), py::arg("arity") = 0);
+             py::arg("is_conversion") = false, py::arg("table") = py::none(), py::arg("arity") = 0);
   module.attr("ArrayMethod") = py::handle(reinterpret_cast<PyObject*>(method_type));
 }
 

@@ -66,7 +66,7 @@ struct Deferred {
   i64 offset = 0;
 
   char* address() const { return buffer->address() + offset; }
-  ArrayRef as_ref(PyObject* view = nullptr, bool is_atomic = false) const {
+  ArrayRef as_ref(PyObject* view = nullptr) const {
     return {view,
             address(),
             layout->kind,
@@ -75,8 +75,7 @@ struct Deferred {
             layout->strides.data(),
             layout->writeable,
             layout->device,
-            nullptr,
-            is_atomic};
+            nullptr};
   }
   ByteRange extent() const { return extent_of(as_ref()); }
 

@@ -47,9 +47,17 @@ void add_layout_labels(CallKey& key) {
   }
 }
 
+// Calls whose settings keep changing, such as `full(n, time)`, must not push out the others' plans.
+void make_room() {
+  for (auto& [words, plan] : std::exchange(call_plans, {})) {
+    bool is_kept = plan->calls > calls_before_planning && call_plans.size() < most_call_plans / 2;
+    if (is_kept) call_plans.emplace(words, plan);
+  }
+}
+
 std::shared_ptr<CallPlan> find_plan(CallKey& key) {
   if (auto found = call_plans.find(key.words); found != call_plans.end()) return found->second;
-  if (call_plans.size() >= most_call_plans) forget_plans();
+  if (call_plans.size() >= most_call_plans) make_room();
   auto plan = std::make_shared<CallPlan>();
   plan->objects = std::move(key.objects);
   return call_plans.emplace(key.words, plan).first->second;
@@ -88,15 +96,14 @@ py::object run_plan(const CallPlan& plan, CallKey& key) {
 }
 
 // A null object sends the call down its plain path, which also words any error.
-py::object run_in_numpy(const CallPlan& plan, const CallKey& key) {
-  py::object arrays[most_numpy_arguments];
+py::object run_in_numpy(const CallPlan& plan, CallKey& key) {
   PyObject* args[most_numpy_arguments];
   size_t count = 0;
   if (key.arrays.size() + plan.constants.size() > most_numpy_arguments) return {};
   for (PyObject* array : key.arrays) {
     ViewBase* view = as_view(array);
-    arrays[count] = borrow(args[count] = view ? view->array : array);
-    ++count;
+    // NumPy may release the GIL, and another thread then resize the View.
+    key.objects.push_back(borrow(args[count++] = view ? view->array : array));
   }
   for (const py::object& constant : plan.constants) args[count++] = constant.ptr();
   try {

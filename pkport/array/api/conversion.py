@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
@@ -13,7 +14,7 @@ from pkport.backends.interface import device_of
 from pkport.classifier import NUMBERS, accept, is_usable
 from pkport.ir.reduction_operators import accumulated
 from pkport.runtime import devices, recording
-from pkport.runtime.recording import overridable, planned
+from pkport.runtime.recording import in_core, overridable
 from pkport.runtime.spaces import MemorySpace
 from pkport.translator.language.conversions import fits
 from pkport.view_fields import memory_of
@@ -25,6 +26,7 @@ from pkport.views.view import View, empty, share
 _PYTHON_DATA = frozenset([list, tuple, *classifier.PYTHON_NUMBERS])
 
 
+@partial(in_core, is_planned=True, is_conversion=True)
 def asarray(
     obj: Any, /, *, dtype: Any = None, device: Any = None, copy: bool | None = None
 ) -> View:
@@ -34,17 +36,11 @@ def asarray(
     View([[1, 2],
           [3, 4]], uint8)
     """
+    if type(obj) in _PYTHON_DATA and copy is not False and not recording.current():
+        if devices.resolve(device).is_host:
+            return share(through_numpy(obj, None if dtype is None else dtypes.as_dtype(dtype)))
     if isinstance(obj, View) and dtype is None and device is None and not copy:
         return obj
-    if type(obj) not in _PYTHON_DATA:
-        return _planned_conversion(obj, dtype, device, copy)
-    # A plan's key would hold every number.
-    if copy is not False and not recording.current() and devices.resolve(device).is_host:
-        return share(through_numpy(obj, None if dtype is None else dtypes.as_dtype(dtype)))
-    return _convert(obj, dtype, device, copy)
-
-
-def _convert(obj: Any, dtype: Any, device: Any, copy: bool | None) -> View:
     dtype, data = None if dtype is None else dtypes.as_dtype(dtype), accept(obj)
     # An array stays where it is, and anything else goes to the default space's memory.
     stays = device is None and isinstance(data, strided.DATA_TYPES)
@@ -64,13 +60,12 @@ def _convert(obj: Any, dtype: Any, device: Any, copy: bool | None) -> View:
     require_castable("asarray", data.dtype, dtype)
     is_plain = target.is_host and data.ndim and view.layout is Layout.LayoutRight
     if is_plain and small.is_small(data, small.COSTLY):
+        if dtype is view.dtype:
+            return small.call(np.ndarray.copy, data)
         return small.call(np.ndarray.astype, data, dtype.dtype, "C")
     result = empty(data.shape, dtype, view.layout, target, space=device)
     copy_into(memory_of(result), data, "asarray")
     return result
-
-
-_planned_conversion = planned(_convert)
 
 
 def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> View:

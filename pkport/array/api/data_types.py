@@ -37,6 +37,8 @@ _KINDS = {
 
 def _dtype_of(value: Any) -> DType:
     """The dtype that `value` names, or that its elements have if it is an array."""
+    if type(value) is View or type(value) is DType:
+        return value.dtype if isinstance(value, View) else value
     is_array = not isinstance(value, type) and hasattr(value, "shape") and hasattr(value, "ndim")
     is_array = is_array and not isinstance(value, np.dtype)
     return operands.dtype_of(as_data(value)) if is_array else dtypes.as_dtype(value)

@@ -189,7 +189,7 @@ def clip(x: Any, /, min: Any = None, max: Any = None) -> Any:
     if (tensor := tensor_among(x, min, max)) is not None:
         return tensor.__pkport_override__("clip")(x, min, max)
     if isinstance(x, View):
-        dtype = x.dtype.dtype
+        dtype: Any = x.dtype
     else:
         dtype = np.result_type(x) if isinstance(x, NUMBERS) else as_data(x).dtype
     has_low, has_high = can_bind(min, dtype, 0), can_bind(max, dtype, 1)

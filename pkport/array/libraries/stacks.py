@@ -71,7 +71,8 @@ def _on_threads(name: str, function: Callable[..., Any], *arrays: NDArray[Any]) 
 def apply(name: str, function: Callable[..., Any], *arrays: NDArray[Any]) -> Any:
     """`function(*arrays)`, where it is `np.linalg`'s of this name, and the stacks are alike."""
     first = arrays[0]
-    if first.ndim == 2 or not all(x.size for x in arrays):
+    is_few = first.size + arrays[-1].size < min(blas.FEW, small.limit)
+    if is_few or first.ndim == 2 or not all(x.size for x in arrays):
         return function(*arrays)
     if (
         name not in _IN_LANES
