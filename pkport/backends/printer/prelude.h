@@ -77,10 +77,14 @@ template <class T> PK_INLINE T pk_int_power(T base, T exponent) {
 }
 
 // Multiplies the unevaluated sum *high + *low by another, keeping the rounding error in *low.
-template <class T> PK_INLINE void pk_multiply_sums(T* high, T* low, T other, T other_low) {
+// `lows` counts the low parts that may not be zero. If only one, it is *low.
+template <class T> PK_INLINE void pk_multiply_sums(T* high, T* low, T other, T other_low, int lows) {
   const T product = *high * other;
-  *low = pk_fma(*low, other, pk_fma(*high, other_low, pk_fma(*high, other, -product)));
+  T error = pk_fma(*high, other, -product);
+  if (lows > 0) error = pk_fma(*low, other, error);
+  if (lows > 1) error = pk_fma(*high, other_low, error);
   *high = product;
+  *low = error;
 }
 
 // Replaces *high by its inverse, whose rounding error goes in *low. pk_max drops the NaN of 0 * inf.
@@ -90,10 +94,10 @@ template <class T> PK_INLINE void pk_invert(T* high, T* low) {
   *high = inverse;
 }
 
-// The product of two unevaluated sums. Where one has overflowed, its error is NaN, and is dropped.
+// The product of two unevaluated sums. Where one has overflowed, its error is dropped.
 template <class T> PK_INLINE T pk_rounded_product(T a, T a_low, T b, T b_low) {
   const T error = pk_fma(a, b_low, a_low * b);
-  return pk_fma(a, b, pk_fabs(error) < $inf ? error : T{});
+  return pk_fma(a, b, error > -$inf ? error : T{});
 }
 
 // Squares and multiplies in twice the precision, so that the result is within an ULP or two.
@@ -101,18 +105,19 @@ template <class T> PK_INLINE T pk_rounded_product(T a, T a_low, T b, T b_low) {
 template <class T> PK_INLINE T pk_whole_power(T x, i64 exponent) {
   if (exponent == 0) return T{} + 1;
   const u64 count = exponent < 0 ? -(u64)exponent : exponent;
-  T base = pk_fabs(x), base_low = T{};
-  if (exponent < 0) pk_invert(&base, &base_low);
+  T base = count & 1 ? pk_fabs(x) : x, base_low = T{};
+  const bool is_inverse = exponent < 0;
+  if (is_inverse) pk_invert(&base, &base_low);
   if (count == 1) return pk_copysign(base, x);
   T root = base, root_low = base_low;  // becomes base to the power count / 2
   int top = 0;
   while (count >> top > 3) ++top;
   for (int bit = top; bit > 0; --bit) {
-    pk_multiply_sums(&root, &root_low, root, root_low);
-    if (count >> bit & 1) pk_multiply_sums(&root, &root_low, base, base_low);
+    pk_multiply_sums(&root, &root_low, root, root_low, is_inverse || bit < top ? 2 : 0);
+    if (count >> bit & 1) pk_multiply_sums(&root, &root_low, base, base_low, 1 + is_inverse);
   }
   T rest = root, rest_low = root_low;
-  if (count & 1) pk_multiply_sums(&rest, &rest_low, base, base_low);
+  if (count & 1) pk_multiply_sums(&rest, &rest_low, base, base_low, 1 + is_inverse);
   const T size = pk_rounded_product(root, root_low, rest, rest_low);
   return count & 1 ? pk_copysign(size, x) : size;
 }

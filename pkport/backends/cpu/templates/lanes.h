@@ -486,6 +486,15 @@ PK_ROUNDING(pk_trunc, "$11")
 
 template <class V> PK_INLINE V pk_fma(V x, V y, V z) {
 #if defined(__AVX2__) && defined(__FMA__)
+#ifndef __clang__  // into these, g++ folds a negated operand
+  constexpr int size = sizeof(x[0]);
+  if constexpr (sizeof x == 32 && size == 8) return __builtin_ia32_vfmaddpd256(x, y, z);
+  if constexpr (sizeof x == 32 && size == 4) return __builtin_ia32_vfmaddps256(x, y, z);
+#ifdef __AVX512F__
+  if constexpr (sizeof x == 64 && size == 8) return __builtin_ia32_vfmaddpd512_mask(x, y, z, -1, 4);
+  if constexpr (sizeof x == 64 && size == 4) return __builtin_ia32_vfmaddps512_mask(x, y, z, -1, 4);
+#endif
+#endif
   if constexpr (sizeof(x[0]) == 8) asm("vfmadd231pd %2, %1, %0" : "+v"(z) : "v"(x), "v"(y));
   if constexpr (sizeof(x[0]) == 4) asm("vfmadd231ps %2, %1, %0" : "+v"(z) : "v"(x), "v"(y));
 #else

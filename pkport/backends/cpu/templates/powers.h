@@ -12,13 +12,13 @@ template <class V, class N> PK_INLINE V pk_whole_powers(V x, N exponents) {
   }
   V root = one, root_low = V{};
   for (int bit = pk_any(count > 15) ? 10 : 3; bit > 0; --bit) {
-    pk_multiply_sums(&root, &root_low, root, root_low);
+    pk_multiply_sums(&root, &root_low, root, root_low, 2);
     const auto is_set = (count >> bit & 1) != 0;
-    pk_multiply_sums(&root, &root_low, is_set ? base : one, is_set ? base_low : V{});
+    pk_multiply_sums(&root, &root_low, is_set ? base : one, is_set ? base_low : V{}, 2);
   }
   const auto is_odd = (count & 1) != 0;
   V rest = root, rest_low = root_low;
-  pk_multiply_sums(&rest, &rest_low, is_odd ? base : one, is_odd ? base_low : V{});
+  pk_multiply_sums(&rest, &rest_low, is_odd ? base : one, is_odd ? base_low : V{}, 2);
   const V size = count == 1 ? base : pk_rounded_product(root, root_low, rest, rest_low);
   return is_odd ? pk_copysign(size, x) : size;
 }
