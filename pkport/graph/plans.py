@@ -22,7 +22,7 @@ import numpy as np
 from pkport import _core
 from pkport._core import DeviceArray, as_result
 from pkport.array.api.elementwise_functions import apply
-from pkport.array.kernels.mapping import copy_in_numpy
+from pkport.array.kernels.mapping import copy_in_numpy, is_small_copy
 from pkport.array.operands import dtype_of
 from pkport.backends.interface import device_of
 from pkport.graph import numpy_plans, operations
@@ -91,7 +91,7 @@ def _lower(stage: Stage) -> Stages:
     """As in the plain call, NumPy makes the small copies."""
     if type(stage) is Map and device_of(stage.out).is_host and len(stage.inputs) == 1:
         copying = formulas.elementwise(formulas.COPY, *map(dtype_of, (stage.out, *stage.inputs)))
-        if stage.formula is copying and small.is_few(stage.out.size, small.COSTLY):
+        if stage.formula is copying and is_small_copy(stage.out, stage.inputs[0]):
             is_cast = stage.out.dtype != stage.inputs[0].dtype
             copy = copy_in_numpy if is_cast else np.copyto
             return [LibraryCall(stage.label, copy, [stage.out], stage.inputs)]

@@ -97,11 +97,24 @@ def copy_into(target: Data, source: Data, label: str | None = None) -> None:
             return
         copy_block(arrived := pool.call(place.allocate_like, source), source)
         source = arrived
-    if isinstance(source, np.ndarray) and small.is_small(target, small.COSTLY):
+    if (
+        isinstance(source, np.ndarray)
+        and type(target) is np.ndarray
+        and is_small_copy(target, source)
+    ):
         _core.note_write(target)
         copy_in_numpy(target, source)
     else:
         _copy_by_kernel(target, source, label)
+
+
+def is_small_copy(target: Data, source: Data) -> bool:
+    """Whether NumPy is to make it. A transposing kernel's tiles suit only larger arrays."""
+    if small.is_few(target.size, small.COSTLY):
+        return True
+    if not small.is_few(target.size) or source.shape != target.shape or 0 in source.strides:
+        return False
+    return strided.memory_order(source)[-1] != strided.memory_order(target)[-1]
 
 
 def copy_in_numpy(target: Any, source: Any) -> None:

@@ -143,8 +143,11 @@ def _pass(recipe: _Recipe, target: LaunchTarget, pieces: Size, length: Size) -> 
     is_fixed = nest.axes is not None and not nest.shares_loads
     in_code = tuple(n if is_fixed and isinstance(n, int) else 0 for n in nest.extents)
     if nest.axes is None and not target.is_gpu and len(nest.extents) > nest.kept:
-        if not (is_split or recipe.joins) and nest.extents[-1] <= _UNROLLED:
-            in_code = *in_code[:-1], nest.extents[-1]
+        if (
+            not (is_split or recipe.joins)
+            and (row := sizes.evaluate(nest.extents[-1])) <= _UNROLLED
+        ):
+            in_code = *in_code[:-1], row
     kernel = _kernel(recipe._replace(nest=nest._replace(extents=in_code, itemsize=0, fastest=0)))
     items = LaunchRange(target.space, (0,) * len(end), end, team_size)
     return _Pass(
