@@ -387,6 +387,11 @@ def _numpy_totals(ufunc: np.ufunc, axis: int, dtype: DType) -> Callable[[Any], A
     return lambda x: ufunc.accumulate(x.astype(kind, copy=False).astype(wide), axis).astype(kind)
 
 
+def _after(initial: Any, totals_of: Callable[[Any], Any], axis: int, x: Any) -> Any:
+    totals = totals_of(x)
+    return totals if totals is None else np.concatenate((initial, totals), axis)
+
+
 def _cumulative(
     name: str, ufunc: np.ufunc, x: Any, axis: int | None, dtype: Any, include_initial: bool
 ) -> View:
@@ -396,19 +401,22 @@ def _cumulative(
     data = data if data.ndim else strided.indexed(data, (None,))
     axis = operands.one_axis(name, 0 if axis is None else axis, data.shape)
     dtype = _total_type(name, data, dtype)
-    is_small = small.is_small(data, small.COSTLY)
-    totals = small.call_general(_numpy_totals(ufunc, axis, dtype), data) if is_small else None
-    if totals is not None and not include_initial:
-        return cast(View, totals)
+    if small.is_small(data, small.COSTLY):
+        in_numpy = _numpy_totals(ufunc, axis, dtype)
+        if include_initial:
+            edge = (*data.shape[:axis], 1, *data.shape[axis + 1 :])
+            in_numpy = partial(_after, np.full(edge, ufunc.identity, dtype.dtype), in_numpy, axis)
+        if (totals := small.call_general(in_numpy, data)) is not None:
+            return cast(View, totals)
     shape = tuple(n + (k == axis and bool(include_initial)) for k, n in enumerate(data.shape))
     out = rest = storage.allocate(shape, dtype, device_of(data), strided.memory_order(data))
     if include_initial:
         copy_into(strided.along(out, axis, 0), np.asarray(ufunc.identity, dtype.dtype), name)
         rest = strided.along(out, axis, slice(1, None))
-    if totals is None and data.size and data.shape[axis] > 1:
+    if data.size and data.shape[axis] > 1:
         scanning.accumulate(ReductionOperator.of(name, ufunc.__name__, dtype), rest, data, axis)
     else:
-        copy_into(rest, data if totals is None else as_data(totals), name)
+        copy_into(rest, data, name)
     return as_result(out)
 
 
