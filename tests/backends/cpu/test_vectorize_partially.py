@@ -216,3 +216,14 @@ def test_items_that_skip_a_gathered_row_do_not_read_it():
     pk.parallel_for(ATOMS, inner_faces, f=f, x=x, faces=faces)
     a, b, c = x[::-1].T
     assert_same(f[:, 0], np.where(faces < ATOMS, np.sqrt(a) / b + c, 0))
+
+
+def sparse_row(i, f, x, near):
+    total = 0.0
+    for k in range(near.shape[1]):
+        total += x[near[i, k], 0] * 3
+    f[i, 0] = total
+
+
+def test_a_loop_that_only_gathers_stays_scalar():
+    assert "no lanes" in prepared(sparse_row, system())[0].loop_tree(pk.OpenMP)

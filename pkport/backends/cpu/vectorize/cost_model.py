@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Collection
 
 from pkport.analysis.cost import (
+    cost,
     has_loops,
     is_innermost_unit_loop,
     trip_count,
@@ -40,6 +41,8 @@ LOGICAL_LANES = 16  # a reduction's partial sums in one tile, whatever the vecto
 
 _WRAPPED = 3  # additions, for a periodic index, which seldom needs its division
 _WAIT, _LONGEST_WAIT = 3, 30  # additions, for each on a chain from one iteration to the next
+_WORTH_A_GATHER = 6  # additions
+_LIGHT_ITEM = 64  # additions, outside its loops
 _MISPREDICTED = 12  # additions, for a choice in a `while`, which seldom follows a pattern
 
 
@@ -85,10 +88,33 @@ def vectorizing_pays(
     transposed: Collection[Statement] = (),
 ) -> bool:
     """The `transposed` accesses of `wide` are no gathers: see `transpose_rows`."""
-    if _is_narrow_integer_work(scalar):
+    if _is_narrow_integer_work(scalar) or _is_bound_by_gathers(scalar, wide):
         return False
     vector_cost = _cost(wide, width, target, transposed)
     return vector_cost < 0.75 * width * (_cost(scalar, width, target, ()) - _saved(scalar, target))
+
+
+def gathers_in(loop: For) -> list[Load]:
+    """The loads whose indexes the loop itself reads from memory."""
+    loads = walk.of_kind(loop.body, Load)
+    loaded = reachable((load.target for load in loads), users_of(loop.body).__getitem__)
+    return [load for load in loads if loaded & walk.reads(load)]
+
+
+def _is_bound_by_gathers(scalar: Body, wide: Body) -> bool:
+    """Whether it follows a list of indexes and computes little, as a sparse matrix's row does.
+
+    Its scalar loads overlap well, so lanes would only add the cost of gathering.
+    """
+    loads = walk.of_kind(wide, Load)
+    gathered = {load.array for load in loads if any(index.wide for index in load.index)}
+    for loop in filter(is_innermost_unit_loop, walk.of_kind(scalar, For)):
+        gathers = [load for load in gathers_in(loop) if load.array in gathered]
+        work = sum(call.op.cost for call in walk.all_calls(loop.body) if call.op.name != "convert")
+        if trip_count(loop) > 8 and work < _WORTH_A_GATHER * len(gathers):
+            if set(gathers).isdisjoint(carried_chain(loop)):  # lanes do overlap a chase's waits
+                return cost(tuple(step for step in scalar if not has_loops((step,)))) < _LIGHT_ITEM
+    return False
 
 
 def _cost(body: Body, width: int, target: VectorTarget, transposed: Collection[Statement]) -> float:

@@ -24,7 +24,7 @@ from pkport.analysis.uniformity import divergence
 from pkport.analysis.variables import count_readers, reachable, temporaries, users_of
 from pkport.backends.cpu.loops.eliminate_redundancy import promote_to_registers
 from pkport.backends.cpu.vector_target import VectorTarget
-from pkport.backends.cpu.vectorize.cost_model import lane_count, statement_cost
+from pkport.backends.cpu.vectorize.cost_model import gathers_in, lane_count, statement_cost
 from pkport.backends.cpu.vectorize.count_trips import count_trips
 from pkport.backends.cpu.vectorize.defer_updates import defer_updates, deferring_nest
 from pkport.backends.cpu.vectorize.distribute_loops import Distribution, HandOver, distribute_loop
@@ -82,7 +82,7 @@ def vectorize_partially(kernel: ir.Kernel, body: ir.Body, target: VectorTarget) 
 
 
 def suits_inner_lanes(kernel: ir.Kernel, body: ir.Body, target: VectorTarget) -> bool:
-    """Whether the item has a loop that gains, and whose length it reads from memory.
+    """Whether a loop gains that reads its length from memory, or filters a list by a cut-off.
 
     Lanes across such items would gather every operand, and wait for the longest loop.
     """
@@ -92,7 +92,12 @@ def suits_inner_lanes(kernel: ir.Kernel, body: ir.Body, target: VectorTarget) ->
         (load.target for load in walk.of_kind(body, ir.Load)), users_of(body).__getitem__
     )
     ragged = loaded & divergence(body, kernel.indexes).varying
-    loops = [loop for loop in loops if ragged & walk.reads(loop)]
+    loops = [
+        loop
+        for loop in loops
+        if ragged & walk.reads(loop)
+        or (ragged & walk.all_reads(gathers_in(loop)) and _branches_on_floats(loop.body))
+    ]
     return any(_vectorized_loops(kernel, body, loops, target))
 
 
@@ -181,7 +186,8 @@ class _Strips:
         wide = walk.rewrite_kind(wide, ir.Load, _with_prefetch)
         self.stages = replace_gathers(kernel, wide, self.width, loop.target, place, _STRIP)
         gain = _gain(parts, steps, self.stages, self.width, target)
-        if gain * _TYPICAL_TRIPS < max(_START, cost(loop.body) * _TYPICAL_TRIPS / 5):
+        work = cost(parts.independent) + cost(parts.ordered) / (4 if parts.is_filtered else 1)
+        if gain < max(_START / _TYPICAL_TRIPS, work / 5):
             raise NotVectorizableError("they would be no faster")
         self.fewest_trips = max(math.ceil(_START / gain), _FEWEST_TRIPS)
 
