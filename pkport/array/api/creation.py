@@ -265,7 +265,8 @@ def eye(
     [[0 1 0]
      [0 0 1]]
     """
-    result = zeros((n_rows, n_rows if n_cols is None else n_cols), dtype=dtype, device=device)
+    # The diagonal touches every page, so fresh zero pages would only cost more.
+    result = _filled("eye", _new((n_rows, n_rows if n_cols is None else n_cols), dtype, device), 0)
     rows, columns = result.shape
     k = max(-rows, min(operator.index(k), columns))
     corner = strided.indexed(memory_of(result), (slice(max(-k, 0), None), slice(max(k, 0), None)))

@@ -108,8 +108,6 @@ def apply(name: str, *arguments: Any, out: Data | None = None) -> Any:
         result = storage.allocate(shape, dtype, device, _order(arrays, shape)) if is_new else out
         if name == "pow" and type(values[1]) in (int, float) and values[1] in PLAIN_EXPONENTS:
             arrays[1] = build.const(values[1], inputs[1])
-        if name == "abs" and inputs[0].kind == "c":  # kernels on real numbers are vectorised
-            name, arrays = "hypot", [strided.part(arrays[0], which) for which in (0, 1)]
         map_into(result, name, *arrays, is_new=is_new)
         if may_fault and not device.is_host and not recording.current():
             device.wait()

@@ -334,7 +334,7 @@ def _reduce_magnitudes(ufunc: np.ufunc, data: Any, axis: Axis, keepdims: bool) -
     op = dataclasses.replace(plain, term=magnitude)
 
     def with_numpy(x: Any, axes: tuple[int, ...], kind: Any) -> Any:
-        return ufunc.reduce(np.abs(x), axes, kind, None, True)
+        return ufunc.reduce(np.abs(x), axes, kind, keepdims=True)
 
     kernel, is_sum = partial(reducing.reduce, op, dtype, [data]), ufunc is np.add
     return reduce_along(op.name, [data], axis, keepdims, dtype, with_numpy, kernel, is_sum=is_sum)

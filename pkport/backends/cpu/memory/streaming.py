@@ -94,7 +94,9 @@ def fewest_large_items(
         store.streams for store in walk.of_kind(streamed, Store)
     ):
         cached_bytes //= 8
-    arrays = {access.array for access in body if isinstance(access, Load | Store) and access.index}
+    # An array that is broadcast along an axis of the launch takes little room.
+    accesses = (access for access in body if isinstance(access, Load | Store) and access.index)
+    arrays = {access.array for access in accesses if not {*access.index} < {*kernel.indexes}}
     rows = (array.dtype.itemsize * max(kernel.dense_strides(array), default=1) for array in arrays)
     return cached_bytes / max(1, sum(rows))
 
