@@ -140,3 +140,11 @@ def test_a_graph_fuses_rolls_and_stencils(parallel_space):
         q[:, 1:-1] -= waves(np, q)
     assert_same(np.asarray(views[0]), u)
     assert_same(np.asarray(views[1]), q)
+
+
+def test_a_copy_by_asarray_is_queued(parallel_space):
+    x = pk.ones((5,))
+    with pk.profile() as profile:
+        found = pk.fuse(lambda: pk.asarray(x * 2, copy=True) + 1)()
+    assert profile.launches == 1
+    assert found.tolist() == [3] * 5

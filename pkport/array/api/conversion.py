@@ -41,6 +41,8 @@ def asarray(
             return share(through_numpy(obj, None if dtype is None else dtypes.as_dtype(dtype)))
     if isinstance(obj, View) and dtype is None and device is None and not copy:
         return obj
+    if type(obj) is View and dtype is None and device is None and _core.is_recording():
+        return _queued_copy(obj, obj.dtype, obj.layout, obj.device)  # `accept` would run a queue
     dtype, data = None if dtype is None else dtypes.as_dtype(dtype), accept(obj)
     # An array stays where it is, and anything else goes to the default space's memory.
     stays = device is None and isinstance(data, strided.DATA_TYPES)
@@ -63,9 +65,16 @@ def asarray(
         if dtype is view.dtype:
             return small.call(np.ndarray.copy, data)
         return small.call(np.ndarray.astype, data, dtype.dtype, "C")
-    result = empty(data.shape, dtype, view.layout, target, space=device)
-    copy_into(memory_of(result), data, "asarray")
+    return _copy(data, dtype, view.layout, target, device)
+
+
+def _copy(source: Any, dtype: Any, layout: Layout, target: Any, space: Any = None) -> View:
+    result = empty(source.shape, dtype, layout, target, space=space)
+    copy_into(memory_of(result), as_data(source), "asarray")
     return result
+
+
+_queued_copy = recording.recordable(_copy)
 
 
 def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> View:
