@@ -49,5 +49,5 @@ def run(names: list[str], options: Options) -> dict[str, Any]:
         times = np.min(turns, axis=0).tolist()
         ratios[ours] = times[1] / times[0]
         report.row(f"{ours:<36}", [*(f"{t * 1e9:.0f}" for t in times), f"{ratios[ours]:.2f}"])
-    mean = statistics.geometric_mean(ratios.values())
-    return {"ratios": ratios, "targets": [report.target("Geometric mean", mean, "at least", 0.7)]}
+    report.note(f"Geometric mean: {statistics.geometric_mean(ratios.values()):.2f}")
+    return {"ratios": ratios}

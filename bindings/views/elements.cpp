@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "../recording/queue.hpp"
+#include "aliases.hpp"
 #include "small.hpp"
 
 namespace pkport {
@@ -76,17 +77,45 @@ py::object element_view(Kind kind, const void* address) {
   auto* view = reinterpret_cast<ViewBase*>(object.ptr());
   view->value[0] = value[0];
   view->value[1] = value[1];
-  view->value_kind = kind;
+  view->kind = kind;
   view->holds_value = view->is_element = true;
   return object;
 }
 
+py::object row_view(const ArrayRef& matrix, PyObject* key) {
+  ArrayRef column = matrix;
+  column.rank = 1;
+  char* data = find_element(column, key);
+  if (!data) return {};
+  decltype(ViewBase::row) row{data, matrix.shape[1], matrix.strides[1], matrix.writeable};
+  py::object object = blank_view();
+  auto* view = reinterpret_cast<ViewBase*>(object.ptr());
+  view->row = row;
+  view->kind = matrix.kind;
+  aliases::hold(matrix.object);
+  view->matrix = Py_NewRef(matrix.object);
+  return object;
+}
+
 void give_array(ViewBase* view) {
-  auto& numpy = py::detail::npy_api::get();
-  py::object array = or_throw(numpy.PyArray_NewFromDescr_(
-      ndarray_type, numpy_dtype(view->value_kind).release().ptr(), 0, {}, {}, {}, 0, {}));
-  if (!view->holds_value) return;  // another thread was quicker
-  copy_element(py::detail::array_proxy(array.ptr())->data, view->value, view->value_kind);
+  using Numpy = py::detail::npy_api;
+  auto new_array = [&](auto... layout) {
+    PyObject* dtype = numpy_dtype(view->kind).release().ptr();
+    return or_throw(Numpy::get().PyArray_NewFromDescr_(ndarray_type, dtype, layout..., nullptr));
+  };
+  py::object array;
+  if (const auto& row = view->row; view->matrix) {
+    int flags = row.writeable ? Numpy::NPY_ARRAY_WRITEABLE_ : 0;
+    array = new_array(1, &row.extent, &row.stride, row.data, flags);
+    if (!view->matrix) return;  // another thread was quicker
+    if (Numpy::get().PyArray_SetBaseObject_(array.ptr(), Py_NewRef(view->matrix))) {
+      throw py::error_already_set();
+    }
+  } else {
+    array = new_array(0, nullptr, nullptr, nullptr, 0);
+    if (!view->holds_value) return;
+    copy_element(py::detail::array_proxy(array.ptr())->data, view->value, view->kind);
+  }
   set_array(view, array.release().ptr());
   count_reference(view);
 }
@@ -97,7 +126,7 @@ Kind read_number(PyObject* object, Word words[2]) {
   if (!view) return read_scalar(object, words);
   words[0] = view->value[0];
   words[1] = view->value[1];
-  if (view->holds_value) return view->value_kind;
+  if (view->holds_value) return view->kind;
   if (!view->array || Py_TYPE(view->array) != ndarray_type) return Unsupported;
   if (py::detail::array_proxy(view->array)->nd || pending_work || recorder) return Unsupported;
   ArrayRef array = of_ndarray(view->array);

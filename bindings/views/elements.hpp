@@ -1,5 +1,6 @@
-// Single elements. `v[i]` is a View that holds its value in place, and gets an ndarray only if
-// something asks for its memory. So a Python loop over elements makes no arrays.
+// Single elements, and the rows on the way to them. `v[i]` is a View that holds its value or its
+// row's layout in place, and gets an ndarray only if something asks for its memory. So a Python
+// loop over `v[i]` or `m[i][j]` makes no arrays.
 #pragma once
 
 #include "view.hpp"
@@ -9,7 +10,19 @@ namespace pkport {
 // A copy of the element at `address`, as a View of rank 0.
 py::object element_view(Kind kind, const void* address);
 
-// Moves the value that a View holds in place into an ndarray of rank 0.
+// `matrix[key]` for an ndarray of rank 2, or a null object unless the key is an index in range.
+py::object row_view(const ArrayRef& matrix, PyObject* key);
+
+// The layout of a View that `row_view` made. Its `object` is the matrix.
+inline ArrayRef row_of(const ViewBase* view) {
+  const auto& row = view->row;
+  return {view->matrix, row.data,      view->kind, 1, &row.extent,
+          &row.stride,  row.writeable, on_host,    {}};
+}
+
+inline bool needs_array(const ViewBase* view) { return view->holds_value || view->matrix; }
+
+// Makes the ndarray of such an element or row.
 void give_array(ViewBase* view);
 
 // As `read_scalar`, but it also reads a host View of rank 0, where that needs no wait.

@@ -82,6 +82,9 @@ PyObject* host_array(const ViewBase* view) {
   return view->array && Py_TYPE(view->array) == ndarray_type && !recorder ? view->array : nullptr;
 }
 
+// Whether it is a row with no ndarray, whose elements nothing is recording or about to write.
+bool is_idle_row(const ViewBase* view) { return view->matrix && !pending_work && !recorder; }
+
 // Slices a View while a fused function records, without computing its elements.
 py::object slice_without_waiting(ViewBase* view, PyObject* key) {
   std::optional<Deferred> whole = as_deferred(reinterpret_cast<PyObject*>(view));
@@ -101,6 +104,12 @@ py::object select_on_host(ViewBase* source, PyObject* key) {
   if (char* address = layout.kind == Unsupported ? nullptr : find_element(layout, key)) {
     return element_view(layout.kind, address);
   }
+  bool has_rows = layout.rank == 2 && layout.kind != Unsupported && !pending_work;
+  if (py::object row = has_rows ? row_view(layout, key) : py::object()) {
+    as_view(row.ptr())->is_atomic = source->is_atomic;
+    count_reference(source);
+    return row;
+  }
   HostKey plain(key);
   if (!plain.is_basic() && !plain.picks_few(layout)) return {};
   py::object result = new_view(or_throw(PyObject_GetItem(array.ptr(), plain.ptr())));
@@ -115,6 +124,10 @@ py::object select_on_host(ViewBase* source, PyObject* key) {
 
 py::object select(PyObject* self, PyObject* key) {
   auto* source = reinterpret_cast<ViewBase*>(self);
+  if (is_idle_row(source)) {
+    if (char* address = find_element(row_of(source), key))
+      return element_view(source->kind, address);
+  }
   if (!source->array || pending_work) {
     if (py::object part = is_queueing() ? slice_without_waiting(source, key) : py::object()) {
       return part;
@@ -155,17 +168,20 @@ py::object plain_value(PyObject* value, Kind to) {
   return may_warn ? py::object() : borrow(source->object);
 }
 
+bool assign_element(const ArrayRef& target, PyObject* key, PyObject* value) {
+  Word words[2];
+  Kind kind = read_number(value, words);
+  char* address = kind != Unsupported && target.writeable ? find_element(target, key) : nullptr;
+  return address && convert_number(words, kind, target.kind, address);
+}
+
 // False leaves the case to Python.
 bool assign_on_host(ViewBase* view, PyObject* key, PyObject* value) {
   auto array = borrow(host_array(view));
   if (!array) return false;
   ArrayRef target = of_ndarray(array.ptr());
   if (!is_plain_target(target)) return false;
-  Word words[2], unused[2];
-  Kind kind = read_number(value, words);
-  char* address = kind != Unsupported && target.writeable ? find_element(target, key) : nullptr;
-  if (address && convert_number(words, kind, target.kind, address)) return true;
-
+  if (assign_element(target, key, value)) return true;
   py::object assigned = plain_value(value, target.kind);
   HostKey plain(key);
   if (!assigned || !plain.ptr()) return false;
@@ -173,7 +189,9 @@ bool assign_on_host(ViewBase* view, PyObject* key, PyObject* value) {
     if (!target.writeable || !plain.picks_few(target)) return false;
     // With arrays in the key, NumPy wraps a number that does not fit.
     bool may_wrap = is_integer(target.kind) && Py_TYPE(assigned.ptr()) != ndarray_type;
-    if (may_wrap && !convert_number(words, kind, target.kind, unused)) return false;
+    Word words[2], unused[2];
+    if (may_wrap && !convert_number(words, read_number(value, words), target.kind, unused))
+      return false;
   } else if (size_of(target) >= small_limit) {
     // The way to a kernel is through Python, which takes as long as a far larger copy does.
     py::object part = or_throw(PyObject_GetItem(array.ptr(), plain.ptr()));
@@ -191,8 +209,12 @@ void assign(PyObject* self, PyObject* key, PyObject* value) {
     if (queue_assignment(self, key, value)) return;
     if (as_view(key)) return in_python();  // a mask, which may be queued too
   }
-  if (!view->array || pending_work) find_array(self);
   ++array_uses;
+  if (is_idle_row(view)) {
+    ArrayRef row = row_of(view);
+    if (is_plain_target(row) && assign_element(row, key, value)) return;
+  }
+  if (!view->array || pending_work) find_array(self);
   if (!assign_on_host(view, key, value)) in_python();
 }
 

@@ -137,7 +137,7 @@ std::optional<ArrayRef> find_array(PyObject* object, bool writes) {
 std::optional<ArrayRef> peek_array(PyObject* object) {
   std::optional<ArrayRef> array;
   ViewBase* view = Py_TYPE(object) != ndarray_type ? as_view(object) : nullptr;
-  if (view && view->holds_value) give_array(view);
+  if (view && needs_array(view)) give_array(view);
   PyObject* memory = view ? view->array : object;
   if (view && view->deferred) {
     array = view->deferred->as_ref(object);

@@ -59,7 +59,7 @@ PyObject* get_array(PyObject* self, void*) {
 
 int put_array(PyObject* self, PyObject* array, void*) {
   auto* view = reinterpret_cast<ViewBase*>(self);
-  bool is_new = !view->array && !view->deferred && !view->holds_value;
+  bool is_new = !view->array && !view->deferred && !needs_array(view);
   set_array(view, Py_XNewRef(array));
   return is_new && pending_work ? status_of([&] { note_new_view(self); }) : 0;
 }
@@ -68,7 +68,7 @@ int put_array(PyObject* self, PyObject* array, void*) {
 PyObject* get_model(PyObject* self, void*) {
   auto* view = reinterpret_cast<ViewBase*>(self);
   return raising_in_python([&] {
-    if (view->holds_value) give_array(view);
+    if (needs_array(view)) give_array(view);
     if (view->array) return borrow(view->array);
     if (!view->deferred) throw py::attribute_error("this View was never initialised");
     return view->deferred->layout->traced(view->deferred->address());
@@ -106,10 +106,11 @@ int get_view_buffer(PyObject* self, Py_buffer* buffer, int flags) {
 // With this slot, np.frombuffer goes through a memoryview, which asks for the type.
 void release_view_buffer(PyObject*, Py_buffer*) {}
 
-// The layout alone, which needs neither a wait nor an element's ndarray.
+// The layout alone, which needs neither a wait nor an ndarray.
 ArrayRef layout_of(PyObject* self) {
   auto* view = reinterpret_cast<ViewBase*>(self);
-  if (view->holds_value) return {self, {}, view->value_kind, 0, {}, {}, true, on_host, {}};
+  if (view->holds_value) return {self, {}, view->kind, 0, {}, {}, true, on_host, {}};
+  if (view->matrix) return row_of(view);
   if (std::optional<ArrayRef> array = peek_array(self)) return *array;
   throw py::attribute_error("this View was never initialised");
 }
@@ -162,6 +163,8 @@ Py_ssize_t get_length(PyObject* self) {
 void set_array(ViewBase* view, PyObject* array) {
   std::unique_ptr<Deferred> deferred(std::exchange(view->deferred, nullptr));
   auto old = py::reinterpret_steal<py::object>(std::exchange(view->array, array));
+  auto matrix = py::reinterpret_steal<py::object>(std::exchange(view->matrix, nullptr));
+  if (matrix) aliases::release(matrix.ptr());
   view->holds_value = false;
   if (std::exchange(view->is_counted, false)) aliases::release(old.ptr());
   // Most results own their memory and never share it, so those are not counted until they may.

@@ -9,12 +9,21 @@ namespace pkport {
 struct Deferred;
 
 // A View has one of: `array`; `deferred`, while its elements may wait for a fused function's calls;
-// and `value`, for an element whose memory nothing has asked for.
+// and, until something asks for its memory, an element's `value` or the `matrix` that it is a row
+// of.
 struct ViewBase {
   PyObject_HEAD PyObject* array;
   Deferred* deferred;
-  Word value[2];
-  Kind value_kind;
+  PyObject* matrix;  // an ndarray
+  union {
+    Word value[2];
+    struct {
+      char* data;
+      Py_ssize_t extent, stride;
+      bool writeable;
+    } row;
+  };
+  Kind kind;  // of `value` or `row`
   char holds_value;
   char is_counted;  // bindings/views/aliases.hpp knows of its reference to `array`
   char is_element;  // a copy of one element, which acts as a number does

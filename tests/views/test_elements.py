@@ -165,3 +165,36 @@ def test_a_read_only_element_is_not_written():
     for target, key in (pk.asarray(array), (0, 0)), (pk.asarray(array)[0], 0):
         with pytest.raises(ValueError, match="read-only"):
             target[key] = 1.0
+
+
+@pytest.mark.parametrize("step", [1, -1, 2])
+def test_a_row_is_its_matrixs_memory_before_and_after_it_has_an_array(step):
+    array = np.arange(12, dtype=np.int32).reshape(3, 4)
+    matrix = pk.asarray(array)[:, ::step]
+    matrix.trait = pk.Atomic
+    row, expected = matrix[-2], array[-2, ::step]
+    del matrix
+    for value in 50, 60:
+        row[-1], expected[0] = value, -value
+        assert expected[-1] == value
+        assert (row.shape, row.dtype, row.trait) == (expected.shape, pk.int32, pk.Atomic)
+        assert [int(row[k]) for k in range(len(row))] == expected.tolist()
+        assert np.shares_memory(row.data, array)
+        assert row.data.strides == expected.strides
+    with pytest.raises(IndexError):
+        pk.asarray(array)[3]
+
+
+def test_a_row_waits_for_the_fused_calls_that_write_its_matrix():
+    matrix = pk.zeros((2, 3))
+    first, second = matrix[0], matrix[1]
+
+    @pk.fuse
+    def step(m):
+        m += 1.0
+        seen = float(first[0])
+        m *= 3.0
+        second[0] = seen
+        return m + 1.0
+
+    assert_same(step(matrix), [[4.0, 4.0, 4.0], [2.0, 4.0, 4.0]])

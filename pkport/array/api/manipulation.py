@@ -165,7 +165,8 @@ def reshape(x: Any, /, shape: Shape, *, copy: bool | None = None, order: str = "
         raise ValueError(f"reshape's order is 'C' or 'F', not {order!r}")
     if copy is not False and small.is_small(data, small.COSTLY):
         view = _rearrange("reshape", x, _numpy_reshape, shape, order, None)
-        if not copy and (not data.size or np.may_share_memory(memory_of(view), data)):
+        is_dense = order == "C" and data.flags.c_contiguous
+        if not copy and (is_dense or not data.size or np.may_share_memory(memory_of(view), data)):
             return view
         if view.shape == data.shape:
             return small.call(np.ndarray.copy, data, order)
