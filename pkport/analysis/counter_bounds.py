@@ -44,10 +44,11 @@ class CounterBounds:
         self._loops = outer
 
     def of(self, index: Expr, side: int) -> tuple[list[AffineForm], list[AffineForm]]:
-        """The bounds in which some terms have cancelled, and the values that must not wrap for them."""
+        """The bounds in which terms have cancelled, and the values that must not wrap for them."""
         if not (self._loops and index.dtype is int64 and self._is_fixed(index)):
             return [], []
-        forms, used, has_cancelled = [self._algebra.of(index)], [], False
+        forms, has_cancelled = [self._algebra.of(index)], False
+        used: list[AffineForm] = []
         for loop in reversed(self._loops):
             counter, replaced = self._algebra.of(loop.target), []
             for form in forms:

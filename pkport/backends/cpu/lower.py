@@ -18,6 +18,7 @@ from pkport.backends.cpu.loops.eliminate_redundancy import (
     promote_to_registers,
 )
 from pkport.backends.cpu.loops.partition_loops import hoist_partition_bounds
+from pkport.backends.cpu.loops.reduce_along_rows import reduce_along_rows
 from pkport.backends.cpu.loops.teams import lower_team
 from pkport.backends.cpu.lowered_kernel import CpuLoop, LoweredCpuKernel
 from pkport.backends.cpu.memory.pipeline_writes import pipeline_writes
@@ -98,6 +99,7 @@ def _optimize_scalar(
     if scheduler.guarded:
         body = hoist_index_checks(kernel, body, guard)
     body = replace_bit_counts(body, kernel.totals)
+    body = reduce_along_rows(scheduler, body)
     reshaped = body if scheduler.obstacle() else reshape_loops(kernel, body, scheduler.inner_index)
     for_lanes = () if reshaped is body else _optimize_accesses(kernel, reshaped)
     body = _optimize_accesses(kernel, body)

@@ -257,6 +257,20 @@ def test_a_row_that_an_outer_loop_reads_again_is_packed():
         assert launch.schedule().pack == ("points",)
 
 
+def test_a_reduction_that_sweeps_several_rows_has_lanes_along_them():
+    @pk.workunit
+    def residual(i, acc, new, u):
+        for j in range(1, u.shape[1]):
+            new[i, j] = u[i, j - 1] + u[i, j]
+            acc += new[i, j]
+
+    u = np.rint(100 * reals(9, 45))
+    launch = pk.prepare(pk.parallel_reduce, 9, residual, new=(new := np.zeros_like(u)), u=u)
+    assert launch() == (u[:, 1:] + u[:, :-1]).sum()
+    assert_same(new[:, 1:], u[:, 1:] + u[:, :-1])
+    assert "an inner loop has them" in launch.loop_tree()
+
+
 def write_kernel(chance):
     """An item with a few loops along its own rows and its list, whose bounds may follow it."""
     pick = chance.choice

@@ -1,4 +1,4 @@
-"""Gives a loop inside a team a fixed number of partial sums, which vector lanes can hold.
+"""Gives an inner loop a fixed number of partial sums, which vector lanes can hold.
 
 for j in range(n): s += x[j]      ->      for j in range(n): sums[j % 8] += x[j]
                                           for k in range(8): s += sums[k]
@@ -9,8 +9,17 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Sequence
 
+from pkport.analysis.effects import loaded_arrays
+from pkport.backends.cpu.vector_target import VectorTarget
+from pkport.backends.cpu.vectorize.cost_model import lane_count, vectorizing_pays
 from pkport.backends.cpu.vectorize.vectorize_inner_loops import end_of_vectors, prefetch_rows
+from pkport.backends.cpu.vectorize.vectorize_items import (
+    NotVectorizableError,
+    is_scattered,
+    vectorize_items,
+)
 from pkport.dtypes import int64
+from pkport.ir import walk
 from pkport.ir.build import ONE, TRUE, call, const, select
 from pkport.ir.nodes import (
     Accumulator,
@@ -32,6 +41,26 @@ from pkport.transforms import nested_launches
 def count_partial_sums(totals: Sequence[Accumulator]) -> int:
     """How many partial sums a nested reduction has, whatever the vector width."""
     return 16 if all(var.dtype.itemsize <= 4 for total in totals for var in total.variables) else 8
+
+
+def vectorize_with_sums(
+    loop: For, totals: Sequence[Accumulator], target: VectorTarget
+) -> tuple[Lanes, tuple[Var, ...]] | None:
+    variables = [var for total in totals for var in total.variables]
+    try:
+        wide = vectorize_items(loop.body, loop.target, variables)
+    except NotVectorizableError:
+        return None
+    loaded = loaded_arrays(wide.body)
+    if any(
+        store.array in loaded and is_scattered(store) for store in walk.of_kind(wide.body, Store)
+    ):
+        return None
+    width = lane_count(wide.body, target)
+    if totals:
+        width = min(width, count_partial_sums(totals))
+    pays = vectorizing_pays(loop.body, wide.body, width, target)
+    return (Lanes(wide.body, width), wide.totals) if pays else None
 
 
 def interleave_sums(

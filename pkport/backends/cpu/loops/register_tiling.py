@@ -98,7 +98,9 @@ def default_jam(scheduler: Scheduler, wide: Body) -> dict[int, int]:
     kernel, (*outer, inner) = scheduler.kernel, scheduler.schedule.order
     two_vectors = min(2, LOGICAL_LANES // scheduler.schedule.width)
     loops = _innermost_loops(wide)
-    if not loops or not all(map(_suits_jamming, loops)):
+    if not loops:
+        return {inner: two_vectors} if _has_long_chains(wide) and not kernel.accumulator else {}
+    if not all(map(_suits_jamming, loops)):
         return {}
     if any(_scatters(loop) and not _is_search(loop) for loop in loops):
         # Gathers that wait for nothing keep a core busy, but after a scatter they wait for it.
@@ -115,6 +117,13 @@ def default_jam(scheduler: Scheduler, wide: Body) -> dict[int, int]:
         vectors = 4 if room >= 24 else 2 if room >= 8 else 1
         return {inner: vectors, outer[-1]: min(room // vectors, 6)}
     return {inner: _vectors_side_by_side(loops, room)}
+
+
+def _has_long_chains(wide: Body) -> bool:
+    """Whether a short body waits for several math routines, or sums over a table of weights."""
+    routines = sum(bool(expr.wide and expr.op.vector_routine) for expr in walk.all_calls(wide))
+    weights = sum(not load.target.wide for load in walk.of_kind(wide, Load))
+    return (routines >= 3 or weights >= 16) and walk.length(wide) <= 2 * _LONGEST_BY_DEFAULT
 
 
 def _vectors_side_by_side(loops: list[For | Loop], room: int) -> int:

@@ -10,22 +10,15 @@ from __future__ import annotations
 
 import bisect
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 
-from pkport.analysis.effects import loaded_arrays, team_barriers, written_arrays
+from pkport.analysis.effects import team_barriers, written_arrays
 from pkport.analysis.variables import temporaries
-from pkport.backends.cpu.loops.interleave_sums import count_partial_sums, interleave_sums
+from pkport.backends.cpu.loops.interleave_sums import interleave_sums, vectorize_with_sums
 from pkport.backends.cpu.loops.split_at_barriers import split_at_barriers
 from pkport.backends.cpu.loops.thread_loops import lower_thread_loops, split_into_rows
 from pkport.backends.cpu.memory.privatize_atomics import as_plain_update
 from pkport.backends.cpu.resolve_schedule import Scheduler
-from pkport.backends.cpu.vector_target import VectorTarget
-from pkport.backends.cpu.vectorize.cost_model import lane_count, vectorizing_pays
-from pkport.backends.cpu.vectorize.vectorize_items import (
-    NotVectorizableError,
-    is_scattered,
-    vectorize_items,
-)
 from pkport.ir import walk
 from pkport.ir.build import ONE, const
 from pkport.ir.nodes import (
@@ -34,12 +27,10 @@ from pkport.ir.nodes import (
     Atomic,
     Body,
     For,
-    Lanes,
     Level,
     Loop,
     Statement,
     Storage,
-    Store,
     Var,
 )
 from pkport.transforms import nested_launches
@@ -61,7 +52,9 @@ def lower_team(scheduler: Scheduler, body: Body, racy: Collection[Array]) -> Bod
         may_vectorize = scheduler.guarded and written_arrays(loop.body).isdisjoint(racy)
 
         def lower(row: For) -> Body:
-            vectorized = _vectorize(row, totals, scheduler.target) if may_vectorize else None
+            vectorized = (
+                vectorize_with_sums(row, totals, scheduler.target) if may_vectorize else None
+            )
             return interleave_sums(row, totals, vectorized)
 
         return *before, *split_into_rows(loop, local, lower)
@@ -82,26 +75,6 @@ def lower_team(scheduler: Scheduler, body: Body, racy: Collection[Array]) -> Bod
 def _update_scratch_plainly(atomic: Atomic) -> Iterable[Statement]:
     """No other core touches a team's scratch."""
     return as_plain_update(atomic) if atomic.array.storage is Storage.SCRATCH else [atomic]
-
-
-def _vectorize(
-    loop: For, totals: Sequence[Accumulator], target: VectorTarget
-) -> tuple[Lanes, tuple[Var, ...]] | None:
-    variables = [var for total in totals for var in total.variables]
-    try:
-        wide = vectorize_items(loop.body, loop.target, variables)
-    except NotVectorizableError:
-        return None
-    loaded = loaded_arrays(wide.body)
-    if any(
-        store.array in loaded and is_scattered(store) for store in walk.of_kind(wide.body, Store)
-    ):
-        return None
-    width = lane_count(wide.body, target)
-    if totals:
-        width = min(width, count_partial_sums(totals))
-    pays = vectorizing_pays(loop.body, wide.body, width, target)
-    return (Lanes(wide.body, width), wide.totals) if pays else None
 
 
 def live_across_barriers(body: Body) -> dict[Statement, list[Var | Array]]:

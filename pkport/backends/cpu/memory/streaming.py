@@ -20,6 +20,7 @@ from pkport.analysis.variables import closed_forms
 from pkport.backends.cpu.lowered_kernel import CpuLoop
 from pkport.backends.cpu.processor import this_cpu
 from pkport.backends.cpu.resolve_schedule import Scheduler
+from pkport.backends.cpu.vectorize.linear_values import split_constant
 from pkport.backends.cpu.vectorize.row_runs import find_runs, is_whole_row
 from pkport.backends.cpu.vectorize.vectorize_items import (
     as_column,
@@ -34,6 +35,7 @@ from pkport.ir.nodes import (
     Array,
     Assign,
     Body,
+    Const,
     Expr,
     If,
     Kernel,
@@ -207,9 +209,15 @@ def _add_streams(
 ) -> Body:
     """Makes `stores` non-temporal, and prefetches `fetched` a page, or `by` items, ahead."""
     rows: dict[tuple[Array, tuple[Expr, ...]], Load | Store] = {}
+    steps = {step.target: step.value for step in body if isinstance(step, Assign)}
+    offsets: dict[Statement, list[int]] = {}
     for access in fetched:
-        across = (k for axis, k in enumerate(access.index) if axis != access.array.unit_axis)
-        rows.setdefault((access.array, tuple(across)), access)
+        across = [k for axis, k in enumerate(access.index) if axis != access.array.unit_axis]
+        parts = {k: split_constant(walk.substitute(k, steps)) for k in across}
+        offsets[access] = [parts[k][1] for k in across]
+        # A stencil's other rows were its foremost one a moment ago.
+        key = access.array, tuple(k if isinstance(k, Const) else parts[k][0] for k in across)
+        rows[key] = max(rows.get(key, access), access, key=offsets.__getitem__)
     changes: dict[Statement, Body] = {
         store: (dataclasses.replace(store, streams=IS_LARGE),) for store in stores
     }

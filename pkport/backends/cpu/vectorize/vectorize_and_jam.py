@@ -36,7 +36,7 @@ from pkport.backends.scheduling.resolved import refuse
 from pkport.dtypes import as_dtype
 from pkport.ir import walk
 from pkport.ir.build import call
-from pkport.ir.nodes import Body, Expr, For, Index, Pattern
+from pkport.ir.nodes import Body, Expr, For, Index, Lanes, Pattern
 from pkport.transforms.add_polls import add_polls
 from pkport.transforms.version_loops import version_checked_loops
 
@@ -136,6 +136,8 @@ def _vector_body(scheduler: Scheduler, body: Body) -> tuple[VectorBody, Expr]:
     kernel, index = scheduler.kernel, scheduler.inner_index
     if is_too_long(body):
         raise NotVectorizableError("the body is very long")
+    if walk.contains(body, Lanes):
+        raise NotVectorizableError("an inner loop has them")
     body, fits = bound_temporaries(kernel, body)
     body = legalize_types(kernel, body, index, scheduler.target)
     return vectorize_items(body, index, kernel.totals, with_own_lists=True), fits

@@ -48,7 +48,7 @@ def vectorize_inner_loops(kernel: ir.Kernel, body: ir.Body, target: VectorTarget
             return [loop]
         steps, updates = _split_off_reductions(loop, local)
         private = local | private_variables(loop, readers)
-        if not _is_independent(dataclasses.replace(loop, body=steps), private, forms):
+        if not is_independent(dataclasses.replace(loop, body=steps), private, forms):
             return [loop]
         try:
             return _vectorize(loop, steps, updates, local, target)
@@ -103,7 +103,7 @@ def _split_off_reductions(loop: ir.For, local: set[ir.Var]) -> tuple[ir.Body, li
     return tuple(steps), updates
 
 
-def _is_independent(loop: ir.For, private: set[ir.Var], forms: dict[ir.Var, ir.Expr]) -> bool:
+def is_independent(loop: ir.For, private: set[ir.Var], forms: dict[ir.Var, ir.Expr]) -> bool:
     """Whether the iterations can run at once. Those that can fault must do so in order."""
     changing = walk.assigned(loop.body)
     if not changing <= private or walk.contains(loop.body, ir.Check | ir.Index | ir.Atomic):
