@@ -87,9 +87,15 @@ def _is_large(result: Any) -> bool:
     return is_on_host and not small.is_few(result.size, small.COSTLY)
 
 
+def _clear(dense: Any) -> None:
+    dense.ravel("K").view(np.uint8).fill(0)
+
+
 def _lower(stage: Stage) -> Stages:
-    """As in the plain call, NumPy makes the small copies."""
+    """As in the plain call, NumPy makes the small copies, and no kernel makes zeros."""
     if type(stage) is Map and device_of(stage.out).is_host and len(stage.inputs) == 1:
+        if stage.label == "zeros" and stage.out.size * stage.out.dtype.itemsize < _core.HUGE_PAGE:
+            return [LibraryCall(stage.label, _clear, [stage.out], [])]
         copying = formulas.elementwise(formulas.COPY, *map(dtype_of, (stage.out, *stage.inputs)))
         if stage.formula is copying and is_small_copy(stage.out, stage.inputs[0]):
             is_cast = stage.out.dtype != stage.inputs[0].dtype

@@ -61,6 +61,8 @@ def is_small(data: Any, cost: float = 1) -> TypeGuard[NDArray[Any]]:
 
 def cost_of_pass(shape: tuple[int, ...], *arrays: Any) -> float:
     """The cost of one cheap operation over arrays that broadcast to `shape`."""
+    if len({data.dtype for data in arrays if data.size > 1}) > 1:  # NumPy casts through buffers
+        return COSTLY
     cost = 0.0
     for data in arrays:
         if dtypes.OF_NUMPY[data.dtype].is_half:  # NumPy converts these one at a time

@@ -38,6 +38,7 @@ CALLS = {
     "element operand": lambda xp, x: x - xp.max(x),
     "method": lambda xp, x: x.T.copy(),
     "fill": lambda xp, x: xp.full_like(x, 2.5),
+    "zeros": lambda xp, x: xp.zeros_like(x.T),
     "scan": lambda xp, x: xp.cumulative_sum(x, axis=1),
 }
 

@@ -48,8 +48,9 @@ def _as_parts(name: str, arrays: Any) -> list[Any]:
 
 def _are_few(parts: Sequence[Data]) -> bool:
     """Whether NumPy would copy each part. It may then as well do the whole call."""
-    is_modest = sum(part.size for part in parts) < 2 * small.limit  # or else the pool pays
-    return is_modest and all(small.is_small(part, small.COSTLY) for part in parts)
+    sizes = [part.size if type(part) is np.ndarray else small.limit for part in parts]
+    is_modest = sum(sizes) < 2 * small.limit  # or else the pool pays
+    return is_modest and small.is_few(max(sizes), small.COSTLY)
 
 
 def _assemble(
