@@ -22,6 +22,8 @@ from pkport.ir import walk
 from pkport.ir.build import compare
 from pkport.transforms.simplify import elements_as_variables
 
+_MOST_PROMOTED = 16  # elements; more would not fit in registers
+
 
 def eliminate_redundancy(kernel: ir.Kernel, body: ir.Body) -> ir.Body:
     local = temporaries(body, kernel.totals)
@@ -60,7 +62,7 @@ def _invariant_elements(loop: ir.For) -> dict[object, ir.Load]:
     written = {(store.array, store.index) for store in loop.body if isinstance(store, ir.Store)}
     accesses = walk.accesses(loop.body)
     loads: dict[object, ir.Load] = {}
-    for load in loop.body:
+    for load in loop.body if len(written) <= _MOST_PROMOTED else ():
         if walk.contains([load], ir.Check):  # a later index may be in range only because of it
             break
         if not isinstance(load, ir.Load) or (load.array, load.index) not in written:

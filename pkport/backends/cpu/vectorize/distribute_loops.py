@@ -147,7 +147,8 @@ def _add_unconditionally(
     for step in ordered:
         values = _final_values((step,), {}, variables) if isinstance(step, ir.If) else None
         outputs = {var: value for var, value in (values or {}).items() if var not in local}
-        later = walk.all_reads(other for other in ordered if other is not step).union(carried)
+        others = (other for other in ordered if other is not step) if outputs else ()
+        later = walk.all_reads(others).union(carried)
         bases = {
             var: walk.variables(value) & variables for var, value in outputs.items() if var in later
         }
