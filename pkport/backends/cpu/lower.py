@@ -17,6 +17,7 @@ from pkport.backends.cpu.loops.eliminate_redundancy import (
     eliminate_redundancy,
     promote_to_registers,
 )
+from pkport.backends.cpu.loops.narrow_sums import narrow_sums
 from pkport.backends.cpu.loops.partition_loops import hoist_partition_bounds
 from pkport.backends.cpu.loops.reduce_along_rows import reduce_along_rows
 from pkport.backends.cpu.loops.teams import lower_team
@@ -135,6 +136,7 @@ def _finish_loop(scheduler: Scheduler, loop: CpuLoop, ownable: tuple[Ownable, ..
         if scheduler.guarded and not kernel.team:
             item = vectorize_inner_loops(kernel, item, scheduler.target)
         if scheduler.guarded:
+            item = narrow_sums(item, kernel.totals)
             item = vectorize_partially(kernel, item, scheduler.target)
         if item is not loop.item:
             scalar = version_checked_loops(item, kernel.totals, prefetch=True)

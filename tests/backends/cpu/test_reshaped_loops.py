@@ -271,6 +271,25 @@ def test_a_reduction_that_sweeps_several_rows_has_lanes_along_them():
     assert "an inner loop has them" in launch.loop_tree()
 
 
+def test_counts_and_sums_of_small_integers_are_taken_in_strips_that_cannot_wrap():
+    def tally(i, out, a):
+        count = total = 0
+        for k in range(a.shape[1]):
+            if a[i, k] > -32767:
+                count += 1
+        for k in range(3, a.shape[1]):
+            total -= int(a[i, k])
+        out[i, 0], out[i, 1] = count, total
+
+    a = np.repeat(np.int16([[32767], [-32768]]), 70_001, axis=1)
+    launch = pk.prepare(
+        pk.parallel_for, 2, pk.workunit(tally), out=(out := np.zeros((2, 2), int)), a=a
+    )
+    launch.with_schedule(pk.Schedule(width=1))()
+    assert out.tolist() == [[70_001, -32767 * 69_998], [0, 32768 * 69_998]]
+    assert launch.loop_tree(pk.Serial).count("strip_end") == 2
+
+
 def write_kernel(chance):
     """An item with a few loops along its own rows and its list, whose bounds may follow it."""
     pick = chance.choice

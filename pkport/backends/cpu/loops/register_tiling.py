@@ -17,6 +17,7 @@ from pkport.backends.cpu.memory.packing import Corners, Pack, Packable, packable
 from pkport.backends.cpu.resolve_schedule import Scheduler
 from pkport.backends.cpu.vector_target import VectorTarget
 from pkport.backends.cpu.vectorize.cost_model import LOGICAL_LANES, carried_chain
+from pkport.backends.cpu.vectorize.private_lists import interleaved_lists, list_bytes
 from pkport.backends.cpu.vectorize.vectorize_items import has_vector_form, is_scattered
 from pkport.backends.scheduling.resolved import ResolvedSchedule, refuse
 from pkport.errors import ScheduleError
@@ -26,6 +27,8 @@ from pkport.ir.nodes import Assign, Body, For, Kernel, Load, Loop, Storage, Stor
 _MOST_COPIES = 64
 _MOST_STATEMENTS = 2000  # after jamming; more take seconds to compile
 _LONGEST_BY_DEFAULT = 100  # statements before jamming
+_LARGEST_GROUP = 6 * 4 * 16  # items, by default
+_MOST_STACK_BYTES = 256 << 10
 _MOST_PACKS = 4
 _LONG_BODY = 10  # additions
 _SHORT_LOOP = 8  # iterations; the processor overlaps one item's with the next item's by itself
@@ -75,7 +78,7 @@ def _is_reread_row(packable: Packable, kernel: Kernel) -> bool:
     return min(counts) > _SHORT_LOOP
 
 
-def check_jam(scheduler: Scheduler, body: Body) -> None:
+def check_jam(scheduler: Scheduler, body: Body, wide: Body) -> None:
     kernel, schedule, obstacle = scheduler.kernel, scheduler.schedule, scheduler.obstacle()
     copies = math.prod(schedule.jam)
     if copies == 1:
@@ -89,8 +92,14 @@ def check_jam(scheduler: Scheduler, body: Body) -> None:
             obstacle = f"a reduction's {LOGICAL_LANES} partial sums must make whole groups"
     if not obstacle and (copies > _MOST_COPIES or copies * walk.length(body) > _MOST_STATEMENTS):
         obstacle = f"{copies} copies of its body would take too long to compile"
+    if not obstacle and _stack_bytes(wide, math.prod(schedule.group)) > _MOST_STACK_BYTES:
+        obstacle = f"the lists of {math.prod(schedule.group)} items would not fit on the stack"
     if obstacle:
         refuse(kernel, "jam", schedule.jam, obstacle)
+
+
+def _stack_bytes(wide: Body, items: int) -> int:
+    return items * list_bytes(interleaved_lists(wide))
 
 
 def default_jam(scheduler: Scheduler, wide: Body) -> dict[int, int]:
@@ -98,6 +107,8 @@ def default_jam(scheduler: Scheduler, wide: Body) -> dict[int, int]:
     kernel, (*outer, inner) = scheduler.kernel, scheduler.schedule.order
     two_vectors = min(2, LOGICAL_LANES // scheduler.schedule.width)
     loops = _innermost_loops(wide)
+    if _stack_bytes(wide, _LARGEST_GROUP) > _MOST_STACK_BYTES:
+        return {}
     if not loops:
         return {inner: two_vectors} if _has_long_chains(wide) and not kernel.accumulator else {}
     if not all(map(_suits_jamming, loops)):

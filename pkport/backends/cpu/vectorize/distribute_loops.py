@@ -153,7 +153,7 @@ def _add_unconditionally(
             var: walk.variables(value) & variables for var, value in outputs.items() if var in later
         }
         terms = {
-            var: _addend(outputs[var], *base)
+            var: addend(outputs[var], *base)
             for var, base in bases.items()
             if len(base) == 1 and base.isdisjoint(outputs.keys() - {var})
         }
@@ -192,7 +192,7 @@ def _final_values(
     return values
 
 
-def _addend(value: ir.Expr, total: ir.Var) -> ir.Expr | None:
+def addend(value: ir.Expr, total: ir.Var) -> ir.Expr | None:
     """What must be added to `total` to give exactly `value`."""
     if total.dtype.kind not in "iuf" or total.dtype.is_half:
         return None
@@ -200,7 +200,7 @@ def _addend(value: ir.Expr, total: ir.Var) -> ir.Expr | None:
         return build.const(-0.0, total.dtype)  # adding 0.0 would turn -0.0 into 0.0
     match value:
         case ir.Call(op, (condition, a, b)) if op.name == "select":
-            taken, other = _addend(a, total), _addend(b, total)
+            taken, other = addend(a, total), addend(b, total)
             if taken and other and total not in walk.variables(condition):
                 return build.select(condition, taken, other)
         case ir.Call(op, (a, b)) if op.name in ("add", "subtract"):

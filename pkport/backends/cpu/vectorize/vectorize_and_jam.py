@@ -80,7 +80,7 @@ def vectorize_and_jam(scheduler: Scheduler, loop: CpuLoop) -> tuple[CpuLoop, Reg
     elif requested.jam is None and not (obstacle or kernel.accumulator or requested.width):
         copies = register_tiling.default_scalar_jam(kernel, item, order[-1])
     scheduler.choose(jam=(jam := tuple(copies.get(axis, 1) for axis in sorted(order))))
-    register_tiling.check_jam(scheduler, item)
+    register_tiling.check_jam(scheduler, item, trial.wide.body if trial.wide else ())
     if kernel.accumulator:
         wide = loop.wide and jam_vectors(loop.wide, math.prod(jam), loop.width)
         return dataclasses.replace(loop, wide=wide), None
