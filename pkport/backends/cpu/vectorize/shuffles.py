@@ -29,7 +29,11 @@ class ShuffleNetwork:
 
     def transposed(self, vectors: Sequence[Var]) -> list[Var]:
         """Transposes each square of lanes that has the vectors for its rows."""
-        for gap in (1 << level for level in range(len(vectors).bit_length() - 1)):
+        gaps = [1 << level for level in range(len(vectors).bit_length() - 1)]
+        if len(gaps) > 1 and vectors[0].dtype.itemsize == 4:
+            fours = (vectors[k : k + 4] for k in range(0, len(vectors), 4))
+            vectors, gaps = [row for four in fours for row in self._by_unpacking(four)], gaps[2:]
+        for gap in gaps:
             vectors = [
                 self._picked(
                     [
@@ -40,6 +44,24 @@ class ShuffleNetwork:
                 for k in range(len(vectors))
             ]
         return list(vectors)
+
+    def _by_unpacking(self, rows: Sequence[Var]) -> list[Var]:
+        """`transposed` for four vectors, in steps that are one quick instruction each on x86."""
+
+        def step(a: Var, b: Var, picks: Sequence[tuple[int, int]]) -> Var:
+            starts = range(0, self.width, 4)
+            return self._picked(
+                [((a, b)[side], start + k) for start in starts for side, k in picks]
+            )
+
+        columns: list[Var] = []
+        for j in 0, 2:
+            zipped = [(0, j), (1, j), (0, j + 1), (1, j + 1)]
+            upper, lower = step(rows[0], rows[1], zipped), step(rows[2], rows[3], zipped)
+            columns += (
+                step(upper, lower, [(0, k), (0, k + 1), (1, k), (1, k + 1)]) for k in (0, 2)
+            )
+        return columns
 
     def interleaved(self, columns: Sequence[Var]) -> list[Var]:
         """The first lane of every column, then the second of every column, and so on."""
