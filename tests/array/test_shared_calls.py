@@ -1,5 +1,6 @@
 """NumPy's routines on pkport's threads, and the kernels for stacks of tiny matrices."""
 
+import itertools
 import os
 import threading
 import time
@@ -9,6 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import pkport as pk
+from pkport.array.kernels import fourier_lines
 from pkport.array.libraries import fourier, threads
 
 
@@ -88,6 +90,28 @@ def test_transforms_agree_with_numpy(dtype, norm):
             result = getattr(pk.fft, name + suffix)(x, norm=norm, **options).data
             assert_allclose(result, expected, 0, tolerance * abs(expected).max(), strict=True)
             assert_array_equal(x, draw(*shape, dtype=dtype)[..., ::-1])
+
+
+@pytest.mark.parametrize(("dtype", "axis"), [("f4", 1), ("f8", 1), ("f8", 0)])
+def test_transforms_in_lanes_are_accurate_at_any_length(dtype, axis):
+    for n in 3, 4, 6, 7, 16, 30, 49, 96, 251, 2 * 11 * 13, 1000:
+        for name, length in itertools.product(["fft", "ifft", "rfft", "irfft"], [n, n // 3, n + 5]):
+            kind = dtype if name == "rfft" else np.promote_types(dtype, "c8")
+            x = draw(*(length, 37)[:: -1 if axis else 1], dtype=kind)
+            assert fourier_lines.can_transform(x, n, axis)
+            expected = getattr(np.fft, name)(x.astype(np.promote_types(kind, "g")), n, axis)
+            error = getattr(pk.fft, name)(x, n=n, axis=axis).data - expected
+            assert np.linalg.norm(error) < 2.5 * np.finfo(dtype).eps * np.linalg.norm(expected)
+
+
+def test_a_transform_keeps_each_line_to_itself():
+    x = draw(37, 30)
+    x[::2] = x[0]
+    x[1::2, 3] = np.nan
+    terms = pk.fft.rfft(x).data
+    assert np.isnan(terms[1::2]).all()
+    assert np.isfinite(terms[0]).all()
+    assert (terms[::2] == terms[0]).all()
 
 
 @pytest.mark.parametrize("name", ["inv", "slogdet", "eig", "eigh", "qr", "svd"])

@@ -1,6 +1,7 @@
-"""NumPy's Fourier transforms on pkport's threads, which share the lines along one axis at a time.
+"""Fourier transforms on the host, along one axis at a time.
 
-One long line is first folded into a matrix, by Bailey's four-step method.
+Many lines go to a kernel where they suit it, and otherwise to NumPy, on threads that share them.
+Long lines are first folded into matrices, by Bailey's four-step method.
 """
 
 from __future__ import annotations
@@ -14,14 +15,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pkport import dtypes
-from pkport.array.kernels.launching import over
+from pkport.array.kernels import fourier_lines
+from pkport.array.kernels.launching import SCALAR, over
 from pkport.array.libraries import threads
 from pkport.backends.interface import HOST
 from pkport.parallel.dispatch import parallel_for
 from pkport.translator.source.decorators import workunit
 from pkport.views import small, storage
 
-_LONG_LINE, _FEW_LINES, _LEAST_FACTOR = 2**14, 4, 16
+_LONG_LINE, _LEAST_FACTOR = 2**12, 16
+_RUN = 64  # columns whose twiddle factors have a factor in common
 _NANOSECONDS_PER_BYTE = 0.2
 
 
@@ -31,8 +34,11 @@ def _new(shape: Sequence[int], dtype: Any) -> Any:
 
 def _lines(name: str, out: NDArray[Any], x: NDArray[Any], n: int, axis: int, norm: str) -> None:
     """`np.fft.<name>` along `axis`."""
-    # Where NumPy need not scale float32, it converts it to float64 and takes three times as long.
     is_unscaled = norm == ("forward" if name[0] == "i" else "backward")
+    if fourier_lines.can_transform(x, n, axis):
+        scale = 1 if is_unscaled else n**-0.5 if norm == "ortho" else 1 / n
+        return fourier_lines.transform(name, out, x, n, axis, scale)
+    # Where NumPy need not scale float32, it converts it to float64 and takes three times as long.
     undoes_scale = is_unscaled and out.dtype.char in "fF"
     if undoes_scale:
         norm = "backward" if norm == "forward" else "forward"
@@ -51,13 +57,23 @@ def _lines(name: str, out: NDArray[Any], x: NDArray[Any], n: int, axis: int, nor
     threads.share(transform, [(*[slice(None)] * shared, part) for part in parts])
 
 
-@workunit
-def _twiddle(row, column, matrix, step):  # type: ignore[no-untyped-def]
-    angle = step * (row * column)
-    cosine, sine = math.cos(angle), math.sin(angle)
-    x, y = matrix[row, 2 * column], matrix[row, 2 * column + 1]
-    matrix[row, 2 * column] = x * cosine - y * sine
-    matrix[row, 2 * column + 1] = x * sine + y * cosine
+@workunit(checked=False)
+def _twiddle(sheet, row, matrices, coarse, fine):  # type: ignore[no-untyped-def]
+    line = matrices[sheet, row]
+    for run in range(coarse.shape[1]):
+        factor = coarse[row, run]
+        for k in range(min(_RUN, len(line) - run * _RUN)):
+            line[run * _RUN + k] *= factor * fine[row, k]
+
+
+@functools.lru_cache(16)
+def _twiddles(rows: int, columns: int, sign: int, real: np.dtype[Any]) -> dict[str, Any]:
+    """Two small tables, whose products are the roots of unity to the powers `row * column`."""
+    steps = {"coarse": range(0, columns, _RUN), "fine": range(min(columns, _RUN))}
+    return {
+        name: fourier_lines.roots_of_unity(sign * np.outer(range(rows), step), rows * columns, real)
+        for name, step in steps.items()
+    }
 
 
 @functools.lru_cache(256)
@@ -66,45 +82,46 @@ def _factor(n: int) -> int:
     return next(k for k in range(math.isqrt(n), 0, -1) if n % k == 0)
 
 
-def _folded(name: str, out: NDArray[Any], line: NDArray[Any], norm: str) -> None:
-    """An "fft", "ifft" or "rfft" as those of the columns and the rows of a matrix."""
-    n = line.size
+def _folded(name: str, out: NDArray[Any], lines: NDArray[Any], norm: str) -> None:
+    """An "fft", "ifft" or "rfft" of each line, as those of a matrix's rows and then its columns."""
+    count, n = lines.shape
     rows, columns = _factor(n), n // _factor(n)
     kept = columns // 2 + 1 if name == "rfft" else columns
-    matrix = _new((rows, kept), out.dtype) if name == "rfft" else out.reshape(rows, columns)
-    _lines(name, matrix, line.reshape(columns, rows).T, columns, 1, norm)
-    step = (math.tau if name == "ifft" else -math.tau) / n
-    parts = matrix.view(out.real.dtype)
-    parallel_for(name, over(HOST, rows, kept), _twiddle, matrix=parts, step=step)
-    _lines(name.lstrip("r"), matrix, matrix, rows, 0, norm)
-    if name == "rfft":
-        # The missing columns are the conjugates of others, since term k is that of term n - k.
-        whole, rest = divmod(out.size, columns)
-        mirror = matrix[::-1, columns - kept : 0 : -1]
-        body = out[: out.size - rest].reshape(whole, columns)
-        body[:, :kept] = matrix[:whole]
-        np.conjugate(mirror[:whole], body[:, kept:])
-        out[out.size - rest :] = matrix[whole, :rest]
+    matrices = _new((count, rows, kept), out.dtype)
+    _lines(name, matrices.mT, lines.reshape(count, columns, rows), columns, 1, norm)
+    tables = _twiddles(rows, columns, -1 if name == "ifft" else 1, out.real.dtype)
+    parallel_for(name, over(HOST, count, rows), _twiddle, matrices=matrices, **tables, **SCALAR)
+    if name != "rfft":
+        return _lines(name, out.reshape(matrices.shape), matrices, rows, 1, norm)
+    terms = _new(matrices.shape, out.dtype)
+    _lines("fft", terms, matrices, rows, 1, norm)
+    # The missing columns are the conjugates of others, since term k is that of term n - k.
+    whole, rest = divmod(n // 2 + 1, columns)
+    body = out[:, : whole * columns].reshape(count, whole, columns)
+    body[..., :kept] = terms[:, :whole]
+    np.conjugate(terms[:, : -whole - 1 : -1, columns - kept : 0 : -1], body[..., kept:])
+    out[:, whole * columns :] = terms[:, whole, :rest]
 
 
-def _along(name: str, x: NDArray[Any], n: int, axis: int, norm: str, may_overwrite: bool) -> Any:
+def _along(name: str, x: NDArray[Any], n: int, axis: int, norm: str) -> Any:
     shape = (*x.shape[:axis], n // 2 + 1 if name == "rfft" else n, *x.shape[axis + 1 :])
-    dtype = x.real.dtype if name == "irfft" else np.promote_types(x.dtype, np.complex64)
-    is_long = n == x.shape[axis] >= _LONG_LINE and x.size < _FEW_LINES * n and axis == x.ndim - 1
-    if is_long and name != "irfft" and _factor(n) >= _LEAST_FACTOR:
-        out = _new(shape, dtype)
-        for place in np.ndindex(shape[:-1]):
-            _folded(name, out[place], x[place], norm)
-        return out
-    out = x if may_overwrite and (x.shape, x.dtype) == (shape, dtype) else _new(shape, dtype)
-    _lines(name, out, x, n, axis, norm)
+    out = _new(shape, x.real.dtype if name == "irfft" else np.promote_types(x.dtype, np.complex64))
+    is_long = name != "irfft" and axis == x.ndim - 1 and n == x.shape[axis] >= _LONG_LINE
+    if is_long and _factor(n) >= _LEAST_FACTOR and not fourier_lines.can_transform(x, n, axis):
+        _folded(name, out.reshape(-1, shape[-1]), x.reshape(-1, n), norm)
+    else:
+        _lines(name, out, x, n, axis, norm)
     return out
 
 
 def can_share(name: str, x: NDArray[Any]) -> bool:
     """Whether `transform` takes this call, and beats NumPy's plain one."""
-    cost = small.COSTLY if x.dtype.char in "fF" else 2
-    return not small.is_small(x, cost) and x.size > 0 and x.dtype.char in "fdFD" and "h" not in name
+    return (
+        not small.is_small(x, small.COSTLY)
+        and x.size > 0
+        and x.dtype.char in "fdFD"
+        and "h" not in name
+    )
 
 
 def transform(name: str, x: NDArray[Any], size: Any, axis: Any, norm: str) -> Any:
@@ -121,5 +138,5 @@ def transform(name: str, x: NDArray[Any], size: Any, axis: Any, norm: str) -> An
     steps.append((kind, sizes[-1], axes[-1]))
     result = x
     for step, n, k in steps if kind == "irfft" else reversed(steps):
-        result = _along(step, result, n, k, norm, may_overwrite=result is not x)
+        result = _along(step, result, n, k, norm)
     return result
