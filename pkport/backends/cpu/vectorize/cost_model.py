@@ -25,6 +25,7 @@ from pkport.ir.nodes import (
     Assign,
     Atomic,
     Body,
+    Call,
     Check,
     For,
     If,
@@ -92,6 +93,18 @@ def vectorizing_pays(
         return False
     vector_cost = _cost(wide, width, target, transposed)
     return vector_cost < 0.75 * width * (_cost(scalar, width, target, ()) - _saved(scalar, target))
+
+
+def is_bound_by_strides(wide: Body, transposed: Collection[Statement]) -> bool:
+    """Whether a body with no loops does at most an addition for each access that is strided.
+
+    Lanes would then be filled one by one for nothing, and keep fewer cache misses in flight.
+    """
+    strided = [e for e in walk.accesses(wide) if evenly_spaced(e) and e not in transposed]
+    calls = (call for step in walk.of_kind(wide, Assign) for call in walk.calls(step))
+    stored = (walk.subexpressions(store.value) for store in walk.of_kind(wide, Store))
+    work = {e for e in itertools.chain(calls, *stored) if isinstance(e, Call) and e.wide}
+    return bool(strided) and sum(e.op.cost for e in work if e.op.name != "splat") <= len(strided)
 
 
 def gathers_in(loop: For) -> list[Load]:

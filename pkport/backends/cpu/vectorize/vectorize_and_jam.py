@@ -19,7 +19,12 @@ from pkport.backends.cpu.memory.packing import Corners, Packable, pack_loads
 from pkport.backends.cpu.memory.streaming import is_mere_copy, stream_vectors
 from pkport.backends.cpu.resolve_schedule import Scheduler
 from pkport.backends.cpu.vectorize.canonicalize import legalize_types
-from pkport.backends.cpu.vectorize.cost_model import lane_count, possible_widths, vectorizing_pays
+from pkport.backends.cpu.vectorize.cost_model import (
+    is_bound_by_strides,
+    lane_count,
+    possible_widths,
+    vectorizing_pays,
+)
 from pkport.backends.cpu.vectorize.private_lists import bound_temporaries, interleaved_lists
 from pkport.backends.cpu.vectorize.row_runs import accesses_in_runs
 from pkport.backends.cpu.vectorize.transpose_strips import accesses_in_strips
@@ -158,6 +163,9 @@ def _pays(scheduler: Scheduler, item: Body, wide: Body, width: int) -> bool:
         return False
     scalar = vectorize_inner_loops(kernel, item, target)
     transposed = accesses_in_runs(kernel, wide) | accesses_in_strips(kernel, wide, width)
+    if kernel.pattern is Pattern.FOR and is_mere_copy(wide):
+        if is_bound_by_strides(wide, transposed):
+            return False
     return vectorizing_pays(scalar, wide, width, target, transposed)
 
 
