@@ -9,6 +9,7 @@ result has the bits that a float with an unlimited exponent would give.
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -85,6 +86,37 @@ def multiply(mantissa: Var, exponent: Var, term: Expr) -> Body:
         If(build.invert(is_settled), rescale),
         Assign(mantissa, product),
     )
+
+
+def combine(mantissa: Var, exponent: Var, terms: Sequence[Expr]) -> tuple[Body, Var]:
+    """One term that stands for four real ones, and which need not wait for the mantissa.
+
+    It is their plain product if that stays in range. Otherwise the first three are multiplied in
+    here, and it is the last.
+    """
+    dtype, safe = mantissa.dtype, scales(mantissa.dtype).safe
+    left, right, term = (Var(name, dtype) for name in ("left", "right", "term"))
+    *earlier, last = terms
+    least = const(1 / safe, dtype)
+    # An overflow in either pair shows in the term, and an underflow may not.
+    tests = (compare("greater", _size(x), least) for x in (left, right, term))
+    is_large_enough = functools.reduce(_and, tests)
+    is_zero = compare("equal", mantissa, const(0, dtype))
+    is_settled = _and(
+        call("bitwise_or", is_large_enough, is_zero),
+        compare("less", _size(term), const(safe, dtype)),
+    )
+    one_by_one = (step for factor in earlier for step in multiply(mantissa, exponent, factor))
+    return (
+        Assign(left, call("multiply", *terms[:2])),
+        Assign(right, call("multiply", *terms[2:])),
+        Assign(term, call("multiply", left, right)),
+        If(build.invert(is_settled), (*one_by_one, Assign(term, last))),
+    ), term
+
+
+def _and(a: Expr, b: Expr) -> Expr:
+    return call("bitwise_and", a, b)
 
 
 def join(mantissa: Var, exponent: Var, other_mantissa: Expr, other_exponent: Expr) -> Body:

@@ -49,3 +49,26 @@ def test_no_part_of_a_long_product_overflows_or_underflows(always_compile):
 def test_the_first_extreme_of_a_long_column_is_found(always_compile):
     columns = np.random.default_rng(0).integers(5000, size=(LENGTHS[-1], 3)).astype(np.float64)
     assert np.array_equal(pk.argmin(pk.asarray(columns), axis=0), columns.argmin(0))
+
+
+def test_a_product_of_far_apart_terms_loses_no_bits(always_compile):
+    """A step takes a term from each quarter. Here a pair of them is subnormal, or overflows."""
+    for pair in 2.0**-530, 2.0**530:
+        factors = np.ones(1024)
+        factors[5::256] = (1 + 2.0**-52) * pair, pair, 2.0**-30 / pair, 2.0**30 / pair
+        assert pk.prod(pk.asarray(factors)) == 1 + 2.0**-52
+        factors[0], factors[-1] = 0.0, -1.0
+        assert np.signbit(float(pk.prod(pk.asarray(factors))))
+        factors[600] = np.inf
+        assert np.isnan(float(pk.prod(pk.asarray(factors))))
+
+
+@pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
+def test_complex_terms_are_added_part_by_part(always_compile, dtype):
+    for length in 67, LENGTHS[-1]:
+        parts = np.random.default_rng(0).integers(-9, 9, (2, 3, length))
+        data = (parts[0] + 1j * parts[1]).astype(dtype)
+        for rows in data, data[:, ::-1]:
+            x = pk.asarray(rows)
+            assert np.array_equal(pk.sum(x, axis=1), rows.sum(1))
+            assert np.array_equal(pk.vecdot(x, x[0]), np.vecdot(rows, rows[0]))

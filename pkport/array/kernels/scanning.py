@@ -63,11 +63,12 @@ def _scan_per_item(
         body: list[Statement] = []
         indexes = (*empty.indexes[: out.rank - 1], at)
         value = operator.value([launching.read(x, moves, indexes, body)])
-        return (
-            *body,
-            *update(value),
-            Store(out, indexes, operator.result(variables, ONE, out.dtype)),
-        )
+        result = Var("result", out.dtype)
+        finish: Body = (Assign(result, operator.result(variables, ONE, out.dtype)),)
+        if operator.is_scaled:  # few products need their exponent
+            is_scaled = build.compare("not_equal", variables[1], const(0))
+            finish = Assign(result, cast(variables[0], out.dtype)), If(is_scaled, finish)
+        return *body, *update(value), *finish, Store(out, indexes, result)
 
     first = step(
         const(0), lambda value: tuple(map(Assign, variables, (value, *total.identity[1:])))

@@ -44,7 +44,7 @@ class Worker(enum.Enum):
     ITEM = enum.auto()  # neighbouring items read neighbouring elements
     BLOCKS = enum.auto()  # an item, which sums float32 in short blocks and carries their errors
     TEAM = enum.auto()  # its threads or lanes share a row
-    CORE = enum.auto()  # in a plain loop: a compiler regroups integers, and lanes hold no complex
+    CORE = enum.auto()  # in a plain loop: a compiler regroups integers; or few complex terms
     BAND = enum.auto()  # a core takes neighbouring results too, to read whole runs of each row
 
 
@@ -54,6 +54,7 @@ class RowLoop(enum.Flag):
     PLAIN = 0
     STREAMS = enum.auto()
     BLOCKS = enum.auto()  # to locate an extreme
+    PARTS = enum.auto()  # of a complex sum
 
 
 class ReductionNest(NamedTuple):
@@ -166,6 +167,11 @@ def keeps_order(nest: ReductionNest, operator: ReductionOperator, is_gpu: bool) 
     return operator.is_scaled and expected_points(nest.extents[nest.kept :]) < _LONG_ROW
 
 
+def _is_long_complex_sum(nest: ReductionNest, operator: ReductionOperator) -> bool:
+    """Lanes can hold its real and imaginary parts, though joining them takes a while."""
+    return operator.op == "add" and sizes.evaluate(nest.extents[-1]) >= 2 * _SHORT_ROW
+
+
 def choose_worker(nest: ReductionNest, operator: ReductionOperator, is_gpu: bool) -> Worker:
     is_pointwise, extents = nest.axes is None, nest.extents
     if nest.is_compute_bound:
@@ -183,7 +189,7 @@ def choose_worker(nest: ReductionNest, operator: ReductionOperator, is_gpu: bool
     is_exact = operator.dtype.kind in "iu" and (
         not operator.is_located or len(extents) == nest.kept + 1
     )
-    has_no_lanes = operator.dtype.kind == "c"
+    has_no_lanes = operator.dtype.kind == "c" and not _is_long_complex_sum(nest, operator)
     return Worker.CORE if is_plain and (is_exact or has_no_lanes) else Worker.TEAM
 
 
@@ -191,8 +197,13 @@ def choose_row_loop(
     nest: ReductionNest, operator: ReductionOperator, worker: Worker, terms: Formula, row: Size
 ) -> RowLoop:
     """For a CPU, whose innermost loop has `row` iterations. Costly terms hide any waiting."""
-    if nest.axes is not None or operator.is_scaled or cost(terms.body) > _CHEAP_TERM:
+    if nest.axes is None and operator.dtype.kind == "c" and worker is Worker.TEAM:
+        return RowLoop.PARTS
+    if nest.axes is not None or cost(terms.body) > _CHEAP_TERM:
         return RowLoop.PLAIN
+    if operator.is_scaled:
+        is_shared = worker is Worker.TEAM and sizes.evaluate(row) >= _LONG_ROW
+        return RowLoop.STREAMS if is_shared else RowLoop.PLAIN
     is_regrouped = worker is Worker.CORE and operator.dtype.kind != "c"  # by the C++ compiler
     is_long = not (is_regrouped or worker is Worker.BAND) and sizes.evaluate(row) >= _LONG_ROW
     if worker is Worker.ITEM and nest.kept and sizes.evaluate(nest.extents[nest.kept - 1]) >= 8:

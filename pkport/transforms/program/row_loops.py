@@ -5,6 +5,9 @@ for k in range(n): s += x[k]    ->    for k in range(q): s += (x[k] + x[k+q]) + 
 
 for k: s = argmax(s, x[k], k)   ->    for each block: best = argmax(best, max(x[block]), block)
                                       s = the first k in the best block where x[k] is that extreme
+
+for k: s += z[k]                ->    for k: re += z[k].real; im += z[k].imag
+                                      s += complex(re, im)
 """
 
 from __future__ import annotations
@@ -13,7 +16,7 @@ import dataclasses
 from collections.abc import Callable
 
 from pkport.dtypes import int32, int64
-from pkport.ir import build
+from pkport.ir import build, scaled_products
 from pkport.ir import nodes as ir
 from pkport.ir.build import ONE, call, cast, compare, const
 from pkport.ir.formulas import FormulaBuilder
@@ -36,6 +39,8 @@ class RowLoops:
     def reduce(self, total: ir.Accumulator, start: ir.Expr, stop: ir.Expr) -> None:
         if self.operator.is_located:
             self._locate_by_blocks(total, start, stop)
+        elif self.has_lanes and self.operator.dtype.kind == "c":
+            self._by_parts(total, start, stop)
         elif self.has_streams:
             self._in_streams(total, start, stop)
         else:
@@ -50,6 +55,24 @@ class RowLoops:
         sharing = (ir.Level.THREAD, total) if self.has_lanes else (None, None)
         self.builder.body.append(ir.For(k, start, stop, ONE, tuple(body), *sharing))
 
+    def _by_parts(self, total: ir.Accumulator, start: ir.Expr, stop: ir.Expr) -> None:
+        real, k = self.operator.dtype.part, ir.Var("k", int64)
+        sums = ir.Var("re", real), ir.Var("im", real)
+        others = ir.Var("other_re", real), ir.Var("other_im", real)
+
+        def add(*terms: ir.Expr) -> ir.Body:
+            return tuple(ir.Assign(s, call("add", s, x)) for s, x in zip(sums, terms, strict=True))
+
+        parts = ir.Accumulator(sums, (const(0, real),) * 2, others, add(*others), (real, real))
+        with self.builder.scope() as body:
+            term = self.term(k)
+            body += add(build.real(term), build.imag(term))
+        self.builder.body += (
+            *map(ir.Assign, sums, parts.identity),
+            ir.For(k, start, stop, ONE, tuple(body), ir.Level.THREAD, parts),
+            *self.operator.step(total.variables, call("complex", *sums, dtype=term.dtype), k),
+        )
+
     def _in_streams(self, total: ir.Accumulator, start: ir.Expr, stop: ir.Expr) -> None:
         """Combines a term from each of several parts of the row, and then updates the total."""
         named = self.builder.named
@@ -60,6 +83,12 @@ class RowLoops:
 
         def combined(k: ir.Expr) -> ir.Expr:
             terms = [self.term(call("add", first, k)) for first in starts[:-1]]
+            if self.operator.is_scaled:
+                statements, product = scaled_products.combine(
+                    total.variables[0], total.variables[1], terms
+                )
+                self.builder.body += statements
+                return product
             while len(terms) > 1:
                 pairs = zip(terms[::2], terms[1::2], strict=True)
                 terms = [named(call(self.operator.op, *pair)) for pair in pairs]

@@ -12,6 +12,9 @@ from collections.abc import Sequence
 from pkport.analysis.effects import loaded_arrays
 from pkport.backends.cpu.vector_target import VectorTarget
 from pkport.backends.cpu.vectorize.cost_model import lane_count, vectorizing_pays
+from pkport.backends.cpu.vectorize.row_runs import accesses_in_runs
+from pkport.backends.cpu.vectorize.split_complex import split_complex
+from pkport.backends.cpu.vectorize.transpose_rows import transpose_rows
 from pkport.backends.cpu.vectorize.vectorize_inner_loops import end_of_vectors, prefetch_rows
 from pkport.backends.cpu.vectorize.vectorize_items import (
     NotVectorizableError,
@@ -28,6 +31,7 @@ from pkport.ir.nodes import (
     Body,
     Expr,
     For,
+    Kernel,
     Lanes,
     Load,
     Statement,
@@ -44,11 +48,12 @@ def count_partial_sums(totals: Sequence[Accumulator]) -> int:
 
 
 def vectorize_with_sums(
-    loop: For, totals: Sequence[Accumulator], target: VectorTarget
+    kernel: Kernel, loop: For, totals: Sequence[Accumulator], target: VectorTarget
 ) -> tuple[Lanes, tuple[Var, ...]] | None:
     variables = [var for total in totals for var in total.variables]
+    real = split_complex(loop.body, loop.target, variables)
     try:
-        wide = vectorize_items(loop.body, loop.target, variables)
+        wide = vectorize_items(real, loop.target, variables)
     except NotVectorizableError:
         return None
     loaded = loaded_arrays(wide.body)
@@ -59,8 +64,11 @@ def vectorize_with_sums(
     width = lane_count(wide.body, target)
     if totals:
         width = min(width, count_partial_sums(totals))
-    pays = vectorizing_pays(loop.body, wide.body, width, target)
-    return (Lanes(wide.body, width), wide.totals) if pays else None
+    pairs = set() if real is loop.body else accesses_in_runs(kernel, wide.body)
+    if not vectorizing_pays(loop.body, wide.body, width, target, pairs):
+        return None
+    body = transpose_rows(kernel, wide.body, width) if pairs else wide.body
+    return Lanes(body, width), wide.totals
 
 
 def interleave_sums(

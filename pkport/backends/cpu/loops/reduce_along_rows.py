@@ -11,12 +11,13 @@ items would have to transpose every one of them.
 from __future__ import annotations
 
 from pkport.analysis.cost import is_innermost_unit_loop, trip_count
+from pkport.analysis.privatization import private_variables
 from pkport.analysis.uniformity import divergence
 from pkport.analysis.variables import closed_forms, count_readers, temporaries
 from pkport.backends.cpu.loops.interleave_sums import interleave_sums, vectorize_with_sums
 from pkport.backends.cpu.loops.loop_indexes import LoopIndexes
 from pkport.backends.cpu.resolve_schedule import Scheduler
-from pkport.backends.cpu.vectorize.vectorize_inner_loops import is_independent, private_variables
+from pkport.backends.cpu.vectorize.vectorize_inner_loops import is_independent
 from pkport.backends.cpu.vectorize.vectorize_items import is_too_long
 from pkport.ir import walk
 from pkport.ir.nodes import Body, For, Pattern
@@ -50,7 +51,9 @@ def reduce_along_rows(scheduler: Scheduler, body: Body) -> Body:
             or not (loop.target in local and is_independent(loop, private, forms))
         ):
             return (loop,)
-        return interleave_sums(loop, [total], vectorize_with_sums(loop, [total], scheduler.target))
+        return interleave_sums(
+            loop, [total], vectorize_with_sums(scheduler.kernel, loop, [total], scheduler.target)
+        )
 
     changed = walk.rewrite_kind(body, For, change)
     return body if walk.length(changed) == walk.length(body) else changed

@@ -53,7 +53,9 @@ def lower_team(scheduler: Scheduler, body: Body, racy: Collection[Array]) -> Bod
 
         def lower(row: For) -> Body:
             vectorized = (
-                vectorize_with_sums(row, totals, scheduler.target) if may_vectorize else None
+                vectorize_with_sums(kernel, row, totals, scheduler.target)
+                if may_vectorize
+                else None
             )
             return interleave_sums(row, totals, vectorized)
 
