@@ -48,3 +48,20 @@ def test_numpy_keeps_its_own_number_of_threads():
         before = threadpoolctl.threadpool_info()
         assert pk.matmul(square, square)[0, 0] == pk.matmul(square, square[0])[0] == 100
         assert threadpoolctl.threadpool_info() == before
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.complex128, np.uint8])
+def test_long_products_with_a_vector_are_numpys(dtype):
+    random = np.random.default_rng(0)
+    for shapes in (
+        [(600, 500), (500,)],
+        [(600,), (600, 500)],
+        [(300_000,), (300_000,)],
+        [(9000, 3), (3,)],
+        [(90, 80), (80,)],
+    ):
+        a, b = (random.integers(4, size=shape).astype(dtype) for shape in shapes)
+        if a.dtype.kind == "c":
+            a, b = a * (1 + 2j), b * (3 - 1j)
+        for _ in range(4):  # the last call has a plan
+            np.testing.assert_array_equal(pk.matmul(a, b).data, a @ b, strict=True)

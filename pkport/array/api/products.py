@@ -30,6 +30,8 @@ from pkport.view_fields import memory_of
 from pkport.views import small, storage
 from pkport.views.view import View
 
+_LONG_PRODUCT, _SHORT_ROW = 2**18, 4  # multiplications, and elements
+
 
 @recordable
 def matmul(x1: Any, x2: Any, /) -> View:
@@ -42,12 +44,15 @@ def matmul(x1: Any, x2: Any, /) -> View:
     if not (a.ndim and b.ndim) or a.shape[-1] != b.shape[-min(b.ndim, 2)]:
         raise ValueError(f"matmul: shapes {a.shape} and {b.shape} cannot be multiplied")
     has_half = dtype_of(a).is_half or dtype_of(b).is_half
-    if a.ndim <= 2 >= b.ndim and type(a) is type(b) is np.ndarray and not has_half:
-        return (
-            small.call(np.matmul, a, b)
-            if a.size + b.size < blas.FEW
-            else as_result(blas.matmul(a, b))
-        )
+    if a.ndim <= 2 >= b.ndim and not has_half and device_of(a).is_host and device_of(b).is_host:
+        if _suits_kernel(a, b):
+            return _matmul_by_kernel(a, b)
+        if type(a) is type(b) is np.ndarray:
+            if a.size + b.size < blas.FEW:
+                return small.call(np.matmul, a, b)
+            if min(a.ndim, b.ndim) == 1:
+                return small.call(blas.multiply_alone, a, b)
+            return as_result(blas.matmul(a, b))
     stack = a.shape[:-2] or b.shape[:-2]
     if a.ndim > 2 < b.ndim:
         try:
@@ -66,6 +71,18 @@ def matmul(x1: Any, x2: Any, /) -> View:
     return as_result(out)
 
 
+def _suits_kernel(a: Any, b: Any) -> bool:
+    """Whether a reduction beats NumPy at this product of host matrices or vectors.
+
+    BLAS has nothing for integers. With a vector it gets one thread, and is slow on short rows.
+    """
+    multiplications = a.size * b.shape[-1] if b.ndim == 2 else a.size
+    if multiplications >= _LONG_PRODUCT:
+        return min(a.ndim, b.ndim) == 1 or np.result_type(a.dtype, b.dtype).kind in "iu"
+    has_short_rows = a.ndim > b.ndim and b.size <= _SHORT_ROW
+    return bool(has_short_rows and a.size * small.COSTLY >= small.USUAL_LIMIT)
+
+
 def _library_matmul(xp: Any, a: Any, b: Any) -> Any:
     return stacks.multiply_into(None, a, b) if xp is np else xp.matmul(a, b)
 
@@ -75,7 +92,7 @@ def _multiply_into(out: Any, a: Any, b: Any) -> None:
 
 
 def _matmul_by_kernel(a: Any, b: Any) -> View:
-    """The product as a reduction, for a graph and for a GPU that has no array library."""
+    """The product as a reduction, for where no library can compute it as quickly."""
     if b.ndim > 1:
         b = strided.viewed(b, np.ndarray.swapaxes, -1, -2)
         if a.ndim > 1:

@@ -73,6 +73,15 @@ def matmul(a: Any, b: Any) -> Any:
     return multiply_into(out, a, b)
 
 
+def multiply_alone(a: Any, b: Any) -> Any:
+    """`np.matmul` on the calling thread, for a short product."""
+    if not (blas := _library()):
+        return np.matmul(a, b)
+    reserve()
+    with blas:
+        return np.matmul(a, b)
+
+
 @pool.reclaiming
 def multiply_into(out: Any, a: Any, b: Any) -> Any:
     """`np.matmul(a, b, out)`, where `out` overlaps neither operand, or is None for a new array."""
