@@ -1,5 +1,7 @@
 #include "plans.hpp"
 
+#include <bitset>
+
 #include "../dispatch/dispatch.hpp"
 #include "../steps/steps.hpp"
 #include "../views/small.hpp"
@@ -11,11 +13,11 @@ namespace {
 // Planning costs as much as twenty calls' Python, so a layout that comes only once or twice has
 // none.
 constexpr int calls_before_planning = 2;
-constexpr size_t most_call_plans = 1 << 12, most_numpy_arguments = 16;
+constexpr size_t most_call_plans = 1 << 12, most_numpy_arguments = 256;
 
 // The fields after `objects` are those of a `Plan` in pkport/graph/plans.py.
 struct CallPlan {
-  int calls = 0;
+  int calls = 1;                    // the first is only noted in `seen_keys`
   std::vector<py::object> objects;  // keeps alive those whose addresses are in its key
   bool is_for_numpy = false, writes_first = false;
   std::shared_ptr<StepList> steps;
@@ -29,6 +31,10 @@ struct CallPlan {
 };
 
 auto& call_plans = *new std::unordered_map<Key, std::shared_ptr<CallPlan>, KeyHash>;
+// A bit for each hash, so that a key which never returns takes no memory. A collision only brings
+// a plan forward by one call.
+std::bitset<1 << 18> seen_keys;
+size_t keys_since_clearing = 0;
 PyObject *call_and_plan = nullptr, *powers = nullptr;
 thread_local bool is_planning = false;  // so the calls within this one take their plain paths
 
@@ -55,8 +61,19 @@ void make_room() {
   }
 }
 
+void forget_seen_keys() {
+  seen_keys.reset();
+  keys_since_clearing = 0;
+}
+
+// Null for a key that comes for the first time.
 std::shared_ptr<CallPlan> find_plan(CallKey& key) {
   if (auto found = call_plans.find(key.words); found != call_plans.end()) return found->second;
+  if (size_t bit = KeyHash()(key.words) % seen_keys.size(); !seen_keys[bit]) {
+    if (++keys_since_clearing > most_call_plans) forget_seen_keys();
+    seen_keys[bit] = true;
+    return nullptr;
+  }
   if (call_plans.size() >= most_call_plans) make_room();
   auto plan = std::make_shared<CallPlan>();
   plan->objects = std::move(key.objects);
@@ -135,7 +152,10 @@ bool may_need_kernels(PyObject* const* args, size_t count) {
   });
 }
 
-void forget_plans() { std::exchange(call_plans, {}); }
+void forget_plans() {
+  forget_seen_keys();
+  std::exchange(call_plans, {});
+}
 
 PlannedCall call_by_plan(Form form, PyObject* function, PyObject* const* args, size_t count,
                          PyObject* names) {
@@ -146,6 +166,7 @@ PlannedCall call_by_plan(Form form, PyObject* function, PyObject* const* args, s
   if (!key.add_call(form, args, count, names, fixes_exponent)) return {};
   if (form == Form::Function) add_layout_labels(key);
   std::shared_ptr<CallPlan> plan = find_plan(key);
+  if (!plan) return {};
   if ((form == Form::InPlace || plan->writes_first) && overlaps_target(key)) return {};
   if (plan->numpy_function) return {run_in_numpy(*plan, key)};
   if (plan->window) return {window_of(*plan, key.arrays[0])};

@@ -35,6 +35,7 @@ from pkport.parallel.programs import Executor
 from pkport.parallel.stage_launches import target_of
 from pkport.runtime.steps import CallStep, FromSlot, Step, step_list
 from pkport.transforms.program.pipeline import lower_stage
+from pkport.transforms.version_loops import CACHE_LINE
 from pkport.view_fields import is_element, is_owner, memory_of
 from pkport.views import small
 from pkport.views.view import View
@@ -94,7 +95,8 @@ def _clear(dense: Any) -> None:
 def _lower(stage: Stage) -> Stages:
     """As in the plain call, NumPy makes the small copies, and no kernel makes zeros."""
     if type(stage) is Map and device_of(stage.out).is_host and len(stage.inputs) == 1:
-        if stage.label == "zeros" and stage.out.size * stage.out.dtype.itemsize < _core.HUGE_PAGE:
+        padded = stage.out.size * stage.out.dtype.itemsize + CACHE_LINE
+        if stage.label == "zeros" and padded < _core.HUGE_PAGE:  # larger ones get new pages
             return [LibraryCall(stage.label, _clear, [stage.out], [])]
         copying = formulas.elementwise(formulas.COPY, *map(dtype_of, (stage.out, *stage.inputs)))
         if stage.formula is copying and is_small_copy(stage.out, stage.inputs[0]):
