@@ -14,6 +14,7 @@ struct ArrayFunction {
   PyObject_HEAD vectorcallfunc call;
   PyObject* function;
   PyObject* attributes;
+  PyObject* weak_references;
   PyObject* table;  // for `call_small`, if it is an elementwise function of `arity` operands
   int arity;
   bool is_overridable, is_recordable, is_planned;
@@ -58,6 +59,8 @@ PyTypeObject* make_array_function_type(const char* name, bool binds) {
   static PyMemberDef members[] = {
       {"__vectorcalloffset__", T_PYSSIZET, offsetof(ArrayFunction, call), READONLY, nullptr},
       {"__dictoffset__", T_PYSSIZET, offsetof(ArrayFunction, attributes), READONLY, nullptr},
+      {"__weaklistoffset__", T_PYSSIZET, offsetof(ArrayFunction, weak_references), READONLY,
+       nullptr},
       {}};
   static PyGetSetDef properties[] = {
       {"__dict__", PyObject_GenericGetDict, nullptr, nullptr, nullptr}, {}};
@@ -74,7 +77,16 @@ PyTypeObject* make_array_function_type(const char* name, bool binds) {
   reprfunc repr = [](PyObject* self) {
     return PyObject_Repr(reinterpret_cast<ArrayFunction*>(self)->function);
   };
+  destructor destroy = [](PyObject* object) {
+    auto* self = reinterpret_cast<ArrayFunction*>(object);
+    PyTypeObject* type = Py_TYPE(object);
+    if (self->weak_references) PyObject_ClearWeakRefs(object);
+    Py_XDECREF(self->attributes);
+    type->tp_free(object);
+    Py_DECREF(type);
+  };
   PyType_Slot slots[] = {type_slot(Py_tp_call, PyVectorcall_Call),
+                         type_slot(Py_tp_dealloc, destroy),
                          type_slot(Py_tp_descr_get, binds ? bind : get),
                          type_slot(Py_tp_repr, repr),
                          {Py_tp_members, members},

@@ -163,9 +163,7 @@ py::object plain_value(PyObject* value, Kind to) {
   if (source->device != on_host) return {};
   // An element is converted as a number is, which must fit.
   if (!source->rank) return py::handle(source->object)[py::tuple()];
-  // NumPy would warn of a value that does not fit a float.
-  bool may_warn = kind != to && (to == Float16 || (kind >= Float16 && to < kind));
-  return may_warn ? py::object() : borrow(source->object);
+  return borrow(source->object);
 }
 
 bool assign_element(const ArrayRef& target, PyObject* key, PyObject* value) {
@@ -196,6 +194,11 @@ bool assign_on_host(ViewBase* view, PyObject* key, PyObject* value) {
     // The way to a kernel is through Python, which takes as long as a far larger copy does.
     py::object part = or_throw(PyObject_GetItem(array.ptr(), plain.ptr()));
     if (is_ndarray(part.ptr()) && size_of(of_ndarray(part.ptr())) / 4 >= small_limit) return false;
+  }
+  // NumPy would warn of an array's value that does not fit.
+  std::optional<QuietScope> quiet;
+  if (is_ndarray(assigned.ptr()) && of_ndarray(assigned.ptr()).kind != target.kind) {
+    quiet.emplace();
   }
   if (PyObject_SetItem(array.ptr(), plain.ptr(), assigned.ptr())) throw py::error_already_set();
   return true;

@@ -20,6 +20,9 @@ from pkport.strided import Data
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+# With these, `inspect` takes a callable for a function.
+_COPIED = (*functools.WRAPPER_ASSIGNMENTS, "__code__", "__defaults__", "__kwdefaults__")
+
 
 class Recorder(Protocol):
     is_replayed: bool  # so it runs with no Python, and can hold nothing but kernels
@@ -59,7 +62,8 @@ def traced(data: Any) -> Any:
 
 def in_core(function: F, **options: Any) -> F:
     """`function` behind a callable of the core's, which takes some calls itself."""
-    return cast(F, functools.update_wrapper(_core.array_function(function, **options), function))
+    wrapper = _core.array_function(function, **options)
+    return cast(F, functools.update_wrapper(wrapper, function, _COPIED))
 
 
 def overridable(function: F) -> F:

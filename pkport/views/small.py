@@ -118,13 +118,17 @@ def meaning(name: str, *operands: OperandType) -> Callable[..., Any]:
     assert reference
     types, domain = [dtype.dtype for dtype in inputs], op.domain_for(inputs[-1])
 
+    is_wide = inputs[0].itemsize > 2
+
     def converting(*values: Any) -> Any:
         return reference(*map(np.asarray, values, types))
 
     def power(base: Any, exponent: float) -> Any:
         if exponent == 2:
             return np.square(base)
-        is_plain = inputs[0].itemsize > 2 and abs(exponent - 0.5) > 0.01  # NumPy's root differs
+        if exponent == 0.5 and is_wide and base.size and base.item(base.argmin()) > 0:
+            return np.sqrt(base)
+        is_plain = is_wide and abs(exponent - 0.5) > 0.01  # NumPy's root differs
         return np.power(base, exponent) if is_plain else converting(base, exponent)
 
     has_number_exponent = isinstance(operands[-1], type) and inputs[0].kind != "c"

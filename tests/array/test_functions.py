@@ -1,4 +1,7 @@
+import functools
+import inspect
 import math
+import weakref
 
 import numpy as np
 import pytest
@@ -72,3 +75,11 @@ def test_unique_refuses_integers_that_its_floats_would_round():
     assert pk.unique(pk.asarray([2**60, 1, 1])).tolist() == [1, 2**60]
     with pytest.raises(OverflowError, match="unique_values"):
         pk.unique(pk.asarray([2**60, 2**60 + 1]))
+
+
+def test_array_functions_can_be_inspected_and_wrapped():
+    for function, first in (pk.add, "x1"), (pk.sum, "x"), (pk.asarray, "obj"):
+        wrapper = functools.wraps(function)(lambda: None)
+        assert next(iter(inspect.signature(wrapper).parameters)) == first
+        assert inspect.getfullargspec(function).args[0] == first
+        assert weakref.ref(function)() is function

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -92,11 +93,18 @@ def result_type(*arrays_and_dtypes: Any) -> DType:
     """
     if not arrays_and_dtypes:
         raise ValueError("result_type needs at least one array or dtype")
-    types: Any = (
-        x.__class__() if x.__class__ in dtypes.OF_PYTHON else _dtype_of(x).dtype
-        for x in arrays_and_dtypes
-    )
-    return dtypes.as_dtype(np.result_type(*types))
+    return _promoted(*map(_operand_type, arrays_and_dtypes))
+
+
+def _operand_type(value: Any) -> Any:
+    if (kind := type(value)) is View:
+        return value.dtype
+    return value if kind is DType else kind if kind in dtypes.OF_PYTHON else _dtype_of(value)
+
+
+@functools.lru_cache(256, typed=True)
+def _promoted(*types: Any) -> DType:
+    return dtypes.as_dtype(np.result_type(*(x.dtype if type(x) is DType else x() for x in types)))
 
 
 def isdtype(dtype: Any, kind: Any) -> bool:

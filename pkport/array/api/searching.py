@@ -104,7 +104,7 @@ def nonzero(x: Any, /) -> tuple[View, ...]:
 
 def nonzero_indexes(data: Data) -> Sequence[Data]:
     is_plain = data.ndim == 1 and data.dtype.kind == "b"  # NumPy is fast only for these
-    if small.is_small(data, 1 if is_plain else small.COSTLY):
+    if small.is_small(data, 1 / 2 if is_plain else small.COSTLY):
         return data.nonzero()
     if isinstance(data, np.ndarray):
         return Marks(data if data.dtype.kind == "b" else as_data(share(data) != 0)).indexes()

@@ -17,6 +17,8 @@ from pkport.ir.primitives.table import Spelling, call, row
 
 _LIBM = "libSystem.B.dylib" if sys.platform == "darwin" else "libm.so.6"
 _ONLY_DOUBLE = "j0", "j1"  # POSIX has no j0f or j1f, and nor has macOS
+# Python calls these of C's as they are, and far sooner than ctypes does.
+_IN_PYTHON: dict[str, Callable[..., float]] = {"erf": math.erf, "erfc": math.erfc}
 
 
 @functools.cache
@@ -33,10 +35,11 @@ def scalar_function(name: str) -> Callable[..., Any]:
         if (common := np.result_type(*operands)).itemsize == 2 and kind_of(common) == "f":
             return compute(*(np.asarray(x, np.float32)[()] for x in operands)).astype(common)
         dtype = np.float32 if common == np.float32 else np.float64
-        routine = _routine(name, len(operands), dtype is np.float32 and name not in _ONLY_DOUBLE)
+        is_single = dtype is np.float32 and name not in _ONLY_DOUBLE
+        routine = _IN_PYTHON.get(name) or _routine(name, len(operands), is_single)
         if not any(map(np.ndim, operands)):
             return dtype(routine(*map(float, operands)))
-        return np.vectorize(routine, [dtype])(*operands)
+        return np.frompyfunc(routine, len(operands), 1)(*operands).astype(dtype)
 
     return compute
 
