@@ -114,7 +114,9 @@ def is_mere_copy(wide: Body) -> bool:
 
 def stream_vectors(kernel: Kernel, wide: Body, width: int) -> tuple[Body, Store | None]:
     """The streamed body, and the store at whose cache lines the rows are to be cut."""
-    accesses = (access for access in wide if isinstance(access, Load | Store))
+    accesses = (
+        e for e in wide if isinstance(e, Load | Store) and e.array.storage is not Storage.LIST
+    )
     in_a_row = [access for access in accesses if is_contiguous_vector(access) and not access.mask]
     forms, inputs = closed_forms(kernel, wide), {*kernel.indexes, *kernel.spans, *kernel.parameters}
     stores, leader = [], None
