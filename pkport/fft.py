@@ -41,7 +41,7 @@ def _transform(name: str, x: Any, size: Any, axis: Any, norm: str) -> View:
         axis = operands.one_axis(name, axis, data.shape)
 
     def transform(xp: Any, x: Any) -> Any:
-        if xp is np and fourier.can_share(name, x):
+        if xp is np and fourier.can_share(x):
             return fourier.transform(name, x, size, axis, norm)
         return getattr(xp.fft, name)(x, size, axis, norm)
 

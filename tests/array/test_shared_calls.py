@@ -94,11 +94,12 @@ def test_transforms_agree_with_numpy(dtype, norm):
 
 @pytest.mark.parametrize(("dtype", "axis"), [("f4", 1), ("f8", 1), ("f8", 0)])
 def test_transforms_in_lanes_are_accurate_at_any_length(dtype, axis):
+    names = "fft", "ifft", "rfft", "irfft", "hfft", "ihfft"
     for n in 3, 4, 6, 7, 16, 30, 49, 96, 251, 2 * 11 * 13, 1000:
-        for name, length in itertools.product(["fft", "ifft", "rfft", "irfft"], [n, n // 3, n + 5]):
-            kind = dtype if name == "rfft" else np.promote_types(dtype, "c8")
+        for name, length in itertools.product(names, [n, n // 3, n + 5]):
+            kind = dtype if name in ("rfft", "ihfft") else np.promote_types(dtype, "c8")
             x = draw(*(length, 37)[:: -1 if axis else 1], dtype=kind)
-            assert fourier_lines.can_transform(x, n, axis)
+            assert fourier_lines.plan("fft", x, n, axis)
             expected = getattr(np.fft, name)(x.astype(np.promote_types(kind, "g")), n, axis)
             error = getattr(pk.fft, name)(x, n=n, axis=axis).data - expected
             assert np.linalg.norm(error) < 2.5 * np.finfo(dtype).eps * np.linalg.norm(expected)

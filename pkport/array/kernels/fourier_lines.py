@@ -11,6 +11,7 @@ import functools
 import math
 import sys
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,7 @@ from pkport.runtime.spaces import ExecutionSpace
 from pkport.translator.source.decorators import function, workunit
 from pkport.views import storage
 
-_LONGEST = 4096  # points; a block of such lines still fits in the second-level cache
+_LONGEST = 8192  # complex points; a block of such lines takes 1 MiB
 _GREATEST_RADIX = 256  # a butterfly's time is quadratic in it
 _VECTOR_BYTES = 64
 _UNTANGLE = 1  # in the table, in place of a radix
@@ -110,9 +111,9 @@ def _butterfly(line: Any, row: Any, roots: Any) -> None:
 @function
 def _line_of(sheets: Any, block: Any, lanes: Any, lane: Any) -> Any:
     """A sheet's last block overlaps the one before it, so that all its lanes are in use."""
-    count = sheets.shape[1]
+    count = len(sheets)
     sheet, place = divmod(block, (count + lanes - 1) // lanes)
-    return sheets[sheet, min(place * lanes, count - lanes) + lane]
+    return sheets[min(place * lanes, count - lanes) + lane, sheet]
 
 
 @function
@@ -120,8 +121,8 @@ def _copy_in(line: Any, source: Any, step: Any, zeros: Any) -> None:
     for j in range(zeros):
         line[j] = 0
     for j in range(len(source)):
-        if source.ndim == 2:
-            line[2 * j], line[2 * j + 1] = source[j, 0], source[j, 1]
+        if source.dtype.kind == "c":
+            line[2 * j], line[2 * j + 1] = source[j].real, source[j].imag
         else:
             line[j * step] = source[j]
 
@@ -135,19 +136,18 @@ def _run_table(line: Any, table: Any, roots: Any) -> None:
 @function
 def _copy_out(target: Any, line: Any, places: Any, scale: Any) -> None:
     for j in range(len(target)):
-        if target.ndim == 2:
-            target[j, 0], target[j, 1] = (
-                line[places[2 * j]] * scale,
-                line[places[2 * j] + 1] * scale,
-            )
+        if target.dtype.kind == "c":
+            k = places[2 * j]
+            # `complex()` would widen float32, and so halve the lanes.
+            target[j] = line[k] * scale + 1j * (line[k + 1] * scale)
         else:
             target[j] = line[places[j]] * scale
 
 
 @workunit(checked=False)
-def _transform(
+def _transform(  # type: ignore[no-untyped-def]
     worker, lane, out, x, scratch, blocks, step, zeros, is_hermitian, table, roots, places, scale
-):  # type: ignore[no-untyped-def]
+):
     line, lanes = scratch[worker, :, lane], scratch.shape[2]
     for block in range(blocks * worker // len(scratch), blocks * (worker + 1) // len(scratch)):
         _copy_in(line, _line_of(x, block, lanes, lane), step, zeros)
@@ -194,80 +194,109 @@ def _butterflies(n: int, start: int, span: int, radices: Sequence[int]) -> Itera
             yield from _butterflies(n, part, gap, radices[1:])
 
 
-@functools.lru_cache(64)
-def _plan(name: str, n: int, real: np.dtype[Any]) -> tuple[dict[str, Any], int, float]:
-    """The kernel's arguments for this transform, how many numbers it reads, and its own scale."""
-    is_halved = "r" in name and n % 2 == 0
-    points = n // 2 if is_halved else n
+@functools.lru_cache(32)
+def _tables(name: str, n: int, real: np.dtype[Any]) -> dict[str, Any]:
+    """The butterflies, the roots of unity, and where each number of the result ends up."""
+    points = _points(name, n)
     table = [*_butterflies(n, 0, points, _radices(points))]
-    places = 2 * np.arange(points).reshape(_radices(points)).T.ravel()
-    pairs = range(points // 2 + 1 if is_halved else 0)
+    places: Any = 2 * np.arange(points).reshape(_radices(points)).T.ravel()
+    pairs = range(points // 2 + 1 if points < n else 0)
     if name == "rfft":
-        places = np.append(places, n)
-        table += [
-            (_UNTANGLE, places[k], places[(points - k) % points], k, places[points - k])
-            for k in pairs
-        ]
+        places = np.append(places, n)  # the last term goes after the line
+        for k in pairs:
+            table.append(
+                (_UNTANGLE, places[k], places[(points - k) % points], k, places[points - k])
+            )
     elif name != "fft":
         places = places[-np.arange(points)]
         table[:0] = [(_UNTANGLE, 2 * k, n - 2 * k, points - k, n - 2 * k) for k in pairs]
-    if name != "irfft" or is_halved:
+    if name != "irfft" or points < n:
         places = (places[:, None] + [0, 1]).ravel()
-    arguments = {
-        # Unsigned indexes spare each access the test for a negative one.
-        "table": np.array(table, np.uint64),
-        "places": places.astype(np.uint64),
-        "roots": roots_of_unity(np.arange(n), n, real),
-        "is_hermitian": name == "irfft",
-        "_pkport_schedule": _WHOLE_BLOCKS,
-    }
-    if name == "irfft":
-        return arguments, *((n + 2, 1) if is_halved else (2 * n, 2))
-    return arguments, 2 * points, 0.5 if is_halved else 1
+    # Unsigned indexes spare each access the test for a negative one.
+    indexes = {"table": np.array(table, np.uint64), "places": places.astype(np.uint64)}
+    return indexes | {"roots": roots_of_unity(np.arange(n), n, real)}
 
 
-def _as_sheets(x: NDArray[Any], axis: int, lanes: int) -> NDArray[Any]:
-    """Real numbers by sheet, line and place. Complex lines with gaps get an axis for the parts."""
-    x = x.reshape(math.prod(x.shape[:axis]), x.shape[axis], -1)
-    x = x.transpose(0, 2, 1) if x.shape[2] >= lanes else x.transpose(2, 0, 1)
-    if x.dtype.kind != "c":
-        return x
-    return (x if x.strides[2] == x.itemsize else x[..., None]).view(x.real.dtype)
+def _points(name: str, n: int) -> int:
+    """An even number of real points is transformed as half as many complex ones."""
+    return n // 2 if "r" in name and n % 2 == 0 else n
 
 
-def can_transform(x: NDArray[Any], n: int, axis: int) -> bool:
-    """Whether lines of `n` points suit the kernel, and there are enough to fill its lanes."""
-    lines = max(math.prod(x.shape[:axis]), math.prod(x.shape[axis + 1 :]))
-    has_lanes = (
-        space_on(HOST) is not ExecutionSpace.Serial and lines * x.real.itemsize >= _VECTOR_BYTES
-    )
-    return has_lanes and 2 < n <= _LONGEST and bool(_radices(n))
+def suits(name: str, n: int) -> bool:
+    """Whether the kernel takes lines of `n` points."""
+    has_lanes = space_on(HOST) is not ExecutionSpace.Serial
+    return has_lanes and n > 2 and _points(name, n) <= _LONGEST and bool(_radices(n))
 
 
-def transform(
-    name: str, out: NDArray[Any], x: NDArray[Any], n: int, axis: int, scale: float
-) -> None:
-    """An "fft", "ifft", "rfft" or "irfft", times `scale`. `out` is dense, and apart from `x`."""
-    real = x.real.dtype
+@dataclass(frozen=True)
+class Plan:
+    """A transform of arrays of one shape, which it sees as sheets of lines."""
+
+    name: str
+    n: int
+    real: np.dtype[Any]
+    sheets: tuple[int, int, int]  # the lengths before the axis, along it (-1) and after it
+    order: tuple[int, int, int]  # which of those is the line, the sheet and the point
+    length: int  # how many of a line's points are read
+    scratch: tuple[int, int, int]  # by worker, number and lane
+    scale: float
+    options: dict[str, Any]
+
+    def _as_sheets(self, x: NDArray[Any], length: int | None = None) -> NDArray[Any]:
+        """Contiguous complex lines become real ones, which a kernel loads in square blocks."""
+        x = x.reshape(self.sheets).transpose(self.order)[..., :length]
+        return x.view(self.real) if x.strides[2] == x.itemsize else x
+
+    def run(self, out: NDArray[Any], x: NDArray[Any], scale: float) -> None:
+        """`out` lies apart from `x`, and becomes sheets without a copy."""
+        parallel_for(
+            self.name,
+            over(HOST, self.scratch[0], self.scratch[2]),
+            _transform,
+            out=self._as_sheets(out),
+            x=self._as_sheets(x, self.length),
+            scratch=storage.allocate(self.scratch, dtypes.OF_NUMPY[self.real], HOST),
+            scale=self.real.type(scale * self.scale),
+            **self.options,
+            **_tables(self.name, self.n, self.real),
+        )
+
+
+def plan(name: str, x: NDArray[Any], n: int, axis: int) -> Plan | None:
+    """For an "fft", "ifft", "rfft" or "irfft", unless the lines are too few or do not suit."""
+    return _plan(name, x.shape, x.dtype, n, axis, thread_count()) if suits(name, n) else None
+
+
+@functools.lru_cache(256)
+def _plan(
+    name: str, shape: tuple[int, ...], dtype: np.dtype[Any], n: int, axis: int, threads: int
+) -> Plan | None:
+    real = np.finfo(dtype).dtype
     lanes = _VECTOR_BYTES // real.itemsize
-    arguments, span, own_scale = _plan(name, n, real)
-    step = 1 if x.dtype.kind == "c" or (name == "rfft" and n % 2 == 0) else 2
-    x = x[(*[slice(None)] * axis, slice(n // 2 + 1 if name == "irfft" else n))]
-    x, out = _as_sheets(x, axis, lanes), _as_sheets(out, axis, lanes)
-    blocks = len(x) * -(-x.shape[1] // lanes)
-    workers = min(2 * thread_count(), blocks)
-    # An odd butterfly keeps its sums after the line.
-    shape = workers, 2 * (n + max(_radices(n))), lanes
-    parallel_for(
+    before, after = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
+    sheets, lines = (before, after) if after >= lanes else (after, before)
+    if lines < lanes:
+        return None
+    blocks = sheets * -(-lines // lanes)
+    is_halved, is_hermitian = _points(name, n) < n, name == "irfft"
+    wanted = n // 2 + 1 if is_hermitian else n
+    step = 1 if dtype.kind == "c" or (is_halved and name == "rfft") else 2
+    is_filled = step == 1 and shape[axis] >= wanted and (is_halved or not is_hermitian)
+    return Plan(
         name,
-        over(HOST, workers, lanes),
-        _transform,
-        out=out,
-        x=x,
-        scratch=storage.allocate(shape, dtypes.OF_NUMPY[real], HOST),
-        blocks=blocks,
-        step=step,
-        zeros=span if x[0, 0].size < span else 0,
-        scale=real.type(scale * own_scale),
-        **arguments,
+        n,
+        real,
+        sheets=(before, -1, after),
+        order=(2, 0, 1) if after >= lanes else (0, 2, 1),
+        length=wanted,
+        # An odd butterfly keeps its sums after the line.
+        scratch=(min(2 * threads, blocks), 2 * (n + max(_radices(n))), lanes),
+        scale=(1 if is_halved else 2) if is_hermitian else (0.5 if is_halved else 1),
+        options={
+            "blocks": blocks,
+            "step": step,
+            "zeros": 0 if is_filled else 2 * _points(name, n) + 2,
+            "is_hermitian": is_hermitian,
+            "_pkport_schedule": _WHOLE_BLOCKS,
+        },
     )

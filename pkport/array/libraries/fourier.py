@@ -23,9 +23,10 @@ from pkport.parallel.dispatch import parallel_for
 from pkport.translator.source.decorators import workunit
 from pkport.views import small, storage
 
-_LONG_LINE, _LEAST_FACTOR = 2**12, 16
+_LONG_LINE, _FEW_LINES, _LEAST_FACTOR = 2**11, 4, 16
 _RUN = 64  # columns whose twiddle factors have a factor in common
 _NANOSECONDS_PER_BYTE = 0.2
+_OPPOSITE = {"backward": "forward", "ortho": "ortho", "forward": "backward"}
 
 
 def _new(shape: Sequence[int], dtype: Any) -> Any:
@@ -35,13 +36,12 @@ def _new(shape: Sequence[int], dtype: Any) -> Any:
 def _lines(name: str, out: NDArray[Any], x: NDArray[Any], n: int, axis: int, norm: str) -> None:
     """`np.fft.<name>` along `axis`."""
     is_unscaled = norm == ("forward" if name[0] == "i" else "backward")
-    if fourier_lines.can_transform(x, n, axis):
-        scale = 1 if is_unscaled else n**-0.5 if norm == "ortho" else 1 / n
-        return fourier_lines.transform(name, out, x, n, axis, scale)
+    if plan := fourier_lines.plan(name, x, n, axis):
+        return plan.run(out, x, 1 if is_unscaled else n**-0.5 if norm == "ortho" else 1 / n)
     # Where NumPy need not scale float32, it converts it to float64 and takes three times as long.
     undoes_scale = is_unscaled and out.dtype.char in "fF"
     if undoes_scale:
-        norm = "backward" if norm == "forward" else "forward"
+        norm = _OPPOSITE[norm]
 
     def transform(part: Any) -> None:
         result = getattr(np.fft, name)(x[part], n, axis, norm, out[part])
@@ -103,25 +103,32 @@ def _folded(name: str, out: NDArray[Any], lines: NDArray[Any], norm: str) -> Non
     out[:, whole * columns :] = terms[:, whole, :rest]
 
 
+def _folding_pays(name: str, x: NDArray[Any], n: int, axis: int) -> bool:
+    if n < _LONG_LINE or name == "irfft" or x.shape[axis:] != (n,) or _factor(n) < _LEAST_FACTOR:
+        return False
+    if all(fourier_lines.suits("fft", side) for side in (_factor(n), n // _factor(n))):
+        return not fourier_lines.plan(name, x, n, axis)
+    return x.size < _FEW_LINES * n  # too few for the threads to share
+
+
 def _along(name: str, x: NDArray[Any], n: int, axis: int, norm: str) -> Any:
+    if name == "hfft":
+        return _along("irfft", np.conjugate(x, _new(x.shape, x.dtype)), n, axis, _OPPOSITE[norm])
+    if name == "ihfft":
+        terms = _along("rfft", x, n, axis, _OPPOSITE[norm])
+        return np.conjugate(terms, terms)
     shape = (*x.shape[:axis], n // 2 + 1 if name == "rfft" else n, *x.shape[axis + 1 :])
     out = _new(shape, x.real.dtype if name == "irfft" else np.promote_types(x.dtype, np.complex64))
-    is_long = name != "irfft" and axis == x.ndim - 1 and n == x.shape[axis] >= _LONG_LINE
-    if is_long and _factor(n) >= _LEAST_FACTOR and not fourier_lines.can_transform(x, n, axis):
+    if _folding_pays(name, x, n, axis):
         _folded(name, out.reshape(-1, shape[-1]), x.reshape(-1, n), norm)
     else:
         _lines(name, out, x, n, axis, norm)
     return out
 
 
-def can_share(name: str, x: NDArray[Any]) -> bool:
-    """Whether `transform` takes this call, and beats NumPy's plain one."""
-    return (
-        not small.is_small(x, small.COSTLY)
-        and x.size > 0
-        and x.dtype.char in "fdFD"
-        and "h" not in name
-    )
+def can_share(x: NDArray[Any]) -> bool:
+    """Whether `transform` takes this array, and beats NumPy's plain call."""
+    return not small.is_small(x, small.COSTLY) and x.size > 0 and x.dtype.char in "fdFD"
 
 
 def transform(name: str, x: NDArray[Any], size: Any, axis: Any, norm: str) -> Any:
@@ -130,7 +137,7 @@ def transform(name: str, x: NDArray[Any], size: Any, axis: Any, norm: str) -> An
     axes, sizes = (axis, size) if kind != name else ([axis], None if size is None else [size])
     if sizes is None:
         sizes = [x.shape[k] for k in axes]
-        if kind == "irfft" and sizes:
+        if kind in ("irfft", "hfft") and sizes:
             sizes[-1] = 2 * sizes[-1] - 2
     if not (0 < len(axes) == len(sizes) and all(type(n) is int and n > 0 for n in sizes)):
         return getattr(np.fft, name)(x, size, axis, norm)
