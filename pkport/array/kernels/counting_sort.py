@@ -27,9 +27,9 @@ class Digits(NamedTuple):
 
 @workunit
 def _classify(i, buckets, values, splitters):  # type: ignore[no-untyped-def]
-    value, bucket = values[i], 0
+    value, bucket = values[i], np.int32(0)  # a wider count would halve the lanes
     for splitter in splitters:
-        bucket += int(not value <= splitter)
+        bucket += np.int32(not value <= splitter)
     buckets[i] = bucket - 128
 
 
