@@ -1,4 +1,4 @@
-"""Fourier transforms, by NumPy on the host and by CuPy on a GPU.
+"""Fourier transforms, by NumPy or a kernel on the host, and by CuPy on a GPU.
 
 `norm` names the direction that is divided by n: "backward", "forward", or "ortho" for both by √n.
 """
