@@ -19,9 +19,13 @@ _LONGEST_ROW = 4
 
 
 def specialize_short_rows(
-    body: Body, reads: ReadRecorder
+    body: Body, reads: ReadRecorder, *, keeps_loops: bool
 ) -> tuple[Body, dict[Array, tuple[int, ...]]]:
-    """Takes the arrays with many rows of a few elements. Also returns their `Kernel.dense_rows`."""
+    """Takes the arrays with many rows of a few elements. Also returns their `Kernel.dense_rows`.
+
+    A loop of unknown length changes how a sum is cut into blocks. Such a kernel `keeps_loops`, or
+    its bits would depend on which of its variants was compiled first.
+    """
     lengths: dict[Expr, Expr] = {}
     dense: dict[Array, tuple[int, ...]] = {}
     for array in dict.fromkeys(access.array for access in walk.accesses(body)):
@@ -33,4 +37,4 @@ def specialize_short_rows(
             lengths |= {Extent(array, axis): const(shape[axis]) for axis in axes}
             if reads.specialize_rows(array, len(short)):
                 dense[array] = *[0] * (axes.start - 1), *short
-    return walk.substitute_all(body, lengths) if lengths else body, dense
+    return walk.substitute_all(body, lengths) if lengths and not keeps_loops else body, dense

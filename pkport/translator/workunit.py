@@ -146,7 +146,8 @@ def _attempt(
         raise Retry
     dense_rows = reads.dense_rows()
     helpers = {function: source for function, (source, _) in context.helpers.items()}
-    statements, short_rows = specialize_short_rows(statements, reads)
+    may_round = bool(context.team or (total and not total.is_exact))
+    statements, short_rows = specialize_short_rows(statements, reads, keeps_loops=may_round)
     kernel = Kernel(
         name=roles.function.__name__,
         pattern=site.pattern,

@@ -12,6 +12,8 @@ import math
 from pkport.analysis.cost import has_loops, item_nanoseconds
 from pkport.analysis.guard import GuardBuilder
 from pkport.analysis.races import Remedy
+from pkport.backends.cpu.loops.carry_best_element import carry_best_elements
+from pkport.backends.cpu.loops.collapse_axes import keep_lanes_off_short_axis
 from pkport.backends.cpu.loops.count_bits import replace_bit_counts
 from pkport.backends.cpu.loops.eliminate_redundancy import (
     eliminate_redundancy,
@@ -28,6 +30,7 @@ from pkport.backends.cpu.memory.streaming import stream_memory
 from pkport.backends.cpu.resolve_schedule import Scheduler
 from pkport.backends.cpu.vector_target import VectorTarget
 from pkport.backends.cpu.vectorize.canonicalize import reshape_loops
+from pkport.backends.cpu.vectorize.dense_columns import move_dense_columns
 from pkport.backends.cpu.vectorize.gathers import unmask_rows
 from pkport.backends.cpu.vectorize.newton_sqrt import use_newton_sqrt
 from pkport.backends.cpu.vectorize.private_lists import flatten_lists
@@ -100,7 +103,9 @@ def _optimize_scalar(
     if scheduler.guarded:
         body = hoist_index_checks(kernel, body, guard)
     body = replace_bit_counts(body, kernel.totals)
+    body = carry_best_elements(kernel, body)
     body = reduce_along_rows(scheduler, body)
+    keep_lanes_off_short_axis(scheduler, body)
     reshaped = body if scheduler.obstacle() else reshape_loops(kernel, body, scheduler.inner_index)
     for_lanes = () if reshaped is body else _optimize_accesses(kernel, reshaped)
     body = _optimize_accesses(kernel, body)
@@ -153,6 +158,7 @@ def _finish_body(
         body = flatten_lists(body, scheduler.schedule.group[scheduler.schedule.order[-1]])
         body = transpose_rows(scheduler.kernel, unmask_rows(scheduler.kernel, body), width)
         body = transpose_strips(scheduler.kernel, body, keep, width)
+        body = move_dense_columns(scheduler.kernel, body, width, scheduler.target)
         if scheduler.target.has_slow_roots:
             body = use_newton_sqrt(body, width)
     return _unroll(add_polls(body), scheduler.schedule.unroll)

@@ -246,7 +246,9 @@ def _attribute_remedy(base: Value) -> str:
         return "A list or a tuple has a fixed length and no methods. Make an array with np.array()."
     if isinstance(base, ArrayRef):
         return f"Arrays have shape, size, ndim, dtype, T, {', '.join(sorted(ARRAY_METHODS))}."
-    return "Numbers have real and imag." if is_number(base) else "Check its spelling."
+    if is_number(base):
+        return "Numbers have real and imag. For bit_count(), call np.bitwise_count."
+    return "Check its spelling."
 
 
 def as_sequence(out: IRBuilder, value: Value) -> LazySequence:

@@ -290,6 +290,59 @@ def test_counts_and_sums_of_small_integers_are_taken_in_strips_that_cannot_wrap(
     assert launch.loop_tree(pk.Serial).count("strip_end") == 2
 
 
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32, np.float64])
+def test_masked_columns_of_short_rows_leave_their_neighbours_alone(dtype):
+    def blend(i, out, rgba, pairs):
+        if rgba[i, 3] < 100:
+            return
+        for c in range(2):
+            out[i, c] = max(rgba[i, c], out[i, c + 1])
+        pairs[2 * i] = rgba[i, 1]
+
+    rgba, out = (integers(np.uint8, COUNT, n).astype(dtype) for n in (4, 3))
+    in_lanes(blend, out=out, rgba=rgba, pairs=np.ones(2 * COUNT - 1, dtype))
+    in_lanes(blend, out=out, rgba=np.hstack([rgba, rgba])[:, :4], pairs=np.ones(2 * COUNT, dtype))
+
+
+def test_lanes_go_along_the_long_axis_of_short_rows():
+    def scale(i, d, out, x, factors, mass):
+        out[i, d] = x[i, d] * factors[d] / mass[i] + d
+
+    arguments = {"out": reals(COUNT, 3), "x": reals(COUNT, 3), "factors": reals(3)}
+    for columns in 3, 2:
+        launch = check(scale, (COUNT, columns), **arguments, mass=reals(COUNT))
+        assert launch.schedule().order == (1, 0)
+
+
+def test_a_search_keeps_its_best_element_at_hand():
+    def argmax(i, out, x, first):
+        best = first
+        for j in range(1, x.shape[1]):
+            if x[i, j] > x[i, best]:
+                best = j
+        out[i] = best
+
+    x = reals(COUNT, 21)
+    x[::7, 0] = x[3::5, 4] = np.nan
+    for first in 0, -1:
+        assert "x_block" in in_lanes(argmax, out=np.zeros(COUNT, int), x=x, first=first)
+    with pytest.raises(IndexError, match="index 21 "):
+        check(argmax, out=np.zeros(COUNT, int), x=x, first=21)
+    check(argmax, out=np.zeros(COUNT, int), x=x[:, :1], first=21)
+
+
+def test_a_sum_has_the_same_bits_whatever_shapes_came_before():
+    @pk.workunit
+    def roots(i, acc, x):
+        for j in range(x.shape[1]):
+            acc += np.sqrt(x[i, j])
+
+    arrays = [abs(reals(rows, 3)) for rows in (17, 5000)]
+    before = [pk.parallel_reduce(len(x), roots, x=x) for x in arrays]
+    pk.parallel_reduce(9, roots, x=np.ones((9, 50)))
+    assert [pk.parallel_reduce(len(x), roots, x=x) for x in arrays] == before
+
+
 def write_kernel(chance):
     """An item with a few loops along its own rows and its list, whose bounds may follow it."""
     pick = chance.choice

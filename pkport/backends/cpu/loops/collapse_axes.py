@@ -1,4 +1,4 @@
-"""Finds out when a range's two innermost axes may run as one, so that short rows fill vectors.
+"""Fills vectors where a range's last axis is short, best by running two axes as one.
 
     for i in range(n):                ->      for k in range(3 * n):
         for k in range(3):                        x[0, k] += dt * v[0, k]
@@ -11,15 +11,18 @@ from __future__ import annotations
 
 from pkport.analysis.affine import Algebra
 from pkport.analysis.variables import closed_forms
+from pkport.backends.cpu.resolve_schedule import Scheduler
 from pkport.backends.scheduling.resolved import ResolvedSchedule
 from pkport.ir import walk
 from pkport.ir.nodes import Array, Body, Kernel, Load, Pattern, Store
+
+_LONGEST_ROW = 4
 
 
 def collapsible_strides(
     kernel: Kernel, body: Body, schedule: ResolvedSchedule
 ) -> list[tuple[Array, int]]:
-    """The strides that must equal a row's length, by array and axis. None if it cannot be done."""
+    """The strides that must equal a row's length, by array and axis. Empty if none would do."""
     if len(schedule.order) < 2 or kernel.pattern is not Pattern.FOR:
         return []
     if schedule.shares_rows or any(schedule.split):
@@ -45,3 +48,22 @@ def collapsible_strides(
             return []
         strides[closed.array, moves.index([1, 0])] = None
     return [*strides]
+
+
+def keep_lanes_off_short_axis(scheduler: Scheduler, body: Body) -> None:
+    """Swaps the two innermost axes, if the last goes along short rows and cannot be collapsed."""
+    kernel, schedule, requested = scheduler.kernel, scheduler.schedule, scheduler.requested
+    if len(schedule.order) < 2 or kernel.pattern is not Pattern.FOR or scheduler.obstacle():
+        return
+    if requested.order is not None or requested.tile is not None:
+        return
+    *outer, long, short = schedule.order
+    lengths = [
+        row[-1]
+        for store in walk.of_kind(body, Store)
+        if (row := dict(kernel.dense_rows).get(store.array))
+        and store.index[-1] is kernel.indexes[short]
+    ]
+    if lengths and max(lengths) <= _LONGEST_ROW and not collapsible_strides(kernel, body, schedule):
+        tile = tuple(max(lengths) * (axis == short) for axis in sorted(schedule.order))
+        scheduler.choose(order=(*outer, short, long), tile=tile)

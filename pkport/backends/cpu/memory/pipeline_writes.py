@@ -48,11 +48,11 @@ class LateWrites:
     last: Body  # follows a tile's last vector
 
 
-def _exceeds_cache(array: Array) -> Expr:
-    """A test that the array is too large for the cache, so that its bins need a prefetch."""
+def exceeds(array: Array, cached_bytes: int) -> Expr:
+    """A test that the array is too large for a cache, and so needs a prefetch."""
     extents = (Extent(array, axis) for axis in range(array.rank))
     size = build.fold("multiply", [build.const(array.dtype.itemsize), *extents])
-    return build.compare("greater", size, build.const(_CACHED_BYTES))
+    return build.compare("greater", size, build.const(cached_bytes))
 
 
 def _stalling_stores(wide: Body) -> Iterator[Store]:
@@ -100,7 +100,7 @@ def pipeline_writes(
         late = walk.map_operands(update, keep)
         kept.append(Assign(is_due, build.TRUE))
         last.append(If(is_due, (late,)))
-        hint = If(_exceeds_cache(update.array), (Prefetch(update.array, update.index, 0),))
+        hint = If(exceeds(update.array, _CACHED_BYTES), (Prefetch(update.array, update.index, 0),))
         changes[update] = (
             *([hint] if isinstance(update, Atomic) and update.is_implied else []),
             last[-1],

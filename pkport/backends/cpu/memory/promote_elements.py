@@ -66,7 +66,7 @@ def promote_own_elements(kernel: Kernel, body: Body) -> Body:
             if not set(kernel.indexes) <= variables <= inputs or walk.contains(accesses, Atomic):
                 continue
             is_first_certain = accesses[0] in top_level
-            is_plain = len(stores) < 2 and set(stores) <= top_level
+            is_plain = not stores or (len(stores) == 1 and set(accesses) <= top_level)
             if is_plain or (len(stores) < len(accesses) and not is_first_certain):
                 continue
             own, is_stored = Var(array.name, array.dtype), Var("is_stored", bool_)

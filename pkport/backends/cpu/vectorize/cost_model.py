@@ -19,6 +19,7 @@ from pkport.analysis.variables import reachable, temporaries, users_of
 from pkport.backends.cpu.loops.loop_indexes import LoopIndexes
 from pkport.backends.cpu.vector_target import VectorTarget
 from pkport.backends.cpu.vectorize.lane_indexes import evenly_spaced
+from pkport.backends.cpu.vectorize.vectorize_items import is_scattered
 from pkport.dtypes import int64
 from pkport.ir import walk
 from pkport.ir.nodes import (
@@ -92,7 +93,10 @@ def vectorizing_pays(
     if _is_narrow_integer_work(scalar) or _is_bound_by_gathers(scalar, wide):
         return False
     vector_cost = _cost(wide, width, target, transposed)
-    return vector_cost < 0.75 * width * (_cost(scalar, width, target, ()) - _saved(scalar, target))
+    # Lanes that move nothing across are quick however short an inner loop is.
+    loops = (loop for loop in walk.statements(wide) if isinstance(loop, For | Loop))
+    saved = _saved(scalar, target) if any(map(is_scattered, walk.accesses(loops))) else 0
+    return vector_cost < 0.75 * width * (_cost(scalar, width, target, ()) - saved)
 
 
 def is_bound_by_strides(wide: Body, transposed: Collection[Statement]) -> bool:

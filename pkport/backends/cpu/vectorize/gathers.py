@@ -17,6 +17,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from pkport.analysis.cost import cost
+from pkport.backends.cpu.vectorize.lane_indexes import evenly_spaced
 from pkport.backends.cpu.vectorize.row_runs import accesses_in_runs
 from pkport.backends.cpu.vectorize.speculate import WORTH_A_BRANCH
 from pkport.backends.cpu.vectorize.transpose_rows import LoadPieces, transpose_rows
@@ -129,6 +130,8 @@ def unmask_rows(kernel: ir.Kernel, wide: ir.Body) -> ir.Body:
         match branch.condition:
             case ir.Call(op, (ir.Var() as mask,)) if op.name == "any_lane":
                 loads = [s for s in branch.body if isinstance(s, ir.Load) and s.mask is mask]
+                # Evenly spaced lanes may be more than a vector of offsets can hold.
+                loads = [load for load in loads if not evenly_spaced(load)]
                 if len(loads) > 1 and mask not in walk.assigned(branch.body):
                     runs = accesses_in_runs(kernel, _unmask(branch.body, loads.__contains__))
                     targets = set(map(walk.target, runs))

@@ -35,7 +35,7 @@ class ShuffleNetwork:
             vectors, gaps = [row for four in fours for row in self._by_unpacking(four)], gaps[2:]
         for gap in gaps:
             vectors = [
-                self._picked(
+                self.picked(
                     [
                         (vectors[k & ~gap | lane & gap], lane & ~gap | k & gap)
                         for lane in range(self.width)
@@ -50,9 +50,7 @@ class ShuffleNetwork:
 
         def step(a: Var, b: Var, picks: Sequence[tuple[int, int]]) -> Var:
             starts = range(0, self.width, 4)
-            return self._picked(
-                [((a, b)[side], start + k) for start in starts for side, k in picks]
-            )
+            return self.picked([((a, b)[side], start + k) for start in starts for side, k in picks])
 
         columns: list[Var] = []
         for j in 0, 2:
@@ -96,9 +94,9 @@ class ShuffleNetwork:
         return [(vector, lane) for vector in vectors for lane in range(self.width)]
 
     def _vectors(self, lanes: Sequence[tuple[Var, int]]) -> list[Var]:
-        return [self._picked(lanes[k : k + self.width]) for k in range(0, len(lanes), self.width)]
+        return [self.picked(lanes[k : k + self.width]) for k in range(0, len(lanes), self.width)]
 
-    def _picked(self, lanes: Sequence[tuple[Var, int]]) -> Var:
+    def picked(self, lanes: Sequence[tuple[Var, int]]) -> Var:
         """A vector of these lanes. Each shuffle brings in one more of their sources."""
         result, *sources = dict.fromkeys(vector for vector, _ in lanes)
         places = [lane for _, lane in lanes]

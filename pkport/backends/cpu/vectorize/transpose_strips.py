@@ -20,6 +20,7 @@ from pkport.analysis.effects import written_arrays
 from pkport.analysis.variables import temporaries
 from pkport.backends.cpu.loops.loop_indexes import LoopIndexes
 from pkport.backends.cpu.loops.speculate_loads import is_in_range
+from pkport.backends.cpu.memory.pipeline_writes import exceeds
 from pkport.backends.cpu.vectorize.lane_indexes import evenly_spaced
 from pkport.backends.cpu.vectorize.shuffles import ShuffleNetwork
 from pkport.backends.cpu.vectorize.transpose_rows import load_columns, store_columns
@@ -33,6 +34,7 @@ from pkport.ir.nodes import (
     Exit,
     Expr,
     For,
+    If,
     Kernel,
     Load,
     Prefetch,
@@ -42,7 +44,9 @@ from pkport.ir.nodes import (
     Var,
 )
 from pkport.transforms.rename_variables import clone
+from pkport.transforms.version_loops import CACHE_LINE
 
+_CACHED_BYTES = 12 << 20  # in a smaller array, prefetches cost more than they save
 _MOST_BLOCKS = 12
 _LONGEST_COPIED = 300  # statements
 _LONGEST_STEP = 2**40  # between lanes; with it, no lane's index wraps around
@@ -136,6 +140,7 @@ class _Strips:
                 block = loaded[array, index]
             changes[access] = (dataclasses.replace(access, array=block, index=at_turn, mask=None),)
 
+        before += self._prefetches(lowest)
         counter = Assign(loop.target, call("add" if is_rising else "subtract", strip, turn))
         body = counter, *walk.replace(loop.body, changes)
         turns = For(turn, const(0), const(width), ONE, body, position=loop.position)
@@ -153,6 +158,20 @@ class _Strips:
             For(strip, loop.start, end, const(step * width), (*before, turns, *after)),
             *clone((dataclasses.replace(loop, start=end),), self.local),
         )
+
+    def _prefetches(self, lowest: Expr) -> Iterable[Statement]:
+        """Sweeps through the next vector's rows, whose starts the processor cannot foresee."""
+        width = self.width
+        for array, access in {access.array: access for access in self.accesses}.items():
+            spacing = evenly_spaced(
+                dataclasses.replace(access, index=self.indexes.at(access, lowest))
+            )
+            if spacing and spacing.steps == (ONE, const(0)):
+                row, column = spacing.first
+                index = call("add", row, const(width)), call("multiply", column, const(width))
+                lines = range(0, width * width * array.dtype.itemsize, CACHE_LINE)
+                hints = tuple(Prefetch(array, index, byte, is_far=True) for byte in lines)
+                yield If(exceeds(array, _CACHED_BYTES), hints)
 
     def _block_steps(self, access: Load | Store, lowest: Expr, block: Array) -> Body:
         """Fills `block` from the columns that start at `lowest`, or stores it there."""

@@ -25,6 +25,7 @@ from pkport.backends.cpu.vectorize.cost_model import (
     possible_widths,
     vectorizing_pays,
 )
+from pkport.backends.cpu.vectorize.dense_columns import dense_columns
 from pkport.backends.cpu.vectorize.private_lists import bound_temporaries, interleaved_lists
 from pkport.backends.cpu.vectorize.row_runs import accesses_in_runs
 from pkport.backends.cpu.vectorize.transpose_strips import accesses_in_strips
@@ -163,6 +164,7 @@ def _pays(scheduler: Scheduler, item: Body, wide: Body, width: int) -> bool:
         return False
     scalar = vectorize_inner_loops(kernel, item, target)
     transposed = accesses_in_runs(kernel, wide) | accesses_in_strips(kernel, wide, width)
+    transposed |= dense_columns(kernel, wide, target)
     if kernel.pattern is Pattern.FOR and is_mere_copy(wide):
         if is_bound_by_strides(wide, transposed):
             return False
