@@ -300,8 +300,8 @@ def test_masked_columns_of_short_rows_leave_their_neighbours_alone(dtype):
         pairs[2 * i] = rgba[i, 1]
 
     rgba, out = (integers(np.uint8, COUNT, n).astype(dtype) for n in (4, 3))
-    in_lanes(blend, out=out, rgba=rgba, pairs=np.ones(2 * COUNT - 1, dtype))
-    in_lanes(blend, out=out, rgba=np.hstack([rgba, rgba])[:, :4], pairs=np.ones(2 * COUNT, dtype))
+    check(blend, out=out, rgba=rgba, pairs=np.ones(2 * COUNT - 1, dtype))
+    check(blend, out=out, rgba=np.hstack([rgba, rgba])[:, :4], pairs=np.ones(2 * COUNT, dtype))
 
 
 def test_lanes_go_along_the_long_axis_of_short_rows():
