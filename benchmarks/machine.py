@@ -7,6 +7,8 @@ from pathlib import Path
 import numpy as np
 from threadpoolctl import threadpool_info
 
+TARGET_CPU = os.environ.get("PKPORT_CPU", "native")  # the peers are built for it too
+
 
 def thread_count() -> int:
     """Return the threads that every contender gets: OMP_NUM_THREADS, else the usable cores."""

@@ -38,7 +38,7 @@ def test_pkport_and_cpp_agree_on_the_cpu(run_benchmark, tmp_path):
     assert printed.count("All answers agree.") == 2
     assert len(results["speed"]["speedups"]["pkport:best"]) == KERNELS
     bounds = [each["bound"] for name in ("speed", "matmul") for each in results[name]["targets"]]
-    assert bounds == [1.6, 0.85, 0.95, 0.6]
+    assert bounds == [2.0, 0.9, 0.95, 0.6]
 
     paths = ROOT / "benchmarks" / "chart.py", tmp_path / "results.json", tmp_path / "chart.svg"
     subprocess.run([sys.executable, *paths], check=True)

@@ -11,7 +11,7 @@ import os
 from types import ModuleType
 
 from float_mode import preserved_float_mode
-from machine import thread_count
+from machine import TARGET_CPU, thread_count
 
 CONTENDERS = ("pkport", "cpp", "serial", "numba", "taichi")
 
@@ -20,6 +20,8 @@ CONTENDERS = ("pkport", "cpp", "serial", "numba", "taichi")
 def load(name: str) -> ModuleType:
     # Numba reads the most threads that it will ever allow as it is imported.
     os.environ["NUMBA_NUM_THREADS"] = str(thread_count())
+    if TARGET_CPU != "native":  # Taichi has no such setting
+        os.environ.update(NUMBA_CPU_NAME=TARGET_CPU, NUMBA_CPU_FEATURES="")
     # Taichi switches on flush-to-zero as it starts. Its own threads keep that; ours must not.
     with preserved_float_mode():
         module = importlib.import_module(f"{__name__}.with_{name}")

@@ -11,9 +11,10 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
+from machine import TARGET_CPU
 
 COMPILER = shlex.split(os.environ.get("CXX") or "g++")
-FLAGS = ["-O3", "-march=native", "-mprefer-vector-width=512", "-fno-math-errno", "-fopenmp"]
+FLAGS = ["-O3", f"-march={TARGET_CPU}", "-mprefer-vector-width=512", "-fno-math-errno", "-fopenmp"]
 SOURCES = [Path(__file__).with_name(name) for name in ("openmp.cpp", "applications.cpp")]
 
 

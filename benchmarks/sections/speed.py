@@ -49,8 +49,8 @@ def _targets(ratios: Ratios) -> list[dict[str, Any]]:
     scope = f"pkport against the fastest peer over {len(speedups)} of {len(PROBLEMS)} kernels"
     mean = statistics.geometric_mean(speedups.values())
     targets = [
-        report.target(f"{scope}, geometric mean", mean, "at least", 1.6),
-        report.target(f"{scope}, minimum", min(speedups.values()), "at least", 0.85),
+        report.target(f"{scope}, geometric mean", mean, "at least", 2.0),
+        report.target(f"{scope}, minimum", min(speedups.values()), "at least", 0.9),
     ]
     if "triad" in speedups:
         measure = "Triad's bandwidth, as a fraction of the best peer's"
