@@ -11,6 +11,8 @@ from support import assert_same
 
 import pkport as pk
 
+pytestmark = pytest.mark.host
+
 
 @pytest.fixture(params=[pk.OpenMP, pk.Serial], ids=["OpenMP", "Serial"])
 def on_host(request):
