@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from pkport.backends.cpu.vector_target import VectorTarget
-from pkport.backends.cpu.vectorize.lane_indexes import ComplexParts
+from pkport.backends.cpu.vectorize.moves.lane_indexes import ComplexParts
 from pkport.backends.printer.dialect import CPP_HEADERS, Dialect
 from pkport.backends.printer.expressions import ExpressionPrinter
 from pkport.backends.printer.identifiers import scalar_type, short_type

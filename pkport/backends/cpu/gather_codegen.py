@@ -6,14 +6,14 @@ import dataclasses
 from collections.abc import Iterator
 
 from pkport.backends.cpu.statements import CpuStatements
-from pkport.backends.cpu.vectorize.gathers import (
+from pkport.backends.cpu.vectorize.moves.gathers import (
     LoadSpilledPieces,
     LoadTable,
     LookUp,
     SpillOffsets,
     first_element,
 )
-from pkport.backends.cpu.vectorize.vectorize_partially import OrderedLoop, StoreCompressed
+from pkport.backends.cpu.vectorize.partial.vectorize_partially import OrderedLoop, StoreCompressed
 from pkport.dtypes import float32, float64
 from pkport.ir import nodes as ir
 from pkport.ir import walk

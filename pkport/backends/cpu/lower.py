@@ -22,23 +22,23 @@ from pkport.backends.cpu.loops.eliminate_redundancy import (
 from pkport.backends.cpu.loops.narrow_sums import narrow_sums
 from pkport.backends.cpu.loops.partition_loops import hoist_partition_bounds
 from pkport.backends.cpu.loops.reduce_along_rows import reduce_along_rows
-from pkport.backends.cpu.loops.teams import lower_team
 from pkport.backends.cpu.lowered_kernel import CpuLoop, LoweredCpuKernel
 from pkport.backends.cpu.memory.pipeline_writes import pipeline_writes
 from pkport.backends.cpu.memory.privatize_atomics import privatize_atomics, version_atomic_loops
 from pkport.backends.cpu.memory.streaming import stream_memory
 from pkport.backends.cpu.resolve_schedule import Scheduler
+from pkport.backends.cpu.teams.lower_teams import lower_team
 from pkport.backends.cpu.vector_target import VectorTarget
 from pkport.backends.cpu.vectorize.canonicalize import reshape_loops
-from pkport.backends.cpu.vectorize.dense_columns import move_dense_columns
-from pkport.backends.cpu.vectorize.gathers import unmask_rows
+from pkport.backends.cpu.vectorize.moves.dense_columns import move_dense_columns
+from pkport.backends.cpu.vectorize.moves.gathers import unmask_rows
+from pkport.backends.cpu.vectorize.moves.transpose_rows import transpose_rows
+from pkport.backends.cpu.vectorize.moves.transpose_strips import transpose_strips
 from pkport.backends.cpu.vectorize.newton_sqrt import use_newton_sqrt
+from pkport.backends.cpu.vectorize.partial.vectorize_partially import vectorize_partially
 from pkport.backends.cpu.vectorize.private_lists import flatten_lists
-from pkport.backends.cpu.vectorize.transpose_rows import transpose_rows
-from pkport.backends.cpu.vectorize.transpose_strips import transpose_strips
 from pkport.backends.cpu.vectorize.vectorize_and_jam import vectorize_and_jam
 from pkport.backends.cpu.vectorize.vectorize_inner_loops import vectorize_inner_loops
-from pkport.backends.cpu.vectorize.vectorize_partially import vectorize_partially
 from pkport.ir import walk
 from pkport.ir.build import TRUE
 from pkport.ir.depth import deep_trees

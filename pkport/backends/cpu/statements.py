@@ -8,8 +8,12 @@ from collections.abc import Collection, Iterator
 from pkport.analysis.effects import arrays
 from pkport.analysis.updates import FAMILIES, IDEMPOTENT
 from pkport.backends.cpu.dialect import CpuExpressions
-from pkport.backends.cpu.vectorize.lane_indexes import LoadFromEnd, StoreFromEnd, evenly_spaced
-from pkport.backends.cpu.vectorize.transpose_rows import LoadPieces, StorePieces, StoreRows
+from pkport.backends.cpu.vectorize.moves.lane_indexes import (
+    LoadFromEnd,
+    StoreFromEnd,
+    evenly_spaced,
+)
+from pkport.backends.cpu.vectorize.moves.transpose_rows import LoadPieces, StorePieces, StoreRows
 from pkport.backends.printer.identifiers import element_type, scalar_type
 from pkport.backends.printer.source import word_fields
 from pkport.backends.printer.statements import Located, StatementPrinter, indented

@@ -10,8 +10,8 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 
 from pkport.analysis.variables import temporaries
-from pkport.backends.cpu.loops.teams import live_across_barriers
 from pkport.backends.cpu.statements import CpuStatements
+from pkport.backends.cpu.teams.lower_teams import live_across_barriers
 from pkport.backends.printer.identifiers import scalar_type
 from pkport.backends.printer.statements import MISSED_BARRIER, assigned_in_lanes, indented
 from pkport.ir.hierarchy import LARGEST_TEAM

@@ -12,15 +12,12 @@ from collections.abc import Sequence
 from pkport.analysis.effects import loaded_arrays
 from pkport.backends.cpu.vector_target import VectorTarget
 from pkport.backends.cpu.vectorize.cost_model import lane_count, vectorizing_pays
-from pkport.backends.cpu.vectorize.row_runs import accesses_in_runs
-from pkport.backends.cpu.vectorize.split_complex import split_complex
-from pkport.backends.cpu.vectorize.transpose_rows import transpose_rows
+from pkport.backends.cpu.vectorize.moves.lane_indexes import is_scattered
+from pkport.backends.cpu.vectorize.moves.row_runs import accesses_in_runs
+from pkport.backends.cpu.vectorize.moves.transpose_rows import transpose_rows
+from pkport.backends.cpu.vectorize.types.split_complex import split_complex
 from pkport.backends.cpu.vectorize.vectorize_inner_loops import end_of_vectors, prefetch_rows
-from pkport.backends.cpu.vectorize.vectorize_items import (
-    NotVectorizableError,
-    is_scattered,
-    vectorize_items,
-)
+from pkport.backends.cpu.vectorize.vectorize_items import NotVectorizableError, vectorize_items
 from pkport.dtypes import int64
 from pkport.ir import walk
 from pkport.ir.build import ONE, TRUE, call, const, select

@@ -13,9 +13,9 @@ from collections.abc import Collection
 
 from pkport.analysis.cost import is_innermost_unit_loop, trip_count
 from pkport.analysis.variables import count_readers, temporaries
-from pkport.backends.cpu.vectorize.distribute_loops import addend
 from pkport.backends.cpu.vectorize.if_conversion import if_convert
-from pkport.backends.cpu.vectorize.integer_ranges import IntegerRanges
+from pkport.backends.cpu.vectorize.partial.distribute_loops import addend
+from pkport.backends.cpu.vectorize.types.integer_ranges import IntegerRanges
 from pkport.dtypes import int16, int32, int64
 from pkport.ir import walk
 from pkport.ir.build import call, cast, const

@@ -17,8 +17,9 @@ from pkport.backends.cpu.memory.packing import Corners, Pack, Packable, packable
 from pkport.backends.cpu.resolve_schedule import Scheduler
 from pkport.backends.cpu.vector_target import VectorTarget
 from pkport.backends.cpu.vectorize.cost_model import LOGICAL_LANES, carried_chain
+from pkport.backends.cpu.vectorize.moves.lane_indexes import is_scattered
 from pkport.backends.cpu.vectorize.private_lists import interleaved_lists, list_bytes
-from pkport.backends.cpu.vectorize.vectorize_items import has_vector_form, is_scattered
+from pkport.backends.cpu.vectorize.vectorize_items import has_vector_form
 from pkport.backends.scheduling.resolved import ResolvedSchedule, refuse
 from pkport.errors import ScheduleError
 from pkport.ir import walk

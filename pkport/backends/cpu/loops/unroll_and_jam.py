@@ -17,7 +17,8 @@ from typing import Any
 from pkport.analysis.effects import written_arrays
 from pkport.analysis.uniformity import ACROSS_LANES
 from pkport.analysis.variables import temporaries
-from pkport.backends.cpu.vectorize.vectorize_items import VectorBody, is_scattered
+from pkport.backends.cpu.vectorize.moves.lane_indexes import is_scattered
+from pkport.backends.cpu.vectorize.vectorize_items import VectorBody
 from pkport.ir import build, walk
 from pkport.ir import nodes as ir
 from pkport.ir.build import call, const

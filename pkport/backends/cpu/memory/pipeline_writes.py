@@ -18,7 +18,7 @@ from dataclasses import dataclass
 
 from pkport.analysis.cost import has_loops
 from pkport.backends.cpu.vectorize.linear_values import split_constant
-from pkport.backends.cpu.vectorize.vectorize_items import is_contiguous_vector, is_scattered
+from pkport.backends.cpu.vectorize.moves.lane_indexes import is_contiguous_vector, is_scattered
 from pkport.dtypes import bool_
 from pkport.ir import build, walk
 from pkport.ir.nodes import (

@@ -21,12 +21,9 @@ from pkport.backends.cpu.lowered_kernel import CpuLoop
 from pkport.backends.cpu.processor import this_cpu
 from pkport.backends.cpu.resolve_schedule import Scheduler
 from pkport.backends.cpu.vectorize.linear_values import split_constant
-from pkport.backends.cpu.vectorize.row_runs import find_runs, is_whole_row
-from pkport.backends.cpu.vectorize.vectorize_items import (
-    as_column,
-    has_vector_form,
-    is_contiguous_vector,
-)
+from pkport.backends.cpu.vectorize.moves.lane_indexes import as_column, is_contiguous_vector
+from pkport.backends.cpu.vectorize.moves.row_runs import find_runs, is_whole_row
+from pkport.backends.cpu.vectorize.vectorize_items import has_vector_form
 from pkport.backends.scheduling.resolved import ResolvedSchedule
 from pkport.dtypes import bool_, int64
 from pkport.ir import walk

@@ -7,9 +7,9 @@ from pkport.backends.cpu.loops.predictive_commoning import carry_elements
 from pkport.backends.cpu.loops.speculate_loads import speculate_invariant_loads
 from pkport.backends.cpu.memory.promote_elements import promote_own_elements
 from pkport.backends.cpu.vector_target import VectorTarget
-from pkport.backends.cpu.vectorize.divide_by_floats import divide_by_floats
-from pkport.backends.cpu.vectorize.narrow_integers import narrow_integers
-from pkport.backends.cpu.vectorize.split_complex import split_complex
+from pkport.backends.cpu.vectorize.types.divide_by_floats import divide_by_floats
+from pkport.backends.cpu.vectorize.types.narrow_integers import narrow_integers
+from pkport.backends.cpu.vectorize.types.split_complex import split_complex
 from pkport.backends.cpu.vectorize.vectorize_items import is_too_long
 from pkport.ir.nodes import Body, Kernel, Var
 from pkport.transforms.unroll_fully import unroll_short_loops

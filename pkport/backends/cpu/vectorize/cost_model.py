@@ -18,8 +18,7 @@ from pkport.analysis.cost import (
 from pkport.analysis.variables import reachable, temporaries, users_of
 from pkport.backends.cpu.loops.loop_indexes import LoopIndexes
 from pkport.backends.cpu.vector_target import VectorTarget
-from pkport.backends.cpu.vectorize.lane_indexes import evenly_spaced
-from pkport.backends.cpu.vectorize.vectorize_items import is_scattered
+from pkport.backends.cpu.vectorize.moves.lane_indexes import evenly_spaced, is_scattered
 from pkport.dtypes import int64
 from pkport.ir import walk
 from pkport.ir.nodes import (

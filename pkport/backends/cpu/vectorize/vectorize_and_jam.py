@@ -25,10 +25,11 @@ from pkport.backends.cpu.vectorize.cost_model import (
     possible_widths,
     vectorizing_pays,
 )
-from pkport.backends.cpu.vectorize.dense_columns import dense_columns
+from pkport.backends.cpu.vectorize.moves.dense_columns import dense_columns
+from pkport.backends.cpu.vectorize.moves.row_runs import accesses_in_runs
+from pkport.backends.cpu.vectorize.moves.transpose_strips import accesses_in_strips
+from pkport.backends.cpu.vectorize.partial.vectorize_partially import suits_inner_lanes
 from pkport.backends.cpu.vectorize.private_lists import bound_temporaries, interleaved_lists
-from pkport.backends.cpu.vectorize.row_runs import accesses_in_runs
-from pkport.backends.cpu.vectorize.transpose_strips import accesses_in_strips
 from pkport.backends.cpu.vectorize.vectorize_inner_loops import vectorize_inner_loops
 from pkport.backends.cpu.vectorize.vectorize_items import (
     NotVectorizableError,
@@ -37,7 +38,6 @@ from pkport.backends.cpu.vectorize.vectorize_items import (
     mask_tail,
     vectorize_items,
 )
-from pkport.backends.cpu.vectorize.vectorize_partially import suits_inner_lanes
 from pkport.backends.scheduling.resolved import refuse
 from pkport.dtypes import as_dtype
 from pkport.ir import walk

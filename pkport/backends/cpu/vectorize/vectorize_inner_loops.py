@@ -19,10 +19,10 @@ from pkport.analysis.privatization import private_variables
 from pkport.analysis.variables import closed_forms, count_readers, temporaries
 from pkport.backends.cpu.vector_target import VectorTarget
 from pkport.backends.cpu.vectorize.cost_model import lane_count, vectorizing_pays
+from pkport.backends.cpu.vectorize.moves.lane_indexes import is_contiguous_vector
 from pkport.backends.cpu.vectorize.vectorize_items import (
     NotVectorizableError,
     calls_routines,
-    is_contiguous_vector,
     is_too_long,
     vectorize_items,
 )

@@ -19,8 +19,8 @@ from pkport.analysis.cost import cost
 from pkport.analysis.uniformity import is_across_lanes
 from pkport.analysis.variables import count_readers, reachable, temporaries
 from pkport.backends.cpu.vectorize.if_conversion import hoist_copies, if_convert
-from pkport.backends.cpu.vectorize.lane_indexes import LoadFromEnd, StoreFromEnd
 from pkport.backends.cpu.vectorize.linear_values import LinearValues
+from pkport.backends.cpu.vectorize.moves.lane_indexes import LoadFromEnd, StoreFromEnd
 from pkport.backends.cpu.vectorize.private_lists import (
     MOST_BYTES,
     divergence_with_lists,
@@ -137,26 +137,6 @@ def mask_tail(wide: Body, count: Expr, lane: DType) -> Body:
 
     is_present = compare("less", numbers, _splat(build.cast(limit, lane)))
     return Assign(present, is_present), *walk.rewrite(wide, change)
-
-
-def as_column(access: Load | Store) -> tuple[int, tuple[Expr, ...]] | None:
-    """The axis and first index of an access whose lanes are neighbours along a strided axis."""
-    match [(axis, index) for axis, index in enumerate(access.index) if index.wide]:
-        case [(axis, Call(op, (first,)))] if op.name == "count_from" and not access.mask:
-            if axis != access.array.unit_axis:
-                return axis, (*access.index[:axis], first, *access.index[axis + 1 :])
-    return None
-
-
-def is_contiguous_vector(access: Load | Store) -> bool:
-    """Whether the access moves a whole vector of neighbouring elements."""
-    value = access.target if isinstance(access, Load) else access.value
-    return value.wide and not is_scattered(access)
-
-
-def is_scattered(access: Load | Store | Atomic) -> bool:
-    """Whether the access is a gather or a scatter."""
-    return any(index.wide for index in access.index)
 
 
 def calls_routines(body: Body) -> bool:

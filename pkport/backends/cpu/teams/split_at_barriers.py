@@ -27,7 +27,7 @@ from pkport.analysis.effects import arrays, may_fault
 from pkport.analysis.privatization import liveness
 from pkport.analysis.uniformity import Divergence, divergence
 from pkport.analysis.variables import reachable, temporaries
-from pkport.backends.cpu.loops.interchange_strided_loops import interchange_strided_loops
+from pkport.backends.cpu.teams.interchange_strided_loops import interchange_strided_loops
 from pkport.dtypes import int64
 from pkport.ir import nodes as ir
 from pkport.ir import walk

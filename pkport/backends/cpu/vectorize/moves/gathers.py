@@ -17,11 +17,10 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from pkport.analysis.cost import cost
-from pkport.backends.cpu.vectorize.lane_indexes import evenly_spaced
-from pkport.backends.cpu.vectorize.row_runs import accesses_in_runs
-from pkport.backends.cpu.vectorize.speculate import WORTH_A_BRANCH
-from pkport.backends.cpu.vectorize.transpose_rows import LoadPieces, transpose_rows
-from pkport.backends.cpu.vectorize.vectorize_items import as_column, is_scattered
+from pkport.backends.cpu.vectorize.moves.lane_indexes import as_column, evenly_spaced, is_scattered
+from pkport.backends.cpu.vectorize.moves.row_runs import accesses_in_runs
+from pkport.backends.cpu.vectorize.moves.transpose_rows import LoadPieces, transpose_rows
+from pkport.backends.cpu.vectorize.partial.speculate import WORTH_A_BRANCH
 from pkport.dtypes import int64
 from pkport.ir import nodes as ir
 from pkport.ir import walk

@@ -25,17 +25,22 @@ from pkport.analysis.variables import count_readers, reachable, temporaries, use
 from pkport.backends.cpu.loops.eliminate_redundancy import promote_to_registers
 from pkport.backends.cpu.vector_target import VectorTarget
 from pkport.backends.cpu.vectorize.cost_model import gathers_in, lane_count, statement_cost
-from pkport.backends.cpu.vectorize.count_trips import count_trips
-from pkport.backends.cpu.vectorize.defer_updates import defer_updates, deferring_nest
-from pkport.backends.cpu.vectorize.distribute_loops import Distribution, HandOver, distribute_loop
-from pkport.backends.cpu.vectorize.gathers import LoadSpilledPieces, LookUp, Stages, replace_gathers
-from pkport.backends.cpu.vectorize.speculate import speculate
-from pkport.backends.cpu.vectorize.vectorize_items import (
-    NotVectorizableError,
-    is_contiguous_vector,
-    is_scattered,
-    vectorize_items,
+from pkport.backends.cpu.vectorize.moves.gathers import (
+    LoadSpilledPieces,
+    LookUp,
+    Stages,
+    replace_gathers,
 )
+from pkport.backends.cpu.vectorize.moves.lane_indexes import is_contiguous_vector, is_scattered
+from pkport.backends.cpu.vectorize.partial.count_trips import count_trips
+from pkport.backends.cpu.vectorize.partial.defer_updates import defer_updates, deferring_nest
+from pkport.backends.cpu.vectorize.partial.distribute_loops import (
+    Distribution,
+    HandOver,
+    distribute_loop,
+)
+from pkport.backends.cpu.vectorize.partial.speculate import speculate
+from pkport.backends.cpu.vectorize.vectorize_items import NotVectorizableError, vectorize_items
 from pkport.dtypes import DType, int32, int64
 from pkport.ir import build, walk
 from pkport.ir import nodes as ir

@@ -15,10 +15,10 @@ from collections.abc import Collection, Iterable
 from pkport.analysis.effects import team_barriers, written_arrays
 from pkport.analysis.variables import temporaries
 from pkport.backends.cpu.loops.interleave_sums import interleave_sums, vectorize_with_sums
-from pkport.backends.cpu.loops.split_at_barriers import split_at_barriers
-from pkport.backends.cpu.loops.thread_loops import lower_thread_loops, split_into_rows
 from pkport.backends.cpu.memory.privatize_atomics import as_plain_update
 from pkport.backends.cpu.resolve_schedule import Scheduler
+from pkport.backends.cpu.teams.split_at_barriers import split_at_barriers
+from pkport.backends.cpu.teams.thread_loops import lower_thread_loops, split_into_rows
 from pkport.ir import walk
 from pkport.ir.build import ONE, const
 from pkport.ir.nodes import (

@@ -1,4 +1,4 @@
-"""Vector accesses whose lanes are evenly spaced, and so need no vector of offsets."""
+"""Where the lanes of a vector access lie: side by side, evenly spaced, or anywhere."""
 
 from __future__ import annotations
 
@@ -51,6 +51,26 @@ def evenly_spaced(access: Load | Store | Atomic) -> Spacing | None:
     if isinstance(access, Atomic) or not any(index.wide for index in access.index):
         return None
     return Spacing(*zip(*pairs, strict=True))
+
+
+def as_column(access: Load | Store) -> tuple[int, tuple[Expr, ...]] | None:
+    """The axis and first index of an access whose lanes are neighbours along a strided axis."""
+    match [(axis, index) for axis, index in enumerate(access.index) if index.wide]:
+        case [(axis, Call(op, (first,)))] if op.name == "count_from" and not access.mask:
+            if axis != access.array.unit_axis:
+                return axis, (*access.index[:axis], first, *access.index[axis + 1 :])
+    return None
+
+
+def is_contiguous_vector(access: Load | Store) -> bool:
+    """Whether the access moves a whole vector of neighbouring elements."""
+    value = access.target if isinstance(access, Load) else access.value
+    return value.wide and not is_scattered(access)
+
+
+def is_scattered(access: Load | Store | Atomic) -> bool:
+    """Whether the access is a gather or a scatter."""
+    return any(index.wide for index in access.index)
 
 
 def known_stride(kernel: Kernel, array: Array, axis: int) -> int:

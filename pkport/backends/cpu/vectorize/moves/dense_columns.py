@@ -15,9 +15,9 @@ from collections.abc import Collection
 
 from pkport.analysis.effects import are_distinct_elements
 from pkport.backends.cpu.vector_target import VectorTarget
-from pkport.backends.cpu.vectorize.lane_indexes import evenly_spaced, lane_distance
 from pkport.backends.cpu.vectorize.linear_values import split_constant
-from pkport.backends.cpu.vectorize.shuffles import ShuffleNetwork
+from pkport.backends.cpu.vectorize.moves.lane_indexes import evenly_spaced, lane_distance
+from pkport.backends.cpu.vectorize.moves.shuffles import ShuffleNetwork
 from pkport.dtypes import int32
 from pkport.ir import build, walk
 from pkport.ir.build import call, const

@@ -11,7 +11,7 @@ import math
 from collections.abc import Collection, Iterable
 
 from pkport.analysis.uniformity import divergence
-from pkport.backends.cpu.vectorize.lane_indexes import ComplexParts
+from pkport.backends.cpu.vectorize.moves.lane_indexes import ComplexParts
 from pkport.ir import build, walk
 from pkport.ir.build import call, const
 from pkport.ir.nodes import (

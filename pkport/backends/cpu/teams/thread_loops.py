@@ -24,7 +24,7 @@ from pkport.analysis.affine import OPPOSITES, Strides
 from pkport.analysis.aliasing import Aliasing
 from pkport.analysis.variables import definitions, temporaries
 from pkport.backends.cpu.resolve_schedule import Scheduler
-from pkport.backends.cpu.vectorize.vectorize_threads import assuming, vectorize_threads
+from pkport.backends.cpu.teams.vectorize_threads import assuming, vectorize_threads
 from pkport.dtypes import bool_, int64, uint64
 from pkport.ir import build, walk
 from pkport.ir import nodes as ir

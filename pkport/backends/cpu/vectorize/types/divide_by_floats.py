@@ -12,7 +12,7 @@ import dataclasses
 from collections.abc import Collection
 
 from pkport.analysis.uniformity import divergence
-from pkport.backends.cpu.vectorize.integer_ranges import IntegerRanges
+from pkport.backends.cpu.vectorize.types.integer_ranges import IntegerRanges
 from pkport.dtypes import float32, float64, int32, int64
 from pkport.ir import build, walk
 from pkport.ir.build import call, cast, compare, const

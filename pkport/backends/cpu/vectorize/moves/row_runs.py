@@ -7,10 +7,13 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from pkport.analysis.effects import are_distinct_elements
-from pkport.backends.cpu.vectorize.lane_indexes import evenly_spaced, lane_distance
 from pkport.backends.cpu.vectorize.linear_values import split_constant
-from pkport.backends.cpu.vectorize.shuffles import shuffles_a_vector
-from pkport.backends.cpu.vectorize.vectorize_items import is_scattered
+from pkport.backends.cpu.vectorize.moves.lane_indexes import (
+    evenly_spaced,
+    is_scattered,
+    lane_distance,
+)
+from pkport.backends.cpu.vectorize.moves.shuffles import shuffles_a_vector
 from pkport.ir import walk
 from pkport.ir.nodes import (
     Array,

@@ -18,10 +18,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from pkport.analysis.variables import closed_forms
-from pkport.backends.cpu.vectorize.lane_indexes import evenly_spaced
-from pkport.backends.cpu.vectorize.row_runs import Access, find_runs, is_whole_row
-from pkport.backends.cpu.vectorize.shuffles import ShuffleNetwork
-from pkport.backends.cpu.vectorize.vectorize_items import as_column
+from pkport.backends.cpu.vectorize.moves.lane_indexes import as_column, evenly_spaced
+from pkport.backends.cpu.vectorize.moves.row_runs import Access, find_runs, is_whole_row
+from pkport.backends.cpu.vectorize.moves.shuffles import ShuffleNetwork
 from pkport.ir import walk
 from pkport.ir.build import call, const
 from pkport.ir.nodes import (

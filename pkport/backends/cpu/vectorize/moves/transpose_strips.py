@@ -21,9 +21,9 @@ from pkport.analysis.variables import temporaries
 from pkport.backends.cpu.loops.loop_indexes import LoopIndexes
 from pkport.backends.cpu.loops.speculate_loads import is_in_range
 from pkport.backends.cpu.memory.pipeline_writes import exceeds
-from pkport.backends.cpu.vectorize.lane_indexes import evenly_spaced
-from pkport.backends.cpu.vectorize.shuffles import ShuffleNetwork
-from pkport.backends.cpu.vectorize.transpose_rows import load_columns, store_columns
+from pkport.backends.cpu.vectorize.moves.lane_indexes import evenly_spaced
+from pkport.backends.cpu.vectorize.moves.shuffles import ShuffleNetwork
+from pkport.backends.cpu.vectorize.moves.transpose_rows import load_columns, store_columns
 from pkport.dtypes import int64, uint64
 from pkport.ir import build, walk
 from pkport.ir.build import ONE, call, compare, const

@@ -1,0 +1,1 @@
+"""Runs a team's threads on one core."""

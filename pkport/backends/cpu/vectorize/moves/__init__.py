@@ -1,0 +1,1 @@
+"""How a vector's elements move when they are not neighbours in memory."""

@@ -1,0 +1,1 @@
+"""Vectorises the independent part of a loop that must keep its order."""
