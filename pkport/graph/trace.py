@@ -48,7 +48,9 @@ from pkport.views.view import View
 class TracedBuffer(Buffer):
     """A buffer that knows its trace, and the Views that were made of it there."""
 
-    trace: Trace | None = None
+    # Not the Trace itself: its stages reach this buffer through DeviceArrays, which the garbage
+    # collector cannot traverse, so that cycle would never be freed.
+    trace_token: object = None
     views: list[weakref.ref[View]] = dataclasses.field(default_factory=list)
 
     def enrol(self, view: View) -> None:
@@ -63,6 +65,7 @@ class Trace:
 
     def __init__(self, *, is_replayed: bool) -> None:
         self.is_replayed = is_replayed
+        self._token = object()
         self.stages: list[Stage] = []
         self.scalars: list[Buffer] = []
         self.allocated: list[TracedBuffer] = []
@@ -85,19 +88,18 @@ class Trace:
     def argument(self, data: Data) -> TracedBuffer:
         """A buffer for arrays that have this layout, and overlap others as this one does."""
         dtype, device, address = dtypes.as_dtype(data.dtype), device_of(data), strided.address(data)
-        return TracedBuffer(
-            "x", Role.ARGUMENT, dtype, data.shape, device, (), data.strides, address, trace=self
-        )
+        layout = data.shape, device, (), data.strides, address
+        return TracedBuffer("x", Role.ARGUMENT, dtype, *layout, trace_token=self._token)
 
     def scalar(self, dtype: DType) -> Buffer:
         """A buffer for the next of the numbers that each run is given."""
         self.scalars.append(buffer := TracedBuffer.dense(Role.SCALAR, dtype, (), HOST, ()))
-        buffer.trace = self
+        buffer.trace_token = self._token
         return buffer
 
     def alias(self, data: Data) -> Any:
         if buffer := buffer_of(data):
-            if getattr(buffer, "trace", None) is not self:
+            if getattr(buffer, "trace_token", None) is not self._token:
                 _core.refuse_traced()
             return data
         if id(data) not in self.constants:
@@ -115,7 +117,7 @@ class Trace:
         self.allocated.append(
             buffer := TracedBuffer.dense(Role.ALLOCATED, dtype, shape, device, order)
         )
-        buffer.trace, data = self, buffer.whole()
+        buffer.trace_token, data = self._token, buffer.whole()
         if zeroed:
             mapping.copy_into(data, np.zeros((), dtype.dtype), "zeros")
         return data

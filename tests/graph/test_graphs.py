@@ -1,3 +1,6 @@
+import gc
+import weakref
+
 import numpy as np
 import pytest
 from support import assert_same
@@ -230,3 +233,20 @@ def test_a_fault_comes_before_a_later_write(persistent):
     with pytest.raises(ZeroDivisionError), graph.launch(persistent=persistent) as runtime:
         runtime.run(iter=1)
     assert_same(kept, np.zeros(5))
+
+
+@pytest.mark.host
+@pytest.mark.parametrize("is_launched", [False, True])
+def test_a_dropped_graph_releases_its_arrays(is_launched):
+    def record(memory):
+        x, graph = pk.asarray(memory), pk.Graph()
+        with graph:
+            x += x * 2
+        if is_launched:
+            with graph.launch() as runtime:
+                runtime.run()
+        return weakref.ref(memory)
+
+    reference = record(np.ones(300))
+    gc.collect()
+    assert reference() is None
