@@ -67,6 +67,7 @@ def restore_settings():
     pk.fence()  # a fault belongs to the test that caused it
     pk.set_default_space(space)
     pk.set_num_threads(threads)
+    pk._core.forget_plans()  # unused ones would delay the next test's
 
 
 @pytest.fixture(autouse=True)

@@ -12,12 +12,15 @@ namespace {
 
 // Planning costs as much as twenty calls' Python, so a layout that comes only once or twice has
 // none.
-constexpr int calls_before_planning = 2;
+constexpr int fewest_calls_before_planning = 2, calls_to_pay_back = 20;
+constexpr int unpaid_plans_per_doubling = 16, most_doublings = 6;
 constexpr size_t most_call_plans = 1 << 12, most_numpy_arguments = 256;
 
 // The fields after `objects` are those of a `Plan` in pkport/graph/plans.py.
 struct CallPlan {
-  int calls = 1;                    // the first is only noted in `seen_keys`
+  int calls = 1;  // the first is only noted in `seen_keys`
+  bool is_made = false;
+  int reuses = 0;                   // counted up to `calls_to_pay_back`
   std::vector<py::object> objects;  // keeps alive those whose addresses are in its key
   bool is_for_numpy = false, writes_first = false;
   std::shared_ptr<StepList> steps;
@@ -35,8 +38,16 @@ auto& call_plans = *new std::unordered_map<Key, std::shared_ptr<CallPlan>, KeyHa
 // a plan forward by one call.
 std::bitset<1 << 18> seen_keys;
 size_t keys_since_clearing = 0;
+// For each function, how many of its plans have not been reused enough to pay for their making.
+auto& unpaid_plans = *new std::unordered_map<PyObject*, int>;
 PyObject *call_and_plan = nullptr, *powers = nullptr;
 thread_local bool is_planning = false;  // so the calls within this one take their plain paths
+
+// A function whose layouts come a few times each and never again soon stops getting plans.
+int calls_before_planning(PyObject* function) {
+  int doublings = unpaid_plans[function] / unpaid_plans_per_doubling;
+  return fewest_calls_before_planning << std::clamp(doublings, 0, most_doublings);
+}
 
 // A plan is made for arrays that are apart.
 bool overlaps_target(const CallKey& key) {
@@ -56,7 +67,7 @@ void add_layout_labels(CallKey& key) {
 // Calls whose settings keep changing, such as `full(n, time)`, must not push out the others' plans.
 void make_room() {
   for (auto& [words, plan] : std::exchange(call_plans, {})) {
-    bool is_kept = plan->calls > calls_before_planning && call_plans.size() < most_call_plans / 2;
+    bool is_kept = plan->is_made && call_plans.size() < most_call_plans / 2;
     if (is_kept) call_plans.emplace(words, plan);
   }
 }
@@ -154,6 +165,7 @@ bool may_need_kernels(PyObject* const* args, size_t count) {
 
 void forget_plans() {
   forget_seen_keys();
+  unpaid_plans.clear();
   std::exchange(call_plans, {});
 }
 
@@ -168,12 +180,17 @@ PlannedCall call_by_plan(Form form, PyObject* function, PyObject* const* args, s
   std::shared_ptr<CallPlan> plan = find_plan(key);
   if (!plan) return {};
   if ((form == Form::InPlace || plan->writes_first) && overlaps_target(key)) return {};
+  if (plan->is_made && plan->reuses < calls_to_pay_back && ++plan->reuses == calls_to_pay_back) {
+    --unpaid_plans[function];
+  }
   if (plan->numpy_function) return {run_in_numpy(*plan, key)};
   if (plan->window) return {window_of(*plan, key.arrays[0])};
   if (plan->steps) return {run_plan(*plan, key)};
-  if (plan->calls > calls_before_planning || plan->calls++ < calls_before_planning) {
+  if (plan->is_made || plan->calls++ < calls_before_planning(function)) {
     return {{}, plan->is_for_numpy};
   }
+  plan->is_made = true;
+  ++unpaid_plans[function];
   py::tuple values(count + (names ? PyTuple_GET_SIZE(names) : 0));
   for (size_t k = 0; k < values.size(); ++k) values[k] = py::handle(args[k]);
   ScopedValue planning(is_planning, true);

@@ -1,11 +1,13 @@
 """An eager call that keeps coming runs from a plan, and gives what its first time gave."""
 
+import gc
 import sys
 
 import numpy as np
 import pytest
 
 import pkport as pk
+from pkport.graph.trace import TracedBuffer
 
 pytestmark = pytest.mark.host
 
@@ -109,3 +111,34 @@ def test_a_fill_takes_each_calls_number():
     for number in range(TIMES):
         x.fill(number)
         assert np.all(x.to_numpy() == number)
+
+
+def test_a_forgotten_plan_leaves_nothing_behind():
+    def traced_buffers():
+        pk._core.forget_plans()
+        gc.collect()
+        return sum(type(x) is TracedBuffer for x in gc.get_objects())
+
+    x, before = pk.asarray(matrix(0)), traced_buffers()
+    for _ in range(TIMES):
+        pk.sum(x * 2)
+    assert traced_buffers() <= before
+
+
+def test_plans_come_later_only_while_earlier_ones_go_unused():
+    x = pk.ones(70_000)
+
+    def has_plan_after(calls, size):
+        part = x[:size]
+        for _ in range(calls):
+            assert pk.sum(part) == size
+        return not python_calls(lambda: pk.sum(part))
+
+    pk._core.forget_plans()
+    assert all(
+        has_plan_after(3, size) and has_plan_after(20, size) for size in range(60_000, 60_040)
+    )
+    brief_sizes = range(61_000, 61_040)
+    assert sum(has_plan_after(3, size) for size in brief_sizes) == 16
+    assert all(has_plan_after(30, size) for size in brief_sizes)
+    assert has_plan_after(3, 62_000)
