@@ -104,6 +104,13 @@ bool has_extents(const ArrayRef& array, PyObject* keys) {
   return is_dense == PyBytes_AS_STRING(keys)[array.rank];
 }
 
+// An axis of extent 1 has any stride, so several variants would be right for a (1, n) array. Only
+// the one that a first call would compile matches, unless the array is empty.
+bool has_unit_axis(const ArrayRef& array, int axis) {
+  if (axis == unit_axis(array)) return true;
+  return axis >= 0 && std::count(array.shape, array.shape + array.rank, 0);
+}
+
 bool pack_array(const RecordedRead& read, py::object& value, Packed& packed) {
   auto find = [&] {
     return packed.peeks ? peek_array(value.ptr()) : find_array(value.ptr(), read.written);
@@ -130,9 +137,7 @@ bool pack_array(const RecordedRead& read, py::object& value, Packed& packed) {
   }
   if (array->is_atomic != read.is_atomic) return false;
   if (read.written && !(array->writeable && has_distinct_elements(*array))) return false;
-  if (read.unit_axis >= 0 ? !has_unit_stride(*array, read.unit_axis) : unit_axis(*array) >= 0) {
-    return false;
-  }
+  if (!has_unit_axis(*array, read.unit_axis)) return false;
   packed.add(*array, read.written);
   // Hold the array itself: another thread may resize the View around it.
   if (!packed.peeks) value = borrow(array->object);

@@ -131,3 +131,25 @@ def test_memory_does_not_grow_over_many_launches(tmp_path):
         print(resident_bytes_after(1_000_000) - before)
         """
     assert int(run_script(tmp_path, script, PKPORT_SPACE="OpenMP")) < 500_000
+
+
+@pytest.mark.host
+def test_a_single_row_gets_the_contiguous_variant_whatever_came_before(compiled_space):
+    @pk.workunit
+    def double_row(j, x):
+        x[0, j] *= 2
+
+    def is_warm(x):
+        events = []
+        sys.setprofile(lambda frame, event, _: events.append(event))
+        try:
+            pk.parallel_for(x.shape[1], double_row, x=x)
+        finally:
+            sys.setprofile(None)
+        assert (x[0] == 2).all()
+        return "call" not in events
+
+    assert not is_warm(np.ones((30, 40), order="F"))
+    assert is_warm(np.ones((50, 60), order="F"))
+    assert not is_warm(np.ones((1, 40)))
+    assert is_warm(np.ones((30, 40)))
