@@ -54,7 +54,9 @@ def choose_packs(scheduler: Scheduler, body: Body) -> list[Packable]:
     if requested.pack is None:
         loads = [packable for packable in loads if packable.axis == schedule.order[-1]]
         if len(schedule.order) == 1:
-            loads = [packable for packable in loads if _is_reread_row(packable, kernel)]
+            # A packed body is not reshaped, which a loop that stores needs more.
+            stores = walk.contains(_innermost_loops(body), Store)
+            loads = [e for e in loads if _is_reread_row(e, kernel) and not stores]
         is_wanted = requested.width != 1 and _is_short(body)
         return loads if is_wanted and len(loads) <= _MOST_PACKS else []
     for name in requested.pack:
