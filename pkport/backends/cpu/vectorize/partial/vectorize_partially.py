@@ -91,6 +91,7 @@ def suits_inner_lanes(kernel: ir.Kernel, body: ir.Body, target: VectorTarget) ->
 
     Lanes across such items would gather every operand, and wait for the longest loop.
     """
+    body = count_trips(body, kernel.totals) if walk.contains(body, ir.Exit) else body
     if not (loops := [loop for loop in walk.of_kind(body, ir.For) if _is_candidate(loop)]):
         return False
     loaded = reachable(
