@@ -10,7 +10,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterable
 
-from pkport.analysis.cost import cost
+from pkport.analysis.cost import cost, trip_count
 from pkport.dtypes import int64
 from pkport.ir import walk
 from pkport.ir.build import ONE, call, compare, const
@@ -42,9 +42,9 @@ def _normalize_step(loop: For) -> tuple[Body, For]:
     count, length = Var("count", int64), Var("length", int64)
     value = Assign(loop.target, call("add", loop.start, call("multiply", count, loop.step)))
     measure = Assign(length, call("range_length", loop.start, loop.stop, loop.step))
-    return (measure,), For(
-        count, const(0), length, ONE, (value, *loop.body), position=loop.position
-    )
+    # A constant shows the loops around this one that they are short.
+    stop = const(trips) if (trips := trip_count(loop)) < 2**62 else length
+    return (measure,), For(count, const(0), stop, ONE, (value, *loop.body), position=loop.position)
 
 
 def _strip_mine(loop: For) -> Body:

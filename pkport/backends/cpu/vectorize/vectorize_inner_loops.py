@@ -61,6 +61,9 @@ def vectorize_inner_loops(kernel: ir.Kernel, body: ir.Body, target: VectorTarget
 
 def end_of_vectors(loop: ir.For, width: int) -> ir.Expr:
     """Where the loop's whole vectors end, and its scalar remainder begins."""
+    match loop.start, loop.stop:
+        case ir.Const(int(start)), ir.Const(int(stop)):  # so that the loop needs no polls
+            return const(start + (max(stop - start, 0) & -width))
     trips = call("range_length", loop.start, loop.stop, ONE)
     return call("add", loop.start, call("bitwise_and", trips, const(-width)))
 
@@ -154,8 +157,10 @@ def _vectorize(
     vector_body: ir.Body = (ir.Lanes((ir.Assign(loop.target, first), *prefetch_rows(wide)), width),)
     if folds:
         vector_body += (ir.For(lane, const(0), const(width), ONE, tuple(folds)),)
+    end = end_of_vectors(loop, width)
+    stop = end if isinstance(end, ir.Const) else rest
     return (
-        ir.Assign(rest, end_of_vectors(loop, width)),
-        ir.For(first, loop.start, rest, const(width), vector_body, position=loop.position),
-        *clone((dataclasses.replace(loop, start=rest, is_brief=True),), local),
+        ir.Assign(rest, end),
+        ir.For(first, loop.start, stop, const(width), vector_body, position=loop.position),
+        *clone((dataclasses.replace(loop, start=stop, is_brief=True),), local),
     )
